@@ -1,0 +1,1 @@
+//! Tenure owns what a command starts.
