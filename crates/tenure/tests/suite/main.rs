@@ -1,0 +1,36 @@
+//! The black-box suite: it runs the `tenure` executable and judges it from outside.
+//!
+//! - `topics/` holds the tests, one module for each topic.
+//! - `support/` is the harness. Start at [`support::World`].
+//! - `fixture/` holds the programs that tests run: this same executable under the name `fixture`.
+//!
+//! | Variable | Effect |
+//! |---|---|
+//! | `TENURE_TEST_BINARY` | The executable to test, instead of the one that Cargo built. |
+//! | `TENURE_TEST_PATIENCE` | A number that multiplies every deadline, for slow machines. |
+//!
+//! Don't run the suite under Tenure: every run in it would join the enclosing workload's session.
+
+use std::process::ExitCode;
+
+#[cfg(target_os = "linux")]
+mod fixture;
+#[cfg(target_os = "linux")]
+mod support;
+#[cfg(target_os = "linux")]
+mod topics;
+
+#[cfg(target_os = "linux")]
+fn main() -> ExitCode {
+    if fixture::was_called() {
+        fixture::main()
+    }
+    topics::all().run()
+}
+
+#[cfg(not(target_os = "linux"))]
+fn main() -> ExitCode {
+    use libtest_mimic::{Arguments, Trial};
+    let suite = Trial::test("suite_needs_linux", || Err("this is not Linux".into()));
+    libtest_mimic::run(&Arguments::from_args(), vec![suite.with_ignored_flag(true)]).exit_code()
+}

@@ -1,0 +1,138 @@
+//! What this machine lets the suite do, and the executables that it tests with.
+
+use std::collections::HashMap;
+use std::ffi::OsString;
+use std::fs::{self, Permissions};
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::{Path, PathBuf};
+use std::{env, io};
+
+use tempfile::TempDir;
+
+use super::World;
+use super::cgroup::Cgroup;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum User {
+    Root,
+    /// Whoever runs the suite; `nobody` if that is root.
+    Ordinary,
+}
+
+impl User {
+    pub fn current() -> Self {
+        if rustix::process::geteuid().is_root() {
+            Self::Root
+        } else {
+            Self::Ordinary
+        }
+    }
+
+    /// The user and group id to switch to, if any.
+    pub(super) fn switch(self) -> Option<u32> {
+        (self == Self::Ordinary && Self::current() == Self::Root).then_some(65534)
+    }
+}
+
+/// Something without which a test is reported as ignored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Need {
+    /// A cgroup v2 folder that is delegated to the test's user.
+    Cgroup,
+    /// PID and mount namespaces: `fixture with pid-namespace`, `bind=`, `read-only=`, `tmpfs=`.
+    Namespaces,
+    /// `fixture with deny=`.
+    Seccomp,
+    Program(&'static str),
+}
+
+pub struct Machine {
+    /// Holds `tenure` and `fixture`, where every user can run them.
+    programs: TempDir,
+    probed: HashMap<(User, Option<Need>), Option<String>>,
+}
+
+impl Machine {
+    /// Call this before there are threads: a file that a fork holds open for writing can't be run.
+    pub fn prepare() -> io::Result<Self> {
+        let programs = TempDir::with_prefix("tenure suite ")?;
+        fs::set_permissions(&programs, Permissions::from_mode(0o755))?;
+        let tenure = env::var_os("TENURE_TEST_BINARY");
+        let tenure = tenure.unwrap_or(env!("CARGO_BIN_EXE_tenure").into());
+        install(&fs::canonicalize(tenure)?, &programs.path().join("tenure"))?;
+        install(&env::current_exe()?, &programs.path().join("fixture"))?;
+        Ok(Self {
+            programs,
+            probed: HashMap::new(),
+        })
+    }
+
+    /// The `PATH` of every test.
+    pub fn search_path(&self) -> OsString {
+        let inherited = env::var_os("PATH").unwrap_or("/usr/bin:/bin".into());
+        // A folder that `nobody` can't search would turn "not found" into "permission denied".
+        let usable = env::split_paths(&inherited)
+            .filter(|folder| User::current() != User::Root || folder.ancestors().all(is_public));
+        env::join_paths(
+            [PathBuf::from(self.programs.path())]
+                .into_iter()
+                .chain(usable),
+        )
+        .unwrap()
+    }
+
+    /// Why a test can't run here, if it can't.
+    pub fn obstacle(&mut self, user: User, needs: &[Need]) -> Option<String> {
+        let path = self.search_path();
+        [None]
+            .into_iter()
+            .chain(needs.iter().copied().map(Some))
+            .find_map(|need| {
+                self.probed
+                    .entry((user, need))
+                    .or_insert_with(|| probe(&path, user, need))
+                    .clone()
+            })
+    }
+}
+
+fn probe(path: &OsString, user: User, need: Option<Need>) -> Option<String> {
+    let unless_it_runs = |line: &str, what: &str| {
+        let world = World::new(path, user, None, &[]);
+        let failure = world.command(line).failure()?;
+        Some(format!("needs {what}: {failure}"))
+    };
+    match need {
+        None if user == User::current() => None,
+        None if user == User::Root => Some("needs root".into()),
+        None => unless_it_runs("fixture tree", "to run programs as `nobody`"),
+        Some(Need::Cgroup) => Cgroup::create()
+            .err()
+            .map(|error| format!("needs a cgroup v2 to write to: {error}")),
+        Some(Need::Namespaces) => unless_it_runs(
+            "fixture with pid-namespace -- true",
+            "PID and mount namespaces",
+        ),
+        Some(Need::Seccomp) => unless_it_runs("fixture with deny=socket -- true", "seccomp"),
+        Some(Need::Program(name)) => {
+            let found = env::split_paths(path).any(|folder| folder.join(name).is_file());
+            (!found).then(|| format!("needs `{name}`"))
+        }
+    }
+}
+
+fn is_public(path: &Path) -> bool {
+    fs::metadata(path).is_ok_and(|metadata| metadata.permissions().mode() & 0o001 != 0)
+}
+
+/// Root's checkout may be closed to `nobody`, so for root a symbolic link won't do.
+fn install(program: &Path, place: &Path) -> io::Result<()> {
+    if User::current() != User::Root {
+        return symlink(program, place);
+    }
+    if is_public(program) && fs::hard_link(program, place).is_ok() {
+        return Ok(());
+    }
+    fs::copy(program, place)?;
+    fs::set_permissions(place, Permissions::from_mode(0o755))
+}

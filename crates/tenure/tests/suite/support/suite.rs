@@ -1,0 +1,148 @@
+//! Naming tests, multiplying them over back ends and users, and running them.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::thread;
+
+use libtest_mimic::{Arguments, Completion, Trial};
+
+use super::machine::Machine;
+use super::{Backend, Need, User, World};
+
+/// Makes [`Tests`] of functions, each named after its module and itself.
+macro_rules! tests {
+    ($($function:ident),+ $(,)?) => {{
+        let topic = module_path!().trim_start_matches("suite::topics::");
+        $crate::support::Tests::default()
+            $(.with(format!("{topic}::{}", stringify!($function)), $function))+
+    }};
+}
+pub(crate) use tests;
+
+#[derive(Clone)]
+struct Test {
+    name: String,
+    body: Arc<dyn Fn(&World) + Send + Sync>,
+    backend: Option<Backend>,
+    user: User,
+    needs: Vec<Need>,
+}
+
+/// Tests with the same conditions. By default they run once, as whoever runs the suite, and Tenure
+/// chooses the back end.
+#[derive(Default)]
+pub struct Tests(Vec<Test>);
+
+impl Tests {
+    pub fn with(mut self, name: String, body: impl Fn(&World) + Send + Sync + 'static) -> Self {
+        let (body, user) = (Arc::new(body), User::current());
+        self.0.push(Test {
+            name,
+            body,
+            backend: None,
+            user,
+            needs: Vec::new(),
+        });
+        self
+    }
+
+    pub fn needs(self, need: Need) -> Self {
+        self.for_each(&[need], |test, need| test.needs.push(need))
+    }
+
+    pub fn on(self, backends: &[Backend]) -> Self {
+        self.for_each(backends, |test, backend| {
+            test.name = format!("{}::{}", test.name, backend.name);
+            test.backend = Some(backend);
+            test.needs.extend(backend.needs);
+        })
+    }
+
+    pub fn on_each_backend(self) -> Self {
+        self.on(Backend::ALL)
+    }
+
+    pub fn as_user(self, user: User) -> Self {
+        self.for_each(&[user], |test, user| test.user = user)
+    }
+
+    pub fn as_each_user(self) -> Self {
+        self.for_each(
+            &[(User::Root, "root"), (User::Ordinary, "user")],
+            |test, (user, name)| {
+                test.name = format!("{}::as_{name}", test.name);
+                test.user = user;
+            },
+        )
+    }
+
+    fn for_each<T: Copy>(self, variants: &[T], apply: impl Fn(&mut Test, T)) -> Self {
+        let mut tests = Vec::new();
+        for test in self.0 {
+            for &variant in variants {
+                let mut test = test.clone();
+                apply(&mut test, variant);
+                tests.push(test);
+            }
+        }
+        Self(tests)
+    }
+}
+
+#[derive(Default)]
+pub struct Suite(Vec<Test>);
+
+impl Suite {
+    pub fn add(&mut self, tests: Tests) {
+        self.0.extend(tests.0);
+    }
+
+    pub fn run(self) -> ExitCode {
+        let mut arguments = Arguments::from_args();
+        // Tests mostly wait for timeouts and grace periods.
+        let cores = thread::available_parallelism().map_or(1, usize::from);
+        arguments.test_threads.get_or_insert((cores * 3).min(16));
+        let mut machine = Machine::prepare().expect("prepare `tenure` and `fixture`");
+        let trials = self
+            .0
+            .into_iter()
+            .map(|test| test.trial(&arguments, &mut machine))
+            .collect();
+        libtest_mimic::run(&arguments, trials).exit_code()
+    }
+}
+
+impl Test {
+    fn trial(self, arguments: &Arguments, machine: &mut Machine) -> Trial {
+        let name = self.name.clone();
+        // nextest starts the suite once for each test, so probe the machine only for that one.
+        let placeholder = Trial::test(&name, || Err("filtered out".into())).with_ignored_flag(true);
+        if arguments.is_filtered_out(&placeholder) {
+            return placeholder;
+        }
+        match machine.obstacle(self.user, &self.needs) {
+            None => {
+                let path = machine.search_path();
+                Trial::test(name, move || {
+                    Ok(self.run(&World::new(&path, self.user, self.backend, &self.needs))?)
+                })
+            }
+            // nextest learns what is ignored from the list alone, where no reason can be given.
+            Some(reason) if arguments.list || arguments.ignored || arguments.include_ignored => {
+                Trial::test(name, || Err(reason.into())).with_ignored_flag(true)
+            }
+            Some(reason) => Trial::ignorable_test(name, || Ok(Completion::ignored_with(reason))),
+        }
+    }
+
+    fn run(&self, world: &World) -> Result<(), String> {
+        catch_unwind(AssertUnwindSafe(|| (self.body)(world))).map_err(|panic| {
+            let message = panic.downcast_ref::<String>().map(String::as_str);
+            let message = message
+                .or(panic.downcast_ref::<&str>().copied())
+                .unwrap_or("panicked");
+            format!("{message}\n{}", world.transcript())
+        })
+    }
+}

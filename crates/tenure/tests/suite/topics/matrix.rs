@@ -1,0 +1,202 @@
+//! Every shape of descendant against every ending: nothing is left, and the record is true.
+
+use crate::fixture::SHAPES;
+use crate::support::*;
+
+/// Ends `command`, which is a `fixture tree`, and judges what follows. `tenure` is the start of a
+/// command line, up to the options of `run`.
+type Ending = fn(world: &World, tenure: &str, command: &str);
+
+const ENDINGS: &[(&str, Ending)] = &[
+    ("exit_0", |world, tenure, command| {
+        exit(world, tenure, command, 0, "succeeded")
+    }),
+    ("exit_7", |world, tenure, command| {
+        exit(world, tenure, command, 7, "failed")
+    }),
+    ("timeout", timeout),
+    ("term", term),
+    ("ctrl_c", ctrl_c),
+    ("kill_front", |world, tenure, command| {
+        kill_caller(world, tenure, command, Running::signal)
+    }),
+    ("kill_group", |world, tenure, command| {
+        kill_caller(world, tenure, command, Running::signal_group)
+    }),
+    ("kill_keeper", kill_keeper),
+    ("kill_both", kill_both),
+];
+
+pub fn register(suite: &mut Suite) {
+    let mut cells = Tests::default();
+    for &(ending, judge) in ENDINGS {
+        for shape in SHAPES {
+            let command = format!("fixture tree {}", shape.name);
+            let name = format!("matrix::{}::{ending}", shape.name);
+            cells = cells.with(name, move |world| judge(world, "tenure run", &command));
+        }
+        // More processes than descriptors, so a teardown can't hold a pidfd for each.
+        let shapes: Vec<_> = SHAPES.iter().rev().map(|shape| shape.name).collect();
+        let command = format!("fixture tree own_session*80 {}", shapes.join(" "));
+        cells = cells.with(
+            format!("matrix::all_with_64_files::{ending}"),
+            move |world| judge(world, "fixture with files=64 -- tenure run", &command),
+        );
+    }
+    suite.add(cells.on_each_backend().as_each_user());
+
+    let mut controls = Tests::default();
+    for shape in SHAPES {
+        for (reach, suffices) in [("leader", false), ("group", shape.stays_in_group)] {
+            let name = format!("matrix::{}::control_{reach}_only", shape.name);
+            controls = controls.with(name, move |world| {
+                control(world, reach, shape.name, suffices)
+            });
+        }
+    }
+    suite.add(controls);
+}
+
+/// Short, because several shapes sit it out.
+const GRACE: &str = "--grace 50ms";
+
+fn start(world: &World, line: String) -> (Running, Process) {
+    let mut run = world.command(line).start();
+    let leader = run.ready();
+    assert!(world.is_anything_left());
+    (run, leader)
+}
+
+#[track_caller]
+fn assert_settled(world: &World, expected: Value) {
+    let record = world.last_record();
+    assert_includes(&record, expected);
+    let clean = json!({"state": "clean", "survivors": []});
+    let containment = json!({"backend": world.backend().name});
+    assert_includes(
+        &record,
+        json!({"cleanup": clean, "containment": containment}),
+    );
+    assert_eq!(world.live(), [] as [Value; 0]);
+    assert_eq!(world.cgroups(), [] as [std::path::PathBuf; 0]);
+}
+
+fn exit(world: &World, tenure: &str, command: &str, code: i32, outcome: &str) {
+    let (mut run, _) = start(world, format!("{tenure} {GRACE} -- {command}"));
+    run.say(&code.to_string());
+    run.finish().exits(code);
+    world.assert_nothing_left();
+    let exit = json!({"code": code, "signal": null});
+    assert_settled(
+        world,
+        json!({"outcome": outcome, "exit": exit, "tenure_exit": code}),
+    );
+}
+
+fn timeout(world: &World, tenure: &str, command: &str) {
+    let line = |timeout: &str| format!("{tenure} {GRACE} --timeout {timeout} -- {command}");
+    world
+        .run_into_timeout(|timeout| world.command(line(timeout)))
+        .exits(124);
+    world.assert_nothing_left();
+    let exit = json!({"code": null, "signal": "TERM"});
+    assert_settled(
+        world,
+        json!({"outcome": "timed_out", "exit": exit, "tenure_exit": 124}),
+    );
+}
+
+fn term(world: &World, tenure: &str, command: &str) {
+    let (run, _) = start(world, format!("{tenure} {GRACE} -- {command}"));
+    run.signal(Signal::TERM);
+    run.finish().dies_of(Signal::TERM);
+    world.assert_nothing_left();
+    assert_settled(
+        world,
+        json!({"outcome": "interrupted", "exit": {"signal": "TERM"}}),
+    );
+}
+
+fn ctrl_c(world: &World, tenure: &str, command: &str) {
+    let launch = world.command(format!("{tenure} {GRACE} -- {command}"));
+    let (run, mut terminal) = launch.start_in_terminal();
+    terminal.ready();
+    terminal.press(Terminal::CTRL_C);
+    run.finish().dies_of(Signal::INT);
+    world.assert_nothing_left();
+    assert_settled(
+        world,
+        json!({"outcome": "interrupted", "exit": {"signal": "INT"}}),
+    );
+}
+
+/// The caller may have moved on, so the keeper must not wait for the grace period.
+fn kill_caller(world: &World, tenure: &str, command: &str, send: fn(&Running, Signal)) {
+    let (run, leader) = start(world, format!("{tenure} --grace $FOREVER -- {command}"));
+    let keeper = leader.parent();
+    send(&run, Signal::KILL);
+    let finished = run.finish();
+    keeper.wait_until_gone();
+    world.assert_nothing_left();
+    finished.dies_of(Signal::KILL);
+    assert_settled(
+        world,
+        json!({"outcome": "interrupted", "exit": {"signal": "KILL"}}),
+    );
+}
+
+fn kill_keeper(world: &World, tenure: &str, command: &str) {
+    let (run, leader) = start(world, format!("{tenure} {GRACE} -- {command}"));
+    leader.parent().signal(Signal::KILL);
+    let finished = run.finish();
+    world.assert_nothing_left();
+    finished.exits(2);
+    assert_settled(world, json!({"outcome": "unknown", "tenure_exit": 2}));
+}
+
+fn kill_both(world: &World, tenure: &str, command: &str) {
+    let (run, leader) = start(world, format!("{tenure} {GRACE} -- {command}"));
+    let (keeper, children) = (leader.parent(), Vec::from_iter(leader.children()));
+    // Frozen first, so that neither sees the other die.
+    keeper.freeze();
+    run.process.freeze();
+    keeper.signal(Signal::KILL);
+    run.signal(Signal::KILL);
+    keeper.wait_until_gone();
+    let _stdin_stays_open = run.finish();
+    assert!(world.is_anything_left());
+
+    let swept = world.run("tenure sweep");
+    assert!(!leader.is_alive(), "the command outlived the sweep");
+    if world.backend().outlives_the_pair {
+        world.assert_nothing_left();
+        swept.exits(0);
+        assert_settled(world, json!({"outcome": "unknown"}));
+    } else {
+        // Orphans have gone to init, where nothing marks them as the workload's.
+        let expected = json!({"outcome": "unknown", "cleanup": {"state": "unknown"}});
+        assert_includes(&world.last_record(), expected);
+        assert_eq!(world.live(), [] as [Value; 0]);
+        children.iter().for_each(Process::kill_tree);
+    }
+}
+
+/// The same judge, with a supervisor that falls short in Tenure's place.
+fn control(world: &World, reach: &str, shape: &str, suffices: bool) {
+    let line = format!("fixture supervise {reach} -- fixture tree {shape}");
+    let (mut run, leader) = start(world, line);
+    let children = Vec::from_iter(leader.children());
+    run.say("7");
+    run.finish().exits(7);
+    if suffices {
+        world.wait_until_nothing_left();
+    } else {
+        // Long enough for a process that was sent KILL to be gone.
+        std::thread::sleep(millis(50));
+        assert!(
+            world.is_anything_left(),
+            "the judge missed what the supervisor left"
+        );
+    }
+    children.iter().for_each(Process::kill_tree);
+}
