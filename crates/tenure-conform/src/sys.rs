@@ -1,0 +1,50 @@
+//! The only `unsafe`: what rustix has no safe call for.
+#![allow(unsafe_code)]
+
+use std::io;
+use std::sync::atomic::{AtomicI32, Ordering};
+
+static CAUGHT: AtomicI32 = AtomicI32::new(0);
+
+extern "C" fn note(signal: libc::c_int) {
+    CAUGHT.store(signal, Ordering::Relaxed);
+}
+
+/// From now on INT, TERM and HUP are only noted, for [`interruption`].
+///
+/// A caught signal is back at its default after an exec, so children also get these three as a
+/// subject expects them, even where the observer was started with one ignored. The same goes for
+/// CHLD, which while ignored would discard exit statuses.
+pub fn catch_interruptions() {
+    for signal in [libc::SIGINT, libc::SIGTERM, libc::SIGHUP] {
+        // SAFETY: the handler only stores to an atomic, which is async-signal-safe.
+        unsafe { libc::signal(signal, note as *const () as libc::sighandler_t) };
+    }
+    // SAFETY: the default disposition runs none of our code.
+    unsafe { libc::signal(libc::SIGCHLD, libc::SIG_DFL) };
+}
+
+pub fn interruption() -> Option<i32> {
+    Some(CAUGHT.load(Ordering::Relaxed)).filter(|&signal| signal != 0)
+}
+
+/// Dies of `signal`, so that a calling shell sees the interruption and ends its loop.
+pub fn die_of(signal: i32) -> ! {
+    // SAFETY: neither call touches memory, and the default disposition runs none of our code.
+    unsafe {
+        libc::signal(signal, libc::SIG_DFL);
+        libc::raise(signal);
+    }
+    std::process::exit(128 + signal)
+}
+
+/// Makes the next child PID 1 of a new namespace, through a user namespace if need be.
+pub fn unshare_pids() -> io::Result<()> {
+    for flags in [libc::CLONE_NEWPID, libc::CLONE_NEWPID | libc::CLONE_NEWUSER] {
+        // SAFETY: without CLONE_FILES, no descriptor changes its meaning for another thread.
+        if unsafe { libc::unshare(flags) } == 0 {
+            return Ok(());
+        }
+    }
+    Err(io::Error::last_os_error())
+}
