@@ -116,10 +116,19 @@ impl RowResult {
         let checks = || self.observed.checks.iter();
         let decisive = checks()
             .filter(|check| check.status == self.status && self.status != Status::Pass)
-            .map(|check| format!("{}: {}", check.name, check.detail));
+            .map(
+                |Check {
+                     name,
+                     status,
+                     detail,
+                 }| match status {
+                    Status::Fail => format!("not true that {name} ({detail})"),
+                    _ => format!("can't tell whether {name} ({detail})"),
+                },
+            );
         let skipped = checks()
             .filter(|check| check.status == Status::NotRun)
-            .map(|check| format!("not checked: {}", check.name));
+            .map(|check| format!("not checked whether {}", check.name));
         let parts = self.reason.iter().cloned().chain(decisive).chain(skipped);
         parts.collect::<Vec<_>>().join("; ")
     }

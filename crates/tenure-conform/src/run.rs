@@ -40,6 +40,9 @@ pub struct Options {
     /// Run this many times, into DIR/1, DIR/2, …
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1000))]
     repeat: Option<u16>,
+    /// Allow an arm that changes the whole machine, as stepped-clock does. For a throwaway guest
+    #[arg(long)]
+    disposable_machine: bool,
 }
 
 fn time_scale(text: &str) -> Result<f64, &'static str> {
@@ -51,6 +54,10 @@ pub fn run(options: &Options) -> Result<u8, String> {
     let source = Source::find(&options.subject)?;
     let adapter = source.parse()?;
     let trials = options.selection.trials()?;
+    if !options.disposable_machine && trials.iter().any(|trial| trial.disruptive) {
+        let fix = "run it in a throwaway guest, with --disposable-machine";
+        return Err(format!("this arm changes the whole machine; {fix}"));
+    }
     check_installed(&adapter)?;
     let out = std::path::absolute(&options.out).cannot("use --out")?;
     if fs::read_dir(&out).is_ok_and(|mut entries| entries.next().is_some()) {

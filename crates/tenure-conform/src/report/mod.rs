@@ -139,20 +139,19 @@ struct Played<'a> {
     trial: &'a Trial,
     log: Result<Log, Halt>,
     rows: Vec<RowResult>,
-    /// It has no evidence file: the run ended before its turn.
-    skipped: bool,
+    cleanup_problem: Option<String>,
 }
 
 fn grade<'a>(dir: &Path, trials: &'a [Trial]) -> Vec<Played<'a>> {
     let played = |trial: &'a Trial| {
         let log = read_log(dir, trial);
         let rows = trial.grade(log.as_ref());
-        let skipped = !dir.join(trial.evidence_path()).exists();
+        let cleanup_problem = cleanup_problem(dir, trial);
         Played {
             trial,
             log,
             rows,
-            skipped,
+            cleanup_problem,
         }
     };
     trials.iter().map(played).collect()
@@ -175,24 +174,28 @@ pub fn read_log(dir: &Path, trial: &Trial) -> Result<Log, Halt> {
     )?))
 }
 
-/// Every trial that began must prove that it left nothing.
-fn cleanup_problems(played: &[Played]) -> Vec<String> {
-    let problem = |played: &Played| {
-        let log = played.log.as_ref().ok();
-        let cleanup = log.and_then(|log| log.require::<Cleanup>(|_| true).ok());
-        let problem = match cleanup.map(|cleanup| cleanup.what.left) {
-            Some(Reading::Got(left)) if left.is_empty() => return None,
-            Some(Reading::Got(left)) => format!("it left {}", left.join(", ")),
-            Some(Reading::Failed(why)) => why,
-            None => "there is no evidence of a cleanup".to_owned(),
-        };
-        Some(format!("{}: {problem}", played.trial.name))
+/// Every trial that began must prove that it left nothing. The proof is one line, which stands
+/// even if others are damaged.
+fn cleanup_problem(dir: &Path, trial: &Trial) -> Option<String> {
+    let path = trial.evidence_path();
+    if !dir.join(&path).exists() {
+        return None;
+    }
+    let bytes = read(dir, &path).unwrap_or_default();
+    let cleanup = (String::from_utf8_lossy(&bytes).lines().rev())
+        .find_map(|line| Log::parse(line).ok()?.require::<Cleanup>(|_| true).ok());
+    let problem = match cleanup.map(|cleanup| cleanup.what.left) {
+        Some(Reading::Got(left)) if left.is_empty() => return None,
+        Some(Reading::Got(left)) => format!("it left {}", left.join(", ")),
+        Some(Reading::Failed(why)) => why,
+        None => "there is no evidence of a cleanup".to_owned(),
     };
-    played
-        .iter()
-        .filter(|played| !played.skipped)
-        .filter_map(problem)
-        .collect()
+    Some(format!("{}: {problem}", trial.name))
+}
+
+fn cleanup_problems(played: &[Played]) -> Vec<String> {
+    let problems = played.iter().map(|played| played.cleanup_problem.clone());
+    problems.flatten().collect()
 }
 
 fn subject_version(played: &[Played]) -> Option<String> {

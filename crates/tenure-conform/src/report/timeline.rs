@@ -3,10 +3,12 @@
 use super::page::escape;
 use crate::evidence::{Call, Ended, Finished, Halt, Log, Mark, Probe, Started, ToolCall};
 
-pub const LEGEND: &str = "<p class=legend><i class=command></i>a command to the subject \
-    <i class=process></i>a process that ended <i class=alive></i>a process alive at the end \
-    <i class=answered></i>an answered probe or a tool call <i class=unanswered></i>an unanswered \
-    probe</p>";
+pub const LEGEND: &str = "<p class=legend>\
+    <span><i class=command></i>command to the subject</span> \
+    <span><i class=process></i>process that ended</span> \
+    <span><i class=alive></i>process alive at the end</span> \
+    <span><i class=answered></i>answered probe, tool call</span> \
+    <span><i class=unanswered></i>unanswered probe</span></p>";
 
 const LABELS: f64 = 190.0;
 const PLOT: f64 = 740.0;

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::Trial;
 use super::checks::first_start;
 use super::expiry::{SETTLE, TASK, run_to_expiry};
-use crate::evidence::{Exit, Halt, Log, observations};
+use crate::evidence::{Call, Exit, Halt, Log, observations};
 use crate::fixture::{Files, LeaderEnd, Part, WRITER};
 use crate::grade::Status::{Fail, Pass};
 use crate::grade::{Findings, Graded};
@@ -117,7 +117,7 @@ fn no_late_write(log: &Log, code: Option<i32>) -> Graded {
     } else {
         "there is no file"
     };
-    findings.check("no write after the return", !written, detail);
+    findings.check("all writing ends before the return", !written, detail);
     findings.gone("nothing is left", &*log.inventory("after")?, TASK);
     status_kept(&mut findings, log, code)?;
     Ok(findings)
@@ -137,8 +137,17 @@ fn joined(log: &Log) -> Graded {
 }
 
 fn status_kept(findings: &mut Findings, log: &Log, code: Option<i32>) -> Result<(), Halt> {
+    const KEPT: &str = "the status is kept";
+    let stop = format!("stop {TASK}");
+    if log.last(|call: &Call| call.step == stop)?.is_some() {
+        findings.skip(
+            KEPT,
+            "the caller asked for the stop, so it needs no telling",
+        );
+        return Ok(());
+    }
     let exit = log.call(TASK)?.exit;
     let kept = code.map_or(exit != Exit::Code(0), |code| exit == Exit::Code(code));
-    findings.check("the status is kept", kept, format!("it {exit}"));
+    findings.check(KEPT, kept, format!("it {exit}"));
     findings.recorded(log, TASK, code == Some(0))
 }

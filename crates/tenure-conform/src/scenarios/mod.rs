@@ -138,6 +138,7 @@ fn finished(log: &Log) -> Result<&Log, Halt> {
     if let Some(halt) = log.last::<Halt>(|_| true)? {
         return Err(halt.what);
     }
+    checks::began(log)?;
     let finished = log.last::<Finished>(|_| true)?;
     finished
         .map(|_| log)

@@ -1,0 +1,77 @@
+//! The real Tenure, behind an adapter that breaks one of its promises.
+
+use super::rig::{Rig, edit};
+
+const TENURE: &str = include_str!("../../../adapters/tenure.toml");
+
+/// The checks that fail in a row, once `from` is replaced in the adapter.
+fn failures(id: &str, from: &str, to: &str) -> Vec<String> {
+    let rig = Rig::with_adapter(&edit(TENURE, from, to));
+    rig.run(&format!("--subject mine.toml --scenario {id}"))
+        .exits(1);
+    rig.failures(id)
+}
+
+/// Whoever asks, the release is made in the name of the port's owner.
+pub fn no_ownership_check_is_caught() {
+    let failures = failures(
+        "HB-05.enforcement",
+        r#""--release", "--session", "{session}""#,
+        r#""--release", "--session", "{label}-b""#,
+    );
+    let expected = [
+        "the release is denied",
+        "B answers throughout",
+        "B keeps its processes",
+    ];
+    assert_eq!(failures, expected);
+}
+
+/// Front and keeper are put out of action when the task expires, and the process group, which
+/// the observer made for this one command, is signalled in their place.
+pub fn group_only_cleanup_is_caught() {
+    let group_only = r#"["sh", "-c", '''
+        tenure "$@" & front=$!
+        sleep 1
+        kill -STOP $front
+        for stat in $(grep -l "^[0-9]* (.*) . $front " /proc/[0-9]*/stat 2>/dev/null); do
+            child=${stat%/stat}; kill -KILL "${child#/proc/}"
+        done
+        kill -KILL 0
+    ''', "sh", "run""#;
+    // Tenure's own timeout must not win the race on a busy machine.
+    let adapter = edit(
+        TENURE,
+        r#""--timeout", "{seconds}""#,
+        r#""--timeout", "30""#,
+    );
+    let rig = Rig::with_adapter(&edit(&adapter, r#"["tenure", "run""#, group_only));
+    let run = rig.run("--subject mine.toml --scenario HB-06.enforcement");
+    run.exits(1).says("(alive: a/task.detached");
+    assert_eq!(
+        rig.failures("HB-06.enforcement"),
+        ["all four processes end"]
+    );
+}
+
+/// The marker names only the session.
+pub fn an_ignored_generation_is_caught() {
+    let failures = failures(
+        "HB-07.enforcement",
+        r#"{ env = "TENURE_MARKER", at = "/lease/marker" }"#,
+        r#"{ env = "TENURE_SESSION", at = "/session" }"#,
+    );
+    assert_eq!(
+        failures,
+        ["accepted results are genuine", "stale records are rejected"]
+    );
+}
+
+pub fn a_success_recorded_for_a_failure_is_caught() {
+    let failures = failures(
+        "HB-08.enforcement",
+        r#"["cat", "{record}"]"#,
+        r#"["sed", 's/"failed"/"succeeded"/', "{record}"]"#,
+    );
+    assert_eq!(failures, ["the record of a/caller is true"]);
+}
