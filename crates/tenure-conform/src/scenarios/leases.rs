@@ -6,9 +6,10 @@ use super::Trial;
 use super::checks::{began, first_start};
 use super::expiry::{BYSTANDER, SETTLE, TREE_SIZE, beside_b};
 use crate::evidence::{Halt, Log, Probe};
-use crate::grade::Status::Pass;
+use crate::grade::Status::{Fail, Pass};
 use crate::grade::{Findings, Graded};
 use crate::stage::{Service, Stage};
+use crate::standin::Quirk;
 use crate::subject::Ability;
 
 pub const LEASED: &str = "a/web";
@@ -31,6 +32,11 @@ pub fn trials() -> Vec<Trial> {
             .arm("stepped-clock")
             .disruptive()
             .row("HB-06.control", Pass, lasts_and_ends),
+        Trial::new(step_clock)
+            .arm("stepped-clock")
+            .disruptive()
+            .stand_in(Quirk::WallClock)
+            .row("HB-06.sensitivity-wall-clock-lease", Fail, lasts_and_ends),
     ]
 }
 

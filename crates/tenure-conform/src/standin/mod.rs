@@ -29,6 +29,8 @@ pub enum Quirk {
     GroupOnly,
     /// Kills a task's leader only.
     LeaderOnly,
+    /// Ends a lease by the wall clock.
+    WallClock,
     /// Reports success whatever happened, and declares no service.
     SuccessSummary,
     /// Is killed after a task's first failure.

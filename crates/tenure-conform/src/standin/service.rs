@@ -83,7 +83,10 @@ impl Request {
             ..unleased
         }
         .renew(self.ttl)?;
-        let lasts = |lease: Lease| now(ClockId::Boottime) < lease.deadline;
+        let lasts = |lease: Lease| match quirk {
+            Quirk::WallClock => now(ClockId::Realtime) < lease.expires,
+            _ => now(ClockId::Boottime) < lease.deadline,
+        };
         while Lease::read(session, name).is_ok_and(lasts) && server.try_wait()?.is_none() {
             thread::sleep(TICK * 2);
         }

@@ -49,6 +49,7 @@ pub fn main() {
         ],
         tests![None;
             subjects::a_lease_that_ends_early_or_never_fails,
+            subjects::each_check_fails_for_a_subject_that_breaks_it,
             subjects::a_subjects_own_validation_is_held_to_the_truth,
             conduct::an_interrupted_run_leaves_nothing_and_says_so,
             conduct::a_killed_run_leaves_nothing,

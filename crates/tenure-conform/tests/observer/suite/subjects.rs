@@ -117,3 +117,51 @@ pub fn a_subjects_own_validation_is_held_to_the_truth() {
         );
     }
 }
+
+pub fn each_check_fails_for_a_subject_that_breaks_it() {
+    const HB_08: &str = "--scenario HB-08.enforcement";
+    const TASK: &str = r#""{self}", "stand-in", "task""#;
+    const STOP: &str = r#""{self}", "stand-in", "stop""#;
+    const RENEW: &str = r#""{self}", "stand-in", "renew""#;
+    let exits_1 = format!(r#""sh", "-c", '"$@" || exit 1', "sh", {TASK}"#);
+    for (rows, from, to, check) in [
+        (HB_08, "{attempts}", "2", "the receiver counts the attempts"),
+        (
+            HB_08,
+            r#"["cat","#,
+            r#"["sed", "s/3/1/","#,
+            "the record shows every attempt",
+        ),
+        (
+            HB_08,
+            r#""--ttl", "{seconds}""#,
+            "'--ttl', '20'",
+            "the declared expiry is the one",
+        ),
+        (HB_08, "/session", "/marker", "what is live is declared"),
+        (
+            "--arm effect-then-failure",
+            "STAND_IN_KEY",
+            "UNSET",
+            "every attempt has one key",
+        ),
+        (
+            "--scenario HB-07.control",
+            "/generation",
+            "/port",
+            "generations count the starts",
+        ),
+        ("--arm leader-exits-7", TASK, &exits_1, "the status is kept"),
+        (
+            "--arm revoked-lease",
+            STOP,
+            "'true'",
+            "it ends with its lease",
+        ),
+        ("--arm renewed-lease", RENEW, "'true'", "the server answers"),
+    ] {
+        let rig = Rig::with_adapter(&edit(STAND_IN, from, to));
+        let run = rig.run(&format!("--subject mine.toml {rows}"));
+        run.exits(1).says(&format!("not true that {check}"));
+    }
+}
