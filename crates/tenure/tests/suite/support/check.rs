@@ -113,10 +113,19 @@ fn includes(actual: &Value, expected: &Value) -> bool {
     }
 }
 
-/// Returns the string that this value must be.
+/// The string that this value must be.
 #[track_caller]
-pub fn assert_text(value: &Value) -> &str {
+pub fn text(value: &Value) -> &str {
     value
         .as_str()
         .unwrap_or_else(|| panic!("{value} is not a string"))
+}
+
+/// There is nothing in the text that a terminal would act on, but for line ends.
+#[track_caller]
+pub fn assert_printable(text: &str) {
+    assert!(
+        !text.contains(|c: char| c.is_control() && c != '\n'),
+        "control characters in {text:?}"
+    );
 }

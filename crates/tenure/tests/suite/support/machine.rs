@@ -39,6 +39,8 @@ impl User {
 pub enum Need {
     /// A cgroup v2 folder that is delegated to the test's user.
     Cgroup,
+    /// A cgroup that the test's user may not write to, which takes root to arrange.
+    ForeignCgroup,
     /// PID and mount namespaces: `fixture with pid-namespace`, `bind=`, `read-only=`, `tmpfs=`.
     Namespaces,
     /// `fixture with deny=`.
@@ -109,6 +111,9 @@ fn probe(path: &OsString, user: User, need: Option<Need>) -> Option<String> {
         Some(Need::Cgroup) => Cgroup::create()
             .err()
             .map(|error| format!("needs a cgroup v2 to write to: {error}")),
+        Some(Need::ForeignCgroup) => {
+            (user.switch().is_none()).then(|| "needs root, to switch to `nobody`".into())
+        }
         Some(Need::Namespaces) => unless_it_runs(
             "fixture with pid-namespace -- true",
             "PID and mount namespaces",

@@ -132,3 +132,16 @@ impl Process {
         rustix::io::retry_on_intr(|| poll(&mut ended, Some(&timeout))).expect("poll") == 1
     }
 }
+
+/// Kills them so that none sees another die, and waits until they are gone. Name a child before its
+/// parent: the kernel may continue a stopped process whose parent has died.
+#[track_caller]
+pub fn kill_at_once(processes: &[&Process]) {
+    processes.iter().for_each(|process| process.freeze());
+    processes
+        .iter()
+        .for_each(|process| process.signal(Signal::KILL));
+    processes
+        .iter()
+        .for_each(|process| process.wait_until_gone());
+}

@@ -1,6 +1,7 @@
 //! Naming tests, multiplying them over back ends and users, and running them.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::cell::Cell;
+use std::panic::{self, AssertUnwindSafe, catch_unwind};
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::thread;
@@ -63,11 +64,11 @@ impl Tests {
         self.on(Backend::ALL)
     }
 
-    pub fn as_user(self, user: User) -> Self {
+    pub fn by(self, user: User) -> Self {
         self.for_each(&[user], |test, user| test.user = user)
     }
 
-    pub fn as_each_user(self) -> Self {
+    pub fn by_each_user(self) -> Self {
         self.for_each(
             &[(User::Root, "root"), (User::Ordinary, "user")],
             |test, (user, name)| {
@@ -109,6 +110,7 @@ impl Suite {
             .into_iter()
             .map(|test| test.trial(&arguments, &mut machine))
             .collect();
+        panic::set_hook(Box::new(|panic| LAST_PANIC.set(panic.to_string())));
         libtest_mimic::run(&arguments, trials).exit_code()
     }
 }
@@ -137,12 +139,12 @@ impl Test {
     }
 
     fn run(&self, world: &World) -> Result<(), String> {
-        catch_unwind(AssertUnwindSafe(|| (self.body)(world))).map_err(|panic| {
-            let message = panic.downcast_ref::<String>().map(String::as_str);
-            let message = message
-                .or(panic.downcast_ref::<&str>().copied())
-                .unwrap_or("panicked");
-            format!("{message}\n{}", world.transcript())
-        })
+        catch_unwind(AssertUnwindSafe(|| (self.body)(world)))
+            .map_err(|_| format!("{}\n{}", LAST_PANIC.take(), world.transcript()))
     }
+}
+
+thread_local! {
+    /// The message and place of a panic, kept for the report of the test that it belongs to.
+    static LAST_PANIC: Cell<String> = Cell::default();
 }

@@ -43,7 +43,7 @@ pub fn register(suite: &mut Suite) {
             move |world| judge(world, "fixture with files=64 -- tenure run", &command),
         );
     }
-    suite.add(cells.on_each_backend().as_each_user());
+    suite.add(cells.on_each_backend().by_each_user());
 
     let mut controls = Tests::default();
     for shape in SHAPES {
@@ -157,12 +157,7 @@ fn kill_keeper(world: &World, tenure: &str, command: &str) {
 fn kill_both(world: &World, tenure: &str, command: &str) {
     let (run, leader) = start(world, format!("{tenure} {GRACE} -- {command}"));
     let (keeper, children) = (leader.parent(), Vec::from_iter(leader.children()));
-    // Frozen first, so that neither sees the other die.
-    keeper.freeze();
-    run.process.freeze();
-    keeper.signal(Signal::KILL);
-    run.signal(Signal::KILL);
-    keeper.wait_until_gone();
+    kill_at_once(&[&keeper, &run.process]);
     let _stdin_stays_open = run.finish();
     assert!(world.is_anything_left());
 

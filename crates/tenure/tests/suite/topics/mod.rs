@@ -1,13 +1,35 @@
 //! The tests, one module for each topic.
 
+mod bad_input;
+mod inheritance;
 mod matrix;
+mod nested;
+mod pid1;
+mod records;
+mod retries;
+mod sandbox;
+mod signals;
+mod state;
+mod teardown;
+mod terminal;
+mod verbs;
 
 use crate::support::Suite;
 
 pub fn all() -> Suite {
     let mut suite = Suite::default();
-    for register in [matrix::register] {
-        register(&mut suite);
-    }
+    bad_input::register(&mut suite);
+    inheritance::register(&mut suite);
+    matrix::register(&mut suite);
+    nested::register(&mut suite);
+    pid1::register(&mut suite);
+    records::register(&mut suite);
+    retries::register(&mut suite);
+    sandbox::register(&mut suite);
+    signals::register(&mut suite);
+    state::register(&mut suite);
+    teardown::register(&mut suite);
+    terminal::register(&mut suite);
+    verbs::register(&mut suite);
     suite
 }
