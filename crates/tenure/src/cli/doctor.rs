@@ -1,0 +1,42 @@
+use clap::Args;
+
+use super::table::{Cell, Tone, list};
+use super::{Common, Format};
+use crate::keeper::say;
+use crate::model::error::{Error, Result};
+use crate::ops::doctor::{self, Check};
+
+#[derive(Args)]
+pub(super) struct Arguments {
+    /// Exit 1 unless these are available, such as cgroup,fence
+    #[arg(long, value_name = "WHAT,…", value_delimiter = ',')]
+    require: Vec<String>,
+    #[command(flatten)]
+    format: Format,
+}
+
+pub(super) fn main(arguments: Arguments, common: &Common) -> Result<u8> {
+    let diagnosis = doctor::diagnose(&common.caller()?);
+    let find = |name: &String| {
+        diagnosis.checks.iter().find(|check| check.name == name).ok_or_else(|| {
+            let names: Vec<_> = diagnosis.checks.iter().map(|check| check.name).collect();
+            Error::usage(format!("--require: '{name}' is not one of {}", names.join(", ")))
+        })
+    };
+    let mut missing: Vec<&Check> = arguments.require.iter().map(find).collect::<Result<_>>()?;
+    missing.retain(|check| !check.available);
+    arguments.format.print(&diagnosis, || {
+        let checks = list(diagnosis.checks.iter().flat_map(rows));
+        format!("{checks}\nA run here uses the {} back end, in session {}.\n", diagnosis.backend, diagnosis.session)
+    })?;
+    missing
+        .iter()
+        .for_each(|check| say(format_args!("{} is required, and is not available: {}", check.name, check.detail)));
+    Ok(u8::from(!missing.is_empty()))
+}
+
+fn rows(check: &Check) -> impl Iterator<Item = [Cell; 3]> {
+    let state = if check.available { Cell::toned("yes", Tone::Good) } else { Cell::toned("no", Tone::Doubt) };
+    let fix = check.fix.map(|fix| [Cell::new(""), Cell::new(""), Cell::new(format_args!("To get it: {fix}"))]);
+    std::iter::once([Cell::toned(check.name, Tone::Heading), state, Cell::new(&check.detail)]).chain(fix)
+}

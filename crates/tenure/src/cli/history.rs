@@ -1,0 +1,72 @@
+use clap::Args;
+
+use super::options::parse_label;
+use super::table::{Cell, table};
+use super::{Common, Format, output};
+use crate::keeper::say;
+use crate::model::error::Result;
+use crate::model::record::{CleanupState, Outcome, Record};
+use crate::model::text::counted;
+use crate::ops::list::{self, Filter};
+
+/// A screenful. JSON has no limit unless it is given one, since a program can't see that it was cut.
+const SCREENFUL: usize = 20;
+
+#[derive(Args)]
+pub(super) struct Arguments {
+    /// List every session's
+    #[arg(long, short)]
+    all: bool,
+    /// List at most this many [default: 20, or with --json all]
+    #[arg(long, short = 'n', value_name = "N")]
+    limit: Option<usize>,
+    /// List only those with this label
+    #[arg(long = "label", value_name = "KEY=VALUE", value_parser = parse_label)]
+    labels: Vec<(String, String)>,
+    /// List only those with this outcome, such as failed or timed_out
+    #[arg(long)]
+    outcome: Option<Outcome>,
+    #[command(flatten)]
+    format: Format,
+}
+
+pub(super) fn main(arguments: Arguments, common: &Common) -> Result<u8> {
+    let Arguments { all, limit, labels, outcome, format } = arguments;
+    let caller = common.caller()?;
+    let history =
+        list::history(&caller, &Filter { all, limit: limit.or((!format.json).then_some(SCREENFUL)), labels, outcome })?;
+    format.print(&history.records, || match history.records.as_slice() {
+        [] if all => "No records.\n".into(),
+        [] => format!("No records in session {}.\n", caller.scope()),
+        records => ended(records, all || records.iter().any(|record| record.session != *caller.scope())),
+    })?;
+    if history.damaged > 0 {
+        say(format_args!(
+            "passed over {} in the journal",
+            counted(history.damaged, "damaged record", "damaged records")
+        ));
+    }
+    Ok(0)
+}
+
+/// The table of every verb that lists ended workloads.
+pub(super) fn ended(records: &[Record], with_session: bool) -> String {
+    let rows = records.iter().map(|record| {
+        let leftovers = record.cleanup.as_ref().and_then(|cleanup| match cleanup.state {
+            CleanupState::Clean => (cleanup.ended_count > 0).then(|| format!("{} ended", cleanup.ended_count)),
+            state => Some(state.to_string()),
+        });
+        [
+            Cell::new(&record.id),
+            Cell::optional(with_session.then_some(&record.session)),
+            Cell::optional(record.name.as_ref()),
+            output::outcome(record),
+            Cell::optional(record.exit.map(|exit| exit.signal.map_or_else(|| exit.status().to_string(), String::from))),
+            Cell::optional(record.ended.map(output::ago)),
+            Cell::optional(output::duration(record)),
+            Cell::optional(leftovers),
+            Cell::new(output::command(record)),
+        ]
+    });
+    table(["ID", "SESSION", "NAME", "OUTCOME", "EXIT", "ENDED", "TOOK", "LEFTOVERS", "COMMAND"], rows)
+}

@@ -1,0 +1,136 @@
+//! The command line. Each verb has a file that parses, calls an operation and prints.
+
+mod doctor;
+mod env;
+mod history;
+mod logs;
+mod options;
+mod output;
+mod port;
+mod ps;
+mod renew;
+mod report;
+mod restart;
+mod run;
+mod serve;
+mod session;
+mod show;
+mod stop;
+mod sweep;
+mod table;
+mod url;
+mod wait;
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use clap::{Args, FromArgMatches};
+
+use crate::keeper::say;
+use crate::model::error::Result;
+use crate::model::names::SessionName;
+use crate::model::text::printable_output;
+use crate::ops::caller::Caller;
+
+/// Declares the verbs. Each one's flags are built only if it is the one that was given, so that
+/// `run` does not pay for the others.
+macro_rules! verbs {
+    ($($name:literal => $module:ident: $about:literal,)*) => {
+        fn command() -> clap::Command {
+            root()$(.subcommand(clap::Command::new($name).about($about).defer(|verb| $module::Arguments::augment_args(verb).about($about).long_about(None))))*
+        }
+
+        fn dispatch(name: &str, matches: &clap::ArgMatches, common: &Common) -> Result<Result<u8>, clap::Error> {
+            match name {
+                $($name => Ok($module::main($module::Arguments::from_arg_matches(matches)?, common)),)*
+                _ => Err(clap::Error::new(clap::error::ErrorKind::InvalidSubcommand)),
+            }
+        }
+    };
+}
+
+verbs! {
+    "run" => run: "Run a command, and end everything that it started",
+    "ps" => ps: "List live workloads",
+    "history" => history: "List ended workloads, newest first",
+    "show" => show: "Show the record of one workload",
+    "stop" => stop: "Stop a workload, and return once it is gone",
+    "wait" => wait: "Wait for workloads to end; fail if one failed",
+    "serve" => serve: "Start a service under a lease, and return once it is ready",
+    "restart" => restart: "Start a service's next generation",
+    "renew" => renew: "Give a service's lease a new term, from now",
+    "logs" => logs: "Print a service's output",
+    "url" => url: "Print a service's URL",
+    "env" => env: "Print the URLs and ports of the session's services, for `eval`",
+    "port" => port: "Say who listens on a port, or free it if that is you",
+    "session" => session: "Run, end or list sessions",
+    "report" => report: "Say what failed, what is unknown and what still runs in the session",
+    "sweep" => sweep: "Settle workloads whose guards were killed",
+    "doctor" => doctor: "Say what this machine can enforce, and how to get the rest",
+}
+
+/// The flags that every verb takes.
+#[derive(Args)]
+#[command(next_help_heading = "Everywhere")]
+struct Common {
+    /// Work in this session instead of your own
+    #[arg(long, global = true, value_name = "NAME")]
+    session: Option<SessionName>,
+}
+
+/// The flag of every verb that does not run a command in the foreground.
+#[derive(Args, Clone, Copy)]
+struct Format {
+    /// Print one JSON value
+    #[arg(long)]
+    json: bool,
+}
+
+impl Common {
+    fn caller(&self) -> Result<Caller> {
+        Caller::identify(self.session.clone())
+    }
+}
+
+fn root() -> clap::Command {
+    Common::augment_args(clap::Command::new("tenure"))
+        .about("Tenure owns what a command starts: nothing is left, nobody else is touched, and the record is true.")
+        .long_about(None)
+        .version(env!("CARGO_PKG_VERSION"))
+        .subcommand_required(true)
+        .arg_required_else_help(true)
+        .after_help("Example:\n  tenure run --timeout 10m -- npm test")
+}
+
+/// The `tenure` executable. Not part of the library's interface.
+pub fn main() -> ExitCode {
+    let parsed = command().try_get_matches().and_then(|matches| {
+        let (name, arguments) = matches.subcommand().unwrap_or(("", &matches));
+        dispatch(name, arguments, &Common::from_arg_matches(&matches)?)
+    });
+    ExitCode::from(match parsed {
+        Ok(Ok(code)) => code,
+        Ok(Err(error)) => {
+            say(&error);
+            error.exit_code()
+        }
+        Err(usage) if usage.use_stderr() => {
+            // The message quotes the arguments, which may hold anything.
+            let _ = std::io::stderr()
+                .write_all(printable_output(&usage.to_string().replacen("error: ", "tenure: ", 1)).as_bytes());
+            125
+        }
+        Err(help) => {
+            let _ = help.print();
+            0
+        }
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_flags_are_consistent() {
+        super::command().debug_assert();
+    }
+}

@@ -1,0 +1,116 @@
+//! The options of every verb that starts a workload.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::Args;
+
+use crate::model::error::{Error, Result};
+use crate::model::keep::{self, KeepRule};
+use crate::model::record::Backend;
+use crate::model::signal::Signal;
+use crate::model::spec::{OnExit, Spec, parse_backend};
+use crate::model::time::parse_duration;
+use crate::ops::defaults::{Settings, parse_switch};
+use crate::store::record_file::RecordFile;
+
+// Aliases, because clap gives `Option<Option<_>>` and `Vec<Vec<_>>` meanings of their own.
+type BackendOrAuto = Option<Backend>;
+type KeepRules = Vec<KeepRule>;
+
+#[derive(Args)]
+pub(super) struct RunOptions {
+    /// Add a label to the record
+    #[arg(long = "label", value_name = "KEY=VALUE", value_parser = parse_label)]
+    labels: Vec<(String, String)>,
+    /// Write the record to this file, whole or not at all
+    #[arg(long, value_name = "FILE")]
+    record: Option<PathBuf>,
+    /// Print nothing but errors
+    #[arg(long, short)]
+    pub quiet: bool,
+    /// End each attempt after this long, such as 30s or 1h30m; 0 is never
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration, allow_hyphen_values = true)]
+    timeout: Option<Duration>,
+    /// The time between asking processes to stop and killing them [default: 5s]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration, allow_hyphen_values = true)]
+    grace: Option<Duration>,
+    /// The signal that asks them to stop [default: TERM]
+    #[arg(long, allow_hyphen_values = true)]
+    signal: Option<Signal>,
+    /// When the command exits, end its descendants or wait for them [default: kill; for a service, wait]
+    #[arg(long, value_name = "kill|wait")]
+    on_exit: Option<OnExit>,
+    /// Exit 1 if the command succeeds and leaves processes running
+    #[arg(long)]
+    fail_on_leak: bool,
+    /// End the workload when the process that started Tenure dies
+    #[arg(long)]
+    die_with_parent: bool,
+    /// Record these exit codes as success, besides 0
+    #[arg(long, value_name = "N,…", value_delimiter = ',')]
+    ok_codes: Vec<u32>,
+    /// Run a failing command up to this many times in all
+    #[arg(long, value_name = "N")]
+    attempts: Option<u32>,
+    /// The pause between attempts
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration, allow_hyphen_values = true)]
+    backoff: Option<Duration>,
+    /// Try again only after these statuses; a timeout is 124
+    #[arg(long, value_name = "N,…", value_delimiter = ',')]
+    retry_on: Vec<u32>,
+    /// Lease this program instead of ending it; @daemons is tmux, sccache and the like
+    #[arg(long, value_name = "PROGRAM[=TTL]", value_parser = keep::parse_rules)]
+    keep: Vec<KeepRules>,
+    /// Have the kernel refuse signals from the command's tree to anything outside it
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", value_parser = parse_switch)]
+    fence: Option<bool>,
+    /// Run even where the kernel can't enforce what was asked, and record that
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", value_parser = parse_switch)]
+    best_effort: Option<bool>,
+    /// What holds the processes: subreaper, cgroup or auto [default: auto]
+    #[arg(long, value_name = "NAME", value_parser = parse_backend)]
+    backend: Option<BackendOrAuto>,
+    /// The program and its arguments
+    #[arg(value_name = "COMMAND", required = true, trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
+
+pub(super) fn parse_label(text: &str) -> Result<(String, String)> {
+    let (key, value) = text
+        .split_once('=')
+        .filter(|(key, _)| !key.is_empty())
+        .ok_or_else(|| Error::usage("write a label as KEY=VALUE"))?;
+    Ok((key.into(), value.into()))
+}
+
+impl RunOptions {
+    /// `base` holds the verb's own defaults. The record's path is tried here, before anything starts.
+    pub fn resolve(self, base: Spec) -> Result<(Spec, Option<RecordFile>)> {
+        let spec = Spec {
+            command: self.command,
+            labels: self.labels.into_iter().collect(),
+            quiet: self.quiet,
+            signal: self.signal.unwrap_or(base.signal),
+            on_exit: self.on_exit.unwrap_or(base.on_exit),
+            fail_on_leak: self.fail_on_leak,
+            die_with_parent: self.die_with_parent,
+            ok_codes: self.ok_codes,
+            attempts: self.attempts.unwrap_or(base.attempts),
+            backoff: self.backoff.unwrap_or(base.backoff),
+            retry_on: self.retry_on,
+            ..base
+        };
+        let settings = Settings {
+            timeout: self.timeout,
+            grace: self.grace,
+            backend: self.backend,
+            fence: self.fence,
+            keep: (!self.keep.is_empty()).then(|| self.keep.concat()),
+            best_effort: self.best_effort,
+            ..Settings::default()
+        };
+        Ok((settings.apply_with_defaults(spec)?, self.record.as_deref().map(RecordFile::open).transpose()?))
+    }
+}

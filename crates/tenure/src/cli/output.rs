@@ -1,0 +1,109 @@
+//! Writing to stdout, and the words that several verbs use for a record.
+
+use std::io::{self, IsTerminal, Write};
+
+use serde::Serialize;
+
+use super::Format;
+use super::table::{Cell, Tone};
+use crate::model::error::{Cannot, Result};
+use crate::model::record::{CleanupState, Outcome, Record};
+use crate::model::report::Grade;
+use crate::model::text::{printable, shell_line};
+use crate::model::time::{Timestamp, format_duration};
+use crate::sys::clock;
+
+/// A reader that has seen enough, as `head` has, is no failure.
+pub(super) fn print(text: impl AsRef<[u8]>) -> Result<()> {
+    let mut stdout = io::stdout().lock();
+    match stdout.write_all(text.as_ref()).and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        written => written.cannot("write the output"),
+    }
+}
+
+impl Format {
+    /// Prints `value` as JSON, or else the text for a person.
+    pub(super) fn print(self, value: &impl Serialize, text: impl FnOnce() -> String) -> Result<()> {
+        if !self.json {
+            return print(text());
+        }
+        let json =
+            if io::stdout().is_terminal() { serde_json::to_string_pretty(value) } else { serde_json::to_string(value) };
+        print(escape_remaining_controls(json.cannot("write JSON")?) + "\n")
+    }
+}
+
+/// JSON may hold DEL and the C1 controls raw, and a terminal acts on them.
+fn escape_remaining_controls(json: String) -> String {
+    let is_raw = |c: char| c.is_control() && c != '\n';
+    if !json.contains(is_raw) {
+        return json;
+    }
+    json.chars().map(|c| if is_raw(c) { format!("\\u{:04x}", u32::from(c)) } else { c.into() }).collect()
+}
+
+pub(super) fn use_colour() -> bool {
+    io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+}
+
+/// The terminal's width, if `stream` is one.
+pub(super) fn columns(stream: impl std::os::fd::AsFd) -> Option<usize> {
+    crate::sys::fd::terminal_columns(stream)
+}
+
+pub(super) fn outcome(record: &Record) -> Cell {
+    let tone = match Grade::of(record) {
+        _ if record.outcome == Outcome::Running => Tone::Plain,
+        Grade::Pass => Tone::Good,
+        Grade::Unknown => Tone::Doubt,
+        Grade::Fail => Tone::Bad,
+    };
+    Cell::toned(record.outcome, tone)
+}
+
+pub(super) fn command(record: &Record) -> String {
+    shell_line(&record.command) + if record.arguments_omitted { " …" } else { "" }
+}
+
+pub(super) fn ago(time: Timestamp) -> String {
+    match clock::wall().since(time).as_secs() {
+        0 => "now".into(),
+        seconds => format!("{} ago", format_duration(std::time::Duration::from_secs(seconds))),
+    }
+}
+
+/// What is left of a service's lease.
+pub(super) fn time_left(record: &Record) -> Option<String> {
+    Some(
+        record
+            .lease
+            .as_ref()?
+            .expires
+            .map_or("no limit".into(), |expires| format_duration(expires.since(clock::wall()))),
+    )
+}
+
+pub(super) fn duration(record: &Record) -> Option<String> {
+    record
+        .usage
+        .wall_seconds
+        .and_then(|seconds| std::time::Duration::try_from_secs_f64(seconds).ok())
+        .map(format_duration)
+}
+
+/// "web: stopped (signal TERM)".
+pub(super) fn ending(record: &Record) -> String {
+    let exit = record.exit.map(|exit| format!(" ({exit})")).unwrap_or_default();
+    let cleanup = if is_clean(record) { "" } else { "; some of its processes may be left" };
+    format!("{}: {}{exit}{cleanup}\n", printable(record.title()), record.outcome)
+}
+
+fn is_clean(record: &Record) -> bool {
+    record.cleanup.as_ref().is_some_and(|cleanup| cleanup.state == CleanupState::Clean)
+}
+
+/// The exit code of a verb that has ended these workloads.
+pub(super) fn code_for_cleanup(records: &[Record]) -> u8 {
+    if records.iter().all(is_clean) { 0 } else { 2 }
+}

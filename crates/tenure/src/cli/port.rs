@@ -1,0 +1,56 @@
+use std::io::IsTerminal;
+
+use clap::Args;
+
+use super::table::{Cell, Tone, table};
+use super::{Common, Format};
+use crate::model::error::Result;
+use crate::ops::port::{self, Owner, PortState};
+use crate::sys::procfs;
+
+/// Naming a process outside Tenure means opening every descriptor on the machine. That is always
+/// done for a person at a terminal, and otherwise only while it is quick.
+const QUICK_TO_SEARCH: usize = 500;
+
+#[derive(Args)]
+pub(super) struct Arguments {
+    /// The TCP port
+    #[arg(value_parser = clap::value_parser!(u16).range(1..))]
+    port: u16,
+    /// Stop what listens there, if all of it is yours
+    #[arg(long)]
+    release: bool,
+    #[command(flatten)]
+    format: Format,
+}
+
+pub(super) fn main(arguments: Arguments, common: &Common) -> Result<u8> {
+    let caller = common.caller()?;
+    let (state, released) = if arguments.release {
+        port::release(&caller, arguments.port)
+    } else {
+        (port::inspect(&caller, arguments.port), Ok(()))
+    };
+    // The error names the holder already.
+    arguments.format.print(&state, || if released.is_ok() { describe(&state) } else { String::new() })?;
+    released.map(|()| 0)
+}
+
+fn describe(state: &PortState) -> String {
+    if state.listeners.is_empty() {
+        return format!("Port {} is free.\n", state.port);
+    }
+    let search =
+        || std::io::stdout().is_terminal() || procfs::task_count().is_some_and(|count| count <= QUICK_TO_SEARCH);
+    let rows = state.listeners.iter().map(|listener| {
+        let owner = match listener.owner {
+            Owner::Mine => Cell::toned("mine", Tone::Good),
+            Owner::Other => Cell::new("other"),
+            Owner::Unmanaged => Cell::new("unmanaged"),
+            Owner::Unknown => Cell::toned("unknown", Tone::Doubt),
+        };
+        let holder = listener.holder(listener.owner == Owner::Unmanaged && search());
+        [Cell::optional(listener.address.as_ref()), owner, Cell::optional(listener.pid), Cell::new(holder)]
+    });
+    table(["ADDRESS", "OWNER", "PID", "HELD BY"], rows)
+}

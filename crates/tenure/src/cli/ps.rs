@@ -1,0 +1,53 @@
+use clap::Args;
+
+use super::table::{Cell, table};
+use super::{Common, Format, output};
+use crate::model::error::Result;
+use crate::model::record::{Kind, Outcome, Record};
+use crate::ops::list;
+use crate::store::live::Entry;
+
+#[derive(Args)]
+pub(super) struct Arguments {
+    /// List every session's
+    #[arg(long, short)]
+    all: bool,
+    #[command(flatten)]
+    format: Format,
+}
+
+pub(super) fn main(arguments: Arguments, common: &Common) -> Result<u8> {
+    let caller = common.caller()?;
+    let entries = list::live(&caller, arguments.all)?;
+    let records: Vec<Record> = entries.iter().map(Entry::record).collect();
+    arguments.format.print(&records, || {
+        if records.is_empty() {
+            return if arguments.all {
+                "Nothing is running.\n".into()
+            } else {
+                format!("Nothing is running in session {}.\n", caller.scope())
+            };
+        }
+        let mixed = arguments.all || records.iter().any(|record| record.session != *caller.scope());
+        let rows = records.iter().zip(&entries).map(|(record, entry)| {
+            let state = match record.kind {
+                Kind::Service if record.outcome == Outcome::Running => {
+                    Cell::new(if entry.live.ready { "ready" } else { "not ready" })
+                }
+                _ => output::outcome(record),
+            };
+            [
+                Cell::new(&record.id),
+                Cell::optional(mixed.then_some(&record.session)),
+                Cell::optional(record.name.as_ref()),
+                state,
+                Cell::new(output::ago(record.started)),
+                Cell::optional(record.lease.as_ref().and_then(|lease| lease.url.as_ref())),
+                Cell::optional(output::time_left(record)),
+                Cell::new(output::command(record)),
+            ]
+        });
+        table(["ID", "SESSION", "NAME", "STATE", "STARTED", "URL", "LEASE", "COMMAND"], rows)
+    })?;
+    Ok(0)
+}

@@ -1,0 +1,28 @@
+use clap::Args;
+
+use super::serve::Ttl;
+use super::{Common, Format};
+use crate::model::error::Result;
+use crate::model::lease::parse_ttl;
+use crate::ops::find::Target;
+use crate::ops::lease;
+
+#[derive(Args)]
+pub(super) struct Arguments {
+    /// The service
+    #[arg(value_name = "NAME")]
+    target: Target,
+    /// End it this long from now, or with `none` only when its session ends
+    #[arg(long, value_name = "DURATION|none", value_parser = parse_ttl, required = true)]
+    ttl: Ttl,
+    #[command(flatten)]
+    format: Format,
+}
+
+pub(super) fn main(arguments: Arguments, common: &Common) -> Result<u8> {
+    let record = lease::renew(&common.caller()?, &arguments.target, arguments.ttl)?;
+    let expires = record.lease.as_ref().and_then(|lease| lease.expires);
+    let until = expires.map_or("its session ends".into(), |expires| expires.to_string());
+    arguments.format.print(&record, || format!("{}: leased until {until}\n", record.title()))?;
+    Ok(0)
+}

@@ -1,0 +1,36 @@
+use clap::Args;
+
+use super::Common;
+use super::options::RunOptions;
+use crate::keeper::{Attachments, Plan, front};
+use crate::model::error::Result;
+use crate::model::names::Name;
+use crate::model::spec::Spec;
+use crate::ops::caller::Caller;
+use crate::ops::run;
+
+#[derive(Args)]
+pub(super) struct Arguments {
+    /// Name the task, for stop, wait, show and report
+    #[arg(long)]
+    name: Option<Name>,
+    #[command(flatten)]
+    options: RunOptions,
+}
+
+pub(super) fn main(arguments: Arguments, common: &Common) -> Result<u8> {
+    become_front(arguments, common, Spec::new(Vec::new()), run::plan)
+}
+
+/// Returns only with an error.
+pub(super) fn become_front(
+    arguments: Arguments,
+    common: &Common,
+    base: Spec,
+    plan: fn(&Caller, Spec) -> Result<Plan>,
+) -> Result<u8> {
+    let (spec, record_file) = arguments.options.resolve(Spec { name: arguments.name, ..base })?;
+    let caller = common.caller()?;
+    let plan = plan(&caller, spec)?;
+    front::run(&plan, caller.store, Attachments { record_file, ..Attachments::default() })
+}

@@ -1,0 +1,161 @@
+use std::io::{self, IsTerminal, Write};
+use std::time::Duration;
+
+use clap::Args;
+
+use super::options::RunOptions;
+use super::{Common, Format, output, table};
+use crate::keeper::{launch, say};
+use crate::model::error::{Error, Result};
+use crate::model::lease::parse_ttl;
+use crate::model::names::Name;
+use crate::model::record::Outcome;
+use crate::model::spec::{OnExit, Ready, Restart, ServiceSpec, Spec};
+use crate::model::text::{printable, printable_output};
+use crate::model::time::{format_duration, parse_duration};
+use crate::ops::caller::Caller;
+use crate::ops::serve::{self, Prepared, Served};
+use crate::ops::{port, run};
+
+/// An alias, because clap gives `Option<Option<_>>` a meaning of its own.
+pub(super) type Ttl = Option<Duration>;
+
+#[derive(Args)]
+pub(super) struct Arguments {
+    /// The service's name in this session
+    name: Name,
+    /// End it after this long, or with `none` only when its session ends [default: 8h]
+    #[arg(long, value_name = "DURATION|none", value_parser = parse_ttl)]
+    ttl: Option<Ttl>,
+    /// Offer this port if it is free; the command gets its port as $PORT and {port}
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
+    port: Option<u16>,
+    /// Fail instead of taking another port
+    #[arg(long, requires = "port")]
+    strict_port: bool,
+    /// How to tell that it is ready: tcp, http:PATH, log:REGEX, cmd:LINE or none [default: tcp]
+    #[arg(long, value_name = "TEST")]
+    ready: Option<Ready>,
+    /// Fail if it is not ready after this long; 0 is never [default: 1m]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    ready_timeout: Option<Duration>,
+    /// When to start it again after it has ended: never, on-failure or always [default: never]
+    #[arg(long, value_name = "WHEN")]
+    restart: Option<Restart>,
+    #[command(flatten)]
+    format: Format,
+    #[command(flatten)]
+    options: RunOptions,
+}
+
+pub(super) fn main(arguments: Arguments, common: &Common) -> Result<u8> {
+    let Arguments { name, ttl, port, strict_port, ready, ready_timeout, restart, format, options } = arguments;
+    let usual = ServiceSpec::default();
+    let service = ServiceSpec {
+        ttl: ttl.unwrap_or(usual.ttl),
+        port,
+        strict_port,
+        ready: ready.unwrap_or(usual.ready),
+        ready_timeout: ready_timeout.or(usual.ready_timeout).filter(|timeout| !timeout.is_zero()),
+        restart: restart.unwrap_or(usual.restart),
+    };
+    let (spec, record_file) = options.resolve(Spec {
+        name: Some(name.clone()),
+        on_exit: OnExit::Wait,
+        service: Some(service),
+        ..Spec::new(Vec::new())
+    })?;
+    if spec.die_with_parent {
+        return Err(Error::usage(
+            "--die-with-parent is for tasks: to tie a service to a command, start it under `tenure session run`",
+        ));
+    }
+    let (caller, quiet) = (common.caller()?, spec.quiet);
+    let served = match serve::prepare(&caller, run::plan(&caller, spec)?)? {
+        Prepared::Existing(served) => *served,
+        Prepared::New(start) => {
+            let mut progress = Progress::new(name.as_str(), quiet);
+            start.launch(launch::own_command(), &mut |waited, latest| progress.show(waited, latest))?
+        }
+    };
+    record_file.map(|file| file.write(&served.record)).transpose()?;
+    let got = served.record.lease.as_ref().and_then(|lease| lease.port);
+    if let Some(wish) =
+        port.filter(|wish| !served.existed && if served.is_up() { !quiet && got != Some(*wish) } else { strict_port })
+    {
+        name_holder(&caller, wish);
+    }
+    serve::namespace_warning().filter(|_| served.is_up() && !served.existed).iter().for_each(say);
+    tell(&served, format, quiet)
+}
+
+fn name_holder(caller: &Caller, port: u16) {
+    if let Some(listener) = port::inspect(caller, port).listeners.first() {
+        say(format_args!("port {port} is held by {}", listener.holder(true)));
+    }
+}
+
+/// Prints how a start or a restart went, and returns the exit code. Stdout gets the URL alone.
+pub(super) fn tell(served: &Served, format: Format, quiet: bool) -> Result<u8> {
+    let record = &served.record;
+    let url = record.lease.as_ref().and_then(|lease| lease.url.as_ref()).filter(|_| served.is_up());
+    if served.is_up() && !quiet && !format.json {
+        let (generation, left) =
+            (record.lease.as_ref().map_or(0, |lease| lease.generation), output::time_left(record).unwrap_or_default());
+        let state = if served.existed { "is already running" } else { "is ready" };
+        say(format_args!("{} {state} (generation {generation}, lease: {left})", record.title()));
+    }
+    format.print(record, || url.map(|url| format!("{}\n", printable(url))).unwrap_or_default())?;
+    Ok(if served.is_up() { 0 } else { tell_failure(served) })
+}
+
+/// Says why a service is not up, with the end of its log, and returns the exit code.
+pub(super) fn tell_failure(served: &Served) -> u8 {
+    let record = &served.record;
+    let why = served.setback.clone().or(record.reason.clone()).unwrap_or_else(|| record.outcome.to_string());
+    let log = if served.log_tail.is_empty() { "" } else { "; its log ends with:" };
+    say(format_args!("{} did not start: {why}{log}", record.title()));
+    let _ = io::stderr().write_all(printable_output(&served.log_tail).as_bytes());
+    match record.outcome {
+        Outcome::NotStarted | Outcome::TimedOut | Outcome::Unknown => {
+            record.tenure_exit.and_then(|code| code.try_into().ok()).unwrap_or(1)
+        }
+        _ => 1,
+    }
+}
+
+/// One line on a terminal, rewritten while a start takes long and erased afterwards.
+pub(super) struct Progress<'a> {
+    what: &'a str,
+    enabled: bool,
+    shown: bool,
+}
+
+impl<'a> Progress<'a> {
+    pub fn new(what: &'a str, quiet: bool) -> Self {
+        Self { what, enabled: !quiet && io::stderr().is_terminal(), shown: false }
+    }
+
+    pub fn show(&mut self, waited: Duration, latest: &str) {
+        if self.enabled && waited >= Duration::from_secs(1) {
+            let latest = crate::model::text::without_colours(latest);
+            let line = format!(
+                "waiting for {} ({})  {}",
+                self.what,
+                format_duration(Duration::from_secs(waited.as_secs())),
+                printable(latest.trim())
+            );
+            let _ =
+                write!(io::stderr(), "\r\x1b[K{}", table::fit(&line, output::columns(io::stderr()).unwrap_or(80) - 1));
+            self.shown = true;
+        }
+    }
+}
+
+impl Drop for Progress<'_> {
+    fn drop(&mut self) {
+        if self.shown {
+            let _ = io::stderr().write_all(b"\r\x1b[K");
+        }
+    }
+}

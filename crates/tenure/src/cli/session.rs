@@ -1,0 +1,79 @@
+use clap::{Args, Subcommand};
+
+use super::table::{Cell, table};
+use super::{Common, Format, output, run};
+use crate::model::error::{Error, Result};
+use crate::model::keep::KeepRule;
+use crate::model::names::SessionName;
+use crate::model::spec::Spec;
+use crate::ops::caller::Caller;
+use crate::ops::{self, session};
+
+#[derive(Args)]
+#[command(subcommand_required = true, arg_required_else_help = true)]
+pub(super) struct Arguments {
+    #[command(subcommand)]
+    action: Action,
+}
+
+#[derive(Subcommand)]
+enum Action {
+    /// Run a command in a session that ends, with its leases, when the command does
+    Run(Box<run::Arguments>),
+    /// End a session's tasks, leases and child sessions
+    End {
+        /// The session [default: your own]
+        name: Option<SessionName>,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// List the sessions that have not ended
+    List(Format),
+}
+
+pub(super) fn main(arguments: Arguments, common: &Common) -> Result<u8> {
+    match arguments.action {
+        Action::Run(arguments) => run::become_front(
+            *arguments,
+            common,
+            Spec { keep: vec![KeepRule::daemons()], ..Spec::new(Vec::new()) },
+            ops::run::plan_session,
+        ),
+        Action::End { name, format } => end(name, format, common),
+        Action::List(format) => list(format, common),
+    }
+}
+
+fn end(name: Option<SessionName>, format: Format, common: &Common) -> Result<u8> {
+    if let Some((name, flag)) = name.as_ref().zip(common.session.as_ref()).filter(|(name, flag)| name != flag) {
+        return Err(Error::usage(format!("both {name} and --session {flag} were given: name the session once")));
+    }
+    let caller = Caller::identify(name.or(common.session.clone()))?;
+    let records = session::end(&caller)?;
+    format.print(&records, || {
+        records.iter().map(output::ending).chain([format!("Session {} has ended.\n", caller.scope())]).collect()
+    })?;
+    Ok(output::code_for_cleanup(&records))
+}
+
+fn list(format: Format, common: &Common) -> Result<u8> {
+    let sessions = session::list(&common.caller()?)?;
+    format.print(&sessions, || {
+        let rows = sessions.iter().map(|session| {
+            let name = Cell::new(format_args!("{}{}", session.name, if session.current { " (yours)" } else { "" }));
+            [
+                name,
+                Cell::new(session.tasks),
+                Cell::new(session.services),
+                Cell::new(output::ago(session.created)),
+                Cell::optional(session.parent.as_ref()),
+            ]
+        });
+        if sessions.is_empty() {
+            "No sessions.\n".into()
+        } else {
+            table(["SESSION", "TASKS", "SERVICES", "STARTED", "PARENT"], rows)
+        }
+    })?;
+    Ok(0)
+}

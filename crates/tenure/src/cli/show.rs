@@ -1,0 +1,95 @@
+use clap::Args;
+
+use super::table::{Cell, Tone, list};
+use super::{Common, Format, output};
+use crate::model::error::Result;
+use crate::model::record::{Process, Record};
+use crate::ops::find::{self, Target};
+
+#[derive(Args)]
+pub(super) struct Arguments {
+    /// The workload; a name means the latest with that name
+    #[arg(value_name = "ID|NAME")]
+    target: Target,
+    #[command(flatten)]
+    format: Format,
+}
+
+pub(super) fn main(arguments: Arguments, common: &Common) -> Result<u8> {
+    let record = find::find(&common.caller()?, &arguments.target, None)?.record();
+    arguments.format.print(&record, || describe(&record))?;
+    Ok(0)
+}
+
+#[derive(Default)]
+struct Fields(Vec<[Cell; 2]>);
+
+impl Fields {
+    /// One line for each value, and none if there is none.
+    fn add(&mut self, label: &str, values: impl IntoIterator<Item = impl std::fmt::Display>) {
+        let labels = std::iter::once(label).chain(std::iter::repeat(""));
+        self.0.extend(labels.zip(values).map(|(label, value)| [Cell::toned(label, Tone::Heading), Cell::new(value)]));
+    }
+}
+
+fn describe(record: &Record) -> String {
+    let mut fields = Fields::default();
+    fields.add("Id", [&record.id]);
+    fields.add("Name", &record.name);
+    fields.add("Kind", [record.kind]);
+    fields.add("Session", [&record.session]);
+    fields.add("Inside", &record.parent);
+    fields.add("Labels", record.labels.iter().map(|(key, value)| format!("{key}={value}")));
+    fields.add("Command", [output::command(record)]);
+    fields.add("Folder", &record.cwd);
+    fields.0.push([Cell::toned("Outcome", Tone::Heading), output::outcome(record)]);
+    fields.add("Reason", &record.reason);
+    fields.add("Exit", record.exit);
+    fields.add("Started", [format!("{} ({})", record.started, output::ago(record.started))]);
+    fields.add("Took", output::duration(record));
+    let attempts = record.attempts.iter().filter(|_| record.attempts.len() > 1);
+    fields.add(
+        "Attempts",
+        attempts.map(|attempt| {
+            format!("{}  {}", attempt.started, attempt.exit.map_or("no exit".into(), |exit| exit.to_string()))
+        }),
+    );
+    if let Some(lease) = &record.lease {
+        fields.add("Generation", [lease.generation]);
+        fields.add("URL", &lease.url);
+        fields.add("Lease", output::time_left(record).filter(|_| record.ended.is_none()));
+    }
+    if let Some(cleanup) = &record.cleanup {
+        let process = |process: &Process| format!("{} (pid {})", process.command, process.pid);
+        let unlisted = cleanup.ended_count.saturating_sub(cleanup.ended.len());
+        fields.add("Cleanup", [cleanup.state]);
+        fields.add(
+            "Ended",
+            cleanup.ended.iter().map(process).chain((unlisted > 0).then(|| format!("and {unlisted} more"))),
+        );
+        fields.add("Survivors", cleanup.survivors.iter().map(process));
+    }
+    fields.add(
+        "Retained",
+        record.retained.iter().map(|lease| {
+            format!(
+                "{} ({}) in session {}",
+                lease.name.as_ref().map_or("", |name| name.as_str()),
+                lease.id,
+                lease.session
+            )
+        }),
+    );
+    fields.add(
+        "Back end",
+        [format!("{}{}", record.containment.backend, if record.containment.fence { ", fenced" } else { "" })],
+    );
+    fields.add("Unenforced", &record.containment.unenforced);
+    fields.add("CPU time", record.usage.cpu_seconds.map(|seconds| format!("{seconds:.2}s")));
+    fields.add(
+        "Peak memory",
+        record.usage.peak_memory_bytes.map(|bytes| format!("{:.1} MiB", bytes as f64 / f64::from(1 << 20))),
+    );
+    fields.add("Note", record.shortened.then_some("long lists and texts were shortened"));
+    list(fields.0)
+}

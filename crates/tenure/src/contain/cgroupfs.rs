@@ -1,0 +1,143 @@
+//! The cgroup v2 file system. Tenure writes only to cgroups that it made.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use crate::model::names::Id;
+use crate::model::process::Pid;
+use crate::store::live::{CgroupRef, Live};
+use crate::store::{Store, names_in};
+use crate::sys::{clock, fd, procfs};
+
+/// A process stays in its cgroup for a moment after it has closed its files, or been reaped.
+pub(crate) const EXITING: Duration = Duration::from_millis(500);
+const USUAL_MOUNTS: [&str; 2] = ["/sys/fs/cgroup", "/sys/fs/cgroup/unified"];
+
+/// The caller's cgroup, if Tenure may make others in it. The error says why not.
+pub(crate) fn own_if_ours() -> io::Result<PathBuf> {
+    let own = own().ok_or_else(|| io::Error::other("cgroup v2 is not mounted"))?;
+    if !fd::may_write(&own.join("cgroup.procs")) {
+        return Err(io::Error::other(format!("this user may not write to {}", own.display())));
+    }
+    if Path::new("/run/systemd/system").exists() && !is_delegated(&own) {
+        return Err(io::Error::other(format!("systemd manages {} and has not delegated it", own.display())));
+    }
+    Ok(own)
+}
+
+pub(crate) fn own() -> Option<PathBuf> {
+    let own = procfs::own_cgroup()?;
+    // A process that was moved above its cgroup namespace sees a path with "..".
+    let relative = own.strip_prefix('/').filter(|path| !path.starts_with(".."))?;
+    // Only v2 has this file, and looking for it is quicker than reading the mount table.
+    let is_v2 = |folder: &PathBuf| folder.join("cgroup.controllers").exists();
+    USUAL_MOUNTS.iter().map(|mount| Path::new(mount).join(relative)).find(is_v2).or_else(|| {
+        let mounts = procfs::mounts().into_iter().filter(|mount| mount.kind == "cgroup2");
+        mounts.filter_map(|mount| Some(mount.point.join(Path::new(&own).strip_prefix(&mount.root).ok()?))).find(is_v2)
+    })
+}
+
+/// Only the nearest unit counts: a user's manager is delegated too, and runs what is under it.
+fn is_delegated(cgroup: &Path) -> bool {
+    let is_unit = |folder: &&Path| {
+        folder.extension().is_some_and(|kind| ["scope", "service", "slice"].iter().any(|unit| kind == *unit))
+    };
+    let marked = |unit: &Path, name: &str| rustix::fs::getxattr(unit, name, &mut [0; 8]).is_ok();
+    cgroup
+        .ancestors()
+        .find(is_unit)
+        .is_some_and(|unit| marked(unit, "user.delegate") || marked(unit, "trusted.delegate"))
+}
+
+/// The folder of a recorded cgroup, if that very cgroup is still there.
+pub(crate) fn locate(live: &Live) -> Option<&Path> {
+    let CgroupRef { path, id } = live.cgroup.as_ref().filter(|_| live.realm.same_boot(procfs::realm()))?;
+    (fs::metadata(path).ok()?.ino() == (*id)?).then_some(Path::new(path))
+}
+
+/// Where a lease goes so that the end of no enclosing task touches it: beside the outermost, and
+/// still inside the session unless it is `shared`. `None` if the caller is in no task's cgroup.
+pub(crate) fn lease_parent(enclosing: &[Live], shared: bool) -> Option<PathBuf> {
+    let tasks = enclosing.iter().take_while(|live| shared || !live.owns_session);
+    tasks.filter_map(locate).last()?.parent().map(Path::to_path_buf)
+}
+
+pub(crate) fn write(cgroup: &Path, file: &str, value: &str) -> io::Result<()> {
+    File::options().write(true).open(cgroup.join(file))?.write_all(value.as_bytes())
+}
+
+/// 0 is this process.
+pub(crate) fn move_into(cgroup: &Path, pid: Pid) -> io::Result<()> {
+    write(cgroup, "cgroup.procs", &pid.to_string())
+}
+
+pub(crate) fn kill(cgroup: &Path) -> io::Result<()> {
+    write(cgroup, "cgroup.kill", "1")
+}
+
+fn children(cgroup: &Path) -> Vec<PathBuf> {
+    let entries = fs::read_dir(cgroup).into_iter().flatten().flatten();
+    entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).map(|entry| entry.path()).collect()
+}
+
+/// The processes in a cgroup and under it that this PID namespace can see.
+pub(crate) fn processes(cgroup: &Path) -> Vec<Pid> {
+    let listed = fs::read_to_string(cgroup.join("cgroup.procs")).unwrap_or_default();
+    let own = listed.lines().filter_map(|pid| pid.parse().ok()).filter(|pid| *pid > 0);
+    own.chain(children(cgroup).iter().flat_map(|child| processes(child))).collect()
+}
+
+/// The kernel refuses to remove a cgroup that holds a process, so `true` proves that it was empty.
+fn remove(cgroup: &Path) -> bool {
+    let removed = || fs::remove_dir(cgroup).map_or_else(|error| error.kind() == io::ErrorKind::NotFound, |()| true);
+    removed() || (children(cgroup).iter().filter(|child| !remove(child)).count() == 0 && removed())
+}
+
+/// Polls, because the kernel holds back a change of `cgroup.events` for up to 10 ms.
+pub(crate) fn remove_when_empty(cgroup: &Path, patience: Duration) -> bool {
+    let deadline = clock::awake() + patience;
+    let mut pause = Duration::from_micros(50);
+    while !remove(cgroup) {
+        if clock::awake() >= deadline {
+            return false;
+        }
+        std::thread::sleep(pause);
+        pause = (pause * 2).min(Duration::from_millis(20));
+    }
+    true
+}
+
+/// Leaves a cgroup for [`remove_noted`]. `owner` is the workload that needs it until it ends.
+pub(crate) fn note(store: &Store, owner: &Id, cgroup: &Path) -> io::Result<()> {
+    std::os::unix::fs::symlink(
+        cgroup,
+        store.guard_cgroups().join(format!("{owner}.{:08x}", crate::sys::random() as u32)),
+    )
+}
+
+/// Moves this process out of the tasks that it is about to outlive. It can't remove a cgroup
+/// that it is in, so a later command does.
+pub(crate) fn move_guard(store: &Store, owner: &Id, parent: &Path) -> io::Result<()> {
+    let cgroup = parent.join(format!("tenure-{owner}.guard"));
+    note(store, owner, &cgroup)?;
+    fs::create_dir(&cgroup)?;
+    move_into(&cgroup, 0)
+}
+
+/// Removes the noted cgroups whose owners have ended. It waits for those of `just_ended`, whose
+/// guards are on their way out.
+pub(crate) fn remove_noted(store: &Store, just_ended: &[Id]) {
+    let notes = store.guard_cgroups();
+    for name in names_in(&notes).unwrap_or_default() {
+        let Some(owner) = name.split('.').next().and_then(|id| id.parse().ok()) else { continue };
+        let Ok(cgroup) = fs::read_link(notes.join(&name)) else { continue };
+        let is_ours = cgroup.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"tenure-"));
+        let patience = if just_ended.contains(&owner) { EXITING } else { Duration::ZERO };
+        if is_ours && matches!(store.entry(&owner), Ok(None)) && remove_when_empty(&cgroup, patience) {
+            let _ = fs::remove_file(notes.join(name));
+        }
+    }
+}

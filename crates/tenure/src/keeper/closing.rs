@@ -1,0 +1,91 @@
+//! Ending workloads from outside, through their own keepers. Callers check authority first.
+
+use std::time::Duration;
+
+use super::machine::KILL_PATIENCE;
+use super::settle;
+use crate::contain::cgroupfs;
+use crate::model::error::{Cannot, Error, Result};
+use crate::model::names::{Id, SessionName};
+use crate::model::record::Record;
+use crate::model::signal::Signal;
+use crate::store::Store;
+use crate::store::live::Live;
+use crate::store::mailbox::{PROMPTLY, Request};
+use crate::sys::process;
+
+/// A session in which new workloads keep appearing is given up on after this many sweeps of it.
+const MAX_ROUNDS: usize = 16;
+
+pub(crate) fn ask_to_stop(store: &Store, live: &Live, within: Option<Duration>) -> Result<()> {
+    let line = store.line_to(&live.address());
+    let told = line.and_then(|line| line.map_or(Ok(()), |line| line.tell(Request::Stop { within })));
+    // A keeper that someone has stopped would never read it.
+    let _ = live
+        .keeper
+        .filter(|keeper| live.guards().any(|guard| guard == *keeper))
+        .map(|keeper| process::signal(keeper, &[Signal::CONT]));
+    told.cannot(format_args!("reach the keeper of {}", live.record.title()))
+}
+
+/// Stops the workloads side by side, and returns their records once all are gone.
+pub(crate) fn stop_all(store: &Store, workloads: &[Live], within: Option<Duration>) -> Result<Vec<Record>> {
+    workloads.iter().try_for_each(|live| ask_to_stop(store, live, within))?;
+    // The owner of a session goes on to end the rest of it, with graces of their own.
+    let patience = |live: &Live| if live.owns_session { None } else { Some(live.grace + KILL_PATIENCE + PROMPTLY) };
+    let records: Vec<Result<Record>> = workloads.iter().map(|live| await_record(store, live, patience(live))).collect();
+    cgroupfs::remove_noted(store, &workloads.iter().map(|live| live.record.id.clone()).collect::<Vec<_>>());
+    records.into_iter().collect()
+}
+
+/// Waits until the workload is gone and recorded.
+pub(crate) fn await_record(store: &Store, live: &Live, patience: Option<Duration>) -> Result<Record> {
+    let (id, title) = (&live.record.id, live.record.title());
+    let line = store.line_to(&live.address()).cannot(format_args!("reach the keeper of {title}"))?;
+    if !line.map_or(Ok(true), |line| line.await_end(patience)).cannot(format_args!("wait for {title}"))? {
+        return Err(Error::unknown(format!("{title} has not ended: its keeper does not answer")));
+    }
+    // An exiting guard closes its files one by one, so its lock can outlast the FIFO for a moment.
+    for _ in 0..1000 {
+        match store.entry(id)? {
+            Some(entry) if entry.guarded => std::thread::sleep(Duration::from_millis(1)),
+            Some(entry) => {
+                settle::settle(store, &entry)?;
+                break;
+            }
+            None => break,
+        }
+    }
+    store
+        .find_record(id)?
+        .ok_or_else(|| Error::unknown(format!("{title} has left no record, so it is not known to have ended")))
+}
+
+/// Ends every workload of `session` and of its descendants, `except` those that the caller is in.
+pub(crate) fn end_session(
+    store: &Store,
+    session: &SessionName,
+    except: &[Id],
+    within: Option<Duration>,
+) -> Result<Vec<Record>> {
+    // Taken before the first listing. A lease is published before it looks at this, so one of the two sees the other.
+    let _ending = store.begin_ending(session).cannot(format_args!("end session {session}"))?;
+    let mut records = Vec::new();
+    for _ in 0..MAX_ROUNDS {
+        let inside =
+            |live: &Live| !except.contains(&live.record.id) && store.lineage(&live.record.session).is_within(session);
+        let workloads: Vec<Live> = store.entries()?.into_iter().map(|entry| entry.live).filter(inside).collect();
+        if workloads.is_empty() {
+            let names = store.session_names().unwrap_or_default();
+            // Only the name's reuse depends on the mark.
+            names
+                .iter()
+                .filter(|name| store.lineage(name).is_within(session))
+                .for_each(|name| drop(store.mark_ended(name)));
+            store.prune_sessions();
+            return Ok(records);
+        }
+        records.extend(stop_all(store, &workloads, within)?);
+    }
+    Err(Error::unknown(format!("session {session} has not ended: something outside it keeps starting workloads in it")))
+}

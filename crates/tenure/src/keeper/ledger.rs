@@ -1,0 +1,193 @@
+//! The record while it is being made, and every place that it is written to.
+
+use std::io::Write;
+use std::time::Duration;
+
+use super::notice::{self, Listening, say};
+use super::tree::Tree;
+use super::{Attachments, Plan, closing};
+use crate::model::error::{Cannot, Error, Result};
+use crate::model::record::{Attempt, Cleanup, CleanupState, Exit, Kind, Outcome, Record};
+use crate::model::shorten;
+use crate::model::verdict::{Refusal, Verdict};
+use crate::store::Store;
+use crate::store::live::{Live, LiveFile};
+use crate::sys::{clock, fd};
+
+/// A service that restarts for weeks lists only its latest starts.
+const MAX_ATTEMPTS_LISTED: usize = 100;
+
+pub(super) struct Ledger<'a> {
+    plan: &'a Plan,
+    store: Result<Store>,
+    pub live: Live,
+    pub file: Option<LiveFile>,
+    pub attachments: Attachments,
+    began: Duration,
+}
+
+/// The command as it may be recorded.
+pub(super) fn recordable(mut words: Vec<String>, omit_arguments: bool) -> Vec<String> {
+    if omit_arguments {
+        words.truncate(1);
+    }
+    words
+}
+
+impl<'a> Ledger<'a> {
+    pub fn new(plan: &'a Plan, store: Result<Store>, attachments: Attachments) -> Self {
+        let spec = &plan.spec;
+        let record = Record {
+            parent: plan.enclosing.first().map(|outer| outer.record.id.clone()),
+            kind: spec.kind(),
+            name: spec.name.clone(),
+            labels: spec.labels.clone(),
+            command: recordable(
+                spec.command.iter().map(|word| word.to_string_lossy().into_owned()).collect(),
+                spec.omit_arguments,
+            ),
+            arguments_omitted: spec.omit_arguments,
+            cwd: std::env::current_dir().ok().map(|cwd| cwd.to_string_lossy().into_owned()),
+            outcome: Outcome::Running,
+            open_files_limit: fd::open_files_limit(),
+            ..Record::blank(plan.id.clone(), plan.session.clone(), clock::wall())
+        };
+        let live = Live {
+            enclosing: plan.enclosing.iter().map(|outer| outer.record.id.clone()).collect(),
+            owns_session: plan.owns_session,
+            grace: spec.grace,
+            // Only a service's command is ever compared, and a digest gives a weak secret away.
+            command_digest: if spec.kind() == Kind::Service { spec.command_digest() } else { 0 },
+            ..Live::new(record)
+        };
+        if let Some(file) = &attachments.record_file {
+            file.clear();
+        }
+        Self { plan, store, live, file: None, attachments, began: clock::awake() }
+    }
+
+    pub fn store(&self) -> Option<&Store> {
+        self.store.as_ref().ok()
+    }
+
+    /// A task runs even if this fails. A service that nobody could find or stop does not.
+    pub fn publish(&mut self) -> Result<()> {
+        let published = self.store.clone().and_then(|store| {
+            LiveFile::publish(&store, &self.live).cannot(format_args!("write to {}", store.home().display()))
+        });
+        match published {
+            Ok(file) => self.file = Some(file),
+            Err(error) if self.plan.spec.kind() == Kind::Service => return Err(error),
+            Err(error) => self.warn(format_args!("this run keeps no history: {error}")),
+        }
+        Ok(())
+    }
+
+    fn warn(&self, text: impl std::fmt::Display) {
+        if !self.plan.spec.quiet {
+            say(text);
+        }
+    }
+
+    pub fn save(&mut self) {
+        if let Some(file) = &mut self.file {
+            // The state before stays readable, and the final record does not depend on this.
+            let _ = file.update(&self.live);
+        }
+    }
+
+    pub fn begin_attempt(&mut self) {
+        let record = &mut self.live.record;
+        if record.attempts.len() >= MAX_ATTEMPTS_LISTED {
+            record.attempts.remove(0);
+            record.shortened = true;
+        }
+        record.attempts.push(Attempt { started: clock::wall(), ended: None, exit: None });
+    }
+
+    pub fn end_attempt(&mut self, exit: Exit) {
+        if let Some(attempt) = self.live.record.attempts.last_mut() {
+            (attempt.ended, attempt.exit) = (Some(clock::wall()), Some(exit));
+        }
+        self.live.leader = None;
+    }
+
+    /// Sends the record to a caller that launched this front. It may have gone.
+    pub fn report(&self) {
+        if let Some(mut pipe) = self.attachments.report.as_ref() {
+            let _ = pipe.write_all(&[&shorten::json_within(&self.live.record, shorten::STORED)[..], b"\n"].concat());
+        }
+    }
+
+    /// A service's caller gets its record as soon as it is ready.
+    pub fn report_and_detach(&mut self) {
+        self.report();
+        (self.attachments.report, self.attachments.control) = (None, None);
+    }
+
+    /// Takes over what a killed keeper had written. If that was all of it, returns how it ended.
+    pub fn catch_up(&mut self) -> Option<Exit> {
+        let store = self.store.as_ref().ok()?;
+        if let Ok(Some(record)) = store.find_record(&self.plan.id) {
+            self.file.iter().for_each(LiveFile::remove);
+            let by_signal = record.exit.filter(|exit| Some(exit.status()) == record.tenure_exit);
+            let exit = by_signal.unwrap_or(Exit::with_code(record.tenure_exit.unwrap_or(2)));
+            self.live.record = record;
+            self.report();
+            return Some(exit);
+        }
+        if let Some(entry) = store.entry(&self.plan.id).ok().flatten().filter(|entry| !entry.damaged) {
+            self.live = entry.live;
+        }
+        None
+    }
+
+    /// Ends the rest of the session if this workload owns it. `false` if any of it may be left.
+    pub fn end_session(&self, within: Option<Duration>, tree: &mut Tree<'_>) -> bool {
+        let Some(store) = self.store().filter(|_| self.plan.owns_session && self.file.is_some()) else { return true };
+        let except: Vec<_> = self.live.enclosing.iter().chain([&self.plan.id]).cloned().collect();
+        let ended = closing::end_session(store, &self.plan.session, &except, within);
+        tree.reap_ended_leases();
+        let clean =
+            |record: &Record| record.cleanup.as_ref().is_some_and(|cleanup| cleanup.state == CleanupState::Clean);
+        ended.inspect_err(|error| self.warn(error)).is_ok_and(|records| records.iter().all(clean))
+    }
+
+    /// Records that the command never ran.
+    pub fn refuse(&mut self, refusal: Refusal) -> Exit {
+        self.conclude(refusal.into(), Cleanup { state: CleanupState::Clean, ..Cleanup::default() }, &[])
+    }
+
+    /// Writes the final record everywhere, and returns how Tenure is to exit.
+    pub fn conclude(&mut self, verdict: Verdict, cleanup: Cleanup, listening: &[Listening]) -> Exit {
+        let Verdict { outcome, mut exit, reason } = verdict;
+        let record = &mut self.live.record;
+        (record.outcome, record.reason, record.tenure_exit) = (outcome, reason, Some(exit.status()));
+        (record.ended, record.cleanup) = (Some(clock::wall()), Some(cleanup));
+        record.exit =
+            record.attempts.last().and_then(|attempt| attempt.exit).filter(|_| outcome != Outcome::NotStarted);
+        record.usage.wall_seconds = Some((clock::awake() - self.began).as_micros() as f64 / 1e6);
+
+        // The caller's file comes first, so that the journal can tell of its failure.
+        let unwritten = self.attachments.record_file.as_ref().and_then(|file| file.write(record).err());
+        if let Some(error) = &unwritten {
+            exit = Exit::with_code(error.exit_code().into());
+            (record.tenure_exit, record.reason) = (Some(exit.status()), Some(error.to_string()));
+        }
+        let unkept = self.enter_in_journal().err().filter(|_| self.file.is_some());
+        self.file.iter().for_each(LiveFile::remove);
+        self.report();
+
+        // Last, because a write to stderr can block. A launching caller has the record instead.
+        let told = self.attachments.report.is_some();
+        notice::lines(&self.live.record, listening, self.plan.spec.quiet, told).iter().for_each(say);
+        unwritten.iter().for_each(say);
+        unkept.iter().for_each(|error| self.warn(error));
+        exit
+    }
+
+    fn enter_in_journal(&self) -> Result<()> {
+        let store = self.store.as_ref().map_err(Error::clone)?;
+        store.append_or_note_loss(&self.live.record).cannot("add this run to the history")
+    }
+}

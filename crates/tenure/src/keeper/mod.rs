@@ -1,0 +1,59 @@
+//! The two guards of a workload: a pure state machine, and the processes that feed it.
+//!
+//! ```text
+//! caller ── front ── keeper ── command ── descendants …
+//! ```
+//!
+//! `docs/architecture.md` gives the reasons for this shape.
+
+pub(crate) mod closing;
+pub(crate) mod front;
+mod kept;
+pub(crate) mod launch;
+mod ledger;
+mod link;
+mod machine;
+mod notice;
+mod relay;
+mod requests;
+mod service;
+pub(crate) mod settle;
+mod spawner;
+mod start;
+mod tree;
+mod watch;
+
+use std::fs::File;
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::names::{Id, SessionName};
+use crate::model::spec::Spec;
+use crate::store::live::Live;
+use crate::store::record_file::RecordFile;
+use crate::store::services::PortHold;
+
+pub(crate) use notice::say;
+
+/// A workload that has been authorised and given its place.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Plan {
+    pub id: Id,
+    pub spec: Spec,
+    pub session: SessionName,
+    /// The live workloads that the caller runs in, innermost first.
+    pub enclosing: Vec<Live>,
+    /// The session ends when this workload does.
+    pub owns_session: bool,
+}
+
+/// What the caller hands to the guards besides the plan.
+#[derive(Default)]
+pub(crate) struct Attachments {
+    pub record_file: Option<RecordFile>,
+    /// Requests from the caller. Its end means that the caller has gone.
+    pub control: Option<File>,
+    /// Takes the record once the workload has started, and again when it has ended.
+    pub report: Option<File>,
+    pub port: Option<PortHold>,
+}

@@ -1,0 +1,65 @@
+//! What Tenure says on stderr when a run ends. A clean run says nothing.
+
+use std::fmt::Display;
+use std::io::Write;
+
+use crate::model::names::Name;
+use crate::model::record::{Outcome, Process, Record};
+use crate::model::text::{clip, counted, printable, shell_line};
+
+const NAMED: usize = 3;
+
+/// A leftover that was a server.
+#[derive(Debug, Clone)]
+pub(super) struct Listening {
+    pub arguments: Vec<String>,
+    pub port: u16,
+}
+
+/// One line on stderr, in one write. A closed stderr is no reason to fail.
+pub(crate) fn say(text: impl Display) {
+    let _ = std::io::stderr().write_all(format!("tenure: {}\n", printable(&text.to_string())).as_bytes());
+}
+
+/// `reported`: the caller gets the record itself, and words its own errors.
+pub(super) fn lines(record: &Record, listening: &[Listening], quiet: bool, reported: bool) -> Vec<String> {
+    let mut lines = Vec::new();
+    let is_error = record.outcome == Outcome::NotStarted && !reported;
+    if is_error || (!quiet && matches!(record.outcome, Outcome::TimedOut | Outcome::Unknown | Outcome::OutOfMemory)) {
+        lines.extend(record.reason.clone());
+    }
+    let Some(cleanup) = &record.cleanup else { return lines };
+    if !quiet && cleanup.ended_count > 0 {
+        let count = counted(cleanup.ended_count, "leftover process", "leftover processes");
+        lines.push(format!("ended {count}: {}", some_of(&cleanup.ended, cleanup.ended_count)));
+        lines.extend(listening.first().map(|server| {
+            let name = Name::for_program(&server.arguments[0]);
+            format!(
+                "to keep a server running: tenure serve {name} --port {} -- {}",
+                server.port,
+                shell_line(&server.arguments)
+            )
+        }));
+    }
+    if !cleanup.survivors.is_empty() {
+        let count = cleanup.survivors.len();
+        lines.push(format!(
+            "could not end {}: {}",
+            counted(count, "process", "processes"),
+            some_of(&cleanup.survivors, count)
+        ));
+    }
+    lines
+}
+
+fn some_of(processes: &[Process], count: usize) -> String {
+    let named: Vec<_> = processes
+        .iter()
+        .take(NAMED)
+        .map(|process| format!("{} (pid {})", clip(&process.command, 48), process.pid))
+        .collect();
+    match count.saturating_sub(named.len()) {
+        0 => named.join(", "),
+        more => format!("{} and {more} more", named.join(", ")),
+    }
+}

@@ -1,0 +1,277 @@
+//! What a keeper does for a service: its lease, its generations, its log and its readiness.
+
+use std::fs::File;
+use std::io::Read;
+use std::net::SocketAddr;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::time::Duration;
+
+use super::ledger::Ledger;
+use super::machine::Event;
+use super::watch::Keeper;
+use crate::model::error::{Cannot, Error, Result};
+use crate::model::lease::{Term, marker};
+use crate::model::names::Id;
+use crate::model::process::Pid;
+use crate::model::record::Lease;
+use crate::model::spec::ServiceSpec;
+use crate::model::time::{MAX_DURATION, Timestamp};
+use crate::model::verdict::Cause;
+use crate::net::address;
+use crate::net::ready::{Finding, Probe};
+use crate::store::live::Live;
+use crate::store::log::{LogReader, LogWriter};
+use crate::store::mailbox::{self, Inbox, Reply};
+use crate::store::services::ServiceFolder;
+use crate::sys::clock::{self, Alarm};
+use crate::sys::process::{self, Alone};
+use crate::sys::spawn::Program;
+use crate::sys::{self, fd};
+
+const MAX_WAITERS: usize = 4096;
+
+/// The timer of one lease.
+pub(super) struct LeaseClock {
+    alarm: Alarm,
+    term: Option<Term>,
+}
+
+impl LeaseClock {
+    pub fn new() -> Result<Self> {
+        Ok(Self { alarm: Alarm::new().cannot("set a timer for the lease")?, term: None })
+    }
+
+    /// Starts the term afresh, and returns when it ends.
+    pub fn start(&mut self, ttl: Option<Duration>) -> Result<Option<Timestamp>> {
+        self.set(ttl.map(|ttl| Term::starting(clock::uptime(), ttl.min(MAX_DURATION))))
+    }
+
+    fn set(&mut self, term: Option<Term>) -> Result<Option<Timestamp>> {
+        self.alarm.set(term.map(|term| term.end)).cannot("set a timer for the lease")?;
+        self.term = term;
+        Ok(term.map(|term| clock::wall().plus(term.end.saturating_sub(clock::uptime().total))))
+    }
+
+    /// For when the alarm rings. A lease that gets more time has its new end written to `live`.
+    pub fn has_expired(&mut self, live: &mut Live) -> bool {
+        let Some(term) = self.term else { return false };
+        let expires = self.set(term.remaining(clock::uptime())).ok().flatten();
+        if let Some(lease) = live.record.lease.as_mut().filter(|_| expires.is_some()) {
+            lease.expires = expires;
+        }
+        expires.is_none()
+    }
+
+    pub fn renew(&mut self, ttl: Option<Duration>, live: &mut Live) -> Reply {
+        match (self.start(ttl), &mut live.record.lease) {
+            (Ok(expires), Some(lease)) => {
+                lease.expires = expires;
+                Reply::Done
+            }
+            (failed, _) => Reply::Refused(failed.err().map(|error| error.to_string()).unwrap_or_default()),
+        }
+    }
+}
+
+impl AsFd for LeaseClock {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.alarm.as_fd()
+    }
+}
+
+pub(super) struct Service {
+    folder: ServiceFolder,
+    offered: Option<u16>,
+    clock: LeaseClock,
+    log: LogWriter,
+    output: File,
+    /// Never written to. Some servers quit when their stdin ends.
+    _stdin: File,
+    /// At the start of the current generation's output.
+    new_output: Option<LogReader>,
+    prober: Option<Pid>,
+    findings: (Inbox, File),
+    waiters: Vec<Id>,
+}
+
+impl Service {
+    pub fn new(spec: &ServiceSpec, ledger: &mut Ledger<'_>, program: &mut Program) -> Result<Self> {
+        let record = &ledger.live.record;
+        let folder =
+            ledger.store().zip(record.name.as_ref()).map(|(store, name)| store.service_folder(&record.session, name));
+        let folder = folder.ok_or_else(|| Error::usage("a service needs a name"))?;
+        let pipes = || {
+            let (input, output, findings) = (fd::pipe()?, fd::pipe()?, fd::pipe()?);
+            fd::set_nonblocking(&output.0)
+                .and_then(|()| fd::set_nonblocking(&findings.0))
+                .map(|()| (input, output, findings))
+        };
+        let (input, output, findings) = pipes().cannot("make a pipe")?;
+        program.detached = Some((input.0, output.1));
+        let mut clock = LeaseClock::new()?;
+        ledger.live.record.lease = Some(Lease { expires: clock.start(spec.ttl)?, ..Lease::default() });
+        Ok(Self {
+            log: LogWriter::open(&folder).cannot("open the service's log")?,
+            folder,
+            offered: spec.port,
+            clock,
+            output: output.0,
+            _stdin: input.1,
+            new_output: None,
+            prober: None,
+            findings: (Inbox::new(findings.0), findings.1),
+            waiters: Vec::new(),
+        })
+    }
+
+    /// Output, findings and the lease's alarm.
+    pub fn sources(&self) -> [BorrowedFd<'_>; 3] {
+        [self.output.as_fd(), self.findings.0.as_fd(), self.clock.as_fd()]
+    }
+
+    pub fn begin_generation(&mut self, alone: Alone, live: &mut Live) -> Result<()> {
+        let generation = self.folder.next_generation().cannot("count the service's generation")?;
+        let record = &mut live.record;
+        let marker = marker(&record.session, record.title(), generation, sys::random());
+        let port = self.offered.map(|port| port.to_string());
+        let variables = [
+            ("PORT", port.as_deref()),
+            ("TENURE_SERVICE", Some(record.title())),
+            ("TENURE_GENERATION", Some(&generation.to_string())),
+            ("TENURE_MARKER", Some(&marker)),
+        ];
+        variables.iter().for_each(|(name, value)| alone.set_variable(name, value.map(AsRef::as_ref)));
+
+        let expires = record.lease.as_ref().and_then(|lease| lease.expires);
+        record.lease = Some(Lease { generation, port: self.offered, url: None, marker, expires });
+        live.ready = false;
+        self.close_log();
+        self.log.note(&format!("generation {generation} started at {}", clock::wall()));
+        self.new_output = LogReader::from_end(&self.folder).ok();
+        Ok(())
+    }
+
+    /// One read, so that a service which prints without end can't starve the loop. Returns whether there was any.
+    pub fn copy_output(&mut self) -> bool {
+        // On the heap and short-lived: an idle keeper would keep a touched stack for good.
+        let mut buffer = vec![0; 64 * 1024];
+        let length = self.output.read(&mut buffer).unwrap_or(0);
+        if length > 0 {
+            self.log.write(&buffer[..length]);
+        }
+        length > 0
+    }
+
+    /// Takes in what an ended generation left in the pipe, which holds at most 1 MiB.
+    pub fn close_log(&mut self) {
+        (0..16).take_while(|_| self.copy_output()).count();
+        self.log.end_line();
+    }
+
+    pub fn has_expired(&mut self, ledger: &mut Ledger<'_>) -> bool {
+        let expired = self.clock.has_expired(&mut ledger.live);
+        ledger.save();
+        expired
+    }
+
+    pub fn renew(&mut self, ttl: Option<Duration>, ledger: &mut Ledger<'_>) -> Reply {
+        let reply = self.clock.renew(ttl, &mut ledger.live);
+        ledger.save();
+        reply
+    }
+
+    /// Returns a refusal if there is no room.
+    pub fn add_waiter(&mut self, waiter: Option<&Id>) -> Option<Reply> {
+        if self.waiters.len() >= MAX_WAITERS {
+            return Some(Reply::Refused(format!("more than {MAX_WAITERS} callers are waiting for it")));
+        }
+        self.waiters.extend(waiter.cloned());
+        None
+    }
+}
+
+impl Keeper<'_, '_> {
+    /// Starts the helper that tests a new generation, so that no test can block the loop.
+    pub(super) fn await_readiness(&mut self) {
+        let live = &self.ledger.live;
+        let (Some(service), Some(spec), Some(store), Some(keeper)) =
+            (&mut self.service, &self.plan.spec.service, self.ledger.store(), live.keeper)
+        else {
+            return;
+        };
+        let probe = Probe {
+            store,
+            spec,
+            keeper,
+            cgroup: live.cgroup.as_ref().and_then(|cgroup| cgroup.id),
+            log: service.new_output.take(),
+        };
+        let generation = live.record.lease.as_ref().map_or(0, |lease| lease.generation);
+        let started = self.post.alone.fork_helper(c"tenure-ready", || {
+            // A group of its own, so that a test command can be ended with it.
+            let _ = process::start_os_session();
+            let _ = mailbox::send(&service.findings.1, &(generation, probe.wait()));
+        });
+        match started.cannot("start the readiness test") {
+            Ok(prober) => {
+                service.prober = Some(prober);
+                self.tree.helpers.push(prober);
+            }
+            Err(error) => self.refuse(error.into()),
+        }
+    }
+
+    /// The generation is on its way out.
+    pub(super) fn stop_probing(&mut self) {
+        if let Some(prober) = self.service.as_mut().and_then(|service| service.prober.take()) {
+            self.tree.end_helper(prober);
+        }
+        if std::mem::take(&mut self.ledger.live.ready) {
+            self.ledger.save();
+        }
+    }
+
+    pub(super) fn take_findings(&mut self) {
+        let findings: Vec<(u64, Finding)> =
+            self.service.as_mut().and_then(|service| service.findings.0.receive()).unwrap_or_default();
+        for (generation, finding) in findings {
+            let is_current = self.ledger.live.record.lease.as_ref().is_some_and(|lease| lease.generation == generation);
+            match finding {
+                _ if !is_current || !self.machine.is_running() => {}
+                Finding::Ready(address) => self.on_ready(address),
+                Finding::WrongPort => self.feed(Event::Abort(Cause::WrongPort)),
+            }
+        }
+    }
+
+    fn on_ready(&mut self, address: Option<SocketAddr>) {
+        self.feed(Event::Ready);
+        let (Some(service), Some(lease)) = (&mut self.service, &mut self.ledger.live.record.lease) else { return };
+        if let Some(address) = address {
+            (lease.port, lease.url) = (Some(address.port()), Some(address::url(address)));
+            self.ledger.attachments.port.iter().for_each(|hold| hold.extend_to(address.port()));
+        }
+        let port = lease.port;
+        self.ledger.live.ready = true;
+        self.ledger.save();
+        port.into_iter().for_each(|port| service.folder.remember_port(port));
+        self.ledger.report_and_detach();
+        self.tell_waiters(&Reply::Done);
+    }
+
+    /// An attempt has ended and another will follow.
+    pub(super) fn on_pause(&mut self) {
+        self.ledger.save();
+        // Those who wait for a first start wait through its attempts. Others should not wait out a crash loop.
+        if !self.machine.ending().was_ready && self.ledger.attachments.report.is_none() {
+            self.service.iter_mut().for_each(Service::close_log);
+            self.tell_waiters(&Reply::Refused("it ended before it was ready, and will be started again".into()));
+        }
+    }
+
+    fn tell_waiters(&mut self, reply: &Reply) {
+        if let Some((service, store)) = self.service.as_mut().zip(self.ledger.store()) {
+            service.waiters.drain(..).for_each(|waiter| store.reply(Some(&waiter), reply));
+        }
+    }
+}

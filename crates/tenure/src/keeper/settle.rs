@@ -1,0 +1,148 @@
+//! Cleaning up after a workload whose front and keeper have both died.
+
+use std::io;
+use std::path::Path;
+use std::time::Duration;
+
+use super::closing;
+use super::machine::KILL_PATIENCE;
+use super::tree::{MAX_LISTED, describe};
+use crate::contain::cgroupfs;
+use crate::contain::walk::{self, Member};
+use crate::model::error::{Cannot, Result};
+use crate::model::process::Pid;
+use crate::model::record::{Cleanup, CleanupState, Outcome, Record};
+use crate::model::signal::Signal;
+use crate::store::Store;
+use crate::store::live::{Entry, Live};
+use crate::sys::{clock, procfs};
+
+const LOOK_EVERY: Duration = Duration::from_millis(2);
+
+/// Ends what can be found of the workload and records it as unknown. `None` if it was not ours to
+/// do: it is guarded or settled, or only a caller with more reach can end it.
+pub(crate) fn settle(store: &Store, entry: &Entry) -> Result<Option<Record>> {
+    let (live, id) = (&entry.live, &entry.live.record.id);
+    let Some(claim) = store.claim(&live.address()).cannot(format_args!("settle workload {id}"))? else {
+        return Ok(None);
+    };
+    // Read again under the claim: its guards may have written more since the listing.
+    let Some(Entry { live, damaged, .. }) = store.entry(id)? else { return Ok(None) };
+    if live.owns_session && live.realm.same_boot(procfs::realm()) && !has_successor(store, &live)? {
+        let except: Vec<_> = live.enclosing.iter().chain([id]).cloned().collect();
+        closing::end_session(store, &live.record.session, &except, None)?;
+    }
+    let Some(cleanup) = end_remains(store, &live) else { return Ok(None) };
+    let recorded = store.find_record(id)?.is_some();
+    let reason = if damaged {
+        "its state file was damaged"
+    } else {
+        "its front and keeper died before they could record its end"
+    };
+    let record = Record {
+        outcome: Outcome::Unknown,
+        reason: Some(reason.into()),
+        ended: Some(clock::wall()),
+        cleanup: Some(cleanup),
+        ..live.record
+    };
+    if !recorded {
+        // If this fails the file stays, and goes on reading as unknown.
+        store.append(&record).cannot(format_args!("record the loss of workload {id}"))?;
+    }
+    claim.remove();
+    Ok((!recorded).then_some(record))
+}
+
+/// Whether a later `session run` has taken the session's name, and with it what is left there.
+fn has_successor(store: &Store, lost: &Live) -> Result<bool> {
+    Ok(store
+        .entries()?
+        .iter()
+        .any(|entry| entry.guarded && entry.live.owns_session && entry.live.record.session == lost.record.session))
+}
+
+/// `None` if processes may be left which another caller could end and this one can't.
+fn end_remains(store: &Store, live: &Live) -> Option<Cleanup> {
+    let here = procfs::realm();
+    let leases = store.entries().ok()?.into_iter().filter(|entry| entry.guarded && entry.live.record.lease.is_some());
+    let spared: Vec<Pid> = leases.flat_map(|entry| entry.live.guards()).map(|guard| guard.pid).collect();
+    let cgroup = cgroupfs::locate(live);
+    if let Some(cleanup) = cgroup.and_then(|cgroup| by_cgroup(cgroup, live, &spared)) {
+        return Some(cleanup);
+    }
+    if !live.realm.same_pids(here) {
+        // The host's namespace is sure to be alive, and a command run there will find them.
+        return (!(live.realm.same_boot(here) && live.realm.pid_namespace == procfs::HOST_PID_NAMESPACE))
+            .then(Cleanup::default);
+    }
+    let cleanup = by_identity(live, &spared).ok()?;
+    // Also one that was made in the moment before its id was recorded.
+    let unconfirmed = live.cgroup.as_ref().filter(|cgroup| cgroup.id.is_none()).map(|cgroup| Path::new(&cgroup.path));
+    if let Some(cgroup) =
+        cgroup.or(unconfirmed).filter(|cgroup| !cgroupfs::remove_when_empty(cgroup, cgroupfs::EXITING))
+    {
+        let _ = cgroupfs::note(store, &live.record.id, cgroup);
+    }
+    Some(cleanup)
+}
+
+fn listing(pids: impl Iterator<Item = Pid>, live: &Live) -> Cleanup {
+    let mut ended: Vec<_> =
+        pids.filter_map(|pid| describe(pid, live.record.arguments_omitted)).map(|(process, _)| process).collect();
+    let ended_count = ended.len();
+    ended.truncate(MAX_LISTED);
+    Cleanup { ended, ended_count, ..Cleanup::default() }
+}
+
+/// `None` if the cgroup can't be killed from here, or holds a lease.
+fn by_cgroup(cgroup: &Path, live: &Live, spared: &[Pid]) -> Option<Cleanup> {
+    let members = cgroupfs::processes(cgroup);
+    if members.iter().any(|pid| spared.contains(pid)) {
+        return None;
+    }
+    let cleanup = listing(members.into_iter(), live);
+    let deadline = clock::awake() + KILL_PATIENCE;
+    // Again and again: one write can miss a process that is forking.
+    while clock::awake() < deadline {
+        cgroupfs::kill(cgroup).ok()?;
+        if cgroupfs::remove_when_empty(cgroup, 10 * LOOK_EVERY) {
+            return Some(Cleanup { state: CleanupState::Clean, ..cleanup });
+        }
+    }
+    let survivors = listing(cgroupfs::processes(cgroup).into_iter(), live).ended;
+    Some(Cleanup {
+        state: if survivors.is_empty() { CleanupState::Unknown } else { CleanupState::Survivors },
+        survivors,
+        ..cleanup
+    })
+}
+
+/// Ends the command and what is still under it. Orphans went to init, so this proves nothing.
+/// It fails where the command may not be signalled, as from inside a fence.
+fn by_identity(live: &Live, spared: &[Pid]) -> io::Result<Cleanup> {
+    let Some(leader) = live.leader else { return Ok(Cleanup::default()) };
+    let own = crate::sys::process::own_pid();
+    let find = || walk::from_root(leader, &mut |pid| pid == own || spared.contains(&pid));
+    // Stopped first, so that none forks out of sight once its parent is dead.
+    Member::Deeper(leader).signal(&[Signal::STOP])?;
+    let mut members: Vec<Member> = Vec::new();
+    for _ in 0..8 {
+        let new: Vec<_> =
+            find().into_iter().filter(|found| members.iter().all(|known| known.pid() != found.pid())).collect();
+        if new.is_empty() {
+            break;
+        }
+        new.iter().for_each(|member| drop(member.signal(&[Signal::STOP])));
+        members.extend(new);
+    }
+    let cleanup = listing(members.iter().map(|member| member.pid()), live);
+    members.retain(|member| member.signal(&[Signal::KILL]).is_ok());
+    let deadline = clock::awake() + KILL_PATIENCE;
+    while members.iter().any(|member| matches!(member, Member::Deeper(identity) if procfs::is_running(*identity)))
+        && clock::awake() < deadline
+    {
+        std::thread::sleep(LOOK_EVERY);
+    }
+    Ok(cleanup)
+}

@@ -1,0 +1,222 @@
+//! The keeper's life outside its loop: everything up to the first attempt, and the end.
+
+use std::ffi::{OsStr, OsString};
+use std::io;
+use std::time::Duration;
+
+use super::front::Post;
+use super::ledger::Ledger;
+use super::link::{End, Message, Sender};
+use super::service::Service;
+use super::spawner::{self, Spawner};
+use super::tree::Tree;
+use super::watch::Keeper;
+use super::{Plan, kept, requests};
+use crate::contain::Container;
+use crate::contain::subreaper::Subreaper;
+use crate::model::error::{Cannot, Error, Result};
+use crate::model::process::Pid;
+use crate::model::record::{Backend, Exit, Kind};
+use crate::model::verdict::{self, Cause, Ending, Refusal};
+use crate::sys::fence::Fence;
+use crate::sys::process::{self, Alone};
+use crate::sys::spawn::{Failure, Gated, Parent, Program};
+use crate::sys::{fd, procfs, startup};
+
+/// What it takes to start the command again.
+pub(super) struct Starter {
+    alone: Alone,
+    program: Program,
+    spawner: Option<Spawner>,
+    /// The caller's process group, which a task's command starts in.
+    pub group: Option<Pid>,
+}
+
+/// Turns this child of front into the keeper.
+pub(super) fn keep<'a>(
+    plan: &'a Plan,
+    ledger: &mut Ledger<'a>,
+    post: &Post,
+    container: Box<dyn Container>,
+    link: End,
+    verdict: Sender,
+) -> ! {
+    process::set_name(c"tenure-keeper");
+    startup::set_title(post.alone, &post.front, &["tenure", "keeper", plan.id.as_str()]);
+    let mut tree = Tree::new(container, plan, ledger.store().cloned());
+    let (ended, mut kept) = match begin(plan, ledger, post, &mut tree) {
+        Ok((starter, service)) => Keeper::new(plan, ledger, post, &mut tree, link, starter, service).run(),
+        Err(error) => (Err(error.into()), Vec::new()),
+    };
+    let exit = finish(plan, ledger, post, &mut tree, ended, &mut kept);
+    verdict.send(Message::Done { exit, staying: !kept.is_empty() });
+    if let Some(store) = ledger.store().cloned().filter(|_| !kept.is_empty()) {
+        (ledger.file, ledger.attachments) = Default::default();
+        kept::tend(&store, kept, tree, &post.signals);
+    }
+    process::exit_now(0)
+}
+
+fn begin(plan: &Plan, ledger: &mut Ledger<'_>, post: &Post, tree: &mut Tree<'_>) -> Result<(Starter, Option<Service>)> {
+    process::become_subreaper().cannot("become a subreaper")?;
+    ledger.live.keeper = procfs::identity(process::own_pid());
+    if let Some(file) = &mut ledger.file {
+        file.take_as_keeper().cannot("lock the workload's state")?;
+    }
+    let mut program = Program::new(&command_line(plan), post.inheritance).cannot("prepare the command")?;
+    program.fence = fence(plan, ledger)?;
+    export(plan, ledger, post.alone);
+
+    let mut service = None;
+    if let Some((spec, store)) = plan.spec.service.as_ref().zip(ledger.store()) {
+        requests::obtain_lease(store, &plan.id, &plan.session, &plan.enclosing, ledger.live.guards().collect())?;
+        service = Some(Service::new(spec, ledger, &mut program)?);
+    }
+    let mut starter = Starter { alone: post.alone, program, spawner: None, group: process::group_of(0) };
+    let gated = starter.spawn_here(1, ledger, tree, service.as_mut()).or_else(|error| {
+        // Nothing has run yet, so a cgroup that was only our own choice can still be given up.
+        if plan.spec.backend.is_some() || tree.container.backend() != Backend::Cgroup || !tree.container.release() {
+            return Err(error);
+        }
+        tree.container = Box::new(Subreaper);
+        (ledger.live.cgroup, ledger.live.record.containment.backend) = (None, Backend::Subreaper);
+        starter.spawn_here(1, ledger, tree, service.as_mut())
+    })?;
+    if plan.spec.kind() == Kind::Task && plan.spec.attempts > 1 {
+        let spawner = Spawner::start(post.alone, tree.container.as_ref(), &starter.program)
+            .cannot("prepare for further attempts")?;
+        tree.helpers.push(spawner.pid);
+        starter.spawner = Some(spawner);
+    }
+    // From here on a kill of the caller's group misses the keeper, so the command may run.
+    process::start_os_session().cannot("leave the caller's process group")?;
+    note_start(gated.pid, ledger, tree);
+    gated.release();
+    fd::close_inherited();
+    Ok((starter, service))
+}
+
+fn command_line(plan: &Plan) -> Vec<OsString> {
+    let Some(port) = plan.spec.service.as_ref().and_then(|service| service.port) else {
+        return plan.spec.command.clone();
+    };
+    let fill = |word: &OsString| {
+        word.to_str().map_or_else(|| word.clone(), |word| word.replace("{port}", &port.to_string()).into())
+    };
+    plan.spec.command.iter().map(fill).collect()
+}
+
+fn fence(plan: &Plan, ledger: &mut Ledger<'_>) -> Result<Option<Fence>> {
+    let containment = &mut ledger.live.record.containment;
+    match plan.spec.fence.then(Fence::new).transpose() {
+        Ok(fence) => {
+            containment.fence = fence.is_some();
+            Ok(fence)
+        }
+        Err(_) if plan.spec.best_effort => {
+            containment.unenforced.push("fence".into());
+            Ok(None)
+        }
+        Err(cause) => Err(Error::system(format!(
+            "cannot set up --fence: {cause}; it needs Landlock signal scoping (Linux 6.12), and --best-effort runs without it"
+        ))),
+    }
+}
+
+fn export(plan: &Plan, ledger: &Ledger<'_>, alone: Alone) {
+    if let Some(store) = ledger.store() {
+        alone.set_variable("TENURE_HOME", Some(store.home().as_os_str()));
+    }
+    alone.set_variable("TENURE_SESSION", Some(OsStr::new(plan.session.as_str())));
+    alone.set_variable("TENURE_WORKLOAD", Some(OsStr::new(plan.id.as_str())));
+}
+
+fn note_start(leader: Pid, ledger: &mut Ledger<'_>, tree: &mut Tree<'_>) {
+    tree.begin_attempt(leader);
+    ledger.live.leader = procfs::identity(leader);
+    ledger.begin_attempt();
+    ledger.save();
+}
+
+impl Starter {
+    fn spawn_here(
+        &self,
+        attempt: u32,
+        ledger: &mut Ledger<'_>,
+        tree: &Tree<'_>,
+        service: Option<&mut Service>,
+    ) -> Result<Gated> {
+        spawner::set_attempt(self.alone, attempt);
+        service.map_or(Ok(()), |service| service.begin_generation(self.alone, &mut ledger.live))?;
+        tree.container.spawn(&self.program, self.alone, Parent::ThisProcess).cannot("start the command")
+    }
+
+    pub fn start_again(
+        &mut self,
+        attempt: u32,
+        is_last: bool,
+        ledger: &mut Ledger<'_>,
+        tree: &mut Tree<'_>,
+        service: Option<&mut Service>,
+    ) -> Result<()> {
+        let Some(spawner) = &mut self.spawner else {
+            let gated = self.spawn_here(attempt, ledger, tree, service)?;
+            note_start(gated.pid, ledger, tree);
+            gated.release();
+            return Ok(());
+        };
+        let alive = tree.helpers.contains(&spawner.pid);
+        let leader = if alive { spawner.spawn(attempt) } else { Err(io::Error::other("its helper was killed")) };
+        note_start(leader.cannot("start the next attempt")?, ledger, tree);
+        if is_last {
+            // It holds the caller's descriptors, and exits once it has released this attempt.
+            self.spawner = None;
+        }
+        Ok(())
+    }
+
+    /// Why the process that has just exited never became the command, if it did not.
+    pub fn refusal(&self, program: &str) -> Option<Refusal> {
+        Some(match self.program.failure()? {
+            Failure::SetUp(cause) => Error::system(format!("cannot prepare the command's process: {cause}")).into(),
+            Failure::Exec(cause) if cause.kind() == io::ErrorKind::NotFound => {
+                let why = if program.contains('/') {
+                    "no such file, or no such interpreter for it"
+                } else {
+                    "not found on PATH"
+                };
+                Refusal { code: 127, reason: format!("cannot run '{program}': {why}") }
+            }
+            Failure::Exec(cause) => Refusal { code: 126, reason: format!("cannot run '{program}': {cause}") },
+        })
+    }
+}
+
+fn finish(
+    plan: &Plan,
+    ledger: &mut Ledger<'_>,
+    post: &Post,
+    tree: &mut Tree<'_>,
+    ended: Result<Ending, Refusal>,
+    kept: &mut Vec<kept::Kept>,
+) -> Exit {
+    tree.helpers.clone().into_iter().for_each(|helper| tree.end_helper(helper));
+    if ended.is_err() {
+        // A process may be waiting at the gate.
+        tree.drain(&post.signals, None);
+    }
+    kept::publish(kept, ledger, tree, &post.signals);
+    let hurry = ended.as_ref().is_ok_and(|ending| ending.cause == Some(Cause::FrontLost)).then_some(Duration::ZERO);
+    let settled = ledger.end_session(hurry, tree);
+    let record = &mut ledger.live.record;
+    record.retained = tree.retained();
+    if ended.is_ok() {
+        record.usage = tree.container.usage();
+    } else {
+        record.attempts.pop_if(|attempt| attempt.exit.is_none());
+    }
+    let cleanup = tree.close().proven_if(settled);
+    let verdict = ended
+        .map_or_else(Into::into, |ending| verdict::judge(&plan.spec, ending, cleanup.state, cleanup.ended_count > 0));
+    ledger.conclude(verdict, cleanup, &tree.listening)
+}

@@ -1,0 +1,374 @@
+//! A guard's descendants: which are spared, and how the others are ended.
+
+use std::collections::HashSet;
+use std::os::fd::AsFd;
+use std::time::Duration;
+
+use super::Plan;
+use super::ledger::recordable;
+use super::machine::KILL_PATIENCE;
+use super::notice::Listening;
+use crate::contain::walk::{self, Member};
+use crate::contain::{Container, cgroupfs};
+use crate::model::names::Id;
+use crate::model::process::{Identity, Pid};
+use crate::model::record::{Cleanup, CleanupState, Exit, Kind, Process, Retained};
+use crate::model::signal::Signal;
+use crate::model::text::clip;
+use crate::store::Store;
+use crate::store::live::Live;
+use crate::store::mailbox::Request;
+use crate::sys::process::{self, Change};
+use crate::sys::signals::Signals;
+use crate::sys::{clock, fd, procfs, sockets};
+
+/// Reading a process's command costs more than ending it, so only this many are listed.
+pub(super) const MAX_LISTED: usize = 50;
+const MAX_COMMAND: usize = 200;
+/// Only the first few leftovers are checked for listeners.
+const MAX_CHECKED: usize = 12;
+/// A nested keeper that is told to kill at once has this long to write its record.
+const NESTED_RECORD_TIME: Duration = Duration::from_secs(2);
+/// An orphan of a deeper process arrives without a SIGCHLD, so teardown also looks on a timer.
+pub(super) const TEARDOWN_TICK: Duration = Duration::from_millis(25);
+
+pub(super) struct Tree<'a> {
+    pub container: Box<dyn Container>,
+    plan: &'a Plan,
+    store: Option<Store>,
+    /// The command, until it is reaped.
+    pub leader: Option<Pid>,
+    /// The guard's own unreaped children.
+    pub helpers: Vec<Pid>,
+    /// Processes that outlive the workload, with all that is under them.
+    leases: Vec<(Id, Vec<Identity>)>,
+    /// Nested tasks, each with whether it has been told of the current step of teardown.
+    nested: Vec<(Live, bool)>,
+    asked: HashSet<Pid>,
+    killed: HashSet<Pid>,
+    asking: bool,
+    killing_since: Option<Duration>,
+    cleanup: Cleanup,
+    pub listening: Vec<Listening>,
+}
+
+/// `None` for a process that is gone or on its way out, and so is no leftover.
+pub(super) fn describe(pid: Pid, omit_arguments: bool) -> Option<(Process, Vec<String>)> {
+    let arguments = procfs::arguments(pid);
+    let stat = procfs::stat(pid).filter(|stat| !stat.dying)?;
+    // A process that has set its title has it all in the first argument.
+    let arguments =
+        recordable(if arguments.is_empty() || omit_arguments { vec![stat.name] } else { arguments }, omit_arguments);
+    let command = clip(&arguments.join(" "), MAX_COMMAND).into_owned();
+    Some((Process { pid, start: stat.identity.start.to_string(), command }, arguments))
+}
+
+fn is_one_of(pid: Pid, identities: impl IntoIterator<Item = Identity>) -> bool {
+    identities.into_iter().any(|identity| identity.pid == pid && procfs::exists(identity))
+}
+
+impl<'a> Tree<'a> {
+    pub fn new(container: Box<dyn Container>, plan: &'a Plan, store: Option<Store>) -> Self {
+        let (helpers, leases, nested, asked, killed, cleanup, listening) = Default::default();
+        Self {
+            container,
+            plan,
+            store,
+            leader: None,
+            helpers,
+            leases,
+            nested,
+            asked,
+            killed,
+            asking: false,
+            killing_since: None,
+            cleanup,
+            listening,
+        }
+    }
+
+    pub fn spare(&mut self, lease: Id, roots: Vec<Identity>) {
+        if self.leases.len().is_power_of_two() {
+            self.leases.retain(|(_, roots)| roots.iter().any(|root| procfs::exists(*root)));
+        }
+        self.leases.push((lease, roots));
+    }
+
+    pub fn stop_sparing(&mut self, lease: &Id) {
+        self.leases.retain(|(id, _)| id != lease);
+    }
+
+    /// For a guard that did not grant the leases itself.
+    pub fn spare_recorded_leases(&mut self) {
+        let services = self.started_inside().into_iter().filter(|live| live.record.kind == Kind::Service);
+        self.leases = services.map(|live| (live.record.id.clone(), live.guards().collect())).collect();
+    }
+
+    fn started_inside(&self) -> Vec<Live> {
+        let entries = self.store.iter().flat_map(|store| store.entries().unwrap_or_default());
+        entries
+            .filter(|entry| entry.guarded && entry.live.enclosing.contains(&self.plan.id))
+            .map(|entry| entry.live)
+            .collect()
+    }
+
+    fn is_spared(&self, pid: Pid) -> bool {
+        self.helpers.contains(&pid) || is_one_of(pid, self.leases.iter().flat_map(|(_, roots)| roots.iter().copied()))
+    }
+
+    fn has_leases(&self) -> bool {
+        self.leases.iter().flat_map(|(_, roots)| roots).any(|root| procfs::exists(*root))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        let spares = !(self.helpers.is_empty() && self.leases.is_empty());
+        self.leader.is_none() && self.container.is_empty(spares.then_some(&mut |pid| self.is_spared(pid)))
+    }
+
+    pub fn members(&self) -> Vec<Member> {
+        self.container.members(&mut |pid| self.is_spared(pid))
+    }
+
+    /// The members that no nested workload has a claim on.
+    pub fn own_members(&self) -> Vec<Member> {
+        let nested = self.started_inside();
+        self.container.members(&mut |pid| self.is_spared(pid) || is_one_of(pid, nested.iter().flat_map(Live::guards)))
+    }
+
+    /// Reaps what has ended, and returns what happened to `watched` children.
+    pub fn reap(&mut self, watched: &[Pid]) -> Vec<(Pid, Change)> {
+        let mut changes = Vec::new();
+        // Bounded, so that a tree which forks and exits without end can't hold off the timeout.
+        for (pid, change) in std::iter::from_fn(process::next_change).take(4096) {
+            if let Change::Ended(_) = change {
+                self.asked.remove(&pid);
+                self.killed.remove(&pid);
+                self.helpers.retain(|helper| *helper != pid);
+                self.leader.take_if(|leader| *leader == pid);
+            }
+            changes.extend(watched.contains(&pid).then_some((pid, change)));
+        }
+        changes
+    }
+
+    pub fn end_helper(&mut self, helper: Pid) {
+        if self.helpers.contains(&helper) {
+            self.helpers.retain(|other| *other != helper);
+            process::kill_group_of_child(helper);
+            process::end_child(helper);
+        }
+    }
+
+    pub fn begin_attempt(&mut self, leader: Pid) {
+        (self.leader, self.asking, self.killing_since) = (Some(leader), false, None);
+        self.asked.clear();
+        self.killed.clear();
+        self.nested.clear();
+    }
+
+    pub fn has_begun_teardown(&self) -> bool {
+        self.asking || self.killing_since.is_some()
+    }
+
+    fn find_nested(&mut self) {
+        self.nested = self
+            .started_inside()
+            .into_iter()
+            .filter(|live| live.record.kind == Kind::Task)
+            .map(|live| (live, false))
+            .collect();
+    }
+
+    /// The members that are not `done`. A nested task is not entered: its keeper is asked to end
+    /// it `within` that time, so that it still writes its record.
+    fn collect(&mut self, done: &HashSet<Pid>, within: Duration) -> Vec<Member> {
+        let mut met = Vec::new();
+        let members = self.container.members(&mut |pid| {
+            let nested = self.nested.iter().position(|(live, _)| is_one_of(pid, live.guards()));
+            met.extend(nested.map(|index| (index, pid)));
+            nested.is_some() || done.contains(&pid) || self.is_spared(pid)
+        });
+        for (index, guard) in met {
+            if !std::mem::replace(&mut self.nested[index].1, true) {
+                self.note(guard);
+                let line =
+                    self.store.as_ref().and_then(|store| store.line_to(&self.nested[index].0.address()).ok().flatten());
+                let _ = line.map(|line| line.tell(Request::Stop { within: Some(within) }));
+            }
+        }
+        members
+    }
+
+    fn note(&mut self, pid: Pid) {
+        if !self.asked.insert(pid) || self.leader == Some(pid) {
+            return;
+        }
+        if self.cleanup.ended.len() < MAX_LISTED {
+            let Some((process, arguments)) = describe(pid, self.plan.spec.omit_arguments) else { return };
+            if self.cleanup.ended.len() < MAX_CHECKED && self.listening.is_empty() {
+                self.listening.extend(listening_port(pid).map(|port| Listening { arguments, port }));
+            }
+            self.cleanup.ended.push(process);
+        }
+        self.cleanup.ended_count += 1;
+    }
+
+    /// Asks each member once, and the command not at all. Later calls find only new orphans: a
+    /// child that a member starts in order to shut down is left to it.
+    pub fn ask_rest(&mut self, within: Duration, not_group: Option<Pid>) {
+        let done = if std::mem::replace(&mut self.asking, true) {
+            self.asked.clone()
+        } else {
+            self.find_nested();
+            HashSet::new()
+        };
+        let members = self.collect(&done, within * 9 / 10);
+        // All are described before any is signalled, while each is still what it was.
+        members.iter().for_each(|member| self.note(member.pid()));
+        for member in members.into_iter().filter(|member| self.leader != Some(member.pid())) {
+            let has_had_it = not_group.is_some() && process::group_of(member.pid()) == not_group;
+            let _ = member.signal(&[self.plan.spec.signal, Signal::CONT][usize::from(has_had_it)..]);
+        }
+    }
+
+    /// One round of KILL. `for_good`: nothing will be spawned in the container again.
+    pub fn kill(&mut self, for_good: bool) {
+        let now = clock::awake();
+        match self.killing_since {
+            None => self.find_nested(),
+            Some(since) if now >= since + NESTED_RECORD_TIME => self.nested.clear(),
+            Some(_) => self.nested.retain(|(live, _)| live.guards().any(procfs::exists)),
+        }
+        self.killing_since.get_or_insert(now);
+        let done = std::mem::take(&mut self.killed);
+        let members = self.collect(&done, Duration::ZERO);
+        self.killed = done;
+        members.iter().for_each(|member| self.note(member.pid()));
+        if for_good && self.nested.is_empty() && !self.has_leases() {
+            self.container.kill_all();
+        }
+        for member in members {
+            // Only a child's number is known to be the same process in the next round.
+            if member.signal(&[Signal::KILL]).is_ok() && matches!(member, Member::Child(_)) {
+                self.killed.insert(member.pid());
+            }
+        }
+        // A process that forks and exits in a loop has moved on by the end of a walk. The newest
+        // child, signalled straight from the list, often has not.
+        for child in walk::own_children().unwrap_or_default().into_iter().rev().take(4) {
+            if !self.killed.contains(&child)
+                && !self.is_spared(child)
+                && !is_one_of(child, self.nested.iter().flat_map(|(live, _)| live.guards()))
+            {
+                let _ = process::signal_child(child, Signal::KILL);
+            }
+        }
+    }
+
+    /// A whole teardown, for a guard that has nothing else to attend to. Without `grace` it starts
+    /// with KILL. Returns how `watched` ended, if it is a child.
+    pub fn drain_watching(&mut self, signals: &Signals, grace: Option<Duration>, watched: &[Pid]) -> Option<Exit> {
+        let kill_at = clock::awake() + grace.unwrap_or_default();
+        let mut exit = None;
+        loop {
+            signals.take();
+            for (_, change) in self.reap(watched) {
+                exit = if let Change::Ended(ended) = change { Some(ended) } else { exit };
+            }
+            let now = clock::awake();
+            if self.is_empty() || now >= kill_at + KILL_PATIENCE {
+                return exit;
+            }
+            if now < kill_at {
+                self.ask_rest(kill_at - now, None)
+            } else {
+                self.kill(true)
+            }
+            fd::is_ready(signals.as_fd(), TEARDOWN_TICK);
+        }
+    }
+
+    pub fn drain(&mut self, signals: &Signals, grace: Option<Duration>) {
+        self.drain_watching(signals, grace, &[]);
+    }
+
+    /// The leases that were granted here and are still live.
+    pub fn retained(&self) -> Vec<Retained> {
+        let live = self.leases.iter().filter_map(|(id, _)| self.store.as_ref()?.entry(id).ok()?);
+        live.filter(|entry| entry.guarded).filter_map(|entry| entry.live.record.as_retained()).collect()
+    }
+
+    /// The guards of a lease that has just ended are still on their way out. Left unreaped, they
+    /// would pass to the caller.
+    pub fn reap_ended_leases(&mut self) {
+        let ended = self
+            .leases
+            .iter()
+            .filter(|(id, _)| self.store.as_ref().is_some_and(|store| matches!(store.entry(id), Ok(None))));
+        let guards: Vec<Identity> = ended.flat_map(|(_, guards)| guards.iter().copied()).collect();
+        let deadline = clock::awake() + cgroupfs::EXITING;
+        while guards.iter().any(|guard| procfs::exists(*guard)) && clock::awake() < deadline {
+            std::thread::sleep(Duration::from_micros(200));
+            self.reap(&[]);
+        }
+    }
+
+    /// Gives the container back, and says what became of the tree.
+    pub fn close(&mut self) -> Cleanup {
+        let mut cleanup = std::mem::take(&mut self.cleanup);
+        (self.asking, self.killing_since) = (false, None);
+        if !self.is_empty() {
+            let survivors = self.members().into_iter().take(MAX_LISTED).map(|member| {
+                let described = describe(member.pid(), self.plan.spec.omit_arguments).map(|(process, _)| process);
+                described.unwrap_or(Process {
+                    pid: member.pid(),
+                    start: String::new(),
+                    command: "(killed, and not yet gone)".into(),
+                })
+            });
+            cleanup.survivors = survivors.collect();
+            let listed = cleanup.ended.len();
+            cleanup.ended.retain(|ended| cleanup.survivors.iter().all(|survivor| survivor.pid != ended.pid));
+            cleanup.ended_count -= listed - cleanup.ended.len();
+            cleanup.state = if cleanup.survivors.is_empty() { CleanupState::Unknown } else { CleanupState::Survivors };
+            self.leave_container_for_later();
+        } else if self.container.release() {
+            cleanup.state = CleanupState::Clean;
+        } else if self.has_leases() {
+            // A lease that could not move out is what occupies it.
+            cleanup.state = CleanupState::Clean;
+            self.leave_container_for_later();
+        } else {
+            // A process that is no descendant was put inside.
+            self.container.kill_all();
+            cleanup.state = if self.container.release() { CleanupState::Clean } else { CleanupState::Unknown };
+        }
+        cleanup
+    }
+
+    fn leave_container_for_later(&self) {
+        if let Some((store, cgroup)) = self.store.as_ref().zip(self.container.cgroup()) {
+            let _ = cgroupfs::note(store, &self.plan.id, cgroup.path.as_ref());
+        }
+    }
+}
+
+impl Cleanup {
+    /// Takes back a claim of `clean` that rests on something else which is not `proven`.
+    pub(super) fn proven_if(mut self, proven: bool) -> Self {
+        if !proven && self.state == CleanupState::Clean {
+            self.state = CleanupState::Unknown;
+        }
+        self
+    }
+}
+
+fn listening_port(pid: Pid) -> Option<u16> {
+    let inodes = procfs::socket_inodes(pid).ok().filter(|inodes| !inodes.is_empty())?;
+    sockets::listeners(None)
+        .ok()?
+        .iter()
+        .filter(|listener| inodes.contains(&listener.inode))
+        .map(|listener| listener.address.port())
+        .min()
+}

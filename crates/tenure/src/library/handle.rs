@@ -1,0 +1,146 @@
+//! A running task.
+
+use std::os::fd::AsFd;
+use std::process::{ChildStderr, ChildStdin, ChildStdout};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::task::{Poll, Waker};
+use std::time::Duration;
+
+use crate::keeper::launch::Launched;
+use crate::model::error::{Cannot, Error, Result};
+use crate::model::names::Id;
+use crate::model::record::{Outcome, Record};
+use crate::sys::fd;
+
+/// A running task. Dropping it kills the task, and waits until every process of it is gone.
+#[must_use = "dropping the handle kills the workload"]
+pub struct Handle {
+    /// The command's input, if it was piped.
+    pub stdin: Option<ChildStdin>,
+    /// The command's output, if it was piped.
+    pub stdout: Option<ChildStdout>,
+    /// The command's error output, if it was piped.
+    pub stderr: Option<ChildStderr>,
+    id: Id,
+    launched: Launched,
+    ended: Option<Result<Record>>,
+    /// The task to wake when the record comes. It is set once a thread watches for that.
+    waker: Arc<Mutex<Option<Waker>>>,
+}
+
+impl Handle {
+    pub(super) fn new(mut launched: Launched) -> Result<Self> {
+        let first = launched.next_record();
+        let is_running = first.as_ref().is_ok_and(|record| record.outcome == Outcome::Running);
+        let front = &mut launched.front;
+        let (stdin, stdout, stderr) = (front.stdin.take(), front.stdout.take(), front.stderr.take());
+        if !is_running {
+            let _ = front.wait();
+        }
+        let first = first?;
+        Ok(Self {
+            stdin,
+            stdout,
+            stderr,
+            id: first.id.clone(),
+            launched,
+            ended: (!is_running).then_some(Ok(first)),
+            waker: Arc::default(),
+        })
+    }
+
+    /// The workload's id, as `tenure ps` shows it.
+    pub fn id(&self) -> &Id {
+        &self.id
+    }
+
+    /// Closes a piped input, and waits until the task and all that it started have ended.
+    ///
+    /// # Errors
+    ///
+    /// If both of Tenure's own processes were killed, so that there is no record.
+    pub fn wait(&mut self) -> Result<Record, Error> {
+        self.stdin = None;
+        let ended = self.ended.get_or_insert_with(|| {
+            let record = self.launched.next_record();
+            // A host that ignores SIGCHLD has no child to wait for.
+            let _ = self.launched.front.wait();
+            record
+        });
+        ended.clone()
+    }
+
+    /// The record if the task has ended. It does not wait.
+    ///
+    /// # Errors
+    ///
+    /// As [`Self::wait`].
+    pub fn try_wait(&mut self) -> Result<Option<Record>, Error> {
+        (self.ended.is_some() || self.launched.has_record(Duration::ZERO)).then(|| self.wait()).transpose()
+    }
+
+    /// [`Self::wait`] for async code, on any runtime. Cancelling it leaves the task running.
+    ///
+    /// # Errors
+    ///
+    /// As [`Self::wait`], or if no thread can be started to watch the task.
+    pub async fn wait_async(&mut self) -> Result<Record, Error> {
+        self.stdin = None;
+        std::future::poll_fn(|context| {
+            // Stored before the look, so that an end between the two still wakes this task.
+            let watched =
+                self.waker.lock().unwrap_or_else(PoisonError::into_inner).replace(context.waker().clone()).is_some();
+            match self.try_wait().transpose() {
+                Some(ended) => Poll::Ready(ended),
+                None if watched => Poll::Pending,
+                None => self.watch().map_or_else(|error| Poll::Ready(Err(error)), |()| Poll::Pending),
+            }
+        })
+        .await
+    }
+
+    fn watch(&self) -> Result<()> {
+        let waker = Arc::clone(&self.waker);
+        let started = self.launched.as_fd().try_clone_to_owned().and_then(|reports| {
+            std::thread::Builder::new().name("tenure-wait".into()).spawn(move || {
+                while matches!(fd::wait([Some(reports.as_fd())], None), Ok([false])) {}
+                let waiting = waker.lock().unwrap_or_else(PoisonError::into_inner).take();
+                waiting.into_iter().for_each(Waker::wake);
+            })
+        });
+        started
+            .map(drop)
+            .inspect_err(|_| *self.waker.lock().unwrap_or_else(PoisonError::into_inner) = None)
+            .cannot("watch the workload")
+    }
+
+    /// Asks the task to stop, and returns at once. It is killed after its grace period.
+    pub fn request_stop(&self) {
+        self.launched.stop(true);
+    }
+
+    /// Stops the task with its grace period, and waits until it is gone.
+    ///
+    /// # Errors
+    ///
+    /// As [`Self::wait`].
+    pub fn stop(&mut self) -> Result<Record, Error> {
+        self.request_stop();
+        self.wait()
+    }
+}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        if self.ended.is_none() {
+            self.launched.stop(false);
+            let _ = self.wait();
+        }
+    }
+}
+
+impl std::fmt::Debug for Handle {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.debug_struct("Handle").field("id", &self.id).finish_non_exhaustive()
+    }
+}

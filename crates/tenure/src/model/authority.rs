@@ -1,0 +1,139 @@
+//! Who may do what to whom. Every operation that ends or changes a workload asks [`authorise`].
+
+use super::error::{Error, Result};
+use super::names::SessionName;
+
+/// Sessions nest no deeper than this, which also ends a walk through damaged parent links.
+pub(crate) const MAX_DEPTH: usize = 64;
+
+/// How a caller came by its session.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Standing {
+    /// It runs inside a workload of that session.
+    Workload,
+    /// `TENURE_SESSION` names it.
+    Environment,
+    /// Neither: a person or a script, in the default session of its worktree.
+    Operator,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Actor {
+    pub session: SessionName,
+    pub standing: Standing,
+    /// The session given with `--session`.
+    pub named: Option<SessionName>,
+}
+
+/// A session, then its parent, and so on.
+#[derive(Debug, Clone)]
+pub(crate) struct Lineage {
+    pub session: SessionName,
+    pub ancestors: Vec<SessionName>,
+}
+
+impl Lineage {
+    pub fn is_within(&self, root: &SessionName) -> bool {
+        self.session == *root || self.ancestors.contains(root)
+    }
+}
+
+impl Actor {
+    /// The session that it works in.
+    pub fn scope(&self) -> &SessionName {
+        self.named.as_ref().unwrap_or(&self.session)
+    }
+}
+
+/// Whether `actor` may stop, restart, renew, release or add to what `owner` holds.
+///
+/// A name given with `--session` widens the reach of an operator alone. For anyone else it can
+/// only narrow it.
+pub(crate) fn authorise(actor: &Actor, owner: &Lineage) -> Result<()> {
+    let (own, theirs) = (&actor.session, &owner.session);
+    let instead = "Leave it running and use a name or a port of your own (`tenure serve` picks a free one)";
+    let why = match actor.standing {
+        Standing::Workload if !owner.is_within(own) => {
+            format!("you are inside session {own}. {instead}, or ask its owner")
+        }
+        Standing::Environment if !owner.is_within(own) => {
+            format!("TENURE_SESSION puts you in session {own}. {instead}, or ask its owner")
+        }
+        _ if !owner.is_within(actor.scope()) => {
+            format!(
+                "you are working in session {}. {instead}; if it is yours to end, add --session {theirs}",
+                actor.scope()
+            )
+        }
+        _ => return Ok(()),
+    };
+    Err(Error::denied(format!("it belongs to session {theirs}, and {why}")))
+}
+
+/// The parent of a session that `actor` is the first to name.
+pub(crate) fn parent_of_new(actor: &Actor, name: &SessionName) -> Result<Option<SessionName>> {
+    match actor.standing {
+        _ if *name == actor.session => Ok(None),
+        Standing::Operator => Ok(None),
+        _ if name.is_reserved() => Err(Error::denied(format!(
+            "session names with '@', such as {name}, are given out by Tenure: choose another"
+        ))),
+        Standing::Workload | Standing::Environment => Ok(Some(actor.session.clone())),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Standing::*;
+    use super::*;
+    use crate::model::error::ErrorKind;
+
+    fn actor(standing: Standing, session: &str, named: Option<&str>) -> Actor {
+        Actor { session: session.parse().unwrap(), standing, named: named.map(|name| name.parse().unwrap()) }
+    }
+
+    fn may(actor: &Actor, line: &[&str]) -> bool {
+        let ancestors = line[1..].iter().map(|name| name.parse().unwrap()).collect();
+        match authorise(actor, &Lineage { session: line[0].parse().unwrap(), ancestors }) {
+            Ok(()) => true,
+            Err(error) => {
+                assert_eq!(error.kind(), ErrorKind::Denied);
+                assert!(error.to_string().contains(&format!("session {}", line[0])), "{error}");
+                false
+            }
+        }
+    }
+
+    #[test]
+    fn authority_runs_down_and_never_up_or_across() {
+        for standing in [Workload, Environment, Operator] {
+            let a = actor(standing, "a", None);
+            assert!(may(&a, &["a", "top"]) && may(&a, &["grandchild", "child", "a"]));
+            assert!(!may(&a, &["top"]) && !may(&a, &["b", "top"]));
+        }
+    }
+
+    #[test]
+    fn only_an_operator_gains_by_naming_a_session() {
+        assert!(may(&actor(Operator, "a", Some("b")), &["child", "b"]));
+        assert!(!may(&actor(Workload, "a", Some("b")), &["b"]));
+        assert!(!may(&actor(Environment, "a", Some("b")), &["b"]));
+        assert!(!may(&actor(Workload, "a", Some("top")), &["b", "top"]));
+    }
+
+    #[test]
+    fn naming_a_session_gives_up_the_rest() {
+        for standing in [Workload, Environment, Operator] {
+            assert!(!may(&actor(standing, "a", Some("child")), &["a"]));
+        }
+    }
+
+    #[test]
+    fn a_new_name_is_a_child_unless_an_operator_gives_it() {
+        let parent = |standing, name: &str| parent_of_new(&actor(standing, "a", None), &name.parse().unwrap());
+        assert_eq!(parent(Workload, "x").unwrap().unwrap().as_str(), "a");
+        assert_eq!(parent(Operator, "x").unwrap(), None);
+        assert_eq!(parent(Environment, "a").unwrap(), None);
+        assert!(parent(Workload, "@shared").is_err());
+    }
+}

@@ -1,0 +1,27 @@
+//! Values and decisions. Nothing here does I/O, so all of it is tested without processes.
+
+pub(crate) mod authority;
+pub(crate) mod error;
+pub(crate) mod keep;
+pub(crate) mod lease;
+pub(crate) mod names;
+pub(crate) mod process;
+pub(crate) mod record;
+pub(crate) mod report;
+pub(crate) mod shorten;
+pub(crate) mod signal;
+pub(crate) mod spec;
+pub(crate) mod text;
+pub(crate) mod time;
+pub(crate) mod verdict;
+
+/// The same cases in every run, so that a failure can be repeated.
+#[cfg(test)]
+pub(crate) fn seeded(cases: u32) -> proptest::test_runner::Config {
+    proptest::test_runner::Config {
+        cases,
+        rng_seed: proptest::test_runner::RngSeed::Fixed(0x7e4e),
+        failure_persistence: None,
+        ..Default::default()
+    }
+}

@@ -1,0 +1,32 @@
+//! How a process is told apart from a later one with the same number.
+
+use serde::{Deserialize, Serialize};
+
+pub(crate) type Pid = i32;
+
+/// A process, within one [`Realm`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Identity {
+    pub pid: Pid,
+    /// Raw clock ticks since boot. A conversion to wall time would drift with the clock.
+    pub start: u64,
+}
+
+/// Where identities and port numbers mean something.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Realm {
+    pub boot: String,
+    pub pid_namespace: u64,
+    pub net_namespace: u64,
+}
+
+impl Realm {
+    /// A boot that could not be read matches none.
+    pub fn same_boot(&self, other: &Self) -> bool {
+        !self.boot.is_empty() && self.boot == other.boot
+    }
+
+    pub fn same_pids(&self, other: &Self) -> bool {
+        self.same_boot(other) && self.pid_namespace == other.pid_namespace
+    }
+}

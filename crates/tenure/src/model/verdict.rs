@@ -1,0 +1,185 @@
+//! From what was observed to an outcome and an exit status.
+
+use super::error::Error;
+use super::record::{CleanupState, Exit, Kind, Outcome};
+use super::signal::Signal;
+use super::spec::Spec;
+use super::time::format_duration;
+
+/// Why an attempt was cut short. The first cause stays.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Cause {
+    Timeout,
+    Signal(Signal),
+    FrontLost,
+    CallerLost,
+    Stopped,
+    Expired,
+    Restart,
+    ReadyTimeout,
+    WrongPort,
+}
+
+/// Why the command never ran.
+#[derive(Debug, Clone)]
+pub(crate) struct Refusal {
+    pub code: u8,
+    pub reason: String,
+}
+
+impl From<Error> for Refusal {
+    fn from(error: Error) -> Self {
+        Self { code: error.exit_code(), reason: error.to_string() }
+    }
+}
+
+/// What a keeper saw of the last attempt.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Ending {
+    pub exit: Option<Exit>,
+    pub cause: Option<Cause>,
+    /// The cause came in the pause after that attempt, when there was no command to act on it.
+    pub between_attempts: bool,
+    /// A service's generation passed its readiness test.
+    pub was_ready: bool,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Verdict {
+    pub outcome: Outcome,
+    /// How Tenure itself ends.
+    pub exit: Exit,
+    pub reason: Option<String>,
+}
+
+impl From<Refusal> for Verdict {
+    fn from(refusal: Refusal) -> Self {
+        Self { outcome: Outcome::NotStarted, exit: Exit::with_code(refusal.code.into()), reason: Some(refusal.reason) }
+    }
+}
+
+const UNKNOWN: Exit = Exit::with_code(2);
+
+impl Verdict {
+    pub fn unknown(reason: &str) -> Self {
+        Self { outcome: Outcome::Unknown, exit: UNKNOWN, reason: Some(reason.into()) }
+    }
+}
+
+pub(crate) fn judge(spec: &Spec, ending: Ending, cleanup: CleanupState, leaked: bool) -> Verdict {
+    let mut verdict = match ending.cause {
+        Some(cause) => cut_short(spec, ending, cause),
+        None => ended_by_itself(spec, ending),
+    };
+    if verdict.outcome == Outcome::Succeeded && leaked && spec.fail_on_leak {
+        verdict = Verdict {
+            outcome: Outcome::Failed,
+            exit: Exit::with_code(1),
+            reason: Some("the command left processes running".into()),
+        };
+    }
+    let would_pass = verdict.outcome == Outcome::Succeeded || verdict.exit.status() == 0;
+    if would_pass && cleanup != CleanupState::Clean {
+        verdict.exit = UNKNOWN;
+        verdict.reason.get_or_insert_with(|| "some descendants may still be running".into());
+    }
+    verdict
+}
+
+fn ended_by_itself(spec: &Spec, ending: Ending) -> Verdict {
+    let Some(exit) = ending.exit else { return Verdict::unknown("the command's end was not observed") };
+    if spec.kind() == Kind::Service && !ending.was_ready {
+        return Verdict {
+            outcome: Outcome::Failed,
+            exit: Exit::with_code(1),
+            reason: Some(format!("it ended ({exit}) before it was ready")),
+        };
+    }
+    Verdict { outcome: if spec.accepts(exit) { Outcome::Succeeded } else { Outcome::Failed }, exit, reason: None }
+}
+
+fn cut_short(spec: &Spec, ending: Ending, cause: Cause) -> Verdict {
+    let own = ending.exit.unwrap_or(UNKNOWN);
+    let never_zero = if own.status() == 0 { Exit::with_code(143) } else { own };
+    // Being stopped is how a service is meant to end.
+    let on_request = if spec.kind() == Kind::Service && ending.was_ready { Exit::with_code(0) } else { never_zero };
+    let after = |limit: Option<std::time::Duration>| format_duration(limit.unwrap_or_default());
+    let (outcome, exit, reason) = match cause {
+        Cause::Timeout => (Outcome::TimedOut, Exit::with_code(124), format!("timed out after {}", after(spec.timeout))),
+        Cause::ReadyTimeout => {
+            let limit = spec.service.as_ref().and_then(|service| service.ready_timeout);
+            (Outcome::TimedOut, Exit::with_code(124), format!("it was not ready after {}", after(limit)))
+        }
+        Cause::WrongPort => {
+            (Outcome::Failed, Exit::with_code(1), "its port is taken, and --strict-port allows no other".into())
+        }
+        Cause::Signal(signal) => {
+            let exit = if ending.between_attempts { Exit::by_signal(signal) } else { own };
+            (Outcome::Interrupted, exit, format!("the caller sent {signal}"))
+        }
+        Cause::FrontLost => {
+            (Outcome::Interrupted, Exit::by_signal(Signal::KILL), "its front process was killed".into())
+        }
+        Cause::CallerLost => (Outcome::Interrupted, never_zero, "its caller went away".into()),
+        Cause::Stopped | Cause::Restart => (Outcome::Stopped, on_request, "it was asked to stop".into()),
+        Cause::Expired => (Outcome::Expired, on_request, "its lease ran out".into()),
+    };
+    Verdict { outcome, exit, reason: Some(reason) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::CleanupState::{Clean, Survivors};
+    use super::Outcome::*;
+    use super::*;
+    use crate::model::spec::ServiceSpec;
+
+    fn strict() -> Spec {
+        Spec { fail_on_leak: true, ok_codes: vec![3], ..Spec::new(vec!["x".into()]) }
+    }
+
+    fn judged(spec: &Spec, code: u32, cause: Option<Cause>, cleanup: CleanupState, leaked: bool) -> (Outcome, u32) {
+        let verdict =
+            judge(spec, Ending { exit: Some(Exit::with_code(code)), cause, ..Ending::default() }, cleanup, leaked);
+        (verdict.outcome, verdict.exit.status())
+    }
+
+    #[test]
+    fn statuses_come_in_their_order_of_precedence() {
+        assert_eq!(judged(&strict(), 7, Some(Cause::Timeout), Survivors, true), (TimedOut, 124));
+        assert_eq!(judged(&strict(), 7, None, Survivors, true), (Failed, 7));
+        assert_eq!(judged(&strict(), 3, None, Survivors, true), (Failed, 1));
+        assert_eq!(judged(&strict(), 3, None, Survivors, false), (Succeeded, 2));
+        assert_eq!(judged(&strict(), 3, None, Clean, false), (Succeeded, 3));
+        assert_eq!(judged(&Spec::new(vec![]), 0, None, Clean, true), (Succeeded, 0));
+    }
+
+    #[test]
+    fn a_run_that_was_cut_short_is_never_a_pass() {
+        assert_eq!(judged(&strict(), 0, Some(Cause::Timeout), Clean, false), (TimedOut, 124));
+        assert_eq!(judged(&strict(), 0, Some(Cause::Stopped), Clean, false), (Stopped, 143));
+        assert_eq!(judged(&strict(), 0, Some(Cause::CallerLost), Clean, false), (Interrupted, 143));
+        assert_eq!(judged(&strict(), 0, Some(Cause::Signal(Signal::INT)), Clean, false), (Interrupted, 0));
+        assert_eq!(judged(&strict(), 0, Some(Cause::Signal(Signal::INT)), Survivors, false), (Interrupted, 2));
+    }
+
+    #[test]
+    fn an_end_that_was_not_seen_is_unknown() {
+        let verdict = judge(&strict(), Ending::default(), Clean, false);
+        assert_eq!((verdict.outcome, verdict.exit), (Unknown, UNKNOWN));
+    }
+
+    #[test]
+    fn a_service_must_have_been_ready() {
+        let service = Spec { service: Some(ServiceSpec::default()), ..strict() };
+        assert_eq!(judged(&service, 0, None, Clean, false), (Failed, 1));
+        let expired = Ending {
+            exit: Some(Exit::by_signal(Signal::TERM)),
+            cause: Some(Cause::Expired),
+            was_ready: true,
+            ..Ending::default()
+        };
+        let verdict = judge(&service, expired, Clean, true);
+        assert_eq!((verdict.outcome, verdict.exit.status()), (Expired, 0));
+    }
+}

@@ -1,0 +1,6 @@
+//! Ports: who listens, which are free, and when a server is ready.
+
+pub(crate) mod address;
+pub(crate) mod allocate;
+pub(crate) mod owner;
+pub(crate) mod ready;

@@ -1,0 +1,126 @@
+//! Who is asking: the workloads that this process runs in, and the session that follows from them.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+
+use crate::model::authority::{self, Actor, Standing};
+use crate::model::error::{Error, Result};
+use crate::model::names::{Id, SessionName};
+use crate::model::record::Record;
+use crate::store::Store;
+use crate::store::live::{Entry, Live};
+use crate::sys::procfs::{self, Stat};
+
+pub(crate) struct Caller {
+    /// A task can run without one.
+    pub store: Result<Store>,
+    pub actor: Actor,
+    /// Innermost first.
+    pub enclosing: Vec<Live>,
+}
+
+impl Caller {
+    /// `named` is the session given with `--session`.
+    pub fn identify(named: Option<SessionName>) -> Result<Self> {
+        Self::in_store(Store::open(), named)
+    }
+
+    pub fn in_store(store: Result<Store>, named: Option<SessionName>) -> Result<Self> {
+        let enclosing = store.as_ref().ok().filter(|store| store.has_entries()).map_or(Ok(Vec::new()), enclosing)?;
+        // A shared daemon such as tmux runs everybody's commands, and lends them no session.
+        let inside =
+            enclosing.first().map(|live| &live.record.session).filter(|session| **session != SessionName::shared());
+        let (session, standing) = match (inside, session_from_environment()) {
+            (Some(session), _) => (session.clone(), Standing::Workload),
+            (None, Some(session)) => (session?, Standing::Environment),
+            (None, None) => (SessionName::for_folder(&worktree()), Standing::Operator),
+        };
+        Ok(Self { store, actor: Actor { session, standing, named }, enclosing })
+    }
+
+    pub fn store(&self) -> Result<&Store> {
+        self.store.as_ref().map_err(Error::clone)
+    }
+
+    /// The session that it works in.
+    pub fn scope(&self) -> &SessionName {
+        self.actor.scope()
+    }
+
+    /// The gate of every operation that ends or changes something. `action` is as in "cannot ACTION".
+    pub fn authorise(&self, action: impl std::fmt::Display, owner: &SessionName) -> Result<()> {
+        authority::authorise(&self.actor, &self.store()?.lineage(owner))
+            .map_err(|why| Error::denied(format!("cannot {action}: {why}")))
+    }
+
+    /// Tests for the caller's scope and its descendants, reading each session's parents once.
+    pub fn visible<'a>(&'a self, store: &'a Store) -> impl FnMut(&SessionName) -> bool + use<'a> {
+        let mut known = HashMap::from([(self.scope().clone(), true)]);
+        move |session| {
+            known.get(session).copied().unwrap_or_else(|| {
+                *known.entry(session.clone()).or_insert(store.lineage(session).is_within(self.scope()))
+            })
+        }
+    }
+
+    pub fn runs_in(&self, record: &Record) -> bool {
+        self.enclosing.iter().any(|live| live.record.id == record.id)
+    }
+}
+
+fn session_from_environment() -> Option<Result<SessionName>> {
+    let name = std::env::var_os("TENURE_SESSION").filter(|name| !name.is_empty())?;
+    Some(name.to_string_lossy().parse().map_err(|why| Error::usage(format!("TENURE_SESSION: {why}"))))
+}
+
+/// The root of the git worktree around the current folder, else that folder.
+pub(crate) fn worktree() -> PathBuf {
+    let here = std::env::current_dir().unwrap_or_default();
+    here.ancestors().find(|folder| folder.join(".git").exists()).map_or(here.clone(), Path::to_path_buf)
+}
+
+/// By ancestry, then by cgroup. The environment is only a hint of where to look, except across a
+/// PID namespace, where there is no ancestry to check it against.
+fn enclosing(store: &Store) -> Result<Vec<Live>> {
+    let ancestors = procfs::ancestors();
+    let hint = std::env::var("TENURE_WORKLOAD").ok().and_then(|id| id.parse().ok());
+    let hinted = with_outer(store, hint)?;
+    let guards: Vec<&Stat> = ancestors.iter().filter(|stat| stat.name.starts_with("tenure")).collect();
+    let is_hinted = |guard: &&Stat| hinted.iter().any(|entry| entry.live.guards().any(|known| known == guard.identity));
+    let all;
+    let candidates = if guards.iter().all(is_hinted) {
+        &hinted
+    } else {
+        all = store.entries()?;
+        &all
+    };
+    let mut found: Vec<Live> = guards.iter().filter_map(|guard| guarded_by(guard, candidates, &ancestors)).collect();
+
+    let cgroup = procfs::own_cgroup().unwrap_or_default();
+    let by_cgroup = cgroup.rsplit('/').find_map(|part| part.strip_prefix("tenure-")?.parse::<Id>().ok());
+    let beyond = hinted.into_iter().filter(|entry| entry.guarded && !entry.live.realm.same_pids(procfs::realm()));
+    for entry in with_outer(store, by_cgroup)?.into_iter().chain(beyond) {
+        if found.iter().all(|live| live.record.id != entry.live.record.id) {
+            found.push(entry.live);
+        }
+    }
+    Ok(found)
+}
+
+/// A live workload and the live ones that it was started in.
+fn with_outer(store: &Store, id: Option<Id>) -> Result<Vec<Entry>> {
+    let Some(inner) = id.map(|id| store.entry(&id)).transpose()?.flatten() else { return Ok(Vec::new()) };
+    let outer: Vec<Option<Entry>> = inner.live.enclosing.iter().map(|id| store.entry(id)).collect::<Result<_>>()?;
+    Ok(std::iter::once(inner).chain(outer.into_iter().flatten()).collect())
+}
+
+fn guarded_by(guard: &Stat, candidates: &[Entry], ancestors: &[Stat]) -> Option<Live> {
+    let keeps = |live: &&Live| {
+        // Front has the workload's processes only once the keeper has died.
+        let in_charge = live.keeper == Some(guard.identity) || !live.keeper.is_some_and(procfs::is_running);
+        in_charge && live.guards().any(|known| known == guard.identity)
+    };
+    // One keeper can tend several kept programs.
+    let is_ours = |live: &&Live| ancestors.iter().any(|ancestor| Some(ancestor.identity) == live.leader);
+    candidates.iter().map(|entry| &entry.live).filter(keeps).max_by_key(is_ours).cloned()
+}

@@ -1,0 +1,92 @@
+//! What this machine can enforce. Each answer comes from trying it.
+
+use std::io;
+
+use serde::Serialize;
+
+use super::caller::Caller;
+use crate::contain::cgroup::Cgroup;
+use crate::contain::{Container, cgroupfs};
+use crate::model::names::{Id, SessionName};
+use crate::model::record::Backend;
+use crate::sys::fence::Fence;
+use crate::sys::{self, fd, process, procfs, sockets};
+
+#[derive(Debug, Serialize)]
+pub(crate) struct Check {
+    pub name: &'static str,
+    pub available: bool,
+    pub detail: String,
+    /// How to get it, if it is missing.
+    pub fix: Option<&'static str>,
+}
+
+#[derive(Debug, Serialize)]
+pub(crate) struct Diagnosis {
+    /// What a plain `run` would use.
+    pub backend: Backend,
+    pub session: SessionName,
+    pub checks: Vec<Check>,
+}
+
+fn check(name: &'static str, trial: io::Result<impl Into<String>>, fix: &'static str) -> Check {
+    let (available, fix) = (trial.is_ok(), trial.is_err().then_some(fix));
+    Check { name, available, detail: trial.map_or_else(|why| why.to_string(), Into::into), fix }
+}
+
+pub(crate) fn diagnose(caller: &Caller) -> Diagnosis {
+    let (subreaper, cgroup) = (procfs::own_stat(), try_cgroup());
+    let backend = match (&subreaper, &cgroup) {
+        (Err(_), _) => Backend::Unknown,
+        (_, Ok(_)) => Backend::Cgroup,
+        (_, Err(_)) => Backend::Subreaper,
+    };
+    let checks = vec![
+        check(
+            "state",
+            try_state(caller),
+            "set TENURE_HOME to a folder that you can write to; until then runs keep no history, and services can't start",
+        ),
+        check(
+            "subreaper",
+            subreaper.map(|_| "every descendant is found and ended, with no privilege"),
+            "mount a proc file system on /proc",
+        ),
+        check(
+            "cgroup",
+            cgroup,
+            "work in a delegated cgroup, as in `systemd-run --user --scope --slice=agent -p Delegate=yes $SHELL`; it matters if both guards are killed at once",
+        ),
+        check(
+            "pidfd",
+            process::open_handle(process::own_pid()).map(|_| "a signal can't reach a process that has reused a PID"),
+            "use Linux 5.3 or later, and allow pidfd_open in the sandbox",
+        ),
+        check(
+            "fence",
+            Fence::new().map(|_| "--fence keeps a workload's signals inside it"),
+            "use Linux 6.12 or later, with landlock among its security modules",
+        ),
+        check(
+            "ports",
+            sockets::listeners(Some(1)).map(|_| "listeners can be seen and attributed"),
+            "allow netlink sockets or /proc/net in the sandbox",
+        ),
+    ];
+    Diagnosis { backend, session: caller.scope().clone(), checks }
+}
+
+fn try_state(caller: &Caller) -> io::Result<String> {
+    let home = caller.store().map_err(io::Error::other)?.home();
+    if fd::may_write(home) {
+        Ok(home.display().to_string())
+    } else {
+        Err(io::Error::other(format!("{} is read-only", home.display())))
+    }
+}
+
+fn try_cgroup() -> io::Result<String> {
+    let parent = cgroupfs::own_if_ours()?;
+    Cgroup::create(parent.join(format!("tenure-{}", Id::from_random(sys::random()))))?.release();
+    Ok(format!("workloads get a cgroup in {}", parent.display()))
+}

@@ -1,0 +1,103 @@
+//! Operations on a live service: restart, renew, and where it listens.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use super::caller::Caller;
+use super::find::{self, Target};
+use super::serve::{Output, Served};
+use super::stop::authorise_scope;
+use crate::keeper::closing;
+use crate::model::error::{Cannot, Error, Result};
+use crate::model::record::Record;
+use crate::net::address;
+use crate::net::owner::{self, Holder};
+use crate::store::Store;
+use crate::store::live::Live;
+use crate::store::log::LogReader;
+use crate::store::mailbox::{PROMPTLY, Reply, Request};
+use crate::sys::sockets::{self, Listener};
+
+fn own_service(caller: &Caller, verb: &str, target: &Target) -> Result<Live> {
+    authorise_scope(caller, format_args!("{verb} {target}"))?;
+    let live = find::live_service(caller, target)?.live;
+    caller.authorise(format_args!("{verb} {target}"), &live.record.session).map(|()| live)
+}
+
+/// Returns once the next generation is ready, or has failed.
+pub(crate) fn restart(caller: &Caller, target: &Target) -> Result<Served> {
+    let (store, live) = (caller.store()?, own_service(caller, "restart", target)?);
+    let output = new_output(store, &live.record);
+    match store.ask(&live.address(), Request::Restart, None).cannot(format_args!("restart {target}"))? {
+        Some(Reply::Refused(why)) if live.kept => Err(Error::failed(format!("cannot restart {target}: {why}"))),
+        reply => after_reply(store, &live, reply, output),
+    }
+}
+
+pub(super) fn new_output(store: &Store, record: &Record) -> Output {
+    Output::new(
+        record.name.as_ref().and_then(|name| LogReader::from_end(&store.service_folder(&record.session, name)).ok()),
+    )
+}
+
+/// What became of a service whose keeper was asked to say when it is ready.
+pub(super) fn after_reply(store: &Store, live: &Live, reply: Option<Reply>, mut output: Output) -> Result<Served> {
+    let (current, setback) = match reply {
+        Some(Reply::Done) => (store.entry(&live.record.id)?, None),
+        Some(Reply::Refused(why)) => (store.entry(&live.record.id)?, Some(why)),
+        _ => (None, None),
+    };
+    let record = current.map_or_else(|| closing::await_record(store, live, None), |entry| Ok(entry.record()))?;
+    let mut served = Served { record, log_tail: String::new(), existed: false, setback };
+    if !served.is_up() {
+        served.log_tail = output.tail();
+    }
+    Ok(served)
+}
+
+/// The lease then runs for `ttl` from now.
+pub(crate) fn renew(caller: &Caller, target: &Target, ttl: Option<Duration>) -> Result<Record> {
+    let (store, live) = (caller.store()?, own_service(caller, "renew", target)?);
+    let too_late =
+        || Error::denied(format!("cannot renew {target}: it is already ending; start it again with `tenure serve`"));
+    match store.ask(&live.address(), Request::Renew { ttl }, Some(PROMPTLY)).cannot(format_args!("renew {target}"))? {
+        Some(Reply::Done) => store.entry(&live.record.id)?.map(|entry| entry.record()).ok_or_else(too_late),
+        Some(Reply::Refused(why)) => Err(Error::failed(format!("cannot renew {target}: {why}"))),
+        _ => Err(too_late()),
+    }
+}
+
+/// The service's URL. One that had no listener when it became ready is looked at now.
+pub(crate) fn url(store: &Store, live: &Live) -> Option<(String, u16)> {
+    let lease = live.record.lease.as_ref()?;
+    lease
+        .url
+        .clone()
+        .zip(lease.port)
+        .or_else(|| listening_now(store, live).map(|found| (address::url(found), found.port())))
+}
+
+fn listening_now(store: &Store, live: &Live) -> Option<SocketAddr> {
+    let (entries, listeners) = (store.entries().ok()?, sockets::listeners(None).ok()?);
+    let is_own = |holder: &Holder<'_>| matches!(holder, Holder::Workload { live: found, .. } if found.record.id == live.record.id);
+    let (own, foreign): (Vec<_>, Vec<_>) = owner::attribute(store, &entries, &listeners)
+        .into_iter()
+        .zip(listeners)
+        .partition(|(holder, _)| is_own(holder));
+    let [own, foreign]: [Vec<Listener>; 2] =
+        [own, foreign].map(|pairs| pairs.into_iter().map(|(_, listener)| listener).collect());
+    let at = |port| address::best(&own, &foreign, port);
+    live.record
+        .lease
+        .as_ref()?
+        .port
+        .and_then(at)
+        .or_else(|| at(own.iter().map(|listener| listener.address.port()).min()?))
+}
+
+/// The variables that tell a client where a service is.
+pub(crate) fn variables(name: &str, url: &str, port: u16) -> [(String, String); 2] {
+    let key: String =
+        name.chars().map(|c| if c.is_ascii_alphanumeric() { c.to_ascii_uppercase() } else { '_' }).collect();
+    [(format!("TENURE_URL_{key}"), url.into()), (format!("TENURE_PORT_{key}"), port.to_string())]
+}

@@ -1,0 +1,79 @@
+//! What is live, and what has ended.
+
+use std::ops::ControlFlow;
+
+use super::caller::Caller;
+use super::sweep;
+use crate::model::error::Result;
+use crate::model::record::{Outcome, Record};
+use crate::store::Store;
+use crate::store::live::Entry;
+
+/// Oldest first. Without `all`, the caller's session and its descendants.
+pub(crate) fn live(caller: &Caller, all: bool) -> Result<Vec<Entry>> {
+    let store = caller.store()?;
+    let mut visible = caller.visible(store);
+    let mut entries = sweep::inventory(store)?;
+    entries.retain(|entry| all || visible(&entry.live.record.session));
+    Ok(entries)
+}
+
+#[derive(Default)]
+pub(crate) struct Filter {
+    pub all: bool,
+    pub limit: Option<usize>,
+    pub labels: Vec<(String, String)>,
+    pub outcome: Option<Outcome>,
+}
+
+impl Filter {
+    fn admits(&self, record: &Record) -> bool {
+        self.outcome.is_none_or(|outcome| outcome == record.outcome)
+            && self.labels.iter().all(|(key, value)| record.labels.get(key) == Some(value))
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct History {
+    /// Newest first.
+    pub records: Vec<Record>,
+    /// Lines that were passed over because they can't be read.
+    pub damaged: usize,
+}
+
+pub(crate) fn history(caller: &Caller, filter: &Filter) -> Result<History> {
+    let store = caller.store()?;
+    sweep::inventory(store)?;
+    let mut history = History::default();
+    each_ended(caller, store, filter.all, |record| {
+        if filter.limit.is_some_and(|limit| history.records.len() >= limit) {
+            return ControlFlow::Break(());
+        }
+        match record {
+            Some(record) => history.records.extend(filter.admits(&record).then_some(record)),
+            None => history.damaged += 1,
+        }
+        if filter.limit == Some(history.records.len()) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    })?;
+    Ok(history)
+}
+
+/// Visits the records that the caller's scope covers, newest first. A damaged one that may be
+/// among them is `None`.
+pub(super) fn each_ended<T>(
+    caller: &Caller,
+    store: &Store,
+    all: bool,
+    mut visit: impl FnMut(Option<Record>) -> ControlFlow<T>,
+) -> Result<Option<T>> {
+    let mut visible = caller.visible(store);
+    // A session that was never written down has had no workload, so the open segment is enough.
+    let since = if all { 0 } else { store.session(caller.scope()).map_or(u64::MAX, |session| session.first_segment) };
+    store.scan(since, |row| {
+        if all || row.session().is_none_or(|session| visible(&session)) {
+            visit(row.record())
+        } else {
+            ControlFlow::Continue(())
+        }
+    })
+}

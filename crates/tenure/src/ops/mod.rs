@@ -1,0 +1,16 @@
+//! What a caller can ask for. The command line and the library share these operations.
+
+pub(crate) mod caller;
+pub(crate) mod defaults;
+pub(crate) mod doctor;
+pub(crate) mod find;
+pub(crate) mod lease;
+pub(crate) mod list;
+pub(crate) mod logs;
+pub(crate) mod port;
+pub(crate) mod report;
+pub(crate) mod run;
+pub(crate) mod serve;
+pub(crate) mod session;
+pub(crate) mod stop;
+pub(crate) mod sweep;

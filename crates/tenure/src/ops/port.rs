@@ -1,0 +1,231 @@
+//! Who listens on a port, and freeing it when that is the caller.
+
+use std::time::Duration;
+
+use serde::Serialize;
+
+use super::caller::Caller;
+use super::{stop, sweep};
+use crate::contain::walk::{self, Member};
+use crate::model::error::{Cannot, Error, Result};
+use crate::model::names::{Id, Name, SessionName};
+use crate::model::process::Pid;
+use crate::model::signal::Signal;
+use crate::model::text::clip;
+use crate::net::owner::{self, Holder};
+use crate::store::live::Live;
+use crate::sys::sockets::{self, Listener};
+use crate::sys::{clock, procfs};
+
+/// A server's workers may each hold its socket, and turn up one after another.
+const MAX_ROUNDS: usize = 64;
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Owner {
+    Mine,
+    Other,
+    Unmanaged,
+    Unknown,
+}
+
+#[derive(Debug, Serialize)]
+pub(crate) struct Attributed {
+    pub address: Option<String>,
+    pub owner: Owner,
+    pub session: Option<SessionName>,
+    pub workload: Option<Id>,
+    pub name: Option<Name>,
+    pub pid: Option<Pid>,
+    #[serde(skip)]
+    listener: Option<Listener>,
+    #[serde(skip)]
+    live: Option<Live>,
+}
+
+#[derive(Debug, Serialize)]
+pub(crate) struct PortState {
+    pub port: u16,
+    pub listeners: Vec<Attributed>,
+}
+
+impl Attributed {
+    fn new(listener: Option<&Listener>, owner: Owner) -> Self {
+        let address = listener.map(|listener| listener.address.ip().to_string());
+        Self {
+            address,
+            owner,
+            session: None,
+            workload: None,
+            name: None,
+            pid: None,
+            listener: listener.cloned(),
+            live: None,
+        }
+    }
+
+    fn of(self, live: &Live, pid: Option<Pid>) -> Self {
+        let record = &live.record;
+        Self {
+            session: Some(record.session.clone()),
+            workload: Some(record.id.clone()),
+            name: record.name.clone(),
+            pid,
+            live: Some(live.clone()),
+            ..self
+        }
+    }
+
+    /// Who holds it, in words. Naming a process outside Tenure takes a `search` of them all.
+    pub fn holder(&self, search: bool) -> String {
+        match (&self.live, &self.listener) {
+            (Some(live), None) => {
+                format!("{} of session {}, in another network namespace", live.record.title(), live.record.session)
+            }
+            (Some(live), Some(_)) => {
+                format!("{} {} of session {}", live.record.kind, live.record.title(), live.record.session)
+            }
+            (None, Some(listener)) if self.owner == Owner::Unmanaged => {
+                match search.then(|| owner::find_stranger(listener.inode)).flatten() {
+                    Some(pid) => format!(
+                        "`{}` (pid {pid}), which Tenure did not start",
+                        clip(&procfs::arguments(pid).join(" "), 60)
+                    ),
+                    None => format!("a process of user {} that Tenure did not start", listener.user),
+                }
+            }
+            (None, _) => "a process that can't be seen from here".into(),
+        }
+    }
+}
+
+/// Evidence that is missing shows as a listener whose owner is unknown, never as a free port.
+pub(crate) fn inspect(caller: &Caller, port: u16) -> PortState {
+    let Ok(listeners) = sockets::listeners(Some(port)) else {
+        return PortState { port, listeners: vec![Attributed::new(None, Owner::Unknown)] };
+    };
+    let Ok((store, entries)) = caller.store().and_then(|store| Ok((store, sweep::inventory(store)?))) else {
+        return PortState {
+            port,
+            listeners: listeners.iter().map(|listener| Attributed::new(Some(listener), Owner::Unknown)).collect(),
+        };
+    };
+    let mut holders = owner::attribute(store, &entries, &listeners);
+    // The sweep, or the server itself, may have closed a socket since it was listed.
+    let still = if holders.iter().all(|holder| matches!(holder, Holder::Workload { .. })) {
+        None
+    } else {
+        sockets::listeners(Some(port)).ok()
+    };
+    let attributed = listeners.iter().zip(holders.drain(..)).filter_map(|(listener, holder)| match holder {
+        Holder::Workload { live, pid } => {
+            let owner = if caller.authorise("", &live.record.session).is_ok() { Owner::Mine } else { Owner::Other };
+            Some(Attributed::new(Some(listener), owner).of(live, pid))
+        }
+        _ if still.as_ref().is_some_and(|still| !still.contains(listener)) => None,
+        Holder::Nobody => Some(Attributed::new(Some(listener), Owner::Unmanaged)),
+        Holder::Unknown => Some(Attributed::new(Some(listener), Owner::Unknown)),
+    });
+    let out_of_sight = entries.iter().map(|entry| &entry.live).filter(|live| {
+        live.realm.net_namespace != procfs::realm().net_namespace
+            && live.record.lease.as_ref().is_some_and(|lease| lease.port == Some(port))
+    });
+    PortState {
+        port,
+        listeners: attributed
+            .chain(out_of_sight.map(|live| Attributed::new(None, Owner::Unknown).of(live, None)))
+            .collect(),
+    }
+}
+
+/// Frees the port, or stops nothing and says why. Also returns the port as it was last seen.
+pub(crate) fn release(caller: &Caller, port: u16) -> (PortState, Result<()>) {
+    for _ in 0..MAX_ROUNDS {
+        let state = inspect(caller, port);
+        if state.listeners.is_empty() {
+            return (state, Ok(()));
+        }
+        if let Err(error) = check_all_mine(caller, &state).and_then(|()| end_holders(caller, &state)) {
+            return (state, Err(error));
+        }
+    }
+    (
+        inspect(caller, port),
+        Err(Error::failed(format!(
+            "port {port} is still in use: something in this session keeps listening on it again"
+        ))),
+    )
+}
+
+fn check_all_mine(caller: &Caller, state: &PortState) -> Result<()> {
+    let port = state.port;
+    let first = |owner| state.listeners.iter().find(|listener| listener.owner == owner);
+    if let Some((other, session)) = first(Owner::Other).and_then(|other| Some((other, other.session.as_ref()?))) {
+        caller.authorise(
+            format_args!("release port {port} from {}", other.live.as_ref().map_or("", |live| live.record.title())),
+            session,
+        )?;
+    }
+    if let Some(stranger) = first(Owner::Unmanaged) {
+        let holder = stranger.holder(true);
+        return Err(Error::denied(format!(
+            "cannot release port {port}: it is held by {holder}. Leave it running and use another port (`tenure serve` picks a free one)"
+        )));
+    }
+    first(Owner::Unknown).map_or(Ok(()), |unknown| {
+        Err(Error::unknown(format!("cannot release port {port}: it is held by {}", unknown.holder(false))))
+    })
+}
+
+fn end_holders(caller: &Caller, state: &PortState) -> Result<()> {
+    let mut workloads: Vec<Live> = Vec::new();
+    for (live, listener) in state.listeners.iter().filter_map(|listener| Some((listener.live.as_ref()?, listener))) {
+        // Stopping the workload would end the caller itself, or a whole agent, for one stray server.
+        if caller.runs_in(&live.record) || live.owns_session {
+            caller.authorise(format_args!("release port {}", state.port), &live.record.session)?;
+            end_process(caller, live, listener)?;
+        } else if workloads.iter().all(|known| known.record.id != live.record.id) {
+            workloads.push(live.clone());
+        }
+    }
+    stop::stop_all(caller, &workloads).map(drop)
+}
+
+/// Ends the member of `live` that holds the socket, with its descendants.
+fn end_process(caller: &Caller, live: &Live, held: &Attributed) -> Result<()> {
+    let entries = caller.store()?.entries()?;
+    let members = owner::members_of(live, &entries)
+        .ok_or_else(|| Error::unknown("the listener's process can't be seen from here"))?;
+    // Found again by identity: the number in `held` may have changed hands.
+    let holdings = owner::search(&members, &Vec::from_iter(held.listener.as_ref().map(|listener| listener.inode)));
+    let root = members.iter().find_map(|member| match member {
+        Member::Deeper(identity) if holdings.found.iter().any(|(_, pid)| *pid == identity.pid) => Some(*identity),
+        _ => None,
+    });
+    let Some(root) = root else { return Ok(()) };
+    if live.leader == Some(root) && !caller.runs_in(&live.record) {
+        return stop::stop_all(caller, std::slice::from_ref(live)).map(drop);
+    }
+    if procfs::ancestors().iter().any(|ancestor| ancestor.identity == root) {
+        return Err(Error::failed(format!(
+            "cannot release the port: it is held by pid {}, which this command runs under",
+            root.pid
+        )));
+    }
+    let tree = walk::from_root(root, &mut |pid| members.iter().all(|member| member.pid() != pid));
+    let is_running = |member: &Member| matches!(member, Member::Deeper(identity) if procfs::is_running(*identity));
+    for (signals, patience) in
+        [(&[Signal::TERM, Signal::CONT][..], live.grace), (&[Signal::KILL], Duration::from_secs(5))]
+    {
+        tree.iter().try_for_each(|member| member.signal(signals)).cannot(format_args!("signal pid {}", root.pid))?;
+        let deadline = clock::awake() + patience;
+        while tree.iter().any(is_running) && clock::awake() < deadline {
+            std::thread::sleep(Duration::from_millis(2));
+        }
+    }
+    if tree.iter().any(is_running) {
+        Err(Error::failed(format!("pid {} holds the port and could not be ended", root.pid)))
+    } else {
+        Ok(())
+    }
+}

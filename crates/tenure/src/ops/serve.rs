@@ -1,0 +1,169 @@
+//! Starting a service, or finding that it is already there.
+
+use std::fs::File;
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use super::caller::Caller;
+use super::{lease, sweep};
+use crate::contain::cgroupfs;
+use crate::keeper::{Plan, closing, launch};
+use crate::model::error::{Cannot, Error, Result};
+use crate::model::record::{Kind, Outcome, Record};
+use crate::model::text::{clip, shell_line};
+use crate::net::allocate;
+use crate::store::Store;
+use crate::store::live::Live;
+use crate::store::log::{self, LogReader};
+use crate::store::mailbox::{Reply, Request};
+use crate::store::services::{PortHold, ServiceFolder};
+use crate::sys::{clock, process, procfs};
+
+const PROGRESS_EVERY: Duration = Duration::from_millis(250);
+const TAIL_LINES: usize = 20;
+const TAIL_BYTES: usize = 8 * 1024;
+
+/// How a start, or a restart, went.
+pub(crate) struct Served {
+    /// Its outcome is `running` unless the start failed.
+    pub record: Record,
+    /// The end of the output of a generation that failed.
+    pub log_tail: String,
+    /// It was live already, and nothing was started.
+    pub existed: bool,
+    /// Set when the generation failed and its keeper will try another.
+    pub setback: Option<String>,
+}
+
+impl Served {
+    pub fn is_up(&self) -> bool {
+        self.record.outcome == Outcome::Running && self.setback.is_none()
+    }
+}
+
+pub(crate) enum Prepared<'a> {
+    Existing(Box<Served>),
+    New(Box<Start<'a>>),
+}
+
+/// The sole right to start one name, with its port chosen. Nothing runs until [`Self::launch`].
+pub(crate) struct Start<'a> {
+    store: &'a Store,
+    plan: Plan,
+    folder: ServiceFolder,
+    hold: Option<PortHold>,
+    _turn: File,
+}
+
+/// Waits for any other caller that is starting this name. `plan` is of a service, and authorised.
+pub(crate) fn prepare<'a>(caller: &'a Caller, mut plan: Plan) -> Result<Prepared<'a>> {
+    let store = caller.store()?;
+    let (Some(name), Some(service)) = (plan.spec.name.clone(), plan.spec.service.clone()) else {
+        return Err(Error::usage("a service needs a name"));
+    };
+    if process::own_pid() == 1 {
+        return Err(Error::usage(format!(
+            "the lease can't last: its PID namespace ends when this command returns. {OUTSIDE}"
+        )));
+    }
+    let folder = store.service_folder(&plan.session, &name);
+    let turn = folder.take_turn().cannot(format_args!("start {name}"))?;
+    let is_it = |live: &Live| {
+        live.record.kind == Kind::Service
+            && live.record.session == plan.session
+            && live.record.name.as_ref() == Some(&name)
+    };
+    if let Some(existing) = sweep::inventory(store)?.into_iter().map(|entry| entry.live).find(is_it)
+        && let Some(served) = join(store, &existing, &plan)?
+    {
+        return Ok(Prepared::Existing(Box::new(served)));
+    }
+    // A strict port is offered even if it looks taken: the server may bind another address, or share it.
+    let (port, hold) = match service.port.filter(|_| service.strict_port) {
+        Some(port) => (port, store.hold_port(port).cannot("reserve a port")?),
+        None => allocate::reserve(store, &folder, service.port).map(|hold| (hold.port, Some(hold)))?,
+    };
+    plan.spec.service.iter_mut().for_each(|service| service.port = Some(port));
+    Ok(Prepared::New(Box::new(Start { store, plan, folder, hold, _turn: turn })))
+}
+
+/// `None` if the live service turned out to be ending, and is now gone.
+fn join(store: &Store, existing: &Live, plan: &Plan) -> Result<Option<Served>> {
+    let record = &existing.record;
+    if existing.ready && existing.command_digest != plan.spec.command_digest() {
+        let running = shell_line(&record.command);
+        let title = record.title();
+        return Err(Error::failed(format!(
+            "{title} is already running another command ({}): `tenure stop {title}` first, or choose another name",
+            clip(&running, 80)
+        )));
+    }
+    let log = lease::new_output(store, record);
+    match store.ask(&existing.address(), Request::AwaitReady, None).cannot(format_args!("reach {}", record.title()))? {
+        Some(Reply::Ending) | None => closing::await_record(store, existing, None).map(|_| None),
+        reply => match lease::after_reply(store, existing, reply, log)? {
+            served if served.is_up() && !existing.ready => {
+                store.entry(&record.id)?.map_or(Ok(None), |entry| join(store, &entry.live, plan))
+            }
+            served => Ok(Some(Served { existed: true, ..served })),
+        },
+    }
+}
+
+impl Start<'_> {
+    /// Returns once the service is ready, or has failed and left nothing. `command` comes from
+    /// [`launch::own_command`]. `progress` gets the time so far and the latest line of output.
+    pub fn launch(self, mut command: Command, progress: &mut dyn FnMut(Duration, &str)) -> Result<Served> {
+        let Self { store, plan, folder, hold, _turn } = self;
+        log::LogWriter::open(&folder).cannot("open the service's log")?;
+        let mut output = Output::new(LogReader::from_end(&folder).ok());
+        let (id, began) = (plan.id.clone(), clock::awake());
+        command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+        let mut launched = launch::launch(command, plan, Ok(store), hold)?;
+        while !launched.has_record(PROGRESS_EVERY) {
+            progress(clock::awake() - began, output.tail().lines().next_back().unwrap_or_default());
+        }
+        let record = launched.next_record();
+        let mut front = launched.front;
+        if record.as_ref().is_ok_and(|record| record.outcome == Outcome::Running) {
+            // A caller that lives on must not collect a zombie for each service.
+            let _ = std::thread::Builder::new().stack_size(64 * 1024).spawn(move || front.wait());
+            return Ok(Served { record: record?, log_tail: String::new(), existed: false, setback: None });
+        }
+        let _ = front.wait();
+        cgroupfs::remove_noted(store, &[id]);
+        Ok(Served { record: record?, log_tail: output.tail(), existed: false, setback: None })
+    }
+}
+
+/// The latest output of a service that is starting.
+pub(super) struct Output {
+    reader: Option<LogReader>,
+    latest: Vec<u8>,
+}
+
+impl Output {
+    pub fn new(reader: Option<LogReader>) -> Self {
+        Self { reader, latest: Vec::new() }
+    }
+
+    pub fn tail(&mut self) -> String {
+        self.latest.extend(self.reader.as_mut().and_then(|reader| reader.read_new().ok()).unwrap_or_default());
+        self.latest.drain(..self.latest.len().saturating_sub(TAIL_BYTES));
+        let text = String::from_utf8_lossy(log::tail(&self.latest, TAIL_LINES));
+        text.split_inclusive('\n').filter(|line| !line.starts_with("tenure: generation ")).collect()
+    }
+}
+
+const OUTSIDE: &str = "Start the service from outside the sandbox, or run the server and its clients in one command";
+
+/// A warning for a caller whose PID namespace may end with its call, as an agent's sandbox does.
+///
+/// Nothing tells such a namespace from a container that lives for weeks, so this is not a refusal.
+pub(crate) fn namespace_warning() -> Option<String> {
+    let first = procfs::ancestors().pop().filter(|_| procfs::realm().pid_namespace != procfs::HOST_PID_NAMESPACE)?;
+    let is_a_machine = ["systemd", "init"].contains(&first.name.as_str());
+    (first.identity.pid == 1 && !is_a_machine).then(|| {
+        format!("the lease can't last beyond this PID namespace, which ends with its first process ({}). If that is a sandbox for one call: {}", first.name, OUTSIDE.to_lowercase())
+    })
+}

@@ -1,0 +1,127 @@
+//! Starting, listing and ending sessions.
+
+use std::io;
+
+use serde::Serialize;
+
+use super::caller::Caller;
+use super::sweep;
+use crate::keeper::closing;
+use crate::model::authority::{self, MAX_DEPTH};
+use crate::model::error::{Cannot, Error, Result};
+use crate::model::names::SessionName;
+use crate::model::record::{Kind, Record};
+use crate::model::time::Timestamp;
+use crate::store::Store;
+
+/// Makes sure that the caller's scope exists and that the caller may add work to it.
+///
+/// A session that can't be written down holds nothing of anyone's, so a task still runs in it.
+pub(crate) fn enter(caller: &Caller) -> Result<()> {
+    let Ok(store) = caller.store() else { return Ok(()) };
+    let (own, name) = (&caller.actor.session, caller.scope());
+    if name == own {
+        let _ = open(store, own, None);
+        return Ok(());
+    }
+    if is_free(store, name) && !store.lineage(own).is_within(name) {
+        match authority::parent_of_new(&caller.actor, name)? {
+            Some(_) => start_child(caller, name)?,
+            None => drop(open(store, name, None)),
+        }
+    }
+    if store.session(name).is_none() {
+        Ok(())
+    } else {
+        caller.authorise(format_args!("start work in session {name}"), name)
+    }
+}
+
+pub(super) fn start_child(caller: &Caller, name: &SessionName) -> Result<()> {
+    let Ok(store) = caller.store() else { return Ok(()) };
+    let parent = &caller.actor.session;
+    if store.lineage(parent).ancestors.len() + 1 >= MAX_DEPTH {
+        return Err(Error::usage(format!("sessions nest at most {MAX_DEPTH} deep, and {parent} is the last")));
+    }
+    let _ = open(store, parent, None).and_then(|()| open(store, name, Some(parent.clone())));
+    Ok(())
+}
+
+/// Never used, or ended with nothing left in it.
+fn is_free(store: &Store, name: &SessionName) -> bool {
+    let is_empty = || {
+        store
+            .entries()
+            .is_ok_and(|entries| !entries.iter().any(|entry| store.lineage(&entry.live.record.session).is_within(name)))
+    };
+    store.session(name).is_none_or(|session| session.ended.is_some()) && is_empty()
+}
+
+fn open(store: &Store, name: &SessionName, parent: Option<SessionName>) -> io::Result<()> {
+    match store.session(name) {
+        None => store.register_session(name, parent),
+        Some(session) if session.ended.is_some() && is_free(store, name) => store.reopen_session(name, parent),
+        Some(_) => Ok(()),
+    }
+}
+
+/// Ends the caller's scope: its tasks, its leases and its children. Returns their records.
+pub(crate) fn end(caller: &Caller) -> Result<Vec<Record>> {
+    let (store, name) = (caller.store()?, caller.scope());
+    let is_unused =
+        store.session(name).is_none() && !store.entries()?.iter().any(|entry| entry.live.record.session == *name);
+    match is_unused {
+        true if *name == caller.actor.session => return Ok(Vec::new()),
+        true => return Err(Error::failed(format!("there is no session {name}; `tenure session list` shows them"))),
+        false => caller.authorise(format_args!("end session {name}"), name)?,
+    }
+    // The caller's own workloads come last and are not waited for: they are waiting for it.
+    let own: Vec<_> =
+        caller.enclosing.iter().filter(|live| store.lineage(&live.record.session).is_within(name)).collect();
+    let except: Vec<_> = own.iter().map(|live| live.record.id.clone()).collect();
+    let records = closing::end_session(store, name, &except, None)?;
+    own.iter().rev().try_for_each(|live| closing::ask_to_stop(store, live, None))?;
+    Ok(records)
+}
+
+#[derive(Debug, Serialize)]
+pub(crate) struct Summary {
+    pub name: SessionName,
+    pub parent: Option<SessionName>,
+    pub created: Timestamp,
+    /// The session that the caller works in.
+    pub current: bool,
+    pub tasks: usize,
+    pub services: usize,
+}
+
+/// The sessions that have not ended, oldest first. With a name given, that one and its descendants.
+pub(crate) fn list(caller: &Caller) -> Result<Vec<Summary>> {
+    let store = caller.store()?;
+    let live = sweep::inventory(store)?;
+    let mut visible = caller.visible(store);
+    let mut summaries = Vec::new();
+    for name in store
+        .session_names()
+        .cannot("list the sessions")?
+        .into_iter()
+        .filter(|name| caller.actor.named.is_none() || visible(name))
+    {
+        let count = |kind| {
+            live.iter().filter(|entry| entry.live.record.session == name && entry.live.record.kind == kind).count()
+        };
+        let (tasks, services) = (count(Kind::Task), count(Kind::Service));
+        if let Some(session) = store.session(&name).filter(|session| session.ended.is_none() || tasks + services > 0) {
+            summaries.push(Summary {
+                current: name == *caller.scope(),
+                name,
+                parent: session.parent,
+                created: session.created,
+                tasks,
+                services,
+            });
+        }
+    }
+    summaries.sort_by_key(|summary| summary.created);
+    Ok(summaries)
+}

@@ -1,0 +1,51 @@
+//! Settling the workloads whose guards have both died. Every listing does it first.
+
+use crate::contain::cgroupfs;
+use crate::keeper::settle;
+use crate::model::error::{Error, Result};
+use crate::model::record::Record;
+use crate::store::Store;
+use crate::store::live::Entry;
+
+pub(crate) struct Sweep {
+    pub settled: Vec<Record>,
+    /// What is live afterwards, with any that could not be settled.
+    pub remaining: Vec<Entry>,
+    pub failures: Vec<Error>,
+}
+
+fn settle_abandoned(store: &Store) -> Result<Sweep> {
+    let mut sweep = Sweep { settled: Vec::new(), remaining: store.entries()?, failures: Vec::new() };
+    let mut tried = Vec::new();
+    // Killing an abandoned workload can abandon those nested in it, so the list is read again.
+    loop {
+        let abandoned: Vec<&Entry> =
+            sweep.remaining.iter().filter(|entry| !entry.guarded && !tried.contains(&entry.live.record.id)).collect();
+        if abandoned.is_empty() {
+            break;
+        }
+        // Newest first: an inner workload gets its own account before the outer one is killed.
+        for entry in abandoned.into_iter().rev() {
+            tried.push(entry.live.record.id.clone());
+            match settle::settle(store, entry) {
+                Ok(record) => sweep.settled.extend(record),
+                Err(error) => sweep.failures.push(error),
+            }
+        }
+        sweep.remaining = store.entries()?;
+    }
+    cgroupfs::remove_noted(store, &tried);
+    Ok(sweep)
+}
+
+/// Every live workload, oldest first. One that is abandoned and can't be settled is listed, as unknown.
+pub(crate) fn inventory(store: &Store) -> Result<Vec<Entry>> {
+    Ok(settle_abandoned(store)?.remaining)
+}
+
+/// Also clears away files that nothing needs any more.
+pub(crate) fn sweep(store: &Store) -> Result<Sweep> {
+    store.clear_debris();
+    store.prune_sessions();
+    settle_abandoned(store)
+}

@@ -1,0 +1,147 @@
+//! A folder for each session: its parent, and what must outlast its workloads.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Store, age, names_in, open_or_create, publish, replace};
+use crate::model::authority::{Lineage, MAX_DEPTH};
+use crate::model::names::SessionName;
+use crate::model::time::Timestamp;
+use crate::sys::{clock, lock};
+
+/// Logs of ended services, and ended sessions whose names never return, are kept this long.
+const RETENTION: Duration = Duration::from_secs(7 * 86_400);
+/// Enders hold one byte each, so that none waits for another. Any byte means "ending".
+const ENDER_BYTES: u32 = 64;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Session {
+    pub parent: Option<SessionName>,
+    pub created: Timestamp,
+    pub ended: Option<Timestamp>,
+    /// No record of the session is in an earlier segment of the journal.
+    pub first_segment: u64,
+}
+
+/// While one of these is held, nothing new starts in the session or under it.
+pub(crate) struct Ending {
+    _lock: File,
+}
+
+impl Store {
+    pub(super) fn session_folder(&self, name: &SessionName) -> PathBuf {
+        self.home.join("sessions").join(name.as_str())
+    }
+
+    fn session_file(&self, name: &SessionName) -> PathBuf {
+        self.session_folder(name).join("session.json")
+    }
+
+    /// A damaged file reads as a session with no parent, so that damage gives nobody authority.
+    pub fn session(&self, name: &SessionName) -> Option<Session> {
+        let orphan = || Session { parent: None, created: clock::wall(), ended: None, first_segment: 0 };
+        match fs::read(self.session_file(name)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+            text => Some(text.ok().and_then(|text| serde_json::from_slice(&text).ok()).unwrap_or_else(orphan)),
+        }
+    }
+
+    pub fn session_names(&self) -> io::Result<Vec<SessionName>> {
+        Ok(names_in(&self.home.join("sessions"))?.iter().filter_map(|name| name.parse().ok()).collect())
+    }
+
+    /// Of several callers that bring one new name at once, the first decides its parent.
+    pub fn register_session(&self, name: &SessionName, parent: Option<SessionName>) -> io::Result<()> {
+        let session = Session { parent, created: clock::wall(), ended: None, first_segment: self.journal_position()? };
+        let path = self.session_file(name);
+        match publish(&path, &serde_json::to_vec(&session)?, |draft| fs::hard_link(draft, &path)) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
+            result => result,
+        }
+    }
+
+    /// Starts an ended session's name again, unless another caller just has.
+    pub fn reopen_session(&self, name: &SessionName, parent: Option<SessionName>) -> io::Result<()> {
+        self.change_session(name, |session| match session.ended {
+            Some(_) => Session { parent, created: clock::wall(), ended: None, ..session },
+            None => session,
+        })
+    }
+
+    pub fn mark_ended(&self, name: &SessionName) -> io::Result<()> {
+        self.change_session(name, |session| Session { ended: session.ended.or(Some(clock::wall())), ..session })
+    }
+
+    fn change_session(&self, name: &SessionName, change: impl FnOnce(Session) -> Session) -> io::Result<()> {
+        let turn = open_or_create(&self.session_folder(name).join("lock"))?;
+        lock::take(&turn, ENDER_BYTES)?;
+        self.session(name)
+            .map_or(Ok(()), |session| replace(&self.session_file(name), &serde_json::to_vec(&change(session))?))
+    }
+
+    pub fn lineage(&self, name: &SessionName) -> Lineage {
+        let parent = |child: &SessionName| self.session(child)?.parent;
+        Lineage {
+            session: name.clone(),
+            ancestors: std::iter::successors(parent(name), parent).take(MAX_DEPTH).collect(),
+        }
+    }
+
+    /// A lock and not a mark, so that an ender which is killed leaves the session usable.
+    pub fn begin_ending(&self, name: &SessionName) -> io::Result<Ending> {
+        let file = open_or_create(&self.session_folder(name).join("lock"))?;
+        for byte in 0..ENDER_BYTES {
+            if lock::try_take(&file, byte)? {
+                break;
+            }
+        }
+        Ok(Ending { _lock: file })
+    }
+
+    /// The session in `lineage` that is being ended, if any is.
+    pub fn being_ended<'a>(&self, lineage: &'a Lineage) -> Option<&'a SessionName> {
+        std::iter::once(&lineage.session).chain(&lineage.ancestors).find(|name| {
+            let file = File::open(self.session_folder(name).join("lock"));
+            file.is_ok_and(|file| (0..ENDER_BYTES).any(|byte| lock::is_held(&file, byte).unwrap_or(true)))
+        })
+    }
+
+    /// Notes that a record of this session, of a workload that ended at `ended`, is gone. The time
+    /// is the note's own, because an empty file can still be made on a full disk.
+    pub fn note_loss(&self, name: &SessionName, ended: Timestamp) -> io::Result<()> {
+        let latest = self.lost_until(name).map_or(ended, |earlier| earlier.max(ended));
+        match File::create(self.session_folder(name).join("lost")) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+            note => note?.set_modified(latest.into()),
+        }
+    }
+
+    pub fn lost_until(&self, name: &SessionName) -> Option<Timestamp> {
+        fs::metadata(self.session_folder(name).join("lost")).and_then(|note| note.modified()).ok().map(Timestamp::at)
+    }
+
+    /// Removes what is past [`RETENTION`] in sessions with nothing live. Generation counters
+    /// stay for every name that can be used again.
+    pub fn prune_sessions(&self) {
+        let Ok(entries) = self.entries() else { return };
+        let in_use: Vec<SessionName> = entries.into_iter().map(|entry| entry.live.record.session).collect();
+        let is_old = |path: &std::path::Path| age(path).is_some_and(|age| age > RETENTION);
+        for name in self.session_names().unwrap_or_default().iter().filter(|name| !in_use.contains(name)) {
+            if name.is_single_use()
+                && is_old(&self.session_file(name))
+                && self.session(name).is_some_and(|session| session.ended.is_some())
+            {
+                let _ = fs::remove_dir_all(self.session_folder(name));
+                continue;
+            }
+            let services = self.session_folder(name).join("services");
+            for service in names_in(&services).unwrap_or_default() {
+                super::log::remove_if(&services.join(service), is_old);
+            }
+        }
+    }
+}

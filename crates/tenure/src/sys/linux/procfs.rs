@@ -1,0 +1,303 @@
+//! What `/proc` says about processes.
+
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::ops::Range;
+use std::os::fd::{AsRawFd, RawFd};
+use std::os::unix::ffi::OsStringExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+
+use super::process;
+use crate::model::process::{Identity, Pid, Realm};
+use crate::model::signal::Signal;
+
+/// The kernel gives the first PID namespace this fixed inode.
+pub(crate) const HOST_PID_NAMESPACE: u64 = 0xEFFF_FFFC;
+const MAX_COMMAND_LINE: u64 = 64 * 1024;
+
+const PF_EXITING: u64 = 0x4;
+const PF_SIGNALED: u64 = 0x400;
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Stat {
+    pub identity: Identity,
+    pub name: String,
+    pub parent: Pid,
+    pub threads: u64,
+    /// Running, or in a wait that is over soon: it may be about to become another program.
+    pub busy: bool,
+    /// A zombie, or past the point where it could run its own code again.
+    pub dying: bool,
+    zombie: bool,
+    pub(super) arguments: Range<usize>,
+}
+
+fn parse_stat(text: &[u8]) -> Option<Stat> {
+    // The name may hold anything, brackets and spaces too.
+    let (open, close) = (text.iter().position(|byte| *byte == b'(')?, text.iter().rposition(|byte| *byte == b')')?);
+    let fields: Vec<&str> = std::str::from_utf8(&text[close + 1..]).ok()?.split_ascii_whitespace().collect();
+    // Numbered as in proc_pid_stat(5).
+    let field = |number: usize| fields.get(number - 3)?.parse::<u64>().ok();
+    let (state, threads) = (*fields.first()?, field(20)?);
+    let killed = field(31)? & 1 << (libc::SIGKILL - 1) != 0 || field(9)? & PF_SIGNALED != 0;
+    // The first thread can exit alone, and then shows as a zombie while the others run.
+    let exiting = (state == "Z" || field(9)? & PF_EXITING != 0) && threads <= 1;
+    Some(Stat {
+        identity: Identity { pid: std::str::from_utf8(&text[..open]).ok()?.trim().parse().ok()?, start: field(22)? },
+        name: String::from_utf8_lossy(text.get(open + 1..close)?).into_owned(),
+        parent: field(4)?.try_into().ok()?,
+        threads,
+        busy: matches!(state, "R" | "D"),
+        dying: killed || exiting,
+        zombie: state == "Z" && threads <= 1,
+        arguments: field(48).unwrap_or(0) as usize..field(49).unwrap_or(0) as usize,
+    })
+}
+
+/// One read, for a file that the kernel hands over whole. `fs::read` would take five calls.
+pub(crate) fn read_short(path: impl AsRef<Path>) -> io::Result<Vec<u8>> {
+    let mut buffer = [0; 4096];
+    let length = File::open(path)?.read(&mut buffer)?;
+    Ok(buffer[..length].to_vec())
+}
+
+/// Whether `/proc` belongs to an outer PID namespace, as after `unshare --pid` with no new mount.
+/// Its numbers are then not the ones that `kill` takes, and are translated both ways.
+fn is_foreign() -> bool {
+    static FOREIGN: OnceLock<bool> = OnceLock::new();
+    *FOREIGN.get_or_init(|| {
+        fs::read_link("/proc/self").is_ok_and(|link| link.as_os_str() != process::own_pid().to_string().as_str())
+    })
+}
+
+fn line_of(path: &str, key: &str) -> Option<String> {
+    let text = fs::read(path).ok()?;
+    String::from_utf8_lossy(&text).lines().find_map(|line| Some(line.strip_prefix(key)?.trim().to_owned()))
+}
+
+fn folder(pid: Pid) -> Option<String> {
+    if !is_foreign() {
+        return Some(format!("/proc/{pid}"));
+    }
+    let handle = process::open_handle(pid).ok()?;
+    Some(format!("/proc/{}", line_of(&format!("/proc/self/fdinfo/{}", handle.as_raw_fd()), "Pid:")?))
+}
+
+/// The number here of a process that `/proc` shows as `shown`. Holds only for a process that is
+/// in this namespace or under it, such as a descendant.
+fn local_pid(shown: Pid) -> Option<Pid> {
+    if !is_foreign() {
+        return Some(shown);
+    }
+    let depth = line_of("/proc/self/status", "NSpid:")?.split_whitespace().count();
+    line_of(&format!("/proc/{shown}/status"), "NSpid:")?.split_whitespace().nth(depth.checked_sub(1)?)?.parse().ok()
+}
+
+pub(crate) fn stat(pid: Pid) -> Option<Stat> {
+    let stat = parse_stat(&read_short(format!("{}/stat", folder(pid)?)).ok()?)?;
+    Some(Stat { identity: Identity { pid, ..stat.identity }, parent: local_pid(stat.parent).unwrap_or(0), ..stat })
+}
+
+pub(crate) fn own_stat() -> io::Result<Stat> {
+    stat(process::own_pid())
+        .ok_or_else(|| io::Error::other("/proc does not show this process; mount a proc file system there"))
+}
+
+pub(crate) fn identity(pid: Pid) -> Option<Identity> {
+    stat(pid).map(|stat| stat.identity)
+}
+
+/// A zombie still exists: its number is not free yet.
+pub(crate) fn exists(process: Identity) -> bool {
+    identity(process.pid) == Some(process)
+}
+
+/// Neither gone nor a zombie.
+pub(crate) fn is_running(process: Identity) -> bool {
+    stat(process.pid).is_some_and(|stat| stat.identity == process && !stat.zombie)
+}
+
+/// The parent, its parent, and so on, as far as they can be seen.
+pub(crate) fn ancestors() -> Vec<Stat> {
+    std::iter::successors(stat(process::parent_pid()), |child| stat(child.parent)).take(4096).collect()
+}
+
+fn numbered_entries(folder: &str) -> io::Result<impl Iterator<Item = i32> + use<>> {
+    Ok(fs::read_dir(folder)?.flatten().filter_map(|entry| entry.file_name().to_str()?.parse().ok()))
+}
+
+pub(crate) fn all_pids() -> Vec<Pid> {
+    numbered_entries("/proc").into_iter().flatten().filter_map(local_pid).collect()
+}
+
+/// How many threads the machine has, without listing them.
+pub(crate) fn task_count() -> Option<usize> {
+    String::from_utf8(read_short("/proc/loadavg").ok()?).ok()?.split(['/', ' ']).nth(4)?.parse().ok()
+}
+
+/// The children of every thread of `pid`, zombies too.
+pub(crate) fn children(pid: Pid) -> io::Result<Vec<Pid>> {
+    static LISTED: OnceLock<bool> = OnceLock::new();
+    let folder = folder(pid).ok_or(io::ErrorKind::NotFound)?;
+    if !*LISTED.get_or_init(|| Path::new("/proc/thread-self/children").exists()) {
+        // A kernel without CONFIG_PROC_CHILDREN.
+        return Ok(all_pids()
+            .into_iter()
+            .filter(|other| stat(*other).is_some_and(|stat| stat.parent == pid))
+            .collect());
+    }
+    let tasks = format!("{folder}/task");
+    // The folder has two links and one more for each thread, which spares listing it for most.
+    let lists = match fs::metadata(&tasks)?.nlink() {
+        3 => vec![fs::read_to_string(format!("{tasks}/{}/children", &folder["/proc/".len()..]))?],
+        _ => numbered_entries(&tasks)?
+            .filter_map(|thread| fs::read_to_string(format!("{tasks}/{thread}/children")).ok())
+            .collect(),
+    };
+    Ok(lists
+        .iter()
+        .flat_map(|list| list.split_whitespace())
+        .filter_map(|shown| local_pid(shown.parse().ok()?))
+        .collect())
+}
+
+pub(crate) fn arguments(pid: Pid) -> Vec<String> {
+    let mut bytes = Vec::new();
+    if let Some(file) = folder(pid).and_then(|folder| File::open(format!("{folder}/cmdline")).ok()) {
+        let _ = file.take(MAX_COMMAND_LINE).read_to_end(&mut bytes);
+    }
+    match String::from_utf8_lossy(&bytes).trim_end_matches('\0') {
+        "" => Vec::new(),
+        line => line.split('\0').map(String::from).collect(),
+    }
+}
+
+pub(crate) fn executable(pid: Pid) -> Option<String> {
+    let path = fs::read_link(format!("{}/exe", folder(pid)?)).ok()?;
+    Some(path.to_string_lossy().trim_end_matches(" (deleted)").to_owned())
+}
+
+/// The inodes of the sockets that `pid` has open. An error means that they are hidden.
+pub(crate) fn socket_inodes(pid: Pid) -> io::Result<Vec<u64>> {
+    let mut inodes = Vec::new();
+    let Some(folder) = folder(pid) else { return Ok(inodes) };
+    let vanished = |error: &io::Error| error.kind() == io::ErrorKind::NotFound;
+    let entries = match fs::read_dir(format!("{folder}/fd")) {
+        Err(error) if vanished(&error) => return Ok(inodes),
+        entries => entries?,
+    };
+    for entry in entries.flatten() {
+        match fs::read_link(entry.path()) {
+            Ok(link) => inodes.extend(
+                link.to_str().and_then(|link| link.strip_prefix("socket:[")?.strip_suffix(']')?.parse::<u64>().ok()),
+            ),
+            Err(error) if vanished(&error) => {}
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(inodes)
+}
+
+/// The signals that were sent to the process and are still blocked there.
+pub(super) fn pending_signals(pid: Pid) -> Option<Vec<Signal>> {
+    let bits = u64::from_str_radix(&line_of(&format!("{}/status", folder(pid)?), "ShdPnd:")?, 16).ok()?;
+    Some((1..=64).filter(|number| bits >> (number - 1) & 1 == 1).map(Signal::from_number).collect())
+}
+
+pub(super) fn own_descriptors() -> Vec<RawFd> {
+    numbered_entries("/proc/self/fd").into_iter().flatten().collect()
+}
+
+/// This process's place in the cgroup v2 hierarchy.
+pub(crate) fn own_cgroup() -> Option<String> {
+    let text = String::from_utf8(read_short("/proc/self/cgroup").ok()?).ok()?;
+    text.lines().find_map(|line| line.strip_prefix("0::")).map(String::from)
+}
+
+pub(crate) fn realm() -> &'static Realm {
+    static REALM: OnceLock<Realm> = OnceLock::new();
+    // The link's text has the inode, and reading it is cheaper than following it.
+    let namespace = |path| fs::read_link(path).ok()?.to_str()?.split(['[', ']']).nth(1)?.parse().ok();
+    REALM.get_or_init(|| Realm {
+        boot: String::from_utf8_lossy(&read_short("/proc/sys/kernel/random/boot_id").unwrap_or_default())
+            .trim()
+            .to_owned(),
+        pid_namespace: namespace("/proc/self/ns/pid").unwrap_or(0),
+        net_namespace: namespace("/proc/self/ns/net").unwrap_or(0),
+    })
+}
+
+#[derive(Debug, PartialEq)]
+pub(crate) struct Mount {
+    /// The folder of the file system that is shown at `point`.
+    pub root: PathBuf,
+    pub point: PathBuf,
+    pub kind: String,
+}
+
+pub(crate) fn mounts() -> Vec<Mount> {
+    fs::read("/proc/self/mountinfo").unwrap_or_default().split(|byte| *byte == b'\n').filter_map(parse_mount).collect()
+}
+
+fn parse_mount(line: &[u8]) -> Option<Mount> {
+    let mut fields = line.split(|byte| *byte == b' ').skip(3);
+    let (root, point) = (unescape(fields.next()?), unescape(fields.next()?));
+    let kind = fields.skip_while(|field| *field != b"-").nth(1)?;
+    Some(Mount { root, point, kind: String::from_utf8_lossy(kind).into_owned() })
+}
+
+/// The kernel writes a space, a tab, a newline and a backslash as three octal digits.
+fn unescape(mut field: &[u8]) -> PathBuf {
+    let mut path = Vec::new();
+    while let [first, rest @ ..] = field {
+        let octal = rest
+            .get(..3)
+            .filter(|_| *first == b'\\')
+            .and_then(|digits| u8::from_str_radix(std::str::from_utf8(digits).ok()?, 8).ok());
+        path.push(octal.unwrap_or(*first));
+        field = &rest[if octal.is_some() { 3 } else { 0 }..];
+    }
+    OsString::from_vec(path).into()
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn line(name: &str, state: char, threads: u32) -> Vec<u8> {
+        format!("7 ({name}) {state} 5 7 7 0 -1 0 0 0 0 0 0 0 0 0 20 0 {threads} 0 991{}", " 0".repeat(30)).into_bytes()
+    }
+
+    #[test]
+    fn a_name_cannot_forge_the_fields_after_it() {
+        let stat = parse_stat(&line("a) Z 1 (\n", 'S', 1)).unwrap();
+        assert_eq!((stat.identity, stat.parent, stat.dying), (Identity { pid: 7, start: 991 }, 5, false));
+    }
+
+    #[test]
+    fn a_zombie_with_running_threads_is_alive() {
+        assert!(parse_stat(&line("a", 'Z', 1)).unwrap().dying);
+        assert!(!parse_stat(&line("a", 'Z', 3)).unwrap().dying);
+    }
+
+    #[test]
+    fn a_mount_point_may_hold_spaces() {
+        let mount = parse_mount(br"46 36 0:42 /sub /mnt/a\040b rw shared:9 - cgroup2 none rw").unwrap();
+        assert_eq!(mount, Mount { root: "/sub".into(), point: "/mnt/a b".into(), kind: "cgroup2".into() });
+    }
+
+    proptest! {
+        #![proptest_config(crate::model::seeded(512))]
+
+        #[test]
+        fn no_text_panics_a_parser(text in r"[0-9() \\SZ-]{0,120}") {
+            prop_assert!(parse_stat(text.as_bytes()).is_none_or(|_| text.contains(')')));
+            prop_assert!(parse_mount(text.as_bytes()).is_none_or(|_| text.contains(" - ")));
+        }
+    }
+}
