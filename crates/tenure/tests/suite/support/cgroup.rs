@@ -40,7 +40,8 @@ impl Cgroup {
         // Moving a process takes the right to write here, in the common ancestor.
         rustix::fs::access(parent.join("cgroup.procs"), rustix::fs::Access::WRITE_OK)?;
         let number = COUNT.fetch_add(1, Ordering::Relaxed);
-        let path = parent.join(format!("suite-{}-{number}", process::id()));
+        // Named as a unit, because under systemd only the nearest unit's delegation counts.
+        let path = parent.join(format!("suite-{}-{number}.scope", process::id()));
         fs::create_dir(&path)?;
         Ok(Self(path))
     }
