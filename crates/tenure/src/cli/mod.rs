@@ -102,6 +102,20 @@ fn root() -> clap::Command {
         .after_help("Example:\n  tenure run --timeout 10m -- npm test")
 }
 
+/// The message quotes arguments, which may hold anything. They are escaped before it is laid out,
+/// while their line ends can still be told from its own.
+fn describe_misuse(mut usage: clap::Error) -> String {
+    use clap::error::ContextValue;
+    let escaped = usage.context().filter_map(|(kind, value)| match value {
+        ContextValue::String(text) => Some((kind, crate::model::text::printable(text).into_owned())),
+        _ => None,
+    });
+    for (kind, text) in escaped.collect::<Vec<_>>() {
+        usage.insert(kind, ContextValue::String(text));
+    }
+    printable_output(&usage.to_string().replacen("error: ", "tenure: ", 1))
+}
+
 /// The `tenure` executable. Not part of the library's interface.
 pub fn main() -> ExitCode {
     let parsed = command().try_get_matches().and_then(|matches| {
@@ -115,9 +129,7 @@ pub fn main() -> ExitCode {
             error.exit_code()
         }
         Err(usage) if usage.use_stderr() => {
-            // The message quotes the arguments, which may hold anything.
-            let _ = std::io::stderr()
-                .write_all(printable_output(&usage.to_string().replacen("error: ", "tenure: ", 1)).as_bytes());
+            let _ = std::io::stderr().write_all(describe_misuse(usage).as_bytes());
             125
         }
         Err(help) => {
