@@ -13,20 +13,13 @@ use super::time::comes_true;
 
 static OWN_CGROUP: LazyLock<Option<PathBuf>> = LazyLock::new(|| {
     let membership = fs::read_to_string("/proc/self/cgroup").ok()?;
-    let path = Path::new(
-        membership
-            .lines()
-            .find_map(|line| line.strip_prefix("0::"))?,
-    );
+    let path = Path::new(membership.lines().find_map(|line| line.strip_prefix("0::"))?);
     let mounts = fs::read_to_string("/proc/self/mountinfo").ok()?;
-    mounts
-        .lines()
-        .filter(|line| line.contains(" - cgroup2 "))
-        .find_map(|line| {
-            let fields: Vec<_> = line.split(' ').collect();
-            let (root, mount_point) = (fields[3], fields[4]);
-            Some(Path::new(mount_point).join(path.strip_prefix(root).ok()?))
-        })
+    mounts.lines().filter(|line| line.contains(" - cgroup2 ")).find_map(|line| {
+        let fields: Vec<_> = line.split(' ').collect();
+        let (root, mount_point) = (fields[3], fields[4]);
+        Some(Path::new(mount_point).join(path.strip_prefix(root).ok()?))
+    })
 });
 
 pub struct Cgroup(PathBuf);
@@ -34,9 +27,7 @@ pub struct Cgroup(PathBuf);
 impl Cgroup {
     pub fn create() -> io::Result<Self> {
         static COUNT: AtomicU32 = AtomicU32::new(0);
-        let parent = OWN_CGROUP
-            .as_ref()
-            .ok_or(io::Error::other("cgroup v2 is not mounted"))?;
+        let parent = OWN_CGROUP.as_ref().ok_or(io::Error::other("cgroup v2 is not mounted"))?;
         // Moving a process takes the right to write here, in the common ancestor.
         rustix::fs::access(parent.join("cgroup.procs"), rustix::fs::Access::WRITE_OK)?;
         let number = COUNT.fetch_add(1, Ordering::Relaxed);
@@ -48,12 +39,7 @@ impl Cgroup {
 
     /// Hands the folder over the way systemd does for `Delegate=yes`.
     pub fn delegate(&self, id: Option<u32>) {
-        for file in [
-            "",
-            "cgroup.procs",
-            "cgroup.threads",
-            "cgroup.subtree_control",
-        ] {
+        for file in ["", "cgroup.procs", "cgroup.threads", "cgroup.subtree_control"] {
             chown(self.0.join(file), id, id).expect("delegate the cgroup");
         }
         // The mark matters only under systemd, and kernels before 5.7 refuse it.
@@ -61,10 +47,7 @@ impl Cgroup {
     }
 
     pub fn procs(&self) -> File {
-        File::options()
-            .write(true)
-            .open(self.0.join("cgroup.procs"))
-            .expect("cgroup.procs")
+        File::options().write(true).open(self.0.join("cgroup.procs")).expect("cgroup.procs")
     }
 
     /// The cgroups below this one, deepest first.
@@ -76,9 +59,7 @@ impl Cgroup {
 fn folders_below(path: &Path) -> Vec<PathBuf> {
     let entries = fs::read_dir(path).into_iter().flatten().flatten();
     let folders = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
-    folders
-        .flat_map(|entry| [folders_below(&entry.path()), vec![entry.path()]].concat())
-        .collect()
+    folders.flat_map(|entry| [folders_below(&entry.path()), vec![entry.path()]].concat()).collect()
 }
 
 impl Drop for Cgroup {

@@ -19,21 +19,14 @@ pub struct Finished {
 impl Finished {
     #[track_caller]
     pub fn exits(&self, code: i32) -> &Self {
-        assert!(
-            self.status.code() == Some(code),
-            "expected exit {code}, got {}",
-            self.status
-        );
+        assert!(self.status.code() == Some(code), "expected exit {code}, got {}", self.status);
         self
     }
 
     #[track_caller]
     pub fn dies_of(&self, signal: Signal) -> &Self {
         let status = self.status;
-        assert!(
-            status.signal() == Some(signal.as_raw()),
-            "expected {signal:?}, got {status}"
-        );
+        assert!(status.signal() == Some(signal.as_raw()), "expected {signal:?}, got {status}");
         self
     }
 
@@ -54,25 +47,14 @@ impl Finished {
     /// Stderr is in Tenure's voice, and has these words.
     #[track_caller]
     pub fn mentions(&self, words: &str) -> &Self {
-        assert!(
-            self.stderr.starts_with("tenure: "),
-            "stderr is {:?}",
-            self.stderr
-        );
-        assert!(
-            self.stderr.contains(words),
-            "{words:?} is not in {:?}",
-            self.stderr
-        );
+        assert!(self.stderr.starts_with("tenure: "), "stderr is {:?}", self.stderr);
+        assert!(self.stderr.contains(words), "{words:?} is not in {:?}", self.stderr);
         self
     }
 
     /// How many lines of stdout are exactly this.
     pub fn count(&self, line: &str) -> usize {
-        self.stdout
-            .lines()
-            .filter(|printed| *printed == line)
-            .count()
+        self.stdout.lines().filter(|printed| *printed == line).count()
     }
 
     /// Stdout, which must be one JSON value.
@@ -91,23 +73,16 @@ impl Finished {
 /// field that is expected to be null must be there.
 #[track_caller]
 pub fn assert_includes(actual: &Value, expected: Value) {
-    assert!(
-        includes(actual, &expected),
-        "expected {expected}\n      in {actual}"
-    );
+    assert!(includes(actual, &expected), "expected {expected}\n      in {actual}");
 }
 
 fn includes(actual: &Value, expected: &Value) -> bool {
     match (actual, expected) {
-        (Value::Object(actual), Value::Object(expected)) => expected
-            .iter()
-            .all(|(name, value)| actual.get(name).is_some_and(|found| includes(found, value))),
+        (Value::Object(actual), Value::Object(expected)) => {
+            expected.iter().all(|(name, value)| actual.get(name).is_some_and(|found| includes(found, value)))
+        }
         (Value::Array(actual), Value::Array(expected)) => {
-            actual.len() == expected.len()
-                && actual
-                    .iter()
-                    .zip(expected)
-                    .all(|(found, value)| includes(found, value))
+            actual.len() == expected.len() && actual.iter().zip(expected).all(|(found, value)| includes(found, value))
         }
         _ => actual == expected,
     }
@@ -116,16 +91,11 @@ fn includes(actual: &Value, expected: &Value) -> bool {
 /// The string that this value must be.
 #[track_caller]
 pub fn text(value: &Value) -> &str {
-    value
-        .as_str()
-        .unwrap_or_else(|| panic!("{value} is not a string"))
+    value.as_str().unwrap_or_else(|| panic!("{value} is not a string"))
 }
 
 /// There is nothing in the text that a terminal would act on, but for line ends.
 #[track_caller]
 pub fn assert_printable(text: &str) {
-    assert!(
-        !text.contains(|c: char| c.is_control() && c != '\n'),
-        "control characters in {text:?}"
-    );
+    assert!(!text.contains(|c: char| c.is_control() && c != '\n'), "control characters in {text:?}");
 }

@@ -10,7 +10,7 @@ use std::{fs, iter};
 
 use rustix::process::{Pid, Signal, kill_process_group};
 
-use super::time::{comes_true, deadline};
+use super::time::{comes_true, deadline, eventually};
 use super::{Finished, Process, Terminal, World};
 
 /// A command that has not been started. It will lead an OS session of its own.
@@ -48,9 +48,7 @@ impl<'a> Launch<'a> {
     /// Runs it to its end, with nothing on stdin.
     #[track_caller]
     pub fn run(self) -> Finished {
-        self.spawn(Stdio::null(), None)
-            .expect("start the command")
-            .finish()
+        self.spawn(Stdio::null(), None).expect("start the command").finish()
     }
 
     /// Starts it with a stdin that stays open, for [`Running::say`].
@@ -64,10 +62,7 @@ impl<'a> Launch<'a> {
     pub fn start_in_terminal(self) -> (Running, Terminal) {
         let (terminal, device) = Terminal::open();
         let stdin = device.try_clone().unwrap().into();
-        (
-            self.spawn(stdin, Some(device)).expect("start the command"),
-            terminal,
-        )
+        (self.spawn(stdin, Some(device)).expect("start the command"), terminal)
     }
 
     /// Runs it, and says what went wrong if it did not succeed.
@@ -92,14 +87,7 @@ impl<'a> Launch<'a> {
         let began = Instant::now();
         let child = command.stdin(stdin).spawn()?;
         let process = Process::open(child.id() as i32);
-        Ok(Running {
-            process,
-            child,
-            began,
-            stdout,
-            stderr,
-            seen: 0,
-        })
+        Ok(Running { process, child, began, stdout, stderr, seen: 0 })
     }
 }
 
@@ -122,9 +110,7 @@ impl Running {
         let mut rest = None;
         comes_true(|| {
             let unseen = text_of(&self.stdout).split_off(self.seen);
-            let mut lines = unseen
-                .split_inclusive('\n')
-                .filter(|line| line.ends_with('\n'));
+            let mut lines = unseen.split_inclusive('\n').filter(|line| line.ends_with('\n'));
             rest = lines.find_map(|line| {
                 self.seen += line.len();
                 Some(line.strip_prefix(prefix)?.trim().to_owned())
@@ -139,10 +125,9 @@ impl Running {
     #[track_caller]
     pub fn ready(&mut self) -> Process {
         let process = Process::open(self.expect("ready").parse().expect("a PID"));
-        let is_ours = process
-            .read("environ")
-            .contains(&*self.world_folder().to_string_lossy());
-        assert!(is_ours, "process {} is not of this test", process.pid);
+        // The environment reads as empty in the middle of an exec.
+        let folder = self.world_folder().to_string_lossy();
+        eventually("that PID proves to be of this test", || process.read("environ").contains(&*folder));
         process
     }
 
@@ -154,9 +139,7 @@ impl Running {
     #[track_caller]
     pub fn say(&mut self, line: &str) {
         let stdin = self.child.stdin.as_mut().unwrap();
-        stdin
-            .write_all(format!("{line}\n").as_bytes())
-            .expect("write to stdin");
+        stdin.write_all(format!("{line}\n").as_bytes()).expect("write to stdin");
     }
 
     #[track_caller]
@@ -173,21 +156,12 @@ impl Running {
     /// Waits for this one process to end.
     #[track_caller]
     pub fn finish(mut self) -> Finished {
-        assert!(
-            self.process.ends_within(deadline()),
-            "the command did not end"
-        );
+        assert!(self.process.ends_within(deadline()), "the command did not end");
         // `wait` would close stdin first, which a process that was left might take as its cue.
         let status = self.child.try_wait().unwrap().expect("a status");
         let _stdin = self.child.stdin.take();
         let (stdout, stderr) = (text_of(&self.stdout), text_of(&self.stderr));
-        Finished {
-            status,
-            stdout,
-            stderr,
-            elapsed: self.began.elapsed(),
-            _stdin,
-        }
+        Finished { status, stdout, stderr, elapsed: self.began.elapsed(), _stdin }
     }
 }
 

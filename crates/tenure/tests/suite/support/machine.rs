@@ -21,11 +21,7 @@ pub enum User {
 
 impl User {
     pub fn current() -> Self {
-        if rustix::process::geteuid().is_root() {
-            Self::Root
-        } else {
-            Self::Ordinary
-        }
+        if rustix::process::geteuid().is_root() { Self::Root } else { Self::Ordinary }
     }
 
     /// The user and group id to switch to, if any.
@@ -63,10 +59,7 @@ impl Machine {
         let tenure = tenure.unwrap_or(env!("CARGO_BIN_EXE_tenure").into());
         install(&fs::canonicalize(tenure)?, &programs.path().join("tenure"))?;
         install(&env::current_exe()?, &programs.path().join("fixture"))?;
-        Ok(Self {
-            programs,
-            probed: HashMap::new(),
-        })
+        Ok(Self { programs, probed: HashMap::new() })
     }
 
     /// The `PATH` of every test.
@@ -75,12 +68,7 @@ impl Machine {
         // A folder that `nobody` can't search would turn "not found" into "permission denied".
         let usable = env::split_paths(&inherited)
             .filter(|folder| User::current() != User::Root || folder.ancestors().all(is_public));
-        env::join_paths(
-            [PathBuf::from(self.programs.path())]
-                .into_iter()
-                .chain(usable),
-        )
-        .unwrap()
+        env::join_paths([PathBuf::from(self.programs.path())].into_iter().chain(usable)).unwrap()
     }
 
     /// Why a test can't run here, if it can't.
@@ -89,12 +77,7 @@ impl Machine {
         [None]
             .into_iter()
             .chain(needs.iter().copied().map(Some))
-            .find_map(|need| {
-                self.probed
-                    .entry((user, need))
-                    .or_insert_with(|| probe(&path, user, need))
-                    .clone()
-            })
+            .find_map(|need| self.probed.entry((user, need)).or_insert_with(|| probe(&path, user, need)).clone())
     }
 }
 
@@ -108,16 +91,9 @@ fn probe(path: &OsString, user: User, need: Option<Need>) -> Option<String> {
         None if user == User::current() => None,
         None if user == User::Root => Some("needs root".into()),
         None => unless_it_runs("fixture tree", "to run programs as `nobody`"),
-        Some(Need::Cgroup) => Cgroup::create()
-            .err()
-            .map(|error| format!("needs a cgroup v2 to write to: {error}")),
-        Some(Need::ForeignCgroup) => {
-            (user.switch().is_none()).then(|| "needs root, to switch to `nobody`".into())
-        }
-        Some(Need::Namespaces) => unless_it_runs(
-            "fixture with pid-namespace -- true",
-            "PID and mount namespaces",
-        ),
+        Some(Need::Cgroup) => Cgroup::create().err().map(|error| format!("needs a cgroup v2 to write to: {error}")),
+        Some(Need::ForeignCgroup) => (user.switch().is_none()).then(|| "needs root, to switch to `nobody`".into()),
+        Some(Need::Namespaces) => unless_it_runs("fixture with pid-namespace -- true", "PID and mount namespaces"),
         Some(Need::Seccomp) => unless_it_runs("fixture with deny=socket -- true", "seccomp"),
         Some(Need::Program(name)) => {
             let found = env::split_paths(path).any(|folder| folder.join(name).is_file());

@@ -33,7 +33,7 @@ pub use backend::Backend;
 pub use check::{Finished, assert_includes, assert_printable, text};
 pub use command::{Launch, Running};
 pub use machine::{Need, User};
-pub use process::{Process, kill_at_once};
+pub use process::{Process, kill_pair};
 pub use rustix::process::Signal;
 pub use serde_json::{Value, json};
 pub(crate) use suite::tests;

@@ -82,11 +82,7 @@ impl Process {
 
     #[track_caller]
     pub fn signal(&self, signal: Signal) {
-        assert!(
-            self.is_alive(),
-            "process {} ended before it was sent {signal:?}",
-            self.pid
-        );
+        assert!(self.is_alive(), "process {} ended before it was sent {signal:?}", self.pid);
         pidfd_send_signal(&self.handle, signal).expect("send a signal");
     }
 
@@ -119,11 +115,7 @@ impl Process {
 
     #[track_caller]
     pub fn wait_until_gone(&self) {
-        assert!(
-            self.ends_within(deadline()),
-            "process {} did not end",
-            self.pid
-        );
+        assert!(self.ends_within(deadline()), "process {} did not end", self.pid);
     }
 
     pub fn ends_within(&self, time: Duration) -> bool {
@@ -133,15 +125,13 @@ impl Process {
     }
 }
 
-/// Kills them so that none sees another die, and waits until they are gone. Name a child before its
-/// parent: the kernel may continue a stopped process whose parent has died.
+/// Kills a workload's keeper and front so that neither acts on the other's death, and waits until
+/// both are gone. Front goes first: freezing it would not hold, as the keeper's death continues it.
 #[track_caller]
-pub fn kill_at_once(processes: &[&Process]) {
-    processes.iter().for_each(|process| process.freeze());
-    processes
-        .iter()
-        .for_each(|process| process.signal(Signal::KILL));
-    processes
-        .iter()
-        .for_each(|process| process.wait_until_gone());
+pub fn kill_pair(keeper: &Process, front: &Process) {
+    keeper.freeze();
+    for guard in [front, keeper] {
+        guard.signal(Signal::KILL);
+        guard.wait_until_gone();
+    }
 }

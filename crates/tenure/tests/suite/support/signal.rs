@@ -20,14 +20,10 @@ const NAMES: &[(&str, Signal)] = &[
 
 pub fn name(signal: Signal) -> &'static str {
     let entry = NAMES.iter().find(|entry| entry.1 == signal);
-    entry
-        .unwrap_or_else(|| panic!("{signal:?} is not in the list of names"))
-        .0
+    entry.unwrap_or_else(|| panic!("{signal:?} is not in the list of names")).0
 }
 
 pub fn named(name: &str) -> Signal {
     let entry = NAMES.iter().find(|entry| entry.0 == name);
-    entry
-        .unwrap_or_else(|| panic!("{name} is not in the list of signals"))
-        .1
+    entry.unwrap_or_else(|| panic!("{name} is not in the list of signals")).1
 }

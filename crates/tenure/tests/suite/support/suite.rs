@@ -38,13 +38,7 @@ pub struct Tests(Vec<Test>);
 impl Tests {
     pub fn with(mut self, name: String, body: impl Fn(&World) + Send + Sync + 'static) -> Self {
         let (body, user) = (Arc::new(body), User::current());
-        self.0.push(Test {
-            name,
-            body,
-            backend: None,
-            user,
-            needs: Vec::new(),
-        });
+        self.0.push(Test { name, body, backend: None, user, needs: Vec::new() });
         self
     }
 
@@ -69,13 +63,10 @@ impl Tests {
     }
 
     pub fn by_each_user(self) -> Self {
-        self.for_each(
-            &[(User::Root, "root"), (User::Ordinary, "user")],
-            |test, (user, name)| {
-                test.name = format!("{}::as_{name}", test.name);
-                test.user = user;
-            },
-        )
+        self.for_each(&[(User::Root, "root"), (User::Ordinary, "user")], |test, (user, name)| {
+            test.name = format!("{}::as_{name}", test.name);
+            test.user = user;
+        })
     }
 
     fn for_each<T: Copy>(self, variants: &[T], apply: impl Fn(&mut Test, T)) -> Self {
@@ -105,11 +96,7 @@ impl Suite {
         let cores = thread::available_parallelism().map_or(1, usize::from);
         arguments.test_threads.get_or_insert((cores * 3).min(16));
         let mut machine = Machine::prepare().expect("prepare `tenure` and `fixture`");
-        let trials = self
-            .0
-            .into_iter()
-            .map(|test| test.trial(&arguments, &mut machine))
-            .collect();
+        let trials = self.0.into_iter().map(|test| test.trial(&arguments, &mut machine)).collect();
         panic::set_hook(Box::new(|panic| LAST_PANIC.set(panic.to_string())));
         libtest_mimic::run(&arguments, trials).exit_code()
     }
@@ -126,9 +113,7 @@ impl Test {
         match machine.obstacle(self.user, &self.needs) {
             None => {
                 let path = machine.search_path();
-                Trial::test(name, move || {
-                    Ok(self.run(&World::new(&path, self.user, self.backend, &self.needs))?)
-                })
+                Trial::test(name, move || Ok(self.run(&World::new(&path, self.user, self.backend, &self.needs))?))
             }
             // nextest learns what is ignored from the list alone, where no reason can be given.
             Some(reason) if arguments.list || arguments.ignored || arguments.include_ignored => {

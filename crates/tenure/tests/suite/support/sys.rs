@@ -122,15 +122,8 @@ pub fn exit_thread() -> ! {
 
 /// Unlike `Command::exec`, leaves SIGPIPE as it is.
 pub fn exec(command: &[OsString]) -> ! {
-    let words: Vec<_> = command
-        .iter()
-        .map(|word| CString::new(word.as_bytes()).unwrap())
-        .collect();
-    let pointers: Vec<_> = words
-        .iter()
-        .map(|word| word.as_ptr())
-        .chain([ptr::null()])
-        .collect();
+    let words: Vec<_> = command.iter().map(|word| CString::new(word.as_bytes()).unwrap()).collect();
+    let pointers: Vec<_> = words.iter().map(|word| word.as_ptr()).chain([ptr::null()]).collect();
     // SAFETY: the array ends with null, and the strings that it points to outlive the call.
     unsafe { libc::execvp(words[0].as_ptr(), pointers.as_ptr()) };
     panic!("exec {command:?}: {}", io::Error::last_os_error())
@@ -149,26 +142,14 @@ pub fn unshare(namespaces: UnshareFlags) {
 /// Makes these system calls fail with `errno`, here and in every descendant.
 pub fn deny_system_calls(calls: &[libc::c_long], errno: i32) {
     use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W};
-    let step = |code: u32, k, jf| libc::sock_filter {
-        code: code as u16,
-        jt: 0,
-        jf,
-        k,
-    };
+    let step = |code: u32, k, jf| libc::sock_filter { code: code as u16, jt: 0, jf, k };
     let mut steps = vec![step(BPF_LD | BPF_W | BPF_ABS, 0, 0)];
     for &call in calls {
         steps.push(step(BPF_JMP | BPF_JEQ | BPF_K, call as u32, 1));
-        steps.push(step(
-            BPF_RET | BPF_K,
-            libc::SECCOMP_RET_ERRNO | errno as u32,
-            0,
-        ));
+        steps.push(step(BPF_RET | BPF_K, libc::SECCOMP_RET_ERRNO | errno as u32, 0));
     }
     steps.push(step(BPF_RET | BPF_K, libc::SECCOMP_RET_ALLOW, 0));
-    let program = libc::sock_fprog {
-        len: steps.len() as u16,
-        filter: steps.as_mut_ptr(),
-    };
+    let program = libc::sock_fprog { len: steps.len() as u16, filter: steps.as_mut_ptr() };
     thread::set_no_new_privs(true).expect("no_new_privs");
     let mode = libc::SECCOMP_MODE_FILTER as libc::c_ulong;
     // SAFETY: the program and its steps outlive the call, and the kernel copies them.

@@ -26,30 +26,18 @@ impl Terminal {
         let master = openpt(flags).expect("a pseudo-terminal");
         unlockpt(&master).unwrap();
         let device = ioctl_tiocgptpeer(&master, flags).unwrap();
-        let terminal = Self {
-            master,
-            screen: String::new(),
-            seen: 0,
-        };
+        let terminal = Self { master, screen: String::new(), seen: 0 };
         terminal.resize(24, 200);
         (terminal, device)
     }
 
     pub fn resize(&self, rows: u16, columns: u16) {
-        let size = Winsize {
-            ws_row: rows,
-            ws_col: columns,
-            ws_xpixel: 0,
-            ws_ypixel: 0,
-        };
+        let size = Winsize { ws_row: rows, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 };
         tcsetwinsize(&self.master, size).unwrap();
     }
 
     pub fn press(&self, keys: &str) {
-        assert_eq!(
-            rustix::io::write(&self.master, keys.as_bytes()),
-            Ok(keys.len())
-        );
+        assert_eq!(rustix::io::write(&self.master, keys.as_bytes()), Ok(keys.len()));
     }
 
     pub fn enter(&self, line: &str) {
@@ -76,11 +64,7 @@ impl Terminal {
                 Ok(1) => rustix::io::read(&self.master, &mut buffer).unwrap_or(0),
                 _ => 0,
             };
-            assert!(
-                length > 0,
-                "{text:?} never appeared on the terminal:\n{:?}",
-                self.screen
-            );
+            assert!(length > 0, "{text:?} never appeared on the terminal:\n{:?}", self.screen);
             self.screen += &String::from_utf8_lossy(&buffer[..length]).replace('\r', "");
         }
     }

@@ -11,9 +11,7 @@ pub static PATIENCE: LazyLock<f64> = LazyLock::new(|| match env::var(PATIENCE_VA
         .parse()
         .ok()
         .filter(|factor| *factor >= 1.0)
-        .unwrap_or_else(|| {
-            panic!("{PATIENCE_VARIABLE} is {text:?}, but must be a number of at least 1")
-        }),
+        .unwrap_or_else(|| panic!("{PATIENCE_VARIABLE} is {text:?}, but must be a number of at least 1")),
     Err(_) => 1.0,
 });
 

@@ -49,11 +49,7 @@ impl World {
             world.give_to_user(world.own(name));
         }
         if needs.contains(&Need::Cgroup) {
-            world
-                .cgroup
-                .as_ref()
-                .expect("a cgroup")
-                .delegate(user.switch());
+            world.cgroup.as_ref().expect("a cgroup").delegate(user.switch());
         }
         world
     }
@@ -64,20 +60,11 @@ impl World {
         let mut words = line.split_whitespace();
         let mut command = Command::new(words.next().expect("a program"));
         command.args(words).current_dir(self.path("")).env_clear();
-        command
-            .env("PATH", &self.search_path)
-            .env("TENURE_HOME", self.state());
-        command
-            .env("HOME", self.own("home"))
-            .env("TMPDIR", self.own("tmp"));
-        command
-            .env(tether::VARIABLE, self.own("tether"))
-            .env("FOREVER", seconds(forever()));
+        command.env("PATH", &self.search_path).env("TENURE_HOME", self.state());
+        command.env("HOME", self.own("home")).env("TMPDIR", self.own("tmp"));
+        command.env(tether::VARIABLE, self.own("tether")).env("FOREVER", seconds(forever()));
         command.env(PATIENCE_VARIABLE, PATIENCE.to_string());
-        command.envs(
-            self.backend
-                .map(|backend| ("TENURE_DEFAULT_BACKEND", backend.name)),
-        );
+        command.envs(self.backend.map(|backend| ("TENURE_DEFAULT_BACKEND", backend.name)));
         Launch::new(self, command)
     }
 
@@ -107,16 +94,13 @@ impl World {
     /// The back end that this variant of the test is for.
     #[track_caller]
     pub fn backend(&self) -> Backend {
-        self.backend
-            .expect("a test that is registered with a back end")
+        self.backend.expect("a test that is registered with a back end")
     }
 
     /// The records of all ended workloads, newest first.
     #[track_caller]
     pub fn history(&self) -> Vec<Value> {
-        self.run("tenure history --all --limit 1000 --json")
-            .exits(0)
-            .list()
+        self.run("tenure history --all --limit 1000 --json").exits(0).list()
     }
 
     #[track_caller]
@@ -187,14 +171,7 @@ impl World {
 
     pub(super) fn isolate(&self, command: &mut Command, terminal: bool) {
         let cgroup = self.cgroup.as_ref().map(Cgroup::procs);
-        sys::isolate(
-            command,
-            Isolation {
-                cgroup,
-                id: self.user.switch(),
-                terminal,
-            },
-        );
+        sys::isolate(command, Isolation { cgroup, id: self.user.switch(), terminal });
     }
 
     /// Notes a command for the transcript, and makes the files for its stdout and stderr. Unlike
@@ -205,11 +182,7 @@ impl World {
         launched.push(description);
         ["stdout", "stderr"].map(|stream| {
             let path = self.own(&format!("output/{number}.{stream}"));
-            let file = File::options()
-                .create_new(true)
-                .append(true)
-                .open(&path)
-                .unwrap();
+            let file = File::options().create_new(true).append(true).open(&path).unwrap();
             self.give_to_user(path.clone());
             (path, file)
         })
@@ -219,18 +192,11 @@ impl World {
     pub(super) fn transcript(&self) -> String {
         let launched = self.launched.borrow();
         let mut text = String::new();
-        for (number, command) in launched
-            .iter()
-            .enumerate()
-            .skip(launched.len().saturating_sub(8))
-        {
+        for (number, command) in launched.iter().enumerate().skip(launched.len().saturating_sub(8)) {
             text += &format!("\n$ {command:.400}");
             for stream in ["stdout", "stderr"] {
                 let output = fs::read(self.own(&format!("output/{number}.{stream}")));
-                for line in String::from_utf8_lossy(&output.unwrap_or_default())
-                    .lines()
-                    .take(20)
-                {
+                for line in String::from_utf8_lossy(&output.unwrap_or_default()).lines().take(20) {
                     text += &format!("\n  {stream}: {:.400}", line.replace('\x1b', "\\e"));
                 }
             }

@@ -20,14 +20,7 @@ pub fn register(suite: &mut Suite) {
 
 #[track_caller]
 fn assert_refused(world: &World, launch: Launch, culprit: &str) {
-    launch
-        .arg("--")
-        .arg("touch")
-        .arg("started")
-        .run()
-        .exits(125)
-        .mentions(culprit)
-        .prints("");
+    launch.arg("--").arg("touch").arg("started").run().exits(125).mentions(culprit).prints("");
     assert!(!world.path("started").exists(), "the command ran");
 }
 
@@ -41,10 +34,7 @@ fn a_wrong_option_of_run_is_named(world: &World) {
         ("--timeout=", "--timeout"),
         ("--timeout nan", "nan"),
         ("--timeout inf", "inf"),
-        (
-            "--timeout 99999999999999999999999h",
-            "99999999999999999999999h",
-        ),
+        ("--timeout 99999999999999999999999h", "99999999999999999999999h"),
         ("--grace 1.2.3", "1.2.3"),
         ("--attempts 2 --backoff ms", "--backoff"),
         ("--signal NOPE", "NOPE"),
@@ -62,27 +52,14 @@ fn a_wrong_option_of_run_is_named(world: &World) {
         ("--ok-codes 0,x", "--ok-codes"),
         ("--attempts 2 --retry-on 1,,2", "--retry-on"),
     ] {
-        assert_refused(
-            world,
-            world.command(format!("tenure run {options}")),
-            culprit,
-        );
+        assert_refused(world, world.command(format!("tenure run {options}")), culprit);
     }
     assert!(world.live().is_empty());
 }
 
 fn a_wrong_default_is_named(world: &World) {
-    for name in [
-        "TENURE_DEFAULT_TIMEOUT",
-        "TENURE_DEFAULT_GRACE",
-        "TENURE_DEFAULT_BACKEND",
-        "TENURE_SESSION",
-    ] {
-        assert_refused(
-            world,
-            world.command("tenure run").env(name, "../wrong"),
-            name,
-        );
+    for name in ["TENURE_DEFAULT_TIMEOUT", "TENURE_DEFAULT_GRACE", "TENURE_DEFAULT_BACKEND", "TENURE_SESSION"] {
+        assert_refused(world, world.command("tenure run").env(name, "../wrong"), name);
     }
 }
 
@@ -100,11 +77,7 @@ fn wrong_usage_of_a_verb_is_named(world: &World) {
         ("history --label novalue", "novalue"),
         ("doctor --require magic", "magic"),
     ] {
-        world
-            .run(format!("tenure {line}"))
-            .exits(125)
-            .mentions(culprit)
-            .prints("");
+        world.run(format!("tenure {line}")).exits(125).mentions(culprit).prints("");
     }
 }
 
@@ -116,66 +89,23 @@ fn an_id_is_not_a_name(world: &World) {
 }
 
 fn help_and_version_are_no_mistakes(world: &World) {
-    assert!(
-        world
-            .run("tenure --version")
-            .exits(0)
-            .is_quiet()
-            .stdout
-            .starts_with("tenure ")
-    );
-    assert!(
-        world
-            .run("tenure --help")
-            .exits(0)
-            .is_quiet()
-            .stdout
-            .contains("history")
-    );
-    assert!(
-        world
-            .run("tenure run --help")
-            .exits(0)
-            .is_quiet()
-            .stdout
-            .contains("--timeout")
-    );
+    assert!(world.run("tenure --version").exits(0).is_quiet().stdout.starts_with("tenure "));
+    assert!(world.run("tenure --help").exits(0).is_quiet().stdout.contains("history"));
+    assert!(world.run("tenure run --help").exits(0).is_quiet().stdout.contains("--timeout"));
 }
 
 fn a_record_path_that_cannot_be_written_is_named(world: &World) {
-    world
-        .sh("mkdir folder closed; chmod 555 closed; touch file")
-        .run()
-        .exits(0);
-    for path in [
-        "missing/record.json",
-        "folder",
-        "closed/record.json",
-        "file/record.json",
-        "/dev/fd/77",
-    ] {
-        assert_refused(
-            world,
-            world.command(format!("tenure run --record {path}")),
-            path,
-        );
+    world.sh("mkdir folder closed; chmod 555 closed; touch file").run().exits(0);
+    for path in ["missing/record.json", "folder", "closed/record.json", "file/record.json", "/dev/fd/77"] {
+        assert_refused(world, world.command(format!("tenure run --record {path}")), path);
     }
 }
 
 fn a_cgroup_that_is_not_ours_is_refused(world: &World) {
-    assert_refused(
-        world,
-        world.command("tenure run --backend cgroup"),
-        "cgroup",
-    );
-    world
-        .run("tenure doctor --require subreaper,cgroup")
-        .exits(1);
+    assert_refused(world, world.command("tenure run --backend cgroup"), "cgroup");
+    world.run("tenure doctor --require subreaper,cgroup").exits(1);
     world.run("tenure run -- true").exits(0).is_quiet();
-    assert_includes(
-        &world.last_record(),
-        json!({"containment": {"backend": "subreaper"}}),
-    );
+    assert_includes(&world.last_record(), json!({"containment": {"backend": "subreaper"}}));
 }
 
 /// Clears the screen, sets the window title, starts a forged row, and reverses the text after it.
@@ -184,10 +114,7 @@ const HOSTILE: &str = "\x1b[2J\x1b]0;title\x07\u{9b}31m\r\nforged\x08\u{202e}";
 #[track_caller]
 fn assert_harmless(output: &str) {
     assert_printable(output);
-    assert!(
-        !output.contains("\nforged") && !output.contains('\u{202e}'),
-        "{output:?}"
-    );
+    assert!(!output.contains("\nforged") && !output.contains('\u{202e}'), "{output:?}");
 }
 
 fn control_characters_do_not_reach_the_terminal(world: &World) {
@@ -210,18 +137,9 @@ fn control_characters_do_not_reach_the_terminal(world: &World) {
 }
 
 fn control_characters_in_a_mistake_do_not_either(world: &World) {
-    assert_harmless(
-        &world
-            .command("tenure run --")
-            .arg(HOSTILE)
-            .run()
-            .exits(127)
-            .stderr,
-    );
+    assert_harmless(&world.command("tenure run --").arg(HOSTILE).run().exits(127).stderr);
     for option in ["--timeout", "--name", "--record"] {
-        let launch = world
-            .command(format!("tenure run {option}"))
-            .arg(format!("{HOSTILE}/x"));
+        let launch = world.command(format!("tenure run {option}")).arg(format!("{HOSTILE}/x"));
         assert_harmless(&launch.arg("true").run().exits(125).stderr);
     }
     let finished = world.command("tenure show").arg(HOSTILE).run();
@@ -230,9 +148,6 @@ fn control_characters_in_a_mistake_do_not_either(world: &World) {
 }
 
 fn a_working_folder_that_is_gone_is_no_obstacle(world: &World) {
-    world
-        .sh("mkdir gone; cd gone; rmdir ../gone; exec tenure run -- true")
-        .run()
-        .exits(0);
+    world.sh("mkdir gone; cd gone; rmdir ../gone; exec tenure run -- true").run().exits(0);
     assert_includes(&world.last_record(), json!({"outcome": "succeeded"}));
 }

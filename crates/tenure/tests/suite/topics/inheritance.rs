@@ -31,22 +31,12 @@ pub fn register(suite: &mut Suite) {
 }
 
 fn arguments_arrive_byte_for_byte(world: &World) {
-    let arguments: [&[u8]; 7] = [
-        b"",
-        b"$$ %h \"$0\"",
-        b"\xff\xfe",
-        b"a b",
-        b"${HOME} {port}",
-        b"--",
-        b"line\nend\\",
-    ];
+    let arguments: [&[u8]; 7] = [b"", b"$$ %h \"$0\"", b"\xff\xfe", b"a b", b"${HOME} {port}", b"--", b"line\nend\\"];
     // With no `#!` line, which `execvp` makes up for by running a shell.
     world.write("a script", r#"printf '%s\0' "$@" >arguments"#);
     world.sh("chmod +x 'a script'").run().exits(0);
     let launch = world.command("tenure run --").arg(world.path("a script"));
-    let launch = arguments
-        .iter()
-        .fold(launch, |launch, bytes| launch.arg(OsStr::from_bytes(bytes)));
+    let launch = arguments.iter().fold(launch, |launch, bytes| launch.arg(OsStr::from_bytes(bytes)));
     launch.run().exits(0).is_quiet();
     let expected = arguments.map(|bytes| [bytes, b"\0"].concat()).concat();
     assert_eq!(fs::read(world.path("arguments")).unwrap(), expected);
@@ -60,10 +50,7 @@ fn options_after_the_command_are_the_commands(world: &World) {
 
 fn the_environment_gains_only_what_is_promised(world: &World) {
     let environment = |line| {
-        let finished = world
-            .command(line)
-            .env("ODD", OsStr::from_bytes(b"a=\xff"))
-            .run();
+        let finished = world.command(line).env("ODD", OsStr::from_bytes(b"a=\xff")).run();
         Vec::from_iter(finished.exits(0).stdout.lines().map(String::from))
     };
     let mut expected = environment("env");
@@ -82,18 +69,12 @@ fn group_session_folder_limits_and_umask_are_the_callers(world: &World) {
     let command = run.ready();
     let (caller, stat) = (run.process.pid, command.stat());
     assert_eq!((stat.group, stat.session), (caller, caller));
-    assert_ne!(
-        command.parent().stat().session,
-        caller,
-        "the keeper needs a session of its own"
-    );
+    assert_ne!(command.parent().stat().session, caller, "the keeper needs a session of its own");
     let folder = fs::read_link(format!("/proc/{}/cwd", command.pid)).unwrap();
     assert_eq!(folder, fs::canonicalize(world.path("")).unwrap());
     for process in [&command, &command.parent(), &run.process] {
         let limits = process.read("limits");
-        let files = limits
-            .lines()
-            .find_map(|line| line.strip_prefix("Max open files"));
+        let files = limits.lines().find_map(|line| line.strip_prefix("Max open files"));
         assert_eq!(files.unwrap().split_whitespace().next(), Some("100"));
     }
     run.say("0");
@@ -135,12 +116,9 @@ fn descriptors(world: &World, script: &str, runner: &str) -> Vec<String> {
     let sleep = run.ready();
     let is_asleep = || sleep.read("comm") == "sleep\n" && sleep.stat().state == 'S';
     eventually("the command sleeps", is_asleep);
-    let entries = fs::read_dir(format!("/proc/{}/fd", sleep.pid))
-        .unwrap()
-        .flatten();
+    let entries = fs::read_dir(format!("/proc/{}/fd", sleep.pid)).unwrap().flatten();
     let open = entries.filter(|entry| entry.file_name() != "7");
-    let open =
-        open.map(|entry| format!("{:?} {:?}", entry.file_name(), fs::read_link(entry.path())));
+    let open = open.map(|entry| format!("{:?} {:?}", entry.file_name(), fs::read_link(entry.path())));
     let open = open.collect();
     sleep.signal(Signal::KILL);
     run.finish().dies_of(Signal::KILL);
@@ -150,10 +128,7 @@ fn descriptors(world: &World, script: &str, runner: &str) -> Vec<String> {
 fn assert_same_descriptors(world: &World, script: &str) {
     let under = descriptors(world, script, "tenure run --record record.json --");
     assert_eq!(under, descriptors(world, script, ""));
-    assert_includes(
-        &world.read_json("record.json"),
-        json!({"exit": {"signal": "KILL"}}),
-    );
+    assert_includes(&world.read_json("record.json"), json!({"exit": {"signal": "KILL"}}));
     assert_includes(&world.last_record(), json!({"exit": {"signal": "KILL"}}));
 }
 
@@ -186,12 +161,7 @@ fn a_reader_sees_the_end_when_the_command_closes_its_output(world: &World) {
 }
 
 fn a_writer_gets_sigpipe_when_its_reader_leaves(world: &World) {
-    world
-        .sh("tenure run -- yes | head -n 1")
-        .run()
-        .exits(0)
-        .prints("y\n")
-        .is_quiet();
+    world.sh("tenure run -- yes | head -n 1").run().exits(0).prints("y\n").is_quiet();
     assert_includes(&world.last_record(), json!({"exit": {"signal": "PIPE"}}));
 }
 

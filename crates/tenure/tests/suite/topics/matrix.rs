@@ -8,21 +8,13 @@ use crate::support::*;
 type Ending = fn(world: &World, tenure: &str, command: &str);
 
 const ENDINGS: &[(&str, Ending)] = &[
-    ("exit_0", |world, tenure, command| {
-        exit(world, tenure, command, 0, "succeeded")
-    }),
-    ("exit_7", |world, tenure, command| {
-        exit(world, tenure, command, 7, "failed")
-    }),
+    ("exit_0", |world, tenure, command| exit(world, tenure, command, 0, "succeeded")),
+    ("exit_7", |world, tenure, command| exit(world, tenure, command, 7, "failed")),
     ("timeout", timeout),
     ("term", term),
     ("ctrl_c", ctrl_c),
-    ("kill_front", |world, tenure, command| {
-        kill_caller(world, tenure, command, Running::signal)
-    }),
-    ("kill_group", |world, tenure, command| {
-        kill_caller(world, tenure, command, Running::signal_group)
-    }),
+    ("kill_front", |world, tenure, command| kill_caller(world, tenure, command, Running::signal)),
+    ("kill_group", |world, tenure, command| kill_caller(world, tenure, command, Running::signal_group)),
     ("kill_keeper", kill_keeper),
     ("kill_both", kill_both),
 ];
@@ -38,10 +30,9 @@ pub fn register(suite: &mut Suite) {
         // More processes than descriptors, so a teardown can't hold a pidfd for each.
         let shapes: Vec<_> = SHAPES.iter().rev().map(|shape| shape.name).collect();
         let command = format!("fixture tree own_session*80 {}", shapes.join(" "));
-        cells = cells.with(
-            format!("matrix::all_with_64_files::{ending}"),
-            move |world| judge(world, "fixture with files=64 -- tenure run", &command),
-        );
+        cells = cells.with(format!("matrix::all_with_64_files::{ending}"), move |world| {
+            judge(world, "fixture with files=64 -- tenure run", &command)
+        });
     }
     suite.add(cells.on_each_backend().by_each_user());
 
@@ -49,9 +40,7 @@ pub fn register(suite: &mut Suite) {
     for shape in SHAPES {
         for (reach, suffices) in [("leader", false), ("group", shape.stays_in_group)] {
             let name = format!("matrix::{}::control_{reach}_only", shape.name);
-            controls = controls.with(name, move |world| {
-                control(world, reach, shape.name, suffices)
-            });
+            controls = controls.with(name, move |world| control(world, reach, shape.name, suffices));
         }
     }
     suite.add(controls);
@@ -73,10 +62,7 @@ fn assert_settled(world: &World, expected: Value) {
     assert_includes(&record, expected);
     let clean = json!({"state": "clean", "survivors": []});
     let containment = json!({"backend": world.backend().name});
-    assert_includes(
-        &record,
-        json!({"cleanup": clean, "containment": containment}),
-    );
+    assert_includes(&record, json!({"cleanup": clean, "containment": containment}));
     assert_eq!(world.live(), [] as [Value; 0]);
     assert_eq!(world.cgroups(), [] as [std::path::PathBuf; 0]);
 }
@@ -87,23 +73,15 @@ fn exit(world: &World, tenure: &str, command: &str, code: i32, outcome: &str) {
     run.finish().exits(code);
     world.assert_nothing_left();
     let exit = json!({"code": code, "signal": null});
-    assert_settled(
-        world,
-        json!({"outcome": outcome, "exit": exit, "tenure_exit": code}),
-    );
+    assert_settled(world, json!({"outcome": outcome, "exit": exit, "tenure_exit": code}));
 }
 
 fn timeout(world: &World, tenure: &str, command: &str) {
     let line = |timeout: &str| format!("{tenure} {GRACE} --timeout {timeout} -- {command}");
-    world
-        .run_into_timeout(|timeout| world.command(line(timeout)))
-        .exits(124);
+    world.run_into_timeout(|timeout| world.command(line(timeout))).exits(124);
     world.assert_nothing_left();
     let exit = json!({"code": null, "signal": "TERM"});
-    assert_settled(
-        world,
-        json!({"outcome": "timed_out", "exit": exit, "tenure_exit": 124}),
-    );
+    assert_settled(world, json!({"outcome": "timed_out", "exit": exit, "tenure_exit": 124}));
 }
 
 fn term(world: &World, tenure: &str, command: &str) {
@@ -111,10 +89,7 @@ fn term(world: &World, tenure: &str, command: &str) {
     run.signal(Signal::TERM);
     run.finish().dies_of(Signal::TERM);
     world.assert_nothing_left();
-    assert_settled(
-        world,
-        json!({"outcome": "interrupted", "exit": {"signal": "TERM"}}),
-    );
+    assert_settled(world, json!({"outcome": "interrupted", "exit": {"signal": "TERM"}}));
 }
 
 fn ctrl_c(world: &World, tenure: &str, command: &str) {
@@ -124,10 +99,7 @@ fn ctrl_c(world: &World, tenure: &str, command: &str) {
     terminal.press(Terminal::CTRL_C);
     run.finish().dies_of(Signal::INT);
     world.assert_nothing_left();
-    assert_settled(
-        world,
-        json!({"outcome": "interrupted", "exit": {"signal": "INT"}}),
-    );
+    assert_settled(world, json!({"outcome": "interrupted", "exit": {"signal": "INT"}}));
 }
 
 /// The caller may have moved on, so the keeper must not wait for the grace period.
@@ -139,10 +111,7 @@ fn kill_caller(world: &World, tenure: &str, command: &str, send: fn(&Running, Si
     keeper.wait_until_gone();
     world.assert_nothing_left();
     finished.dies_of(Signal::KILL);
-    assert_settled(
-        world,
-        json!({"outcome": "interrupted", "exit": {"signal": "KILL"}}),
-    );
+    assert_settled(world, json!({"outcome": "interrupted", "exit": {"signal": "KILL"}}));
 }
 
 fn kill_keeper(world: &World, tenure: &str, command: &str) {
@@ -157,7 +126,7 @@ fn kill_keeper(world: &World, tenure: &str, command: &str) {
 fn kill_both(world: &World, tenure: &str, command: &str) {
     let (run, leader) = start(world, format!("{tenure} {GRACE} -- {command}"));
     let (keeper, children) = (leader.parent(), Vec::from_iter(leader.children()));
-    kill_at_once(&[&keeper, &run.process]);
+    kill_pair(&keeper, &run.process);
     let _stdin_stays_open = run.finish();
     assert!(world.is_anything_left());
 
@@ -188,10 +157,7 @@ fn control(world: &World, reach: &str, shape: &str, suffices: bool) {
     } else {
         // Long enough for a process that was sent KILL to be gone.
         std::thread::sleep(millis(50));
-        assert!(
-            world.is_anything_left(),
-            "the judge missed what the supervisor left"
-        );
+        assert!(world.is_anything_left(), "the judge missed what the supervisor left");
     }
     children.iter().for_each(Process::kill_tree);
 }

@@ -23,13 +23,8 @@ const OUTER: &str = "tenure run --name outer";
 const INNER: &str = "tenure run --name inner";
 
 fn record(world: &World, name: &str) -> Value {
-    let mut named = world
-        .history()
-        .into_iter()
-        .filter(|record| record["name"] == name);
-    named
-        .next()
-        .unwrap_or_else(|| panic!("no record of {name}"))
+    let mut named = world.history().into_iter().filter(|record| record["name"] == name);
+    named.next().unwrap_or_else(|| panic!("no record of {name}"))
 }
 
 #[track_caller]
@@ -41,11 +36,7 @@ fn assert_all_settled(world: &World) {
 
 fn each_run_keeps_its_own_record(world: &World) {
     let script = format!("{INNER} -- sh -c 'fixture tree own_session; exit 7'; exit 3");
-    world
-        .command(format!("{OUTER} --"))
-        .sh(script)
-        .run()
-        .exits(3);
+    world.command(format!("{OUTER} --")).sh(script).run().exits(3);
     let (outer, inner) = (record(world, "outer"), record(world, "inner"));
     let expected = json!({"parent": null, "exit": {"code": 3}, "cleanup": {"ended": []}});
     assert_includes(&outer, expected);
@@ -55,24 +46,15 @@ fn each_run_keeps_its_own_record(world: &World) {
 }
 
 fn the_session_is_inherited_whatever_the_environment_says(world: &World) {
-    for change in [
-        "-u TENURE_SESSION -u TENURE_WORKLOAD",
-        "TENURE_SESSION=other",
-    ] {
-        world
-            .run(format!(
-                "{OUTER} --session mine -- env {change} {INNER} -- true"
-            ))
-            .exits(0);
+    for change in ["-u TENURE_SESSION -u TENURE_WORKLOAD", "TENURE_SESSION=other"] {
+        world.run(format!("{OUTER} --session mine -- env {change} {INNER} -- true")).exits(0);
         let expected = json!({"session": "mine", "parent": record(world, "outer")["id"]});
         assert_includes(&record(world, "inner"), expected);
     }
 }
 
 fn a_signal_arrives_once_through_two_runs(world: &World) {
-    let mut run = world
-        .command(format!("{OUTER} -- {INNER} -- fixture signals"))
-        .start();
+    let mut run = world.command(format!("{OUTER} -- {INNER} -- fixture signals")).start();
     run.ready();
     for send in [Running::signal, Running::signal_group] {
         send(&run, Signal::INT);
@@ -97,19 +79,13 @@ fn an_outer_timeout_lets_the_inner_keeper_write_its_record(world: &World) {
 
 #[track_caller]
 fn assert_cut_short_and_clean(record: &Value) {
-    assert!(
-        matches!(text(&record["outcome"]), "interrupted" | "stopped"),
-        "{record}"
-    );
+    assert!(matches!(text(&record["outcome"]), "interrupted" | "stopped"), "{record}");
     assert_includes(record, json!({"cleanup": {"state": "clean"}}));
 }
 
 fn an_inner_run_that_is_left_behind_still_writes_its_record(world: &World) {
     let script = format!("{INNER} -- fixture idle & read go");
-    let mut run = world
-        .command(format!("{OUTER} --grace $FOREVER --"))
-        .sh(script)
-        .start();
+    let mut run = world.command(format!("{OUTER} --grace $FOREVER --")).sh(script).start();
     run.ready();
     run.say("go");
     run.finish().exits(0);
@@ -122,9 +98,7 @@ fn killing_the_outer_front_or_its_group_ends_both(world: &World) {
         let command = "fixture tree double_fork deep_chain";
         let line = format!("{OUTER} --grace $FOREVER -- {INNER} --grace $FOREVER -- {command}");
         // The reader of a pipe that only the two runs and their trees can write to.
-        let script = format!(
-            "mkfifo pipe$$; setsid sh -c \"cat pipe$$; echo closed\" & exec {line} >pipe$$ 2>&1"
-        );
+        let script = format!("mkfifo pipe$$; setsid sh -c \"cat pipe$$; echo closed\" & exec {line} >pipe$$ 2>&1");
         let mut run = world.sh(script).start();
         run.ready();
         send(&run, Signal::KILL);
@@ -141,7 +115,7 @@ fn the_outer_run_cleans_up_after_a_lost_inner_pair(world: &World) {
     let script = format!("{INNER} -- fixture tree double_fork; exit 3");
     let mut run = world.command(format!("{OUTER} --")).sh(script).start();
     let keeper = run.ready().parent();
-    kill_at_once(&[&keeper, &keeper.parent()]);
+    kill_pair(&keeper, &keeper.parent());
     let finished = run.finish();
     world.assert_nothing_left();
     finished.exits(3);

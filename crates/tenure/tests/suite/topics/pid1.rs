@@ -11,12 +11,7 @@ pub fn register(suite: &mut Suite) {
         orphans_are_reaped_while_it_runs,
         children_from_before_the_exec_are_reaped_too,
     ];
-    suite.add(
-        tests
-            .needs(Need::Namespaces)
-            .on_each_backend()
-            .by_each_user(),
-    );
+    suite.add(tests.needs(Need::Namespaces).on_each_backend().by_each_user());
 }
 
 const CONTAINER: &str = "fixture with pid-namespace --";
@@ -36,10 +31,7 @@ fn a_death_by_signal_is_128_plus_its_number(world: &World) {
         let (name, code) = (signal::name(signal), 128 + signal.as_raw());
         let launch = world.command(format!("{CONTAINER} tenure run --"));
         launch.sh(format!("kill -{name} $$")).run().exits(code);
-        assert_includes(
-            &world.last_record(),
-            json!({"exit": {"signal": name}, "tenure_exit": code}),
-        );
+        assert_includes(&world.last_record(), json!({"exit": {"signal": name}, "tenure_exit": code}));
     }
 }
 
@@ -59,25 +51,17 @@ fn term_from_outside_reaches_the_command(world: &World) {
 }
 
 fn a_timeout_works(world: &World) {
-    let line =
-        |timeout: &str| format!("{CONTAINER} tenure run --timeout {timeout} -- fixture idle");
-    world
-        .run_into_timeout(|timeout| world.command(line(timeout)))
-        .exits(124);
+    let line = |timeout: &str| format!("{CONTAINER} tenure run --timeout {timeout} -- fixture idle");
+    world.run_into_timeout(|timeout| world.command(line(timeout))).exits(124);
 }
 
 /// Waits until none of `$pids` exists, even as a zombie.
-const UNTIL_REAPED: &str =
-    "for pid in $pids; do while [ -e /proc/$pid ]; do sleep 0.01; done; done; echo reaped";
+const UNTIL_REAPED: &str = "for pid in $pids; do while [ -e /proc/$pid ]; do sleep 0.01; done; done; echo reaped";
 
 fn orphans_are_reaped_while_it_runs(world: &World) {
     let orphans = "pids=$(for n in 1 2 3 4 5 6 7 8; do sleep 0.02 & echo $!; done)";
     let launch = world.command(format!("{CONTAINER} tenure run --"));
-    launch
-        .sh(format!("{orphans}; {UNTIL_REAPED}"))
-        .run()
-        .exits(0)
-        .prints("reaped\n");
+    launch.sh(format!("{orphans}; {UNTIL_REAPED}")).run().exits(0).prints("reaped\n");
 }
 
 /// These are not the workload's, like what `docker exec` leaves behind, but nobody else will reap.

@@ -28,10 +28,7 @@ fn retried<'a>(world: &'a World, options: &str, script: &str) -> Launch<'a> {
 fn exit_codes(world: &World) -> Value {
     let record = world.last_record();
     let attempts = record["attempts"].as_array().unwrap();
-    attempts
-        .iter()
-        .map(|attempt| attempt["exit"]["code"].clone())
-        .collect()
+    attempts.iter().map(|attempt| attempt["exit"]["code"].clone()).collect()
 }
 
 fn attempts_share_one_id_and_stop_at_the_first_success(world: &World) {
@@ -39,34 +36,19 @@ fn attempts_share_one_id_and_stop_at_the_first_success(world: &World) {
     let finished = retried(world, "--attempts 5 --backoff 0", script).run();
     let history = world.history();
     let id = text(&history[0]["id"]);
-    finished
-        .exits(0)
-        .prints(&format!("1 {id}\n2 {id}\n3 {id}\n"));
-    assert_includes(
-        &json!(history),
-        json!([{"outcome": "succeeded", "exit": {"code": 0}}]),
-    );
+    finished.exits(0).prints(&format!("1 {id}\n2 {id}\n3 {id}\n"));
+    assert_includes(&json!(history), json!([{"outcome": "succeeded", "exit": {"code": 0}}]));
     assert_eq!(exit_codes(world), json!([1, 1, 0]));
 }
 
 fn the_last_failure_is_the_result(world: &World) {
-    retried(
-        world,
-        "--attempts 3 --backoff 0",
-        "exit $((10 + TENURE_ATTEMPT))",
-    )
-    .run()
-    .exits(13);
-    assert_includes(
-        &world.last_record(),
-        json!({"outcome": "failed", "exit": {"code": 13}}),
-    );
+    retried(world, "--attempts 3 --backoff 0", "exit $((10 + TENURE_ATTEMPT))").run().exits(13);
+    assert_includes(&world.last_record(), json!({"outcome": "failed", "exit": {"code": 13}}));
     assert_eq!(exit_codes(world), json!([11, 12, 13]));
 }
 
 fn each_attempt_is_cleaned_up_before_the_next(world: &World) {
-    let script =
-        "echo attempt $TENURE_ATTEMPT; read go; fixture tree deep_chain </dev/null; exit 1";
+    let script = "echo attempt $TENURE_ATTEMPT; read go; fixture tree deep_chain </dev/null; exit 1";
     let mut run = retried(world, "--attempts 3 --backoff 0 --grace 50ms", script).start();
     for attempt in ["1", "2", "3"] {
         assert_eq!(run.expect("attempt"), attempt);
@@ -81,11 +63,7 @@ fn each_attempt_is_cleaned_up_before_the_next(world: &World) {
 fn each_attempt_has_its_own_timeout(world: &World) {
     let options = "--attempts 3 --backoff 0 --timeout 100ms";
     let finished = retried(world, options, "exec sleep $FOREVER").run();
-    assert!(
-        finished.exits(124).elapsed.as_millis() >= 300,
-        "{:?}",
-        finished.elapsed
-    );
+    assert!(finished.exits(124).elapsed.as_millis() >= 300, "{:?}", finished.elapsed);
     let attempt = json!({"exit": {"signal": "TERM"}});
     let expected = json!({"outcome": "timed_out", "attempts": [attempt, attempt, attempt]});
     assert_includes(&world.last_record(), expected);
@@ -93,29 +71,19 @@ fn each_attempt_has_its_own_timeout(world: &World) {
 
 fn retry_on_picks_the_codes(world: &World) {
     let options = "--attempts 9 --backoff 0 --retry-on 11,12,14";
-    retried(world, options, "exit $((10 + TENURE_ATTEMPT))")
-        .run()
-        .exits(13);
+    retried(world, options, "exit $((10 + TENURE_ATTEMPT))").run().exits(13);
     assert_eq!(exit_codes(world), json!([11, 12, 13]));
 }
 
 fn an_ok_code_is_not_tried_again(world: &World) {
-    retried(world, "--attempts 3 --backoff 0 --ok-codes 0,5", "exit 5")
-        .run()
-        .exits(5);
+    retried(world, "--attempts 3 --backoff 0 --ok-codes 0,5", "exit 5").run().exits(5);
     assert_eq!(exit_codes(world), json!([5]));
 }
 
 fn backoff_comes_between_attempts(world: &World) {
     let finished = retried(world, "--attempts 3 --backoff 150ms", "exit 1").run();
-    assert!(
-        finished.exits(1).elapsed.as_millis() >= 300,
-        "{:?}",
-        finished.elapsed
-    );
-    retried(world, "--attempts 1 --backoff $FOREVER", "exit 1")
-        .run()
-        .exits(1);
+    assert!(finished.exits(1).elapsed.as_millis() >= 300, "{:?}", finished.elapsed);
+    retried(world, "--attempts 1 --backoff $FOREVER", "exit 1").run().exits(1);
 }
 
 fn a_signal_from_the_caller_ends_the_attempts(world: &World) {
@@ -125,10 +93,7 @@ fn a_signal_from_the_caller_ends_the_attempts(world: &World) {
             run.ready();
             send(&run, signal);
             run.finish().dies_of(signal);
-            assert_includes(
-                &world.last_record(),
-                json!({"outcome": "interrupted", "attempts": [{}]}),
-            );
+            assert_includes(&world.last_record(), json!({"outcome": "interrupted", "attempts": [{}]}));
         }
     }
 }
@@ -140,24 +105,16 @@ fn a_backoff_can_be_cut_short(world: &World) {
         let command = run.ready();
         let keeper = command.parent();
         run.say("7");
-        eventually("the command is reaped", || {
-            keeper.children().all(|child| child.pid != command.pid)
-        });
+        eventually("the command is reaped", || keeper.children().all(|child| child.pid != command.pid));
         run
     };
     let run = into_backoff();
     run.signal_group(Signal::INT);
     assert!(!run.finish().status.success());
-    assert_includes(
-        &world.last_record(),
-        json!({"outcome": "interrupted", "attempts": [{}]}),
-    );
+    assert_includes(&world.last_record(), json!({"outcome": "interrupted", "attempts": [{}]}));
 
     let run = into_backoff();
     world.run("tenure stop job").exits(0);
     assert!(!run.finish().status.success());
-    assert_includes(
-        &world.last_record(),
-        json!({"outcome": "stopped", "attempts": [{}]}),
-    );
+    assert_includes(&world.last_record(), json!({"outcome": "stopped", "attempts": [{}]}));
 }

@@ -4,13 +4,7 @@ use crate::support::*;
 
 pub fn register(suite: &mut Suite) {
     let tests = tests![without_sockets_and_clone3, without_anything_to_write_to];
-    suite.add(
-        tests
-            .needs(Need::Seccomp)
-            .needs(Need::Namespaces)
-            .on_each_backend()
-            .by_each_user(),
-    );
+    suite.add(tests.needs(Need::Seccomp).needs(Need::Namespaces).on_each_backend().by_each_user());
     suite.add(tests![a_refused_kill_does_not_make_a_workload_dead].needs(Need::Seccomp));
     let tests = tests![
         a_workload_outside_the_sandbox_is_alive_from_inside,
@@ -25,9 +19,7 @@ const TREE: &str = "tenure run --grace 50ms -- fixture tree double_fork ignores_
 
 fn without_sockets_and_clone3(world: &World) {
     for clone3 in ["deny=clone3", "lack=clone3"] {
-        let mut run = world
-            .command(format!("fixture with {NO_SOCKETS} {clone3} -- {TREE}"))
-            .start();
+        let mut run = world.command(format!("fixture with {NO_SOCKETS} {clone3} -- {TREE}")).start();
         run.say("7");
         run.finish().exits(7);
         world.assert_nothing_left();
@@ -39,9 +31,7 @@ fn without_sockets_and_clone3(world: &World) {
 
 fn without_anything_to_write_to(world: &World) {
     let sandbox = format!("fixture with read-only=../home {NO_SOCKETS} deny=clone3 --");
-    let launch = world
-        .command(format!("{sandbox} {TREE}"))
-        .without_env("TENURE_HOME");
+    let launch = world.command(format!("{sandbox} {TREE}")).without_env("TENURE_HOME");
     let mut run = launch.env("TMPDIR", world.path("missing")).start();
     run.say("7");
     let finished = run.finish();
@@ -55,10 +45,7 @@ const JOB: &str = "tenure run --name job -- fixture tree own_session";
 /// Looks at the running job through `prefix`, and then stops it from there.
 fn assert_alive_and_stoppable(world: &World, run: Running, prefix: &str) {
     world.run(format!("{prefix} tenure sweep")).exits(0);
-    let listed = world
-        .run(format!("{prefix} tenure ps --json"))
-        .exits(0)
-        .json();
+    let listed = world.run(format!("{prefix} tenure ps --json")).exits(0).json();
     assert_includes(&listed, json!([{"name": "job", "outcome": "running"}]));
     assert!(world.history().is_empty() && run.process.is_alive());
 
@@ -105,13 +92,6 @@ fn a_sandbox_that_is_torn_down_leaves_an_unknown_record(world: &World) {
         for n in 1 2 3 4 5 6 7 8; do sleep $FOREVER & pids=\"$pids $!\"; done
         tenure sweep >/dev/null
         for pid in $pids; do kill -USR1 $pid; wait $pid; kill -l $?; done 2>/dev/null";
-    world
-        .command(SANDBOX)
-        .sh(script)
-        .run()
-        .prints(&"USR1\n".repeat(8));
-    assert_includes(
-        &json!(world.history()),
-        json!([{"name": "job", "outcome": "unknown"}]),
-    );
+    world.command(SANDBOX).sh(script).run().prints(&"USR1\n".repeat(8));
+    assert_includes(&json!(world.history()), json!([{"name": "job", "outcome": "unknown"}]));
 }

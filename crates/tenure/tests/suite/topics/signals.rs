@@ -23,13 +23,7 @@ pub fn register(suite: &mut Suite) {
     );
 }
 
-const PASSED_ON: [Signal; 5] = [
-    Signal::INT,
-    Signal::HUP,
-    Signal::QUIT,
-    Signal::USR1,
-    Signal::TERM,
-];
+const PASSED_ON: [Signal; 5] = [Signal::INT, Signal::HUP, Signal::QUIT, Signal::USR1, Signal::TERM];
 const LISTENER: &str = "tenure run --grace $FOREVER -- fixture signals";
 
 /// Front passes signals on in order, so once this one has arrived, any repeat of an earlier one has.
@@ -81,10 +75,7 @@ fn one_sent_to_the_group_arrives_once_when_front_is_slow(world: &World) {
     }
     run.say("exit 0");
     let finished = run.finish();
-    assert_eq!(
-        PASSED_ON.map(|signal| finished.count(signal::name(signal))),
-        [1; 5]
-    );
+    assert_eq!(PASSED_ON.map(|signal| finished.count(signal::name(signal))), [1; 5]);
 }
 
 fn one_sent_to_the_group_follows_a_command_that_left_it(world: &World) {
@@ -94,19 +85,14 @@ fn one_sent_to_the_group_follows_a_command_that_left_it(world: &World) {
 
 fn assert_runs_on(world: &World, mut run: Running) -> Finished {
     flush(&mut run);
-    assert!(
-        !run.process.ends_within(millis(200)),
-        "the signal began a teardown"
-    );
+    assert!(!run.process.ends_within(millis(200)), "the signal began a teardown");
     assert_includes(&json!(world.live()), json!([{"outcome": "running"}]));
     run.say("exit 0");
     run.finish()
 }
 
 fn one_that_the_command_survives_ends_nothing(world: &World) {
-    let mut run = world
-        .command("tenure run --grace 10ms -- fixture signals")
-        .start();
+    let mut run = world.command("tenure run --grace 10ms -- fixture signals").start();
     run.ready();
     for signal in [Signal::INT, Signal::QUIT, Signal::USR1] {
         run.signal(signal);
@@ -127,9 +113,7 @@ fn one_that_was_ignored_stays_ignored(world: &World) {
 
 fn term_and_hup_start_the_grace_period(world: &World) {
     for signal in [Signal::TERM, Signal::HUP] {
-        let mut run = world
-            .command("tenure run --grace 50ms -- fixture signals")
-            .start();
+        let mut run = world.command("tenure run --grace 50ms -- fixture signals").start();
         run.ready();
         run.signal(signal);
         run.finish().dies_of(Signal::KILL);
@@ -147,27 +131,16 @@ fn a_command_that_exits_on_term_keeps_its_status(world: &World) {
         run.expect("TERM");
         run.say(&format!("exit {code}"));
         run.finish().exits(code);
-        let expected =
-            json!({"outcome": "interrupted", "exit": {"code": code}, "tenure_exit": code});
+        let expected = json!({"outcome": "interrupted", "exit": {"code": code}, "tenure_exit": code});
         assert_includes(&world.last_record(), expected);
     }
 }
 
 fn front_dies_of_the_signal_that_killed_the_command(world: &World) {
-    for signal in [
-        Signal::KILL,
-        Signal::TERM,
-        Signal::USR1,
-        Signal::PIPE,
-        Signal::ALARM,
-    ] {
+    for signal in [Signal::KILL, Signal::TERM, Signal::USR1, Signal::PIPE, Signal::ALARM] {
         let name = signal::name(signal);
         let script = format!("kill -{name} $$");
-        world
-            .command("tenure run --")
-            .sh(script)
-            .run()
-            .dies_of(signal);
+        world.command("tenure run --").sh(script).run().dies_of(signal);
         let expected = json!({"outcome": "failed", "exit": {"code": null, "signal": name}});
         assert_includes(&world.last_record(), expected);
     }
@@ -184,8 +157,7 @@ fn front_stops_when_the_command_stops_itself(world: &World) {
 
 /// Returns front and the command, after the death of the shell that started them.
 fn orphan_a_run(world: &World, options: &str) -> (Process, Process) {
-    let script =
-        format!("tenure run {options} -- sh -c 'fixture tree double_fork; fixture idle' & wait");
+    let script = format!("tenure run {options} -- sh -c 'fixture tree double_fork; fixture idle' & wait");
     let mut shell = world.sh(script).start();
     shell.expect("ready");
     let descendant = shell.ready();
@@ -212,15 +184,11 @@ fn without_die_with_parent_the_workload_goes_on(world: &World) {
 }
 
 fn the_pair_does_not_match_a_pattern_aimed_at_the_command(world: &World) {
-    let mut run = world
-        .command("tenure run -- fixture tree own_group")
-        .start();
+    let mut run = world.command("tenure run -- fixture tree own_group").start();
     let leader = run.ready();
     assert!(leader.read("cmdline").contains("own_group"));
     for guard in [&leader.parent(), &run.process] {
-        eventually("the command is out of sight", || {
-            !guard.read("cmdline").contains("own_group")
-        });
+        eventually("the command is out of sight", || !guard.read("cmdline").contains("own_group"));
     }
     run.say("0");
     run.finish().exits(0);

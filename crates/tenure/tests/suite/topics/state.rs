@@ -25,66 +25,41 @@ pub fn register(suite: &mut Suite) {
         ]
         .on_each_backend(),
     );
-    let tests = tests![
-        a_process_from_another_boot_is_a_stranger,
-        a_reused_pid_is_a_stranger
-    ];
+    let tests = tests![a_process_from_another_boot_is_a_stranger, a_reused_pid_is_a_stranger];
     suite.add(tests.on(&[Backend::SUBREAPER]));
-    let tests = tests![
-        a_disk_that_is_full_from_the_start,
-        a_disk_that_fills_during_the_run
-    ];
+    let tests = tests![a_disk_that_is_full_from_the_start, a_disk_that_fills_during_the_run];
     suite.add(tests.needs(Need::Namespaces).on_each_backend());
 }
 
 fn files_in(folder: &Path) -> Vec<PathBuf> {
-    let paths = fs::read_dir(folder)
-        .unwrap()
-        .map(|entry| entry.unwrap().path());
+    let paths = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
     paths.filter(|path| path.is_file()).collect()
 }
 
 fn append_to_journal(world: &World, bytes: &[u8]) {
     let segment = files_in(&world.state().join("journal"))
         .into_iter()
-        .filter(|path| {
-            fs::read_to_string(path).map_or(true, |content| content.contains("\"schema\""))
-        });
-    let mut file = fs::File::options()
-        .append(true)
-        .open(segment.max().unwrap())
-        .unwrap();
+        .filter(|path| fs::read_to_string(path).map_or(true, |content| content.contains("\"schema\"")));
+    let mut file = fs::File::options().append(true).open(segment.max().unwrap()).unwrap();
     file.write_all(bytes).unwrap();
 }
 
 fn names(records: &[Value]) -> Vec<&str> {
-    records
-        .iter()
-        .filter_map(|record| record["name"].as_str())
-        .collect()
+    records.iter().filter_map(|record| record["name"].as_str()).collect()
 }
 
 fn start_named(world: &World, name: &str) -> (Running, Process, PathBuf) {
-    let mut run = world
-        .command(format!("tenure run --name {name} -- fixture tree"))
-        .start();
+    let mut run = world.command(format!("tenure run --name {name} -- fixture tree")).start();
     let command = run.ready();
-    let record = world
-        .run(format!("tenure show {name} --json"))
-        .exits(0)
-        .json();
-    (
-        run,
-        command,
-        world.state().join("live").join(text(&record["id"])),
-    )
+    let record = world.run(format!("tenure show {name} --json")).exits(0).json();
+    (run, command, world.state().join("live").join(text(&record["id"])))
 }
 
 /// Leaves a workload whose front and keeper are both dead. Returns its command, its state file,
 /// and the finished front, which keeps the command's stdin open.
 fn lose_a_workload(world: &World, name: &str) -> (Process, PathBuf, Finished) {
     let (run, command, file) = start_named(world, name);
-    kill_at_once(&[&command.parent(), &run.process]);
+    kill_pair(&command.parent(), &run.process);
     (command, file, run.finish())
 }
 
@@ -92,11 +67,7 @@ fn it_is_private_whatever_the_umask(world: &World) {
     world.sh("umask 0; tenure run -- true").run().exits(0);
     let mode = fs::metadata(world.state()).unwrap().permissions().mode();
     assert_eq!(mode & 0o777, 0o700);
-    let open_to_others = world
-        .command("find")
-        .arg(world.state())
-        .arg("-perm")
-        .arg("/077");
+    let open_to_others = world.command("find").arg(world.state()).arg("-perm").arg("/077");
     open_to_others.run().exits(0).prints("");
 }
 
@@ -106,14 +77,8 @@ fn the_default_folder_is_under_home_and_ignores_xdg(world: &World) {
     let launch = launch.env("XDG_STATE_HOME", world.path("xdg"));
     let finished = launch.env("XDG_RUNTIME_DIR", world.path("xdg")).run();
     let folder = Path::new(finished.exits(0).is_quiet().stdout.trim_end());
-    assert!(
-        folder.starts_with(world.state().with_file_name("home")),
-        "{folder:?}"
-    );
-    assert_eq!(
-        names(&by_default("tenure history --json").run().exits(0).list()),
-        ["found"]
-    );
+    assert!(folder.starts_with(world.state().with_file_name("home")), "{folder:?}");
+    assert_eq!(names(&by_default("tenure history --json").run().exits(0).list()), ["found"]);
 }
 
 fn without_a_writable_folder_a_run_says_so_once(world: &World) {
@@ -123,10 +88,7 @@ fn without_a_writable_folder_a_run_says_so_once(world: &World) {
     let finished = launch.env("TENURE_HOME", world.path("file/state")).run();
     world.assert_nothing_left();
     assert_eq!(finished.exits(7).stderr.matches("history").count(), 1);
-    assert_includes(
-        &world.read_json("record.json"),
-        json!({"cleanup": {"state": "clean"}}),
-    );
+    assert_includes(&world.read_json("record.json"), json!({"cleanup": {"state": "clean"}}));
 }
 
 fn runs_at_the_same_time_lose_no_record(world: &World) {
@@ -134,8 +96,7 @@ fn runs_at_the_same_time_lose_no_record(world: &World) {
     world.sh(script).run().exits(0).is_quiet();
     let history = world.history();
     for field in ["id", "name"] {
-        let distinct: std::collections::HashSet<_> =
-            history.iter().map(|record| text(&record[field])).collect();
+        let distinct: std::collections::HashSet<_> = history.iter().map(|record| text(&record[field])).collect();
         assert_eq!((history.len(), distinct.len()), (40, 40));
     }
 }
@@ -144,10 +105,7 @@ fn a_torn_journal_line_loses_nothing_else(world: &World) {
     world.run("tenure run --name first -- true").exits(0);
     append_to_journal(world, b"\n\0\0\xff\n[1]\n{\"schema\":1,\"id\":\"cut sh");
     assert_eq!(names(&world.history()), ["first"]);
-    world
-        .run("tenure run --name second -- true")
-        .exits(0)
-        .is_quiet();
+    world.run("tenure run --name second -- true").exits(0).is_quiet();
     assert_eq!(names(&world.history()), ["second", "first"]);
 }
 
@@ -169,12 +127,7 @@ fn a_damaged_live_file_affects_its_workload_alone(world: &World) {
     let (mut healthy, ..) = start_named(world, "healthy");
     for length in [0, 25] {
         let (command, file, _front) = lose_a_workload(world, "damaged");
-        fs::File::options()
-            .write(true)
-            .open(&file)
-            .unwrap()
-            .set_len(length)
-            .unwrap();
+        fs::File::options().write(true).open(&file).unwrap().set_len(length).unwrap();
         command.kill_tree();
         let _ = world.run("tenure sweep");
         assert_eq!(names(&world.live()), ["healthy"]);
@@ -194,10 +147,7 @@ fn a_keeper_whose_file_is_damaged_still_cleans_up(world: &World) {
     assert!(command.is_alive());
     run.say("7");
     run.finish().exits(7);
-    assert_includes(
-        &json!(world.history()),
-        json!([{"name": "damaged", "outcome": "failed"}]),
-    );
+    assert_includes(&json!(world.history()), json!([{"name": "damaged", "outcome": "failed"}]));
     assert!(world.live().is_empty());
 }
 
@@ -206,18 +156,12 @@ fn listing_settles_a_lost_workload(world: &World) {
     assert!(command.is_alive());
     world.run("tenure ps --json").exits(0).prints("[]\n");
     assert!(!command.is_alive());
-    assert_includes(
-        &json!(world.history()),
-        json!([{"name": "lost", "outcome": "unknown"}]),
-    );
+    assert_includes(&json!(world.history()), json!([{"name": "lost", "outcome": "unknown"}]));
 }
 
 fn sweeps_at_the_same_time_write_one_record(world: &World) {
     let (command, _, _front) = lose_a_workload(world, "lost");
-    world
-        .sh("for n in 1 2 3 4 5 6; do tenure sweep & done; wait")
-        .run()
-        .exits(0);
+    world.sh("for n in 1 2 3 4 5 6; do tenure sweep & done; wait").run().exits(0);
     assert!(!command.is_alive());
     assert_eq!(names(&world.history()), ["lost"]);
 }
@@ -233,10 +177,7 @@ fn sweep_with_a_stranger(world: &World, boot: Option<&str>, start_offset: u64) {
     let last = content.lines().rfind(|line| !line.is_empty()).unwrap();
     let mut state: Value = serde_json::from_str(last).unwrap();
     for role in ["front", "keeper", "leader"] {
-        assert!(
-            state[role]["start"].is_u64(),
-            "no identity of {role} in {state}"
-        );
+        assert!(state[role]["start"].is_u64(), "no identity of {role} in {state}");
         state[role] = json!({"pid": process.pid, "start": process.stat().start - start_offset});
     }
     if let Some(boot) = boot {
@@ -246,18 +187,12 @@ fn sweep_with_a_stranger(world: &World, boot: Option<&str>, start_offset: u64) {
     fs::write(&file, format!("\n{state}\n")).unwrap();
 
     let _ = world.run("tenure sweep");
-    assert_includes(
-        &json!(world.history()),
-        json!([{"name": "lost", "outcome": "unknown"}]),
-    );
+    assert_includes(&json!(world.history()), json!([{"name": "lost", "outcome": "unknown"}]));
     assert!(world.live().is_empty());
     stranger.signal(Signal::WINCH);
     stranger.expect("WINCH");
     stranger.say("exit 0");
-    stranger
-        .finish()
-        .exits(0)
-        .prints(&format!("ready {}\nWINCH\n", process.pid));
+    stranger.finish().exits(0).prints(&format!("ready {}\nWINCH\n", process.pid));
 }
 
 /// PID and start time both match, as they can after a reboot.
@@ -289,8 +224,5 @@ fn a_disk_that_is_full_from_the_start(world: &World) {
 
 fn a_disk_that_fills_during_the_run(world: &World) {
     let command = format!("sh -c '{FILL}; fixture tree double_fork; exit 7'");
-    assert_a_full_disk_is_reported(
-        world,
-        &format!("tenure run --record record.json -- {command}"),
-    );
+    assert_a_full_disk_is_reported(world, &format!("tenure run --record record.json -- {command}"));
 }

@@ -16,10 +16,7 @@ pub fn register(suite: &mut Suite) {
     suite.add(tests.needs(Need::Program("bash")).on_each_backend());
     let tests = tests![a_pager_gets_every_key].needs(Need::Program("less"));
     suite.add(tests.needs(Need::Program("bash")).on_each_backend());
-    let tests = tests![
-        closing_the_terminal_that_front_leads_cleans_up,
-        a_resize_arrives_once
-    ];
+    let tests = tests![closing_the_terminal_that_front_leads_cleans_up, a_resize_arrives_once];
     suite.add(tests.on_each_backend());
     suite.add(tests![tables_have_no_colour_with_no_color]);
 }
@@ -28,10 +25,7 @@ const PROMPT: &str = "<prompt>";
 
 fn bash(world: &World) -> (Running, Terminal) {
     let launch = world.command("bash --norc --noprofile --noediting -i");
-    let (shell, mut terminal) = launch
-        .env("PS1", PROMPT)
-        .env("TERM", "vt100")
-        .start_in_terminal();
+    let (shell, mut terminal) = launch.env("PS1", PROMPT).env("TERM", "vt100").start_in_terminal();
     terminal.expect(PROMPT);
     (shell, terminal)
 }
@@ -89,9 +83,7 @@ fn ctrl_z_stops_both_and_fg_continues_both(world: &World) {
         front.wait_until_stopped();
         command.wait_until_stopped();
         terminal.enter("fg");
-        eventually("both go on", || {
-            !front.is_stopped() && !command.is_stopped()
-        });
+        eventually("both go on", || !front.is_stopped() && !command.is_stopped());
         terminal.enter("again");
         terminal.expect("read again");
     }
@@ -113,12 +105,7 @@ fn a_background_job_that_reads_is_stopped_until_fg(world: &World) {
     terminal.enter("tenure run -- fixture tree &");
     let command = terminal.ready();
     command.wait_until_stopped();
-    shell
-        .process
-        .children()
-        .next()
-        .unwrap()
-        .wait_until_stopped();
+    shell.process.children().next().unwrap().wait_until_stopped();
     // `wait` returns once the shell knows of the stop; before that, `fg` would not send CONT.
     terminal.enter("wait %1; fg");
     eventually("the command goes on", || !command.is_stopped());
@@ -190,9 +177,7 @@ fn closing_the_terminal_that_front_leads_cleans_up(world: &World) {
 }
 
 fn a_resize_arrives_once(world: &World) {
-    let (run, mut terminal) = world
-        .command("tenure run -- fixture signals")
-        .start_in_terminal();
+    let (run, mut terminal) = world.command("tenure run -- fixture signals").start_in_terminal();
     terminal.ready();
     terminal.resize(30, 100);
     terminal.expect("WINCH");
@@ -206,10 +191,7 @@ fn a_resize_arrives_once(world: &World) {
 fn tables_have_no_colour_with_no_color(world: &World) {
     world.run("tenure run -- false").exits(1);
     let launch = world.sh("tenure history; tenure doctor; echo finished");
-    let (_run, mut terminal) = launch
-        .env("TERM", "xterm")
-        .env("NO_COLOR", "1")
-        .start_in_terminal();
+    let (_run, mut terminal) = launch.env("TERM", "xterm").env("NO_COLOR", "1").start_in_terminal();
     let screen = terminal.expect("finished\n");
     assert!(screen.contains("failed"), "{screen}");
     assert_printable(&screen);

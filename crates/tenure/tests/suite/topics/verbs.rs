@@ -29,17 +29,11 @@ pub fn register(suite: &mut Suite) {
         ]
         .on_each_backend(),
     );
-    suite.add(
-        tests![a_cgroup_is_used_when_it_is_ours]
-            .needs(Need::Cgroup)
-            .by_each_user(),
-    );
+    suite.add(tests![a_cgroup_is_used_when_it_is_ours].needs(Need::Cgroup).by_each_user());
 }
 
 fn start(world: &World, options: &str) -> Running {
-    let mut run = world
-        .command(format!("tenure run {options} -- fixture tree"))
-        .start();
+    let mut run = world.command(format!("tenure run {options} -- fixture tree")).start();
     run.ready();
     run
 }
@@ -52,15 +46,8 @@ fn end(mut run: Running, code: i32) {
 /// The names in what a listing verb prints with `--json`.
 #[track_caller]
 fn listed(world: &World, line: &str) -> Vec<String> {
-    let records = world
-        .run(format!("{line} --json"))
-        .exits(0)
-        .is_quiet()
-        .list();
-    records
-        .iter()
-        .map(|record| text(&record["name"]).to_owned())
-        .collect()
+    let records = world.run(format!("{line} --json")).exits(0).is_quiet().list();
+    records.iter().map(|record| text(&record["name"]).to_owned()).collect()
 }
 
 /// Runs a verb without `--json`, and checks that one line of its output has all these words.
@@ -69,22 +56,12 @@ fn assert_row(world: &World, line: &str, words: &[&str]) {
     let finished = world.run(line);
     assert_printable(&finished.exits(0).stdout);
     let has_all = |row: &str| words.iter().all(|word| row.contains(word));
-    assert!(
-        finished.stdout.lines().any(has_all),
-        "no line has {words:?}"
-    );
+    assert!(finished.stdout.lines().any(has_all), "no line has {words:?}");
 }
 
 fn with_no_state_there_is_nothing_to_list(world: &World) {
     for verb in ["ps", "history", "sweep"] {
-        assert_eq!(
-            world
-                .run(format!("tenure {verb} --json"))
-                .exits(0)
-                .is_quiet()
-                .json(),
-            json!([])
-        );
+        assert_eq!(world.run(format!("tenure {verb} --json")).exits(0).is_quiet().json(), json!([]));
         world.run(format!("tenure {verb}")).exits(0);
     }
 }
@@ -94,28 +71,16 @@ fn ps_lists_live_workloads(world: &World) {
     let run = start(world, "--name live");
     assert_eq!(listed(world, "tenure ps"), ["live"]);
     assert_eq!(listed(world, "tenure history"), ["ended"]);
-    assert_row(
-        world,
-        "tenure ps",
-        &[text(&world.live()[0]["id"]), "live", "fixture tree"],
-    );
+    assert_row(world, "tenure ps", &[text(&world.live()[0]["id"]), "live", "fixture tree"]);
     end(run, 0);
     assert!(listed(world, "tenure ps").is_empty());
 }
 
 fn listings_keep_to_the_callers_session(world: &World) {
-    let runs = [
-        start(world, "--name here"),
-        start(world, "--name there --session other"),
-    ];
+    let runs = [start(world, "--name here"), start(world, "--name there --session other")];
     let assert_scoped = |verb| {
-        assert_eq!(
-            listed(world, &format!("tenure {verb} --session other")),
-            ["there"]
-        );
-        let launch = world
-            .command(format!("tenure {verb} --json"))
-            .env("TENURE_SESSION", "other");
+        assert_eq!(listed(world, &format!("tenure {verb} --session other")), ["there"]);
+        let launch = world.command(format!("tenure {verb} --json")).env("TENURE_SESSION", "other");
         assert_includes(&launch.run().exits(0).json(), json!([{"name": "there"}]));
         assert!(listed(world, &format!("tenure {verb} --session third")).is_empty());
         assert!(listed(world, &format!("tenure {verb}")).contains(&"here".into()));
@@ -129,15 +94,9 @@ fn listings_keep_to_the_callers_session(world: &World) {
 }
 
 fn history_is_newest_first_and_can_be_filtered(world: &World) {
-    world
-        .run("tenure run --name a --label suite=unit -- true")
-        .exits(0);
-    world
-        .run("tenure run --name b --label suite=unit --label os=linux -- false")
-        .exits(1);
-    world
-        .run("tenure run --name c --label suite=e2e -- true")
-        .exits(0);
+    world.run("tenure run --name a --label suite=unit -- true").exits(0);
+    world.run("tenure run --name b --label suite=unit --label os=linux -- false").exits(1);
+    world.run("tenure run --name c --label suite=e2e -- true").exits(0);
     for (options, expected) in [
         ("", &["c", "b", "a"][..]),
         ("--limit 2", &["c", "b"]),
@@ -147,29 +106,16 @@ fn history_is_newest_first_and_can_be_filtered(world: &World) {
         ("--outcome failed --limit 1", &["b"]),
         ("--outcome timed_out", &[]),
     ] {
-        assert_eq!(
-            listed(world, &format!("tenure history {options}")),
-            expected,
-            "{options}"
-        );
+        assert_eq!(listed(world, &format!("tenure history {options}")), expected, "{options}");
     }
-    assert_row(
-        world,
-        "tenure history",
-        &[text(&world.history()[1]["id"]), "failed", "false"],
-    );
+    assert_row(world, "tenure history", &[text(&world.history()[1]["id"]), "failed", "false"]);
 }
 
 fn show_takes_an_id_or_the_latest_of_a_name(world: &World) {
     world.run("tenure run --name job -- true").exits(0);
     world.run("tenure run --name job -- false").exits(1);
     let history = world.history();
-    let show = |what: &str| {
-        world
-            .run(format!("tenure show {what} --json"))
-            .exits(0)
-            .json()
-    };
+    let show = |what: &str| world.run(format!("tenure show {what} --json")).exits(0).json();
     assert_eq!(show("job"), history[0]);
     assert_eq!(show(text(&history[1]["id"])), history[1]);
     for word in [text(&history[0]["id"]), "failed", "false"] {
@@ -183,11 +129,7 @@ fn show_takes_an_id_or_the_latest_of_a_name(world: &World) {
 fn what_does_not_exist_is_exit_1(world: &World) {
     world.run("tenure run --name job -- true").exits(0);
     for verb in ["show", "stop", "wait"] {
-        world
-            .run(format!("tenure {verb} absent"))
-            .exits(1)
-            .mentions("absent")
-            .prints("");
+        world.run(format!("tenure {verb} absent")).exits(1).mentions("absent").prints("");
     }
 }
 
@@ -197,11 +139,7 @@ fn a_listing_survives_a_reader_that_leaves(world: &World) {
         let script = format!("mkfifo pipe$$; exec 3<>pipe$$ >pipe$$ 3<&-; exec tenure {verb}");
         world.sh(script).run().is_quiet();
     }
-    world
-        .sh("tenure history --json >/dev/full")
-        .run()
-        .exits(125)
-        .mentions("No space left");
+    world.sh("tenure history --json >/dev/full").run().exits(125).mentions("No space left");
 }
 
 fn stop_returns_once_the_tree_is_gone_and_recorded(world: &World) {
@@ -210,11 +148,7 @@ fn stop_returns_once_the_tree_is_gone_and_recorded(world: &World) {
         let mut run = world.command(line).start();
         run.ready();
         let id = world.live()[0]["id"].clone();
-        let line = if by_id {
-            format!("{} --json", text(&id))
-        } else {
-            "job".into()
-        };
+        let line = if by_id { format!("{} --json", text(&id)) } else { "job".into() };
         let stopped = world.run(format!("tenure stop {line}"));
         world.assert_nothing_left();
         stopped.exits(0);
@@ -229,10 +163,7 @@ fn stop_returns_once_the_tree_is_gone_and_recorded(world: &World) {
 
 fn a_command_that_exits_0_when_stopped_gives_143(world: &World) {
     let script = "trap 'exit 0' TERM; fixture idle & wait";
-    let mut run = world
-        .command("tenure run --name job --grace $FOREVER --")
-        .sh(script)
-        .start();
+    let mut run = world.command("tenure run --name job --grace $FOREVER --").sh(script).start();
     run.ready();
     world.run("tenure stop job").exits(0);
     run.finish().exits(143);
@@ -267,16 +198,9 @@ fn stop_ends_a_job_that_is_suspended(world: &World) {
 fn stop_is_denied_across_sessions(world: &World) {
     let run = start(world, "--name job --session b");
     let id = world.live()[0]["id"].clone();
-    for caller in [
-        "env TENURE_SESSION=a",
-        "tenure run --session a -- env TENURE_SESSION=b",
-    ] {
-        world
-            .run(format!("{caller} tenure stop {}", text(&id)))
-            .exits(3);
-        world
-            .run(format!("{caller} tenure stop --session b job"))
-            .exits(3);
+    for caller in ["env TENURE_SESSION=a", "tenure run --session a -- env TENURE_SESSION=b"] {
+        world.run(format!("{caller} tenure stop {}", text(&id))).exits(3);
+        world.run(format!("{caller} tenure stop --session b job")).exits(3);
     }
     assert!(world.is_anything_left());
     world.run("tenure stop --session b job").exits(0);
@@ -305,13 +229,11 @@ fn wait_fails_if_one_did(world: &World) {
 }
 
 fn wait_notices_a_lost_keeper(world: &World) {
-    let mut run = world
-        .command("tenure run --name job -- fixture idle")
-        .start();
+    let mut run = world.command("tenure run --name job -- fixture idle").start();
     let keeper = run.ready().parent();
     let waiter = world.command("tenure wait job").start();
     assert!(!waiter.process.ends_within(millis(100)));
-    kill_at_once(&[&keeper, &run.process]);
+    kill_pair(&keeper, &run.process);
     waiter.finish().exits(2);
     world.assert_nothing_left();
 }
@@ -326,7 +248,7 @@ fn sweep_names_what_it_settled(world: &World) {
     for format in ["", "--json"] {
         let mut run = world.command("tenure run -- fixture idle").start();
         let keeper = run.ready().parent();
-        kill_at_once(&[&keeper, &run.process]);
+        kill_pair(&keeper, &run.process);
         let swept = world.run(format!("tenure sweep {format}"));
         world.assert_nothing_left();
         let record = world.last_record();
@@ -338,12 +260,7 @@ fn sweep_names_what_it_settled(world: &World) {
 }
 
 fn doctor_reports_as_text_and_as_json(world: &World) {
-    let json = world
-        .run("tenure doctor --json")
-        .exits(0)
-        .is_quiet()
-        .json()
-        .to_string();
+    let json = world.run("tenure doctor --json").exits(0).is_quiet().json().to_string();
     for backend in [Backend::SUBREAPER, Backend::CGROUP] {
         assert_row(world, "tenure doctor", &[backend.name]);
         assert!(json.contains(backend.name));
@@ -351,9 +268,7 @@ fn doctor_reports_as_text_and_as_json(world: &World) {
 }
 
 fn doctor_confirms_a_back_end_that_works(world: &World) {
-    world
-        .run(format!("tenure doctor --require {}", world.backend().name))
-        .exits(0);
+    world.run(format!("tenure doctor --require {}", world.backend().name)).exits(0);
     assert!(world.cgroups().is_empty());
 }
 
@@ -364,8 +279,5 @@ fn a_cgroup_is_used_when_it_is_ours(world: &World) {
         assert_ne!(guard.read("cgroup"), command.read("cgroup"));
     }
     end(run, 0);
-    assert_includes(
-        &world.last_record(),
-        json!({"containment": {"backend": "cgroup"}}),
-    );
+    assert_includes(&world.last_record(), json!({"containment": {"backend": "cgroup"}}));
 }
