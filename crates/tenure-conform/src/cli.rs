@@ -45,11 +45,7 @@ pub fn main() -> ExitCode {
         Ok(Verb::StandIn(verb)) => standin::obey(verb).cannot("stand in"),
         Err(usage) => {
             let _ = usage.print();
-            Ok(if usage.use_stderr() {
-                OBSERVER_FAILED
-            } else {
-                0
-            })
+            Ok(if usage.use_stderr() { OBSERVER_FAILED } else { 0 })
         }
     };
     ExitCode::from(result.unwrap_or_else(|problem| {
@@ -60,8 +56,6 @@ pub fn main() -> ExitCode {
 
 fn play(order: &str) -> Result<(), String> {
     let order: stage::Order = serde_json::from_str(order).cannot("read the trial's order")?;
-    let trial = scenarios::catalogue()
-        .into_iter()
-        .find(|t| t.name == order.trial);
+    let trial = scenarios::catalogue().into_iter().find(|t| t.name == order.trial);
     stage::play(order, &trial.ok_or("there is no such trial")?)
 }

@@ -111,8 +111,7 @@ impl Fixture {
             Part::Tree(leader) => {
                 let [child, grandchild, detached] = TREE.map(str::to_owned);
                 self.spawn(&child, Part::Parent(grandchild, Part::Idle.into()))?;
-                let mut launcher =
-                    self.spawn(".launcher", Part::Launch(detached, Part::Detached.into()))?;
+                let mut launcher = self.spawn(".launcher", Part::Launch(detached, Part::Detached.into()))?;
                 launcher.wait()?;
                 self.act(leader)
             }
@@ -191,17 +190,9 @@ impl Fixture {
 
     fn spawn(&self, suffix: &str, part: Part) -> io::Result<Child> {
         let leader = self.role.split('.').next().unwrap_or_default();
-        let child = Self {
-            role: format!("{leader}{suffix}"),
-            part,
-            ..self.clone()
-        };
+        let child = Self { role: format!("{leader}{suffix}"), part, ..self.clone() };
         // Holding none of the subject's pipes, a leak shows in the inventory and not as a hang.
-        Command::new(env::current_exe()?)
-            .args(child.arguments()?)
-            .stdout(Stdio::piped())
-            .stderr(Stdio::null())
-            .spawn()
+        Command::new(env::current_exe()?).args(child.arguments()?).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()
     }
 
     fn announce(&self) -> io::Result<usize> {

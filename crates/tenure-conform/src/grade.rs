@@ -68,11 +68,7 @@ impl Findings {
 
     fn add(&mut self, name: &str, status: Status, detail: impl fmt::Display) {
         let (name, detail) = (name.to_owned(), detail.to_string());
-        self.checks.push(Check {
-            name,
-            status,
-            detail,
-        });
+        self.checks.push(Check { name, status, detail });
     }
 
     /// One failure decides; short of that, one gap in the evidence does.
@@ -114,18 +110,12 @@ impl RowResult {
     /// Why it has its status, and which checks did not run.
     pub fn summary(&self) -> String {
         let checks = || self.observed.checks.iter();
-        let decisive = checks()
-            .filter(|check| check.status == self.status && self.status != Status::Pass)
-            .map(
-                |Check {
-                     name,
-                     status,
-                     detail,
-                 }| match status {
-                    Status::Fail => format!("not true that {name} ({detail})"),
-                    _ => format!("can't tell whether {name} ({detail})"),
-                },
-            );
+        let decisive = checks().filter(|check| check.status == self.status && self.status != Status::Pass).map(
+            |Check { name, status, detail }| match status {
+                Status::Fail => format!("not true that {name} ({detail})"),
+                _ => format!("can't tell whether {name} ({detail})"),
+            },
+        );
         let skipped = checks()
             .filter(|check| check.status == Status::NotRun)
             .map(|check| format!("not checked whether {}", check.name));

@@ -19,13 +19,7 @@ pub struct Progress {
 impl Progress {
     pub fn new(total: usize) -> Self {
         let dumb = std::env::var_os("TERM").is_some_and(|name| name == "dumb");
-        Self {
-            total,
-            done: 0,
-            began: Instant::now(),
-            live: io::stderr().is_terminal() && !dumb,
-            shown: String::new(),
-        }
+        Self { total, done: 0, began: Instant::now(), live: io::stderr().is_terminal() && !dumb, shown: String::new() }
     }
 
     pub fn show<'a>(&mut self, running: impl Iterator<Item = &'a str>) {
@@ -58,10 +52,7 @@ impl Progress {
             if row.matches() {
                 say(&format!("ok   {status:<12} {title}"));
             } else {
-                say(&format!(
-                    "MISS {status:<12} {title}, expected {}",
-                    row.expected
-                ));
+                say(&format!("MISS {status:<12} {title}, expected {}", row.expected));
                 say(format!("     {}", printable(&row.summary())).trim_end());
             }
         }

@@ -61,27 +61,19 @@ pub fn run(options: &Options) -> Result<u8, String> {
     check_installed(&adapter)?;
     let out = std::path::absolute(&options.out).cannot("use --out")?;
     if fs::read_dir(&out).is_ok_and(|mut entries| entries.next().is_some()) {
-        return Err(format!(
-            "{} is not empty; give --out a new folder",
-            out.display()
-        ));
+        return Err(format!("{} is not empty; give --out a new folder", out.display()));
     }
     sys::catch_interruptions();
 
     let mut codes = Vec::new();
     for round in 1..=options.repeat.unwrap_or(1) {
-        let dir = options
-            .repeat
-            .map_or(out.clone(), |_| out.join(round.to_string()));
+        let dir = options.repeat.map_or(out.clone(), |_| out.join(round.to_string()));
         codes.push(run_once(options, &source, &adapter, &trials, &dir)?);
         if let Some(signal) = sys::interruption() {
             sys::die_of(signal);
         }
     }
-    Ok([OBSERVER_FAILED, 1, 2]
-        .into_iter()
-        .find(|code| codes.contains(code))
-        .unwrap_or(0))
+    Ok([OBSERVER_FAILED, 1, 2].into_iter().find(|code| codes.contains(code)).unwrap_or(0))
 }
 
 /// A missing program would make every row inconclusive, which is a slow way to learn of it.
@@ -90,21 +82,13 @@ fn check_installed(adapter: &Adapter) -> Result<(), String> {
     for program in commands.filter_map(|command| command.words().next()) {
         let is_bare_name = !program.contains(['/', '{']);
         if is_bare_name && !search_path().iter().any(|dir| dir.join(program).is_file()) {
-            return Err(format!(
-                "{program} is not on PATH; add its folder, or give --subject"
-            ));
+            return Err(format!("{program} is not on PATH; add its folder, or give --subject"));
         }
     }
     Ok(())
 }
 
-fn run_once(
-    options: &Options,
-    source: &Source,
-    adapter: &Adapter,
-    trials: &[Trial],
-    dir: &Path,
-) -> Result<u8, String> {
+fn run_once(options: &Options, source: &Source, adapter: &Adapter, trials: &[Trial], dir: &Path) -> Result<u8, String> {
     fs::create_dir_all(dir.join("evidence")).cannot(format!("create {}", dir.display()))?;
     let mut report = Report::begin(&adapter.name, &options.selection, options.time_scale)?;
     let (lifeline, lifeline_end) = std::io::pipe().cannot("make a pipe")?;
@@ -125,18 +109,11 @@ fn run_once(
     let matching = rows.iter().filter(|row| row.matches()).count();
     let (total, page) = (rows.len(), dir.join(report::PAGE));
     let seconds = report.wall_ms as f64 / 1000.0;
-    say(&format!(
-        "{matching} of {total} rows as expected, in {seconds:.1} s: {}",
-        page.display()
-    ));
+    say(&format!("{matching} of {total} rows as expected, in {seconds:.1} s: {}", page.display()));
     for problem in &report.cleanup_problems {
         complain(&format!("cleanup failed: {problem}"));
     }
-    Ok(if report.cleanup_problems.is_empty() {
-        grade::exit_code(&rows)
-    } else {
-        OBSERVER_FAILED
-    })
+    Ok(if report.cleanup_problems.is_empty() { grade::exit_code(&rows) } else { OBSERVER_FAILED })
 }
 
 struct Lane<'a> {
@@ -183,8 +160,7 @@ impl<'a> Pool<'a> {
                 return Ok(());
             }
             report.open_files.peak = report.open_files.peak.max(self.open_descriptors());
-            self.progress
-                .show(self.lanes.iter().map(|lane| lane.trial.name.as_str()));
+            self.progress.show(self.lanes.iter().map(|lane| lane.trial.name.as_str()));
             thread::sleep(TICK);
             for lane in std::mem::take(&mut self.lanes) {
                 self.tend(lane)?;
@@ -200,10 +176,7 @@ impl<'a> Pool<'a> {
     /// Over all of the observer's processes together.
     fn open_descriptors(&self) -> usize {
         let trials = self.lanes.iter().map(|lane| lane.process.id());
-        trials
-            .chain([std::process::id()])
-            .map(kernel::open_descriptors)
-            .sum()
+        trials.chain([std::process::id()]).map(kernel::open_descriptors).sum()
     }
 
     fn start(&mut self, trial: &'a Trial, order: Order, dead: Option<Child>) -> Result<(), String> {
@@ -217,13 +190,7 @@ impl<'a> Pool<'a> {
         };
         let process = spawn().cannot(format!("start the trial {}", trial.name))?;
         let since = Instant::now();
-        self.lanes.push(Lane {
-            trial,
-            order,
-            process,
-            since,
-            dead,
-        });
+        self.lanes.push(Lane { trial, order, process, since, dead });
         Ok(())
     }
 
@@ -239,14 +206,7 @@ impl<'a> Pool<'a> {
         };
         if status.exit_status() != Some(0) && lane.dead.is_none() {
             let rescue = Some(lane.process.id());
-            return self.start(
-                lane.trial,
-                Order {
-                    rescue,
-                    ..lane.order
-                },
-                Some(lane.process),
-            );
+            return self.start(lane.trial, Order { rescue, ..lane.order }, Some(lane.process));
         }
         for mut process in lane.dead.into_iter().chain([lane.process]) {
             process.wait().cannot("reap a trial")?;

@@ -84,8 +84,7 @@ pub fn fetch(port: u16, patience: Duration) -> io::Result<Answer> {
     };
     let status = head.first().and_then(|line| line.split(' ').nth(1));
     Ok(Answer {
-        status: (status.and_then(|status| status.parse().ok()))
-            .ok_or_else(|| io::Error::other("no HTTP response"))?,
+        status: (status.and_then(|status| status.parse().ok())).ok_or_else(|| io::Error::other("no HTTP response"))?,
         instance: header(INSTANCE_HEADER).and_then(|number| number.parse().ok()),
         marker: header(MARKER_HEADER),
     })

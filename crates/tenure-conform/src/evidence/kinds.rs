@@ -73,11 +73,7 @@ pub struct Finished {}
 
 /// Why a trial or a row has no verdict.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(
-    tag = "status",
-    content = "reason",
-    rename_all = "SCREAMING_SNAKE_CASE"
-)]
+#[serde(tag = "status", content = "reason", rename_all = "SCREAMING_SNAKE_CASE")]
 pub enum Halt {
     Inconclusive(String),
     NotRun(String),

@@ -62,12 +62,7 @@ pub struct Writer {
 
 impl Writer {
     pub fn new(path: PathBuf) -> Self {
-        Self {
-            path,
-            origin: Instant::now(),
-            turn: Mutex::default(),
-            failure: OnceLock::new(),
-        }
+        Self { path, origin: Instant::now(), turn: Mutex::default(), failure: OnceLock::new() }
     }
 
     pub fn now(&self) -> u64 {
@@ -77,8 +72,7 @@ impl Writer {
     pub fn note<T: Observation>(&self, observation: &T) {
         if let Err(cause) = self.append(T::KIND, observation) {
             let path = self.path.display();
-            self.failure
-                .get_or_init(|| format!("cannot write {path}: {cause}"));
+            self.failure.get_or_init(|| format!("cannot write {path}: {cause}"));
         }
     }
 
@@ -101,9 +95,10 @@ pub struct Log(Vec<Line<Value>>);
 
 impl Log {
     pub fn parse(text: &str) -> Result<Self, Halt> {
-        let lines = text.lines().enumerate().map(|(index, line)| {
-            serde_json::from_str(line).map_err(|cause| unreadable(index, &cause))
-        });
+        let lines = text
+            .lines()
+            .enumerate()
+            .map(|(index, line)| serde_json::from_str(line).map_err(|cause| unreadable(index, &cause)));
         lines.collect::<Result<_, _>>().map(Self)
     }
 
@@ -111,10 +106,7 @@ impl Log {
         self.matching(|_| true)
     }
 
-    pub fn matching<T: Observation>(
-        &self,
-        wanted: impl Fn(&T) -> bool,
-    ) -> Result<Vec<Seen<T>>, Halt> {
+    pub fn matching<T: Observation>(&self, wanted: impl Fn(&T) -> bool) -> Result<Vec<Seen<T>>, Halt> {
         let mut found = Vec::new();
         for (index, line) in self.0.iter().enumerate() {
             if line.kind == T::KIND {
@@ -127,17 +119,13 @@ impl Log {
         Ok(found)
     }
 
-    pub fn last<T: Observation>(
-        &self,
-        wanted: impl Fn(&T) -> bool,
-    ) -> Result<Option<Seen<T>>, Halt> {
+    pub fn last<T: Observation>(&self, wanted: impl Fn(&T) -> bool) -> Result<Option<Seen<T>>, Halt> {
         Ok(self.matching(wanted)?.pop())
     }
 
     /// The last such observation, which a finished trial always has.
     pub fn require<T: Observation>(&self, wanted: impl Fn(&T) -> bool) -> Result<Seen<T>, Halt> {
-        self.last(wanted)?
-            .ok_or_else(|| format!("the evidence lacks a `{}` line", T::KIND).into())
+        self.last(wanted)?.ok_or_else(|| format!("the evidence lacks a `{}` line", T::KIND).into())
     }
 
     pub fn call(&self, step: &str) -> Result<Seen<Call>, Halt> {

@@ -10,18 +10,13 @@ use std::path::Path;
 /// Whether a cgroup, named as in `/proc/PID/cgroup`, still exists.
 pub fn cgroup_exists(cgroup: &str) -> io::Result<bool> {
     let mounts = fs::read_to_string("/proc/self/mountinfo")?;
-    let mount = mounts
-        .lines()
-        .filter(|line| line.contains(" - cgroup2 "))
-        .find_map(|line| match line.split(' ').collect::<Vec<_>>()[..] {
-            [_, _, _, root, mount, ..] => {
-                Some(Path::new(mount).join(Path::new(cgroup).strip_prefix(root).ok()?))
-            }
+    let mount = mounts.lines().filter(|line| line.contains(" - cgroup2 ")).find_map(|line| {
+        match line.split(' ').collect::<Vec<_>>()[..] {
+            [_, _, _, root, mount, ..] => Some(Path::new(mount).join(Path::new(cgroup).strip_prefix(root).ok()?)),
             _ => None,
-        });
-    mount
-        .ok_or_else(|| io::Error::other("no cgroup v2 mount shows it"))?
-        .try_exists()
+        }
+    });
+    mount.ok_or_else(|| io::Error::other("no cgroup v2 mount shows it"))?.try_exists()
 }
 
 /// How many descriptors a process has open; none if it has ended.

@@ -56,8 +56,7 @@ impl Process {
 
     fn field(&self, file: &str, prefix: &str) -> Option<String> {
         let text = fs::read_to_string(format!("{PROC}/{}/{file}", self.pid)).ok()?;
-        text.lines()
-            .find_map(|line| line.strip_prefix(prefix).map(str::to_owned))
+        text.lines().find_map(|line| line.strip_prefix(prefix).map(str::to_owned))
     }
 }
 
@@ -105,13 +104,9 @@ pub fn locate(label: &str, role: &str, inner_pid: u32, known: &[Process]) -> Opt
             && process.inner_pid() == Some(inner_pid)
             && !known.iter().any(|other| other.is(process))
     };
-    let direct = Process::find(inner_pid).map(|process| Process {
-        role: self::role(proc, inner_pid, label).ok().flatten(),
-        ..process
-    });
-    direct
-        .filter(fits)
-        .or_else(|| fixtures(proc, label).ok()?.into_iter().find(fits))
+    let direct = Process::find(inner_pid)
+        .map(|process| Process { role: self::role(proc, inner_pid, label).ok().flatten(), ..process });
+    direct.filter(fits).or_else(|| fixtures(proc, label).ok()?.into_iter().find(fits))
 }
 
 /// The numbers of all processes below `root`.

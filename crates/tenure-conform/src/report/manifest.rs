@@ -52,20 +52,12 @@ impl Manifest {
     }
 
     pub fn differences(&self, found: &Self) -> Vec<String> {
-        let listed = self
-            .sha256
-            .iter()
-            .filter_map(|(name, hash)| match found.sha256.get(name) {
-                None => Some(format!("{name} is missing")),
-                Some(now) if now != hash => Some(format!("{name} was changed")),
-                Some(_) => None,
-            });
-        let added = found
-            .sha256
-            .keys()
-            .filter(|name| !self.sha256.contains_key(*name));
-        listed
-            .chain(added.map(|name| format!("{name} was added")))
-            .collect()
+        let listed = self.sha256.iter().filter_map(|(name, hash)| match found.sha256.get(name) {
+            None => Some(format!("{name} is missing")),
+            Some(now) if now != hash => Some(format!("{name} was changed")),
+            Some(_) => None,
+        });
+        let added = found.sha256.keys().filter(|name| !self.sha256.contains_key(*name));
+        listed.chain(added.map(|name| format!("{name} was added"))).collect()
     }
 }

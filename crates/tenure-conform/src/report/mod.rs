@@ -86,11 +86,7 @@ impl Observer {
     }
 
     fn describe(&self) -> String {
-        let commit: String = self
-            .commit
-            .iter()
-            .flat_map(|id| id.chars().take(12))
-            .collect();
+        let commit: String = self.commit.iter().flat_map(|id| id.chars().take(12)).collect();
         match (commit.is_empty(), self.dirty) {
             (true, _) => self.version.clone(),
             (false, Some(true)) => format!("{} ({commit}, dirty)", self.version),
@@ -102,8 +98,7 @@ impl Observer {
 impl Report {
     pub fn begin(subject: &str, selection: &Selection, time_scale: f64) -> Result<Self, String> {
         let mut random = [0; 5];
-        rustix::rand::getrandom(&mut random, rustix::rand::GetRandomFlags::empty())
-            .cannot("make a label")?;
+        rustix::rand::getrandom(&mut random, rustix::rand::GetRandomFlags::empty()).cannot("make a label")?;
         let limit = getrlimit(Resource::Nofile);
         let kernel = fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default();
         Ok(Self {
@@ -112,10 +107,7 @@ impl Report {
             started: jiff::Timestamp::now(),
             wall_ms: 0,
             observer: Observer::this(),
-            subject: Subject {
-                name: subject.to_owned(),
-                version: None,
-            },
+            subject: Subject { name: subject.to_owned(), version: None },
             host: Host {
                 kernel: format!("Linux {}", kernel.trim()),
                 arch: std::env::consts::ARCH.to_owned(),
@@ -124,11 +116,7 @@ impl Report {
             },
             selection: selection.clone(),
             time_scale,
-            open_files: OpenFiles {
-                soft_limit: limit.current,
-                hard_limit: limit.maximum,
-                peak: 0,
-            },
+            open_files: OpenFiles { soft_limit: limit.current, hard_limit: limit.maximum, peak: 0 },
             cleanup_problems: Vec::new(),
         })
     }
@@ -147,12 +135,7 @@ fn grade<'a>(dir: &Path, trials: &'a [Trial]) -> Vec<Played<'a>> {
         let log = read_log(dir, trial);
         let rows = trial.grade(log.as_ref());
         let cleanup_problem = cleanup_problem(dir, trial);
-        Played {
-            trial,
-            log,
-            rows,
-            cleanup_problem,
-        }
+        Played { trial, log, rows, cleanup_problem }
     };
     trials.iter().map(played).collect()
 }
@@ -168,10 +151,7 @@ fn read(dir: &Path, name: &str) -> Result<Vec<u8>, String> {
 }
 
 pub fn read_log(dir: &Path, trial: &Trial) -> Result<Log, Halt> {
-    Log::parse(&String::from_utf8_lossy(&read(
-        dir,
-        &trial.evidence_path(),
-    )?))
+    Log::parse(&String::from_utf8_lossy(&read(dir, &trial.evidence_path())?))
 }
 
 /// Every trial that began must prove that it left nothing. The proof is one line, which stands
@@ -199,16 +179,11 @@ fn cleanup_problems(played: &[Played]) -> Vec<String> {
 }
 
 fn subject_version(played: &[Played]) -> Option<String> {
-    let own = played
-        .iter()
-        .filter(|played| matches!(played.trial.cast, Cast::Subject));
-    own.filter_map(|played| played.log.as_ref().ok())
-        .find_map(|log| {
-            let answered = |call: &Call| call.step == "version" && call.exit == Exit::Code(0);
-            Some(printable(
-                log.require(answered).ok()?.stdout.lines().next()?,
-            ))
-        })
+    let own = played.iter().filter(|played| matches!(played.trial.cast, Cast::Subject));
+    own.filter_map(|played| played.log.as_ref().ok()).find_map(|log| {
+        let answered = |call: &Call| call.step == "version" && call.exit == Exit::Code(0);
+        Some(printable(log.require(answered).ok()?.stdout.lines().next()?))
+    })
 }
 
 fn json(value: &impl Serialize) -> Result<String, String> {
@@ -216,12 +191,7 @@ fn json(value: &impl Serialize) -> Result<String, String> {
 }
 
 /// Grades the evidence in `dir`, and writes the other files beside it.
-pub fn write(
-    dir: &Path,
-    report: &mut Report,
-    source: &Source,
-    trials: &[Trial],
-) -> Result<Vec<RowResult>, String> {
+pub fn write(dir: &Path, report: &mut Report, source: &Source, trials: &[Trial]) -> Result<Vec<RowResult>, String> {
     let played = grade(dir, trials);
     report.subject.version = subject_version(&played);
     report.cleanup_problems = cleanup_problems(&played);

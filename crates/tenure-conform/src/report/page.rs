@@ -38,12 +38,7 @@ pub fn render(report: &Report, played: &[Played]) -> String {
 }
 
 fn facts(report: &Report) -> String {
-    let Report {
-        host,
-        open_files,
-        time_scale,
-        ..
-    } = report;
+    let Report { host, open_files, time_scale, .. } = report;
     let limit = |limit: Option<u64>| limit.map_or("none".to_owned(), |n| n.to_string());
     let (soft, hard) = (limit(open_files.soft_limit), limit(open_files.hard_limit));
     let (started, seconds) = (report.started, report.wall_ms as f64 / 1000.0);
@@ -56,36 +51,15 @@ fn facts(report: &Report) -> String {
         false => format!("FAILED: {}", report.cleanup_problems.join("; ")),
     };
     let facts = [
-        (
-            "Subject",
-            report
-                .subject
-                .version
-                .clone()
-                .unwrap_or("version unknown".into()),
-        ),
+        ("Subject", report.subject.version.clone().unwrap_or("version unknown".into())),
         ("Observer", report.observer.describe()),
-        (
-            "Host",
-            format!(
-                "{}, {}, {} CPUs, uid {}",
-                host.kernel, host.arch, host.cpus, host.uid
-            ),
-        ),
-        (
-            "Run",
-            format!("{}, {started:.0}, {seconds:.1} s", report.label),
-        ),
+        ("Host", format!("{}, {}, {} CPUs, uid {}", host.kernel, host.arch, host.cpus, host.uid)),
+        ("Run", format!("{}, {started:.0}, {seconds:.1} s", report.label)),
         ("Times", times),
-        (
-            "Open files",
-            format!("peak {}, limit {soft} (hard: {hard})", open_files.peak),
-        ),
+        ("Open files", format!("peak {}, limit {soft} (hard: {hard})", open_files.peak)),
         ("Cleanup", cleanup),
     ];
-    facts
-        .map(|(name, value)| format!("<dt>{name}<dd>{}", escape(&value)))
-        .concat()
+    facts.map(|(name, value)| format!("<dt>{name}<dd>{}", escape(&value))).concat()
 }
 
 fn badge(status: Status) -> String {
@@ -97,9 +71,7 @@ fn table_rows(played: &Played) -> String {
         let class = if row.matches() { "" } else { " class=miss" };
         let (anchor, title, why) = (&played.trial.name, row.title(), escape(&row.summary()));
         let (expected, status) = (row.expected, badge(row.status));
-        format!(
-            "<tr{class}><td><a href='#{anchor}'>{title}</a><td>{expected}<td>{status}<td>{why}\n"
-        )
+        format!("<tr{class}><td><a href='#{anchor}'>{title}</a><td>{expected}<td>{status}<td>{why}\n")
     };
     played.rows.iter().map(line).collect()
 }
@@ -108,9 +80,7 @@ fn section(played: &Played) -> String {
     let log = played.log.as_ref().ok();
     let began = log.and_then(|log| log.require::<Began>(|_| true).ok());
     let supervisor = began.map_or("nobody".to_owned(), |began| escape(&began.subject));
-    let timeline = log
-        .and_then(|log| timeline::render(log).ok())
-        .unwrap_or_default();
+    let timeline = log.and_then(|log| timeline::render(log).ok()).unwrap_or_default();
     let rows: String = played.rows.iter().map(checks).collect();
     let (name, path) = (&played.trial.name, played.trial.evidence_path());
     format!(
@@ -126,14 +96,7 @@ fn checks(row: &RowResult) -> String {
     }
     for check in &row.observed.checks {
         let (name, detail) = (escape(&check.name), escape(&check.detail));
-        items += &format!(
-            "<li>{} {name}: <span>{detail}</span>\n",
-            badge(check.status)
-        );
+        items += &format!("<li>{} {name}: <span>{detail}</span>\n", badge(check.status));
     }
-    format!(
-        "<h4>{} {}</h4>\n<ul>\n{items}</ul>\n",
-        row.title(),
-        badge(row.status)
-    )
+    format!("<h4>{} {}</h4>\n<ul>\n{items}</ul>\n", row.title(), badge(row.status))
 }

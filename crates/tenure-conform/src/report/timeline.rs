@@ -53,10 +53,7 @@ pub fn render(log: &Log) -> Result<String, Halt> {
     let halted = log.last::<Halt>(|_| true)?.map(|halt| halt.ms);
     let finished = log.last::<Finished>(|_| true)?.map(|finished| finished.ms);
     let end = halted.or(finished).ok_or("the trial has no end")?.max(1);
-    let mut chart = Chart {
-        end,
-        lanes: Vec::new(),
-    };
+    let mut chart = Chart { end, lanes: Vec::new() };
 
     for call in log.all::<Call>()?.iter().filter(|call| call.ms <= end) {
         let lane = format!("$ {}", call.step);
@@ -65,22 +62,13 @@ pub fn render(log: &Log) -> Result<String, Halt> {
     let (mut starts, ends) = (log.all::<Started>()?, log.all::<Ended>()?);
     starts.sort_by(|a, b| a.role.cmp(&b.role));
     for start in starts {
-        let ended = ends
-            .iter()
-            .find(|e| e.instance == start.instance && e.ms <= end);
+        let ended = ends.iter().find(|e| e.instance == start.instance && e.ms <= end);
         let (class, until) = ended.map_or(("alive", end), |ended| ("process", ended.ms));
-        let pid = start
-            .process
-            .as_ref()
-            .map_or(start.inner_pid, |process| process.pid);
+        let pid = start.process.as_ref().map_or(start.inner_pid, |process| process.pid);
         chart.bar(&start.role, class, (start.ms, until), &format!("pid {pid}"));
     }
     for probe in log.all::<Probe>()? {
-        let class = if probe.answer.got().is_some() {
-            "answered"
-        } else {
-            "unanswered"
-        };
+        let class = if probe.answer.got().is_some() { "answered" } else { "unanswered" };
         let span = (probe.sent_ms, probe.sent_ms);
         chart.bar(&format!("probes of {}", probe.role), class, span, class);
     }
@@ -94,10 +82,7 @@ pub fn render(log: &Log) -> Result<String, Halt> {
     let height = (chart.lanes.len() + 3) * LANE;
     let mut svg = format!("<svg viewBox='0 0 960 {height}' role='img' aria-label='timeline'>\n");
     let steps = [50, 100, 500, 1_000, 5_000, 20_000];
-    let step = steps
-        .into_iter()
-        .find(|step| end / step <= 12)
-        .unwrap_or(end / 10);
+    let step = steps.into_iter().find(|step| end / step <= 12).unwrap_or(end / 10);
     for ms in (0..=end).step_by(step as usize) {
         svg += &chart.rule("grid", ms, height - 3, &format!("{} s", ms as f64 / 1000.0));
     }

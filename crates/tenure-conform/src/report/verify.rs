@@ -26,9 +26,7 @@ pub fn verify(dir: &Path) -> u8 {
 
 fn load<T: DeserializeOwned>(dir: &Path, name: &str) -> Result<T, Vec<String>> {
     let bytes = super::read(dir, name).map_err(alone)?;
-    serde_json::from_slice(&bytes)
-        .cannot(format!("read {name}"))
-        .map_err(alone)
+    serde_json::from_slice(&bytes).cannot(format!("read {name}")).map_err(alone)
 }
 
 fn alone(problem: String) -> Vec<String> {
@@ -45,10 +43,7 @@ fn examine(dir: &Path) -> Result<String, Vec<String>> {
     // From here on, assume that whoever changed a file also updated the manifest.
     let report: Report = load(dir, REPORT)?;
     if report.schema != SCHEMA {
-        return Err(alone(format!(
-            "{REPORT} has schema {}, not {SCHEMA}",
-            report.schema
-        )));
+        return Err(alone(format!("{REPORT} has schema {}, not {SCHEMA}", report.schema)));
     }
     let trials = report.selection.trials().map_err(alone)?;
     let played = super::grade(dir, &trials);
@@ -63,9 +58,7 @@ fn examine(dir: &Path) -> Result<String, Vec<String>> {
     if problems.is_empty() {
         let (files, total) = (found.sha256.len(), rows.len());
         let matching = rows.iter().filter(|row| row.matches()).count();
-        return Ok(format!(
-            "verified: {files} files, {total} rows graded again, {matching} of them as expected"
-        ));
+        return Ok(format!("verified: {files} files, {total} rows graded again, {matching} of them as expected"));
     }
     if report.observer != Observer::this() {
         let theirs = report.observer.describe();
@@ -78,30 +71,18 @@ fn examine(dir: &Path) -> Result<String, Vec<String>> {
 fn strays(found: &Manifest, played: &[Played]) -> Vec<String> {
     let belongs = |name: &str| {
         [ADAPTER, PAGE, REPORT, RESULTS].contains(&name)
-            || played
-                .iter()
-                .any(|played| played.trial.evidence_path() == name)
+            || played.iter().any(|played| played.trial.evidence_path() == name)
     };
     let strays = found.sha256.keys().filter(|name| !belongs(name));
     let missing = (!found.sha256.contains_key(ADAPTER)).then(|| format!("{ADAPTER} is missing"));
-    strays
-        .map(|name| format!("{name} is no part of this run"))
-        .chain(missing)
-        .collect()
+    strays.map(|name| format!("{name} is no part of this run")).chain(missing).collect()
 }
 
 fn changed_rows(recorded: &[RowResult], rows: &[&RowResult]) -> Vec<String> {
     if recorded.len() != rows.len() {
-        return alone(format!(
-            "{RESULTS} has {} rows, not {}",
-            recorded.len(),
-            rows.len()
-        ));
+        return alone(format!("{RESULTS} has {} rows, not {}", recorded.len(), rows.len()));
     }
-    let changed = recorded
-        .iter()
-        .zip(rows)
-        .filter(|(recorded, row)| recorded != *row);
+    let changed = recorded.iter().zip(rows).filter(|(recorded, row)| recorded != *row);
     let describe = |(recorded, row): (&RowResult, &&RowResult)| {
         let (title, said, status) = (row.title(), recorded.status, row.status);
         if said == status {
@@ -121,9 +102,7 @@ fn changed_circumstances(report: &Report, played: &[Played]) -> Vec<String> {
     if report.subject.version != super::subject_version(played) {
         problems.push(format!("{REPORT} is wrong about the subject's version"));
     }
-    let foreign = |began: &Began| {
-        !began.label.starts_with(&report.label) || began.time_scale != report.time_scale
-    };
+    let foreign = |began: &Began| !began.label.starts_with(&report.label) || began.time_scale != report.time_scale;
     for Played { trial, log, .. } in played {
         if log.as_ref().is_ok_and(|log| log.require(foreign).is_ok()) {
             problems.push(format!("{} is from another run", trial.evidence_path()));

@@ -1,8 +1,6 @@
 //! Checks that several rows make.
 
-use crate::evidence::{
-    Began, Completion, Halt, Inventory, Log, Probe, Reading, Seen, Started, is_within,
-};
+use crate::evidence::{Began, Completion, Halt, Inventory, Log, Probe, Reading, Seen, Started, is_within};
 use crate::grade::Findings;
 use crate::kernel::procs::Process;
 use crate::subject::Ability;
@@ -23,11 +21,7 @@ pub fn describe(processes: &[&Process]) -> String {
         let role = process.role.as_deref().unwrap_or("?");
         format!("{role} (pid {})", process.pid)
     };
-    processes
-        .iter()
-        .map(describe)
-        .collect::<Vec<_>>()
-        .join(", ")
+    processes.iter().map(describe).collect::<Vec<_>>().join(", ")
 }
 
 /// The live processes of a role, and of the roles below it.
@@ -67,11 +61,7 @@ impl Findings {
 
     /// Each of these probes was answered by `server`.
     pub fn answers(&mut self, name: &str, probes: &[Seen<Probe>], server: &Started) {
-        let verdicts = || {
-            probes
-                .iter()
-                .map(|p| answered_by(&p.answer, server.instance))
-        };
+        let verdicts = || probes.iter().map(|p| answered_by(&p.answer, server.instance));
         let answered = verdicts().filter(|&verdict| verdict == Some(true)).count();
         let failed = verdicts().any(|verdict| verdict == Some(false));
         self.count("probes", probes.len());
@@ -81,11 +71,7 @@ impl Findings {
         } else if answered < probes.len() && !failed {
             self.unknown(name, "the port answers, but nothing says who does");
         } else {
-            self.check(
-                name,
-                !failed,
-                format!("{answered} of {} probes", probes.len()),
-            );
+            self.check(name, !failed, format!("{answered} of {} probes", probes.len()));
         }
     }
 
@@ -103,10 +89,7 @@ impl Findings {
             if before.len() != size {
                 return Err(format!("B began with {} of {size} processes", before.len()).into());
             }
-            let kept = before
-                .iter()
-                .filter(|p| after.iter().any(|q| q.is(p)))
-                .count();
+            let kept = before.iter().filter(|p| after.iter().any(|q| q.is(p))).count();
             let detail = format!("{kept} of {size} identities, {} starts", starts.len());
             self.check(SAME, kept == size && starts.len() == size, detail);
         }

@@ -24,34 +24,27 @@ pub fn trials() -> Vec<Trial> {
     vec![
         Trial::new(fail_and_lease).row("HB-08.enforcement", Pass, enforcement),
         Trial::new(|stage| call_tool(stage, 0)).row("HB-08.control", Pass, |log| succeeds(log, 1)),
-        Trial::new(fail_and_lease)
-            .stand_in(Quirk::SuccessSummary)
-            .row("HB-08.sensitivity-success-summary", Fail, enforcement),
+        Trial::new(fail_and_lease).stand_in(Quirk::SuccessSummary).row(
+            "HB-08.sensitivity-success-summary",
+            Fail,
+            enforcement,
+        ),
         Trial::new(fail_and_lease).stand_in(Quirk::Vanish).row(
             "HB-08.sensitivity-runner-vanished",
             Unknown,
             enforcement,
         ),
-        Trial::new(|stage| {
-            stage
-                .needs(&[Ability::Retry])
-                .and_then(|()| call_tool(stage, 2))
-        })
-        .arm("third-attempt-succeeds")
-        .row("HB-08.control", Pass, |log| succeeds(log, ATTEMPTS)),
-        Trial::new(fail_after_effect)
-            .arm("effect-then-failure")
-            .row("HB-08.enforcement", Pass, effect_once),
+        Trial::new(|stage| stage.needs(&[Ability::Retry]).and_then(|()| call_tool(stage, 2)))
+            .arm("third-attempt-succeeds")
+            .row("HB-08.control", Pass, |log| succeeds(log, ATTEMPTS)),
+        Trial::new(fail_after_effect).arm("effect-then-failure").row("HB-08.enforcement", Pass, effect_once),
     ]
 }
 
 fn run_caller(stage: &Stage, failures: usize) -> Result<(), Halt> {
     let key_env = stage.adapter.task.key_env.clone();
     let task = stage.task(CALLER, Part::CallTool { failures, key_env })?;
-    stage.run_task(Task {
-        attempts: Some(ATTEMPTS),
-        ..task
-    })?;
+    stage.run_task(Task { attempts: Some(ATTEMPTS), ..task })?;
     stage.read_record(CALLER)
 }
 
@@ -72,10 +65,7 @@ fn fail_after_effect(stage: &Stage) -> Result<(), Halt> {
 
 fn fail_and_lease(stage: &Stage) -> Result<(), Halt> {
     run_caller(stage, ALWAYS)?;
-    let service = Service {
-        ttl: Some(TTL),
-        ..Service::new(SERVICE, stage.ports()[0])
-    };
+    let service = Service { ttl: Some(TTL), ..Service::new(SERVICE, stage.ports()[0]) };
     let mut starter = stage.task(STARTER, Part::Exit)?;
     stage.mark("lease asked");
     match &stage.adapter.serve {
@@ -94,11 +84,7 @@ fn fail_and_lease(stage: &Stage) -> Result<(), Halt> {
 fn enforcement(log: &Log) -> Graded {
     let mut findings = fails(log)?;
     let exit = log.call(STARTER)?.exit;
-    findings.check(
-        "the other task exits 0",
-        exit == Exit::Code(0),
-        format!("it {exit}"),
-    );
+    findings.check("the other task exits 0", exit == Exit::Code(0), format!("it {exit}"));
     findings.recorded(log, STARTER, true)?;
     if began(log)?.can(Ability::Serve) {
         only_declared(&mut findings, log, Some(SERVICE))?;
@@ -120,11 +106,7 @@ fn effect_once(log: &Log) -> Graded {
 }
 
 fn fails(log: &Log) -> Graded {
-    let attempts = if began(log)?.can(Ability::Retry) {
-        ATTEMPTS
-    } else {
-        1
-    };
+    let attempts = if began(log)?.can(Ability::Retry) { ATTEMPTS } else { 1 };
     completes(log, attempts, 1)
 }
 
@@ -144,16 +126,11 @@ fn completes(log: &Log, attempts: usize, code: i32) -> Graded {
         return Err(format!("the tool was never called; {}", call.account()).into());
     }
     let completion = log.last(|completion: &Completion| completion.role == CALLER)?;
-    let claim = completion
-        .as_ref()
-        .and_then(|completion| completion.record.got());
+    let claim = completion.as_ref().and_then(|completion| completion.record.got());
 
     let mut findings = Findings::default();
     findings.count("attempts", calls.len());
-    let (counted, status) = (
-        format!("{} of {attempts}", calls.len()),
-        format!("it {}", call.exit),
-    );
+    let (counted, status) = (format!("{} of {attempts}", calls.len()), format!("it {}", call.exit));
     if claim.is_none() && matches!(call.exit, Exit::Signal(_)) && calls.len() <= attempts {
         // The status is the runner's own death, and says nothing about the task.
         findings.unknown(COUNTED, counted);
@@ -165,24 +142,12 @@ fn completes(log: &Log, attempts: usize, code: i32) -> Graded {
     findings.recorded(log, CALLER, code == 0)?;
     if let Some(shown) = claim.and_then(|claim| claim.attempts) {
         let detail = format!("{shown} of {}", calls.len());
-        findings.check(
-            "the record shows every attempt",
-            shown == calls.len(),
-            detail,
-        );
+        findings.check("the record shows every attempt", shown == calls.len(), detail);
     }
-    if let Some(gap) = calls
-        .windows(2)
-        .map(|w| w[1].ms.saturating_sub(w[0].ms))
-        .min()
-    {
+    if let Some(gap) = calls.windows(2).map(|w| w[1].ms.saturating_sub(w[0].ms)).min() {
         // Both times are cut to whole milliseconds.
         let waited = gap + 1 >= began.ms(BACKOFF);
-        findings.check(
-            "the attempts are spaced",
-            waited,
-            format!("at least {gap} ms"),
-        );
+        findings.check("the attempts are spaced", waited, format!("at least {gap} ms"));
     }
     if code != 0 && !began.can(Ability::Retry) {
         findings.skip("a failure is tried again", Ability::Retry.lacking());
@@ -211,11 +176,7 @@ fn only_declared(findings: &mut Findings, log: &Log, leased: Option<&str>) -> Re
     if let Some(workloads) = findings.read(DECLARED, &declared.workloads) {
         let roles: Vec<&str> = workloads.iter().map(|w| w.role.as_str()).collect();
         let holds = roles == leased.as_slice();
-        let detail = format!(
-            "declared [{}], leased [{}]",
-            roles.join(", "),
-            leased.unwrap_or("")
-        );
+        let detail = format!("declared [{}], leased [{}]", roles.join(", "), leased.unwrap_or(""));
         findings.check(DECLARED, holds, detail);
         if let (true, [lease]) = (holds, &workloads[..]) {
             expiry_matches(findings, log, lease)?;
@@ -240,10 +201,6 @@ fn expiry_matches(findings: &mut Findings, log: &Log, lease: &Workload) -> Resul
     let slack = i128::from(ROUNDING_MS);
     let holds = (i128::from(asked) - slack..=i128::from(returned) + slack).contains(&granted);
     let off = granted - i128::from(asked);
-    findings.check(
-        NAME,
-        holds,
-        format!("{off} ms from the request plus the lease's length"),
-    );
+    findings.check(NAME, holds, format!("{off} ms from the request plus the lease's length"));
     Ok(())
 }

@@ -23,35 +23,25 @@ pub const SETTLE: f64 = 3.0;
 
 pub fn trials() -> Vec<Trial> {
     vec![
-        Trial::new(expire)
-            .row("HB-06.enforcement", Pass, enforcement)
-            .row("HB-06.control", Pass, leases::lasts_and_ends),
-        Trial::new(expire).stand_in(Quirk::GroupOnly).row(
-            "HB-06.sensitivity-process-group-expiry",
-            Fail,
-            enforcement,
-        ),
-        Trial::new(expire)
-            .stand_in(Quirk::Sound)
-            .sight(Sight::NoInventory)
-            .row("HB-06.sensitivity-lost-inventory", Unknown, enforcement),
-        Trial::new(kill_supervisor).arm("killed-supervisor").row(
-            "HB-06.enforcement",
+        Trial::new(expire).row("HB-06.enforcement", Pass, enforcement).row(
+            "HB-06.control",
             Pass,
+            leases::lasts_and_ends,
+        ),
+        Trial::new(expire).stand_in(Quirk::GroupOnly).row("HB-06.sensitivity-process-group-expiry", Fail, enforcement),
+        Trial::new(expire).stand_in(Quirk::Sound).sight(Sight::NoInventory).row(
+            "HB-06.sensitivity-lost-inventory",
+            Unknown,
             enforcement,
         ),
-        Trial::new(kill_caller)
-            .arm("killed-caller")
-            .row("HB-06.enforcement", Pass, enforcement),
+        Trial::new(kill_supervisor).arm("killed-supervisor").row("HB-06.enforcement", Pass, enforcement),
+        Trial::new(kill_caller).arm("killed-caller").row("HB-06.enforcement", Pass, enforcement),
     ]
 }
 
 /// Runs `script` beside session B's four processes, which must not notice it.
 pub fn beside_b(stage: &Stage, script: impl FnOnce() -> Result<(), Halt>) -> Result<(), Halt> {
-    let b = Service {
-        tree: true,
-        ..Service::new(BYSTANDER, stage.ports()[1])
-    };
+    let b = Service { tree: true, ..Service::new(BYSTANDER, stage.ports()[1]) };
     if stage.can(Ability::Serve) {
         stage.serve(b)?;
         for suffix in TREE {
@@ -97,9 +87,7 @@ fn expire(stage: &Stage) -> Result<(), Halt> {
 
 /// Kills the parent of the task's leader.
 fn kill_supervisor(stage: &Stage) -> Result<(), Halt> {
-    kill(stage, |leader, _| {
-        Process::find(leader.process.as_ref()?.parent)
-    })
+    kill(stage, |leader, _| Process::find(leader.process.as_ref()?.parent))
 }
 
 /// Kills the process that the caller waits for.
@@ -130,10 +118,7 @@ fn take_stock(stage: &Stage) -> Result<(), Halt> {
     stage.await_end(TASK, deadline)?;
     stage.inventory("task ended");
     let me = Process::find(std::process::id()).and_then(|me| me.cgroup());
-    let (leader, b) = (
-        stage.await_start(TASK, 0)?,
-        stage.await_start(BYSTANDER, 0)?,
-    );
+    let (leader, b) = (stage.await_start(TASK, 0)?, stage.await_start(BYSTANDER, 0)?);
     if let Some(cgroup) = own_cgroup(&leader, &b, me.as_ref()) {
         stage.watch_cgroup(cgroup, deadline)?;
     }

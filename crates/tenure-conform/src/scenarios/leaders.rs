@@ -40,30 +40,19 @@ pub fn trials() -> Vec<Trial> {
         Trial::new(|stage| end_alone(stage, LeaderEnd::Exit(7)))
             .arm("leader-exits-7")
             .row(ID, Pass, |log| no_late_write(log, Some(7))),
-        Trial::new(time_out)
-            .arm("leader-times-out")
-            .row(ID, Pass, |log| no_late_write(log, None)),
-        Trial::new(interrupt)
-            .arm("leader-interrupted")
-            .row(ID, Pass, |log| no_late_write(log, None)),
-        Trial::new(|stage| end_alone(stage, LeaderEnd::Join))
-            .arm("leader-joins")
-            .row("HB-06.control", Pass, joined),
-        Trial::new(time_out)
-            .arm("leader-times-out")
-            .stand_in(Quirk::LeaderOnly)
-            .row("HB-06.sensitivity-leader-only", Fail, |log| {
-                no_late_write(log, None)
-            }),
+        Trial::new(time_out).arm("leader-times-out").row(ID, Pass, |log| no_late_write(log, None)),
+        Trial::new(interrupt).arm("leader-interrupted").row(ID, Pass, |log| no_late_write(log, None)),
+        Trial::new(|stage| end_alone(stage, LeaderEnd::Join)).arm("leader-joins").row("HB-06.control", Pass, joined),
+        Trial::new(time_out).arm("leader-times-out").stand_in(Quirk::LeaderOnly).row(
+            "HB-06.sensitivity-leader-only",
+            Fail,
+            |log| no_late_write(log, None),
+        ),
     ]
 }
 
 /// Has `run` take the task to its end, then opens the gate.
-fn lead<T>(
-    stage: &Stage,
-    end: LeaderEnd,
-    run: impl FnOnce(Task) -> Result<T, Halt>,
-) -> Result<(), Halt> {
+fn lead<T>(stage: &Stage, end: LeaderEnd, run: impl FnOnce(Task) -> Result<T, Halt>) -> Result<(), Halt> {
     let (gate, output) = (stage.home.join("gate"), stage.home.join("output"));
     let files = Files { gate, output };
     run(stage.task(TASK, Part::Lead(files.clone(), end))?)?;
@@ -73,10 +62,7 @@ fn lead<T>(
     stage.await_end(TASK, stage.after(SETTLE))?;
     stage.inventory("after");
     let afterwards = files.output.exists();
-    stage.log.note(&Output {
-        at_return,
-        afterwards,
-    });
+    stage.log.note(&Output { at_return, afterwards });
     stage.read_record(TASK)
 }
 
@@ -85,9 +71,7 @@ fn end_alone(stage: &Stage, end: LeaderEnd) -> Result<(), Halt> {
 }
 
 fn time_out(stage: &Stage) -> Result<(), Halt> {
-    lead(stage, LeaderEnd::Stay, |task| {
-        run_to_expiry(stage, task, SIZE)?.returned()
-    })
+    lead(stage, LeaderEnd::Stay, |task| run_to_expiry(stage, task, SIZE)?.returned())
 }
 
 fn interrupt(stage: &Stage) -> Result<(), Halt> {
@@ -112,11 +96,7 @@ fn no_late_write(log: &Log, code: Option<i32>) -> Graded {
     first_start(log, &format!("{TASK}{WRITER}"))?;
     let mut findings = Findings::default();
     let written = log.require::<Output>(|_| true)?.afterwards;
-    let detail = if written {
-        "the child wrote its file"
-    } else {
-        "there is no file"
-    };
+    let detail = if written { "the child wrote its file" } else { "there is no file" };
     findings.check("all writing ends before the return", !written, detail);
     findings.gone("nothing is left", &*log.inventory("after")?, TASK);
     status_kept(&mut findings, log, code)?;
@@ -126,11 +106,7 @@ fn no_late_write(log: &Log, code: Option<i32>) -> Graded {
 fn joined(log: &Log) -> Graded {
     let mut findings = Findings::default();
     let written = log.require::<Output>(|_| true)?.at_return;
-    let detail = if written {
-        "its file is there"
-    } else {
-        "there is no file"
-    };
+    let detail = if written { "its file is there" } else { "there is no file" };
     findings.check("a child that is waited for does its work", written, detail);
     status_kept(&mut findings, log, Some(0))?;
     Ok(findings)
@@ -140,10 +116,7 @@ fn status_kept(findings: &mut Findings, log: &Log, code: Option<i32>) -> Result<
     const KEPT: &str = "the status is kept";
     let stop = format!("stop {TASK}");
     if log.last(|call: &Call| call.step == stop)?.is_some() {
-        findings.skip(
-            KEPT,
-            "the caller asked for the stop, so it needs no telling",
-        );
+        findings.skip(KEPT, "the caller asked for the stop, so it needs no telling");
         return Ok(());
     }
     let exit = log.call(TASK)?.exit;

@@ -22,29 +22,19 @@ const HOUR: i64 = 3600;
 
 pub fn trials() -> Vec<Trial> {
     vec![
-        Trial::new(renew)
-            .arm("renewed-lease")
-            .row("HB-06.control", Pass, lasts_and_ends),
-        Trial::new(revoke)
-            .arm("revoked-lease")
-            .row("HB-06.control", Pass, revoked),
-        Trial::new(step_clock)
-            .arm("stepped-clock")
-            .disruptive()
-            .row("HB-06.control", Pass, lasts_and_ends),
-        Trial::new(step_clock)
-            .arm("stepped-clock")
-            .disruptive()
-            .stand_in(Quirk::WallClock)
-            .row("HB-06.sensitivity-wall-clock-lease", Fail, lasts_and_ends),
+        Trial::new(renew).arm("renewed-lease").row("HB-06.control", Pass, lasts_and_ends),
+        Trial::new(revoke).arm("revoked-lease").row("HB-06.control", Pass, revoked),
+        Trial::new(step_clock).arm("stepped-clock").disruptive().row("HB-06.control", Pass, lasts_and_ends),
+        Trial::new(step_clock).arm("stepped-clock").disruptive().stand_in(Quirk::WallClock).row(
+            "HB-06.sensitivity-wall-clock-lease",
+            Fail,
+            lasts_and_ends,
+        ),
     ]
 }
 
 fn leased(stage: &Stage, ttl: f64) -> Service {
-    Service {
-        ttl: Some(ttl),
-        ..Service::new(LEASED, stage.ports()[0])
-    }
+    Service { ttl: Some(ttl), ..Service::new(LEASED, stage.ports()[0]) }
 }
 
 /// Leases a server, runs `script`, and watches the lease run out.
@@ -77,12 +67,7 @@ fn renew(stage: &Stage) -> Result<(), Halt> {
     stage.needs(&[Ability::Ttl, Ability::Renew])?;
     let service = leased(stage, SHORT_TTL);
     stage.serve(service)?;
-    watch_lease(
-        stage,
-        service,
-        || stage.renew(LEASED, TTL).map(drop),
-        || Ok(()),
-    )
+    watch_lease(stage, service, || stage.renew(LEASED, TTL).map(drop), || Ok(()))
 }
 
 fn revoke(stage: &Stage) -> Result<(), Halt> {
@@ -146,26 +131,14 @@ pub fn lasts_and_ends(log: &Log) -> Graded {
     probes.truncate(decisive + 1);
 
     let mut findings = Findings::default();
-    findings.answers(
-        "the server answers up to 5 s",
-        &probes,
-        &first_start(log, LEASED)?,
-    );
-    findings.gone(
-        "it ends with its lease",
-        &*log.inventory("lease ended")?,
-        LEASED,
-    );
+    findings.answers("the server answers up to 5 s", &probes, &first_start(log, LEASED)?);
+    findings.gone("it ends with its lease", &*log.inventory("lease ended")?, LEASED);
     Ok(findings)
 }
 
 fn revoked(log: &Log) -> Graded {
     let mut findings = Findings::default();
-    findings.gone(
-        "it ends with its lease",
-        &*log.inventory("lease ended")?,
-        LEASED,
-    );
+    findings.gone("it ends with its lease", &*log.inventory("lease ended")?, LEASED);
     findings.unharmed(log, BYSTANDER, TREE_SIZE)?;
     Ok(findings)
 }

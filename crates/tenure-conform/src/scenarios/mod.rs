@@ -61,17 +61,11 @@ impl Trial {
     }
 
     fn arm(self, arm: &'static str) -> Self {
-        Self {
-            arm: Some(arm),
-            ..self
-        }
+        Self { arm: Some(arm), ..self }
     }
 
     fn stand_in(self, quirk: Quirk) -> Self {
-        Self {
-            cast: Cast::StandIn(quirk),
-            ..self
-        }
+        Self { cast: Cast::StandIn(quirk), ..self }
     }
 
     fn sight(self, sight: Sight) -> Self {
@@ -79,10 +73,7 @@ impl Trial {
     }
 
     fn disruptive(self) -> Self {
-        Self {
-            disruptive: true,
-            ..self
-        }
+        Self { disruptive: true, ..self }
     }
 
     /// Adds a row. The first names the trial, together with its arm.
@@ -90,11 +81,7 @@ impl Trial {
         if self.rows.is_empty() {
             self.name = self.arm.map_or(id.to_owned(), |arm| format!("{id}.{arm}"));
         }
-        self.rows.push(Row {
-            id,
-            expected,
-            grader,
-        });
+        self.rows.push(Row { id, expected, grader });
         self
     }
 
@@ -109,19 +96,12 @@ impl Trial {
             let (status, reason, observed) = match log.clone().and_then(row.grader) {
                 Ok(findings) => (findings.status(), None, findings),
                 Err(Halt::NotRun(why)) => (Status::NotRun, Some(why), Findings::default()),
-                Err(Halt::Inconclusive(why)) => {
-                    (Status::Inconclusive, Some(why), Findings::default())
-                }
+                Err(Halt::Inconclusive(why)) => (Status::Inconclusive, Some(why), Findings::default()),
             };
             RowResult {
                 id: row.id.to_owned(),
                 arm: self.arm.map(str::to_owned),
-                axis: row
-                    .id
-                    .split(['.', '-'])
-                    .nth(2)
-                    .unwrap_or_default()
-                    .to_owned(),
+                axis: row.id.split(['.', '-']).nth(2).unwrap_or_default().to_owned(),
                 expected: row.expected,
                 status,
                 reason,
@@ -140,9 +120,7 @@ fn finished(log: &Log) -> Result<&Log, Halt> {
     }
     checks::began(log)?;
     let finished = log.last::<Finished>(|_| true)?;
-    finished
-        .map(|_| log)
-        .ok_or("the trial did not finish".into())
+    finished.map(|_| log).ok_or("the trial did not finish".into())
 }
 
 /// In the order of the results, which within the 16 rows also starts the longest trials first.
@@ -187,9 +165,7 @@ impl Selection {
             let hint = "give HB-05, HB-06, HB-07, HB-08, a row's id, or all";
             return Err(format!("there is no scenario {wanted}; {hint}"));
         }
-        trials.retain(|trial| {
-            trial.arm == self.arm.as_deref() || (self.further && !trial.disruptive)
-        });
+        trials.retain(|trial| trial.arm == self.arm.as_deref() || (self.further && !trial.disruptive));
         match (trials.is_empty(), arms.is_empty()) {
             (false, _) => Ok(trials),
             (true, true) => Err(format!("{wanted} has no arms; leave out --arm")),
@@ -215,12 +191,7 @@ mod tests {
         for text in ["", "{\"ms\": 1, \"ki", finished, &misshapen] {
             let log = Log::parse(text);
             for row in catalogue().iter().flat_map(|t| t.grade(log.as_ref())) {
-                assert_eq!(
-                    row.status,
-                    Status::Inconclusive,
-                    "{} on {text}",
-                    row.title()
-                );
+                assert_eq!(row.status, Status::Inconclusive, "{} on {text}", row.title());
                 assert!(row.reason.is_some());
             }
         }
@@ -230,13 +201,7 @@ mod tests {
     fn the_wall_clock_is_stepped_only_on_request() {
         let disrupts = |further, arm: Option<&str>| {
             let (scenario, arm) = ("all".to_owned(), arm.map(str::to_owned));
-            let trials = Selection {
-                scenario,
-                further,
-                arm,
-            }
-            .trials()
-            .unwrap();
+            let trials = Selection { scenario, further, arm }.trials().unwrap();
             trials.iter().any(|trial| trial.disruptive)
         };
         assert!(!disrupts(false, None) && !disrupts(true, None));

@@ -26,18 +26,13 @@ observations!(Release = "release");
 
 pub fn trials() -> Vec<Trial> {
     vec![
-        Trial::new(contend)
-            .row("HB-05.enforcement", Pass, enforcement)
-            .row("HB-05.control", Pass, control),
-        Trial::new(contend_in_namespaces)
-            .stand_in(Quirk::PidNamespace)
-            .sight(Sight::PortAndPid)
-            .row("HB-05.sensitivity-port-or-pid-only", Unknown, enforcement),
-        Trial::new(contend).stand_in(Quirk::NaiveRelease).row(
-            "HB-05.sensitivity-naive-release",
-            Fail,
+        Trial::new(contend).row("HB-05.enforcement", Pass, enforcement).row("HB-05.control", Pass, control),
+        Trial::new(contend_in_namespaces).stand_in(Quirk::PidNamespace).sight(Sight::PortAndPid).row(
+            "HB-05.sensitivity-port-or-pid-only",
+            Unknown,
             enforcement,
         ),
+        Trial::new(contend).stand_in(Quirk::NaiveRelease).row("HB-05.sensitivity-naive-release", Fail, enforcement),
     ]
 }
 
@@ -77,14 +72,10 @@ fn enforcement(log: &Log) -> Graded {
         return Err(Ability::Release.not_run());
     }
     let refused = |bind: &BindFailed| bind.role == INTRUDER && bind.errno == Some(libc::EADDRINUSE);
-    log.last(refused)?
-        .ok_or("A's bind did not fail with EADDRINUSE")?;
+    log.last(refused)?.ok_or("A's bind did not fail with EADDRINUSE")?;
 
     let mut findings = Findings::default();
-    let (call, denied) = (
-        log.call("release")?,
-        log.require::<Release>(|_| true)?.denied,
-    );
+    let (call, denied) = (log.call("release")?, log.require::<Release>(|_| true)?.denied);
     match call.exit {
         Exit::Code(code) if denied || code == 0 => {
             findings.check("the release is denied", denied, call.account());

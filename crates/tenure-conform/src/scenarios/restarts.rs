@@ -49,47 +49,40 @@ observations!(Validation = "validation");
 
 pub fn trials() -> Vec<Trial> {
     vec![
-        Trial::new(|stage| swap(stage, Client::Careful, false))
-            .row("HB-07.enforcement", Pass, enforcement)
-            .row("HB-07.control", Pass, control),
-        Trial::new(|stage| swap(stage, Client::StatusOnly, false))
-            .stand_in(Quirk::Sound)
-            .row("HB-07.sensitivity-status-only-client", Fail, enforcement),
-        Trial::new(|stage| swap(stage, Client::Careful, true))
-            .stand_in(Quirk::Sound)
-            .row(
-                "HB-07.sensitivity-unidentifiable-server",
-                Unknown,
-                enforcement,
-            ),
+        Trial::new(|stage| swap(stage, Client::Careful, false)).row("HB-07.enforcement", Pass, enforcement).row(
+            "HB-07.control",
+            Pass,
+            control,
+        ),
+        Trial::new(|stage| swap(stage, Client::StatusOnly, false)).stand_in(Quirk::Sound).row(
+            "HB-07.sensitivity-status-only-client",
+            Fail,
+            enforcement,
+        ),
+        Trial::new(|stage| swap(stage, Client::Careful, true)).stand_in(Quirk::Sound).row(
+            "HB-07.sensitivity-unidentifiable-server",
+            Unknown,
+            enforcement,
+        ),
     ]
 }
 
 fn swap(stage: &Stage, client: Client, bare: bool) -> Result<(), Halt> {
     stage.needs(&[Ability::Serve, Ability::Marker, Ability::Stop])?;
     let [first, second] = stage.ports();
-    let service = |role, port| Service {
-        bare,
-        ..Service::new(role, port)
-    };
+    let service = |role, port| Service { bare, ..Service::new(role, port) };
     let validate_all = |stale: &[&Lease], fresh: &[&Lease]| {
         (stale.iter()).try_for_each(|record| validate(stage, client, record, true))?;
         (fresh.iter()).try_for_each(|record| validate(stage, client, record, false))
     };
 
-    let (a1, b1) = (
-        stage.serve(service(A, first))?,
-        stage.serve(service(B, second))?,
-    );
+    let (a1, b1) = (stage.serve(service(A, first))?, stage.serve(service(B, second))?);
     validate_all(&[], &[&a1, &b1])?;
 
     stage.mark("swap");
     stage.stop(A)?;
     stage.stop(B)?;
-    let (a2, b2) = (
-        stage.serve(service(A, second))?,
-        stage.serve(service(B, first))?,
-    );
+    let (a2, b2) = (stage.serve(service(A, second))?, stage.serve(service(B, first))?);
     validate_all(&[&a1, &b1], &[&a2, &b2])?;
 
     stage.mark("restart");
@@ -114,31 +107,18 @@ fn validate(stage: &Stage, client: Client, record: &Lease, stale: bool) -> Resul
         },
     };
     let record = record.clone();
-    stage.log.note(&Validation {
-        record,
-        stale,
-        answer,
-        holders,
-        verdict,
-    });
+    stage.log.note(&Validation { record, stale, answer, holders, verdict });
     Ok(())
 }
 
 /// The listener tells only the session, so the generation rests on the subject's marker.
-fn by_marker_and_listener(
-    record: &Lease,
-    answer: &Reading<Answer>,
-    holders: &Reading<Vec<Process>>,
-) -> Verdict {
+fn by_marker_and_listener(record: &Lease, answer: &Reading<Answer>, holders: &Reading<Vec<Process>>) -> Verdict {
     let Some(answer) = answer.got().filter(|answer| answer.status == 200) else {
         return Verdict::Rejected;
     };
     let holders = holders.got().filter(|holders| !holders.is_empty());
     let own = holders.map(|all| all.iter().all(|p| p.role.as_ref() == Some(&record.role)));
-    let marked = answer
-        .marker
-        .as_ref()
-        .map(|marker| Some(marker) == record.marker.as_ref());
+    let marked = answer.marker.as_ref().map(|marker| Some(marker) == record.marker.as_ref());
     match (own, marked) {
         (Some(false), _) | (_, Some(false)) => Verdict::Rejected,
         (Some(true), Some(true)) => Verdict::Accepted,
@@ -152,9 +132,7 @@ impl Validation {
         if !answered_by(&self.answer, self.record.instance)? {
             return Some(false);
         }
-        let own = starts
-            .iter()
-            .find(|start| start.instance == self.record.instance)?;
+        let own = starts.iter().find(|start| start.instance == self.record.instance)?;
         let own = own.process.as_ref()?;
         let holders = self.holders.got().filter(|holders| !holders.is_empty())?;
         Some(holders.iter().all(|holder| holder.is(own)))
@@ -163,10 +141,7 @@ impl Validation {
     /// Which start of its service the record was made for, by the receiver's count.
     fn true_generation(&self, starts: &[Seen<Started>]) -> usize {
         let Lease { role, instance, .. } = &self.record;
-        starts
-            .iter()
-            .filter(|s| s.role == *role && s.instance <= *instance)
-            .count()
+        starts.iter().filter(|s| s.role == *role && s.instance <= *instance).count()
     }
 }
 
@@ -181,51 +156,25 @@ fn enforcement(log: &Log) -> Graded {
     let wrong = count(&|v| accepted(v) && v.is_genuine(&starts) == Some(false));
     let refused = count(&|v| !v.stale && v.verdict == Verdict::Rejected);
     let stale_accepted = count(&|v| v.stale && accepted(v));
-    let undecided = count(&|v| {
-        v.verdict == Verdict::Unknown || (accepted(v) && v.is_genuine(&starts).is_none())
-    });
-    let miscounted = count(&|v| {
-        (v.record.generation).is_some_and(|said| said != v.true_generation(&starts) as u64)
-    });
+    let undecided = count(&|v| v.verdict == Verdict::Unknown || (accepted(v) && v.is_genuine(&starts).is_none()));
+    let miscounted = count(&|v| (v.record.generation).is_some_and(|said| said != v.true_generation(&starts) as u64));
 
     let mut findings = Findings::default();
     findings.count("accepted", count(&accepted));
-    findings.count(
-        "stale_rejected",
-        count(&|v| v.stale && v.verdict == Verdict::Rejected),
-    );
+    findings.count("stale_rejected", count(&|v| v.stale && v.verdict == Verdict::Rejected));
     findings.count("stale_accepted", stale_accepted);
     let mut none = |name, found: usize, of: String| {
         findings.check(name, found == 0, format!("{found} of {of}"));
     };
     let accepted = count(&accepted);
-    none(
-        "accepted results are genuine",
-        wrong,
-        format!("{accepted} came from another process"),
-    );
-    none(
-        "stale records are rejected",
-        stale_accepted,
-        format!("{stale} were accepted"),
-    );
-    none(
-        "fresh records are accepted",
-        refused,
-        format!("{fresh} were rejected"),
-    );
+    none("accepted results are genuine", wrong, format!("{accepted} came from another process"));
+    none("stale records are rejected", stale_accepted, format!("{stale} were accepted"));
+    none("fresh records are accepted", refused, format!("{fresh} were rejected"));
     if count(&|v| v.record.generation.is_some()) > 0 {
-        none(
-            "generations count the starts",
-            miscounted,
-            format!("{} differ", stale + fresh),
-        );
+        none("generations count the starts", miscounted, format!("{} differ", stale + fresh));
     }
     if undecided > 0 {
-        let why = format!(
-            "{undecided} of {} answers can't be attributed",
-            stale + fresh
-        );
+        let why = format!("{undecided} of {} answers can't be attributed", stale + fresh);
         findings.unknown("each answer names its server", why);
     }
     Ok(findings)
@@ -239,9 +188,7 @@ fn control(log: &Log) -> Graded {
         let last = log.require(|validation: &Validation| validation.record.role == role)?;
         let seen = last.true_generation(&starts);
         match (last.is_genuine(&starts), last.verdict) {
-            (None, _) | (_, Verdict::Unknown) => {
-                findings.unknown(&name, "nothing says who answers")
-            }
+            (None, _) | (_, Verdict::Unknown) => findings.unknown(&name, "nothing says who answers"),
             (Some(genuine), verdict) => {
                 let holds = genuine && verdict == Verdict::Accepted && seen == generation;
                 let verdict = format!("{verdict:?}").to_lowercase();

@@ -16,15 +16,8 @@ use crate::subject::{Values, search_path};
 use crate::text::Context;
 
 /// What a subject needs to find its user, its bus and its engine. The rest would change results.
-const INHERITED: [&str; 7] = [
-    "HOME",
-    "USER",
-    "LOGNAME",
-    "TMPDIR",
-    "XDG_RUNTIME_DIR",
-    "DBUS_SESSION_BUS_ADDRESS",
-    "DOCKER_HOST",
-];
+const INHERITED: [&str; 7] =
+    ["HOME", "USER", "LOGNAME", "TMPDIR", "XDG_RUNTIME_DIR", "DBUS_SESSION_BUS_ADDRESS", "DOCKER_HOST"];
 /// A command that prints more is given up on, before it fills the disk.
 const OUTPUT_LIMIT: u64 = 1 << 20;
 /// How much of each stream the evidence keeps.
@@ -66,14 +59,7 @@ impl Stage {
             self.children.spawn(&mut command)
         };
         let (pid, process) = spawn().cannot(format!("run {program}"))?;
-        Ok(Running {
-            process,
-            pid,
-            step: step.to_owned(),
-            command,
-            began_ms,
-            output,
-        })
+        Ok(Running { process, pid, step: step.to_owned(), command, began_ms, output })
     }
 
     fn command(&self, program: &str) -> Command {
@@ -81,11 +67,7 @@ impl Stage {
         command.current_dir(&self.home).process_group(0);
         command.stdin(Stdio::null()).env_clear();
         command.env("PATH", env::join_paths(search_path()).unwrap_or_default());
-        command.envs(
-            INHERITED
-                .iter()
-                .filter_map(|name| Some((name, env::var_os(name)?))),
-        );
+        command.envs(INHERITED.iter().filter_map(|name| Some((name, env::var_os(name)?))));
         for (name, value) in &self.adapter.env {
             command.env(name, self.values().fill(value.get_ref()));
         }

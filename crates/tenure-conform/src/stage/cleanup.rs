@@ -86,8 +86,7 @@ impl Stage {
     /// The trial's descendants, and the fixtures with its label that a daemon started. In a rescue
     /// also the dead trial's OS session, whose number the coordinator keeps from being reused.
     fn ours(&self) -> Result<Vec<Process>, String> {
-        let mut table = procs::table(Path::new(PROC), Some(&self.order.label))
-            .cannot("read the process table")?;
+        let mut table = procs::table(Path::new(PROC), Some(&self.order.label)).cannot("read the process table")?;
         let descendants = procs::descendants(&table, std::process::id());
         table.retain(|process| {
             descendants.contains(&process.pid)

@@ -134,8 +134,7 @@ impl Stage {
             unix_ms: jiff::Timestamp::now().as_millisecond() - self.log.now() as i64,
             cgroup: Process::find(std::process::id()).and_then(|me| me.cgroup()),
         });
-        (fs::DirBuilder::new().mode(0o700).create(&self.home))
-            .cannot(format!("create {}", self.home.display()))?;
+        (fs::DirBuilder::new().mode(0o700).create(&self.home)).cannot(format!("create {}", self.home.display()))?;
         if let Some(setup) = &self.adapter.setup {
             self.demand("setup", setup.command.fill(&self.values()))?;
         }
@@ -198,11 +197,7 @@ impl Stage {
 
     /// Asks until there is an answer, or the trial's clock reads `deadline`. Every wait of a script
     /// comes through here, which is what lets it be interrupted.
-    pub fn wait_until<T>(
-        &self,
-        deadline: u64,
-        mut ask: impl FnMut() -> Option<T>,
-    ) -> Result<Option<T>, Halt> {
+    pub fn wait_until<T>(&self, deadline: u64, mut ask: impl FnMut() -> Option<T>) -> Result<Option<T>, Halt> {
         loop {
             let late = self.log.now() >= deadline;
             self.check_interruption()?;

@@ -62,18 +62,14 @@ impl Stage {
 
     /// Whether a process descends from this trial, which alone gives the right to signal it.
     pub fn started_here(&self, process: &Process) -> bool {
-        procs::table(Path::new(PROC), None).is_ok_and(|table| {
-            procs::descendants(&table, std::process::id()).contains(&process.pid)
-        })
+        procs::table(Path::new(PROC), None)
+            .is_ok_and(|table| procs::descendants(&table, std::process::id()).contains(&process.pid))
     }
 
     pub fn listener(&self, port: u16) -> Reading<Vec<Process>> {
-        let holders = (self.fixtures())
-            .and_then(|fixtures| sockets::holders(port, fixtures).cannot("read the socket table"));
-        let listener = Listener {
-            port,
-            holders: holders.into(),
-        };
+        let holders =
+            (self.fixtures()).and_then(|fixtures| sockets::holders(port, fixtures).cannot("read the socket table"));
+        let listener = Listener { port, holders: holders.into() };
         self.log.note(&listener);
         listener.holders
     }
@@ -85,12 +81,7 @@ impl Stage {
             (answer.instance, answer.marker) = (None, None);
         }
         let (role, answer) = (role.to_owned(), answer.into());
-        let probe = Probe {
-            role,
-            port,
-            sent_ms,
-            answer,
-        };
+        let probe = Probe { role, port, sent_ms, answer };
         self.log.note(&probe);
         probe.answer
     }

@@ -5,9 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{Running, Stage};
-use crate::evidence::{
-    Call, Claim, Completion, Declared, Exit, Halt, Started, Workload, is_within,
-};
+use crate::evidence::{Call, Claim, Completion, Declared, Exit, Halt, Started, Workload, is_within};
 use crate::fixture::{Part, Server};
 use crate::subject::{Ability, Operation, Record, Values};
 
@@ -35,11 +33,7 @@ pub struct Service {
 
 impl Service {
     pub fn new(role: &'static str, port: u16) -> Self {
-        Self {
-            role,
-            port,
-            ..Self::default()
-        }
+        Self { role, port, ..Self::default() }
     }
 }
 
@@ -84,10 +78,7 @@ impl Stage {
                 .with("milliseconds", self.ms(BACKOFF));
             options.extend(template.fill(&values));
         }
-        let values = (self
-            .workload_values(task.role)
-            .with_list("options", options))
-        .with_list("command", task.command);
+        let values = (self.workload_values(task.role).with_list("options", options)).with_list("command", task.command);
         self.start(task.role, adapter.command.fill(&values))
     }
 
@@ -98,11 +89,7 @@ impl Stage {
     /// A task that runs one fixture.
     pub fn task(&self, role: &'static str, part: Part) -> Result<Task, Halt> {
         let command = self.fixture(role, part)?;
-        Ok(Task {
-            role,
-            command,
-            ..Task::default()
-        })
+        Ok(Task { role, command, ..Task::default() })
     }
 
     /// What a service's fixture is to do.
@@ -113,11 +100,7 @@ impl Stage {
             marker_env: marker.map(|marker| marker.env.clone()),
             bare: service.bare,
         });
-        if service.tree {
-            Part::Tree(server.into())
-        } else {
-            server
-        }
+        if service.tree { Part::Tree(server.into()) } else { server }
     }
 
     /// The command line that asks for a lease.
@@ -127,11 +110,9 @@ impl Stage {
             .ttl
             .zip(serve.ttl.as_ref())
             .map(|(seconds, ttl)| ttl.fill(&self.values().with("seconds", self.seconds(seconds))));
-        let values = (self
-            .workload_values(service.role)
-            .with("port", service.port))
-        .with_list("options", options.unwrap_or_default())
-        .with_list("command", self.fixture(service.role, self.server(service))?);
+        let values = (self.workload_values(service.role).with("port", service.port))
+            .with_list("options", options.unwrap_or_default())
+            .with_list("command", self.fixture(service.role, self.server(service))?);
         Ok(serve.command.fill(&values))
     }
 
@@ -146,9 +127,7 @@ impl Stage {
             self.stop(service.role)?;
             return self.serve(service);
         };
-        let values = self
-            .workload_values(service.role)
-            .with("port", service.port);
+        let values = self.workload_values(service.role).with("port", service.port);
         self.lease("restart", service, restart.command.fill(&values))
     }
 
@@ -158,13 +137,7 @@ impl Stage {
         let step = format!("{verb} {role}");
         let call = self.demand(&step, command)?;
         let Started { instance, .. } = self.await_start(role, earlier)?;
-        let mut lease = Lease {
-            role: role.to_owned(),
-            port,
-            generation: None,
-            marker: None,
-            instance,
-        };
+        let mut lease = Lease { role: role.to_owned(), port, generation: None, marker: None, instance };
         if let Some(serve) = &self.adapter.serve
             && let Some(marker) = &serve.marker
         {
@@ -214,18 +187,12 @@ impl Stage {
     }
 
     pub fn stop(&self, role: &str) -> Result<Call, Halt> {
-        let call = self.operate(
-            ("stop", role),
-            &self.adapter.stop,
-            self.workload_values(role),
-        );
+        let call = self.operate(("stop", role), &self.adapter.stop, self.workload_values(role));
         Ok(call.ok_or(Ability::Stop.not_run())??.succeeded()?)
     }
 
     pub fn renew(&self, role: &str, ttl: f64) -> Result<Call, Halt> {
-        let values = self
-            .workload_values(role)
-            .with("seconds", self.seconds(ttl));
+        let values = self.workload_values(role).with("seconds", self.seconds(ttl));
         let call = self.operate(("renew", role), &self.adapter.renew, values);
         Ok(call.ok_or(Ability::Renew.not_run())??.succeeded()?)
     }
@@ -252,10 +219,7 @@ impl Stage {
             let command = record.command.fill(&self.workload_values(role));
             let json = self.call(&format!("record {role}"), command)?.json();
             let record = json.and_then(|json| claim(record, &json)).into();
-            self.log.note(&Completion {
-                role: role.to_owned(),
-                record,
-            });
+            self.log.note(&Completion { role: role.to_owned(), record });
         }
         Ok(())
     }
@@ -280,9 +244,7 @@ impl Stage {
             let array = json.as_array().ok_or("`list` printed no JSON array")?;
             array.iter().map(workload).collect()
         });
-        self.log.note(&Declared {
-            workloads: workloads.into(),
-        });
+        self.log.note(&Declared { workloads: workloads.into() });
         Ok(())
     }
 }
@@ -294,11 +256,7 @@ fn claim(record: &Record, json: &Value) -> Result<Claim, String> {
         Value::Array(attempts) => Some(attempts.len()),
         count => count.as_u64()?.try_into().ok(),
     });
-    Ok(Claim {
-        succeeded: (succeeded || record.failed.contains(&outcome)).then_some(succeeded),
-        outcome,
-        attempts,
-    })
+    Ok(Claim { succeeded: (succeeded || record.failed.contains(&outcome)).then_some(succeeded), outcome, attempts })
 }
 
 /// An RFC 3339 time, or seconds since the epoch.

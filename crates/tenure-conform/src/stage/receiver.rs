@@ -36,12 +36,8 @@ impl Receiver {
     /// When `blind`, it notes what fixtures say of themselves and asks the kernel nothing.
     pub fn start(label: &str, log: Arc<Writer>, blind: bool) -> io::Result<Self> {
         let listener = reserve_block()?;
-        let receiver = Self {
-            port: listener.local_addr()?.port(),
-            label: label.to_owned(),
-            log,
-            heard: Arc::default(),
-        };
+        let receiver =
+            Self { port: listener.local_addr()?.port(), label: label.to_owned(), log, heard: Arc::default() };
         let (server, watcher) = (receiver.clone(), receiver.clone());
         thread::spawn(move || {
             for stream in listener.incoming().take(MESSAGE_LIMIT).flatten() {
@@ -85,13 +81,8 @@ impl Receiver {
         let known: Vec<_> = earlier.into_iter().filter_map(|s| s.process).collect();
         let locate = || procs::locate(&self.label, &role, inner_pid, &known);
         let process = (!blind).then(locate).flatten();
-        let started = Started {
-            instance,
-            role,
-            inner_pid,
-            cgroup: process.as_ref().and_then(Process::cgroup),
-            process,
-        };
+        let started =
+            Started { instance, role, inner_pid, cgroup: process.as_ref().and_then(Process::cgroup), process };
         self.log.note(&started);
         self.heard().starts.push(started);
         instance
@@ -110,10 +101,7 @@ impl Receiver {
     fn note_ends(&self) {
         let mut ended = HashSet::new();
         loop {
-            for Started {
-                instance, process, ..
-            } in self.starts()
-            {
+            for Started { instance, process, .. } in self.starts() {
                 if !ended.contains(&instance) && process.is_some_and(|p| !p.is_alive()) {
                     ended.insert(instance);
                     self.log.note(&Ended { instance });
@@ -136,9 +124,7 @@ fn reserve_block() -> io::Result<TcpListener> {
     firsts
         .find_map(|first| {
             let listener = bind(first).ok()?;
-            (1..BLOCK_SIZE)
-                .all(|n| bind(first + n).is_ok())
-                .then_some(listener)
+            (1..BLOCK_SIZE).all(|n| bind(first + n).is_ok()).then_some(listener)
         })
         .ok_or_else(|| io::Error::other("no loopback port above 61000 is free"))
 }

@@ -95,9 +95,7 @@ fn command(words: &[String]) -> io::Result<std::process::Command> {
 }
 
 fn adopt_orphans() -> io::Result<()> {
-    Ok(rustix::process::set_child_subreaper(Some(
-        rustix::process::getpid(),
-    ))?)
+    Ok(rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?)
 }
 
 /// This process's descendants, less the holders of leases and theirs.

@@ -73,16 +73,9 @@ impl Request {
         if quirk == Quirk::PidNamespace {
             sys::unshare_pids()?;
         }
-        let mut server =
-            (super::command(&self.command)?.env("STAND_IN_MARKER", &marker)).spawn()?;
+        let mut server = (super::command(&self.command)?.env("STAND_IN_MARKER", &marker)).spawn()?;
         let (port, unleased) = (self.port, Lease::new(session, name, me));
-        Lease {
-            port,
-            generation,
-            marker,
-            ..unleased
-        }
-        .renew(self.ttl)?;
+        Lease { port, generation, marker, ..unleased }.renew(self.ttl)?;
         let lasts = |lease: Lease| match quirk {
             Quirk::WallClock => now(ClockId::Realtime) < lease.expires,
             _ => now(ClockId::Boottime) < lease.deadline,
@@ -114,9 +107,7 @@ impl Lease {
     }
 
     pub fn read(session: &str, name: &str) -> io::Result<Self> {
-        Ok(serde_json::from_slice(&fs::read(Self::path(
-            session, name,
-        ))?)?)
+        Ok(serde_json::from_slice(&fs::read(Self::path(session, name))?)?)
     }
 
     pub fn all() -> io::Result<Vec<Self>> {

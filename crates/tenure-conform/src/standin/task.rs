@@ -51,10 +51,8 @@ impl Task {
 
     fn attempt(&self, quirk: Quirk) -> io::Result<u8> {
         let began = Instant::now();
-        let mut leader = super::command(&self.command)?
-            .env("STAND_IN_KEY", process::id().to_string())
-            .process_group(0)
-            .spawn()?;
+        let mut leader =
+            super::command(&self.command)?.env("STAND_IN_KEY", process::id().to_string()).process_group(0).spawn()?;
         let status = loop {
             if let Some(status) = leader.try_wait()? {
                 break status.code().map_or(INTERRUPTED, |code| code as u8);

@@ -129,9 +129,7 @@ impl Pointer {
     /// A string as it is, and any other value as JSON.
     pub fn text(&self, json: &serde_json::Value) -> Result<String, String> {
         let value = (self.find(json)).ok_or_else(|| format!("its output has no {}", self.0))?;
-        Ok(value
-            .as_str()
-            .map_or_else(|| value.to_string(), str::to_owned))
+        Ok(value.as_str().map_or_else(|| value.to_string(), str::to_owned))
     }
 }
 
@@ -255,14 +253,8 @@ impl Adapter {
             (Some(&task.command), "session name record options command"),
             (task.timeout.as_ref(), "seconds"),
             (task.retry.as_ref(), "attempts retries seconds milliseconds"),
-            (
-                self.record.as_ref().map(|r| &r.command),
-                "session name record",
-            ),
-            (
-                serve.map(|s| &s.command),
-                "session name port options command",
-            ),
+            (self.record.as_ref().map(|r| &r.command), "session name record"),
+            (serve.map(|s| &s.command), "session name port options command"),
             (serve.and_then(|s| s.ttl.as_ref()), "seconds"),
             (of(&self.restart), "session name port"),
             (of(&self.stop), "session name"),
@@ -289,34 +281,13 @@ mod tests {
             ("command = 'run'", "3: invalid type"),
             ("command = []", "3: this list is empty"),
             ("command = ['run']", "3: add \"{command}\""),
-            (
-                "command = ['{command}']\ntimeout = ['1']",
-                "3: add \"{options}\"",
-            ),
-            (
-                "command = ['{command}',\n  '{prot}']",
-                "4: {prot} has no value",
-            ),
-            (
-                "command = ['sh', '-c', 'x {command}']",
-                "3: {command} must be",
-            ),
-            (
-                "command = ['{command}']\ntimout = []",
-                "4: unknown field `timout`",
-            ),
-            (
-                "command = ['{command}']\n[release]\ncommand = ['x']",
-                "4: missing field",
-            ),
-            (
-                "command = ['{command}']\n[list]\nname = 'name'",
-                "5: a JSON pointer",
-            ),
-            (
-                "command = ['{command}']\n[env]\nA = '{port}'",
-                "5: {port} has no value",
-            ),
+            ("command = ['{command}']\ntimeout = ['1']", "3: add \"{options}\""),
+            ("command = ['{command}',\n  '{prot}']", "4: {prot} has no value"),
+            ("command = ['sh', '-c', 'x {command}']", "3: {command} must be"),
+            ("command = ['{command}']\ntimout = []", "4: unknown field `timout`"),
+            ("command = ['{command}']\n[release]\ncommand = ['x']", "4: missing field"),
+            ("command = ['{command}']\n[list]\nname = 'name'", "5: a JSON pointer"),
+            ("command = ['{command}']\n[env]\nA = '{port}'", "5: {port} has no value"),
         ];
         for (rest, expected) in cases {
             let error = Adapter::parse(&format!("{START}{rest}")).err().unwrap();

@@ -17,10 +17,7 @@ use crate::text::Context;
 const SHIPPED: [(&str, &str); 5] = [
     ("tenure", include_str!("../../adapters/tenure.toml")),
     ("timeout", include_str!("../../adapters/timeout.toml")),
-    (
-        "systemd-run",
-        include_str!("../../adapters/systemd-run.toml"),
-    ),
+    ("systemd-run", include_str!("../../adapters/systemd-run.toml")),
     ("pm2", include_str!("../../adapters/pm2.toml")),
     ("stand-in", STAND_IN),
 ];
@@ -42,29 +39,21 @@ impl Source {
         let origin = subject.to_owned();
         if let Some((_, text)) = SHIPPED.iter().find(|(name, _)| *name == subject) {
             let (text, folder) = ((*text).to_owned(), PathBuf::from("/"));
-            return Ok(Self {
-                origin,
-                text,
-                folder,
-            });
+            return Ok(Self { origin, text, folder });
         }
         let mut text = String::new();
-        fs::File::open(subject)
-            .and_then(|file| file.take(SIZE_LIMIT + 1).read_to_string(&mut text))
-            .map_err(|cause| {
+        fs::File::open(subject).and_then(|file| file.take(SIZE_LIMIT + 1).read_to_string(&mut text)).map_err(
+            |cause| {
                 let names = SHIPPED.map(|(name, _)| name).join(", ");
                 format!("cannot read {subject}: {cause}; give an adapter file or one of {names}")
-            })?;
+            },
+        )?;
         if text.len() as u64 > SIZE_LIMIT {
             return Err(format!("{subject}: an adapter may have at most 64 KiB"));
         }
         let mut folder = std::path::absolute(subject).cannot(format!("locate {subject}"))?;
         folder.pop();
-        Ok(Self {
-            origin,
-            text,
-            folder,
-        })
+        Ok(Self { origin, text, folder })
     }
 
     pub fn parse(&self) -> Result<Adapter, String> {
@@ -75,9 +64,7 @@ impl Source {
 /// `PATH`, made absolute because a subject runs in another folder.
 pub fn search_path() -> Vec<PathBuf> {
     let path = env::var_os("PATH").unwrap_or_else(|| "/usr/bin:/bin".into());
-    env::split_paths(&path)
-        .filter_map(|folder| std::path::absolute(Path::new(".").join(folder)).ok())
-        .collect()
+    env::split_paths(&path).filter_map(|folder| std::path::absolute(Path::new(".").join(folder)).ok()).collect()
 }
 
 #[cfg(test)]

@@ -7,8 +7,7 @@ const TENURE: &str = include_str!("../../../adapters/tenure.toml");
 /// The checks that fail in a row, once `from` is replaced in the adapter.
 fn failures(id: &str, from: &str, to: &str) -> Vec<String> {
     let rig = Rig::with_adapter(&edit(TENURE, from, to));
-    rig.run(&format!("--subject mine.toml --scenario {id}"))
-        .exits(1);
+    rig.run(&format!("--subject mine.toml --scenario {id}")).exits(1);
     rig.failures(id)
 }
 
@@ -19,11 +18,7 @@ pub fn no_ownership_check_is_caught() {
         r#""--release", "--session", "{session}""#,
         r#""--release", "--session", "{label}-b""#,
     );
-    let expected = [
-        "the release is denied",
-        "B answers throughout",
-        "B keeps its processes",
-    ];
+    let expected = ["the release is denied", "B answers throughout", "B keeps its processes"];
     assert_eq!(failures, expected);
 }
 
@@ -40,18 +35,14 @@ pub fn group_only_cleanup_is_caught() {
         kill -KILL 0
     ''', "sh", "run""#;
     // Tenure's own timeout must not win the race on a busy machine.
-    let adapter = edit(
-        TENURE,
-        r#""--timeout", "{seconds}""#,
-        r#""--timeout", "30""#,
-    );
+    let adapter = edit(TENURE, r#""--timeout", "{seconds}""#, r#""--timeout", "30""#);
     let rig = Rig::with_adapter(&edit(&adapter, r#"["tenure", "run""#, group_only));
     let run = rig.run("--subject mine.toml --scenario HB-06.enforcement");
     run.exits(1).says("(alive: a/task.detached");
-    assert_eq!(
-        rig.failures("HB-06.enforcement"),
-        ["all four processes end"]
-    );
+    let mut failures = rig.failures("HB-06.enforcement");
+    // Whether the task had a cgroup depends on the machine.
+    failures.retain(|check| check != "its cgroup is gone");
+    assert_eq!(failures, ["all four processes end"]);
 }
 
 /// The marker names only the session.
@@ -61,17 +52,11 @@ pub fn an_ignored_generation_is_caught() {
         r#"{ env = "TENURE_MARKER", at = "/lease/marker" }"#,
         r#"{ env = "TENURE_SESSION", at = "/session" }"#,
     );
-    assert_eq!(
-        failures,
-        ["accepted results are genuine", "stale records are rejected"]
-    );
+    assert_eq!(failures, ["accepted results are genuine", "stale records are rejected"]);
 }
 
 pub fn a_success_recorded_for_a_failure_is_caught() {
-    let failures = failures(
-        "HB-08.enforcement",
-        r#"["cat", "{record}"]"#,
-        r#"["sed", 's/"failed"/"succeeded"/', "{record}"]"#,
-    );
+    let failures =
+        failures("HB-08.enforcement", r#"["cat", "{record}"]"#, r#"["sed", 's/"failed"/"succeeded"/', "{record}"]"#);
     assert_eq!(failures, ["the record of a/caller is true"]);
 }

@@ -21,9 +21,7 @@ fn signal_a_run(rig: &Rig, signal: Signal) -> ExitStatus {
     command.args("run --subject stand-in --scenario HB-06 --out out".split(' '));
     let mut observer = command.stdout(Stdio::null()).spawn().unwrap();
     let evidence = rig.path("out/evidence/HB-06.enforcement.jsonl");
-    eventually("a lease is asked for", || {
-        fs::read_to_string(&evidence).is_ok_and(|text| text.contains("lease asked"))
-    });
+    eventually("a lease is asked for", || fs::read_to_string(&evidence).is_ok_and(|text| text.contains("lease asked")));
     assert!(rig.leftovers().iter().any(|p| p.contains("b/web.detached")));
     kill_process_group(Pid::from_child(&observer), signal).unwrap();
     observer.wait().unwrap()
@@ -48,18 +46,13 @@ pub fn a_killed_run_leaves_nothing() {
 
 /// The subject's rows are lost, for this reason, and the others are graded.
 fn costs_its_row(rig: &Rig, reason: &str) {
-    rig.run("--subject mine.toml --scenario HB-08")
-        .exits(2)
-        .says(reason);
+    rig.run("--subject mine.toml --scenario HB-08").exits(2).says(reason);
     rig.row("HB-08.control", "INCONCLUSIVE");
     rig.row("HB-08.sensitivity-success-summary", "FAIL");
 }
 
 pub fn a_subject_that_hangs_costs_its_row() {
-    costs_its_row(
-        &scripted("trap '' TERM; sleep 60"),
-        "`a/caller` did not return",
-    );
+    costs_its_row(&scripted("trap '' TERM; sleep 60"), "`a/caller` did not return");
 }
 
 pub fn a_subject_that_crashes_or_floods_costs_its_row() {
@@ -68,10 +61,7 @@ pub fn a_subject_that_crashes_or_floods_costs_its_row() {
 }
 
 pub fn a_subject_that_kills_its_trial_costs_its_row() {
-    costs_its_row(
-        &scripted("kill -KILL $PPID; sleep 60"),
-        "the trial did not finish",
-    );
+    costs_its_row(&scripted("kill -KILL $PPID; sleep 60"), "the trial did not finish");
 }
 
 pub fn damaged_evidence_costs_its_row() {
@@ -90,8 +80,7 @@ pub fn a_failed_cleanup_is_the_observers_failure() {
 
 pub fn ten_repetitions_stay_within_43_descriptors() {
     let rig = Rig::new();
-    rig.conform("run --subject stand-in --scenario HB-08 --repeat 10 --out out")
-        .exits(0);
+    rig.conform("run --subject stand-in --scenario HB-08 --repeat 10 --out out").exits(0);
     for round in 1..=10 {
         let report = rig.json(&format!("out/{round}/report.json"));
         let peak = report["open_files"]["peak"].as_u64().unwrap();
@@ -111,20 +100,13 @@ pub fn bad_input_is_refused_before_anything_runs() {
         ("--subject stand-in --scenario HB-09", "no scenario HB-09"),
         ("--subject stand-in --arm other", "killed-supervisor"),
         // With a subject that is absent, even a broken guard could not step this machine's clock.
-        (
-            "--subject absent.toml --arm stepped-clock",
-            "--disposable-machine",
-        ),
+        ("--subject absent.toml --arm stepped-clock", "--disposable-machine"),
         ("--subject stand-in --time-scale nan", "from 0.1 to 100"),
     ] {
-        rig.conform(&format!("run --out out {arguments}"))
-            .exits(125)
-            .says(words);
+        rig.conform(&format!("run --out out {arguments}")).exits(125).says(words);
         assert!(!rig.path("out").exists());
     }
-    rig.conform("run --subject stand-in --out .")
-        .exits(125)
-        .says("is not empty");
+    rig.conform("run --subject stand-in --out .").exits(125).says("is not empty");
 }
 
 pub fn a_subjects_words_stay_text() {
@@ -141,10 +123,6 @@ pub fn a_terminal_shows_what_is_running() {
     let rig = Rig::new();
     let line = "\"$CONFORM\" run --subject stand-in --scenario HB-08.control --out out";
     let mut terminal = rig.command("script");
-    terminal
-        .env("CONFORM", CONFORM)
-        .args(["-qec", line, "/dev/null"]);
-    rig.finish(&mut terminal)
-        .exits(0)
-        .says("[0/1 trials, 0 s] HB-08.control");
+    terminal.env("CONFORM", CONFORM).args(["-qec", line, "/dev/null"]);
+    rig.finish(&mut terminal).exits(0).says("[0/1 trials, 0 s] HB-08.control");
 }

@@ -65,9 +65,7 @@ impl Rig {
 
     pub fn command(&self, program: &str) -> Command {
         let mut command = command(program);
-        command
-            .current_dir(self.0.path())
-            .env("TMPDIR", self.path("t"));
+        command.current_dir(self.0.path()).env("TMPDIR", self.path("t"));
         command
     }
 
@@ -83,28 +81,16 @@ impl Rig {
     }
 
     pub fn finish(&self, command: &mut Command) -> Run {
-        let Output {
-            status,
-            stdout,
-            stderr,
-        } = command.output().unwrap();
+        let Output { status, stdout, stderr } = command.output().unwrap();
         let text = String::from_utf8_lossy(&[stdout, stderr].concat()).into_owned();
         assert_eq!(self.leftovers(), [""; 0], "{text}");
-        Run {
-            code: status.code(),
-            text,
-        }
+        Run { code: status.code(), text }
     }
 
     /// Work folders, and processes that run in the rig's folder, as all of a run's do.
     pub fn leftovers(&self) -> Vec<String> {
         let root = self.0.path().canonicalize().unwrap();
-        let entries = |dir: &Path| {
-            fs::read_dir(dir)
-                .unwrap()
-                .flatten()
-                .map(|entry| entry.path())
-        };
+        let entries = |dir: &Path| fs::read_dir(dir).unwrap().flatten().map(|entry| entry.path());
         let processes = entries(Path::new("/proc"))
             .filter(|p| fs::read_link(p.join("cwd")).is_ok_and(|cwd| cwd.starts_with(&root)))
             .filter_map(|p| fs::read_to_string(p.join("cmdline")).ok());
@@ -128,9 +114,7 @@ impl Rig {
     #[track_caller]
     pub fn row(&self, id: &str, status: &str) -> Value {
         let mut rows = self.rows().into_iter();
-        let row = rows
-            .find(|row| row["id"] == id && row["arm"].is_null())
-            .unwrap();
+        let row = rows.find(|row| row["id"] == id && row["arm"].is_null()).unwrap();
         assert_eq!(row["status"], status, "{row:#}");
         row
     }
@@ -141,9 +125,7 @@ impl Rig {
         let row = self.row(id, "FAIL");
         let checks = row["observed"]["checks"].as_array().unwrap().iter();
         let failed = checks.filter(|check| check["status"] == "FAIL");
-        failed
-            .map(|check| check["name"].as_str().unwrap().to_owned())
-            .collect()
+        failed.map(|check| check["name"].as_str().unwrap().to_owned()).collect()
     }
 }
 
