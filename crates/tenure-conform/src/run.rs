@@ -64,6 +64,7 @@ pub fn run(options: &Options) -> Result<u8, String> {
         return Err(format!("{} is not empty; give --out a new folder", out.display()));
     }
     sys::catch_interruptions();
+    sys::withhold_inherited_descriptors();
 
     let mut codes = Vec::new();
     for round in 1..=options.repeat.unwrap_or(1) {

@@ -48,3 +48,11 @@ pub fn unshare_pids() -> io::Result<()> {
     }
     Err(io::Error::last_os_error())
 }
+
+/// Keeps what this process inherited, other than stdio, from its children. Before Linux 5.11 it
+/// does nothing, which only lets a caller's stray pipe or lock reach the subject.
+pub fn withhold_inherited_descriptors() {
+    let (first, last): (libc::c_uint, _) = (3, libc::c_uint::MAX);
+    // SAFETY: with this flag the call closes nothing; it only marks descriptors for the next exec.
+    unsafe { libc::syscall(libc::SYS_close_range, first, last, libc::CLOSE_RANGE_CLOEXEC) };
+}
