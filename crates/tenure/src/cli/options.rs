@@ -6,10 +6,12 @@ use std::time::Duration;
 
 use clap::Args;
 
+use crate::model::caps::{parse_cpus, parse_memory, parse_pids};
 use crate::model::error::{Error, Result};
 use crate::model::keep::{self, KeepRule};
 use crate::model::record::Backend;
 use crate::model::signal::Signal;
+use crate::model::slice::{SliceName, parse_slice};
 use crate::model::spec::{OnExit, Spec, parse_backend};
 use crate::model::time::parse_duration;
 use crate::ops::defaults::{Settings, parse_switch};
@@ -17,6 +19,7 @@ use crate::store::record_file::RecordFile;
 
 // Aliases, because clap gives `Option<Option<_>>` and `Vec<Vec<_>>` meanings of their own.
 type BackendOrAuto = Option<Backend>;
+type OrNone<T> = Option<T>;
 type KeepRules = Vec<KeepRule>;
 
 #[derive(Args)]
@@ -66,10 +69,22 @@ pub(super) struct RunOptions {
     /// Have the kernel refuse signals from the command's tree to anything outside it
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", value_parser = parse_switch)]
     fence: Option<bool>,
-    /// Run even where the kernel can't enforce what was asked, and record that
+    /// Cap the whole tree's memory, swap included, such as 512M or 2G
+    #[arg(long, value_name = "SIZE|none", value_parser = parse_memory, allow_hyphen_values = true)]
+    memory: Option<OrNone<u64>>,
+    /// Cap the number of its processes and threads
+    #[arg(long, value_name = "N|none", value_parser = parse_pids, allow_hyphen_values = true)]
+    pids: Option<OrNone<u64>>,
+    /// Cap its CPU time to that of this many CPUs, such as 2 or 0.5
+    #[arg(long, value_name = "N|none", value_parser = parse_cpus, allow_hyphen_values = true)]
+    cpus: Option<OrNone<f64>>,
+    /// Run in this systemd slice, such as agent or build
+    #[arg(long, value_name = "NAME|none", value_parser = parse_slice)]
+    slice: Option<OrNone<SliceName>>,
+    /// Where the kernel can't enforce what was asked, sample or go without, and record that
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", value_parser = parse_switch)]
     best_effort: Option<bool>,
-    /// What holds the processes: subreaper, cgroup or auto [default: auto]
+    /// What holds the processes: subreaper, cgroup, systemd or auto [default: auto]
     #[arg(long, value_name = "NAME", value_parser = parse_backend)]
     backend: Option<BackendOrAuto>,
     /// The program and its arguments
@@ -109,6 +124,10 @@ impl RunOptions {
             fence: self.fence,
             keep: (!self.keep.is_empty()).then(|| self.keep.concat()),
             best_effort: self.best_effort,
+            memory: self.memory,
+            pids: self.pids,
+            cpus: self.cpus,
+            slice: self.slice,
             ..Settings::default()
         };
         Ok((settings.apply_with_defaults(spec)?, self.record.as_deref().map(RecordFile::open).transpose()?))

@@ -2,6 +2,8 @@
 
 pub(crate) mod cgroup;
 pub(crate) mod cgroupfs;
+#[allow(dead_code)]
+pub(crate) mod manager;
 pub(crate) mod subreaper;
 pub(crate) mod walk;
 
@@ -55,9 +57,13 @@ pub(crate) struct Choice {
 /// `beside` is the cgroup to make the workload's own in, if not the caller's.
 pub(crate) fn choose(spec: &Spec, id: &Id, beside: Option<PathBuf>) -> Result<Choice> {
     let place = || beside.map_or_else(cgroupfs::own_if_ours, Ok).map(|parent| parent.join(format!("tenure-{id}")));
+    if !spec.limits.is_empty() || spec.slice.is_some() {
+        return Err(Error::system("caps and slices are not available on this back end"));
+    }
     match spec.backend {
         Some(Backend::Subreaper) => Ok(Choice { cgroup: None, required: true }),
         Some(Backend::Cgroup) => Ok(Choice { cgroup: Some(place().map_err(|why| no_cgroup(&why))?), required: true }),
+        Some(Backend::Systemd) => Err(Error::system("the systemd back end is not available")),
         Some(Backend::Unknown) => Err(Error::usage("'unknown' is not a back end")),
         None => Ok(Choice { cgroup: place().ok(), required: false }),
     }

@@ -10,6 +10,7 @@ use crate::keeper::launch;
 use crate::model::error::{Error, Result};
 use crate::model::record::{Backend, Record};
 use crate::model::signal::Signal;
+use crate::model::slice::parse_slice;
 use crate::model::spec::{OnExit, Spec};
 use crate::ops::defaults::Settings;
 use crate::ops::run;
@@ -26,6 +27,7 @@ pub struct Workload {
     front: Command,
     name: Option<String>,
     session: Option<String>,
+    slice: Option<String>,
     state_folder: Option<PathBuf>,
 }
 
@@ -39,6 +41,7 @@ impl Workload {
             front: launch::own_command(),
             name: None,
             session: None,
+            slice: None,
             state_folder: None,
         }
     }
@@ -153,6 +156,31 @@ impl Workload {
         self.with(|it| it.settings.fence = Some(fence))
     }
 
+    /// Caps the whole tree's memory, swap included. At the cap it ends as `out_of_memory`.
+    pub fn memory(self, bytes: u64) -> Self {
+        self.with(|it| it.settings.memory = Some(Some(bytes)))
+    }
+
+    /// Caps the number of the tree's processes and threads.
+    pub fn pids(self, count: u64) -> Self {
+        self.with(|it| it.settings.pids = Some(Some(count)))
+    }
+
+    /// Caps the tree's CPU time to that of this many CPUs.
+    pub fn cpus(self, count: f64) -> Self {
+        self.with(|it| it.settings.cpus = Some(Some(count)))
+    }
+
+    /// Runs the task in this systemd slice, which must exist.
+    pub fn slice(self, name: impl Into<String>) -> Self {
+        self.with(|it| it.slice = Some(name.into()))
+    }
+
+    /// Samples or goes without what the kernel can't enforce, instead of refusing to start.
+    pub fn best_effort(self, allow: bool) -> Self {
+        self.with(|it| it.settings.best_effort = Some(allow))
+    }
+
     /// Counts these exit codes as success, besides 0.
     pub fn ok_codes(self, codes: impl IntoIterator<Item = u32>) -> Self {
         self.with(|it| it.spec.ok_codes = codes.into_iter().collect())
@@ -181,7 +209,8 @@ impl Workload {
     /// started. A command that can't be run is no error: its record says `not_started`.
     pub fn spawn(self) -> Result<Handle, Error> {
         let name = self.name.map(TryInto::try_into).transpose()?;
-        let spec = self.settings.apply_with_defaults(Spec { name, ..self.spec })?;
+        let slice = self.slice.as_deref().map(parse_slice).transpose()?;
+        let spec = Settings { slice, ..self.settings }.apply_with_defaults(Spec { name, ..self.spec })?;
         let caller = super::identify(self.state_folder.as_deref(), self.session.as_deref())?;
         Handle::new(launch::launch(self.front, run::plan(&caller, spec)?, caller.store.as_ref(), None)?)
     }

@@ -1,6 +1,7 @@
 //! Values and decisions. Nothing here does I/O, so all of it is tested without processes.
 
 pub(crate) mod authority;
+pub(crate) mod caps;
 pub(crate) mod error;
 pub(crate) mod keep;
 pub(crate) mod lease;
@@ -10,6 +11,7 @@ pub(crate) mod record;
 pub(crate) mod report;
 pub(crate) mod shorten;
 pub(crate) mod signal;
+pub(crate) mod slice;
 pub(crate) mod spec;
 pub(crate) mod text;
 pub(crate) mod time;

@@ -6,6 +6,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
+pub use super::caps::Limits;
 use super::error::{Error, Result};
 use super::names::{Id, Name, SessionName};
 use super::signal::Signal;
@@ -159,6 +160,8 @@ words! {
         Subreaper = "subreaper",
         /// A subreaper, and a cgroup that outlasts it.
         Cgroup = "cgroup",
+        /// A subreaper, and a cgroup in a systemd scope of its own.
+        Systemd = "systemd",
     }
 }
 
@@ -260,11 +263,6 @@ pub struct Containment {
     /// What was asked for and could not be enforced.
     pub unenforced: Vec<String>,
 }
-
-/// Caps on a whole workload.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Limits {}
 
 /// What a workload used, over all of its attempts.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

@@ -7,11 +7,13 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::caps::Limits;
 use super::error::{Error, Result};
 use super::keep::KeepRule;
 use super::names::{Name, stable_hash};
 use super::record::{Backend, Exit, Kind};
 use super::signal::Signal;
+use super::slice::SliceName;
 use super::text::printable;
 use super::time::MAX_DURATION;
 
@@ -45,6 +47,8 @@ pub(crate) struct Spec {
     pub keep: Vec<KeepRule>,
     pub fence: bool,
     pub best_effort: bool,
+    pub limits: Limits,
+    pub slice: Option<SliceName>,
     pub service: Option<ServiceSpec>,
 }
 
@@ -109,6 +113,8 @@ impl Spec {
             keep: Vec::new(),
             fence: false,
             best_effort: false,
+            limits: Limits::default(),
+            slice: None,
             service: None,
         }
     }
@@ -156,7 +162,7 @@ impl Spec {
         if [self.grace, self.backoff].into_iter().chain(self.timeout).any(|duration| duration > MAX_DURATION) {
             return refuse("a duration is longer than 3650 days".into());
         }
-        Ok(())
+        self.limits.check()
     }
 }
 

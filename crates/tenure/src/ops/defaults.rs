@@ -2,9 +2,11 @@
 
 use std::time::Duration;
 
+use crate::model::caps::{Limits, parse_cpus, parse_memory, parse_pids};
 use crate::model::error::{Error, Result};
 use crate::model::keep::{self, KeepRule};
 use crate::model::record::{Backend, Kind};
+use crate::model::slice::{SliceName, parse_slice};
 use crate::model::spec::{Spec, parse_backend};
 use crate::model::text::printable;
 use crate::model::time::parse_duration;
@@ -18,6 +20,10 @@ pub(crate) struct Settings {
     pub fence: Option<bool>,
     pub keep: Option<Vec<KeepRule>>,
     pub best_effort: Option<bool>,
+    pub memory: Option<Option<u64>>,
+    pub pids: Option<Option<u64>>,
+    pub cpus: Option<Option<f64>>,
+    pub slice: Option<Option<SliceName>>,
     pub record_arguments: Option<bool>,
 }
 
@@ -43,6 +49,10 @@ impl Settings {
             fence: variable("TENURE_DEFAULT_FENCE", parse_switch)?,
             keep: variable("TENURE_DEFAULT_KEEP", keep::parse_rules)?,
             best_effort: variable("TENURE_DEFAULT_BEST_EFFORT", parse_switch)?,
+            memory: variable("TENURE_DEFAULT_MEMORY", parse_memory)?,
+            pids: variable("TENURE_DEFAULT_PIDS", parse_pids)?,
+            cpus: variable("TENURE_DEFAULT_CPUS", parse_cpus)?,
+            slice: variable("TENURE_DEFAULT_SLICE", parse_slice)?,
             record_arguments: variable("TENURE_RECORD_ARGUMENTS", parse_switch)?,
         })
     }
@@ -55,6 +65,10 @@ impl Settings {
             fence: self.fence.or(weaker.fence),
             keep: self.keep.or(weaker.keep),
             best_effort: self.best_effort.or(weaker.best_effort),
+            memory: self.memory.or(weaker.memory),
+            pids: self.pids.or(weaker.pids),
+            cpus: self.cpus.or(weaker.cpus),
+            slice: self.slice.or(weaker.slice),
             record_arguments: self.record_arguments.or(weaker.record_arguments),
         }
     }
@@ -72,6 +86,12 @@ impl Settings {
         spec.fence = settings.fence.unwrap_or(spec.fence);
         spec.keep = settings.keep.unwrap_or(spec.keep);
         spec.best_effort = settings.best_effort.unwrap_or(spec.best_effort);
+        spec.limits = Limits {
+            memory_bytes: settings.memory.unwrap_or(spec.limits.memory_bytes),
+            pids: settings.pids.unwrap_or(spec.limits.pids),
+            cpus: settings.cpus.unwrap_or(spec.limits.cpus),
+        };
+        spec.slice = settings.slice.unwrap_or(spec.slice);
         spec.omit_arguments = settings.record_arguments == Some(false);
         spec.check().map(|()| spec)
     }

@@ -143,6 +143,17 @@ pub(crate) fn ephemeral_ports() -> RangeInclusive<u16> {
     ends.next().unwrap_or(32_768)..=ends.next().unwrap_or(60_999)
 }
 
+/// Whether the process at the other end of a Unix socket is in this PID namespace, or under it.
+pub(crate) fn is_peer_visible(socket: &std::os::unix::net::UnixStream) -> bool {
+    let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };
+    let mut length = size_of::<libc::ucred>() as libc::socklen_t;
+    let fd = std::os::fd::AsRawFd::as_raw_fd(socket);
+    // SAFETY: `length` is the size of `peer`, and both outlive the call. rustix's wrapper can't hold a PID of 0.
+    let result =
+        unsafe { libc::getsockopt(fd, libc::SOL_SOCKET, libc::SO_PEERCRED, (&raw mut peer).cast(), &raw mut length) };
+    result == 0 && peer.pid > 0
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
