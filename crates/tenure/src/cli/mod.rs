@@ -31,6 +31,7 @@ use crate::model::error::Result;
 use crate::model::names::SessionName;
 use crate::model::text::printable_output;
 use crate::ops::caller::Caller;
+use crate::ops::proxy;
 
 /// Declares the verbs. Each one's flags are built only if it is the one that was given, so that
 /// `run` does not pay for the others.
@@ -122,6 +123,10 @@ pub fn main() -> ExitCode {
         let (name, arguments) = matches.subcommand().unwrap_or(("", &matches));
         dispatch(name, arguments, &Common::from_arg_matches(&matches)?)
     });
+    let parsed = match parsed {
+        Err(_) if std::env::args_os().skip(1).eq([proxy::ROLE]) => Ok(proxy::become_proxy()),
+        parsed => parsed,
+    };
     ExitCode::from(match parsed {
         Ok(Ok(code)) => code,
         Ok(Err(error)) => {

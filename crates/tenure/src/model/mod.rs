@@ -9,6 +9,7 @@ pub(crate) mod names;
 pub(crate) mod process;
 pub(crate) mod record;
 pub(crate) mod report;
+pub(crate) mod route;
 pub(crate) mod shorten;
 pub(crate) mod signal;
 pub(crate) mod slice;

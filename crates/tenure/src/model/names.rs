@@ -111,7 +111,7 @@ pub(crate) fn stable_hash(bytes: impl IntoIterator<Item = u8>) -> u64 {
     bytes.into_iter().fold(0xcbf2_9ce4_8422_2325, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3))
 }
 
-fn base32(bits: u64, length: usize) -> impl Iterator<Item = char> {
+pub(super) fn base32(bits: u64, length: usize) -> impl Iterator<Item = char> {
     (0..length).map(move |place| char::from(ID_DIGITS[(bits >> (59 - 5 * place)) as usize & 31]))
 }
 

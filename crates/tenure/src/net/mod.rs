@@ -3,4 +3,6 @@
 pub(crate) mod address;
 pub(crate) mod allocate;
 pub(crate) mod owner;
+pub(crate) mod proxy;
 pub(crate) mod ready;
+pub(crate) mod sighting;

@@ -1,6 +1,5 @@
 //! Operations on a live service: restart, renew, and where it listens.
 
-use std::net::SocketAddr;
 use std::time::Duration;
 
 use super::caller::Caller;
@@ -10,13 +9,11 @@ use super::stop::authorise_scope;
 use crate::keeper::closing;
 use crate::model::error::{Cannot, Error, Result};
 use crate::model::record::Record;
-use crate::net::address;
-use crate::net::owner::{self, Holder};
+use crate::net::{address, sighting};
 use crate::store::Store;
 use crate::store::live::Live;
 use crate::store::log::LogReader;
 use crate::store::mailbox::{PROMPTLY, Reply, Request};
-use crate::sys::sockets::{self, Listener};
 
 fn own_service(caller: &Caller, verb: &str, target: &Target) -> Result<Live> {
     authorise_scope(caller, format_args!("{verb} {target}"))?;
@@ -67,32 +64,9 @@ pub(crate) fn renew(caller: &Caller, target: &Target, ttl: Option<Duration>) -> 
     }
 }
 
-/// The service's URL. One that had no listener when it became ready is looked at now.
+/// The service's direct URL and its port.
 pub(crate) fn url(store: &Store, live: &Live) -> Option<(String, u16)> {
-    let lease = live.record.lease.as_ref()?;
-    lease
-        .url
-        .clone()
-        .zip(lease.port)
-        .or_else(|| listening_now(store, live).map(|found| (address::url(found), found.port())))
-}
-
-fn listening_now(store: &Store, live: &Live) -> Option<SocketAddr> {
-    let (entries, listeners) = (store.entries().ok()?, sockets::listeners(None).ok()?);
-    let is_own = |holder: &Holder<'_>| matches!(holder, Holder::Workload { live: found, .. } if found.record.id == live.record.id);
-    let (own, foreign): (Vec<_>, Vec<_>) = owner::attribute(store, &entries, &listeners)
-        .into_iter()
-        .zip(listeners)
-        .partition(|(holder, _)| is_own(holder));
-    let [own, foreign]: [Vec<Listener>; 2] =
-        [own, foreign].map(|pairs| pairs.into_iter().map(|(_, listener)| listener).collect());
-    let at = |port| address::best(&own, &foreign, port);
-    live.record
-        .lease
-        .as_ref()?
-        .port
-        .and_then(at)
-        .or_else(|| at(own.iter().map(|listener| listener.address.port()).min()?))
+    sighting::address_of(store, live).map(|found| (address::url(found), found.port()))
 }
 
 /// The variables that tell a client where a service is.

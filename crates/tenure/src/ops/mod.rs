@@ -8,6 +8,7 @@ pub(crate) mod lease;
 pub(crate) mod list;
 pub(crate) mod logs;
 pub(crate) mod port;
+pub(crate) mod proxy;
 pub(crate) mod report;
 pub(crate) mod run;
 pub(crate) mod serve;

@@ -7,6 +7,7 @@ pub(crate) mod live;
 pub(crate) mod log;
 pub(crate) mod mailbox;
 pub(crate) mod record_file;
+pub(crate) mod routes;
 pub(crate) mod services;
 pub(crate) mod sessions;
 

@@ -1,0 +1,90 @@
+//! Pinned and stable URLs, and starting the proxy that answers them.
+
+use std::time::Duration;
+
+use super::caller::Caller;
+use super::run;
+use super::serve::{self, Prepared};
+use crate::keeper::{closing, launch, say};
+use crate::model::error::{Cannot, Error, Result};
+use crate::model::names::SessionName;
+use crate::model::record::Record;
+use crate::model::route::Route;
+use crate::model::spec::{Restart, ServiceSpec, Spec};
+use crate::model::time::parse_duration;
+use crate::net::proxy;
+use crate::net::sighting::{self, Side};
+use crate::sys::{process, startup};
+
+/// The argument that makes the `tenure` executable the proxy. It is no verb, and is not promised.
+pub(crate) const ROLE: &str = "__proxy";
+const IDLE_VARIABLE: &str = "TENURE_PROXY_IDLE";
+const DEFAULT_IDLE: Duration = Duration::from_secs(600);
+const LEAST_IDLE: Duration = Duration::from_millis(100);
+
+/// The URL of a route. It works once this returns.
+pub(crate) fn url(caller: &Caller, route: &Route) -> Result<String> {
+    let store = caller.store()?;
+    if route.session == SessionName::shared() && route.name.as_str() == proxy::NAME {
+        return Err(Error::usage("the proxy has no route to itself: leave out --pinned and --stable"));
+    }
+    store.publish_route(route).cannot("write down the route")?;
+    let proxy = start(caller)?;
+    let port = proxy.lease.as_ref().and_then(|lease| lease.port).unwrap_or_default();
+    let sightings = sighting::look(store, &proxy.id, Some(port), &[])?;
+    if sightings.is_empty() || sightings.iter().any(|seen| matches!(seen.side, Side::Foreign(_))) {
+        return Err(Error::unknown(format!(
+            "port {port} is not the proxy's here: it may have been started in another network namespace. \
+             Stop it with `tenure stop proxy --session @shared`, or use the direct URL"
+        )));
+    }
+    Ok(route.url(port))
+}
+
+/// Returns the record of the proxy once it is ready, whoever started it.
+fn start(caller: &Caller) -> Result<Record> {
+    idle_time()?;
+    let session = SessionName::shared();
+    caller.store()?.register_session(&session, None).cannot("start the proxy")?;
+    let spec = Spec {
+        name: Some(proxy::NAME.parse()?),
+        backoff: Duration::from_millis(50),
+        service: Some(ServiceSpec { ttl: None, restart: Restart::OnFailure, ..ServiceSpec::default() }),
+        ..Spec::new(vec![startup::own_program().into(), ROLE.into()])
+    };
+    let served = match serve::prepare(caller, run::plan_in(session, caller, spec))? {
+        Prepared::Existing(served) => *served,
+        Prepared::New(start) => {
+            let mut command = launch::own_command();
+            // It outlives the caller's folder.
+            command.current_dir("/");
+            start.launch(command, &mut |_, _| {})?
+        }
+    };
+    if served.is_up() {
+        return Ok(served.record);
+    }
+    let last_words = served.log_tail.lines().next_back().map(|line| line.trim_start_matches("tenure: ").to_owned());
+    let why = last_words.or(served.setback).or(served.record.reason).unwrap_or_default();
+    Err(Error::system(format!("the proxy did not start: {why}; the direct URL needs no proxy")))
+}
+
+fn idle_time() -> Result<Duration> {
+    let Some(text) = std::env::var_os(IDLE_VARIABLE).filter(|text| !text.is_empty()) else { return Ok(DEFAULT_IDLE) };
+    let idle = parse_duration(&text.to_string_lossy()).map_err(|why| Error::usage(format!("{IDLE_VARIABLE}: {why}")));
+    Ok(idle?.max(LEAST_IDLE))
+}
+
+/// The command of the service that [`start`] starts. Returns its exit code.
+pub(crate) fn become_proxy() -> Result<u8> {
+    process::set_name(c"tenure-proxy");
+    let caller = Caller::identify(None)?;
+    let own = caller.enclosing.first().filter(|live| proxy::is_proxy(&live.record));
+    let (own, port) = own
+        .and_then(|live| Some((live, live.record.lease.as_ref()?.port?)))
+        .ok_or_else(|| Error::usage("the proxy starts by itself: ask for `tenure url NAME --stable`"))?;
+    let Err(error) = proxy::serve(caller.store()?.clone(), port, idle_time()?) else { return Ok(0) };
+    say(&error);
+    // A restart would be offered the same port for ever. A new start finds a free one.
+    closing::ask_to_stop(caller.store()?, own, None).map(|()| error.exit_code())
+}
