@@ -21,8 +21,8 @@ mod table;
 mod url;
 mod wait;
 
+use std::ffi::OsString;
 use std::io::Write;
-use std::process::ExitCode;
 
 use clap::{Args, FromArgMatches};
 
@@ -118,16 +118,21 @@ fn describe_misuse(mut usage: clap::Error) -> String {
 }
 
 /// The `tenure` executable. Not part of the library's interface.
-pub fn main() -> ExitCode {
-    let parsed = command().try_get_matches().and_then(|matches| {
-        let (name, arguments) = matches.subcommand().unwrap_or(("", &matches));
-        dispatch(name, arguments, &Common::from_arg_matches(&matches)?)
-    });
-    let parsed = match parsed {
-        Err(_) if std::env::args_os().skip(1).eq([proxy::ROLE]) => Ok(proxy::become_proxy()),
-        parsed => parsed,
+pub fn main() -> u8 {
+    crate::sys::startup::prepare();
+    let words: Vec<OsString> = std::env::args_os().collect();
+    let parsed = match words.as_slice() {
+        // With no flags there is nothing to parse, and building the parser is a tenth of the run.
+        [_, verb, dashes, _, ..] if verb == "run" && dashes == "--" => {
+            Ok(run::main(run::Arguments::plain(words[3..].to_vec()), &Common { session: None }))
+        }
+        [_, role] if role == proxy::ROLE => Ok(proxy::become_proxy()),
+        _ => command().try_get_matches_from(words).and_then(|matches| {
+            let (name, arguments) = matches.subcommand().unwrap_or(("", &matches));
+            dispatch(name, arguments, &Common::from_arg_matches(&matches)?)
+        }),
     };
-    ExitCode::from(match parsed {
+    match parsed {
         Ok(Ok(code)) => code,
         Ok(Err(error)) => {
             say(&error);
@@ -141,7 +146,7 @@ pub fn main() -> ExitCode {
             let _ = help.print();
             0
         }
-    })
+    }
 }
 
 #[cfg(test)]

@@ -22,7 +22,7 @@ type BackendOrAuto = Option<Backend>;
 type OrNone<T> = Option<T>;
 type KeepRules = Vec<KeepRule>;
 
-#[derive(Args)]
+#[derive(Args, Default)]
 pub(super) struct RunOptions {
     /// Add a label to the record
     #[arg(long = "label", value_name = "KEY=VALUE", value_parser = parse_label)]
@@ -101,6 +101,11 @@ pub(super) fn parse_label(text: &str) -> Result<(String, String)> {
 }
 
 impl RunOptions {
+    /// As if no flag were given. So no flag may have a default that only clap knows.
+    pub fn plain(command: Vec<OsString>) -> Self {
+        Self { command, ..Self::default() }
+    }
+
     /// `base` holds the verb's own defaults. The record's path is tried here, before anything starts.
     pub fn resolve(self, base: Spec) -> Result<(Spec, Option<RecordFile>)> {
         let spec = Spec {

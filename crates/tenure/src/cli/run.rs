@@ -18,6 +18,12 @@ pub(super) struct Arguments {
     options: RunOptions,
 }
 
+impl Arguments {
+    pub fn plain(command: Vec<std::ffi::OsString>) -> Self {
+        Self { name: None, options: RunOptions::plain(command) }
+    }
+}
+
 pub(super) fn main(arguments: Arguments, common: &Common) -> Result<u8> {
     become_front(arguments, common, Spec::new(Vec::new()), run::plan)
 }

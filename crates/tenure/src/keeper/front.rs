@@ -119,9 +119,8 @@ fn back_up<'a>(plan: &'a Plan, ledger: &mut Ledger<'a>, post: &Post, relay: Opti
         Some(relay) => relay.serve(&post.signals, &keeper, detached),
         None => fd::close_inherited(),
     }
-    Ok(keeper
-        .outcome()
-        .unwrap_or_else(|| rescue(ledger, Tree::new(container, plan, ledger.store().cloned()), &post.signals)))
+    let exit = keeper.outcome();
+    Ok(exit.unwrap_or_else(|| rescue(ledger, Tree::new(container, plan, ledger.store().cloned()), &post.signals)))
 }
 
 /// The keeper was killed, and its children are now ours.

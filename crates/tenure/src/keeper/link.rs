@@ -16,6 +16,8 @@ const PACKET: usize = size_of::<Packet>();
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) enum Message {
+    /// To the keeper: the witness stands, so the command may run.
+    Watching,
     /// To the keeper: the caller sent this.
     Signal {
         signal: Signal,
@@ -42,6 +44,7 @@ impl Message {
         match self {
             Self::Signal { signal, sender, to_group } => [to_group.into(), signal.number(), sender],
             Self::Flush { last } => [2, last.into(), 0],
+            Self::Watching => [8, 0, 0],
             Self::Flushed => [3, 0, 0],
             Self::Stopped(signal) => [4, signal.number(), 0],
             Self::Continued => [5, 0, 0],
@@ -59,6 +62,7 @@ impl Message {
             5 => Self::Continued,
             6 => Self::Done { exit: Exit::by_signal(Signal::from_number(first)), staying: second != 0 },
             7 => Self::Done { exit: Exit::with_code(first.cast_unsigned()), staying: second != 0 },
+            8 => Self::Watching,
             _ => return None,
         })
     }
@@ -77,7 +81,7 @@ impl Sender {
 impl Receiver {
     /// Blocks until there is a message. `None` once the sender has gone.
     pub fn receive(&self) -> Option<Vec<Message>> {
-        let mut buffer = [0; 64 * PACKET];
+        let mut buffer = [0; 32 * PACKET];
         let length = (&self.0).read(&mut buffer).ok().filter(|length| *length > 0)?;
         let words: Vec<i32> = buffer[..length].as_chunks().0.iter().map(|word| i32::from_ne_bytes(*word)).collect();
         Some(words.as_chunks().0.iter().filter_map(|packet| Message::decode(*packet)).collect())

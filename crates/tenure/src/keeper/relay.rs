@@ -25,6 +25,7 @@ impl Relay {
     /// group with nobody, and needs no witness.
     pub fn serve(&mut self, signals: &Signals, deputy: &Deputy, detached: bool) {
         self.witness = (!detached).then(|| Witness::start(self.alone).ok()).flatten();
+        self.link.to_other.send(Message::Watching);
         fd::close_inherited();
         let mut linked = true;
         loop {

@@ -44,7 +44,7 @@ pub(super) fn keep<'a>(
     process::set_name(c"tenure-keeper");
     startup::set_title(post.alone, &post.front, &["tenure", "keeper", plan.id.as_str()]);
     let mut tree = Tree::new(container, plan, ledger.store().cloned());
-    let (ended, mut kept) = match begin(plan, ledger, post, &mut tree) {
+    let (ended, mut kept) = match begin(plan, ledger, post, &mut tree, &link) {
         Ok((starter, service)) => Keeper::new(plan, ledger, post, &mut tree, link, starter, service).run(),
         Err(error) => (Err(error.into()), Vec::new()),
     };
@@ -57,7 +57,13 @@ pub(super) fn keep<'a>(
     process::exit_now(0)
 }
 
-fn begin(plan: &Plan, ledger: &mut Ledger<'_>, post: &Post, tree: &mut Tree<'_>) -> Result<(Starter, Option<Service>)> {
+fn begin(
+    plan: &Plan,
+    ledger: &mut Ledger<'_>,
+    post: &Post,
+    tree: &mut Tree<'_>,
+    link: &End,
+) -> Result<(Starter, Option<Service>)> {
     process::become_subreaper().cannot("become a subreaper")?;
     ledger.live.keeper = procfs::identity(process::own_pid());
     if let Some(file) = &mut ledger.file {
@@ -91,6 +97,8 @@ fn begin(plan: &Plan, ledger: &mut Ledger<'_>, post: &Post, tree: &mut Tree<'_>)
     // From here on a kill of the caller's group misses the keeper, so the command may run.
     process::start_os_session().cannot("leave the caller's process group")?;
     note_start(gated.pid, ledger, tree);
+    // Front has nearly always said so by now. Without its witness a signal could arrive twice.
+    fd::is_ready(&link.from_other, Duration::from_secs(1));
     gated.release();
     fd::close_inherited();
     Ok((starter, service))

@@ -217,7 +217,7 @@ impl Store {
 
     /// Quicker than a listing.
     pub fn has_entries(&self) -> bool {
-        fs::read_dir(self.live_folder()).is_ok_and(|mut files| files.next().is_some())
+        fd::has_entries(&self.live_folder())
     }
 
     pub fn entry(&self, id: &Id) -> Result<Option<Entry>> {

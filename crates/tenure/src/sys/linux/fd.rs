@@ -82,7 +82,7 @@ pub(crate) fn continue_on_event(reader: &File) -> io::Result<()> {
 /// Lets go of every descriptor that came from the caller, but stderr.
 pub(crate) fn close_inherited() {
     silence(&[0, 1]);
-    for fd in super::procfs::own_descriptors().into_iter().filter(|fd| *fd > 2) {
+    for fd in probe_open().unwrap_or_else(super::procfs::own_descriptors).into_iter().filter(|fd| *fd > 2) {
         // SAFETY: everything that this program opens is close-on-exec. A descriptor without the
         // flag came through the exec that started it, so no Rust value owns it.
         unsafe {
@@ -91,6 +91,32 @@ pub(crate) fn close_inherited() {
             }
         }
     }
+}
+
+/// The open descriptors, if all are low. One `poll` is far cheaper than a listing of `/proc/self/fd`,
+/// whose size is their count since Linux 6.2.
+fn probe_open() -> Option<Vec<RawFd>> {
+    const LOW: usize = 256;
+    let count = rustix::fs::stat("/proc/self/fd").ok()?.st_size;
+    let mut probes: [_; LOW] = std::array::from_fn(|fd| libc::pollfd { fd: fd as RawFd, events: 0, revents: 0 });
+    // SAFETY: the pointer and count describe `probes`.
+    checked(unsafe { libc::poll(probes.as_mut_ptr(), LOW as _, 0) }).ok()?;
+    let open: Vec<_> =
+        probes.iter().filter(|probe| probe.revents & libc::POLLNVAL == 0).map(|probe| probe.fd).collect();
+    (count.try_into() == Ok(open.len())).then_some(open)
+}
+
+/// Whether a folder has anything in it. `read_dir` would grow the heap by 32 kB to find out.
+pub(crate) fn has_entries(folder: &Path) -> bool {
+    let Ok(folder) = File::open(folder) else { return false };
+    let mut buffer = [std::mem::MaybeUninit::uninit(); 512];
+    let mut entries = rustix::fs::RawDir::new(folder, &mut buffer);
+    while let Some(Ok(entry)) = entries.next() {
+        if ![c".", c".."].contains(&entry.file_name()) {
+            return true;
+        }
+    }
+    false
 }
 
 /// Points standard descriptors at nothing. Closing them would let a later `open` take their numbers.

@@ -37,7 +37,7 @@ fn change_mask(how: libc::c_int, set: &libc::sigset_t) -> libc::sigset_t {
     before
 }
 
-fn set_ignored(signal: Signal, ignored: bool) {
+pub(super) fn set_ignored(signal: Signal, ignored: bool) {
     // SAFETY: neither disposition runs any code of ours.
     unsafe { libc::signal(signal.number(), if ignored { libc::SIG_IGN } else { libc::SIG_DFL }) };
 }
@@ -120,9 +120,9 @@ impl Signals {
     /// The pending signals, up to 32: a flood of real-time signals can't hold the caller here.
     pub fn take(&self) -> Vec<Received> {
         const SIZE: usize = size_of::<libc::signalfd_siginfo>();
-        let mut buffer = [0; 32 * SIZE];
-        let length = rustix::io::read(&self.0, &mut buffer).unwrap_or(0);
-        let received = buffer[..length].chunks_exact(SIZE).map(|bytes| {
+        let mut buffer = [std::mem::MaybeUninit::uninit(); 32 * SIZE];
+        let Ok((filled, _)) = rustix::io::read(&self.0, &mut buffer) else { return Vec::new() };
+        let received = filled.chunks_exact(SIZE).map(|bytes| {
             // SAFETY: the chunk has the struct's size, and any bytes are valid for its integers.
             let info: libc::signalfd_siginfo = unsafe { std::ptr::read_unaligned(bytes.as_ptr().cast()) };
             let (signal, by_kernel) =

@@ -1,5 +1,6 @@
 //! The state in which this process was started, and the command line that others see.
 
+use std::os::fd::AsRawFd;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
@@ -29,7 +30,7 @@ macro_rules! before_main {
 }
 pub(crate) use before_main;
 
-/// Notes what Rust's runtime is about to change: it ignores SIGPIPE, and opens `/dev/null` on
+/// Notes what Rust's runtime, or [`prepare`], is about to change: it ignores SIGPIPE, and opens `/dev/null` on
 /// closed standard descriptors.
 pub(crate) fn observe() {
     let mut standard = [0, 1, 2].map(|fd| libc::pollfd { fd, events: 0, revents: 0 });
@@ -38,6 +39,18 @@ pub(crate) fn observe() {
     let closed: u8 =
         standard.iter().filter(|entry| entry.revents & libc::POLLNVAL != 0).map(|entry| 1 << entry.fd).sum();
     FOUND.store(closed | if super::signals::is_ignored_now(Signal::PIPE) { PIPE_IGNORED } else { 0 }, Relaxed);
+}
+
+/// Makes a closed pipe an error instead of a death, and keeps files off the standard descriptors.
+pub(crate) fn prepare() {
+    super::signals::set_ignored(Signal::PIPE, true);
+    while FOUND.load(Relaxed) & !PIPE_IGNORED != 0 {
+        // Each open takes the lowest free number.
+        match std::fs::File::options().read(true).write(true).open("/dev/null") {
+            Ok(null) if null.as_raw_fd() <= 2 => std::mem::forget(null),
+            _ => break,
+        }
+    }
 }
 
 pub(super) fn pipe_was_ignored() -> bool {
