@@ -1,0 +1,54 @@
+//! Tenure's speed and memory, each as a ratio to a peer in the same run. `bench/run` builds and calls this.
+
+mod fixture;
+mod idle;
+mod journal;
+mod measure;
+mod port;
+mod rig;
+mod serve;
+mod sessions;
+mod start;
+mod teardown;
+
+use std::process::ExitCode;
+
+use measure::Report;
+use rig::Rig;
+
+type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
+type Benchmark = fn(&Rig, &mut Report) -> Result;
+
+const BENCHMARKS: [(&str, Benchmark); 7] = [
+    ("start", start::run),
+    ("teardown", teardown::run),
+    ("idle", idle::run),
+    ("journal", journal::run),
+    ("port", port::run),
+    ("serve", serve::run),
+    ("sessions", sessions::run),
+];
+
+fn main() -> ExitCode {
+    let words: Vec<String> = std::env::args().skip(1).collect();
+    let passed = match words.split_first() {
+        Some((first, rest)) if first == "fixture" => fixture::main(rest).map(|()| true),
+        Some((tenure, chosen)) => run(tenure, chosen),
+        None => Err("usage: tenure-bench TENURE [BENCHMARK]...".into()),
+    };
+    passed.inspect_err(|error| eprintln!("tenure-bench: {error}")).map_or(2, |passed| u8::from(!passed)).into()
+}
+
+fn run(tenure: &str, chosen: &[String]) -> Result<bool> {
+    if let Some(unknown) = chosen.iter().find(|name| BENCHMARKS.iter().all(|(known, _)| known != name)) {
+        return Err(format!("there is no benchmark '{unknown}'").into());
+    }
+    let mut report = Report::default();
+    for (name, benchmark) in
+        BENCHMARKS.iter().filter(|(name, _)| chosen.is_empty() || chosen.iter().any(|it| it == name))
+    {
+        println!("\n{name}");
+        benchmark(&Rig::new(tenure)?, &mut report)?;
+    }
+    Ok(report.all_met())
+}
