@@ -1,6 +1,7 @@
 //! The command line. Each verb has a file that parses, calls an operation and prints.
 
 mod doctor;
+mod down;
 mod env;
 mod history;
 mod logs;
@@ -18,6 +19,7 @@ mod show;
 mod stop;
 mod sweep;
 mod table;
+mod up;
 mod url;
 mod wait;
 
@@ -63,6 +65,8 @@ verbs! {
     "logs" => logs: "Print a service's output",
     "url" => url: "Print a service's URL",
     "env" => env: "Print the URLs and ports of the session's services, for `eval`",
+    "up" => up: "Start the services in tenure.toml, and return once they are ready",
+    "down" => down: "Stop the services in tenure.toml",
     "port" => port: "Say who listens on a port, or free it if that is you",
     "session" => session: "Run, end or list sessions",
     "report" => report: "Say what failed, what is unknown and what still runs in the session",

@@ -9,7 +9,7 @@ use crate::keeper::{launch, say};
 use crate::model::error::{Error, Result};
 use crate::model::lease::parse_ttl;
 use crate::model::names::Name;
-use crate::model::record::Outcome;
+use crate::model::record::{Outcome, Record};
 use crate::model::spec::{OnExit, Ready, Restart, ServiceSpec, Spec};
 use crate::model::text::{printable, printable_output};
 use crate::model::time::{format_duration, parse_duration};
@@ -116,6 +116,10 @@ pub(super) fn tell_failure(served: &Served) -> u8 {
     let log = if served.log_tail.is_empty() { "" } else { "; its log ends with:" };
     say(format_args!("{} did not start: {why}{log}", record.title()));
     let _ = io::stderr().write_all(printable_output(&served.log_tail).as_bytes());
+    failure_code(record)
+}
+
+pub(super) fn failure_code(record: &Record) -> u8 {
     match record.outcome {
         Outcome::NotStarted | Outcome::TimedOut | Outcome::Unknown => {
             record.tenure_exit.and_then(|code| code.try_into().ok()).unwrap_or(1)
@@ -137,11 +141,20 @@ impl<'a> Progress<'a> {
     }
 
     pub fn show(&mut self, waited: Duration, latest: &str) {
+        self.show_for(self.what, waited, latest);
+    }
+
+    pub fn erase(&mut self) {
+        if std::mem::take(&mut self.shown) {
+            let _ = io::stderr().write_all(b"\r\x1b[K");
+        }
+    }
+
+    pub fn show_for(&mut self, what: &str, waited: Duration, latest: &str) {
         if self.enabled && waited >= Duration::from_secs(1) {
             let latest = crate::model::text::without_colours(latest);
             let line = format!(
-                "waiting for {} ({})  {}",
-                self.what,
+                "waiting for {what} ({})  {}",
                 format_duration(Duration::from_secs(waited.as_secs())),
                 printable(latest.trim())
             );
@@ -154,8 +167,6 @@ impl<'a> Progress<'a> {
 
 impl Drop for Progress<'_> {
     fn drop(&mut self) {
-        if self.shown {
-            let _ = io::stderr().write_all(b"\r\x1b[K");
-        }
+        self.erase();
     }
 }

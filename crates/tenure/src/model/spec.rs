@@ -18,7 +18,7 @@ use super::text::printable;
 use super::time::MAX_DURATION;
 
 pub(crate) const DEFAULT_GRACE: Duration = Duration::from_secs(5);
-const MAX_ATTEMPTS: u32 = 10_000;
+pub(crate) const MAX_ATTEMPTS: u32 = 10_000;
 const MAX_LABELS: usize = 64;
 const MAX_LABEL_KEY: usize = 64;
 const MAX_LABEL_VALUE: usize = 1024;
@@ -26,6 +26,8 @@ const MAX_LABEL_VALUE: usize = 1024;
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Spec {
     pub command: Vec<OsString>,
+    /// The digest of the command as `tenure.toml` has it, before the ports of other services were filled in.
+    pub written_digest: Option<u64>,
     pub name: Option<Name>,
     pub labels: BTreeMap<String, String>,
     pub quiet: bool,
@@ -95,6 +97,7 @@ impl Spec {
     pub fn new(command: Vec<OsString>) -> Self {
         Self {
             command,
+            written_digest: None,
             name: None,
             labels: BTreeMap::new(),
             quiet: false,
@@ -133,7 +136,8 @@ impl Spec {
 
     /// Tells one command from another without holding its arguments.
     pub fn command_digest(&self) -> u64 {
-        stable_hash(self.command.iter().flat_map(|word| word.as_encoded_bytes().iter().copied().chain([0])))
+        let bytes = self.command.iter().flat_map(|word| word.as_encoded_bytes().iter().copied().chain([0]));
+        self.written_digest.unwrap_or_else(|| stable_hash(bytes))
     }
 
     /// Refuses what is past a limit, whichever way it came in.

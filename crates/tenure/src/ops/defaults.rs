@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use crate::model::caps::{Limits, parse_cpus, parse_memory, parse_pids};
+use super::config::{self, UserConfig};
 use crate::model::error::{Error, Result};
 use crate::model::keep::{self, KeepRule};
 use crate::model::record::{Backend, Kind};
@@ -76,7 +77,7 @@ impl Settings {
     /// Completes `spec` from these explicit settings and then the defaults. What none of them
     /// mentions stays as it is.
     pub fn apply_with_defaults(self, mut spec: Spec) -> Result<Spec> {
-        let mut defaults = Self::from_environment()?;
+        let mut defaults = Self::from_environment()?.or(config::project_defaults()?).or(UserConfig::load()?.defaults);
         // A default timeout is for work that ends. A service has its lease.
         defaults.timeout.take_if(|_| spec.kind() == Kind::Service);
         let settings = self.or(defaults);

@@ -1,6 +1,7 @@
 //! What a caller can ask for. The command line and the library share these operations.
 
 pub(crate) mod caller;
+pub(crate) mod config;
 pub(crate) mod defaults;
 pub(crate) mod doctor;
 pub(crate) mod find;
@@ -15,3 +16,4 @@ pub(crate) mod serve;
 pub(crate) mod session;
 pub(crate) mod stop;
 pub(crate) mod sweep;
+pub(crate) mod up;

@@ -1,15 +1,18 @@
 //! Starting a service, or finding that it is already there.
 
 use std::fs::File;
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
 use super::caller::Caller;
 use super::{lease, sweep};
 use crate::contain::cgroupfs;
-use crate::keeper::{Plan, closing, launch};
+use crate::keeper::launch::{self, Launched};
+use crate::keeper::{Plan, closing};
 use crate::model::error::{Cannot, Error, Result};
+use crate::model::names::Id;
 use crate::model::record::{Kind, Outcome, Record};
+use crate::model::spec::Spec;
 use crate::model::text::{clip, shell_line};
 use crate::net::allocate;
 use crate::store::Store;
@@ -19,7 +22,7 @@ use crate::store::mailbox::{Reply, Request};
 use crate::store::services::{PortHold, ServiceFolder};
 use crate::sys::{clock, process, procfs};
 
-const PROGRESS_EVERY: Duration = Duration::from_millis(250);
+pub(super) const PROGRESS_EVERY: Duration = Duration::from_millis(250);
 const TAIL_LINES: usize = 20;
 const TAIL_BYTES: usize = 8 * 1024;
 
@@ -110,29 +113,64 @@ fn join(store: &Store, existing: &Live, plan: &Plan) -> Result<Option<Served>> {
     }
 }
 
-impl Start<'_> {
+impl<'a> Start<'a> {
+    /// The port that the command will be offered.
+    pub fn port(&self) -> Option<u16> {
+        self.plan.spec.service.as_ref()?.port
+    }
+
+    pub(super) fn spec_mut(&mut self) -> &mut Spec {
+        &mut self.plan.spec
+    }
+
     /// Returns once the service is ready, or has failed and left nothing. `command` comes from
     /// [`launch::own_command`]. `progress` gets the time so far and the latest line of output.
-    pub fn launch(self, mut command: Command, progress: &mut dyn FnMut(Duration, &str)) -> Result<Served> {
-        let Self { store, plan, folder, hold, _turn } = self;
-        log::LogWriter::open(&folder).cannot("open the service's log")?;
-        let mut output = Output::new(LogReader::from_end(&folder).ok());
-        let (id, began) = (plan.id.clone(), clock::awake());
-        command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
-        let mut launched = launch::launch(command, plan, Ok(store), hold)?;
-        while !launched.has_record(PROGRESS_EVERY) {
-            progress(clock::awake() - began, output.tail().lines().next_back().unwrap_or_default());
+    pub fn launch(self, command: Command, progress: &mut dyn FnMut(Duration, &str)) -> Result<Served> {
+        let (began, mut starting) = (clock::awake(), self.begin(command)?);
+        while !starting.launched.has_record(PROGRESS_EVERY) {
+            progress(clock::awake() - began, &starting.output.latest_line());
         }
-        let record = launched.next_record();
-        let mut front = launched.front;
-        if record.as_ref().is_ok_and(|record| record.outcome == Outcome::Running) {
+        let (served, front) = starting.finish()?;
+        if let Some(mut front) = front {
             // A caller that lives on must not collect a zombie for each service.
             let _ = std::thread::Builder::new().stack_size(64 * 1024).spawn(move || front.wait());
-            return Ok(Served { record: record?, log_tail: String::new(), existed: false, setback: None });
+        }
+        Ok(served)
+    }
+
+    /// [`Self::launch`] for a caller that waits for several.
+    pub(super) fn begin(self, mut command: Command) -> Result<Starting<'a>> {
+        let Self { store, plan, folder, hold, _turn } = self;
+        log::LogWriter::open(&folder).cannot("open the service's log")?;
+        let (output, id) = (Output::new(LogReader::from_end(&folder).ok()), plan.id.clone());
+        command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+        Ok(Starting { store, id, launched: launch::launch(command, plan, Ok(store), hold)?, output, _turn })
+    }
+}
+
+/// A service that is on its way up.
+pub(super) struct Starting<'a> {
+    store: &'a Store,
+    id: Id,
+    pub launched: Launched,
+    pub output: Output,
+    _turn: File,
+}
+
+impl Starting<'_> {
+    /// Waits for the result. A service that is up comes with its front, which is the caller's child.
+    pub fn finish(mut self) -> Result<(Served, Option<Child>)> {
+        let record = self.launched.next_record();
+        let mut front = self.launched.front;
+        if record.as_ref().is_ok_and(|record| record.outcome == Outcome::Running) {
+            return Ok((
+                Served { record: record?, log_tail: String::new(), existed: false, setback: None },
+                Some(front),
+            ));
         }
         let _ = front.wait();
-        cgroupfs::remove_noted(store, &[id]);
-        Ok(Served { record: record?, log_tail: output.tail(), existed: false, setback: None })
+        cgroupfs::remove_noted(self.store, &[self.id]);
+        Ok((Served { record: record?, log_tail: self.output.tail(), existed: false, setback: None }, None))
     }
 }
 
@@ -145,6 +183,10 @@ pub(super) struct Output {
 impl Output {
     pub fn new(reader: Option<LogReader>) -> Self {
         Self { reader, latest: Vec::new() }
+    }
+
+    pub fn latest_line(&mut self) -> String {
+        self.tail().lines().next_back().unwrap_or_default().into()
     }
 
     pub fn tail(&mut self) -> String {

@@ -23,6 +23,12 @@ impl Store {
         ServiceFolder(self.session_folder(session).join("services").join(name.as_str()))
     }
 
+    /// Waits until no other `up` is at work in this session. The turn lasts while the file is open.
+    pub fn take_turn_to_start(&self, session: &SessionName) -> io::Result<File> {
+        let file = open_or_create(&self.session_folder(session).join("up"))?;
+        lock::take(&file, 0).map(|()| file)
+    }
+
     /// `None` if another service holds it.
     pub fn hold_port(&self, port: u16) -> io::Result<Option<PortHold>> {
         let file = open_or_create(&self.home.join("ports"))?;

@@ -1,6 +1,7 @@
 pub(crate) mod clock;
 pub(crate) mod fd;
 pub(crate) mod fence;
+pub(crate) mod interrupts;
 pub(crate) mod lock;
 pub(crate) mod process;
 pub(crate) mod procfs;

@@ -1,6 +1,7 @@
 //! The tests, one module for each topic.
 
 mod bad_input;
+mod defaults;
 mod inheritance;
 mod matrix;
 mod nested;
@@ -12,6 +13,7 @@ mod signals;
 mod state;
 mod teardown;
 mod terminal;
+mod up;
 mod verbs;
 
 use crate::support::Suite;
@@ -19,6 +21,7 @@ use crate::support::Suite;
 pub fn all() -> Suite {
     let mut suite = Suite::default();
     bad_input::register(&mut suite);
+    defaults::register(&mut suite);
     inheritance::register(&mut suite);
     matrix::register(&mut suite);
     nested::register(&mut suite);
@@ -30,6 +33,7 @@ pub fn all() -> Suite {
     state::register(&mut suite);
     teardown::register(&mut suite);
     terminal::register(&mut suite);
+    up::register(&mut suite);
     verbs::register(&mut suite);
     suite
 }

@@ -1,0 +1,88 @@
+use std::io::{self, Write};
+
+use clap::Args;
+
+use super::serve::{Progress, tell_failure};
+use super::table::{self, Cell};
+use super::{Common, Format, output};
+use crate::keeper::say;
+use crate::model::error::Result;
+use crate::model::names::Name;
+use crate::model::record::{Exit, Kind, Record};
+use crate::model::text::printable_output;
+use crate::ops::caller::Caller;
+use crate::ops::config::Project;
+use crate::ops::serve::{self, Served};
+use crate::ops::up::{self, Event, Failure};
+use crate::sys::signals;
+
+#[derive(Args)]
+pub(super) struct Arguments {
+    /// Start only these, and what they need
+    #[arg(value_name = "NAME")]
+    names: Vec<Name>,
+    /// Print nothing but the URLs and errors
+    #[arg(long, short)]
+    quiet: bool,
+    #[command(flatten)]
+    format: Format,
+}
+
+pub(super) fn main(arguments: Arguments, common: &Common) -> Result<u8> {
+    let Arguments { names, quiet, format } = arguments;
+    let project = Project::require()?;
+    if project.services.is_empty() && !quiet {
+        say(format_args!("{} has no [services.NAME] table, so there is nothing to start", project.path.display()));
+    }
+    let (records, code) = bring_up(&common.caller()?, &project, &names, quiet || format.json)?;
+    let url = |record: &Record| Some([Cell::new(record.title()), Cell::new(record.lease.as_ref()?.url.as_ref()?)]);
+    format.print(&records, || table::list(records.iter().filter(|_| code == 0).filter_map(url)))?;
+    Ok(code)
+}
+
+/// Says on stderr how it goes. Returns the records and the exit code; after Ctrl-C it does not return.
+pub(super) fn bring_up(caller: &Caller, project: &Project, names: &[Name], quiet: bool) -> Result<(Vec<Record>, u8)> {
+    let (mut progress, mut any_new) = (Progress::new("", quiet), false);
+    let upped = up::up(caller, project, names, &mut |event| match event {
+        Event::Waiting { names, waited, latest } => progress.show_for(&names.join(", "), waited, latest),
+        Event::Up(served) => {
+            any_new |= served.is_up() && !served.existed;
+            progress.erase();
+            (!quiet).then(|| say(arrival(served)));
+        }
+        Event::Note(note) => {
+            progress.erase();
+            say(note);
+        }
+    })?;
+    drop(progress);
+    let code = match upped.failure {
+        None => {
+            serve::namespace_warning().filter(|_| any_new).iter().for_each(say);
+            0
+        }
+        Some(Failure::Start(served)) if served.record.kind == Kind::Service => tell_failure(&served),
+        Some(Failure::Start(served)) => tell_failed_step(&served),
+        Some(Failure::Error(error)) => return Err(error),
+        Some(Failure::Interrupted(signal)) => signals::exit_as(Exit { code: None, signal: Some(signal) }),
+    };
+    Ok((upped.records, code))
+}
+
+fn arrival(Served { record, existed, .. }: &Served) -> String {
+    let name = record.title();
+    match (record.kind, existed) {
+        (Kind::Service, true) => format!("{name} is already running"),
+        (Kind::Service, false) => format!("{name} is ready"),
+        (_, true) => format!("{name} is already done; `tenure up {name}` runs it again"),
+        (_, false) => format!("{name} is done ({})", output::duration(record).unwrap_or_default()),
+    }
+}
+
+fn tell_failed_step(Served { record, log_tail, .. }: &Served) -> u8 {
+    let reason = record.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
+    let log = if log_tail.is_empty() { "" } else { "; its output ends with:" };
+    say(format_args!("{}{reason}{log}", output::ending(record).trim_end()));
+    let _ = io::stderr().write_all(printable_output(log_tail).as_bytes());
+    super::serve::failure_code(record)
+}

@@ -1,0 +1,90 @@
+//! The two configuration files: a project's `tenure.toml`, and the user's own.
+//!
+//! `docs/config.md` describes them, and `docs/tenure.schema.json` is held to this parser by a test.
+
+mod dotenv;
+mod graph;
+mod item;
+mod project;
+mod service;
+mod settings;
+mod source;
+mod template;
+#[cfg(test)]
+mod tests;
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+pub(crate) use project::Project;
+pub(crate) use service::Definition;
+pub(crate) use template::{Address, Template};
+
+use self::item::Item;
+use self::source::Source;
+use super::defaults::Settings;
+use crate::model::error::Result;
+use crate::sys;
+
+const FILE_NAME: &str = "tenure.toml";
+const PROJECT_KEYS: &[&str] = &["defaults", "services"];
+const USER_KEYS: &[&str] = &["defaults", "record_arguments"];
+
+/// The nearest `tenure.toml` at or above the current folder, within its git worktree.
+///
+/// Every `run` comes here, so where there is no file this costs one `stat` for each folder.
+fn find_project() -> Option<PathBuf> {
+    let here = std::env::current_dir().ok()?;
+    let (folder, owner) = here.ancestors().find_map(|folder| {
+        let file = fs::metadata(folder.join(FILE_NAME)).ok()?;
+        Some((folder, file.uid()))
+    })?;
+    // A worktree may lie inside another, whose file is of another branch.
+    let is_outside = here.ancestors().take_while(|inner| *inner != folder).any(|inner| inner.join(".git").exists());
+    (!is_outside && !is_planted(folder, owner)).then(|| folder.join(FILE_NAME))
+}
+
+/// Anyone can leave a file in `/tmp`, and it would then apply to everybody's folders below.
+fn is_planted(folder: &Path, owner: u32) -> bool {
+    let is_shared = |folder: fs::Metadata| folder.mode() & 0o1002 == 0o1002 && folder.uid() != owner;
+    owner != sys::user_id() && fs::metadata(folder).is_ok_and(is_shared)
+}
+
+/// The `[defaults]` of the project. Its services are not read, so a mistake in one stops no `run`.
+pub(super) fn project_defaults() -> Result<Settings> {
+    let Some(path) = find_project() else { return Ok(Settings::default()) };
+    Source::read(&path)?.with_root(|root| {
+        root.check_keys(PROJECT_KEYS)?;
+        defaults_in(root)
+    })
+}
+
+fn defaults_in(root: &Item<'_>) -> Result<Settings> {
+    root.get("defaults").map_or_else(|| Ok(Settings::default()), |table| settings::read_table(&table))
+}
+
+/// The user's own file.
+#[derive(Default)]
+pub(crate) struct UserConfig {
+    pub defaults: Settings,
+}
+
+impl UserConfig {
+    /// No `XDG_*` variable is heeded: agent clients strip them from only some of their children.
+    pub fn load() -> Result<Self> {
+        let path = std::env::home_dir().map(|home| home.join(".config/tenure/config.toml"));
+        match path.filter(|path| path.is_absolute() && path.exists()) {
+            Some(path) => Self::parse(&Source::read(&path)?),
+            None => Ok(Self::default()),
+        }
+    }
+
+    fn parse(source: &Source) -> Result<Self> {
+        source.with_root(|root| {
+            root.check_keys(USER_KEYS)?;
+            let record_arguments = root.optional("record_arguments", Item::switch)?;
+            Ok(Self { defaults: Settings { record_arguments, ..defaults_in(root)? } })
+        })
+    }
+}

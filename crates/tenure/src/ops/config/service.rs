@@ -1,0 +1,158 @@
+//! One `[services.NAME]` table.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use super::item::{Item, suggest};
+use super::source::{Place, Source};
+use super::template::{Names, Template};
+use super::{dotenv, settings};
+use crate::model::error::Result;
+use crate::model::lease::parse_ttl;
+use crate::model::names::Name;
+use crate::model::spec::{MAX_ATTEMPTS, OnExit, Ready, ServiceSpec, Spec};
+use crate::model::time::parse_duration;
+use crate::ops::defaults::Settings;
+
+const KEYS: &[&str] = &["command", "oneshot", "needs", "cwd", "env", "env_file", "signal", "attempts", "backoff"];
+const LEASE_KEYS: &[&str] = &["ready", "ready_timeout", "ttl", "port", "strict_port", "restart"];
+
+pub(super) fn keys() -> Vec<&'static str> {
+    [KEYS, LEASE_KEYS, settings::KEYS].concat()
+}
+
+/// A service, or a one-shot step.
+#[derive(Debug)]
+pub(crate) struct Definition {
+    pub name: Name,
+    pub needs: Vec<Name>,
+    pub command: Vec<Template>,
+    /// The line of a `cmd:` readiness test.
+    pub ready_command: Option<Template>,
+    env: BTreeMap<String, Template>,
+    env_files: Vec<(PathBuf, Place)>,
+    cwd: (PathBuf, Place),
+    /// With references not yet filled in, and without defaults.
+    pub spec: Spec,
+    pub settings: Settings,
+}
+
+impl Definition {
+    /// `folder` holds the file.
+    pub(super) fn read(table: &Item<'_>, names: &Names<'_>, folder: &Path) -> Result<Self> {
+        table.check_keys(&keys())?;
+        let name: Name = table.key.parse().map_err(|why| table.error(why))?;
+        let is_step = table.optional("oneshot", Item::switch)?.unwrap_or(false);
+        if let Some(item) = LEASE_KEYS.iter().find_map(|key| table.get(key)).filter(|_| is_step) {
+            return Err(item.error("this key is for a service that runs on, not for a one-shot step"));
+        }
+        let template = |item: &Item<'_>, text: &str| match is_step && text.replace("${port}", "").contains("{port}") {
+            true => Err(item.error("a one-shot step has no {port}: name a service, as in {db.port}")),
+            false => Template::parse(text, names).map_err(|why| item.error(why)),
+        };
+        let path = |item: &Item<'_>| Ok((folder.join(item.text()?), item.place()));
+
+        let command = table.optional("command", |item| command(item, &template))?;
+        let command = command.ok_or_else(|| table.error("there is no `command`"))?;
+        let usual = Spec::new(command.iter().map(|word| word.fill(|_| None).into()).collect());
+        let spec = Spec {
+            name: Some(name.clone()),
+            on_exit: if is_step { OnExit::Kill } else { OnExit::Wait },
+            signal: table.optional("signal", |item| item.quantity(str::parse))?.unwrap_or(usual.signal),
+            attempts: table.optional("attempts", |item| item.integer(1..=MAX_ATTEMPTS))?.unwrap_or(usual.attempts),
+            backoff: table.optional("backoff", |item| item.quantity(parse_duration))?.unwrap_or(usual.backoff),
+            service: (!is_step).then(|| lease(table)).transpose()?,
+            ..usual
+        };
+        let ready_command = match spec.service.as_ref().map(|service| &service.ready) {
+            Some(Ready::Command(line)) => table.optional("ready", |item| template(item, line))?,
+            _ => None,
+        };
+        Ok(Self {
+            name,
+            needs: table.optional("needs", |item| item.list(|need| needed(need, names)))?.unwrap_or_default(),
+            command,
+            ready_command,
+            env: table.optional("env", |item| env(item, &template))?.unwrap_or_default(),
+            env_files: table.optional("env_file", |item| item.list(path))?.unwrap_or_default(),
+            cwd: table.optional("cwd", path)?.unwrap_or_else(|| (folder.into(), table.place())),
+            spec,
+            settings: settings::read(table)?,
+        })
+    }
+
+    pub fn is_step(&self) -> bool {
+        self.spec.service.is_none()
+    }
+
+    /// The services whose addresses it is given.
+    pub fn references(&self) -> impl Iterator<Item = &Name> {
+        self.command.iter().chain(&self.ready_command).chain(self.env.values()).flat_map(Template::references)
+    }
+
+    pub fn folder(&self) -> Result<PathBuf> {
+        let (path, place) = &self.cwd;
+        // The `.` makes a file fail too.
+        let resolved = path.join(".").metadata().and_then(|_| path.canonicalize());
+        resolved.map_err(|why| place.error(format_args!("cannot use the folder {}: {why}", path.display())))
+    }
+
+    /// Reads its `env_file`s, and puts `env` over them.
+    pub fn variables(&self) -> Result<BTreeMap<String, Template>> {
+        let mut variables = dotenv::Variables::new();
+        for (path, place) in &self.env_files {
+            let source = Source::read(path).map_err(|why| place.error(why))?;
+            dotenv::read(&source, &mut variables, |name| std::env::var_os(name))?;
+        }
+        let from_files = variables.into_iter().map(|(name, value)| (name, Template::literal(&value)));
+        Ok(from_files.chain(self.env.clone()).collect())
+    }
+}
+
+type ReadTemplate<'a> = &'a dyn Fn(&Item<'_>, &str) -> Result<Template>;
+
+fn command(item: &Item<'_>, template: ReadTemplate<'_>) -> Result<Vec<Template>> {
+    let words = match item.is_array() {
+        true => item.list(|word| template(word, &word.word()?))?,
+        false => vec![template(item, item.text()?)?],
+    };
+    if words.first().is_none_or(|first| first.fill(|_| None).trim().is_empty()) {
+        return Err(item.error("the command is empty"));
+    }
+    let shell = ["/bin/sh", "-c"].into_iter().filter(|_| !item.is_array()).map(Template::literal);
+    Ok(shell.chain(words).collect())
+}
+
+fn env(table: &Item<'_>, template: ReadTemplate<'_>) -> Result<BTreeMap<String, Template>> {
+    let variable = |item: &Item<'_>| match item.key.is_empty() || item.key.contains(['=', '\0']) {
+        true => Err(item.error("a variable's name can't be empty or hold '='")),
+        false => Ok((item.key.to_owned(), template(item, &item.scalar()?)?)),
+    };
+    table.entries()?.iter().map(variable).collect()
+}
+
+fn needed(item: &Item<'_>, names: &Names<'_>) -> Result<Name> {
+    let (name, known) = (item.text()?, [&names.services[..], &names.steps].concat());
+    if !known.contains(&name) {
+        return Err(item.error(format_args!("there is no service '{name}'; {}", suggest(name, &known))));
+    }
+    item.parse(str::parse)
+}
+
+fn lease(table: &Item<'_>) -> Result<ServiceSpec> {
+    let usual = ServiceSpec::default();
+    let port = table.optional("port", |item| item.integer(1..=u16::MAX.into()))?.map(|port| port as u16);
+    let strict_port = table.optional("strict_port", |item| match item.switch()? {
+        true if port.is_none() => Err(item.error("it needs a `port`")),
+        strict => Ok(strict),
+    })?;
+    let ready_timeout = table.optional("ready_timeout", |item| item.quantity(parse_duration))?;
+    Ok(ServiceSpec {
+        ttl: table.optional("ttl", |item| item.quantity(parse_ttl))?.unwrap_or(usual.ttl),
+        port,
+        strict_port: strict_port.unwrap_or(usual.strict_port),
+        ready: table.optional("ready", |item| item.parse(str::parse))?.unwrap_or(usual.ready),
+        ready_timeout: ready_timeout.or(usual.ready_timeout).filter(|timeout| !timeout.is_zero()),
+        restart: table.optional("restart", |item| item.parse(str::parse))?.unwrap_or(usual.restart),
+    })
+}

@@ -1,0 +1,70 @@
+//! A one-shot step: a task whose output goes to a log, as a service's does.
+
+use std::fs::File;
+use std::io::Read;
+use std::process::{Command, Stdio};
+
+use crate::keeper::Plan;
+use crate::keeper::launch::{self, Launched};
+use crate::model::error::{Cannot, Result};
+use crate::model::names::Name;
+use crate::model::record::{Outcome, Record};
+use crate::ops::serve::{Output, Served};
+use crate::store::Store;
+use crate::store::log::{LogReader, LogWriter};
+use crate::sys::fd;
+
+pub(super) struct Step {
+    pub launched: Launched,
+    /// `None` once every writer has closed it.
+    pub pipe: Option<File>,
+    log: LogWriter,
+    pub output: Output,
+}
+
+impl Step {
+    pub fn begin(store: &Store, name: &Name, plan: Plan, mut command: Command) -> Result<Self> {
+        let folder = store.service_folder(&plan.session, name);
+        let log = LogWriter::open(&folder).cannot("open the step's log")?;
+        let (pipe, writer) = fd::pipe().cannot("make a pipe")?;
+        let second = fd::set_nonblocking(&pipe).and_then(|()| writer.try_clone()).cannot("make a pipe")?;
+        command.stdin(Stdio::null()).stdout(writer).stderr(second);
+        let output = Output::new(LogReader::from_end(&folder).ok());
+        Ok(Self { launched: launch::launch(command, plan, Ok(store), None)?, pipe: Some(pipe), log, output })
+    }
+
+    /// One read. Returns whether there was anything.
+    fn copy_output(&mut self) -> bool {
+        let mut buffer = vec![0; 64 * 1024];
+        match self.pipe.as_mut().map(|pipe| pipe.read(&mut buffer)) {
+            Some(Ok(0)) => self.pipe = None,
+            Some(Ok(length)) => {
+                self.log.write(&buffer[..length]);
+                return true;
+            }
+            _ => {}
+        }
+        false
+    }
+
+    /// The last record, if it has come. This does not wait.
+    pub fn poll(&mut self) -> Option<Result<Record>> {
+        self.copy_output();
+        while self.launched.has_record(std::time::Duration::ZERO) {
+            match self.launched.next_record() {
+                Ok(record) if record.outcome == Outcome::Running => {}
+                last => return Some(last),
+            }
+        }
+        None
+    }
+
+    pub fn finish(mut self, record: Result<Record>) -> Result<Served> {
+        // A pipe holds at most 1 MiB.
+        (0..16).take_while(|_| self.copy_output()).count();
+        self.log.end_line();
+        self.pipe = None;
+        let _ = self.launched.front.wait();
+        Ok(Served { record: record?, log_tail: self.output.tail(), existed: false, setback: None })
+    }
+}
