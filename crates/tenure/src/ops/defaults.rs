@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use crate::model::caps::{Limits, parse_cpus, parse_memory, parse_pids};
 use super::config::{self, UserConfig};
+use crate::model::caps::{Limits, parse_cpus, parse_memory, parse_pids};
 use crate::model::error::{Error, Result};
 use crate::model::keep::{self, KeepRule};
 use crate::model::record::{Backend, Kind};

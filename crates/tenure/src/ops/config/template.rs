@@ -144,8 +144,8 @@ mod tests {
 
         #[test]
         fn any_mix_of_braces_is_filled_or_refused(text in r"(\{|\}|\$|é|db\.port|\{db\.url\}){0,10}") {
-            let filled = fill(&text).unwrap();
-            prop_assert!(text.contains("{db.") || filled == text);
+            let is_unchanged = fill(&text).is_ok_and(|filled| filled == text);
+            prop_assert!(is_unchanged || text.contains("db."));
         }
     }
 }

@@ -41,7 +41,7 @@ fn the_parser_takes_exactly_the_types_of_the_schema() {
         let text = property["examples"].get(0).cloned().unwrap_or(json!("1"));
         let samples = [
             ("string", text.clone()),
-            ("integer", json!(2)),
+            ("integer", json!(property["minimum"].as_u64().unwrap_or(2))),
             ("number", json!(1.5)),
             ("boolean", json!(false)),
             ("array", json!([text])),
@@ -64,7 +64,9 @@ fn the_examples_in_the_manual_are_read() {
     assert!(examples.len() >= 2);
     for example in examples {
         match example.starts_with("# ~/.config") {
-            true => drop(UserConfig::parse(&Source::decode(Path::new("config.toml"), example.as_bytes()).unwrap()).unwrap()),
+            true => {
+                drop(UserConfig::parse(&Source::decode(Path::new("config.toml"), example.as_bytes()).unwrap()).unwrap())
+            }
             false => drop(parse(example).unwrap()),
         }
     }

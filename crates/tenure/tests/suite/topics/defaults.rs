@@ -22,7 +22,8 @@ fn write_user_config(world: &World, text: &str) {
 
 /// Each source gives the one timeout that can end the command, while the weaker ones give none.
 fn the_strongest_source_wins(world: &World) {
-    let run = |flag: &str| world.command(format!("tenure run {flag} -- sleep $FOREVER")).env("XDG_CONFIG_HOME", "/none");
+    let run =
+        |flag: &str| world.command(format!("tenure run {flag} -- sleep $FOREVER")).env("XDG_CONFIG_HOME", "/none");
     write_user_config(world, "defaults.timeout = '10ms'");
     run("").run().exits(124);
     world.write("tenure.toml", "defaults.grace = 1");

@@ -13,7 +13,7 @@ mod signals;
 mod state;
 mod teardown;
 mod terminal;
-mod up;
+mod up_down;
 mod verbs;
 
 use crate::support::Suite;
@@ -33,7 +33,7 @@ pub fn all() -> Suite {
     state::register(&mut suite);
     teardown::register(&mut suite);
     terminal::register(&mut suite);
-    up::register(&mut suite);
+    up_down::register(&mut suite);
     verbs::register(&mut suite);
     suite
 }

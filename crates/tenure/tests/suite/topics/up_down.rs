@@ -6,9 +6,7 @@ use std::net::TcpStream;
 use crate::support::*;
 
 pub fn register(suite: &mut Suite) {
-    suite.add(
-        tests![services_learn_each_others_addresses, a_failed_up_stops_only_what_it_started].on_each_backend(),
-    );
+    suite.add(tests![services_learn_each_others_addresses, a_failed_up_stops_only_what_it_started].on_each_backend());
     suite.add(tests![
         needs_come_first_and_go_last,
         independent_services_start_side_by_side,
@@ -132,7 +130,8 @@ fn a_name_brings_only_its_needs(world: &World) {
 }
 
 fn a_failed_up_stops_only_what_it_started(world: &World) {
-    let more = "[services.slow]\ncommand = 'fixture idle'\n[services.bad]\ncommand = 'echo boom; exit 9'\nneeds = 'web'";
+    let more =
+        "[services.slow]\ncommand = 'fixture idle'\n[services.bad]\ncommand = 'echo boom; exit 9'\nneeds = 'web'";
     world.write("tenure.toml", format!("{STACK}{more}"));
     let db = up(world, "db").remove(0);
     world.run("tenure up").exits(1).prints("").mentions("bad did not start").mentions("boom");
@@ -156,7 +155,11 @@ fn an_interrupted_up_takes_back_what_it_started(world: &World) {
         let _ = fs::remove_file(world.path("migrated"));
         let run = world.command("tenure up").start();
         eventually("the step runs", || world.path("migrated").exists());
-        if to_group { run.signal_group(signal) } else { run.signal(signal) }
+        if to_group {
+            run.signal_group(signal)
+        } else {
+            run.signal(signal)
+        }
         run.finish().dies_of(signal);
         world.assert_nothing_left();
         assert_eq!(live_names(world), [""; 0]);
@@ -176,7 +179,10 @@ fn two_worktrees_run_one_file(world: &World) {
     assert_ne!(port(&one[0]), port(&two[0]));
     assert_eq!(in_folder("one/src", "down").exits(0).list().len(), 3);
     let cwd = world.path("one/two").canonicalize().unwrap();
-    assert_includes(&ask(&two[3]), json!({"cwd": cwd, "arguments": [two[2]["lease"]["url"], port(&two[3]).to_string()]}));
+    assert_includes(
+        &ask(&two[3]),
+        json!({"cwd": cwd, "arguments": [two[2]["lease"]["url"], port(&two[3]).to_string()]}),
+    );
     in_folder("one/two", "down").exits(0);
     world.assert_nothing_left();
 }
