@@ -61,6 +61,10 @@ impl Handle {
     /// If both of Tenure's own processes were killed, so that there is no record.
     pub fn wait(&mut self) -> Result<Record, Error> {
         self.stdin = None;
+        self.await_record()
+    }
+
+    fn await_record(&mut self) -> Result<Record> {
         let ended = self.ended.get_or_insert_with(|| {
             let record = self.launched.next_record();
             // A host that ignores SIGCHLD has no child to wait for.
@@ -126,7 +130,7 @@ impl Handle {
     /// As [`Self::wait`].
     pub fn stop(&mut self) -> Result<Record, Error> {
         self.request_stop();
-        self.wait()
+        self.await_record()
     }
 }
 
@@ -134,7 +138,7 @@ impl Drop for Handle {
     fn drop(&mut self) {
         if self.ended.is_none() {
             self.launched.stop(false);
-            let _ = self.wait();
+            let _ = self.await_record();
         }
     }
 }

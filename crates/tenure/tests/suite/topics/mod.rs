@@ -3,6 +3,7 @@
 mod bad_input;
 mod defaults;
 mod inheritance;
+mod library;
 mod matrix;
 mod nested;
 mod pid1;
@@ -23,6 +24,7 @@ pub fn all() -> Suite {
     bad_input::register(&mut suite);
     defaults::register(&mut suite);
     inheritance::register(&mut suite);
+    library::register(&mut suite);
     matrix::register(&mut suite);
     nested::register(&mut suite);
     pid1::register(&mut suite);
