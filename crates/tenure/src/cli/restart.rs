@@ -15,5 +15,7 @@ pub(super) struct Arguments {
 }
 
 pub(super) fn main(arguments: Arguments, common: &Common) -> Result<u8> {
-    serve::tell(&lease::restart(&common.caller()?, &arguments.target)?, arguments.format, false)
+    let (caller, name) = (common.caller()?, arguments.target.to_string());
+    let served = serve::Progress::new(&name, false).during(|| lease::restart(&caller, &arguments.target))?;
+    serve::tell(&served, arguments.format, false)
 }

@@ -1,5 +1,7 @@
 use std::io::{self, IsTerminal, Write};
-use std::time::Duration;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
+use std::time::{Duration, Instant};
 
 use clap::Args;
 
@@ -71,7 +73,8 @@ pub(super) fn main(arguments: Arguments, common: &Common) -> Result<u8> {
         ));
     }
     let (caller, quiet) = (common.caller()?, spec.quiet);
-    let served = match serve::prepare(&caller, run::plan(&caller, spec)?)? {
+    let plan = run::plan(&caller, spec)?;
+    let served = match Progress::new(name.as_str(), quiet).during(|| serve::prepare(&caller, plan))? {
         Prepared::Existing(served) => *served,
         Prepared::New(start) => {
             let mut progress = Progress::new(name.as_str(), quiet);
@@ -138,6 +141,23 @@ pub(super) struct Progress<'a> {
 impl<'a> Progress<'a> {
     pub fn new(what: &'a str, quiet: bool) -> Self {
         Self { what, enabled: !quiet && io::stderr().is_terminal(), shown: false }
+    }
+
+    /// For a wait that blocks: on another caller's start, or on a restart.
+    pub fn during<T>(mut self, wait: impl FnOnce() -> T) -> T {
+        if !self.enabled {
+            return wait();
+        }
+        let (began, (waiting, done)) = (Instant::now(), mpsc::channel::<()>());
+        thread::scope(|scope| {
+            let _waiting = waiting;
+            let _ = thread::Builder::new().spawn_scoped(scope, move || {
+                while done.recv_timeout(Duration::from_secs(1)) == Err(RecvTimeoutError::Timeout) {
+                    self.show(began.elapsed(), "");
+                }
+            });
+            wait()
+        })
     }
 
     pub fn show(&mut self, waited: Duration, latest: &str) {

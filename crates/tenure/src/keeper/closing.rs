@@ -6,7 +6,7 @@ use super::machine::KILL_PATIENCE;
 use super::settle;
 use crate::contain::cgroupfs;
 use crate::model::error::{Cannot, Error, Result};
-use crate::model::names::{Id, SessionName};
+use crate::model::names::SessionName;
 use crate::model::record::Record;
 use crate::model::signal::Signal;
 use crate::store::Store;
@@ -61,19 +61,32 @@ pub(crate) fn await_record(store: &Store, live: &Live, patience: Option<Duration
         .ok_or_else(|| Error::unknown(format!("{title} has left no record, so it is not known to have ended")))
 }
 
-/// Ends every workload of `session` and of its descendants, `except` those that the caller is in.
+/// Ends the rest of the session that `owner` owns.
+///
+/// Two `session run`s may share a name, and would each wait for the other's record. So the one
+/// that comes second leaves the other owners to the first.
+pub(super) fn end_owned_session(store: &Store, owner: &Live, within: Option<Duration>) -> Result<Vec<Record>> {
+    let session = &owner.record.session;
+    let lead = store.lead_owners(session).cannot(format_args!("end session {session}"))?;
+    let spared = |live: &Live| {
+        let is_rival = live.owns_session && live.record.session == *session;
+        live.record.id == owner.record.id || owner.enclosing.contains(&live.record.id) || (is_rival && lead.is_none())
+    };
+    end_session(store, session, &spared, within)
+}
+
+/// Ends every workload of `session` and of its descendants that is not `spared`.
 pub(crate) fn end_session(
     store: &Store,
     session: &SessionName,
-    except: &[Id],
+    spared: &dyn Fn(&Live) -> bool,
     within: Option<Duration>,
 ) -> Result<Vec<Record>> {
     // Taken before the first listing. A lease is published before it looks at this, so one of the two sees the other.
     let _ending = store.begin_ending(session).cannot(format_args!("end session {session}"))?;
     let mut records = Vec::new();
     for _ in 0..MAX_ROUNDS {
-        let inside =
-            |live: &Live| !except.contains(&live.record.id) && store.lineage(&live.record.session).is_within(session);
+        let inside = |live: &Live| !spared(live) && store.lineage(&live.record.session).is_within(session);
         let workloads: Vec<Live> = store.entries()?.into_iter().map(|entry| entry.live).filter(inside).collect();
         if workloads.is_empty() {
             let names = store.session_names().unwrap_or_default();

@@ -113,6 +113,7 @@ fn back_up<'a>(plan: &'a Plan, ledger: &mut Ledger<'a>, post: &Post, relay: Opti
             }
         };
     drop(link);
+    ledger.attachments.port = None;
     // It must live until the keeper is done: its end of the link closing means that front is dead.
     let mut relay = relay;
     match &mut relay {

@@ -119,6 +119,7 @@ impl Kept {
             cgroup: cgroup.as_ref().and_then(Container::cgroup),
             enclosing: task.enclosing.clone(),
             kept: true,
+            kept_from: Some(plan.session.clone()),
             ready: true,
             grace: task.grace,
             ..Live::new(record)
@@ -235,6 +236,9 @@ impl Kept {
                 }
                 Request::AwaitReady => Reply::Done,
                 Request::Holders { inodes } => requests::holders(&walk::from_root(self.root, &mut |_| false), &inodes),
+                Request::Signal { targets, signals } => {
+                    requests::signal(&walk::from_root(self.root, &mut |_| false), &targets, &signals)
+                }
             };
             store.reply(reply_to.as_ref(), &reply);
         }

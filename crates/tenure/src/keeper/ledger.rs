@@ -145,8 +145,7 @@ impl<'a> Ledger<'a> {
     /// Ends the rest of the session if this workload owns it. `false` if any of it may be left.
     pub fn end_session(&self, within: Option<Duration>, tree: &mut Tree<'_>) -> bool {
         let Some(store) = self.store().filter(|_| self.plan.owns_session && self.file.is_some()) else { return true };
-        let except: Vec<_> = self.live.enclosing.iter().chain([&self.plan.id]).cloned().collect();
-        let ended = closing::end_session(store, &self.plan.session, &except, within);
+        let ended = closing::end_owned_session(store, &self.live, within);
         tree.reap_ended_leases();
         let clean =
             |record: &Record| record.cleanup.as_ref().is_some_and(|cleanup| cleanup.state == CleanupState::Clean);
@@ -160,6 +159,8 @@ impl<'a> Ledger<'a> {
 
     /// Writes the final record everywhere, and returns how Tenure is to exit.
     pub fn conclude(&mut self, verdict: Verdict, cleanup: Cleanup, listening: &[Listening]) -> Exit {
+        // Before anyone hears of the end, so that the next start of this name finds its port free.
+        self.attachments.port = None;
         let Verdict { outcome, mut exit, reason } = verdict;
         let record = &mut self.live.record;
         (record.outcome, record.reason, record.tenure_exit) = (outcome, reason, Some(exit.status()));

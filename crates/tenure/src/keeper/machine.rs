@@ -43,6 +43,8 @@ pub(crate) enum Event {
     /// Time has passed.
     Tick,
     LeaderExited(Exit),
+    /// The last process of a service has ended, some time after its command.
+    LastExited(Exit),
     /// The tree has no member left.
     Empty,
     /// From the caller. `to_group`: its whole process group got it. `to_leader`: so did the command.
@@ -168,6 +170,12 @@ impl<'a> Machine<'a> {
             Event::Tick if self.deadline().is_some_and(|deadline| now >= deadline) => self.on_deadline(now),
             Event::Tick => Vec::new(),
             Event::LeaderExited(exit) => self.on_leader_exit(exit, now),
+            Event::LastExited(exit) => {
+                // A launcher's success says nothing of its server. A command's failure stands.
+                let was_launcher = self.is_running() && self.ending.exit.is_some_and(|exit| self.spec.accepts(exit));
+                self.ending.exit = if was_launcher { Some(exit) } else { self.ending.exit };
+                Vec::new()
+            }
             Event::Empty if self.ending.exit.is_some() && !self.is_pausing() => self.on_empty(now),
             Event::Empty => Vec::new(),
             Event::Signal { signal, to_group, to_leader } => self.on_signal(signal, to_group, to_leader, now),
@@ -207,9 +215,12 @@ impl<'a> Machine<'a> {
             self.last = true;
         }
         // A launcher may exit 0 and leave its server behind, but one that fails has started none.
-        let failed_start = self.spec.service.is_some() && !self.ending.was_ready && !self.spec.accepts(exit);
+        // Nor may the workers of a server that has crashed hold off its restart.
+        let is_over = self.spec.service.as_ref().is_some_and(|service| {
+            !self.spec.accepts(exit) && (!self.ending.was_ready || service.restart != Restart::Never)
+        });
         match self.phase {
-            Phase::Running if self.spec.on_exit == OnExit::Wait && self.ending.cause.is_none() && !failed_start => {
+            Phase::Running if self.spec.on_exit == OnExit::Wait && self.ending.cause.is_none() && !is_over => {
                 Vec::new()
             }
             Phase::Running => self.ask_rest(now + self.spec.grace, now),

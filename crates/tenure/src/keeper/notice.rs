@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 use std::io::Write;
+use std::path::Path;
 
 use crate::model::names::Name;
 use crate::model::record::{Outcome, Process, Record};
@@ -32,14 +33,7 @@ pub(super) fn lines(record: &Record, listening: &[Listening], quiet: bool, repor
     if !quiet && cleanup.ended_count > 0 {
         let count = counted(cleanup.ended_count, "leftover process", "leftover processes");
         lines.push(format!("ended {count}: {}", some_of(&cleanup.ended, cleanup.ended_count)));
-        lines.extend(listening.first().map(|server| {
-            let name = Name::for_program(&server.arguments[0]);
-            format!(
-                "to keep a server running: tenure serve {name} --port {} -- {}",
-                server.port,
-                shell_line(&server.arguments)
-            )
-        }));
+        lines.extend(listening.first().map(|server| serve_line(server, record.arguments_omitted)));
     }
     if !cleanup.survivors.is_empty() {
         let count = cleanup.survivors.len();
@@ -50,6 +44,14 @@ pub(super) fn lines(record: &Record, listening: &[Listening], quiet: bool, repor
         ));
     }
     lines
+}
+
+fn serve_line(Listening { arguments, port }: &Listening, arguments_omitted: bool) -> String {
+    // Redis, nginx and Next.js write a title such as `redis-server *:6379` over their arguments.
+    let title = arguments[0].split_once(' ').filter(|_| !Path::new(&arguments[0]).exists());
+    let name = Name::for_program(title.map_or(&arguments[0], |(first, _)| first.trim_end_matches(':')));
+    let command = if title.is_some() || arguments_omitted { "COMMAND".into() } else { shell_line(arguments) };
+    format!("to keep a server running: tenure serve {name} --port {port} -- {command}")
 }
 
 fn some_of(processes: &[Process], count: usize) -> String {

@@ -3,15 +3,18 @@
 use super::machine::Event;
 use super::tree::Tree;
 use super::watch::Keeper;
+use crate::contain::walk::Member;
 use crate::model::error::{Error, Result};
 use crate::model::names::{Id, SessionName};
 use crate::model::process::Identity;
 use crate::model::record::Kind;
+use crate::model::signal::Signal;
 use crate::model::verdict::Cause;
 use crate::net::owner;
 use crate::store::Store;
 use crate::store::live::Live;
 use crate::store::mailbox::{Letter, PROMPTLY, Reply, Request};
+use crate::sys::process;
 
 /// Has every enclosing keeper agree to spare `guards`. Each decides in its own loop, so a lease
 /// can't race a teardown. The asker's state must be published, or a session's end could miss it.
@@ -42,9 +45,16 @@ pub(super) fn obtain_lease(
     Ok(())
 }
 
-pub(super) fn holders(members: &[crate::contain::walk::Member], inodes: &[u64]) -> Reply {
+pub(super) fn holders(members: &[Member], inodes: &[u64]) -> Reply {
     let owner::Holdings { found, hidden } = owner::search(members, inodes);
     Reply::Holders { found, hidden }
+}
+
+/// A target that is no member is left alone.
+pub(super) fn signal(members: &[Member], targets: &[Identity], signals: &[Signal]) -> Reply {
+    let mut own = targets.iter().filter(|target| members.iter().any(|member| member.pid() == target.pid));
+    own.try_for_each(|target| process::signal(*target, signals))
+        .map_or_else(|error| Reply::Refused(error.to_string()), |()| Reply::Done)
 }
 
 pub(super) fn grant(tree: &mut Tree<'_>, id: Id, guards: Vec<Identity>) -> Reply {
@@ -83,6 +93,10 @@ impl Keeper<'_, '_> {
 
     /// `None` if the answer comes later, or as the workload's end.
     fn answer(&mut self, request: Request, reply_to: Option<&Id>) -> Option<Reply> {
+        if matches!(request, Request::Lease { binding: true, .. }) {
+            // A TERM to the caller's group reaches a trap directly, and the keeper only through front.
+            self.catch_up_with_front(false);
+        }
         let is_up = self.machine.is_running() || self.machine.may_continue();
         match (request, &mut self.service) {
             (Request::Stop { within }, _) => {
@@ -92,6 +106,7 @@ impl Keeper<'_, '_> {
             (Request::Lease { binding: true, .. }, _) if !self.machine.is_running() => Some(Reply::Ending),
             (Request::Lease { id, guards, .. }, _) => Some(grant(self.tree, id, guards)),
             (Request::Holders { inodes }, _) => Some(holders(&self.tree.own_members(), &inodes)),
+            (Request::Signal { targets, signals }, _) => Some(signal(&self.tree.own_members(), &targets, &signals)),
             (Request::Renew { .. } | Request::Restart | Request::AwaitReady, None) => {
                 Some(Reply::Refused("it is a task, not a service".into()))
             }

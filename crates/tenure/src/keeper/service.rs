@@ -26,7 +26,7 @@ use crate::store::services::ServiceFolder;
 use crate::sys::clock::{self, Alarm};
 use crate::sys::process::{self, Alone};
 use crate::sys::spawn::Program;
-use crate::sys::{self, fd};
+use crate::sys::{self, fd, procfs};
 
 const MAX_WAITERS: usize = 4096;
 
@@ -251,12 +251,29 @@ impl Keeper<'_, '_> {
             (lease.port, lease.url) = (Some(address.port()), Some(address::url(address)));
             self.ledger.attachments.port.iter().for_each(|hold| hold.extend_to(address.port()));
         }
-        let port = lease.port;
+        lease.port.into_iter().for_each(|port| service.folder.remember_port(port));
+        self.note_heir();
         self.ledger.live.ready = true;
         self.ledger.save();
-        port.into_iter().for_each(|port| service.folder.remember_port(port));
         self.ledger.report_and_detach();
         self.tell_waiters(&Reply::Done);
+    }
+
+    /// Once a launcher has gone, a sweep without a cgroup needs another identity to start from.
+    pub(super) fn note_heir(&mut self) {
+        if self.service.is_some() && self.tree.leader.is_none() && self.machine.is_running() {
+            let members = self.tree.own_members().into_iter().filter_map(|member| procfs::stat(member.pid()));
+            self.ledger.live.leader = members.filter(|stat| !stat.dying).map(|stat| stat.identity).next();
+            self.ledger.save();
+        }
+    }
+
+    /// A service that has outlived its command ends as its last process did.
+    pub(super) fn note_last_exit(&mut self) {
+        if let Some(exit) = self.tree.last_exit.take().filter(|_| self.service.is_some() && self.machine.is_running()) {
+            self.feed(Event::LastExited(exit));
+            self.ledger.end_attempt(self.machine.ending().exit.unwrap_or(exit));
+        }
     }
 
     /// An attempt has ended and another will follow.

@@ -29,8 +29,7 @@ pub(crate) fn settle(store: &Store, entry: &Entry) -> Result<Option<Record>> {
     // Read again under the claim: its guards may have written more since the listing.
     let Some(Entry { live, damaged, .. }) = store.entry(id)? else { return Ok(None) };
     if live.owns_session && live.realm.same_boot(procfs::realm()) && !has_successor(store, &live)? {
-        let except: Vec<_> = live.enclosing.iter().chain([id]).cloned().collect();
-        closing::end_session(store, &live.record.session, &except, None)?;
+        closing::end_owned_session(store, &live, None)?;
     }
     let Some(cleanup) = end_remains(store, &live) else { return Ok(None) };
     let recorded = store.find_record(id)?.is_some();

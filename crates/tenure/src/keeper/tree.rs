@@ -38,6 +38,8 @@ pub(super) struct Tree<'a> {
     store: Option<Store>,
     /// The command, until it is reaped.
     pub leader: Option<Pid>,
+    /// How the latest member ended that was reaped after the command.
+    pub last_exit: Option<Exit>,
     /// The guard's own unreaped children.
     pub helpers: Vec<Pid>,
     /// Processes that outlive the workload, with all that is under them.
@@ -75,6 +77,7 @@ impl<'a> Tree<'a> {
             plan,
             store,
             leader: None,
+            last_exit: None,
             helpers,
             leases,
             nested,
@@ -140,7 +143,11 @@ impl<'a> Tree<'a> {
         let mut changes = Vec::new();
         // Bounded, so that a tree which forks and exits without end can't hold off the timeout.
         for (pid, change) in std::iter::from_fn(process::next_change).take(4096) {
-            if let Change::Ended(_) = change {
+            if let Change::Ended(exit) = change {
+                let is_lease = self.leases.iter().flat_map(|(_, roots)| roots).any(|root| root.pid == pid);
+                if !is_lease && !self.helpers.contains(&pid) {
+                    self.last_exit = self.leader.is_none().then_some(exit);
+                }
                 self.asked.remove(&pid);
                 self.killed.remove(&pid);
                 self.helpers.retain(|helper| *helper != pid);

@@ -194,6 +194,7 @@ impl<'a, 'b> Keeper<'a, 'b> {
             return;
         }
         if self.tree.is_empty() {
+            self.note_last_exit();
             self.feed(Event::Empty);
             if self.machine.is_pausing() {
                 self.on_pause();
@@ -208,15 +209,16 @@ impl<'a, 'b> Keeper<'a, 'b> {
             return self.refuse(refusal);
         }
         self.ledger.end_attempt(exit);
-        self.catch_up_with_front();
+        self.catch_up_with_front(!self.machine.may_continue());
         self.keep_by_rule();
         self.feed(Event::LeaderExited(exit));
+        self.note_heir();
     }
 
     /// A signal to the caller's group can end the command before front has passed it on. Without
     /// this the run would be taken for a failure and tried again, or for a success.
-    fn catch_up_with_front(&mut self) {
-        self.tell_front(Message::Flush { last: !self.machine.may_continue() });
+    pub fn catch_up_with_front(&mut self, last: bool) {
+        self.tell_front(Message::Flush { last });
         for patience in FRONT_PATIENCE {
             while self.link.as_ref().is_some_and(|link| fd::is_ready(&link.from_other, patience)) {
                 if self.take_orders() {

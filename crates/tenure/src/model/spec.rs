@@ -183,6 +183,21 @@ impl Default for ServiceSpec {
     }
 }
 
+impl ServiceSpec {
+    /// What a generation that timed out was being waited for, in brackets after a space. A test's
+    /// own text is left out, since it may hold a secret.
+    pub fn unmet(&self) -> String {
+        let port = self.port.filter(|_| self.strict_port).map_or("a TCP port".into(), |port| format!("port {port}"));
+        match &self.ready {
+            Ready::Tcp => format!(" (none of its processes was seen to listen on {port}; --ready sets another test)"),
+            Ready::Http(_) => " (it gave no HTTP status from 200 to 399)".into(),
+            Ready::Log(_) => " (no line of its output matched; it may buffer what it writes to a pipe)".into(),
+            Ready::Command(_) => " (the --ready command did not succeed against it)".into(),
+            Ready::None => String::new(),
+        }
+    }
+}
+
 fn not_one_of(text: &str, choices: &str) -> Error {
     Error::usage(format!("'{}' is not one of {choices}", printable(text)))
 }

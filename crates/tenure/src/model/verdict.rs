@@ -3,7 +3,7 @@
 use super::error::Error;
 use super::record::{CleanupState, Exit, Kind, Outcome};
 use super::signal::Signal;
-use super::spec::Spec;
+use super::spec::{ServiceSpec, Spec};
 use super::time::format_duration;
 
 /// Why an attempt was cut short. The first cause stays.
@@ -108,7 +108,8 @@ fn cut_short(spec: &Spec, ending: Ending, cause: Cause) -> Verdict {
         Cause::Timeout => (Outcome::TimedOut, Exit::with_code(124), format!("timed out after {}", after(spec.timeout))),
         Cause::ReadyTimeout => {
             let limit = spec.service.as_ref().and_then(|service| service.ready_timeout);
-            (Outcome::TimedOut, Exit::with_code(124), format!("it was not ready after {}", after(limit)))
+            let unmet = spec.service.as_ref().map(ServiceSpec::unmet).unwrap_or_default();
+            (Outcome::TimedOut, Exit::with_code(124), format!("it was not ready after {}{unmet}", after(limit)))
         }
         Cause::WrongPort => {
             (Outcome::Failed, Exit::with_code(1), "its port is taken, and --strict-port allows no other".into())
@@ -132,7 +133,6 @@ mod tests {
     use super::CleanupState::{Clean, Survivors};
     use super::Outcome::*;
     use super::*;
-    use crate::model::spec::ServiceSpec;
 
     fn strict() -> Spec {
         Spec { fail_on_leak: true, ok_codes: vec![3], ..Spec::new(vec!["x".into()]) }

@@ -1,6 +1,5 @@
 //! Choosing a port that no listener has and no other service is about to take.
 
-use std::net::{Ipv4Addr, TcpListener};
 use std::ops::RangeInclusive;
 
 use crate::model::error::{Cannot, Error, Result};
@@ -21,16 +20,11 @@ pub(crate) fn reserve(store: &Store, folder: &ServiceFolder, wish: Option<u16>) 
             continue;
         }
         // Held first, so that the trial bind never collides with another service's real one.
-        if let Some(hold) = store.hold_port(port).cannot("reserve a port")?.filter(|_| can_bind(port)) {
+        if let Some(hold) = store.hold_port(port).cannot("reserve a port")?.filter(|_| !sockets::is_bound(port)) {
             return Ok(hold);
         }
     }
     Err(Error::failed("no port is free; stop a service that is no longer needed"))
-}
-
-/// Catches a port that is bound without listening, or is the source of a connection.
-fn can_bind(port: u16) -> bool {
-    !matches!(TcpListener::bind((Ipv4Addr::LOCALHOST, port)), Err(error) if error.kind() == std::io::ErrorKind::AddrInUse)
 }
 
 /// Each name starts its search somewhere else, so a port that was just freed is seldom reused.

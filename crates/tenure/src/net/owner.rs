@@ -65,7 +65,7 @@ pub(crate) fn members_of(live: &Live, all: &[Entry]) -> Option<Vec<Member>> {
     Some(members)
 }
 
-fn holdings_of(store: &Store, entry: &Entry, all: &[Entry], inodes: &[u64]) -> Holdings {
+pub(crate) fn holdings_of(store: &Store, entry: &Entry, all: &[Entry], inodes: &[u64]) -> Holdings {
     let live = &entry.live;
     if live.keeper.is_none() && !entry.damaged {
         // Its command has not started.

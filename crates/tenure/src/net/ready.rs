@@ -1,5 +1,6 @@
 //! Waiting until a generation is ready. This blocks, so a helper of the keeper runs it.
 
+use std::cell::LazyCell;
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::ops::RangeInclusive;
@@ -16,7 +17,7 @@ use crate::model::text::without_colours;
 use crate::store::Store;
 use crate::store::log::LogReader;
 use crate::sys::sockets::{self, Listener};
-use crate::sys::{clock, process, spawn};
+use crate::sys::{clock, process, procfs, spawn};
 
 /// No event says that a socket has begun to listen.
 const LOOK_EVERY: Duration = Duration::from_millis(5);
@@ -115,19 +116,16 @@ impl Probe<'_> {
     }
 
     fn divide(&self, listeners: &[Listener]) -> View {
-        let leases = self
-            .store
-            .entries()
-            .unwrap_or_default()
-            .into_iter()
-            .filter(|entry| entry.guarded && entry.live.record.lease.is_some());
-        let mut others: Vec<_> = leases
-            .filter(|entry| entry.live.keeper != Some(self.keeper))
-            .flat_map(|entry| entry.live.guards())
-            .map(|guard| guard.pid)
-            .collect();
-        others.push(process::own_pid());
-        let members = walk::from_root(self.keeper, &mut |pid| others.contains(&pid));
+        // Reading every workload's state takes milliseconds, and few trees hold a guard at all.
+        let other_leases = LazyCell::new(|| {
+            let entries = self.store.entries().unwrap_or_default().into_iter();
+            let leases = entries.filter(|entry| entry.guarded && entry.live.record.lease.is_some());
+            leases.flat_map(|entry| entry.live.guards()).map(|guard| guard.pid).collect::<Vec<_>>()
+        });
+        let may_be_guard = |pid| procfs::stat(pid).is_some_and(|stat| stat.name.starts_with("tenure"));
+        let members = walk::from_root(self.keeper, &mut |pid| {
+            pid == process::own_pid() || (may_be_guard(pid) && other_leases.contains(&pid))
+        });
         let inodes: Vec<_> = listeners.iter().map(|listener| listener.inode).collect();
         let held = owner::search(&members, &inodes);
         let is_own = |listener: &Listener| {

@@ -30,7 +30,10 @@ impl Caller {
         // A shared daemon such as tmux runs everybody's commands, and lends them no session.
         let inside =
             enclosing.first().map(|live| &live.record.session).filter(|session| **session != SessionName::shared());
-        let (session, standing) = match (inside, session_from_environment()) {
+        // Nor does it lend them the session that happened to start it, through its environment.
+        let starter = enclosing.first().and_then(|live| live.kept_from.as_ref());
+        let exported = session_from_environment().filter(|name| starter.is_none() || name.as_ref().ok() != starter);
+        let (session, standing) = match (inside, exported) {
             (Some(session), _) => (session.clone(), Standing::Workload),
             (None, Some(session)) => (session?, Standing::Environment),
             (None, None) => (SessionName::for_folder(&worktree()), Standing::Operator),

@@ -1,5 +1,6 @@
 //! Who listens on a port, and freeing it when that is the caller.
 
+use std::io;
 use std::time::Duration;
 
 use serde::Serialize;
@@ -9,16 +10,20 @@ use super::{stop, sweep};
 use crate::contain::walk::{self, Member};
 use crate::model::error::{Cannot, Error, Result};
 use crate::model::names::{Id, Name, SessionName};
-use crate::model::process::Pid;
+use crate::model::process::{Identity, Pid};
 use crate::model::signal::Signal;
 use crate::model::text::clip;
 use crate::net::owner::{self, Holder};
+use crate::store::Store;
 use crate::store::live::Live;
+use crate::store::mailbox::{PROMPTLY, Reply, Request};
 use crate::sys::sockets::{self, Listener};
-use crate::sys::{clock, procfs};
+use crate::sys::{clock, process, procfs};
 
 /// A server's workers may each hold its socket, and turn up one after another.
 const MAX_ROUNDS: usize = 64;
+/// So that a request fits in one message.
+const TARGETS_PER_REQUEST: usize = 64;
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -193,16 +198,18 @@ fn end_holders(caller: &Caller, state: &PortState) -> Result<()> {
 
 /// Ends the member of `live` that holds the socket, with its descendants.
 fn end_process(caller: &Caller, live: &Live, held: &Attributed) -> Result<()> {
-    let entries = caller.store()?.entries()?;
-    let members = owner::members_of(live, &entries)
-        .ok_or_else(|| Error::unknown("the listener's process can't be seen from here"))?;
+    let store = caller.store()?;
+    let entries = store.entries()?;
+    let Some(entry) = entries.iter().find(|entry| entry.live.record.id == live.record.id) else { return Ok(()) };
+    let out_of_sight = || Error::unknown("cannot release the port: the listener's process can't be seen from here");
+    let members = owner::members_of(live, &entries).ok_or_else(out_of_sight)?;
+    let members: Vec<Identity> = members.into_iter().filter_map(identity).collect();
     // Found again by identity: the number in `held` may have changed hands.
-    let holdings = owner::search(&members, &Vec::from_iter(held.listener.as_ref().map(|listener| listener.inode)));
-    let root = members.iter().find_map(|member| match member {
-        Member::Deeper(identity) if holdings.found.iter().any(|(_, pid)| *pid == identity.pid) => Some(*identity),
-        _ => None,
-    });
-    let Some(root) = root else { return Ok(()) };
+    let inodes = Vec::from_iter(held.listener.as_ref().map(|listener| listener.inode));
+    let holdings = owner::holdings_of(store, entry, &entries, &inodes);
+    let Some(&root) = members.iter().find(|member| holdings.found.iter().any(|(_, pid)| *pid == member.pid)) else {
+        return if holdings.hidden { Err(out_of_sight()) } else { Ok(()) };
+    };
     if live.leader == Some(root) && !caller.runs_in(&live.record) {
         return stop::stop_all(caller, std::slice::from_ref(live)).map(drop);
     }
@@ -212,20 +219,35 @@ fn end_process(caller: &Caller, live: &Live, held: &Attributed) -> Result<()> {
             root.pid
         )));
     }
-    let tree = walk::from_root(root, &mut |pid| members.iter().all(|member| member.pid() != pid));
-    let is_running = |member: &Member| matches!(member, Member::Deeper(identity) if procfs::is_running(*identity));
-    for (signals, patience) in
-        [(&[Signal::TERM, Signal::CONT][..], live.grace), (&[Signal::KILL], Duration::from_secs(5))]
-    {
-        tree.iter().try_for_each(|member| member.signal(signals)).cannot(format_args!("signal pid {}", root.pid))?;
+    let tree = walk::from_root(root, &mut |pid| members.iter().all(|member| member.pid != pid));
+    let mut tree: Vec<Identity> = tree.into_iter().filter_map(identity).collect();
+    for (signals, patience) in [(&[Signal::TERM, Signal::CONT][..], live.grace), (&[Signal::KILL], PROMPTLY)] {
+        signal_members(store, live, &tree, signals).cannot(format_args!("signal pid {}", root.pid))?;
         let deadline = clock::awake() + patience;
-        while tree.iter().any(is_running) && clock::awake() < deadline {
+        while tree.iter().copied().any(procfs::is_running) && clock::awake() < deadline {
             std::thread::sleep(Duration::from_millis(2));
         }
+        tree.retain(|member| procfs::is_running(*member));
     }
-    if tree.iter().any(is_running) {
-        Err(Error::failed(format!("pid {} holds the port and could not be ended", root.pid)))
-    } else {
+    if tree.is_empty() {
         Ok(())
+    } else {
+        Err(Error::failed(format!("pid {} holds the port and could not be ended", root.pid)))
     }
+}
+
+fn identity(member: Member) -> Option<Identity> {
+    if let Member::Deeper(identity) = member { Some(identity) } else { None }
+}
+
+/// Where a fence refuses the signal, the workload's keeper sends it.
+fn signal_members(store: &Store, live: &Live, members: &[Identity], signals: &[Signal]) -> io::Result<()> {
+    let refused: Vec<_> = members.iter().copied().filter(|member| process::signal(*member, signals).is_err()).collect();
+    for targets in refused.chunks(TARGETS_PER_REQUEST) {
+        let request = Request::Signal { targets: targets.to_vec(), signals: signals.to_vec() };
+        if let Some(Reply::Refused(why)) = store.ask(&live.address(), request, Some(PROMPTLY))? {
+            return Err(io::Error::other(why));
+        }
+    }
+    Ok(())
 }

@@ -10,6 +10,7 @@ use crate::model::record::{Kind, Record};
 use crate::model::report::{self, Report};
 use crate::model::text::counted;
 use crate::model::time::Timestamp;
+use crate::store::live::Entry;
 use crate::sys::clock;
 
 /// Evidence that can't be read makes the report unknown. It is never an error, or an empty list.
@@ -22,6 +23,10 @@ pub(crate) fn report(caller: &Caller, since: Option<Duration>) -> Report {
         .map(|entry| entry.record())
         .filter(|record| record.kind == Kind::Service || !caller.runs_in(record))
         .collect();
+    let unready = |entry: &&Entry| entry.guarded && entry.live.record.kind == Kind::Service && !entry.live.ready;
+    for service in entries.iter().filter(unready).map(|entry| &entry.live.record).filter(|it| !caller.runs_in(it)) {
+        gaps.push(format!("service {} is not ready: it is starting, restarting or ending", service.title()));
+    }
     let from = since.map(|since| clock::wall().minus(since));
     let ended = ended(caller, from, &mut gaps).inspect_err(|error| gaps.push(error.to_string())).unwrap_or_default();
     gaps.dedup();

@@ -30,7 +30,7 @@ pub(crate) fn enter(caller: &Caller) -> Result<()> {
             None => drop(open(store, name, None)),
         }
     }
-    if store.session(name).is_none() {
+    if store.session(name).is_none() && is_free(store, name) {
         Ok(())
     } else {
         caller.authorise(format_args!("start work in session {name}"), name)
@@ -78,8 +78,7 @@ pub(crate) fn end(caller: &Caller) -> Result<Vec<Record>> {
     // The caller's own workloads come last and are not waited for: they are waiting for it.
     let own: Vec<_> =
         caller.enclosing.iter().filter(|live| store.lineage(&live.record.session).is_within(name)).collect();
-    let except: Vec<_> = own.iter().map(|live| live.record.id.clone()).collect();
-    let records = closing::end_session(store, name, &except, None)?;
+    let records = closing::end_session(store, name, &|live| caller.runs_in(&live.record), None)?;
     own.iter().rev().try_for_each(|live| closing::ask_to_stop(store, live, None))?;
     Ok(records)
 }

@@ -45,6 +45,9 @@ pub(crate) struct Live {
     pub owns_session: bool,
     /// A program kept from a task: it is `leader`, and its keeper may tend others too.
     pub kept: bool,
+    /// The session of that task, which the program's environment still names.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kept_from: Option<SessionName>,
     /// A service's current generation has passed its readiness test.
     pub ready: bool,
     pub grace: Duration,
@@ -70,6 +73,7 @@ impl Live {
             enclosing: Vec::new(),
             owns_session: false,
             kept: false,
+            kept_from: None,
             ready: false,
             grace: DEFAULT_GRACE,
             command_digest: 0,

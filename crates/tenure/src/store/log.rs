@@ -99,7 +99,7 @@ impl LogReader {
         self.folder.join(CUT).exists()
     }
 
-    /// What has been written since the last call: at most both files.
+    /// What has been written since the last call: at most three files' worth.
     pub fn read_new(&mut self) -> io::Result<Vec<u8>> {
         let mut output = Vec::new();
         // Opened before the read: if it is another file, ours is complete.
@@ -107,17 +107,27 @@ impl LogReader {
         self.file.read_to_end(&mut output)?;
         let ours = self.file.metadata()?;
         if let Ok(newer) = newer
-            && newer.metadata()?.ino() != ours.ino()
+            && inode(&newer) != Some(ours.ino())
         {
             if ours.nlink() == 0 {
-                // Rotated twice while the reader was away.
-                output.extend_from_slice(b"\ntenure: output was cut here, because it came faster than it was read\n");
+                // Rotated at least twice while the reader was away.
+                output.extend_from_slice(b"\ntenure: output may be cut here: it came faster than it was read\n");
+                let older = File::open(self.folder.join(OLDER));
+                let is_unread = |older: &File| inode(older) != inode(&newer);
+                older
+                    .into_iter()
+                    .filter(is_unread)
+                    .try_for_each(|mut older| older.read_to_end(&mut output).map(drop))?;
             }
             self.file = newer;
             self.file.read_to_end(&mut output)?;
         }
         Ok(output)
     }
+}
+
+fn inode(file: &File) -> Option<u64> {
+    file.metadata().ok().map(|metadata| metadata.ino())
 }
 
 /// The last `count` lines.

@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 use super::{Store, in_folder};
 use crate::model::names::{Id, SessionName};
 use crate::model::process::{Identity, Pid};
+use crate::model::signal::Signal;
 use crate::sys::{self, clock, fd};
 
 /// The most that a pipe takes undivided, so that writers never interleave.
@@ -51,6 +52,11 @@ pub(crate) enum Request {
     /// Which of these sockets the workload holds, for a caller that can't look.
     Holders {
         inodes: Vec<u64>,
+    },
+    /// Signal these members, for a caller that has the authority and is behind a fence.
+    Signal {
+        targets: Vec<Identity>,
+        signals: Vec<Signal>,
     },
 }
 

@@ -17,6 +17,8 @@ use crate::sys::{clock, lock};
 const RETENTION: Duration = Duration::from_secs(7 * 86_400);
 /// Enders hold one byte each, so that none waits for another. Any byte means "ending".
 const ENDER_BYTES: u32 = 64;
+const CHANGE_BYTE: u32 = ENDER_BYTES;
+const OWNER_BYTE: u32 = ENDER_BYTES + 1;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Session {
@@ -78,7 +80,7 @@ impl Store {
 
     fn change_session(&self, name: &SessionName, change: impl FnOnce(Session) -> Session) -> io::Result<()> {
         let turn = open_or_create(&self.session_folder(name).join("lock"))?;
-        lock::take(&turn, ENDER_BYTES)?;
+        lock::take(&turn, CHANGE_BYTE)?;
         self.session(name)
             .map_or(Ok(()), |session| replace(&self.session_file(name), &serde_json::to_vec(&change(session))?))
     }
@@ -100,6 +102,13 @@ impl Store {
             }
         }
         Ok(Ending { _lock: file })
+    }
+
+    /// Of several workloads that own one session, only the holder of this may wait for the others.
+    /// `None` if another has it.
+    pub fn lead_owners(&self, name: &SessionName) -> io::Result<Option<File>> {
+        let file = open_or_create(&self.session_folder(name).join("lock"))?;
+        Ok(lock::try_take(&file, OWNER_BYTE)?.then_some(file))
     }
 
     /// The session in `lineage` that is being ended, if any is.

@@ -136,6 +136,17 @@ fn parse_row(row: &str) -> Option<Listener> {
     })
 }
 
+/// Whether a server would find the port in use, also by a socket that does not listen. The trial
+/// itself never listens, or a client that is waiting for the server would connect to it.
+pub(crate) fn is_bound(port: u16) -> bool {
+    let trial = rustix::net::socket_with(AddressFamily::INET, SocketType::STREAM, SocketFlags::CLOEXEC, None);
+    let bound = trial.and_then(|socket| {
+        rustix::net::sockopt::set_socket_reuseaddr(&socket, true)?;
+        rustix::net::bind(&socket, &SocketAddr::from((Ipv4Addr::LOCALHOST, port)))
+    });
+    bound == Err(rustix::io::Errno::ADDRINUSE)
+}
+
 /// The ports that the kernel gives to outgoing connections.
 pub(crate) fn ephemeral_ports() -> RangeInclusive<u16> {
     let text = std::fs::read_to_string("/proc/sys/net/ipv4/ip_local_port_range").unwrap_or_default();
