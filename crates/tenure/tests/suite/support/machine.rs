@@ -41,6 +41,10 @@ pub enum Need {
     Namespaces,
     /// `fixture with deny=`.
     Seccomp,
+    /// Landlock signal scoping, for `--fence`.
+    Fence,
+    /// `::1` on the loopback interface.
+    Ipv6,
     Program(&'static str),
 }
 
@@ -95,6 +99,8 @@ fn probe(path: &OsString, user: User, need: Option<Need>) -> Option<String> {
         Some(Need::ForeignCgroup) => (user.switch().is_none()).then(|| "needs root, to switch to `nobody`".into()),
         Some(Need::Namespaces) => unless_it_runs("fixture with pid-namespace -- true", "PID and mount namespaces"),
         Some(Need::Seccomp) => unless_it_runs("fixture with deny=socket -- true", "seccomp"),
+        Some(Need::Fence) => (super::sys::landlock_version() < 6).then(|| "needs Landlock 6 (Linux 6.12)".into()),
+        Some(Need::Ipv6) => std::net::TcpListener::bind("[::1]:0").err().map(|error| format!("needs IPv6: {error}")),
         Some(Need::Program(name)) => {
             let found = env::split_paths(path).any(|folder| folder.join(name).is_file());
             (!found).then(|| format!("needs `{name}`"))

@@ -156,3 +156,18 @@ pub fn deny_system_calls(calls: &[libc::c_long], errno: i32) {
     let result = unsafe { libc::prctl(libc::PR_SET_SECCOMP, mode, &raw const program) };
     assert_eq!(result, 0, "seccomp: {}", io::Error::last_os_error());
 }
+
+/// Negative where the kernel has no Landlock.
+pub fn landlock_version() -> libc::c_long {
+    const ASK_VERSION: u32 = 1;
+    // SAFETY: with this flag the call reads no memory.
+    unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, std::ptr::null::<u8>(), 0, ASK_VERSION) }
+}
+
+/// Closes a wildcard listener to the network.
+pub fn keep_to_loopback(socket: &impl std::os::fd::AsRawFd) {
+    let (level, option) = (libc::SOL_SOCKET, libc::SO_BINDTODEVICE);
+    // SAFETY: the pointer and length describe the string.
+    let result = unsafe { libc::setsockopt(socket.as_raw_fd(), level, option, c"lo".as_ptr().cast(), 3) };
+    assert_eq!(result, 0, "SO_BINDTODEVICE: {}", std::io::Error::last_os_error());
+}

@@ -1,15 +1,25 @@
 //! The tests, one module for each topic.
 
+mod authority;
 mod bad_input;
 mod defaults;
+mod fence;
 mod inheritance;
+mod keep;
+mod leases;
 mod library;
+mod logs;
 mod matrix;
 mod nested;
 mod pid1;
+mod ports;
+mod readiness;
 mod records;
+mod report;
 mod retries;
 mod sandbox;
+mod services;
+mod sessions;
 mod signals;
 mod state;
 mod teardown;
@@ -21,16 +31,26 @@ use crate::support::Suite;
 
 pub fn all() -> Suite {
     let mut suite = Suite::default();
+    authority::register(&mut suite);
     bad_input::register(&mut suite);
     defaults::register(&mut suite);
+    fence::register(&mut suite);
     inheritance::register(&mut suite);
     library::register(&mut suite);
+    keep::register(&mut suite);
+    leases::register(&mut suite);
+    logs::register(&mut suite);
     matrix::register(&mut suite);
     nested::register(&mut suite);
     pid1::register(&mut suite);
+    ports::register(&mut suite);
+    readiness::register(&mut suite);
     records::register(&mut suite);
+    report::register(&mut suite);
     retries::register(&mut suite);
     sandbox::register(&mut suite);
+    services::register(&mut suite);
+    sessions::register(&mut suite);
     signals::register(&mut suite);
     state::register(&mut suite);
     teardown::register(&mut suite);

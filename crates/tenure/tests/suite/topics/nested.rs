@@ -27,13 +27,6 @@ fn record(world: &World, name: &str) -> Value {
     named.next().unwrap_or_else(|| panic!("no record of {name}"))
 }
 
-#[track_caller]
-fn assert_all_settled(world: &World) {
-    world.assert_nothing_left();
-    assert_eq!(world.live(), [] as [Value; 0]);
-    assert_eq!(world.cgroups(), [] as [std::path::PathBuf; 0]);
-}
-
 fn each_run_keeps_its_own_record(world: &World) {
     let script = format!("{INNER} -- sh -c 'fixture tree own_session; exit 7'; exit 3");
     world.command(format!("{OUTER} --")).sh(script).run().exits(3);
@@ -42,7 +35,7 @@ fn each_run_keeps_its_own_record(world: &World) {
     assert_includes(&outer, expected);
     let expected = json!({"parent": outer["id"], "exit": {"code": 7}, "cleanup": {"ended": [{}]}});
     assert_includes(&inner, expected);
-    assert_all_settled(world);
+    world.assert_all_settled();
 }
 
 fn the_session_is_inherited_whatever_the_environment_says(world: &World) {
@@ -72,7 +65,7 @@ fn an_outer_timeout_lets_the_inner_keeper_write_its_record(world: &World) {
     let inner = format!("{INNER} --grace $FOREVER -- fixture tree ignores_term");
     let launch = |timeout: &str| world.command(format!("{outer} --timeout {timeout} -- {inner}"));
     world.run_into_timeout(launch).exits(124);
-    assert_all_settled(world);
+    world.assert_all_settled();
     assert_includes(&record(world, "outer"), json!({"outcome": "timed_out"}));
     assert_cut_short_and_clean(&record(world, "inner"));
 }
@@ -89,7 +82,7 @@ fn an_inner_run_that_is_left_behind_still_writes_its_record(world: &World) {
     run.ready();
     run.say("go");
     run.finish().exits(0);
-    assert_all_settled(world);
+    world.assert_all_settled();
     assert_cut_short_and_clean(&record(world, "inner"));
 }
 
@@ -119,7 +112,7 @@ fn the_outer_run_cleans_up_after_a_lost_inner_pair(world: &World) {
     let finished = run.finish();
     world.assert_nothing_left();
     finished.exits(3);
-    assert_all_settled(world);
+    world.assert_all_settled();
     assert_includes(&record(world, "inner"), json!({"outcome": "unknown"}));
 }
 

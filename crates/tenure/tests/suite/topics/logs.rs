@@ -1,0 +1,102 @@
+//! A service's output: kept, capped and followed.
+
+use crate::support::*;
+
+pub fn register(suite: &mut Suite) {
+    suite.add(tests![
+        both_streams_are_kept_after_the_end,
+        the_cap_holds_and_the_cut_is_noted,
+        a_service_that_prints_without_end_can_be_stopped,
+        following_goes_through_restarts_until_the_end,
+        a_follower_that_falls_behind_gets_all_that_is_kept,
+        following_ends_when_the_reader_leaves,
+    ]);
+    suite.add(tests![a_full_disk_does_not_stop_a_service].needs(Need::Namespaces));
+}
+
+const MIB: usize = 1 << 20;
+
+fn serve(world: &World, script: &str) {
+    world.command("tenure serve web --session a --ready log:^ready --").sh(script).run().exits(0);
+}
+
+fn logs(world: &World, options: &str) -> Finished {
+    world.run(format!("tenure logs web --session a {options}"))
+}
+
+fn bytes_on_disk(world: &World) -> usize {
+    let files = world.state().join("sessions/a/services/web").read_dir().unwrap().flatten();
+    files.filter_map(|file| file.metadata().ok()).map(|metadata| metadata.len() as usize).sum()
+}
+
+fn both_streams_are_kept_after_the_end(world: &World) {
+    serve(world, "trap 'printf bye; exit' TERM; echo out; echo err >&2; fixture idle & wait");
+    world.run("tenure stop web --session a").exits(0);
+    assert!(logs(world, "").exits(0).stdout.contains("\nout\nerr\nready"));
+    logs(world, "--tail 1").prints("bye\n");
+    assert_eq!(logs(world, "--tail 1 --json").json(), json!({"lines": ["bye"]}));
+    world.run("tenure logs nothing").exits(1).mentions("nothing");
+}
+
+fn the_cap_holds_and_the_cut_is_noted(world: &World) {
+    let line = "x".repeat(999);
+    serve(
+        world,
+        &format!(
+            "echo ready; until [ -e go ]; do sleep 0.01; done; yes {line} | head -n 20000; echo last; exec fixture idle"
+        ),
+    );
+    world.write("go", "");
+    eventually("it has printed all", || logs(world, "--tail 2").stdout.starts_with("last\n"));
+    assert!((4 * MIB..=8 * MIB + 100).contains(&bytes_on_disk(world)));
+    assert!(logs(world, "").stdout.starts_with("tenure: earlier output was cut"));
+}
+
+fn a_service_that_prints_without_end_can_be_stopped(world: &World) {
+    world.run("tenure serve web --session a --ready none -- timeout $FOREVER yes").exits(0);
+    eventually("output has been cut", || world.state().join("sessions/a/services/web/log.cut").exists());
+    world.run("tenure stop web --session a").exits(0);
+    assert!(bytes_on_disk(world) <= 8 * MIB + 100);
+}
+
+fn following_goes_through_restarts_until_the_end(world: &World) {
+    serve(world, "trap 'echo bye; exit' TERM; echo life $TENURE_GENERATION; fixture idle & wait");
+    let mut follower = world.command("tenure logs web --session a --follow").start();
+    assert_eq!(follower.expect("life"), "1");
+    world.run("tenure restart web --session a").exits(0);
+    assert_eq!(follower.expect("life"), "2");
+    world.run("tenure stop web --session a").exits(0);
+    assert_eq!(follower.finish().exits(0).count("bye"), 2);
+}
+
+fn a_follower_that_falls_behind_gets_all_that_is_kept(world: &World) {
+    let flood = |mib: usize| format!("yes {} | head -n {}", "x".repeat(1023), mib * 1024);
+    let wait = "echo ready; until [ -e go ]; do sleep 0.01; done";
+    serve(world, &format!("{wait}; {}; echo middle; {}", flood(6), flood(3)));
+    let mut follower = world.command("tenure logs web --session a --follow").start();
+    follower.expect("ready");
+    follower.process.freeze();
+    world.write("go", "");
+    world.run("tenure wait web --session a").exits(0);
+    follower.signal(Signal::CONT);
+    assert_eq!(follower.finish().exits(0).count("middle"), 1);
+}
+
+fn following_ends_when_the_reader_leaves(world: &World) {
+    serve(world, "exec fixture idle");
+    world.sh("tenure logs web --session a --follow | grep -q ready").run().exits(0).is_quiet();
+}
+
+fn a_full_disk_does_not_stop_a_service(world: &World) {
+    world.write("server", "head -c 2000000 /dev/zero; touch printed; until [ -e go ]; do sleep 0.01; done; echo after");
+    let script = r#"
+        export TENURE_HOME=$PWD/small/state
+        head -c 200000 /dev/zero >small/ballast
+        tenure serve web --ready none -- sh server || exit
+        until [ -e printed ]; do sleep 0.01; done
+        rm small/ballast; touch go
+        tenure wait web >/dev/null && tenure logs web | grep -a -e '^after' -e 'could not be written'"#;
+    std::fs::create_dir(world.path("small")).unwrap();
+    let output = world.command("fixture with tmpfs=small:1m --").sh(script).run();
+    assert!(output.exits(0).stdout.contains("could not be written") && output.stdout.contains("after"));
+}

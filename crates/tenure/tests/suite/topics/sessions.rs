@@ -1,0 +1,151 @@
+//! Which session a caller is in, and what a session's end takes with it.
+
+use std::fs;
+
+use crate::support::*;
+
+pub fn register(suite: &mut Suite) {
+    let everywhere = tests![a_session_ends_with_its_command, ending_a_session_ends_its_children_and_nothing_else];
+    suite.add(everywhere.on_each_backend().by_each_user());
+    let by_backend = tests![
+        its_leases_end_when_its_guards_are_killed,
+        a_session_can_end_itself,
+        two_owners_of_one_name_do_not_wait_for_each_other,
+        two_lost_owners_of_one_name_are_both_settled,
+    ];
+    suite.add(by_backend.on_each_backend());
+    suite.add(tests![
+        each_worktree_has_a_session,
+        a_person_sees_the_agent_of_the_worktree,
+        a_lease_is_denied_while_its_session_ends,
+        an_ended_name_can_be_used_again,
+    ]);
+}
+
+/// A `session run` that has leased `web`, and exits with the code that it is told.
+fn start_agent(world: &World, options: &str) -> (Running, Process, Served) {
+    let script = "tenure serve web --json -- fixture listener >web.json; exec fixture tree";
+    let mut agent = world.command(format!("tenure session run {options} --")).sh(script).start();
+    let command = agent.ready();
+    (agent, command, Served::from(world.read_json("web.json")))
+}
+
+fn sessions(world: &World) -> Vec<Value> {
+    world.run("tenure session list --json").exits(0).list()
+}
+
+fn a_session_ends_with_its_command(world: &World) {
+    let (mut agent, _, web) = start_agent(world, "--session a --record agent");
+    let from_outside = world.serve("api --session a -- fixture listener");
+    agent.say("7");
+    agent.finish().exits(7).is_quiet();
+    world.assert_all_settled();
+    assert_includes(&world.read_json("agent"), json!({"retained": [], "cleanup": {"state": "clean"}}));
+    for service in [web, from_outside] {
+        assert_includes(&world.show(service.id()), json!({"outcome": "stopped"}));
+    }
+    assert_eq!(sessions(world), [] as [Value; 0]);
+}
+
+fn ending_a_session_ends_its_children_and_nothing_else(world: &World) {
+    let serve_as = |own: &str, name: &str| {
+        let line = format!("env TENURE_SESSION={own} tenure serve web --session {name} --json -- fixture listener");
+        Served::from(world.run(line).exits(0).json())
+    };
+    let spared = [serve_as("top", "top"), serve_as("top", "sibling")];
+    let ended = [serve_as("top", "a"), serve_as("a", "child"), serve_as("child", "grandchild")];
+    let mut task = world.command("tenure run --session child -- fixture idle").start();
+    task.ready();
+
+    assert_eq!(world.run("tenure session end a --json").exits(0).list().len(), 4);
+    ended.iter().for_each(Served::assert_gone);
+    spared.iter().for_each(Served::assert_untouched);
+    task.finish().dies_of(Signal::TERM);
+    assert_includes(&json!(sessions(world)), json!([{"name": "top"}, {"name": "sibling", "parent": "top"}]));
+    world.run("tenure session end top").exits(0);
+    world.assert_all_settled();
+    world.run("tenure session end nobody").exits(1).mentions("no session");
+}
+
+fn its_leases_end_when_its_guards_are_killed(world: &World) {
+    let endings: [fn(&Process, &Process); 2] =
+        [|front, _| front.signal(Signal::KILL), |_, keeper| keeper.signal(Signal::KILL)];
+    for end in endings {
+        let (agent, command, _) = start_agent(world, "");
+        end(&agent.process, &command.parent());
+        world.wait_until_nothing_left();
+        world.wait_until_all_settled();
+    }
+    let (agent, command, _) = start_agent(world, "");
+    kill_pair(&command.parent(), &agent.process);
+    world.wait_until_all_settled();
+}
+
+fn a_session_can_end_itself(world: &World) {
+    let script = "tenure serve web -- fixture listener; tenure session end; exec fixture idle";
+    world.command("tenure session run --record agent --").sh(script).run().dies_of(Signal::TERM);
+    world.assert_all_settled();
+    assert_includes(&world.read_json("agent"), json!({"outcome": "stopped"}));
+}
+
+fn two_owners_of_one_name_do_not_wait_for_each_other(world: &World) {
+    let ((mut first, ..), (second, ..)) = (start_agent(world, "--session a"), start_agent(world, "--session a"));
+    first.say("0");
+    first.finish().exits(0);
+    world.assert_nothing_left();
+    second.finish().dies_of(Signal::TERM);
+    world.assert_all_settled();
+}
+
+fn two_lost_owners_of_one_name_are_both_settled(world: &World) {
+    let agents = [start_agent(world, "--session a"), start_agent(world, "--session a")];
+    agents.iter().for_each(|(agent, command, _)| kill_pair(&command.parent(), &agent.process));
+    world.wait_until_all_settled();
+}
+
+fn each_worktree_has_a_session(world: &World) {
+    for folder in ["one/app/.git", "one/app/src", "two/app"] {
+        fs::create_dir_all(world.path(folder)).unwrap();
+    }
+    world.write("two/app/.git", "gitdir: elsewhere");
+    let serve_in = |folder: &str| {
+        let script = format!("cd {folder}; tenure serve web --json -- fixture listener");
+        Served::from(world.sh(script).run().exits(0).json())
+    };
+    let (one, two) = (serve_in("one/app"), serve_in("two/app"));
+    assert_eq!(serve_in("one/app/src").id(), one.id());
+    world.sh(format!("cd two/app; tenure stop {}", one.id())).run().exits(3).mentions("--session");
+    world.sh("cd two/app; tenure session end").run().exits(0);
+    two.assert_gone();
+    one.assert_untouched();
+}
+
+fn a_person_sees_the_agent_of_the_worktree(world: &World) {
+    let (agent, _, web) = start_agent(world, "");
+    let expected = json!([{"current": true, "tasks": 0}, {"name": web.record["session"], "tasks": 1, "services": 1}]);
+    assert_includes(&json!(sessions(world)), expected);
+    world.run("tenure url web").exits(0).prints(&format!("{}\n", web.url));
+    world.run("tenure stop web").exits(0);
+    web.assert_gone();
+    assert!(agent.process.is_alive());
+}
+
+fn a_lease_is_denied_while_its_session_ends(world: &World) {
+    let mut task = world.command("tenure run --session a --grace $FOREVER -- fixture signals").start();
+    task.ready();
+    let ender = world.command("tenure session end a").start();
+    task.expect("TERM");
+    world.run("tenure serve web --session a --ready none -- touch ran").exits(3).mentions("is ending");
+    task.say("exit 0");
+    ender.finish().exits(0);
+    assert!(!world.path("ran").exists());
+}
+
+fn an_ended_name_can_be_used_again(world: &World) {
+    for generation in [1, 2] {
+        let web = world.serve("web --session a -- fixture listener");
+        assert_eq!(web.record["lease"]["generation"], generation);
+        assert_includes(&json!(sessions(world)), json!([{"name": "a", "services": 1}]));
+        world.run("tenure session end a").exits(0);
+    }
+}
