@@ -121,6 +121,7 @@ pub(crate) fn list(caller: &Caller) -> Result<Vec<Summary>> {
             });
         }
     }
-    summaries.sort_by_key(|summary| summary.created);
+    // A session and its first child are often made in one millisecond.
+    summaries.sort_by_cached_key(|summary| (summary.created, store.lineage(&summary.name).ancestors.len()));
     Ok(summaries)
 }
