@@ -161,12 +161,17 @@ impl<'a> Ledger<'a> {
     pub fn conclude(&mut self, verdict: Verdict, cleanup: Cleanup, listening: &[Listening]) -> Exit {
         // Before anyone hears of the end, so that the next start of this name finds its port free.
         self.attachments.port = None;
-        let Verdict { outcome, mut exit, reason } = verdict;
+        let Verdict { mut outcome, mut exit, reason } = verdict;
         let record = &mut self.live.record;
+        if outcome == Outcome::NotStarted && !record.attempts.is_empty() {
+            // Only a later attempt was refused. The command has run, and may have had its effects.
+            outcome = Outcome::Failed;
+            reason.iter().filter(|_| self.attachments.report.is_none()).for_each(say);
+        }
         (record.outcome, record.reason, record.tenure_exit) = (outcome, reason, Some(exit.status()));
         (record.ended, record.cleanup) = (Some(clock::wall()), Some(cleanup));
         record.exit =
-            record.attempts.last().and_then(|attempt| attempt.exit).filter(|_| outcome != Outcome::NotStarted);
+            record.attempts.last().and_then(|attempt| attempt.exit);
         record.usage.wall_seconds = Some((clock::awake() - self.began).as_micros() as f64 / 1e6);
 
         // The caller's file comes first, so that the journal can tell of its failure.

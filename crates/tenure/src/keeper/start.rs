@@ -220,8 +220,6 @@ fn finish(
     record.retained = tree.retained();
     if ended.is_ok() {
         record.usage = tree.container.usage();
-    } else {
-        record.attempts.pop_if(|attempt| attempt.exit.is_none());
     }
     let cleanup = tree.close().proven_if(settled);
     let verdict = ended

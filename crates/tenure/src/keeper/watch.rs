@@ -206,6 +206,7 @@ impl<'a, 'b> Keeper<'a, 'b> {
 
     fn on_leader_exit(&mut self, exit: Exit) {
         if let Some(refusal) = self.starter.refusal(&self.plan.spec.program()) {
+            self.ledger.live.record.attempts.pop();
             return self.refuse(refusal);
         }
         self.ledger.end_attempt(exit);

@@ -5,6 +5,7 @@ use crate::support::*;
 pub fn register(suite: &mut Suite) {
     suite.add(
         tests![
+            a_command_that_has_run_is_never_recorded_as_not_started,
             attempts_share_one_id_and_stop_at_the_first_success,
             each_attempt_is_cleaned_up_before_the_next,
             each_attempt_has_its_own_timeout,
@@ -117,4 +118,10 @@ fn a_backoff_can_be_cut_short(world: &World) {
     world.run("tenure stop job").exits(0);
     assert!(!run.finish().status.success());
     assert_includes(&world.last_record(), json!({"outcome": "stopped", "attempts": [{}]}));
+}
+
+fn a_command_that_has_run_is_never_recorded_as_not_started(world: &World) {
+    world.sh(r#"printf '#!/bin/sh\nrm "$0"; exit 1\n' >once; chmod +x once"#).run().exits(0);
+    world.run("tenure run --attempts 2 -- ./once").exits(127).mentions("./once");
+    assert_includes(&world.last_record(), json!({"outcome": "failed", "attempts": [{"exit": {"code": 1}}]}));
 }

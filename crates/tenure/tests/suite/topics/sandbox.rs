@@ -6,6 +6,7 @@ pub fn register(suite: &mut Suite) {
     let tests = tests![without_sockets_and_clone3, without_anything_to_write_to];
     suite.add(tests.needs(Need::Seccomp).needs(Need::Namespaces).on_each_backend().by_each_user());
     suite.add(tests![a_refused_kill_does_not_make_a_workload_dead].needs(Need::Seccomp));
+    suite.add(tests![a_refused_kill_is_never_recorded_as_clean].needs(Need::Seccomp));
     let tests = tests![
         a_workload_outside_the_sandbox_is_alive_from_inside,
         a_workload_inside_the_sandbox_is_alive_from_outside,
@@ -27,6 +28,14 @@ fn without_sockets_and_clone3(world: &World) {
         let expected = json!({"cleanup": {"state": "clean"}, "containment": containment});
         assert_includes(&world.last_record(), expected);
     }
+}
+
+fn a_refused_kill_is_never_recorded_as_clean(world: &World) {
+    let line = "fixture with deny=kill -- tenure run --backend subreaper --grace 0 -- fixture tree own_session";
+    world.run(line).exits(2).mentions("could not end 1 process");
+    assert!(world.is_anything_left());
+    let cleanup = json!({"state": "survivors", "survivors": [{}], "ended": [], "ended_count": 0});
+    assert_includes(&world.last_record(), json!({"exit": {"code": 0}, "tenure_exit": 2, "cleanup": cleanup}));
 }
 
 fn without_anything_to_write_to(world: &World) {
