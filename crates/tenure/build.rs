@@ -3,6 +3,7 @@
 //! Loading shared libraries and relocating a position-independent executable together cost more
 //! than all the rest of a `tenure run`. `-C target-feature=+crt-static` would do the same, but it
 //! can't be set for one executable, and `cargo install` reads no configuration from a crate.
+//! `hot-functions.ld` then puts the code of a run on as few pages as possible.
 //! Set `TENURE_LINK=dynamic` to turn this off.
 
 use std::path::{Path, PathBuf};
@@ -11,6 +12,7 @@ use std::{env, fs};
 
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
+    println!("cargo::rerun-if-changed=hot-functions.ld");
     println!("cargo::rerun-if-env-changed=TENURE_LINK");
     let is = |name: &str, value: &str| env::var(name).is_ok_and(|found| found == value);
     let native_glibc = is("CARGO_CFG_TARGET_OS", "linux")
@@ -43,7 +45,9 @@ fn static_link_arguments() -> Option<Vec<String>> {
         fs::write(folder.join(format!("lib{library}.so")), format!("GROUP({})\n", paths?.join(" "))).ok()?;
     }
     let arguments = vec![format!("-L{}", folder.to_str()?), "-static".into(), "-no-pie".into()];
-    trial_runs(&folder, &arguments).then_some(arguments)
+    // Not every linker takes a script that only adds to its own.
+    let layout = format!("-Wl,-T,{}/hot-functions.ld", env::var("CARGO_MANIFEST_DIR").ok()?);
+    [[&arguments[..], &[layout]].concat(), arguments].into_iter().find(|arguments| trial_runs(&folder, arguments))
 }
 
 fn archive(name: &str) -> Option<String> {
