@@ -49,8 +49,8 @@ pub use library::{Handle, Session, Workload};
 pub use model::error::{Error, ErrorKind};
 pub use model::names::{Id, Name, SessionName};
 pub use model::record::{
-    Attempt, Backend, Cleanup, CleanupState, Containment, Exit, Kind, Lease, Limits, Outcome, Process, Record,
-    Retained, Usage,
+    Attempt, Backend, Cleanup, CleanupState, ContainerInfo, Containment, Exit, Kind, Lease, Limits, Outcome, Process,
+    Record, Retained, Usage,
 };
 pub use model::signal::Signal;
 pub use model::spec::OnExit;

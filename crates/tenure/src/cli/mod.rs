@@ -4,6 +4,7 @@ mod doctor;
 mod down;
 mod env;
 mod history;
+mod image;
 mod logs;
 mod options;
 mod output;

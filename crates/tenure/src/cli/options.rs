@@ -88,8 +88,10 @@ pub(super) struct RunOptions {
     #[arg(long, value_name = "NAME", value_parser = parse_backend)]
     backend: Option<BackendOrAuto>,
     /// The program and its arguments
-    #[arg(value_name = "COMMAND", required = true, trailing_var_arg = true)]
+    #[arg(value_name = "COMMAND", required_unless_present = "image", trailing_var_arg = true)]
     command: Vec<OsString>,
+    #[command(flatten)]
+    image: super::image::ImageOptions,
 }
 
 pub(super) fn parse_label(text: &str) -> Result<(String, String)> {
@@ -122,6 +124,7 @@ impl RunOptions {
             retry_on: self.retry_on,
             ..base
         };
+        let spec = self.image.apply(spec)?;
         let settings = Settings {
             timeout: self.timeout,
             grace: self.grace,

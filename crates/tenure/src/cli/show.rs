@@ -84,6 +84,7 @@ fn describe(record: &Record) -> String {
         "Back end",
         [format!("{}{}", record.containment.backend, if record.containment.fence { ", fenced" } else { "" })],
     );
+    fields.add("Container", record.containment.container.iter().map(|it| format!("{:.12} of {}", it.id, it.image)));
     fields.add("Unenforced", &record.containment.unenforced);
     fields.add("CPU time", record.usage.cpu_seconds.map(|seconds| format!("{seconds:.2}s")));
     fields.add(

@@ -40,6 +40,12 @@ pub(crate) fn own() -> Option<PathBuf> {
     })
 }
 
+/// How the kernel names the cgroup that `/proc` shows as `path`.
+pub(crate) fn id_of(path: &str) -> Option<u64> {
+    let mount = USUAL_MOUNTS.iter().find(|mount| Path::new(mount).join("cgroup.controllers").exists())?;
+    Some(fs::metadata(format!("{mount}{path}")).ok().filter(|_| !path.contains("/.."))?.ino())
+}
+
 /// Only the nearest unit counts: a user's manager is delegated too, and runs what is under it.
 fn is_delegated(cgroup: &Path) -> bool {
     let is_unit = |folder: &&Path| {

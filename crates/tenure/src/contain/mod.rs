@@ -2,6 +2,7 @@
 
 pub(crate) mod cgroup;
 pub(crate) mod cgroupfs;
+pub(crate) mod docker;
 #[allow(dead_code)]
 pub(crate) mod manager;
 pub(crate) mod subreaper;
@@ -44,6 +45,11 @@ pub(crate) trait Container {
     /// What a later sweep can find the members by.
     fn cgroup(&self) -> Option<CgroupRef>;
 
+    /// Where the command can't be the keeper's child, a pilot is. These are its notes, and its bell.
+    fn pilot(&self) -> Option<(&docker::notes::Notes, std::os::fd::BorrowedFd<'_>)> {
+        None
+    }
+
     /// Gives back what the container took. `false` if something still occupies it.
     fn release(&self) -> bool;
 }
@@ -57,6 +63,9 @@ pub(crate) struct Choice {
 /// `beside` is the cgroup to make the workload's own in, if not the caller's.
 pub(crate) fn choose(spec: &Spec, id: &Id, beside: Option<PathBuf>) -> Result<Choice> {
     let place = || beside.map_or_else(cgroupfs::own_if_ours, Ok).map(|parent| parent.join(format!("tenure-{id}")));
+    if spec.container.is_some() {
+        return Ok(Choice { cgroup: None, required: true });
+    }
     if !spec.limits.is_empty() || spec.slice.is_some() {
         return Err(Error::system("caps and slices are not available on this back end"));
     }
@@ -64,6 +73,7 @@ pub(crate) fn choose(spec: &Spec, id: &Id, beside: Option<PathBuf>) -> Result<Ch
         Some(Backend::Subreaper) => Ok(Choice { cgroup: None, required: true }),
         Some(Backend::Cgroup) => Ok(Choice { cgroup: Some(place().map_err(|why| no_cgroup(&why))?), required: true }),
         Some(Backend::Systemd) => Err(Error::system("the systemd back end is not available")),
+        Some(Backend::Docker) => Err(Error::usage("the docker back end needs --image")),
         Some(Backend::Unknown) => Err(Error::usage("'unknown' is not a back end")),
         None => Ok(Choice { cgroup: place().ok(), required: false }),
     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::machine::KILL_PATIENCE;
 use super::settle;
-use crate::contain::cgroupfs;
+use crate::contain::{cgroupfs, docker};
 use crate::model::error::{Cannot, Error, Result};
 use crate::model::names::SessionName;
 use crate::model::record::Record;
@@ -32,7 +32,13 @@ pub(crate) fn ask_to_stop(store: &Store, live: &Live, within: Option<Duration>) 
 pub(crate) fn stop_all(store: &Store, workloads: &[Live], within: Option<Duration>) -> Result<Vec<Record>> {
     workloads.iter().try_for_each(|live| ask_to_stop(store, live, within))?;
     // The owner of a session goes on to end the rest of it, with graces of their own.
-    let patience = |live: &Live| if live.owns_session { None } else { Some(live.grace + KILL_PATIENCE + PROMPTLY) };
+    let patience = |live: &Live| {
+        if live.owns_session {
+            None
+        } else {
+            Some(live.grace + KILL_PATIENCE + PROMPTLY + docker::time_to_release(live))
+        }
+    };
     let records: Vec<Result<Record>> = workloads.iter().map(|live| await_record(store, live, patience(live))).collect();
     cgroupfs::remove_noted(store, &workloads.iter().map(|live| live.record.id.clone()).collect::<Vec<_>>());
     records.into_iter().collect()

@@ -100,7 +100,10 @@ fn back_up<'a>(plan: &'a Plan, ledger: &mut Ledger<'a>, post: &Post, relay: Opti
         // Where this fails the service stays in the task's cgroup, which is then spared the stroke.
         let _ = cgroupfs::move_guard(store, &plan.id, &parent);
     }
-    let container = choice.create()?;
+    let container = match plan.spec.container {
+        Some(_) => Box::new(contain::docker::Docker::create(ledger.file.as_ref().and(ledger.store()), &plan.id)?),
+        None => choice.create()?,
+    };
     ledger.live.cgroup = container.cgroup();
     ledger.live.record.containment.backend = container.backend();
 

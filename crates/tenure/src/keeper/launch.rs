@@ -106,6 +106,7 @@ impl AsFd for Launched {
 
 /// Runs before `main`. Returns at once unless [`launch`] started this process.
 pub(crate) fn take_over_if_launched() {
+    super::container::take_over_if_launched();
     let Some(value) = std::env::var_os(VARIABLE).filter(|_| !startup::is_privileged_exec()) else { return };
     let Some((launcher, orders)) = value.to_str().and_then(|value| value.split_once(':')) else { return };
     // If the launcher has died, the host's `main` must still not run.

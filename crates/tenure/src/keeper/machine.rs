@@ -61,6 +61,8 @@ pub(crate) enum Event {
     /// End this attempt, and let the usual rules decide on another.
     Abort(Cause),
     Ready,
+    /// The time limits count from now. In a container they wait for this.
+    ClockStarts,
     /// The command could not be started. Trying again would not help.
     Refused,
 }
@@ -83,6 +85,8 @@ pub(crate) struct Machine<'a> {
     phase: Phase,
     attempt: u32,
     started: Time,
+    /// What the time limits count from.
+    clock: Option<Time>,
     ending: Ending,
     /// The signals that the caller has sent in this attempt, each with its latest time.
     sent: Vec<(Signal, Time)>,
@@ -102,6 +106,7 @@ impl<'a> Machine<'a> {
             phase: Phase::Running,
             attempt: 1,
             started: now,
+            clock: spec.container.is_none().then_some(now),
             ending,
             sent,
             group_asked: false,
@@ -161,7 +166,7 @@ impl<'a> Machine<'a> {
         let to_be_ready =
             self.spec.service.as_ref().filter(|_| !self.ending.was_ready).and_then(|service| service.ready_timeout);
         let limits = [(self.spec.timeout, Cause::Timeout), (to_be_ready, Cause::ReadyTimeout)];
-        limits.into_iter().filter_map(|(limit, cause)| Some((self.started + limit?, cause))).min_by_key(|(at, _)| *at)
+        limits.into_iter().filter_map(|(limit, cause)| Some((self.clock? + limit?, cause))).min_by_key(|(at, _)| *at)
     }
 
     pub fn on(&mut self, event: Event, now: Time) -> Vec<Effect> {
@@ -186,6 +191,10 @@ impl<'a> Machine<'a> {
             Event::Ready => {
                 self.ending.was_ready |= self.is_running();
                 self.has_served |= self.is_running();
+                Vec::new()
+            }
+            Event::ClockStarts => {
+                self.clock = Some(now);
                 Vec::new()
             }
             Event::Refused => self.finish(),

@@ -7,6 +7,7 @@
 //! `docs/architecture.md` gives the reasons for this shape.
 
 pub(crate) mod closing;
+mod container;
 pub(crate) mod front;
 mod kept;
 pub(crate) mod launch;

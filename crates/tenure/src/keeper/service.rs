@@ -194,6 +194,10 @@ impl Keeper<'_, '_> {
     /// Starts the helper that tests a new generation, so that no test can block the loop.
     pub(super) fn await_readiness(&mut self) {
         let live = &self.ledger.live;
+        if self.plan.spec.container.is_some() && live.container.is_none() {
+            // The pilot rings when there is something to test.
+            return;
+        }
         let (Some(service), Some(spec), Some(store), Some(keeper)) =
             (&mut self.service, &self.plan.spec.service, self.ledger.store(), live.keeper)
         else {
@@ -204,6 +208,7 @@ impl Keeper<'_, '_> {
             spec,
             keeper,
             cgroup: live.cgroup.as_ref().and_then(|cgroup| cgroup.id),
+            container: live.container.as_ref(),
             log: service.new_output.take(),
         };
         let generation = live.record.lease.as_ref().map_or(0, |lease| lease.generation);

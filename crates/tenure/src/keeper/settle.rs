@@ -8,10 +8,11 @@ use super::closing;
 use super::machine::KILL_PATIENCE;
 use super::tree::{MAX_LISTED, describe};
 use crate::contain::cgroupfs;
+use crate::contain::docker::{self, notes::Notes};
 use crate::contain::walk::{self, Member};
 use crate::model::error::{Cannot, Result};
 use crate::model::process::Pid;
-use crate::model::record::{Cleanup, CleanupState, Outcome, Record};
+use crate::model::record::{Backend, Cleanup, CleanupState, Outcome, Record};
 use crate::model::signal::Signal;
 use crate::store::Store;
 use crate::store::live::{Entry, Live};
@@ -64,6 +65,11 @@ fn has_successor(store: &Store, lost: &Live) -> Result<bool> {
 /// `None` if processes may be left which another caller could end and this one can't.
 fn end_remains(store: &Store, live: &Live) -> Option<Cleanup> {
     let here = procfs::realm();
+    if live.record.containment.backend == Backend::Docker {
+        // Its pilot died with the keeper. Without proof the notes stay, for `sweep` to try again.
+        let removed = docker::release(&Notes::of(Some(store), &live.record.id)).is_ok();
+        return Some(Cleanup { state: CleanupState::Clean, ..Cleanup::default() }.proven_if(removed));
+    }
     let leases = store.entries().ok()?.into_iter().filter(|entry| entry.guarded && entry.live.record.lease.is_some());
     let spared: Vec<Pid> = leases.flat_map(|entry| entry.live.guards()).map(|guard| guard.pid).collect();
     let cgroup = cgroupfs::locate(live);

@@ -69,7 +69,11 @@ fn begin(
     if let Some(file) = &mut ledger.file {
         file.take_as_keeper().cannot("lock the workload's state")?;
     }
-    let mut program = Program::new(&command_line(plan), post.inheritance).cannot("prepare the command")?;
+    let command_line = match tree.container.pilot() {
+        Some((notes, _)) => super::container::pilot_command(plan, notes, post.alone)?,
+        None => with_port(&plan.spec.command, plan.spec.service.as_ref().and_then(|service| service.port)),
+    };
+    let mut program = Program::new(&command_line, post.inheritance).cannot("prepare the command")?;
     program.fence = fence(plan, ledger)?;
     export(plan, ledger, post.alone);
 
@@ -104,14 +108,12 @@ fn begin(
     Ok((starter, service))
 }
 
-fn command_line(plan: &Plan) -> Vec<OsString> {
-    let Some(port) = plan.spec.service.as_ref().and_then(|service| service.port) else {
-        return plan.spec.command.clone();
-    };
+pub(super) fn with_port(command: &[OsString], port: Option<u16>) -> Vec<OsString> {
+    let Some(port) = port else { return command.to_vec() };
     let fill = |word: &OsString| {
         word.to_str().map_or_else(|| word.clone(), |word| word.replace("{port}", &port.to_string()).into())
     };
-    plan.spec.command.iter().map(fill).collect()
+    command.iter().map(fill).collect()
 }
 
 fn fence(plan: &Plan, ledger: &mut Ledger<'_>) -> Result<Option<Fence>> {
@@ -185,18 +187,19 @@ impl Starter {
 
     /// Why the process that has just exited never became the command, if it did not.
     pub fn refusal(&self, program: &str) -> Option<Refusal> {
-        Some(match self.program.failure()? {
-            Failure::SetUp(cause) => Error::system(format!("cannot prepare the command's process: {cause}")).into(),
-            Failure::Exec(cause) if cause.kind() == io::ErrorKind::NotFound => {
-                let why = if program.contains('/') {
-                    "no such file, or no such interpreter for it"
-                } else {
-                    "not found on PATH"
-                };
-                Refusal { code: 127, reason: format!("cannot run '{program}': {why}") }
-            }
-            Failure::Exec(cause) => Refusal { code: 126, reason: format!("cannot run '{program}': {cause}") },
-        })
+        Some(refusal(self.program.failure()?, program))
+    }
+}
+
+pub(super) fn refusal(failure: Failure, program: &str) -> Refusal {
+    match failure {
+        Failure::SetUp(cause) => Error::system(format!("cannot prepare the command's process: {cause}")).into(),
+        Failure::Exec(cause) if cause.kind() == io::ErrorKind::NotFound => {
+            let why =
+                if program.contains('/') { "no such file, or no such interpreter for it" } else { "not found on PATH" };
+            Refusal { code: 127, reason: format!("cannot run '{program}': {why}") }
+        }
+        Failure::Exec(cause) => Refusal { code: 126, reason: format!("cannot run '{program}': {cause}") },
     }
 }
 

@@ -220,6 +220,13 @@ impl<'a> Tree<'a> {
         self.cleanup.ended_count += 1;
     }
 
+    /// Takes in what a container's init had to end.
+    pub fn count_ended(&mut self, inside: Cleanup) {
+        self.cleanup.ended.extend(inside.ended);
+        self.cleanup.ended.truncate(MAX_LISTED);
+        self.cleanup.ended_count += inside.ended_count;
+    }
+
     /// Asks each member once, and the command not at all. Later calls find only new orphans: a
     /// child that a member starts in order to shut down is left to it.
     pub fn ask_rest(&mut self, within: Duration, not_group: Option<Pid>) {

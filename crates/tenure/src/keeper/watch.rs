@@ -82,7 +82,7 @@ impl<'a, 'b> Keeper<'a, 'b> {
     }
 
     fn turn(&mut self) {
-        let [ordered, signalled, orphaned, controlled, written, output, probed, due] = self.wait();
+        let [ordered, signalled, orphaned, controlled, written, output, probed, due, rung] = self.wait();
         // Whatever starts a teardown comes before the requests, so that no lease slips in after it.
         if ordered {
             self.take_orders();
@@ -96,6 +96,9 @@ impl<'a, 'b> Keeper<'a, 'b> {
         }
         if output && let Some(service) = &mut self.service {
             service.copy_output();
+        }
+        if rung {
+            self.answer_pilot();
         }
         if signalled {
             self.take_own_signals();
@@ -113,7 +116,7 @@ impl<'a, 'b> Keeper<'a, 'b> {
         }
     }
 
-    fn wait(&self) -> [bool; 8] {
+    fn wait(&self) -> [bool; 9] {
         let now = clock::awake();
         let tick = self.machine.standing_order(now).map(|_| TEARDOWN_TICK);
         let timeout =
@@ -128,11 +131,12 @@ impl<'a, 'b> Keeper<'a, 'b> {
             output,
             findings,
             alarm,
+            self.tree.container.pilot().map(|(_, bell)| bell),
         ];
         fd::wait(sources, timeout).unwrap_or_else(|_| {
             // Out of kernel memory. Children and deadlines are still looked at, slowly.
             std::thread::sleep(TEARDOWN_TICK);
-            [false; 8]
+            [false; 9]
         })
     }
 
@@ -209,6 +213,10 @@ impl<'a, 'b> Keeper<'a, 'b> {
             self.ledger.live.record.attempts.pop();
             return self.refuse(refusal);
         }
+        let exit = match self.command_exit(exit) {
+            Ok(exit) => exit,
+            Err(refusal) => return self.refuse(refusal),
+        };
         self.ledger.end_attempt(exit);
         self.catch_up_with_front(!self.machine.may_continue());
         self.keep_by_rule();

@@ -2,6 +2,7 @@
 
 pub(crate) mod authority;
 pub(crate) mod caps;
+pub(crate) mod container;
 pub(crate) mod error;
 pub(crate) mod keep;
 pub(crate) mod lease;

@@ -160,6 +160,8 @@ words! {
         Subreaper = "subreaper",
         /// A subreaper, and a cgroup that outlasts it.
         Cgroup = "cgroup",
+        /// A container of a Docker engine.
+        Docker = "docker",
         /// A subreaper, and a cgroup in a systemd scope of its own.
         Systemd = "systemd",
     }
@@ -262,6 +264,19 @@ pub struct Containment {
     pub sampled: Vec<String>,
     /// What was asked for and could not be enforced.
     pub unenforced: Vec<String>,
+    /// The container of the latest attempt.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub container: Option<ContainerInfo>,
+}
+
+/// A container that a workload ran in.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ContainerInfo {
+    /// The engine's full ID for it.
+    pub id: String,
+    /// Its image, as that was named.
+    pub image: String,
 }
 
 /// What a workload used, over all of its attempts.

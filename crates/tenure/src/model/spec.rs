@@ -8,6 +8,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::caps::Limits;
+use super::container::{self, ContainerSpec};
 use super::error::{Error, Result};
 use super::keep::KeepRule;
 use super::names::{Name, stable_hash};
@@ -51,6 +52,8 @@ pub(crate) struct Spec {
     pub best_effort: bool,
     pub limits: Limits,
     pub slice: Option<SliceName>,
+    /// With one, `command` may be empty: the image then supplies it.
+    pub container: Option<ContainerSpec>,
     pub service: Option<ServiceSpec>,
 }
 
@@ -118,6 +121,7 @@ impl Spec {
             best_effort: false,
             limits: Limits::default(),
             slice: None,
+            container: None,
             service: None,
         }
     }
@@ -137,13 +141,14 @@ impl Spec {
     /// Tells one command from another without holding its arguments.
     pub fn command_digest(&self) -> u64 {
         let bytes = self.command.iter().flat_map(|word| word.as_encoded_bytes().iter().copied().chain([0]));
-        self.written_digest.unwrap_or_else(|| stable_hash(bytes))
+        let container = self.container.iter().flat_map(ContainerSpec::identity);
+        self.written_digest.unwrap_or_else(|| stable_hash(bytes.chain(container)))
     }
 
     /// Refuses what is past a limit, whichever way it came in.
     pub fn check(&self) -> Result<()> {
         let refuse = |why: String| Err(Error::usage(why));
-        if self.command.is_empty() {
+        if self.command.is_empty() && self.container.is_none() {
             return refuse("no command was given".into());
         }
         if self.command.iter().any(|word| word.as_encoded_bytes().contains(&0)) {
@@ -166,6 +171,7 @@ impl Spec {
         if [self.grace, self.backoff].into_iter().chain(self.timeout).any(|duration| duration > MAX_DURATION) {
             return refuse("a duration is longer than 3650 days".into());
         }
+        container::check(self)?;
         self.limits.check()
     }
 }

@@ -21,7 +21,7 @@ pub(crate) enum Cause {
 }
 
 /// Why the command never ran.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Refusal {
     pub code: u8,
     pub reason: String,

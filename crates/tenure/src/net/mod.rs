@@ -2,6 +2,7 @@
 
 pub(crate) mod address;
 pub(crate) mod allocate;
+pub(crate) mod container;
 pub(crate) mod owner;
 pub(crate) mod proxy;
 pub(crate) mod ready;

@@ -102,6 +102,13 @@ pub(crate) fn attribute<'a>(store: &Store, entries: &'a [Entry], listeners: &[Li
     });
 
     let mut holders = vec![Holder::Nobody; listeners.len()];
+    for live in entries.iter().map(|entry| &entry.live).filter(|live| live.realm.same_pids(procfs::realm())) {
+        for (listener, holder) in listeners.iter().zip(&mut holders) {
+            if let Some(pid) = live.container.as_ref().and_then(|container| container.holder_of(listener)) {
+                *holder = Holder::Workload { live, pid: Some(pid) };
+            }
+        }
+    }
     let mut hidden = Vec::new();
     for entry in order {
         let open = listeners.iter().zip(&holders).filter(|(_, holder)| matches!(holder, Holder::Nobody));

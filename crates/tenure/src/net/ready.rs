@@ -15,6 +15,7 @@ use crate::model::process::Identity;
 use crate::model::spec::{Ready, ServiceSpec};
 use crate::model::text::without_colours;
 use crate::store::Store;
+use crate::store::live::ContainerRef;
 use crate::store::log::LogReader;
 use crate::sys::sockets::{self, Listener};
 use crate::sys::{clock, process, procfs, spawn};
@@ -40,6 +41,7 @@ pub(crate) struct Probe<'a> {
     pub spec: &'a ServiceSpec,
     pub keeper: Identity,
     pub cgroup: Option<u64>,
+    pub container: Option<&'a ContainerRef>,
     /// At the start of this generation's output.
     pub log: Option<LogReader>,
 }
@@ -87,8 +89,17 @@ impl Probe<'_> {
         loop {
             // Before the look, so that a listener which came before the line is seen with it.
             let logged = check.logged();
+            if let Some(container) = self.container.filter(|container| container.is_out_of_reach()) {
+                // What listens here, even on its port, has nothing to do with it.
+                let listens = || self.spec.ready == Ready::Tcp && !container.listeners_inside().is_empty();
+                if logged || listens() || check.passes(None, offered) {
+                    return Finding::Ready(None);
+                }
+                std::thread::sleep(4 * LOOK_EVERY);
+                continue;
+            }
             let now = clock::awake();
-            let listeners = sockets::listeners(None).unwrap_or_default();
+            let listeners = self.listeners();
             // Now and then even without a change: a socket can be missed while it changes hands.
             if listeners != all || now >= divided_at + SLOWEST_RETRY {
                 let next = self.divide(&listeners);
@@ -104,18 +115,28 @@ impl Probe<'_> {
             }
             if logged && !(strict && usurped) || !usurped && check.passes(address, offered) {
                 // A `cmd:` test may pass through a listener that came after the look.
-                let view = || self.divide(&sockets::listeners(None).unwrap_or_default());
+                let view = || self.divide(&self.listeners());
                 let last = address.is_none().then(view);
                 let address = address.or_else(|| last.as_ref()?.address(offered, strict, Duration::MAX, &ephemeral));
                 if logged || address.is_some() || !last.is_some_and(|view| view.is_taken(offered)) {
-                    return Finding::Ready(address);
+                    return Finding::Ready(address.or_else(|| self.container?.published_at(offered)));
                 }
             }
             std::thread::sleep(LOOK_EVERY);
         }
     }
 
+    fn listeners(&self) -> Vec<Listener> {
+        let mut listeners = sockets::listeners(None).unwrap_or_default();
+        listeners.retain(|listener| self.container.is_none_or(|container| !container.is_dead_end(listener)));
+        listeners
+    }
+
     fn divide(&self, listeners: &[Listener]) -> View {
+        if let Some(container) = self.container {
+            let (own, foreign) = listeners.iter().cloned().partition(|it| container.holder_of(it).is_some());
+            return View { own, foreign };
+        }
         // Reading every workload's state takes milliseconds, and few trees hold a guard at all.
         let other_leases = LazyCell::new(|| {
             let entries = self.store.entries().unwrap_or_default().into_iter();

@@ -6,6 +6,7 @@ use serde::Serialize;
 
 use super::caller::Caller;
 use crate::contain::cgroup::Cgroup;
+use crate::contain::docker::engine::Engine;
 use crate::contain::{Container, cgroupfs};
 use crate::model::names::{Id, SessionName};
 use crate::model::record::Backend;
@@ -72,6 +73,11 @@ pub(crate) fn diagnose(caller: &Caller) -> Diagnosis {
             sockets::listeners(Some(1)).map(|_| "listeners can be seen and attributed"),
             "allow netlink sockets or /proc/net in the sandbox",
         ),
+        check(
+            "docker",
+            try_docker(),
+            "run a Docker engine on this machine; only --image and `compose` services need one",
+        ),
     ];
     Diagnosis { backend, session: caller.scope().clone(), checks }
 }
@@ -89,4 +95,12 @@ fn try_cgroup() -> io::Result<String> {
     let parent = cgroupfs::own_if_ours()?;
     Cgroup::create(parent.join(format!("tenure-{}", Id::from_random(sys::random()))))?.release();
     Ok(format!("workloads get a cgroup in {}", parent.display()))
+}
+
+fn try_docker() -> io::Result<String> {
+    let engine = Engine::locate().map_err(io::Error::other)?.with_patience(std::time::Duration::from_secs(20));
+    if !engine.socket.exists() {
+        return Err(io::Error::other(format!("there is no engine's socket at {}", engine.socket.display())));
+    }
+    Ok(format!("Docker {} answers at {}", engine.version()?, engine.socket.display()))
 }

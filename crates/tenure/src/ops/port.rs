@@ -13,6 +13,7 @@ use crate::model::names::{Id, Name, SessionName};
 use crate::model::process::{Identity, Pid};
 use crate::model::signal::Signal;
 use crate::model::text::clip;
+use crate::net::container::{self, Forwarded};
 use crate::net::owner::{self, Holder};
 use crate::store::Store;
 use crate::store::live::Live;
@@ -42,6 +43,9 @@ pub(crate) struct Attributed {
     pub workload: Option<Id>,
     pub name: Option<Name>,
     pub pid: Option<Pid>,
+    /// The full ID of the container that it leads to.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub container: Option<String>,
     #[serde(skip)]
     listener: Option<Listener>,
     #[serde(skip)]
@@ -64,6 +68,7 @@ impl Attributed {
             workload: None,
             name: None,
             pid: None,
+            container: None,
             listener: listener.cloned(),
             live: None,
         }
@@ -76,6 +81,7 @@ impl Attributed {
             workload: Some(record.id.clone()),
             name: record.name.clone(),
             pid,
+            container: live.container.as_ref().map(|container| container.id.clone()),
             live: Some(live.clone()),
             ..self
         }
@@ -99,7 +105,10 @@ impl Attributed {
                     None => format!("a process of user {} that Tenure did not start", listener.user),
                 }
             }
-            (None, _) => "a process that can't be seen from here".into(),
+            (None, _) => match &self.container {
+                Some(id) => format!("container {id:.12}, which is no workload that can be seen from here"),
+                None => "a process that can't be seen from here".into(),
+            },
         }
     }
 }
@@ -128,18 +137,30 @@ pub(crate) fn inspect(caller: &Caller, port: u16) -> PortState {
             Some(Attributed::new(Some(listener), owner).of(live, pid))
         }
         _ if still.as_ref().is_some_and(|still| !still.contains(listener)) => None,
+        Holder::Nobody if container::is_engines(listener) => Some(Attributed::new(Some(listener), Owner::Unknown)),
         Holder::Nobody => Some(Attributed::new(Some(listener), Owner::Unmanaged)),
         Holder::Unknown => Some(Attributed::new(Some(listener), Owner::Unknown)),
     });
     let out_of_sight = entries.iter().map(|entry| &entry.live).filter(|live| {
-        live.realm.net_namespace != procfs::realm().net_namespace
+        let elsewhere = || live.realm.net_namespace != procfs::realm().net_namespace;
+        live.container.as_ref().map_or_else(elsewhere, |it| it.is_out_of_reach() || (!it.shares_network && elsewhere()))
             && live.record.lease.as_ref().is_some_and(|lease| lease.port == Some(port))
     });
-    PortState {
-        port,
-        listeners: attributed
-            .chain(out_of_sight.map(|live| Attributed::new(None, Owner::Unknown).of(live, None)))
-            .collect(),
+    let mut listeners: Vec<_> = attributed.collect();
+    if listeners.is_empty() || listeners.iter().any(|listener| listener.live.is_none()) {
+        container::forwarded(port).into_iter().for_each(|forwarded| add_forwarded(&mut listeners, forwarded));
+    }
+    listeners.extend(out_of_sight.map(|live| Attributed::new(None, Owner::Unknown).of(live, None)));
+    PortState { port, listeners }
+}
+
+/// Whatever is behind the engine can't be seen, unless it is a workload's container.
+fn add_forwarded(listeners: &mut Vec<Attributed>, Forwarded { address, container }: Forwarded) {
+    let unknown = Attributed { address, container: Some(container), ..Attributed::new(None, Owner::Unknown) };
+    match listeners.iter_mut().find(|listener| listener.address == unknown.address) {
+        Some(known) if known.live.is_some() => {}
+        Some(proxy) => *proxy = unknown,
+        None => listeners.push(unknown),
     }
 }
 
@@ -186,7 +207,7 @@ fn end_holders(caller: &Caller, state: &PortState) -> Result<()> {
     let mut workloads: Vec<Live> = Vec::new();
     for (live, listener) in state.listeners.iter().filter_map(|listener| Some((listener.live.as_ref()?, listener))) {
         // Stopping the workload would end the caller itself, or a whole agent, for one stray server.
-        if caller.runs_in(&live.record) || live.owns_session {
+        if caller.runs_in(&live.record) || (live.owns_session && live.container.is_none()) {
             caller.authorise(format_args!("release port {}", state.port), &live.record.session)?;
             end_process(caller, live, listener)?;
         } else if workloads.iter().all(|known| known.record.id != live.record.id) {

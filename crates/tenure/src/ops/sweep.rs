@@ -1,6 +1,6 @@
 //! Settling the workloads whose guards have both died. Every listing does it first.
 
-use crate::contain::cgroupfs;
+use crate::contain::{cgroupfs, docker};
 use crate::keeper::settle;
 use crate::model::error::{Error, Result};
 use crate::model::record::Record;
@@ -47,5 +47,7 @@ pub(crate) fn inventory(store: &Store) -> Result<Vec<Entry>> {
 pub(crate) fn sweep(store: &Store) -> Result<Sweep> {
     store.clear_debris();
     store.prune_sessions();
-    settle_abandoned(store)
+    let mut sweep = settle_abandoned(store)?;
+    sweep.failures.extend(docker::release_noted(store));
+    Ok(sweep)
 }

@@ -39,6 +39,9 @@ pub(crate) struct Live {
     pub keeper: Option<Identity>,
     pub leader: Option<Identity>,
     pub cgroup: Option<CgroupRef>,
+    /// While the command runs in one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub container: Option<ContainerRef>,
     /// The workloads that it was started in, innermost first.
     pub enclosing: Vec<Id>,
     /// Its end is the end of its session.
@@ -61,6 +64,25 @@ pub(crate) struct CgroupRef {
     pub id: Option<u64>,
 }
 
+/// A running container, as the kernel knows it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct ContainerRef {
+    pub id: String,
+    /// Its first process, if that can be seen from the workload's PID namespace.
+    pub init: Option<Identity>,
+    pub cgroup: Option<u64>,
+    pub net_namespace: u64,
+    /// That namespace is the host's or another container's.
+    pub shares_network: bool,
+    pub published: Vec<Published>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Published {
+    pub host: std::net::SocketAddr,
+    pub inside: u16,
+}
+
 impl Live {
     pub fn new(record: Record) -> Self {
         Self {
@@ -70,6 +92,7 @@ impl Live {
             keeper: None,
             leader: None,
             cgroup: None,
+            container: None,
             enclosing: Vec::new(),
             owns_session: false,
             kept: false,

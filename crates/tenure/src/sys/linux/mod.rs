@@ -28,6 +28,10 @@ pub(crate) fn random() -> u64 {
     }
 }
 
+pub(crate) fn group_id() -> u32 {
+    rustix::process::getegid().as_raw()
+}
+
 pub(crate) fn user_id() -> u32 {
     rustix::process::geteuid().as_raw()
 }

@@ -57,7 +57,7 @@ impl Alone {
 
 /// `false` if the parent is gone already. The kernel watches the parent's thread, so this is
 /// only for the child of a process that is [`Alone`].
-pub(super) fn die_with(parent: Pid) -> bool {
+pub(crate) fn die_with(parent: Pid) -> bool {
     rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL)).is_ok()
         && parent_pid() == parent
 }
@@ -164,6 +164,14 @@ pub(crate) fn signal_child(child: Pid, signal: Signal) -> io::Result<()> {
     }
     // SAFETY: the call takes two integers.
     checked(unsafe { libc::kill(child, signal.number()) }).map(drop)
+}
+
+/// Signals every other process of the PID namespace that this one is the first of, and otherwise none.
+pub(crate) fn signal_namespace(signal: Signal) {
+    if own_pid() == 1 {
+        // SAFETY: the call takes two integers.
+        unsafe { libc::kill(-1, signal.number()) };
+    }
 }
 
 /// Kills the process group that a child leads, if it leads one. The child must not have been reaped.

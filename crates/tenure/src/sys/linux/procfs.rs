@@ -217,6 +217,11 @@ pub(crate) fn own_cgroup() -> Option<String> {
     text.lines().find_map(|line| line.strip_prefix("0::")).map(String::from)
 }
 
+/// Another process's place there.
+pub(crate) fn cgroup_of(pid: Pid) -> Option<String> {
+    line_of(&format!("{}/cgroup", folder(pid)?), "0::")
+}
+
 pub(crate) fn realm() -> &'static Realm {
     static REALM: OnceLock<Realm> = OnceLock::new();
     // The link's text has the inode, and reading it is cheaper than following it.

@@ -6,6 +6,8 @@ use std::ops::RangeInclusive;
 
 use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, netlink};
 
+use crate::model::process::Pid;
+
 const SOCK_DIAG_BY_FAMILY: u16 = 20;
 const TCP_LISTEN: u32 = 10;
 const INET_DIAG_SKV6ONLY: u16 = 11;
@@ -110,11 +112,20 @@ fn read_listener(message: &[u8]) -> Option<Listener> {
 
 /// Slower and without cgroups, but it needs no socket, which a sandbox may deny.
 fn from_proc() -> io::Result<Vec<Listener>> {
-    let v6 = match std::fs::read_to_string("/proc/net/tcp6") {
+    from_tables("/proc/net")
+}
+
+/// The listeners in the network namespace of `pid`, which any user may read.
+pub(crate) fn listeners_beside(pid: Pid) -> io::Result<Vec<Listener>> {
+    from_tables(&format!("/proc/{pid}/net"))
+}
+
+fn from_tables(folder: &str) -> io::Result<Vec<Listener>> {
+    let v6 = match std::fs::read_to_string(format!("{folder}/tcp6")) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => String::new(),
         text => text?,
     };
-    Ok(std::fs::read_to_string("/proc/net/tcp")?.lines().chain(v6.lines()).filter_map(parse_row).collect())
+    Ok(std::fs::read_to_string(format!("{folder}/tcp"))?.lines().chain(v6.lines()).filter_map(parse_row).collect())
 }
 
 fn parse_row(row: &str) -> Option<Listener> {
@@ -163,6 +174,15 @@ pub(crate) fn is_peer_visible(socket: &std::os::unix::net::UnixStream) -> bool {
     let result =
         unsafe { libc::getsockopt(fd, libc::SOL_SOCKET, libc::SO_PEERCRED, (&raw mut peer).cast(), &raw mut length) };
     result == 0 && peer.pid > 0
+}
+
+/// The process that made the other end, if it can be seen from this PID namespace.
+pub(crate) fn peer(stream: &std::os::unix::net::UnixStream) -> Option<Pid> {
+    let (mut peer, mut size) = (libc::ucred { pid: 0, uid: 0, gid: 0 }, size_of::<libc::ucred>() as libc::socklen_t);
+    let fd = std::os::fd::AsRawFd::as_raw_fd(stream);
+    // SAFETY: the call writes at most `size` bytes to `peer`, and both outlive it.
+    unsafe { libc::getsockopt(fd, libc::SOL_SOCKET, libc::SO_PEERCRED, (&raw mut peer).cast(), &raw mut size) };
+    (peer.pid > 0).then_some(peer.pid)
 }
 
 #[cfg(test)]

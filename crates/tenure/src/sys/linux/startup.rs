@@ -116,3 +116,23 @@ pub(crate) fn is_privileged_exec() -> bool {
     // SAFETY: the call takes and returns an integer.
     unsafe { libc::getauxval(libc::AT_SECURE) != 0 }
 }
+
+/// The shared objects that this program runs with, each with whether it is the loader. None if it is static.
+pub(crate) fn shared_objects() -> Vec<(PathBuf, bool)> {
+    unsafe extern "C" fn note(object: *mut libc::dl_phdr_info, _: usize, found: *mut libc::c_void) -> libc::c_int {
+        // SAFETY: the loader passes a valid description, whose name is null or a C string, and our own vector.
+        unsafe {
+            let name = (!(*object).dlpi_name.is_null()).then(|| std::ffi::CStr::from_ptr((*object).dlpi_name));
+            // The executable has no name here, and the vDSO no path.
+            if let Some(path) = name.and_then(|name| name.to_str().ok()).filter(|name| name.contains('/')) {
+                let is_loader = (*object).dlpi_addr == libc::getauxval(libc::AT_BASE);
+                (*found.cast::<Vec<(PathBuf, bool)>>()).push((path.into(), is_loader));
+            }
+        }
+        0
+    }
+    let mut found: Vec<(PathBuf, bool)> = Vec::new();
+    // SAFETY: the callback takes its data for this vector, which outlives the call.
+    unsafe { libc::dl_iterate_phdr(Some(note), (&raw mut found).cast()) };
+    found
+}

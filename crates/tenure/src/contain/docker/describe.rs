@@ -1,0 +1,157 @@
+//! A container as the engine is asked for it, and what the engine says it made. No I/O.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+
+use serde_json::{Value, json};
+
+use crate::model::caps::Limits;
+use crate::model::container::{Image, Mount};
+use crate::model::signal::Signal;
+use crate::store::live::Published;
+
+/// For the caps that the caller leaves open.
+pub(crate) const USUAL_LIMITS: Limits = Limits { memory_bytes: Some(1 << 30), pids: Some(512), cpus: Some(2.0) };
+const NOBODY: &str = "65534:65534";
+const TMP_OPTIONS: &str = "rw,noexec,nosuid,nodev,size=64m,mode=1777";
+/// A quota is taken where a number of CPUs above the machine's would be refused.
+const CPU_PERIOD: f64 = 100_000.0;
+
+/// What Tenure adds to any container, so that its own program is the first process there.
+pub(crate) struct Fittings {
+    pub name: String,
+    pub labels: BTreeMap<String, String>,
+    pub entrypoint: Vec<String>,
+    pub variable: (&'static str, &'static str),
+    pub mounts: Vec<Mount>,
+    /// A service's port on the host.
+    pub offered: Option<u16>,
+}
+
+/// The caller, so that files in a mount are the caller's; but never root.
+pub(crate) fn usual_user(user: u32, group: u32) -> String {
+    if user == 0 { NOBODY.into() } else { format!("{user}:{group}") }
+}
+
+pub(crate) fn container(image: &Image, fittings: &Fittings, network: &str, user: &str, limits: Limits) -> Value {
+    let mounts = image.mounts.iter().chain(&fittings.mounts).map(|mount| {
+        json!({ "Type": "bind", "Source": mount.source.to_string_lossy(), "Target": mount.target, "ReadOnly": !mount.writable })
+    });
+    let mut bindings = BTreeMap::<String, Vec<Value>>::new();
+    for port in &image.ports {
+        let [host, inside] = [port.host, port.inside].map(|port| port.or(fittings.offered).unwrap_or(0));
+        let binding = json!({ "HostIp": port.address, "HostPort": host.to_string() });
+        bindings.entry(format!("{inside}/tcp")).or_default().push(binding);
+    }
+    let mounts_tmp = image.mounts.iter().any(|mount| mount.target.trim_end_matches('/') == "/tmp");
+    let host = json!({
+        "AutoRemove": true,
+        "ReadonlyRootfs": true,
+        "CapDrop": ["ALL"],
+        "SecurityOpt": ["no-new-privileges"],
+        "Init": false,
+        "Tmpfs": if mounts_tmp { json!({}) } else { json!({ "/tmp": TMP_OPTIONS }) },
+        "Mounts": mounts.collect::<Vec<_>>(),
+        "NetworkMode": network,
+        "PortBindings": bindings,
+        "LogConfig": { "Type": "none" },
+        "Memory": limits.memory_bytes,
+        "MemorySwap": limits.memory_bytes,
+        "PidsLimit": limits.pids,
+        "CpuPeriod": CPU_PERIOD as u64,
+        "CpuQuota": limits.cpus.map(|cpus| (cpus * CPU_PERIOD).round() as u64),
+    });
+    json!({
+        "Image": image.reference,
+        "Entrypoint": fittings.entrypoint,
+        "Env": [format!("{}={}", fittings.variable.0, fittings.variable.1)],
+        "User": user,
+        "WorkingDir": image.workdir,
+        "Labels": fittings.labels,
+        "ExposedPorts": bindings.keys().map(|port| (port, json!({}))).collect::<BTreeMap<_, _>>(),
+        "Healthcheck": { "Test": ["NONE"] },
+        "AttachStdin": true,
+        "OpenStdin": true,
+        "StdinOnce": true,
+        "HostConfig": host,
+    })
+}
+
+/// The caps that the engine kept. It drops one that the kernel lacks, with no more than a warning.
+pub(crate) fn limits(inspected: &Value) -> Limits {
+    let number = |name: &str| inspected["HostConfig"][name].as_u64().filter(|number| *number > 0);
+    let by_quota =
+        number("CpuQuota").map(|quota| quota as f64 / number("CpuPeriod").map_or(CPU_PERIOD, |it| it as f64));
+    Limits {
+        memory_bytes: number("Memory"),
+        pids: number("PidsLimit"),
+        cpus: by_quota.or(number("NanoCpus").map(|billionths| billionths as f64 / 1e9)),
+    }
+}
+
+/// The names of the caps that were asked for and are not in force.
+pub(crate) fn dropped(asked: Limits, kept: Limits) -> Vec<String> {
+    asked.caps().filter(|cap| !kept.has(*cap)).map(|cap| cap.name().into()).collect()
+}
+
+pub(crate) fn published(inspected: &Value) -> Vec<Published> {
+    let ports = inspected["NetworkSettings"]["Ports"].as_object().into_iter().flatten();
+    let bindings =
+        ports.flat_map(|(port, bindings)| bindings.as_array().into_iter().flatten().map(move |it| (port, it)));
+    let read = |(port, binding): (&String, &Value)| {
+        let host =
+            SocketAddr::new(binding["HostIp"].as_str()?.parse().ok()?, binding["HostPort"].as_str()?.parse().ok()?);
+        Some(Published { host, inside: port.strip_suffix("/tcp")?.parse().ok()? })
+    };
+    bindings.filter_map(read).collect()
+}
+
+pub(crate) fn shares_network(inspected: &Value) -> bool {
+    inspected["HostConfig"]["NetworkMode"].as_str().is_some_and(|mode| mode == "host" || mode.starts_with("container:"))
+}
+
+pub(crate) fn stop_signal(inspected: &Value) -> Option<Signal> {
+    inspected["Config"]["StopSignal"].as_str()?.parse().ok()
+}
+
+/// A Compose service's `entrypoint` and `command`, where it has them.
+#[derive(Debug, Default, PartialEq)]
+pub(crate) struct Overrides {
+    pub entrypoint: Option<Vec<String>>,
+    pub command: Option<Vec<String>>,
+}
+
+pub(super) fn words(list: &Value) -> Option<Vec<String>> {
+    list.as_array()?.iter().map(|word| word.as_str().map(String::from)).collect()
+}
+
+/// What the engine would run: a new entry point also discards the image's command.
+pub(crate) fn own_command(image: &Value, overrides: Overrides) -> Vec<String> {
+    let of_image = |name: &str| words(&image["Config"][name]);
+    let command = overrides.command.or_else(|| of_image("Cmd").filter(|_| overrides.entrypoint.is_none()));
+    let entrypoint = overrides.entrypoint.or_else(|| of_image("Entrypoint")).filter(|words| words != &[""]);
+    [entrypoint, command].into_iter().flatten().flatten().collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_command_is_the_one_that_the_engine_would_run() {
+        let image = json!({ "Config": { "Entrypoint": ["enter"], "Cmd": ["serve"] } });
+        let word = |word: &str| Some(vec![word.to_owned()]);
+        let with = |entrypoint, command| own_command(&image, Overrides { entrypoint, command }).join(" ");
+        assert_eq!(with(None, None), "enter serve");
+        assert_eq!(with(None, word("other")), "enter other");
+        assert_eq!(with(word("sh"), None), "sh");
+        assert_eq!(with(word(""), word("other")), "other");
+    }
+
+    #[test]
+    fn a_cap_that_the_engine_dropped_is_not_claimed() {
+        let kept = limits(&json!({ "HostConfig": { "Memory": 0, "PidsLimit": null, "CpuQuota": 50_000 } }));
+        assert_eq!(kept.cpus, Some(0.5));
+        assert_eq!(dropped(USUAL_LIMITS, kept), ["memory", "pids"]);
+    }
+}
