@@ -1,0 +1,41 @@
+"""Runs the checks, a few at a time. After each, its containers and its notes of them must be gone."""
+
+import os
+import sys
+import time
+import traceback
+import unittest
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+
+from . import rescue, services, tasks
+from .rig import World, make_image
+
+
+def passes(check: Callable[[World], None]) -> bool:
+    world, began = World(check.__name__), time.monotonic()
+    try:
+        check(world)
+        assert not world.containers(), "a container is left"
+        assert not list(world.folder.glob("state/containers/*/")), "notes are left"
+        result = "ok"
+    except unittest.SkipTest as reason:
+        result = f"skipped: {reason}"
+    except Exception:
+        result = "FAILED\n" + traceback.format_exc()
+    print(f"{check.__name__} ({time.monotonic() - began:.0f} s): {result}", flush=True)
+    return not result.startswith("FAILED")
+
+
+def main() -> int:
+    make_image("box", True, "ENV PATH=/bin")
+    make_image("empty", False)
+    words = os.environ.get("GUEST_ARGS", "").split()
+    wanted = [word.removeprefix("docker:") for word in words if word.startswith("docker:")] or [""]
+    checks = services.CHECKS + tasks.CHECKS + rescue.CHECKS
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        results = list(pool.map(passes, [check for check in checks if any(it in check.__name__ for it in wanted)]))
+    return 0 if results and all(results) else 1
+
+
+sys.exit(main())

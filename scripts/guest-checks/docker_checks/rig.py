@@ -1,0 +1,138 @@
+"""Runs Tenure as an ordinary user, and looks at the engine and the kernel without it."""
+
+import grp
+import http.client
+import io
+import json
+import os
+import socket
+import subprocess
+import tarfile
+import tempfile
+import time
+import urllib.parse
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+SOCKET = "/var/run/docker.sock"
+BUSYBOX = "/bin/busybox"
+DEV = 1000
+PATIENCE = 180
+T = TypeVar("T")
+
+
+def engine(method: str, path: str, body: Any = None) -> Any:
+    connection = http.client.HTTPConnection("docker")
+    connection.sock = socket.socket(socket.AF_UNIX)
+    connection.sock.connect(SOCKET)
+    if isinstance(body, dict):
+        connection.request(method, path, json.dumps(body), {"Content-Type": "application/json"})
+    else:
+        connection.request(method, path, body)
+    answer = connection.getresponse()
+    text = answer.read()
+    connection.close()
+    assert answer.status < 400, (path, text)
+    return json.loads(text.splitlines()[-1]) if text else None
+
+
+def labelled(label: str, what: str = "containers/json") -> list[Any]:
+    return list(engine("GET", f"/{what}?all=1&filters=" + urllib.parse.quote(json.dumps({"label": [label]}))))
+
+
+def layer(with_shell: bool) -> bytes:
+    packed = io.BytesIO()
+    with tarfile.open(fileobj=packed, mode="w") as tar:
+        if with_shell:
+            tar.add(os.path.realpath(BUSYBOX), "bin/busybox")
+            for name in subprocess.check_output([BUSYBOX, "--list"], text=True).split():
+                link = tarfile.TarInfo(f"bin/{name}")
+                link.type, link.linkname = tarfile.SYMTYPE, "busybox"
+                if name != "busybox":
+                    tar.addfile(link)
+    return packed.getvalue()
+
+
+def make_image(name: str, with_shell: bool, *changes: str) -> None:
+    query = urllib.parse.urlencode([("fromSrc", "-"), ("repo", name), *(("changes", it) for it in changes)])
+    engine("POST", f"/images/create?{query}", layer(with_shell))
+
+
+def start_stranger(command: list[str], labels: dict[str, str] | None = None, **host: Any) -> str:
+    """A container that Tenure did not start."""
+    exposed: dict[str, Any] = {port: {} for port in host.get("PortBindings", {})}
+    description = {"Image": "box", "Cmd": command, "Labels": labels, "ExposedPorts": exposed, "HostConfig": host}
+    made = engine("POST", "/containers/create", description)["Id"]
+    engine("POST", f"/containers/{made}/start")
+    return str(made)
+
+
+def eventually(what: str, ask: Callable[[], T | None]) -> T:
+    deadline = time.monotonic() + PATIENCE
+    while not (answer := ask()):
+        assert time.monotonic() < deadline, f"never happened: {what}"
+        time.sleep(0.25)
+    return answer
+
+
+def processes(word: str) -> list[int]:
+    """The processes that have this very argument."""
+    found = []
+    for folder in Path("/proc").glob("[0-9]*"):
+        try:
+            if word.encode() in (folder / "cmdline").read_bytes().split(b"\0"):
+                found.append(int(folder.name))
+        except OSError:
+            pass
+    return found
+
+
+def fetch(url: str) -> str:
+    connection = http.client.HTTPConnection(urllib.parse.urlsplit(url).netloc, timeout=PATIENCE)
+    connection.request("GET", "/")
+    return connection.getresponse().read().decode().strip()
+
+
+def server(page: str, port: str = "$PORT") -> list[str]:
+    return ["sh", "-c", f"echo {page} >/tmp/index.html; exec httpd -f -h /tmp -p {port}"]
+
+
+class World:
+    """A folder, a state folder and a session for one check."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name.replace("_", "-")[:40].rstrip("-")
+        self.folder = Path(tempfile.mkdtemp())
+        os.chown(self.folder, DEV, DEV)
+        self.env = {"PATH": os.environ["PATH"], "HOME": str(self.folder), "TENURE_HOME": f"{self.folder}/state"}
+
+    def start(self, line: str, *command: str, under: tuple[str, ...] = (), **more: Any) -> subprocess.Popen[str]:
+        """`line` is split at spaces. Its session is the check's unless it names one."""
+        words = line.split() + ([] if "--session" in line else ["--session", self.name])
+        as_dev = ["setpriv", f"--reuid={DEV}", f"--regid={DEV}", f"--groups={grp.getgrnam('docker').gr_gid}"]
+        options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "env": self.env}
+        arguments = [*under, *as_dev, "tenure", *words, *(["--", *command] if command else [])]
+        return subprocess.Popen(arguments, cwd=self.folder, text=True, start_new_session=True, **(options | more))
+
+    def run(self, status: int, line: str, *command: str, stdin: str = "", **more: Any) -> tuple[str, str]:
+        running = self.start(line, *command, **more)
+        out, err = running.communicate(stdin, timeout=PATIENCE)
+        assert running.returncode == status, f"`{line}` gave {running.returncode}, not {status}: {out[-2000:]}{err}"
+        return out, err
+
+    def json(self, line: str, *command: str, status: int = 0, **more: Any) -> Any:
+        return json.loads(self.run(status, f"{line} --json", *command, **more)[0])
+
+    def record(self) -> Any:
+        return json.loads((self.folder / "record").read_text())
+
+    def containers(self) -> list[Any]:
+        return labelled(f"tenure.session={self.name}")
+
+
+def first_line(running: subprocess.Popen[str]) -> str:
+    assert running.stdout and running.stderr
+    line = running.stdout.readline()
+    assert line, running.stderr.read()
+    return line.strip()

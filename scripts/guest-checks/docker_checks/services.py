@@ -1,0 +1,107 @@
+"""Services in containers, and who holds their ports."""
+
+import shutil
+import subprocess
+import unittest
+from typing import Any
+
+from .rig import World, engine, fetch, labelled, server
+
+
+def container_of(record: Any) -> str:
+    return str(record["containment"]["container"]["id"])
+
+
+def a_published_port_belongs_to_its_container(world: World) -> None:
+    # The engine accepts on the port from the start, so a test of the host's listener would return too soon.
+    late = ["sh", "-c", "sleep 3; " + server("$TENURE_MARKER")[2]]
+    first = world.json("serve web --image box --publish 8000", *late)
+    url, port = first["lease"]["url"], first["lease"]["port"]
+    assert fetch(url) == first["lease"]["marker"]
+    [listener] = world.json(f"port {port}")["listeners"]
+    assert (listener["owner"], listener["workload"], listener["container"]) == ("mine", first["id"], container_of(first))
+    assert world.json(f"port {port} --session other")["listeners"][0]["owner"] == "other"
+    world.run(3, f"port {port} --release --session other")
+
+    second = world.json("restart web")
+    assert fetch(url) == second["lease"]["marker"] != first["lease"]["marker"]
+    assert [container["Id"] for container in world.containers()] == [container_of(second)] != [container_of(first)]
+    world.run(0, f"port {port} --release")
+    assert world.json("show web")["cleanup"]["state"] == "clean"
+
+
+def on_one_loopback_one_container_is_denied_the_others_port(world: World) -> None:
+    b = world.json("serve web --session b --image box --port 3902 --strict-port", *server("b", "127.0.0.1:3902"))
+    assert b["lease"]["url"] is None
+    state = engine("GET", f"/containers/{container_of(b)}/json")["State"]
+    inside = ("nsenter", f"--net=/proc/{state['Pid']}/ns/net")
+    shared = f"--image box --network container:{container_of(b)}"
+
+    assert "Address already in use" in world.run(1, f"run {shared}", *server("a", "127.0.0.1:3902"))[1]
+    world.run(3, "port 3902 --release", under=inside)
+    world.run(2, "port 3902 --release")
+
+    a = world.json(f"serve web {shared} --port 3903 --strict-port", *server("a", "127.0.0.1:3903"), under=inside)
+    for port, page, owner, record in ((3902, b"b\n", "other", b), (3903, b"a\n", "mine", a)):
+        [listener] = world.json(f"port {port}", under=inside)["listeners"]
+        assert (listener["owner"], listener["container"]) == (owner, container_of(record)), listener
+        assert subprocess.check_output([*inside, "busybox", "wget", "-qO-", f"http://127.0.0.1:{port}"]) == page
+    world.run(0, "port 3903 --release", under=inside)
+
+    beside = "run --session b --image box --network service:web"
+    assert world.run(0, beside, "wget", "-qO-", "http://127.0.0.1:3902")[0] == "b\n"
+    assert engine("GET", f"/containers/{container_of(b)}/json")["State"] == state
+    world.run(0, "session end b --session b")
+    assert not labelled("tenure.session=b")
+
+
+COMPOSE_FILE = """
+services:
+  db:
+    image: box
+    container_name: fixed
+    restart: always
+    depends_on: [unused]
+    ports: ["3904:80"]
+    environment: {PAGE: "${WHO}"}
+    command: [sh, -c, 'echo $$PAGE >>/data/index.html; exec httpd -f -h /data']
+    volumes: ["data:/data"]
+  unused:
+    image: box
+    command: [sleep, "600"]
+volumes:
+  data:
+"""
+
+
+def each_session_has_a_compose_project_of_its_own(world: World) -> None:
+    if not shutil.which("docker-compose"):
+        raise unittest.SkipTest("there is no docker-compose")
+    (world.folder / "compose.yaml").write_text(COMPOSE_FILE)
+    (world.folder / "tenure.toml").write_text('[services.db]\ncompose = "db"\nready = "http:/"\n')
+    urls, projects = {}, {}
+    for session in ("one", "two"):
+        world.env["WHO"] = session
+        world.run(0, f"up --session {session}")
+        urls[session] = world.run(0, f"url db --session {session}")[0].strip()
+        [container] = labelled(f"tenure.session={session}")
+        projects[session] = "com.docker.compose.project=" + container["Labels"]["com.docker.compose.project"]
+        assert len(labelled(projects[session])) == len(labelled(projects[session], "networks")) == 1
+        [listener] = world.json(f"port {urls[session].rsplit(':', 1)[1]} --session one")["listeners"]
+        assert (listener["session"], listener["container"]) == (session, container["Id"]), listener
+    assert [fetch(url) for url in urls.values()] == ["one", "two"]
+
+    world.run(0, "down --session one")
+    assert not labelled(projects["one"]) and not labelled(projects["one"], "networks")
+    assert fetch(urls["two"]) == "two"
+    world.run(0, "restart db --session two")
+    assert fetch(urls["two"]) == "two\ntwo", "its volume lasts"
+    world.run(0, "session end two --session two")
+    assert not labelled(projects["two"]) and not labelled(projects["two"], "networks")
+
+
+CHECKS = [
+    a_published_port_belongs_to_its_container,
+    on_one_loopback_one_container_is_denied_the_others_port,
+    each_session_has_a_compose_project_of_its_own,
+]
