@@ -20,11 +20,8 @@ const MAX_DESCRIPTION: usize = 96 * 1024;
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) enum ContainerSpec {
     Image(Image),
-    /// A service of the Compose file that Compose finds from `folder`.
-    Compose {
-        service: String,
-        folder: PathBuf,
-    },
+    /// A service of the Compose file that Compose finds from the working folder.
+    Compose(String),
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -189,7 +186,7 @@ pub(super) fn check(spec: &Spec) -> Result<()> {
         Some(_) if spec.slice.is_some() && !spec.best_effort => {
             return refuse("a container runs in the engine's slice, not in yours: add --slice none or --best-effort");
         }
-        Some(ContainerSpec::Compose { .. }) => return Ok(()),
+        Some(ContainerSpec::Compose(_)) => return Ok(()),
         Some(ContainerSpec::Image(image)) => image,
     };
     if serde_json::to_vec(image).map_or(true, |json| json.len() > MAX_DESCRIPTION) {

@@ -1,7 +1,6 @@
 //! The pilot's first half: having the container made. Each step is noted before it is taken.
 
 use std::io;
-use std::path::Path;
 
 use super::pilot::Pilot;
 use crate::contain::docker::compose::{self, Project};
@@ -93,13 +92,14 @@ impl Pilot {
     pub(super) fn make_from_compose(
         &mut self,
         engine: &Engine,
-        (service, folder): (&str, &Path),
+        service: &str,
         fittings: &Fittings,
     ) -> Result<(String, Overrides)> {
         let (notes, name) = (self.brief.notes.clone(), &fittings.name);
         let label = format!("{WORKLOAD_LABEL}={}", notes.workload);
         // Before anything is noted: with no engine there will be nothing to clean up.
         engine.labelled(&label).cannot(format_args!("start {service}"))?;
+        let folder = &std::env::current_dir().cannot("find the working folder")?;
         let project_name = compose::project_name(Store::open()?.home(), &self.brief.session, folder);
         let project = Project::open(&project_name, engine, folder)?;
         let mut model = project.model(service)?;

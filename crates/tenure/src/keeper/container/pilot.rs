@@ -84,9 +84,7 @@ impl Pilot {
             Some(ContainerSpec::Image(image)) => {
                 (self.make_from_image(&engine, &image, &fittings)?, Overrides::default())
             }
-            Some(ContainerSpec::Compose { service, folder }) => {
-                self.make_from_compose(&engine, (&service, &folder), &fittings)?
-            }
+            Some(ContainerSpec::Compose(service)) => self.make_from_compose(&engine, &service, &fittings)?,
             None => return Err(Error::usage("the docker back end needs --image")),
         };
         let signals = Signals::open().cannot("receive signals")?;

@@ -7,6 +7,7 @@ use super::item::{Item, suggest};
 use super::source::{Place, Source};
 use super::template::{Names, Template};
 use super::{dotenv, settings};
+use crate::model::container::{ContainerSpec, parse_compose_service};
 use crate::model::error::Result;
 use crate::model::lease::parse_ttl;
 use crate::model::names::Name;
@@ -14,7 +15,8 @@ use crate::model::spec::{MAX_ATTEMPTS, OnExit, Ready, ServiceSpec, Spec};
 use crate::model::time::parse_duration;
 use crate::ops::defaults::Settings;
 
-const KEYS: &[&str] = &["command", "oneshot", "needs", "cwd", "env", "env_file", "signal", "attempts", "backoff"];
+const KEYS: &[&str] =
+    &["command", "compose", "oneshot", "needs", "cwd", "env", "env_file", "signal", "attempts", "backoff"];
 const LEASE_KEYS: &[&str] = &["ready", "ready_timeout", "ttl", "port", "strict_port", "restart"];
 
 pub(super) fn keys() -> Vec<&'static str> {
@@ -53,7 +55,12 @@ impl Definition {
         let path = |item: &Item<'_>| Ok((folder.join(item.text()?), item.place()));
 
         let command = table.optional("command", |item| command(item, &template))?;
-        let command = command.ok_or_else(|| table.error("there is no `command`"))?;
+        let container = table.optional("compose", |item| match command {
+            Some(_) => Err(item.error("the Compose file says what to run: leave out `command`")),
+            None => item.parse(parse_compose_service).map(ContainerSpec::Compose),
+        })?;
+        let command = command.or(container.as_ref().map(|_| Vec::new()));
+        let command = command.ok_or_else(|| table.error("there is no `command` or `compose`"))?;
         let usual = Spec::new(command.iter().map(|word| word.fill(|_| None).into()).collect());
         let spec = Spec {
             name: Some(name.clone()),
@@ -62,6 +69,7 @@ impl Definition {
             attempts: table.optional("attempts", |item| item.integer(1..=MAX_ATTEMPTS))?.unwrap_or(usual.attempts),
             backoff: table.optional("backoff", |item| item.quantity(parse_duration))?.unwrap_or(usual.backoff),
             service: (!is_step).then(|| lease(table)).transpose()?,
+            container,
             ..usual
         };
         let ready_command = match spec.service.as_ref().map(|service| &service.ready) {
