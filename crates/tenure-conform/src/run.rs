@@ -26,7 +26,7 @@ const TICK: Duration = Duration::from_millis(20);
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// tenure, timeout, systemd-run, pm2, stand-in, or an adapter file
+    /// tenure, tenure-docker, timeout, systemd-run, pm2, stand-in, or an adapter file
     #[arg(long, value_name = "NAME|FILE", default_value = "tenure")]
     subject: String,
     #[command(flatten)]

@@ -14,8 +14,9 @@ pub use template::Values;
 
 use crate::text::Context;
 
-const SHIPPED: [(&str, &str); 5] = [
+const SHIPPED: [(&str, &str); 6] = [
     ("tenure", include_str!("../../adapters/tenure.toml")),
+    ("tenure-docker", include_str!("../../adapters/tenure-docker.toml")),
     ("timeout", include_str!("../../adapters/timeout.toml")),
     ("systemd-run", include_str!("../../adapters/systemd-run.toml")),
     ("pm2", include_str!("../../adapters/pm2.toml")),

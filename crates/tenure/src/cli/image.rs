@@ -6,7 +6,7 @@ use crate::model::container::{self, ContainerSpec, Image, Mount, Network, Publis
 use crate::model::error::{Error, Result};
 use crate::model::spec::Spec;
 
-#[derive(Args)]
+#[derive(Args, Default)]
 #[command(next_help_heading = "In a container")]
 pub(super) struct ImageOptions {
     /// Run in a locked-down Docker container of this image; without a command, run the image's own
