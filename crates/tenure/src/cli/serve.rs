@@ -88,7 +88,7 @@ pub(super) fn main(arguments: Arguments, common: &Common) -> Result<u8> {
     {
         name_holder(&caller, wish);
     }
-    serve::namespace_warning().filter(|_| served.is_up() && !served.existed).iter().for_each(say);
+    serve::namespace_warning(&caller).filter(|_| served.is_up() && !served.existed && !quiet).iter().for_each(say);
     tell(&served, format, quiet)
 }
 

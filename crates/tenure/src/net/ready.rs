@@ -51,6 +51,8 @@ pub(crate) struct Probe<'a> {
 struct View {
     own: Vec<Listener>,
     foreign: Vec<Listener>,
+    /// Some of `foreign` may be its own: a process hides its descriptors, and no cgroup tells.
+    in_doubt: bool,
 }
 
 impl View {
@@ -113,7 +115,7 @@ impl Probe<'_> {
             if strict && usurped && view.address(offered, false, steady, &ephemeral).is_some() {
                 return Finding::WrongPort;
             }
-            if logged && !(strict && usurped) || !usurped && check.passes(address, offered) {
+            if logged && (!usurped || view.in_doubt) || !usurped && check.passes(address, offered, steady) {
                 // A `cmd:` test may pass through a listener that came after the look.
                 let view = || self.divide(&self.listeners());
                 let last = address.is_none().then(view);
@@ -154,7 +156,7 @@ impl Probe<'_> {
                 || (held.hidden && self.cgroup.is_some() && listener.cgroup == self.cgroup)
         };
         let (own, foreign) = listeners.iter().cloned().partition(is_own);
-        View { own, foreign }
+        View { own, foreign, in_doubt: held.hidden && self.cgroup.is_none() }
     }
 }
 
@@ -186,9 +188,11 @@ impl<'a> Check<'a> {
         self.logged
     }
 
-    fn passes(&mut self, address: Option<SocketAddr>, offered: u16) -> bool {
+    fn passes(&mut self, address: Option<SocketAddr>, offered: u16, steady: Duration) -> bool {
         match (self.ready, address) {
-            (Ready::None, _) | (Ready::Tcp, Some(_)) => true,
+            (Ready::None, _) => true,
+            // Seen twice, because Vite and others listen for an instant to learn whether a port is free.
+            (Ready::Tcp, Some(_)) => steady >= LOOK_EVERY,
             (Ready::Http(path), Some(address)) => self.now_and_then(|| answers(address, path)),
             (Ready::Command(line), _) => {
                 self.now_and_then(|| succeeds(line, address.map_or(offered, |address| address.port())))
@@ -244,9 +248,16 @@ mod tests {
     fn port(own: &[u16], foreign: &[u16], strict: bool, steady_millis: u64) -> Option<u16> {
         let listeners =
             |ports: &[u16]| ports.iter().map(|port| listener(&format!("127.0.0.1:{port}"), false)).collect();
-        let view = View { own: listeners(own), foreign: listeners(foreign) };
+        let view = View { own: listeners(own), foreign: listeners(foreign), in_doubt: false };
         view.address(3000, strict, Duration::from_millis(steady_millis), &(32_768..=60_999))
             .map(|address| address.port())
+    }
+
+    #[test]
+    fn a_listener_that_was_seen_once_may_be_a_trial() {
+        let (mut check, address) = (Check::new(&Ready::Tcp, None), "127.0.0.1:3000".parse().ok());
+        assert!(!check.passes(address, 3000, Duration::ZERO));
+        assert!(check.passes(address, 3000, LOOK_EVERY));
     }
 
     #[test]

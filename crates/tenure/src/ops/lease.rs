@@ -1,9 +1,11 @@
 //! Operations on a live service: restart, renew, and where it listens.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::caller::Caller;
 use super::find::{self, Target};
+use super::list;
 use super::serve::{Output, Served};
 use super::stop::authorise_scope;
 use crate::keeper::closing;
@@ -74,4 +76,27 @@ pub(crate) fn variables(name: &str, url: &str, port: u16) -> [(String, String); 
     let key: String =
         name.chars().map(|c| if c.is_ascii_alphanumeric() { c.to_ascii_uppercase() } else { '_' }).collect();
     [(format!("TENURE_URL_{key}"), url.into()), (format!("TENURE_PORT_{key}"), port.to_string())]
+}
+
+/// The variables of every service that the caller sees, and the URL variables that are left out
+/// because several services would have them. The session's own services hide its descendants'.
+pub(crate) fn environment(caller: &Caller) -> Result<(BTreeMap<String, String>, Vec<String>)> {
+    let store = caller.store()?;
+    let mut claims = BTreeMap::<String, Vec<_>>::new();
+    for live in list::live(caller, false)?.into_iter().filter(|entry| entry.guarded).map(|entry| entry.live) {
+        if let Some((url, port)) = url(store, &live) {
+            let pair = variables(live.record.title(), &url, port);
+            claims.entry(pair[0].0.clone()).or_default().push((live.record.session == *caller.scope(), pair));
+        }
+    }
+    let (mut environment, mut ambiguous) = (BTreeMap::new(), Vec::new());
+    for (name, mut claims) in claims {
+        let has_own = claims.iter().any(|(is_own, _)| *is_own);
+        claims.retain(|(is_own, _)| *is_own == has_own);
+        match &claims[..] {
+            [(_, pair)] => environment.extend(pair.clone()),
+            _ => ambiguous.push(name),
+        }
+    }
+    Ok((environment, ambiguous))
 }

@@ -202,10 +202,19 @@ const OUTSIDE: &str = "Start the service from outside the sandbox, or run the se
 /// A warning for a caller whose PID namespace may end with its call, as an agent's sandbox does.
 ///
 /// Nothing tells such a namespace from a container that lives for weeks, so this is not a refusal.
-pub(crate) fn namespace_warning() -> Option<String> {
+pub(crate) fn namespace_warning(caller: &Caller) -> Option<String> {
+    // Under a `session run` in this namespace, the lease is meant to end first.
+    if caller.enclosing.iter().any(|live| live.owns_session && live.realm.same_pids(procfs::realm())) {
+        return None;
+    }
     let first = procfs::ancestors().pop().filter(|_| procfs::realm().pid_namespace != procfs::HOST_PID_NAMESPACE)?;
     let is_a_machine = ["systemd", "init"].contains(&first.name.as_str());
     (first.identity.pid == 1 && !is_a_machine).then(|| {
-        format!("the lease can't last beyond this PID namespace, which ends with its first process ({}). If that is a sandbox for one call: {}", first.name, OUTSIDE.to_lowercase())
+        format!(
+            "the lease can't last beyond this PID namespace, which ends with its first process ({}). \
+             If that is a sandbox for one call: {}",
+            first.name,
+            OUTSIDE.to_lowercase()
+        )
     })
 }

@@ -47,6 +47,20 @@ fn a_timeout_asks_the_leader_then_the_rest_then_kills_then_gives_up() {
 }
 
 #[test]
+fn a_service_ends_as_its_last_process_did_unless_its_command_failed() {
+    let spec = service(Restart::Never);
+    for (command, expected) in [(0, 9), (7, 7)] {
+        let mut machine = Machine::new(&spec, at(0));
+        let last = Event::LastExited(Exit::with_code(9));
+        assert_eq!(
+            play(&mut machine, &[(1, Event::Ready), (2, exited(command)), (3, last), (3, Event::Empty)]),
+            [Finish]
+        );
+        assert_eq!(machine.ending().exit, Some(Exit::with_code(expected)));
+    }
+}
+
+#[test]
 fn an_idle_workload_has_no_deadline() {
     assert_eq!(Machine::new(&task(), at(0)).deadline(), None);
     let spec = service(Restart::Always);

@@ -144,6 +144,8 @@ fn a_lease_in_a_sandbox_says_that_it_cannot_last(world: &World) {
     in_a_shell.exits(0).mentions("can't last").mentions("outside the sandbox");
     world.assert_all_settled();
     assert_includes(&world.show("web"), json!({"outcome": "unknown"}));
+    let in_a_session = world.run(format!("{sandbox} tenure session run -- {SERVE}"));
+    assert!(!in_a_session.exits(0).stderr.contains("can't last"));
 }
 
 fn a_sandbox_sees_a_lease_outside_it(world: &World) {

@@ -12,6 +12,7 @@ pub fn register(suite: &mut Suite) {
         http_waits_for_a_good_status,
         a_command_and_a_log_line_can_be_the_test,
         an_old_log_line_does_not_count,
+        a_log_line_does_not_lease_a_strangers_port,
         a_service_needs_no_listener,
         the_lease_has_the_port_that_was_really_taken,
         a_taken_port_is_only_a_wish,
@@ -111,6 +112,20 @@ fn an_old_log_line_does_not_count(world: &World) {
     world.run("tenure stop web").exits(0);
     // Nor does the line with which Tenure itself opens a generation.
     world.run("tenure serve web --ready log:ready|started --ready-timeout 200ms -- sleep $FOREVER").exits(124);
+}
+
+fn a_log_line_does_not_lease_a_strangers_port(world: &World) {
+    let port = spare_port();
+    let script = "echo waiting; until [ -e taken ]; do sleep 0.01; done; exec fixture listener next after=go";
+    let caller =
+        world.command(format!("tenure serve web --json --port {port} --ready log:^ready --")).sh(script).start();
+    await_log(world, "waiting");
+    let _person = stranger(world, &format!("port={port}"));
+    world.write("taken", "");
+    await_log(world, "ready");
+    assert!(!caller.process.ends_within(millis(100)));
+    world.write("go", "");
+    assert_eq!(Served::from(caller.finish().exits(0).json()).port, port + 1);
 }
 
 fn a_service_needs_no_listener(world: &World) {

@@ -25,6 +25,7 @@ pub fn register(suite: &mut Suite) {
         workers_do_not_hold_off_a_restart,
         a_crash_loop_backs_off,
         url_and_env_name_the_listener,
+        a_name_that_two_children_have_means_neither,
         a_service_with_a_damaged_file_can_be_stopped,
         mistakes_start_nothing,
     ]);
@@ -202,6 +203,18 @@ fn url_and_env_name_the_listener(world: &World) {
     let expected = format!("TENURE_PORT_MY_WEB_1={}\nTENURE_URL_MY_WEB_1={}\n", web.port, web.url);
     world.sh("eval \"$(tenure env)\"; env | grep -E '^TENURE_(URL|PORT)' | sort").run().prints(&expected);
     world.run("tenure url other").exits(1).mentions("session b");
+}
+
+fn a_name_that_two_children_have_means_neither(world: &World) {
+    for child in ["one", "two"] {
+        world.run(format!("env TENURE_SESSION=a tenure serve web --session {child} -- fixture listener")).exits(0);
+    }
+    world.run("tenure env --session a").exits(0).prints("").mentions("TENURE_URL_WEB");
+    for verb in ["url", "stop", "restart"] {
+        world.run(format!("tenure {verb} web --session a")).exits(1).mentions("--session");
+    }
+    let own = world.serve("web --session a -- fixture listener");
+    assert_eq!(world.run("tenure env --session a --json").is_quiet().json()["TENURE_URL_WEB"], own.url);
 }
 
 fn a_service_with_a_damaged_file_can_be_stopped(world: &World) {
