@@ -3,6 +3,8 @@
 //! The label and role lead the command line so that the observer finds a fixture in `/proc` with no
 //! help from the subject. None handles a signal, and each ends by itself at its deadline.
 
+pub mod web;
+
 use std::io::{self, Write};
 use std::net::TcpListener;
 use std::path::PathBuf;
@@ -28,6 +30,8 @@ pub enum Part {
     Idle,
     Exit,
     Serve(Server),
+    /// Serves pages for a browser, with its files in this folder.
+    App(Server, web::App, PathBuf),
     /// Leads four processes, one of them double-forked into an OS session of its own.
     Tree(Box<Part>),
     /// Starts a child under this role's suffix, and idles.
@@ -108,6 +112,7 @@ impl Fixture {
             }
             Part::Exit => self.announce().map(|_| 0),
             Part::Serve(server) => self.serve(server),
+            Part::App(server, app, home) => self.serve_app(server, *app, home),
             Part::Tree(leader) => {
                 let [child, grandchild, detached] = TREE.map(str::to_owned);
                 self.spawn(&child, Part::Parent(grandchild, Part::Idle.into()))?;

@@ -14,9 +14,9 @@ use rustix::process::{Pid, WaitId, WaitIdOptions, waitid};
 use crate::cli::OBSERVER_FAILED;
 use crate::progress::Progress;
 use crate::report::{self, Report};
-use crate::scenarios::{Selection, Trial};
+use crate::scenarios::{Selection, Trial, Venue};
 use crate::stage::{self, Order, SUBJECT_VARIABLE};
-use crate::subject::{Adapter, Source, search_path};
+use crate::subject::{Adapter, Source, find_program};
 use crate::text::{Context, complain, say};
 use crate::{grade, kernel, sys};
 
@@ -82,7 +82,7 @@ fn check_installed(adapter: &Adapter) -> Result<(), String> {
     let commands = adapter.version.iter().chain([&adapter.task.command]);
     for program in commands.filter_map(|command| command.words().next()) {
         let is_bare_name = !program.contains(['/', '{']);
-        if is_bare_name && !search_path().iter().any(|dir| dir.join(program).is_file()) {
+        if is_bare_name && find_program(program).is_none() {
             return Err(format!("{program} is not on PATH; add its folder, or give --subject"));
         }
     }
@@ -94,7 +94,7 @@ fn run_once(options: &Options, source: &Source, adapter: &Adapter, trials: &[Tri
     let mut report = Report::begin(&adapter.name, &options.selection, options.time_scale)?;
     let (lifeline, lifeline_end) = std::io::pipe().cannot("make a pipe")?;
     // The script's limit, and then the cleanup's four commands and two rounds of killing.
-    let seconds = stage::time_limit(adapter.patience()) + 4.0 * adapter.patience() + 30.0;
+    let seconds = stage::time_limit(adapter.patience(), options.selection.browser) + 4.0 * adapter.patience() + 30.0;
     let mut pool = Pool {
         dir,
         subject: serde_json::to_string(source).cannot("pass on the adapter")?,
@@ -150,6 +150,7 @@ impl<'a> Pool<'a> {
                     label: format!("{}x{index}", report.label),
                     evidence: self.dir.join(trial.evidence_path()),
                     time_scale: report.time_scale,
+                    browser: report.selection.browser.filter(|_| trial.venue != Venue::NoBrowser),
                     rescue: None,
                 };
                 self.start(trial, order, None)?;

@@ -39,7 +39,7 @@ pub struct Report {
     observer: Observer,
     subject: Subject,
     host: Host,
-    selection: Selection,
+    pub selection: Selection,
     pub time_scale: f64,
     pub open_files: OpenFiles,
     pub cleanup_problems: Vec<String>,

@@ -94,6 +94,10 @@ fn checks(row: &RowResult) -> String {
     if let Some(reason) = &row.reason {
         items += &format!("<li>{}\n", escape(reason));
     }
+    let counts = Vec::from_iter(row.observed.counts.iter().map(|(name, count)| format!("{name} {count}")));
+    if !counts.is_empty() {
+        items += &format!("<li><span>{}</span>\n", escape(&counts.join(", ")));
+    }
     for check in &row.observed.checks {
         let (name, detail) = (escape(&check.name), escape(&check.detail));
         items += &format!("<li>{} {name}: <span>{detail}</span>\n", badge(check.status));

@@ -4,6 +4,7 @@
 //! A sensitivity row has the script and the grader of the row that it vouches for. Only the
 //! supervisor, the client or the observer's sight differs.
 
+mod browsers;
 mod checks;
 mod completion;
 mod expiry;
@@ -16,7 +17,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::evidence::{Finished, Halt, Log};
 use crate::grade::{Findings, Graded, RowResult, Status};
-use crate::stage::{Sight, Stage};
+use crate::stage::{Engine, Sight, Stage};
 use crate::standin::Quirk;
 
 pub type Script = fn(&Stage) -> Result<(), Halt>;
@@ -29,6 +30,14 @@ pub enum Cast {
     StandIn(Quirk),
 }
 
+/// Whether a trial needs `--browser`, and whether it then needs `--further` too.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Venue {
+    NoBrowser,
+    Browser,
+    BrowserFurther,
+}
+
 pub struct Trial {
     /// The stem of its evidence file.
     pub name: String,
@@ -38,6 +47,7 @@ pub struct Trial {
     pub script: Script,
     /// It changes the whole machine, so it runs alone and only when asked for by name.
     pub disruptive: bool,
+    pub venue: Venue,
     rows: Vec<Row>,
 }
 
@@ -56,6 +66,7 @@ impl Trial {
             sight: Sight::Full,
             script,
             disruptive: false,
+            venue: Venue::NoBrowser,
             rows: Vec::new(),
         }
     }
@@ -132,6 +143,7 @@ pub fn catalogue() -> Vec<Trial> {
         completion::trials(),
         leases::trials(),
         leaders::trials(),
+        browsers::trials(),
     ];
     let mut trials: Vec<_> = scenarios.into_iter().flatten().collect();
     trials.sort_by_key(|trial| trial.arm.is_some());
@@ -150,6 +162,9 @@ pub struct Selection {
     /// Run only the rows of this arm
     #[arg(long, value_name = "NAME", conflicts_with = "further")]
     pub arm: Option<String>,
+    /// Add the rows that play HB-07 in this browser
+    #[arg(long, value_name = "NAME")]
+    pub browser: Option<Engine>,
 }
 
 impl Selection {
@@ -158,6 +173,15 @@ impl Selection {
         let names = |row: &Row| wanted == row.id || Some(wanted) == row.id.split('.').next();
         let mut trials = catalogue();
         trials.retain(|trial| wanted == "all" || trial.rows.iter().any(names));
+        if self.browser.is_none() {
+            let named = |trial: &Trial| trial.venue != Venue::NoBrowser && trial.arm == self.arm.as_deref();
+            let had_arm = trials.iter().any(named);
+            let had_rows = !trials.is_empty();
+            trials.retain(|trial| trial.venue == Venue::NoBrowser);
+            if had_arm || (had_rows && trials.is_empty()) {
+                return Err("these rows need a browser; give --browser chromium, firefox or webkit".into());
+            }
+        }
         let mut arms: Vec<_> = trials.iter().filter_map(|trial| trial.arm).collect();
         arms.sort_unstable();
         arms.dedup();
@@ -165,7 +189,11 @@ impl Selection {
             let hint = "give HB-05, HB-06, HB-07, HB-08, a row's id, or all";
             return Err(format!("there is no scenario {wanted}; {hint}"));
         }
-        trials.retain(|trial| trial.arm == self.arm.as_deref() || (self.further && !trial.disruptive));
+        trials.retain(|trial| {
+            trial.arm == self.arm.as_deref()
+                || (self.further && !trial.disruptive)
+                || (self.arm.is_none() && trial.venue == Venue::Browser)
+        });
         match (trials.is_empty(), arms.is_empty()) {
             (false, _) => Ok(trials),
             (true, true) => Err(format!("{wanted} has no arms; leave out --arm")),
@@ -198,10 +226,23 @@ mod tests {
     }
 
     #[test]
+    fn a_browser_adds_the_14_rows_and_the_pinned_ones() {
+        let arms = |browser, further| {
+            let trials = Selection { scenario: "all".into(), further, arm: None, browser }.trials().unwrap();
+            let in_browser = trials.iter().filter(|trial| trial.venue != Venue::NoBrowser);
+            Vec::from_iter(in_browser.flat_map(|trial| trial.rows.iter().filter_map(|_| trial.arm)))
+        };
+        assert!(arms(None, true).is_empty());
+        let arms = arms(Some(Engine::Firefox), false);
+        let pinned = arms.iter().filter(|arm| arm.ends_with("-pinned")).count();
+        assert_eq!((arms.len() - pinned, pinned), (14, 6));
+    }
+
+    #[test]
     fn the_wall_clock_is_stepped_only_on_request() {
         let disrupts = |further, arm: Option<&str>| {
             let (scenario, arm) = ("all".to_owned(), arm.map(str::to_owned));
-            let trials = Selection { scenario, further, arm }.trials().unwrap();
+            let trials = Selection { scenario, further, arm, browser: None }.trials().unwrap();
             trials.iter().any(|trial| trial.disruptive)
         };
         assert!(!disrupts(false, None) && !disrupts(true, None));

@@ -35,6 +35,13 @@ pub struct Running {
     output: [PathBuf; 2],
 }
 
+impl Running {
+    /// Its stdout so far.
+    pub(super) fn printed(&self) -> String {
+        fs::read_to_string(&self.output[0]).unwrap_or_default()
+    }
+}
+
 impl Stage {
     /// The placeholders that every command has.
     pub(super) fn values(&self) -> Values {

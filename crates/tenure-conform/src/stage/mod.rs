@@ -3,6 +3,7 @@
 //! The process leads an OS session and is a subreaper. So a subject that kills its group or its
 //! parent costs one trial, and whatever a subject starts can be found again by ancestry.
 
+mod browser;
 mod calls;
 mod children;
 mod cleanup;
@@ -19,6 +20,7 @@ use std::{env, fs, io, thread};
 
 use serde::{Deserialize, Serialize};
 
+pub use browser::{Browser, Engine, Tab};
 pub use calls::Running;
 pub use observe::{PROBE_INTERVAL, Sight};
 pub use operations::{BACKOFF, Lease, Service, Task};
@@ -46,6 +48,7 @@ pub struct Order {
     pub label: String,
     pub evidence: PathBuf,
     pub time_scale: f64,
+    pub browser: Option<Engine>,
     /// Only clean up, after the trial's first process: it had this PID, and died.
     pub rescue: Option<u32>,
 }
@@ -54,8 +57,8 @@ pub struct Order {
 pub const SUBJECT_VARIABLE: &str = "TENURE_CONFORM_SUBJECT";
 
 /// How many seconds a script may take in all, before scaling.
-pub fn time_limit(patience: f64) -> f64 {
-    30.0 + 4.0 * patience
+pub fn time_limit(patience: f64, browser: Option<Engine>) -> f64 {
+    30.0 + 4.0 * patience + browser.map_or(0.0, |_| 210.0)
 }
 
 pub struct Stage {
@@ -165,7 +168,7 @@ impl Stage {
             role: role.to_owned(),
             receiver: self.receiver.port,
             // Longer than any script, so a fixture's own end is never credited to the subject.
-            lifetime_seconds: self.ms(time_limit(self.adapter.patience())) / 1000 + 1,
+            lifetime_seconds: self.ms(time_limit(self.adapter.patience(), self.order.browser)) / 1000 + 1,
             part,
         };
         Ok(self.own_command(fixture.arguments().cannot("describe a fixture")?))
@@ -213,7 +216,7 @@ impl Stage {
             Ok(())
         } else if ABANDONED.load(Ordering::Relaxed) || sys::interruption().is_some() {
             Err("the observer was interrupted".into())
-        } else if self.log.now() > self.ms(time_limit(self.adapter.patience())) {
+        } else if self.log.now() > self.ms(time_limit(self.adapter.patience(), self.order.browser)) {
             Err("the trial ran out of time".into())
         } else {
             Ok(())

@@ -74,6 +74,15 @@ impl Stage {
         listener.holders
     }
 
+    /// The holders of a port among the fixtures and their descendants, as a dev server's workers are.
+    pub fn holders_in_trees(&self, port: u16) -> Result<Vec<Process>, String> {
+        let mut table = procs::table(Path::new(PROC), Some(&self.order.label)).cannot("read the process table")?;
+        let fixtures = table.iter().filter(|process| process.role.is_some());
+        let below: Vec<_> = fixtures.flat_map(|fixture| procs::descendants(&table, fixture.pid)).collect();
+        table.retain(|process| process.role.is_some() || below.contains(&process.pid));
+        sockets::holders(port, table).cannot("read the socket table")
+    }
+
     pub fn probe(&self, role: &str, port: u16) -> Reading<Answer> {
         let sent_ms = self.log.now();
         let mut answer = wire::fetch(port, Duration::from_millis(self.ms(PROBE_PATIENCE)));

@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use super::{Running, Stage};
 use crate::evidence::{Call, Claim, Completion, Declared, Exit, Halt, Started, Workload, is_within};
+use crate::fixture::web::App;
 use crate::fixture::{Part, Server};
 use crate::subject::{Ability, Operation, Record, Values};
 
@@ -29,6 +30,8 @@ pub struct Service {
     /// Four processes instead of one.
     pub tree: bool,
     pub bare: bool,
+    /// Pages for a browser, in place of the usual server.
+    pub app: Option<App>,
 }
 
 impl Service {
@@ -95,12 +98,13 @@ impl Stage {
     /// What a service's fixture is to do.
     pub fn server(&self, service: Service) -> Part {
         let marker = (self.adapter.serve.as_ref()).and_then(|serve| serve.marker.as_ref());
-        let server = Part::Serve(Server {
-            port: service.port,
-            marker_env: marker.map(|marker| marker.env.clone()),
-            bare: service.bare,
-        });
-        if service.tree { Part::Tree(server.into()) } else { server }
+        let server =
+            Server { port: service.port, marker_env: marker.map(|marker| marker.env.clone()), bare: service.bare };
+        match service.app {
+            Some(app) => Part::App(server, app, self.home.clone()),
+            None if service.tree => Part::Tree(Part::Serve(server).into()),
+            None => Part::Serve(server),
+        }
     }
 
     /// The command line that asks for a lease.
@@ -203,6 +207,16 @@ impl Stage {
             .with("generation", lease.generation.unwrap_or_default())
             .with("marker", lease.marker.as_deref().unwrap_or_default());
         (self.operate(("validate", &lease.role), &self.adapter.validate, values)).transpose()
+    }
+
+    /// The subject's origin for this generation of a service. A browser goes there, so it must be local.
+    pub fn pinned_origin(&self, lease: &Lease) -> Result<String, Halt> {
+        let values = (self.workload_values(&lease.role).with("port", lease.port))
+            .with("generation", lease.generation.unwrap_or_default());
+        let call = self.operate(("pinned", &lease.role), &self.adapter.pinned, values);
+        let url = call.ok_or(Ability::Pinned.not_run())??.succeeded()?.stdout;
+        let problem = || format!("`pinned` printed no http URL of a loopback host and port: {:.100}", url.trim());
+        Ok(crate::wire::local_origin(&url).ok_or_else(problem)?.to_owned())
     }
 
     /// Asks for a port on behalf of `session`. Whether the exit status says that it was denied.

@@ -28,6 +28,7 @@ pub struct Adapter {
     pub renew: Option<Operation>,
     pub release: Option<Release>,
     pub validate: Option<Operation>,
+    pub pinned: Option<Operation>,
     pub list: Option<List>,
     #[serde(default)]
     pub cleanup: Cleanup,
@@ -147,6 +148,7 @@ pub enum Ability {
     Stop,
     Renew,
     Release,
+    Pinned,
     List,
 }
 
@@ -163,6 +165,7 @@ impl fmt::Display for Ability {
             Self::Stop => "stop operation",
             Self::Renew => "lease renewal",
             Self::Release => "port release",
+            Self::Pinned => "URL for one generation",
             Self::List => "list of live workloads",
         })
     }
@@ -210,6 +213,7 @@ impl Adapter {
             (Ability::Stop, self.stop.is_some()),
             (Ability::Renew, self.renew.is_some()),
             (Ability::Release, self.release.is_some()),
+            (Ability::Pinned, self.pinned.is_some()),
             (Ability::List, self.list.is_some()),
         ];
         let offered = offers.into_iter().filter(|(_, offered)| *offered);
@@ -242,7 +246,7 @@ impl Adapter {
     }
 
     /// Each command line, with the placeholders that it may use.
-    fn templates(&self) -> [(Option<&Template>, &'static str); 17] {
+    fn templates(&self) -> [(Option<&Template>, &'static str); 18] {
         fn of(operation: &Option<Operation>) -> Option<&Template> {
             operation.as_ref().map(|operation| &operation.command)
         }
@@ -261,6 +265,7 @@ impl Adapter {
             (of(&self.renew), "session name seconds"),
             (self.release.as_ref().map(|r| &r.command), "session port"),
             (of(&self.validate), "session name port generation marker"),
+            (of(&self.pinned), "session name port generation"),
             (self.list.as_ref().map(|l| &l.command), ""),
             (cleanup.each_session.as_ref(), "session"),
             (cleanup.command.as_ref(), ""),

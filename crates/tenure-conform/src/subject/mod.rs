@@ -68,6 +68,10 @@ pub fn search_path() -> Vec<PathBuf> {
     env::split_paths(&path).filter_map(|folder| std::path::absolute(Path::new(".").join(folder)).ok()).collect()
 }
 
+pub fn find_program(name: &str) -> Option<PathBuf> {
+    search_path().into_iter().map(|folder| folder.join(name)).find(|path| path.is_file())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
