@@ -46,6 +46,7 @@ mod cli;
 #[doc(hidden)]
 pub use cli::main as __main;
 pub use library::{Handle, Session, Workload};
+pub use model::attribution::{Acceptance, Attribution, Build, Evidence};
 pub use model::error::{Error, ErrorKind};
 pub use model::names::{Id, Name, SessionName};
 pub use model::record::{

@@ -9,6 +9,7 @@ mod logs;
 mod options;
 mod output;
 mod port;
+mod probe;
 mod ps;
 mod renew;
 mod report;
@@ -23,6 +24,7 @@ mod table;
 mod up;
 mod url;
 mod wait;
+mod with;
 
 use std::ffi::OsString;
 use std::io::Write;
@@ -68,6 +70,8 @@ verbs! {
     "env" => env: "Print the URLs and ports of the session's services, for `eval`",
     "up" => up: "Start the services in tenure.toml, and return once they are ready",
     "down" => down: "Stop the services in tenure.toml",
+    "with" => with: "Run a command against services, and bind its result to their generations",
+    "probe" => probe: "Say whether a service's own generation is what answers",
     "port" => port: "Say who listens on a port, or free it if that is you",
     "session" => session: "Run, end or list sessions",
     "report" => report: "Say what failed, what is unknown and what still runs in the session",

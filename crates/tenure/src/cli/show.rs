@@ -2,6 +2,7 @@ use clap::Args;
 
 use super::table::{Cell, Tone, list};
 use super::{Common, Format, output};
+use crate::model::attribution::Attribution;
 use crate::model::error::Result;
 use crate::model::record::{Process, Record};
 use crate::ops::find::{self, Target};
@@ -59,6 +60,7 @@ fn describe(record: &Record) -> String {
         fields.add("URL", &lease.url);
         fields.add("Lease", output::time_left(record).filter(|_| record.ended.is_none()));
     }
+    fields.add("Against", record.attribution.iter().map(describe_attribution));
     if let Some(cleanup) = &record.cleanup {
         let process = |process: &Process| format!("{} (pid {})", process.command, process.pid);
         let unlisted = cleanup.ended_count.saturating_sub(cleanup.ended.len());
@@ -93,4 +95,14 @@ fn describe(record: &Record) -> String {
     );
     fields.add("Note", record.shortened.then_some("long lists and texts were shortened"));
     list(fields.0)
+}
+
+/// "web, generation 3, of session a, at 1f0c2d9a41be (dirty): accepted".
+fn describe_attribution(service: &Attribution) -> String {
+    let Attribution { name, session, generation, verdict, reason, build, .. } = service;
+    let build = build.as_ref().map_or(String::new(), |build| {
+        format!(", at {:.12}{}", build.commit, if build.dirty == Some(true) { " (dirty)" } else { "" })
+    });
+    let why = reason.as_ref().map_or(String::new(), |reason| format!(" ({reason})"));
+    format!("{name}, generation {generation}, of session {session}{build}: {verdict}{why}")
 }

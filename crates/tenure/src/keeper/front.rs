@@ -34,6 +34,9 @@ pub(crate) fn run(plan: &Plan, store: Result<Store>, attachments: Attachments) -
     let detached = plan.spec.kind() == Kind::Service;
     let inheritance = if detached { Inheritance::start_afresh() } else { Inheritance::take_over() };
     let mut ledger = Ledger::new(plan, store, attachments);
+    if let Some(refusal) = ledger.attachments.refusal.take() {
+        signals::exit_as(ledger.refuse(refusal))
+    }
     let exit = take_post(plan, inheritance).and_then(|post| stand(plan, &mut ledger, &post));
     signals::exit_as(exit.unwrap_or_else(|error| ledger.refuse(error.into())))
 }

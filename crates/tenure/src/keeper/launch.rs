@@ -139,6 +139,6 @@ fn receive(control: File) -> Result<(Plan, Result<Store>, Attachments)> {
     Ok((
         plan,
         home.and_then(|home| Store::open_at(home.as_ref())),
-        Attachments { record_file: None, control: Some(control), report, port },
+        Attachments { control: Some(control), report, port, ..Attachments::default() },
     ))
 }

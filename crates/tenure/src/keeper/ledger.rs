@@ -49,6 +49,7 @@ impl<'a> Ledger<'a> {
             arguments_omitted: spec.omit_arguments,
             cwd: std::env::current_dir().ok().map(|cwd| cwd.to_string_lossy().into_owned()),
             outcome: Outcome::Running,
+            attribution: attachments.bindings.iter().map(|binding| binding.attribution.clone()).collect(),
             open_files_limit: fd::open_files_limit(),
             ..Record::blank(plan.id.clone(), plan.session.clone(), clock::wall())
         };

@@ -6,6 +6,7 @@
 //!
 //! `docs/architecture.md` gives the reasons for this shape.
 
+mod build;
 pub(crate) mod closing;
 mod container;
 pub(crate) mod front;
@@ -13,6 +14,7 @@ mod kept;
 pub(crate) mod launch;
 mod ledger;
 mod link;
+mod lookout;
 mod machine;
 mod notice;
 mod relay;
@@ -30,6 +32,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::names::{Id, SessionName};
 use crate::model::spec::Spec;
+use crate::model::verdict::Refusal;
+use crate::net::binding::Binding;
 use crate::store::live::Live;
 use crate::store::record_file::RecordFile;
 use crate::store::services::PortHold;
@@ -57,4 +61,8 @@ pub(crate) struct Attachments {
     /// Takes the record once the workload has started, and again when it has ended.
     pub report: Option<File>,
     pub port: Option<PortHold>,
+    /// The services that the result is to be attributed to.
+    pub bindings: Vec<Binding>,
+    /// Why the command is not to run, when that is to be recorded.
+    pub refusal: Option<Refusal>,
 }

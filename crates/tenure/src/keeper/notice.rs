@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::io::Write;
 use std::path::Path;
 
+use crate::model::attribution::Attribution;
 use crate::model::names::Name;
 use crate::model::record::{Outcome, Process, Record};
 use crate::model::text::{clip, counted, printable, shell_line};
@@ -28,6 +29,9 @@ pub(super) fn lines(record: &Record, listening: &[Listening], quiet: bool, repor
     let is_error = record.outcome == Outcome::NotStarted && !reported;
     if is_error || (!quiet && matches!(record.outcome, Outcome::TimedOut | Outcome::Unknown | Outcome::OutOfMemory)) {
         lines.extend(record.reason.clone());
+    }
+    if !matches!(record.outcome, Outcome::NotStarted | Outcome::Unknown) {
+        lines.extend(record.attribution.iter().filter_map(Attribution::complaint));
     }
     let Some(cleanup) = &record.cleanup else { return lines };
     if !quiet && cleanup.ended_count > 0 {

@@ -145,6 +145,7 @@ impl Service {
         let expires = record.lease.as_ref().and_then(|lease| lease.expires);
         record.lease = Some(Lease { generation, port: self.offered, url: None, marker, expires });
         live.ready = false;
+        live.build = super::build::current();
         self.close_log();
         self.log.note(&format!("generation {generation} started at {}", clock::wall()));
         self.new_output = LogReader::from_end(&self.folder).ok();

@@ -7,6 +7,7 @@ use std::time::Duration;
 use super::front::Post;
 use super::ledger::Ledger;
 use super::link::{End, Message, Sender};
+use super::lookout::{self, Lookout};
 use super::service::Service;
 use super::spawner::{self, Spawner};
 use super::tree::Tree;
@@ -14,6 +15,7 @@ use super::watch::Keeper;
 use super::{Plan, kept, requests};
 use crate::contain::Container;
 use crate::contain::subreaper::Subreaper;
+use crate::model::attribution;
 use crate::model::error::{Cannot, Error, Result};
 use crate::model::process::Pid;
 use crate::model::record::{Backend, Exit, Kind};
@@ -45,7 +47,12 @@ pub(super) fn keep<'a>(
     startup::set_title(post.alone, &post.front, &["tenure", "keeper", plan.id.as_str()]);
     let mut tree = Tree::new(container, plan, ledger.store().cloned());
     let (ended, mut kept) = match begin(plan, ledger, post, &mut tree, &link) {
-        Ok((starter, service)) => Keeper::new(plan, ledger, post, &mut tree, link, starter, service).run(),
+        Ok((starter, service)) => {
+            let lookout = Lookout::post(post.alone, ledger, &mut tree);
+            let ended = Keeper::new(plan, ledger, post, &mut tree, link, starter, service).run();
+            lookout::attribute(lookout, ledger, &tree);
+            ended
+        }
         Err(error) => (Err(error.into()), Vec::new()),
     };
     let exit = finish(plan, ledger, post, &mut tree, ended, &mut kept);
@@ -227,5 +234,6 @@ fn finish(
     let cleanup = tree.close().proven_if(settled);
     let verdict = ended
         .map_or_else(Into::into, |ending| verdict::judge(&plan.spec, ending, cleanup.state, cleanup.ended_count > 0));
+    let verdict = attribution::weigh(verdict, &ledger.live.record.attribution);
     ledger.conclude(verdict, cleanup, &tree.listening)
 }

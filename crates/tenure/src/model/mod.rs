@@ -1,5 +1,6 @@
 //! Values and decisions. Nothing here does I/O, so all of it is tested without processes.
 
+pub(crate) mod attribution;
 pub(crate) mod authority;
 pub(crate) mod caps;
 pub(crate) mod container;

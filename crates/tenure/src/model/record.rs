@@ -7,6 +7,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 pub use super::caps::Limits;
+use super::attribution::Attribution;
 use super::error::{Error, Result};
 use super::names::{Id, Name, SessionName};
 use super::signal::Signal;
@@ -57,6 +58,9 @@ pub struct Record {
     pub retained: Vec<Retained>,
     /// A service's lease.
     pub lease: Option<Lease>,
+    /// For `tenure with`, the services that the result is bound to.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub attribution: Vec<Attribution>,
     /// What held it.
     pub containment: Containment,
     /// What it used.
@@ -338,6 +342,7 @@ impl Record {
             cleanup: None,
             retained: Vec::new(),
             lease: None,
+            attribution: Vec::new(),
             containment: Containment::default(),
             usage: Usage::default(),
             open_files_limit: [None, None],

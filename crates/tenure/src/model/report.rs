@@ -4,6 +4,7 @@ use std::collections::HashSet;
 
 use serde::Serialize;
 
+use super::attribution::Acceptance;
 use super::names::{Name, SessionName};
 use super::record::{CleanupState, Kind, Outcome, Record};
 
@@ -41,7 +42,12 @@ impl Grade {
             | Outcome::OutOfMemory
             | Outcome::NotStarted => Self::Fail,
         };
-        outcome.max(match record.cleanup.as_ref().map(|cleanup| cleanup.state) {
+        let attribution = record.attribution.iter().map(|service| match service.verdict {
+            Acceptance::Accepted => Self::Pass,
+            Acceptance::Rejected => Self::Fail,
+            Acceptance::Unknown => Self::Unknown,
+        });
+        attribution.fold(outcome, Self::max).max(match record.cleanup.as_ref().map(|cleanup| cleanup.state) {
             Some(CleanupState::Clean) => Self::Pass,
             Some(CleanupState::Survivors) => Self::Fail,
             Some(CleanupState::Unknown) | None => Self::Unknown,

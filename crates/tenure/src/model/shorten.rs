@@ -33,6 +33,10 @@ pub(crate) fn within(record: Record, limit: usize) -> Record {
 fn cut(record: &mut Record, items: usize, chars: usize) {
     record.command.truncate(items.max(1));
     record.retained.truncate(items);
+    if record.attribution.len() > items.max(1) {
+        record.attribution.sort_by_key(|service| service.verdict.rank());
+        record.attribution.truncate(items.max(1));
+    }
     record.attempts.drain(..record.attempts.len().saturating_sub(items.max(1)));
     record.labels = std::mem::take(&mut record.labels).into_iter().take(items).collect();
     let mut texts: Vec<&mut String> = record.command.iter_mut().chain(record.labels.values_mut()).collect();

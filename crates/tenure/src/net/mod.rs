@@ -2,7 +2,9 @@
 
 pub(crate) mod address;
 pub(crate) mod allocate;
+pub(crate) mod binding;
 pub(crate) mod container;
+pub(crate) mod marker;
 pub(crate) mod owner;
 pub(crate) mod proxy;
 pub(crate) mod ready;

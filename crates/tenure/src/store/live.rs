@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::mailbox::{Address, Mailbox};
 use super::{Store, age, in_folder, names_in, private, salvage};
+use crate::model::attribution::Build;
 use crate::model::error::{Error, Result};
 use crate::model::names::{Id, SessionName};
 use crate::model::process::{Identity, Realm};
@@ -55,6 +56,9 @@ pub(crate) struct Live {
     pub ready: bool,
     pub grace: Duration,
     pub command_digest: u64,
+    /// What a service's current generation was started from.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub build: Option<Build>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -100,6 +104,7 @@ impl Live {
             ready: false,
             grace: DEFAULT_GRACE,
             command_digest: 0,
+            build: None,
         }
     }
 

@@ -19,6 +19,7 @@ mod backend;
 mod cgroup;
 mod check;
 mod command;
+pub mod http;
 mod machine;
 mod process;
 mod served;

@@ -1,5 +1,6 @@
 //! The tests, one module for each topic.
 
+mod attribution;
 mod authority;
 mod bad_input;
 mod defaults;
@@ -31,6 +32,7 @@ use crate::support::Suite;
 
 pub fn all() -> Suite {
     let mut suite = Suite::default();
+    attribution::register(&mut suite);
     authority::register(&mut suite);
     bad_input::register(&mut suite);
     defaults::register(&mut suite);

@@ -1,0 +1,73 @@
+//! Watches the ports of the services that a run is bound to, for a listener that comes and goes.
+//!
+//! No event tells an unprivileged process of a new listener, so a helper looks again and again.
+
+use std::time::Duration;
+
+use super::ledger::Ledger;
+use super::tree::Tree;
+use crate::model::attribution::{Acceptance, Objection};
+use crate::model::process::Pid;
+use crate::net::binding::Binding;
+use crate::store::Store;
+use crate::store::mailbox::{self, Inbox};
+use crate::sys::process::Alone;
+use crate::sys::{fd, procfs};
+
+const LOOK_EVERY: Duration = Duration::from_millis(20);
+
+pub(super) struct Lookout {
+    pid: Pid,
+    /// The place of a binding, and what was seen.
+    objections: Inbox,
+}
+
+impl Lookout {
+    /// Does nothing for a run that is bound to no service.
+    pub fn post(alone: Alone, ledger: &Ledger<'_>, tree: &mut Tree<'_>) -> Option<Self> {
+        let bindings = &ledger.attachments.bindings;
+        let store = ledger.store().filter(|_| !bindings.is_empty())?;
+        let (reader, writer) = fd::pipe().ok()?;
+        fd::set_nonblocking(&reader).ok()?;
+        let pid = alone.fork_helper(c"tenure-lookout", || watch(store, bindings.clone(), &writer)).ok()?;
+        tree.helpers.push(pid);
+        Some(Self { pid, objections: Inbox::new(reader) })
+    }
+}
+
+/// Reports at most a doubt and then a rejection for each service, so the pipe never fills.
+fn watch(store: &Store, mut bindings: Vec<Binding>, pipe: &std::fs::File) {
+    let mut reported = vec![Acceptance::Accepted; bindings.len()];
+    loop {
+        for (place, (binding, so_far)) in bindings.iter_mut().zip(&mut reported).enumerate() {
+            let objection = (*so_far != Acceptance::Rejected).then(|| binding.look_at_port(store)).flatten();
+            if let Some(objection) = objection.filter(|objection| objection.verdict != *so_far) {
+                *so_far = objection.verdict;
+                if mailbox::send(pipe, &(place, objection)).is_err() {
+                    return;
+                }
+            }
+        }
+        std::thread::sleep(LOOK_EVERY);
+    }
+}
+
+/// Puts the attribution in the record. The run's tree has ended, and its helpers have not.
+pub(super) fn attribute(lookout: Option<Lookout>, ledger: &mut Ledger<'_>, tree: &Tree<'_>) {
+    let mut bindings = std::mem::take(&mut ledger.attachments.bindings);
+    let Some(store) = ledger.store().filter(|_| !bindings.is_empty()) else { return };
+    let is_alive = |pid| tree.helpers.contains(&pid) && procfs::stat(pid).is_some_and(|stat| !stat.dying);
+    let was_watched = lookout.as_ref().is_some_and(|lookout| is_alive(lookout.pid));
+    if let Some(mut lookout) = lookout {
+        while let Some(seen) = lookout.objections.receive::<(usize, Objection)>().filter(|seen| !seen.is_empty()) {
+            for (place, objection) in seen {
+                bindings[place].object(Some(objection));
+            }
+        }
+    }
+    let conclude = |mut binding: Binding| {
+        binding.object((!was_watched).then(|| Objection::unknown("its port was not watched for the whole run")));
+        binding.conclude(store)
+    };
+    ledger.live.record.attribution = bindings.into_iter().map(conclude).collect();
+}
