@@ -5,6 +5,7 @@ mod idle;
 mod journal;
 mod measure;
 mod port;
+mod proxy;
 mod rig;
 mod serve;
 mod sessions;
@@ -19,12 +20,13 @@ use rig::Rig;
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 type Benchmark = fn(&Rig, &mut Report) -> Result;
 
-const BENCHMARKS: [(&str, Benchmark); 7] = [
+const BENCHMARKS: [(&str, Benchmark); 8] = [
     ("start", start::run),
     ("teardown", teardown::run),
     ("idle", idle::run),
     ("journal", journal::run),
     ("port", port::run),
+    ("proxy", proxy::run),
     ("serve", serve::run),
     ("sessions", sessions::run),
 ];
