@@ -94,7 +94,7 @@ impl Probe<'_> {
             if let Some(container) = self.container.filter(|container| container.is_out_of_reach()) {
                 // What listens here, even on its port, has nothing to do with it.
                 let listens = || self.spec.ready == Ready::Tcp && !container.listeners_inside().is_empty();
-                if logged || listens() || check.passes(None, offered) {
+                if logged || listens() || check.passes(None, offered, Duration::ZERO) {
                     return Finding::Ready(None);
                 }
                 std::thread::sleep(4 * LOOK_EVERY);
@@ -137,7 +137,7 @@ impl Probe<'_> {
     fn divide(&self, listeners: &[Listener]) -> View {
         if let Some(container) = self.container {
             let (own, foreign) = listeners.iter().cloned().partition(|it| container.holder_of(it).is_some());
-            return View { own, foreign };
+            return View { own, foreign, in_doubt: false };
         }
         // Reading every workload's state takes milliseconds, and few trees hold a guard at all.
         let other_leases = LazyCell::new(|| {
