@@ -16,17 +16,22 @@ const PACKET: usize = size_of::<Packet>();
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) enum Message {
-    /// To the keeper: the witness stands, so the command may run.
-    Watching,
+    /// To the keeper: this witness stands, and all that came before it has been passed on. The
+    /// first one lets the command run.
+    Watching {
+        witness: Option<Pid>,
+    },
     /// To the keeper: the caller sent this.
     Signal {
         signal: Signal,
         sender: Pid,
         to_group: bool,
     },
-    /// To front: pass on every signal that has arrived. With `last`, no command follows.
+    /// To front: pass on every signal that has arrived. With `last`, no command follows. With
+    /// `answer`, the keeper waits for [`Self::Flushed`].
     Flush {
         last: bool,
+        answer: bool,
     },
     Flushed,
     /// To front: the command has stopped, so stop too.
@@ -43,8 +48,8 @@ impl Message {
     fn encode(self) -> Packet {
         match self {
             Self::Signal { signal, sender, to_group } => [to_group.into(), signal.number(), sender],
-            Self::Flush { last } => [2, last.into(), 0],
-            Self::Watching => [8, 0, 0],
+            Self::Flush { last, answer } => [2, last.into(), answer.into()],
+            Self::Watching { witness } => [8, witness.unwrap_or(0), 0],
             Self::Flushed => [3, 0, 0],
             Self::Stopped(signal) => [4, signal.number(), 0],
             Self::Continued => [5, 0, 0],
@@ -56,13 +61,13 @@ impl Message {
     fn decode([tag, first, second]: Packet) -> Option<Self> {
         Some(match tag {
             0 | 1 => Self::Signal { signal: Signal::from_number(first), sender: second, to_group: tag == 1 },
-            2 => Self::Flush { last: first != 0 },
+            2 => Self::Flush { last: first != 0, answer: second != 0 },
             3 => Self::Flushed,
             4 => Self::Stopped(Signal::from_number(first)),
             5 => Self::Continued,
             6 => Self::Done { exit: Exit::by_signal(Signal::from_number(first)), staying: second != 0 },
             7 => Self::Done { exit: Exit::with_code(first.cast_unsigned()), staying: second != 0 },
-            8 => Self::Watching,
+            8 => Self::Watching { witness: (first > 0).then_some(first) },
             _ => return None,
         })
     }

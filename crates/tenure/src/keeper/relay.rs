@@ -25,7 +25,7 @@ impl Relay {
     /// group with nobody, and needs no witness.
     pub fn serve(&mut self, signals: &Signals, deputy: &Deputy, detached: bool) {
         self.witness = (!detached).then(|| Witness::start(self.alone).ok()).flatten();
-        self.link.to_other.send(Message::Watching);
+        self.announce_witness();
         fd::close_inherited();
         let mut linked = true;
         loop {
@@ -50,9 +50,11 @@ impl Relay {
         let Some(messages) = self.link.from_other.receive() else { return false };
         for (index, message) in messages.iter().enumerate() {
             match *message {
-                Message::Flush { last } => {
+                Message::Flush { last, answer } => {
                     self.pass_on(signals);
-                    self.link.to_other.send(Message::Flushed);
+                    if answer {
+                        self.link.to_other.send(Message::Flushed);
+                    }
                     // Now, while the keeper writes the record, and not on the way out.
                     self.witness.take_if(|_| last);
                 }
@@ -78,6 +80,11 @@ impl Relay {
             let to_group = seen.as_ref().map_or(by_kernel && signal != Signal::HUP, |seen| seen.contains(&signal));
             self.link.to_other.send(Message::Signal { signal, sender, to_group });
         }
+        self.announce_witness();
+    }
+
+    fn announce_witness(&self) {
+        self.link.to_other.send(Message::Watching { witness: self.witness.as_ref().map(Witness::pid) });
     }
 
     /// The signals that the witness got too. A pending signal can't be cleared from outside, so a

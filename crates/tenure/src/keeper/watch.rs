@@ -17,6 +17,7 @@ use crate::model::record::Exit;
 use crate::model::signal::Signal;
 use crate::model::verdict::{Cause, Ending, Refusal};
 use crate::sys::process::{self, Change};
+use crate::sys::witness::Witness;
 use crate::sys::{clock, fd, signals};
 
 /// How long front has to answer before it is taken to be stopped, and then to be stuck.
@@ -31,6 +32,7 @@ pub(super) struct Keeper<'a, 'b> {
     pub post: &'b Post,
     /// `None` once front has died.
     link: Option<End>,
+    witness: Option<Pid>,
     starter: Starter,
     watching_caller: bool,
     kept: Vec<Kept>,
@@ -57,6 +59,7 @@ impl<'a, 'b> Keeper<'a, 'b> {
             service,
             post,
             link: Some(link),
+            witness: None,
             starter,
             watching_caller: true,
             kept: Vec::new(),
@@ -227,7 +230,12 @@ impl<'a, 'b> Keeper<'a, 'b> {
     /// A signal to the caller's group can end the command before front has passed it on. Without
     /// this the run would be taken for a failure and tried again, or for a success.
     pub fn catch_up_with_front(&mut self, last: bool) {
-        self.tell_front(Message::Flush { last });
+        // A look at the witness mostly spares the wait. It comes first: the last flush dismisses it.
+        let is_calm = self.witness.is_some_and(Witness::has_seen_nothing);
+        self.tell_front(Message::Flush { last, answer: !is_calm });
+        if is_calm {
+            return;
+        }
         for patience in FRONT_PATIENCE {
             while self.link.as_ref().is_some_and(|link| fd::is_ready(&link.from_other, patience)) {
                 if self.take_orders() {
@@ -247,8 +255,10 @@ impl<'a, 'b> Keeper<'a, 'b> {
             return true;
         };
         for message in &messages {
-            if let Message::Signal { signal, sender, to_group } = *message {
-                self.on_signal(signal, sender, to_group);
+            match *message {
+                Message::Signal { signal, sender, to_group } => self.on_signal(signal, sender, to_group),
+                Message::Watching { witness } => self.witness = witness,
+                _ => {}
             }
         }
         messages.contains(&Message::Flushed)

@@ -16,6 +16,7 @@ use crate::model::signal::Signal;
 
 /// The kernel gives the first PID namespace this fixed inode.
 pub(crate) const HOST_PID_NAMESPACE: u64 = 0xEFFF_FFFC;
+const SHORT: usize = 4096;
 const MAX_COMMAND_LINE: u64 = 64 * 1024;
 
 const PF_EXITING: u64 = 0x4;
@@ -59,7 +60,7 @@ fn parse_stat(text: &[u8]) -> Option<Stat> {
 
 /// One read, for a file that the kernel hands over whole. `fs::read` would take five calls.
 pub(crate) fn read_short(path: impl AsRef<Path>) -> io::Result<Vec<u8>> {
-    let mut buffer = [0; 4096];
+    let mut buffer = [0; SHORT];
     let length = File::open(path)?.read(&mut buffer)?;
     Ok(buffer[..length].to_vec())
 }
@@ -74,7 +75,8 @@ fn is_foreign() -> bool {
 }
 
 fn line_of(path: &str, key: &str) -> Option<String> {
-    let text = fs::read(path).ok()?;
+    // A user in hundreds of groups has a longer status file.
+    let text = read_short(path).ok().filter(|text| text.len() < SHORT).or_else(|| fs::read(path).ok())?;
     String::from_utf8_lossy(&text).lines().find_map(|line| Some(line.strip_prefix(key)?.trim().to_owned()))
 }
 

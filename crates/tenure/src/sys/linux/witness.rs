@@ -42,6 +42,15 @@ impl Witness {
         Ok(Self { pid, _stack: stack })
     }
 
+    pub fn pid(&self) -> Pid {
+        self.pid
+    }
+
+    /// For the keeper: whether that witness is still there, with no signal pending.
+    pub fn has_seen_nothing(witness: Pid) -> bool {
+        procfs::pending_signals(witness).is_some_and(|pending| pending.is_empty())
+    }
+
     /// `None` if it has been killed, and so sees nothing any more.
     pub fn seen(&self) -> Option<Vec<Signal>> {
         procfs::stat(self.pid).filter(|stat| !stat.dying)?;
