@@ -59,10 +59,10 @@ def make_image(name: str, with_shell: bool, *changes: str) -> None:
     engine("POST", f"/images/create?{query}", layer(with_shell))
 
 
-def start_stranger(command: list[str], labels: dict[str, str] | None = None, **host: Any) -> str:
+def start_stranger(command: list[str], **host: Any) -> str:
     """A container that Tenure did not start."""
     exposed: dict[str, Any] = {port: {} for port in host.get("PortBindings", {})}
-    description = {"Image": "box", "Cmd": command, "Labels": labels, "ExposedPorts": exposed, "HostConfig": host}
+    description = {"Image": "box", "Cmd": command, "ExposedPorts": exposed, "HostConfig": host}
     made = engine("POST", "/containers/create", description)["Id"]
     engine("POST", f"/containers/{made}/start")
     return str(made)
@@ -107,22 +107,22 @@ class World:
         os.chown(self.folder, DEV, DEV)
         self.env = {"PATH": os.environ["PATH"], "HOME": str(self.folder), "TENURE_HOME": f"{self.folder}/state"}
 
-    def start(self, line: str, *command: str, under: tuple[str, ...] = (), **more: Any) -> subprocess.Popen[str]:
+    def start(self, line: str, *command: str, under: tuple[str, ...] = ()) -> subprocess.Popen[str]:
         """`line` is split at spaces. Its session is the check's unless it names one."""
         words = line.split() + ([] if "--session" in line else ["--session", self.name])
         as_dev = ["setpriv", f"--reuid={DEV}", f"--regid={DEV}", f"--groups={grp.getgrnam('docker').gr_gid}"]
-        options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "env": self.env}
+        pipes: dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
         arguments = [*under, *as_dev, "tenure", *words, *(["--", *command] if command else [])]
-        return subprocess.Popen(arguments, cwd=self.folder, text=True, start_new_session=True, **(options | more))
+        return subprocess.Popen(arguments, cwd=self.folder, text=True, start_new_session=True, env=self.env, **pipes)
 
-    def run(self, status: int, line: str, *command: str, stdin: str = "", **more: Any) -> tuple[str, str]:
-        running = self.start(line, *command, **more)
-        out, err = running.communicate(stdin, timeout=PATIENCE)
+    def run(self, status: int, line: str, *command: str, under: tuple[str, ...] = ()) -> tuple[str, str]:
+        running = self.start(line, *command, under=under)
+        out, err = running.communicate(timeout=PATIENCE)
         assert running.returncode == status, f"`{line}` gave {running.returncode}, not {status}: {out[-2000:]}{err}"
         return out, err
 
-    def json(self, line: str, *command: str, status: int = 0, **more: Any) -> Any:
-        return json.loads(self.run(status, f"{line} --json", *command, **more)[0])
+    def json(self, line: str, *command: str, under: tuple[str, ...] = ()) -> Any:
+        return json.loads(self.run(0, f"{line} --json", *command, under=under)[0])
 
     def record(self) -> Any:
         return json.loads((self.folder / "record").read_text())

@@ -19,7 +19,7 @@ def a_published_port_belongs_to_its_container(world: World) -> None:
     url, port = first["lease"]["url"], first["lease"]["port"]
     assert fetch(url) == first["lease"]["marker"]
     [listener] = world.json(f"port {port}")["listeners"]
-    assert (listener["owner"], listener["workload"], listener["container"]) == ("mine", first["id"], container_of(first))
+    assert [listener[key] for key in ("owner", "workload", "container")] == ["mine", first["id"], container_of(first)]
     assert world.json(f"port {port} --session other")["listeners"][0]["owner"] == "other"
     world.run(3, f"port {port} --release --session other")
 

@@ -22,6 +22,8 @@ use crate::sys::{clock, process, procfs, spawn};
 
 /// No event says that a socket has begun to listen.
 const LOOK_EVERY: Duration = Duration::from_millis(5);
+/// A container's sockets are read from `/proc`, for which the kernel walks its whole table of connections.
+const LOOK_INSIDE_EVERY: Duration = Duration::from_millis(50);
 /// Tests that cost the server something are tried less often, and slow down to this.
 const SLOWEST_RETRY: Duration = Duration::from_millis(250);
 /// A server that ignores the offered port may open a debugger's port before its own.
@@ -97,7 +99,7 @@ impl Probe<'_> {
                 if logged || listens() || check.passes(None, offered, Duration::ZERO) {
                     return Finding::Ready(None);
                 }
-                std::thread::sleep(4 * LOOK_EVERY);
+                std::thread::sleep(LOOK_INSIDE_EVERY);
                 continue;
             }
             let now = clock::awake();
@@ -124,7 +126,7 @@ impl Probe<'_> {
                     return Finding::Ready(address.or_else(|| self.container?.published_at(offered)));
                 }
             }
-            std::thread::sleep(LOOK_EVERY);
+            std::thread::sleep(if self.container.is_some() { LOOK_INSIDE_EVERY } else { LOOK_EVERY });
         }
     }
 

@@ -16,7 +16,7 @@ use crate::model::text::clip;
 use crate::net::container::{self, Forwarded};
 use crate::net::owner::{self, Holder};
 use crate::store::Store;
-use crate::store::live::Live;
+use crate::store::live::{ContainerRef, Live};
 use crate::store::mailbox::{PROMPTLY, Reply, Request};
 use crate::sys::sockets::{self, Listener};
 use crate::sys::{clock, process, procfs};
@@ -142,8 +142,11 @@ pub(crate) fn inspect(caller: &Caller, port: u16) -> PortState {
         Holder::Unknown => Some(Attributed::new(Some(listener), Owner::Unknown)),
     });
     let out_of_sight = entries.iter().map(|entry| &entry.live).filter(|live| {
-        let elsewhere = || live.realm.net_namespace != procfs::realm().net_namespace;
-        live.container.as_ref().map_or_else(elsewhere, |it| it.is_out_of_reach() || (!it.shares_network && elsewhere()))
+        let here = procfs::realm().net_namespace;
+        let is_visible = |it: &ContainerRef| {
+            it.net_namespace == here || (!it.published.is_empty() && live.realm.net_namespace == here)
+        };
+        !live.container.as_ref().map_or(live.realm.net_namespace == here, is_visible)
             && live.record.lease.as_ref().is_some_and(|lease| lease.port == Some(port))
     });
     let mut listeners: Vec<_> = attributed.collect();

@@ -3,6 +3,7 @@
 mod attribution;
 mod authority;
 mod bad_input;
+mod containers;
 mod defaults;
 mod fence;
 mod inheritance;
@@ -35,6 +36,7 @@ pub fn all() -> Suite {
     attribution::register(&mut suite);
     authority::register(&mut suite);
     bad_input::register(&mut suite);
+    containers::register(&mut suite);
     defaults::register(&mut suite);
     fence::register(&mut suite);
     inheritance::register(&mut suite);
