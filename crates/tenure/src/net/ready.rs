@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{address, owner};
 use crate::contain::walk;
-use crate::model::process::Identity;
+use crate::model::process::{Identity, Pid};
 use crate::model::spec::{Ready, ServiceSpec};
 use crate::model::text::without_colours;
 use crate::store::Store;
@@ -30,6 +30,8 @@ const SLOWEST_RETRY: Duration = Duration::from_millis(250);
 const SETTLE: Duration = Duration::from_millis(750);
 /// Ephemeral listeners are mostly internal, so they count only when nothing else comes.
 const SETTLE_EPHEMERAL: Duration = Duration::from_secs(3);
+/// How long a process that never rests must hold a wildcard listener before it is taken to mean it.
+const SETTLE_BUSY: Duration = Duration::from_millis(100);
 const MAX_LOG_LINE: usize = 64 * 1024;
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -55,6 +57,8 @@ struct View {
     foreign: Vec<Listener>,
     /// Some of `foreign` may be its own: a process hides its descriptors, and no cgroup tells.
     in_doubt: bool,
+    /// The processes that hold a wildcard among `own`.
+    on_wildcards: Vec<Pid>,
 }
 
 impl View {
@@ -96,12 +100,13 @@ impl Probe<'_> {
             if let Some(container) = self.container.filter(|container| container.is_out_of_reach()) {
                 // What listens here, even on its port, has nothing to do with it.
                 let listens = || self.spec.ready == Ready::Tcp && !container.listeners_inside().is_empty();
-                if logged || listens() || check.passes(None, offered, Duration::ZERO) {
+                if logged || listens() || check.passes(None, offered, false) {
                     return Finding::Ready(None);
                 }
                 std::thread::sleep(LOOK_INSIDE_EVERY);
                 continue;
             }
+            let busy = view.on_wildcards.iter().any(|pid| procfs::stat(*pid).is_some_and(|stat| stat.busy));
             let now = clock::awake();
             let listeners = self.listeners();
             // Now and then even without a change: a socket can be missed while it changes hands.
@@ -117,7 +122,9 @@ impl Probe<'_> {
             if strict && usurped && view.address(offered, false, steady, &ephemeral).is_some() {
                 return Finding::WrongPort;
             }
-            if logged && (!usurped || view.in_doubt) || !usurped && check.passes(address, offered, steady) {
+            if logged && (!usurped || view.in_doubt)
+                || !usurped && check.passes(address, offered, is_no_trial(steady, busy))
+            {
                 // A `cmd:` test may pass through a listener that came after the look.
                 let view = || self.divide(&self.listeners());
                 let last = address.is_none().then(view);
@@ -139,7 +146,7 @@ impl Probe<'_> {
     fn divide(&self, listeners: &[Listener]) -> View {
         if let Some(container) = self.container {
             let (own, foreign) = listeners.iter().cloned().partition(|it| container.holder_of(it).is_some());
-            return View { own, foreign, in_doubt: false };
+            return View { own, foreign, ..View::default() };
         }
         // Reading every workload's state takes milliseconds, and few trees hold a guard at all.
         let other_leases = LazyCell::new(|| {
@@ -158,8 +165,16 @@ impl Probe<'_> {
                 || (held.hidden && self.cgroup.is_some() && listener.cgroup == self.cgroup)
         };
         let (own, foreign) = listeners.iter().cloned().partition(is_own);
-        View { own, foreign, in_doubt: held.hidden && self.cgroup.is_none() }
+        let is_wildcard = |inode| listeners.iter().any(|it| it.inode == inode && it.address.ip().is_unspecified());
+        let on_wildcards = held.found.iter().filter(|(inode, _)| is_wildcard(*inode)).map(|(_, pid)| *pid).collect();
+        View { own, foreign, in_doubt: held.hidden && self.cgroup.is_none(), on_wildcards }
     }
+}
+
+/// Vite and others listen on the wildcard for an instant, to learn whether a port is free. On a
+/// loaded machine that instant can span two looks, but the process does not sleep in it.
+fn is_no_trial(steady: Duration, busy: bool) -> bool {
+    steady >= if busy { SETTLE_BUSY } else { LOOK_EVERY }
 }
 
 /// The test that the caller asked for, apart from who holds the port.
@@ -190,11 +205,10 @@ impl<'a> Check<'a> {
         self.logged
     }
 
-    fn passes(&mut self, address: Option<SocketAddr>, offered: u16, steady: Duration) -> bool {
+    fn passes(&mut self, address: Option<SocketAddr>, offered: u16, lasting: bool) -> bool {
         match (self.ready, address) {
             (Ready::None, _) => true,
-            // Seen twice, because Vite and others listen for an instant to learn whether a port is free.
-            (Ready::Tcp, Some(_)) => steady >= LOOK_EVERY,
+            (Ready::Tcp, Some(_)) => lasting,
             (Ready::Http(path), Some(address)) => self.now_and_then(|| answers(address, path)),
             (Ready::Command(line), _) => {
                 self.now_and_then(|| succeeds(line, address.map_or(offered, |address| address.port())))
@@ -250,16 +264,15 @@ mod tests {
     fn port(own: &[u16], foreign: &[u16], strict: bool, steady_millis: u64) -> Option<u16> {
         let listeners =
             |ports: &[u16]| ports.iter().map(|port| listener(&format!("127.0.0.1:{port}"), false)).collect();
-        let view = View { own: listeners(own), foreign: listeners(foreign), in_doubt: false };
+        let view = View { own: listeners(own), foreign: listeners(foreign), ..View::default() };
         view.address(3000, strict, Duration::from_millis(steady_millis), &(32_768..=60_999))
             .map(|address| address.port())
     }
 
     #[test]
-    fn a_listener_that_was_seen_once_may_be_a_trial() {
-        let (mut check, address) = (Check::new(&Ready::Tcp, None), "127.0.0.1:3000".parse().ok());
-        assert!(!check.passes(address, 3000, Duration::ZERO));
-        assert!(check.passes(address, 3000, LOOK_EVERY));
+    fn a_listener_that_was_seen_briefly_may_be_a_trial() {
+        assert!(!is_no_trial(Duration::ZERO, false) && !is_no_trial(LOOK_EVERY, true));
+        assert!(is_no_trial(LOOK_EVERY, false) && is_no_trial(SETTLE_BUSY, true));
     }
 
     #[test]
