@@ -30,7 +30,7 @@ use crate::sys::spawn::{Gated, Parent, Program};
 
 pub(crate) const WORKLOAD_LABEL: &str = "tenure.workload";
 /// How long a container has to go, and the engine to give each answer meanwhile.
-const REMOVAL_PATIENCE: Duration = Duration::from_secs(20);
+const REMOVAL_PATIENCE: Duration = Duration::from_secs(60);
 /// How long a container that was asked for, with no answer, is waited for.
 const ARRIVAL_PATIENCE: Duration = Duration::from_secs(5);
 /// After this long it is taken never to come.
