@@ -8,10 +8,10 @@ from pathlib import Path
 from .rig import PATIENCE, SOCKET, World, engine, eventually, first_line, processes, start_stranger
 
 
-def start_sleeper(world: World, mark: str) -> tuple[subprocess.Popen[str], int]:
+def start_sleeper(world: World, mark: str, options: str = "") -> tuple[subprocess.Popen[str], int]:
     """Returns front, and the keeper's PID."""
     script = f"trap '' TERM; setsid sleep {mark} & echo ready; exec sleep {mark}"
-    front = world.start("run --name sleeper --image box --record record", "sh", "-c", script)
+    front = world.start(f"run --image box --record record {options}", "sh", "-c", script)
     assert first_line(front) == "ready"
     eventually("both sleepers", lambda: len(processes(mark)) == 2)
     children = Path(f"/proc/{front.pid}/task/{front.pid}/children").read_text().split()
@@ -40,6 +40,15 @@ def it_ends_by_itself_when_both_guards_are_killed(world: World) -> None:
     eventually("its end, with no command of Tenure's", lambda: not processes("6102") and not world.containers())
     [settled] = world.json("sweep")
     assert (settled["outcome"], settled["cleanup"]["state"]) == ("unknown", "clean"), settled
+
+
+def it_ends_by_itself_when_its_keeper_is_stopped(world: World) -> None:
+    front, keeper = start_sleeper(world, "6103", "--timeout 5s --grace 5s")
+    os.kill(keeper, signal.SIGSTOP)
+    assert len(processes("6103")) == 2, "the keeper was too quick"
+    eventually("its end", lambda: not processes("6103"))
+    os.kill(keeper, signal.SIGCONT)
+    assert front.wait(PATIENCE) == 124
 
 
 def an_engine_out_of_reach_is_unknown_until_a_sweep_reaches_it(world: World) -> None:
@@ -72,6 +81,7 @@ def a_strangers_published_port_is_unknown(world: World) -> None:
 CHECKS = [
     front_removes_it_and_no_namesake_when_the_keeper_is_killed,
     it_ends_by_itself_when_both_guards_are_killed,
+    it_ends_by_itself_when_its_keeper_is_stopped,
     an_engine_out_of_reach_is_unknown_until_a_sweep_reaches_it,
     a_strangers_published_port_is_unknown,
 ]
