@@ -1,7 +1,7 @@
 //! A client's connection, and the limits that keep one from holding the proxy's memory.
 
 use std::convert::Infallible;
-use std::io::{self, IoSlice, Write};
+use std::io::{self, Write};
 use std::pin::Pin;
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll};
@@ -108,14 +108,6 @@ struct Socket {
     _seat: OwnedSemaphorePermit,
 }
 
-impl Socket {
-    fn note_write<T>(&self, written: Poll<T>) -> Poll<T> {
-        let mut pace = locked(&self.pace);
-        pace.blocked = written.is_pending().then(|| pace.blocked.unwrap_or(0));
-        written
-    }
-}
-
 impl Drop for Socket {
     fn drop(&mut self) {
         let pace = locked(&self.pace);
@@ -141,20 +133,9 @@ impl AsyncRead for Socket {
 impl AsyncWrite for Socket {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
         let written = Pin::new(&mut self.stream).poll_write(cx, bytes);
-        self.note_write(written)
-    }
-
-    fn poll_write_vectored(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        slices: &[IoSlice<'_>],
-    ) -> Poll<io::Result<usize>> {
-        let written = Pin::new(&mut self.stream).poll_write_vectored(cx, slices);
-        self.note_write(written)
-    }
-
-    fn is_write_vectored(&self) -> bool {
-        true
+        let mut pace = locked(&self.pace);
+        pace.blocked = written.is_pending().then(|| pace.blocked.unwrap_or(0));
+        written
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {

@@ -100,8 +100,9 @@ impl Upstream {
         *locked(&self.proof) = Some(proof);
         stream.set_nonblocking(true).and_then(|()| stream.set_nodelay(true)).map_err(unproven)?;
         let stream = TokioIo::new(tokio::net::TcpStream::from_std(stream).map_err(unproven)?);
-        let (sender, connection) =
-            http1::Builder::new().max_buf_size(MAX_RESPONSE_HEAD).handshake(stream).await.map_err(unproven)?;
+        // `send` is cheaper than `writev`, by more than the copy into one buffer costs.
+        let handshake = http1::Builder::new().writev(false).max_buf_size(MAX_RESPONSE_HEAD).handshake(stream);
+        let (sender, connection) = handshake.await.map_err(unproven)?;
         tokio::spawn(connection.with_upgrades());
         Ok(Link { sender, marker, address })
     }

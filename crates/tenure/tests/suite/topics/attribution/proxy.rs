@@ -6,7 +6,9 @@ use std::net::TcpStream;
 
 use super::{Proxy, forger, lease, listener_of, log_of, serve, serve_with};
 use crate::support::http::{Client, get, port_of};
-use crate::support::{Signal, Suite, World, assert_includes, eventually, json, kill_pair, millis, seconds, tests};
+use crate::support::{
+    Need, Signal, Suite, User, World, assert_includes, eventually, json, kill_pair, millis, seconds, tests,
+};
 
 pub fn register(suite: &mut Suite) {
     suite.add(
@@ -27,6 +29,34 @@ pub fn register(suite: &mut Suite) {
         it_ends_when_idle,
         its_pages_keep_commands_as_text,
     ]);
+    suite.add(tests![it_listens_on_both_loopbacks_and_nowhere_else].needs(Need::Ipv6));
+    suite.add(tests![one_started_behind_a_fence_serves_everyone].needs(Need::Fence));
+    suite.add(tests![it_needs_no_privilege].by(User::Ordinary));
+}
+
+fn it_listens_on_both_loopbacks_and_nowhere_else(world: &World) {
+    let proxy = Proxy(world);
+    serve(world, "a", "at=[::1]:0");
+    let url = proxy.url("stable", "a");
+    get(&url, "/").has(200, "a-1");
+    let tables = ["tcp", "tcp6"].map(|table| fs::read_to_string(format!("/proc/net/{table}")).unwrap()).concat();
+    let rows = tables.lines().map(|row| row.split_whitespace().collect::<Vec<_>>()).filter(|row| row[3] == "0A");
+    let bound: HashSet<_> = rows.filter_map(|row| row[1].strip_suffix(&format!(":{:04X}", port_of(&url)))).collect();
+    let word = |bytes| format!("{:08X}", u32::from_ne_bytes(bytes));
+    assert_eq!(bound, [&*word([127, 0, 0, 1]), &format!("{:0>32}", word([0, 0, 0, 1]))].into());
+}
+
+/// It can't read the descriptors of a service outside the fence, and has to ask that service's keeper.
+fn one_started_behind_a_fence_serves_everyone(world: &World) {
+    let proxy = Proxy(world);
+    serve(world, "b", "");
+    world.run("tenure run --fence --session b -- tenure url web --stable").exits(0);
+    serve(world, "a", "");
+    get(&proxy.url("pinned", "a"), "/").has(200, "a-1");
+}
+
+fn it_needs_no_privilege(world: &World) {
+    a_pinned_url_ends_with_its_generation(world);
 }
 
 fn a_pinned_url_ends_with_its_generation(world: &World) {

@@ -23,6 +23,7 @@ pub fn register(suite: &mut Suite) {
         a_run_that_was_not_watched_is_unknown,
         bad_input_is_refused,
     ]);
+    suite.add(tests![it_works_in_a_sandbox_that_hides_the_service].needs(Need::Namespaces).needs(Need::Seccomp));
     suite.add(tests![the_build_is_that_of_the_generations_start].needs(Need::Program("git")));
 }
 
@@ -220,6 +221,17 @@ fn a_run_that_was_not_watched_is_unknown(world: &World) {
     lookout(&run).parent().signal(Signal::KILL);
     run.finish().exits(2);
     assert_includes(&attribution(world), json!({"name": "web", "verdict": "unknown"}));
+}
+
+fn it_works_in_a_sandbox_that_hides_the_service(world: &World) {
+    let url = serve(world, "a", "");
+    let sandboxed = "fixture with pid-namespace deny=socket -- tenure with web --session a --record r.json --";
+    world.run(format!("{sandboxed} true")).exits(0);
+    assert_includes(&attribution(world), json!({"verdict": "accepted", "evidence": ["listener"]}));
+    let mut run = world.command(format!("{sandboxed} fixture tree")).start();
+    run.expect("ready");
+    get(&url, "/reopen");
+    assert_rejected(world, run, "lost its listener");
 }
 
 fn bad_input_is_refused(world: &World) {
