@@ -18,6 +18,7 @@ mod run;
 mod serve;
 mod session;
 mod show;
+mod slices;
 mod stop;
 mod sweep;
 mod table;
@@ -75,6 +76,7 @@ verbs! {
     "port" => port: "Say who listens on a port, or free it if that is you",
     "session" => session: "Run, end or list sessions",
     "report" => report: "Say what failed, what is unknown and what still runs in the session",
+    "slices" => slices: "Install, list or kill the systemd slices that cap agents' work",
     "sweep" => sweep: "Settle workloads whose guards were killed",
     "doctor" => doctor: "Say what this machine can enforce, and how to get the rest",
 }

@@ -87,7 +87,11 @@ fn describe(record: &Record) -> String {
         [format!("{}{}", record.containment.backend, if record.containment.fence { ", fenced" } else { "" })],
     );
     fields.add("Container", record.containment.container.iter().map(|it| format!("{:.12} of {}", it.id, it.image)));
-    fields.add("Unenforced", &record.containment.unenforced);
+    let containment = &record.containment;
+    fields.add("Slice", &containment.slice);
+    fields.add("Caps", (!containment.limits.is_empty()).then_some(containment.limits));
+    fields.add("Sampled", &containment.sampled);
+    fields.add("Unenforced", &containment.unenforced);
     fields.add("CPU time", record.usage.cpu_seconds.map(|seconds| format!("{seconds:.2}s")));
     fields.add(
         "Peak memory",

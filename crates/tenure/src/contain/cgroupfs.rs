@@ -6,6 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use super::{controllers, manager};
 use crate::model::names::Id;
 use crate::model::process::Pid;
 use crate::store::live::{CgroupRef, Live};
@@ -16,27 +17,40 @@ use crate::sys::{clock, fd, procfs};
 pub(crate) const EXITING: Duration = Duration::from_millis(500);
 const USUAL_MOUNTS: [&str; 2] = ["/sys/fs/cgroup", "/sys/fs/cgroup/unified"];
 
+/// The name of a workload's cgroup.
+pub(crate) fn name_for(id: &Id) -> String {
+    format!("tenure-{id}")
+}
+
 /// The caller's cgroup, if Tenure may make others in it. The error says why not.
 pub(crate) fn own_if_ours() -> io::Result<PathBuf> {
     let own = own().ok_or_else(|| io::Error::other("cgroup v2 is not mounted"))?;
-    if !fd::may_write(&own.join("cgroup.procs")) {
-        return Err(io::Error::other(format!("this user may not write to {}", own.display())));
+    check_ours(&own).map(|()| own)
+}
+
+pub(super) fn check_ours(cgroup: &Path) -> io::Result<()> {
+    if !fd::may_write(&cgroup.join("cgroup.procs")) {
+        return Err(io::Error::other(format!("this user may not write to {}", cgroup.display())));
     }
-    if Path::new("/run/systemd/system").exists() && !is_delegated(&own) {
-        return Err(io::Error::other(format!("systemd manages {} and has not delegated it", own.display())));
+    if manager::is_booted() && !is_delegated(cgroup) {
+        return Err(io::Error::other(format!("systemd manages {} and has not delegated it", cgroup.display())));
     }
-    Ok(own)
+    Ok(())
 }
 
 pub(crate) fn own() -> Option<PathBuf> {
-    let own = procfs::own_cgroup()?;
+    folder_of(&procfs::own_cgroup()?)
+}
+
+/// The folder of a cgroup as `/proc` and systemd name it.
+pub(crate) fn folder_of(cgroup: &str) -> Option<PathBuf> {
     // A process that was moved above its cgroup namespace sees a path with "..".
-    let relative = own.strip_prefix('/').filter(|path| !path.starts_with(".."))?;
+    let relative = cgroup.strip_prefix('/').filter(|path| !path.starts_with(".."))?;
     // Only v2 has this file, and looking for it is quicker than reading the mount table.
     let is_v2 = |folder: &PathBuf| folder.join("cgroup.controllers").exists();
     USUAL_MOUNTS.iter().map(|mount| Path::new(mount).join(relative)).find(is_v2).or_else(|| {
         let mounts = procfs::mounts().into_iter().filter(|mount| mount.kind == "cgroup2");
-        mounts.filter_map(|mount| Some(mount.point.join(Path::new(&own).strip_prefix(&mount.root).ok()?))).find(is_v2)
+        mounts.filter_map(|mount| Some(mount.point.join(Path::new(cgroup).strip_prefix(&mount.root).ok()?))).find(is_v2)
     })
 }
 
@@ -51,16 +65,27 @@ fn is_delegated(cgroup: &Path) -> bool {
     let is_unit = |folder: &&Path| {
         folder.extension().is_some_and(|kind| ["scope", "service", "slice"].iter().any(|unit| kind == *unit))
     };
-    let marked = |unit: &Path, name: &str| rustix::fs::getxattr(unit, name, &mut [0; 8]).is_ok();
-    cgroup
-        .ancestors()
-        .find(is_unit)
-        .is_some_and(|unit| marked(unit, "user.delegate") || marked(unit, "trusted.delegate"))
+    let Some(unit) = cgroup.ancestors().find(is_unit) else { return false };
+    let marked = |name: &str| rustix::fs::getxattr(unit, name, &mut [0; 8]).is_ok();
+    controllers::is_our_scope(unit)
+        || marked("user.delegate")
+        || transient_user_unit(unit).map_or_else(|| marked("trusted.delegate"), |file| asks_for_delegation(&file))
+}
+
+/// Where a user's manager would describe this unit. The one in systemd 252 marks no cgroup.
+fn transient_user_unit(unit: &Path) -> Option<PathBuf> {
+    let user = unit.parent()?.iter().find_map(|part| part.to_str()?.strip_prefix("user@")?.strip_suffix(".service"))?;
+    Some(Path::new(&format!("/run/user/{user}/systemd/transient")).join(unit.file_name()?))
+}
+
+fn asks_for_delegation(unit_file: &Path) -> bool {
+    procfs::read_short(unit_file)
+        .is_ok_and(|text| text.split(|byte| *byte == b'\n').any(|line| line == b"Delegate=yes"))
 }
 
 /// The folder of a recorded cgroup, if that very cgroup is still there.
 pub(crate) fn locate(live: &Live) -> Option<&Path> {
-    let CgroupRef { path, id } = live.cgroup.as_ref().filter(|_| live.realm.same_boot(procfs::realm()))?;
+    let CgroupRef { path, id, .. } = live.cgroup.as_ref().filter(|_| live.realm.same_boot(procfs::realm()))?;
     (fs::metadata(path).ok()?.ino() == (*id)?).then_some(Path::new(path))
 }
 
@@ -94,6 +119,12 @@ pub(crate) fn processes(cgroup: &Path) -> Vec<Pid> {
     let listed = fs::read_to_string(cgroup.join("cgroup.procs")).unwrap_or_default();
     let own = listed.lines().filter_map(|pid| pid.parse().ok()).filter(|pid| *pid > 0);
     own.chain(children(cgroup).iter().flat_map(|child| processes(child))).collect()
+}
+
+/// Counts processes of every PID namespace. A cgroup that has been removed has none.
+pub(crate) fn is_populated(cgroup: &Path) -> bool {
+    procfs::read_short(cgroup.join("cgroup.events"))
+        .map_or_else(|_| cgroup.exists(), |text| !text.starts_with(b"populated 0"))
 }
 
 /// The kernel refuses to remove a cgroup that holds a process, so `true` proves that it was empty.

@@ -67,6 +67,10 @@ fn reach_bus() -> io::Result<UnixStream> {
     })
 }
 
+pub(super) fn has_bus() -> bool {
+    reach_bus().is_ok()
+}
+
 fn wait_for<T>(runtime: &Runtime, work: impl Future<Output = zbus::Result<T>>) -> io::Result<T> {
     match runtime.block_on(async { tokio::time::timeout(PATIENCE, work).await }) {
         Ok(Err(zbus::Error::MethodError(_, Some(text), _))) => Err(io::Error::other(format!("systemd says: {text}"))),
@@ -135,6 +139,15 @@ impl Manager {
         Ok(self.property::<Vec<String>>(slice.as_str(), "Unit", "DropInPaths")?.iter().any(is_own))
     }
 
+    /// A slice that only runs counts too, unless it is one that should have been installed with caps.
+    pub fn has_slice(&self, slice: &SliceName) -> io::Result<bool> {
+        Ok(self.is_defined(slice)? || (!SliceName::standard().contains(slice) && self.is_active(slice)?))
+    }
+
+    pub fn is_active(&self, slice: &SliceName) -> io::Result<bool> {
+        Ok(self.property::<String>(slice.as_str(), "Unit", "ActiveState")? == "active")
+    }
+
     /// Reads the unit files again. Nothing is restarted.
     pub fn reload(&self) -> io::Result<()> {
         self.call("Reload", &())
@@ -146,10 +159,11 @@ impl Manager {
     }
 
     /// Moves this process into a new, delegated scope, and returns once systemd has done so.
-    pub fn enter_scope(&self, unit: &str, slice: &SliceName, description: &str) -> io::Result<()> {
+    /// With `own_task_cap`, the manager's default cap on a unit's tasks is lifted.
+    pub fn enter_scope(&self, unit: &str, slice: &SliceName, description: &str, own_task_cap: bool) -> io::Result<()> {
         // From another PID namespace our number would name a stranger. 0 is whoever asks.
         let pid = if self.shares_pids { std::process::id() } else { 0 };
-        let properties = [
+        let mut properties = vec![
             ("Description", Variant::from(description)),
             ("Slice", slice.as_str().into()),
             // It also turns OOMPolicy from stop to continue.
@@ -157,6 +171,7 @@ impl Manager {
             ("CollectMode", "inactive-or-failed".into()),
             ("PIDs", vec![pid].into()),
         ];
+        properties.extend(own_task_cap.then(|| ("TasksMax", u64::MAX.into())));
         let mut ends = wait_for(&self.runtime, async {
             let rule = MatchRule::builder().msg_type(zbus::message::Type::Signal).interface(MANAGER);
             MessageStream::for_match_rule(rule.member("JobRemoved").build()?, &self.bus, None).await

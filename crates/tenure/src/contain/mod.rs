@@ -2,22 +2,26 @@
 
 pub(crate) mod cgroup;
 pub(crate) mod cgroupfs;
+pub(crate) mod controllers;
 pub(crate) mod docker;
-#[allow(dead_code)]
 pub(crate) mod manager;
+pub(crate) mod site;
 pub(crate) mod subreaper;
+mod systemd;
 pub(crate) mod walk;
 
 use std::io;
 use std::path::PathBuf;
 
 use self::cgroup::Cgroup;
+use self::site::Site;
 use self::subreaper::Subreaper;
 use self::walk::Member;
+use crate::model::caps::Limits;
 use crate::model::error::{Error, Result};
 use crate::model::names::Id;
 use crate::model::process::Pid;
-use crate::model::record::{Backend, Usage};
+use crate::model::record::{Backend, Containment, Usage};
 use crate::model::spec::Spec;
 use crate::store::live::CgroupRef;
 use crate::sys::process::Alone;
@@ -50,6 +54,11 @@ pub(crate) trait Container {
         None
     }
 
+    /// The caps that the kernel holds. `None` if the container was not made for caps or a slice.
+    fn caps(&self) -> Option<Limits> {
+        None
+    }
+
     /// Gives back what the container took. `false` if something still occupies it.
     fn release(&self) -> bool;
 }
@@ -58,25 +67,27 @@ pub(crate) trait Container {
 pub(crate) struct Choice {
     cgroup: Option<PathBuf>,
     required: bool,
+    site: Option<Site>,
 }
 
 /// `beside` is the cgroup to make the workload's own in, if not the caller's.
 pub(crate) fn choose(spec: &Spec, id: &Id, beside: Option<PathBuf>) -> Result<Choice> {
-    let place = || beside.map_or_else(cgroupfs::own_if_ours, Ok).map(|parent| parent.join(format!("tenure-{id}")));
     if spec.container.is_some() {
-        return Ok(Choice { cgroup: None, required: true });
+        return Ok(Choice { cgroup: None, required: true, site: None });
     }
-    if !spec.limits.is_empty() || spec.slice.is_some() {
-        return Err(Error::system("caps and slices are not available on this back end"));
+    if !spec.limits.is_empty() || spec.slice.is_some() || spec.backend == Some(Backend::Systemd) {
+        let site = Site::survey(spec, id, beside);
+        return Ok(Choice { cgroup: site.planned_cgroup(), required: true, site: Some(site) });
     }
-    match spec.backend {
-        Some(Backend::Subreaper) => Ok(Choice { cgroup: None, required: true }),
-        Some(Backend::Cgroup) => Ok(Choice { cgroup: Some(place().map_err(|why| no_cgroup(&why))?), required: true }),
-        Some(Backend::Systemd) => Err(Error::system("the systemd back end is not available")),
-        Some(Backend::Docker) => Err(Error::usage("the docker back end needs --image")),
-        Some(Backend::Unknown) => Err(Error::usage("'unknown' is not a back end")),
-        None => Ok(Choice { cgroup: place().ok(), required: false }),
-    }
+    let place = || beside.map_or_else(cgroupfs::own_if_ours, Ok).map(|parent| parent.join(cgroupfs::name_for(id)));
+    let (cgroup, required) = match spec.backend {
+        Some(Backend::Subreaper) => (None, true),
+        Some(Backend::Cgroup) => (Some(place().map_err(|why| no_cgroup(&why))?), true),
+        Some(Backend::Docker) => return Err(Error::usage("the docker back end needs --image")),
+        Some(other) => return Err(Error::usage(format!("'{other}' is not a back end"))),
+        None => (place().ok(), false),
+    };
+    Ok(Choice { cgroup, required, site: None })
 }
 
 fn no_cgroup(why: &io::Error) -> Error {
@@ -85,10 +96,21 @@ fn no_cgroup(why: &io::Error) -> Error {
 
 impl Choice {
     pub fn planned_cgroup(&self) -> Option<CgroupRef> {
-        Some(CgroupRef { path: self.cgroup.as_ref()?.to_str()?.to_owned(), id: None })
+        Some(CgroupRef { path: self.cgroup.as_ref()?.to_str()?.to_owned(), id: None, leaf: None })
     }
 
-    pub fn create(self) -> Result<Box<dyn Container>> {
+    /// A cgroup that this process must move down from first.
+    pub fn to_vacate(&self) -> Option<PathBuf> {
+        self.site.as_ref()?.to_vacate()
+    }
+
+    /// Says in `containment` which caps and slice the container has.
+    pub fn create(self, alone: Alone, containment: &mut Containment) -> Result<Box<dyn Container>> {
+        if let Some(site) = self.site {
+            let built = site.build(alone)?;
+            site.account(&built, containment).inspect_err(|_| _ = built.container.release())?;
+            return Ok(built.container);
+        }
         match self.cgroup.map(Cgroup::create) {
             Some(Ok(cgroup)) => Ok(Box::new(cgroup)),
             Some(Err(why)) if self.required => Err(no_cgroup(&why)),

@@ -99,13 +99,13 @@ fn back_up<'a>(plan: &'a Plan, ledger: &mut Ledger<'a>, post: &Post, relay: Opti
     ledger.live.front = if relay.is_some() { Some(post.front.identity) } else { procfs::identity(process::own_pid()) };
     ledger.live.cgroup = choice.planned_cgroup();
     ledger.publish()?;
-    if let Some((store, parent)) = ledger.store().zip(beside) {
+    if let Some((store, parent)) = ledger.store().zip(beside.or_else(|| choice.to_vacate())) {
         // Where this fails the service stays in the task's cgroup, which is then spared the stroke.
         let _ = cgroupfs::move_guard(store, &plan.id, &parent);
     }
     let container = match plan.spec.container {
         Some(_) => Box::new(contain::docker::Docker::create(ledger.file.as_ref().and(ledger.store()), &plan.id)?),
-        None => choice.create()?,
+        None => choice.create(post.alone, &mut ledger.live.record.containment)?,
     };
     ledger.live.cgroup = container.cgroup();
     ledger.live.record.containment.backend = container.backend();

@@ -1,6 +1,5 @@
 //! Programs that a keep rule leases at the end of a task. The task's keeper stays on for them.
 
-use std::fs;
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -10,7 +9,8 @@ use super::service::LeaseClock;
 use super::tree::{self, Tree};
 use super::{Plan, requests};
 use crate::contain::walk::{self, Member};
-use crate::contain::{Container, cgroup::Cgroup, cgroupfs, subreaper::Subreaper};
+use crate::contain::{Container, cgroup::Cgroup, cgroupfs, controllers, subreaper::Subreaper};
+use crate::model::caps::Limits;
 use crate::model::error::{Cannot, Result};
 use crate::model::keep::{Keep, Running};
 use crate::model::lease::marker;
@@ -97,10 +97,13 @@ impl Kept {
         requests::obtain_lease(store, &id, &session, &plan.enclosing, task.keeper.into_iter().collect()).ok()?;
         let refuge = cgroupfs::lease_parent(&plan.enclosing, session == SessionName::shared());
         let beside = refuge.clone().or_else(|| Some(cgroupfs::locate(task)?.parent()?.to_path_buf()));
-        let cgroup = beside.and_then(|parent| move_out(store, &id, root, &parent));
+        // A shared daemon works for every session, so one task's caps are not its own.
+        let limits = task.record.containment.limits.only(|_| !keep.shared);
+        let cgroup = beside.and_then(|parent| move_out(store, &id, root, &parent, limits));
 
         let (_, command) = tree::describe(root.pid, plan.spec.omit_arguments)?;
         let backend = if cgroup.is_some() { Backend::Cgroup } else { Backend::Subreaper };
+        let held = cgroup.as_ref().and_then(Container::caps).unwrap_or_default();
         let now = clock::wall();
         let record = Record {
             parent: Some(plan.id.clone()),
@@ -110,7 +113,14 @@ impl Kept {
             arguments_omitted: plan.spec.omit_arguments,
             outcome: Outcome::Running,
             attempts: vec![Attempt { started: now, ended: None, exit: None }],
-            containment: Containment { backend, fence: task.record.containment.fence, ..Containment::default() },
+            containment: Containment {
+                backend,
+                fence: task.record.containment.fence,
+                slice: task.record.containment.slice.clone(),
+                limits: held,
+                unenforced: limits.caps().filter(|cap| !held.has(*cap)).map(|cap| cap.name().into()).collect(),
+                ..Containment::default()
+            },
             ..Record::blank(id, session, now)
         };
         let live = Live {
@@ -141,20 +151,23 @@ impl Kept {
 }
 
 /// Gives a program a cgroup that the task's end does not touch.
-fn move_out(store: &Store, id: &Id, root: Identity, parent: &Path) -> Option<Cgroup> {
-    let path = parent.join(format!("tenure-{id}"));
-    let cgroup = Cgroup::create(path.clone()).ok()?;
+fn move_out(store: &Store, id: &Id, root: Identity, parent: &Path, limits: Limits) -> Option<Cgroup> {
+    let vacant = (!limits.is_empty()).then(|| controllers::vacant_parent(parent)).flatten();
+    let path = vacant.as_deref().unwrap_or(parent).join(cgroupfs::name_for(id));
+    let cgroup =
+        if vacant.is_some() { Cgroup::create_capped(path.clone(), limits) } else { Cgroup::create(path.clone()) };
+    let cgroup = cgroup.ok()?;
     // Again until nothing is new: a member may fork before it has been moved.
     for _ in 0..8 {
         let inside = cgroupfs::processes(&path);
         let outside =
             walk::from_root(root, &mut |_| false).into_iter().filter(|member| !inside.contains(&member.pid()));
-        if outside.filter(|member| cgroupfs::move_into(&path, member.pid()).is_ok()).count() == 0 {
+        if outside.filter(|member| cgroupfs::move_into(&cgroup.leaf(), member.pid()).is_ok()).count() == 0 {
             break;
         }
     }
     if cgroupfs::note(store, id, &path).is_err() || cgroupfs::processes(&path).is_empty() {
-        return fs::remove_dir(&path).is_err().then_some(cgroup);
+        return (!cgroupfs::remove_when_empty(&path, Duration::ZERO)).then_some(cgroup);
     }
     Some(cgroup)
 }

@@ -7,7 +7,7 @@ use super::notice::{self, Listening, say};
 use super::tree::Tree;
 use super::{Attachments, Plan, closing};
 use crate::model::error::{Cannot, Error, Result};
-use crate::model::record::{Attempt, Cleanup, CleanupState, Exit, Kind, Outcome, Record};
+use crate::model::record::{Attempt, Cleanup, CleanupState, Containment, Exit, Kind, Outcome, Record};
 use crate::model::shorten;
 use crate::model::verdict::{Refusal, Verdict};
 use crate::store::Store;
@@ -50,6 +50,10 @@ impl<'a> Ledger<'a> {
             cwd: std::env::current_dir().ok().map(|cwd| cwd.to_string_lossy().into_owned()),
             outcome: Outcome::Running,
             attribution: attachments.bindings.iter().map(|binding| binding.attribution.clone()).collect(),
+            containment: Containment {
+                slice: plan.enclosing.first().and_then(|outer| outer.record.containment.slice.clone()),
+                ..Containment::default()
+            },
             open_files_limit: fd::open_files_limit(),
             ..Record::blank(plan.id.clone(), plan.session.clone(), clock::wall())
         };
@@ -171,8 +175,7 @@ impl<'a> Ledger<'a> {
         }
         (record.outcome, record.reason, record.tenure_exit) = (outcome, reason, Some(exit.status()));
         (record.ended, record.cleanup) = (Some(clock::wall()), Some(cleanup));
-        record.exit =
-            record.attempts.last().and_then(|attempt| attempt.exit);
+        record.exit = record.attempts.last().and_then(|attempt| attempt.exit);
         record.usage.wall_seconds = Some((clock::awake() - self.began).as_micros() as f64 / 1e6);
 
         // The caller's file comes first, so that the journal can tell of its failure.

@@ -186,6 +186,15 @@ impl<'a> Machine<'a> {
             Event::Signal { signal, to_group, to_leader } => self.on_signal(signal, to_group, to_leader, now),
             Event::End { cause, within } => self.end(cause, within, now),
             Event::Abort(Cause::Restart) if self.is_pausing() => self.start_attempt(now),
+            // Nothing holds the tree back while it has its grace.
+            Event::Abort(cause @ Cause::OverCap(_)) if self.is_running() => {
+                self.begin_stop(cause, Duration::ZERO, true, now)
+            }
+            Event::Abort(Cause::OverCap(_))
+                if matches!(self.phase, Phase::AskingLeader { .. } | Phase::AskingAll { .. }) =>
+            {
+                self.kill(now)
+            }
             Event::Abort(cause) if self.is_running() => self.begin_stop(cause, self.spec.grace, true, now),
             Event::Abort(_) => Vec::new(),
             Event::Ready => {

@@ -24,6 +24,7 @@ pub(crate) mod settle;
 mod spawner;
 mod start;
 mod tree;
+mod warden;
 mod watch;
 
 use std::fs::File;

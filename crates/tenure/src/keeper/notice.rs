@@ -27,7 +27,11 @@ pub(crate) fn say(text: impl Display) {
 pub(super) fn lines(record: &Record, listening: &[Listening], quiet: bool, reported: bool) -> Vec<String> {
     let mut lines = Vec::new();
     let is_error = record.outcome == Outcome::NotStarted && !reported;
-    if is_error || (!quiet && matches!(record.outcome, Outcome::TimedOut | Outcome::Unknown | Outcome::OutOfMemory)) {
+    let may_be_at_cap = record.outcome == Outcome::Failed && record.containment.limits.pids.is_some();
+    if is_error
+        || (!quiet
+            && (may_be_at_cap || matches!(record.outcome, Outcome::TimedOut | Outcome::Unknown | Outcome::OutOfMemory)))
+    {
         lines.extend(record.reason.clone());
     }
     if !matches!(record.outcome, Outcome::NotStarted | Outcome::Unknown) {

@@ -208,7 +208,7 @@ impl Keeper<'_, '_> {
             store,
             spec,
             keeper,
-            cgroup: live.cgroup.as_ref().and_then(|cgroup| cgroup.id),
+            cgroup: live.cgroup.as_ref().and_then(|cgroup| cgroup.of_sockets()),
             container: live.container.as_ref(),
             log: service.new_output.take(),
         };

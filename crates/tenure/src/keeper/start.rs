@@ -92,7 +92,11 @@ fn begin(
     let mut starter = Starter { alone: post.alone, program, spawner: None, group: process::group_of(0) };
     let gated = starter.spawn_here(1, ledger, tree, service.as_mut()).or_else(|error| {
         // Nothing has run yet, so a cgroup that was only our own choice can still be given up.
-        if plan.spec.backend.is_some() || tree.container.backend() != Backend::Cgroup || !tree.container.release() {
+        if plan.spec.backend.is_some()
+            || tree.container.caps().is_some()
+            || tree.container.backend() != Backend::Cgroup
+            || !tree.container.release()
+        {
             return Err(error);
         }
         tree.container = Box::new(Subreaper);

@@ -12,6 +12,7 @@ use super::machine::{Effect, Event, Machine};
 use super::service::Service;
 use super::start::Starter;
 use super::tree::{TEARDOWN_TICK, Tree};
+use super::warden::Warden;
 use crate::model::process::Pid;
 use crate::model::record::Exit;
 use crate::model::signal::Signal;
@@ -34,6 +35,7 @@ pub(super) struct Keeper<'a, 'b> {
     link: Option<End>,
     witness: Option<Pid>,
     starter: Starter,
+    warden: Warden,
     watching_caller: bool,
     kept: Vec<Kept>,
     refusal: Option<Refusal>,
@@ -51,6 +53,7 @@ impl<'a, 'b> Keeper<'a, 'b> {
         service: Option<Service>,
     ) -> Self {
         let machine = Machine::new(&plan.spec, clock::awake());
+        let warden = Warden::new(plan, tree, &ledger.live.record.containment);
         Self {
             plan,
             ledger,
@@ -61,6 +64,7 @@ impl<'a, 'b> Keeper<'a, 'b> {
             link: Some(link),
             witness: None,
             starter,
+            warden,
             watching_caller: true,
             kept: Vec::new(),
             refusal: None,
@@ -81,11 +85,12 @@ impl<'a, 'b> Keeper<'a, 'b> {
         if let Some(service) = &mut self.service {
             service.close_log();
         }
-        (self.refusal.map_or(Ok(self.machine.ending()), Err), self.kept)
+        let ending = Ending { shortage: self.warden.shortage(), ..self.machine.ending() };
+        (self.refusal.map_or(Ok(ending), Err), self.kept)
     }
 
     fn turn(&mut self) {
-        let [ordered, signalled, orphaned, controlled, written, output, probed, due, rung] = self.wait();
+        let [ordered, signalled, orphaned, controlled, written, output, probed, due, rung, pressed] = self.wait();
         // Whatever starts a teardown comes before the requests, so that no lease slips in after it.
         if ordered {
             self.take_orders();
@@ -110,6 +115,9 @@ impl<'a, 'b> Keeper<'a, 'b> {
         if due && self.service.as_mut().is_some_and(|service| service.has_expired(self.ledger)) {
             self.feed(Event::End { cause: Cause::Expired, within: None });
         }
+        if let Some(cause) = self.warden.inspect(pressed, self.tree) {
+            self.feed(Event::Abort(cause));
+        }
         self.reap();
         if probed {
             self.take_findings();
@@ -119,11 +127,11 @@ impl<'a, 'b> Keeper<'a, 'b> {
         }
     }
 
-    fn wait(&self) -> [bool; 9] {
+    fn wait(&self) -> [bool; 10] {
         let now = clock::awake();
         let tick = self.machine.standing_order(now).map(|_| TEARDOWN_TICK);
-        let timeout =
-            self.machine.deadline().map(|deadline| deadline.saturating_sub(now)).into_iter().chain(tick).min();
+        let deadlines = self.machine.deadline().into_iter().chain(self.warden.next_look());
+        let timeout = deadlines.map(|deadline| deadline.saturating_sub(now)).chain(tick).min();
         let [output, findings, alarm] = self.service.as_ref().map_or([None; 3], |service| service.sources().map(Some));
         let sources = [
             self.link.as_ref().map(|link| link.from_other.as_fd()),
@@ -135,11 +143,12 @@ impl<'a, 'b> Keeper<'a, 'b> {
             findings,
             alarm,
             self.tree.container.pilot().map(|(_, bell)| bell),
+            self.warden.source(),
         ];
         fd::wait(sources, timeout).unwrap_or_else(|_| {
             // Out of kernel memory. Children and deadlines are still looked at, slowly.
             std::thread::sleep(TEARDOWN_TICK);
-            [false; 9]
+            [false; 10]
         })
     }
 
@@ -171,6 +180,7 @@ impl<'a, 'b> Keeper<'a, 'b> {
 
     fn start_again(&mut self) {
         let (attempt, is_last) = (self.machine.attempt(), !self.machine.may_continue());
+        self.warden.begin_attempt();
         match self.starter.start_again(attempt, is_last, self.ledger, self.tree, self.service.as_mut()) {
             Ok(()) => self.await_readiness(),
             Err(error) => self.refuse(error.into()),
@@ -222,6 +232,10 @@ impl<'a, 'b> Keeper<'a, 'b> {
         };
         self.ledger.end_attempt(exit);
         self.catch_up_with_front(!self.machine.may_continue());
+        // The kernel rations its notices, so the command's exit can overtake the news of a kill.
+        if let Some(cause) = self.warden.check_counts() {
+            self.feed(Event::Abort(cause));
+        }
         self.keep_by_rule();
         self.feed(Event::LeaderExited(exit));
         self.note_heir();

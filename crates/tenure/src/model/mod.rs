@@ -18,6 +18,7 @@ pub(crate) mod slice;
 pub(crate) mod spec;
 pub(crate) mod text;
 pub(crate) mod time;
+pub(crate) mod units;
 pub(crate) mod verdict;
 
 /// The same cases in every run, so that a failure can be repeated.

@@ -6,8 +6,8 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-pub use super::caps::Limits;
 use super::attribution::Attribution;
+pub use super::caps::Limits;
 use super::error::{Error, Result};
 use super::names::{Id, Name, SessionName};
 use super::signal::Signal;

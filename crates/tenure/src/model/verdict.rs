@@ -1,5 +1,6 @@
 //! From what was observed to an outcome and an exit status.
 
+use super::caps::{Cap, format_size};
 use super::error::Error;
 use super::record::{CleanupState, Exit, Kind, Outcome};
 use super::signal::Signal;
@@ -18,6 +19,19 @@ pub(crate) enum Cause {
     Restart,
     ReadyTimeout,
     WrongPort,
+    /// The kernel killed a process for the workload's own memory cap.
+    OutOfMemory,
+    /// Samples showed the tree to be past a cap.
+    OverCap(Cap),
+}
+
+/// What the kernel refused an attempt, for any cap around it.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Shortage {
+    /// A process was killed.
+    pub memory: bool,
+    /// A fork failed.
+    pub pids: bool,
 }
 
 /// Why the command never ran.
@@ -42,6 +56,7 @@ pub(crate) struct Ending {
     pub between_attempts: bool,
     /// A service's generation passed its readiness test.
     pub was_ready: bool,
+    pub shortage: Shortage,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -71,6 +86,7 @@ pub(crate) fn judge(spec: &Spec, ending: Ending, cleanup: CleanupState, leaked: 
         Some(cause) => cut_short(spec, ending, cause),
         None => ended_by_itself(spec, ending),
     };
+    explain_shortage(&mut verdict, ending);
     if verdict.outcome == Outcome::Succeeded && leaked && spec.fail_on_leak {
         verdict = Verdict {
             outcome: Outcome::Failed,
@@ -84,6 +100,20 @@ pub(crate) fn judge(spec: &Spec, ending: Ending, cleanup: CleanupState, leaked: 
         verdict.reason.get_or_insert_with(|| "some descendants may still be running".into());
     }
     verdict
+}
+
+/// A command that fails after losing a process to a cap has run out of memory. Any other keeps its outcome.
+fn explain_shortage(verdict: &mut Verdict, Ending { shortage, cause, .. }: Ending) {
+    let killed = shortage.memory && verdict.outcome != Outcome::OutOfMemory;
+    if killed && cause.is_none() && verdict.outcome == Outcome::Failed {
+        verdict.outcome = Outcome::OutOfMemory;
+    }
+    let notes = [
+        verdict.reason.take(),
+        killed.then(|| "the kernel killed a process of it for lack of memory".into()),
+        shortage.pids.then(|| "a fork was refused at a cap on processes".into()),
+    ];
+    verdict.reason = notes.into_iter().flatten().reduce(|first, second| format!("{first}; {second}"));
 }
 
 fn ended_by_itself(spec: &Spec, ending: Ending) -> Verdict {
@@ -103,6 +133,7 @@ fn cut_short(spec: &Spec, ending: Ending, cause: Cause) -> Verdict {
     let never_zero = if own.status() == 0 { Exit::with_code(143) } else { own };
     // Being stopped is how a service is meant to end.
     let on_request = if spec.kind() == Kind::Service && ending.was_ready { Exit::with_code(0) } else { never_zero };
+    let killed = if own.status() == 0 { Exit::with_code(137) } else { own };
     let after = |limit: Option<std::time::Duration>| format_duration(limit.unwrap_or_default());
     let (outcome, exit, reason) = match cause {
         Cause::Timeout => (Outcome::TimedOut, Exit::with_code(124), format!("timed out after {}", after(spec.timeout))),
@@ -113,6 +144,14 @@ fn cut_short(spec: &Spec, ending: Ending, cause: Cause) -> Verdict {
         }
         Cause::WrongPort => {
             (Outcome::Failed, Exit::with_code(1), "its port is taken, and --strict-port allows no other".into())
+        }
+        Cause::OverCap(Cap::Pids) => {
+            let cap = spec.limits.pids.unwrap_or_default();
+            (Outcome::Failed, killed, format!("it was killed for passing its cap of {cap} processes and threads"))
+        }
+        Cause::OutOfMemory | Cause::OverCap(_) => {
+            let cap = format_size(spec.limits.memory_bytes.unwrap_or_default());
+            (Outcome::OutOfMemory, killed, format!("out of memory: it reached its cap of {cap}"))
         }
         Cause::Signal(signal) => {
             let exit = if ending.between_attempts { Exit::by_signal(signal) } else { own };
@@ -161,6 +200,21 @@ mod tests {
         assert_eq!(judged(&strict(), 0, Some(Cause::CallerLost), Clean, false), (Interrupted, 143));
         assert_eq!(judged(&strict(), 0, Some(Cause::Signal(Signal::INT)), Clean, false), (Interrupted, 0));
         assert_eq!(judged(&strict(), 0, Some(Cause::Signal(Signal::INT)), Survivors, false), (Interrupted, 2));
+    }
+
+    #[test]
+    fn a_kill_for_memory_is_never_left_out() {
+        assert_eq!(judged(&strict(), 0, Some(Cause::OutOfMemory), Clean, false), (OutOfMemory, 137));
+        assert_eq!(judged(&strict(), 0, Some(Cause::OverCap(Cap::Pids)), Clean, false), (Failed, 137));
+        let shortage = Shortage { memory: true, pids: false };
+        for (code, cause, outcome) in
+            [(7, None, OutOfMemory), (0, None, Succeeded), (7, Some(Cause::Timeout), TimedOut)]
+        {
+            let ending = Ending { exit: Some(Exit::with_code(code)), cause, shortage, ..Ending::default() };
+            let verdict = judge(&strict(), ending, Clean, false);
+            assert_eq!(verdict.outcome, outcome);
+            assert!(verdict.reason.unwrap().contains("memory"));
+        }
     }
 
     #[test]

@@ -89,7 +89,7 @@ pub(crate) fn attribute<'a>(store: &Store, entries: &'a [Entry], listeners: &[Li
     let made_in = |live: &Live, listener: &Listener| {
         live.realm.same_boot(procfs::realm())
             && listener.cgroup.is_some()
-            && live.cgroup.as_ref().is_some_and(|cgroup| cgroup.id == listener.cgroup)
+            && live.cgroup.as_ref().is_some_and(|cgroup| cgroup.of_sockets() == listener.cgroup)
     };
     let leased = |live: &Live, listener: &Listener| {
         live.record.lease.as_ref().is_some_and(|lease| lease.port == Some(listener.address.port()))

@@ -30,7 +30,7 @@ pub(crate) struct Diagnosis {
     pub checks: Vec<Check>,
 }
 
-fn check(name: &'static str, trial: io::Result<impl Into<String>>, fix: &'static str) -> Check {
+pub(super) fn check(name: &'static str, trial: io::Result<impl Into<String>>, fix: &'static str) -> Check {
     let (available, fix) = (trial.is_ok(), trial.is_err().then_some(fix));
     Check { name, available, detail: trial.map_or_else(|why| why.to_string(), Into::into), fix }
 }
@@ -42,7 +42,7 @@ pub(crate) fn diagnose(caller: &Caller) -> Diagnosis {
         (_, Ok(_)) => Backend::Cgroup,
         (_, Err(_)) => Backend::Subreaper,
     };
-    let checks = vec![
+    let mut checks = vec![
         check(
             "state",
             try_state(caller),
@@ -79,6 +79,7 @@ pub(crate) fn diagnose(caller: &Caller) -> Diagnosis {
             "run a Docker engine on this machine; only --image and `compose` services need one",
         ),
     ];
+    checks.extend(super::doctor_caps::checks(caller.store().ok()));
     Diagnosis { backend, session: caller.scope().clone(), checks }
 }
 

@@ -1,7 +1,7 @@
 //! Giving a workload its id and its session.
 
 use super::caller::Caller;
-use super::session;
+use super::{placement, session};
 use crate::keeper::Plan;
 use crate::model::error::Result;
 use crate::model::names::{Id, SessionName};
@@ -10,6 +10,7 @@ use crate::sys;
 
 /// A workload in the session that the caller works in.
 pub(crate) fn plan(caller: &Caller, spec: Spec) -> Result<Plan> {
+    let spec = placement::admit(spec, &caller.enclosing)?;
     session::enter(caller)?;
     Ok(plan_in(caller.scope().clone(), caller, spec))
 }

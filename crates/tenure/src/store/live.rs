@@ -66,6 +66,16 @@ pub(crate) struct CgroupRef {
     pub path: String,
     /// The folder's inode, which is how the kernel names a cgroup. `None` until it is made.
     pub id: Option<u64>,
+    /// Likewise, of the cgroup under it that holds the command, if it has caps.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub leaf: Option<u64>,
+}
+
+impl CgroupRef {
+    /// The cgroup that the kernel names for the command's sockets.
+    pub fn of_sockets(&self) -> Option<u64> {
+        self.leaf.or(self.id)
+    }
 }
 
 /// A running container, as the kernel knows it.

@@ -7,6 +7,7 @@
 //! | Variable | Effect |
 //! |---|---|
 //! | `TENURE_TEST_BINARY` | The executable to test, instead of the one that Cargo built. |
+//! | `TENURE_TEST_SYSTEMD` | Also run the tests that make scopes in this user's `agent.slice`. |
 //! | `TENURE_TEST_PATIENCE` | A number that multiplies every deadline, for slow machines. |
 //!
 //! Don't run the suite under Tenure: every run in it would join the enclosing workload's session.

@@ -25,11 +25,12 @@ use self::item::Item;
 use self::source::Source;
 use super::defaults::Settings;
 use crate::model::error::Result;
+use crate::model::slice::SliceName;
 use crate::sys;
 
 const FILE_NAME: &str = "tenure.toml";
 const PROJECT_KEYS: &[&str] = &["defaults", "services"];
-const USER_KEYS: &[&str] = &["defaults", "record_arguments"];
+const USER_KEYS: &[&str] = &["defaults", "record_arguments", "slices"];
 
 /// The nearest `tenure.toml` at or above the current folder, within its git worktree.
 ///
@@ -68,6 +69,8 @@ fn defaults_in(root: &Item<'_>) -> Result<Settings> {
 #[derive(Default)]
 pub(crate) struct UserConfig {
     pub defaults: Settings,
+    /// What `slices kill` takes. No project may say, since a workload can edit its project.
+    pub killable: Option<Vec<SliceName>>,
 }
 
 impl UserConfig {
@@ -84,7 +87,11 @@ impl UserConfig {
         source.with_root(|root| {
             root.check_keys(USER_KEYS)?;
             let record_arguments = root.optional("record_arguments", Item::switch)?;
-            Ok(Self { defaults: Settings { record_arguments, ..defaults_in(root)? } })
+            let killable = root.optional("slices", |table| {
+                table.check_keys(&["killable"])?;
+                table.optional("killable", |names| names.list(|name| name.parse(str::parse)))
+            })?;
+            Ok(Self { defaults: Settings { record_arguments, ..defaults_in(root)? }, killable: killable.flatten() })
         })
     }
 }

@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::path::Path;
 use std::time::Duration;
 
-use rustix::event::{PollFd, PollFlags};
+use rustix::event::{PollFd, PollFlags, epoll};
 use rustix::fs::{AtFlags, CWD, Mode, OFlags, StatxAttributes, StatxFlags, inotify};
 use rustix::io::{Errno, FdFlags};
 use rustix::pipe::PipeFlags;
@@ -173,6 +173,32 @@ pub(crate) fn watch_changes(path: &Path) -> io::Result<File> {
     let watch = inotify::init(inotify::CreateFlags::CLOEXEC | inotify::CreateFlags::NONBLOCK)?;
     inotify::add_watch(&watch, path, inotify::WatchFlags::MODIFY | inotify::WatchFlags::CREATE)?;
     Ok(watch.into())
+}
+
+/// Becomes readable when the kernel changes one of a cgroup's `events` files. Such a file signals
+/// only with `POLLPRI`, and closing an inotify watch would take milliseconds.
+pub(crate) struct Bell {
+    file: File,
+    epoll: OwnedFd,
+}
+
+impl Bell {
+    pub fn on(path: &Path) -> io::Result<Self> {
+        let (file, epoll) = (File::open(path)?, epoll::create(epoll::CreateFlags::CLOEXEC)?);
+        epoll::add(&epoll, &file, epoll::EventData::new_u64(0), epoll::EventFlags::PRI)?;
+        Ok(Self { file, epoll })
+    }
+
+    /// Fails once the cgroup has been removed.
+    pub fn reset(&self) -> io::Result<()> {
+        Ok(rustix::io::pread(&self.file, &mut [0; 256], 0).map(drop)?)
+    }
+}
+
+impl AsFd for Bell {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.epoll.as_fd()
+    }
 }
 
 /// The soft and hard limit on open files.

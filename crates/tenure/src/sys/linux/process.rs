@@ -83,6 +83,12 @@ pub(crate) fn group_of(pid: Pid) -> Option<Pid> {
     checked(unsafe { libc::getpgid(pid) }).ok()
 }
 
+/// The machine's, whatever caps this process is under.
+pub(crate) fn online_cpus() -> usize {
+    // SAFETY: the call takes and returns an integer.
+    usize::try_from(unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) }).unwrap_or(1).max(1)
+}
+
 pub(crate) fn set_name(name: &CStr) {
     let _ = rustix::thread::set_name(name);
 }

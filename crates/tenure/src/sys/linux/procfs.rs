@@ -209,7 +209,7 @@ pub(super) fn pending_signals(pid: Pid) -> Option<Vec<Signal>> {
     Some((1..=64).filter(|number| bits >> (number - 1) & 1 == 1).map(Signal::from_number).collect())
 }
 
-pub(super) fn own_descriptors() -> Vec<RawFd> {
+pub(crate) fn own_descriptors() -> Vec<RawFd> {
     numbered_entries("/proc/self/fd").into_iter().flatten().collect()
 }
 
@@ -222,6 +222,32 @@ pub(crate) fn own_cgroup() -> Option<String> {
 /// Another process's place there.
 pub(crate) fn cgroup_of(pid: Pid) -> Option<String> {
     line_of(&format!("{}/cgroup", folder(pid)?), "0::")
+}
+
+pub(crate) struct Footprint {
+    pub threads: u64,
+    /// Resident and swapped bytes, with shared pages counted in full.
+    pub memory: u64,
+}
+
+/// The sum of the figures on these lines of one of a process's files.
+fn sum_of<const N: usize>(pid: Pid, file: &str, groups: [&[&str]; N]) -> Option<[u64; N]> {
+    let bytes = fs::read(format!("{}/{file}", folder(pid)?)).ok()?;
+    let text = String::from_utf8_lossy(&bytes);
+    let figure = |key: &&str| {
+        text.lines().find_map(|line| line.strip_prefix(key)?.split_whitespace().next()?.parse::<u64>().ok())
+    };
+    Some(groups.map(|keys| keys.iter().filter_map(figure).sum()))
+}
+
+pub(crate) fn footprint(pid: Pid) -> Option<Footprint> {
+    let [threads, kibibytes] = sum_of(pid, "status", [&["Threads:"], &["VmRSS:", "VmSwap:"]])?;
+    Some(Footprint { threads, memory: kibibytes * 1024 })
+}
+
+/// Resident and swapped bytes, with each shared page divided among the processes that have it.
+pub(crate) fn memory_share(pid: Pid) -> Option<u64> {
+    sum_of(pid, "smaps_rollup", [&["Pss:", "SwapPss:"]]).map(|[kibibytes]| kibibytes * 1024)
 }
 
 pub(crate) fn realm() -> &'static Realm {

@@ -14,5 +14,6 @@ pub struct Backend {
 impl Backend {
     pub const SUBREAPER: Self = Self { name: "subreaper", needs: &[], outlives_the_pair: false };
     pub const CGROUP: Self = Self { name: "cgroup", needs: &[Need::Cgroup], outlives_the_pair: true };
-    pub const ALL: &[Self] = &[Self::SUBREAPER, Self::CGROUP];
+    pub const SYSTEMD: Self = Self { name: "systemd", needs: &[Need::Systemd], outlives_the_pair: true };
+    pub const ALL: &[Self] = &[Self::SUBREAPER, Self::CGROUP, Self::SYSTEMD];
 }

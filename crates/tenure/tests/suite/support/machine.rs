@@ -45,6 +45,8 @@ pub enum Need {
     Fence,
     /// `::1` on the loopback interface.
     Ipv6,
+    /// The test's user's systemd manager, and leave to make scopes in its `agent.slice`.
+    Systemd,
     Program(&'static str),
 }
 
@@ -101,6 +103,10 @@ fn probe(path: &OsString, user: User, need: Option<Need>) -> Option<String> {
         Some(Need::Seccomp) => unless_it_runs("fixture with deny=socket -- true", "seccomp"),
         Some(Need::Fence) => (super::sys::landlock_version() < 6).then(|| "needs Landlock 6 (Linux 6.12)".into()),
         Some(Need::Ipv6) => std::net::TcpListener::bind("[::1]:0").err().map(|error| format!("needs IPv6: {error}")),
+        Some(Need::Systemd) if user != User::current() => Some("needs a systemd manager; `nobody` has none".into()),
+        Some(Need::Systemd) => {
+            env::var_os("TENURE_TEST_SYSTEMD").is_none().then(|| "needs systemd, and TENURE_TEST_SYSTEMD=1".into())
+        }
         Some(Need::Program(name)) => {
             let found = env::split_paths(path).any(|folder| folder.join(name).is_file());
             (!found).then(|| format!("needs `{name}`"))

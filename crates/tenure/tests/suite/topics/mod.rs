@@ -3,6 +3,8 @@
 mod attribution;
 mod authority;
 mod bad_input;
+mod best_effort;
+mod caps;
 mod containers;
 mod defaults;
 mod fence;
@@ -36,6 +38,8 @@ pub fn all() -> Suite {
     attribution::register(&mut suite);
     authority::register(&mut suite);
     bad_input::register(&mut suite);
+    best_effort::register(&mut suite);
+    caps::register(&mut suite);
     containers::register(&mut suite);
     defaults::register(&mut suite);
     fence::register(&mut suite);

@@ -1,0 +1,48 @@
+//! What the workloads around a caller allow a new one, and pass on to it.
+
+use crate::model::caps::Limits;
+use crate::model::error::{Error, Result};
+use crate::model::record::Kind;
+use crate::model::slice::SliceName;
+use crate::model::spec::Spec;
+use crate::store::live::Live;
+
+fn slice_of(live: &Live) -> Option<SliceName> {
+    live.record.containment.slice.as_ref()?.parse().ok()
+}
+
+/// `enclosing` has the innermost first.
+pub(super) fn admit(mut spec: Spec, enclosing: &[Live]) -> Result<Spec> {
+    let is_human = |slice: &SliceName| slice.is_within(&SliceName::human());
+    if let Some((slice, inside)) = spec.slice.as_ref().filter(|slice| is_human(slice)).zip(enclosing.first())
+        && !slice_of(inside).as_ref().is_some_and(is_human)
+    {
+        return Err(Error::denied(format!(
+            "--slice {} is denied inside workload {}: that slice is for people's own terminals",
+            slice.stem(),
+            inside.record.title()
+        )));
+    }
+    if spec.kind() == Kind::Service {
+        inherit(&mut spec, enclosing);
+    }
+    Ok(spec)
+}
+
+/// A service leaves the cgroups of the tasks that it outlives, and must not shed their caps by that.
+fn inherit(spec: &mut Spec, enclosing: &[Live]) {
+    let left = || enclosing.iter().take_while(|live| !live.owns_session);
+    let held = || left().map(|live| &live.record.containment);
+    let inherited = held().fold(Limits::default(), |caps, task| caps.tightest(task.limits));
+    // What the task had only by sampling, the service can't be refused for.
+    let by_sampling = |name: &str| held().any(|task| task.sampled.iter().any(|sampled| sampled == name));
+    spec.best_effort |= inherited.caps().any(|cap| !spec.limits.has(cap) && by_sampling(cap.name()));
+    spec.limits = spec.limits.or(inherited);
+    // It starts beside the outermost of them, which is in a slice already unless it has none.
+    if spec.slice.is_none()
+        && spec.container.is_none()
+        && left().last().is_some_and(|outermost| slice_of(outermost).is_none())
+    {
+        spec.slice = left().filter_map(slice_of).last();
+    }
+}
