@@ -262,3 +262,40 @@ pub fn unidentifiable_server(log: &Log) -> Graded {
     let load = log.require(|load: &Load| load.record.lease.role == BARE)?;
     Ok(judge(&[load.what], second_check))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::grade::Status;
+
+    /// The checks that fail once the value at `pointer` in a sound edit is replaced.
+    fn failures(pointer: &str, value: serde_json::Value) -> Vec<String> {
+        let page = |label| {
+            let view = json!({"document": "1", "shown": [], "polls": 1, "sockets": ["a.localhost:1"]});
+            json!({"app": {"view": view, "label": label}})
+        };
+        let lease = json!({"role": A, "port": 2, "instance": 1});
+        let mut edit = json!({
+            "ms": 0, "kind": "edit", "record": {"lease": lease, "origin": "http://a.localhost:1", "listener": []},
+            "label": "new", "before": page("old"), "after": page("new"), "neighbour": page("old"),
+        });
+        *edit.pointer_mut(pointer).unwrap() = value;
+        let mut findings = Findings::default();
+        check_hot_reload(&mut findings, &Log::parse(&edit.to_string()).unwrap()).unwrap();
+        findings.checks.into_iter().filter(|check| check.status == Status::Fail).map(|check| check.name).collect()
+    }
+
+    #[test]
+    fn each_way_to_fake_a_hot_reload_fails() {
+        assert!(failures("/ms", json!(1)).is_empty());
+        for (pointer, value, check) in [
+            ("/after/app/label", json!("old"), "an edit reaches"),
+            ("/after/app/view/document", json!("2"), "an edit reaches"),
+            ("/after/app/view/sockets", json!([]), "the hot-reload socket"),
+            ("/after/app/view/sockets", json!(["127.0.0.1:2"]), "the hot-reload socket"),
+            ("/neighbour/app/label", json!("new"), "an edit stays out"),
+        ] {
+            assert!(matches!(&failures(pointer, value)[..], [only] if only.starts_with(check)), "{pointer}");
+        }
+    }
+}

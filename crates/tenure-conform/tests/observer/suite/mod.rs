@@ -1,4 +1,5 @@
 mod broken_tenure;
+mod browsers;
 mod conduct;
 mod rig;
 mod subjects;
@@ -47,7 +48,11 @@ pub fn main() {
         tests![unless(rig::succeeds("script", &["--version"]), "needs util-linux's script");
             conduct::a_terminal_shows_what_is_running,
         ],
+        tests![unless(rig::succeeds("chromedriver", &["--version"]), "needs Chromium and its driver");
+            browsers::a_killed_run_leaves_no_browser_or_profile,
+        ],
         tests![None;
+            browsers::rows_without_their_browser_are_not_run,
             subjects::a_lease_that_ends_early_or_never_fails,
             subjects::each_check_fails_for_a_subject_that_breaks_it,
             subjects::a_subjects_own_validation_is_held_to_the_truth,
