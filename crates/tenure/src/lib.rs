@@ -54,6 +54,7 @@ pub use model::record::{
     Record, Retained, Usage,
 };
 pub use model::signal::Signal;
+pub use model::slot::Slot;
 pub use model::spec::OnExit;
 pub use model::time::Timestamp;
 

@@ -1,5 +1,6 @@
 //! The command line. Each verb has a file that parses, calls an operation and prints.
 
+mod audit;
 mod doctor;
 mod down;
 mod env;
@@ -17,6 +18,7 @@ mod restart;
 mod run;
 mod serve;
 mod session;
+mod shim;
 mod show;
 mod slices;
 mod stop;
@@ -77,6 +79,8 @@ verbs! {
     "session" => session: "Run, end or list sessions",
     "report" => report: "Say what failed, what is unknown and what still runs in the session",
     "slices" => slices: "Install, list or kill the systemd slices that cap agents' work",
+    "shim" => shim: "Send heavy commands into a slice, whoever runs them",
+    "audit" => audit: "Find the work that escapes the slices, live and in launchers",
     "sweep" => sweep: "Settle workloads whose guards were killed",
     "doctor" => doctor: "Say what this machine can enforce, and how to get the rest",
 }

@@ -12,6 +12,7 @@ use crate::model::keep::{self, KeepRule};
 use crate::model::record::Backend;
 use crate::model::signal::Signal;
 use crate::model::slice::{SliceName, parse_slice};
+use crate::model::slot::Slot;
 use crate::model::spec::{OnExit, Spec, parse_backend};
 use crate::model::time::parse_duration;
 use crate::ops::defaults::{Settings, parse_switch};
@@ -84,6 +85,9 @@ pub(super) struct RunOptions {
     /// Where the kernel can't enforce what was asked, sample or go without, and record that
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", value_parser = parse_switch)]
     best_effort: Option<bool>,
+    /// Wait in line until fewer than N of your workloads hold this slot [default N: 1]
+    #[arg(long, value_name = "NAME[=N]")]
+    slot: Option<Slot>,
     /// What holds the processes: subreaper, cgroup, systemd or auto [default: auto]
     #[arg(long, value_name = "NAME", value_parser = parse_backend)]
     backend: Option<BackendOrAuto>,
@@ -122,6 +126,7 @@ impl RunOptions {
             attempts: self.attempts.unwrap_or(base.attempts),
             backoff: self.backoff.unwrap_or(base.backoff),
             retry_on: self.retry_on,
+            slot: self.slot,
             ..base
         };
         let spec = self.image.apply(spec)?;

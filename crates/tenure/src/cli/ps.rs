@@ -30,8 +30,12 @@ pub(super) fn main(arguments: Arguments, common: &Common) -> Result<u8> {
         }
         let mixed = arguments.all || records.iter().any(|record| record.session != *caller.scope());
         let rows = records.iter().zip(&entries).map(|(record, entry)| {
-            let state = match record.kind {
-                Kind::Service if record.outcome == Outcome::Running => {
+            let awaited = record.slot.as_ref().filter(|slot| slot.waited_seconds.is_none());
+            let state = match (record.kind, awaited) {
+                (_, Some(slot)) if record.outcome == Outcome::Running => {
+                    Cell::new(format_args!("waits for slot {}", slot.name))
+                }
+                (Kind::Service, _) if record.outcome == Outcome::Running => {
                     Cell::new(if entry.live.ready { "ready" } else { "not ready" })
                 }
                 _ => output::outcome(record),

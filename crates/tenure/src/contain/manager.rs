@@ -122,6 +122,11 @@ impl Manager {
         self.get(&unit_path(unit), &format!("{SERVICE}.{interface}"), name)
     }
 
+    /// What it passes to the programs that it starts, as `NAME=VALUE`.
+    pub fn environment(&self) -> io::Result<Vec<String>> {
+        self.get(ROOT, MANAGER, "Environment")
+    }
+
     /// The loaded units whose names match a pattern such as `*.slice`.
     pub fn units(&self, patterns: &[&str]) -> io::Result<Vec<Unit>> {
         type Row = (String, String, String, String, String, String, OwnedObjectPath, u32, String, OwnedObjectPath);

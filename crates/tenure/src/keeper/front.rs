@@ -105,7 +105,10 @@ fn back_up<'a>(plan: &'a Plan, ledger: &mut Ledger<'a>, post: &Post, relay: Opti
     }
     let container = match plan.spec.container {
         Some(_) => Box::new(contain::docker::Docker::create(ledger.file.as_ref().and(ledger.store()), &plan.id)?),
-        None => choice.create(post.alone, &mut ledger.live.record.containment)?,
+        None => match choice.create(post.alone, &mut ledger.live.record.containment) {
+            Err(_) if plan.spec.fail_open => ledger.go_without_placement(),
+            created => created?,
+        },
     };
     ledger.live.cgroup = container.cgroup();
     ledger.live.record.containment.backend = container.backend();

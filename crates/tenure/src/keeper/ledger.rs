@@ -6,8 +6,11 @@ use std::time::Duration;
 use super::notice::{self, Listening, say};
 use super::tree::Tree;
 use super::{Attachments, Plan, closing};
+use crate::contain::Container;
+use crate::contain::subreaper::Subreaper;
+use crate::model::caps::Cap;
 use crate::model::error::{Cannot, Error, Result};
-use crate::model::record::{Attempt, Cleanup, CleanupState, Containment, Exit, Kind, Outcome, Record};
+use crate::model::record::{Attempt, Backend, Cleanup, CleanupState, Containment, Exit, Kind, Outcome, Record};
 use crate::model::shorten;
 use crate::model::verdict::{Refusal, Verdict};
 use crate::store::Store;
@@ -99,6 +102,14 @@ impl<'a> Ledger<'a> {
             // The state before stays readable, and the final record does not depend on this.
             let _ = file.update(&self.live);
         }
+    }
+
+    /// Notes that the slice and the caps were not to be had, and returns the container that needs nothing.
+    pub fn go_without_placement(&mut self) -> Box<dyn Container> {
+        let unenforced = self.plan.spec.limits.caps().map(Cap::name).chain(["slice"]).map(String::from).collect();
+        self.live.cgroup = None;
+        self.live.record.containment = Containment { backend: Backend::Subreaper, unenforced, ..Containment::default() };
+        Box::new(Subreaper)
     }
 
     pub fn begin_attempt(&mut self) {

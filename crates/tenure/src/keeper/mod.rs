@@ -17,6 +17,7 @@ mod link;
 mod lookout;
 mod machine;
 mod notice;
+mod queue;
 mod relay;
 mod requests;
 mod service;

@@ -8,6 +8,7 @@ use super::front::Post;
 use super::ledger::Ledger;
 use super::link::{End, Message, Sender};
 use super::lookout::{self, Lookout};
+use super::queue::Waiter;
 use super::service::Service;
 use super::spawner::{self, Spawner};
 use super::tree::Tree;
@@ -34,6 +35,18 @@ pub(super) struct Starter {
     pub group: Option<Pid>,
 }
 
+enum NoStart {
+    Refused(Error),
+    /// While it waited for its slot.
+    Ended(Cause),
+}
+
+impl From<Error> for NoStart {
+    fn from(error: Error) -> Self {
+        Self::Refused(error)
+    }
+}
+
 /// Turns this child of front into the keeper.
 pub(super) fn keep<'a>(
     plan: &'a Plan,
@@ -53,7 +66,10 @@ pub(super) fn keep<'a>(
             lookout::attribute(lookout, ledger, &tree);
             ended
         }
-        Err(error) => (Err(error.into()), Vec::new()),
+        Err(NoStart::Refused(error)) => (Err(error.into()), Vec::new()),
+        Err(NoStart::Ended(cause)) => {
+            (Ok(Ending { cause: Some(cause), between_attempts: true, ..Ending::default() }), Vec::new())
+        }
     };
     let exit = finish(plan, ledger, post, &mut tree, ended, &mut kept);
     verdict.send(Message::Done { exit, staying: !kept.is_empty() });
@@ -64,13 +80,13 @@ pub(super) fn keep<'a>(
     process::exit_now(0)
 }
 
-fn begin(
-    plan: &Plan,
-    ledger: &mut Ledger<'_>,
+fn begin<'a>(
+    plan: &'a Plan,
+    ledger: &mut Ledger<'a>,
     post: &Post,
     tree: &mut Tree<'_>,
     link: &End,
-) -> Result<(Starter, Option<Service>)> {
+) -> Result<(Starter, Option<Service>), NoStart> {
     process::become_subreaper().cannot("become a subreaper")?;
     ledger.live.keeper = procfs::identity(process::own_pid());
     if let Some(file) = &mut ledger.file {
@@ -91,6 +107,11 @@ fn begin(
     }
     let mut starter = Starter { alone: post.alone, program, spawner: None, group: process::group_of(0) };
     let gated = starter.spawn_here(1, ledger, tree, service.as_mut()).or_else(|error| {
+        if plan.spec.fail_open {
+            tree.container.release();
+            tree.container = ledger.go_without_placement();
+            return starter.spawn_here(1, ledger, tree, service.as_mut());
+        }
         // Nothing has run yet, so a cgroup that was only our own choice can still be given up.
         if plan.spec.backend.is_some()
             || tree.container.caps().is_some()
@@ -111,9 +132,22 @@ fn begin(
     }
     // From here on a kill of the caller's group misses the keeper, so the command may run.
     process::start_os_session().cannot("leave the caller's process group")?;
+    if let Some(slot) = &plan.spec.slot {
+        // First, because the wait reads front's messages.
+        await_witness(link);
+        if let Some(cause) = (Waiter { plan, ledger, post, link, gated: gated.pid }).await_place(slot)? {
+            process::end_child(gated.pid);
+            return Err(NoStart::Ended(cause));
+        }
+        if let Some((service, spec)) = service.as_mut().zip(plan.spec.service.as_ref()) {
+            // The lease, like the timeout, starts after the wait.
+            service.renew(spec.ttl, ledger);
+        }
+    }
     note_start(gated.pid, ledger, tree);
-    // Front has nearly always said so by now. Without its witness a signal could arrive twice.
-    fd::is_ready(&link.from_other, Duration::from_secs(1));
+    if plan.spec.slot.is_none() {
+        await_witness(link);
+    }
     gated.release();
     fd::close_inherited();
     Ok((starter, service))
@@ -125,6 +159,11 @@ pub(super) fn with_port(command: &[OsString], port: Option<u16>) -> Vec<OsString
         word.to_str().map_or_else(|| word.clone(), |word| word.replace("{port}", &port.to_string()).into())
     };
     command.iter().map(fill).collect()
+}
+
+/// Front has nearly always said by now that it stands. Without it a signal could arrive twice.
+fn await_witness(link: &End) {
+    fd::is_ready(&link.from_other, Duration::from_secs(1));
 }
 
 fn fence(plan: &Plan, ledger: &mut Ledger<'_>) -> Result<Option<Fence>> {

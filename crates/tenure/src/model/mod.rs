@@ -1,6 +1,7 @@
 //! Values and decisions. Nothing here does I/O, so all of it is tested without processes.
 
 pub(crate) mod attribution;
+pub(crate) mod audit;
 pub(crate) mod authority;
 pub(crate) mod caps;
 pub(crate) mod container;
@@ -12,9 +13,11 @@ pub(crate) mod process;
 pub(crate) mod record;
 pub(crate) mod report;
 pub(crate) mod route;
+pub(crate) mod shim;
 pub(crate) mod shorten;
 pub(crate) mod signal;
 pub(crate) mod slice;
+pub(crate) mod slot;
 pub(crate) mod spec;
 pub(crate) mod text;
 pub(crate) mod time;

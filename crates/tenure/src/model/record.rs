@@ -11,6 +11,7 @@ pub use super::caps::Limits;
 use super::error::{Error, Result};
 use super::names::{Id, Name, SessionName};
 use super::signal::Signal;
+use super::slot::Slot;
 use super::text::printable;
 use super::time::Timestamp;
 
@@ -63,6 +64,9 @@ pub struct Record {
     pub attribution: Vec<Attribution>,
     /// What held it.
     pub containment: Containment,
+    /// The slot that it holds or waits for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub slot: Option<Slot>,
     /// What it used.
     pub usage: Usage,
     /// The soft and hard limit on open files that it ran under. `None` is unlimited or unknown.
@@ -344,6 +348,7 @@ impl Record {
             lease: None,
             attribution: Vec::new(),
             containment: Containment::default(),
+            slot: None,
             usage: Usage::default(),
             open_files_limit: [None, None],
             shortened: false,

@@ -15,6 +15,7 @@ use super::names::{Name, stable_hash};
 use super::record::{Backend, Exit, Kind};
 use super::signal::Signal;
 use super::slice::SliceName;
+use super::slot::Slot;
 use super::text::printable;
 use super::time::MAX_DURATION;
 
@@ -48,6 +49,9 @@ pub(crate) struct Spec {
     /// Empty means any failure.
     pub retry_on: Vec<u32>,
     pub keep: Vec<KeepRule>,
+    pub slot: Option<Slot>,
+    /// For a shim: the command runs even if its slice does not exist or can't be entered.
+    pub fail_open: bool,
     pub fence: bool,
     pub best_effort: bool,
     pub limits: Limits,
@@ -117,6 +121,8 @@ impl Spec {
             backoff: Duration::ZERO,
             retry_on: Vec::new(),
             keep: Vec::new(),
+            slot: None,
+            fail_open: false,
             fence: false,
             best_effort: false,
             limits: Limits::default(),

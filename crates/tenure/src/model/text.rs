@@ -78,6 +78,21 @@ pub(crate) fn counted(count: usize, one: &str, many: &str) -> String {
     format!("{count} {}", if count == 1 { one } else { many })
 }
 
+/// A file's text without a byte order mark and with LF as its line end, and whether it had no flaw.
+pub(crate) fn decode(bytes: &[u8]) -> (String, bool) {
+    // UTF-16 is what Windows PowerShell writes with `>`.
+    let from_utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
+        let units: Vec<u16> = bytes.as_chunks().0.iter().copied().map(unit).collect();
+        (String::from_utf16_lossy(&units), bytes.len().is_multiple_of(2) && String::from_utf16(&units).is_ok())
+    };
+    let (text, is_whole) = match bytes {
+        [0xff, 0xfe, rest @ ..] => from_utf16(rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => from_utf16(rest, u16::from_be_bytes),
+        _ => (String::from_utf8_lossy(bytes).into_owned(), std::str::from_utf8(bytes).is_ok()),
+    };
+    (text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"), is_whole)
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;

@@ -52,7 +52,7 @@ impl From<Error> for Refusal {
 pub(crate) struct Ending {
     pub exit: Option<Exit>,
     pub cause: Option<Cause>,
-    /// The cause came in the pause after that attempt, when there was no command to act on it.
+    /// The cause came in the pause after that attempt, or before the first, when there was no command to act on it.
     pub between_attempts: bool,
     /// A service's generation passed its readiness test.
     pub was_ready: bool,
@@ -129,7 +129,8 @@ fn ended_by_itself(spec: &Spec, ending: Ending) -> Verdict {
 }
 
 fn cut_short(spec: &Spec, ending: Ending, cause: Cause) -> Verdict {
-    let own = ending.exit.unwrap_or(UNKNOWN);
+    // With no attempt before the pause, it was waiting for its slot.
+    let own = ending.exit.unwrap_or(if ending.between_attempts { Exit::with_code(0) } else { UNKNOWN });
     let never_zero = if own.status() == 0 { Exit::with_code(143) } else { own };
     // Being stopped is how a service is meant to end.
     let on_request = if spec.kind() == Kind::Service && ending.was_ready { Exit::with_code(0) } else { never_zero };

@@ -1,5 +1,6 @@
 //! What a caller can ask for. The command line and the library share these operations.
 
+pub(crate) mod audit;
 pub(crate) mod caller;
 pub(crate) mod config;
 pub(crate) mod defaults;
@@ -18,6 +19,7 @@ pub(crate) mod run;
 pub(crate) mod serve;
 pub(crate) mod session;
 pub(crate) mod slices;
+pub(crate) mod shim;
 pub(crate) mod stop;
 pub(crate) mod sweep;
 pub(crate) mod up;

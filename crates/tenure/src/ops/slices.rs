@@ -107,7 +107,7 @@ pub(crate) fn list() -> Result<Vec<Slice>> {
     names.into_iter().map(|name| describe(&manager, name, &killable).cannot("read a slice")).collect()
 }
 
-fn unit_folder() -> Result<PathBuf> {
+pub(super) fn unit_folder() -> Result<PathBuf> {
     if manager::is_system() {
         return Ok("/etc/systemd/system".into());
     }

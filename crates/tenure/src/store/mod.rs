@@ -10,6 +10,7 @@ pub(crate) mod record_file;
 pub(crate) mod routes;
 pub(crate) mod services;
 pub(crate) mod sessions;
+pub(crate) mod slots;
 
 use std::fs::{self, DirBuilder, File, OpenOptions, Permissions};
 use std::io::{self, Read, Write};
@@ -155,6 +156,12 @@ fn publish(path: &Path, content: &[u8], publish: impl FnOnce(&Path) -> io::Resul
 
 pub(crate) fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
     publish(path, content, |draft| fs::rename(draft, path))
+}
+
+/// [`replace`] for a script.
+pub(crate) fn replace_program(path: &Path, content: &[u8]) -> io::Result<()> {
+    let make_runnable = |draft: &Path| fs::set_permissions(draft, Permissions::from_mode(0o700));
+    publish(path, content, |draft| make_runnable(draft).and_then(|()| fs::rename(draft, path)))
 }
 
 /// The names in a folder. One that is missing is empty.

@@ -34,6 +34,7 @@ impl Source {
         let hint = match line.chars().find(|c| "“”‘’\u{a0}".contains(*c)) {
             Some('\u{a0}') => "; the line has a no-break space: use a plain one",
             Some(_) => "; the line has curly quotes: use straight ones",
+            None if line.starts_with("```") => "; the line is a Markdown fence: remove it",
             None => "",
         };
         self.place(offset, &clip(key, 64)).error(format_args!("{}{hint}", error.message()))
@@ -114,7 +115,7 @@ impl<'a> Item<'a> {
     }
 
     pub fn integer(&self, range: std::ops::RangeInclusive<u32>) -> Result<u32> {
-        let integer = self.value.as_integer().ok_or_else(|| self.expected("an integer"))?;
+        let integer = self.value.as_integer().ok_or_else(|| self.expected("an integer without quotes"))?;
         let number =
             u32::from_str_radix(integer.as_str(), integer.radix()).ok().filter(|number| range.contains(number));
         number.ok_or_else(|| self.error(format_args!("use a number from {} to {}", range.start(), range.end())))

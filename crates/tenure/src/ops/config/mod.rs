@@ -2,6 +2,7 @@
 //!
 //! `docs/config.md` describes them, and `docs/tenure.schema.json` is held to this parser by a test.
 
+mod audit;
 mod dotenv;
 mod graph;
 mod item;
@@ -24,13 +25,14 @@ pub(crate) use template::{Address, Template};
 use self::item::Item;
 use self::source::Source;
 use super::defaults::Settings;
+use crate::model::audit::Rules;
 use crate::model::error::Result;
 use crate::model::slice::SliceName;
 use crate::sys;
 
 const FILE_NAME: &str = "tenure.toml";
-const PROJECT_KEYS: &[&str] = &["defaults", "services"];
-const USER_KEYS: &[&str] = &["defaults", "record_arguments", "slices"];
+const PROJECT_KEYS: &[&str] = &["defaults", "services", "audit"];
+const USER_KEYS: &[&str] = &["defaults", "record_arguments", "slices", "audit"];
 
 /// The nearest `tenure.toml` at or above the current folder, within its git worktree.
 ///
@@ -50,6 +52,21 @@ fn find_project() -> Option<PathBuf> {
 fn is_planted(folder: &Path, owner: u32) -> bool {
     let is_shared = |folder: fs::Metadata| folder.mode() & 0o1002 == 0o1002 && folder.uid() != owner;
     owner != sys::user_id() && fs::metadata(folder).is_ok_and(is_shared)
+}
+
+/// No `XDG_*` variable is heeded: agent clients strip them from only some of their children.
+fn find_user_config() -> Option<PathBuf> {
+    Some(std::env::home_dir()?.join(".config/tenure/config.toml")).filter(|path| path.is_absolute() && path.exists())
+}
+
+/// What the `[audit]` tables of both files say.
+pub(super) fn audit_rules() -> Result<Rules> {
+    let mut rules = Rules::default();
+    for (path, keys) in [(find_project(), PROJECT_KEYS), (find_user_config(), USER_KEYS)] {
+        let Some(path) = path else { continue };
+        Source::read(&path)?.with_root(|root| root.check_keys(keys).and_then(|()| audit::read(root, &mut rules)))?;
+    }
+    Ok(rules)
 }
 
 /// The `[defaults]` of the project. Its services are not read, so a mistake in one stops no `run`.
@@ -74,10 +91,8 @@ pub(crate) struct UserConfig {
 }
 
 impl UserConfig {
-    /// No `XDG_*` variable is heeded: agent clients strip them from only some of their children.
     pub fn load() -> Result<Self> {
-        let path = std::env::home_dir().map(|home| home.join(".config/tenure/config.toml"));
-        match path.filter(|path| path.is_absolute() && path.exists()) {
+        match find_user_config() {
             Some(path) => Self::parse(&Source::read(&path)?),
             None => Ok(Self::default()),
         }

@@ -16,7 +16,7 @@ use crate::model::time::parse_duration;
 use crate::ops::defaults::Settings;
 
 const KEYS: &[&str] =
-    &["command", "compose", "oneshot", "needs", "cwd", "env", "env_file", "signal", "attempts", "backoff"];
+    &["command", "compose", "oneshot", "needs", "cwd", "env", "env_file", "signal", "attempts", "backoff", "slot"];
 const LEASE_KEYS: &[&str] = &["ready", "ready_timeout", "ttl", "port", "strict_port", "restart"];
 
 pub(super) fn keys() -> Vec<&'static str> {
@@ -68,6 +68,7 @@ impl Definition {
             signal: table.optional("signal", |item| item.quantity(str::parse))?.unwrap_or(usual.signal),
             attempts: table.optional("attempts", |item| item.integer(1..=MAX_ATTEMPTS))?.unwrap_or(usual.attempts),
             backoff: table.optional("backoff", |item| item.quantity(parse_duration))?.unwrap_or(usual.backoff),
+            slot: table.optional("slot", |item| item.parse(str::parse))?,
             service: (!is_step).then(|| lease(table)).transpose()?,
             container,
             ..usual

@@ -6,6 +6,7 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use crate::model::error::{Error, Result};
+use crate::model::text;
 
 const MAX_BYTES: u64 = 1 << 20;
 
@@ -32,17 +33,10 @@ impl Source {
     }
 
     pub fn decode(path: &Path, bytes: &[u8]) -> Result<Self> {
-        let (text, is_whole) = match bytes {
-            [0xff, 0xfe, rest @ ..] => from_utf16(rest, u16::from_le_bytes),
-            [0xfe, 0xff, rest @ ..] => from_utf16(rest, u16::from_be_bytes),
-            _ => {
-                let valid = bytes.utf8_chunks().next().map_or("", |chunk| chunk.valid());
-                (valid.to_owned(), valid.len() == bytes.len())
-            }
-        };
-        let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
+        let (text, is_whole) = text::decode(bytes);
         let source = Self { path: path.into(), text };
-        match source.text.find('\0').or((!is_whole).then_some(source.text.len())) {
+        let flaw = (!is_whole).then(|| source.text.find(char::REPLACEMENT_CHARACTER).unwrap_or(source.text.len()));
+        match flaw.or(source.text.find('\0')) {
             Some(offset) => Err(source.place(offset, "").error("this is not UTF-8 text: save the file as UTF-8")),
             None => Ok(source),
         }
@@ -66,12 +60,4 @@ fn read_limited(path: &Path) -> io::Result<Vec<u8>> {
         ..=MAX_BYTES => Ok(bytes),
         _ => Err(io::Error::other("it is larger than 1 MiB")),
     }
-}
-
-/// What Windows PowerShell writes with `>`. Returns the text up to a flaw, and whether there was none.
-fn from_utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> (String, bool) {
-    let (pairs, odd) = bytes.as_chunks();
-    let text: String = char::decode_utf16(pairs.iter().copied().map(unit)).map_while(|c| c.ok()).collect();
-    let is_whole = odd.is_empty() && text.encode_utf16().count() == pairs.len();
-    (text, is_whole)
 }

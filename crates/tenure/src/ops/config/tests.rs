@@ -22,8 +22,13 @@ fn schema() -> Value {
 #[test]
 fn the_schema_and_the_manual_have_the_keys_of_the_parser() {
     let (schema, manual) = (schema(), document("config.md"));
-    let tables =
-        [("", PROJECT_KEYS), ("/definitions/defaults", settings::KEYS), ("/definitions/service", &service::keys())];
+    let tables = [
+        ("", PROJECT_KEYS),
+        ("/definitions/audit", audit::KEYS),
+        ("/definitions/acceptance", audit::ACCEPT_KEYS),
+        ("/definitions/defaults", settings::KEYS),
+        ("/definitions/service", &service::keys()),
+    ];
     for (table, keys) in tables {
         let properties = schema.pointer(table).unwrap()["properties"].as_object().unwrap();
         assert_eq!(BTreeSet::from_iter(properties.keys().map(String::as_str)), keys.iter().copied().collect());
@@ -84,7 +89,7 @@ fn an_error_names_file_line_and_key() {
         ("needs = 'web'", "3: services.web.needs: there is a dependency cycle: web -> web"),
         ("env.A = '{db.url}'", "3: services.web.env.A: {db.url}: there is no service 'db'"),
         ("port = 70000", "3: services.web.port: use a number from 1 to 65535"),
-        ("port = '80'", "3: services.web.port: expected an integer, not a string"),
+        ("port = '80'", "3: services.web.port: expected an integer without quotes, not a string"),
         ("strict_port = true", "3: services.web.strict_port: it needs a `port`"),
         ("oneshot = true\nttl = 1", "4: services.web.ttl: this key is for a service"),
         ("oneshot = true\nenv.A = '{port}'", "4: services.web.env.A: a one-shot step has no {port}"),

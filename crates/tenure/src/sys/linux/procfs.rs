@@ -32,6 +32,7 @@ pub(crate) struct Stat {
     pub busy: bool,
     /// A zombie, or past the point where it could run its own code again.
     pub dying: bool,
+    pub has_terminal: bool,
     zombie: bool,
     pub(super) arguments: Range<usize>,
 }
@@ -53,6 +54,7 @@ fn parse_stat(text: &[u8]) -> Option<Stat> {
         threads,
         busy: matches!(state, "R" | "D"),
         dying: killed || exiting,
+        has_terminal: field(7) != Some(0),
         zombie: state == "Z" && threads <= 1,
         arguments: field(48).unwrap_or(0) as usize..field(49).unwrap_or(0) as usize,
     })
@@ -175,6 +177,17 @@ pub(crate) fn arguments(pid: Pid) -> Vec<String> {
         "" => Vec::new(),
         line => line.split('\0').map(String::from).collect(),
     }
+}
+
+/// A variable as it was when the process last called `exec`.
+pub(crate) fn variable(pid: Pid, name: &str) -> Option<String> {
+    let all = fs::read(format!("{}/environ", folder(pid)?)).ok()?;
+    let mut values = all.split(|byte| *byte == 0).filter_map(|it| it.strip_prefix(name.as_bytes())?.strip_prefix(b"="));
+    String::from_utf8(values.next()?.to_vec()).ok()
+}
+
+pub(crate) fn real_user(pid: Pid) -> Option<u32> {
+    line_of(&format!("{}/status", folder(pid)?), "Uid:")?.split_whitespace().next()?.parse().ok()
 }
 
 pub(crate) fn executable(pid: Pid) -> Option<String> {

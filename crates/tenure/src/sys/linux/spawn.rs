@@ -158,6 +158,18 @@ pub(crate) fn pass_on(command: &mut Command, descriptors: Vec<RawFd>) {
     };
 }
 
+/// For a program that this process is about to exec: it gets SIGPIPE and the standard descriptors as Tenure did.
+pub(crate) fn as_inherited(command: &mut Command) {
+    // SAFETY: the closure only sets a disposition and closes descriptors.
+    unsafe {
+        command.pre_exec(|| {
+            super::signals::set_ignored(crate::model::signal::Signal::PIPE, super::startup::pipe_was_ignored());
+            super::startup::close_again();
+            Ok(())
+        })
+    };
+}
+
 /// For a program that a keeper's helper runs: the child would otherwise start with every signal blocked.
 pub(crate) fn unblock_signals(command: &mut Command) {
     // SAFETY: the closure only sets dispositions and the mask, which is safe between fork and exec.

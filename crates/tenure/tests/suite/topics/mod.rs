@@ -2,6 +2,7 @@
 
 mod attribution;
 mod authority;
+mod audit;
 mod bad_input;
 mod best_effort;
 mod caps;
@@ -24,7 +25,9 @@ mod retries;
 mod sandbox;
 mod services;
 mod sessions;
+mod shims;
 mod signals;
+mod slots;
 mod state;
 mod teardown;
 mod terminal;
@@ -37,6 +40,7 @@ pub fn all() -> Suite {
     let mut suite = Suite::default();
     attribution::register(&mut suite);
     authority::register(&mut suite);
+    audit::register(&mut suite);
     bad_input::register(&mut suite);
     best_effort::register(&mut suite);
     caps::register(&mut suite);
@@ -59,7 +63,9 @@ pub fn all() -> Suite {
     sandbox::register(&mut suite);
     services::register(&mut suite);
     sessions::register(&mut suite);
+    shims::register(&mut suite);
     signals::register(&mut suite);
+    slots::register(&mut suite);
     state::register(&mut suite);
     teardown::register(&mut suite);
     terminal::register(&mut suite);
