@@ -85,7 +85,8 @@ impl<'a, 'b> Keeper<'a, 'b> {
         if let Some(service) = &mut self.service {
             service.close_log();
         }
-        let ending = Ending { shortage: self.warden.shortage(), ..self.machine.ending() };
+        let mut ending = Ending { shortage: self.warden.shortage(), ..self.machine.ending() };
+        ending.shortage.memory |= self.container_lacked_memory();
         (self.refusal.map_or(Ok(ending), Err), self.kept)
     }
 

@@ -121,6 +121,10 @@ impl Keeper<'_, '_> {
         true
     }
 
+    pub(super) fn container_lacked_memory(&self) -> bool {
+        self.account().is_some_and(|account| account.out_of_memory)
+    }
+
     /// How the command ended, given how the keeper's child did. They differ only for a pilot.
     pub(super) fn command_exit(&mut self, child: Exit) -> Result<Exit, Refusal> {
         let Some(account) = self.account() else { return Ok(child) };
