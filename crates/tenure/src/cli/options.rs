@@ -88,7 +88,7 @@ pub(super) struct RunOptions {
     /// Wait in line until fewer than N of your workloads hold this slot [default N: 1]
     #[arg(long, value_name = "NAME[=N]")]
     slot: Option<Slot>,
-    /// What holds the processes: subreaper, cgroup, systemd or auto [default: auto]
+    /// What holds the processes: subreaper, cgroup, systemd, docker or auto [default: auto]
     #[arg(long, value_name = "NAME", value_parser = parse_backend)]
     backend: Option<BackendOrAuto>,
     /// The program and its arguments

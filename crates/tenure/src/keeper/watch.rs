@@ -223,13 +223,13 @@ impl<'a, 'b> Keeper<'a, 'b> {
     }
 
     fn on_leader_exit(&mut self, exit: Exit) {
-        if let Some(refusal) = self.starter.refusal(&self.plan.spec.program()) {
-            self.ledger.live.record.attempts.pop();
-            return self.refuse(refusal);
-        }
-        let exit = match self.command_exit(exit) {
+        let refusal = self.starter.refusal(&self.plan.spec.program());
+        let exit = match refusal.map_or_else(|| self.command_exit(exit), Err) {
             Ok(exit) => exit,
-            Err(refusal) => return self.refuse(refusal),
+            Err(refusal) => {
+                self.ledger.live.record.attempts.pop();
+                return self.refuse(refusal);
+            }
         };
         self.ledger.end_attempt(exit);
         self.catch_up_with_front(!self.machine.may_continue());
