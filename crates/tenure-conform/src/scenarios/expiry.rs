@@ -22,6 +22,7 @@ const TIMEOUT: f64 = 1.0;
 pub const SETTLE: f64 = 3.0;
 
 pub fn trials() -> Vec<Trial> {
+    let on_systemd = |kill_mode| Trial::new(expire).arm("systemd-kill-mode").systemd(kill_mode);
     vec![
         Trial::new(expire).row("HB-06.enforcement", Pass, enforcement).row(
             "HB-06.control",
@@ -36,6 +37,8 @@ pub fn trials() -> Vec<Trial> {
         ),
         Trial::new(kill_supervisor).arm("killed-supervisor").row("HB-06.enforcement", Pass, enforcement),
         Trial::new(kill_caller).arm("killed-caller").row("HB-06.enforcement", Pass, enforcement),
+        on_systemd("control-group").row("HB-06.enforcement", Pass, enforcement),
+        on_systemd("process").row("HB-06.sensitivity-kill-mode-process", Fail, enforcement),
     ]
 }
 

@@ -28,6 +28,8 @@ type Grader = fn(&Log) -> Graded;
 pub enum Cast {
     Subject,
     StandIn(Quirk),
+    /// The user's manager, with this `KillMode=`. Few machines have one, so `--further` leaves these out.
+    Systemd(&'static str),
 }
 
 /// Whether a trial needs `--browser`, and whether it then needs `--further` too.
@@ -77,6 +79,10 @@ impl Trial {
 
     fn stand_in(self, quirk: Quirk) -> Self {
         Self { cast: Cast::StandIn(quirk), ..self }
+    }
+
+    fn systemd(self, kill_mode: &'static str) -> Self {
+        Self { cast: Cast::Systemd(kill_mode), ..self }
     }
 
     fn sight(self, sight: Sight) -> Self {
@@ -191,7 +197,7 @@ impl Selection {
         }
         trials.retain(|trial| {
             trial.arm == self.arm.as_deref()
-                || (self.further && !trial.disruptive)
+                || (self.further && !trial.disruptive && !matches!(trial.cast, Cast::Systemd(_)))
                 || (self.arm.is_none() && trial.venue == Venue::Browser)
         });
         match (trials.is_empty(), arms.is_empty()) {

@@ -29,7 +29,7 @@ use crate::evidence::{Began, Finished, Halt, Mark, Writer};
 use crate::fixture::{Fixture, Part};
 use crate::kernel::procs::Process;
 use crate::scenarios::{Cast, Trial};
-use crate::subject::{Ability, Adapter, STAND_IN, Source};
+use crate::subject::{Ability, Adapter, STAND_IN, Source, systemd};
 use crate::sys;
 use crate::text::Context;
 use children::Children;
@@ -109,6 +109,7 @@ impl Stage {
             adapter: match trial.cast {
                 Cast::Subject => source.parse()?,
                 Cast::StandIn(_) => Adapter::parse(STAND_IN)?,
+                Cast::Systemd(kill_mode) => systemd::adapter(kill_mode)?,
             },
             home: std::path::absolute(home).cannot("locate the temp folder")?,
             cast: trial.cast,
@@ -131,12 +132,16 @@ impl Stage {
             subject: match self.cast {
                 Cast::Subject => self.adapter.name.clone(),
                 Cast::StandIn(quirk) => format!("stand-in ({})", quirk.name()),
+                Cast::Systemd(kill_mode) => format!("systemd-run (KillMode={kill_mode})"),
             },
             abilities: self.adapter.abilities(),
             time_scale: self.order.time_scale,
             unix_ms: jiff::Timestamp::now().as_millisecond() - self.log.now() as i64,
             cgroup: Process::find(std::process::id()).and_then(|me| me.cgroup()),
         });
+        if let Cast::Systemd(_) = self.cast {
+            systemd::needs_user_manager()?;
+        }
         (fs::DirBuilder::new().mode(0o700).create(&self.home)).cannot(format!("create {}", self.home.display()))?;
         if let Some(setup) = &self.adapter.setup {
             self.demand("setup", setup.command.fill(&self.values()))?;

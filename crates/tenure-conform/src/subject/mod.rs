@@ -1,6 +1,7 @@
 //! A subject is a supervisor, described by an adapter file. `docs/conform.md` has the format.
 
 mod adapter;
+pub mod systemd;
 mod template;
 
 use std::io::Read;
@@ -18,7 +19,7 @@ const SHIPPED: [(&str, &str); 6] = [
     ("tenure", include_str!("../../adapters/tenure.toml")),
     ("tenure-docker", include_str!("../../adapters/tenure-docker.toml")),
     ("timeout", include_str!("../../adapters/timeout.toml")),
-    ("systemd-run", include_str!("../../adapters/systemd-run.toml")),
+    ("systemd-run", systemd::ADAPTER),
     ("pm2", include_str!("../../adapters/pm2.toml")),
     ("stand-in", STAND_IN),
 ];

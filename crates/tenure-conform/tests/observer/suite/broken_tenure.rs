@@ -45,13 +45,9 @@ pub fn group_only_cleanup_is_caught() {
     assert_eq!(failures, ["all four processes end"]);
 }
 
-/// The marker names only the session.
+/// The probe is content with any generation of the service.
 pub fn an_ignored_generation_is_caught() {
-    let failures = failures(
-        "HB-07.enforcement",
-        r#"{ env = "TENURE_MARKER", at = "/lease/marker" }"#,
-        r#"{ env = "TENURE_SESSION", at = "/session" }"#,
-    );
+    let failures = failures("HB-07.enforcement", r#" "--generation", "{generation}","#, "");
     assert_eq!(failures, ["accepted results are genuine", "stale records are rejected"]);
 }
 
