@@ -8,7 +8,7 @@ use crate::Result;
 use crate::measure::{Report, Target, median};
 use crate::rig::{Rig, start_until_ready};
 
-const ROUNDS: usize = 7;
+const ROUNDS: usize = 5;
 
 pub fn run(rig: &Rig, report: &mut Report) -> Result {
     set_child_subreaper(Some(getpid()))?;
