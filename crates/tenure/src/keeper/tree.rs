@@ -27,6 +27,9 @@ pub(super) const MAX_LISTED: usize = 50;
 const MAX_COMMAND: usize = 200;
 /// Only the first few leftovers are checked for listeners.
 const MAX_CHECKED: usize = 12;
+/// See [`Tree::ask_crowd`].
+const CROWD: usize = 64;
+const CROWD_PAUSE: Duration = Duration::from_millis(250);
 /// A nested keeper that is told to kill at once has this long to write its record.
 const NESTED_RECORD_TIME: Duration = Duration::from_secs(2);
 /// An orphan of a deeper process arrives without a SIGCHLD, so teardown also looks on a timer.
@@ -49,6 +52,8 @@ pub(super) struct Tree<'a> {
     asked: HashSet<Pid>,
     killed: HashSet<Pid>,
     asking: bool,
+    /// When to look under a crowd, and the clock ticks at which it was signalled.
+    crowd: Option<(Duration, u64)>,
     killing_since: Option<Duration>,
     cleanup: Cleanup,
     pub listening: Vec<Listening>,
@@ -84,6 +89,7 @@ impl<'a> Tree<'a> {
             asked,
             killed,
             asking: false,
+            crowd: None,
             killing_since: None,
             cleanup,
             listening,
@@ -230,13 +236,38 @@ impl<'a> Tree<'a> {
     /// Asks each member once, and the command not at all. Later calls find only new orphans: a
     /// child that a member starts in order to shut down is left to it.
     pub fn ask_rest(&mut self, within: Duration, not_group: Option<Pid>) {
-        let done = if std::mem::replace(&mut self.asking, true) {
-            self.asked.clone()
-        } else {
+        let now = clock::awake();
+        if !std::mem::replace(&mut self.asking, true) {
             self.find_nested();
-            HashSet::new()
-        };
-        let members = self.collect(&done, within * 9 / 10);
+            self.ask_crowd(now + CROWD_PAUSE.min(within / 4), not_group);
+        } else if self.crowd.is_some_and(|(due, _)| now < due) && self.asked.len() > CROWD {
+            return;
+        }
+        let born_by = self.crowd.take_if(|(due, _)| now >= *due).map(|(_, ticks)| ticks);
+        let done = if born_by.is_some() { HashSet::new() } else { self.asked.clone() };
+        let mut members = self.collect(&done, within * 9 / 10);
+        let is_newborn =
+            |member: &Member| matches!(member, Member::Deeper(it) if born_by.is_some_and(|by| it.start > by));
+        members.retain(|member| !self.asked.contains(&member.pid()) && !is_newborn(member));
+        self.ask(members, not_group);
+    }
+
+    /// Looking under a process costs about as much as ending it. So very many children are
+    /// signalled straight away, and only those that are left at `due` are looked under.
+    fn ask_crowd(&mut self, due: Duration, not_group: Option<Pid>) {
+        let mut children = walk::own_children().unwrap_or_default();
+        self.crowd = (children.len() > CROWD).then(|| (due, clock::ticks()));
+        if self.crowd.is_some() {
+            children.retain(|child| !self.is_spared(*child) && !self.is_nested(*child) && self.leader != Some(*child));
+            self.ask(children.into_iter().map(Member::Child).collect(), not_group);
+        }
+    }
+
+    fn is_nested(&self, pid: Pid) -> bool {
+        is_one_of(pid, self.nested.iter().flat_map(|(live, _)| live.guards()))
+    }
+
+    fn ask(&mut self, members: Vec<Member>, not_group: Option<Pid>) {
         // All are described before any is signalled, while each is still what it was.
         members.iter().for_each(|member| self.note(member.pid()));
         for member in members.into_iter().filter(|member| self.leader != Some(member.pid())) {
@@ -270,10 +301,7 @@ impl<'a> Tree<'a> {
         // A process that forks and exits in a loop has moved on by the end of a walk. The newest
         // child, signalled straight from the list, often has not.
         for child in walk::own_children().unwrap_or_default().into_iter().rev().take(4) {
-            if !self.killed.contains(&child)
-                && !self.is_spared(child)
-                && !is_one_of(child, self.nested.iter().flat_map(|(live, _)| live.guards()))
-            {
+            if !self.killed.contains(&child) && !self.is_spared(child) && !self.is_nested(child) {
                 let _ = process::signal_child(child, Signal::KILL);
             }
         }
@@ -331,6 +359,7 @@ impl<'a> Tree<'a> {
     pub fn close(&mut self) -> Cleanup {
         let mut cleanup = std::mem::take(&mut self.cleanup);
         (self.asking, self.killing_since) = (false, None);
+        self.asked.clear();
         if !self.is_empty() {
             let survivors = self.members().into_iter().take(MAX_LISTED).map(|member| {
                 let described = describe(member.pid(), self.plan.spec.omit_arguments).map(|(process, _)| process);

@@ -21,6 +21,11 @@ pub(crate) fn uptime() -> Uptime {
     Uptime { awake: awake(), total: read(ClockId::Boottime) }
 }
 
+/// Now, as the start of a process is given.
+pub(crate) fn ticks() -> u64 {
+    read(ClockId::Boottime).as_millis() as u64 * rustix::param::clock_ticks_per_second() / 1000
+}
+
 pub(crate) fn wall() -> Timestamp {
     Timestamp::at(SystemTime::now())
 }

@@ -7,6 +7,7 @@ use crate::support::*;
 pub fn register(suite: &mut Suite) {
     suite.add(
         tests![
+            a_worker_under_a_crowd_that_ignores_term_is_still_asked,
             a_timeout_ends_the_busy_loops_that_the_script_would_have_killed,
             a_timeout_is_124_even_if_the_command_then_exits_0,
             a_timeout_runs_on_while_the_command_is_stopped,
@@ -217,4 +218,13 @@ fn the_flag_beats_the_variable(world: &World) {
     let with_default = |line| world.command(line).env("TENURE_DEFAULT_TIMEOUT", "20ms").run();
     with_default("tenure run -- sleep $FOREVER").exits(124);
     with_default("tenure run --timeout $FOREVER -- sleep 0.2").exits(0);
+}
+
+fn a_worker_under_a_crowd_that_ignores_term_is_still_asked(world: &World) {
+    // The parent survives TERM and exits with its worker, so only a TERM to the worker ends the run.
+    let (life, grace) = (seconds(forever()), seconds(forever()));
+    world.write("parent", format!("sleep {life} & trap : TERM; echo >grown; until wait; do :; done"));
+    let script = format!("for i in $(seq 70); do sleep {life} & done; mkfifo grown; sh parent & read _ <grown");
+    world.command(format!("tenure run --grace {grace} --")).sh(script).run().exits(0);
+    assert_includes(&world.last_record(), json!({"cleanup": {"state": "clean", "ended_count": 72}}));
 }
