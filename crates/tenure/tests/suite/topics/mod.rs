@@ -6,6 +6,7 @@ mod audit;
 mod bad_input;
 mod best_effort;
 mod caps;
+mod compatibility;
 mod containers;
 mod defaults;
 mod fence;
@@ -44,6 +45,7 @@ pub fn all() -> Suite {
     bad_input::register(&mut suite);
     best_effort::register(&mut suite);
     caps::register(&mut suite);
+    compatibility::register(&mut suite);
     containers::register(&mut suite);
     defaults::register(&mut suite);
     fence::register(&mut suite);
