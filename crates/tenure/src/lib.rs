@@ -39,6 +39,8 @@ mod keeper;
 
 mod ops;
 
+mod agent;
+
 mod library;
 
 mod cli;

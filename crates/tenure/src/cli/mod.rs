@@ -5,7 +5,9 @@ mod doctor;
 mod down;
 mod env;
 mod history;
+mod hook;
 mod image;
+mod init;
 mod logs;
 mod options;
 mod output;
@@ -81,6 +83,8 @@ verbs! {
     "slices" => slices: "Install, list or kill the systemd slices that cap agents' work",
     "shim" => shim: "Send heavy commands into a slice, whoever runs them",
     "audit" => audit: "Find the work that escapes the slices, live and in launchers",
+    "init" => init: "Add Tenure's hooks to a coding agent's settings",
+    "hook" => hook: "Answer an event of a coding agent; `init` sets this up",
     "sweep" => sweep: "Settle workloads whose guards were killed",
     "doctor" => doctor: "Say what this machine can enforce, and how to get the rest",
 }
@@ -140,6 +144,12 @@ pub fn main() -> u8 {
         // With no flags there is nothing to parse, and building the parser is a tenth of the run.
         [_, verb, dashes, _, ..] if verb == "run" && dashes == "--" => {
             Ok(run::main(run::Arguments::plain(words[3..].to_vec()), &Common { session: None }))
+        }
+        [_, verb, client]
+            if verb == "hook"
+                && let Some(Ok(client)) = client.to_str().map(str::parse) =>
+        {
+            Ok(hook::main(hook::Arguments { client }, &Common { session: None }))
         }
         [_, role] if role == proxy::ROLE => Ok(proxy::become_proxy()),
         _ => command().try_get_matches_from(words).and_then(|matches| {

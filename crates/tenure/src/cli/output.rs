@@ -59,7 +59,8 @@ pub(super) fn outcome(record: &Record) -> Cell {
         Grade::Unknown => Tone::Doubt,
         Grade::Fail => Tone::Bad,
     };
-    Cell::toned(record.outcome, tone)
+    let source = if record.reported_by.is_some() { " (reported)" } else { "" };
+    Cell::toned(format_args!("{}{source}", record.outcome), tone)
 }
 
 pub(super) fn command(record: &Record) -> String {

@@ -46,6 +46,7 @@ fn describe(record: &Record) -> String {
     fields.0.push([Cell::toned("Outcome", Tone::Heading), output::outcome(record)]);
     fields.add("Reason", &record.reason);
     fields.add("Exit", record.exit);
+    fields.add("Source", record.reported_by.as_ref().map(|client| format!("reported by {client}, not observed")));
     fields.add("Started", [format!("{} ({})", record.started, output::ago(record.started))]);
     fields.add("Took", output::duration(record));
     let attempts = record.attempts.iter().filter(|_| record.attempts.len() > 1);

@@ -13,7 +13,9 @@ pub(crate) enum Standing {
     Workload,
     /// `TENURE_SESSION` names it.
     Environment,
-    /// Neither: a person or a script, in the default session of its worktree.
+    /// It is a command of an agent, whose conversation names it.
+    Conversation,
+    /// None of these: a person or a script, in the default session of its worktree.
     Operator,
 }
 
@@ -59,6 +61,9 @@ pub(crate) fn authorise(actor: &Actor, owner: &Lineage) -> Result<()> {
         Standing::Environment if !owner.is_within(own) => {
             format!("TENURE_SESSION puts you in session {own}. {instead}, or ask its owner")
         }
+        Standing::Conversation if !owner.is_within(own) => {
+            format!("your conversation is session {own}. {instead}, or ask its owner")
+        }
         _ if !owner.is_within(actor.scope()) => {
             format!(
                 "you are working in session {}. {instead}; if it is yours to end, add --session {theirs}",
@@ -78,7 +83,7 @@ pub(crate) fn parent_of_new(actor: &Actor, name: &SessionName) -> Result<Option<
         _ if name.is_reserved() => Err(Error::denied(format!(
             "session names with '@', such as {name}, are given out by Tenure: choose another"
         ))),
-        Standing::Workload | Standing::Environment => Ok(Some(actor.session.clone())),
+        Standing::Workload | Standing::Environment | Standing::Conversation => Ok(Some(actor.session.clone())),
     }
 }
 
@@ -106,7 +111,7 @@ mod tests {
 
     #[test]
     fn authority_runs_down_and_never_up_or_across() {
-        for standing in [Workload, Environment, Operator] {
+        for standing in [Workload, Environment, Conversation, Operator] {
             let a = actor(standing, "a", None);
             assert!(may(&a, &["a", "top"]) && may(&a, &["grandchild", "child", "a"]));
             assert!(!may(&a, &["top"]) && !may(&a, &["b", "top"]));
@@ -118,6 +123,7 @@ mod tests {
         assert!(may(&actor(Operator, "a", Some("b")), &["child", "b"]));
         assert!(!may(&actor(Workload, "a", Some("b")), &["b"]));
         assert!(!may(&actor(Environment, "a", Some("b")), &["b"]));
+        assert!(!may(&actor(Conversation, "a", Some("b")), &["b"]));
         assert!(!may(&actor(Workload, "a", Some("top")), &["b", "top"]));
     }
 

@@ -5,6 +5,7 @@ pub(crate) mod audit;
 pub(crate) mod authority;
 pub(crate) mod caps;
 pub(crate) mod container;
+pub(crate) mod conversation;
 pub(crate) mod error;
 pub(crate) mod keep;
 pub(crate) mod lease;

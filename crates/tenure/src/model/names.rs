@@ -154,6 +154,13 @@ impl SessionName {
         Self(format!("{}@{id}", tidy(Name::for_program(program).as_str(), 24, "run")))
     }
 
+    /// The session of an agent's conversation. An id that does not fit in a name is hashed.
+    pub(crate) fn for_conversation(client: &str, id: &str) -> Self {
+        let name = format!("{client}@{id}");
+        let fits = name.len() <= MAX_NAME && id.chars().all(is_name_char) && check_id(id).is_err();
+        Self(if fits { name } else { format!("{client}@{:016x}", stable_hash(id.bytes())) })
+    }
+
     /// Whether [`Self::for_run`] made this name, which is then never used again.
     pub(crate) fn is_single_use(&self) -> bool {
         self.0.split_once('@').is_some_and(|(_, tail)| check_id(tail).is_ok())

@@ -77,6 +77,9 @@ pub struct Record {
     /// Whether every command here is cut down to its program, because arguments may hold secrets.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub arguments_omitted: bool,
+    /// The agent client on whose word this stands. Tenure neither ran nor observed the command.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reported_by: Option<String>,
 }
 
 /// An enum whose JSON and text forms are one word, and which takes an unfamiliar word as `Unknown`.
@@ -353,6 +356,7 @@ impl Record {
             open_files_limit: [None, None],
             shortened: false,
             arguments_omitted: false,
+            reported_by: None,
         }
     }
 

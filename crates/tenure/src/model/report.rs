@@ -8,6 +8,8 @@ use super::attribution::Acceptance;
 use super::names::{Name, SessionName};
 use super::record::{CleanupState, Kind, Outcome, Record};
 
+pub(crate) const NO_RECORDS: &str = "the session has no records";
+
 /// Ordered so that the greatest of several is the grade of them all.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -29,6 +31,8 @@ impl Grade {
     /// The grade of a workload that has ended.
     pub fn of(record: &Record) -> Self {
         let outcome = match record.outcome {
+            // Only its status was reported. What it left behind belongs to the workload round it.
+            Outcome::Succeeded if record.reported_by.is_some() => return Self::Pass,
             // A command can succeed and still leave Tenure without the evidence for a pass.
             Outcome::Succeeded if record.tenure_exit != record.exit.map(|exit| exit.status()) => Self::Unknown,
             Outcome::Succeeded => Self::Pass,
@@ -91,7 +95,7 @@ pub(crate) fn judge(session: SessionName, live: Vec<Record>, ended: Vec<Record>,
     let (failed, unknown, running, retained) = Default::default();
     let mut report = Report { session, verdict: Grade::Pass, failed, unknown, running, retained, gaps, passed: 0 };
     if live.is_empty() && ended.is_empty() {
-        report.gaps.push("the session has no records".into());
+        report.gaps.push(NO_RECORDS.into());
     }
     let mut seen = HashSet::new();
     for record in live {

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use crate::model::authority::{self, Actor, Standing};
+use crate::model::conversation;
 use crate::model::error::{Error, Result};
 use crate::model::names::{Id, SessionName};
 use crate::model::record::Record;
@@ -26,6 +27,19 @@ impl Caller {
     }
 
     pub fn in_store(store: Result<Store>, named: Option<SessionName>) -> Result<Self> {
+        Self::resolve(store, named, conversation_around)
+    }
+
+    /// For a hook, which is told of its conversation.
+    pub fn in_conversation(named: Option<SessionName>, conversation: Option<SessionName>) -> Result<Self> {
+        Self::resolve(Store::open(), named, |_| conversation)
+    }
+
+    fn resolve(
+        store: Result<Store>,
+        named: Option<SessionName>,
+        conversation: impl FnOnce(Option<&Store>) -> Option<SessionName>,
+    ) -> Result<Self> {
         let enclosing = store.as_ref().ok().filter(|store| store.has_entries()).map_or(Ok(Vec::new()), enclosing)?;
         // A shared daemon such as tmux runs everybody's commands, and lends them no session.
         let inside =
@@ -36,7 +50,10 @@ impl Caller {
         let (session, standing) = match (inside, exported) {
             (Some(session), _) => (session.clone(), Standing::Workload),
             (None, Some(session)) => (session?, Standing::Environment),
-            (None, None) => (SessionName::for_folder(&worktree()), Standing::Operator),
+            (None, None) => match conversation(store.as_ref().ok()) {
+                Some(session) => (session, Standing::Conversation),
+                None => (SessionName::for_folder(&worktree()), Standing::Operator),
+            },
         };
         Ok(Self { store, actor: Actor { session, standing, named }, enclosing })
     }
@@ -74,6 +91,14 @@ impl Caller {
 fn session_from_environment() -> Option<Result<SessionName>> {
     let name = std::env::var_os("TENURE_SESSION").filter(|name| !name.is_empty())?;
     Some(name.to_string_lossy().parse().map_err(|why| Error::usage(format!("TENURE_SESSION: {why}"))))
+}
+
+fn conversation_around(store: Option<&Store>) -> Option<SessionName> {
+    conversation::session(|_, variable| std::env::var(variable).ok()).or_else(|| {
+        // Gemini CLI gives the id to its hooks alone, which note it down for the client's process.
+        let store = store.filter(|_| std::env::var_os("GEMINI_CLI").is_some())?;
+        procfs::ancestors().iter().find_map(|ancestor| store.bound_session(ancestor.identity))
+    })
 }
 
 /// The root of the git worktree around the current folder, else that folder.

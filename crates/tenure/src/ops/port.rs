@@ -87,6 +87,11 @@ impl Attributed {
         }
     }
 
+    /// The process outside Tenure that holds it. This searches them all.
+    pub fn stranger(&self) -> Option<Pid> {
+        owner::find_stranger(self.listener.as_ref()?.inode)
+    }
+
     /// Who holds it, in words. Naming a process outside Tenure takes a `search` of them all.
     pub fn holder(&self, search: bool) -> String {
         match (&self.live, &self.listener) {
@@ -97,7 +102,7 @@ impl Attributed {
                 format!("{} {} of session {}", live.record.kind, live.record.title(), live.record.session)
             }
             (None, Some(listener)) if self.owner == Owner::Unmanaged => {
-                match search.then(|| owner::find_stranger(listener.inode)).flatten() {
+                match search.then(|| self.stranger()).flatten() {
                     Some(pid) => format!(
                         "`{}` (pid {pid}), which Tenure did not start",
                         clip(&procfs::arguments(pid).join(" "), 60)

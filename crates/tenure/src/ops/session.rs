@@ -4,10 +4,10 @@ use std::io;
 
 use serde::Serialize;
 
-use super::caller::Caller;
+use super::caller::{Caller, worktree};
 use super::sweep;
 use crate::keeper::closing;
-use crate::model::authority::{self, MAX_DEPTH};
+use crate::model::authority::{self, MAX_DEPTH, Standing};
 use crate::model::error::{Cannot, Error, Result};
 use crate::model::names::SessionName;
 use crate::model::record::{Kind, Record};
@@ -21,7 +21,7 @@ pub(crate) fn enter(caller: &Caller) -> Result<()> {
     let Ok(store) = caller.store() else { return Ok(()) };
     let (own, name) = (&caller.actor.session, caller.scope());
     if name == own {
-        let _ = open(store, own, None);
+        let _ = open_own(caller, store);
         return Ok(());
     }
     if is_free(store, name) && !store.lineage(own).is_within(name) {
@@ -43,7 +43,7 @@ pub(super) fn start_child(caller: &Caller, name: &SessionName) -> Result<()> {
     if store.lineage(parent).ancestors.len() + 1 >= MAX_DEPTH {
         return Err(Error::usage(format!("sessions nest at most {MAX_DEPTH} deep, and {parent} is the last")));
     }
-    let _ = open(store, parent, None).and_then(|()| open(store, name, Some(parent.clone())));
+    let _ = open_own(caller, store).and_then(|()| open(store, name, Some(parent.clone())));
     Ok(())
 }
 
@@ -55,6 +55,19 @@ fn is_free(store: &Store, name: &SessionName) -> bool {
             .is_ok_and(|entries| !entries.iter().any(|entry| store.lineage(&entry.live.record.session).is_within(name)))
     };
     store.session(name).is_none_or(|session| session.ended.is_some()) && is_empty()
+}
+
+/// A conversation is a child of its worktree's session, so that a person there sees its services.
+fn open_own(caller: &Caller, store: &Store) -> io::Result<()> {
+    let own = &caller.actor.session;
+    if caller.actor.standing != Standing::Conversation {
+        return open(store, own, None);
+    }
+    if store.session(own).is_some_and(|session| session.ended.is_none()) {
+        return Ok(());
+    }
+    let parent = SessionName::for_folder(&worktree());
+    open(store, &parent, None).and_then(|()| open(store, own, Some(parent)))
 }
 
 fn open(store: &Store, name: &SessionName, parent: Option<SessionName>) -> io::Result<()> {

@@ -169,8 +169,17 @@ pub(crate) fn children(pid: Pid) -> io::Result<Vec<Pid>> {
 }
 
 pub(crate) fn arguments(pid: Pid) -> Vec<String> {
+    strings_in(pid, "cmdline")
+}
+
+/// The `NAME=VALUE` pairs that it was started with.
+pub(crate) fn environment(pid: Pid) -> Vec<String> {
+    strings_in(pid, "environ")
+}
+
+fn strings_in(pid: Pid, file: &str) -> Vec<String> {
     let mut bytes = Vec::new();
-    if let Some(file) = folder(pid).and_then(|folder| File::open(format!("{folder}/cmdline")).ok()) {
+    if let Some(file) = folder(pid).and_then(|folder| File::open(format!("{folder}/{file}")).ok()) {
         let _ = file.take(MAX_COMMAND_LINE).read_to_end(&mut bytes);
     }
     match String::from_utf8_lossy(&bytes).trim_end_matches('\0') {

@@ -1,0 +1,98 @@
+//! What is put before an agent that is about to stop.
+
+use std::collections::HashSet;
+
+use crate::model::error::{Cannot, Result};
+use crate::model::keep::{KeepRule, Running};
+use crate::model::names::stable_hash;
+use crate::model::process::Pid;
+use crate::model::record::Record;
+use crate::model::text::{clip, printable, shell_line};
+use crate::net::owner;
+use crate::ops::caller::Caller;
+use crate::ops::report;
+use crate::sys::procfs;
+
+/// Of each kind. `tenure report` has the rest.
+const MAX_LISTED: usize = 5;
+const MAX_COMMAND: usize = 160;
+
+struct Finding {
+    /// The same for as long as it is the same news.
+    key: String,
+    text: String,
+}
+
+/// What the agent has not been told yet, which from now on it has.
+pub(super) fn news(caller: &Caller) -> Result<Option<String>> {
+    let report = report::report(caller, None);
+    let of_records = |records: &[Record]| records.iter().map(of_record).collect::<Vec<_>>();
+    let gaps = report.gaps.iter().filter(|gap| *gap != crate::model::report::NO_RECORDS);
+    let groups = [
+        ("Failed", of_records(&report.failed)),
+        ("Unknown", of_records(&report.unknown)),
+        (
+            "Missing evidence",
+            gaps.map(|gap| Finding { key: stable_hash(gap.bytes()).to_string(), text: gap.clone() }).collect(),
+        ),
+        ("Still running", of_records(&report.running)),
+        ("Left running with no lease", strays(caller)?),
+    ];
+    let notes = caller.store()?.notes(caller.scope(), "told").cannot("read what the agent was told")?;
+    let told: HashSet<&str> = notes.lines().collect();
+    let mut text = String::new();
+    for (heading, mut findings) in groups {
+        findings.retain(|finding| !told.contains(&finding.key[..]));
+        // Noted first: what can't be noted would be told at every stop.
+        findings.iter().try_for_each(|finding| notes.add(&finding.key)).cannot("note what the agent was told")?;
+        text.extend(
+            findings.iter().take(MAX_LISTED).map(|finding| format!("- {heading}: {}\n", printable(&finding.text))),
+        );
+        if findings.len() > MAX_LISTED {
+            text += &format!("- {heading}: {} more\n", findings.len() - MAX_LISTED);
+        }
+    }
+    Ok((!text.is_empty()).then(|| {
+        format!(
+            "Before you finish, Tenure's record of this session shows:\n{text}\
+             Deal with what matters to the task, and tell the user plainly what still fails or is unknown. \
+             Stop what you no longer need; a server that should stay belongs under `tenure serve`. \
+             `tenure report` has the details. You will not be told of these again."
+        )
+    }))
+}
+
+fn of_record(record: &Record) -> Finding {
+    let line = match &record.command[..] {
+        [_, flag, line] if record.reported_by.is_some() && flag == "-c" => line.clone(),
+        command => shell_line(command),
+    };
+    let name = record.name.as_ref().map(|name| format!("{name}, ")).unwrap_or_default();
+    let how = record.reason.clone().or(record.exit.map(|exit| exit.to_string())).unwrap_or(record.outcome.to_string());
+    Finding {
+        key: format!("{} {}", record.id, record.outcome),
+        text: format!("{name}`{}` ({how})", clip(&line, MAX_COMMAND)),
+    }
+}
+
+/// The orphans in the client's own workload: what a shell command put in the background and left.
+/// The client's children are its own affair, and shared daemons are meant to stay.
+fn strays(caller: &Caller) -> Result<Vec<Finding>> {
+    let Some(live) = caller.enclosing.first().filter(|live| live.record.session == *caller.scope()) else {
+        return Ok(Vec::new());
+    };
+    let above: HashSet<Pid> = procfs::ancestors().iter().map(|stat| stat.identity.pid).collect();
+    let members = owner::members_of(live, &caller.store()?.entries()?).unwrap_or_default();
+    let orphans = members.iter().filter_map(|member| procfs::stat(member.pid())).filter(|stat| {
+        Some(stat.parent) == live.keeper.map(|keeper| keeper.pid) && !stat.dying && !above.contains(&stat.identity.pid)
+    });
+    let finding = |stat: procfs::Stat| {
+        let (pid, arguments) = (stat.identity.pid, procfs::arguments(stat.identity.pid));
+        let text = format!("`{}` (pid {pid})", clip(&shell_line(&arguments), MAX_COMMAND));
+        let executable = procfs::executable(pid).unwrap_or_default();
+        let running = Running { short_name: stat.name, executable, arguments, detached: true };
+        let key = format!("{pid}-{}", stat.identity.start);
+        KeepRule::daemons().apply(&running).is_none().then_some(Finding { key, text })
+    };
+    Ok(orphans.filter_map(finding).collect())
+}

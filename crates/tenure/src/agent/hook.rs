@@ -1,0 +1,84 @@
+//! Answering one event. Each stands alone: an earlier one may never have come.
+
+use std::io::Read;
+
+use serde_json::Value;
+
+use super::client::{Client, Moment};
+use super::event::Event;
+use super::{aim, debrief, kills, reported, transcript, watcher};
+use crate::keeper::say;
+use crate::model::authority::Standing;
+use crate::model::conversation;
+use crate::model::error::{Cannot, Result};
+use crate::model::names::SessionName;
+use crate::model::process::Identity;
+use crate::ops::caller::Caller;
+use crate::ops::session;
+
+/// An event holds a command's output, which clients cut far shorter than this.
+const MAX_EVENT: u64 = 16 << 20;
+
+const BRIEFING: &str = "\
+Other agents and people use this machine. Tenure keeps your processes apart from theirs:
+- Start a server with `tenure serve NAME -- COMMAND`, not with `&` or nohup. It gets a free port in $PORT (or write \
+{port} in the command), and its URL is printed once it is ready. Then: `tenure logs|restart|stop NAME`.
+- Test against it with `tenure with NAME -- COMMAND`. That sets $TENURE_URL_<NAME>, and fails if another server answered.
+- Never kill by port or by name (fuser -k, lsof | kill, pkill, killall). `tenure port N` says whose a port is, and \
+`tenure port N --release` frees it if it is yours.
+- `tenure report` lists what failed and what still runs. Your services end with this conversation.";
+
+/// What to print for the event on `input`, if anything.
+pub(crate) fn answer(client: Client, named: Option<SessionName>, input: impl Read) -> Result<Option<Value>> {
+    let mut bytes = Vec::new();
+    input.take(MAX_EVENT).read_to_end(&mut bytes).cannot("read the event")?;
+    let json = serde_json::from_slice(&bytes).cannot("read the event as JSON of at most 16 MiB")?;
+    let Some(event) = Event::new(client, json) else { return Ok(None) };
+    let own = event.text("session_id").map(|id| SessionName::for_conversation(client.name(), id));
+    let caller = Caller::in_conversation(named, conversation_of(&event))?;
+    // A client that another has started works in the outer one's session, which is not its to end.
+    let is_own = caller.actor.standing == Standing::Conversation && own.as_ref() == Some(caller.scope());
+    let process = is_own.then(|| watcher::find_client(client)).flatten();
+    // The event is still answered.
+    let _ = attend(&caller, &event, process).inspect_err(|error| say(error));
+
+    Ok(match event.moment {
+        Moment::Start => Some(client.tell(BRIEFING)),
+        Moment::BeforeShell => {
+            let aims = event.shell_line().map(aim::of_line).filter(|aims| !aims.is_empty());
+            aims.and_then(|aims| kills::objection(&caller, process, &aims)).map(|why| client.deny(&why))
+        }
+        Moment::Stop if !event.was_held_back() => debrief::news(&caller)?.map(|news| client.hold_back(&news)),
+        Moment::AfterShell | Moment::Stop | Moment::End => None,
+    })
+}
+
+/// The session that the client's shell commands take from their environment.
+fn conversation_of(event: &Event) -> Option<SessionName> {
+    conversation::session(|client, variable| {
+        let stated = event.text("session_id").filter(|_| client == event.client.name());
+        stated.map(String::from).or_else(|| std::env::var(variable).ok())
+    })
+}
+
+/// Opens the session, sees that its client is watched, and records what has ended.
+fn attend(caller: &Caller, event: &Event, process: Option<Identity>) -> Result<()> {
+    let (store, client) = (caller.store()?, event.client);
+    session::enter(caller)?;
+    if event.moment == Moment::AfterShell
+        && let Some(finished) = event.finished()
+    {
+        reported::record(caller, client, finished, event.text("cwd"))?;
+    }
+    if let Some(path) = event.text("transcript_path").filter(|_| client == Client::Codex) {
+        let record = |finished, cwd: Option<&str>| {
+            let _ = reported::record(caller, client, finished, cwd).inspect_err(|error| say(error));
+        };
+        let _ = transcript::catch_up(store, caller.scope(), path, record)
+            .cannot("read the transcript")
+            .inspect_err(|error| say(error));
+    }
+    process.map_or(Ok(()), |process| {
+        watcher::watch(store, caller.scope(), process, event.moment == Moment::End).cannot("watch the client")
+    })
+}

@@ -1,0 +1,13 @@
+//! Fitting round coding agents' clients. `docs/clients.md` describes it.
+
+mod aim;
+pub(crate) mod client;
+mod debrief;
+mod event;
+pub(crate) mod hook;
+pub(crate) mod init;
+mod kills;
+mod reported;
+mod shell;
+mod transcript;
+mod watcher;

@@ -1,0 +1,100 @@
+//! Ending a conversation's session when its client goes.
+//!
+//! A client gives its last hook about a second, and when it is killed it runs none. So the first
+//! hook leaves a process behind that waits on the client.
+
+use std::io::{self, Write};
+use std::os::fd::{AsFd, OwnedFd};
+
+use super::client::Client;
+use super::shell::base_name;
+use crate::keeper::closing;
+use crate::model::names::SessionName;
+use crate::model::process::Identity;
+use crate::store::Store;
+use crate::store::clients::Post;
+use crate::sys::process::{self, Alone};
+use crate::sys::procfs::{self, Stat};
+use crate::sys::{fd, startup};
+
+/// Room for a shell, a script of the user's own and a package's launcher.
+const MAX_DISTANCE: usize = 5;
+
+/// Whether this is the command line of a hook, or of a shell or launcher that only runs one.
+pub(super) fn runs_hook(arguments: &[String]) -> bool {
+    let line = arguments.join(" ");
+    let mut words = line.trim_end_matches(" || true").rsplit(' ');
+    words.next().is_some_and(|client| client.parse::<Client>().is_ok()) && words.next() == Some("hook")
+}
+
+/// The process that called this hook: the nearest ancestor with the client's name, else the
+/// nearest that does more than run the hook.
+pub(super) fn find_client(client: Client) -> Option<Identity> {
+    let stated = std::env::var("CLAUDE_PID").ok().and_then(|pid| pid.parse().ok()).filter(|_| client == Client::Claude);
+    let has_its_name = |stat: &Stat| {
+        // Under an interpreter, the name is that of the script.
+        let is_named = |word: &String| base_name(word).split('.').next() == Some(client.name());
+        Some(stat.identity.pid) == stated
+            || stat.name == client.name()
+            || procfs::arguments(stat.identity.pid).iter().filter(|word| !word.starts_with('-')).take(2).any(is_named)
+    };
+    let near = || {
+        std::iter::successors(procfs::stat(process::parent_pid()), |child| procfs::stat(child.parent))
+            .take(MAX_DISTANCE)
+    };
+    let found =
+        near().find(has_its_name).or_else(|| near().find(|stat| !runs_hook(&procfs::arguments(stat.identity.pid))));
+    found.map(|stat| stat.identity)
+}
+
+/// Makes sure that `client` is watched. With `is_over`, the watcher waits for it no longer.
+pub(super) fn watch(store: &Store, session: &SessionName, client: Identity, is_over: bool) -> io::Result<()> {
+    let mut line = match store.watcher(session, client)? {
+        Some(line) => line,
+        None => start(store, session, client)?,
+    };
+    if is_over { line.write_all(b".") } else { Ok(()) }
+}
+
+fn start(store: &Store, session: &SessionName, client: Identity) -> io::Result<std::fs::File> {
+    let own = procfs::own_stat()?;
+    let alone = Alone::check(&own)?;
+    let handle = process::open_handle(client.pid)?;
+    // Checked after the open: if the number is still the client's, so is the handle.
+    if !procfs::exists(client) {
+        return Err(io::Error::other("the client has ended"));
+    }
+    let post = store.take_post(session, client)?;
+    store.bind_client(client, session)?;
+    if alone.fork()?.is_some() {
+        return Ok(post.fifo);
+    }
+    let _ = process::start_os_session();
+    // A client waits until the pipes of its hook have closed.
+    fd::close_inherited();
+    fd::silence(&[2]);
+    let _ = std::env::set_current_dir("/");
+    process::set_name(c"tenure-watcher");
+    startup::set_title(alone, &own, &["tenure", "watcher"]);
+    keep_watch(store, session, client, &handle, post);
+    process::exit_now(0)
+}
+
+fn keep_watch(store: &Store, session: &SessionName, client: Identity, handle: &OwnedFd, post: Post) {
+    let is_over = loop {
+        match fd::wait([Some(handle.as_fd()), Some(post.fifo.as_fd())], None) {
+            Ok([false, false]) => {}
+            result => break result.is_ok(),
+        }
+    };
+    // Before the look at the others: of two watchers that leave together, one sees that it is the last.
+    post.leave();
+    // The client may have gone on to another conversation.
+    if store.bound_session(client).as_ref() == Some(session) {
+        store.unbind_client(client);
+    }
+    // The same conversation can be open in a second client.
+    if is_over && !store.is_watched(session) {
+        let _ = closing::end_session(store, session, &|_| false, None);
+    }
+}

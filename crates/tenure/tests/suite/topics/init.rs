@@ -1,0 +1,99 @@
+//! `init`: editing a client's settings.
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::{PermissionsExt, symlink};
+
+use crate::support::*;
+
+pub fn register(suite: &mut Suite) {
+    suite.add(tests![
+        hooks_are_added_once_and_can_be_undone,
+        every_other_byte_is_kept,
+        settings_that_cannot_be_read_are_untouched,
+        a_link_and_a_mode_are_kept,
+        a_missing_tenure_blocks_no_client,
+    ]);
+}
+
+const FILES: [(&str, &str); 3] =
+    [("claude", ".claude/settings.json"), ("codex", ".codex/hooks.json"), ("gemini", ".gemini/settings.json")];
+
+fn write_settings(world: &World, file: &str, text: impl AsRef<[u8]>) {
+    world.command("mkdir -p").arg(world.path(file).parent().unwrap()).run().exits(0);
+    world.write(file, text);
+}
+
+fn hooks_are_added_once_and_can_be_undone(world: &World) {
+    for (client, file) in FILES {
+        let shown = world.run(format!("tenure init {client} --dry-run"));
+        assert!(shown.exits(0).stdout.contains(&format!("tenure hook {client}")) && !world.path(file).exists());
+        for (flag, file) in [("", file.into()), ("--user", format!("../home/{file}"))] {
+            world.run(format!("tenure init {client} {flag}")).exits(0);
+            let first = world.read(&file);
+            assert_includes(&world.read_json(&file), json!({"hooks": {"SessionStart": [{"hooks": [{}]}]}}));
+            let again = world.run(format!("tenure init {client} {flag} --json")).exits(0).json();
+            assert_includes(&again, json!({"added": [], "written": false}));
+            assert_eq!(world.read(&file), first);
+            world.run(format!("tenure init {client} {flag} --undo")).exits(0);
+            assert!(!world.path(&file).exists());
+        }
+    }
+    world.run("tenure init emacs").exits(125).mentions("claude, codex or gemini");
+}
+
+fn every_other_byte_is_kept(world: &World) {
+    let file = ".gemini/settings.json";
+    let before = r#"{
+    // Mine.
+    "zebra": 1.50,
+    "hooks": {
+        "BeforeTool": [
+            { "matcher": "run_shell_command", "hooks": [{ "type": "command", "command": "my hook gemini" }] }
+        ],
+        "Novel": []
+    },
+    "big": 123456789012345678901234567890
+}
+"#;
+    write_settings(world, file, before);
+    world.run("tenure init gemini").exits(0);
+    let after = world.read(file);
+    assert!(before.lines().all(|line| after.contains(line)), "{after}");
+    assert_eq!(after.matches("tenure hook gemini").count(), 5);
+    world.run("tenure init gemini --undo").exits(0);
+    assert_eq!(world.read(file), before);
+}
+
+fn settings_that_cannot_be_read_are_untouched(world: &World) {
+    let file = ".claude/settings.json";
+    let deep = "[".repeat(100_000);
+    for (text, why) in [
+        (&b"{\"model\": \n oops"[..], "line 2"),
+        (b"{\"a\": 1,}", "not valid JSON"),
+        (b"[]", "not a JSON object"),
+        (b"{\"hooks\": []}", "\"hooks\" is not an object"),
+        (b"{\"hooks\": {\"Stop\": 1}}", "\"Stop\" is not an array"),
+        (b"{\"hooks\": {}, \"hooks\": {}}", "twice"),
+        (b"{\"a\": \"\xff\"}", "UTF-8"),
+        (deep.as_bytes(), "not valid JSON"),
+    ] {
+        write_settings(world, file, text);
+        world.run("tenure init claude").exits(125).mentions(file).mentions(why);
+        assert_eq!(fs::read(world.path(file)).unwrap(), text);
+    }
+}
+
+fn a_link_and_a_mode_are_kept(world: &World) {
+    write_settings(world, ".claude/real.json", "{\"env\": {\"KEY\": \"secret\"}}");
+    fs::set_permissions(world.path(".claude/real.json"), Permissions::from_mode(0o640)).unwrap();
+    symlink("real.json", world.path(".claude/settings.json")).unwrap();
+    world.run("tenure init claude").exits(0);
+    assert!(world.path(".claude/settings.json").is_symlink());
+    assert_includes(&world.read_json(".claude/real.json"), json!({"env": {"KEY": "secret"}, "hooks": {}}));
+    assert_eq!(fs::metadata(world.path(".claude/real.json")).unwrap().permissions().mode() & 0o777, 0o640);
+}
+
+fn a_missing_tenure_blocks_no_client(world: &World) {
+    let change = world.run("tenure init gemini --json").exits(0).json();
+    world.sh(format!("PATH=/none; {}", text(&change["added"][0]["command"]))).run().exits(0).prints("");
+}
