@@ -273,7 +273,7 @@ mod tests {
     fn a_line_past_the_limits_is_left_alone() {
         let nested =
             |open: &str, close: &str, depth| format!("{}pkill node{}", open.repeat(depth), close.repeat(depth));
-        all_aim_at(&[matching("node", false)], &[&nested("echo $(", ")", 6)]);
+        all_aim_at(&[matching("node", false)], &[&nested("echo $(", ")", 6), &nested("if ", "; then :; fi", 128)]);
         all_aim_at(&[], &[&nested("echo $(", ")", 5000), &nested("eval ", "", 5000)]);
         all_aim_at(&[], &[&format!("a=kill; {}", "a=$a$a; ".repeat(100))]);
     }

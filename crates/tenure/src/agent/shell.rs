@@ -9,6 +9,7 @@ use crate::model::text::{shell_line, shell_word};
 /// A line beyond these limits is not looked into.
 const MAX_LINE: usize = 256 * 1024;
 const MAX_BRACKETS: usize = 12;
+const MAX_KEYWORDS: usize = 128;
 const MAX_COMMANDS: usize = 1024;
 /// Of `sh -c` and `eval`.
 const MAX_NESTING: usize = 4;
@@ -89,7 +90,7 @@ pub(super) fn plain_words(line: &str) -> Option<Vec<String>> {
     (!words.first()?.contains('=') && words.iter().all(is_plain)).then_some(words)
 }
 
-/// The parser's time grows steeply with the depth of substitutions.
+/// The parser's time grows steeply with the depth of substitutions, and its stack with any nesting.
 fn is_within_limits(line: &str) -> bool {
     let mut depths = line.bytes().scan(0usize, |depth, byte| {
         *depth = match byte {
@@ -99,7 +100,9 @@ fn is_within_limits(line: &str) -> bool {
         };
         Some(*depth)
     });
-    line.len() <= MAX_LINE && depths.all(|depth| depth <= MAX_BRACKETS)
+    let may_nest = ["if", "elif", "while", "until", "for", "select", "case", "function", "coproc", "time", "!"];
+    let mut keywords = line.split(|c: char| !c.is_alphanumeric() && c != '!').filter(|word| may_nest.contains(word));
+    line.len() <= MAX_LINE && depths.all(|depth| depth <= MAX_BRACKETS) && keywords.nth(MAX_KEYWORDS).is_none()
 }
 
 #[derive(Default)]
@@ -214,6 +217,11 @@ impl Reader {
         }
         for part in parts {
             match &part.kind {
+                // The parser hands back a substitution as text once it is inside two others.
+                NodeKind::WordLiteral { value } if quote != Some('\'') && value.starts_with("$(") => {
+                    word.sources.extend(self.script(value[2..].strip_suffix(')').unwrap_or_default(), &Sources::new()));
+                    word.text.push(UNKNOWN);
+                }
                 NodeKind::WordLiteral { value } => unquote(value, &mut quote, &mut word.text),
                 NodeKind::AnsiCQuote { decoded, .. } => word.text += decoded,
                 NodeKind::BraceExpansion { content } => word.text += content,
