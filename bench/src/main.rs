@@ -1,6 +1,7 @@
 //! Tenure's speed and memory, each as a ratio to a peer in the same run. `bench/run` builds and calls this.
 
 mod fixture;
+mod hook;
 mod idle;
 mod journal;
 mod measure;
@@ -20,7 +21,7 @@ use rig::Rig;
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 type Benchmark = fn(&Rig, &mut Report) -> Result;
 
-const BENCHMARKS: [(&str, Benchmark); 8] = [
+const BENCHMARKS: [(&str, Benchmark); 9] = [
     ("start", start::run),
     ("teardown", teardown::run),
     ("idle", idle::run),
@@ -29,6 +30,7 @@ const BENCHMARKS: [(&str, Benchmark); 8] = [
     ("proxy", proxy::run),
     ("serve", serve::run),
     ("sessions", sessions::run),
+    ("hook", hook::run),
 ];
 
 fn main() -> ExitCode {

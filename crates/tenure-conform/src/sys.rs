@@ -40,13 +40,31 @@ pub fn die_of(signal: i32) -> ! {
 
 /// Makes the next child PID 1 of a new namespace, through a user namespace if need be.
 pub fn unshare_pids() -> io::Result<()> {
-    for flags in [libc::CLONE_NEWPID, libc::CLONE_NEWPID | libc::CLONE_NEWUSER] {
+    unshare(libc::CLONE_NEWPID).map(drop)
+}
+
+/// Whether these namespaces took a user namespace as well.
+pub fn unshare(namespaces: libc::c_int) -> io::Result<bool> {
+    for flags in [namespaces, namespaces | libc::CLONE_NEWUSER] {
         // SAFETY: without CLONE_FILES, no descriptor changes its meaning for another thread.
         if unsafe { libc::unshare(flags) } == 0 {
-            return Ok(());
+            return Ok(flags != namespaces);
         }
     }
     Err(io::Error::last_os_error())
+}
+
+/// Brings up `lo`, which is down in a new network namespace.
+pub fn raise_loopback() -> io::Result<()> {
+    let socket = rustix::net::socket(rustix::net::AddressFamily::INET, rustix::net::SocketType::DGRAM, None)?;
+    // SAFETY: all zeroes is a valid `ifreq`, and it outlives the call, which only reads it.
+    let result = unsafe {
+        let mut request: libc::ifreq = std::mem::zeroed();
+        request.ifr_name[..2].copy_from_slice(&b"lo".map(|letter| letter as libc::c_char));
+        request.ifr_ifru.ifru_flags = libc::IFF_UP as libc::c_short;
+        libc::ioctl(std::os::fd::AsRawFd::as_raw_fd(&socket), libc::SIOCSIFFLAGS as _, &raw const request)
+    };
+    if result == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
 }
 
 /// Keeps what this process inherited, other than stdio, from its children. Before Linux 5.11 it

@@ -5,6 +5,7 @@
 //! supervisor, the client or the observer's sight differs.
 
 mod browsers;
+mod agents;
 mod checks;
 mod completion;
 mod expiry;
@@ -49,6 +50,8 @@ pub struct Trial {
     pub script: Script,
     /// It changes the whole machine, so it runs alone and only when asked for by name.
     pub disruptive: bool,
+    /// It runs somebody else's program, so only in namespaces of its own and when asked for by name.
+    pub isolated: bool,
     pub venue: Venue,
     rows: Vec<Row>,
 }
@@ -68,6 +71,7 @@ impl Trial {
             sight: Sight::Full,
             script,
             disruptive: false,
+            isolated: false,
             venue: Venue::NoBrowser,
             rows: Vec::new(),
         }
@@ -91,6 +95,10 @@ impl Trial {
 
     fn disruptive(self) -> Self {
         Self { disruptive: true, ..self }
+    }
+
+    fn isolated(self) -> Self {
+        Self { isolated: true, ..self }
     }
 
     /// Adds a row. The first names the trial, together with its arm.
@@ -149,6 +157,7 @@ pub fn catalogue() -> Vec<Trial> {
         completion::trials(),
         leases::trials(),
         leaders::trials(),
+        agents::trials(),
         browsers::trials(),
     ];
     let mut trials: Vec<_> = scenarios.into_iter().flatten().collect();
@@ -197,7 +206,7 @@ impl Selection {
         }
         trials.retain(|trial| {
             trial.arm == self.arm.as_deref()
-                || (self.further && !trial.disruptive && !matches!(trial.cast, Cast::Systemd(_)))
+                || (self.further && !trial.disruptive && !trial.isolated && !matches!(trial.cast, Cast::Systemd(_)))
                 || (self.arm.is_none() && trial.venue == Venue::Browser)
         });
         match (trials.is_empty(), arms.is_empty()) {

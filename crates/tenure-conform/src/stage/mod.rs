@@ -4,9 +4,11 @@
 //! parent costs one trial, and whatever a subject starts can be found again by ancestry.
 
 mod browser;
+mod agent;
 mod calls;
 mod children;
 mod cleanup;
+mod isolation;
 mod observe;
 mod operations;
 mod receiver;
@@ -21,6 +23,7 @@ use std::{env, fs, io, thread};
 use serde::{Deserialize, Serialize};
 
 pub use browser::{Browser, Engine, Tab};
+pub use agent::Setting;
 pub use calls::Running;
 pub use observe::{PROBE_INTERVAL, Sight};
 pub use operations::{BACKOFF, Lease, Service, Task};
@@ -80,6 +83,8 @@ pub struct Stage {
 /// Plays a trial and cleans up after it, however it went.
 pub fn play(order: Order, trial: &Trial) -> Result<(), String> {
     rustix::process::setsid().cannot("start an OS session")?;
+    // Before any thread: a process with several can't enter a user namespace.
+    let admitted = if trial.isolated && order.rescue.is_none() { isolation::enter()? } else { Ok(()) };
     sys::catch_interruptions();
     thread::spawn(|| {
         let _ = io::copy(&mut io::stdin(), &mut io::sink());
@@ -87,7 +92,7 @@ pub fn play(order: Order, trial: &Trial) -> Result<(), String> {
     });
     let stage = Stage::new(order, trial)?;
     if stage.order.rescue.is_none() {
-        match stage.begin().and_then(|()| (trial.script)(&stage)) {
+        match admitted.and_then(|()| stage.begin()).and_then(|()| (trial.script)(&stage)) {
             Ok(()) if stage.log.failure().is_none() => stage.log.note(&Finished {}),
             Ok(()) => {}
             Err(halt) => stage.log.note(&halt),

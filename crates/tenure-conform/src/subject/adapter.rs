@@ -30,6 +30,7 @@ pub struct Adapter {
     pub validate: Option<Operation>,
     pub pinned: Option<Operation>,
     pub list: Option<List>,
+    pub agent: Option<Agent>,
     #[serde(default)]
     pub cleanup: Cleanup,
 }
@@ -95,6 +96,15 @@ pub struct List {
     pub session: Pointer,
     pub name: Pointer,
     pub expires: Option<Pointer>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Agent {
+    pub prepare: Template,
+    pub command: Template,
+    pub report: Template,
+    pub briefing: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -233,6 +243,7 @@ impl Adapter {
         }
         let task = &self.task;
         task.command.must_have("command")?;
+        self.agent.iter().try_for_each(|agent| agent.command.must_have("command"))?;
         if task.timeout.is_some() || task.retry.is_some() {
             task.command.must_have("options")?;
         }
@@ -246,7 +257,7 @@ impl Adapter {
     }
 
     /// Each command line, with the placeholders that it may use.
-    fn templates(&self) -> [(Option<&Template>, &'static str); 18] {
+    fn templates(&self) -> [(Option<&Template>, &'static str); 21] {
         fn of(operation: &Option<Operation>) -> Option<&Template> {
             operation.as_ref().map(|operation| &operation.command)
         }
@@ -254,6 +265,9 @@ impl Adapter {
         [
             (self.version.as_ref(), ""),
             (of(&self.setup), ""),
+            (self.agent.as_ref().map(|a| &a.prepare), "client"),
+            (self.agent.as_ref().map(|a| &a.command), "session client command"),
+            (self.agent.as_ref().map(|a| &a.report), "session"),
             (Some(&task.command), "session name record options command"),
             (task.timeout.as_ref(), "seconds"),
             (task.retry.as_ref(), "attempts retries seconds milliseconds"),

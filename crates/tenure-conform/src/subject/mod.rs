@@ -11,7 +11,7 @@ use std::{env, fs};
 use serde::{Deserialize, Serialize};
 
 pub use adapter::{Ability, Adapter, Operation, Record};
-pub use template::Values;
+pub use template::{Template, Values};
 
 use crate::text::Context;
 
