@@ -53,7 +53,6 @@ impl Stage {
         let bare = [note_pid.to_vec(), client.command()].concat();
         let values = self.session_values("a").with("client", client.name()).with_list("command", bare.clone());
         let fill = |template: &Template| at_home(template.fill(&values));
-        self.demand("client version", at_home(vec![client.name().into(), "--version".into()]))?;
         if let Some(agent) = agent {
             self.demand("prepare", fill(&agent.prepare))?;
         }
