@@ -21,7 +21,7 @@ def passes(check: Callable[[World], None]) -> bool:
         result = "ok"
     except unittest.SkipTest as reason:
         result = f"skipped: {reason}"
-    except Exception:
+    except Exception:  # noqa: BLE001 - a failed check is reported, and the rest still run
         result = "FAILED\n" + traceback.format_exc()
     print(f"{check.__name__} ({time.monotonic() - began:.0f} s): {result}", flush=True)
     return not result.startswith("FAILED")
