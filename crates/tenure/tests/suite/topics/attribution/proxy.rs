@@ -155,7 +155,12 @@ fn killing_it_loses_nothing(world: &World) {
     run.say("0");
     run.finish().exits(0);
     assert_includes(&world.last_record(), json!({"attribution": [{"evidence": ["listener", "proxy"]}]}));
+    // A count that began again at 0 would hide this run's one request.
+    let mut run = world.command("tenure with web --pinned --session a -- fixture tree").start();
+    run.ready();
     get(&pinned, "/").has(200, "a-1");
+    run.say("0");
+    run.finish().exits(0);
 
     let second = listener_of(world, &pinned);
     kill_pair(&second.parent(), &second.parent().parent());
