@@ -59,5 +59,6 @@ pub use model::signal::Signal;
 pub use model::slot::Slot;
 pub use model::spec::OnExit;
 pub use model::time::Timestamp;
+pub use model::trace::Trace;
 
 sys::startup::before_main!(keeper::launch::take_over_if_launched);

@@ -7,6 +7,7 @@ mod event;
 pub(crate) mod hook;
 pub(crate) mod init;
 mod kills;
+pub(crate) mod mcp;
 mod reported;
 mod shell;
 mod transcript;

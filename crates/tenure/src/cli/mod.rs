@@ -1,14 +1,18 @@
 //! The command line. Each verb has a file that parses, calls an operation and prints.
 
 mod audit;
+mod completions;
 mod doctor;
 mod down;
 mod env;
+mod export;
 mod history;
 mod hook;
 mod image;
 mod init;
 mod logs;
+mod man;
+mod mcp;
 mod options;
 mod output;
 mod port;
@@ -26,6 +30,7 @@ mod slices;
 mod stop;
 mod sweep;
 mod table;
+mod top;
 mod up;
 mod url;
 mod wait;
@@ -87,6 +92,11 @@ verbs! {
     "hook" => hook: "Answer an event of a coding agent; `init` sets this up",
     "sweep" => sweep: "Settle workloads whose guards were killed",
     "doctor" => doctor: "Say what this machine can enforce, and how to get the rest",
+    "top" => top: "Watch sessions, workloads and their processes",
+    "export" => export: "Send new records to an OpenTelemetry collector, as spans",
+    "mcp" => mcp: "Serve Tenure's tools to a coding agent, on stdin and stdout",
+    "completions" => completions: "Print a completion script for a shell",
+    "man" => man: "Write the man pages to a folder",
 }
 
 /// The flags that every verb takes.

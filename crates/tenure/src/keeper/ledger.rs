@@ -12,6 +12,7 @@ use crate::model::caps::Cap;
 use crate::model::error::{Cannot, Error, Result};
 use crate::model::record::{Attempt, Backend, Cleanup, CleanupState, Containment, Exit, Kind, Outcome, Record};
 use crate::model::shorten;
+use crate::model::trace::{self, Trace};
 use crate::model::verdict::{Refusal, Verdict};
 use crate::store::Store;
 use crate::store::live::{Live, LiveFile};
@@ -58,6 +59,7 @@ impl<'a> Ledger<'a> {
                 ..Containment::default()
             },
             open_files_limit: fd::open_files_limit(),
+            trace: std::env::var(trace::VARIABLE).ok().and_then(|parent| Trace::join(&parent, &plan.id)),
             ..Record::blank(plan.id.clone(), plan.session.clone(), clock::wall())
         };
         let live = Live {

@@ -20,6 +20,7 @@ use crate::model::attribution;
 use crate::model::error::{Cannot, Error, Result};
 use crate::model::process::Pid;
 use crate::model::record::{Backend, Exit, Kind};
+use crate::model::trace;
 use crate::model::verdict::{self, Cause, Ending, Refusal};
 use crate::sys::fence::Fence;
 use crate::sys::process::{self, Alone};
@@ -189,6 +190,9 @@ fn export(plan: &Plan, ledger: &Ledger<'_>, alone: Alone) {
     }
     alone.set_variable("TENURE_SESSION", Some(OsStr::new(plan.session.as_str())));
     alone.set_variable("TENURE_WORKLOAD", Some(OsStr::new(plan.id.as_str())));
+    if let Some(joined) = &ledger.live.record.trace {
+        alone.set_variable(trace::VARIABLE, Some(OsStr::new(&joined.traceparent())));
+    }
 }
 
 fn note_start(leader: Pid, ledger: &mut Ledger<'_>, tree: &mut Tree<'_>) {

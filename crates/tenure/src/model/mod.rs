@@ -10,6 +10,7 @@ pub(crate) mod error;
 pub(crate) mod keep;
 pub(crate) mod lease;
 pub(crate) mod names;
+pub(crate) mod otlp;
 pub(crate) mod process;
 pub(crate) mod record;
 pub(crate) mod report;
@@ -22,6 +23,7 @@ pub(crate) mod slot;
 pub(crate) mod spec;
 pub(crate) mod text;
 pub(crate) mod time;
+pub(crate) mod trace;
 pub(crate) mod units;
 pub(crate) mod verdict;
 

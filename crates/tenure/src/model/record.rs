@@ -14,6 +14,7 @@ use super::signal::Signal;
 use super::slot::Slot;
 use super::text::printable;
 use super::time::Timestamp;
+use super::trace::Trace;
 
 const SCHEMA: u32 = 1;
 
@@ -71,6 +72,9 @@ pub struct Record {
     pub usage: Usage,
     /// The soft and hard limit on open files that it ran under. `None` is unlimited or unknown.
     pub open_files_limit: [Option<u64>; 2],
+    /// The trace that it joined, if its caller had a `TRACEPARENT`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub trace: Option<Trace>,
     /// Whether lists or texts were cut to fit a limit.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub shortened: bool,
@@ -354,6 +358,7 @@ impl Record {
             slot: None,
             usage: Usage::default(),
             open_files_limit: [None, None],
+            trace: None,
             shortened: false,
             arguments_omitted: false,
             reported_by: None,

@@ -3,6 +3,7 @@
 pub(crate) mod address;
 pub(crate) mod allocate;
 pub(crate) mod binding;
+pub(crate) mod collector;
 pub(crate) mod container;
 pub(crate) mod marker;
 pub(crate) mod owner;

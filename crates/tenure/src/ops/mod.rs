@@ -1,11 +1,13 @@
 //! What a caller can ask for. The command line and the library share these operations.
 
+pub(crate) mod activity;
 pub(crate) mod audit;
 pub(crate) mod caller;
 pub(crate) mod config;
 pub(crate) mod defaults;
 pub(crate) mod doctor;
 mod doctor_caps;
+pub(crate) mod export;
 pub(crate) mod find;
 pub(crate) mod lease;
 pub(crate) mod list;

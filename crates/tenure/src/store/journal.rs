@@ -68,7 +68,7 @@ impl Row<'_> {
 }
 
 impl Store {
-    fn journal_folder(&self) -> PathBuf {
+    pub(super) fn journal_folder(&self) -> PathBuf {
         self.home.join("journal")
     }
 
@@ -144,6 +144,21 @@ impl Store {
     /// The number that the open segment will get. No later record is in a lower one.
     pub(super) fn journal_position(&self) -> io::Result<u64> {
         Ok(next_number(&self.segments()?))
+    }
+
+    /// The open segment, and the number and path of each closed one, as they were at one moment.
+    pub(super) fn journal_snapshot(&self) -> io::Result<(Option<File>, BTreeMap<u64, PathBuf>)> {
+        let folder = self.journal_folder();
+        loop {
+            let before = self.segments()?;
+            let current = match File::open(folder.join(CURRENT)) {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+                file => Some(file?),
+            };
+            if self.segments()? == before {
+                return Ok((current, before.iter().map(|it| (it.number, folder.join(it.file_name()))).collect()));
+            }
+        }
     }
 
     /// Visits the rows from the newest back to segment `since`, until `visit` has found what it wants.

@@ -3,6 +3,7 @@
 //! `docs/state.md` describes the layout.
 
 pub(crate) mod clients;
+pub(crate) mod cursor;
 pub(crate) mod journal;
 pub(crate) mod live;
 pub(crate) mod log;

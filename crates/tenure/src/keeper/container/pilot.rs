@@ -32,7 +32,7 @@ const INIT_PATIENCE: Duration = Duration::from_secs(60);
 /// Init's own deadline comes this long after the keeper's.
 const LIFETIME_MARGIN: Duration = Duration::from_secs(10);
 /// What a workload is given, but for `TENURE_HOME`, which is out of a container's reach.
-const TASK_VARIABLES: [&str; 3] = ["TENURE_SESSION", "TENURE_WORKLOAD", "TENURE_ATTEMPT"];
+const TASK_VARIABLES: [&str; 4] = ["TENURE_SESSION", "TENURE_WORKLOAD", "TENURE_ATTEMPT", "TRACEPARENT"];
 const SERVICE_VARIABLES: [&str; 3] = ["TENURE_SERVICE", "TENURE_GENERATION", "TENURE_MARKER"];
 
 pub(super) struct Pilot {

@@ -9,6 +9,7 @@ pub(crate) mod signals;
 pub(crate) mod sockets;
 pub(crate) mod spawn;
 pub(crate) mod startup;
+pub(crate) mod terminal;
 pub(crate) mod witness;
 
 use std::io;

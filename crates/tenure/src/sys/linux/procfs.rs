@@ -9,6 +9,7 @@ use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
+use std::time::Duration;
 
 use super::process;
 use crate::model::process::{Identity, Pid, Realm};
@@ -197,6 +198,15 @@ pub(crate) fn variable(pid: Pid, name: &str) -> Option<String> {
 
 pub(crate) fn real_user(pid: Pid) -> Option<u32> {
     line_of(&format!("{}/status", folder(pid)?), "Uid:")?.split_whitespace().next()?.parse().ok()
+}
+
+/// The CPU time that a process has used itself, and its resident size in bytes.
+pub(crate) fn consumption(pid: Pid) -> Option<(Duration, u64)> {
+    let text = read_short(format!("{}/stat", folder(pid)?)).ok()?;
+    let fields = std::str::from_utf8(text.rsplit(|byte| *byte == b')').next()?).ok()?;
+    let field = |number: usize| fields.split_ascii_whitespace().nth(number - 3)?.parse::<u64>().ok();
+    let milliseconds = (field(14)? + field(15)?) * 1000 / rustix::param::clock_ticks_per_second();
+    Some((Duration::from_millis(milliseconds), field(24)? * rustix::param::page_size() as u64))
 }
 
 pub(crate) fn executable(pid: Pid) -> Option<String> {

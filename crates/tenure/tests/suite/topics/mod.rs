@@ -17,7 +17,9 @@ mod keep;
 mod leases;
 mod library;
 mod logs;
+mod manuals;
 mod matrix;
+mod mcp;
 mod nested;
 mod pid1;
 mod ports;
@@ -34,6 +36,8 @@ mod slots;
 mod state;
 mod teardown;
 mod terminal;
+mod top;
+mod traces;
 mod up_down;
 mod verbs;
 
@@ -58,7 +62,9 @@ pub fn all() -> Suite {
     keep::register(&mut suite);
     leases::register(&mut suite);
     logs::register(&mut suite);
+    manuals::register(&mut suite);
     matrix::register(&mut suite);
+    mcp::register(&mut suite);
     nested::register(&mut suite);
     pid1::register(&mut suite);
     ports::register(&mut suite);
@@ -75,6 +81,8 @@ pub fn all() -> Suite {
     state::register(&mut suite);
     teardown::register(&mut suite);
     terminal::register(&mut suite);
+    top::register(&mut suite);
+    traces::register(&mut suite);
     up_down::register(&mut suite);
     verbs::register(&mut suite);
     suite

@@ -1,0 +1,198 @@
+//! The tools. Each reads its arguments and calls the operation that the verb of its name calls.
+
+use std::path::PathBuf;
+use std::process::Command;
+use std::time::Duration;
+
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use super::task::{self, Tail};
+use crate::keeper::launch;
+use crate::model::error::{Cannot, Error, Result};
+use crate::model::lease::parse_ttl;
+use crate::model::names::Name;
+use crate::model::record::CleanupState;
+use crate::model::report::Grade;
+use crate::model::spec::{OnExit, ServiceSpec, Spec};
+use crate::model::text::{clip, without_colours};
+use crate::model::time::parse_duration;
+use crate::ops::caller::Caller;
+use crate::ops::defaults::Settings;
+use crate::ops::serve::Prepared;
+use crate::ops::{self, run::plan};
+
+/// Nobody is at a keyboard to interrupt a command that hangs.
+const USUAL_TIMEOUT: Duration = Duration::from_secs(600);
+const USUAL_LINES: usize = 100;
+
+pub(super) struct Call<'a> {
+    pub caller: Caller,
+    pub arguments: Value,
+    pub is_cancelled: &'a dyn Fn() -> bool,
+}
+
+pub(super) struct Answer {
+    pub value: Value,
+    pub is_good: bool,
+}
+
+pub(super) fn named(name: &str) -> Option<fn(&Call<'_>) -> Result<Answer>> {
+    Some(match name {
+        "run" => run,
+        "serve" => serve,
+        "logs" => logs,
+        "port" => port,
+        "stop" => stop,
+        "report" => report,
+        _ => return None,
+    })
+}
+
+pub(super) fn describe(error: &Error) -> Value {
+    json!({"kind": format!("{:?}", error.kind()).to_lowercase(), "message": clip(&error.to_string(), 2000)})
+}
+
+impl Call<'_> {
+    fn arguments<T: DeserializeOwned>(&self) -> Result<T> {
+        T::deserialize(&self.arguments).map_err(|why| Error::usage(format!("the arguments are wrong: {why}")))
+    }
+}
+
+fn optional<T>(name: &str, text: Option<String>, parse: impl Fn(&str) -> Result<T>) -> Result<Option<T>> {
+    text.map(|text| parse(&text).map_err(|why| Error::usage(format!("{name}: {why}")))).transpose()
+}
+
+fn checked_port(port: u16) -> Result<u16> {
+    if port == 0 { Err(Error::usage("port: use a number from 1 to 65535")) } else { Ok(port) }
+}
+
+fn shell(line: String) -> Spec {
+    Spec { quiet: true, ..Spec::new(vec!["sh".into(), "-c".into(), line.into()]) }
+}
+
+fn front_in(folder: Option<PathBuf>) -> Result<Command> {
+    let mut front = launch::own_command();
+    match folder {
+        Some(folder) if !folder.is_dir() => {
+            return Err(Error::usage(format!("cwd: {} is not a folder", folder.display())));
+        }
+        Some(folder) => _ = front.current_dir(folder),
+        None => {}
+    }
+    Ok(front)
+}
+
+fn run(call: &Call<'_>) -> Result<Answer> {
+    #[derive(Deserialize)]
+    #[serde(deny_unknown_fields)]
+    struct Arguments {
+        command: String,
+        name: Option<Name>,
+        cwd: Option<PathBuf>,
+        timeout: Option<String>,
+    }
+    let Arguments { command, name, cwd, timeout } = call.arguments()?;
+    let (timeout, front) = (optional("timeout", timeout, parse_duration)?, front_in(cwd)?);
+    let mut spec = Settings { timeout, ..Settings::default() }.apply_with_defaults(Spec { name, ..shell(command) })?;
+    spec.timeout = spec.timeout.or(timeout.is_none().then_some(USUAL_TIMEOUT));
+    let (record, output) = task::run(call, front, plan(&call.caller, spec)?)?;
+    Ok(Answer {
+        is_good: Grade::of(&record) == Grade::Pass,
+        value: json!({"output": output.text(), "truncated": output.was_cut, "record": record}),
+    })
+}
+
+fn serve(call: &Call<'_>) -> Result<Answer> {
+    #[derive(Deserialize)]
+    #[serde(deny_unknown_fields)]
+    struct Arguments {
+        name: Name,
+        command: String,
+        cwd: Option<PathBuf>,
+        port: Option<u16>,
+        ready: Option<String>,
+        ready_timeout: Option<String>,
+        ttl: Option<String>,
+    }
+    let Arguments { name, command, cwd, port, ready, ready_timeout, ttl } = call.arguments()?;
+    let (usual, front) = (ServiceSpec::default(), front_in(cwd)?);
+    let ready_timeout = optional("ready_timeout", ready_timeout, parse_duration)?.or(usual.ready_timeout);
+    let service = ServiceSpec {
+        ttl: optional("ttl", ttl, parse_ttl)?.unwrap_or(usual.ttl),
+        port: port.map(checked_port).transpose()?,
+        ready: optional("ready", ready, str::parse)?.unwrap_or(usual.ready),
+        ready_timeout: ready_timeout.filter(|timeout| !timeout.is_zero()),
+        ..ServiceSpec::default()
+    };
+    let spec = Spec { name: Some(name), on_exit: OnExit::Wait, service: Some(service), ..shell(command) };
+    let plan = plan(&call.caller, Settings::default().apply_with_defaults(spec)?)?;
+    let served = match ops::serve::prepare(&call.caller, plan)? {
+        Prepared::Existing(served) => *served,
+        Prepared::New(start) => start.launch(front, &mut |_, _| {})?,
+    };
+    let url = served.record.lease.as_ref().and_then(|lease| lease.url.as_ref()).filter(|_| served.is_up());
+    let output = without_colours(&served.log_tail);
+    Ok(Answer {
+        is_good: served.is_up(),
+        value: json!({"url": url, "existed": served.existed, "output": output, "record": served.record}),
+    })
+}
+
+fn logs(call: &Call<'_>) -> Result<Answer> {
+    #[derive(Deserialize)]
+    #[serde(deny_unknown_fields)]
+    struct Arguments {
+        name: String,
+        tail: Option<usize>,
+    }
+    let Arguments { name, tail } = call.arguments()?;
+    let mut log = ops::logs::open(&call.caller, &name.parse()?, false)?;
+    let mut output = Tail::default();
+    output.add(&log.so_far(tail.or(Some(USUAL_LINES))).cannot("read the log")?);
+    Ok(Answer { is_good: true, value: json!({"output": output.text(), "truncated": output.was_cut}) })
+}
+
+fn port(call: &Call<'_>) -> Result<Answer> {
+    #[derive(Deserialize)]
+    #[serde(deny_unknown_fields)]
+    struct Arguments {
+        port: u16,
+        release: Option<bool>,
+    }
+    let Arguments { port, release } = call.arguments()?;
+    let (state, released) = match (checked_port(port)?, release) {
+        (port, Some(true)) => ops::port::release(&call.caller, port),
+        (port, _) => (ops::port::inspect(&call.caller, port), Ok(())),
+    };
+    let mut value = json!(state);
+    if let Err(error) = &released {
+        value["error"] = describe(error);
+    }
+    Ok(Answer { is_good: released.is_ok(), value })
+}
+
+fn stop(call: &Call<'_>) -> Result<Answer> {
+    #[derive(Deserialize)]
+    #[serde(deny_unknown_fields)]
+    struct Arguments {
+        name: String,
+    }
+    let Arguments { name } = call.arguments()?;
+    let records = ops::stop::stop(&call.caller, &name.parse()?)?;
+    let is_good =
+        records.iter().all(|record| record.cleanup.as_ref().is_some_and(|it| it.state == CleanupState::Clean));
+    Ok(Answer { is_good, value: json!({"records": records}) })
+}
+
+fn report(call: &Call<'_>) -> Result<Answer> {
+    #[derive(Deserialize)]
+    #[serde(deny_unknown_fields)]
+    struct Arguments {
+        since: Option<String>,
+    }
+    let Arguments { since } = call.arguments()?;
+    let report = ops::report::report(&call.caller, optional("since", since, parse_duration)?);
+    Ok(Answer { is_good: true, value: json!(report) })
+}

@@ -1,0 +1,18 @@
+use clap::Args;
+use clap_complete::Shell;
+
+use super::{Common, output};
+use crate::model::error::Result;
+
+#[derive(Args)]
+pub(super) struct Arguments {
+    /// The shell that will load it
+    shell: Shell,
+}
+
+pub(super) fn main(arguments: Arguments, _: &Common) -> Result<u8> {
+    // Into memory first, because the generator panics if a write fails.
+    let mut script = Vec::new();
+    clap_complete::generate(arguments.shell, &mut super::command(), "tenure", &mut script);
+    output::print(script).map(|()| 0)
+}
