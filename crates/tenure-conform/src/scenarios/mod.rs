@@ -13,6 +13,7 @@ mod leaders;
 mod leases;
 mod ports;
 mod restarts;
+mod spans;
 
 use serde::{Deserialize, Serialize};
 
@@ -159,6 +160,7 @@ pub fn catalogue() -> Vec<Trial> {
         leaders::trials(),
         agents::trials(),
         browsers::trials(),
+        spans::trials(),
     ];
     let mut trials: Vec<_> = scenarios.into_iter().flatten().collect();
     trials.sort_by_key(|trial| trial.arm.is_some());

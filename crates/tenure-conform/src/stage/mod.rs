@@ -8,6 +8,7 @@ mod agent;
 mod calls;
 mod children;
 mod cleanup;
+mod collector;
 mod isolation;
 mod observe;
 mod operations;
@@ -25,6 +26,7 @@ use serde::{Deserialize, Serialize};
 pub use browser::{Browser, Engine, Tab};
 pub use agent::Setting;
 pub use calls::Running;
+pub use collector::Span;
 pub use observe::{PROBE_INTERVAL, Sight};
 pub use operations::{BACKOFF, Lease, Service, Task};
 

@@ -20,6 +20,7 @@ pub struct Task {
     /// These two are left out for a subject that lacks them.
     pub timeout: Option<f64>,
     pub attempts: Option<usize>,
+    pub traceparent: Option<String>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -82,7 +83,8 @@ impl Stage {
             options.extend(template.fill(&values));
         }
         let values = (self.workload_values(task.role).with_list("options", options)).with_list("command", task.command);
-        self.start(task.role, adapter.command.fill(&values))
+        let traced = task.traceparent.into_iter().flat_map(|parent| ["env".into(), format!("TRACEPARENT={parent}")]);
+        self.start(task.role, traced.chain(adapter.command.fill(&values)).collect())
     }
 
     pub fn run_task(&self, task: Task) -> Result<Call, Halt> {

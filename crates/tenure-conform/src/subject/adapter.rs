@@ -31,6 +31,7 @@ pub struct Adapter {
     pub pinned: Option<Operation>,
     pub list: Option<List>,
     pub agent: Option<Agent>,
+    pub export: Option<Export>,
     #[serde(default)]
     pub cleanup: Cleanup,
 }
@@ -107,6 +108,16 @@ pub struct Agent {
     pub briefing: Option<String>,
 }
 
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Export {
+    pub command: Template,
+    /// These two name attributes of a span.
+    pub outcome: String,
+    pub attempts: String,
+    pub failed: Vec<String>,
+}
+
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Cleanup {
@@ -160,6 +171,7 @@ pub enum Ability {
     Release,
     Pinned,
     List,
+    Export,
 }
 
 impl fmt::Display for Ability {
@@ -177,6 +189,7 @@ impl fmt::Display for Ability {
             Self::Release => "port release",
             Self::Pinned => "URL for one generation",
             Self::List => "list of live workloads",
+            Self::Export => "export of spans",
         })
     }
 }
@@ -225,6 +238,7 @@ impl Adapter {
             (Ability::Release, self.release.is_some()),
             (Ability::Pinned, self.pinned.is_some()),
             (Ability::List, self.list.is_some()),
+            (Ability::Export, self.export.is_some()),
         ];
         let offered = offers.into_iter().filter(|(_, offered)| *offered);
         offered.map(|(ability, _)| ability).collect()
@@ -257,7 +271,7 @@ impl Adapter {
     }
 
     /// Each command line, with the placeholders that it may use.
-    fn templates(&self) -> [(Option<&Template>, &'static str); 21] {
+    fn templates(&self) -> [(Option<&Template>, &'static str); 22] {
         fn of(operation: &Option<Operation>) -> Option<&Template> {
             operation.as_ref().map(|operation| &operation.command)
         }
@@ -281,6 +295,7 @@ impl Adapter {
             (of(&self.validate), "session name port generation marker"),
             (of(&self.pinned), "session name port generation"),
             (self.list.as_ref().map(|l| &l.command), ""),
+            (self.export.as_ref().map(|e| &e.command), "url"),
             (cleanup.each_session.as_ref(), "session"),
             (cleanup.command.as_ref(), ""),
             (cleanup.leftovers.as_ref(), ""),

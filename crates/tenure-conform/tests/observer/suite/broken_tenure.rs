@@ -56,3 +56,25 @@ pub fn a_success_recorded_for_a_failure_is_caught() {
         failures("HB-08.enforcement", r#"["cat", "{record}"]"#, r#"["sed", 's/"failed"/"succeeded"/', "{record}"]"#);
     assert_eq!(failures, ["the record of a/caller is true"]);
 }
+
+/// The journal is changed before each export, or lost when one fails.
+pub fn a_false_or_lost_span_is_caught() {
+    let exporting = |script: &str| {
+        let to = format!(r#"["sh", "-c", '''cd "$TENURE_HOME/journal"; {script}''', "sh", "export""#);
+        edit(TENURE, r#"["tenure", "export""#, &to)
+    };
+    let changed = |change: &str| exporting(&format!(r#"sed -i '{change}' current.jsonl; tenure "$@""#));
+    for (adapter, check) in [
+        (exporting(r#"tenure "$@" || rm current.jsonl"#), "one span arrives after the outage"),
+        (changed("s/c0ffee/decade/"), "it is in the caller's trace"),
+        (changed(r#"s/"failed"/"succeeded"/"#), "it shows the failure"),
+        (changed(r#"s/"attempts":\[{[^}]*}},/"attempts":[/"#), "it shows every attempt"),
+    ] {
+        let rig = Rig::with_adapter(&adapter);
+        rig.run("--subject mine.toml --arm record-as-trace-span").exits(1);
+        let rows = rig.rows();
+        let checks = rows[0]["observed"]["checks"].as_array().unwrap().iter();
+        let failed: Vec<_> = checks.filter(|it| it["status"] == "FAIL").map(|it| it["name"].clone()).collect();
+        assert_eq!(failed, [check]);
+    }
+}

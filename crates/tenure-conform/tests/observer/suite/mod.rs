@@ -38,6 +38,7 @@ pub fn main() {
             broken_tenure::group_only_cleanup_is_caught,
             broken_tenure::an_ignored_generation_is_caught,
             broken_tenure::a_success_recorded_for_a_failure_is_caught,
+            broken_tenure::a_false_or_lost_span_is_caught,
         ],
         tests![unless(timeout, "needs GNU timeout");
             subjects::timeout_leaks_a_detached_process_and_lacks_leases,
