@@ -4,8 +4,8 @@
 //! A sensitivity row has the script and the grader of the row that it vouches for. Only the
 //! supervisor, the client or the observer's sight differs.
 
-mod browsers;
 mod agents;
+mod browsers;
 mod checks;
 mod completion;
 mod expiry;

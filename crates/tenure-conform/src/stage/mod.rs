@@ -3,8 +3,8 @@
 //! The process leads an OS session and is a subreaper. So a subject that kills its group or its
 //! parent costs one trial, and whatever a subject starts can be found again by ancestry.
 
-mod browser;
 mod agent;
+mod browser;
 mod calls;
 mod children;
 mod cleanup;
@@ -23,8 +23,8 @@ use std::{env, fs, io, thread};
 
 use serde::{Deserialize, Serialize};
 
-pub use browser::{Browser, Engine, Tab};
 pub use agent::Setting;
+pub use browser::{Browser, Engine, Tab};
 pub use calls::Running;
 pub use collector::Span;
 pub use observe::{PROBE_INTERVAL, Sight};

@@ -110,7 +110,8 @@ impl<'a> Ledger<'a> {
     pub fn go_without_placement(&mut self) -> Box<dyn Container> {
         let unenforced = self.plan.spec.limits.caps().map(Cap::name).chain(["slice"]).map(String::from).collect();
         self.live.cgroup = None;
-        self.live.record.containment = Containment { backend: Backend::Subreaper, unenforced, ..Containment::default() };
+        self.live.record.containment =
+            Containment { backend: Backend::Subreaper, unenforced, ..Containment::default() };
         Box::new(Subreaper)
     }
 

@@ -112,7 +112,6 @@ impl<'a, 'b> Keeper<'a, 'b> {
         if signalled {
             self.take_own_signals();
         }
-        self.feed(Event::Tick);
         if due && self.service.as_mut().is_some_and(|service| service.has_expired(self.ledger)) {
             self.feed(Event::End { cause: Cause::Expired, within: None });
         }
@@ -120,6 +119,8 @@ impl<'a, 'b> Keeper<'a, 'b> {
             self.feed(Event::Abort(cause));
         }
         self.reap();
+        // After the reaping, so that a keeper which was held up does not give up on a tree that is gone.
+        self.feed(Event::Tick);
         if probed {
             self.take_findings();
         }

@@ -2,8 +2,11 @@
 
 use super::slice::SliceName;
 
+/// A slice, its description, and its percentages of memory and of tasks.
+type Share = (fn() -> SliceName, &'static str, u32, u32);
+
 /// The shares leave 15% of memory to people, and stay under the 33% of tasks that systemd gives a login.
-const CAPPED: [(fn() -> SliceName, &str, u32, u32); 2] =
+const CAPPED: [Share; 2] =
     [(SliceName::agent, "Agents' work", 50, 15), (SliceName::build, "Builds and other heavy jobs", 35, 10)];
 const CPU_PERCENT: usize = 75;
 

@@ -127,7 +127,9 @@ impl Pilot {
         let ends = [Signal::TERM, Signal::HUP, Signal::INT, Signal::QUIT, self.brief.spec.signal];
         let ending =
             signals.take().into_iter().find(|it| ends.contains(&it.signal) && !signals::was_ignored(it.signal));
-        ending.into_iter().for_each(|received| signals::exit_as(Exit::by_signal(received.signal)));
+        if let Some(received) = ending {
+            signals::exit_as(Exit::by_signal(received.signal));
+        }
     }
 
     fn check_limits(&mut self, inspected: &Value) -> Result<()> {

@@ -27,7 +27,12 @@ impl Fence {
                 &raw const rules,
                 size_of::<RulesetAttr>(),
                 0,
-            ))?;
+            ))
+            // An older Landlock does not know the last field.
+            .map_err(|error| match error.raw_os_error() {
+                Some(libc::E2BIG) => io::Error::other("this kernel's Landlock can't scope signals"),
+                _ => error,
+            })?;
             Ok(Self(OwnedFd::from_raw_fd(fd as RawFd)))
         }
     }

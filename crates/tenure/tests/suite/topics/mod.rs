@@ -1,8 +1,8 @@
 //! The tests, one module for each topic.
 
 mod attribution;
-mod authority;
 mod audit;
+mod authority;
 mod bad_input;
 mod best_effort;
 mod caps;
