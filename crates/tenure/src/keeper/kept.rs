@@ -157,11 +157,15 @@ fn move_out(store: &Store, id: &Id, root: Identity, parent: &Path, limits: Limit
     let cgroup =
         if vacant.is_some() { Cgroup::create_capped(path.clone(), limits) } else { Cgroup::create(path.clone()) };
     let cgroup = cgroup.ok()?;
+    // A workload under it keeps its own cgroup, and with that its caps.
+    let guarded = store.entries().unwrap_or_default().into_iter().filter(|entry| entry.guarded);
+    let guards: Vec<Pid> = guarded.flat_map(|entry| entry.live.guards()).map(|guard| guard.pid).collect();
     // Again until nothing is new: a member may fork before it has been moved.
     for _ in 0..8 {
         let inside = cgroupfs::processes(&path);
-        let outside =
-            walk::from_root(root, &mut |_| false).into_iter().filter(|member| !inside.contains(&member.pid()));
+        let outside = walk::from_root(root, &mut |pid| guards.contains(&pid))
+            .into_iter()
+            .filter(|member| !inside.contains(&member.pid()));
         if outside.filter(|member| cgroupfs::move_into(&cgroup.leaf(), member.pid()).is_ok()).count() == 0 {
             break;
         }
@@ -260,18 +264,19 @@ impl Kept {
 
 fn end(store: &Store, mut lease: Kept, is_last: bool, tree: &mut Tree<'_>, signals: &Signals) {
     let id = lease.live.record.id.clone();
-    let strays = if is_last {
-        Vec::new()
-    } else {
-        tree.members().into_iter().filter_map(|member| procfs::identity(member.pid())).collect()
-    };
+    let own = lease.cgroup.as_ref().map(|cgroup| cgroupfs::processes(&cgroup.leaf()));
+    let orphans = if is_last { Vec::new() } else { tree.members() }.into_iter().map(Member::pid);
+    let strays: Vec<Identity> =
+        orphans.filter(|pid| own.as_ref().is_none_or(|own| !own.contains(pid))).filter_map(procfs::identity).collect();
+    // Without a cgroup, an orphan that is spared may be this program's.
+    let proven = own.is_some() || strays.is_empty();
     tree.stop_sparing(&id);
     tree.spare(id.clone(), strays);
     tree.container = lease.cgroup.take().map_or(Box::new(Subreaper), |cgroup| Box::new(cgroup));
     let (outcome, within) = lease.ending.unzip();
     let grace = within.flatten().map_or(lease.live.grace, |within| within.min(lease.live.grace));
     let exit = tree.drain_watching(signals, Some(grace), &[lease.root.pid]).or(lease.exit);
-    let cleanup = tree.close();
+    let cleanup = tree.close().proven_if(proven);
     tree.stop_sparing(&id);
 
     let by_itself =

@@ -14,6 +14,7 @@ use crate::net::owner;
 use crate::store::Store;
 use crate::store::live::Live;
 use crate::store::mailbox::{Letter, PROMPTLY, Reply, Request};
+use crate::sys::clock;
 use crate::sys::process;
 
 /// Has every enclosing keeper agree to spare `guards`. Each decides in its own loop, so a lease
@@ -100,6 +101,8 @@ impl Keeper<'_, '_> {
         let is_up = self.machine.is_running() || self.machine.may_continue();
         match (request, &mut self.service) {
             (Request::Stop { within }, _) => {
+                let by = within.map(|within| clock::awake().saturating_add(within));
+                self.tree.stop_by = self.tree.stop_by.into_iter().chain(by).min();
                 self.feed(Event::End { cause: Cause::Stopped, within });
                 None
             }

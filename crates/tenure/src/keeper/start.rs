@@ -272,15 +272,17 @@ fn finish(
     }
     kept::publish(kept, ledger, tree, &post.signals);
     let hurry = ended.as_ref().is_ok_and(|ending| ending.cause == Some(Cause::FrontLost)).then_some(Duration::ZERO);
-    let settled = ledger.end_session(hurry, tree);
+    let left = tree.stop_by.map(|by| by.saturating_sub(crate::sys::clock::awake()));
+    let settled = ledger.end_session(hurry.or(left), tree);
     let record = &mut ledger.live.record;
     record.retained = tree.retained();
     if ended.is_ok() {
         record.usage = tree.container.usage();
     }
     let cleanup = tree.close().proven_if(settled);
-    let verdict = ended
-        .map_or_else(Into::into, |ending| verdict::judge(&plan.spec, ending, cleanup.state, cleanup.ended_count > 0));
+    let verdict = ended.map_or_else(Into::into, |ending| {
+        verdict::judge(&plan.spec, ending, cleanup.state, cleanup.ended_count > tree.ended_earlier)
+    });
     let verdict = attribution::weigh(verdict, &ledger.live.record.attribution);
     ledger.conclude(verdict, cleanup, &tree.listening)
 }

@@ -43,6 +43,10 @@ pub(super) struct Tree<'a> {
     pub leader: Option<Pid>,
     /// How the latest member ended that was reaped after the command.
     pub last_exit: Option<Exit>,
+    /// When an outer teardown needs the workload gone, with its session.
+    pub stop_by: Option<Duration>,
+    /// How many processes were ended before the latest attempt.
+    pub ended_earlier: usize,
     /// The guard's own unreaped children.
     pub helpers: Vec<Pid>,
     /// Processes that outlive the workload, with all that is under them.
@@ -83,6 +87,8 @@ impl<'a> Tree<'a> {
             store,
             leader: None,
             last_exit: None,
+            stop_by: None,
+            ended_earlier: 0,
             helpers,
             leases,
             nested,
@@ -148,7 +154,11 @@ impl<'a> Tree<'a> {
     pub fn reap(&mut self, watched: &[Pid]) -> Vec<(Pid, Change)> {
         let mut changes = Vec::new();
         // Bounded, so that a tree which forks and exits without end can't hold off the timeout.
-        for (pid, change) in std::iter::from_fn(process::next_change).take(4096) {
+        for (left, (pid, change)) in (0..4096).rev().zip(std::iter::from_fn(process::next_change)) {
+            if left == 0 {
+                // No further SIGCHLD comes for those that remain.
+                let _ = process::signal_child(process::own_pid(), Signal::CHLD);
+            }
             if let Change::Ended(exit) = change {
                 let is_lease = self.leases.iter().flat_map(|(_, roots)| roots).any(|root| root.pid == pid);
                 if !is_lease && !self.helpers.contains(&pid) {
@@ -173,6 +183,7 @@ impl<'a> Tree<'a> {
     }
 
     pub fn begin_attempt(&mut self, leader: Pid) {
+        self.ended_earlier = self.cleanup.ended_count;
         (self.leader, self.asking, self.killing_since) = (Some(leader), false, None);
         self.asked.clear();
         self.killed.clear();

@@ -182,6 +182,7 @@ impl<'a, 'b> Keeper<'a, 'b> {
 
     fn start_again(&mut self) {
         let (attempt, is_last) = (self.machine.attempt(), !self.machine.may_continue());
+        self.stop_probing();
         self.warden.begin_attempt();
         match self.starter.start_again(attempt, is_last, self.ledger, self.tree, self.service.as_mut()) {
             Ok(()) => self.await_readiness(),

@@ -5,6 +5,7 @@ use crate::support::*;
 pub fn register(suite: &mut Suite) {
     suite.add(
         tests![
+            a_nested_session_ends_within_the_outer_grace,
             each_run_keeps_its_own_record,
             the_session_is_inherited_whatever_the_environment_says,
             a_signal_arrives_once_through_two_runs,
@@ -125,4 +126,15 @@ fn stopping_the_inner_run_leaves_the_outer_one(world: &World) {
     assert_eq!(run.expect("inner"), "143");
     run.say("go");
     run.finish().exits(3);
+}
+
+fn a_nested_session_ends_within_the_outer_grace(world: &World) {
+    let serve = "tenure serve web --grace 1h --ready log:ready -- fixture signals && exec fixture idle";
+    let script = format!("tenure session run --name inner -- sh -c '{serve}' & read _");
+    let mut run = world.command(format!("{OUTER} --grace 1s --")).sh(script).start();
+    run.ready();
+    run.say("");
+    run.finish().exits(0);
+    assert_includes(&record(world, "inner"), json!({"outcome": "stopped", "cleanup": {"state": "clean"}}));
+    world.assert_all_settled();
 }

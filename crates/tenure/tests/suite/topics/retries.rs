@@ -5,6 +5,7 @@ use crate::support::*;
 pub fn register(suite: &mut Suite) {
     suite.add(
         tests![
+            what_an_earlier_attempt_left_is_no_leak,
             a_command_that_has_run_is_never_recorded_as_not_started,
             attempts_share_one_id_and_stop_at_the_first_success,
             each_attempt_is_cleaned_up_before_the_next,
@@ -124,4 +125,10 @@ fn a_command_that_has_run_is_never_recorded_as_not_started(world: &World) {
     world.sh(r#"printf '#!/bin/sh\nrm "$0"; exit 1\n' >once; chmod +x once"#).run().exits(0);
     world.run("tenure run --attempts 2 -- ./once").exits(127).mentions("./once");
     assert_includes(&world.last_record(), json!({"outcome": "failed", "attempts": [{"exit": {"code": 1}}]}));
+}
+
+fn what_an_earlier_attempt_left_is_no_leak(world: &World) {
+    let script = r#"[ "$TENURE_ATTEMPT" = 2 ] || { fixture tree own_session; exit 1; }"#;
+    world.command("tenure run --fail-on-leak --attempts 2 --").sh(script).run().exits(0);
+    assert_includes(&world.last_record(), json!({"outcome": "succeeded", "cleanup": {"ended_count": 1}}));
 }
