@@ -271,6 +271,11 @@ mod tests {
 
     #[test]
     fn a_line_past_the_limits_is_left_alone() {
+        // A hook has the main thread's stack, which is four times a test's.
+        std::thread::Builder::new().stack_size(8 << 20).spawn(try_the_limits).unwrap().join().unwrap();
+    }
+
+    fn try_the_limits() {
         let nested =
             |open: &str, close: &str, depth| format!("{}pkill node{}", open.repeat(depth), close.repeat(depth));
         all_aim_at(&[matching("node", false)], &[&nested("echo $(", ")", 6), &nested("if ", "; then :; fi", 128)]);

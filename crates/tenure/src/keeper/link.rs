@@ -35,7 +35,10 @@ pub(super) enum Message {
     },
     Flushed,
     /// To front: the command has stopped, so stop too.
-    Stopped(Signal),
+    Stopped {
+        signal: Signal,
+        leader: Option<Pid>,
+    },
     Continued,
     /// To front: exit like this. With `staying`, the sender lives on to tend kept programs.
     Done {
@@ -51,7 +54,7 @@ impl Message {
             Self::Flush { last, answer } => [2, last.into(), answer.into()],
             Self::Watching { witness } => [8, witness.unwrap_or(0), 0],
             Self::Flushed => [3, 0, 0],
-            Self::Stopped(signal) => [4, signal.number(), 0],
+            Self::Stopped { signal, leader } => [4, signal.number(), leader.unwrap_or(0)],
             Self::Continued => [5, 0, 0],
             Self::Done { exit: Exit { signal: Some(signal), .. }, staying } => [6, signal.number(), staying.into()],
             Self::Done { exit, staying } => [7, exit.status().cast_signed(), staying.into()],
@@ -63,7 +66,7 @@ impl Message {
             0 | 1 => Self::Signal { signal: Signal::from_number(first), sender: second, to_group: tag == 1 },
             2 => Self::Flush { last: first != 0, answer: second != 0 },
             3 => Self::Flushed,
-            4 => Self::Stopped(Signal::from_number(first)),
+            4 => Self::Stopped { signal: Signal::from_number(first), leader: (second > 0).then_some(second) },
             5 => Self::Continued,
             6 => Self::Done { exit: Exit::by_signal(Signal::from_number(first)), staying: second != 0 },
             7 => Self::Done { exit: Exit::with_code(first.cast_unsigned()), staying: second != 0 },

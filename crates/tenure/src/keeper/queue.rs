@@ -105,7 +105,9 @@ impl Waiter<'_, '_> {
         for message in messages {
             match message {
                 Message::Signal { signal, .. } if ends_the_wait(signal) => return Some(Cause::Signal(signal)),
-                Message::Signal { signal: Signal::TSTP, .. } => self.link.to_other.send(Message::Stopped(Signal::TSTP)),
+                Message::Signal { signal: Signal::TSTP, .. } => {
+                    self.link.to_other.send(Message::Stopped { signal: Signal::TSTP, leader: None })
+                }
                 _ => {}
             }
         }

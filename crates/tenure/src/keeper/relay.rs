@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use super::link::{Deputy, End, Message};
 use crate::model::signal::Signal;
-use crate::sys::fd;
 use crate::sys::process::{self, Alone};
 use crate::sys::signals::{self, Received, Signals};
 use crate::sys::witness::Witness;
+use crate::sys::{fd, procfs};
 
 pub(super) struct Relay {
     link: End,
@@ -58,10 +58,12 @@ impl Relay {
                     // Now, while the keeper writes the record, and not on the way out.
                     self.witness.take_if(|_| last);
                 }
-                Message::Stopped(signal) if index + 1 == messages.len() => {
+                Message::Stopped { signal, leader } if index + 1 == messages.len() => {
                     // The terminal's own signal may still be pending here.
                     self.pass_on(signals);
-                    signals::stop_self(signal, || fd::is_ready(&self.link.from_other, Duration::ZERO));
+                    // The news is stale if front was stopped before it could read it, and `fg` has come since.
+                    let runs_again = || leader.and_then(procfs::stat).is_some_and(|stat| !stat.halted);
+                    signals::stop_self(signal, || runs_again() || fd::is_ready(&self.link.from_other, Duration::ZERO));
                 }
                 _ => {}
             }
@@ -77,7 +79,7 @@ impl Relay {
         let seen = self.ask_witness(signals, &mut received);
         for Received { signal, sender, by_kernel, .. } in received {
             // A terminal signals its whole foreground group, except with a hangup.
-            let to_group = seen.as_ref().map_or(by_kernel && signal != Signal::HUP, |seen| seen.contains(&signal));
+            let to_group = seen.as_ref().map_or(by_kernel && signal != Signal::HUP, |seen| was_seen(signal, seen));
             self.link.to_other.send(Message::Signal { signal, sender, to_group });
         }
         self.announce_witness();
@@ -102,6 +104,12 @@ impl Relay {
         }
         Some(seen)
     }
+}
+
+/// CONT and the stop signals cancel each other while pending, so the witness may have only the later.
+fn was_seen(signal: Signal, seen: &[Signal]) -> bool {
+    let job_control = [Signal::CONT, Signal::TSTP, Signal::TTIN, Signal::TTOU];
+    seen.iter().any(|other| *other == signal || (job_control.contains(&signal) && job_control.contains(other)))
 }
 
 /// The pending signals that are meant for the command.

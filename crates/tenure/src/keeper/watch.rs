@@ -309,7 +309,7 @@ impl<'a, 'b> Keeper<'a, 'b> {
             _ if self.service.is_some() => {}
             // Front can't hold this one pending, so it is sent from here, in order with CONT.
             Signal::STOP => self.signal_front(signal),
-            _ => self.tell_front(Message::Stopped(signal)),
+            _ => self.tell_front(Message::Stopped { signal, leader: self.tree.leader }),
         }
     }
 

@@ -95,7 +95,7 @@ pub fn bad_input_is_refused_before_anything_runs() {
     for (arguments, words) in [
         ("--subject mine.toml", "mine.toml:4: {comand} has no value"),
         ("--subject absent.toml", "not-installed is not on PATH"),
-        ("--subject nobody", "one of tenure, timeout"),
+        ("--subject nobody", "one of tenure, tenure-docker, timeout"),
         ("--subject /dev/zero", "at most 64 KiB"),
         ("--subject stand-in --scenario HB-09", "no scenario HB-09"),
         ("--subject stand-in --arm other", "killed-supervisor"),

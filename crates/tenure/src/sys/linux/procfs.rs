@@ -34,6 +34,8 @@ pub(crate) struct Stat {
     /// A zombie, or past the point where it could run its own code again.
     pub dying: bool,
     pub has_terminal: bool,
+    /// Stopped by a signal or a debugger, as far as its first thread can tell.
+    pub halted: bool,
     zombie: bool,
     pub(super) arguments: Range<usize>,
 }
@@ -56,6 +58,7 @@ fn parse_stat(text: &[u8]) -> Option<Stat> {
         busy: matches!(state, "R" | "D"),
         dying: killed || exiting,
         has_terminal: field(7) != Some(0),
+        halted: matches!(state, "T" | "t" | "Z"),
         zombie: state == "Z" && threads <= 1,
         arguments: field(48).unwrap_or(0) as usize..field(49).unwrap_or(0) as usize,
     })
