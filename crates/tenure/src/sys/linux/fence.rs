@@ -38,7 +38,7 @@ impl Fence {
     }
 
     /// Fences this process and all that it starts, for good.
-    pub(super) fn enter(&self) -> io::Result<()> {
+    pub(in crate::sys) fn enter(&self) -> io::Result<()> {
         rustix::thread::set_no_new_privs(true)?;
         // SAFETY: the call takes a descriptor and flags, and touches no memory.
         checked(unsafe { libc::syscall(libc::SYS_landlock_restrict_self, self.0.as_raw_fd(), 0) }).map(drop)

@@ -1,23 +1,17 @@
+//! What Linux has of its own. `unix` offers it, with the rest.
+
 pub(crate) mod clock;
 pub(crate) mod fd;
 pub(crate) mod fence;
-pub(crate) mod interrupts;
-pub(crate) mod lock;
 pub(crate) mod process;
 pub(crate) mod procfs;
 pub(crate) mod signals;
 pub(crate) mod sockets;
 pub(crate) mod spawn;
 pub(crate) mod startup;
-pub(crate) mod terminal;
 pub(crate) mod witness;
 
-use std::io;
-
-/// The C convention: -1 and `errno`.
-fn checked<T: PartialEq + From<i8>>(result: T) -> io::Result<T> {
-    if result == T::from(-1) { Err(io::Error::last_os_error()) } else { Ok(result) }
-}
+use super::checked;
 
 /// Unpredictable enough for an id, even where `getrandom` is denied.
 pub(crate) fn random() -> u64 {
@@ -27,12 +21,4 @@ pub(crate) fn random() -> u64 {
         _ => ((clock::uptime().total.as_nanos() as u64) ^ (u64::from(std::process::id()) << 42))
             .wrapping_mul(0x9e37_79b9_7f4a_7c15),
     }
-}
-
-pub(crate) fn group_id() -> u32 {
-    rustix::process::getegid().as_raw()
-}
-
-pub(crate) fn user_id() -> u32 {
-    rustix::process::geteuid().as_raw()
 }

@@ -1,92 +1,28 @@
-//! Forking, reaping and signalling.
+//! The parts of [`crate::sys::process`] that are Linux's own.
 
-use std::ffi::{CStr, OsStr};
+use std::ffi::CStr;
 use std::io;
 use std::os::fd::OwnedFd;
-use std::time::Duration;
 
 use rustix::io::Errno;
-use rustix::process::{PidfdFlags, WaitId, WaitIdOptions};
+use rustix::process::PidfdFlags;
 
-use super::{checked, procfs};
+use super::procfs;
 use crate::model::process::{Identity, Pid};
-use crate::model::record::Exit;
 use crate::model::signal::Signal;
+use crate::sys::checked;
+use crate::sys::process::{own_pid, parent_pid, signal_child};
 
-/// Proof that this process has one thread and will start no other, which makes it sound to fork
-/// and to change the environment.
-#[derive(Clone, Copy)]
-pub(crate) struct Alone(());
-
-impl Alone {
-    pub fn check(own: &procfs::Stat) -> io::Result<Self> {
-        if own.threads == 1 { Ok(Self(())) } else { Err(io::Error::other("this process has more than one thread")) }
-    }
-
-    /// The child's PID in the parent, and `None` in the child.
-    pub fn fork(self) -> io::Result<Option<Pid>> {
-        // SAFETY: with one thread, the child inherits no lock that another thread holds.
-        let pid = checked(unsafe { libc::fork() })?;
-        Ok((pid != 0).then_some(pid))
-    }
-
-    /// Runs `work` in a child that is killed when this process ends, and so never outlasts the
-    /// locks and pipes that it shares.
-    pub fn fork_helper(self, name: &CStr, work: impl FnOnce()) -> io::Result<Pid> {
-        let parent = own_pid();
-        if let Some(child) = self.fork()? {
-            return Ok(child);
-        }
-        if die_with(parent) {
-            set_name(name);
-            work();
-        }
-        exit_now(0)
-    }
-
-    pub fn set_variable(self, name: &str, value: Option<&OsStr>) {
-        // SAFETY: no other thread can be reading the environment.
-        unsafe {
-            match value {
-                Some(value) => std::env::set_var(name, value),
-                None => std::env::remove_var(name),
-            }
-        }
-    }
-}
+/// Has a wait also see a child that ends with another signal than SIGCHLD.
+pub(in crate::sys) const ANY_CHILD: libc::c_int = libc::__WALL;
+/// The bytes in a unit of `ru_maxrss`.
+pub(in crate::sys) const RESIDENT_UNIT: u64 = 1024;
 
 /// `false` if the parent is gone already. The kernel watches the parent's thread, so this is
 /// only for the child of a process that is [`Alone`].
 pub(crate) fn die_with(parent: Pid) -> bool {
     rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL)).is_ok()
         && parent_pid() == parent
-}
-
-/// Exits without running the exit handlers, which after a fork belong to another process.
-pub(crate) fn exit_now(code: u8) -> ! {
-    // SAFETY: `_exit` takes an integer and does not return.
-    unsafe { libc::_exit(code.into()) }
-}
-
-pub(crate) fn own_pid() -> Pid {
-    rustix::process::getpid().as_raw_pid()
-}
-
-/// 0 if the parent is outside this PID namespace.
-pub(crate) fn parent_pid() -> Pid {
-    rustix::process::Pid::as_raw(rustix::process::getppid())
-}
-
-/// The process group of `pid`, or with 0 of this process. 0 if it is led from outside this PID namespace.
-pub(crate) fn group_of(pid: Pid) -> Option<Pid> {
-    // SAFETY: the call takes and returns an integer.
-    checked(unsafe { libc::getpgid(pid) }).ok()
-}
-
-/// The machine's, whatever caps this process is under.
-pub(crate) fn online_cpus() -> usize {
-    // SAFETY: the call takes and returns an integer.
-    usize::try_from(unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) }).unwrap_or(1).max(1)
 }
 
 pub(crate) fn set_name(name: &CStr) {
@@ -97,93 +33,11 @@ pub(crate) fn become_subreaper() -> io::Result<()> {
     Ok(rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?)
 }
 
-/// Leaves the caller's terminal and process group.
-pub(crate) fn start_os_session() -> io::Result<()> {
-    rustix::process::setsid()?;
-    Ok(())
-}
-
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub(crate) enum Change {
-    Ended(Exit),
-    Stopped(Signal),
-    Continued,
-}
-
-fn wait_for(pid: Pid, flags: libc::c_int) -> Option<(Pid, Change)> {
-    let mut status = 0;
-    let changed = loop {
-        // SAFETY: `status` outlives the call.
-        match checked(unsafe { libc::waitpid(pid, &raw mut status, flags | libc::__WALL) }) {
-            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-            result => break result.ok().filter(|pid| *pid > 0)?,
-        }
-    };
-    let change = if libc::WIFEXITED(status) {
-        Change::Ended(Exit::with_code(libc::WEXITSTATUS(status).unsigned_abs()))
-    } else if libc::WIFSIGNALED(status) {
-        Change::Ended(Exit::by_signal(Signal::from_number(libc::WTERMSIG(status))))
-    } else if libc::WIFSTOPPED(status) {
-        Change::Stopped(Signal::from_number(libc::WSTOPSIG(status)))
-    } else {
-        Change::Continued
-    };
-    Some((changed, change))
-}
-
-/// The next child that has ended, stopped or gone on. One that has ended is reaped.
-pub(crate) fn next_change() -> Option<(Pid, Change)> {
-    wait_for(-1, libc::WNOHANG | libc::WUNTRACED | libc::WCONTINUED)
-}
-
-/// Waits for one child to end.
-pub(crate) fn reap(child: Pid) {
-    wait_for(child, 0);
-}
-
-/// Only `ECHILD` proves that there is none: any other failure leaves the question open.
-fn may_have(which: WaitId<'_>) -> bool {
-    let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
-    let any_kind = WaitIdOptions::from_bits_retain(libc::__WALL.cast_unsigned());
-    !matches!(rustix::process::waitid(which, peek | any_kind), Err(Errno::CHILD))
-}
-
-/// Counts zombies too.
-pub(crate) fn has_children() -> bool {
-    may_have(WaitId::All)
-}
-
-/// Kills and reaps a child, unless it was reaped before and its number may be a stranger's.
-pub(crate) fn end_child(child: Pid) {
-    if rustix::process::Pid::from_raw(child).is_some_and(|pid| may_have(WaitId::Pid(pid)))
-        && signal_child(child, Signal::KILL).is_ok()
-    {
-        reap(child);
-    }
-}
-
-/// Signals a child that has not been reaped, whose number therefore can't have changed hands.
-pub(crate) fn signal_child(child: Pid, signal: Signal) -> io::Result<()> {
-    // 0 and negative numbers would name whole groups.
-    if child <= 0 {
-        return Err(Errno::SRCH.into());
-    }
-    // SAFETY: the call takes two integers.
-    checked(unsafe { libc::kill(child, signal.number()) }).map(drop)
-}
-
 /// Signals every other process of the PID namespace that this one is the first of, and otherwise none.
 pub(crate) fn signal_namespace(signal: Signal) {
     if own_pid() == 1 {
         // SAFETY: the call takes two integers.
         unsafe { libc::kill(-1, signal.number()) };
-    }
-}
-
-/// Kills the process group that a child leads, if it leads one. The child must not have been reaped.
-pub(crate) fn kill_group_of_child(child: Pid) {
-    if let Some(group) = rustix::process::Pid::from_raw(child).filter(|_| child > 1) {
-        let _ = rustix::process::kill_process_group(group, rustix::process::Signal::KILL);
     }
 }
 
@@ -218,14 +72,6 @@ pub(crate) fn signal(target: Identity, signals: &[Signal]) -> io::Result<()> {
     Ok(())
 }
 
-/// The CPU time of all reaped descendants, and the peak resident size of the largest.
-pub(crate) fn children_usage() -> Option<(Duration, u64)> {
-    // SAFETY: all zeroes is a valid `rusage`, and it outlives the call.
-    let usage = unsafe {
-        let mut usage: libc::rusage = std::mem::zeroed();
-        checked(libc::getrusage(libc::RUSAGE_CHILDREN, &raw mut usage)).ok()?;
-        usage
-    };
-    let time = |value: libc::timeval| Duration::new(value.tv_sec as u64, value.tv_usec as u32 * 1000);
-    Some((time(usage.ru_utime) + time(usage.ru_stime), usage.ru_maxrss as u64 * 1024))
+pub(in crate::sys) fn forbid_core_dump() {
+    let _ = rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable);
 }

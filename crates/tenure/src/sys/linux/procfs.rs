@@ -11,9 +11,9 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use super::process;
 use crate::model::process::{Identity, Pid, Realm};
 use crate::model::signal::Signal;
+use crate::sys::process;
 
 /// The kernel gives the first PID namespace this fixed inode.
 pub(crate) const HOST_PID_NAMESPACE: u64 = 0xEFFF_FFFC;
@@ -37,7 +37,7 @@ pub(crate) struct Stat {
     /// Stopped by a signal or a debugger, as far as its first thread can tell.
     pub halted: bool,
     zombie: bool,
-    pub(super) arguments: Range<usize>,
+    pub(in crate::sys) arguments: Range<usize>,
 }
 
 fn parse_stat(text: &[u8]) -> Option<Stat> {

@@ -1,19 +1,12 @@
-//! Starting the command, held at a gate until its keeper is ready for it.
+//! The fork that becomes the command.
 
-use std::convert::Infallible;
-use std::ffi::{CString, OsString};
-use std::fs::File;
-use std::io::{self, Read, Write};
-use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::process::CommandExt;
-use std::process::Command;
+use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd};
 
-use super::fence::Fence;
-use super::process::{self, Alone};
-use super::signals::Inheritance;
-use super::{checked, fd};
 use crate::model::process::Pid;
+use crate::sys::checked;
+use crate::sys::process::Alone;
+use crate::sys::spawn::Parent;
 
 const CLONE_INTO_CGROUP: u64 = 1 << 33;
 
@@ -33,150 +26,28 @@ struct CloneArgs {
     cgroup: u64,
 }
 
-/// A command, and all that is done to its process before the exec.
-pub(crate) struct Program {
-    arguments: Vec<CString>,
-    signals: Inheritance,
-    failures: (File, File),
-    pub fence: Option<Fence>,
-    /// A service's stdin and output. It also gets an OS session of its own.
-    pub detached: Option<(File, File)>,
-}
-
-/// Why a spawned process did not become the command.
-pub(crate) enum Failure {
-    SetUp(io::Error),
-    Exec(io::Error),
-}
-
-/// Whose child the new process is.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Parent {
-    ThisProcess,
-    OurParent,
-}
-
-/// A process that becomes the command when it is released, and exits if this is dropped.
-pub(crate) struct Gated {
-    pub pid: Pid,
-    gate: File,
-}
-
-impl Gated {
-    pub fn release(mut self) -> Pid {
-        // If the process was killed at the gate, its exit status will say so.
-        let _ = self.gate.write_all(&[1]);
-        self.pid
-    }
-}
-
-impl Program {
-    pub fn new(command: &[OsString], signals: Inheritance) -> io::Result<Self> {
-        let arguments = command.iter().map(|word| CString::new(word.as_bytes())).collect::<Result<_, _>>()?;
-        let failures = fd::pipe()?;
-        fd::set_nonblocking(&failures.0)?;
-        Ok(Self { arguments, signals, failures, fence: None, detached: None })
-    }
-
-    /// Forks, straight into `cgroup` if one is given.
-    pub fn spawn(&self, _: Alone, parent: Parent, cgroup: Option<BorrowedFd<'_>>) -> io::Result<Gated> {
-        let pointers: Vec<_> = self.arguments.iter().map(|word| word.as_ptr()).chain([std::ptr::null()]).collect();
-        let (mut latch, gate) = fd::pipe()?;
-        // With CLONE_PARENT the exit signal is the caller's own, and clone3 refuses another.
-        let (flags, exit_signal) = match parent {
-            Parent::ThisProcess => (0, libc::SIGCHLD as u64),
-            Parent::OurParent => (libc::CLONE_PARENT as u64, 0),
-        };
-        // SAFETY: these are forks of a process with one thread. The C library is not told, so the
-        // child keeps to plain system calls until it execs or exits.
-        let pid = checked(unsafe {
-            match cgroup {
-                Some(cgroup) => {
-                    let args = CloneArgs {
-                        flags: flags | CLONE_INTO_CGROUP,
-                        exit_signal,
-                        cgroup: cgroup.as_raw_fd() as u64,
-                        ..CloneArgs::default()
-                    };
-                    libc::syscall(libc::SYS_clone3, &raw const args, size_of::<CloneArgs>())
-                }
-                None => libc::syscall(libc::SYS_clone, flags | exit_signal, 0usize, 0usize, 0usize, 0usize),
+/// 0 in the child.
+pub(in crate::sys) fn fork(_: Alone, parent: Parent, cgroup: Option<BorrowedFd<'_>>) -> io::Result<Pid> {
+    // With CLONE_PARENT the exit signal is the caller's own, and clone3 refuses another.
+    let (flags, exit_signal) = match parent {
+        Parent::ThisProcess => (0, libc::SIGCHLD as u64),
+        Parent::OurParent => (libc::CLONE_PARENT as u64, 0),
+    };
+    // SAFETY: these are forks of a process with one thread. The C library is not told, so the
+    // child keeps to plain system calls until it execs or exits.
+    let pid = checked(unsafe {
+        match cgroup {
+            Some(cgroup) => {
+                let args = CloneArgs {
+                    flags: flags | CLONE_INTO_CGROUP,
+                    exit_signal,
+                    cgroup: cgroup.as_raw_fd() as u64,
+                    ..CloneArgs::default()
+                };
+                libc::syscall(libc::SYS_clone3, &raw const args, size_of::<CloneArgs>())
             }
-        })?;
-        if pid != 0 {
-            return Ok(Gated { pid: pid as Pid, gate });
+            None => libc::syscall(libc::SYS_clone, flags | exit_signal, 0usize, 0usize, 0usize, 0usize),
         }
-        drop(gate);
-        if latch.read_exact(&mut [0]).is_ok() {
-            let (stage, error) = match self.become_command(&pointers) {
-                Err(Failure::SetUp(error)) => (0, error),
-                Err(Failure::Exec(error)) => (1, error),
-            };
-            let _ = (&self.failures.1).write_all(&[stage, error.raw_os_error().unwrap_or(libc::EINVAL) as u8]);
-        }
-        process::exit_now(127)
-    }
-
-    fn become_command(&self, pointers: &[*const libc::c_char]) -> Result<Infallible, Failure> {
-        self.set_up().map_err(Failure::SetUp)?;
-        // SAFETY: the pointers are to `self.arguments`, which is never empty, and end with a null.
-        unsafe { libc::execvp(pointers[0], pointers.as_ptr()) };
-        Err(Failure::Exec(io::Error::last_os_error()))
-    }
-
-    fn set_up(&self) -> io::Result<()> {
-        if let Some((input, output)) = &self.detached {
-            process::start_os_session()?;
-            rustix::stdio::dup2_stdin(input)?;
-            rustix::stdio::dup2_stdout(output)?;
-            rustix::stdio::dup2_stderr(output)?;
-        } else {
-            super::startup::close_again();
-        }
-        self.fence.as_ref().map_or(Ok(()), Fence::enter)?;
-        self.signals.restore();
-        Ok(())
-    }
-
-    /// Asked once the process has exited. Waiting for the exec instead would hang the keeper on a
-    /// child that was stopped just before it.
-    pub fn failure(&self) -> Option<Failure> {
-        let mut message = [0; 2];
-        (&self.failures.0).read_exact(&mut message).ok()?;
-        let error = io::Error::from_raw_os_error(message[1].into());
-        Some(if message[0] == 0 { Failure::SetUp(error) } else { Failure::Exec(error) })
-    }
-}
-
-/// Leaves these descriptors open in the child, under the same numbers.
-pub(crate) fn pass_on(command: &mut Command, descriptors: Vec<RawFd>) {
-    // SAFETY: the closure only calls `fcntl`, which is safe between fork and exec.
-    unsafe {
-        command.pre_exec(move || {
-            descriptors.iter().try_for_each(|fd| checked(libc::fcntl(*fd, libc::F_SETFD, 0)).map(drop))
-        })
-    };
-}
-
-/// For a program that this process is about to exec: it gets SIGPIPE and the standard descriptors as Tenure did.
-pub(crate) fn as_inherited(command: &mut Command) {
-    // SAFETY: the closure only sets a disposition and closes descriptors.
-    unsafe {
-        command.pre_exec(|| {
-            super::signals::set_ignored(crate::model::signal::Signal::PIPE, super::startup::pipe_was_ignored());
-            super::startup::close_again();
-            Ok(())
-        })
-    };
-}
-
-/// For a program that a keeper's helper runs: the child would otherwise start with every signal blocked.
-pub(crate) fn unblock_signals(command: &mut Command) {
-    // SAFETY: the closure only sets dispositions and the mask, which is safe between fork and exec.
-    unsafe {
-        command.pre_exec(|| {
-            Inheritance::start_afresh().restore();
-            Ok(())
-        })
-    };
+    })?;
+    Ok(pid as Pid)
 }

@@ -7,10 +7,10 @@
 use std::io;
 use std::mem::MaybeUninit;
 
-use super::process::{self, Alone};
 use super::{checked, procfs};
 use crate::model::process::Pid;
 use crate::model::signal::Signal;
+use crate::sys::process::{self, Alone};
 
 /// In 16-byte units, which is the alignment that a stack needs.
 const STACK: usize = 1024;

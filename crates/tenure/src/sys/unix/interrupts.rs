@@ -22,9 +22,9 @@ pub(crate) struct Interrupts {
 extern "C" fn note(signal: libc::c_int) {
     // SAFETY: `write` is safe in a handler, the byte outlives it, and `errno` is this thread's own.
     unsafe {
-        let errno = *libc::__errno_location();
+        let errno = *signals::errno_location();
         libc::write(WRITER.load(Ordering::Relaxed), [signal as u8].as_ptr().cast(), 1);
-        *libc::__errno_location() = errno;
+        *signals::errno_location() = errno;
     }
 }
 
