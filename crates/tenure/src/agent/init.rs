@@ -4,7 +4,6 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use jsonc_parser::ParseOptions;
@@ -15,7 +14,7 @@ use super::client::{Client, Moment};
 use crate::model::error::{Cannot, Error, Result};
 use crate::model::text::shell_word;
 use crate::ops::caller::worktree;
-use crate::sys::{self, fd};
+use crate::sys::{self, fd, files};
 
 const MAX_FILE: u64 = 4 << 20;
 
@@ -189,14 +188,9 @@ fn write(path: &Path, text: &str) -> io::Result<()> {
     }
     fs::create_dir_all(folder)?;
     let draft = folder.join(format!(".tenure-{:016x}", sys::random()));
-    let mode = old.as_ref().map_or(0o666, |_| 0o600);
-    let written = File::options().write(true).create_new(true).mode(mode).open(&draft).and_then(|mut file| {
+    let written = files::create_like(&draft, old.as_ref()).and_then(|mut file| {
         file.write_all(text.as_bytes())?;
-        if let Some(old) = &old {
-            let _ = std::os::unix::fs::fchown(&file, Some(old.uid()), Some(old.gid()));
-            file.set_permissions(old.permissions())?;
-        }
-        file.sync_data().and_then(|()| fs::rename(&draft, &target))
+        file.sync_data().and_then(|()| files::rename(&draft, &target))
     });
     written.inspect_err(|_| drop(fs::remove_file(&draft)))
 }

@@ -4,7 +4,6 @@
 //! hook leaves a process behind that waits on the client.
 
 use std::io::{self, Write};
-use std::os::fd::{AsFd, OwnedFd};
 
 use super::client::Client;
 use super::shell::base_name;
@@ -13,9 +12,10 @@ use crate::model::names::SessionName;
 use crate::model::process::Identity;
 use crate::store::Store;
 use crate::store::clients::Post;
+use crate::sys::fd::{self, AsFd, OwnedFd, Pipe};
 use crate::sys::process::{self, Alone};
 use crate::sys::procfs::{self, Stat};
-use crate::sys::{fd, startup};
+use crate::sys::startup;
 
 /// Room for a shell, a script of the user's own and a package's launcher.
 const MAX_DISTANCE: usize = 5;
@@ -56,7 +56,7 @@ pub(super) fn watch(store: &Store, session: &SessionName, client: Identity, is_o
     if is_over { line.write_all(b".") } else { Ok(()) }
 }
 
-fn start(store: &Store, session: &SessionName, client: Identity) -> io::Result<std::fs::File> {
+fn start(store: &Store, session: &SessionName, client: Identity) -> io::Result<Pipe> {
     let own = procfs::own_stat()?;
     let alone = Alone::check(&own)?;
     let handle = process::open_handle(client.pid)?;

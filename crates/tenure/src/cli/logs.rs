@@ -1,5 +1,4 @@
 use std::io::{self, IsTerminal};
-use std::os::fd::AsFd;
 
 use clap::Args;
 
@@ -8,7 +7,7 @@ use crate::model::error::{Cannot, Result};
 use crate::model::text::printable_output;
 use crate::ops::find::Target;
 use crate::ops::logs;
-use crate::sys::fd;
+use crate::sys::fd::{self, AsFd};
 
 #[derive(Args)]
 pub(super) struct Arguments {

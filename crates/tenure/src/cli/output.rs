@@ -12,6 +12,7 @@ use crate::model::report::Grade;
 use crate::model::text::{printable, shell_line};
 use crate::model::time::{Timestamp, format_duration};
 use crate::sys::clock;
+use crate::sys::fd::{self, AsFd};
 
 /// A reader that has seen enough, as `head` has, is no failure.
 pub(super) fn print(text: impl AsRef<[u8]>) -> Result<()> {
@@ -48,8 +49,8 @@ pub(super) fn use_colour() -> bool {
 }
 
 /// The terminal's width, if `stream` is one.
-pub(super) fn columns(stream: impl std::os::fd::AsFd) -> Option<usize> {
-    crate::sys::fd::terminal_columns(stream)
+pub(super) fn columns(stream: impl AsFd) -> Option<usize> {
+    fd::terminal_columns(stream)
 }
 
 pub(super) fn outcome(record: &Record) -> Cell {

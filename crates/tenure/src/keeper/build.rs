@@ -1,13 +1,12 @@
 //! What a generation is started from, as git tells it.
 
 use std::io::Read;
-use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use crate::model::attribution::Build;
 use crate::model::process::Pid;
-use crate::sys::{clock, fd, process, spawn};
+use crate::sys::{clock, fd, process, shell, spawn};
 
 /// For each question. The keeper waits, because a server that had started could change the tree.
 const PATIENCE: Duration = Duration::from_secs(1);
@@ -28,13 +27,14 @@ fn first_line(arguments: &[&str]) -> Option<String> {
     command.args(["--no-optional-locks", "-c", "core.fsmonitor=false"]).args(arguments);
     // A git hook sets these, for what may be another repository.
     command.env_remove("GIT_DIR").env_remove("GIT_WORK_TREE").env_remove("GIT_INDEX_FILE");
-    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()).process_group(0);
+    let (mut output, writer) = fd::pipe().ok()?;
+    shell::in_own_group(&mut command).stdin(Stdio::null()).stdout(writer).stderr(Stdio::null());
     spawn::unblock_signals(&mut command);
     let mut git = command.spawn().ok()?;
+    drop(command);
     let deadline = clock::awake() + PATIENCE;
     let mut start = [0; 128];
-    let output = git.stdout.as_mut().filter(|output| fd::is_ready(output, PATIENCE));
-    let length = output.and_then(|output| output.read(&mut start).ok());
+    let length = fd::is_ready(&output, PATIENCE).then(|| output.read(&mut start).ok()).flatten();
     while length == Some(0) && clock::awake() < deadline {
         match git.try_wait().ok()? {
             Some(status) => return status.success().then(String::new),
@@ -42,6 +42,6 @@ fn first_line(arguments: &[&str]) -> Option<String> {
         }
     }
     process::kill_group_of_child(git.id() as Pid);
-    let _ = git.wait();
+    let _ = git.kill().and_then(|()| git.wait());
     String::from_utf8_lossy(&start[..length?]).lines().next().map(str::to_owned)
 }

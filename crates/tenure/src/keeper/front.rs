@@ -1,7 +1,5 @@
 //! Front: the process that the caller waits for, and the one that cleans up if the keeper is killed.
 
-use std::os::fd::OwnedFd;
-
 use super::ledger::Ledger;
 use super::link::{self, End, Forked, Message};
 use super::relay::Relay;
@@ -13,10 +11,11 @@ use crate::model::names::SessionName;
 use crate::model::record::{Exit, Kind};
 use crate::model::verdict::Verdict;
 use crate::store::Store;
+use crate::sys::fd::{self, OwnedFd};
 use crate::sys::process::{self, Alone};
 use crate::sys::procfs::{self, Stat};
 use crate::sys::signals::{self, Inheritance, Signals};
-use crate::sys::{fd, startup};
+use crate::sys::startup;
 
 /// What front sets up and the keeper inherits.
 pub(super) struct Post {

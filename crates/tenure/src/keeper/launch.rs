@@ -5,23 +5,24 @@
 //! `main`. So the library needs no installed `tenure`, and changes nothing in its host.
 
 use std::ffi::OsString;
-use std::fs::File;
 use std::io::{BufRead, BufReader, Write};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
-use std::os::unix::process::CommandExt;
-use std::process::{Child, Command};
+use std::process::Command;
 
 use serde::{Deserialize, Serialize};
 
 use super::{Attachments, Plan, front, say};
 use crate::model::error::{Cannot, Error, Result};
-use crate::model::record::Record;
+use crate::model::names::SessionName;
+use crate::model::process::Berth;
+use crate::model::record::{Kind, Record};
 use crate::store::Store;
 use crate::store::services::PortHold;
+use crate::sys::fd::{self, AsFd, BorrowedFd, Pipe};
+use crate::sys::handover::{self, Child, Handed, Lent, Number};
 use crate::sys::process::{self, Alone};
-use crate::sys::{fd, procfs, spawn, startup};
+use crate::sys::{procfs, startup};
 
-/// Holds the launcher's PID and the descriptor that the orders come on.
+/// Names the launcher, and the pipe that the orders come on.
 const VARIABLE: &str = "TENURE_FRONT";
 const STOP: u8 = b's';
 pub(super) const KILL: u8 = b'k';
@@ -30,22 +31,35 @@ pub(super) const KILL: u8 = b'k';
 struct Orders {
     plan: Plan,
     home: Result<OsString>,
-    report: i32,
-    port: Option<(u16, i32)>,
+    report: Number,
+    port: Option<(u16, Number)>,
 }
 
 /// The launcher's hold on a front. Dropping it tells the keeper that its caller has gone.
 pub(crate) struct Launched {
     pub front: Child,
-    control: File,
-    reports: BufReader<File>,
+    control: Pipe,
+    reports: BufReader<Pipe>,
+    _lent: Lent,
 }
 
 /// A command that runs this program again. The caller sets its folder, environment and streams.
 pub(crate) fn own_command() -> Command {
-    let mut command = Command::new(startup::own_program());
-    command.arg0("tenure");
-    command
+    handover::own_command()
+}
+
+/// A service outlives the tasks around it, and stays in its session unless that is the shared one.
+fn berth(plan: &Plan) -> Berth {
+    if plan.spec.kind() == Kind::Task {
+        return Berth::Attached;
+    }
+    let keepers = || plan.enclosing.iter().filter_map(|live| Some((live, live.keeper?)));
+    let session = keepers().find(|(live, _)| live.owns_session && plan.session != SessionName::shared());
+    match (session, keepers().next_back()) {
+        (Some((_, keeper)), _) => Berth::Inside(keeper),
+        (None, Some((_, outermost))) => Berth::Beside(outermost),
+        (None, None) => Berth::Detached,
+    }
 }
 
 pub(crate) fn launch(
@@ -56,26 +70,18 @@ pub(crate) fn launch(
 ) -> Result<Launched> {
     let ((orders_out, mut control), (reports, report_in)) =
         (fd::pipe().cannot("make a pipe")?, fd::pipe().cannot("make a pipe")?);
-    let passed = [Some(&orders_out), Some(&report_in), port.as_ref().map(|hold| &hold.file)];
-    spawn::pass_on(&mut command, passed.iter().flatten().map(|file| file.as_raw_fd()).collect());
     // The arguments are only room for the titles of front and keeper.
-    command
-        .args(["launch", plan.id.as_str()])
-        .env(VARIABLE, format!("{}:{}", process::own_pid(), orders_out.as_raw_fd()));
-    let front = command.spawn().cannot("start Tenure's front process")?;
-
+    command.args(["launch", plan.id.as_str()]);
+    let (port, hold) = port.map(|hold| (hold.port, hold.file)).unzip();
+    let Handed { child, report, lock, lent } =
+        handover::spawn(command, berth(&plan), VARIABLE, orders_out, report_in, hold)
+            .cannot("start Tenure's front process")?;
     let home = store.map(|store| store.home().into()).map_err(Error::clone);
-    let orders = Orders {
-        plan,
-        home,
-        report: report_in.as_raw_fd(),
-        port: port.as_ref().map(|hold| (hold.port, hold.file.as_raw_fd())),
-    };
-    drop((orders_out, report_in, command));
+    let orders = Orders { plan, home, report, port: port.zip(lock) };
     let line = [serde_json::to_vec(&orders).cannot("describe the workload")?, vec![b'\n']].concat();
     // If front has died, its missing report says so.
     let _ = control.write_all(&line);
-    Ok(Launched { front, control, reports: BufReader::new(reports) })
+    Ok(Launched { front: child, control, reports: BufReader::new(reports), _lent: lent })
 }
 
 impl Launched {
@@ -108,14 +114,9 @@ impl AsFd for Launched {
 pub(crate) fn take_over_if_launched() {
     super::container::take_over_if_launched();
     let Some(value) = std::env::var_os(VARIABLE).filter(|_| !startup::is_privileged_exec()) else { return };
-    let Some((launcher, orders)) = value.to_str().and_then(|value| value.split_once(':')) else { return };
+    let Some(control) = value.to_str().and_then(handover::take_orders) else { return };
     // If the launcher has died, the host's `main` must still not run.
-    let Ok(control) = orders.parse().map_err(std::io::Error::other).and_then(fd::adopt) else { return };
-    let received = receive(control).and_then(|received| match launcher.parse() == Ok(process::parent_pid()) {
-        true => Ok(received),
-        false => Err(Error::system("the program that launched this workload has died")),
-    });
-    match received {
+    match control.map_err(|_| Error::system("the program that launched this workload has died")).and_then(receive) {
         Ok((plan, store, attachments)) => front::run(&plan, store, attachments),
         Err(error) => {
             say(&error);
@@ -124,7 +125,7 @@ pub(crate) fn take_over_if_launched() {
     }
 }
 
-fn receive(control: File) -> Result<(Plan, Result<Store>, Attachments)> {
+fn receive(control: Pipe) -> Result<(Plan, Result<Store>, Attachments)> {
     procfs::own_stat().and_then(|own| Alone::check(&own)).cannot("start a keeper")?.set_variable(VARIABLE, None);
     // The launcher sends nothing more until it has a report, so no request is read along with this.
     let mut line = Vec::new();
@@ -132,10 +133,10 @@ fn receive(control: File) -> Result<(Plan, Result<Store>, Attachments)> {
     let Orders { plan, home, report, port } =
         serde_json::from_slice(&line).cannot("read the workload's description")?;
     let port = port
-        .map(|(port, fd)| fd::adopt(fd).map(|file| PortHold { port, file }))
+        .map(|(port, number)| handover::take_lock(number, port.into()).map(|file| PortHold { port, file }))
         .transpose()
         .cannot("take over the port")?;
-    let report = Some(fd::adopt(report).cannot("take over the report pipe")?);
+    let report = Some(handover::take_report(report).cannot("take over the report pipe")?);
     Ok((
         plan,
         home.and_then(|home| Store::open_at(home.as_ref())),

@@ -1,13 +1,11 @@
 //! The pipes between front and keeper. Each also learns from them that the other has died.
 
-use std::fs::File;
 use std::io::{self, Read, Write};
-use std::os::fd::{AsFd, BorrowedFd};
 
 use crate::model::process::Pid;
 use crate::model::record::Exit;
 use crate::model::signal::Signal;
-use crate::sys::fd;
+use crate::sys::fd::{self, AsFd, BorrowedFd, Pipe};
 use crate::sys::process::{self, Alone};
 
 /// Fixed in size, so that a read never ends inside one.
@@ -76,8 +74,8 @@ impl Message {
     }
 }
 
-pub(super) struct Sender(File);
-pub(super) struct Receiver(File);
+pub(super) struct Sender(Pipe);
+pub(super) struct Receiver(Pipe);
 
 impl Sender {
     /// The other side may be dead or stopped, and neither may hold this one up.

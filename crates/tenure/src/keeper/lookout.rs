@@ -11,8 +11,9 @@ use crate::model::process::Pid;
 use crate::net::binding::Binding;
 use crate::store::Store;
 use crate::store::mailbox::{self, Inbox};
+use crate::sys::fd::{self, Pipe};
+use crate::sys::helper;
 use crate::sys::process::Alone;
-use crate::sys::{fd, procfs};
 
 const LOOK_EVERY: Duration = Duration::from_millis(20);
 
@@ -29,26 +30,25 @@ impl Lookout {
         let store = ledger.store().filter(|_| !bindings.is_empty())?;
         let (reader, writer) = fd::pipe().ok()?;
         fd::set_nonblocking(&reader).ok()?;
-        let pid = alone.fork_helper(c"tenure-lookout", || watch(store, bindings.clone(), &writer)).ok()?;
+        let (store, bindings) = (store.clone(), bindings.clone());
+        let pid = helper::start(alone, c"tenure-lookout", move || _ = watch(&store, bindings, &writer)).ok()?;
         tree.helpers.push(pid);
         Some(Self { pid, objections: Inbox::new(reader) })
     }
 }
 
 /// Reports at most a doubt and then a rejection for each service, so the pipe never fills.
-fn watch(store: &Store, mut bindings: Vec<Binding>, pipe: &std::fs::File) {
+fn watch(store: &Store, mut bindings: Vec<Binding>, pipe: &Pipe) -> Option<()> {
     let mut reported = vec![Acceptance::Accepted; bindings.len()];
     loop {
         for (place, (binding, so_far)) in bindings.iter_mut().zip(&mut reported).enumerate() {
             let objection = (*so_far != Acceptance::Rejected).then(|| binding.look_at_port(store)).flatten();
             if let Some(objection) = objection.filter(|objection| objection.verdict != *so_far) {
                 *so_far = objection.verdict;
-                if mailbox::send(pipe, &(place, objection)).is_err() {
-                    return;
-                }
+                mailbox::send(pipe, &(place, objection)).ok()?;
             }
         }
-        std::thread::sleep(LOOK_EVERY);
+        helper::pause(LOOK_EVERY)?;
     }
 }
 
@@ -56,7 +56,7 @@ fn watch(store: &Store, mut bindings: Vec<Binding>, pipe: &std::fs::File) {
 pub(super) fn attribute(lookout: Option<Lookout>, ledger: &mut Ledger<'_>, tree: &Tree<'_>) {
     let mut bindings = std::mem::take(&mut ledger.attachments.bindings);
     let Some(store) = ledger.store().filter(|_| !bindings.is_empty()) else { return };
-    let is_alive = |pid| tree.helpers.contains(&pid) && procfs::stat(pid).is_some_and(|stat| !stat.dying);
+    let is_alive = |pid| tree.helpers.contains(&pid) && helper::is_at_work(pid);
     let was_watched = lookout.as_ref().is_some_and(|lookout| is_alive(lookout.pid));
     if let Some(mut lookout) = lookout {
         while let Some(seen) = lookout.objections.receive::<(usize, Objection)>().filter(|seen| !seen.is_empty()) {

@@ -28,8 +28,6 @@ mod tree;
 mod warden;
 mod watch;
 
-use std::fs::File;
-
 use serde::{Deserialize, Serialize};
 
 use crate::model::names::{Id, SessionName};
@@ -39,6 +37,7 @@ use crate::net::binding::Binding;
 use crate::store::live::Live;
 use crate::store::record_file::RecordFile;
 use crate::store::services::PortHold;
+use crate::sys::fd::Pipe;
 
 pub(crate) use notice::say;
 
@@ -59,9 +58,9 @@ pub(crate) struct Plan {
 pub(crate) struct Attachments {
     pub record_file: Option<RecordFile>,
     /// Requests from the caller. Its end means that the caller has gone.
-    pub control: Option<File>,
+    pub control: Option<Pipe>,
     /// Takes the record once the workload has started, and again when it has ended.
-    pub report: Option<File>,
+    pub report: Option<Pipe>,
     pub port: Option<PortHold>,
     /// The services that the result is to be attributed to.
     pub bindings: Vec<Binding>,

@@ -1,7 +1,6 @@
 //! Waiting for a place in a slot, while the command's process stands at its gate.
 
 use std::io::Read;
-use std::os::fd::AsFd;
 
 use super::front::Post;
 use super::ledger::Ledger;
@@ -15,7 +14,8 @@ use crate::model::text::counted;
 use crate::model::verdict::Cause;
 use crate::store::Store;
 use crate::store::mailbox::{Letter, Line, Reply, Request};
-use crate::sys::{clock, fd, procfs, signals};
+use crate::sys::fd::{self, AsFd};
+use crate::sys::{clock, procfs, signals};
 
 pub(super) struct Waiter<'a, 'b> {
     pub plan: &'a Plan,

@@ -3,7 +3,6 @@
 use std::fs::File;
 use std::io::Read;
 use std::net::SocketAddr;
-use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
 use super::ledger::Ledger;
@@ -24,9 +23,10 @@ use crate::store::log::{LogReader, LogWriter};
 use crate::store::mailbox::{self, Inbox, Reply};
 use crate::store::services::ServiceFolder;
 use crate::sys::clock::{self, Alarm};
+use crate::sys::fd::{self, AsFd, BorrowedFd, Pipe};
 use crate::sys::process::{self, Alone};
 use crate::sys::spawn::Program;
-use crate::sys::{self, fd, procfs};
+use crate::sys::{self, helper, procfs};
 
 const MAX_WAITERS: usize = 4096;
 
@@ -84,13 +84,13 @@ pub(super) struct Service {
     offered: Option<u16>,
     clock: LeaseClock,
     log: LogWriter,
-    output: File,
+    output: Pipe,
     /// Never written to. Some servers quit when their stdin ends.
     _stdin: File,
     /// At the start of the current generation's output.
     new_output: Option<LogReader>,
     prober: Option<Pid>,
-    findings: (Inbox, File),
+    findings: (Inbox, Pipe),
     waiters: Vec<Id>,
 }
 
@@ -101,7 +101,7 @@ impl Service {
             ledger.store().zip(record.name.as_ref()).map(|(store, name)| store.service_folder(&record.session, name));
         let folder = folder.ok_or_else(|| Error::usage("a service needs a name"))?;
         let pipes = || {
-            let (input, output, findings) = (fd::pipe()?, fd::pipe()?, fd::pipe()?);
+            let (input, output, findings) = (fd::input_pipe()?, fd::pipe()?, fd::pipe()?);
             fd::set_nonblocking(&output.0)
                 .and_then(|()| fd::set_nonblocking(&findings.0))
                 .map(|()| (input, output, findings))
@@ -204,19 +204,16 @@ impl Keeper<'_, '_> {
         else {
             return;
         };
-        let probe = Probe {
-            store,
-            spec,
-            keeper,
-            cgroup: live.cgroup.as_ref().and_then(|cgroup| cgroup.of_sockets()),
-            container: live.container.as_ref(),
-            log: service.new_output.take(),
-        };
+        let (store, spec, container) = (store.clone(), spec.clone(), live.container.clone());
+        let (cgroup, log) = (live.cgroup.as_ref().and_then(|cgroup| cgroup.of_sockets()), service.new_output.take());
         let generation = live.record.lease.as_ref().map_or(0, |lease| lease.generation);
-        let started = self.post.alone.fork_helper(c"tenure-ready", || {
-            // A group of its own, so that a test command can be ended with it.
-            let _ = process::start_os_session();
-            let _ = mailbox::send(&service.findings.1, &(generation, probe.wait()));
+        let started = service.findings.1.try_clone().and_then(|findings| {
+            helper::start(self.post.alone, c"tenure-ready", move || {
+                // A group of its own, so that a test command can be ended with it.
+                let _ = process::start_os_session();
+                let probe = Probe { store: &store, spec: &spec, keeper, cgroup, container: container.as_ref(), log };
+                let _ = probe.wait().map(|finding| mailbox::send(&findings, &(generation, finding)));
+            })
         });
         match started.cannot("start the readiness test") {
             Ok(prober) => {

@@ -1,7 +1,6 @@
 //! A guard's descendants: which are spared, and how the others are ended.
 
 use std::collections::HashSet;
-use std::os::fd::AsFd;
 use std::time::Duration;
 
 use super::Plan;
@@ -18,9 +17,10 @@ use crate::model::text::clip;
 use crate::store::Store;
 use crate::store::live::Live;
 use crate::store::mailbox::Request;
+use crate::sys::fd::{self, AsFd};
 use crate::sys::process::{self, Change};
 use crate::sys::signals::Signals;
-use crate::sys::{clock, fd, procfs, sockets};
+use crate::sys::{clock, procfs, sockets};
 
 /// Reading a process's command costs more than ending it, so only this many are listed.
 pub(super) const MAX_LISTED: usize = 50;

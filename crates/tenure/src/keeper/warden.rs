@@ -1,6 +1,5 @@
 //! Watches a workload's caps: the kernel's counts where it holds them, and samples where it does not.
 
-use std::os::fd::{AsFd, BorrowedFd};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -11,6 +10,7 @@ use crate::model::caps::{Cap, Limits};
 use crate::model::record::Containment;
 use crate::model::verdict::{Cause, Shortage};
 use crate::sys::fd::Bell;
+use crate::sys::fd::{AsFd, BorrowedFd};
 use crate::sys::{clock, procfs};
 
 /// The pause between samples grows with their cost, so that they take about a twentieth of a CPU at most.

@@ -1,6 +1,5 @@
 //! The keeper's loop: one thread and one `poll`, turning what happens into events for the machine.
 
-use std::os::fd::AsFd;
 use std::time::Duration;
 
 use super::Plan;
@@ -17,9 +16,10 @@ use crate::model::process::Pid;
 use crate::model::record::Exit;
 use crate::model::signal::Signal;
 use crate::model::verdict::{Cause, Ending, Refusal};
+use crate::sys::fd::{self, AsFd};
 use crate::sys::process::{self, Change};
 use crate::sys::witness::Witness;
-use crate::sys::{clock, fd, signals};
+use crate::sys::{clock, signals};
 
 /// How long front has to answer before it is taken to be stopped, and then to be stuck.
 const FRONT_PATIENCE: [Duration; 2] = [Duration::from_millis(10), Duration::from_secs(2)];

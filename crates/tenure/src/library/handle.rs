@@ -1,6 +1,5 @@
 //! A running task.
 
-use std::os::fd::AsFd;
 use std::process::{ChildStderr, ChildStdin, ChildStdout};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::task::{Poll, Waker};
@@ -10,7 +9,7 @@ use crate::keeper::launch::Launched;
 use crate::model::error::{Cannot, Error, Result};
 use crate::model::names::Id;
 use crate::model::record::{Outcome, Record};
-use crate::sys::fd;
+use crate::sys::fd::{self, AsFd};
 
 /// A running task. Dropping it kills the task, and waits until every process of it is gone.
 #[must_use = "dropping the handle kills the workload"]

@@ -12,6 +12,20 @@ pub(crate) struct Identity {
     pub start: u64,
 }
 
+/// Where a front is started. It matters where a process can't leave what it was born in.
+#[derive(Debug, Clone, Copy)]
+#[cfg_attr(unix, allow(dead_code))]
+pub(crate) enum Berth {
+    /// With its caller.
+    Attached,
+    /// Away from its caller, which is in no workload.
+    Detached,
+    /// Away from its caller, where this keeper itself is.
+    Beside(Identity),
+    /// Away from its caller, among this keeper's members.
+    Inside(Identity),
+}
+
 /// Where identities and port numbers mean something.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Realm {

@@ -4,7 +4,6 @@ use std::cell::LazyCell;
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::ops::RangeInclusive;
-use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -18,7 +17,7 @@ use crate::store::Store;
 use crate::store::live::ContainerRef;
 use crate::store::log::LogReader;
 use crate::sys::sockets::{self, Listener};
-use crate::sys::{clock, process, procfs, spawn};
+use crate::sys::{clock, helper, process, procfs, shell};
 
 /// No event says that a socket has begun to listen.
 const LOOK_EVERY: Duration = Duration::from_millis(5);
@@ -88,7 +87,8 @@ impl View {
 }
 
 impl Probe<'_> {
-    pub fn wait(mut self) -> Finding {
+    /// `None` if the helper is dismissed first.
+    pub fn wait(mut self) -> Option<Finding> {
         let (offered, strict) = (self.spec.port.unwrap_or(0), self.spec.strict_port);
         let ephemeral = sockets::ephemeral_ports();
         let mut check = Check::new(&self.spec.ready, self.log.take());
@@ -101,9 +101,9 @@ impl Probe<'_> {
                 // What listens here, even on its port, has nothing to do with it.
                 let listens = || self.spec.ready == Ready::Tcp && !container.listeners_inside().is_empty();
                 if logged || listens() || check.passes(None, offered, false) {
-                    return Finding::Ready(None);
+                    return Some(Finding::Ready(None));
                 }
-                std::thread::sleep(LOOK_INSIDE_EVERY);
+                helper::pause(LOOK_INSIDE_EVERY)?;
                 continue;
             }
             let busy = view.on_wildcards.iter().any(|pid| procfs::stat(*pid).is_some_and(|stat| stat.busy));
@@ -120,7 +120,7 @@ impl Probe<'_> {
             // Whatever answers on the port then is not ours.
             let usurped = address.is_none() && view.is_taken(offered);
             if strict && usurped && view.address(offered, false, steady, &ephemeral).is_some() {
-                return Finding::WrongPort;
+                return Some(Finding::WrongPort);
             }
             if logged && (!usurped || view.in_doubt)
                 || !usurped && check.passes(address, offered, is_no_trial(steady, busy))
@@ -130,10 +130,10 @@ impl Probe<'_> {
                 let last = address.is_none().then(view);
                 let address = address.or_else(|| last.as_ref()?.address(offered, strict, Duration::MAX, &ephemeral));
                 if logged || address.is_some() || !last.is_some_and(|view| view.is_taken(offered)) {
-                    return Finding::Ready(address.or_else(|| self.container?.published_at(offered)));
+                    return Some(Finding::Ready(address.or_else(|| self.container?.published_at(offered))));
                 }
             }
-            std::thread::sleep(if self.container.is_some() { LOOK_INSIDE_EVERY } else { LOOK_EVERY });
+            helper::pause(if self.container.is_some() { LOOK_INSIDE_EVERY } else { LOOK_EVERY })?;
         }
     }
 
@@ -245,15 +245,7 @@ fn answers(address: SocketAddr, path: &str) -> bool {
 }
 
 fn succeeds(line: &str, port: u16) -> bool {
-    let mut command = Command::new("/bin/sh");
-    command
-        .arg("-c")
-        .arg(line.replace("{port}", &port.to_string()))
-        .stdin(Stdio::null())
-        .stdout(Stdio::null())
-        .stderr(Stdio::null());
-    spawn::unblock_signals(&mut command);
-    command.status().is_ok_and(|status| status.success())
+    shell::succeeds(&line.replace("{port}", &port.to_string()))
 }
 
 #[cfg(test)]

@@ -1,7 +1,6 @@
 //! Reading and following a service's output.
 
 use std::io::{self, Read};
-use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
 use super::caller::Caller;
@@ -11,14 +10,14 @@ use crate::model::error::{Cannot, Error, Result};
 use crate::model::record::{Kind, Record};
 use crate::store::log::{self, LogReader};
 use crate::store::mailbox::{Address, Line};
-use crate::sys::fd;
+use crate::sys::fd::{self, AsFd, BorrowedFd, Pipe};
 
 /// Used only where the system has no more inotify instances to give.
 const POLL_EVERY: Duration = Duration::from_millis(200);
 
 pub(crate) struct Log<'a> {
     reader: LogReader,
-    changes: Option<std::fs::File>,
+    changes: Option<Pipe>,
     /// `None` once the service has ended.
     guards: Option<Line<'a>>,
 }

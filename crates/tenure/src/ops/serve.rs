@@ -1,7 +1,7 @@
 //! Starting a service, or finding that it is already there.
 
 use std::fs::File;
-use std::process::{Child, Command, Stdio};
+use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use super::caller::Caller;
@@ -20,6 +20,7 @@ use crate::store::live::Live;
 use crate::store::log::{self, LogReader};
 use crate::store::mailbox::{Reply, Request};
 use crate::store::services::{PortHold, ServiceFolder};
+use crate::sys::handover::Child;
 use crate::sys::{clock, process, procfs};
 
 pub(super) const PROGRESS_EVERY: Duration = Duration::from_millis(250);

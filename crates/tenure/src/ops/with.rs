@@ -1,7 +1,5 @@
 //! Binding a run to the services that it tests.
 
-use std::io::BufWriter;
-
 use serde::{Deserialize, Serialize};
 
 use super::caller::Caller;
@@ -16,8 +14,8 @@ use crate::net::address;
 use crate::net::binding::Binding;
 use crate::store::live::Live;
 use crate::store::mailbox::Request;
-use crate::sys::process::{self, Alone};
-use crate::sys::{fd, procfs};
+use crate::sys::process::Alone;
+use crate::sys::{helper, procfs};
 
 const MAX_SERVICES: usize = 32;
 
@@ -70,7 +68,8 @@ pub(crate) fn startable(caller: &Caller, wanted: &Wanted) -> Result<Option<(Proj
 pub(crate) fn attach(caller: &Caller, wanted: &Wanted) -> Result<Attachments> {
     let store = caller.store()?;
     let alone = procfs::own_stat().and_then(|own| Alone::check(&own)).cannot("start a keeper")?;
-    let bound = apart(alone, || bind_all(caller, wanted))?;
+    // Starting the proxy leaves a thread behind, and this process is about to become a front.
+    let bound = helper::apart(alone, c"tenure-with", || bind_all(caller, wanted)).cannot("look for the services")??;
     let mut attachments = Attachments::default();
     for Bound { mut binding, url } in bound {
         let name = binding.attribution.name.clone();
@@ -88,18 +87,6 @@ pub(crate) fn attach(caller: &Caller, wanted: &Wanted) -> Result<Attachments> {
         attachments.bindings.push(binding);
     }
     Ok(attachments)
-}
-
-/// Runs `work` in a child. Starting the proxy leaves a thread behind, and this process is about to
-/// become a front, which must have only one.
-fn apart(alone: Alone, work: impl FnOnce() -> Result<Vec<Bound>>) -> Result<Vec<Bound>> {
-    let (reader, writer) = fd::pipe().cannot("make a pipe")?;
-    let child = alone
-        .fork_helper(c"tenure-with", move || drop(serde_json::to_writer(BufWriter::new(writer), &work())))
-        .cannot("look for the services")?;
-    let answer = serde_json::from_reader(std::io::BufReader::new(reader));
-    process::reap(child);
-    answer.cannot("look for the services")?
 }
 
 fn bind_all(caller: &Caller, wanted: &Wanted) -> Result<Vec<Bound>> {

@@ -7,13 +7,14 @@ use std::path::PathBuf;
 use super::{Store, in_folder, names_in, open_or_create, replace};
 use crate::model::names::SessionName;
 use crate::model::process::Identity;
-use crate::sys::{fd, lock, procfs};
+use crate::sys::fd::{self, Pipe};
+use crate::sys::{lock, procfs};
 
 /// The FIFO of the process that watches one client for one session. It has a reader for as long
 /// as that process lives, and a byte in it says that the conversation is over.
 pub(crate) struct Post {
     path: PathBuf,
-    pub fifo: File,
+    pub fifo: Pipe,
 }
 
 /// Lines that are only ever added to. Hooks of one session take turns with it.
@@ -32,7 +33,7 @@ impl Store {
     }
 
     /// A line to the watcher of this client, if it has one.
-    pub fn watcher(&self, session: &SessionName, client: Identity) -> io::Result<Option<File>> {
+    pub fn watcher(&self, session: &SessionName, client: Identity) -> io::Result<Option<Pipe>> {
         fd::open_fifo(&self.posts(session).join(file_name(client)))
     }
 

@@ -5,17 +5,17 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io::{self, Seek, Write};
+use std::io::{self, Seek};
 use std::ops::ControlFlow;
-use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::PathBuf;
 
-use super::{Store, in_folder, names_in, open_or_create, private, salvage};
+use super::{Store, in_folder, names_in, open_or_create, salvage};
 use crate::model::error::{Error, Result};
 use crate::model::names::{Id, SessionName};
 use crate::model::record::Record;
 use crate::model::shorten;
 use crate::model::time::Timestamp;
+use crate::sys::files::{self, FileExt};
 use crate::sys::{clock, lock};
 
 const CURRENT: &str = "current.jsonl";
@@ -83,10 +83,10 @@ impl Store {
 
     fn append_within(&self, record: &Record, bounds: Bounds) -> io::Result<()> {
         let path = self.journal_folder().join(CURRENT);
-        let mut file = in_folder(&path, || private().append(true).create(true).open(&path))?;
+        let mut file = in_folder(&path, || files::open_to_append(&path))?;
         let line = [b"\n", &shorten::json_within(record, shorten::STORED)[..], b"\n"].concat();
         // The rest of a short write could land after another writer's record.
-        if file.write(&line)? < line.len() {
+        if files::append(&file, &line)? < line.len() {
             return Err(io::ErrorKind::StorageFull.into());
         }
         if file.stream_position().is_ok_and(|end| end >= bounds.segment_bytes) {
@@ -180,11 +180,11 @@ impl Store {
             if let Some(found) = read_backwards(current, visit)? {
                 return Ok(Some(found));
             }
-            already_read = Some(current.metadata()?.ino());
+            already_read = Some(files::id(current)?);
         }
         for segment in self.segments()?.iter().rev().take_while(|segment| segment.number >= since) {
             let Some(file) = open(&segment.file_name())? else { continue };
-            if Some(file.metadata()?.ino()) != already_read
+            if Some(files::id(&file)?) != already_read
                 && let Some(found) = read_backwards(&file, visit)?
             {
                 return Ok(Some(found));
@@ -236,6 +236,8 @@ fn read_backwards<T>(file: &File, visit: &mut impl FnMut(Row<'_>) -> ControlFlow
 
 #[cfg(test)]
 mod tests {
+    use std::io::Write;
+
     use super::*;
     use crate::model::record::Outcome;
 

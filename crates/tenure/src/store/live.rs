@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, Read};
-use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -19,6 +18,7 @@ use crate::model::record::{Outcome, Record};
 use crate::model::shorten;
 use crate::model::spec::DEFAULT_GRACE;
 use crate::model::time::Timestamp;
+use crate::sys::files::{self, FileExt};
 use crate::sys::{clock, fd, lock, procfs};
 
 const FRONT_BYTE: u32 = 0;
@@ -195,7 +195,7 @@ impl LiveFile {
     }
 
     pub fn remove(&self) {
-        let _ = fs::remove_file(&self.path);
+        let _ = files::remove(&self.path);
         self.mailbox.remove();
     }
 }
@@ -230,7 +230,7 @@ pub(crate) struct Claim {
 
 impl Claim {
     pub fn remove(self) {
-        self.files.iter().for_each(|path| drop(fs::remove_file(path)));
+        self.files.iter().for_each(|path| drop(files::remove(path)));
     }
 }
 
@@ -267,14 +267,15 @@ impl Store {
     }
 
     fn read_entry(&self, id: &Id) -> io::Result<Option<Entry>> {
-        let file = match File::open(self.live_path(id)) {
+        let path = self.live_path(id);
+        let file = match File::open(&path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
             file => file?,
         };
         let guarded = is_guarded(&file)?;
         // Read after the locks: a guard that ended in order has removed the file by then.
         let metadata = file.metadata()?;
-        if metadata.nlink() == 0 {
+        if files::is_removed(&file, &metadata, &path) {
             return Ok(None);
         }
         let mut text = Vec::with_capacity(metadata.len().min(MAX_FILE) as usize + 1);
@@ -311,7 +312,7 @@ impl Store {
             file => file?,
         };
         lock::take(&file, SETTLER_BYTE)?;
-        let abandoned = !is_guarded(&file)? && file.metadata()?.nlink() > 0;
+        let abandoned = !is_guarded(&file)? && !files::is_removed(&file, &file.metadata()?, &path);
         Ok(abandoned.then(|| Claim { _lock: file, files: [path, self.mailbox_path(address)] }))
     }
 

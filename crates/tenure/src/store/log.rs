@@ -2,11 +2,11 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom, Write};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::private;
 use super::services::ServiceFolder;
+use crate::sys::files;
 
 const FILE_LIMIT: u64 = 4 << 20;
 const NEWER: &str = "log";
@@ -105,15 +105,14 @@ impl LogReader {
         // Opened before the read: if it is another file, ours is complete.
         let newer = File::open(self.folder.join(NEWER));
         self.file.read_to_end(&mut output)?;
-        let ours = self.file.metadata()?;
         if let Ok(newer) = newer
-            && inode(&newer) != Some(ours.ino())
+            && files::id(&newer).ok() != Some(files::id(&self.file)?)
         {
-            if ours.nlink() == 0 {
+            if files::is_removed(&self.file, &self.file.metadata()?, &self.folder.join(OLDER)) {
                 // Rotated at least twice while the reader was away.
                 output.extend_from_slice(b"\ntenure: output may be cut here: it came faster than it was read\n");
                 let older = File::open(self.folder.join(OLDER));
-                let is_unread = |older: &File| inode(older) != inode(&newer);
+                let is_unread = |older: &File| files::id(older).ok() != files::id(&newer).ok();
                 older
                     .into_iter()
                     .filter(is_unread)
@@ -124,10 +123,6 @@ impl LogReader {
         }
         Ok(output)
     }
-}
-
-fn inode(file: &File) -> Option<u64> {
-    file.metadata().ok().map(|metadata| metadata.ino())
 }
 
 /// The last `count` lines.

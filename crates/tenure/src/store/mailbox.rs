@@ -3,9 +3,8 @@
 //! A FIFO needs no socket, and works across PID namespaces and through a fence. Both guards hold
 //! it open until the record is written, so a writer also learns from it when the workload is over.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io::{self, Read, Write};
-use std::os::fd::{AsFd, BorrowedFd};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -16,7 +15,8 @@ use super::{Store, in_folder};
 use crate::model::names::{Id, SessionName};
 use crate::model::process::{Identity, Pid};
 use crate::model::signal::Signal;
-use crate::sys::{self, clock, fd};
+use crate::sys::fd::{self, AsFd, BorrowedFd, Pipe};
+use crate::sys::{self, clock};
 
 /// The most that a pipe takes undivided, so that writers never interleave.
 const MAX_MESSAGE: usize = 4096;
@@ -92,7 +92,7 @@ impl Address {
 }
 
 /// Writes one message in one write.
-pub(crate) fn send(mut pipe: &File, message: &impl Serialize) -> io::Result<()> {
+pub(crate) fn send(mut pipe: &Pipe, message: &impl Serialize) -> io::Result<()> {
     let mut line = serde_json::to_vec(message)?;
     line.push(b'\n');
     if line.len() > MAX_MESSAGE {
@@ -103,13 +103,13 @@ pub(crate) fn send(mut pipe: &File, message: &impl Serialize) -> io::Result<()> 
 
 /// The reading end of a pipe that carries one JSON message on each line.
 pub(crate) struct Inbox {
-    pipe: File,
+    pipe: Pipe,
     unfinished: Vec<u8>,
 }
 
 impl Inbox {
     /// The pipe must not block.
-    pub fn new(pipe: File) -> Self {
+    pub fn new(pipe: Pipe) -> Self {
         Self { pipe, unfinished: Vec::new() }
     }
 
@@ -167,7 +167,7 @@ impl Mailbox {
 /// An open line to the guards of one workload.
 pub(crate) struct Line<'a> {
     store: &'a Store,
-    fifo: File,
+    fifo: Pipe,
 }
 
 impl Line<'_> {

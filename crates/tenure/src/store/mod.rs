@@ -14,13 +14,13 @@ pub(crate) mod services;
 pub(crate) mod sessions;
 pub(crate) mod slots;
 
-use std::fs::{self, DirBuilder, File, OpenOptions, Permissions};
+use std::fs::{self, File};
 use std::io::{self, Read, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use crate::model::error::{Error, Result};
 use crate::sys;
+use crate::sys::files::{self, private};
 
 const FORMAT: &str = "1";
 const FOLDERS: [&str; 4] = ["live", "journal", "sessions", "cgroups"];
@@ -36,10 +36,10 @@ impl Store {
         if let Some(home) = std::env::var_os("TENURE_HOME").filter(|home| !home.is_empty()) {
             return Self::open_at(Path::new(&home));
         }
-        let usual = std::env::home_dir().filter(|home| home.is_absolute()).map(|home| home.join(".local/state/tenure"));
+        let usual = files::usual_state_folder();
         // Under sudo, HOME may still be another user's: a folder made there would lock them out.
         let own = |path: &&PathBuf| {
-            path.ancestors().find_map(|part| fs::metadata(part).ok()).is_some_and(|found| found.uid() == sys::user_id())
+            path.ancestors().find_map(|part| fs::metadata(part).ok()).is_some_and(|found| files::is_own(&found))
         };
         match usual.as_ref().filter(own).map(|usual| Self::open_at(usual)) {
             Some(Ok(store)) => Ok(store),
@@ -50,13 +50,11 @@ impl Store {
     }
 
     fn open_in_temp() -> Result<Self> {
-        let home = std::env::temp_dir().join(format!("tenure-{}", sys::user_id()));
-        let _ = DirBuilder::new().mode(0o700).create(&home);
+        let home = files::spare_state_folder();
+        let _ = files::private_folder().create(&home);
         // Anyone can plant a folder or a link of this name.
         match fs::symlink_metadata(&home) {
-            Ok(found) if found.is_dir() && found.uid() == sys::user_id() && found.mode() & 0o077 == 0 => {
-                Self::open_at(&home)
-            }
+            Ok(found) if found.is_dir() && files::is_private(&found) => Self::open_at(&home),
             Ok(_) => Err(unusable(&home, "it is not a private folder of this user")),
             Err(error) => Err(unusable(&home, error)),
         }
@@ -73,7 +71,7 @@ impl Store {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return self.initialise(),
             file => file?,
         };
-        if file.metadata()?.uid() != sys::user_id() {
+        if !files::is_own(&file.metadata()?) {
             return Err(io::Error::other("it belongs to another user"));
         }
         let mut text = [0; 16];
@@ -91,12 +89,12 @@ impl Store {
         create_folder(&self.home)?;
         // An empty folder was made for us. One with other things in it is not ours to close off.
         if fs::read_dir(&self.home)?.next().is_none() {
-            let _ = fs::set_permissions(&self.home, Permissions::from_mode(0o700));
+            let _ = files::close_off(&self.home);
         }
         for name in FOLDERS {
             let folder = self.home.join(name);
             create_folder(&folder)?;
-            if fs::symlink_metadata(&folder)?.uid() != sys::user_id() {
+            if !files::is_own(&fs::symlink_metadata(&folder)?) {
                 return Err(io::Error::other("it belongs to another user"));
             }
         }
@@ -121,14 +119,7 @@ fn unusable(home: &Path, cause: impl std::fmt::Display) -> Error {
 }
 
 pub(crate) fn create_folder(path: &Path) -> io::Result<()> {
-    DirBuilder::new().recursive(true).mode(0o700).create(path)
-}
-
-/// Options that make a file which only the user can read.
-pub(crate) fn private() -> OpenOptions {
-    let mut options = File::options();
-    options.mode(0o600);
-    options
+    files::private_folder().recursive(true).create(path)
 }
 
 /// Opens a file for its locks or to change it in place.
@@ -157,13 +148,12 @@ fn publish(path: &Path, content: &[u8], publish: impl FnOnce(&Path) -> io::Resul
 }
 
 pub(crate) fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
-    publish(path, content, |draft| fs::rename(draft, path))
+    publish(path, content, |draft| files::rename(draft, path))
 }
 
 /// [`replace`] for a script.
 pub(crate) fn replace_program(path: &Path, content: &[u8]) -> io::Result<()> {
-    let make_runnable = |draft: &Path| fs::set_permissions(draft, Permissions::from_mode(0o700));
-    publish(path, content, |draft| make_runnable(draft).and_then(|()| fs::rename(draft, path)))
+    publish(path, content, |draft| files::close_off(draft).and_then(|()| fs::rename(draft, path)))
 }
 
 /// The names in a folder. One that is missing is empty.

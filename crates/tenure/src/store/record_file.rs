@@ -8,6 +8,7 @@ use super::private;
 use crate::model::error::{Error, Result};
 use crate::model::record::Record;
 use crate::model::shorten;
+use crate::sys::files::{self, FileExt};
 use crate::sys::{self, fd};
 
 pub(crate) struct RecordFile {
@@ -89,9 +90,7 @@ impl RecordFile {
         let written = match &self.target {
             Target::Replaced(path) => replace(path, &line(usize::MAX)),
             Target::Overwritten(file) => {
-                let written = file
-                    .set_len(0)
-                    .and_then(|()| std::os::unix::fs::FileExt::write_all_at(file, &line(shorten::ONE_WRITE), 0));
+                let written = file.set_len(0).and_then(|()| file.write_all_at(&line(shorten::ONE_WRITE), 0));
                 written.inspect_err(|_| self.clear())
             }
             Target::Stream(file) => {
@@ -107,7 +106,7 @@ impl RecordFile {
 fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
     // The command may have cleaned the folder away, as `make clean` does.
     let (draft, mut file) = super::in_folder(path, || create_draft(path))?;
-    let written = file.write_all(content).and_then(|()| file.sync_data()).and_then(|()| fs::rename(&draft, path));
+    let written = file.write_all(content).and_then(|()| file.sync_data()).and_then(|()| files::rename(&draft, path));
     written.inspect_err(|_| drop(fs::remove_file(&draft)))
 }
 

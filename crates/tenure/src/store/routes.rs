@@ -2,12 +2,12 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use super::{Store, age, names_in, open_or_create, replace};
 use crate::model::route::Route;
+use crate::sys::files::FileExt;
 
 /// A route to a service that is gone is kept this long, to say what replaced it.
 const RETENTION: Duration = Duration::from_secs(7 * 86_400);

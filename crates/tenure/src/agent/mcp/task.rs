@@ -1,9 +1,6 @@
 //! Running a task for a client, which gets the end of its output.
 
-use std::fs::File;
 use std::io::Read;
-use std::os::fd::AsFd;
-use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
@@ -12,7 +9,8 @@ use crate::keeper::{Plan, launch};
 use crate::model::error::{Cannot, Result};
 use crate::model::record::{Outcome, Record};
 use crate::model::text::without_colours;
-use crate::sys::fd;
+use crate::sys::fd::{self, AsFd, Pipe};
+use crate::sys::shell;
 
 /// All of it goes into a model's context.
 const MAX_OUTPUT: usize = 16 * 1024;
@@ -39,7 +37,7 @@ impl Tail {
     }
 
     /// Takes what is in the pipe now. `false` once it has no writer.
-    fn read(&mut self, pipe: &File) -> bool {
+    fn read(&mut self, pipe: &Pipe) -> bool {
         let mut more = Vec::new();
         let is_closed = pipe.take(LARGEST_PIPE).read_to_end(&mut more).is_ok() && more.is_empty();
         self.add(&more);
@@ -52,7 +50,7 @@ pub(super) fn run(call: &Call<'_>, mut front: Command, plan: Plan) -> Result<(Re
     fd::set_nonblocking(&pipe).cannot("make a pipe")?;
     front.stdin(Stdio::null()).stdout(writer.try_clone().cannot("make a pipe")?).stderr(writer);
     // Or a script's `kill 0` would reach this server and its client.
-    front.process_group(0);
+    shell::in_own_group(&mut front);
     let mut launched = launch::launch(front, plan, call.caller.store.as_ref(), None)?;
     let (mut output, mut is_open, mut was_stopped) = (Tail::default(), true, false);
     // The record is the end, and the pipe is not: a kept program may hold that open for hours.

@@ -6,7 +6,6 @@ mod view;
 
 use std::collections::HashSet;
 use std::io::{self, IsTerminal};
-use std::os::fd::AsFd;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
@@ -25,8 +24,9 @@ use crate::ops::activity::{self, Activity};
 use crate::ops::caller::Caller;
 use crate::ops::find::Target;
 use crate::ops::{logs, stop};
+use crate::sys::fd::{self, AsFd};
 use crate::sys::interrupts::Interrupts;
-use crate::sys::{clock, fd, signals};
+use crate::sys::{clock, signals};
 
 const SAMPLE_EVERY: Duration = Duration::from_secs(1);
 /// How soon a new size of the terminal, or the end of a stop, is shown.

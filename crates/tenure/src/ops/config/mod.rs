@@ -15,8 +15,7 @@ mod template;
 mod tests;
 
 use std::fs;
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 pub(crate) use project::Project;
 pub(crate) use service::Definition;
@@ -28,7 +27,7 @@ use super::defaults::Settings;
 use crate::model::audit::Rules;
 use crate::model::error::Result;
 use crate::model::slice::SliceName;
-use crate::sys;
+use crate::sys::files;
 
 const FILE_NAME: &str = "tenure.toml";
 const PROJECT_KEYS: &[&str] = &["defaults", "services", "audit"];
@@ -39,19 +38,12 @@ const USER_KEYS: &[&str] = &["defaults", "record_arguments", "slices", "audit"];
 /// Every `run` comes here, so where there is no file this costs one `stat` for each folder.
 fn find_project() -> Option<PathBuf> {
     let here = std::env::current_dir().ok()?;
-    let (folder, owner) = here.ancestors().find_map(|folder| {
-        let file = fs::metadata(folder.join(FILE_NAME)).ok()?;
-        Some((folder, file.uid()))
-    })?;
+    let (folder, file) =
+        here.ancestors().find_map(|folder| Some((folder, fs::metadata(folder.join(FILE_NAME)).ok()?)))?;
     // A worktree may lie inside another, whose file is of another branch.
     let is_outside = here.ancestors().take_while(|inner| *inner != folder).any(|inner| inner.join(".git").exists());
-    (!is_outside && !is_planted(folder, owner)).then(|| folder.join(FILE_NAME))
-}
-
-/// Anyone can leave a file in `/tmp`, and it would then apply to everybody's folders below.
-fn is_planted(folder: &Path, owner: u32) -> bool {
-    let is_shared = |folder: fs::Metadata| folder.mode() & 0o1002 == 0o1002 && folder.uid() != owner;
-    owner != sys::user_id() && fs::metadata(folder).is_ok_and(is_shared)
+    // Anyone can leave a file in `/tmp`, and it would then apply to everybody's folders below.
+    (!is_outside && !files::is_planted(folder, &file)).then(|| folder.join(FILE_NAME))
 }
 
 /// No `XDG_*` variable is heeded: agent clients strip them from only some of their children.

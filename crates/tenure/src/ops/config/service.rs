@@ -14,6 +14,7 @@ use crate::model::names::Name;
 use crate::model::spec::{MAX_ATTEMPTS, OnExit, Ready, ServiceSpec, Spec};
 use crate::model::time::parse_duration;
 use crate::ops::defaults::Settings;
+use crate::sys::shell;
 
 const KEYS: &[&str] =
     &["command", "compose", "oneshot", "needs", "cwd", "env", "env_file", "signal", "attempts", "backoff", "slot"];
@@ -128,7 +129,7 @@ fn command(item: &Item<'_>, template: ReadTemplate<'_>) -> Result<Vec<Template>>
     if words.first().is_none_or(|first| first.fill(|_| None).trim().is_empty()) {
         return Err(item.error("the command is empty"));
     }
-    let shell = ["/bin/sh", "-c"].into_iter().filter(|_| !item.is_array()).map(Template::literal);
+    let shell = shell::WORDS.into_iter().filter(|_| !item.is_array()).map(Template::literal);
     Ok(shell.chain(words).collect())
 }
 

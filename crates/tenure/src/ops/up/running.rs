@@ -1,7 +1,6 @@
 //! The loop of `up`: start all whose needs are met, wait for any of them, and undo it after a failure.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
 use super::step::Step;
@@ -14,8 +13,9 @@ use crate::model::record::{Outcome, Record};
 use crate::ops::caller::Caller;
 use crate::ops::config::Project;
 use crate::ops::serve::{PROGRESS_EVERY, Served, Starting};
+use crate::sys::clock;
+use crate::sys::fd::{self, AsFd, BorrowedFd};
 use crate::sys::interrupts::Interrupts;
-use crate::sys::{clock, fd};
 
 enum Flight<'a> {
     Service(Box<Starting<'a>>),

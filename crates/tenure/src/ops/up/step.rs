@@ -1,6 +1,5 @@
 //! A one-shot step: a task whose output goes to a log, as a service's does.
 
-use std::fs::File;
 use std::io::Read;
 use std::process::{Command, Stdio};
 
@@ -12,12 +11,12 @@ use crate::model::record::{Outcome, Record};
 use crate::ops::serve::{Output, Served};
 use crate::store::Store;
 use crate::store::log::{LogReader, LogWriter};
-use crate::sys::fd;
+use crate::sys::fd::{self, Pipe};
 
 pub(super) struct Step {
     pub launched: Launched,
     /// `None` once every writer has closed it.
-    pub pipe: Option<File>,
+    pub pipe: Option<Pipe>,
     log: LogWriter,
     pub output: Output,
 }

@@ -2,7 +2,8 @@
 
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+pub(crate) use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsRawFd, FromRawFd, RawFd};
 use std::path::Path;
 use std::time::Duration;
 
@@ -11,6 +12,14 @@ use rustix::io::{Errno, FdFlags};
 
 use super::checked;
 pub(crate) use super::native::fd::*;
+
+/// One end of a pipe or a FIFO.
+pub(crate) type Pipe = File;
+
+/// A pipe whose read end is for another program.
+pub(crate) fn input_pipe() -> io::Result<(File, File)> {
+    pipe()
+}
 
 pub(crate) fn set_nonblocking(file: &File) -> io::Result<()> {
     Ok(rustix::fs::fcntl_setfl(file, OFlags::NONBLOCK)?)

@@ -1,9 +1,13 @@
 //! What Linux and macOS share. A module here also offers what `native` has under the same name.
 
 pub(crate) mod fd;
+pub(crate) mod files;
+pub(crate) mod handover;
+pub(crate) mod helper;
 pub(crate) mod interrupts;
 pub(crate) mod lock;
 pub(crate) mod process;
+pub(crate) mod shell;
 pub(crate) mod signals;
 pub(crate) mod spawn;
 pub(crate) mod startup;

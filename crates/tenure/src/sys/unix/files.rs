@@ -1,0 +1,89 @@
+//! Files that are private to the user, and what can be asked of an open one.
+
+use std::fs::{self, DirBuilder, File, Metadata, OpenOptions, Permissions};
+use std::io::{self, Write};
+pub(crate) use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use super::user_id;
+
+pub(crate) fn usual_state_folder() -> Option<PathBuf> {
+    std::env::home_dir().filter(|home| home.is_absolute()).map(|home| home.join(".local/state/tenure"))
+}
+
+pub(crate) fn spare_state_folder() -> PathBuf {
+    std::env::temp_dir().join(format!("tenure-{}", user_id()))
+}
+
+/// Options that make a file which only the user can read.
+pub(crate) fn private() -> OpenOptions {
+    let mut options = File::options();
+    options.mode(0o600);
+    options
+}
+
+pub(crate) fn private_folder() -> DirBuilder {
+    let mut builder = DirBuilder::new();
+    builder.mode(0o700);
+    builder
+}
+
+/// Gives the user every right to a folder or a program, and others none.
+pub(crate) fn close_off(path: &Path) -> io::Result<()> {
+    fs::set_permissions(path, Permissions::from_mode(0o700))
+}
+
+pub(crate) fn is_own(found: &Metadata) -> bool {
+    found.uid() == user_id()
+}
+
+pub(crate) fn is_private(found: &Metadata) -> bool {
+    is_own(found) && found.mode() & 0o077 == 0
+}
+
+/// Whether another user has left this file in a folder that anyone may write to.
+pub(crate) fn is_planted(folder: &Path, file: &Metadata) -> bool {
+    let is_shared = |folder: Metadata| folder.mode() & 0o1002 == 0o1002 && folder.uid() != file.uid();
+    !is_own(file) && fs::metadata(folder).is_ok_and(is_shared)
+}
+
+/// Makes a file that is to replace `old`, with its owner and mode.
+pub(crate) fn create_like(path: &Path, old: Option<&Metadata>) -> io::Result<File> {
+    let file = File::options().write(true).create_new(true).mode(old.map_or(0o666, |_| 0o600)).open(path)?;
+    if let Some(old) = old {
+        let _ = std::os::unix::fs::fchown(&file, Some(old.uid()), Some(old.gid()));
+        file.set_permissions(old.permissions())?;
+    }
+    Ok(file)
+}
+
+/// Tells the files of one folder apart, through renames.
+pub(crate) fn id(file: &File) -> io::Result<u64> {
+    Ok(file.metadata()?.ino())
+}
+
+/// Whether an open file, whose last name would be `_path`, has lost it.
+pub(crate) fn is_removed(_file: &File, found: &Metadata, _path: &Path) -> bool {
+    found.nlink() == 0
+}
+
+/// Frees the name of a file that may be open.
+pub(crate) fn remove(path: &Path) -> io::Result<()> {
+    fs::remove_file(path)
+}
+
+/// Either file may be open.
+pub(crate) fn rename(from: &Path, to: &Path) -> io::Result<()> {
+    fs::rename(from, to)
+}
+
+/// For [`append`].
+pub(crate) fn open_to_append(path: &Path) -> io::Result<File> {
+    private().append(true).create(true).open(path)
+}
+
+/// One write, which no other writer's comes into.
+pub(crate) fn append(mut file: &File, bytes: &[u8]) -> io::Result<usize> {
+    file.write(bytes)
+}
