@@ -45,6 +45,10 @@ mod library;
 
 mod cli;
 
+#[cfg(fuzzing)]
+pub mod fuzz;
+
+#[cfg(not(fuzzing))]
 #[doc(hidden)]
 pub use cli::main as __main;
 pub use library::{Handle, Session, Workload};

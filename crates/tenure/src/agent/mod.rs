@@ -4,6 +4,8 @@ mod aim;
 pub(crate) mod client;
 mod debrief;
 mod event;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 pub(crate) mod hook;
 pub(crate) mod init;
 mod kills;

@@ -51,7 +51,7 @@ pub(super) fn catch_up(
     }
 }
 
-fn command_in(payload: &Value) -> Option<(Finished, Timestamp)> {
+pub(super) fn command_in(payload: &Value) -> Option<(Finished, Timestamp)> {
     let item = &payload["item"];
     if payload["type"] != "item_completed" || item["type"] != "CommandExecution" {
         return None;
@@ -66,7 +66,7 @@ fn command_in(payload: &Value) -> Option<(Finished, Timestamp)> {
     Some((finished, Timestamp::at(UNIX_EPOCH).plus(ended?)))
 }
 
-fn percent_decoded(text: &str) -> String {
+pub(super) fn percent_decoded(text: &str) -> String {
     let mut pieces = text.split('%');
     let mut bytes = Vec::from(pieces.next().unwrap_or_default());
     for piece in pieces {

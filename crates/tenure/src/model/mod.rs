@@ -7,6 +7,8 @@ pub(crate) mod caps;
 pub(crate) mod container;
 pub(crate) mod conversation;
 pub(crate) mod error;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 pub(crate) mod keep;
 pub(crate) mod lease;
 pub(crate) mod names;

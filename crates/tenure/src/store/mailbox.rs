@@ -19,7 +19,7 @@ use crate::sys::fd::{self, AsFd, BorrowedFd, Pipe};
 use crate::sys::{self, clock};
 
 /// The most that a pipe takes undivided, so that writers never interleave.
-const MAX_MESSAGE: usize = 4096;
+pub(super) const MAX_MESSAGE: usize = 4096;
 /// How long a keeper may take over something that it does at once.
 pub(crate) const PROMPTLY: Duration = Duration::from_secs(5);
 
@@ -124,7 +124,7 @@ impl Inbox {
     }
 }
 
-fn take_messages<T: DeserializeOwned>(unfinished: &mut Vec<u8>, more: &[u8]) -> Vec<T> {
+pub(super) fn take_messages<T: DeserializeOwned>(unfinished: &mut Vec<u8>, more: &[u8]) -> Vec<T> {
     unfinished.extend_from_slice(more);
     let whole = unfinished.iter().rposition(|byte| *byte == b'\n').map_or(0, |end| end + 1);
     let lines = unfinished[..whole].split(|byte| *byte == b'\n').filter(|line| !line.is_empty());

@@ -4,6 +4,8 @@
 
 pub(crate) mod clients;
 pub(crate) mod cursor;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 pub(crate) mod journal;
 pub(crate) mod live;
 pub(crate) mod log;

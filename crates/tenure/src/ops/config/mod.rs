@@ -4,6 +4,8 @@
 
 mod audit;
 mod dotenv;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod graph;
 mod item;
 mod project;

@@ -3,6 +3,8 @@
 pub(crate) mod clock;
 pub(crate) mod fd;
 pub(crate) mod fence;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 pub(crate) mod process;
 pub(crate) mod procfs;
 pub(crate) mod signals;

@@ -40,7 +40,7 @@ pub(crate) struct Stat {
     pub(in crate::sys) arguments: Range<usize>,
 }
 
-fn parse_stat(text: &[u8]) -> Option<Stat> {
+pub(super) fn parse_stat(text: &[u8]) -> Option<Stat> {
     // The name may hold anything, brackets and spaces too.
     let (open, close) = (text.iter().position(|byte| *byte == b'(')?, text.iter().rposition(|byte| *byte == b')')?);
     let fields: Vec<&str> = std::str::from_utf8(&text[close + 1..]).ok()?.split_ascii_whitespace().collect();
@@ -310,7 +310,7 @@ pub(crate) fn mounts() -> Vec<Mount> {
     fs::read("/proc/self/mountinfo").unwrap_or_default().split(|byte| *byte == b'\n').filter_map(parse_mount).collect()
 }
 
-fn parse_mount(line: &[u8]) -> Option<Mount> {
+pub(super) fn parse_mount(line: &[u8]) -> Option<Mount> {
     let mut fields = line.split(|byte| *byte == b' ').skip(3);
     let (root, point) = (unescape(fields.next()?), unescape(fields.next()?));
     let kind = fields.skip_while(|field| *field != b"-").nth(1)?;

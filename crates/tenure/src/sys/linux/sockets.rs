@@ -71,7 +71,7 @@ fn bytes<const N: usize>(from: &[u8], at: usize) -> Option<[u8; N]> {
 }
 
 /// Whether this batch was the last. `None` for an error or a malformed batch.
-fn read_batch(mut batch: &[u8], found: &mut Vec<Listener>) -> Option<bool> {
+pub(super) fn read_batch(mut batch: &[u8], found: &mut Vec<Listener>) -> Option<bool> {
     while !batch.is_empty() {
         let length = u32::from_ne_bytes(bytes(batch, 0)?) as usize;
         let body = batch.get(HEADER..length)?;
@@ -128,7 +128,7 @@ fn from_tables(folder: &str) -> io::Result<Vec<Listener>> {
     Ok(std::fs::read_to_string(format!("{folder}/tcp"))?.lines().chain(v6.lines()).filter_map(parse_row).collect())
 }
 
-fn parse_row(row: &str) -> Option<Listener> {
+pub(super) fn parse_row(row: &str) -> Option<Listener> {
     let fields: Vec<&str> = row.split_whitespace().collect();
     let (address, port) = fields.get(1).filter(|_| fields.get(3) == Some(&"0A"))?.split_once(':')?;
     // The address is printed as 32-bit words in the machine's byte order.
