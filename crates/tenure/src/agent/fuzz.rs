@@ -61,5 +61,5 @@ pub(crate) const SHELL: Target = Target {
 
 #[test]
 fn the_seeds_pass() {
-    [HOOK, SHELL].map(Target::check_seeds);
+    [HOOK, SHELL].into_iter().for_each(Target::check_seeds);
 }

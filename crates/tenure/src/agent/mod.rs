@@ -11,6 +11,6 @@ pub(crate) mod init;
 mod kills;
 pub(crate) mod mcp;
 mod reported;
-mod shell;
+pub(crate) mod shell;
 mod transcript;
 mod watcher;

@@ -52,7 +52,7 @@ struct Word {
 
 /// A command without its wrappers.
 #[derive(Debug)]
-pub(super) struct Simple {
+pub(crate) struct Simple {
     words: Vec<String>,
     /// What its arguments came from, by substitution, a variable or `xargs`.
     pub sources: Sources,
@@ -77,7 +77,7 @@ pub(super) fn base_name(path: &str) -> &str {
 
 /// Every command that the line might run, each after those that it draws on. Empty for a line
 /// that is no valid Bash.
-pub(super) fn commands(line: &str) -> Vec<Simple> {
+pub(crate) fn commands(line: &str) -> Vec<Simple> {
     let mut reader = Reader::default();
     reader.script(line, &Sources::new());
     reader.commands

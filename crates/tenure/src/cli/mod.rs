@@ -12,6 +12,8 @@ mod image;
 mod init;
 mod logs;
 mod man;
+#[cfg(test)]
+mod manual;
 mod mcp;
 mod options;
 mod output;

@@ -128,6 +128,15 @@ mod tests {
     }
 
     #[test]
+    fn only_an_operator_is_told_to_name_the_session() {
+        let owner = Lineage { session: "b".parse().unwrap(), ancestors: Vec::new() };
+        for standing in [Workload, Environment, Conversation, Operator] {
+            let refusal = authorise(&actor(standing, "a", None), &owner).unwrap_err().to_string();
+            assert_eq!(refusal.contains("add --session b"), standing == Operator, "{refusal}");
+        }
+    }
+
+    #[test]
     fn naming_a_session_gives_up_the_rest() {
         for standing in [Workload, Environment, Operator] {
             assert!(!may(&actor(standing, "a", Some("child")), &["a"]));

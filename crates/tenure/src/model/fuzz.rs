@@ -33,7 +33,7 @@ pub struct Target {
 #[cfg(test)]
 impl Target {
     pub(crate) fn check_seeds(self) {
-        let folder = tempfile::tempdir().unwrap();
+        let folder = tempfile::TempDir::with_prefix(self.name).unwrap();
         self.seeds.iter().for_each(|seed| (self.check)(seed.as_bytes(), folder.path()));
     }
 }

@@ -108,6 +108,26 @@ mod tests {
     }
 
     #[test]
+    fn a_sleep_in_which_the_lease_did_not_run_out_adds_nothing() {
+        assert!(hour().remaining(at(3600, 600)).is_none());
+        assert!(hour().remaining(at(3700, 501)).is_some(), "the shortest sleep that counts");
+    }
+
+    #[test]
+    fn a_ttl_is_a_duration_or_none_and_never_zero() {
+        assert_eq!((parse_ttl("8h").unwrap(), parse_ttl("none").unwrap()), (Some(DEFAULT_TTL), None));
+        assert!(parse_ttl("0").is_err());
+    }
+
+    #[test]
+    fn each_generation_has_a_marker_of_its_own() {
+        let (a, b) = ("a".parse().unwrap(), "b".parse().unwrap());
+        let parts = [(&a, "web", 1, 1), (&b, "web", 1, 1), (&a, "api", 1, 1), (&a, "web", 2, 1), (&a, "web", 1, 2)];
+        let markers = parts.map(|(session, service, generation, random)| marker(session, service, generation, random));
+        assert_eq!(std::collections::HashSet::from(markers).len(), parts.len());
+    }
+
+    #[test]
     fn restarts_slow_down_to_a_limit() {
         let pauses = [0, 1, 2, 40].map(|lives| restart_pause(Duration::ZERO, lives).as_millis());
         assert_eq!(pauses, [250, 500, 1000, 30_000]);

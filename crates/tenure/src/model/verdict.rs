@@ -219,6 +219,26 @@ mod tests {
     }
 
     #[test]
+    fn a_kill_for_memory_is_told_once() {
+        let shortage = Shortage { memory: true, pids: false };
+        let ending = Ending { cause: Some(Cause::OutOfMemory), shortage, ..Ending::default() };
+        assert!(!judge(&strict(), ending, Clean, false).reason.unwrap().contains(';'));
+    }
+
+    #[test]
+    fn only_a_service_that_was_ready_is_meant_to_be_stopped() {
+        let service = Spec { service: Some(ServiceSpec::default()), ..strict() };
+        assert_eq!(judged(&service, 0, Some(Cause::Stopped), Clean, false), (Stopped, 143));
+        assert_eq!(judged(&strict(), 7, Some(Cause::Stopped), Clean, false), (Stopped, 7));
+    }
+
+    #[test]
+    fn a_refusal_keeps_its_status_and_its_reason() {
+        let verdict = Verdict::from(Refusal::from(Error::denied("no")));
+        assert_eq!(verdict, Verdict { outcome: NotStarted, exit: Exit::with_code(3), reason: Some("no".into()) });
+    }
+
+    #[test]
     fn an_end_that_was_not_seen_is_unknown() {
         let verdict = judge(&strict(), Ending::default(), Clean, false);
         assert_eq!((verdict.outcome, verdict.exit), (Unknown, UNKNOWN));

@@ -226,3 +226,33 @@ fn kill_until_empty(cgroup: &Path) -> bool {
     }
     true
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    /// The snapshots of the suite can't have these, which need systemd.
+    #[test]
+    fn the_json_keeps_its_fields() {
+        let (name, caps) = (SliceName::agent(), Limits { memory_bytes: Some(1), pids: Some(2), cpus: Some(0.5) });
+        let killed = Killed { slice: name.clone(), records: Vec::new(), others: 3, empty: true };
+        assert_eq!(json!(killed), json!({"slice": "agent.slice", "records": [], "others": 3, "empty": true}));
+        let slice = Slice {
+            name,
+            installed: true,
+            active: false,
+            killable: true,
+            configured: caps,
+            limits: None,
+            processes: 4,
+            memory_bytes: Some(5),
+        };
+        let expected = json!({
+            "name": "agent.slice", "installed": true, "active": false, "killable": true, "limits": null,
+            "configured": {"memory_bytes": 1, "pids": 2, "cpus": 0.5}, "processes": 4, "memory_bytes": 5,
+        });
+        assert_eq!(json!(slice), expected);
+    }
+}

@@ -114,5 +114,5 @@ fn check_letter(letter: &Letter) {
 
 #[test]
 fn the_seeds_pass() {
-    [LIVE, JOURNAL, REQUESTS].map(Target::check_seeds);
+    [LIVE, JOURNAL, REQUESTS].into_iter().for_each(Target::check_seeds);
 }

@@ -48,6 +48,12 @@ pub enum Need {
     /// The test's user's systemd manager, and leave to make scopes in its `agent.slice`.
     Systemd,
     Program(&'static str),
+    /// The source that the suite was built from, which a guest does not have.
+    Checkout,
+}
+
+pub fn checkout() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
 }
 
 pub struct Machine {
@@ -107,6 +113,7 @@ fn probe(path: &OsString, user: User, need: Option<Need>) -> Option<String> {
         Some(Need::Systemd) => {
             env::var_os("TENURE_TEST_SYSTEMD").is_none().then(|| "needs systemd, and TENURE_TEST_SYSTEMD=1".into())
         }
+        Some(Need::Checkout) => (!checkout().join("docs").exists()).then(|| "needs the checkout".into()),
         Some(Need::Program(name)) => {
             let found = env::split_paths(path).any(|folder| folder.join(name).is_file());
             (!found).then(|| format!("needs `{name}`"))

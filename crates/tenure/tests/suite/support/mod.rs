@@ -34,7 +34,7 @@ mod world;
 pub use backend::Backend;
 pub use check::{Finished, assert_includes, assert_printable, text};
 pub use command::{Launch, Running};
-pub use machine::{Need, User};
+pub use machine::{Need, User, checkout};
 pub use process::{Process, kill_pair};
 pub use rustix::process::Signal;
 pub use serde_json::{Value, json};
