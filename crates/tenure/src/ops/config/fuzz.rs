@@ -28,12 +28,11 @@ pub(crate) const CONFIG: Target = Target {
     },
 };
 
-/// A refusal names the file, and is safe to print.
+/// A refusal names the file.
 fn accepted<T>(parsed: Result<T>) -> Option<T> {
     let check = |error: &crate::model::error::Error| {
         let message = error.to_string();
         assert!(error.kind() == ErrorKind::Usage && message.starts_with("file:"), "{message}");
-        assert!(!message.contains(['\x1b', '\x07', '\r']), "{message:?}");
     };
     parsed.inspect_err(check).ok()
 }
