@@ -7,6 +7,8 @@
 mod linux;
 #[cfg(unix)]
 mod unix;
+#[cfg(fuzzing)]
+pub(crate) use linux::fuzz;
 #[cfg(unix)]
 pub(crate) use unix::*;
 

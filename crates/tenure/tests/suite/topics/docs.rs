@@ -78,7 +78,8 @@ struct Step {
 
 fn steps(block: &Block<'_>) -> Vec<Step> {
     let step = |command: &str, output| {
-        let stated = command.split_once("# exits ").and_then(|(_, rest)| rest.split([' ', ':', ',']).next()?.parse().ok());
+        let stated =
+            command.split_once("# exits ").and_then(|(_, rest)| rest.split([' ', ':', ',']).next()?.parse().ok());
         Step { command: command.into(), status: stated.unwrap_or(0), output }
     };
     if !block.is_console {
