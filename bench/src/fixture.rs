@@ -20,6 +20,7 @@ pub fn main(words: &[String]) -> Result {
     match words.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["sleepers", count, placement] => sleepers(count.parse()?, placement == "apart"),
         ["listen", delay] => listen(Duration::from_millis(delay.parse()?)),
+        ["soak", ref words @ ..] => crate::soak::fixture(words),
         _ => Err(format!("unknown fixture {words:?}").into()),
     }
 }

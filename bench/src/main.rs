@@ -10,6 +10,7 @@ mod proxy;
 mod rig;
 mod serve;
 mod sessions;
+mod soak;
 mod start;
 mod teardown;
 
@@ -21,7 +22,7 @@ use rig::Rig;
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 type Benchmark = fn(&Rig, &mut Report) -> Result;
 
-const BENCHMARKS: [(&str, Benchmark); 9] = [
+const BENCHMARKS: [(&str, Benchmark); 10] = [
     ("start", start::run),
     ("teardown", teardown::run),
     ("idle", idle::run),
@@ -31,6 +32,7 @@ const BENCHMARKS: [(&str, Benchmark); 9] = [
     ("serve", serve::run),
     ("sessions", sessions::run),
     ("hook", hook::run),
+    ("soak", soak::run),
 ];
 
 fn main() -> ExitCode {
@@ -48,8 +50,9 @@ fn run(tenure: &str, chosen: &[String]) -> Result<bool> {
         return Err(format!("there is no benchmark '{unknown}'").into());
     }
     let mut report = Report::default();
-    for (name, benchmark) in
-        BENCHMARKS.iter().filter(|(name, _)| chosen.is_empty() || chosen.iter().any(|it| it == name))
+    for (name, benchmark) in BENCHMARKS
+        .iter()
+        .filter(|(name, _)| (chosen.is_empty() && *name != "soak") || chosen.iter().any(|it| it == name))
     {
         println!("\n{name}");
         benchmark(&Rig::new(tenure)?, &mut report)?;

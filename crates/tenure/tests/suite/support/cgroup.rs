@@ -46,6 +46,10 @@ impl Cgroup {
         let _ = rustix::fs::setxattr(&self.0, "user.delegate", b"1", XattrFlags::empty());
     }
 
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
     pub fn procs(&self) -> File {
         File::options().write(true).open(self.0.join("cgroup.procs")).expect("cgroup.procs")
     }

@@ -86,6 +86,11 @@ impl Process {
         pidfd_send_signal(&self.handle, signal).expect("send a signal");
     }
 
+    #[cfg(target_os = "linux")]
+    pub fn signal_if_alive(&self, signal: Signal) {
+        let _ = pidfd_send_signal(&self.handle, signal);
+    }
+
     /// Sends STOP and waits until it has taken effect.
     #[track_caller]
     pub fn freeze(&self) {

@@ -130,6 +130,12 @@ impl World {
         eventually("every descendant has ended", || !self.is_anything_left());
     }
 
+    /// The cgroup that the commands of this test start in.
+    #[cfg(target_os = "linux")]
+    pub fn own_cgroup(&self) -> Option<&std::path::Path> {
+        self.cgroup.as_ref().map(Cgroup::path)
+    }
+
     /// The cgroups that commands of this test have made and not removed.
     pub fn cgroups(&self) -> Vec<PathBuf> {
         self.cgroup.iter().flat_map(Cgroup::descendants).collect()

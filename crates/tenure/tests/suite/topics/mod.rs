@@ -10,6 +10,8 @@ mod compatibility;
 mod containers;
 mod defaults;
 mod docs;
+#[cfg(target_os = "linux")]
+pub mod faults;
 mod fence;
 mod hooks;
 mod inheritance;
@@ -57,6 +59,8 @@ pub fn all() -> Suite {
     containers::register(&mut suite);
     defaults::register(&mut suite);
     docs::register(&mut suite);
+    #[cfg(target_os = "linux")]
+    faults::register(&mut suite);
     fence::register(&mut suite);
     hooks::register(&mut suite);
     inheritance::register(&mut suite);

@@ -1,0 +1,131 @@
+//! Runs each scenario once to list its cases, and then once for each case that is chosen.
+
+use std::env;
+
+use super::case::{Case, Fault, Report};
+use super::dice::Dice;
+use super::judge::CGROUP_VARIABLE;
+use super::scenarios::{BROKEN, SCENARIOS, WITHOUT_PIDFDS};
+use crate::support::*;
+
+/// `all`, a number of cases for each test, or words that the name of a case must have.
+const CHOICE_VARIABLE: &str = "TENURE_TEST_FAULTS";
+const BACKENDS: &[Backend] = &[Backend::SUBREAPER, Backend::CGROUP];
+
+struct Kind {
+    name: &'static str,
+    includes: fn(&Case) -> bool,
+    /// How many cases a test takes by default.
+    sample: usize,
+    user: fn() -> User,
+}
+
+const KINDS: [Kind; 3] = [
+    Kind {
+        name: "kills",
+        includes: |case| matches!(case.fault, Fault::Kill | Fault::KillPartner | Fault::KillBoth),
+        sample: 6,
+        user: User::current,
+    },
+    Kind {
+        name: "errors",
+        includes: |case| matches!(case.fault, Fault::Fail(_) | Fault::KeepFailing(_)),
+        sample: 6,
+        user: User::current,
+    },
+    // Choosing a PID takes a capability.
+    Kind { name: "reuse", includes: |case| case.fault == Fault::Reuse, sample: 2, user: || User::Root },
+];
+
+pub fn register(suite: &mut Suite) {
+    let staged = |tests: Tests| tests.needs(Need::Namespaces).needs(Need::Seccomp);
+    for kind in &KINDS {
+        for (scenario, _) in SCENARIOS {
+            let name = format!("faults::campaign::{}::{scenario}", kind.name);
+            let test = Tests::default().with(name, move |world| campaign(world, scenario, kind));
+            suite.add(staged(test).by((kind.user)()).on(BACKENDS));
+        }
+    }
+    suite.add(staged(tests![the_judge_catches_each_wrong]).on(&[Backend::CGROUP]));
+    suite.add(staged(tests![no_stranger_is_signalled_after_a_crash]).by(User::Root).on(BACKENDS));
+    let signals = tests![no_stranger_is_signalled_between_look_up_and_signal, a_signal_by_number_hits_a_stranger];
+    suite.add(staged(signals).by(User::Root).on(&[Backend::SUBREAPER]));
+}
+
+fn play(world: &World, scenario: &str, case: Option<&Case>) -> Report {
+    let mut stage = world.command(format!("fixture with pid-namespace -- fixture faults stage {scenario}"));
+    if let Some(case) = case {
+        stage = stage.arg(serde_json::to_string(case).unwrap());
+    }
+    if let Some(cgroup) = world.own_cgroup() {
+        stage = stage.env(CGROUP_VARIABLE, cgroup);
+    }
+    let finished = stage.run();
+    let broken = |_| Report { complaints: vec![format!("the stage broke: {}", finished.stderr)], ..Report::default() };
+    serde_json::from_str(&finished.stdout).unwrap_or_else(broken)
+}
+
+fn census(world: &World, scenario: &str, wanted: impl Fn(&Case) -> bool) -> Vec<Case> {
+    let Report { mut census, complaints, transcript, .. } = play(world, scenario, None);
+    assert!(complaints.is_empty(), "with no fault: {complaints:?}\n{transcript}");
+    assert!(!census.is_empty(), "the scenario offers no case");
+    census.retain(wanted);
+    // The processes take turns differently each time.
+    census.sort();
+    census
+}
+
+/// Fails after the last case, with every one that had a complaint.
+fn play_all(world: &World, scenario: &str, cases: &[Case]) -> Vec<Report> {
+    let reports: Vec<Report> = cases.iter().map(|case| play(world, scenario, Some(case))).collect();
+    let failed: Vec<_> = cases.iter().zip(&reports).filter(|(_, report)| !report.complaints.is_empty()).collect();
+    if env::var_os(CHOICE_VARIABLE).is_some() {
+        let (backend, struck) = (world.backend().name, reports.iter().filter(|report| report.struck).count());
+        eprintln!("{scenario} on {backend}: {} cases, {struck} reached, {} failed", cases.len(), failed.len());
+    }
+    let lines: String = failed.iter().map(|(case, it)| format!("{case}: {}\n", it.complaints.join("; "))).collect();
+    assert!(failed.is_empty(), "\n{lines}\nThe first of them:\n{}", failed[0].1.transcript);
+    reports
+}
+
+fn campaign(world: &World, scenario: &str, kind: &Kind) {
+    let mut cases = census(world, scenario, kind.includes);
+    let mut dice = Dice::for_test((scenario, kind.name, world.backend().name));
+    let choice = env::var(CHOICE_VARIABLE).unwrap_or(kind.sample.to_string());
+    match choice.parse() {
+        Ok(count) => cases = dice.sample(cases, count),
+        Err(_) => cases.retain(|case| choice == "all" || case.to_string().contains(&choice)),
+    }
+    play_all(world, scenario, &cases);
+}
+
+fn the_judge_catches_each_wrong(world: &World) {
+    for (scenario, _, words) in BROKEN {
+        let complaints = play(world, scenario, None).complaints;
+        assert!(complaints.iter().any(|complaint| complaint.contains(words)), "{scenario}: {complaints:?}");
+    }
+}
+
+/// Both guards and the whole tree are dead, and strangers have their PIDs when the sweep begins.
+fn no_stranger_is_signalled_after_a_crash(world: &World) {
+    let at_the_start = |case: &Case| case.fault == Fault::Reuse && case.point.object == "/state/live";
+    let reports = play_all(world, "sweep", &census(world, "sweep", at_the_start));
+    assert!(reports.iter().any(|report| report.reused >= 5), "{reports:?}");
+}
+
+fn is_at_a_signal(case: &Case) -> bool {
+    case.fault == Fault::Reuse && ["kill", "pidfd_open", "pidfd_send_signal"].contains(&&*case.point.call)
+}
+
+fn no_stranger_is_signalled_between_look_up_and_signal(world: &World) {
+    for scenario in ["task", "sweep"] {
+        let reports = play_all(world, scenario, &census(world, scenario, is_at_a_signal));
+        assert!(reports.iter().any(|report| report.reused > 0), "{reports:?}");
+    }
+}
+
+/// The control of the test above.
+fn a_signal_by_number_hits_a_stranger(world: &World) {
+    let hits = |case: &Case| play(world, WITHOUT_PIDFDS, Some(case)).complaints == ["a stranger was signalled"];
+    assert!(census(world, WITHOUT_PIDFDS, is_at_a_signal).iter().any(hits));
+}

@@ -1,0 +1,153 @@
+//! What must hold whatever the fault. The evidence is `/proc`, the cgroups and the diary of [`work`].
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+use super::case::Fault;
+use super::stage::Stage;
+use super::{table, work};
+use crate::support::Value;
+
+/// The test's own cgroup, if it has one.
+pub const CGROUP_VARIABLE: &str = "STAGE_CGROUP";
+
+fn tag_of(record: &Value) -> Option<&str> {
+    table::tag_in(record["command"].as_array()?.iter().filter_map(Value::as_str))
+}
+
+/// What the record says that is not so at this moment.
+pub fn false_claims(record: &Value) -> Vec<String> {
+    let Some(tag) = tag_of(record) else { return Vec::new() };
+    let noted = |verb: &str| !work::noted(&format!("{verb} {tag}")).is_empty();
+    let claims = [
+        ("clean", record["cleanup"]["state"] == "clean" && !table::tagged(tag).is_empty()),
+        ("succeeded", record["outcome"] == "succeeded" && !noted("finished")),
+        ("not_started", record["outcome"] == "not_started" && noted("ran")),
+    ];
+    let untrue = claims.into_iter().filter(|(_, is_false)| *is_false);
+    untrue.map(|(claim, _)| format!("the record of {tag} says {claim} falsely")).collect()
+}
+
+impl Stage {
+    /// Whether the guarantees allow a leftover: nothing finds an orphan when there is no guard and no cgroup.
+    pub fn may_leave_orphans(&self) -> bool {
+        let abandoned = self.injector.state().abandoned;
+        (abandoned || self.is_blinded()) && env::var("TENURE_DEFAULT_BACKEND").unwrap() == "subreaper"
+    }
+
+    /// A process that can open nothing can't read `/proc` either.
+    pub fn is_blinded(&self) -> bool {
+        self.fault() == Some(Fault::KeepFailing(libc::EMFILE))
+    }
+
+    pub fn expect_gone(&self, tag: &str, when: &str) {
+        if !table::tagged(tag).is_empty() {
+            self.complain(format!("a process is left {when}"));
+        }
+    }
+
+    /// The workloads of the scenario, which is all but the neighbour.
+    fn own_workloads(&self) -> usize {
+        let live = self.json("tenure ps --all --json");
+        let (other, own): (Vec<_>, _) = live.as_array().into_iter().flatten().partition(|it| it["session"] == "other");
+        if other.len() != 1 || other[0]["outcome"] != "running" {
+            self.complain("a bystander's task is no longer listed as running");
+        }
+        own.len()
+    }
+
+    pub fn has_guards(&self) -> bool {
+        table::rows().iter().any(|row| table::is_tenure(&row.name) && !self.neighbours.contains(&row.pid))
+    }
+}
+
+/// Ends the scenario's session, sweeps, and looks at all that remains.
+pub fn aftermath(stage: &Stage) {
+    if stage.has_guards() {
+        stage.json("tenure session end --json");
+        stage.until("the guards have gone", || !stage.has_guards());
+    }
+    stage.json("tenure sweep --json");
+    if stage.own_workloads() > 0 {
+        stage.complain("a workload is still listed after a sweep");
+    }
+    check_records(stage);
+    check_leftovers(stage);
+    check_bystanders(stage);
+    for (kind, mut starts) in [("attempt", work::noted("ran")), ("generation", work::noted("generation"))] {
+        starts.iter_mut().for_each(|line| *line = line.split(' ').take(2).collect());
+        if starts.iter().collect::<HashSet<_>>().len() < starts.len() {
+            stage.complain(format!("the command ran twice as one {kind}"));
+        }
+    }
+    if stage.has_panic() {
+        stage.complain("a process panicked");
+    }
+}
+
+fn check_records(stage: &Stage) {
+    let history = stage.json("tenure history --all --json");
+    let records = history.as_array().map_or(&[][..], Vec::as_slice);
+    records.iter().flat_map(false_claims).for_each(|claim| stage.complain(claim));
+    let ids: HashSet<&str> = records.iter().filter_map(|record| record["id"].as_str()).collect();
+    if ids.len() < records.len() {
+        stage.complain("a workload has two records");
+    }
+    // Where the state folder fails, a task runs without history.
+    let is_recorded = |start: &String| ids.iter().any(|id| start.contains(id));
+    if !matches!(stage.fault(), Some(Fault::Fail(_) | Fault::KeepFailing(_)))
+        && !work::noted("ran").iter().all(is_recorded)
+    {
+        stage.complain("a command ran and has no record");
+    }
+}
+
+fn check_leftovers(stage: &Stage) {
+    if !stage.may_leave_orphans() {
+        stage.expect_gone("", "after a sweep");
+    } else if !stage.is_blinded() {
+        let is_command = |pid: i32| work::noted("ran").iter().any(|start| start.ends_with(&format!(" {pid}")));
+        if table::tagged("").iter().any(|row| row.name != "keepable" && is_command(row.pid)) {
+            stage.complain("the command itself is left after a sweep");
+        }
+    }
+    let neighbour = stage.bystanders[1].to_string();
+    let holds_neighbour = |cgroup: &PathBuf| {
+        fs::read_to_string(cgroup.join("cgroup.procs")).is_ok_and(|pids| pids.lines().any(|pid| pid == neighbour))
+    };
+    if !cgroups().iter().all(holds_neighbour) {
+        stage.complain("a cgroup is left after a sweep");
+    }
+}
+
+fn check_bystanders(stage: &Stage) {
+    let strangers = stage.injector.state().strangers.clone();
+    for (kind, pids) in [("bystander", &stage.bystanders), ("stranger", &strangers)] {
+        // They block every signal, so any but KILL and STOP is still pending.
+        let is_untouched = |pid: &i32| {
+            let status = table::read(*pid, "status").unwrap_or_default();
+            let field = |name: &str| status.lines().find_map(|line| line.strip_prefix(name)).unwrap_or("?").trim();
+            field("State:").starts_with(['S', 'R', 'D'])
+                && ["SigPnd:", "ShdPnd:"].iter().all(|pending| field(pending).trim_matches('0').is_empty())
+        };
+        if !pids.iter().all(is_untouched) {
+            stage.complain(format!("a {kind} was signalled"));
+        }
+    }
+}
+
+/// The cgroups under the test's own, deepest first.
+fn cgroups() -> Vec<PathBuf> {
+    fn below(cgroup: &Path) -> Vec<PathBuf> {
+        let folders =
+            fs::read_dir(cgroup).into_iter().flatten().flatten().filter(|it| it.file_type().unwrap().is_dir());
+        folders.flat_map(|folder| [below(&folder.path()), vec![folder.path()]].concat()).collect()
+    }
+    env::var_os(CGROUP_VARIABLE).map_or(Vec::new(), |own| below(own.as_ref()))
+}
+
+/// Those of the stage before this one, whose processes ended with its namespace.
+pub fn remove_cgroups() {
+    crate::support::eventually("the old cgroups are empty", || cgroups().iter().all(|it| fs::remove_dir(it).is_ok()));
+}

@@ -1,0 +1,73 @@
+//! The processes of the stage's PID namespace, which are all the test's own.
+
+use std::fs;
+
+use rustix::process::{self as os, Pid, Signal};
+
+#[derive(Debug, Clone)]
+pub struct Row {
+    pub pid: i32,
+    pub parent: i32,
+    pub name: String,
+    pub state: char,
+    /// Empty once the process has begun to exit.
+    pub arguments: Vec<String>,
+}
+
+pub fn read(pid: i32, file: &str) -> Option<String> {
+    Some(String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/{file}")).ok()?).into_owned())
+}
+
+pub fn row(pid: i32) -> Option<Row> {
+    let stat = read(pid, "stat")?;
+    let (name, rest) = stat.split_once(" (")?.1.rsplit_once(") ")?;
+    let mut fields = rest.split(' ');
+    let (state, parent) = (fields.next()?.parse().ok()?, fields.next()?.parse().ok()?);
+    let arguments = read(pid, "cmdline")?.split('\0').filter(|word| !word.is_empty()).map(String::from).collect();
+    Some(Row { pid, parent, name: name.into(), state, arguments })
+}
+
+/// Oldest first.
+pub fn rows() -> Vec<Row> {
+    let names = fs::read_dir("/proc").expect("/proc").flatten().map(|entry| entry.file_name());
+    names.filter_map(|name| row(name.to_str()?.parse().ok()?)).collect()
+}
+
+/// The tag in a command line of [`super::work`].
+pub fn tag_in<'a>(command: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let mut words = command.into_iter();
+    words.next().filter(|program| ["fixture", "sh"].contains(program))?;
+    words.skip_while(|word| *word != "work").nth(1)
+}
+
+/// A front that Tenure has launched is called `exe` until it names itself.
+pub fn is_tenure(name: &str) -> bool {
+    name.starts_with("tenure") || name == "exe"
+}
+
+/// The living processes whose tag starts like this.
+pub fn tagged(prefix: &str) -> Vec<Row> {
+    let has_tag = |row: &Row| tag_in(row.arguments.iter().map(String::as_str)).is_some_and(|it| it.starts_with(prefix));
+    rows().into_iter().filter(has_tag).collect()
+}
+
+/// The other guard of a front or a keeper.
+pub fn partner(guard: &Row) -> Option<Row> {
+    let is_pair = |front: &Row, keeper: &Row| {
+        // A task's front adopts the fronts of services when its keeper dies, but never their keepers.
+        (&*front.name, &*keeper.name) == ("tenure", "tenure-keeper") && keeper.parent == front.pid
+    };
+    let candidates = match &*guard.name {
+        "tenure-keeper" => vec![guard.parent],
+        _ => {
+            let children = read(guard.pid, &format!("task/{}/children", guard.pid))?;
+            children.split_whitespace().flat_map(str::parse).collect()
+        }
+    };
+    candidates.into_iter().filter_map(row).find(|other| is_pair(guard, other) || is_pair(other, guard))
+}
+
+pub fn kill(pid: i32) {
+    assert_eq!(std::process::id(), 1, "numbers are signalled only in a namespace of the test's own");
+    let _ = os::kill_process(Pid::from_raw(pid).unwrap(), Signal::KILL);
+}
