@@ -77,10 +77,18 @@ fn census(world: &World, scenario: &str, wanted: impl Fn(&Case) -> bool) -> Vec<
 
 /// Fails after the last case, with every one that had a complaint.
 fn play_all(world: &World, scenario: &str, cases: &[Case]) -> Vec<Report> {
-    let reports: Vec<Report> = cases.iter().map(|case| play(world, scenario, Some(case))).collect();
+    let (is_by_hand, backend) = (env::var_os(CHOICE_VARIABLE).is_some(), world.backend().name);
+    let play_one = |case| {
+        let report = play(world, scenario, Some(case));
+        if is_by_hand && !report.complaints.is_empty() {
+            eprintln!("{scenario} on {backend}: {case}: {}", report.complaints.join("; "));
+        }
+        report
+    };
+    let reports: Vec<Report> = cases.iter().map(play_one).collect();
     let failed: Vec<_> = cases.iter().zip(&reports).filter(|(_, report)| !report.complaints.is_empty()).collect();
-    if env::var_os(CHOICE_VARIABLE).is_some() {
-        let (backend, struck) = (world.backend().name, reports.iter().filter(|report| report.struck).count());
+    if is_by_hand {
+        let struck = reports.iter().filter(|report| report.struck).count();
         eprintln!("{scenario} on {backend}: {} cases, {struck} reached, {} failed", cases.len(), failed.len());
     }
     let lines: String = failed.iter().map(|(case, it)| format!("{case}: {}\n", it.complaints.join("; "))).collect();

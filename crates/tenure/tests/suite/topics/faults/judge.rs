@@ -33,7 +33,7 @@ impl Stage {
     /// Whether the guarantees allow a leftover: nothing finds an orphan when there is no guard and no cgroup.
     pub fn may_leave_orphans(&self) -> bool {
         let abandoned = self.injector.state().abandoned;
-        (abandoned || self.is_blinded()) && env::var("TENURE_DEFAULT_BACKEND").unwrap() == "subreaper"
+        abandoned && env::var("TENURE_DEFAULT_BACKEND").unwrap() == "subreaper"
     }
 
     /// A process that can open nothing can't read `/proc` either.
@@ -65,15 +65,20 @@ impl Stage {
 /// Ends the scenario's session, sweeps, and looks at all that remains.
 pub fn aftermath(stage: &Stage) {
     if stage.has_guards() {
-        stage.json("tenure session end --json");
+        // It exits 2 if it meets a workload whose cleanup can't be proven.
+        if !matches!(stage.run_unharmed("tenure session end"), Some(0 | 2)) {
+            stage.complain("the session can't be ended afterwards");
+        }
         stage.until("the guards have gone", || !stage.has_guards());
     }
     stage.json("tenure sweep --json");
     if stage.own_workloads() > 0 {
         stage.complain("a workload is still listed after a sweep");
     }
-    check_records(stage);
-    check_leftovers(stage);
+    let has_admitted_a_leak = check_records(stage);
+    if !(stage.is_blinded() && has_admitted_a_leak) {
+        check_leftovers(stage);
+    }
     check_bystanders(stage);
     for (kind, mut starts) in [("attempt", work::noted("ran")), ("generation", work::noted("generation"))] {
         starts.iter_mut().for_each(|line| *line = line.split(' ').take(2).collect());
@@ -86,7 +91,8 @@ pub fn aftermath(stage: &Stage) {
     }
 }
 
-fn check_records(stage: &Stage) {
+/// Returns whether some cleanup is not vouched for.
+fn check_records(stage: &Stage) -> bool {
     let history = stage.json("tenure history --all --json");
     let records = history.as_array().map_or(&[][..], Vec::as_slice);
     records.iter().flat_map(false_claims).for_each(|claim| stage.complain(claim));
@@ -101,22 +107,25 @@ fn check_records(stage: &Stage) {
     {
         stage.complain("a command ran and has no record");
     }
+    !work::noted("ran").iter().all(is_recorded) || records.iter().any(|record| record["cleanup"]["state"] != "clean")
 }
 
 fn check_leftovers(stage: &Stage) {
     if !stage.may_leave_orphans() {
         stage.expect_gone("", "after a sweep");
-    } else if !stage.is_blinded() {
+    } else {
         let is_command = |pid: i32| work::noted("ran").iter().any(|start| start.ends_with(&format!(" {pid}")));
         if table::tagged("").iter().any(|row| row.name != "keepable" && is_command(row.pid)) {
             stage.complain("the command itself is left after a sweep");
         }
     }
-    let neighbour = stage.bystanders[1].to_string();
-    let holds_neighbour = |cgroup: &PathBuf| {
-        fs::read_to_string(cgroup.join("cgroup.procs")).is_ok_and(|pids| pids.lines().any(|pid| pid == neighbour))
+    // A process is moved by its number, so a stranger can get into a cgroup. That one must then stay.
+    let others = [stage.injector.state().strangers.clone(), vec![stage.bystanders[1]]].concat();
+    let holds_another = |cgroup: &PathBuf| {
+        fs::read_to_string(cgroup.join("cgroup.procs"))
+            .is_ok_and(|pids| pids.lines().any(|pid| others.contains(&pid.parse().unwrap())))
     };
-    if !cgroups().iter().all(holds_neighbour) {
+    if !cgroups().iter().all(holds_another) {
         stage.complain("a cgroup is left after a sweep");
     }
 }

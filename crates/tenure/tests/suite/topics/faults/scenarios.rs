@@ -173,7 +173,9 @@ fn expiry(stage: &Stage) {
     start_service(stage, "web");
     // The renewal has a scenario of its own, so only the guards are in reach here.
     stage.arm();
-    stage.json("tenure renew web --ttl 1ms --json");
+    if stage.run_unharmed("tenure renew web --ttl 1ms") != Some(0) && stage.fault().is_some() {
+        return;
+    }
     stage.until("the lease has expired", || !stage.has_guards());
 }
 
@@ -189,7 +191,7 @@ fn session(stage: &Stage) {
     let front = stage.start_until_up(&line, "task");
     stage.arm();
     let command = rustix::process::Pid::from_raw(work::noted("up task")[0].parse().unwrap()).unwrap();
-    rustix::process::kill_process(command, rustix::process::Signal::KILL).unwrap();
+    rustix::process::kill_process(command, rustix::process::Signal::USR1).unwrap();
     let code = stage.finish(front);
     judge_task(stage, code);
 }

@@ -88,7 +88,7 @@ fn transcript() -> File {
 /// `WORK` in the line stands for `fixture faults work`.
 fn command(line: &str) -> Command {
     writeln!(transcript(), "$ {line}").unwrap();
-    let line = line.replace("WORK", "fixture faults work");
+    let line = line.replace(" WORK ", " fixture faults work ");
     let mut words = line.split_whitespace();
     let mut command = Command::new(words.next().unwrap());
     command.args(words).stdin(Stdio::null()).stdout(Stdio::null()).stderr(transcript());
@@ -157,10 +157,14 @@ impl Stage {
         self.finish(self.start(line))
     }
 
-    /// The output of a command that must succeed, and that is out of the injector's reach.
+    /// Runs a command out of the injector's reach.
+    pub fn run_unharmed(&self, line: &str) -> Option<i32> {
+        self.finish(command(line).stdout(File::create("output").unwrap()).spawn().unwrap().id() as i32)
+    }
+
+    /// The output of such a command, which must succeed.
     pub fn json(&self, line: &str) -> Value {
-        let pid = command(line).stdout(File::create("output").unwrap()).spawn().unwrap().id() as i32;
-        if self.finish(pid) != Some(0) {
+        if self.run_unharmed(line) != Some(0) {
             self.complain(format!("`{line}` fails afterwards"));
         }
         serde_json::from_slice(&fs::read("output").unwrap()).unwrap_or_default()

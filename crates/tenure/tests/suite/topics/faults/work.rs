@@ -9,7 +9,7 @@
 //! | `call` | Runs the command to its end. |
 //! | `start` | Starts the command, and waits until another `work` is up or the command has ended. |
 //! | `fail-first` | Exits 3 in the first attempt. |
-//! | `stay` | Waits for TERM, and then exits 0 without having finished. |
+//! | `stay` | Waits for USR1. On TERM it exits 0 without having finished. |
 
 use std::ffi::OsString;
 use std::fs::{self, File};
@@ -60,10 +60,11 @@ pub fn main(tag: &str, habits: &[&str], command: &[OsString]) -> ! {
             "fail-first" if attempt == "1" => process::exit(3),
             "fail-first" => {}
             "stay" => {
-                sys::block(&[Signal::TERM]);
+                sys::block(&[Signal::TERM, Signal::USR1]);
                 note(format!("up {tag} {pid}"));
-                sys::next_signal(&[Signal::TERM]);
-                process::exit(0)
+                if sys::next_signal(&[Signal::TERM, Signal::USR1]) == Signal::TERM {
+                    process::exit(0)
+                }
             }
             _ => panic!("no such habit: {habit}"),
         }
