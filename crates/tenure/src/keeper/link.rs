@@ -88,7 +88,12 @@ impl Receiver {
     /// Blocks until there is a message. `None` once the sender has gone.
     pub fn receive(&self) -> Option<Vec<Message>> {
         let mut buffer = [0; 32 * PACKET];
-        let length = (&self.0).read(&mut buffer).ok().filter(|length| *length > 0)?;
+        let length = loop {
+            match (&self.0).read(&mut buffer) {
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                result => break result.ok().filter(|length| *length > 0)?,
+            }
+        };
         let words: Vec<i32> = buffer[..length].as_chunks().0.iter().map(|word| i32::from_ne_bytes(*word)).collect();
         Some(words.as_chunks().0.iter().filter_map(|packet| Message::decode(*packet)).collect())
     }

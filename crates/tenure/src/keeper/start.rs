@@ -103,7 +103,10 @@ fn begin<'a>(
 
     let mut service = None;
     if let Some((spec, store)) = plan.spec.service.as_ref().zip(ledger.store()) {
-        requests::obtain_lease(store, &plan.id, &plan.session, &plan.enclosing, ledger.live.guards().collect())?;
+        // Not `guards()`, which is empty where a sandbox hides the boot's id.
+        let guards: Option<Vec<_>> = [ledger.live.front, ledger.live.keeper].into_iter().collect();
+        let guards = guards.ok_or("they can't be read").cannot("identify the service's guards")?;
+        requests::obtain_lease(store, &plan.id, &plan.session, &plan.enclosing, guards)?;
         service = Some(Service::new(spec, ledger, &mut program)?);
     }
     let mut starter = Starter { alone: post.alone, program, spawner: None, group: process::group_of(0) };

@@ -74,8 +74,9 @@ pub(super) fn describe(pid: Pid, omit_arguments: bool) -> Option<(Process, Vec<S
     Some((Process { pid, start: stat.identity.start.to_string(), command }, arguments))
 }
 
+/// A match spares the process, so one that can't be read, for want of a descriptor, counts as a match.
 fn is_one_of(pid: Pid, identities: impl IntoIterator<Item = Identity>) -> bool {
-    identities.into_iter().any(|identity| identity.pid == pid && procfs::exists(identity))
+    identities.into_iter().any(|known| known.pid == pid && procfs::identity(pid).is_none_or(|found| found == known))
 }
 
 impl<'a> Tree<'a> {
