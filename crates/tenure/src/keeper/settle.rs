@@ -24,6 +24,10 @@ const LOOK_EVERY: Duration = Duration::from_millis(2);
 /// do: it is guarded or settled, or only a caller with more reach can end it.
 pub(crate) fn settle(store: &Store, entry: &Entry) -> Result<Option<Record>> {
     let (live, id) = (&entry.live, &entry.live.record.id);
+    // A caller that can't tell where it is would take the workload for one of an earlier boot.
+    if !procfs::realm().knows_as_much_as(&live.realm) {
+        return Ok(None);
+    }
     let Some(claim) = store.claim(&live.address()).cannot(format_args!("settle workload {id}"))? else {
         return Ok(None);
     };

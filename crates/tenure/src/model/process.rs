@@ -40,6 +40,11 @@ impl Realm {
         !self.boot.is_empty() && self.boot == other.boot
     }
 
+    /// Whether all could be read here that was read there.
+    pub fn knows_as_much_as(&self, other: &Self) -> bool {
+        (!self.boot.is_empty() || other.boot.is_empty()) && (self.pid_namespace != 0 || other.pid_namespace == 0)
+    }
+
     pub fn same_pids(&self, other: &Self) -> bool {
         self.same_boot(other) && self.pid_namespace == other.pid_namespace
     }
