@@ -155,6 +155,18 @@ pub(crate) fn note(store: &Store, owner: &Id, cgroup: &Path) -> io::Result<()> {
     )
 }
 
+/// The cgroups that were noted for `owner`.
+pub(crate) fn noted_for(store: &Store, owner: &Id) -> io::Result<Vec<PathBuf>> {
+    let notes = store.guard_cgroups();
+    let is_owners = |name: &String| name.split('.').next() == Some(owner.as_str());
+    Ok(names_in(&notes)?.into_iter().filter(is_owners).flat_map(|name| fs::read_link(notes.join(name))).collect())
+}
+
+/// The workload that a cgroup is named for.
+pub(crate) fn workload_of(cgroup: &Path) -> Option<Id> {
+    cgroup.file_name()?.to_str()?.strip_prefix("tenure-")?.parse().ok()
+}
+
 /// Moves this process out of the tasks that it is about to outlive. It can't remove a cgroup
 /// that it is in, so a later command does.
 pub(crate) fn move_guard(store: &Store, owner: &Id, parent: &Path) -> io::Result<()> {

@@ -99,7 +99,7 @@ impl Kept {
         let beside = refuge.clone().or_else(|| Some(cgroupfs::locate(task)?.parent()?.to_path_buf()));
         // A shared daemon works for every session, so one task's caps are not its own.
         let limits = task.record.containment.limits.only(|_| !keep.shared);
-        let cgroup = beside.and_then(|parent| move_out(store, &id, root, &parent, limits));
+        let cgroup = beside.and_then(|parent| move_out(store, &plan.id, &id, root, &parent, limits));
 
         let (_, command) = tree::describe(root.pid, plan.spec.omit_arguments)?;
         let backend = if cgroup.is_some() { Backend::Cgroup } else { Backend::Subreaper };
@@ -151,26 +151,36 @@ impl Kept {
 }
 
 /// Gives a program a cgroup that the task's end does not touch.
-fn move_out(store: &Store, id: &Id, root: Identity, parent: &Path, limits: Limits) -> Option<Cgroup> {
+fn move_out(store: &Store, task: &Id, id: &Id, root: Identity, parent: &Path, limits: Limits) -> Option<Cgroup> {
     let vacant = (!limits.is_empty()).then(|| controllers::vacant_parent(parent)).flatten();
     let path = vacant.as_deref().unwrap_or(parent).join(cgroupfs::name_for(id));
+    // Until the lease is published, only this leads a sweep of the task to the program.
+    cgroupfs::note(store, task, &path).ok()?;
     let cgroup =
         if vacant.is_some() { Cgroup::create_capped(path.clone(), limits) } else { Cgroup::create(path.clone()) };
     let cgroup = cgroup.ok()?;
     // A workload under it keeps its own cgroup, and with that its caps.
     let guarded = store.entries().unwrap_or_default().into_iter().filter(|entry| entry.guarded);
     let guards: Vec<Pid> = guarded.flat_map(|entry| entry.live.guards()).map(|guard| guard.pid).collect();
+    let is_there = |member: &Member| matches!(member, Member::Deeper(identity) if procfs::exists(*identity));
     // Again until nothing is new: a member may fork before it has been moved.
     for _ in 0..8 {
         let inside = cgroupfs::processes(&path);
         let outside = walk::from_root(root, &mut |pid| guards.contains(&pid))
             .into_iter()
             .filter(|member| !inside.contains(&member.pid()));
-        if outside.filter(|member| cgroupfs::move_into(&cgroup.leaf(), member.pid()).is_ok()).count() == 0 {
+        let moved: Vec<Member> = outside
+            .filter(|member| is_there(member) && cgroupfs::move_into(&cgroup.leaf(), member.pid()).is_ok())
+            .collect();
+        // Only a number can be moved. If that changed hands just then, this cgroup must never be killed.
+        if moved.iter().any(|member| !is_there(member) && cgroupfs::processes(&path).contains(&member.pid())) {
+            return None;
+        }
+        if moved.is_empty() {
             break;
         }
     }
-    if cgroupfs::note(store, id, &path).is_err() || cgroupfs::processes(&path).is_empty() {
+    if cgroupfs::processes(&path).is_empty() {
         return (!cgroupfs::remove_when_empty(&path, Duration::ZERO)).then_some(cgroup);
     }
     Some(cgroup)

@@ -76,9 +76,10 @@ fn end_remains(store: &Store, live: &Live) -> Option<Cleanup> {
     }
     let leases = store.entries().ok()?.into_iter().filter(|entry| entry.guarded && entry.live.record.lease.is_some());
     let spared: Vec<Pid> = leases.flat_map(|entry| entry.live.guards()).map(|guard| guard.pid).collect();
+    let has_no_strays = end_unpublished_leases(store, live, &spared)?;
     let cgroup = cgroupfs::locate(live);
     if let Some(cleanup) = cgroup.and_then(|cgroup| by_cgroup(cgroup, live, &spared)) {
-        return Some(cleanup);
+        return Some(cleanup.proven_if(has_no_strays));
     }
     if !live.realm.same_pids(here) {
         // The host's namespace is sure to be alive, and a command run there will find them.
@@ -94,6 +95,19 @@ fn end_remains(store: &Store, live: &Live) -> Option<Cleanup> {
         let _ = cgroupfs::note(store, &live.record.id, cgroup);
     }
     Some(cleanup)
+}
+
+/// A kept program is moved to a cgroup of its own before its lease is published. Returns whether
+/// all that were caught in between are proven gone.
+fn end_unpublished_leases(store: &Store, live: &Live, spared: &[Pid]) -> Option<bool> {
+    let mut proven = true;
+    for cgroup in cgroupfs::noted_for(store, &live.record.id).ok()? {
+        let Some(lease) = cgroupfs::workload_of(&cgroup) else { continue };
+        if cgroup.exists() && store.entry(&lease).ok()?.is_none() {
+            proven &= by_cgroup(&cgroup, live, spared).is_some_and(|cleanup| cleanup.state == CleanupState::Clean);
+        }
+    }
+    Some(proven)
 }
 
 fn listing(pids: impl Iterator<Item = Pid>, live: &Live) -> Cleanup {

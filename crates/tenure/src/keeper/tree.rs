@@ -310,6 +310,8 @@ impl<'a> Tree<'a> {
                 self.killed.insert(member.pid());
             }
         }
+        // This one is known even to a guard that can't open `/proc`.
+        let _ = self.leader.map(|leader| process::signal_child(leader, Signal::KILL));
         // A process that forks and exits in a loop has moved on by the end of a walk. The newest
         // child, signalled straight from the list, often has not.
         for child in walk::own_children().unwrap_or_default().into_iter().rev().take(4) {
@@ -397,6 +399,9 @@ impl<'a> Tree<'a> {
             // A process that is no descendant was put inside.
             self.container.kill_all();
             cleanup.state = if self.container.release() { CleanupState::Clean } else { CleanupState::Unknown };
+            if cleanup.state != CleanupState::Clean {
+                self.leave_container_for_later();
+            }
         }
         cleanup
     }
