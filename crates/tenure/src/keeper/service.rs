@@ -247,6 +247,17 @@ impl Keeper<'_, '_> {
         }
     }
 
+    /// Without its helper a generation would never become ready.
+    pub(super) fn check_prober(&mut self) {
+        let is_gone = |prober: &mut Pid| !self.tree.helpers.contains(prober);
+        if self.service.as_mut().and_then(|service| service.prober.take_if(is_gone)).is_some() {
+            self.take_findings();
+            if self.machine.is_running() && !self.ledger.live.ready {
+                self.refuse(Error::system("the readiness test was killed before it had a result").into());
+            }
+        }
+    }
+
     fn on_ready(&mut self, address: Option<SocketAddr>) {
         self.feed(Event::Ready);
         let (Some(service), Some(lease)) = (&mut self.service, &mut self.ledger.live.record.lease) else { return };

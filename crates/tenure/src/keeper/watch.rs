@@ -124,6 +124,7 @@ impl<'a, 'b> Keeper<'a, 'b> {
         if probed {
             self.take_findings();
         }
+        self.check_prober();
         if written {
             self.take_letters();
         }

@@ -27,7 +27,7 @@ fn own_service(caller: &Caller, verb: &str, target: &Target) -> Result<Live> {
 pub(crate) fn restart(caller: &Caller, target: &Target) -> Result<Served> {
     let (store, live) = (caller.store()?, own_service(caller, "restart", target)?);
     let output = new_output(store, &live.record);
-    match store.ask(&live.address(), Request::Restart, None).cannot(format_args!("restart {target}"))? {
+    match store.ask_until_ready(&live, Request::Restart).cannot(format_args!("restart {target}"))? {
         Some(Reply::Refused(why)) if live.kept => Err(Error::failed(format!("cannot restart {target}: {why}"))),
         reply => after_reply(store, &live, reply, output),
     }

@@ -103,7 +103,7 @@ fn join(store: &Store, existing: &Live, plan: &Plan) -> Result<Option<Served>> {
         )));
     }
     let log = lease::new_output(store, record);
-    match store.ask(&existing.address(), Request::AwaitReady, None).cannot(format_args!("reach {}", record.title()))? {
+    match store.ask_until_ready(existing, Request::AwaitReady).cannot(format_args!("reach {}", record.title()))? {
         Some(Reply::Ending) | None => closing::await_record(store, existing, None).map(|_| None),
         reply => match lease::after_reply(store, existing, reply, log)? {
             served if served.is_up() && !existing.ready => {

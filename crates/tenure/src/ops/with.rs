@@ -112,7 +112,7 @@ fn ready_service(caller: &Caller, name: &Name) -> Result<Live> {
     if service.ready {
         return Ok(service);
     }
-    caller.store()?.ask(&service.address(), Request::AwaitReady, None).cannot(format_args!("reach {name}"))?;
+    caller.store()?.ask_until_ready(&service, Request::AwaitReady).cannot(format_args!("reach {name}"))?;
     Some(find::live_service(caller, &target)?.live)
         .filter(|service| service.ready)
         .ok_or_else(|| Error::failed(format!("{name} did not become ready; see `tenure logs {name}`")))

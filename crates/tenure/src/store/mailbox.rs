@@ -11,6 +11,7 @@ use std::time::Duration;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::live::Live;
 use super::{Store, in_folder};
 use crate::model::names::{Id, SessionName};
 use crate::model::process::{Identity, Pid};
@@ -22,6 +23,7 @@ use crate::sys::{self, clock};
 pub(super) const MAX_MESSAGE: usize = 4096;
 /// How long a keeper may take over something that it does at once.
 pub(crate) const PROMPTLY: Duration = Duration::from_secs(5);
+const LOOK_AT_STATE: Duration = Duration::from_secs(2);
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Address {
@@ -184,11 +186,17 @@ impl Line<'_> {
 
     /// `None` if the workload ended without an answer.
     pub fn ask(&self, request: Request, patience: Option<Duration>) -> io::Result<Option<Reply>> {
+        self.exchange(request, |replies| self.await_reply(replies, patience))
+    }
+
+    fn exchange(
+        &self,
+        request: Request,
+        wait: impl FnOnce(&mut Inbox) -> io::Result<Option<Reply>>,
+    ) -> io::Result<Option<Reply>> {
         let token = Id::from_random(sys::random());
         let mut replies = Mailbox::create_at(self.store.reply_path(&token))?;
-        let reply = self
-            .post(&Letter { request, reply_to: Some(token) })
-            .and_then(|()| self.await_reply(&mut replies.inbox, patience));
+        let reply = self.post(&Letter { request, reply_to: Some(token) }).and_then(|()| wait(&mut replies.inbox));
         replies.remove();
         reply
     }
@@ -246,6 +254,25 @@ impl Store {
     /// Asks one question. `None` if the workload has ended, or ends without an answer.
     pub fn ask(&self, address: &Address, request: Request, patience: Option<Duration>) -> io::Result<Option<Reply>> {
         self.line_to(address)?.map_or(Ok(None), |line| line.ask(request, patience))
+    }
+
+    /// For [`Request::AwaitReady`] and [`Request::Restart`], which have no time limit. A keeper that is
+    /// out of descriptors can't answer, so its state is looked at too.
+    pub fn ask_until_ready(&self, service: &Live, request: Request) -> io::Result<Option<Reply>> {
+        let Some(line) = self.line_to(&service.address())? else { return Ok(None) };
+        let generation = |live: &Live| live.record.lease.as_ref().map(|lease| lease.generation);
+        let replaced = generation(service).filter(|_| matches!(request, Request::Restart));
+        let is_ready = || matches!(self.entry(&service.record.id), Ok(Some(now)) if now.live.ready && generation(&now.live) > replaced);
+        line.exchange(request, |replies| {
+            loop {
+                match line.await_reply(replies, Some(LOOK_AT_STATE)) {
+                    Err(error) if error.kind() != io::ErrorKind::TimedOut => return Err(error),
+                    Err(_) if is_ready() => return Ok(Some(Reply::Done)),
+                    Err(_) => {}
+                    reply => return reply,
+                }
+            }
+        })
     }
 
     /// Never blocks: a sender that has gone gets nothing.
