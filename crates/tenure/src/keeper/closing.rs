@@ -73,10 +73,12 @@ pub(crate) fn await_record(store: &Store, live: &Live, patience: Option<Duration
 /// that comes second leaves the other owners to the first.
 pub(super) fn end_owned_session(store: &Store, owner: &Live, within: Option<Duration>) -> Result<Vec<Record>> {
     let session = &owner.record.session;
-    let lead = store.lead_owners(session).cannot(format_args!("end session {session}"))?;
+    let lead = store.lead_owners(session);
     let spared = |live: &Live| {
         let is_rival = live.owns_session && live.record.session == *session;
-        live.record.id == owner.record.id || owner.enclosing.contains(&live.record.id) || (is_rival && lead.is_none())
+        live.record.id == owner.record.id
+            || owner.enclosing.contains(&live.record.id)
+            || (is_rival && !matches!(lead, Ok(Some(_))))
     };
     end_session(store, session, &spared, within)
 }
@@ -89,7 +91,8 @@ pub(crate) fn end_session(
     within: Option<Duration>,
 ) -> Result<Vec<Record>> {
     // Taken before the first listing. A lease is published before it looks at this, so one of the two sees the other.
-    let _ending = store.begin_ending(session).cannot(format_args!("end session {session}"))?;
+    // Where the lock can't be made, as on a full disk, the session must still end, and the rounds catch latecomers.
+    let _ending = store.begin_ending(session);
     let mut records = Vec::new();
     for _ in 0..MAX_ROUNDS {
         let inside = |live: &Live| !spared(live) && store.lineage(&live.record.session).is_within(session);

@@ -16,6 +16,7 @@ use crate::model::trace::{self, Trace};
 use crate::model::verdict::{Refusal, Verdict};
 use crate::store::Store;
 use crate::store::live::{Live, LiveFile};
+use crate::store::mailbox::PROMPTLY;
 use crate::sys::{clock, fd};
 
 /// A service that restarts for weeks lists only its latest starts.
@@ -164,7 +165,12 @@ impl<'a> Ledger<'a> {
     /// Ends the rest of the session if this workload owns it. `false` if any of it may be left.
     pub fn end_session(&self, within: Option<Duration>, tree: &mut Tree<'_>) -> bool {
         let Some(store) = self.store().filter(|_| self.plan.owns_session && self.file.is_some()) else { return true };
+        let began = clock::awake();
         let ended = closing::end_owned_session(store, &self.live, within);
+        if ended.is_err() && clock::awake() < began + PROMPTLY {
+            // Nobody will come back for these leases. The first try's records are lost, so this proves nothing.
+            let _ = closing::end_owned_session(store, &self.live, within);
+        }
         tree.reap_ended_leases();
         let clean =
             |record: &Record| record.cleanup.as_ref().is_some_and(|cleanup| cleanup.state == CleanupState::Clean);
