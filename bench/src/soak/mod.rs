@@ -94,8 +94,11 @@ fn counts_of(child: Child) -> Result<Counts> {
 
 fn all_sessions(tenure: &str) -> Result<Counts> {
     let start = |number: usize| -> Result<Child> {
-        let backend =
-            if number % 2 == 0 && std::env::var_os(CGROUP_VARIABLE).is_some() { "cgroup" } else { "subreaper" };
+        let backend = if number.is_multiple_of(2) && std::env::var_os(CGROUP_VARIABLE).is_some() {
+            "cgroup"
+        } else {
+            "subreaper"
+        };
         let mut command = Command::new(tenure);
         command.args(["session", "run", "--session", &format!("s{number}"), "--"]).arg(std::env::current_exe()?);
         command
