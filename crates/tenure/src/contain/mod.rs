@@ -8,6 +8,7 @@ pub(crate) mod manager;
 pub(crate) mod site;
 pub(crate) mod subreaper;
 mod systemd;
+pub(crate) mod vigil;
 pub(crate) mod walk;
 
 use std::io;

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use super::machine::KILL_PATIENCE;
 use super::settle;
+use crate::contain::vigil::KILL_LIMIT;
 use crate::contain::{cgroupfs, docker};
 use crate::model::error::{Cannot, Error, Result};
 use crate::model::names::SessionName;
@@ -36,7 +36,7 @@ pub(crate) fn stop_all(store: &Store, workloads: &[Live], within: Option<Duratio
         if live.owns_session {
             None
         } else {
-            Some(live.grace + KILL_PATIENCE + PROMPTLY + docker::time_to_release(live))
+            Some(live.grace + KILL_LIMIT + PROMPTLY + docker::time_to_release(live))
         }
     };
     let records: Vec<Result<Record>> = workloads.iter().map(|live| await_record(store, live, patience(live))).collect();

@@ -2,14 +2,13 @@
 
 use std::time::Duration;
 
+use crate::contain::vigil::KILL_PATIENCE;
 use crate::model::lease::{STEADY, restart_pause};
 use crate::model::record::Exit;
 use crate::model::signal::Signal;
 use crate::model::spec::{OnExit, Restart, Spec};
 use crate::model::verdict::{Cause, Ending};
 
-/// How long KILL is repeated before what is left is recorded as surviving.
-pub(crate) const KILL_PATIENCE: Duration = Duration::from_secs(5);
 /// A command that exits this soon after Ctrl-C is taken to have exited because of it.
 const INTERRUPT_WINDOW: Duration = Duration::from_secs(5);
 
@@ -47,6 +46,8 @@ pub(crate) enum Event {
     LastExited(Exit),
     /// The tree has no member left.
     Empty,
+    /// Killed processes are still ending, and are worth waiting for until then.
+    StillEnding(Time),
     /// From the caller. `to_group`: its whole process group got it. `to_leader`: so did the command.
     Signal {
         signal: Signal,
@@ -183,6 +184,12 @@ impl<'a> Machine<'a> {
             }
             Event::Empty if self.ending.exit.is_some() && !self.is_pausing() => self.on_empty(now),
             Event::Empty => Vec::new(),
+            Event::StillEnding(until) => {
+                if let Phase::Killing { give_up_at } = &mut self.phase {
+                    *give_up_at = until.max(*give_up_at);
+                }
+                Vec::new()
+            }
             Event::Signal { signal, to_group, to_leader } => self.on_signal(signal, to_group, to_leader, now),
             Event::End { cause, within } => self.end(cause, within, now),
             Event::Abort(Cause::Restart) if self.is_pausing() => self.start_attempt(now),

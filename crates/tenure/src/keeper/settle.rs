@@ -5,10 +5,10 @@ use std::path::Path;
 use std::time::Duration;
 
 use super::closing;
-use super::machine::KILL_PATIENCE;
 use super::tree::{MAX_LISTED, describe};
 use crate::contain::cgroupfs;
 use crate::contain::docker::{self, notes::Notes};
+use crate::contain::vigil::Vigil;
 use crate::contain::walk::{self, Member};
 use crate::model::error::{Cannot, Result};
 use crate::model::process::Pid;
@@ -125,9 +125,9 @@ fn by_cgroup(cgroup: &Path, live: &Live, spared: &[Pid]) -> Option<Cleanup> {
         return None;
     }
     let cleanup = listing(members.into_iter(), live);
-    let deadline = clock::awake() + KILL_PATIENCE;
+    let mut vigil = Vigil::begin();
     // Again and again: one write can miss a process that is forking.
-    while clock::awake() < deadline {
+    while !vigil.is_over(|| cgroupfs::processes(cgroup)) {
         cgroupfs::kill(cgroup).ok()?;
         if cgroupfs::remove_when_empty(cgroup, 10 * LOOK_EVERY) {
             return Some(Cleanup { state: CleanupState::Clean, ..cleanup });
@@ -161,11 +161,10 @@ fn by_identity(live: &Live, spared: &[Pid]) -> io::Result<Cleanup> {
     }
     let cleanup = listing(members.iter().map(|member| member.pid()), live);
     members.retain(|member| member.signal(&[Signal::KILL]).is_ok());
-    let deadline = clock::awake() + KILL_PATIENCE;
-    while members.iter().any(|member| matches!(member, Member::Deeper(identity) if procfs::is_running(*identity)))
-        && clock::awake() < deadline
-    {
+    let mut vigil = Vigil::begin();
+    while !members.is_empty() && !vigil.is_over(|| members.iter().map(|member| member.pid()).collect()) {
         std::thread::sleep(LOOK_EVERY);
+        members.retain(|member| matches!(member, Member::Deeper(identity) if procfs::is_running(*identity)));
     }
     Ok(cleanup)
 }

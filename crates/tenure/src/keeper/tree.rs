@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use super::Plan;
 use super::ledger::recordable;
-use super::machine::KILL_PATIENCE;
 use super::notice::Listening;
+use crate::contain::vigil::Vigil;
 use crate::contain::walk::{self, Member};
 use crate::contain::{Container, cgroupfs};
 use crate::model::names::Id;
@@ -58,7 +58,8 @@ pub(super) struct Tree<'a> {
     asking: bool,
     /// When to look under a crowd, and the clock ticks at which it was signalled.
     crowd: Option<(Duration, u64)>,
-    killing_since: Option<Duration>,
+    /// From the first KILL of an attempt.
+    vigil: Option<Vigil>,
     cleanup: Cleanup,
     pub listening: Vec<Listening>,
 }
@@ -97,7 +98,7 @@ impl<'a> Tree<'a> {
             killed,
             asking: false,
             crowd: None,
-            killing_since: None,
+            vigil: None,
             cleanup,
             listening,
         }
@@ -185,14 +186,14 @@ impl<'a> Tree<'a> {
 
     pub fn begin_attempt(&mut self, leader: Pid) {
         self.ended_earlier = self.cleanup.ended_count;
-        (self.leader, self.asking, self.killing_since) = (Some(leader), false, None);
+        (self.leader, self.asking, self.vigil) = (Some(leader), false, None);
         self.asked.clear();
         self.killed.clear();
         self.nested.clear();
     }
 
     pub fn has_begun_teardown(&self) -> bool {
-        self.asking || self.killing_since.is_some()
+        self.asking || self.vigil.is_some()
     }
 
     fn find_nested(&mut self) {
@@ -291,12 +292,12 @@ impl<'a> Tree<'a> {
     /// One round of KILL. `for_good`: nothing will be spawned in the container again.
     pub fn kill(&mut self, for_good: bool) {
         let now = clock::awake();
-        match self.killing_since {
+        match self.vigil.as_ref().map(|vigil| vigil.since) {
             None => self.find_nested(),
             Some(since) if now >= since + NESTED_RECORD_TIME => self.nested.clear(),
             Some(_) => self.nested.retain(|(live, _)| live.guards().any(procfs::exists)),
         }
-        self.killing_since.get_or_insert(now);
+        self.vigil.get_or_insert_with(Vigil::begin);
         let done = std::mem::take(&mut self.killed);
         let members = self.collect(&done, Duration::ZERO);
         self.killed = done;
@@ -321,6 +322,14 @@ impl<'a> Tree<'a> {
         }
     }
 
+    /// When to give up on what has been killed. `None` before the first KILL.
+    pub fn kill_deadline(&mut self) -> Option<Duration> {
+        let mut vigil = self.vigil.take()?;
+        let deadline = vigil.deadline(|| self.members().into_iter().map(Member::pid).collect());
+        self.vigil = Some(vigil);
+        Some(deadline)
+    }
+
     /// A whole teardown, for a guard that has nothing else to attend to. Without `grace` it starts
     /// with KILL. Returns how `watched` ended, if it is a child.
     pub fn drain_watching(&mut self, signals: &Signals, grace: Option<Duration>, watched: &[Pid]) -> Option<Exit> {
@@ -332,7 +341,7 @@ impl<'a> Tree<'a> {
                 exit = if let Change::Ended(ended) = change { Some(ended) } else { exit };
             }
             let now = clock::awake();
-            if self.is_empty() || now >= kill_at + KILL_PATIENCE {
+            if self.is_empty() || self.kill_deadline().is_some_and(|deadline| now >= deadline) {
                 return exit;
             }
             if now < kill_at {
@@ -372,7 +381,7 @@ impl<'a> Tree<'a> {
     /// Gives the container back, and says what became of the tree.
     pub fn close(&mut self) -> Cleanup {
         let mut cleanup = std::mem::take(&mut self.cleanup);
-        (self.asking, self.killing_since) = (false, None);
+        (self.asking, self.vigil) = (false, None);
         self.asked.clear();
         if !self.is_empty() {
             let survivors = self.members().into_iter().take(MAX_LISTED).map(|member| {

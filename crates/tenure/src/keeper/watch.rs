@@ -119,6 +119,9 @@ impl<'a, 'b> Keeper<'a, 'b> {
             self.feed(Event::Abort(cause));
         }
         self.reap();
+        if let Some(until) = self.tree.kill_deadline() {
+            self.feed(Event::StillEnding(until));
+        }
         // After the reaping, so that a keeper which was held up does not give up on a tree that is gone.
         self.feed(Event::Tick);
         if probed {

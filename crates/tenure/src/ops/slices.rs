@@ -12,6 +12,7 @@ use super::caller::Caller;
 use super::config::UserConfig;
 use super::sweep;
 use crate::contain::manager::{self, Manager};
+use crate::contain::vigil::Vigil;
 use crate::contain::{cgroupfs, controllers};
 use crate::keeper::closing;
 use crate::model::authority::Standing;
@@ -24,7 +25,8 @@ use crate::model::units::slice_units;
 use crate::store::live::Live;
 use crate::sys::{clock, process, procfs};
 
-const KILL_PATIENCE: Duration = Duration::from_secs(10);
+/// How long keepers have to record their own workloads before the rest is killed. Afterwards they have twice that.
+const RECORD_PATIENCE: Duration = Duration::from_secs(5);
 const LOOK_EVERY: Duration = Duration::from_millis(5);
 
 #[derive(Debug, Serialize)]
@@ -194,7 +196,7 @@ pub(crate) fn kill(caller: &Caller, slice: SliceName) -> Result<Killed> {
     let workloads: Vec<Live> = sweep::inventory(store)?.into_iter().map(|entry| entry.live).filter(is_inside).collect();
     // A keeper that does not answer must not save the slice. Its record is then missing below.
     workloads.iter().for_each(|live| drop(closing::ask_to_stop(store, live, Some(Duration::ZERO))));
-    let deadline = clock::awake() + KILL_PATIENCE / 2;
+    let deadline = clock::awake() + RECORD_PATIENCE;
     let record = |live: &Live| closing::await_record(store, live, Some(deadline.saturating_sub(clock::awake())));
     let early: Vec<_> = workloads.iter().map(|live| record(live).ok()).collect();
 
@@ -203,16 +205,16 @@ pub(crate) fn kill(caller: &Caller, slice: SliceName) -> Result<Killed> {
     let stopping = manager.begin_stop(&slice);
     let empty = kill_until_empty(&cgroup);
     stopping.cannot(format_args!("keep systemd from restarting what was in {slice}"))?;
-    let late = |live| closing::await_record(store, live, Some(KILL_PATIENCE));
+    let late = |live| closing::await_record(store, live, Some(2 * RECORD_PATIENCE));
     let records = early.into_iter().zip(&workloads).map(|(early, live)| early.map_or_else(|| late(live), Ok));
     Ok(Killed { records: records.collect::<Result<_>>()?, slice, others, empty })
 }
 
 fn kill_until_empty(cgroup: &Path) -> bool {
-    let deadline = clock::awake() + KILL_PATIENCE;
+    let mut vigil = Vigil::begin();
     // Again and again: one write can miss a process that is forking.
     while cgroupfs::is_populated(cgroup) {
-        if clock::awake() >= deadline {
+        if vigil.is_over(|| cgroupfs::processes(cgroup)) {
             return false;
         }
         if cgroupfs::kill(cgroup).is_err() {

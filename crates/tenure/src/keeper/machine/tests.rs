@@ -48,6 +48,14 @@ fn a_timeout_asks_the_leader_then_the_rest_then_kills_then_gives_up() {
 }
 
 #[test]
+fn processes_that_are_still_ending_are_waited_for() {
+    let spec = Spec { grace: at(0), ..task() };
+    let mut machine = Machine::new(&spec, at(0));
+    assert_eq!(play(&mut machine, &[(1, STOP), (4, Event::StillEnding(at(9))), (8, Event::Tick)]), []);
+    assert_eq!(machine.on(Event::Tick, at(9)), [Finish]);
+}
+
+#[test]
 fn a_service_ends_as_its_last_process_did_unless_its_command_failed() {
     let spec = service(Restart::Never);
     for (command, expected) in [(0, 9), (7, 7)] {

@@ -36,6 +36,7 @@ pub(crate) struct Stat {
     pub has_terminal: bool,
     /// Stopped by a signal or a debugger, as far as its first thread can tell.
     pub halted: bool,
+    runnable: bool,
     zombie: bool,
     pub(in crate::sys) arguments: Range<usize>,
 }
@@ -59,6 +60,7 @@ pub(super) fn parse_stat(text: &[u8]) -> Option<Stat> {
         dying: killed || exiting,
         has_terminal: field(7) != Some(0),
         halted: matches!(state, "T" | "t" | "Z"),
+        runnable: state == "R",
         zombie: state == "Z" && threads <= 1,
         arguments: field(48).unwrap_or(0) as usize..field(49).unwrap_or(0) as usize,
     })
@@ -126,6 +128,13 @@ pub(crate) fn exists(process: Identity) -> bool {
 /// Neither gone nor a zombie.
 pub(crate) fn is_running(process: Identity) -> bool {
     stat(process.pid).is_some_and(|stat| stat.identity == process && !stat.zombie)
+}
+
+/// Whether a killed process needs only a CPU to end. Any of its threads may be the last.
+pub(crate) fn is_ending(pid: Pid) -> bool {
+    let Some(tasks) = folder(pid).map(|folder| format!("{folder}/task")) else { return false };
+    let stat = |thread| parse_stat(&read_short(format!("{tasks}/{thread}/stat")).ok()?);
+    numbered_entries(&tasks).into_iter().flatten().filter_map(stat).any(|thread| thread.dying && thread.runnable)
 }
 
 /// The parent, its parent, and so on, as far as they can be seen.

@@ -39,6 +39,7 @@ pub fn register(suite: &mut Suite) {
         a_service_stays_within_its_session_s_caps,
         a_kept_program_keeps_its_caps,
         a_mistyped_slice_is_an_error,
+        a_tree_that_is_slow_to_die_is_waited_for,
     ];
     suite.add(tests.needs(Need::Systemd));
 }
@@ -184,4 +185,19 @@ fn a_mistyped_slice_is_an_error(world: &World) {
         world.run(format!("tenure run --slice agnet {flags} -- touch ran")).exits(125).mentions("no slice agnet.slice");
     }
     assert!(!world.path("ran").exists());
+}
+
+/// An exit counts against a CPU cap too, so with next to no quota it takes as long as on a starved machine.
+fn a_tree_that_is_slow_to_die_is_waited_for(world: &World) {
+    let script = "for each in $(seq 100); do sleep $FOREVER & done; exec fixture idle";
+    let mut run = world.command("tenure run --cpus 1 --grace 0 --").sh(script).start();
+    let quota = cgroup_of(&run.ready()).with_file_name("cpu.max");
+    std::fs::write(&quota, "1000 1000000").unwrap();
+    run.signal(Signal::TERM);
+    std::thread::sleep(std::time::Duration::from_secs(8));
+    // Where exits are not throttled, the cgroup has gone by now.
+    let _ = std::fs::write(&quota, "max");
+    run.finish();
+    assert_includes(&world.last_record(), json!({"cleanup": {"state": "clean", "survivors": []}}));
+    world.assert_nothing_left();
 }
