@@ -163,7 +163,7 @@ impl<'a> Pool<'a> {
             }
             report.open_files.peak = report.open_files.peak.max(self.open_descriptors());
             self.progress.show(self.lanes.iter().map(|lane| lane.trial.name.as_str()));
-            thread::sleep(TICK);
+            thread::sleep(TICK.mul_f64(report.time_scale));
             for lane in std::mem::take(&mut self.lanes) {
                 self.tend(lane)?;
             }

@@ -80,6 +80,7 @@ impl Stage {
         }
         if let Cast::StandIn(quirk) = self.cast {
             command.env(crate::standin::QUIRK_VARIABLE, quirk.name());
+            command.env(crate::standin::SCALE_VARIABLE, self.order.time_scale.to_string());
         }
         command
     }

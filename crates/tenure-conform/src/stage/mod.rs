@@ -40,6 +40,7 @@ use crate::text::Context;
 use children::Children;
 use receiver::Receiver;
 
+/// Scaled with the scenario, or a slow machine would spend its time on looking.
 const TICK: Duration = Duration::from_millis(10);
 
 /// Set once the coordinator has closed the trial's stdin, or has died.
@@ -111,6 +112,7 @@ impl Stage {
         let log = Arc::new(Writer::new(order.evidence.clone()));
         let program = env::current_exe().cannot("find this program")?;
         let home = env::temp_dir().join(format!("tenure-conform-{}", order.label));
+        let tick = TICK.mul_f64(order.time_scale);
         let blind = trial.sight == Sight::PortAndPid;
         Ok(Self {
             adapter: match trial.cast {
@@ -125,7 +127,7 @@ impl Stage {
                 .ok_or("this program's path is not UTF-8; copy it elsewhere")?,
             adapter_folder: source.folder,
             children: Children::adopt_orphans().cannot("become a subreaper")?,
-            receiver: Receiver::start(&order.label, log.clone(), blind).cannot("listen")?,
+            receiver: Receiver::start(&order.label, log.clone(), blind, 4 * tick).cannot("listen")?,
             calls_made: AtomicUsize::new(0),
             cleaning: AtomicBool::new(false),
             log,
@@ -217,7 +219,7 @@ impl Stage {
             let late = self.log.now() >= deadline;
             self.check_interruption()?;
             match ask() {
-                None if !late => thread::sleep(TICK),
+                None if !late => thread::sleep(TICK.mul_f64(self.order.time_scale)),
                 answer => return Ok(answer),
             }
         }

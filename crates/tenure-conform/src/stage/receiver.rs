@@ -34,7 +34,8 @@ pub struct Receiver {
 
 impl Receiver {
     /// When `blind`, it notes what fixtures say of themselves and asks the kernel nothing.
-    pub fn start(label: &str, log: Arc<Writer>, blind: bool) -> io::Result<Self> {
+    /// It looks for their ends once in each `pause`.
+    pub fn start(label: &str, log: Arc<Writer>, blind: bool, pause: Duration) -> io::Result<Self> {
         let listener = reserve_block()?;
         let receiver =
             Self { port: listener.local_addr()?.port(), label: label.to_owned(), log, heard: Arc::default() };
@@ -45,7 +46,7 @@ impl Receiver {
                 let _ = server.answer(&stream, blind);
             }
         });
-        thread::spawn(move || watcher.note_ends());
+        thread::spawn(move || watcher.note_ends(pause));
         Ok(receiver)
     }
 
@@ -98,7 +99,7 @@ impl Receiver {
         count
     }
 
-    fn note_ends(&self) {
+    fn note_ends(&self, pause: Duration) {
         let mut ended = HashSet::new();
         loop {
             for Started { instance, process, .. } in self.starts() {
@@ -107,7 +108,7 @@ impl Receiver {
                     self.log.note(&Ended { instance });
                 }
             }
-            thread::sleep(Duration::from_millis(40));
+            thread::sleep(pause);
         }
     }
 

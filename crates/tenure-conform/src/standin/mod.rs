@@ -16,6 +16,8 @@ use rustix::process::{Signal, WaitOptions};
 use crate::kernel::procs::{self, PROC, Process};
 
 pub const QUIRK_VARIABLE: &str = "STAND_IN_QUIRK";
+/// The trial's time scale, by which the stand-in polls less often too.
+pub const SCALE_VARIABLE: &str = "STAND_IN_TIME_SCALE";
 const TICK: Duration = Duration::from_millis(10);
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -94,6 +96,11 @@ fn command(words: &[String]) -> io::Result<std::process::Command> {
     Ok(command)
 }
 
+fn pause(ticks: u32) {
+    let scale = env::var(SCALE_VARIABLE).ok().and_then(|scale| scale.parse().ok());
+    thread::sleep(TICK.mul_f64(scale.unwrap_or(1.0)) * ticks);
+}
+
 fn adopt_orphans() -> io::Result<()> {
     Ok(rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?)
 }
@@ -121,6 +128,6 @@ fn kill(chosen: impl Fn(&Process) -> bool) -> io::Result<()> {
         for victim in victims {
             victim.signal(Signal::KILL);
         }
-        thread::sleep(TICK);
+        pause(1);
     }
 }

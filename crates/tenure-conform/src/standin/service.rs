@@ -3,12 +3,12 @@
 
 use std::io::{self, Write};
 use std::process::Stdio;
-use std::{env, fs, thread};
+use std::{env, fs};
 
 use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 
-use super::{Quirk, TICK};
+use super::{Quirk, pause};
 use crate::kernel::procs::Process;
 use crate::sys;
 
@@ -57,7 +57,7 @@ impl Request {
             } else if holder.try_wait()?.is_some() {
                 return Err(io::Error::other("the service did not start"));
             }
-            thread::sleep(TICK);
+            pause(1);
         }
     }
 
@@ -81,7 +81,7 @@ impl Request {
             _ => now(ClockId::Boottime) < lease.deadline,
         };
         while Lease::read(session, name).is_ok_and(lasts) && server.try_wait()?.is_none() {
-            thread::sleep(TICK * 2);
+            pause(2);
         }
         let _ = fs::remove_file(Lease::path(session, name));
         super::kill(|_| true)
@@ -133,7 +133,7 @@ impl Lease {
     pub fn revoke(&self) -> io::Result<()> {
         fs::remove_file(Self::path(&self.session, &self.name))?;
         while self.holder.is_alive() {
-            thread::sleep(TICK);
+            pause(1);
         }
         Ok(())
     }

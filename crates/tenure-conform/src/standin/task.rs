@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use std::{fs, io, process, thread};
 
 use super::service::Lease;
-use super::{Quirk, TICK};
+use super::{Quirk, pause};
 use crate::sys;
 
 const TIMED_OUT: u8 = 124;
@@ -61,7 +61,7 @@ impl Task {
             } else if (self.timeout).is_some_and(|limit| began.elapsed().as_secs_f64() >= limit) {
                 break TIMED_OUT;
             }
-            thread::sleep(TICK);
+            pause(1);
         };
         super::kill(|process| match quirk {
             Quirk::GroupOnly => process.group == leader.id(),

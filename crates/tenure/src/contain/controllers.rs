@@ -125,7 +125,7 @@ pub(super) fn apply(cgroup: &Path, wanted: Limits) -> Limits {
     limits(cgroup).only(|cap| wanted.has(cap) && (cap != Cap::Memory || counts_swap()))
 }
 
-fn has_swap() -> bool {
+pub(crate) fn has_swap() -> bool {
     fs::read_to_string("/proc/swaps").is_ok_and(|table| table.lines().count() > 1)
 }
 

@@ -50,12 +50,8 @@ pub(crate) struct Built {
     obstacle: Option<String>,
 }
 
-fn slice_of(cgroup: &Path) -> Option<SliceName> {
-    SliceName::around(cgroup).map(|(slice, _)| slice)
-}
-
 fn is_in(cgroup: Option<&Path>, wanted: &SliceName) -> bool {
-    cgroup.and_then(slice_of).is_some_and(|slice| slice.is_within(wanted))
+    cgroup.and_then(SliceName::around).is_some_and(|slice| slice.is_within(wanted))
 }
 
 /// Also says whether this process must leave it first.
@@ -189,7 +185,7 @@ impl Site {
             )));
         }
         let names = |limits: Limits| limits.caps().map(|cap| cap.name().to_owned());
-        containment.slice = cgroup.as_deref().and_then(slice_of).map(|slice| slice.to_string());
+        containment.slice = cgroup.as_deref().and_then(SliceName::around).map(|slice| slice.to_string());
         containment.limits = held.or(missing.only(can_sample));
         containment.sampled = names(missing.only(can_sample)).collect();
         containment.unenforced.extend(names(missing.only(|cap| !can_sample(cap))));

@@ -33,11 +33,7 @@ pub(crate) fn stop_all(store: &Store, workloads: &[Live], within: Option<Duratio
     workloads.iter().try_for_each(|live| ask_to_stop(store, live, within))?;
     // The owner of a session goes on to end the rest of it, with graces of their own.
     let patience = |live: &Live| {
-        if live.owns_session {
-            None
-        } else {
-            Some(live.grace + KILL_LIMIT + PROMPTLY + docker::time_to_release(live))
-        }
+        if live.owns_session { None } else { Some(live.grace + KILL_LIMIT + PROMPTLY + docker::time_to_release(live)) }
     };
     let records: Vec<Result<Record>> = workloads.iter().map(|live| await_record(store, live, patience(live))).collect();
     cgroupfs::remove_noted(store, &workloads.iter().map(|live| live.record.id.clone()).collect::<Vec<_>>());

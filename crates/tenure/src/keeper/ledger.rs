@@ -139,6 +139,13 @@ impl<'a> Ledger<'a> {
         }
     }
 
+    /// A task's caller hears of it once before its end: when it has started, or has to wait for its slot.
+    pub fn report_once(&mut self) {
+        if !std::mem::replace(&mut self.attachments.has_reported, true) {
+            self.report();
+        }
+    }
+
     /// A service's caller gets its record as soon as it is ready.
     pub fn report_and_detach(&mut self) {
         self.report();

@@ -61,6 +61,7 @@ pub(crate) struct Attachments {
     pub control: Option<Pipe>,
     /// Takes the record once the workload has started, and again when it has ended.
     pub report: Option<Pipe>,
+    pub has_reported: bool,
     pub port: Option<PortHold>,
     /// The services that the result is to be attributed to.
     pub bindings: Vec<Binding>,

@@ -63,6 +63,9 @@ impl Waiter<'_, '_> {
             if self.ledger.live.record.slot.replace(slot.clone()).is_none() {
                 self.ledger.save();
                 self.announce(slot, blocked.ahead);
+                if self.plan.spec.service.is_none() {
+                    self.ledger.report_once();
+                }
             }
             if let Some(cause) = self.next_event(store, &blocked.watched).map_err(failed)? {
                 return Ok(Some(cause));

@@ -77,7 +77,7 @@ impl<'a, 'b> Keeper<'a, 'b> {
         if self.service.is_some() {
             self.await_readiness()
         } else {
-            self.ledger.report()
+            self.ledger.report_once()
         }
         while !self.over {
             self.turn();

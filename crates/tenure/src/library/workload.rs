@@ -28,6 +28,7 @@ pub struct Workload {
     name: Option<String>,
     session: Option<String>,
     slice: Option<String>,
+    slot: Option<String>,
     state_folder: Option<PathBuf>,
 }
 
@@ -42,6 +43,7 @@ impl Workload {
             name: None,
             session: None,
             slice: None,
+            slot: None,
             state_folder: None,
         }
     }
@@ -176,6 +178,12 @@ impl Workload {
         self.with(|it| it.slice = Some(name.into()))
     }
 
+    /// Waits in line until fewer than `places` of this user's workloads hold the slot `name`.
+    /// The wait comes after [`Self::spawn`] has returned, and does not count towards the timeout.
+    pub fn slot(self, name: impl Into<String>, places: u32) -> Self {
+        self.with(|it| it.slot = Some(format!("{}={places}", name.into())))
+    }
+
     /// Samples or goes without what the kernel can't enforce, instead of refusing to start.
     pub fn best_effort(self, allow: bool) -> Self {
         self.with(|it| it.settings.best_effort = Some(allow))
@@ -210,7 +218,8 @@ impl Workload {
     pub fn spawn(self) -> Result<Handle, Error> {
         let name = self.name.map(TryInto::try_into).transpose()?;
         let slice = self.slice.as_deref().map(parse_slice).transpose()?;
-        let spec = Settings { slice, ..self.settings }.apply_with_defaults(Spec { name, ..self.spec })?;
+        let slot = self.slot.as_deref().map(str::parse).transpose()?;
+        let spec = Settings { slice, ..self.settings }.apply_with_defaults(Spec { name, slot, ..self.spec })?;
         let caller = super::identify(self.state_folder.as_deref(), self.session.as_deref())?;
         Handle::new(launch::launch(self.front, run::plan(&caller, spec)?, caller.store.as_ref(), None)?)
     }

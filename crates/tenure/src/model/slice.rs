@@ -1,7 +1,7 @@
 //! The names of systemd slices. A dash in one means nesting: `agent-web.slice` is in `agent.slice`.
 
 use std::fmt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
@@ -51,12 +51,18 @@ impl SliceName {
         self.stem().strip_prefix(outer.stem()).is_some_and(|rest| rest.is_empty() || rest.starts_with('-'))
     }
 
-    /// The innermost slice on a cgroup's path, and that slice's own cgroup.
-    pub fn around(cgroup: &Path) -> Option<(Self, PathBuf)> {
-        cgroup.ancestors().find_map(|folder| {
-            let name = folder.file_name()?.to_str().filter(|name| name.ends_with(".slice"))?;
-            Some((name.parse().ok()?, folder.to_path_buf()))
-        })
+    /// Whether `slices kill` takes it, when these are listed as killable.
+    pub fn is_killable(&self, listed: &[Self]) -> bool {
+        !self.is_human() && listed.iter().any(|outer| self.is_within(outer))
+    }
+
+    pub fn is_human(&self) -> bool {
+        self.is_within(&Self::human())
+    }
+
+    /// The innermost slice on a cgroup's path.
+    pub fn around(cgroup: &Path) -> Option<Self> {
+        cgroup.iter().rev().find_map(|name| name.to_str().filter(|name| name.ends_with(".slice"))?.parse().ok())
     }
 }
 
@@ -110,9 +116,8 @@ mod tests {
 
     #[test]
     fn dashes_nest() {
-        assert!(name("human-tty").is_within(&SliceName::human()));
-        assert!(!name("humane").is_within(&SliceName::human()));
-        let (slice, folder) = SliceName::around(Path::new("/user.slice/u.service/agent.slice/a.scope/x")).unwrap();
-        assert_eq!((slice, folder), (SliceName::agent(), "/user.slice/u.service/agent.slice".into()));
+        assert!(name("human-tty").is_human() && !name("humane").is_human());
+        let cgroup = Path::new("/user.slice/u.service/agent.slice/a.scope/x");
+        assert_eq!(SliceName::around(cgroup), Some(SliceName::agent()));
     }
 }

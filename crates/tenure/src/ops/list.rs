@@ -9,6 +9,8 @@ use crate::model::record::{Outcome, Record};
 use crate::store::Store;
 use crate::store::live::Entry;
 
+const RECENT: usize = 2000;
+
 /// Oldest first. Without `all`, the caller's session and its descendants.
 pub(crate) fn live(caller: &Caller, all: bool) -> Result<Vec<Entry>> {
     let store = caller.store()?;
@@ -56,6 +58,17 @@ pub(crate) fn history(caller: &Caller, filter: &Filter) -> Result<History> {
         if filter.limit == Some(history.records.len()) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     })?;
     Ok(history)
+}
+
+/// Visits the latest records of every session, for a question that need not go further back.
+pub(super) fn each_recent(caller: &Caller, store: &Store, mut visit: impl FnMut(Record)) -> Result<()> {
+    let mut left = RECENT;
+    let visit = |record: Option<Record>| {
+        record.into_iter().for_each(&mut visit);
+        left -= 1;
+        if left > 0 { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+    };
+    each_ended(caller, store, true, visit).map(drop)
 }
 
 /// Visits the records that the caller's scope covers, newest first. A damaged one that may be

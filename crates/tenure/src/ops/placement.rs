@@ -13,9 +13,8 @@ fn slice_of(live: &Live) -> Option<SliceName> {
 
 /// `enclosing` has the innermost first.
 pub(super) fn admit(mut spec: Spec, enclosing: &[Live]) -> Result<Spec> {
-    let is_human = |slice: &SliceName| slice.is_within(&SliceName::human());
-    if let Some((slice, inside)) = spec.slice.as_ref().filter(|slice| is_human(slice)).zip(enclosing.first())
-        && !slice_of(inside).as_ref().is_some_and(is_human)
+    if let Some((slice, inside)) = spec.slice.as_ref().filter(|slice| slice.is_human()).zip(enclosing.first())
+        && !slice_of(inside).as_ref().is_some_and(SliceName::is_human)
     {
         return Err(Error::denied(format!(
             "--slice {} is denied inside workload {}: that slice is for people's own terminals",

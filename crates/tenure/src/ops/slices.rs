@@ -22,6 +22,7 @@ use crate::model::record::Record;
 use crate::model::signal::Signal;
 use crate::model::slice::SliceName;
 use crate::model::units::slice_units;
+use crate::store::Store;
 use crate::store::live::Live;
 use crate::sys::{clock, process, procfs};
 
@@ -70,10 +71,6 @@ pub(crate) fn killable() -> Result<Vec<SliceName>> {
     Ok(UserConfig::load()?.killable.unwrap_or_else(|| vec![SliceName::agent(), SliceName::build()]))
 }
 
-pub(crate) fn is_killable(slice: &SliceName, listed: &[SliceName]) -> bool {
-    !slice.is_within(&SliceName::human()) && listed.iter().any(|outer| slice.is_within(outer))
-}
-
 /// `None` if the slice does not run, or its folder can't be seen from here.
 fn cgroup_of(manager: &Manager, slice: &SliceName) -> io::Result<Option<PathBuf>> {
     let cgroup: String = manager.property(slice.as_str(), "Slice", "ControlGroup")?;
@@ -91,7 +88,7 @@ pub(crate) fn describe(manager: &Manager, name: SliceName, killable: &[SliceName
     Ok(Slice {
         installed: manager.is_defined(&name)?,
         active: manager.is_active(&name)?,
-        killable: is_killable(&name, killable),
+        killable: name.is_killable(killable),
         configured,
         limits: cgroup.as_deref().map(controllers::limits),
         processes: cgroup.as_deref().map_or(0, |cgroup| cgroupfs::processes(cgroup).len()),
@@ -169,7 +166,7 @@ pub(crate) fn kill(caller: &Caller, slice: SliceName) -> Result<Killed> {
     if caller.actor.standing != Standing::Operator || !caller.enclosing.is_empty() {
         return deny("only an operator may, from outside every workload and without TENURE_SESSION");
     }
-    if !is_killable(&slice, &killable()?) {
+    if !slice.is_killable(&killable()?) {
         return deny("it is not listed as killable; `tenure slices list` shows which are");
     }
     let manager = connect()?;
@@ -187,27 +184,38 @@ pub(crate) fn kill(caller: &Caller, slice: SliceName) -> Result<Killed> {
         return deny("this command is in it; run it from a terminal outside");
     }
 
-    let store = caller.store()?;
-    let members = cgroupfs::processes(&cgroup);
-    let is_inside = |live: &Live| {
-        cgroupfs::locate(live).is_some_and(|own| own.starts_with(&cgroup))
-            || live.guards().any(|guard| members.contains(&guard.pid) && procfs::exists(guard))
-    };
-    let workloads: Vec<Live> = sweep::inventory(store)?.into_iter().map(|entry| entry.live).filter(is_inside).collect();
-    // A keeper that does not answer must not save the slice. Its record is then missing below.
-    workloads.iter().for_each(|live| drop(closing::ask_to_stop(store, live, Some(Duration::ZERO))));
-    let deadline = clock::awake() + RECORD_PATIENCE;
-    let record = |live: &Live| closing::await_record(store, live, Some(deadline.saturating_sub(clock::awake())));
-    let early: Vec<_> = workloads.iter().map(|live| record(live).ok()).collect();
+    // Agents that have filled the disk, or broken the state folder, must be killable all the same.
+    let asked = caller.store().and_then(|store| Ok((store, stop_workloads(store, &cgroup)?)));
 
     let is_other = |pid: &i32| procfs::stat(*pid).is_some_and(|stat| !stat.dying && !stat.name.starts_with("tenure"));
     let others = cgroupfs::processes(&cgroup).into_iter().filter(is_other).count();
     let stopping = manager.begin_stop(&slice);
     let empty = kill_until_empty(&cgroup);
     stopping.cannot(format_args!("keep systemd from restarting what was in {slice}"))?;
-    let late = |live| closing::await_record(store, live, Some(2 * RECORD_PATIENCE));
-    let records = early.into_iter().zip(&workloads).map(|(early, live)| early.map_or_else(|| late(live), Ok));
-    Ok(Killed { records: records.collect::<Result<_>>()?, slice, others, empty })
+    let unrecorded = |why| Error::unknown(format!("{slice} was killed, but its records are not known: {why}"));
+    let (store, workloads) = asked.map_err(unrecorded)?;
+    let record = |(live, early): (Live, Option<Record>)| {
+        early.map_or_else(|| closing::await_record(store, &live, Some(2 * RECORD_PATIENCE)), Ok)
+    };
+    Ok(Killed { records: workloads.into_iter().map(record).collect::<Result<_>>()?, slice, others, empty })
+}
+
+/// The workloads in a slice's cgroup, each with its record if its keeper was prompt. One that is
+/// not must not save the slice.
+fn stop_workloads(store: &Store, cgroup: &Path) -> Result<Vec<(Live, Option<Record>)>> {
+    let members = cgroupfs::processes(cgroup);
+    let is_inside = |live: &Live| {
+        cgroupfs::locate(live).is_some_and(|own| own.starts_with(cgroup))
+            || live.guards().any(|guard| members.contains(&guard.pid) && procfs::exists(guard))
+    };
+    let workloads: Vec<Live> = sweep::inventory(store)?.into_iter().map(|entry| entry.live).filter(is_inside).collect();
+    workloads.iter().for_each(|live| drop(closing::ask_to_stop(store, live, Some(Duration::ZERO))));
+    let deadline = clock::awake() + RECORD_PATIENCE;
+    let with_record = |live: Live| {
+        let record = closing::await_record(store, &live, Some(deadline.saturating_sub(clock::awake()))).ok();
+        (live, record)
+    };
+    Ok(workloads.into_iter().map(with_record).collect())
 }
 
 fn kill_until_empty(cgroup: &Path) -> bool {

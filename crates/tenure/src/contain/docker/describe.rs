@@ -78,12 +78,13 @@ pub(crate) fn container(image: &Image, fittings: &Fittings, network: &str, user:
 }
 
 /// The caps that the engine kept. It drops one that the kernel lacks, with no more than a warning.
-pub(crate) fn limits(inspected: &Value) -> Limits {
+/// Where there is swap, a cap on memory alone is none.
+pub(crate) fn limits(inspected: &Value, has_swap: bool) -> Limits {
     let number = |name: &str| inspected["HostConfig"][name].as_u64().filter(|number| *number > 0);
     let by_quota =
         number("CpuQuota").map(|quota| quota as f64 / number("CpuPeriod").map_or(CPU_PERIOD, |it| it as f64));
     Limits {
-        memory_bytes: number("Memory"),
+        memory_bytes: number(if has_swap { "MemorySwap" } else { "Memory" }),
         pids: number("PidsLimit"),
         cpus: by_quota.or(number("NanoCpus").map(|billionths| billionths as f64 / 1e9)),
     }
@@ -150,8 +151,10 @@ mod tests {
 
     #[test]
     fn a_cap_that_the_engine_dropped_is_not_claimed() {
-        let kept = limits(&json!({ "HostConfig": { "Memory": 0, "PidsLimit": null, "CpuQuota": 50_000 } }));
+        let kept = limits(&json!({ "HostConfig": { "Memory": 0, "PidsLimit": null, "CpuQuota": 50_000 } }), false);
         assert_eq!(kept.cpus, Some(0.5));
         assert_eq!(dropped(USUAL_LIMITS, kept), ["memory", "pids"]);
+        let without_swap = json!({ "HostConfig": { "Memory": 9, "MemorySwap": -1 } });
+        assert_eq!([false, true].map(|has_swap| limits(&without_swap, has_swap).memory_bytes), [Some(9), None]);
     }
 }

@@ -219,9 +219,7 @@ fn by_label(label: &str) -> String {
 }
 
 fn encode(text: &str) -> String {
-    let each =
-        |byte: u8| if byte.is_ascii_alphanumeric() { char::from(byte).to_string() } else { format!("%{byte:02X}") };
-    text.bytes().map(each).collect()
+    percent_encoding::utf8_percent_encode(text, percent_encoding::NON_ALPHANUMERIC).to_string()
 }
 
 /// Given a bare name, the engine would pull every tag.

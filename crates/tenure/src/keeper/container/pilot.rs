@@ -11,10 +11,10 @@ use serde_json::Value;
 
 use super::wire::{Job, News, Order, Wire};
 use super::{Brief, VARIABLE, fittings, streams};
-use crate::contain::cgroupfs;
 use crate::contain::docker::describe::{self, Overrides};
 use crate::contain::docker::engine::Engine;
 use crate::contain::docker::notes::Account;
+use crate::contain::{cgroupfs, controllers};
 use crate::model::caps::Limits;
 use crate::model::container::ContainerSpec;
 use crate::model::error::{Cannot, Error, Result};
@@ -104,7 +104,7 @@ impl Pilot {
         self.account.running = Some(ContainerRef {
             id,
             init,
-            cgroup: cgroup.and_then(|cgroup| cgroupfs::id_of(&cgroup)),
+            cgroup: cgroup.as_deref().and_then(cgroupfs::id_of),
             net_namespace,
             shares_network: describe::shares_network(&inspected),
             published: describe::published(&inspected),
@@ -113,6 +113,12 @@ impl Pilot {
         wire.send(&self.job(command));
         self.brief.notes.ring();
         self.relay(&mut wire, &signals);
+        if self.account.exit.is_none() {
+            // The kernel may have picked init itself, as when files in /tmp are what fills the memory.
+            let folder = cgroup.as_deref().and_then(cgroupfs::folder_of);
+            self.account.out_of_memory = folder.is_some_and(|folder| controllers::refusals(&folder).killed > 0);
+            let _ = self.save();
+        }
 
         // The engine may still hold output.
         while fd::wait([Some(output.as_fd()), Some(signals.as_fd())], None).is_ok_and(|[done, _]| !done) {
@@ -133,7 +139,7 @@ impl Pilot {
     }
 
     fn check_limits(&mut self, inspected: &Value) -> Result<()> {
-        self.account.limits = describe::limits(inspected);
+        self.account.limits = describe::limits(inspected, controllers::has_swap());
         self.account.unenforced = describe::dropped(self.wanted_limits(), self.account.limits);
         self.account.unenforced.extend(self.brief.spec.slice.as_ref().map(|_| "slice".into()));
         match describe::dropped(self.brief.spec.limits, self.account.limits).first() {

@@ -30,12 +30,14 @@ pub(super) fn connect(attached: BufReader<UnixStream>) -> io::Result<File> {
 }
 
 /// `io::copy` would splice, which locks a pipe against its other users for as long as it waits.
-fn copy_plainly(from: &mut impl Read, to: &mut impl Write) -> io::Result<()> {
+/// Like its output, the caller's input may be set not to block.
+fn copy_plainly(from: &mut (impl Read + AsFd), to: &mut impl Write) -> io::Result<()> {
     let mut buffer = vec![0; 64 * 1024];
     loop {
-        match from.read(&mut buffer)? {
-            0 => return Ok(()),
-            length => to.write_all(&buffer[..length])?,
+        match from.read(&mut buffer) {
+            Ok(0) => return Ok(()),
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => _ = fd::wait([Some(from.as_fd())], None)?,
+            length => to.write_all(&buffer[..length?])?,
         }
     }
 }

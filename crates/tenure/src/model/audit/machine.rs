@@ -78,7 +78,7 @@ pub(crate) struct Transient {
 
 impl Process {
     fn slice(&self) -> Option<SliceName> {
-        SliceName::around(self.cgroup.as_ref()).map(|(slice, _)| slice)
+        SliceName::around(self.cgroup.as_ref())
     }
 
     /// The innermost scope or service.
@@ -136,11 +136,11 @@ pub(crate) fn judge(machine: &Machine, rules: &Rules) -> Vec<Finding> {
 
 impl<'a> Judge<'a> {
     fn is_inside(&self, process: &Process) -> bool {
-        process.slice().is_some_and(|slice| self.rules.is_killable(&slice))
+        process.slice().is_some_and(|slice| slice.is_killable(&self.rules.killable))
     }
 
     fn is_sliced(&self, workload: &Workload) -> bool {
-        workload.slice.as_ref().is_some_and(|slice| self.rules.is_killable(slice))
+        workload.slice.as_ref().is_some_and(|slice| slice.is_killable(&self.rules.killable))
     }
 
     fn parent(&self, process: &Process) -> Option<&'a Process> {
@@ -220,7 +220,7 @@ impl<'a> Judge<'a> {
             Origin::Agent => ("is an agent".into(), false),
             Origin::Inside(how) => (format!("{how}, which is in a killable slice"), true),
         };
-        let (kind, how, fix) = if process.slice().is_some_and(|slice| slice.is_within(&SliceName::human())) {
+        let (kind, how, fix) = if process.slice().is_some_and(|slice| slice.is_human()) {
             (Kind::RouteToHuman, "that slice is for people's terminals", "give it --slice=agent or --slice=build")
         } else if process.unit().ends_with(".service") && host.is_none() {
             (Kind::UnitWithoutSlice, "its unit has no Slice= that is killable", "give the unit Slice=agent.slice")

@@ -146,8 +146,14 @@ fn program(words: &[String]) -> &str {
     let is_interpreter = |name: &str| {
         is_shell(name) || INTERPRETERS.contains(&name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.'))
     };
-    let mut names =
-        words.iter().filter(|word| !word.starts_with('-') && !word.contains('=')).map(|word| base_name(word));
+    // The line that a shell is given is many words, where any other argument is one, spaces and all.
+    let words: Vec<&str> = match words {
+        [shell, flags, line, ..] if is_shell(shell) && flags.starts_with('-') && flags.ends_with('c') => {
+            line.split_whitespace().filter(|word| *word != "exec").collect()
+        }
+        _ => words.iter().map(String::as_str).collect(),
+    };
+    let mut names = words.into_iter().filter(|word| !word.starts_with('-') && !word.contains('=')).map(base_name);
     let name = names.clone().find(|name| !is_interpreter(name)).or(names.next()).unwrap_or_default();
     let name = name.split_whitespace().next().unwrap_or_default();
     [".js", ".mjs", ".py"].iter().find_map(|extension| name.strip_suffix(extension)).unwrap_or(name)
@@ -162,10 +168,6 @@ impl Rules {
     fn is_guard(&self, words: &[String]) -> bool {
         let name = program(words);
         GUARDS.contains(&name) || self.guards.iter().any(|guard| guard == name)
-    }
-
-    fn is_killable(&self, slice: &SliceName) -> bool {
-        !slice.is_within(&SliceName::human()) && self.killable.iter().any(|outer| slice.is_within(outer))
     }
 
     pub fn judge(&self, mut findings: Vec<Finding>) -> Audit {
@@ -214,5 +216,7 @@ mod tests {
                 .all(is_agent)
         );
         assert!(!["vim claude", "grep codex x", "node app.js claude", "bash"].into_iter().any(is_agent));
+        let runs_agent = |line: &str| Rules::default().is_agent(&["sh", "-c", line].map(String::from));
+        assert_eq!(["exec /bin/claude --model=x src/app", "tail /var/log/claude"].map(runs_agent), [true, false]);
     }
 }

@@ -1,7 +1,6 @@
 //! Reading the running machine: processes from `/proc`, workloads from the state folder, the rest from systemd.
 
 use std::io;
-use std::ops::ControlFlow;
 use std::time::{Duration, SystemTime};
 
 use super::unread;
@@ -20,8 +19,6 @@ use crate::ops::shim::Places;
 use crate::ops::{list, slices};
 use crate::sys::{self, procfs};
 
-/// How far back a workload that has ended can still be blamed for a process or a unit.
-const RECORDS_SEARCHED: usize = 2000;
 const SEE_DOCTOR: &str = "see `tenure doctor`";
 
 pub(super) fn inspect(caller: &Caller, rules: &Rules) -> Vec<Finding> {
@@ -84,12 +81,7 @@ fn workloads(caller: &Caller, with_ended: bool) -> Result<Vec<Workload>> {
     let live = store.entries()?.into_iter().filter(|entry| entry.guarded).map(|entry| entry.live);
     let mut found: Vec<_> = live.map(|live| describe(&live.record, live.guards().map(|it| it.pid).collect())).collect();
     if with_ended {
-        let mut searched = 0;
-        list::each_ended(caller, store, true, |record| {
-            found.extend(record.map(|record| describe(&record, Vec::new())));
-            searched += 1;
-            if searched < RECORDS_SEARCHED { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
-        })?;
+        list::each_recent(caller, store, |record| found.push(describe(&record, Vec::new())))?;
     }
     Ok(found)
 }

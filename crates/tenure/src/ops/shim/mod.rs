@@ -5,7 +5,6 @@ pub(crate) mod run;
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, Read};
-use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
@@ -23,8 +22,6 @@ use crate::store::{self, names_in};
 /// The labels of a workload that a shim started: the program, and the slice that it was meant for.
 const PROGRAM_LABEL: &str = "tenure.shim";
 const SLICE_LABEL: &str = "tenure.shim.slice";
-/// `list` looks this far back for a miss.
-const RECORDS_SEARCHED: usize = 2000;
 
 /// `folder` goes on `PATH`. Each file in `misses` holds the reason for a program's latest miss that has no record.
 pub(crate) struct Places {
@@ -59,9 +56,11 @@ impl Places {
             Some((name.parse().ok()?, Miss { time, reason: start_of(&path)?.trim().into() }))
         })
     }
+}
 
-    fn note_miss(&self, program: &Program, reason: &Error) {
-        let _ = store::replace(&self.misses.join(program.as_str()), clip(&reason.to_string(), 250).as_bytes());
+fn note_miss(name: &str, reason: &Error) {
+    if let (Ok(places), Ok(program)) = (Places::find(), name.parse::<Program>()) {
+        let _ = store::replace(&places.misses.join(program.as_str()), clip(&reason.to_string(), 250).as_bytes());
     }
 }
 
@@ -95,7 +94,7 @@ pub(crate) struct Miss {
 
 /// Writes or rewrites shims. Nothing is written if any name is taken by a file that is no shim.
 pub(crate) fn install(places: &Places, programs: &[Program], terms: &Terms) -> Result<()> {
-    if terms.slice.is_within(&SliceName::human()) {
+    if terms.slice.is_human() {
         return Err(Error::usage(format!("{} is for people's own terminals: choose another slice", terms.slice)));
     }
     if programs.iter().any(|program| program.as_str() == "tenure") {
@@ -138,13 +137,9 @@ fn recorded_miss(record: &Record) -> Option<(Program, Miss)> {
 }
 
 pub(crate) fn list(caller: &Caller, places: &Places) -> Result<Vec<Shim>> {
-    let (mut found, mut searched) = (Vec::from_iter(places.noted_misses()), 0);
+    let mut found = Vec::from_iter(places.noted_misses());
     if let Ok(store) = caller.store() {
-        list::each_ended(caller, store, true, |record| {
-            found.extend(record.as_ref().and_then(recorded_miss));
-            searched += 1;
-            if searched < RECORDS_SEARCHED { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
-        })?;
+        list::each_recent(caller, store, |record| found.extend(recorded_miss(&record)))?;
     }
     found.sort_by_key(|(_, miss)| miss.time);
     let (mut misses, mut installed) = (BTreeMap::from_iter(found), places.installed()?);

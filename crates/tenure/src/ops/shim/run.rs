@@ -6,13 +6,13 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use super::{PROGRAM_LABEL, Places, SLICE_LABEL, is_shim};
+use super::{PROGRAM_LABEL, SLICE_LABEL, is_shim, note_miss};
 use crate::contain::cgroupfs;
 use crate::keeper::{Attachments, Plan, front, say};
 use crate::model::error::{Cannot, Result};
 use crate::model::keep::KeepRule;
 use crate::model::names::{Name, SessionName};
-use crate::model::shim::{Program, Terms, Trail};
+use crate::model::shim::{Terms, Trail};
 use crate::model::slice::SliceName;
 use crate::model::spec::Spec;
 use crate::ops::caller::Caller;
@@ -57,9 +57,7 @@ pub(crate) fn run(terms: &Terms, session: Option<SessionName>, mut command: Vec<
         Ok(None) => {}
         Err(why) => {
             say(format_args!("{name} runs outside {}: {why}", terms.slice));
-            if let Some((places, program)) = Places::find().ok().zip(name.parse::<Program>().ok()) {
-                places.note_miss(&program, &why);
-            }
+            note_miss(&name, &why);
         }
     }
     let mut program = Command::new(&command[0]);
@@ -78,7 +76,7 @@ fn plan(
     came_through_shim: bool,
 ) -> Result<Option<(Plan, Caller, Alone)>> {
     let slice = cgroupfs::own().as_deref().and_then(SliceName::around);
-    let is_placed = slice.is_some_and(|(slice, _)| slice.is_within(&terms.slice));
+    let is_placed = slice.is_some_and(|slice| slice.is_within(&terms.slice));
     if is_placed && terms.slot.is_none() {
         return Ok(None);
     }
@@ -87,10 +85,8 @@ fn plan(
     if is_served(terms, is_placed, &caller.enclosing) || (caller.store.is_err() && came_through_shim) {
         return Ok(None);
     }
-    if let Err(why) = &caller.store
-        && let Some((places, program)) = Places::find().ok().zip(name.parse::<Program>().ok())
-    {
-        places.note_miss(&program, why);
+    if let Err(why) = &caller.store {
+        note_miss(name, why);
     }
     let alone = procfs::own_stat().and_then(|own| Alone::check(&own)).cannot("watch processes")?;
     let spec = Spec {

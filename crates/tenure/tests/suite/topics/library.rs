@@ -24,6 +24,7 @@ fn each_way_to_end_leaves_nothing(world: &World) {
         ("drop", "nothing", "stopped"),
         ("async", "stopped", "stopped"),
         ("session", "stopped", "stopped"),
+        ("slot", "succeeded", "succeeded"),
         ("missing", "not_started", "not_started"),
         ("untouched", "succeeded", "succeeded"),
     ] {

@@ -137,7 +137,7 @@ fn is_blank(slice: &str) -> bool {
 }
 
 pub(super) fn is_human(slice: &str) -> bool {
-    slice.replace(UNKNOWN, "x").parse::<SliceName>().is_ok_and(|slice| slice.is_within(&SliceName::human()))
+    slice.replace(UNKNOWN, "x").parse::<SliceName>().is_ok_and(|slice| slice.is_human())
 }
 
 pub(super) fn after_dashes(words: &[String]) -> &[String] {
