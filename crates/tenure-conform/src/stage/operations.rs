@@ -166,7 +166,8 @@ impl Stage {
 
     /// Starts a task, and waits until `size` of its processes have reported.
     pub fn start_tree(&self, task: Task, size: usize) -> Result<Running, Halt> {
-        let role = task.role;
+        let (role, limit) = (task.role, task.timeout.filter(|_| self.can(Ability::Timeout)));
+        let expires = limit.map(|seconds| self.after(seconds));
         let running = self.start_task(task)?;
         let complete = self.wait_until(self.after(self.adapter.patience()), || {
             let returned = self.has_returned(&running);
@@ -177,6 +178,11 @@ impl Stage {
         let problem = format!("the {size} processes of {role} did not all start");
         match complete {
             Some(true) => Ok(running),
+            Some(false) if expires.is_some_and(|expires| self.log.now() >= expires) => {
+                let account = self.finish(running)?.account();
+                Err(format!("{problem} within its timeout; {account}; a slow machine needs a larger --time-scale")
+                    .into())
+            }
             Some(false) => Err(format!("{problem}; {}", self.finish(running)?.account()).into()),
             None => Err(problem.into()),
         }

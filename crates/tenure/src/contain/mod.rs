@@ -5,6 +5,7 @@ pub(crate) mod cgroupfs;
 pub(crate) mod controllers;
 pub(crate) mod docker;
 pub(crate) mod manager;
+mod postponed;
 pub(crate) mod site;
 pub(crate) mod subreaper;
 mod systemd;
@@ -15,13 +16,14 @@ use std::io;
 use std::path::PathBuf;
 
 use self::cgroup::Cgroup;
+use self::postponed::Postponed;
 use self::site::Site;
 use self::subreaper::Subreaper;
 use self::walk::Member;
 use crate::model::caps::Limits;
 use crate::model::error::{Error, Result};
 use crate::model::names::Id;
-use crate::model::process::Pid;
+use crate::model::process::{Identity, Pid};
 use crate::model::record::{Backend, Containment, Usage};
 use crate::model::spec::Spec;
 use crate::store::live::CgroupRef;
@@ -52,6 +54,17 @@ pub(crate) trait Container {
 
     /// Where the command can't be the keeper's child, a pilot is. These are its notes, and its bell.
     fn pilot(&self) -> Option<(&docker::notes::Notes, std::os::fd::BorrowedFd<'_>)> {
+        None
+    }
+
+    /// The container to use in this one's place, if only the keeper can set that up. It asks once
+    /// `program` and its environment are ready, and spawns that next.
+    fn successor(&self, _: &Program, _: Alone, _: &mut Containment) -> Option<Result<Box<dyn Container>>> {
+        None
+    }
+
+    /// A child of the guard that serves the container, and is no member.
+    fn helper(&self) -> Option<Identity> {
         None
     }
 
@@ -108,9 +121,11 @@ impl Choice {
     /// Says in `containment` which caps and slice the container has.
     pub fn create(self, alone: Alone, containment: &mut Containment) -> Result<Box<dyn Container>> {
         if let Some(site) = self.site {
-            let built = site.build(alone)?;
-            site.account(&built, containment).inspect_err(|_| _ = built.container.release())?;
-            return Ok(built.container);
+            return if site.is_out_of_reach() {
+                Ok(Box::new(Postponed(site)))
+            } else {
+                site.create(alone, None, containment)
+            };
         }
         match self.cgroup.map(Cgroup::create) {
             Some(Ok(cgroup)) => Ok(Box::new(cgroup)),

@@ -12,7 +12,9 @@ use crate::model::names::Id;
 use crate::model::record::{Backend, Containment};
 use crate::model::slice::SliceName;
 use crate::model::spec::Spec;
+use crate::sys::fd;
 use crate::sys::process::Alone;
+use crate::sys::spawn::Program;
 
 /// What the cgroup that a workload would start from can do for it.
 #[derive(Debug, Clone, Copy)]
@@ -117,11 +119,31 @@ impl Site {
         Some(parent.join(cgroupfs::name_for(&self.id)))
     }
 
+    /// Whether it needs a scope that this process could not fork into, as from a login's session.
+    /// If there is then no scope, there is no cgroup at all.
+    pub fn is_out_of_reach(&self) -> bool {
+        let is_closed = |start: &PathBuf| !fd::may_write(&start.join("cgroup.procs"));
+        self.scoped && self.start.as_ref().is_some_and(is_closed) && manager::is_booted()
+    }
+
+    /// Says in `containment` which caps and slice the container has.
+    pub fn create(
+        &self,
+        alone: Alone,
+        first: Option<&Program>,
+        containment: &mut Containment,
+    ) -> Result<Box<dyn Container>> {
+        let built = self.build(alone, first)?;
+        self.account(&built, containment).inspect_err(|_| _ = built.container.release())?;
+        Ok(built.container)
+    }
+
     /// Sets up the best container that there is. It may hold less than was asked for.
-    pub fn build(&self, alone: Alone) -> Result<Built> {
+    /// `first` is what this very process will spawn in it next.
+    pub fn build(&self, alone: Alone, first: Option<&Program>) -> Result<Built> {
         let mut obstacles = Vec::new();
         if self.scoped {
-            match self.build_scope(alone) {
+            match self.build_scope(alone, first) {
                 Ok(scope) => return Ok(Built { container: Box::new(scope), obstacle: None }),
                 Err(error) if error.kind() == ErrorKind::Usage => return Err(error),
                 Err(why) if self.spec.backend.is_some() => {
@@ -144,11 +166,11 @@ impl Site {
         Ok(Built { container, obstacle: (!obstacles.is_empty()).then(|| obstacles.join(", and ")) })
     }
 
-    fn build_scope(&self, alone: Alone) -> Result<Scope> {
+    fn build_scope(&self, alone: Alone, first: Option<&Program>) -> Result<Scope> {
         let named = self.spec.slice.as_ref();
         let must_exist = named.is_some_and(|slice| !is_in(cgroupfs::own().as_deref(), slice));
         let slice = named.cloned().unwrap_or_else(SliceName::agent);
-        Scope::create(alone, Order { id: &self.id, slice: &slice, must_exist, limits: self.spec.limits })
+        Scope::create(alone, Order { id: &self.id, slice: &slice, must_exist, limits: self.spec.limits, first })
     }
 
     fn build_uncapped(&self, name: &str) -> Result<Box<dyn Container>> {

@@ -8,11 +8,16 @@
 //!
 //! systemd removes a scope as soon as it is empty. The anchor keeps it between attempts, and until
 //! the keeper has read what the kernel counted. Front and keeper stay where the caller is.
+//!
+//! A move takes the right to write to the common ancestor, which from a login's session only root
+//! has. Asking systemd for a second move takes two managers and two buses, so there the anchor is
+//! the keeper's child, and forks the first attempt for it from inside.
 
+use std::cell::Cell;
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
-use std::os::fd::AsRawFd;
-use std::path::PathBuf;
+use std::os::fd::{AsFd, AsRawFd};
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::Serialize;
@@ -32,7 +37,8 @@ use crate::model::slice::SliceName;
 use crate::model::text::clip;
 use crate::store::live::CgroupRef;
 use crate::sys::process::{self, Alone};
-use crate::sys::spawn::{Gated, Parent, Program};
+use crate::sys::signals::Signals;
+use crate::sys::spawn::{Gate, Gated, Parent, Program};
 use crate::sys::{fd, procfs};
 
 /// The anchor gives up on systemd sooner, and says why.
@@ -50,6 +56,8 @@ pub(super) struct Order<'a> {
     /// systemd would make a slice of any name, without caps.
     pub must_exist: bool,
     pub limits: Limits,
+    /// For the anchor to fork, when the process that makes the scope first spawns.
+    pub first: Option<&'a Program>,
 }
 
 struct Anchor {
@@ -57,6 +65,8 @@ struct Anchor {
     identity: Option<Identity>,
     requests: File,
     replies: File,
+    /// Where the first attempt will wait, until the anchor has been asked for that.
+    gate: Cell<Option<Gate>>,
 }
 
 impl Scope {
@@ -76,14 +86,10 @@ fn failure(cause: io::Error) -> Error {
 impl Anchor {
     fn start(alone: Alone, order: Order<'_>) -> io::Result<Self> {
         let ((asked, requests), (replies, answers)) = (fd::pipe()?, fd::pipe()?);
-        let pid = alone.fork_helper(c"tenure-anchor", move || {
-            // It needs none of front's descriptors, and a stop of the caller's group must miss it.
-            let own = [asked.as_raw_fd(), answers.as_raw_fd()];
-            fd::silence(&Vec::from_iter(procfs::own_descriptors().into_iter().filter(|fd| !own.contains(fd))));
-            let _ = process::start_os_session();
-            serve(order, &asked, &answers);
-        })?;
-        Ok(Self { pid, identity: procfs::identity(pid), requests, replies })
+        let mut gate = order.first.map(|_| Gate::new()).transpose()?;
+        let first = &mut gate;
+        let pid = alone.fork_helper(c"tenure-anchor", move || serve(alone, order, first.take(), &asked, &answers))?;
+        Ok(Self { pid, identity: procfs::identity(pid), requests, replies, gate: gate.into() })
     }
 
     fn reply<T: DeserializeOwned>(&self) -> Result<T> {
@@ -94,10 +100,16 @@ impl Anchor {
             .unwrap_or_else(|_| Err(Error::system("the process that holds its scope was killed or stopped")))
     }
 
-    fn admit(&self, pid: Pid) -> io::Result<()> {
+    fn ask<T: DeserializeOwned>(&self, about: Pid) -> io::Result<T> {
         // If the anchor has died, its missing reply says so.
-        let _ = (&self.requests).write_all(&pid.to_ne_bytes());
+        let _ = (&self.requests).write_all(&about.to_ne_bytes());
         self.reply().map_err(io::Error::other)
+    }
+
+    /// `None` after the first attempt, or if the anchor could not, as without `clone3`.
+    fn fork_first(&self) -> Option<Gated> {
+        let gate = self.gate.take()?;
+        self.ask(0).ok().map(|pid| gate.holding(pid))
     }
 
     fn is(&self, pid: Pid) -> bool {
@@ -105,7 +117,7 @@ impl Anchor {
     }
 }
 
-/// Only front is its parent. In the keeper this does nothing.
+/// In a guard that is not its parent this does nothing.
 impl Drop for Anchor {
     fn drop(&mut self) {
         if self.is(self.pid) {
@@ -119,23 +131,53 @@ fn answer(mut answers: &File, reply: &Result<impl Serialize>) {
     let _ = answers.write_all(&serde_json::to_vec(reply).unwrap_or_default());
 }
 
-/// The anchor's life. It ends when front does.
-fn serve(order: Order<'_>, mut asked: &File, answers: &File) {
+fn next_request(mut asked: &File) -> Option<Pid> {
+    let mut pid = [0; 4];
+    asked.read_exact(&mut pid).ok().map(|()| Pid::from_ne_bytes(pid))
+}
+
+/// The anchor's life. It ends when its parent does.
+fn serve(alone: Alone, order: Order<'_>, gate: Option<Gate>, asked: &File, answers: &File) {
+    // Only a command needs the guard's descriptors, and its place in the caller's group, where a stop could hit.
+    let withdraw = || {
+        let own = [asked.as_raw_fd(), answers.as_raw_fd()];
+        fd::silence(&Vec::from_iter(procfs::own_descriptors().into_iter().filter(|fd| !own.contains(fd))));
+        let _ = process::start_os_session();
+    };
+    let first = order.first.zip(gate);
+    if first.is_none() {
+        withdraw();
+    }
     let name = cgroupfs::name_for(order.id);
     let unit = format!("{name}.scope");
-    let (manager, scope) = match enter(order, &unit) {
+    let scope = match enter(order, &unit) {
         Ok(entered) => entered,
         Err(error) => return answer(answers, &Err::<(), _>(error)),
     };
     answer(answers, &Ok(&scope));
-    let mut pid = [0; 4];
-    while asked.read_exact(&mut pid).is_ok() {
-        let attached = manager.attach(&unit, &format!("/{name}/{LEAF}"), Pid::from_ne_bytes(pid));
-        answer(answers, &attached.map_err(|why| Error::system(clip(&why.to_string(), 512))));
+    let briefly = |why: io::Error| Error::system(clip(&why.to_string(), 512));
+    if let Some((program, gate)) = first.filter(|_| next_request(asked).is_some()) {
+        let forked = fork_into(&scope.join(&name).join(LEAF), program, gate, alone);
+        withdraw();
+        answer(answers, &forked.map_err(briefly));
+    }
+    while let Some(pid) = next_request(asked) {
+        // Anew each time: a bus allows a user only so many connections, and queues news for each.
+        let attached = Manager::connect().and_then(|manager| manager.attach(&unit, &format!("/{name}/{LEAF}"), pid));
+        answer(answers, &attached.map_err(briefly));
     }
 }
 
-fn enter(order: Order<'_>, unit: &str) -> Result<(Manager, PathBuf)> {
+fn fork_into(leaf: &Path, program: &Program, gate: Gate, alone: Alone) -> io::Result<Pid> {
+    let (leaf, signals) = (File::open(leaf)?, Signals::open()?);
+    let pid = program.spawn_at(gate, alone, Parent::OurParent, Some(leaf.as_fd()))?.pid;
+    // Front takes what was sent to the caller's group meanwhile to have reached the command. The
+    // keeper does not reap before it has this number.
+    signals.take().into_iter().for_each(|missed| drop(process::signal_child(pid, missed.signal)));
+    Ok(pid)
+}
+
+fn enter(order: Order<'_>, unit: &str) -> Result<PathBuf> {
     let manager = Manager::connect().map_err(failure)?;
     if order.must_exist && !manager.has_slice(order.slice).map_err(failure)? {
         let fix = if SliceName::standard().contains(order.slice) { "install` makes it" } else { "list` shows some" };
@@ -150,7 +192,7 @@ fn enter(order: Order<'_>, unit: &str) -> Result<(Manager, PathBuf)> {
     fs::create_dir(&leaf)
         .and_then(|()| cgroupfs::move_into(&leaf, 0))
         .map_err(|why| Error::system(format!("{}: {why}", leaf.display())))?;
-    Ok((manager, scope))
+    Ok(scope)
 }
 
 impl Container for Scope {
@@ -158,10 +200,12 @@ impl Container for Scope {
         Backend::Systemd
     }
 
-    /// A move takes the right to write to the common ancestor. From a login's session only root has it.
     fn spawn(&self, program: &Program, alone: Alone, parent: Parent) -> io::Result<Gated> {
+        if let Some(born_inside) = self.anchor.fork_first() {
+            return Ok(born_inside);
+        }
         self.cgroup.spawn_or_move(program, alone, parent, |leaf, pid| {
-            cgroupfs::move_into(leaf, pid).or_else(|_| self.anchor.admit(pid))?;
+            cgroupfs::move_into(leaf, pid).or_else(|_| self.anchor.ask(pid))?;
             let is_inside = cgroupfs::processes(leaf).contains(&pid);
             is_inside.then_some(()).ok_or_else(|| io::Error::other("systemd did not move it into its scope"))
         })
@@ -185,6 +229,10 @@ impl Container for Scope {
 
     fn cgroup(&self) -> Option<CgroupRef> {
         self.cgroup.cgroup()
+    }
+
+    fn helper(&self) -> Option<Identity> {
+        self.anchor.identity
     }
 
     fn caps(&self) -> Option<Limits> {

@@ -74,6 +74,9 @@ pub(super) fn keep<'a>(
     };
     let exit = finish(plan, ledger, post, &mut tree, ended, &mut kept);
     verdict.send(Message::Done { exit, staying: !kept.is_empty() });
+    // Last, so that systemd's tidying holds up nothing. If it is front's child, this does nothing.
+    let helper = tree.container.helper().filter(|helper| procfs::exists(*helper));
+    helper.into_iter().for_each(|helper| process::end_child(helper.pid));
     if let Some(store) = ledger.store().cloned().filter(|_| !kept.is_empty()) {
         (ledger.file, ledger.attachments) = Default::default();
         kept::tend(&store, kept, tree, &post.signals);
@@ -210,11 +213,18 @@ impl Starter {
         &self,
         attempt: u32,
         ledger: &mut Ledger<'_>,
-        tree: &Tree<'_>,
+        tree: &mut Tree<'_>,
         service: Option<&mut Service>,
     ) -> Result<Gated> {
         spawner::set_attempt(self.alone, attempt);
         service.map_or(Ok(()), |service| service.begin_generation(self.alone, &mut ledger.live))?;
+        if let Some(successor) =
+            tree.container.successor(&self.program, self.alone, &mut ledger.live.record.containment)
+        {
+            tree.container = successor?;
+            (ledger.live.cgroup, ledger.live.record.containment.backend) =
+                (tree.container.cgroup(), tree.container.backend());
+        }
         tree.container.spawn(&self.program, self.alone, Parent::ThisProcess).cannot("start the command")
     }
 

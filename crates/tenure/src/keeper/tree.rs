@@ -130,7 +130,8 @@ impl<'a> Tree<'a> {
     }
 
     fn is_spared(&self, pid: Pid) -> bool {
-        self.helpers.contains(&pid) || is_one_of(pid, self.leases.iter().flat_map(|(_, roots)| roots.iter().copied()))
+        let leases = self.leases.iter().flat_map(|(_, roots)| roots.iter().copied());
+        self.helpers.contains(&pid) || is_one_of(pid, leases.chain(self.container.helper()))
     }
 
     fn has_leases(&self) -> bool {

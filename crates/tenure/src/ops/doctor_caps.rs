@@ -36,7 +36,7 @@ fn trial<T>(spec: &Spec, store: Option<&Store>, judge: impl FnOnce(&Site, &site:
     if let Some((store, cgroup)) = store.zip(site.to_vacate()) {
         cgroupfs::move_guard(store, &id, &cgroup)?;
     }
-    let built = site.build(alone).map_err(io::Error::other)?;
+    let built = site.build(alone, None).map_err(io::Error::other)?;
     let verdict = judge(&site, &built);
     Container::release(built.container.as_ref());
     Ok(verdict)

@@ -44,6 +44,22 @@ pub(crate) struct Gated {
     gate: File,
 }
 
+/// Where a process will wait. One that is made before a fork can be opened from either side of it.
+pub(crate) struct Gate {
+    latch: File,
+    handle: File,
+}
+
+impl Gate {
+    pub fn new() -> io::Result<Self> {
+        fd::pipe().map(|(latch, handle)| Self { latch, handle })
+    }
+
+    pub fn holding(self, pid: Pid) -> Gated {
+        Gated { pid, gate: self.handle }
+    }
+}
+
 impl Gated {
     pub fn release(mut self) -> Pid {
         // If the process was killed at the gate, its exit status will say so.
@@ -62,13 +78,23 @@ impl Program {
 
     /// Forks, straight into `cgroup` if one is given.
     pub fn spawn(&self, alone: Alone, parent: Parent, cgroup: Option<BorrowedFd<'_>>) -> io::Result<Gated> {
+        self.spawn_at(Gate::new()?, alone, parent, cgroup)
+    }
+
+    pub fn spawn_at(
+        &self,
+        gate: Gate,
+        alone: Alone,
+        parent: Parent,
+        cgroup: Option<BorrowedFd<'_>>,
+    ) -> io::Result<Gated> {
         let pointers: Vec<_> = self.arguments.iter().map(|word| word.as_ptr()).chain([std::ptr::null()]).collect();
-        let (mut latch, gate) = fd::pipe()?;
         let pid = super::native::spawn::fork(alone, parent, cgroup)?;
         if pid != 0 {
-            return Ok(Gated { pid, gate });
+            return Ok(gate.holding(pid));
         }
-        drop(gate);
+        let Gate { mut latch, handle } = gate;
+        drop(handle);
         if latch.read_exact(&mut [0]).is_ok() {
             let (stage, error) = match self.become_command(&pointers) {
                 Err(Failure::SetUp(error)) => (0, error),
