@@ -197,7 +197,7 @@ fn a_tree_that_is_slow_to_die_is_waited_for(world: &World) {
     std::thread::sleep(std::time::Duration::from_secs(8));
     // Where exits are not throttled, the cgroup has gone by now.
     let _ = std::fs::write(&quota, "max");
-    run.finish();
+    run.finish().dies_of(Signal::TERM);
     assert_includes(&world.last_record(), json!({"cleanup": {"state": "clean", "survivors": []}}));
     world.assert_nothing_left();
 }
