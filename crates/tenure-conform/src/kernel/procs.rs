@@ -64,16 +64,25 @@ pub fn as_pid(number: u32) -> Option<Pid> {
     Pid::from_raw(number.try_into().ok()?)
 }
 
-/// Every visible process, with the roles of the fixtures that carry `label`.
+/// The numbers of the visible processes, highest first.
 ///
 /// An error is never an empty list: a table without the reader in it is not the process table.
-pub fn table(proc: &Path, label: Option<&str>) -> io::Result<Vec<Process>> {
+fn numbers(proc: &Path) -> io::Result<Vec<u32>> {
     let mut pids = Vec::new();
     for entry in fs::read_dir(proc)? {
         pids.extend(entry?.file_name().to_string_lossy().parse::<u32>());
     }
+    pids.sort_unstable_by(|a, b| b.cmp(a));
+    match pids.contains(&std::process::id()) {
+        true => Ok(pids),
+        false => Err(io::Error::other("it does not list the observer itself")),
+    }
+}
+
+/// Every visible process, with the roles of the fixtures that carry `label`.
+pub fn table(proc: &Path, label: Option<&str>) -> io::Result<Vec<Process>> {
     let mut processes = Vec::new();
-    for pid in pids {
+    for pid in numbers(proc)?.into_iter().rev() {
         let Some(mut process) = read(proc, pid)? else {
             continue;
         };
@@ -82,31 +91,37 @@ pub fn table(proc: &Path, label: Option<&str>) -> io::Result<Vec<Process>> {
         }
         processes.push(process);
     }
-    if processes.iter().any(|p| p.pid == std::process::id()) {
-        Ok(processes)
-    } else {
-        Err(io::Error::other("it does not list the observer itself"))
+    Ok(processes)
+}
+
+/// The role is read again after the identity, in case the number has changed hands.
+fn fixture(proc: &Path, pid: u32, label: &str) -> io::Result<Option<Process>> {
+    if role(proc, pid, label)?.is_none() {
+        return Ok(None);
     }
+    let (process, role) = (read(proc, pid)?, role(proc, pid, label)?);
+    Ok(process.filter(|_| role.is_some()).map(|process| Process { role, ..process }))
 }
 
 /// The live fixtures that carry `label`, whoever started them and in whichever namespace.
 pub fn fixtures(proc: &Path, label: &str) -> io::Result<Vec<Process>> {
-    let mut processes = table(proc, Some(label))?;
-    processes.retain(|process| process.role.is_some());
-    Ok(processes)
+    numbers(proc)?.into_iter().rev().filter_map(|pid| fixture(proc, pid, label).transpose()).collect()
 }
 
 /// The fixture that calls itself `inner_pid`, other than those that are `known` already.
+///
+/// Other fixtures wait meanwhile, with their task's timeout running. So it tries the likeliest first:
+/// that very number, and then the newest processes.
 pub fn locate(label: &str, role: &str, inner_pid: u32, known: &[Process]) -> Option<Process> {
     let proc = Path::new(PROC);
-    let fits = |process: &Process| {
-        process.role.as_deref() == Some(role)
-            && process.inner_pid() == Some(inner_pid)
-            && !known.iter().any(|other| other.is(process))
+    let fitting = |pid| {
+        fixture(proc, pid, label).ok()?.filter(|process| {
+            process.role.as_deref() == Some(role)
+                && process.inner_pid() == Some(inner_pid)
+                && !known.iter().any(|other| other.is(process))
+        })
     };
-    let direct = Process::find(inner_pid)
-        .map(|process| Process { role: self::role(proc, inner_pid, label).ok().flatten(), ..process });
-    direct.filter(fits).or_else(|| fixtures(proc, label).ok()?.into_iter().find(fits))
+    fitting(inner_pid).or_else(|| numbers(proc).ok()?.into_iter().find_map(fitting))
 }
 
 /// The numbers of all processes below `root`.
