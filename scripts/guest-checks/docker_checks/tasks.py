@@ -52,9 +52,10 @@ def a_task_is_locked_down_and_transparent(world: World) -> None:
 
 
 def an_empty_image_is_enough_and_attempts_do_not_overlap(world: World) -> None:
-    script = "echo $TENURE_ATTEMPT; read go; kill -SEGV $$"
+    script = "echo $TENURE_ATTEMPT; read go && kill -SEGV $$"
     line = f"run --image empty --mount {BUSYBOX}:/sh --attempts 2 --record record"
-    task = world.start(line, "/sh", "-c", script)
+    unblock = "import os, sys; os.set_blocking(0, False); os.execvp(sys.argv[1], sys.argv[1:])"
+    task = world.start(line, "/sh", "-c", script, under=("python3", "-c", unblock))
     seen = []
     for attempt in "12":
         assert first_line(task) == attempt and task.stdin
@@ -88,6 +89,9 @@ def a_memory_cap_is_hit_and_recorded(world: World) -> None:
     world.run(-signal.SIGKILL, "run --image box --memory 32M --record record", *hog)
     record = world.record()
     assert (record["outcome"], record["containment"]["limits"]["memory_bytes"]) == ("out_of_memory", 32 << 20), record
+    # With the memory in files, the largest process is Tenure's own init.
+    world.run(-signal.SIGKILL, "run --image box --memory 16M --record record", "dd", "if=/dev/zero", "of=/tmp/full")
+    assert world.record()["outcome"] == "out_of_memory", world.record()
 
 
 def what_cannot_start_says_why(world: World) -> None:
