@@ -128,6 +128,8 @@ pub(crate) fn install() -> Result<Vec<UnitFile>> {
         .map_err(|why| Error::system(format!("cannot install slices: {why}; --print shows the unit files")))?;
     let is_defined = |file: &UnitFile| manager.is_defined(&file.name).cannot(format_args!("look for {}", file.name));
     let mut files = unit_files()?;
+    // Or it would still speak of a file that has been removed.
+    manager.reload().cannot("have systemd read its unit files")?;
     let mut is_stale = false;
     for file in &mut files {
         // A new file would also hide one of this name in a later folder of systemd's search path.
