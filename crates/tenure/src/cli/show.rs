@@ -71,6 +71,7 @@ fn describe(record: &Record) -> String {
             cleanup.ended.iter().map(process).chain((unlisted > 0).then(|| format!("and {unlisted} more"))),
         );
         fields.add("Survivors", cleanup.survivors.iter().map(process));
+        fields.add("Suspects", cleanup.suspects.iter().flatten().map(process));
     }
     fields.add(
         "Retained",

@@ -3,6 +3,7 @@
 pub(crate) mod cgroup;
 pub(crate) mod cgroupfs;
 pub(crate) mod controllers;
+pub(crate) mod darwin;
 pub(crate) mod docker;
 pub(crate) mod manager;
 mod postponed;
@@ -17,11 +18,12 @@ use std::path::PathBuf;
 
 use self::cgroup::Cgroup;
 use self::postponed::Postponed;
+use self::darwin::Tracker;
 use self::site::Site;
 use self::subreaper::Subreaper;
 use self::walk::Member;
 use crate::model::caps::Limits;
-use crate::model::error::{Error, Result};
+use crate::model::error::{Cannot, Error, Result};
 use crate::model::names::Id;
 use crate::model::process::{Identity, Pid};
 use crate::model::record::{Backend, Containment, Usage};
@@ -68,6 +70,11 @@ pub(crate) trait Container {
         None
     }
 
+    /// Where orphans do not come back to the keeper, this follows them.
+    fn tracker(&self) -> Option<&Tracker> {
+        None
+    }
+
     /// The caps that the kernel holds. `None` if the container was not made for caps or a slice.
     fn caps(&self) -> Option<Limits> {
         None
@@ -82,16 +89,21 @@ pub(crate) struct Choice {
     cgroup: Option<PathBuf>,
     required: bool,
     site: Option<Site>,
+    /// With the `darwin` back end: what can be claimed.
+    tracked: Option<Containment>,
 }
 
 /// `beside` is the cgroup to make the workload's own in, if not the caller's.
 pub(crate) fn choose(spec: &Spec, id: &Id, beside: Option<PathBuf>) -> Result<Choice> {
+    if let Some(containment) = darwin::terms::of(spec)? {
+        return Ok(Choice { cgroup: None, required: true, site: None, tracked: Some(containment) });
+    }
     if spec.container.is_some() {
-        return Ok(Choice { cgroup: None, required: true, site: None });
+        return Ok(Choice { cgroup: None, required: true, site: None, tracked: None });
     }
     if !spec.limits.is_empty() || spec.slice.is_some() || spec.backend == Some(Backend::Systemd) {
         let site = Site::survey(spec, id, beside);
-        return Ok(Choice { cgroup: site.planned_cgroup(), required: true, site: Some(site) });
+        return Ok(Choice { cgroup: site.planned_cgroup(), required: true, site: Some(site), tracked: None });
     }
     let place = || beside.map_or_else(cgroupfs::own_if_ours, Ok).map(|parent| parent.join(cgroupfs::name_for(id)));
     let (cgroup, required) = match spec.backend {
@@ -101,7 +113,7 @@ pub(crate) fn choose(spec: &Spec, id: &Id, beside: Option<PathBuf>) -> Result<Ch
         Some(other) => return Err(Error::usage(format!("'{other}' is not a back end"))),
         None => (place().ok(), false),
     };
-    Ok(Choice { cgroup, required, site: None })
+    Ok(Choice { cgroup, required, site: None, tracked: None })
 }
 
 fn no_cgroup(why: &io::Error) -> Error {
@@ -113,6 +125,11 @@ impl Choice {
         Some(CgroupRef { path: self.cgroup.as_ref()?.to_str()?.to_owned(), id: None, leaf: None })
     }
 
+    /// Whether the guards are to be subreapers.
+    pub fn adopts_orphans(&self) -> bool {
+        self.tracked.is_none()
+    }
+
     /// A cgroup that this process must move down from first.
     pub fn to_vacate(&self) -> Option<PathBuf> {
         self.site.as_ref()?.to_vacate()
@@ -120,6 +137,10 @@ impl Choice {
 
     /// Says in `containment` which caps and slice the container has.
     pub fn create(self, alone: Alone, containment: &mut Containment) -> Result<Box<dyn Container>> {
+        if let Some(tracked) = self.tracked {
+            *containment = tracked;
+            return Ok(Box::new(Tracker::new(alone).cannot("track processes")?));
+        }
         if let Some(site) = self.site {
             return if site.is_out_of_reach() {
                 Ok(Box::new(Postponed(site)))

@@ -216,7 +216,7 @@ impl Site {
     }
 }
 
-fn can_sample(cap: Cap) -> bool {
+pub(super) fn can_sample(cap: Cap) -> bool {
     cap != Cap::Cpus
 }
 

@@ -11,7 +11,7 @@ use crate::model::names::SessionName;
 use crate::model::record::{Exit, Kind};
 use crate::model::verdict::Verdict;
 use crate::store::Store;
-use crate::sys::fd::{self, OwnedFd};
+use crate::sys::fd;
 use crate::sys::process::{self, Alone};
 use crate::sys::procfs::{self, Stat};
 use crate::sys::signals::{self, Inheritance, Signals};
@@ -25,7 +25,7 @@ pub(super) struct Post {
     pub inheritance: Inheritance,
     pub signals: Signals,
     /// Readable once the caller has died, with `--die-with-parent`.
-    pub caller: Option<OwnedFd>,
+    pub caller: Option<process::Handle>,
 }
 
 /// Turns this process into the workload's front, and exits as the command did.
@@ -56,7 +56,7 @@ fn take_post(plan: &Plan, inheritance: Inheritance) -> Result<Post> {
 }
 
 /// A pidfd, because `PR_SET_PDEATHSIG` fires when the parent's thread exits.
-fn watch_caller(front: &Stat) -> Result<OwnedFd> {
+fn watch_caller(front: &Stat) -> Result<process::Handle> {
     let handle = process::open_handle(front.parent).cannot("watch the parent for --die-with-parent")?;
     if process::parent_pid() == front.parent {
         Ok(handle)
@@ -90,11 +90,13 @@ fn stand<'a>(plan: &'a Plan, ledger: &mut Ledger<'a>, post: &Post) -> Result<Exi
 
 /// Starts the keeper, and stands behind it as the next subreaper.
 fn back_up<'a>(plan: &'a Plan, ledger: &mut Ledger<'a>, post: &Post, relay: Option<Relay>, link: End) -> Result<Exit> {
-    process::become_subreaper().cannot("become a subreaper")?;
     let detached = plan.spec.kind() == Kind::Service;
     let beside =
         detached.then(|| cgroupfs::lease_parent(&plan.enclosing, plan.session == SessionName::shared())).flatten();
     let choice = contain::choose(&plan.spec, &plan.id, beside.clone())?;
+    if choice.adopts_orphans() {
+        process::become_subreaper().cannot("become a subreaper")?;
+    }
     ledger.live.front = if relay.is_some() { Some(post.front.identity) } else { procfs::identity(process::own_pid()) };
     ledger.live.cgroup = choice.planned_cgroup();
     ledger.publish()?;
@@ -120,6 +122,7 @@ fn back_up<'a>(plan: &'a Plan, ledger: &mut Ledger<'a>, post: &Post, relay: Opti
                 start::keep(plan, ledger, post, container, link, verdict)
             }
         };
+    let tracked_keeper = container.tracker().and_then(|_| procfs::identity(keeper.pid));
     drop(link);
     ledger.attachments.port = None;
     // It must live until the keeper is done: its end of the link closing means that front is dead.
@@ -129,6 +132,10 @@ fn back_up<'a>(plan: &'a Plan, ledger: &mut Ledger<'a>, post: &Post, relay: Opti
         None => fd::close_inherited(),
     }
     let exit = keeper.outcome();
+    if let Some(tracker) = container.tracker().filter(|_| exit.is_none()) {
+        let published = ledger.store().and_then(|store| store.entry(&plan.id).ok()?);
+        tracker.succeed(tracked_keeper, published.as_ref().map(|entry| &entry.live));
+    }
     Ok(exit.unwrap_or_else(|| rescue(ledger, Tree::new(container, plan, ledger.store().cloned()), &post.signals)))
 }
 

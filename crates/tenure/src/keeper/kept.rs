@@ -8,6 +8,7 @@ use super::ledger::Ledger;
 use super::service::LeaseClock;
 use super::tree::{self, Tree};
 use super::{Plan, requests};
+use crate::contain::darwin::Tracker;
 use crate::contain::walk::{self, Member};
 use crate::contain::{Container, cgroup::Cgroup, cgroupfs, controllers, subreaper::Subreaper};
 use crate::model::caps::Limits;
@@ -20,7 +21,7 @@ use crate::model::record::{Attempt, Backend, Containment, Exit, Kind, Lease, Out
 use crate::model::signal::Signal;
 use crate::model::time::Timestamp;
 use crate::store::Store;
-use crate::store::live::{Live, LiveFile};
+use crate::store::live::{Live, LiveFile, Tracking};
 use crate::store::mailbox::{Letter, Reply, Request};
 use crate::sys::process::{self, Change};
 use crate::sys::signals::Signals;
@@ -96,13 +97,15 @@ impl Kept {
         let id = Id::from_random(sys::random());
         requests::obtain_lease(store, &id, &session, &plan.enclosing, task.keeper.into_iter().collect()).ok()?;
         let refuge = cgroupfs::lease_parent(&plan.enclosing, session == SessionName::shared());
+        let refuge = refuge.filter(|_| task.tracking.is_none());
         let beside = refuge.clone().or_else(|| Some(cgroupfs::locate(task)?.parent()?.to_path_buf()));
         // A shared daemon works for every session, so one task's caps are not its own.
         let limits = task.record.containment.limits.only(|_| !keep.shared);
         let cgroup = beside.and_then(|parent| move_out(store, &plan.id, &id, root, &parent, limits));
 
         let (_, command) = tree::describe(root.pid, plan.spec.omit_arguments)?;
-        let backend = if cgroup.is_some() { Backend::Cgroup } else { Backend::Subreaper };
+        let uncontained = if task.tracking.is_some() { Backend::Darwin } else { Backend::Subreaper };
+        let backend = if cgroup.is_some() { Backend::Cgroup } else { uncontained };
         let held = cgroup.as_ref().and_then(Container::caps).unwrap_or_default();
         let now = clock::wall();
         let record = Record {
@@ -127,6 +130,7 @@ impl Kept {
             keeper: task.keeper,
             leader: Some(root),
             cgroup: cgroup.as_ref().and_then(Container::cgroup),
+            tracking: task.tracking.as_ref().map(|tracking| Tracking { known: Vec::new(), ..*tracking }),
             enclosing: task.enclosing.clone(),
             kept: true,
             kept_from: Some(plan.session.clone()),
@@ -228,9 +232,13 @@ pub(super) fn tend(store: &Store, mut kept: Vec<Kept>, mut tree: Tree<'_>, signa
             .iter()
             .flat_map(|lease| &lease.held)
             .flat_map(|(file, clock)| [file.mailbox.inbox.as_fd(), clock.as_fd()]);
-        if fd::wait_many(&held.chain([signals.as_fd()]).collect::<Vec<_>>(), None).is_err() {
+        let tracker = tree.container.tracker();
+        let sources: Vec<_> = held.chain([signals.as_fd()]).chain(tracker.and_then(Tracker::source)).collect();
+        let timeout = tracker.and_then(Tracker::next_look).map(|due| due.saturating_sub(clock::awake()));
+        if fd::wait_many(&sources, timeout).is_err() {
             std::thread::sleep(tree::TEARDOWN_TICK);
         }
+        tracker.into_iter().for_each(Tracker::attend);
         let terminated = signals.take().iter().any(|received| received.signal == Signal::TERM);
         for lease in &mut kept {
             lease.ending = terminated.then_some((Outcome::Interrupted, None));
@@ -282,7 +290,9 @@ fn end(store: &Store, mut lease: Kept, is_last: bool, tree: &mut Tree<'_>, signa
     let proven = own.is_some() || strays.is_empty();
     tree.stop_sparing(&id);
     tree.spare(id.clone(), strays);
-    tree.container = lease.cgroup.take().map_or(Box::new(Subreaper), |cgroup| Box::new(cgroup));
+    if tree.container.tracker().is_none() {
+        tree.container = lease.cgroup.take().map_or(Box::new(Subreaper), |cgroup| Box::new(cgroup));
+    }
     let (outcome, within) = lease.ending.unzip();
     let grace = within.flatten().map_or(lease.live.grace, |within| within.min(lease.live.grace));
     let exit = tree.drain_watching(signals, Some(grace), &[lease.root.pid]).or(lease.exit);

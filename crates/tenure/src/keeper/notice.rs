@@ -51,6 +51,10 @@ pub(super) fn lines(record: &Record, listening: &[Listening], quiet: bool, repor
             some_of(&cleanup.survivors, count)
         ));
     }
+    if let Some(suspects) = cleanup.suspects.as_ref().filter(|suspects| !suspects.is_empty()) {
+        let named = some_of(suspects, suspects.len());
+        lines.push(format!("cannot tell whether the command started this, and has left it running: {named}"));
+    }
     lines
 }
 

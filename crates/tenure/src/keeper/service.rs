@@ -8,6 +8,7 @@ use std::time::Duration;
 use super::ledger::Ledger;
 use super::machine::Event;
 use super::watch::Keeper;
+use crate::contain::darwin::Tracker;
 use crate::model::error::{Cannot, Error, Result};
 use crate::model::lease::{Term, marker};
 use crate::model::names::Id;
@@ -206,12 +207,14 @@ impl Keeper<'_, '_> {
         };
         let (store, spec, container) = (store.clone(), spec.clone(), live.container.clone());
         let (cgroup, log) = (live.cgroup.as_ref().and_then(|cgroup| cgroup.of_sockets()), service.new_output.take());
+        let tracker = Tracker::of(live);
         let generation = live.record.lease.as_ref().map_or(0, |lease| lease.generation);
         let started = service.findings.1.try_clone().and_then(|findings| {
             helper::start(self.post.alone, c"tenure-ready", move || {
                 // A group of its own, so that a test command can be ended with it.
                 let _ = process::start_os_session();
-                let probe = Probe { store: &store, spec: &spec, keeper, cgroup, container: container.as_ref(), log };
+                let probe =
+                    Probe { store: &store, spec: &spec, keeper, tracker, cgroup, container: container.as_ref(), log };
                 let _ = probe.wait().map(|finding| mailbox::send(&findings, &(generation, finding)));
             })
         });

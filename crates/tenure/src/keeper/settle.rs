@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use super::closing;
 use super::tree::{MAX_LISTED, describe};
-use crate::contain::cgroupfs;
+use crate::contain::darwin::Tracker;
 use crate::contain::docker::{self, notes::Notes};
 use crate::contain::vigil::Vigil;
 use crate::contain::walk::{self, Member};
+use crate::contain::{Container, cgroupfs};
 use crate::model::error::{Cannot, Result};
 use crate::model::process::Pid;
 use crate::model::record::{Backend, Cleanup, CleanupState, Outcome, Record};
@@ -86,6 +87,14 @@ fn end_remains(store: &Store, live: &Live) -> Option<Cleanup> {
         return (!(live.realm.same_boot(here) && live.realm.pid_namespace == procfs::HOST_PID_NAMESPACE))
             .then(Cleanup::default);
     }
+    // One keeper's kept programs share a marker.
+    if let Some(tracker) = Tracker::of(live).filter(|_| !live.kept) {
+        return Some(by_tracking(&tracker, live, &spared)?.with_suspects(
+            &tracker,
+            Some(store),
+            live.record.arguments_omitted,
+        ));
+    }
     let cleanup = by_identity(live, &spared).ok()?;
     // Also one that was made in the moment before its id was recorded.
     let unconfirmed = live.cgroup.as_ref().filter(|cgroup| cgroup.id.is_none()).map(|cgroup| Path::new(&cgroup.path));
@@ -139,6 +148,38 @@ fn by_cgroup(cgroup: &Path, live: &Live, spared: &[Pid]) -> Option<Cleanup> {
         survivors,
         ..cleanup
     })
+}
+
+/// `None` if no member may be signalled from here.
+fn by_tracking(tracker: &Tracker, live: &Live, spared: &[Pid]) -> Option<Cleanup> {
+    let own = crate::sys::process::own_pid();
+    let mut spares = false;
+    let mut find = || {
+        let members = tracker.members(&mut |pid| {
+            let is_spared = pid == own || spared.contains(&pid);
+            spares |= is_spared;
+            is_spared
+        });
+        (members, spares)
+    };
+    let cleanup = listing(find().0.into_iter().map(Member::pid), live);
+    let deadline = clock::awake() + KILL_PATIENCE;
+    while !tracker.is_empty(Some(&mut |pid| pid == own || spared.contains(&pid))) {
+        let (members, spares) = find();
+        if clock::awake() >= deadline {
+            let survivors = listing(members.into_iter().map(Member::pid), live).ended;
+            let state = if survivors.is_empty() { CleanupState::Unknown } else { CleanupState::Survivors };
+            return Some(Cleanup { state, survivors, ..cleanup });
+        }
+        if !spares {
+            tracker.kill_all();
+        }
+        if !members.is_empty() && members.iter().filter(|member| member.signal(&[Signal::KILL]).is_ok()).count() == 0 {
+            return None;
+        }
+        std::thread::sleep(LOOK_EVERY);
+    }
+    Some(Cleanup { state: CleanupState::Clean, ..cleanup })
 }
 
 /// Ends the command and what is still under it. Orphans went to init, so this proves nothing.

@@ -20,6 +20,7 @@ use crate::model::attribution;
 use crate::model::error::{Cannot, Error, Result};
 use crate::model::process::Pid;
 use crate::model::record::{Backend, Exit, Kind};
+use crate::model::signal::Signal;
 use crate::model::trace;
 use crate::model::verdict::{self, Cause, Ending, Refusal};
 use crate::sys::fence::Fence;
@@ -32,6 +33,8 @@ pub(super) struct Starter {
     alone: Alone,
     program: Program,
     spawner: Option<Spawner>,
+    /// Instead of a spawner, where a process can't fork a child for its parent: the later attempts, last first.
+    standbys: Option<Vec<Gated>>,
     /// The caller's process group, which a task's command starts in.
     pub group: Option<Pid>,
 }
@@ -74,6 +77,9 @@ pub(super) fn keep<'a>(
     };
     let exit = finish(plan, ledger, post, &mut tree, ended, &mut kept);
     verdict.send(Message::Done { exit, staying: !kept.is_empty() });
+    if !fd::CAN_CONTINUE {
+        let _ = process::signal(post.front.identity, &[Signal::CONT]);
+    }
     // Last, so that systemd's tidying holds up nothing. If it is front's child, this does nothing.
     let helper = tree.container.helper().filter(|helper| procfs::exists(*helper));
     helper.into_iter().for_each(|helper| process::end_child(helper.pid));
@@ -91,8 +97,14 @@ fn begin<'a>(
     tree: &mut Tree<'_>,
     link: &End,
 ) -> Result<(Starter, Option<Service>), NoStart> {
-    process::become_subreaper().cannot("become a subreaper")?;
     ledger.live.keeper = procfs::identity(process::own_pid());
+    match tree.container.tracker() {
+        Some(tracker) => {
+            tracker.begin(post.alone, ledger.live.keeper.ok_or("it can't be seen").cannot("identify the keeper")?);
+            ledger.live.tracking = Some(tracker.to_publish());
+        }
+        None => process::become_subreaper().cannot("become a subreaper")?,
+    }
     if let Some(file) = &mut ledger.file {
         file.take_as_keeper().cannot("lock the workload's state")?;
     }
@@ -112,9 +124,10 @@ fn begin<'a>(
         requests::obtain_lease(store, &plan.id, &plan.session, &plan.enclosing, guards)?;
         service = Some(Service::new(spec, ledger, &mut program)?);
     }
-    let mut starter = Starter { alone: post.alone, program, spawner: None, group: process::group_of(0) };
+    let mut starter =
+        Starter { alone: post.alone, program, spawner: None, standbys: None, group: process::group_of(0) };
     let gated = starter.spawn_here(1, ledger, tree, service.as_mut()).or_else(|error| {
-        if plan.spec.fail_open {
+        if plan.spec.fail_open && tree.container.tracker().is_none() {
             tree.container.release();
             tree.container = ledger.go_without_placement();
             return starter.spawn_here(1, ledger, tree, service.as_mut());
@@ -131,7 +144,12 @@ fn begin<'a>(
         (ledger.live.cgroup, ledger.live.record.containment.backend) = (None, Backend::Subreaper);
         starter.spawn_here(1, ledger, tree, service.as_mut())
     })?;
-    if plan.spec.kind() == Kind::Task && plan.spec.attempts > 1 {
+    if plan.spec.kind() == Kind::Task && tree.container.tracker().is_some() {
+        let later = (2..=plan.spec.attempts).rev().map(|attempt| starter.spawn_here(attempt, ledger, tree, None));
+        let standbys = later.collect::<Result<Vec<_>>>()?;
+        tree.helpers.extend(standbys.iter().map(|standby| standby.pid));
+        starter.standbys = Some(standbys);
+    } else if plan.spec.kind() == Kind::Task && plan.spec.attempts > 1 {
         let spawner = Spawner::start(post.alone, tree.container.as_ref(), &starter.program)
             .cannot("prepare for further attempts")?;
         tree.helpers.push(spawner.pid);
@@ -236,6 +254,14 @@ impl Starter {
         tree: &mut Tree<'_>,
         service: Option<&mut Service>,
     ) -> Result<()> {
+        if let Some(standbys) = &mut self.standbys {
+            let next = standbys.pop().filter(|standby| tree.helpers.contains(&standby.pid));
+            let next = next.ok_or("its process was killed").cannot("start the next attempt")?;
+            tree.helpers.retain(|helper| *helper != next.pid);
+            note_start(next.pid, ledger, tree);
+            next.release_afresh();
+            return Ok(());
+        }
         let Some(spawner) = &mut self.spawner else {
             let gated = self.spawn_here(attempt, ledger, tree, service)?;
             note_start(gated.pid, ledger, tree);

@@ -7,6 +7,7 @@ use super::Plan;
 use super::ledger::recordable;
 use super::notice::Listening;
 use crate::contain::vigil::Vigil;
+use crate::contain::darwin::Tracker;
 use crate::contain::walk::{self, Member};
 use crate::contain::{Container, cgroupfs};
 use crate::model::names::Id;
@@ -413,7 +414,10 @@ impl<'a> Tree<'a> {
                 self.leave_container_for_later();
             }
         }
-        cleanup
+        match self.container.tracker() {
+            Some(tracker) => cleanup.with_suspects(tracker, self.store.as_ref(), self.plan.spec.omit_arguments),
+            None => cleanup,
+        }
     }
 
     fn leave_container_for_later(&self) {
@@ -424,6 +428,20 @@ impl<'a> Tree<'a> {
 }
 
 impl Cleanup {
+    /// Lists the orphans that may be descendants, but not those that another workload has as its own.
+    pub(super) fn with_suspects(mut self, tracker: &Tracker, store: Option<&Store>, omit_arguments: bool) -> Self {
+        let mut suspects = tracker.suspects();
+        for entry in store.filter(|_| !suspects.is_empty()).and_then(|store| store.entries().ok()).unwrap_or_default() {
+            let known = entry.live.tracking.iter().flat_map(|tracking| &tracking.known).map(|member| member.process);
+            let known: Vec<_> = known.chain(entry.live.leader).collect();
+            suspects.retain(|suspect| !(entry.guarded && known.contains(suspect)));
+        }
+        let described = suspects.iter().filter_map(|suspect| describe(suspect.pid, omit_arguments));
+        self.suspects = Some(described.map(|(process, _)| process).take(MAX_LISTED).collect());
+        // Also if it has just gone: it may have forked.
+        self.proven_if(suspects.is_empty())
+    }
+
     /// Takes back a claim of `clean` that rests on something else which is not `proven`.
     pub(super) fn proven_if(mut self, proven: bool) -> Self {
         if !proven && self.state == CleanupState::Clean {

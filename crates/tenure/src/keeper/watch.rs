@@ -12,6 +12,7 @@ use super::service::Service;
 use super::start::Starter;
 use super::tree::{TEARDOWN_TICK, Tree};
 use super::warden::Warden;
+use crate::contain::darwin::Tracker;
 use crate::model::process::Pid;
 use crate::model::record::Exit;
 use crate::model::signal::Signal;
@@ -91,7 +92,14 @@ impl<'a, 'b> Keeper<'a, 'b> {
     }
 
     fn turn(&mut self) {
-        let [ordered, signalled, orphaned, controlled, written, output, probed, due, rung, pressed] = self.wait();
+        let [ordered, signalled, orphaned, controlled, written, output, probed, due, rung, pressed, _] = self.wait();
+        if let Some(tracker) = self.tree.container.tracker() {
+            // A child that has exited vouches for its OS session until it is reaped.
+            if signalled {
+                tracker.look();
+            }
+            tracker.attend();
+        }
         // Whatever starts a teardown comes before the requests, so that no lease slips in after it.
         if ordered {
             self.take_orders();
@@ -131,12 +139,19 @@ impl<'a, 'b> Keeper<'a, 'b> {
         if written {
             self.take_letters();
         }
+        let tracking = self.tree.container.tracker().map(Tracker::to_publish);
+        if tracking.is_some() && tracking != self.ledger.live.tracking {
+            self.ledger.live.tracking = tracking;
+            self.ledger.save();
+        }
     }
 
-    fn wait(&self) -> [bool; 10] {
+    fn wait(&self) -> [bool; 11] {
         let now = clock::awake();
         let tick = self.machine.standing_order(now).map(|_| TEARDOWN_TICK);
-        let deadlines = self.machine.deadline().into_iter().chain(self.warden.next_look());
+        let tracker = self.tree.container.tracker();
+        let looks = self.warden.next_look().into_iter().chain(tracker.and_then(Tracker::next_look));
+        let deadlines = self.machine.deadline().into_iter().chain(looks);
         let timeout = deadlines.map(|deadline| deadline.saturating_sub(now)).chain(tick).min();
         let [output, findings, alarm] = self.service.as_ref().map_or([None; 3], |service| service.sources().map(Some));
         let sources = [
@@ -150,11 +165,12 @@ impl<'a, 'b> Keeper<'a, 'b> {
             alarm,
             self.tree.container.pilot().map(|(_, bell)| bell),
             self.warden.source(),
+            tracker.and_then(Tracker::source),
         ];
         fd::wait(sources, timeout).unwrap_or_else(|_| {
             // Out of kernel memory. Children and deadlines are still looked at, slowly.
             std::thread::sleep(TEARDOWN_TICK);
-            [false; 10]
+            [false; 11]
         })
     }
 
@@ -170,7 +186,10 @@ impl<'a, 'b> Keeper<'a, 'b> {
     fn apply(&mut self, effect: Effect) {
         match effect {
             Effect::Start => self.start_again(),
-            Effect::SignalLeader(signal) => drop(self.tree.leader.map(|leader| process::signal_child(leader, signal))),
+            Effect::SignalLeader(signal) => {
+                self.tree.container.tracker().into_iter().for_each(Tracker::look);
+                drop(self.tree.leader.map(|leader| process::signal_child(leader, signal)));
+            }
             Effect::AskRest { .. } | Effect::Kill if self.tree.is_empty() => {}
             Effect::AskRest { within, not_group } => {
                 self.keep_by_rule();

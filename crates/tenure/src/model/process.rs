@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) type Pid = i32;
 
 /// A process, within one [`Realm`].
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Identity {
     pub pid: Pid,
     /// Raw clock ticks since boot. A conversion to wall time would drift with the clock.

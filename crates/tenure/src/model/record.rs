@@ -179,6 +179,8 @@ words! {
         Docker = "docker",
         /// A subreaper, and a cgroup in a systemd scope of its own.
         Systemd = "systemd",
+        /// On macOS: descendants are tracked, since nothing holds them. See [`Cleanup::suspects`].
+        Darwin = "darwin",
     }
 }
 
@@ -217,6 +219,10 @@ pub struct Cleanup {
     pub ended_count: usize,
     /// The first of those that it could not end.
     pub survivors: Vec<Process>,
+    /// The first of the orphans that may be descendants, and were left alone because that could not
+    /// be told. `None` where the kernel holds the tree, so that no descendant can be missed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub suspects: Option<Vec<Process>>,
 }
 
 /// A descendant of the command.
@@ -225,7 +231,7 @@ pub struct Cleanup {
 pub struct Process {
     /// Its number in the workload's PID namespace.
     pub pid: i32,
-    /// Its start in clock ticks since boot, which tells it from a later process with that number.
+    /// Its start, in clock ticks since boot on Linux, which tells it from a later process with that number.
     pub start: String,
     /// Its command line.
     pub command: String,

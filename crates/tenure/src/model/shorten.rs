@@ -44,7 +44,9 @@ fn cut(record: &mut Record, items: usize, chars: usize) {
     if let Some(cleanup) = &mut record.cleanup {
         cleanup.ended.truncate(items);
         cleanup.survivors.truncate(items.max(1));
-        texts.extend(cleanup.ended.iter_mut().chain(&mut cleanup.survivors).map(|process| &mut process.command));
+        cleanup.suspects.iter_mut().for_each(|suspects| suspects.truncate(items.max(1)));
+        let left = cleanup.survivors.iter_mut().chain(cleanup.suspects.iter_mut().flatten());
+        texts.extend(cleanup.ended.iter_mut().chain(left).map(|process| &mut process.command));
     }
     for text in texts {
         *text = clip(text, chars).into_owned();

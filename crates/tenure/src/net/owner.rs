@@ -3,6 +3,8 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
+use crate::contain::Container;
+use crate::contain::darwin::Tracker;
 use crate::contain::walk::{self, Member};
 use crate::model::process::Pid;
 use crate::store::Store;
@@ -57,6 +59,9 @@ pub(crate) fn members_of(live: &Live, all: &[Entry]) -> Option<Vec<Member>> {
     let root = if live.kept { live.leader } else { live.keeper }.filter(|_| live.realm.same_pids(procfs::realm()))?;
     let guards: HashSet<Pid> =
         all.iter().filter(|entry| entry.guarded).flat_map(|entry| entry.live.guards()).map(|guard| guard.pid).collect();
+    if let Some(tracker) = Tracker::of(live).filter(|_| !live.kept) {
+        return procfs::exists(root).then(|| tracker.members(&mut |pid| guards.contains(&pid)));
+    }
     let mut members = walk::from_root(root, &mut |pid| guards.contains(&pid));
     if members.is_empty() {
         return None;

@@ -9,6 +9,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{address, owner};
+use crate::contain::Container;
+use crate::contain::darwin::Tracker;
 use crate::contain::walk;
 use crate::model::process::{Identity, Pid};
 use crate::model::spec::{Ready, ServiceSpec};
@@ -43,6 +45,7 @@ pub(crate) struct Probe<'a> {
     pub store: &'a Store,
     pub spec: &'a ServiceSpec,
     pub keeper: Identity,
+    pub tracker: Option<Tracker>,
     pub cgroup: Option<u64>,
     pub container: Option<&'a ContainerRef>,
     /// At the start of this generation's output.
@@ -155,9 +158,11 @@ impl Probe<'_> {
             leases.flat_map(|entry| entry.live.guards()).map(|guard| guard.pid).collect::<Vec<_>>()
         });
         let may_be_guard = |pid| procfs::stat(pid).is_some_and(|stat| stat.name.starts_with("tenure"));
-        let members = walk::from_root(self.keeper, &mut |pid| {
-            pid == process::own_pid() || (may_be_guard(pid) && other_leases.contains(&pid))
-        });
+        let mut skip = |pid| pid == process::own_pid() || (may_be_guard(pid) && other_leases.contains(&pid));
+        let members = match &self.tracker {
+            Some(tracker) => tracker.members(&mut skip),
+            None => walk::from_root(self.keeper, &mut skip),
+        };
         let inodes: Vec<_> = listeners.iter().map(|listener| listener.inode).collect();
         let held = owner::search(&members, &inodes);
         let is_own = |listener: &Listener| {

@@ -1,8 +1,10 @@
 //! Who is asking: the workloads that this process runs in, and the session that follows from them.
 
+use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
+use crate::contain::darwin;
 use crate::model::authority::{self, Actor, Standing};
 use crate::model::conversation;
 use crate::model::error::{Error, Result};
@@ -123,6 +125,9 @@ fn enclosing(store: &Store) -> Result<Vec<Live>> {
         &all
     };
     let mut found: Vec<Live> = guards.iter().filter_map(|guard| guarded_by(guard, candidates, &ancestors)).collect();
+    if darwin::may_be_inside() {
+        found.extend(adopted_by(store, &ancestors, &found)?);
+    }
 
     let cgroup = procfs::own_cgroup().unwrap_or_default();
     let by_cgroup = cgroup.rsplit('/').find_map(|part| part.strip_prefix("tenure-")?.parse::<Id>().ok());
@@ -133,6 +138,20 @@ fn enclosing(store: &Store) -> Result<Vec<Live>> {
         }
     }
     Ok(found)
+}
+
+/// The tracked workloads that have this process, or an ancestor, as an orphan. Innermost first.
+fn adopted_by(store: &Store, ancestors: &[Stat], found: &[Live]) -> Result<Vec<Live>> {
+    let line: Vec<Stat> = procfs::own_stat().into_iter().chain(ancestors.iter().cloned()).collect();
+    let others = store.entries()?.into_iter().map(|entry| entry.live);
+    let mut adopters: Vec<Live> = others
+        .filter(|live| found.iter().all(|known| known.keeper != live.keeper) && darwin::has_adopted(live, &line))
+        .collect();
+    // One keeper can tend several kept programs.
+    let is_ours = |live: &Live| line.iter().any(|stat| Some(stat.identity) == live.leader);
+    adopters.sort_by_key(|live| Reverse((live.keeper.map(|keeper| (keeper.start, keeper.pid)), is_ours(live))));
+    adopters.dedup_by_key(|live| live.keeper);
+    Ok(adopters)
 }
 
 /// A live workload and the live ones that it was started in.

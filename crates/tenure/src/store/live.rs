@@ -13,7 +13,7 @@ use super::{Store, age, in_folder, names_in, private, salvage};
 use crate::model::attribution::Build;
 use crate::model::error::{Error, Result};
 use crate::model::names::{Id, SessionName};
-use crate::model::process::{Identity, Realm};
+use crate::model::process::{Identity, Pid, Realm};
 use crate::model::record::{Outcome, Record};
 use crate::model::shorten;
 use crate::model::spec::DEFAULT_GRACE;
@@ -40,6 +40,8 @@ pub(crate) struct Live {
     pub keeper: Option<Identity>,
     pub leader: Option<Identity>,
     pub cgroup: Option<CgroupRef>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tracking: Option<Tracking>,
     /// While the command runs in one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub container: Option<ContainerRef>,
@@ -78,6 +80,26 @@ impl CgroupRef {
     }
 }
 
+/// What it takes to find a workload's processes where orphans do not come back to its keeper.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Tracking {
+    /// The process that they go to instead.
+    pub adopter: Pid,
+    /// The OS session that the workload was started from, and shares with strangers.
+    pub session: Option<Pid>,
+    /// The coalition that it was started in.
+    pub clan: Option<u64>,
+    /// Each comes after its sponsor.
+    pub known: Vec<Tracked>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Tracked {
+    pub process: Identity,
+    /// The member that it counts as being under, and so is spared with.
+    pub sponsor: Option<Identity>,
+}
+
 /// A running container, as the kernel knows it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct ContainerRef {
@@ -106,6 +128,7 @@ impl Live {
             keeper: None,
             leader: None,
             cgroup: None,
+            tracking: None,
             container: None,
             enclosing: Vec::new(),
             owns_session: false,

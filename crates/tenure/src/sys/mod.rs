@@ -3,6 +3,8 @@
 //! Each system has a folder that offers the same modules, and is chosen here.
 #![allow(unsafe_code)]
 
+#[cfg(target_os = "macos")]
+mod darwin;
 #[cfg(target_os = "linux")]
 mod linux;
 #[cfg(unix)]
@@ -12,5 +14,5 @@ pub(crate) use linux::fuzz;
 #[cfg(unix)]
 pub(crate) use unix::*;
 
-#[cfg(not(target_os = "linux"))]
-compile_error!("Tenure runs on Linux only");
+#[cfg(not(any(target_os = "linux", target_os = "macos")))]
+compile_error!("Tenure runs on Linux and macOS only");

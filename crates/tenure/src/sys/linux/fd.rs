@@ -41,6 +41,9 @@ pub(crate) fn is_writable(sink: impl AsFd, within: Duration) -> bool {
     rustix::event::poll(&mut [PollFd::new(&sink, PollFlags::OUT)], timeout.as_ref()).is_ok_and(|ready| ready > 0)
 }
 
+/// Whether [`continue_on_event`] works.
+pub(crate) const CAN_CONTINUE: bool = true;
+
 /// Has the kernel send this process SIGCONT when the pipe is written to or closed.
 pub(crate) fn continue_on_event(reader: &File) -> io::Result<()> {
     const F_SETSIG: libc::c_int = 10;

@@ -5,6 +5,7 @@ pub(crate) mod fd;
 pub(crate) mod fence;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzz;
+pub(crate) mod lineage;
 pub(crate) mod process;
 pub(crate) mod procfs;
 pub(crate) mod signals;

@@ -41,8 +41,10 @@ pub(crate) fn signal_namespace(signal: Signal) {
     }
 }
 
-/// A descriptor that becomes readable when the process ends.
-pub(crate) fn open_handle(pid: Pid) -> io::Result<OwnedFd> {
+/// Becomes readable when the process ends.
+pub(crate) type Handle = OwnedFd;
+
+pub(crate) fn open_handle(pid: Pid) -> io::Result<Handle> {
     let pid = rustix::process::Pid::from_raw(pid.max(0)).ok_or(Errno::SRCH)?;
     Ok(rustix::process::pidfd_open(pid, PidfdFlags::empty())?)
 }

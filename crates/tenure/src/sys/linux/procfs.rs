@@ -37,7 +37,7 @@ pub(crate) struct Stat {
     /// Stopped by a signal or a debugger, as far as its first thread can tell.
     pub halted: bool,
     runnable: bool,
-    zombie: bool,
+    pub zombie: bool,
     pub(in crate::sys) arguments: Range<usize>,
 }
 

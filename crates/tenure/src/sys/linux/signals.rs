@@ -56,3 +56,6 @@ pub(in crate::sys) fn discard(signal: Signal) {
     // SAFETY: all zeroes is a valid timeout; it and the set outlive the call.
     unsafe { libc::sigtimedwait(&set_of(&[signal]), std::ptr::null_mut(), &std::mem::zeroed()) };
 }
+
+/// Nothing to do: the kernel names the sender.
+pub(in crate::sys) fn expect_own(_: Signal) {}

@@ -5,6 +5,7 @@ pub(crate) mod files;
 pub(crate) mod handover;
 pub(crate) mod helper;
 pub(crate) mod interrupts;
+pub(crate) mod lineage;
 pub(crate) mod lock;
 pub(crate) mod process;
 pub(crate) mod shell;
@@ -15,6 +16,8 @@ pub(crate) mod terminal;
 
 use std::io;
 
+#[cfg(target_os = "macos")]
+use super::darwin as native;
 #[cfg(target_os = "linux")]
 use super::linux as native;
 pub(crate) use native::{clock, fence, procfs, random, sockets, witness};

@@ -49,6 +49,15 @@ pub(super) fn is_ignored_now(signal: Signal) -> bool {
     }
 }
 
+/// Drops the pending signals, as ignoring each for a moment does. There must be no handlers.
+pub(super) fn discard_all() {
+    for signal in (1..=64).map(Signal::from_number) {
+        let was_ignored = is_ignored_now(signal);
+        set_ignored(signal, true);
+        set_ignored(signal, was_ignored);
+    }
+}
+
 /// Whether the caller had it ignored, as `nohup` does with HUP.
 pub(crate) fn was_ignored(signal: Signal) -> bool {
     if signal == Signal::PIPE { startup::pipe_was_ignored() } else { is_ignored_now(signal) }
@@ -107,6 +116,7 @@ pub(crate) struct Received {
 /// the cause of any earlier one, so none is missed.
 pub(crate) fn stop_self(signal: Signal, overtaken: impl FnOnce() -> bool) {
     let set = set_of(&[signal]);
+    expect_own(signal);
     let _ = process::signal_child(process::own_pid(), signal);
     if overtaken() {
         discard(signal);

@@ -15,6 +15,8 @@ use super::signals::Inheritance;
 use super::{checked, fd};
 use crate::model::process::Pid;
 
+const AFRESH: u8 = 2;
+
 /// A command, and all that is done to its process before the exec.
 pub(crate) struct Program {
     arguments: Vec<CString>,
@@ -66,6 +68,12 @@ impl Gated {
         let _ = self.gate.write_all(&[1]);
         self.pid
     }
+
+    /// For one that has waited through earlier attempts, whose signals were not meant for it.
+    pub fn release_afresh(mut self) {
+        let _ = process::signal_child(self.pid, crate::model::signal::Signal::CONT);
+        let _ = self.gate.write_all(&[AFRESH]);
+    }
 }
 
 impl Program {
@@ -95,7 +103,11 @@ impl Program {
         }
         let Gate { mut latch, handle } = gate;
         drop(handle);
-        if latch.read_exact(&mut [0]).is_ok() {
+        let mut word = [0];
+        if latch.read_exact(&mut word).is_ok() {
+            if word == [AFRESH] {
+                super::signals::discard_all();
+            }
             let (stage, error) = match self.become_command(&pointers) {
                 Err(Failure::SetUp(error)) => (0, error),
                 Err(Failure::Exec(error)) => (1, error),

@@ -21,9 +21,10 @@ macro_rules! before_main {
                 $crate::sys::startup::observe();
                 $function();
             }
-            // The earliest priority open to programs, so that no other constructor has started a thread.
+            // On Linux the earliest priority open to programs, so that no other constructor has started a thread.
             #[used]
-            #[unsafe(link_section = ".init_array.00101")]
+            #[cfg_attr(target_os = "linux", unsafe(link_section = ".init_array.00101"))]
+            #[cfg_attr(target_os = "macos", unsafe(link_section = "__DATA,__mod_init_func"))]
             static CONSTRUCTOR: extern "C" fn() = run;
         };
     };

@@ -7,7 +7,7 @@ pub struct Backend {
     /// As `--backend` and the record spell it.
     pub name: &'static str,
     pub needs: &'static [Need],
-    /// Whether the kernel still knows the tree once front and keeper are both dead.
+    /// Whether the whole tree can still be found once front and keeper are both dead.
     pub outlives_the_pair: bool,
 }
 
@@ -15,5 +15,6 @@ impl Backend {
     pub const SUBREAPER: Self = Self { name: "subreaper", needs: &[], outlives_the_pair: false };
     pub const CGROUP: Self = Self { name: "cgroup", needs: &[Need::Cgroup], outlives_the_pair: true };
     pub const SYSTEMD: Self = Self { name: "systemd", needs: &[Need::Systemd], outlives_the_pair: true };
-    pub const ALL: &[Self] = &[Self::SUBREAPER, Self::CGROUP, Self::SYSTEMD];
+    pub const DARWIN: Self = Self { name: "darwin", needs: &[Need::Tracking], outlives_the_pair: true };
+    pub const ALL: &[Self] = &[Self::SUBREAPER, Self::CGROUP, Self::SYSTEMD, Self::DARWIN];
 }

@@ -47,6 +47,8 @@ pub enum Need {
     Ipv6,
     /// The test's user's systemd manager, and leave to make scopes in its `agent.slice`.
     Systemd,
+    /// The `darwin` back end. On Linux that takes a debug build, and a cgroup to tell other tests' orphans by.
+    Tracking,
     Program(&'static str),
     /// The source that the suite was built from, which a guest does not have.
     Checkout,
@@ -114,6 +116,11 @@ fn probe(path: &OsString, user: User, need: Option<Need>) -> Option<String> {
             env::var_os("TENURE_TEST_SYSTEMD").is_none().then(|| "needs systemd, and TENURE_TEST_SYSTEMD=1".into())
         }
         Some(Need::Checkout) => (!checkout().join("docs").exists()).then(|| "needs the checkout".into()),
+        Some(Need::Tracking) if cfg!(target_os = "macos") => None,
+        Some(Need::Tracking) if !cfg!(debug_assertions) || env::var_os("TENURE_TEST_BINARY").is_some() => {
+            unless_it_runs("tenure run --backend darwin -- true", "macOS, or a debug build")
+        }
+        Some(Need::Tracking) => probe(path, user, Some(Need::Cgroup)),
         Some(Need::Program(name)) => {
             let found = env::split_paths(path).any(|folder| folder.join(name).is_file());
             (!found).then(|| format!("needs `{name}`"))

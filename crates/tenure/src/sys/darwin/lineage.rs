@@ -1,0 +1,57 @@
+//! What the `darwin` back end asks of the system.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+use super::kqueue;
+use super::libproc::{self, Coalitions, Unique};
+use crate::model::process::Pid;
+use crate::sys::process::Alone;
+
+/// Whether there is no other way to hold a tree.
+pub(crate) const IS_NEEDED: bool = true;
+pub(crate) const IS_POSSIBLE: bool = true;
+
+/// launchd's PID, and as the first fork also its unique id.
+const LAUNCHD: Pid = 1;
+
+/// The process that orphans go to.
+pub(crate) fn adopter(_: Alone) -> io::Result<Pid> {
+    Ok(LAUNCHD)
+}
+
+/// The unique id of the process that forked it. launchd's says nothing: an orphan that execs gets it too.
+pub(crate) fn origin_of(pid: Pid) -> Option<u64> {
+    libproc::info::<Unique>(pid).map(|unique| unique.parent_id).filter(|id| *id > LAUNCHD as u64)
+}
+
+/// Its resource coalition. A child has its parent's, and each app or job of launchd a new one.
+pub(crate) fn clan_of(pid: Pid) -> Option<u64> {
+    libproc::info::<Coalitions>(pid).map(|coalitions| coalitions.resource).filter(|id| *id != 0)
+}
+
+/// Readable when a watched process has forked, spawned or exited. The event does not name the
+/// child, and `NOTE_TRACK`, which would follow it, is refused (kern_event.c).
+pub(crate) struct Stirrings(OwnedFd);
+
+impl Stirrings {
+    pub fn open() -> Option<Self> {
+        kqueue::open().ok().map(Self)
+    }
+
+    /// The watch ends with the process. One that has gone is no error.
+    pub fn watch(&self, pid: Pid) {
+        let events = libc::NOTE_FORK | libc::NOTE_EXEC | libc::NOTE_EXIT;
+        let _ = kqueue::change(self.as_fd(), kqueue::event(libc::EVFILT_PROC, pid as usize, events));
+    }
+
+    pub fn take(&self) -> bool {
+        !kqueue::take(self.as_fd()).is_empty()
+    }
+}
+
+impl AsFd for Stirrings {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
