@@ -12,7 +12,7 @@ use crate::model::names::SessionName;
 use crate::model::process::Identity;
 use crate::store::Store;
 use crate::store::clients::Post;
-use crate::sys::fd::{self, AsFd, OwnedFd, Pipe};
+use crate::sys::fd::{self, AsFd, Pipe};
 use crate::sys::process::{self, Alone};
 use crate::sys::procfs::{self, Stat};
 use crate::sys::startup;
@@ -80,7 +80,7 @@ fn start(store: &Store, session: &SessionName, client: Identity) -> io::Result<P
     process::exit_now(0)
 }
 
-fn keep_watch(store: &Store, session: &SessionName, client: Identity, handle: &OwnedFd, post: Post) {
+fn keep_watch(store: &Store, session: &SessionName, client: Identity, handle: &process::Handle, post: Post) {
     let is_over = loop {
         match fd::wait([Some(handle.as_fd()), Some(post.fifo.as_fd())], None) {
             Ok([false, false]) => {}

@@ -11,7 +11,7 @@ use crate::contain::{Container, cgroupfs};
 use crate::model::names::{Id, SessionName};
 use crate::model::record::Backend;
 use crate::sys::fence::Fence;
-use crate::sys::{self, fd, process, procfs, sockets};
+use crate::sys::{self, fd, lineage, process, procfs, sockets};
 
 #[derive(Debug, Serialize)]
 pub(crate) struct Check {
@@ -39,6 +39,7 @@ pub(crate) fn diagnose(caller: &Caller) -> Diagnosis {
     let (subreaper, cgroup) = (procfs::own_stat(), try_cgroup());
     let backend = match (&subreaper, &cgroup) {
         (Err(_), _) => Backend::Unknown,
+        _ if lineage::IS_NEEDED => Backend::Darwin,
         (_, Ok(_)) => Backend::Cgroup,
         (_, Err(_)) => Backend::Subreaper,
     };
@@ -80,6 +81,16 @@ pub(crate) fn diagnose(caller: &Caller) -> Diagnosis {
         ),
     ];
     checks.extend(super::doctor_caps::checks(caller.store().ok()));
+    if lineage::IS_NEEDED {
+        for check in checks.iter_mut().filter(|check| !["state", "ports"].contains(&check.name)) {
+            (check.available, check.detail, check.fix) = (false, "not on macOS".into(), None);
+        }
+    }
+    if lineage::IS_POSSIBLE {
+        let tracking =
+            procfs::own_stat().map(|_| "descendants are tracked, and the record says if one may have been missed");
+        checks.insert(1, check("darwin", tracking, "let the sandbox read information about processes"));
+    }
     Diagnosis { backend, session: caller.scope().clone(), checks }
 }
 

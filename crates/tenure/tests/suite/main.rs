@@ -15,14 +15,14 @@
 
 use std::process::ExitCode;
 
-#[cfg(target_os = "linux")]
+#[cfg(unix)]
 mod fixture;
-#[cfg(target_os = "linux")]
+#[cfg(unix)]
 mod support;
-#[cfg(target_os = "linux")]
+#[cfg(unix)]
 mod topics;
 
-#[cfg(target_os = "linux")]
+#[cfg(unix)]
 fn main() -> ExitCode {
     if fixture::was_called() {
         fixture::main()
@@ -30,9 +30,9 @@ fn main() -> ExitCode {
     topics::all().run()
 }
 
-#[cfg(not(target_os = "linux"))]
+#[cfg(not(unix))]
 fn main() -> ExitCode {
     use libtest_mimic::{Arguments, Trial};
-    let suite = Trial::test("suite_needs_linux", || Err("this is not Linux".into()));
+    let suite = Trial::test("suite_needs_unix", || Err("this is not Linux or macOS".into()));
     libtest_mimic::run(&Arguments::from_args(), vec![suite.with_ignored_flag(true)]).exit_code()
 }

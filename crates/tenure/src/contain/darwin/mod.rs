@@ -143,10 +143,20 @@ impl Tracker {
 
     /// The orphans that may be descendants, as of the moment that the tree was found empty.
     pub fn suspects(&self) -> Vec<Identity> {
-        if !self.state.borrow().suspects.is_empty() {
-            self.look();
+        let earlier = self.state.borrow().suspects.clone();
+        if earlier.is_empty() {
+            return earlier;
         }
-        self.state.borrow().suspects.clone()
+        // They may have been on their way out. Only a census that finds nothing new clears them.
+        let members = self.known(&mut |_| false);
+        self.look();
+        let has_grown = self.known(&mut |_| false).iter().any(|member| !members.contains(member));
+        let state = self.state.borrow();
+        if state.suspects.is_empty() && (has_grown || !state.census.is_complete) {
+            earlier
+        } else {
+            state.suspects.clone()
+        }
     }
 
     /// As of the latest census.

@@ -7,7 +7,6 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
-use rustix::net::SendFlags;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -63,7 +62,7 @@ impl Wire {
     pub fn send(&self, message: &impl Serialize) {
         let line = serde_json::to_string(message).unwrap_or_default() + "\n";
         let mut rest = line.as_bytes();
-        while let Ok(sent @ 1..) = rustix::net::send(self.0.get_ref(), rest, SendFlags::NOSIGNAL) {
+        while let Ok(sent @ 1..) = rustix::net::send(self.0.get_ref(), rest, crate::sys::sockets::NO_SIGNAL) {
             rest = &rest[sent..];
         }
     }

@@ -9,7 +9,7 @@ use std::ops::RangeInclusive;
 use std::os::fd::RawFd;
 use std::os::unix::net::UnixStream;
 
-use rustix::net::{AddressFamily, SocketType};
+use rustix::net::{AddressFamily, SendFlags, SocketType};
 
 use super::libproc::{self, bytes};
 use crate::model::process::Pid;
@@ -107,6 +107,8 @@ pub(crate) fn ephemeral_ports() -> RangeInclusive<u16> {
 }
 
 // These serve containers and systemd, which are refused before they get here.
+
+pub(crate) const NO_SIGNAL: SendFlags = SendFlags::empty();
 
 pub(crate) fn listeners_beside(_: Pid) -> io::Result<Vec<Listener>> {
     Err(super::lacks("network namespaces"))

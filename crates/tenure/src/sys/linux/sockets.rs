@@ -8,6 +8,9 @@ use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, 
 
 use crate::model::process::Pid;
 
+/// A send to a closed socket fails without a SIGPIPE.
+pub(crate) const NO_SIGNAL: SendFlags = SendFlags::NOSIGNAL;
+
 const SOCK_DIAG_BY_FAMILY: u16 = 20;
 const TCP_LISTEN: u32 = 10;
 const INET_DIAG_SKV6ONLY: u16 = 11;

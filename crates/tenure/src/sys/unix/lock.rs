@@ -8,7 +8,7 @@ use std::os::fd::AsRawFd;
 
 use super::checked;
 
-fn request(file: &File, command: libc::c_int, byte: u32) -> io::Result<libc::c_int> {
+fn request(file: &File, command: libc::c_int, byte: u32) -> io::Result<libc::c_short> {
     // SAFETY: all zeroes is a valid `flock`, and the call keeps no pointer to it.
     unsafe {
         let mut lock: libc::flock = std::mem::zeroed();
@@ -16,7 +16,7 @@ fn request(file: &File, command: libc::c_int, byte: u32) -> io::Result<libc::c_i
         lock.l_start = byte as _;
         lock.l_len = 1;
         checked(libc::fcntl(file.as_raw_fd(), command, &raw mut lock))?;
-        Ok(lock.l_type.into())
+        Ok(lock.l_type)
     }
 }
 
@@ -40,5 +40,6 @@ pub(crate) fn take(file: &File, byte: u32) -> io::Result<()> {
 
 /// Whether another open of this file holds it.
 pub(crate) fn is_held(file: &File, byte: u32) -> io::Result<bool> {
-    Ok(request(file, libc::F_OFD_GETLK, byte)? != libc::F_UNLCK)
+    let free: libc::c_short = libc::F_UNLCK as _;
+    Ok(request(file, libc::F_OFD_GETLK, byte)? != free)
 }

@@ -12,7 +12,7 @@ pub struct Backend {
 }
 
 impl Backend {
-    pub const SUBREAPER: Self = Self { name: "subreaper", needs: &[], outlives_the_pair: false };
+    pub const SUBREAPER: Self = Self { name: "subreaper", needs: &[Need::Linux], outlives_the_pair: false };
     pub const CGROUP: Self = Self { name: "cgroup", needs: &[Need::Cgroup], outlives_the_pair: true };
     pub const SYSTEMD: Self = Self { name: "systemd", needs: &[Need::Systemd], outlives_the_pair: true };
     pub const DARWIN: Self = Self { name: "darwin", needs: &[Need::Tracking], outlives_the_pair: true };

@@ -33,6 +33,7 @@ impl User {
 /// Something without which a test is reported as ignored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Need {
+    Linux,
     /// A cgroup v2 folder that is delegated to the test's user.
     Cgroup,
     /// A cgroup that the test's user may not write to, which takes root to arrange.
@@ -105,10 +106,14 @@ fn probe(path: &OsString, user: User, need: Option<Need>) -> Option<String> {
         None if user == User::current() => None,
         None if user == User::Root => Some("needs root".into()),
         None => unless_it_runs("fixture tree", "to run programs as `nobody`"),
+        Some(Need::Linux) => (!cfg!(target_os = "linux")).then(|| "needs Linux".into()),
         Some(Need::Cgroup) => Cgroup::create().err().map(|error| format!("needs a cgroup v2 to write to: {error}")),
         Some(Need::ForeignCgroup) => (user.switch().is_none()).then(|| "needs root, to switch to `nobody`".into()),
         Some(Need::Namespaces) => unless_it_runs("fixture with pid-namespace -- true", "PID and mount namespaces"),
         Some(Need::Seccomp) => unless_it_runs("fixture with deny=socket -- true", "seccomp"),
+        #[cfg(target_os = "macos")]
+        Some(Need::Fence) => Some("needs Linux".into()),
+        #[cfg(target_os = "linux")]
         Some(Need::Fence) => (super::sys::landlock_version() < 6).then(|| "needs Landlock 6 (Linux 6.12)".into()),
         Some(Need::Ipv6) => std::net::TcpListener::bind("[::1]:0").err().map(|error| format!("needs IPv6: {error}")),
         Some(Need::Systemd) if user != User::current() => Some("needs a systemd manager; `nobody` has none".into()),

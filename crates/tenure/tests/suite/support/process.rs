@@ -1,11 +1,14 @@
-//! A process as seen from outside. It is held by a pidfd, so a signal can't reach a stranger.
+//! A process as seen from outside. It is held by a handle, so a signal can't reach a stranger.
 
-use std::fs;
+#[cfg_attr(target_os = "linux", path = "process/linux.rs")]
+#[cfg_attr(target_os = "macos", path = "process/darwin.rs")]
+mod os;
+
 use std::os::fd::OwnedFd;
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
+use rustix::process::Signal;
 
 use super::time::{deadline, eventually};
 
@@ -25,22 +28,6 @@ pub struct Stat {
     pub start: u64,
 }
 
-impl Stat {
-    fn of(pid: i32) -> Option<Self> {
-        let bytes = fs::read(format!("/proc/{pid}/stat")).ok()?;
-        let text = String::from_utf8_lossy(&bytes);
-        // The name comes before these fields, and may itself hold brackets.
-        let fields: Vec<_> = text.rsplit_once(") ")?.1.split(' ').collect();
-        Some(Self {
-            state: fields[0].parse().ok()?,
-            parent: fields[1].parse().ok()?,
-            group: fields[2].parse().ok()?,
-            session: fields[3].parse().ok()?,
-            start: fields[19].parse().ok()?,
-        })
-    }
-}
-
 impl Process {
     /// `pid` must be that of a process which the test started, and which can't have ended yet.
     #[track_caller]
@@ -49,19 +36,19 @@ impl Process {
     }
 
     fn try_open(pid: i32) -> Option<Self> {
-        let handle = pidfd_open(Pid::from_raw(pid)?, PidfdFlags::empty()).ok()?;
+        let handle = os::hold(pid)?;
         Some(Self { pid, handle })
     }
 
     #[track_caller]
     pub fn stat(&self) -> Stat {
-        Stat::of(self.pid).unwrap_or_else(|| panic!("process {} is gone", self.pid))
+        os::stat(self.pid).unwrap_or_else(|| panic!("process {} is gone", self.pid))
     }
 
     /// A file of its folder in `/proc`.
     #[track_caller]
     pub fn read(&self, file: &str) -> String {
-        String::from_utf8_lossy(&fs::read(format!("/proc/{}/{file}", self.pid)).unwrap()).into()
+        os::read(self.pid, file)
     }
 
     #[track_caller]
@@ -71,10 +58,8 @@ impl Process {
 
     /// Its children, zombies included. Each is opened only when it is reached.
     pub fn children(&self) -> impl Iterator<Item = Self> {
-        let is_child = |pid| Stat::of(pid).is_some_and(|stat| stat.parent == self.pid);
-        let entries = fs::read_dir("/proc").expect("/proc").flatten();
-        let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-        let pids: Vec<_> = pids.filter(|&pid| is_child(pid)).collect();
+        let is_child = |pid| os::stat(pid).is_some_and(|stat| stat.parent == self.pid);
+        let pids = os::children(self.pid);
         // Checked again once held: either number may have changed hands since the scan.
         let held = pids.into_iter().filter_map(Self::try_open);
         held.filter(move |child| is_child(child.pid) && self.is_alive())
@@ -83,7 +68,7 @@ impl Process {
     #[track_caller]
     pub fn signal(&self, signal: Signal) {
         assert!(self.is_alive(), "process {} ended before it was sent {signal:?}", self.pid);
-        pidfd_send_signal(&self.handle, signal).expect("send a signal");
+        os::send(self, signal).expect("send a signal");
     }
 
     #[cfg(target_os = "linux")]
@@ -100,9 +85,9 @@ impl Process {
 
     /// Kills it with the descendants that it has now. This is for tidying up: it proves nothing.
     pub fn kill_tree(&self) {
-        let _ = pidfd_send_signal(&self.handle, Signal::STOP);
+        let _ = os::send(self, Signal::STOP);
         self.children().for_each(|child| child.kill_tree());
-        let _ = pidfd_send_signal(&self.handle, Signal::KILL);
+        let _ = os::send(self, Signal::KILL);
     }
 
     pub fn is_alive(&self) -> bool {

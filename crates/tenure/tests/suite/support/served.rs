@@ -3,8 +3,6 @@
 use std::fs;
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream};
-use std::os::linux::net::SocketAddrExt;
-use std::os::unix::net::{self, UnixListener};
 use std::path::PathBuf;
 
 use super::time::deadline;
@@ -12,13 +10,27 @@ use super::{Process, Value, World, text};
 
 /// A free port whose successor is free too. Tenure allocates none this low, and an abstract socket
 /// keeps every other test and suite off the pair until this suite exits.
+#[cfg(target_os = "linux")]
 pub fn spare_port() -> u16 {
+    use std::os::linux::net::SocketAddrExt;
+    use std::os::unix::net::{self, UnixListener};
     // Not by a trial bind, which could live on in another thread's fork.
     let tables = ["tcp", "tcp6"].map(|name| fs::read_to_string(format!("/proc/net/{name}")).unwrap_or_default());
     let is_free = |port: u16| !tables.iter().any(|table| table.contains(&format!(":{port:04X} 0000")));
     let claim = |port: &u16| {
         let name = net::SocketAddr::from_abstract_name(format!("tenure suite port {port}")).unwrap();
         (*port..port + 2).all(is_free) && UnixListener::bind_addr(&name).map(std::mem::forget).is_ok()
+    };
+    (14_000..19_000).step_by(2).find(claim).expect("a spare port")
+}
+
+/// Likewise, with a locked file.
+#[cfg(target_os = "macos")]
+pub fn spare_port() -> u16 {
+    let is_free = |port: u16| TcpStream::connect(("localhost", port)).is_err();
+    let claim = |port: &u16| {
+        let file = fs::File::create(std::env::temp_dir().join(format!("tenure suite port {port}"))).unwrap();
+        (*port..port + 2).all(is_free) && file.try_lock().map(|()| std::mem::forget(file)).is_ok()
     };
     (14_000..19_000).step_by(2).find(claim).expect("a spare port")
 }

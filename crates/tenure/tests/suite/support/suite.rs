@@ -28,6 +28,7 @@ struct Test {
     backend: Option<Backend>,
     user: User,
     needs: Vec<Need>,
+    linux_only: Option<&'static str>,
 }
 
 /// Tests with the same conditions. By default they run once, as whoever runs the suite, and Tenure
@@ -38,7 +39,7 @@ pub struct Tests(Vec<Test>);
 impl Tests {
     pub fn with(mut self, name: String, body: impl Fn(&World) + Send + Sync + 'static) -> Self {
         let (body, user) = (Arc::new(body), User::current());
-        self.0.push(Test { name, body, backend: None, user, needs: Vec::new() });
+        self.0.push(Test { name, body, backend: None, user, needs: Vec::new(), linux_only: None });
         self
     }
 
@@ -90,11 +91,19 @@ impl Suite {
         self.0.extend(tests.0);
     }
 
+    /// For the tests whose names start with one of these. Each must name some.
+    pub fn only_on_linux(&mut self, reason: &'static str, names: &[&str]) {
+        for name in names {
+            let named = self.0.iter_mut().filter(|test| test.name.starts_with(name));
+            assert!(named.map(|test| test.linux_only = Some(reason)).count() > 0, "no test is called {name}");
+        }
+    }
+
     pub fn run(self) -> ExitCode {
         let mut arguments = Arguments::from_args();
-        // Tests mostly wait for timeouts and grace periods.
+        // Tests mostly wait for timeouts and grace periods. On macOS one test's orphans would be another's suspects.
         let cores = thread::available_parallelism().map_or(1, usize::from);
-        arguments.test_threads.get_or_insert((cores * 3).min(16));
+        arguments.test_threads.get_or_insert(if cfg!(target_os = "linux") { (cores * 3).min(16) } else { 1 });
         let mut machine = Machine::prepare().expect("prepare `tenure` and `fixture`");
         let trials = self.0.into_iter().map(|test| test.trial(&arguments, &mut machine)).collect();
         panic::set_hook(Box::new(|panic| LAST_PANIC.set(panic.to_string())));
@@ -110,7 +119,8 @@ impl Test {
         if arguments.is_filtered_out(&placeholder) {
             return placeholder;
         }
-        match machine.obstacle(self.user, &self.needs) {
+        let misplaced = self.linux_only.filter(|_| !cfg!(target_os = "linux")).map(|why| format!("needs Linux: {why}"));
+        match misplaced.or_else(|| machine.obstacle(self.user, &self.needs)) {
             None => {
                 let path = machine.search_path();
                 Trial::test(name, move || Ok(self.run(&World::new(&path, self.user, self.backend, &self.needs))?))

@@ -1,10 +1,12 @@
 //! The keyboard and screen of a real pseudo-terminal. Dropping it hangs up.
 
+use std::ffi::CStr;
 use std::os::fd::OwnedFd;
 use std::time::Instant;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
+use rustix::fs::{Mode, OFlags};
+use rustix::pty::{grantpt, ptsname, unlockpt};
 use rustix::termios::{Winsize, tcgetpgrp, tcsetwinsize};
 
 use super::Process;
@@ -22,10 +24,11 @@ impl Terminal {
 
     /// Returns it with the device that a command gets.
     pub(super) fn open() -> (Self, OwnedFd) {
-        let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
-        let master = openpt(flags).expect("a pseudo-terminal");
-        unlockpt(&master).unwrap();
-        let device = ioctl_tiocgptpeer(&master, flags).unwrap();
+        // Close-on-exec from the start, which `openpt` can't ask for everywhere.
+        let open = |path: &CStr| rustix::fs::open(path, OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC, Mode::empty());
+        let master = open(c"/dev/ptmx").expect("a pseudo-terminal");
+        grantpt(&master).and_then(|()| unlockpt(&master)).unwrap();
+        let device = open(&ptsname(&master, []).unwrap()).unwrap();
         let terminal = Self { master, screen: String::new(), seen: 0 };
         terminal.resize(24, 200);
         (terminal, device)

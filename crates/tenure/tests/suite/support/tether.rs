@@ -8,8 +8,8 @@ use std::env;
 use std::os::fd::OwnedFd;
 use std::path::Path;
 
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::fs::{CWD, Mode, OFlags};
+use rustix::event::Timespec;
+use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 
 /// Holds the FIFO's path. A shell script takes hold with `exec 9>"$TETHER"`.
@@ -20,7 +20,7 @@ pub struct Tether(OwnedFd);
 
 impl Tether {
     pub fn create(path: &Path) -> Self {
-        rustix::fs::mkfifoat(CWD, path, Mode::RUSR | Mode::WUSR).expect("mkfifo");
+        super::sys::make_fifo(path);
         let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
         Self(rustix::fs::open(path, flags, Mode::empty()).expect("open the tether"))
     }
@@ -46,8 +46,7 @@ impl Hold {
 
     /// Whether the test is over, after waiting for that for at most `timeout`.
     pub fn is_cut(&self, timeout: Option<&Timespec>) -> bool {
-        // With no event asked for, only the error of a FIFO without a reader is reported.
-        poll(&mut [PollFd::new(&self.0, PollFlags::empty())], timeout) == Ok(1)
+        super::sys::is_unread(&self.0, timeout)
     }
 
     /// Does nothing until the test is over.

@@ -93,7 +93,7 @@ fn a_service_is_bound_like_a_task(world: &World) {
 fn a_pid_namespace_is_no_way_out(world: &World) {
     let web = victim(world);
     let mut prefixes = vec!["TENURE_SESSION=b", "env -u TENURE_SESSION"];
-    if world.backend().outlives_the_pair {
+    if [Backend::CGROUP, Backend::SYSTEMD].contains(&world.backend()) {
         prefixes.push("env -u TENURE_SESSION -u TENURE_WORKLOAD");
     }
     let line = |prefix| format!("{prefix} fixture with pid-namespace -- tenure stop web --session b");

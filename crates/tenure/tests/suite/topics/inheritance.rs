@@ -57,6 +57,9 @@ fn the_environment_gains_only_what_is_promised(world: &World) {
     let mut actual = environment("tenure run --session mine -- env");
     let id = format!("TENURE_WORKLOAD={}", text(&world.last_record()["id"]));
     expected.extend([id, "TENURE_SESSION=mine".into(), "TENURE_ATTEMPT=1".into()]);
+    if world.backend() == Backend::DARWIN {
+        assert_eq!(actual.extract_if(.., |line| line.starts_with("TENURE_KEEPERS=")).count(), 1);
+    }
     expected.sort();
     actual.sort();
     assert_eq!(actual, expected);
@@ -203,7 +206,10 @@ fn assert_untouched(world: &World, bystanders: [Process; 2]) {
 fn children_that_front_started_with_are_left_alone(world: &World) {
     let (mut run, _, bystanders) = start_beside_a_helper(world);
     run.say("7");
-    assert!(!run.finish().exits(7).stderr.contains("sleep"));
+    let finished = run.finish();
+    // A tracker can't tell whose the orphan is, and says so.
+    let is_doubt = |line: &str| world.backend() == Backend::DARWIN && line.contains("left it running");
+    assert!(finished.exits(7).stderr.lines().all(|line| !line.contains("sleep") || is_doubt(line)));
     assert_untouched(world, bystanders);
 }
 

@@ -67,10 +67,46 @@ fn assert_settled(world: &World, expected: Value) {
     assert_eq!(world.cgroups(), [] as [std::path::PathBuf; 0]);
 }
 
+/// The shapes that show no environment. A tracker holds one only if it has looked while the command
+/// lived, or the system remembers its parent.
+const UNMARKED: [&str; 3] = ["empty_environment", "main_thread_gone", "disguised"];
+
+/// For an ending at which the command dies before the keeper has heard of anything.
+fn may_escape(world: &World, command: &str, leader: &Process) -> Vec<Process> {
+    let may = world.backend() == Backend::DARWIN && UNMARKED.iter().any(|shape| command.contains(shape));
+    if may { leader.children().collect() } else { Vec::new() }
+}
+
+/// If any of them is alive, the record must not be clean and must name exactly those. Nothing else may be left.
+#[track_caller]
+fn has_escaped(world: &World, mut children: Vec<Process>) -> bool {
+    children.retain(Process::is_alive);
+    if children.is_empty() {
+        return false;
+    }
+    let cleanup = &world.last_record()["cleanup"];
+    assert_eq!(cleanup["state"], "unknown");
+    let suspects = cleanup["suspects"].as_array().expect("suspects");
+    assert!(suspects.len() == children.len() && children.len() <= UNMARKED.len(), "{cleanup}");
+    for child in &children {
+        assert!(suspects.iter().any(|suspect| suspect["pid"] == child.pid), "{cleanup}");
+        child.signal(Signal::KILL);
+    }
+    children.iter().for_each(Process::wait_until_gone);
+    world.assert_nothing_left();
+    true
+}
+
 fn exit(world: &World, tenure: &str, command: &str, code: i32, outcome: &str) {
-    let (mut run, _) = start(world, format!("{tenure} {GRACE} -- {command}"));
+    let (mut run, leader) = start(world, format!("{tenure} {GRACE} -- {command}"));
+    let children = may_escape(world, command, &leader);
     run.say(&code.to_string());
-    run.finish().exits(code);
+    let finished = run.finish();
+    if has_escaped(world, children) {
+        finished.exits(if code == 0 { 2 } else { code });
+        return;
+    }
+    finished.exits(code);
     world.assert_nothing_left();
     let exit = json!({"code": code, "signal": null});
     assert_settled(world, json!({"outcome": outcome, "exit": exit, "tenure_exit": code}));
@@ -95,9 +131,12 @@ fn term(world: &World, tenure: &str, command: &str) {
 fn ctrl_c(world: &World, tenure: &str, command: &str) {
     let launch = world.command(format!("{tenure} {GRACE} -- {command}"));
     let (run, mut terminal) = launch.start_in_terminal();
-    terminal.ready();
+    let children = may_escape(world, command, &terminal.ready());
     terminal.press(Terminal::CTRL_C);
     run.finish().dies_of(Signal::INT);
+    if has_escaped(world, children) {
+        return;
+    }
     world.assert_nothing_left();
     assert_settled(world, json!({"outcome": "interrupted", "exit": {"signal": "INT"}}));
 }
@@ -105,12 +144,15 @@ fn ctrl_c(world: &World, tenure: &str, command: &str) {
 /// The caller may have moved on, so the keeper must not wait for the grace period.
 fn kill_caller(world: &World, tenure: &str, command: &str, send: fn(&Running, Signal)) {
     let (run, leader) = start(world, format!("{tenure} --grace $FOREVER -- {command}"));
-    let keeper = leader.parent();
+    let (keeper, children) = (leader.parent(), may_escape(world, command, &leader));
     send(&run, Signal::KILL);
     let finished = run.finish();
     keeper.wait_until_gone();
-    world.assert_nothing_left();
     finished.dies_of(Signal::KILL);
+    if has_escaped(world, children) {
+        return;
+    }
+    world.assert_nothing_left();
     assert_settled(world, json!({"outcome": "interrupted", "exit": {"signal": "KILL"}}));
 }
 

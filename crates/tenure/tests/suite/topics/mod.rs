@@ -19,6 +19,7 @@ mod init;
 mod keep;
 mod leases;
 mod library;
+mod linux_only;
 mod logs;
 mod manuals;
 mod matrix;
@@ -42,6 +43,7 @@ mod teardown;
 mod terminal;
 mod top;
 mod traces;
+mod tracking;
 mod up_down;
 mod verbs;
 
@@ -91,7 +93,9 @@ pub fn all() -> Suite {
     terminal::register(&mut suite);
     top::register(&mut suite);
     traces::register(&mut suite);
+    tracking::register(&mut suite);
     up_down::register(&mut suite);
     verbs::register(&mut suite);
+    linux_only::TESTS.iter().for_each(|(reason, names)| suite.only_on_linux(reason, names));
     suite
 }

@@ -11,7 +11,8 @@ pub fn register(suite: &mut Suite) {
         orphans_are_reaped_while_it_runs,
         children_from_before_the_exec_are_reaped_too,
     ];
-    suite.add(tests.needs(Need::Namespaces).on_each_backend().by_each_user());
+    suite
+        .add(tests.needs(Need::Namespaces).on(&[Backend::SUBREAPER, Backend::CGROUP, Backend::SYSTEMD]).by_each_user());
 }
 
 const CONTAINER: &str = "fixture with pid-namespace --";

@@ -80,6 +80,10 @@ fn usage_counts_descendants(world: &World) {
     let launch = world.command("tenure run --on-exit wait --").sh(r#"sh -c "$0" &"#);
     launch.arg(work).run().exits(0).is_quiet();
     let usage = &world.last_record()["usage"];
+    if world.backend() == Backend::DARWIN {
+        // The orphan's figures went to init.
+        return assert_includes(usage, json!({"cpu_seconds": null, "peak_memory_bytes": null}));
+    }
     assert!(usage["cpu_seconds"].as_f64().unwrap() >= 0.1, "{usage}");
     let memory = usage.get("peak_memory_bytes").unwrap();
     assert!(memory.is_null() || memory.as_u64().unwrap() > 100_000, "{usage}");

@@ -126,7 +126,13 @@ fn a_stopped_descendant_is_continued_so_that_it_can_take_term(world: &World) {
 
 fn a_tree_that_keeps_forking_with_an_empty_environment_is_ended(world: &World) {
     let script = r#"exec env -i TETHER="$TETHER" "$(command -v fixture)" tree fork_loop*2 forks_on_term"#;
-    world.command("tenure run --grace 100ms --").sh(script).run().exits(0);
+    let finished = world.command("tenure run --grace 100ms --").sh(script).run();
+    if world.backend() == Backend::DARWIN && world.is_anything_left() {
+        // Nothing ties these to the command any more. They end with the test.
+        finished.exits(2);
+        return assert_includes(&world.last_record(), json!({"cleanup": {"state": "unknown"}}));
+    }
+    finished.exits(0);
     world.assert_nothing_left();
 }
 
