@@ -83,9 +83,11 @@ fn strays(caller: &Caller) -> Result<Vec<Finding>> {
     };
     let above: HashSet<Pid> = procfs::ancestors().iter().map(|stat| stat.identity.pid).collect();
     let members = owner::members_of(live, &caller.store()?.entries()?).unwrap_or_default();
-    let orphans = members.iter().filter_map(|member| procfs::stat(member.pid())).filter(|stat| {
-        Some(stat.parent) == live.keeper.map(|keeper| keeper.pid) && !stat.dying && !above.contains(&stat.identity.pid)
-    });
+    let adopter = live.tracking.as_ref().map(|tracking| tracking.adopter).or(live.keeper.map(|keeper| keeper.pid));
+    let orphans = members
+        .iter()
+        .filter_map(|member| procfs::stat(member.pid()))
+        .filter(|stat| Some(stat.parent) == adopter && !stat.dying && !above.contains(&stat.identity.pid));
     let finding = |stat: procfs::Stat| {
         let (pid, arguments) = (stat.identity.pid, procfs::arguments(stat.identity.pid));
         let text = format!("`{}` (pid {pid})", clip(&shell_line(&arguments), MAX_COMMAND));

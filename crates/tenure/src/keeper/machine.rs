@@ -44,6 +44,8 @@ pub(crate) enum Event {
     LeaderExited(Exit),
     /// The last process of a service has ended, some time after its command.
     LastExited(Exit),
+    /// The same, where that process was an orphan whose status went to init.
+    LastVanished,
     /// The tree has no member left.
     Empty,
     /// Killed processes are still ending, and are worth waiting for until then.
@@ -180,6 +182,10 @@ impl<'a> Machine<'a> {
                 // A launcher's success says nothing of its server. A command's failure stands.
                 let was_launcher = self.is_running() && self.ending.exit.is_some_and(|exit| self.spec.accepts(exit));
                 self.ending.exit = if was_launcher { Some(exit) } else { self.ending.exit };
+                Vec::new()
+            }
+            Event::LastVanished => {
+                self.ending.unseen = self.is_running() && self.ending.exit.is_some_and(|exit| self.spec.accepts(exit));
                 Vec::new()
             }
             Event::Empty if self.ending.exit.is_some() && !self.is_pausing() => self.on_empty(now),
@@ -336,9 +342,10 @@ impl<'a> Machine<'a> {
     }
 
     fn pause_before_next(&mut self, now: Time) -> Option<Duration> {
-        let Ending { exit, cause, was_ready, .. } = self.ending;
+        let Ending { exit, cause, was_ready, unseen, .. } = self.ending;
         let exit = exit.filter(|_| self.may_continue())?;
-        let failed = cause.is_some() || !self.spec.accepts(exit) || (self.spec.service.is_some() && !was_ready);
+        let failed =
+            cause.is_some() || unseen || !self.spec.accepts(exit) || (self.spec.service.is_some() && !was_ready);
         match &self.spec.service {
             _ if cause == Some(Cause::Restart) => Some(Duration::ZERO),
             // A first start that fails is reported to its caller, not restarted.

@@ -290,6 +290,8 @@ impl Keeper<'_, '_> {
         if let Some(exit) = self.tree.last_exit.take().filter(|_| self.service.is_some() && self.machine.is_running()) {
             self.feed(Event::LastExited(exit));
             self.ledger.end_attempt(self.machine.ending().exit.unwrap_or(exit));
+        } else if self.service.is_some() && self.ledger.live.tracking.is_some() && self.ledger.live.leader.is_some() {
+            self.feed(Event::LastVanished);
         }
     }
 

@@ -56,6 +56,8 @@ pub(crate) struct Ending {
     pub between_attempts: bool,
     /// A service's generation passed its readiness test.
     pub was_ready: bool,
+    /// `exit` is only a launcher's, and how its server ended is not known.
+    pub unseen: bool,
     pub shortage: Shortage,
 }
 
@@ -124,6 +126,9 @@ fn ended_by_itself(spec: &Spec, ending: Ending) -> Verdict {
             exit: Exit::with_code(1),
             reason: Some(format!("it ended ({exit}) before it was ready")),
         };
+    }
+    if ending.unseen {
+        return Verdict::unknown("its last process was an orphan, whose end was not observed");
     }
     Verdict { outcome: if spec.accepts(exit) { Outcome::Succeeded } else { Outcome::Failed }, exit, reason: None }
 }

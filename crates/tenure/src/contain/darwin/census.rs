@@ -73,7 +73,7 @@ fn read(pid: Pid, keeper: Identity, adopter: Pid) -> Option<(Seen, bool)> {
         seen.parent = parent.or(outside).map_or(Parentage::Unread, Parentage::Child);
     } else {
         (seen.parent, seen.clan, seen.marker) = (Parentage::Orphan, lineage::clan_of(pid), marker::of(pid));
-        seen.is_guard = stat.name.starts_with("tenure") && seen.session == Some(pid);
+        seen.is_guard = stat.name.starts_with("tenure-") || (stat.name == "tenure" && seen.session == Some(pid));
     }
     // Last, because either number may have changed hands during those reads.
     let after = procfs::stat(pid).filter(|after| after.identity == stat.identity)?;

@@ -20,7 +20,7 @@ pub(super) struct Seen {
     pub clan: Option<u64>,
     /// The keepers that its environment names, outermost first.
     pub marker: Vec<Identity>,
-    /// A detached guard of some workload, which ends by its own rules.
+    /// A keeper, a helper or a detached front, which ends by its own rules.
     pub is_guard: bool,
     pub is_zombie: bool,
 }

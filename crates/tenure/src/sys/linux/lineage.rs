@@ -18,6 +18,7 @@ pub(crate) const IS_POSSIBLE: bool = cfg!(debug_assertions);
 pub(crate) fn adopter(alone: Alone) -> io::Result<Pid> {
     let (mut answer, mut question) = fd::pipe()?;
     let Some(child) = alone.fork()? else {
+        process::set_name(c"tenure-trial");
         let parent = process::own_pid();
         if let Ok(None) = alone.fork() {
             while process::parent_pid() == parent {

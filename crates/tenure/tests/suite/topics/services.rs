@@ -14,6 +14,7 @@ pub fn register(suite: &mut Suite) {
         killing_both_leaves_it_to_the_next_listing,
     ];
     suite.add(everywhere.on_each_backend().by_each_user());
+    suite.add(tests![a_daemon_that_crashes_is_no_success].on_each_backend());
     suite.add(tests![a_crash_is_restarted_and_a_stop_is_not, a_failed_restart_leaves_nothing].on_each_backend());
     suite.add(tests![
         it_gets_its_variables_and_none_of_the_callers_descriptors,
@@ -21,7 +22,6 @@ pub fn register(suite: &mut Suite) {
         the_same_name_with_another_command_is_refused,
         twenty_callers_get_one_server,
         twenty_sessions_get_twenty_ports,
-        a_daemon_that_crashes_is_no_success,
         workers_do_not_hold_off_a_restart,
         a_crash_loop_backs_off,
         url_and_env_name_the_listener,
@@ -79,15 +79,29 @@ fn killing_the_keeper_ends_it(world: &World) {
     assert_includes(&world.show(web.id()), json!({"outcome": "unknown", "cleanup": {"state": "clean"}}));
 }
 
+/// The service's keeper, once any launcher has been reaped.
+fn keeper_once_alone(world: &World, web: &Served) -> Process {
+    if world.backend() != Backend::DARWIN {
+        eventually("the launcher is reaped", || web.server.parent().read("comm") == "tenure-keeper\n");
+        return web.server.parent();
+    }
+    // An orphan's parent is init, but its environment names the keeper.
+    let environment = web.server.read("environ");
+    let marker = environment.split_once("TENURE_KEEPERS=").expect("a marker").1;
+    let keeper = Process::open(marker.split('.').next().unwrap().parse().unwrap());
+    assert_eq!(keeper.read("comm"), "tenure-keeper\n");
+    eventually("the launcher is reaped", || keeper.children().all(|child| child.pid == web.server.pid));
+    keeper
+}
+
 fn killing_both_leaves_it_to_the_next_listing(world: &World) {
     let cleanup = if world.backend().outlives_the_pair { "clean" } else { "unknown" };
     for (generation, settings) in [(1, "plain"), (2, "daemon")] {
         let web = world.serve(format!("web -- fixture listener {settings}"));
         assert_eq!(web.record["lease"]["generation"], generation);
-        eventually("the launcher is reaped", || web.server.parent().read("comm") == "tenure-keeper\n");
+        let keeper = keeper_once_alone(world, &web);
         // An answer shows that the keeper has finished with the launcher's exit.
         world.run("tenure renew web --ttl 1h").exits(0);
-        let keeper = web.server.parent();
         kill_pair(&keeper, &keeper.parent());
         assert!(web.server.is_alive());
         assert_eq!(world.live(), [] as [Value; 0]);
@@ -169,13 +183,18 @@ fn twenty_sessions_get_twenty_ports(world: &World) {
 fn a_daemon_that_crashes_is_no_success(world: &World) {
     let crash = |options: &str| {
         let web = world.serve(format!("web {options} -- fixture listener daemon"));
-        eventually("the launcher is gone", || web.server.parent().read("comm") == "tenure-keeper\n");
+        keeper_once_alone(world, &web);
         world.run("tenure renew web --ttl 1h").exits(0);
         web.server.signal(Signal::KILL);
     };
     crash("");
-    world.run("tenure wait web").exits(1);
-    assert_includes(&world.show("web"), json!({"outcome": "failed", "exit": {"signal": "KILL"}}));
+    let (status, ending) = match world.backend() {
+        // Its status went to init.
+        Backend::DARWIN => (2, json!({"outcome": "unknown"})),
+        _ => (1, json!({"outcome": "failed", "exit": {"signal": "KILL"}})),
+    };
+    world.run("tenure wait web").exits(status);
+    assert_includes(&world.show("web"), ending);
     crash("--restart on-failure --backoff 1ms");
     await_generation(world, 3);
 }
