@@ -46,6 +46,7 @@ impl Cgroup {
         let _ = rustix::fs::setxattr(&self.0, "user.delegate", b"1", XattrFlags::empty());
     }
 
+    #[cfg(target_os = "linux")]
     pub fn path(&self) -> &Path {
         &self.0
     }

@@ -73,7 +73,7 @@ impl Process {
 
     #[cfg(target_os = "linux")]
     pub fn signal_if_alive(&self, signal: Signal) {
-        let _ = pidfd_send_signal(&self.handle, signal);
+        let _ = os::send(self, signal);
     }
 
     /// Sends STOP and waits until it has taken effect.
