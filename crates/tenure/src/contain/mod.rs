@@ -17,8 +17,8 @@ use std::io;
 use std::path::PathBuf;
 
 use self::cgroup::Cgroup;
-use self::postponed::Postponed;
 use self::darwin::Tracker;
+use self::postponed::Postponed;
 use self::site::Site;
 use self::subreaper::Subreaper;
 use self::walk::Member;

@@ -163,10 +163,10 @@ fn by_tracking(tracker: &Tracker, live: &Live, spared: &[Pid]) -> Option<Cleanup
         (members, spares)
     };
     let cleanup = listing(find().0.into_iter().map(Member::pid), live);
-    let deadline = clock::awake() + KILL_PATIENCE;
+    let mut vigil = Vigil::begin();
     while !tracker.is_empty(Some(&mut |pid| pid == own || spared.contains(&pid))) {
         let (members, spares) = find();
-        if clock::awake() >= deadline {
+        if vigil.is_over(|| members.iter().map(|member| member.pid()).collect()) {
             let survivors = listing(members.into_iter().map(Member::pid), live).ended;
             let state = if survivors.is_empty() { CleanupState::Unknown } else { CleanupState::Survivors };
             return Some(Cleanup { state, survivors, ..cleanup });

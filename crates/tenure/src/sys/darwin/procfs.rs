@@ -91,6 +91,11 @@ pub(crate) fn is_running(process: Identity) -> bool {
     stat(process.pid).is_some_and(|stat| stat.identity == process && !stat.zombie)
 }
 
+/// Whether a killed process needs only a CPU to end.
+pub(crate) fn is_ending(pid: Pid) -> bool {
+    stat(pid).is_some_and(|stat| stat.dying && stat.busy)
+}
+
 /// The parent, its parent, and so on.
 pub(crate) fn ancestors() -> Vec<Stat> {
     std::iter::successors(stat(process::parent_pid()), |child| stat(child.parent)).take(4096).collect()
