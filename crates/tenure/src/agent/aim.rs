@@ -281,6 +281,14 @@ mod tests {
         all_aim_at(&[matching("node", false)], &[&nested("echo $(", ")", 6), &nested("if ", "; then :; fi", 128)]);
         all_aim_at(&[], &[&nested("echo $(", ")", 5000), &nested("eval ", "", 5000)]);
         all_aim_at(&[], &[&format!("a=kill; {}", "a=$a$a; ".repeat(100))]);
+        let (loops, ends) = (format!("for a in{}; do ", " $a".repeat(10)).repeat(12), "done; ".repeat(12));
+        all_aim_at(&[Aim::Anyone], &[&format!("a=node; {loops} pkill $a; {ends}")]);
+        for (link, open, close) in [("a;", "", ""), ("a&&", "", ""), ("- ", "((", "))"), ("1?1:", "((", "))")] {
+            let chain = |length| format!("pkill node\n{open}{}1{close}", link.repeat(length));
+            all_aim_at(&[matching("node", false)], &[&chain(if link == "a;" { 1000 } else { 20 })]);
+            assert!(of_line(&chain(1024)).len() <= 1);
+            all_aim_at(&[], &[&chain(60_000)]);
+        }
     }
 
     proptest! {

@@ -13,8 +13,10 @@ const MAX_KEYWORDS: usize = 128;
 const MAX_COMMANDS: usize = 1024;
 /// Of `sh -c` and `eval`.
 const MAX_NESTING: usize = 4;
-/// Variables can double a word's length with each command.
-const MAX_WORD: usize = 64 * 1024;
+/// Of `;`, `&` and `|`, and in a line with arithmetic of its operators too. Each may add a level to the tree.
+const MAX_OPERATORS: usize = 1024;
+/// Of all the text that variables add. Each assignment or loop can multiply it.
+const MAX_EXPANSION: usize = 1 << 20;
 
 /// Stands in a word for text that only running the line would give.
 pub(super) const UNKNOWN: char = '\u{fffd}';
@@ -102,7 +104,12 @@ fn is_within_limits(line: &str) -> bool {
     });
     let may_nest = ["if", "elif", "while", "until", "for", "select", "case", "function", "coproc", "time", "!"];
     let mut keywords = line.split(|c: char| !c.is_alphanumeric() && c != '!').filter(|word| may_nest.contains(word));
-    line.len() <= MAX_LINE && depths.all(|depth| depth <= MAX_BRACKETS) && keywords.nth(MAX_KEYWORDS).is_none()
+    let chaining: &[u8] = if line.contains("((") { b";&|-+!~=?*" } else { b";&|" };
+    let operators = line.bytes().filter(|byte| chaining.contains(byte)).count();
+    line.len() <= MAX_LINE
+        && operators <= MAX_OPERATORS
+        && depths.all(|depth| depth <= MAX_BRACKETS)
+        && keywords.nth(MAX_KEYWORDS).is_none()
 }
 
 #[derive(Default)]
@@ -110,6 +117,7 @@ struct Reader {
     commands: Vec<Simple>,
     variables: HashMap<String, Word>,
     nesting: usize,
+    expanded: usize,
 }
 
 impl Reader {
@@ -225,9 +233,11 @@ impl Reader {
                 NodeKind::WordLiteral { value } => unquote(value, &mut quote, &mut word.text),
                 NodeKind::AnsiCQuote { decoded, .. } => word.text += decoded,
                 NodeKind::BraceExpansion { content } => word.text += content,
-                NodeKind::ParamExpansion { param, .. } if word.text.len() < MAX_WORD => {
-                    match self.variables.get(param.split('[').next().unwrap_or_default()) {
+                NodeKind::ParamExpansion { param, .. } => {
+                    let value = self.variables.get(param.split('[').next().unwrap_or_default());
+                    match value.filter(|value| self.expanded + value.text.len() <= MAX_EXPANSION) {
                         Some(value) => {
+                            self.expanded += value.text.len();
                             word.text += &value.text;
                             word.sources.extend(&value.sources);
                         }

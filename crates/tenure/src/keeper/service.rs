@@ -15,7 +15,7 @@ use crate::model::names::Id;
 use crate::model::process::Pid;
 use crate::model::record::Lease;
 use crate::model::spec::ServiceSpec;
-use crate::model::time::{MAX_DURATION, Timestamp};
+use crate::model::time::Timestamp;
 use crate::model::verdict::Cause;
 use crate::net::address;
 use crate::net::ready::{Finding, Probe};
@@ -44,7 +44,7 @@ impl LeaseClock {
 
     /// Starts the term afresh, and returns when it ends.
     pub fn start(&mut self, ttl: Option<Duration>) -> Result<Option<Timestamp>> {
-        self.set(ttl.map(|ttl| Term::starting(clock::uptime(), ttl.min(MAX_DURATION))))
+        self.set(ttl.map(|ttl| Term::starting(clock::uptime(), ttl)))
     }
 
     fn set(&mut self, term: Option<Term>) -> Result<Option<Timestamp>> {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::error::{Error, Result};
 use super::names::SessionName;
-use super::time::parse_duration;
+use super::time::{MAX_DURATION, parse_duration};
 
 pub(crate) const DEFAULT_TTL: Duration = Duration::from_secs(8 * 3600);
 /// The time to renew a lease that ran out while the machine slept.
@@ -53,7 +53,11 @@ pub(crate) struct Term {
 
 impl Term {
     pub fn starting(now: Uptime, ttl: Duration) -> Self {
-        Self { end: now.total + ttl, asleep_before: now.total.saturating_sub(now.awake), extended: false }
+        Self {
+            end: now.total + ttl.min(MAX_DURATION),
+            asleep_before: now.total.saturating_sub(now.awake),
+            extended: false,
+        }
     }
 
     /// The term that is left at `now`; `None` once the lease has expired.
@@ -92,6 +96,12 @@ mod tests {
         assert!(hour().remaining(at(3699, 500)).is_some());
         assert!(hour().remaining(at(3700, 500)).is_none());
         assert!(hour().remaining(at(3710, 500)).is_none(), "a late timer is no sleep");
+    }
+
+    #[test]
+    fn no_request_overflows_the_clock() {
+        assert_eq!(Term::starting(at(0, 0), Duration::MAX).end, MAX_DURATION);
+        assert!(Term::starting(at(100, 0), Duration::MAX).remaining(at(200, 0)).is_some());
     }
 
     #[test]

@@ -17,7 +17,7 @@ use crate::model::process::{Identity, Pid, Realm};
 use crate::model::record::{Outcome, Record};
 use crate::model::shorten;
 use crate::model::spec::DEFAULT_GRACE;
-use crate::model::time::Timestamp;
+use crate::model::time::{MAX_DURATION, Timestamp};
 use crate::sys::files::{self, FileExt};
 use crate::sys::{clock, fd, lock, procfs};
 
@@ -304,9 +304,11 @@ impl Store {
         let mut text = Vec::with_capacity(metadata.len().min(MAX_FILE) as usize + 1);
         // What can't be read is damage to this workload alone.
         let _ = (&file).take(MAX_FILE).read_to_end(&mut text);
+        // A grace beyond the limit would overflow the clock of whoever stops the workload.
+        let is_sound = |live: &Live| live.record.id == *id && live.grace <= MAX_DURATION;
         let whole = text
             .rsplit(|byte| *byte == b'\n')
-            .find_map(|line| serde_json::from_slice::<Live>(line).ok().filter(|live| live.record.id == *id));
+            .find_map(|line| serde_json::from_slice::<Live>(line).ok().filter(is_sound));
         let damaged = whole.is_none();
         let live = whole.unwrap_or_else(|| {
             self.stand_in(id, &text, metadata.modified().map_or_else(|_| clock::wall(), Timestamp::at))
@@ -378,6 +380,14 @@ mod tests {
             assert_eq!(store.entries().unwrap()[0].live.command_digest, digest);
         }
         assert!(fs::metadata(&file.path).unwrap().len() < (MAX_STATES + 1) * live.line().unwrap().len() as u64);
+    }
+
+    #[test]
+    fn a_grace_that_no_flag_could_give_is_damage() {
+        let (_folder, store) = crate::store::scratch();
+        let live = Live { grace: Duration::MAX, ..Live::new(Record::sample("web", Outcome::Running)) };
+        let _file = LiveFile::publish(&store, &live).unwrap();
+        assert!(store.entries().unwrap()[0].damaged);
     }
 
     #[test]
