@@ -7,6 +7,7 @@
 //! use std::time::Duration;
 //! use tenure::{Outcome, Workload};
 //!
+//! # #[cfg(unix)] {
 //! # let state = tempfile::tempdir()?;
 //! let record = Workload::new("sh")
 //!     .args(["-c", "sleep 60 & exit 0"])
@@ -16,6 +17,7 @@
 //!
 //! assert_eq!(record.outcome, Outcome::Succeeded);
 //! assert_eq!(record.cleanup.unwrap().ended_count, 1);
+//! # }
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
@@ -23,6 +25,8 @@
 //! no process there: each workload is watched by two small processes, which are the program's own
 //! executable run again and taken over before `main`. No `tenure` needs to be installed.
 #![warn(missing_docs)]
+// What only Unix uses of the shared modules is checked there.
+#![cfg_attr(windows, allow(dead_code, unused_imports))]
 
 // Each layer imports only from those above it.
 mod model;
@@ -66,3 +70,5 @@ pub use model::time::Timestamp;
 pub use model::trace::Trace;
 
 sys::startup::before_main!(keeper::launch::take_over_if_launched);
+#[cfg(all(windows, not(fuzzing)))]
+sys::startup::before_main!(agent::watcher::take_over_if_launched);

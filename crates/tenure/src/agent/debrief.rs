@@ -84,6 +84,8 @@ fn strays(caller: &Caller) -> Result<Vec<Finding>> {
     let above: HashSet<Pid> = procfs::ancestors().iter().map(|stat| stat.identity.pid).collect();
     let members = owner::members_of(live, &caller.store()?.entries()?).unwrap_or_default();
     let adopter = live.tracking.as_ref().map(|tracking| tracking.adopter).or(live.keeper.map(|keeper| keeper.pid));
+    // On Windows nobody adopts an orphan.
+    let adopter = if cfg!(windows) { Some(0) } else { adopter };
     let orphans = members
         .iter()
         .filter_map(|member| procfs::stat(member.pid()))

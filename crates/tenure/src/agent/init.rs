@@ -68,7 +68,9 @@ pub(crate) fn init(request: &Request) -> Result<Change> {
 /// missing or broken `tenure` blocks nothing: Gemini CLI takes most failing statuses as a denial.
 fn hook_command(client: Client) -> Result<String> {
     let search_path = std::env::var_os("PATH").unwrap_or_default();
-    let program = match std::env::split_paths(&search_path).any(|folder| folder.join("tenure").is_file()) {
+    let program = match std::env::split_paths(&search_path)
+        .any(|folder| folder.join("tenure").with_extension(std::env::consts::EXE_EXTENSION).is_file())
+    {
         true => "tenure".into(),
         false => std::env::current_exe().cannot("find this program")?.to_string_lossy().into_owned(),
     };

@@ -13,4 +13,4 @@ pub(crate) mod mcp;
 mod reported;
 pub(crate) mod shell;
 mod transcript;
-mod watcher;
+pub(crate) mod watcher;

@@ -56,16 +56,54 @@ pub(super) fn watch(store: &Store, session: &SessionName, client: Identity, is_o
     if is_over { line.write_all(b".") } else { Ok(()) }
 }
 
-fn start(store: &Store, session: &SessionName, client: Identity) -> io::Result<Pipe> {
-    let own = procfs::own_stat()?;
-    let alone = Alone::check(&own)?;
+fn prepare(store: &Store, session: &SessionName, client: Identity) -> io::Result<(process::Handle, Post)> {
     let handle = process::open_handle(client.pid)?;
     // Checked after the open: if the number is still the client's, so is the handle.
     if !procfs::exists(client) {
         return Err(io::Error::other("the client has ended"));
     }
     let post = store.take_post(session, client)?;
-    store.bind_client(client, session)?;
+    store.bind_client(client, session).map(|()| (handle, post))
+}
+
+/// Holds the state folder, the session and the client, for a watcher that can't be forked.
+#[cfg(windows)]
+const VARIABLE: &str = "TENURE_WATCHER";
+
+#[cfg(windows)]
+fn start(store: &Store, session: &SessionName, client: Identity) -> io::Result<Pipe> {
+    use crate::sys::handover;
+    let mut command = handover::own_command();
+    command.env(VARIABLE, serde_json::to_string(&(store.home().as_os_str(), session, client))?).current_dir("/");
+    let watcher = handover::detach(&command, crate::model::process::Berth::Detached)?;
+    loop {
+        let has_ended = fd::is_ready(&watcher, std::time::Duration::from_millis(2));
+        match store.watcher(session, client)? {
+            Some(line) => return Ok(line),
+            None if has_ended => return Err(io::Error::other("the watcher has ended")),
+            None => {}
+        }
+    }
+}
+
+/// Runs before `main`. Returns at once unless [`start`] started this process.
+#[cfg(windows)]
+pub(crate) fn take_over_if_launched() {
+    let orders = std::env::var(VARIABLE).ok().and_then(|orders| serde_json::from_str(&orders).ok());
+    let Some((home, session, client)): Option<(std::ffi::OsString, _, _)> = orders else { return };
+    if let Ok(store) = Store::open_at(home.as_ref())
+        && let Ok((handle, post)) = prepare(&store, &session, client)
+    {
+        keep_watch(&store, &session, client, &handle, post);
+    }
+    process::exit_now(0)
+}
+
+#[cfg(unix)]
+fn start(store: &Store, session: &SessionName, client: Identity) -> io::Result<Pipe> {
+    let own = procfs::own_stat()?;
+    let alone = Alone::check(&own)?;
+    let (handle, post) = prepare(store, session, client)?;
     if alone.fork()?.is_some() {
         return Ok(post.fifo);
     }

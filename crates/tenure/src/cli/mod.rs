@@ -1,5 +1,6 @@
 //! The command line. Each verb has a file that parses, calls an operation and prints.
 
+#[cfg(unix)]
 mod audit;
 mod completions;
 mod doctor;
@@ -10,6 +11,8 @@ mod history;
 mod hook;
 mod image;
 mod init;
+#[cfg(windows)]
+mod linux_only;
 mod logs;
 mod man;
 #[cfg(test)]
@@ -26,8 +29,10 @@ mod restart;
 mod run;
 mod serve;
 mod session;
+#[cfg(unix)]
 mod shim;
 mod show;
+#[cfg(unix)]
 mod slices;
 mod stop;
 mod sweep;
@@ -43,6 +48,8 @@ use std::io::Write;
 
 use clap::{Args, FromArgMatches};
 
+#[cfg(windows)]
+use self::{linux_only as audit, linux_only as shim, linux_only as slices};
 use crate::keeper::say;
 use crate::model::error::Result;
 use crate::model::names::SessionName;

@@ -70,6 +70,9 @@ pub(super) struct RunOptions {
     /// Have the kernel refuse signals from the command's tree to anything outside it
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", value_parser = parse_switch)]
     fence: Option<bool>,
+    /// On Windows, let a process that asks for it be born outside the job, where nothing ends it
+    #[arg(long)]
+    allow_breakaway: bool,
     /// Cap the whole tree's memory, swap included, such as 512M or 2G
     #[arg(long, value_name = "SIZE|none", value_parser = parse_memory, allow_hyphen_values = true)]
     memory: Option<OrNone<u64>>,
@@ -88,7 +91,7 @@ pub(super) struct RunOptions {
     /// Wait in line until fewer than N of your workloads hold this slot [default N: 1]
     #[arg(long, value_name = "NAME[=N]")]
     slot: Option<Slot>,
-    /// What holds the processes: subreaper, cgroup, systemd, docker or auto [default: auto]
+    /// What holds the processes: subreaper, cgroup, systemd, docker, darwin, job or auto [default: auto]
     #[arg(long, value_name = "NAME", value_parser = parse_backend)]
     backend: Option<BackendOrAuto>,
     /// The program and its arguments
@@ -122,6 +125,7 @@ impl RunOptions {
             on_exit: self.on_exit.unwrap_or(base.on_exit),
             fail_on_leak: self.fail_on_leak,
             die_with_parent: self.die_with_parent,
+            allow_breakaway: self.allow_breakaway,
             ok_codes: self.ok_codes,
             attempts: self.attempts.unwrap_or(base.attempts),
             backoff: self.backoff.unwrap_or(base.backoff),

@@ -45,7 +45,8 @@ fn escape_remaining_controls(json: String) -> String {
 }
 
 pub(super) fn use_colour() -> bool {
-    io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+    let is_wanted = io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+    is_wanted && crate::sys::terminal::takes_escapes()
 }
 
 /// The terminal's width, if `stream` is one.

@@ -36,7 +36,8 @@ pub(super) fn main(arguments: Arguments, common: &Common) -> Result<u8> {
         Action::Run(arguments) => run::become_front(
             *arguments,
             common,
-            Spec { keep: vec![KeepRule::daemons()], ..Spec::new(Vec::new()) },
+            // On Windows nothing can be kept.
+            Spec { keep: Vec::from_iter(cfg!(unix).then(KeepRule::daemons)), ..Spec::new(Vec::new()) },
             ops::run::plan_session,
         ),
         Action::End { name, format } => end(name, format, common),

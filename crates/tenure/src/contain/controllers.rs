@@ -4,6 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::cgroupfs;
+use super::gauge::Refusals;
 use crate::model::caps::{Cap, Limits};
 use crate::sys::procfs;
 
@@ -127,18 +128,6 @@ pub(super) fn apply(cgroup: &Path, wanted: Limits) -> Limits {
 
 pub(crate) fn has_swap() -> bool {
     fs::read_to_string("/proc/swaps").is_ok_and(|table| table.lines().count() > 1)
-}
-
-/// What a capped workload has been refused so far.
-#[derive(Debug, Clone, Copy, Default)]
-pub(crate) struct Refusals {
-    /// Times that its own memory cap could not be met.
-    pub at_cap: u64,
-    /// Processes killed for memory, whichever cap it was for.
-    pub killed: u64,
-    /// Of those, the ones that were not in a nested workload with caps of its own.
-    pub own_killed: u64,
-    pub forks: u64,
 }
 
 pub(crate) fn refusals(cgroup: &Path) -> Refusals {

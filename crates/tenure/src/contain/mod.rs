@@ -1,14 +1,29 @@
 //! What holds a workload's processes: one interface, and a file for each back end.
 
+#[cfg(windows)]
+mod absent;
+#[cfg(unix)]
 pub(crate) mod cgroup;
+#[cfg(unix)]
 pub(crate) mod cgroupfs;
+#[cfg(unix)]
 pub(crate) mod controllers;
+#[cfg(unix)]
 pub(crate) mod darwin;
+#[cfg(unix)]
 pub(crate) mod docker;
+pub(crate) mod gauge;
+#[cfg(windows)]
+pub(crate) mod job;
+#[cfg(unix)]
 pub(crate) mod manager;
+#[cfg(unix)]
 mod postponed;
+#[cfg(unix)]
 pub(crate) mod site;
+#[cfg(unix)]
 pub(crate) mod subreaper;
+#[cfg(unix)]
 mod systemd;
 pub(crate) mod vigil;
 pub(crate) mod walk;
@@ -16,10 +31,16 @@ pub(crate) mod walk;
 use std::io;
 use std::path::PathBuf;
 
+#[cfg(windows)]
+pub(crate) use self::absent::{cgroupfs, darwin, docker};
+#[cfg(unix)]
 use self::cgroup::Cgroup;
 use self::darwin::Tracker;
+#[cfg(unix)]
 use self::postponed::Postponed;
+#[cfg(unix)]
 use self::site::Site;
+#[cfg(unix)]
 use self::subreaper::Subreaper;
 use self::walk::Member;
 use crate::model::caps::Limits;
@@ -55,7 +76,7 @@ pub(crate) trait Container {
     fn cgroup(&self) -> Option<CgroupRef>;
 
     /// Where the command can't be the keeper's child, a pilot is. These are its notes, and its bell.
-    fn pilot(&self) -> Option<(&docker::notes::Notes, std::os::fd::BorrowedFd<'_>)> {
+    fn pilot(&self) -> Option<(&docker::notes::Notes, crate::sys::fd::BorrowedFd<'_>)> {
         None
     }
 
@@ -80,11 +101,16 @@ pub(crate) trait Container {
         None
     }
 
+    /// What its caps have refused.
+    #[cfg(windows)]
+    fn refused(&self) -> std::sync::Arc<crate::sys::job::Refused>;
+
     /// Gives back what the container took. `false` if something still occupies it.
     fn release(&self) -> bool;
 }
 
 /// A back end that has been picked but not set up, so that its place is on record before it exists.
+#[cfg(unix)]
 pub(crate) struct Choice {
     cgroup: Option<PathBuf>,
     required: bool,
@@ -94,6 +120,7 @@ pub(crate) struct Choice {
 }
 
 /// `beside` is the cgroup to make the workload's own in, if not the caller's.
+#[cfg(unix)]
 pub(crate) fn choose(spec: &Spec, id: &Id, beside: Option<PathBuf>) -> Result<Choice> {
     if let Some(containment) = darwin::terms::of(spec)? {
         return Ok(Choice { cgroup: None, required: true, site: None, tracked: Some(containment) });
@@ -120,6 +147,7 @@ fn no_cgroup(why: &io::Error) -> Error {
     Error::system(format!("cannot use the cgroup back end: {why}; use --backend subreaper, or see `tenure doctor`"))
 }
 
+#[cfg(unix)]
 impl Choice {
     pub fn planned_cgroup(&self) -> Option<CgroupRef> {
         Some(CgroupRef { path: self.cgroup.as_ref()?.to_str()?.to_owned(), id: None, leaf: None })

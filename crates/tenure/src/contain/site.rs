@@ -199,7 +199,7 @@ impl Site {
         }
         if let Some(cap) = missing.caps().next().filter(|_| !spec.best_effort) {
             let fix = if spec.backend == Some(Backend::Subreaper) { "leave out --backend" } else { way_to_caps() };
-            let instead = if can_sample(cap) { "sample it" } else { "go without" };
+            let instead = if cap.can_be_sampled() { "sample it" } else { "go without" };
             return Err(Error::system(format!(
                 "cannot enforce --{}: {}; {fix}, or pass --best-effort to {instead}",
                 cap.name(),
@@ -208,16 +208,12 @@ impl Site {
         }
         let names = |limits: Limits| limits.caps().map(|cap| cap.name().to_owned());
         containment.slice = cgroup.as_deref().and_then(SliceName::around).map(|slice| slice.to_string());
-        containment.limits = held.or(missing.only(can_sample));
-        containment.sampled = names(missing.only(can_sample)).collect();
-        containment.unenforced.extend(names(missing.only(|cap| !can_sample(cap))));
+        containment.limits = held.or(missing.only(Cap::can_be_sampled));
+        containment.sampled = names(missing.only(Cap::can_be_sampled)).collect();
+        containment.unenforced.extend(names(missing.only(|cap| !cap.can_be_sampled())));
         containment.unenforced.extend(missed_slice.map(|_| "slice".to_owned()));
         Ok(())
     }
-}
-
-pub(super) fn can_sample(cap: Cap) -> bool {
-    cap != Cap::Cpus
 }
 
 fn lacks(parent: &Path, cap: Cap) -> String {

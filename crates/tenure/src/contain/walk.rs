@@ -32,7 +32,8 @@ impl Member {
 
 /// The children of this process, zombies too.
 pub(crate) fn own_children() -> io::Result<Vec<Pid>> {
-    procfs::children(process::own_pid())
+    // On Windows no orphan comes back, and the job lists the members.
+    if cfg!(windows) { Ok(Vec::new()) } else { procfs::children(process::own_pid()) }
 }
 
 /// The descendants of this process.
@@ -44,6 +45,10 @@ pub(crate) fn own_descendants(skip: Skip<'_>) -> Vec<Member> {
 
 /// `root` and its descendants. Empty if `root` is gone.
 pub(crate) fn from_root(root: Identity, skip: Skip<'_>) -> Vec<Member> {
+    #[cfg(windows)]
+    if let Some(members) = super::job::under(root, skip) {
+        return std::iter::once(Member::Deeper(root)).chain(members).collect();
+    }
     descend(procfs::exists(root).then_some(Member::Deeper(root)).into_iter().collect(), skip)
 }
 

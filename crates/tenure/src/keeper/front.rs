@@ -1,8 +1,12 @@
 //! Front: the process that the caller waits for, and the one that cleans up if the keeper is killed.
 
 use super::ledger::Ledger;
+#[cfg(unix)]
 use super::link::{self, End, Forked, Message};
+#[cfg(unix)]
 use super::relay::Relay;
+#[cfg(windows)]
+use super::solo::stand;
 use super::tree::Tree;
 use super::{Attachments, Plan, start};
 use crate::contain::{self, cgroupfs};
@@ -43,7 +47,9 @@ pub(crate) fn run(plan: &Plan, store: Result<Store>, attachments: Attachments) -
 fn take_post(plan: &Plan, inheritance: Inheritance) -> Result<Post> {
     let front = procfs::own_stat().cannot("watch processes")?;
     let alone = Alone::check(&front).cannot("start a keeper")?;
+    #[cfg(unix)]
     let verb = if plan.spec.kind() == Kind::Service { "serve" } else { "run" };
+    #[cfg(unix)]
     startup::set_title(alone, &front, &["tenure", verb, plan.id.as_str()]);
     // Nested runs look for an ancestor of this name, whatever the executable is called.
     process::set_name(c"tenure");
@@ -65,6 +71,7 @@ fn watch_caller(front: &Stat) -> Result<process::Handle> {
     }
 }
 
+#[cfg(unix)]
 fn stand<'a>(plan: &'a Plan, ledger: &mut Ledger<'a>, post: &Post) -> Result<Exit> {
     let (near, far) = link::pair().cannot("make a pipe")?;
     let mut relay = Relay::new(near, post.alone);
@@ -89,6 +96,7 @@ fn stand<'a>(plan: &'a Plan, ledger: &mut Ledger<'a>, post: &Post) -> Result<Exi
 }
 
 /// Starts the keeper, and stands behind it as the next subreaper.
+#[cfg(unix)]
 fn back_up<'a>(plan: &'a Plan, ledger: &mut Ledger<'a>, post: &Post, relay: Option<Relay>, link: End) -> Result<Exit> {
     let detached = plan.spec.kind() == Kind::Service;
     let beside =
@@ -140,6 +148,7 @@ fn back_up<'a>(plan: &'a Plan, ledger: &mut Ledger<'a>, post: &Post, relay: Opti
 }
 
 /// The keeper was killed, and its children are now ours.
+#[cfg(unix)]
 fn rescue(ledger: &mut Ledger<'_>, mut tree: Tree<'_>, signals: &Signals) -> Exit {
     tree.spare_recorded_leases();
     tree.drain(signals, None);

@@ -53,12 +53,13 @@ fn berth(plan: &Plan) -> Berth {
     if plan.spec.kind() == Kind::Task {
         return Berth::Attached;
     }
-    let keepers = || plan.enclosing.iter().filter_map(|live| Some((live, live.keeper?)));
-    let session = keepers().find(|(live, _)| live.owns_session && plan.session != SessionName::shared());
-    match (session, keepers().next_back()) {
-        (Some((_, keeper)), _) => Berth::Inside(keeper),
-        (None, Some((_, outermost))) => Berth::Beside(outermost),
-        (None, None) => Berth::Detached,
+    let stays = plan.session != SessionName::shared() || plan.enclosing.iter().all(|live| !live.owns_session);
+    // A service's keeper has left the tasks around it already.
+    let host = plan.enclosing.iter().find(|live| stays && (live.owns_session || live.record.kind == Kind::Service));
+    match host.or(plan.enclosing.last()).and_then(|live| Some((live.keeper?, stays && live.owns_session))) {
+        Some((keeper, true)) => Berth::Inside(keeper),
+        Some((keeper, false)) => Berth::Beside(keeper),
+        None => Berth::Detached,
     }
 }
 
@@ -112,6 +113,7 @@ impl AsFd for Launched {
 
 /// Runs before `main`. Returns at once unless [`launch`] started this process.
 pub(crate) fn take_over_if_launched() {
+    #[cfg(unix)]
     super::container::take_over_if_launched();
     let Some(value) = std::env::var_os(VARIABLE).filter(|_| !startup::is_privileged_exec()) else { return };
     let Some(control) = value.to_str().and_then(handover::take_orders) else { return };

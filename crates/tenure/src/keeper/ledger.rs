@@ -7,6 +7,7 @@ use super::notice::{self, Listening, say};
 use super::tree::Tree;
 use super::{Attachments, Plan, closing};
 use crate::contain::Container;
+#[cfg(unix)]
 use crate::contain::subreaper::Subreaper;
 use crate::model::caps::Cap;
 use crate::model::error::{Cannot, Error, Result};
@@ -108,6 +109,7 @@ impl<'a> Ledger<'a> {
     }
 
     /// Notes that the slice and the caps were not to be had, and returns the container that needs nothing.
+    #[cfg(unix)]
     pub fn go_without_placement(&mut self) -> Box<dyn Container> {
         let unenforced = self.plan.spec.limits.caps().map(Cap::name).chain(["slice"]).map(String::from).collect();
         self.live.cgroup = None;

@@ -133,6 +133,7 @@ pub(super) enum Forked {
     Child(Sender),
 }
 
+#[cfg(unix)]
 pub(super) fn fork_deputy(alone: Alone) -> io::Result<Forked> {
     let (sender, verdict) = channel()?;
     Ok(match alone.fork()? {
@@ -145,6 +146,7 @@ pub(super) fn fork_deputy(alone: Alone) -> io::Result<Forked> {
     })
 }
 
+#[cfg(unix)]
 impl Deputy {
     /// Waits for its word and reaps it. `None` if it died without one.
     pub fn outcome(self) -> Option<Exit> {

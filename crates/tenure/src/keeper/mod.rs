@@ -8,8 +8,10 @@
 
 mod build;
 pub(crate) mod closing;
+#[cfg(unix)]
 mod container;
 pub(crate) mod front;
+#[cfg(unix)]
 mod kept;
 pub(crate) mod launch;
 mod ledger;
@@ -18,10 +20,14 @@ mod lookout;
 mod machine;
 mod notice;
 mod queue;
+#[cfg(unix)]
 mod relay;
 mod requests;
 mod service;
 pub(crate) mod settle;
+#[cfg(windows)]
+mod solo;
+#[cfg(unix)]
 mod spawner;
 mod start;
 mod tree;
@@ -40,6 +46,8 @@ use crate::store::services::PortHold;
 use crate::sys::fd::Pipe;
 
 pub(crate) use notice::say;
+#[cfg(windows)]
+use solo::kept;
 
 /// A workload that has been authorised and given its place.
 #[derive(Debug, Clone, Serialize, Deserialize)]

@@ -21,7 +21,7 @@ pub(super) struct Waiter<'a, 'b> {
     pub plan: &'a Plan,
     pub ledger: &'b mut Ledger<'a>,
     pub post: &'b Post,
-    pub link: &'b End,
+    pub link: Option<&'b End>,
     pub gated: Pid,
 }
 
@@ -83,7 +83,7 @@ impl Waiter<'_, '_> {
 
     fn next_event(&mut self, store: &Store, watched: &[Line<'_>]) -> std::io::Result<Option<Cause>> {
         let own = [
-            Some(self.link.from_other.as_fd()),
+            self.link.map(|link| link.from_other.as_fd()),
             Some(self.post.signals.as_fd()),
             self.ledger.file.as_ref().map(|file| file.mailbox.inbox.as_fd()),
             self.ledger.attachments.control.as_ref().map(AsFd::as_fd),
@@ -104,12 +104,12 @@ impl Waiter<'_, '_> {
     }
 
     fn take_orders(&self) -> Option<Cause> {
-        let Some(messages) = self.link.from_other.receive() else { return Some(Cause::FrontLost) };
+        let Some(messages) = self.link?.from_other.receive() else { return Some(Cause::FrontLost) };
         for message in messages {
             match message {
                 Message::Signal { signal, .. } if ends_the_wait(signal) => return Some(Cause::Signal(signal)),
                 Message::Signal { signal: Signal::TSTP, .. } => {
-                    self.link.to_other.send(Message::Stopped { signal: Signal::TSTP, leader: None })
+                    self.link?.to_other.send(Message::Stopped { signal: Signal::TSTP, leader: None })
                 }
                 _ => {}
             }

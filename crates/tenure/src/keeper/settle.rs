@@ -68,6 +68,7 @@ fn has_successor(store: &Store, lost: &Live) -> Result<bool> {
 }
 
 /// `None` if processes may be left which another caller could end and this one can't.
+#[cfg(unix)]
 fn end_remains(store: &Store, live: &Live) -> Option<Cleanup> {
     let here = procfs::realm();
     if live.record.containment.backend == Backend::Docker {
@@ -108,6 +109,7 @@ fn end_remains(store: &Store, live: &Live) -> Option<Cleanup> {
 
 /// A kept program is moved to a cgroup of its own before its lease is published. Returns whether
 /// all that were caught in between are proven gone.
+#[cfg(unix)]
 fn end_unpublished_leases(store: &Store, live: &Live, spared: &[Pid]) -> Option<bool> {
     let mut proven = true;
     for cgroup in cgroupfs::noted_for(store, &live.record.id).ok()? {
@@ -119,6 +121,12 @@ fn end_unpublished_leases(store: &Store, live: &Live, spared: &[Pid]) -> Option<
     Some(proven)
 }
 
+/// The system killed the members when the keeper's handle closed, but nobody saw the job empty.
+#[cfg(windows)]
+fn end_remains(_: &Store, live: &Live) -> Option<Cleanup> {
+    if live.realm.same_pids(procfs::realm()) { by_identity(live, &[]).ok() } else { Some(Cleanup::default()) }
+}
+
 fn listing(pids: impl Iterator<Item = Pid>, live: &Live) -> Cleanup {
     let mut ended: Vec<_> =
         pids.filter_map(|pid| describe(pid, live.record.arguments_omitted)).map(|(process, _)| process).collect();
@@ -128,6 +136,7 @@ fn listing(pids: impl Iterator<Item = Pid>, live: &Live) -> Cleanup {
 }
 
 /// `None` if the cgroup can't be killed from here, or holds a lease.
+#[cfg(unix)]
 fn by_cgroup(cgroup: &Path, live: &Live, spared: &[Pid]) -> Option<Cleanup> {
     let members = cgroupfs::processes(cgroup);
     if members.iter().any(|pid| spared.contains(pid)) {
@@ -151,6 +160,7 @@ fn by_cgroup(cgroup: &Path, live: &Live, spared: &[Pid]) -> Option<Cleanup> {
 }
 
 /// `None` if no member may be signalled from here.
+#[cfg(unix)]
 fn by_tracking(tracker: &Tracker, live: &Live, spared: &[Pid]) -> Option<Cleanup> {
     let own = crate::sys::process::own_pid();
     let mut spares = false;

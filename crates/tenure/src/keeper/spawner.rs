@@ -6,6 +6,7 @@
 use std::fs::File;
 use std::io::{self, Read, Write};
 
+use super::start::set_attempt;
 use crate::contain::Container;
 use crate::model::process::Pid;
 use crate::model::signal::Signal;
@@ -17,10 +18,6 @@ pub(super) struct Spawner {
     pub pid: Pid,
     attempts: File,
     results: File,
-}
-
-pub(super) fn set_attempt(alone: Alone, attempt: u32) {
-    alone.set_variable("TENURE_ATTEMPT", Some(attempt.to_string().as_ref()));
 }
 
 impl Spawner {

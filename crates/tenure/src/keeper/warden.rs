@@ -1,15 +1,13 @@
 //! Watches a workload's caps: the kernel's counts where it holds them, and samples where it does not.
 
-use std::path::PathBuf;
 use std::time::Duration;
 
 use super::Plan;
 use super::tree::Tree;
-use crate::contain::controllers::{self, Refusals};
+use crate::contain::gauge::{Bell, Gauge, Refusals};
 use crate::model::caps::{Cap, Limits};
 use crate::model::record::Containment;
 use crate::model::verdict::{Cause, Shortage};
-use crate::sys::fd::Bell;
 use crate::sys::fd::{AsFd, BorrowedFd};
 use crate::sys::{clock, procfs};
 
@@ -21,8 +19,8 @@ const SECOND_LOOK: Duration = Duration::from_millis(10);
 
 /// For a workload with neither caps nor a slice it makes no system call.
 pub(super) struct Warden {
-    cgroup: Option<PathBuf>,
-    /// Rings when `memory.events` changes. `None` if a kill for memory does not end the workload.
+    gauge: Option<Gauge>,
+    /// Rings when the counts for memory change. `None` if a kill for memory does not end the workload.
     bell: Option<Bell>,
     before_attempt: Refusals,
     sampled: Limits,
@@ -33,15 +31,14 @@ pub(super) struct Warden {
 impl Warden {
     pub fn new(plan: &Plan, tree: &Tree<'_>, containment: &Containment) -> Self {
         let held = tree.container.caps();
-        let cgroup = held.and_then(|_| tree.container.cgroup()).map(|cgroup| PathBuf::from(cgroup.path));
+        let gauge = held.and_then(|_| Gauge::of(tree.container.as_ref()));
         // A session's command runs many things, and can carry on after losing one of them.
         let ends_at_cap = held.is_some_and(|held| held.has(Cap::Memory)) && !plan.owns_session;
-        let bell =
-            cgroup.as_ref().filter(|_| ends_at_cap).and_then(|cgroup| Bell::on(&cgroup.join("memory.events")).ok());
+        let bell = gauge.as_ref().filter(|_| ends_at_cap).and_then(Gauge::bell);
         let sampled = containment.limits.only(|cap| containment.sampled.iter().any(|name| name == cap.name()));
         // The command has already started, and may have met its cap before there was a bell.
         let next_look = (bell.is_some() || !sampled.is_empty()).then_some(Duration::ZERO);
-        Self { cgroup, bell, before_attempt: Refusals::default(), sampled, next_look, was_over: false }
+        Self { gauge, bell, before_attempt: Refusals::default(), sampled, next_look, was_over: false }
     }
 
     pub fn source(&self) -> Option<BorrowedFd<'_>> {
@@ -53,7 +50,7 @@ impl Warden {
     }
 
     fn refusals(&self) -> Refusals {
-        self.cgroup.as_deref().map(controllers::refusals).unwrap_or_default()
+        self.gauge.as_ref().map(Gauge::read).unwrap_or_default()
     }
 
     pub fn begin_attempt(&mut self) {

@@ -19,6 +19,7 @@ use crate::model::signal::Signal;
 use crate::model::verdict::{Cause, Ending, Refusal};
 use crate::sys::fd::{self, AsFd};
 use crate::sys::process::{self, Change};
+#[cfg(unix)]
 use crate::sys::witness::Witness;
 use crate::sys::{clock, signals};
 
@@ -32,7 +33,7 @@ pub(super) struct Keeper<'a, 'b> {
     pub machine: Machine<'a>,
     pub service: Option<Service>,
     pub post: &'b Post,
-    /// `None` once front has died.
+    /// `None` once front has died, or if it is this process.
     link: Option<End>,
     witness: Option<Pid>,
     starter: Starter,
@@ -49,7 +50,7 @@ impl<'a, 'b> Keeper<'a, 'b> {
         ledger: &'b mut Ledger<'a>,
         post: &'b Post,
         tree: &'b mut Tree<'a>,
-        link: End,
+        link: Option<End>,
         starter: Starter,
         service: Option<Service>,
     ) -> Self {
@@ -62,7 +63,7 @@ impl<'a, 'b> Keeper<'a, 'b> {
             machine,
             service,
             post,
-            link: Some(link),
+            link,
             witness: None,
             starter,
             warden,
@@ -209,7 +210,7 @@ impl<'a, 'b> Keeper<'a, 'b> {
         self.warden.begin_attempt();
         match self.starter.start_again(attempt, is_last, self.ledger, self.tree, self.service.as_mut()) {
             Ok(()) => self.await_readiness(),
-            Err(error) => self.refuse(error.into()),
+            Err(error) => self.refuse(self.starter.explain(error, self.plan)),
         }
     }
 
@@ -218,11 +219,15 @@ impl<'a, 'b> Keeper<'a, 'b> {
         self.feed(Event::Refused);
     }
 
+    #[cfg(unix)]
     fn keep_by_rule(&mut self) {
         if !self.plan.spec.keep.is_empty() && !self.tree.has_begun_teardown() && !self.tree.is_empty() {
             kept::select(self.plan, self.ledger, self.tree, self.starter.group, &mut self.kept);
         }
     }
+
+    #[cfg(windows)]
+    fn keep_by_rule(&mut self) {}
 
     fn reap(&mut self) {
         let leader = self.tree.leader;
@@ -269,6 +274,7 @@ impl<'a, 'b> Keeper<'a, 'b> {
 
     /// A signal to the caller's group can end the command before front has passed it on. Without
     /// this the run would be taken for a failure and tried again, or for a success.
+    #[cfg(unix)]
     pub fn catch_up_with_front(&mut self, last: bool) {
         // A look at the witness mostly spares the wait. It comes first: the last flush dismisses it.
         let is_calm = self.witness.is_some_and(Witness::has_seen_nothing);
@@ -284,6 +290,14 @@ impl<'a, 'b> Keeper<'a, 'b> {
             }
             self.signal_front(Signal::CONT);
         }
+    }
+
+    /// With no front in between, the caller's Ctrl-C comes here by itself.
+    #[cfg(windows)]
+    pub fn catch_up_with_front(&mut self, _last: bool) {
+        let attempt = self.ledger.live.record.attempts.last();
+        attempt.and_then(|attempt| attempt.exit).into_iter().for_each(|exit| self.post.signals.await_cause(exit));
+        self.take_own_signals();
     }
 
     /// Returns whether front has said that it has no more.
@@ -310,7 +324,8 @@ impl<'a, 'b> Keeper<'a, 'b> {
             if matches!(received.signal, Signal::TERM | Signal::HUP | Signal::INT | Signal::QUIT)
                 && !signals::was_ignored(received.signal)
             {
-                self.on_signal(received.signal, received.sender, false);
+                // A Windows console tells all that are on it.
+                self.on_signal(received.signal, received.sender, cfg!(windows) && received.by_kernel);
             }
         }
     }

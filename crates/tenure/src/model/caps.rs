@@ -50,6 +50,11 @@ impl Cap {
             Self::Cpus => "cpus",
         }
     }
+
+    /// Whether a keeper can hold it by looking now and then.
+    pub fn can_be_sampled(self) -> bool {
+        self != Self::Cpus
+    }
 }
 
 impl Limits {

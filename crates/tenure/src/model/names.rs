@@ -125,7 +125,7 @@ impl Id {
 impl Name {
     /// A name for the service that a program would be.
     pub(crate) fn for_program(program: &str) -> Self {
-        Self(tidy(program.rsplit('/').next().unwrap_or(program), MAX_NAME, "service"))
+        Self(tidy(program.rsplit(std::path::is_separator).next().unwrap_or(program), MAX_NAME, "service"))
     }
 }
 

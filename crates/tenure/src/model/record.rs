@@ -181,6 +181,8 @@ words! {
         Systemd = "systemd",
         /// On macOS: descendants are tracked, since nothing holds them. See [`Cleanup::suspects`].
         Darwin = "darwin",
+        /// On Windows: a job object that kills its members when the keeper ends.
+        Job = "job",
     }
 }
 
@@ -279,6 +281,9 @@ pub struct Containment {
     pub slice: Option<String>,
     /// Whether the kernel kept its signals inside its own tree.
     pub fence: bool,
+    /// Whether a process could ask to be born outside it, and so go unseen.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub breakaway: bool,
     /// The caps that were in force.
     pub limits: Limits,
     /// The caps that were held by sampling, not by the kernel.

@@ -14,20 +14,27 @@ use super::text::printable;
 pub struct Signal(i32);
 
 macro_rules! signals {
-    ($($name:ident = $number:ident),*) => {
+    ($($name:ident = $number:ident $on_linux:literal),*) => {
         impl Signal {
-            $(pub(crate) const $name: Self = Self(libc::$number);)*
+            $(
+                #[cfg(unix)]
+                pub(crate) const $name: Self = Self(libc::$number);
+                // Windows has none, and borrows the numbers that a status such as 143 is known by.
+                #[cfg(windows)]
+                pub(crate) const $name: Self = Self($on_linux);
+            )*
         }
         const NAMES: &[(&str, Signal)] = &[$((stringify!($name), Signal::$name)),*];
     };
 }
 
 signals! {
-    HUP = SIGHUP, INT = SIGINT, QUIT = SIGQUIT, ILL = SIGILL, TRAP = SIGTRAP, ABRT = SIGABRT, BUS = SIGBUS,
-    FPE = SIGFPE, KILL = SIGKILL, USR1 = SIGUSR1, SEGV = SIGSEGV, USR2 = SIGUSR2, PIPE = SIGPIPE,
-    ALRM = SIGALRM, TERM = SIGTERM, CHLD = SIGCHLD, CONT = SIGCONT, STOP = SIGSTOP, TSTP = SIGTSTP,
-    TTIN = SIGTTIN, TTOU = SIGTTOU, URG = SIGURG, XCPU = SIGXCPU, XFSZ = SIGXFSZ, VTALRM = SIGVTALRM,
-    PROF = SIGPROF, WINCH = SIGWINCH, IO = SIGIO, SYS = SIGSYS
+    HUP = SIGHUP 1, INT = SIGINT 2, QUIT = SIGQUIT 3, ILL = SIGILL 4, TRAP = SIGTRAP 5,
+    ABRT = SIGABRT 6, BUS = SIGBUS 7, FPE = SIGFPE 8, KILL = SIGKILL 9, USR1 = SIGUSR1 10,
+    SEGV = SIGSEGV 11, USR2 = SIGUSR2 12, PIPE = SIGPIPE 13, ALRM = SIGALRM 14, TERM = SIGTERM 15,
+    CHLD = SIGCHLD 17, CONT = SIGCONT 18, STOP = SIGSTOP 19, TSTP = SIGTSTP 20, TTIN = SIGTTIN 21,
+    TTOU = SIGTTOU 22, URG = SIGURG 23, XCPU = SIGXCPU 24, XFSZ = SIGXFSZ 25, VTALRM = SIGVTALRM 26,
+    PROF = SIGPROF 27, WINCH = SIGWINCH 28, IO = SIGIO 29, SYS = SIGSYS 31
 }
 
 impl Signal {

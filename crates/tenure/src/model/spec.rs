@@ -53,6 +53,7 @@ pub(crate) struct Spec {
     /// For a shim: the command runs even if its slice does not exist or can't be entered.
     pub fail_open: bool,
     pub fence: bool,
+    pub allow_breakaway: bool,
     pub best_effort: bool,
     pub limits: Limits,
     pub slice: Option<SliceName>,
@@ -124,6 +125,7 @@ impl Spec {
             slot: None,
             fail_open: false,
             fence: false,
+            allow_breakaway: false,
             best_effort: false,
             limits: Limits::default(),
             slice: None,
@@ -176,6 +178,9 @@ impl Spec {
         }
         if [self.grace, self.backoff].into_iter().chain(self.timeout).any(|duration| duration > MAX_DURATION) {
             return refuse("a duration is longer than 3650 days".into());
+        }
+        if self.allow_breakaway && !self.best_effort && cfg!(unix) {
+            return refuse("--allow-breakaway is for Windows: use --keep, or pass --best-effort to go without".into());
         }
         container::check(self)?;
         self.limits.check()

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::owner;
 use crate::contain::cgroupfs;
+#[cfg(unix)]
 use crate::contain::docker::engine::Engine;
 use crate::contain::walk::{self, Member};
 use crate::model::process::Pid;
@@ -86,6 +87,7 @@ pub(crate) struct Forwarded {
 }
 
 /// What a running engine forwards from `port`. It may do so by NAT alone, with no listener to see.
+#[cfg(unix)]
 pub(crate) fn forwarded(port: u16) -> Vec<Forwarded> {
     let running = Engine::if_running().and_then(|engine| engine.with_patience(ENGINE_PATIENCE).running().ok());
     let mut found = Vec::new();
@@ -95,6 +97,12 @@ pub(crate) fn forwarded(port: u16) -> Vec<Forwarded> {
         found.extend(here.map(|it| Forwarded { address: it.address, container: container.id.clone() }));
     }
     found
+}
+
+/// Docker Desktop holds a listener for each port that it forwards.
+#[cfg(windows)]
+pub(crate) fn forwarded(_port: u16) -> Vec<Forwarded> {
+    Vec::new()
 }
 
 /// For a caller whom the engine does not answer.

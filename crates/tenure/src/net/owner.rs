@@ -137,6 +137,10 @@ pub(crate) fn attribute<'a>(store: &Store, entries: &'a [Entry], listeners: &[Li
         } else if !hidden.iter().all(ruled_out) {
             *holder = Holder::Unknown;
         }
+        #[cfg(windows)]
+        if !crate::sys::sockets::is_traceable(listener) {
+            *holder = Holder::Unknown;
+        }
     }
     holders
 }

@@ -111,6 +111,7 @@ pub(crate) fn worktree() -> PathBuf {
 
 /// By ancestry, then by cgroup. The environment is only a hint of where to look, except across a
 /// PID namespace, where there is no ancestry to check it against.
+#[cfg(unix)]
 fn enclosing(store: &Store) -> Result<Vec<Live>> {
     let ancestors = procfs::ancestors();
     let hint = std::env::var("TENURE_WORKLOAD").ok().and_then(|id| id.parse().ok());
@@ -141,6 +142,7 @@ fn enclosing(store: &Store) -> Result<Vec<Live>> {
 }
 
 /// The tracked workloads that have this process, or an ancestor, as an orphan. Innermost first.
+#[cfg(unix)]
 fn adopted_by(store: &Store, ancestors: &[Stat], found: &[Live]) -> Result<Vec<Live>> {
     let line: Vec<Stat> = procfs::own_stat().into_iter().chain(ancestors.iter().cloned()).collect();
     let others = store.entries()?.into_iter().map(|entry| entry.live);
@@ -152,6 +154,14 @@ fn adopted_by(store: &Store, ancestors: &[Stat], found: &[Live]) -> Result<Vec<L
     adopters.sort_by_key(|live| Reverse((live.keeper.map(|keeper| (keeper.start, keeper.pid)), is_ours(live))));
     adopters.dedup_by_key(|live| live.keeper);
     Ok(adopters)
+}
+
+/// By job. A service's keeper is outside the jobs of the tasks that started it, which its record names.
+#[cfg(windows)]
+fn enclosing(store: &Store) -> Result<Vec<Live>> {
+    let holds_us = |entry: &Entry| entry.guarded && crate::contain::job::holds_this_process(&entry.live);
+    let innermost = store.entries()?.into_iter().filter(holds_us).max_by_key(|entry| entry.live.enclosing.len());
+    Ok(with_outer(store, innermost.map(|entry| entry.live.record.id))?.into_iter().map(|entry| entry.live).collect())
 }
 
 /// A live workload and the live ones that it was started in.

@@ -5,13 +5,18 @@ use std::io;
 use serde::Serialize;
 
 use super::caller::Caller;
+#[cfg(unix)]
 use crate::contain::cgroup::Cgroup;
+#[cfg(unix)]
 use crate::contain::docker::engine::Engine;
 use crate::contain::{Container, cgroupfs};
 use crate::model::names::{Id, SessionName};
 use crate::model::record::Backend;
+#[cfg(unix)]
 use crate::sys::fence::Fence;
-use crate::sys::{self, fd, lineage, process, procfs, sockets};
+#[cfg(unix)]
+use crate::sys::lineage;
+use crate::sys::{self, fd, process, procfs, sockets};
 
 #[derive(Debug, Serialize)]
 pub(crate) struct Check {
@@ -36,6 +41,21 @@ pub(super) fn check(name: &'static str, trial: io::Result<impl Into<String>>, fi
 }
 
 pub(crate) fn diagnose(caller: &Caller) -> Diagnosis {
+    let state = check(
+        "state",
+        try_state(caller),
+        "set TENURE_HOME to a folder that you can write to; until then runs keep no history, and services can't start",
+    );
+    #[cfg(unix)]
+    let (backend, checks) = checks(caller);
+    #[cfg(windows)]
+    let (backend, checks) = super::doctor_job::checks();
+    Diagnosis { backend, session: caller.scope().clone(), checks: std::iter::once(state).chain(checks).collect() }
+}
+
+/// Also what a plain `run` would use.
+#[cfg(unix)]
+fn checks(caller: &Caller) -> (Backend, Vec<Check>) {
     let (subreaper, cgroup) = (procfs::own_stat(), try_cgroup());
     let backend = match (&subreaper, &cgroup) {
         (Err(_), _) => Backend::Unknown,
@@ -44,11 +64,6 @@ pub(crate) fn diagnose(caller: &Caller) -> Diagnosis {
         (_, Err(_)) => Backend::Subreaper,
     };
     let mut checks = vec![
-        check(
-            "state",
-            try_state(caller),
-            "set TENURE_HOME to a folder that you can write to; until then runs keep no history, and services can't start",
-        ),
         check(
             "subreaper",
             subreaper.map(|_| "every descendant is found and ended, with no privilege"),
@@ -82,16 +97,16 @@ pub(crate) fn diagnose(caller: &Caller) -> Diagnosis {
     ];
     checks.extend(super::doctor_caps::checks(caller.store().ok()));
     if lineage::IS_NEEDED {
-        for check in checks.iter_mut().filter(|check| !["state", "ports"].contains(&check.name)) {
+        for check in checks.iter_mut().filter(|check| check.name != "ports") {
             (check.available, check.detail, check.fix) = (false, "not on macOS".into(), None);
         }
     }
     if lineage::IS_POSSIBLE {
         let tracking =
             procfs::own_stat().map(|_| "descendants are tracked, and the record says if one may have been missed");
-        checks.insert(1, check("darwin", tracking, "let the sandbox read information about processes"));
+        checks.insert(0, check("darwin", tracking, "let the sandbox read information about processes"));
     }
-    Diagnosis { backend, session: caller.scope().clone(), checks }
+    (backend, checks)
 }
 
 fn try_state(caller: &Caller) -> io::Result<String> {
@@ -103,12 +118,14 @@ fn try_state(caller: &Caller) -> io::Result<String> {
     }
 }
 
+#[cfg(unix)]
 fn try_cgroup() -> io::Result<String> {
     let parent = cgroupfs::own_if_ours()?;
     Cgroup::create(parent.join(format!("tenure-{}", Id::from_random(sys::random()))))?.release();
     Ok(format!("workloads get a cgroup in {}", parent.display()))
 }
 
+#[cfg(unix)]
 fn try_docker() -> io::Result<String> {
     let engine = Engine::locate().map_err(io::Error::other)?.with_patience(std::time::Duration::from_secs(20));
     if !engine.socket.exists() {

@@ -1,12 +1,16 @@
 //! What a caller can ask for. The command line and the library share these operations.
 
 pub(crate) mod activity;
+#[cfg(unix)]
 pub(crate) mod audit;
 pub(crate) mod caller;
 pub(crate) mod config;
 pub(crate) mod defaults;
 pub(crate) mod doctor;
+#[cfg(unix)]
 mod doctor_caps;
+#[cfg(windows)]
+mod doctor_job;
 pub(crate) mod export;
 pub(crate) mod find;
 pub(crate) mod lease;
@@ -20,7 +24,9 @@ pub(crate) mod report;
 pub(crate) mod run;
 pub(crate) mod serve;
 pub(crate) mod session;
+#[cfg(unix)]
 pub(crate) mod shim;
+#[cfg(unix)]
 pub(crate) mod slices;
 pub(crate) mod stop;
 pub(crate) mod sweep;

@@ -203,6 +203,7 @@ const OUTSIDE: &str = "Start the service from outside the sandbox, or run the se
 /// A warning for a caller whose PID namespace may end with its call, as an agent's sandbox does.
 ///
 /// Nothing tells such a namespace from a container that lives for weeks, so this is not a refusal.
+#[cfg(unix)]
 pub(crate) fn namespace_warning(caller: &Caller) -> Option<String> {
     // Under a `session run` in this namespace, the lease is meant to end first.
     if caller.enclosing.iter().any(|live| live.owns_session && live.realm.same_pids(procfs::realm())) {
@@ -215,6 +216,24 @@ pub(crate) fn namespace_warning(caller: &Caller) -> Option<String> {
             "the lease can't last beyond this PID namespace, which ends with its first process ({}). \
              If that is a sandbox for one call: {}",
             first.name,
+            OUTSIDE.to_lowercase()
+        )
+    })
+}
+
+/// A warning for a caller whose latest service could not leave a job that is not Tenure's.
+#[cfg(windows)]
+pub(crate) fn namespace_warning(caller: &Caller) -> Option<String> {
+    // Under a `session run`, the lease is meant to end first.
+    if caller.enclosing.iter().any(|live| live.owns_session) {
+        return None;
+    }
+    let is_ours = |live: &Live| live.record.kind == Kind::Service && live.record.session == *caller.scope();
+    let latest = caller.store().ok()?.entries().ok()?.into_iter().map(|entry| entry.live).rfind(is_ours)?;
+    crate::sys::job::holds_any(latest.keeper?).then(|| {
+        format!(
+            "the lease can't last beyond the Windows job that this command runs in, which lets nothing leave it. \
+             If that is a sandbox for one call: {}",
             OUTSIDE.to_lowercase()
         )
     })

@@ -13,6 +13,10 @@ mod unix;
 pub(crate) use linux::fuzz;
 #[cfg(unix)]
 pub(crate) use unix::*;
+#[cfg(windows)]
+mod windows;
+#[cfg(windows)]
+pub(crate) use windows::*;
 
-#[cfg(not(any(target_os = "linux", target_os = "macos")))]
-compile_error!("Tenure runs on Linux and macOS only");
+#[cfg(not(any(target_os = "linux", target_os = "macos", windows)))]
+compile_error!("Tenure runs on Linux, macOS and Windows only");

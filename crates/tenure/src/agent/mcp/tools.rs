@@ -69,7 +69,8 @@ fn checked_port(port: u16) -> Result<u16> {
 }
 
 fn shell(line: String) -> Spec {
-    Spec { quiet: true, ..Spec::new(vec!["sh".into(), "-c".into(), line.into()]) }
+    let shell = if cfg!(windows) { &crate::sys::shell::WORDS[..] } else { &["sh", "-c"] };
+    Spec { quiet: true, ..Spec::new(shell.iter().copied().chain([line.as_str()]).map(Into::into).collect()) }
 }
 
 fn front_in(folder: Option<PathBuf>) -> Result<Command> {

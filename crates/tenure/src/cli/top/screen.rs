@@ -144,6 +144,10 @@ fn parse_keys(mut typed: &[u8]) -> Vec<Key> {
     loop {
         let (key, length) = match typed {
             [] => return keys,
+            [0, rest @ ..] => {
+                typed = rest;
+                continue;
+            }
             [0x1b, b'[' | b'O', rest @ ..] => {
                 let length = rest.iter().position(|byte| *byte >= b'@').map_or(rest.len(), |last| last + 1);
                 let key = match &rest[..length] {

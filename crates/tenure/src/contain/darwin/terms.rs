@@ -1,7 +1,6 @@
 //! When the `darwin` back end is the one, and which options it can honour.
 
-use crate::contain::site::can_sample;
-use crate::model::caps::Limits;
+use crate::model::caps::{Cap, Limits};
 use crate::model::error::{Error, Result};
 use crate::model::record::{Backend, Containment, Kind};
 use crate::model::spec::Spec;
@@ -35,14 +34,14 @@ fn claim(spec: &Spec) -> Result<Containment> {
         return Err(Error::system("cannot use --slice: macOS has no slices; pass --best-effort to go without"));
     }
     if let Some(cap) = spec.limits.caps().next().filter(|_| !spec.best_effort) {
-        let instead = if can_sample(cap) { "sample it" } else { "go without" };
+        let instead = if cap.can_be_sampled() { "sample it" } else { "go without" };
         return Err(Error::system(format!(
             "cannot enforce --{}: macOS can't cap a tree of processes; pass --best-effort to {instead}",
             cap.name()
         )));
     }
     let names = |limits: Limits| limits.caps().map(|cap| cap.name().to_owned());
-    let (limits, dropped) = (spec.limits.only(can_sample), spec.limits.only(|cap| !can_sample(cap)));
+    let (limits, dropped) = (spec.limits.only(Cap::can_be_sampled), spec.limits.only(|cap| !cap.can_be_sampled()));
     let unenforced = names(dropped).chain(spec.slice.as_ref().map(|_| "slice".to_owned())).collect();
     Ok(Containment { limits, sampled: names(limits).collect(), unenforced, ..Containment::default() })
 }

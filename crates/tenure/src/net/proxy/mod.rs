@@ -70,7 +70,8 @@ pub(crate) fn serve(store: Store, port: u16, idle: Duration) -> Result<()> {
 fn listen(port: u16) -> io::Result<Vec<TcpListener>> {
     let bind = |socket: io::Result<TcpSocket>, address: SocketAddr| {
         let socket = socket?;
-        socket.set_reuseaddr(true)?;
+        // On Windows it would share the port with a live listener, and is not needed after a dead one.
+        socket.set_reuseaddr(cfg!(unix))?;
         socket.bind(address)?;
         socket.listen(MAX_CLIENTS as u32)
     };

@@ -5,6 +5,11 @@ use std::io;
 use rustix::stdio::{stdin, stdout};
 use rustix::termios::{self, OptionalActions, Termios};
 
+/// Whether the terminal on stdout takes escape sequences.
+pub(crate) fn takes_escapes() -> bool {
+    true
+}
+
 /// While it lives, keys arrive one by one and are not echoed. Ctrl-C is a key like any other.
 pub(crate) struct RawMode(Termios);
 

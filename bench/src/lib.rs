@@ -1,4 +1,5 @@
 //! Tenure's speed and memory, each as a ratio to a peer in the same run. `bench/run` builds and calls this.
+#![cfg(target_os = "linux")]
 
 mod fixture;
 mod hook;
@@ -35,7 +36,7 @@ const BENCHMARKS: [(&str, Benchmark); 10] = [
     ("soak", soak::run),
 ];
 
-fn main() -> ExitCode {
+pub fn main() -> ExitCode {
     let words: Vec<String> = std::env::args().skip(1).collect();
     let passed = match words.split_first() {
         Some((first, rest)) if first == "fixture" => fixture::main(rest).map(|()| true),

@@ -1,0 +1,58 @@
+//! Which options the `job` back end can honour.
+
+use crate::model::caps::{Cap, Limits};
+use crate::model::error::{Error, Result};
+use crate::model::record::{Backend, Containment, Kind};
+use crate::model::signal::Signal;
+use crate::model::spec::Spec;
+
+/// What can be claimed for the workload, but for its caps.
+pub(super) fn admit(spec: &Spec) -> Result<Containment> {
+    if spec.container.is_some() {
+        return Err(Error::usage(
+            "--image and `compose` services need Linux; on Windows, run `docker run` as the command",
+        ));
+    }
+    if let Some(other) = spec.backend.filter(|backend| *backend != Backend::Job) {
+        return Err(Error::usage(format!("Windows has no {other} back end; leave out --backend")));
+    }
+    match (spec.signal, spec.kind()) {
+        (Signal::TERM | Signal::KILL, _) | (Signal::INT, Kind::Service) => {}
+        (Signal::INT, _) => {
+            return Err(Error::usage(
+                "on Windows --signal INT is for services: a task shares your console, and a Ctrl-C would reach all on it",
+            ));
+        }
+        (other, _) => return Err(Error::usage(format!("Windows has no signal {other}; leave out --signal"))),
+    }
+    let lacking = [
+        (spec.fence, "fence", "Windows can't keep a tree from ending other processes"),
+        (!spec.keep.is_empty(), "keep", "on Windows no process can leave its job, so start it with `tenure serve`"),
+        (spec.slice.is_some(), "slice", "Windows has no slices"),
+    ];
+    let mut unenforced = Vec::new();
+    for (_, flag, why) in lacking.into_iter().filter(|(is_asked, ..)| *is_asked) {
+        if !spec.best_effort {
+            return Err(Error::system(format!("cannot use --{flag}: {why}; pass --best-effort to go without")));
+        }
+        unenforced.push(flag.to_owned());
+    }
+    Ok(Containment { backend: Backend::Job, breakaway: spec.allow_breakaway, unenforced, ..Containment::default() })
+}
+
+/// Adds the caps, of which the job was seen to hold `held`.
+pub(super) fn account(spec: &Spec, held: Limits, containment: &mut Containment) -> Result<()> {
+    let missing = spec.limits.only(|cap| !held.has(cap));
+    if let Some(cap) = missing.caps().next().filter(|_| !spec.best_effort) {
+        let instead = if cap.can_be_sampled() { "sample it" } else { "go without" };
+        return Err(Error::system(format!(
+            "cannot enforce --{}: this system's job objects do not hold that limit; pass --best-effort to {instead}",
+            cap.name()
+        )));
+    }
+    let names = |limits: Limits| limits.caps().map(|cap| cap.name().to_owned());
+    let sampled = missing.only(Cap::can_be_sampled);
+    (containment.limits, containment.sampled) = (held.or(sampled), names(sampled).collect());
+    containment.unenforced.extend(names(missing.only(|cap| !cap.can_be_sampled())));
+    Ok(())
+}
