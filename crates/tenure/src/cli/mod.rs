@@ -31,6 +31,7 @@ mod serve;
 mod session;
 #[cfg(unix)]
 mod shim;
+mod shortcut;
 mod show;
 #[cfg(unix)]
 mod slices;
@@ -50,6 +51,7 @@ use clap::{Args, FromArgMatches};
 
 #[cfg(windows)]
 use self::{linux_only as audit, linux_only as shim, linux_only as slices};
+use self::shortcut::Shortcut;
 use crate::keeper::say;
 use crate::model::error::Result;
 use crate::model::names::SessionName;
@@ -155,26 +157,33 @@ fn describe_misuse(mut usage: clap::Error) -> String {
     printable_output(&usage.to_string().replacen("error: ", "tenure: ", 1))
 }
 
+fn take(shortcut: Shortcut<'_>) -> Result<u8> {
+    let common = Common { session: None };
+    match shortcut {
+        Shortcut::Run { timeout, command } => run::main(run::Arguments::plain(timeout, command.to_vec()), &common),
+        Shortcut::Port { port, json } => {
+            port::main(port::Arguments { port, release: false, format: Format { json } }, &common)
+        }
+        Shortcut::Hook(client) => hook::main(hook::Arguments { client }, &common),
+    }
+}
+
+// Inlined, every verb would add to the code and the stack that a shortcut has to fault in.
+#[inline(never)]
+fn parse_and_dispatch(words: &[OsString]) -> Result<Result<u8>, clap::Error> {
+    let matches = command().try_get_matches_from(words)?;
+    let (name, arguments) = matches.subcommand().unwrap_or(("", &matches));
+    dispatch(name, arguments, &Common::from_arg_matches(&matches)?)
+}
+
 /// The `tenure` executable. Not part of the library's interface.
 pub fn main() -> u8 {
     crate::sys::startup::prepare();
     let words: Vec<OsString> = std::env::args_os().collect();
-    let parsed = match words.as_slice() {
-        // With no flags there is nothing to parse, and building the parser is a tenth of the run.
-        [_, verb, dashes, _, ..] if verb == "run" && dashes == "--" => {
-            Ok(run::main(run::Arguments::plain(words[3..].to_vec()), &Common { session: None }))
-        }
-        [_, verb, client]
-            if verb == "hook"
-                && let Some(Ok(client)) = client.to_str().map(str::parse) =>
-        {
-            Ok(hook::main(hook::Arguments { client }, &Common { session: None }))
-        }
-        [_, role] if role == proxy::ROLE => Ok(proxy::become_proxy()),
-        _ => command().try_get_matches_from(words).and_then(|matches| {
-            let (name, arguments) = matches.subcommand().unwrap_or(("", &matches));
-            dispatch(name, arguments, &Common::from_arg_matches(&matches)?)
-        }),
+    let parsed = match (shortcut::recognise(words.get(1..).unwrap_or_default()), words.as_slice()) {
+        (Some(shortcut), _) => Ok(take(shortcut)),
+        (None, [_, role]) if role == proxy::ROLE => Ok(proxy::become_proxy()),
+        (None, _) => parse_and_dispatch(&words),
     };
     match parsed {
         Ok(Ok(code)) => code,

@@ -16,12 +16,12 @@ const QUICK_TO_SEARCH: usize = 500;
 pub(super) struct Arguments {
     /// The TCP port
     #[arg(value_parser = clap::value_parser!(u16).range(1..))]
-    port: u16,
+    pub port: u16,
     /// Stop what listens there, if all of it is yours
     #[arg(long)]
-    release: bool,
+    pub release: bool,
     #[command(flatten)]
-    format: Format,
+    pub format: Format,
 }
 
 pub(super) fn main(arguments: Arguments, common: &Common) -> Result<u8> {

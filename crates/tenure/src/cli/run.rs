@@ -19,8 +19,8 @@ pub(super) struct Arguments {
 }
 
 impl Arguments {
-    pub fn plain(command: Vec<std::ffi::OsString>) -> Self {
-        Self { name: None, options: RunOptions::plain(command) }
+    pub fn plain(timeout: Option<std::time::Duration>, command: Vec<std::ffi::OsString>) -> Self {
+        Self { name: None, options: RunOptions::plain(timeout, command) }
     }
 }
 
