@@ -35,8 +35,9 @@ pub(super) fn become_front(
     base: Spec,
     plan: fn(&Caller, Spec) -> Result<Plan>,
 ) -> Result<u8> {
-    let (spec, record_file) = arguments.options.resolve(Spec { name: arguments.name, ..base })?;
+    // First, because `std` makes two faulting probes if the first file that it asks about is missing.
     let caller = common.caller()?;
+    let (spec, record_file) = arguments.options.resolve(Spec { name: arguments.name, ..base })?;
     let plan = plan(&caller, spec)?;
     front::run(&plan, caller.store, Attachments { record_file, ..Attachments::default() })
 }

@@ -205,7 +205,7 @@ impl<'a> Ledger<'a> {
         (record.outcome, record.reason, record.tenure_exit) = (outcome, reason, Some(exit.status()));
         (record.ended, record.cleanup) = (Some(clock::wall()), Some(cleanup));
         record.exit = record.attempts.last().and_then(|attempt| attempt.exit);
-        record.usage.wall_seconds = Some((clock::awake() - self.began).as_micros() as f64 / 1e6);
+        record.usage.wall_seconds = Some((clock::awake() - self.began).as_micros() as u64 as f64 / 1e6);
 
         // The caller's file comes first, so that the journal can tell of its failure.
         let unwritten = self.attachments.record_file.as_ref().and_then(|file| file.write(record).err());

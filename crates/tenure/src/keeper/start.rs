@@ -135,6 +135,7 @@ fn begin<'a>(
     #[cfg(unix)]
     {
         program.fence = fence(plan, ledger)?;
+        program.may_borrow_memory = tree.container.caps().is_none() && tree.container.tracker().is_none();
     }
     export(plan, ledger, post.alone);
 

@@ -1,5 +1,7 @@
 //! What Linux has of its own. `unix` offers it, with the rest.
 
+#[cfg(target_arch = "x86_64")]
+pub(super) mod borrowed_spawn;
 pub(crate) mod clock;
 pub(crate) mod fd;
 pub(crate) mod fence;

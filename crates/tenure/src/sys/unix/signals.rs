@@ -90,7 +90,7 @@ impl Inheritance {
         Self { mask: set_of(&[]), ignore_child: false, ignore_pipe: false }
     }
 
-    pub(super) fn restore(&self) {
+    pub(in crate::sys) fn restore(&self) {
         set_ignored(Signal::PIPE, self.ignore_pipe);
         if self.ignore_child {
             set_ignored(Signal::CHLD, true);

@@ -16,6 +16,9 @@ use super::{checked, fd};
 use crate::model::process::Pid;
 
 const AFRESH: u8 = 2;
+/// The first byte of a failure's message. The second is the error number.
+const SET_UP_FAILED: u8 = 0;
+pub(in crate::sys) const EXEC_FAILED: u8 = 1;
 
 /// A command, and all that is done to its process before the exec.
 pub(crate) struct Program {
@@ -25,6 +28,9 @@ pub(crate) struct Program {
     pub fence: Option<Fence>,
     /// A service's stdin and output. It also gets an OS session of its own.
     pub detached: Option<(File, File)>,
+    /// A kill for memory takes every process that shares it, so a capped command gets a copy of its own.
+    #[cfg_attr(not(all(target_os = "linux", target_arch = "x86_64")), allow(dead_code))]
+    pub may_borrow_memory: bool,
 }
 
 /// Why a spawned process did not become the command.
@@ -81,7 +87,7 @@ impl Program {
         let arguments = command.iter().map(|word| CString::new(word.as_bytes())).collect::<Result<_, _>>()?;
         let failures = fd::pipe()?;
         fd::set_nonblocking(&failures.0)?;
-        Ok(Self { arguments, signals, failures, fence: None, detached: None })
+        Ok(Self { arguments, signals, failures, fence: None, detached: None, may_borrow_memory: false })
     }
 
     /// Forks, straight into `cgroup` if one is given.
@@ -96,6 +102,12 @@ impl Program {
         parent: Parent,
         cgroup: Option<BorrowedFd<'_>>,
     ) -> io::Result<Gated> {
+        #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+        if self.may_borrow_memory && parent == Parent::ThisProcess && self.fence.is_none() && self.detached.is_none() {
+            let pipes = [&gate.latch, &gate.handle, &self.failures.1].map(std::os::fd::AsRawFd::as_raw_fd);
+            let pid = super::native::borrowed_spawn::spawn(&self.arguments, self.signals, pipes, cgroup)?;
+            return Ok(gate.holding(pid));
+        }
         let pointers: Vec<_> = self.arguments.iter().map(|word| word.as_ptr()).chain([std::ptr::null()]).collect();
         let pid = super::native::spawn::fork(alone, parent, cgroup)?;
         if pid != 0 {
@@ -109,8 +121,8 @@ impl Program {
                 super::signals::discard_all();
             }
             let (stage, error) = match self.become_command(&pointers) {
-                Err(Failure::SetUp(error)) => (0, error),
-                Err(Failure::Exec(error)) => (1, error),
+                Err(Failure::SetUp(error)) => (SET_UP_FAILED, error),
+                Err(Failure::Exec(error)) => (EXEC_FAILED, error),
             };
             let _ = (&self.failures.1).write_all(&[stage, error.raw_os_error().unwrap_or(libc::EINVAL) as u8]);
         }
@@ -144,7 +156,7 @@ impl Program {
         let mut message = [0; 2];
         (&self.failures.0).read_exact(&mut message).ok()?;
         let error = io::Error::from_raw_os_error(message[1].into());
-        Some(if message[0] == 0 { Failure::SetUp(error) } else { Failure::Exec(error) })
+        Some(if message[0] == SET_UP_FAILED { Failure::SetUp(error) } else { Failure::Exec(error) })
     }
 }
 

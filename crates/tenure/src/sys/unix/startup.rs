@@ -55,7 +55,7 @@ pub(super) fn pipe_was_ignored() -> bool {
 }
 
 /// Closes the standard descriptors that the caller had closed. Only for the moment before an exec.
-pub(super) fn close_again() {
+pub(in crate::sys) fn close_again() {
     for fd in (0..3).filter(|fd| FOUND.load(Relaxed) >> fd & 1 == 1) {
         // SAFETY: nothing uses the descriptor between here and the exec.
         unsafe { libc::close(fd) };
