@@ -6,6 +6,7 @@ mod hook;
 mod idle;
 mod journal;
 mod measure;
+mod peers;
 mod port;
 mod proxy;
 mod rig;
@@ -25,6 +26,7 @@ type Benchmark = fn(&Rig, &mut Report) -> Result;
 
 const BENCHMARKS: [(&str, Benchmark); 10] = [
     ("start", start::run),
+    ("peers", peers::run),
     ("teardown", teardown::run),
     ("idle", idle::run),
     ("journal", journal::run),

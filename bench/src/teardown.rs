@@ -22,7 +22,7 @@ pub fn run(rig: &Rig, report: &mut Report) -> Result {
                 &format!("{count} descendants ({backend}) / killpg"),
                 ours,
                 median(peers),
-                if count == 1000 { Target::AtMost(2.0) } else { Target::None },
+                if count == 1000 { Target::AtMost(1.5) } else { Target::None },
             );
             each.push(ours / count);
         }

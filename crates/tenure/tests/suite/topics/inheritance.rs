@@ -10,6 +10,7 @@ pub fn register(suite: &mut Suite) {
     suite.add(
         tests![
             arguments_arrive_byte_for_byte,
+            the_program_is_found_as_env_finds_it,
             options_after_the_command_are_the_commands,
             the_environment_gains_only_what_is_promised,
             group_session_folder_limits_and_umask_are_the_callers,
@@ -41,6 +42,22 @@ fn arguments_arrive_byte_for_byte(world: &World) {
     let expected = arguments.map(|bytes| [bytes, b"\0"].concat()).concat();
     assert_eq!(fs::read(world.path("arguments")).unwrap(), expected);
     assert_includes(&world.last_record(), json!({"outcome": "succeeded"}));
+}
+
+fn the_program_is_found_as_env_finds_it(world: &World) {
+    let folders = "mkdir plain bare broken folder folder/it; touch plain/it file; echo 'echo here \"$@\"' >it; \
+        echo 'echo bare \"$@\"' >bare/it; echo '#!/no/such' >broken/it; chmod +x it bare/it broken/it";
+    world.sh(folders).run().exits(0);
+    let mut statuses = Vec::new();
+    for path in ["plain:bare", "file:folder:broken:bare", "plain:missing", "missing:file", "missing::bare", "broken"] {
+        let outcome = |wrapper: &str, words: &str| {
+            world.sh(format!("w=$(command -v {wrapper}); PATH={path} \"$w\" {words} it a; echo $?")).run().stdout
+        };
+        let expected = outcome("env", "");
+        assert_eq!(outcome("tenure", "run --"), expected, "{path}");
+        statuses.push(expected);
+    }
+    assert_eq!(statuses[..2], ["bare a\n0\n"; 2]);
 }
 
 fn options_after_the_command_are_the_commands(world: &World) {
