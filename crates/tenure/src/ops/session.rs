@@ -60,11 +60,11 @@ fn is_free(store: &Store, name: &SessionName) -> bool {
 /// A conversation is a child of its worktree's session, so that a person there sees its services.
 fn open_own(caller: &Caller, store: &Store) -> io::Result<()> {
     let own = &caller.actor.session;
+    if store.is_open(own) {
+        return Ok(());
+    }
     if caller.actor.standing != Standing::Conversation {
         return open(store, own, None);
-    }
-    if store.session(own).is_some_and(|session| session.ended.is_none()) {
-        return Ok(());
     }
     let parent = SessionName::for_folder(&worktree());
     open(store, &parent, None).and_then(|()| open(store, own, Some(parent)))

@@ -52,6 +52,13 @@ impl Store {
         }
     }
 
+    /// Whether it is known and has not ended. Every run asks, and mostly need not parse the file.
+    pub fn is_open(&self, name: &SessionName) -> bool {
+        const UNENDED: &[u8] = br#","ended":null,"#;
+        fs::read(self.session_file(name)).is_ok_and(|text| text.windows(UNENDED.len()).any(|part| part == UNENDED))
+            || self.session(name).is_some_and(|session| session.ended.is_none())
+    }
+
     pub fn session_names(&self) -> io::Result<Vec<SessionName>> {
         Ok(names_in(&self.home.join("sessions"))?.iter().filter_map(|name| name.parse().ok()).collect())
     }
