@@ -49,9 +49,9 @@ use std::io::Write;
 
 use clap::{Args, FromArgMatches};
 
+use self::shortcut::Shortcut;
 #[cfg(windows)]
 use self::{linux_only as audit, linux_only as shim, linux_only as slices};
-use self::shortcut::Shortcut;
 use crate::keeper::say;
 use crate::model::error::Result;
 use crate::model::names::SessionName;

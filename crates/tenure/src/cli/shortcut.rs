@@ -46,8 +46,11 @@ mod tests {
     const WORDS: [&str; 14] =
         ["run", "port", "hook", "--", "--timeout", "--json", "--help", "claude", "10m", "80", "0", "-1", "65536", ""];
 
+    /// The verb, the command, the timeout, and the port with `--json`.
+    type Meaning = (String, Vec<OsString>, Option<Duration>, Option<(u16, bool)>);
+
     /// What the parser makes of a command line that has none but a shortcut's flags.
-    fn parsed(words: &[OsString]) -> (String, Vec<OsString>, Option<Duration>, Option<(u16, bool)>) {
+    fn parsed(words: &[OsString]) -> Meaning {
         let all = std::iter::once("tenure".into()).chain(words.iter().cloned());
         let matches = super::super::command().try_get_matches_from(all).unwrap();
         let (verb, given) = matches.subcommand().unwrap();

@@ -30,6 +30,7 @@ mod solo;
 #[cfg(unix)]
 mod spawner;
 mod start;
+mod starter;
 mod tree;
 mod warden;
 mod watch;

@@ -6,7 +6,7 @@
 use std::fs::File;
 use std::io::{self, Read, Write};
 
-use super::start::set_attempt;
+use super::starter::set_attempt;
 use crate::contain::Container;
 use crate::model::process::Pid;
 use crate::model::signal::Signal;

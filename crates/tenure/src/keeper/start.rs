@@ -1,7 +1,6 @@
 //! The keeper's life outside its loop: everything up to the first attempt, and the end.
 
 use std::ffi::{OsStr, OsString};
-use std::io;
 use std::time::Duration;
 
 use super::front::Post;
@@ -10,39 +9,22 @@ use super::link::{End, Message, Sender};
 use super::lookout::{self, Lookout};
 use super::queue::Waiter;
 use super::service::Service;
-#[cfg(unix)]
-use super::spawner::Spawner;
+use super::starter::{Starter, identity_of_younger};
 use super::tree::Tree;
 use super::watch::Keeper;
 use super::{Plan, kept, requests};
 use crate::contain::Container;
-#[cfg(unix)]
-use crate::contain::subreaper::Subreaper;
 use crate::model::attribution;
 use crate::model::error::{Cannot, Error, Result};
-use crate::model::process::Pid;
-use crate::model::record::{Backend, Exit, Kind};
+use crate::model::record::Exit;
 use crate::model::signal::Signal;
 use crate::model::trace;
 use crate::model::verdict::{self, Cause, Ending, Refusal};
 #[cfg(unix)]
 use crate::sys::fence::Fence;
 use crate::sys::process::{self, Alone};
-use crate::sys::spawn::{Failure, Gated, Parent, Program};
+use crate::sys::spawn::Program;
 use crate::sys::{fd, procfs, startup};
-
-/// What it takes to start the command again.
-pub(super) struct Starter {
-    alone: Alone,
-    program: Program,
-    #[cfg(unix)]
-    spawner: Option<Spawner>,
-    /// Instead of a spawner, where a process can't fork a child for its parent: the later attempts, last first.
-    #[cfg(unix)]
-    standbys: Option<Vec<Gated>>,
-    /// The caller's process group, which a task's command starts in.
-    pub group: Option<Pid>,
-}
 
 enum NoStart {
     Refused(Refusal),
@@ -114,7 +96,7 @@ fn begin<'a>(
     tree: &mut Tree<'_>,
     link: Option<&End>,
 ) -> Result<(Starter, Option<Service>), NoStart> {
-    ledger.live.keeper = procfs::identity(process::own_pid());
+    ledger.live.keeper = identity_of_younger(post.front.identity, process::own_pid());
     #[cfg(unix)]
     match tree.container.tracker() {
         Some(tracker) => {
@@ -147,22 +129,8 @@ fn begin<'a>(
         requests::obtain_lease(store, &plan.id, &plan.session, &plan.enclosing, guards)?;
         service = Some(Service::new(spec, ledger, &mut program)?);
     }
-    #[cfg_attr(windows, expect(unused_mut))]
-    let mut starter = Starter {
-        alone: post.alone,
-        program,
-        #[cfg(unix)]
-        spawner: None,
-        #[cfg(unix)]
-        standbys: None,
-        group: process::group_of(0),
-    };
-    let spawned = starter.spawn_here(1, ledger, tree, service.as_mut());
-    #[cfg(unix)]
-    let spawned = spawned.or_else(|error| starter.spawn_uncontained(error, plan, ledger, tree, service.as_mut()));
-    let gated = spawned.map_err(|error| NoStart::Refused(starter.explain(error, plan)))?;
-    #[cfg(unix)]
-    starter.prepare_attempts(plan, ledger, tree)?;
+    let mut starter = Starter::new(post, program);
+    let gated = starter.spawn_first(plan, ledger, tree, service.as_mut()).map_err(NoStart::Refused)?;
     // From here on a kill of the caller's group misses the keeper, so the command may run.
     process::start_os_session().cannot("leave the caller's process group")?;
     if let Some(slot) = &plan.spec.slot {
@@ -177,7 +145,7 @@ fn begin<'a>(
             service.renew(spec.ttl, ledger);
         }
     }
-    note_start(gated.pid, ledger, tree);
+    starter.note_start(gated.pid, ledger, tree);
     if plan.spec.slot.is_none() {
         await_witness(link);
     }
@@ -225,154 +193,6 @@ fn export(plan: &Plan, ledger: &Ledger<'_>, alone: Alone) {
     alone.set_variable("TENURE_WORKLOAD", Some(OsStr::new(plan.id.as_str())));
     if let Some(joined) = &ledger.live.record.trace {
         alone.set_variable(trace::VARIABLE, Some(OsStr::new(&joined.traceparent())));
-    }
-}
-
-pub(super) fn set_attempt(alone: Alone, attempt: u32) {
-    alone.set_variable("TENURE_ATTEMPT", Some(attempt.to_string().as_ref()));
-}
-
-fn note_start(leader: Pid, ledger: &mut Ledger<'_>, tree: &mut Tree<'_>) {
-    tree.begin_attempt(leader);
-    ledger.live.leader = procfs::identity(leader);
-    ledger.begin_attempt();
-    ledger.save();
-}
-
-#[cfg(unix)]
-impl Starter {
-    /// After `error`, tries the first attempt again with the container that needs nothing, if that is allowed.
-    fn spawn_uncontained(
-        &self,
-        error: Error,
-        plan: &Plan,
-        ledger: &mut Ledger<'_>,
-        tree: &mut Tree<'_>,
-        service: Option<&mut Service>,
-    ) -> Result<Gated> {
-        if plan.spec.fail_open && tree.container.tracker().is_none() {
-            tree.container.release();
-            tree.container = ledger.go_without_placement();
-            return self.spawn_here(1, ledger, tree, service);
-        }
-        // Nothing has run yet, so a cgroup that was only our own choice can still be given up.
-        if plan.spec.backend.is_some()
-            || tree.container.caps().is_some()
-            || tree.container.backend() != Backend::Cgroup
-            || !tree.container.release()
-        {
-            return Err(error);
-        }
-        tree.container = Box::new(Subreaper);
-        (ledger.live.cgroup, ledger.live.record.containment.backend) = (None, Backend::Subreaper);
-        self.spawn_here(1, ledger, tree, service)
-    }
-
-    /// A task's later attempts belong in the caller's OS session, which the keeper is about to leave.
-    fn prepare_attempts(&mut self, plan: &Plan, ledger: &mut Ledger<'_>, tree: &mut Tree<'_>) -> Result<()> {
-        if plan.spec.kind() == Kind::Task && tree.container.tracker().is_some() {
-            let later = (2..=plan.spec.attempts).rev().map(|attempt| self.spawn_here(attempt, ledger, tree, None));
-            let standbys = later.collect::<Result<Vec<_>>>()?;
-            tree.helpers.extend(standbys.iter().map(|standby| standby.pid));
-            self.standbys = Some(standbys);
-        } else if plan.spec.kind() == Kind::Task && plan.spec.attempts > 1 {
-            let spawner = Spawner::start(self.alone, tree.container.as_ref(), &self.program)
-                .cannot("prepare for further attempts")?;
-            tree.helpers.push(spawner.pid);
-            self.spawner = Some(spawner);
-        }
-        Ok(())
-    }
-
-    /// `false` if nothing was prepared for it.
-    fn start_prepared(
-        &mut self,
-        attempt: u32,
-        is_last: bool,
-        ledger: &mut Ledger<'_>,
-        tree: &mut Tree<'_>,
-    ) -> Result<bool> {
-        if let Some(standbys) = &mut self.standbys {
-            let next = standbys.pop().filter(|standby| tree.helpers.contains(&standby.pid));
-            let next = next.ok_or("its process was killed").cannot("start the next attempt")?;
-            tree.helpers.retain(|helper| *helper != next.pid);
-            note_start(next.pid, ledger, tree);
-            next.release_afresh();
-            return Ok(true);
-        }
-        let Some(spawner) = &mut self.spawner else { return Ok(false) };
-        let alive = tree.helpers.contains(&spawner.pid);
-        let leader = if alive { spawner.spawn(attempt) } else { Err(io::Error::other("its helper was killed")) };
-        note_start(leader.cannot("start the next attempt")?, ledger, tree);
-        if is_last {
-            // It holds the caller's descriptors, and exits once it has released this attempt.
-            self.spawner = None;
-        }
-        Ok(true)
-    }
-}
-
-impl Starter {
-    fn spawn_here(
-        &self,
-        attempt: u32,
-        ledger: &mut Ledger<'_>,
-        tree: &mut Tree<'_>,
-        service: Option<&mut Service>,
-    ) -> Result<Gated> {
-        set_attempt(self.alone, attempt);
-        service.map_or(Ok(()), |service| service.begin_generation(self.alone, &mut ledger.live))?;
-        if let Some(successor) =
-            tree.container.successor(&self.program, self.alone, &mut ledger.live.record.containment)
-        {
-            tree.container = successor?;
-            (ledger.live.cgroup, ledger.live.record.containment.backend) =
-                (tree.container.cgroup(), tree.container.backend());
-        }
-        tree.container.spawn(&self.program, self.alone, Parent::ThisProcess).cannot("start the command")
-    }
-
-    pub fn start_again(
-        &mut self,
-        attempt: u32,
-        #[cfg_attr(windows, expect(unused_variables))] is_last: bool,
-        ledger: &mut Ledger<'_>,
-        tree: &mut Tree<'_>,
-        service: Option<&mut Service>,
-    ) -> Result<()> {
-        #[cfg(unix)]
-        if self.start_prepared(attempt, is_last, ledger, tree)? {
-            return Ok(());
-        }
-        let gated = self.spawn_here(attempt, ledger, tree, service)?;
-        note_start(gated.pid, ledger, tree);
-        gated.release();
-        Ok(())
-    }
-
-    /// Where no fork comes first, it is the spawn that finds a command to be missing.
-    pub fn explain(&self, error: Error, plan: &Plan) -> Refusal {
-        self.refusal(&plan.spec.program()).unwrap_or_else(|| error.into())
-    }
-
-    /// Why the process that has just exited never became the command, if it did not.
-    pub fn refusal(&self, program: &str) -> Option<Refusal> {
-        Some(refusal(self.program.failure()?, program))
-    }
-}
-
-pub(super) fn refusal(failure: Failure, program: &str) -> Refusal {
-    match failure {
-        Failure::SetUp(cause) => Error::system(format!("cannot prepare the command's process: {cause}")).into(),
-        Failure::Exec(cause) if cause.kind() == io::ErrorKind::NotFound => {
-            let why = if program.contains(std::path::is_separator) {
-                "no such file, or no such interpreter for it"
-            } else {
-                "not found on PATH"
-            };
-            Refusal { code: 127, reason: format!("cannot run '{program}': {why}") }
-        }
-        Failure::Exec(cause) => Refusal { code: 126, reason: format!("cannot run '{program}': {cause}") },
     }
 }
 

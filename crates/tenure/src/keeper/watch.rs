@@ -9,7 +9,7 @@ use super::ledger::Ledger;
 use super::link::{End, Message};
 use super::machine::{Effect, Event, Machine};
 use super::service::Service;
-use super::start::Starter;
+use super::starter::Starter;
 use super::tree::{TEARDOWN_TICK, Tree};
 use super::warden::Warden;
 use crate::contain::darwin::Tracker;

@@ -9,7 +9,7 @@ use std::time::Duration;
 use super::VARIABLE;
 use super::wire::{self, Job, News, Order, Wire};
 use crate::keeper::tree::{MAX_LISTED, describe};
-use crate::keeper::{say, start};
+use crate::keeper::{say, starter};
 use crate::model::process::Pid;
 use crate::model::record::{Cleanup, Exit, Usage};
 use crate::model::signal::Signal;
@@ -110,7 +110,7 @@ impl Init {
     fn on_exit(&mut self, exit: Exit) {
         self.status = exit.status() as u8;
         let refusal =
-            self.program.failure().map(|failure| start::refusal(failure, &self.job.command[0].to_string_lossy()));
+            self.program.failure().map(|failure| starter::refusal(failure, &self.job.command[0].to_string_lossy()));
         let out_of_memory = cgroup_figure("memory.events", "oom_kill ").is_some_and(|kills| kills > 0);
         self.wire.send(&refusal.map_or(News::Exited { exit, out_of_memory }, News::Refused));
         if self.job.on_exit == OnExit::Kill || self.rest_at.is_some() {
