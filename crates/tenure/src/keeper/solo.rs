@@ -12,7 +12,13 @@ use crate::model::record::Exit;
 use crate::model::verdict::Refusal;
 
 pub(super) fn stand<'a>(plan: &'a Plan, ledger: &mut Ledger<'a>, post: &Post) -> Result<Exit> {
-    let container = job::create(&plan.spec, post.front.identity, &plan.enclosing, &mut ledger.live.record.containment)?;
+    let container = job::create(
+        &plan.spec,
+        plan.owns_session,
+        post.front.identity,
+        &plan.enclosing,
+        &mut ledger.live.record.containment,
+    )?;
     ledger.live.front = Some(post.front.identity);
     ledger.publish()?;
     let mut tree = Tree::new(container, plan, ledger.store().cloned());

@@ -12,7 +12,7 @@ use super::walk::Member;
 use super::{Container, Skip};
 use crate::model::caps::Limits;
 use crate::model::error::{Cannot, Result};
-use crate::model::process::{Identity, Pid};
+use crate::model::process::Identity;
 use crate::model::record::{Backend, Containment, Usage};
 use crate::model::spec::Spec;
 use crate::store::live::{CgroupRef, Live};
@@ -29,11 +29,14 @@ struct InJob {
     refused: Arc<Refused>,
     /// `None` if no cap was asked for.
     held: Option<Limits>,
+    /// Only a session's job has members that are spared. Other leases are born outside, and helpers are threads.
+    holds_leases: bool,
 }
 
 /// Makes the job of this keeper, and says in `containment` what it has. `enclosing` has the innermost first.
 pub(crate) fn create(
     spec: &Spec,
+    owns_session: bool,
     keeper: Identity,
     enclosing: &[Live],
     containment: &mut Containment,
@@ -48,7 +51,7 @@ pub(crate) fn create(
     terms::account(spec, held.unwrap_or_default(), &mut terms)?;
     let refused = job.watch().cannot("watch a job object")?;
     *containment = terms;
-    Ok(Box::new(InJob { job, refused, held }))
+    Ok(Box::new(InJob { job, refused, held, holds_leases: owns_session }))
 }
 
 pub(crate) fn holds_this_process(live: &Live) -> bool {
@@ -96,13 +99,12 @@ impl Container for InJob {
 
     /// A process leaves the count a moment before it has let go of its files, so it must also have been reaped.
     fn is_empty(&self, skip: Option<Skip<'_>>) -> bool {
-        let Some(skip) = skip else { return self.job.is_empty() && process::children().is_empty() };
+        let Some(skip) = skip.filter(|_| self.holds_leases) else {
+            return self.job.is_empty() && process::children().is_empty();
+        };
         // One that started another and ended during the look would hide both, so none may have been born.
         let births = self.job.births();
-        let is_spared = |listed: &[Pid], child: Pid| listed.contains(&child) && procfs::identity(child).is_some();
-        members(&self.job, skip).is_some_and(|members| members.is_empty())
-            && self.job.processes().is_ok_and(|listed| process::children().into_iter().all(|it| is_spared(&listed, it)))
-            && self.job.births() == births
+        members(&self.job, skip).is_some_and(|members| members.is_empty()) && self.job.births() == births
     }
 
     fn kill_all(&self) {
