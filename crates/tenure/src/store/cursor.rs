@@ -138,6 +138,8 @@ mod tests {
         assert_eq!(drain(&store).0, "bc");
         slow.write_all(&late[20..]).unwrap();
         assert_eq!(drain(&store), ("late".into(), false));
+        // On some file systems of Windows, an open file keeps its name after it is removed.
+        drop(slow);
 
         add("dropped");
         close("00000002-2.jsonl");

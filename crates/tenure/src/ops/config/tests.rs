@@ -110,7 +110,7 @@ fn a_file_reads_the_same_however_it_was_saved() {
     let windows = format!("\u{feff}{}", clean.replace('\n', "\r\n"));
     let utf16: Vec<u8> = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
     for saved in [clean.as_bytes(), windows.as_bytes(), &utf16] {
-        assert_eq!(parse(saved).unwrap().services[0].spec.command[2], "one\né");
+        assert_eq!(parse(saved).unwrap().services[0].spec.command.last().unwrap(), "one\né");
     }
     let latin = parse(b"[services.web]\ncommand = '\xe9'\n").unwrap_err().to_string();
     assert_eq!(latin, "tenure.toml:2: this is not UTF-8 text: save the file as UTF-8");
