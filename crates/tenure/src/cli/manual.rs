@@ -48,7 +48,7 @@ fn the_manuals_commands_parse() {
 
 #[test]
 fn a_wrong_command_is_noticed() {
-    for script in ["tenure slices kill", "x=$(tenure run --memory lots -- make)", "sudo tenure ps --everything"] {
+    for script in ["tenure renew", "x=$(tenure run --memory lots -- make)", "sudo tenure ps --everything"] {
         assert!(matches!(objections(script)[..], [Some(_)]), "{script}");
     }
 }
