@@ -22,8 +22,9 @@
 //! ```
 //!
 //! The library is safe in a threaded or async program. It installs no signal handler and adopts
-//! no process there: each workload is watched by two small processes, which are the program's own
-//! executable run again and taken over before `main`. No `tenure` needs to be installed.
+//! no process there: each workload is watched by two small processes (on Windows, one), which are
+//! the program's own executable run again and taken over before `main`. No `tenure` needs to be
+//! installed.
 #![warn(missing_docs)]
 // What only Unix uses of the shared modules is checked there.
 #![cfg_attr(windows, allow(dead_code, unused_imports))]
@@ -57,11 +58,12 @@ pub mod fuzz;
 pub use cli::main as __main;
 pub use library::{Handle, Session, Workload};
 pub use model::attribution::{Acceptance, Attribution, Build, Evidence};
+pub use model::caps::Limits;
 pub use model::error::{Error, ErrorKind};
 pub use model::names::{Id, Name, SessionName};
 pub use model::record::{
-    Attempt, Backend, Cleanup, CleanupState, ContainerInfo, Containment, Exit, Kind, Lease, Limits, Outcome, Process,
-    Record, Retained, Usage,
+    Attempt, Backend, Cleanup, CleanupState, ContainerInfo, Containment, Exit, Kind, Lease, Outcome, Process, Record,
+    Retained, Usage,
 };
 pub use model::signal::Signal;
 pub use model::slot::Slot;

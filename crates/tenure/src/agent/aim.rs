@@ -2,6 +2,7 @@
 
 use super::shell::{self, Simple, UNKNOWN};
 use crate::model::process::Pid;
+use crate::model::text::base_name;
 
 #[derive(Debug, Clone, PartialEq)]
 pub(super) enum Aim {
@@ -156,7 +157,7 @@ fn matching(pattern: &str, whole_line: bool) -> Aim {
 
 fn named(name: &str) -> Aim {
     // The kernel keeps this much of a name.
-    let name: String = shell::base_name(name).chars().take(15).collect();
+    let name: String = base_name(name).chars().take(15).collect();
     matching(&format!("^{}$", regex_lite::escape(&name)), false)
 }
 

@@ -23,7 +23,6 @@ pub(crate) const HOOK: Target = Target {
     ],
     check: |input, _| {
         let Ok(json) = serde_json::from_slice::<serde_json::Value>(input) else { return };
-        transcript::percent_decoded(json["cwd"].as_str().unwrap_or_default());
         transcript::command_in(&json).inspect(|(finished, _)| check_finished(finished));
         for client in [Client::Claude, Client::Codex, Client::Gemini] {
             let Some(event) = Event::new(client, json.clone()) else { continue };

@@ -141,7 +141,8 @@ fn ours_in(client: Client, groups: &CstArray) -> Vec<(CstObject, CstNode, String
     let command_of = |hook: &CstNode| hook.as_object()?.get("command")?.value()?.as_string_lit()?.decoded_value().ok();
     let is_ours = |command: &String| {
         let program = command.trim_end_matches(" || true").strip_suffix(&format!(" hook {client}"));
-        program.is_some_and(|program| program.trim_end_matches('\'').rsplit('/').next() == Some("tenure"))
+        let name = program.and_then(|program| program.trim_end_matches('\'').rsplit(std::path::is_separator).next());
+        name.is_some_and(|name| name.strip_suffix(std::env::consts::EXE_SUFFIX).unwrap_or(name) == "tenure")
     };
     let mut ours = Vec::new();
     for group in groups.elements().iter().filter_map(CstNode::as_object) {

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use rable::{Node, NodeKind};
 
-use crate::model::text::{shell_line, shell_word};
+use crate::model::text::{base_name, shell_line, shell_word};
 
 /// A line beyond these limits is not looked into.
 const MAX_LINE: usize = 256 * 1024;
@@ -71,10 +71,6 @@ impl Simple {
     pub fn texts(&self) -> impl Iterator<Item = &str> {
         self.words[1..].iter().map(String::as_str)
     }
-}
-
-pub(super) fn base_name(path: &str) -> &str {
-    path.rsplit('/').next().unwrap_or(path)
 }
 
 /// Every command that the line might run, each after those that it draws on. Empty for a line

@@ -5,6 +5,7 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
 use std::time::{Duration, UNIX_EPOCH};
 
+use percent_encoding::percent_decode_str;
 use serde_json::Value;
 
 use super::event::Finished;
@@ -46,7 +47,7 @@ pub(super) fn catch_up(
             && let Some((finished, _)) = command_in(&entry["payload"]).filter(|(_, ended)| Some(*ended) >= since)
         {
             let folder = entry["payload"]["item"]["cwd"].as_str().and_then(|url| url.strip_prefix("file://"));
-            visit(finished, folder.map(percent_decoded).as_deref());
+            visit(finished, folder.map(|path| percent_decode_str(path).decode_utf8_lossy()).as_deref());
         }
     }
 }
@@ -64,16 +65,4 @@ pub(super) fn command_in(payload: &Value) -> Option<(Finished, Timestamp)> {
         ..Finished::with_exit(item["command"].as_array()?.last()?.as_str()?, exit)
     };
     Some((finished, Timestamp::at(UNIX_EPOCH).plus(ended?)))
-}
-
-pub(super) fn percent_decoded(text: &str) -> String {
-    let mut pieces = text.split('%');
-    let mut bytes = Vec::from(pieces.next().unwrap_or_default());
-    for piece in pieces {
-        let escaped = piece.split_at_checked(2).and_then(|(hex, rest)| Some((u8::from_str_radix(hex, 16).ok()?, rest)));
-        let (first, rest) = escaped.unwrap_or((b'%', piece));
-        bytes.push(first);
-        bytes.extend(rest.bytes());
-    }
-    String::from_utf8_lossy(&bytes).into_owned()
 }

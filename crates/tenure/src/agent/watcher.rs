@@ -6,10 +6,10 @@
 use std::io::{self, Write};
 
 use super::client::Client;
-use super::shell::base_name;
 use crate::keeper::closing;
 use crate::model::names::SessionName;
 use crate::model::process::Identity;
+use crate::model::text::base_name;
 use crate::store::Store;
 use crate::store::clients::Post;
 use crate::sys::fd::{self, AsFd, Pipe};

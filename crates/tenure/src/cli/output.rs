@@ -7,12 +7,11 @@ use serde::Serialize;
 use super::Format;
 use super::table::{Cell, Tone};
 use crate::model::error::{Cannot, Result};
-use crate::model::record::{CleanupState, Outcome, Record};
+use crate::model::record::{Outcome, Record};
 use crate::model::report::Grade;
 use crate::model::text::{printable, shell_line};
 use crate::model::time::{Timestamp, format_duration};
 use crate::sys::clock;
-use crate::sys::fd::{self, AsFd};
 
 /// A reader that has seen enough, as `head` has, is no failure.
 pub(super) fn print(text: impl AsRef<[u8]>) -> Result<()> {
@@ -47,11 +46,6 @@ fn escape_remaining_controls(json: String) -> String {
 pub(super) fn use_colour() -> bool {
     let is_wanted = io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
     is_wanted && crate::sys::terminal::takes_escapes()
-}
-
-/// The terminal's width, if `stream` is one.
-pub(super) fn columns(stream: impl AsFd) -> Option<usize> {
-    fd::terminal_columns(stream)
 }
 
 pub(super) fn outcome(record: &Record) -> Cell {
@@ -98,15 +92,11 @@ pub(super) fn duration(record: &Record) -> Option<String> {
 /// "web: stopped (signal TERM)".
 pub(super) fn ending(record: &Record) -> String {
     let exit = record.exit.map(|exit| format!(" ({exit})")).unwrap_or_default();
-    let cleanup = if is_clean(record) { "" } else { "; some of its processes may be left" };
+    let cleanup = if record.is_clean() { "" } else { "; some of its processes may be left" };
     format!("{}: {}{exit}{cleanup}\n", printable(record.title()), record.outcome)
-}
-
-fn is_clean(record: &Record) -> bool {
-    record.cleanup.as_ref().is_some_and(|cleanup| cleanup.state == CleanupState::Clean)
 }
 
 /// The exit code of a verb that has ended these workloads.
 pub(super) fn code_for_cleanup(records: &[Record]) -> u8 {
-    if records.iter().all(is_clean) { 0 } else { 2 }
+    if records.iter().all(Record::is_clean) { 0 } else { 2 }
 }

@@ -18,6 +18,7 @@ use crate::model::time::{format_duration, parse_duration};
 use crate::ops::caller::Caller;
 use crate::ops::serve::{self, Prepared, Served};
 use crate::ops::{port, run};
+use crate::sys::fd;
 
 /// An alias, because clap gives `Option<Option<_>>` a meaning of its own.
 pub(super) type Ttl = Option<Duration>;
@@ -82,7 +83,7 @@ pub(super) fn main(arguments: Arguments, common: &Common) -> Result<u8> {
         }
     };
     record_file.map(|file| file.write(&served.record)).transpose()?;
-    let got = served.record.lease.as_ref().and_then(|lease| lease.port);
+    let got = served.record.port();
     if let Some(wish) =
         port.filter(|wish| !served.existed && if served.is_up() { !quiet && got != Some(*wish) } else { strict_port })
     {
@@ -178,8 +179,11 @@ impl<'a> Progress<'a> {
                 format_duration(Duration::from_secs(waited.as_secs())),
                 printable(latest.trim())
             );
-            let _ =
-                write!(io::stderr(), "\r\x1b[K{}", table::fit(&line, output::columns(io::stderr()).unwrap_or(80) - 1));
+            let _ = write!(
+                io::stderr(),
+                "\r\x1b[K{}",
+                table::fit(&line, fd::terminal_columns(io::stderr()).unwrap_or(80) - 1)
+            );
             self.shown = true;
         }
     }

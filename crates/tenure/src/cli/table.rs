@@ -6,6 +6,7 @@ use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 use super::output;
 use crate::model::text::printable;
+use crate::sys::fd;
 
 const GAP: usize = 2;
 /// The last column is cut to the terminal's width, but never to less than this.
@@ -53,7 +54,7 @@ impl Cell {
 
 /// A table that fits the terminal. A column with nothing in it is left out.
 pub(super) fn table<const N: usize>(headings: [&str; N], rows: impl IntoIterator<Item = [Cell; N]>) -> String {
-    layout(Some(headings), rows.into_iter().collect(), output::columns(std::io::stdout()), output::use_colour())
+    layout(Some(headings), rows.into_iter().collect(), fd::terminal_columns(std::io::stdout()), output::use_colour())
 }
 
 /// Columns with no headings, never cut.

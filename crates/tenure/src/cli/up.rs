@@ -64,7 +64,7 @@ pub(super) fn bring_up(caller: &Caller, project: &Project, names: &[Name], quiet
         Some(Failure::Start(served)) if served.record.kind == Kind::Service => tell_failure(&served),
         Some(Failure::Start(served)) => tell_failed_step(&served),
         Some(Failure::Error(error)) => return Err(error),
-        Some(Failure::Interrupted(signal)) => signals::exit_as(Exit { code: None, signal: Some(signal) }),
+        Some(Failure::Interrupted(signal)) => signals::exit_as(Exit::by_signal(signal)),
     };
     Ok((upped.records, code))
 }

@@ -22,6 +22,11 @@ impl Member {
         }
     }
 
+    /// `None` for a child, which its number is enough for.
+    pub fn identity(self) -> Option<Identity> {
+        if let Self::Deeper(identity) = self { Some(identity) } else { None }
+    }
+
     pub fn signal(self, signals: &[Signal]) -> io::Result<()> {
         match self {
             Self::Child(pid) => signals.iter().try_for_each(|signal| process::signal_child(pid, *signal)),

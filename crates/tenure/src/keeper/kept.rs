@@ -4,10 +4,10 @@ use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use super::lease_clock::LeaseClock;
 use super::ledger::Ledger;
-use super::service::LeaseClock;
 use super::tree::{self, Tree};
-use super::{Plan, requests};
+use super::{Plan, leftovers, requests};
 use crate::contain::darwin::Tracker;
 use crate::contain::walk::{self, Member};
 use crate::contain::{Container, cgroup::Cgroup, cgroupfs, controllers, subreaper::Subreaper};
@@ -19,7 +19,6 @@ use crate::model::names::{Id, SessionName};
 use crate::model::process::{Identity, Pid};
 use crate::model::record::{Attempt, Backend, Containment, Exit, Kind, Lease, Outcome, Record};
 use crate::model::signal::Signal;
-use crate::model::time::Timestamp;
 use crate::store::Store;
 use crate::store::live::{Live, LiveFile, Tracking};
 use crate::store::mailbox::{Letter, Reply, Request};
@@ -103,7 +102,7 @@ impl Kept {
         let limits = task.record.containment.limits.only(|_| !keep.shared);
         let cgroup = beside.and_then(|parent| move_out(store, &plan.id, &id, root, &parent, limits));
 
-        let (_, command) = tree::describe(root.pid, plan.spec.omit_arguments)?;
+        let (_, command) = leftovers::describe(root.pid, plan.spec.omit_arguments)?;
         let uncontained = if task.tracking.is_some() { Backend::Darwin } else { Backend::Subreaper };
         let backend = if cgroup.is_some() { Backend::Cgroup } else { uncontained };
         let held = cgroup.as_ref().and_then(Container::caps).unwrap_or_default();
@@ -166,7 +165,7 @@ fn move_out(store: &Store, task: &Id, id: &Id, root: Identity, parent: &Path, li
     // A workload under it keeps its own cgroup, and with that its caps.
     let guarded = store.entries().unwrap_or_default().into_iter().filter(|entry| entry.guarded);
     let guards: Vec<Pid> = guarded.flat_map(|entry| entry.live.guards()).map(|guard| guard.pid).collect();
-    let is_there = |member: &Member| matches!(member, Member::Deeper(identity) if procfs::exists(*identity));
+    let is_there = |member: &Member| member.identity().is_some_and(procfs::exists);
     // Again until nothing is new: a member may fork before it has been moved.
     for _ in 0..8 {
         let inside = cgroupfs::processes(&path);
@@ -301,7 +300,7 @@ fn end(store: &Store, mut lease: Kept, is_last: bool, tree: &mut Tree<'_>, signa
 
     let by_itself =
         exit.map_or(Outcome::Unknown, |exit| if exit.status() == 0 { Outcome::Succeeded } else { Outcome::Failed });
-    let ended: Option<Timestamp> = Some(clock::wall());
+    let ended = Some(clock::wall());
     let mut record =
         Record { outcome: outcome.unwrap_or(by_itself), exit, ended, cleanup: Some(cleanup), ..lease.live.record };
     record.tenure_exit = if outcome.is_some() { Some(0) } else { exit.map(Exit::status) };

@@ -181,9 +181,7 @@ impl<'a> Ledger<'a> {
             let _ = closing::end_owned_session(store, &self.live, within);
         }
         tree.reap_ended_leases();
-        let clean =
-            |record: &Record| record.cleanup.as_ref().is_some_and(|cleanup| cleanup.state == CleanupState::Clean);
-        ended.inspect_err(|error| self.warn(error)).is_ok_and(|records| records.iter().all(clean))
+        ended.inspect_err(|error| self.warn(error)).is_ok_and(|records| records.iter().all(Record::is_clean))
     }
 
     /// Records that the command never ran.

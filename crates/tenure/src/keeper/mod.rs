@@ -14,7 +14,9 @@ pub(crate) mod front;
 #[cfg(unix)]
 mod kept;
 pub(crate) mod launch;
+mod lease_clock;
 mod ledger;
+mod leftovers;
 mod link;
 mod lookout;
 mod machine;

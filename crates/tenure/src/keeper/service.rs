@@ -1,21 +1,20 @@
 //! What a keeper does for a service: its lease, its generations, its log and its readiness.
 
 use std::fs::File;
-use std::io::Read;
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use super::lease_clock::LeaseClock;
 use super::ledger::Ledger;
 use super::machine::Event;
 use super::watch::Keeper;
 use crate::contain::darwin::Tracker;
 use crate::model::error::{Cannot, Error, Result};
-use crate::model::lease::{Term, marker};
+use crate::model::lease::marker;
 use crate::model::names::Id;
 use crate::model::process::Pid;
 use crate::model::record::Lease;
 use crate::model::spec::ServiceSpec;
-use crate::model::time::Timestamp;
 use crate::model::verdict::Cause;
 use crate::net::address;
 use crate::net::ready::{Finding, Probe};
@@ -23,62 +22,12 @@ use crate::store::live::Live;
 use crate::store::log::{LogReader, LogWriter};
 use crate::store::mailbox::{self, Inbox, Reply};
 use crate::store::services::ServiceFolder;
-use crate::sys::clock::{self, Alarm};
 use crate::sys::fd::{self, AsFd, BorrowedFd, Pipe};
 use crate::sys::process::{self, Alone};
 use crate::sys::spawn::Program;
-use crate::sys::{self, helper, procfs};
+use crate::sys::{self, clock, helper, procfs};
 
 const MAX_WAITERS: usize = 4096;
-
-/// The timer of one lease.
-pub(super) struct LeaseClock {
-    alarm: Alarm,
-    term: Option<Term>,
-}
-
-impl LeaseClock {
-    pub fn new() -> Result<Self> {
-        Ok(Self { alarm: Alarm::new().cannot("set a timer for the lease")?, term: None })
-    }
-
-    /// Starts the term afresh, and returns when it ends.
-    pub fn start(&mut self, ttl: Option<Duration>) -> Result<Option<Timestamp>> {
-        self.set(ttl.map(|ttl| Term::starting(clock::uptime(), ttl)))
-    }
-
-    fn set(&mut self, term: Option<Term>) -> Result<Option<Timestamp>> {
-        self.alarm.set(term.map(|term| term.end)).cannot("set a timer for the lease")?;
-        self.term = term;
-        Ok(term.map(|term| clock::wall().plus(term.end.saturating_sub(clock::uptime().total))))
-    }
-
-    /// For when the alarm rings. A lease that gets more time has its new end written to `live`.
-    pub fn has_expired(&mut self, live: &mut Live) -> bool {
-        let Some(term) = self.term else { return false };
-        let expires = self.set(term.remaining(clock::uptime())).ok().flatten();
-        if let Some(lease) = live.record.lease.as_mut().filter(|_| expires.is_some()) {
-            lease.expires = expires;
-        }
-        expires.is_none()
-    }
-
-    pub fn renew(&mut self, ttl: Option<Duration>, live: &mut Live) -> Reply {
-        match (self.start(ttl), &mut live.record.lease) {
-            (Ok(expires), Some(lease)) => {
-                lease.expires = expires;
-                Reply::Done
-            }
-            (failed, _) => Reply::Refused(failed.err().map(|error| error.to_string()).unwrap_or_default()),
-        }
-    }
-}
-
-impl AsFd for LeaseClock {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.alarm.as_fd()
-    }
-}
 
 pub(super) struct Service {
     folder: ServiceFolder,
@@ -153,21 +102,13 @@ impl Service {
         Ok(())
     }
 
-    /// One read, so that a service which prints without end can't starve the loop. Returns whether there was any.
-    pub fn copy_output(&mut self) -> bool {
-        // On the heap and short-lived: an idle keeper would keep a touched stack for good.
-        let mut buffer = vec![0; 64 * 1024];
-        let length = self.output.read(&mut buffer).unwrap_or(0);
-        if length > 0 {
-            self.log.write(&buffer[..length]);
-        }
-        length > 0
+    pub fn copy_output(&mut self) {
+        let _ = self.log.copy_from(&self.output);
     }
 
-    /// Takes in what an ended generation left in the pipe, which holds at most 1 MiB.
+    /// Takes in what an ended generation left in the pipe.
     pub fn close_log(&mut self) {
-        (0..16).take_while(|_| self.copy_output()).count();
-        self.log.end_line();
+        self.log.copy_rest(&self.output);
     }
 
     pub fn has_expired(&mut self, ledger: &mut Ledger<'_>) -> bool {

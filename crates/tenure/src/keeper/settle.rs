@@ -5,7 +5,6 @@ use std::path::Path;
 use std::time::Duration;
 
 use super::closing;
-use super::tree::{MAX_LISTED, describe};
 use crate::contain::darwin::Tracker;
 use crate::contain::docker::{self, notes::Notes};
 use crate::contain::vigil::Vigil;
@@ -127,12 +126,8 @@ fn end_remains(_: &Store, live: &Live) -> Option<Cleanup> {
     if live.realm.same_pids(procfs::realm()) { by_identity(live, &[]).ok() } else { Some(Cleanup::default()) }
 }
 
-fn listing(pids: impl Iterator<Item = Pid>, live: &Live) -> Cleanup {
-    let mut ended: Vec<_> =
-        pids.filter_map(|pid| describe(pid, live.record.arguments_omitted)).map(|(process, _)| process).collect();
-    let ended_count = ended.len();
-    ended.truncate(MAX_LISTED);
-    Cleanup { ended, ended_count, ..Cleanup::default() }
+fn listing(pids: impl IntoIterator<Item = Pid>, live: &Live) -> Cleanup {
+    Cleanup::listing(pids, live.record.arguments_omitted)
 }
 
 /// `None` if the cgroup can't be killed from here, or holds a lease.
@@ -142,7 +137,7 @@ fn by_cgroup(cgroup: &Path, live: &Live, spared: &[Pid]) -> Option<Cleanup> {
     if members.iter().any(|pid| spared.contains(pid)) {
         return None;
     }
-    let cleanup = listing(members.into_iter(), live);
+    let cleanup = listing(members, live);
     let mut vigil = Vigil::begin();
     // Again and again: one write can miss a process that is forking.
     while !vigil.is_over(|| cgroupfs::processes(cgroup)) {
@@ -151,12 +146,7 @@ fn by_cgroup(cgroup: &Path, live: &Live, spared: &[Pid]) -> Option<Cleanup> {
             return Some(Cleanup { state: CleanupState::Clean, ..cleanup });
         }
     }
-    let survivors = listing(cgroupfs::processes(cgroup).into_iter(), live).ended;
-    Some(Cleanup {
-        state: if survivors.is_empty() { CleanupState::Unknown } else { CleanupState::Survivors },
-        survivors,
-        ..cleanup
-    })
+    Some(cleanup.with_survivors(listing(cgroupfs::processes(cgroup), live).ended))
 }
 
 /// `None` if no member may be signalled from here.
@@ -177,9 +167,7 @@ fn by_tracking(tracker: &Tracker, live: &Live, spared: &[Pid]) -> Option<Cleanup
     while !tracker.is_empty(Some(&mut |pid| pid == own || spared.contains(&pid))) {
         let (members, spares) = find();
         if vigil.is_over(|| members.iter().map(|member| member.pid()).collect()) {
-            let survivors = listing(members.into_iter().map(Member::pid), live).ended;
-            let state = if survivors.is_empty() { CleanupState::Unknown } else { CleanupState::Survivors };
-            return Some(Cleanup { state, survivors, ..cleanup });
+            return Some(cleanup.with_survivors(listing(members.into_iter().map(Member::pid), live).ended));
         }
         if !spares {
             tracker.kill_all();
@@ -215,7 +203,7 @@ fn by_identity(live: &Live, spared: &[Pid]) -> io::Result<Cleanup> {
     let mut vigil = Vigil::begin();
     while !members.is_empty() && !vigil.is_over(|| members.iter().map(|member| member.pid()).collect()) {
         std::thread::sleep(LOOK_EVERY);
-        members.retain(|member| matches!(member, Member::Deeper(identity) if procfs::is_running(*identity)));
+        members.retain(|member| member.identity().is_some_and(procfs::is_running));
     }
     Ok(cleanup)
 }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::error::{Error, Result};
 use super::lease::{DEFAULT_TTL, parse_ttl};
 use super::names::Name;
-use super::text::printable;
+use super::text::{base_name, printable};
 
 const DAEMONS: &str = "@daemons";
 /// The kernel cuts a process's name to this many bytes.
@@ -78,10 +78,10 @@ impl FromStr for KeepRule {
 
 impl Running {
     fn runs(&self, program: &str) -> bool {
-        let is = |path: &str| path == program || path.rsplit('/').next() == Some(program);
+        let is = |path: &str| path == program || base_name(path) == program;
         // A script is named by the kernel after its file, which its interpreter has as an argument.
         let script = self.arguments.iter().skip(1).take(2).any(|argument| {
-            let file = argument.rsplit('/').next().unwrap_or_default().as_bytes();
+            let file = base_name(argument).as_bytes();
             is(argument) && file[..file.len().min(SHORT_NAME)] == *self.short_name.as_bytes()
         });
         is(&self.executable)

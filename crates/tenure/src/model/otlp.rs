@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use super::record::{Attempt, Exit, Record};
 use super::report::Grade;
+use super::text::base_name;
 use super::time::Timestamp;
 use super::trace;
 
@@ -64,7 +65,7 @@ fn spans(record: &Record) -> Vec<Value> {
 
 /// Arguments may hold secrets, and never leave the machine.
 fn program(record: &Record) -> Option<&str> {
-    record.command.first()?.rsplit('/').next().filter(|name| !name.is_empty())
+    Some(base_name(record.command.first()?)).filter(|name| !name.is_empty())
 }
 
 fn describe(record: &Record) -> Vec<Value> {

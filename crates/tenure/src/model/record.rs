@@ -7,7 +7,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 use super::attribution::Attribution;
-pub use super::caps::Limits;
+use super::caps::Limits;
 use super::error::{Error, Result};
 use super::names::{Id, Name, SessionName};
 use super::signal::Signal;
@@ -379,6 +379,16 @@ impl Record {
     /// The name if there is one, else the id.
     pub(crate) fn title(&self) -> &str {
         self.name.as_ref().map_or(self.id.as_str(), Name::as_str)
+    }
+
+    /// Whether it has ended, and was seen to leave nothing.
+    pub(crate) fn is_clean(&self) -> bool {
+        self.cleanup.as_ref().is_some_and(|cleanup| cleanup.state == CleanupState::Clean)
+    }
+
+    /// The port of its lease.
+    pub(crate) fn port(&self) -> Option<u16> {
+        self.lease.as_ref()?.port
     }
 
     pub(crate) fn as_retained(&self) -> Option<Retained> {

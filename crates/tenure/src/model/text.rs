@@ -50,6 +50,11 @@ pub(crate) fn without_colours(line: &str) -> String {
     })
 }
 
+/// What follows the last `/`.
+pub(crate) fn base_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}
+
 /// One word of a POSIX shell line.
 pub(crate) fn shell_word(word: &str) -> Cow<'_, str> {
     let plain = |c: char| c.is_ascii_alphanumeric() || "_-./:=@%+,".contains(c);

@@ -96,9 +96,7 @@ pub(crate) fn attribute<'a>(store: &Store, entries: &'a [Entry], listeners: &[Li
             && listener.cgroup.is_some()
             && live.cgroup.as_ref().is_some_and(|cgroup| cgroup.of_sockets() == listener.cgroup)
     };
-    let leased = |live: &Live, listener: &Listener| {
-        live.record.lease.as_ref().is_some_and(|lease| lease.port == Some(listener.address.port()))
-    };
+    let leased = |live: &Live, listener: &Listener| live.record.port() == Some(listener.address.port());
     // The cgroup and the lease say where to look first. Descriptors decide, because a workload
     // without a cgroup can run inside one that has.
     let mut order: Vec<&Entry> = entries.iter().collect();

@@ -7,10 +7,6 @@ pub(crate) mod caller;
 pub(crate) mod config;
 pub(crate) mod defaults;
 pub(crate) mod doctor;
-#[cfg(unix)]
-mod doctor_caps;
-#[cfg(windows)]
-mod doctor_job;
 pub(crate) mod export;
 pub(crate) mod find;
 pub(crate) mod lease;

@@ -137,7 +137,7 @@ fn examine(store: &Store, service: &Live, question: Question) -> Result<String, 
 
 fn proxy_on(store: &Store, port: u16) -> Option<Id> {
     let records = store.entries().ok()?.into_iter().map(|entry| entry.live.record);
-    let is_there = |record: &Record| record.lease.as_ref().is_some_and(|lease| lease.port == Some(port));
+    let is_there = |record: &Record| record.port() == Some(port);
     records.filter(proxy::is_proxy).find(is_there).map(|record| record.id)
 }
 

@@ -30,7 +30,7 @@ pub(crate) fn url(caller: &Caller, route: &Route) -> Result<String> {
     }
     store.publish_route(route).cannot("write down the route")?;
     let proxy = start(caller)?;
-    let port = proxy.lease.as_ref().and_then(|lease| lease.port).unwrap_or_default();
+    let port = proxy.port().unwrap_or_default();
     let sightings = sighting::look(store, &proxy.id, Some(port), &[])?;
     if sightings.is_empty() || sightings.iter().any(|seen| matches!(seen.side, Side::Foreign(_))) {
         return Err(Error::unknown(format!(
@@ -81,7 +81,7 @@ pub(crate) fn become_proxy() -> Result<u8> {
     let caller = Caller::identify(None)?;
     let own = caller.enclosing.first().filter(|live| proxy::is_proxy(&live.record));
     let (own, port) = own
-        .and_then(|live| Some((live, live.record.lease.as_ref()?.port?)))
+        .and_then(|live| Some((live, live.record.port()?)))
         .ok_or_else(|| Error::usage("the proxy starts by itself: ask for `tenure url NAME --stable`"))?;
     let Err(error) = proxy::serve(caller.store()?.clone(), port, idle_time()?) else { return Ok(0) };
     say(&error);

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::private;
 use super::services::ServiceFolder;
+use crate::sys::fd::Pipe;
 use crate::sys::files;
 
 const FILE_LIMIT: u64 = 4 << 20;
@@ -46,6 +47,23 @@ impl LogWriter {
         if self.append(output).is_err() {
             self.dropped += output.len();
         }
+    }
+
+    /// One read, so that a program which prints without end can't starve the caller's loop. 0 is the pipe's end.
+    pub fn copy_from(&mut self, mut pipe: &Pipe) -> io::Result<usize> {
+        // On the heap and short-lived: an idle keeper would keep a touched stack for good.
+        let mut buffer = vec![0; 64 * 1024];
+        let length = pipe.read(&mut buffer)?;
+        if length > 0 {
+            self.write(&buffer[..length]);
+        }
+        Ok(length)
+    }
+
+    /// Takes what is left in a pipe, which holds at most 1 MiB, and ends the line.
+    pub fn copy_rest(&mut self, pipe: &Pipe) {
+        (0..16).take_while(|_| self.copy_from(pipe).is_ok_and(|length| length > 0)).count();
+        self.end_line();
     }
 
     /// A line in Tenure's own words.

@@ -55,8 +55,7 @@ impl ServiceFolder {
         Ok(file)
     }
 
-    /// The count is the name of an empty file. Unlike a write, a rename
-    /// can't be torn or cut short.
+    /// The count is the name of an empty file. Unlike a write, a rename can't be torn or cut short.
     pub fn next_generation(&self) -> io::Result<u64> {
         let counter = |generation: u64| self.0.join(format!("generation.{generation}"));
         create_folder(&self.0)?;

@@ -13,7 +13,7 @@ use crate::keeper::launch;
 use crate::model::error::{Cannot, Error, Result};
 use crate::model::lease::parse_ttl;
 use crate::model::names::Name;
-use crate::model::record::CleanupState;
+use crate::model::record::Record;
 use crate::model::report::Grade;
 use crate::model::spec::{OnExit, ServiceSpec, Spec};
 use crate::model::text::{clip, without_colours};
@@ -182,8 +182,7 @@ fn stop(call: &Call<'_>) -> Result<Answer> {
     }
     let Arguments { name } = call.arguments()?;
     let records = ops::stop::stop(&call.caller, &name.parse()?)?;
-    let is_good =
-        records.iter().all(|record| record.cleanup.as_ref().is_some_and(|it| it.state == CleanupState::Clean));
+    let is_good = records.iter().all(Record::is_clean);
     Ok(Answer { is_good, value: json!({"records": records}) })
 }
 

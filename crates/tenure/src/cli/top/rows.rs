@@ -7,6 +7,7 @@ use crate::cli::output;
 use crate::model::names::{Id, SessionName};
 use crate::model::process::Pid;
 use crate::model::record::{Kind, Outcome};
+use crate::model::text::base_name;
 use crate::ops::activity::{Activity, Sample};
 
 const MAX_INDENT: usize = 16;
@@ -137,7 +138,7 @@ fn add_tree(rows: &mut Vec<Row>, activity: &Activity, meter: &Meter) {
     let mut waiting: Vec<_> = under(None, "   ".into()).collect();
     while let Some((sample, indent, is_last)) = waiting.pop() {
         let (branch, trunk) = if is_last { ("└ ", "  ") } else { ("├ ", "│ ") };
-        let program = sample.command.split(' ').next().and_then(|path| path.rsplit('/').next()).unwrap_or_default();
+        let program = sample.command.split(' ').next().map(base_name).unwrap_or_default();
         let subject = Subject::Process(activity.record.id.clone(), sample.pid);
         rows.push(Row {
             state: sample.pid.to_string(),

@@ -8,7 +8,6 @@ use std::time::Duration;
 
 use super::VARIABLE;
 use super::wire::{self, Job, News, Order, Wire};
-use crate::keeper::tree::{MAX_LISTED, describe};
 use crate::keeper::{say, starter};
 use crate::model::process::Pid;
 use crate::model::record::{Cleanup, Exit, Usage};
@@ -123,11 +122,7 @@ impl Init {
         self.rest_asked = true;
         let rest: Vec<_> =
             procfs::all_pids().into_iter().filter(|pid| *pid != 1 && Some(*pid) != self.leader).collect();
-        let described = rest.iter().filter_map(|pid| describe(*pid, self.job.omit_arguments));
-        let mut ended: Vec<_> = described.map(|(process, _)| process).collect();
-        let ended_count = ended.len();
-        ended.truncate(MAX_LISTED);
-        self.wire.send(&News::Leftovers(Cleanup { ended, ended_count, ..Cleanup::default() }));
+        self.wire.send(&News::Leftovers(Cleanup::listing(rest.iter().copied(), self.job.omit_arguments)));
         for identity in rest.into_iter().filter_map(procfs::identity) {
             let _ = process::signal(identity, &[self.job.signal, Signal::CONT]);
         }

@@ -5,10 +5,11 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::{Finding, Kind, Rules, Verdict, base_name, is_shell, program};
+use super::{Finding, Kind, Rules, Verdict, is_shell, program};
 use crate::model::names::Id;
 use crate::model::process::Pid;
 use crate::model::slice::SliceName;
+use crate::model::text::base_name;
 use crate::model::time::Timestamp;
 
 /// Programs that give a person a terminal. An agent that wants one makes its own, or uses tmux.

@@ -11,7 +11,7 @@ use serde::Serialize;
 use super::error::{Error, Result};
 use super::report::Grade;
 use super::slice::SliceName;
-use super::text::printable;
+use super::text::{base_name, printable};
 
 const AGENTS: &[&str] = &["claude", "codex", "gemini", "aider", "opencode", "cursor-agent", "copilot", "qwen"];
 const GUARDS: &[&str] = &["earlyoom", "nohang", "oomd", "systemd-oomd"];
@@ -130,10 +130,6 @@ pub(crate) struct Rules {
     pub guards: Vec<String>,
     pub accepted: Vec<Acceptance>,
     pub killable: Vec<SliceName>,
-}
-
-pub(super) fn base_name(word: &str) -> &str {
-    word.rsplit('/').next().unwrap_or(word)
 }
 
 /// A login shell's name starts with a dash.

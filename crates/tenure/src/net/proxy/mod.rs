@@ -89,8 +89,7 @@ impl Proxy {
         while clock::awake() < needed + idle {
             tokio::time::sleep(idle / 20).await;
             // A kept daemon has no port, and so no use for a proxy.
-            let could_be_asked_for =
-                |record: &Record| record.lease.as_ref().is_some_and(|lease| lease.port.is_some()) && !is_proxy(record);
+            let could_be_asked_for = |record: &Record| record.port().is_some() && !is_proxy(record);
             let entries = self.store.entries().unwrap_or_default();
             if self.asked.swap(false, Relaxed)
                 || entries.iter().any(|entry| entry.guarded && could_be_asked_for(&entry.live.record))

@@ -85,7 +85,7 @@ pub(super) fn front(store: &Store, port: u16) -> Page {
     };
     let mut sessions: BTreeMap<_, Vec<&Live>> = BTreeMap::new();
     for live in entries.iter().filter(|entry| entry.guarded).map(|entry| &entry.live) {
-        if live.record.lease.as_ref().is_some_and(|lease| lease.port.is_some()) && !is_proxy(&live.record) {
+        if live.record.port().is_some() && !is_proxy(&live.record) {
             sessions.entry(&live.record.session).or_default().push(live);
         }
     }

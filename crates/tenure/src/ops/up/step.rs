@@ -1,6 +1,5 @@
 //! A one-shot step: a task whose output goes to a log, as a service's does.
 
-use std::io::Read;
 use std::process::{Command, Stdio};
 
 use crate::keeper::Plan;
@@ -32,23 +31,9 @@ impl Step {
         Ok(Self { launched: launch::launch(command, plan, Ok(store), None)?, pipe: Some(pipe), log, output })
     }
 
-    /// One read. Returns whether there was anything.
-    fn copy_output(&mut self) -> bool {
-        let mut buffer = vec![0; 64 * 1024];
-        match self.pipe.as_mut().map(|pipe| pipe.read(&mut buffer)) {
-            Some(Ok(0)) => self.pipe = None,
-            Some(Ok(length)) => {
-                self.log.write(&buffer[..length]);
-                return true;
-            }
-            _ => {}
-        }
-        false
-    }
-
     /// The last record, if it has come. This does not wait.
     pub fn poll(&mut self) -> Option<Result<Record>> {
-        self.copy_output();
+        self.pipe.take_if(|pipe| matches!(self.log.copy_from(pipe), Ok(0)));
         while self.launched.has_record(std::time::Duration::ZERO) {
             match self.launched.next_record() {
                 Ok(record) if record.outcome == Outcome::Running => {}
@@ -59,10 +44,10 @@ impl Step {
     }
 
     pub fn finish(mut self, record: Result<Record>) -> Result<Served> {
-        // A pipe holds at most 1 MiB.
-        (0..16).take_while(|_| self.copy_output()).count();
-        self.log.end_line();
-        self.pipe = None;
+        match self.pipe.take() {
+            Some(pipe) => self.log.copy_rest(&pipe),
+            None => self.log.end_line(),
+        }
         let _ = self.launched.front.wait();
         Ok(Served { record: record?, log_tail: self.output.tail(), existed: false, setback: None })
     }

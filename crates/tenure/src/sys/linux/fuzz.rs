@@ -1,6 +1,7 @@
 //! The fuzz target for what the kernel says about processes, mounts and sockets.
 
-use super::procfs::{parse_mount, parse_stat};
+use super::mounts::parse_mount;
+use super::procfs::parse_stat;
 use super::sockets::{parse_row, read_batch};
 use crate::model::fuzz::Target;
 

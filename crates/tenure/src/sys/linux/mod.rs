@@ -8,6 +8,7 @@ pub(crate) mod fence;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzz;
 pub(crate) mod lineage;
+mod mounts;
 pub(crate) mod process;
 pub(crate) mod procfs;
 pub(crate) mod signals;

@@ -3,6 +3,7 @@
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::ops::RangeInclusive;
+use std::os::unix::net::UnixStream;
 
 use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, netlink};
 
@@ -169,21 +170,16 @@ pub(crate) fn ephemeral_ports() -> RangeInclusive<u16> {
 }
 
 /// Whether the process at the other end of a Unix socket is in this PID namespace, or under it.
-pub(crate) fn is_peer_visible(socket: &std::os::unix::net::UnixStream) -> bool {
-    let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };
-    let mut length = size_of::<libc::ucred>() as libc::socklen_t;
-    let fd = std::os::fd::AsRawFd::as_raw_fd(socket);
-    // SAFETY: `length` is the size of `peer`, and both outlive the call. rustix's wrapper can't hold a PID of 0.
-    let result =
-        unsafe { libc::getsockopt(fd, libc::SOL_SOCKET, libc::SO_PEERCRED, (&raw mut peer).cast(), &raw mut length) };
-    result == 0 && peer.pid > 0
+pub(crate) fn is_peer_visible(stream: &UnixStream) -> bool {
+    peer(stream).is_some()
 }
 
 /// The process that made the other end, if it can be seen from this PID namespace.
-pub(crate) fn peer(stream: &std::os::unix::net::UnixStream) -> Option<Pid> {
+pub(crate) fn peer(stream: &UnixStream) -> Option<Pid> {
     let (mut peer, mut size) = (libc::ucred { pid: 0, uid: 0, gid: 0 }, size_of::<libc::ucred>() as libc::socklen_t);
     let fd = std::os::fd::AsRawFd::as_raw_fd(stream);
-    // SAFETY: the call writes at most `size` bytes to `peer`, and both outlive it.
+    // SAFETY: the call writes at most `size` bytes to `peer`, and both outlive it. rustix's wrapper
+    // can't hold a PID of 0.
     unsafe { libc::getsockopt(fd, libc::SOL_SOCKET, libc::SO_PEERCRED, (&raw mut peer).cast(), &raw mut size) };
     (peer.pid > 0).then_some(peer.pid)
 }

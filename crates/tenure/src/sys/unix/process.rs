@@ -159,9 +159,7 @@ pub(crate) fn signal_child(child: Pid, signal: Signal) -> io::Result<()> {
 
 /// Kills the process group that a child leads, if it leads one. The child must not have been reaped.
 pub(crate) fn kill_group_of_child(child: Pid) {
-    if let Some(group) = rustix::process::Pid::from_raw(child).filter(|_| child > 1) {
-        let _ = rustix::process::kill_process_group(group, rustix::process::Signal::KILL);
-    }
+    super::lineage::kill_group(child);
 }
 
 /// The CPU time of all reaped descendants, and the peak resident size of the largest.

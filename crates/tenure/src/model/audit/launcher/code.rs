@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::{Command, Language, RUNNER, UNKNOWN, shell};
-use crate::model::audit::base_name;
+use crate::model::text::base_name;
 
 /// Functions that take a whole command line. `$` is the template tag of zx, execa and Bun.
 const TAKING_A_LINE: &[&str] = &[

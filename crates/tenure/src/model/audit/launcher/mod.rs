@@ -5,8 +5,9 @@ mod shell;
 #[cfg(test)]
 mod tests;
 
-use super::{Finding, Kind, Rules, Verdict, base_name, is_shell};
+use super::{Finding, Kind, Rules, Verdict, is_shell};
 use crate::model::slice::SliceName;
+use crate::model::text::base_name;
 
 /// Stands in a word for a part that is known only when the launcher runs.
 const UNKNOWN: char = '\0';

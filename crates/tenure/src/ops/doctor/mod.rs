@@ -1,5 +1,10 @@
 //! What this machine can enforce. Each answer comes from trying it.
 
+#[cfg(unix)]
+mod caps;
+#[cfg(windows)]
+mod job;
+
 use std::io;
 
 use serde::Serialize;
@@ -10,6 +15,7 @@ use crate::contain::cgroup::Cgroup;
 #[cfg(unix)]
 use crate::contain::docker::engine::Engine;
 use crate::contain::{Container, cgroupfs};
+use crate::model::caps::Limits;
 use crate::model::names::{Id, SessionName};
 use crate::model::record::Backend;
 #[cfg(unix)]
@@ -17,6 +23,8 @@ use crate::sys::fence::Fence;
 #[cfg(unix)]
 use crate::sys::lineage;
 use crate::sys::{self, fd, process, procfs, sockets};
+
+const TRIAL: Limits = Limits { memory_bytes: Some(1 << 30), pids: Some(1024), cpus: Some(1.0) };
 
 #[derive(Debug, Serialize)]
 pub(crate) struct Check {
@@ -35,7 +43,7 @@ pub(crate) struct Diagnosis {
     pub checks: Vec<Check>,
 }
 
-pub(super) fn check(name: &'static str, trial: io::Result<impl Into<String>>, fix: &'static str) -> Check {
+fn check(name: &'static str, trial: io::Result<impl Into<String>>, fix: &'static str) -> Check {
     let (available, fix) = (trial.is_ok(), trial.is_err().then_some(fix));
     Check { name, available, detail: trial.map_or_else(|why| why.to_string(), Into::into), fix }
 }
@@ -49,7 +57,7 @@ pub(crate) fn diagnose(caller: &Caller) -> Diagnosis {
     #[cfg(unix)]
     let (backend, checks) = checks(caller);
     #[cfg(windows)]
-    let (backend, checks) = super::doctor_job::checks();
+    let (backend, checks) = job::checks();
     Diagnosis { backend, session: caller.scope().clone(), checks: std::iter::once(state).chain(checks).collect() }
 }
 
@@ -95,7 +103,7 @@ fn checks(caller: &Caller) -> (Backend, Vec<Check>) {
             "run a Docker engine on this machine; only --image and `compose` services need one",
         ),
     ];
-    checks.extend(super::doctor_caps::checks(caller.store().ok()));
+    checks.extend(caps::checks(caller.store().ok()));
     if lineage::IS_NEEDED {
         for check in checks.iter_mut().filter(|check| check.name != "ports") {
             (check.available, check.detail, check.fix) = (false, "not on macOS".into(), None);

@@ -2,21 +2,19 @@
 
 use std::io;
 
-use super::doctor::{Check, check};
-use super::slices;
+use super::{Check, TRIAL, check};
 use crate::contain::manager::{self, Manager};
 use crate::contain::site::{self, Site};
 use crate::contain::{Container, cgroupfs};
-use crate::model::caps::{Cap, Limits};
+use crate::model::caps::Cap;
 use crate::model::names::Id;
 use crate::model::record::{Backend, Containment};
 use crate::model::slice::SliceName;
 use crate::model::spec::Spec;
+use crate::ops::slices;
 use crate::store::Store;
 use crate::sys::process::Alone;
 use crate::sys::{self, procfs};
-
-const TRIAL: Limits = Limits { memory_bytes: Some(1 << 30), pids: Some(1024), cpus: Some(1.0) };
 
 pub(super) fn checks(store: Option<&Store>) -> Vec<Check> {
     let fix = site::way_to_caps();

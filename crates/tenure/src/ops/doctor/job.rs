@@ -2,13 +2,11 @@
 
 use std::io;
 
-use super::doctor::{Check, check};
-use crate::model::caps::{Cap, Limits};
+use super::{Check, TRIAL, check};
+use crate::model::caps::Cap;
 use crate::model::record::Backend;
 use crate::sys::job::Job;
 use crate::sys::{procfs, sockets};
-
-const TRIAL: Limits = Limits { memory_bytes: Some(1 << 30), pids: Some(1024), cpus: Some(1.0) };
 
 /// Also what a plain `run` would use.
 pub(super) fn checks() -> (Backend, Vec<Check>) {
