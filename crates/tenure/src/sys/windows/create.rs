@@ -109,6 +109,14 @@ fn environment_block(variables: &[(OsString, OsString)]) -> Vec<u16> {
     pairs.flat_map(|pair| wide(OsString::from_iter(pair))).chain([0, 0]).collect()
 }
 
+/// The C runtime's block is a count, and then a byte of flags and a handle for each. Git Bash and
+/// Cygwin put their own there, which would make a command of theirs take itself for the shell's child.
+fn lists_descriptors(block: &[u8]) -> bool {
+    block.split_first_chunk().is_some_and(|(count, rest)| {
+        (u32::from_ne_bytes(*count) as usize).checked_mul(1 + size_of::<HANDLE>()) == Some(rest.len())
+    })
+}
+
 pub(super) fn create(call: &Call, options: &Options<'_>) -> io::Result<Suspended> {
     let handles = [
         options.parent.map(|parent| (PROC_THREAD_ATTRIBUTE_PARENT_PROCESS, parent.as_raw_handle())),
@@ -129,9 +137,14 @@ pub(super) fn create(call: &Call, options: &Options<'_>) -> io::Result<Suspended
         streams.each_ref().map(|stream| stream.as_ref().map_or(null_mut(), AsRawHandle::as_raw_handle));
     if options.with_descriptors {
         let mut own = STARTUPINFOW::default();
-        // SAFETY: `own` outlives the call. What it then points to lasts as long as the process.
-        unsafe { GetStartupInfoW(&raw mut own) };
-        (start.cbReserved2, start.lpReserved2) = (own.cbReserved2, own.lpReserved2);
+        // SAFETY: `own` outlives the call. It then points to nothing, or to that many bytes for good.
+        let block = unsafe {
+            GetStartupInfoW(&raw mut own);
+            (!own.lpReserved2.is_null()).then(|| std::slice::from_raw_parts(own.lpReserved2, own.cbReserved2.into()))
+        };
+        if block.is_some_and(lists_descriptors) {
+            (start.cbReserved2, start.lpReserved2) = (own.cbReserved2, own.lpReserved2);
+        }
     }
     let (block, folder) = (options.variables.map(environment_block), options.folder.map(wide));
     let mut made = PROCESS_INFORMATION::default();
@@ -156,5 +169,19 @@ pub(super) fn create(call: &Call, options: &Options<'_>) -> io::Result<Suspended
             Some(job) if !job.holds_handle(&suspended.process) => Err(io::Error::other("it was not born in its job")),
             _ => Ok(suspended),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_c_runtimes_block_is_passed_on() {
+        let block = |count: u32, rest: usize| [&count.to_ne_bytes()[..], &vec![1; rest]].concat();
+        assert!(lists_descriptors(&block(4, 4 * (1 + size_of::<HANDLE>()))));
+        // Cygwin's begins with a count of 0, so that the C runtime passes it over.
+        assert!(!lists_descriptors(&block(0, 300)));
+        assert!(!lists_descriptors(&[]));
     }
 }
