@@ -61,14 +61,20 @@ pub(crate) fn holds_this_process(live: &Live) -> bool {
 
 /// The members of a keeper's job. `None` if that process has none, or it can't be listed.
 pub(super) fn under(keeper: Identity, skip: Skip<'_>) -> Option<Vec<Member>> {
-    members(&Job::of(keeper).ok()?, skip)
+    survey(&Job::of(keeper).ok()?, skip).map(|survey| survey.members)
 }
 
-fn members(job: &Job, skip: Skip<'_>) -> Option<Vec<Member>> {
+struct Survey {
+    members: Vec<Member>,
+    /// The job also lists a process that can't be opened, and so can be ended only with the whole job.
+    has_hidden: bool,
+}
+
+fn survey(job: &Job, skip: Skip<'_>) -> Option<Survey> {
     // A listed number may have changed hands, so each is asked about again.
-    let listed = job.processes().ok()?.into_iter().filter_map(procfs::stat);
-    let mut found: Vec<_> =
-        listed.filter(|stat| job.holds(stat.identity.pid) && procfs::exists(stat.identity)).collect();
+    let listed = job.processes().ok()?;
+    let read = listed.iter().copied().filter_map(procfs::stat);
+    let mut found: Vec<_> = read.filter(|stat| job.holds(stat.identity.pid) && procfs::exists(stat.identity)).collect();
     found.sort_by_key(|stat| stat.identity.start);
     let mut skipped = HashSet::new();
     for stat in &found {
@@ -81,7 +87,8 @@ fn members(job: &Job, skip: Skip<'_>) -> Option<Vec<Member>> {
     }
     // The system starts a host for each console, which is nobody's leftover.
     found.retain(|stat| !skipped.contains(&stat.identity.pid) && stat.name != "conhost");
-    Some(found.iter().map(|stat| Member::Deeper(stat.identity)).collect())
+    let has_hidden = listed.iter().any(|pid| !skipped.contains(pid) && procfs::is_hidden(*pid));
+    Some(Survey { members: found.iter().map(|stat| Member::Deeper(stat.identity)).collect(), has_hidden })
 }
 
 impl Container for InJob {
@@ -94,7 +101,7 @@ impl Container for InJob {
     }
 
     fn members(&self, skip: Skip<'_>) -> Vec<Member> {
-        members(&self.job, skip).unwrap_or_default()
+        survey(&self.job, skip).map_or_else(Vec::new, |survey| survey.members)
     }
 
     /// A process leaves the count a moment before it has let go of its files, so it must also have been reaped.
@@ -104,7 +111,8 @@ impl Container for InJob {
         };
         // One that started another and ended during the look would hide both, so none may have been born.
         let births = self.job.births();
-        members(&self.job, skip).is_some_and(|members| members.is_empty()) && self.job.births() == births
+        survey(&self.job, skip).is_some_and(|survey| survey.members.is_empty() && !survey.has_hidden)
+            && self.job.births() == births
     }
 
     fn kill_all(&self) {

@@ -112,6 +112,11 @@ pub(crate) fn exists(process: Identity) -> bool {
 
 pub(crate) use exists as is_running;
 
+/// It is there, but its permissions keep this process from asking about it.
+pub(crate) fn is_hidden(pid: Pid) -> bool {
+    open(pid, 0).is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied)
+}
+
 /// It has its status, and the system is still taking it down.
 pub(crate) fn is_ending(pid: Pid) -> bool {
     open(pid, 0).ok().as_ref().and_then(process::status_of).is_some_and(|code| code != STILL_ACTIVE.cast_unsigned())
