@@ -32,7 +32,10 @@ pub(super) fn pending() -> Vec<Signal> {
 
 fn listen(early: &Cell<Vec<Signal>>) -> io::Result<OwnedFd> {
     let queue = kqueue::open()?;
-    (1..32).try_for_each(|number| kqueue::change(queue.as_fd(), kqueue::event(libc::EVFILT_SIGNAL, number, 0)))?;
+    // kqueue tells even of STOP. Front would read it once it is continued, and stop the command again.
+    for number in (1..32).filter(|number| *number != libc::SIGSTOP as usize) {
+        kqueue::change(queue.as_fd(), kqueue::event(libc::EVFILT_SIGNAL, number, 0))?;
+    }
     // SIGCHLD is discarded by default even while it is blocked, so one may have been missed.
     early.set([pending(), vec![Signal::CHLD]].concat());
     kqueue::ring(queue.as_fd())?;
