@@ -14,6 +14,8 @@ pub(super) struct Census {
     pub seen: Vec<Seen>,
     /// Every process that lives is in `seen`, or descends from one that is alive there.
     pub is_complete: bool,
+    /// Those that were on their way out, or zombies.
+    pub ending: HashSet<Pid>,
 }
 
 /// A process that died before it was read may have forked after it was listed. So the table is
@@ -41,6 +43,7 @@ pub(super) fn take(keeper: Identity, adopter: Pid) -> Census {
         };
         let stale = census.seen.extract_if(.., is_stale).filter(|seen| listed.remove(&seen.identity.pid)).count();
         census.is_complete &= died.is_empty() && stale == 0;
+        census.ending.extend(died);
         if census.is_complete {
             break;
         }

@@ -182,8 +182,9 @@ impl State {
         for seen in &present {
             let (is_new, is_orphan) = (!known.contains(&seen.identity), seen.parent == Parentage::Orphan);
             stirrings.iter().filter(|_| is_new).for_each(|stirrings| stirrings.watch(seen.identity.pid));
-            // A new member may have forked before it was watched, and nothing tells when init has reaped one.
-            self.is_stirred |= is_new || (is_orphan && seen.is_zombie);
+            // A new member may have forked before it was watched. The news of an exit comes before the
+            // process is a zombie, and nothing tells when that follows, or when init has reaped it.
+            self.is_stirred |= is_new || (is_orphan && self.census.ending.contains(&seen.identity.pid));
             self.has_had_orphans |= is_orphan;
         }
         // One that has gone is remembered until a census has shown all that it forked.
