@@ -23,7 +23,11 @@ pub(super) struct Unique {
     pub id: u64,
     /// Kept when the process is orphaned, but an exec sets it to the parent of that moment (kern_proc.c).
     pub parent_id: u64,
-    _rest: [u64; 3],
+    /// Changes with each exec.
+    pub version: i32,
+    /// That of the process that forked it, at the time. Kept for good, but always 0 before XNU 11417.
+    pub forker_version: i32,
+    _rest: [u64; 2],
 }
 
 /// `proc_pidcoalitioninfo`. Anyone may read it.

@@ -20,9 +20,12 @@ pub(crate) fn adopter(_: Alone) -> io::Result<Pid> {
     Ok(LAUNCHD)
 }
 
-/// The unique id of the process that forked it. launchd's says nothing: an orphan that execs gets it too.
+/// The unique id of the process that forked it. An orphan that execs gets launchd's, so that one
+/// counts only if the version agrees, as for an XPC service.
 pub(crate) fn origin_of(pid: Pid) -> Option<u64> {
-    libproc::info::<Unique>(pid).map(|unique| unique.parent_id).filter(|id| *id > LAUNCHD as u64)
+    let Unique { parent_id, forker_version, .. } = libproc::info(pid)?;
+    let is_launchds = || libproc::info::<Unique>(LAUNCHD).is_some_and(|launchd| launchd.version == forker_version);
+    (parent_id > LAUNCHD as u64 || (forker_version != 0 && is_launchds())).then_some(parent_id)
 }
 
 /// Its resource coalition. A child has its parent's, and each app or job of launchd a new one.
