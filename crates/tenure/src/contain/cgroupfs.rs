@@ -93,7 +93,14 @@ pub(crate) fn locate(live: &Live) -> Option<&Path> {
 /// still inside the session unless it is `shared`. `None` if the caller is in no task's cgroup.
 pub(crate) fn lease_parent(enclosing: &[Live], shared: bool) -> Option<PathBuf> {
     let tasks = enclosing.iter().take_while(|live| shared || !live.owns_session);
-    tasks.filter_map(locate).last()?.parent().map(Path::to_path_buf)
+    // On a full disk a task's state stays as it was first written, before its cgroup had an id.
+    let found = tasks.filter_map(|live| locate(live).or_else(|| unconfirmed(live).filter(|cgroup| cgroup.exists())));
+    found.last()?.parent().map(Path::to_path_buf)
+}
+
+/// Where the cgroup was to be made, if its id was never recorded.
+pub(crate) fn unconfirmed(live: &Live) -> Option<&Path> {
+    live.cgroup.as_ref().filter(|cgroup| cgroup.id.is_none()).map(|cgroup| Path::new(&cgroup.path))
 }
 
 pub(crate) fn write(cgroup: &Path, file: &str, value: &str) -> io::Result<()> {

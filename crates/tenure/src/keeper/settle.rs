@@ -97,7 +97,7 @@ fn end_remains(store: &Store, live: &Live) -> Option<Cleanup> {
     }
     let cleanup = by_identity(live, &spared).ok()?;
     // Also one that was made in the moment before its id was recorded.
-    let unconfirmed = live.cgroup.as_ref().filter(|cgroup| cgroup.id.is_none()).map(|cgroup| Path::new(&cgroup.path));
+    let unconfirmed = cgroupfs::unconfirmed(live);
     if let Some(cgroup) =
         cgroup.or(unconfirmed).filter(|cgroup| !cgroupfs::remove_when_empty(cgroup, cgroupfs::EXITING))
     {
