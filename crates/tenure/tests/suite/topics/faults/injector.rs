@@ -28,8 +28,6 @@ pub struct State {
     pub case: Option<Case>,
     /// Only calls in this time are points.
     pub armed: bool,
-    /// Sets `armed` at the first call of a workload's command.
-    pub arm_with_command: bool,
     /// For a control: this call always fails in this way.
     pub sabotage: Option<(&'static str, i32)>,
     pub census: Vec<Case>,
@@ -94,10 +92,7 @@ impl State {
     /// The error that the call is to fail with.
     fn decide(&mut self, call: &Held) -> Option<i32> {
         self.first_seen.entry(call.pid).or_insert_with(Instant::now);
-        let Some(actor) = self.actor(call) else {
-            self.armed |= self.arm_with_command && self.names.get(&call.pid).is_some_and(|name| name == "fixture");
-            return None;
-        };
+        let actor = self.actor(call)?;
         let name = call.name();
         if name == "write" && call.object().ends_with("/journal/current.jsonl") {
             // A claim is judged at the moment that it is made.

@@ -11,7 +11,7 @@ pub type Scenario = fn(&Stage);
 
 pub const SCENARIOS: &[(&str, Scenario)] = &[
     ("task", plain),
-    ("retry", retry),
+    ("retry", |stage| task(stage, "tenure run --attempts 2 -- WORK task fail-first")),
     ("nested", |stage| task(stage, "tenure run -- WORK task start -- tenure run -- WORK task-inner stay")),
     ("stop", stop),
     ("serve", serve),
@@ -58,17 +58,11 @@ fn expect_success(stage: &Stage, code: Option<i32>) {
 }
 
 fn plain(stage: &Stage) {
-    stage.arm();
     task(stage, "tenure run --record record -- WORK task litter");
 }
 
-fn retry(stage: &Stage) {
-    stage.arm();
-    task(stage, "tenure run --attempts 2 -- WORK task fail-first");
-}
-
 fn task(stage: &Stage, line: &str) {
-    stage.arm_with_command();
+    stage.arm();
     let code = stage.run(line);
     expect_success(stage, code);
     judge_task(stage, code);
@@ -106,12 +100,15 @@ fn stop(stage: &Stage) {
     judge_task(stage, stage.finish(front));
 }
 
-fn serve_line(options: &str, work: &str) -> String {
-    format!("tenure serve web --quiet --ready-timeout {} {options} -- WORK {work} listen stay", seconds(millis(5_000)))
+fn serve_line(stage: &Stage, work: &str) -> String {
+    // A readiness test that can open nothing never passes.
+    let may_stall = stage.injector.state().case.as_ref().is_some_and(|it| it.fault == Fault::KeepFailing(libc::EMFILE));
+    let timeout = if may_stall { seconds(millis(5_000)) } else { "0".into() };
+    format!("tenure serve web --quiet --ready-timeout {timeout} -- WORK {work} listen stay")
 }
 
 fn start_service(stage: &Stage, work: &str) {
-    expect_success(stage, stage.run(&serve_line("", work)));
+    expect_success(stage, stage.run(&serve_line(stage, work)));
 }
 
 /// Only the death of its own guards or processes may cost a service its lease.
@@ -126,7 +123,7 @@ fn expect_leased(stage: &Stage, tag: &str) {
 
 fn serve(stage: &Stage) {
     stage.arm();
-    let code = stage.run(&serve_line("", "web"));
+    let code = stage.run(&serve_line(stage, "web"));
     expect_success(stage, code);
     let abandoned = stage.injector.state().abandoned;
     match code {
@@ -139,7 +136,7 @@ fn serve(stage: &Stage) {
 }
 
 fn lease(stage: &Stage) {
-    task(stage, &format!("tenure run -- WORK task litter call -- {}", serve_line("", "web")));
+    task(stage, &format!("tenure run -- WORK task litter call -- {}", serve_line(stage, "web")));
     stage.disarm();
     if work::noted("called task") == ["0"] {
         // As the next caller would, to see that the sweep of the task spares it too.
@@ -187,7 +184,7 @@ fn release(stage: &Stage) {
 
 /// A session's end takes its lease along.
 fn session(stage: &Stage) {
-    let line = format!("tenure session run -- WORK task call stay -- {}", serve_line("", "task-web"));
+    let line = format!("tenure session run -- WORK task call stay -- {}", serve_line(stage, "task-web"));
     let front = stage.start_until_up(&line, "task");
     stage.arm();
     let command = rustix::process::Pid::from_raw(work::noted("up task")[0].parse().unwrap()).unwrap();

@@ -49,7 +49,8 @@ pub fn main(scenario: &str, case: Option<Case>) -> ! {
     };
     let injector = stage.injector.clone();
     thread::spawn(move || {
-        thread::sleep(millis(18_000));
+        // Well before the test would give up on the stage, and lose what it has to say.
+        thread::sleep(millis(15_000));
         injector.state().complaints.push("hung".into());
         report(&injector)
     });
@@ -114,14 +115,8 @@ impl Stage {
         self.injector.state().armed = true;
     }
 
-    /// Leaves out the start of the next task, which is the same in many scenarios.
-    pub fn arm_with_command(&self) {
-        self.injector.state().arm_with_command = true;
-    }
-
     pub fn disarm(&self) {
-        let mut state = self.injector.state();
-        (state.armed, state.arm_with_command) = (false, false);
+        self.injector.state().armed = false;
     }
 
     pub fn fault(&self) -> Option<Fault> {
