@@ -9,6 +9,8 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
+use rustix::process::{Pid, WaitOptions, getpgid, waitpid};
+
 use super::case::{Case, Fault, Point};
 use super::sys::{self, Held, Listener};
 use super::{calls, judge, table};
@@ -204,6 +206,8 @@ impl State {
                     self.first_seen.entry(member.pid).or_insert_with(Instant::now);
                     table::kill(member.pid);
                     await_death(member.pid);
+                    // An orphan is the stage's to reap, and the stage may be waiting for this thread.
+                    let _ = waitpid(Pid::from_raw(member.pid), WaitOptions::NOHANG);
                 }
                 self.give_away_free_pids();
             }
@@ -213,7 +217,7 @@ impl State {
     }
 
     fn give_away_free_pids(&mut self) {
-        let is_free = |pid: i32| rustix::process::getpgid(rustix::process::Pid::from_raw(pid)).is_err();
+        let is_free = |pid: i32| getpgid(Pid::from_raw(pid)).is_err();
         self.first_seen.retain(|&pid, seen| {
             if !is_free(pid) {
                 return true;
@@ -225,9 +229,8 @@ impl State {
     }
 }
 
-/// Until it is gone, or is a zombie that waits for another process than the stage.
 fn await_death(pid: i32) {
-    eventually("a killed process is dead", || table::row(pid).is_none_or(|row| row.state == 'Z' && row.parent != 1));
+    eventually("a killed process is dead", || table::row(pid).is_none_or(|row| row.state == 'Z'));
 }
 
 /// Takes out of a path all that differs between two runs.
