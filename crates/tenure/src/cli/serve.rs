@@ -89,7 +89,7 @@ pub(super) fn main(arguments: Arguments, common: &Common) -> Result<u8> {
     {
         name_holder(&caller, wish);
     }
-    serve::namespace_warning(&caller).filter(|_| served.is_up() && !served.existed && !quiet).iter().for_each(say);
+    serve::lease_warning(&caller).filter(|_| served.is_up() && !served.existed && !quiet).iter().for_each(say);
     tell(&served, format, quiet)
 }
 

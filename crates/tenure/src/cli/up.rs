@@ -58,7 +58,7 @@ pub(super) fn bring_up(caller: &Caller, project: &Project, names: &[Name], quiet
     drop(progress);
     let code = match upped.failure {
         None => {
-            serve::namespace_warning(caller).filter(|_| any_new).iter().for_each(say);
+            serve::lease_warning(caller).filter(|_| any_new).iter().for_each(say);
             0
         }
         Some(Failure::Start(served)) if served.record.kind == Kind::Service => tell_failure(&served),

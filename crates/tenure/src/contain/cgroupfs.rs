@@ -85,8 +85,17 @@ fn asks_for_delegation(unit_file: &Path) -> bool {
 
 /// The folder of a recorded cgroup, if that very cgroup is still there.
 pub(crate) fn locate(live: &Live) -> Option<&Path> {
-    let CgroupRef { path, id, .. } = live.cgroup.as_ref().filter(|_| live.realm.same_boot(procfs::realm()))?;
-    (fs::metadata(path).ok()?.ino() == (*id)?).then_some(Path::new(path))
+    look_for(live).ok()?
+}
+
+/// [`locate`], for a caller that must not take one which it can't look at for one that is gone.
+pub(crate) fn look_for(live: &Live) -> io::Result<Option<&Path>> {
+    let recorded = live.cgroup.as_ref().filter(|_| live.realm.same_boot(procfs::realm()));
+    let Some(CgroupRef { path, id: Some(id), .. }) = recorded else { return Ok(None) };
+    match fs::metadata(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        found => Ok((found?.ino() == *id).then_some(Path::new(path))),
+    }
 }
 
 /// Where a lease goes so that the end of no enclosing task touches it: beside the outermost, and

@@ -193,7 +193,7 @@ fn move_out(store: &Store, task: &Id, id: &Id, root: Identity, parent: &Path, li
 pub(super) fn publish(kept: &mut Vec<Kept>, ledger: &Ledger<'_>, tree: &mut Tree<'_>, signals: &Signals) {
     let Some(store) = ledger.store() else { return };
     let failed: Vec<Kept> =
-        kept.extract_if(.., |lease| !procfs::exists(lease.root) || lease.publish(store).is_err()).collect();
+        kept.extract_if(.., |lease| !process::may_exist(lease.root) || lease.publish(store).is_err()).collect();
     for lease in &failed {
         tree.stop_sparing(&lease.live.record.id);
         tree.drain(signals, Some(lease.live.grace));
@@ -222,7 +222,7 @@ pub(super) fn tend(store: &Store, mut kept: Vec<Kept>, mut tree: Tree<'_>, signa
         // An orphan could be any program's, so the last lease answers for them all.
         let is_last = kept.len() == 1;
         let is_over =
-            |lease: &Kept| lease.ending.is_some() || (!procfs::exists(lease.root) && (!is_last || tree.is_empty()));
+            |lease: &Kept| lease.ending.is_some() || (!process::may_exist(lease.root) && (!is_last || tree.is_empty()));
         if let Some(index) = kept.iter().position(is_over) {
             end(store, kept.remove(index), is_last, &mut tree, signals);
             continue;

@@ -78,7 +78,7 @@ fn end_remains(store: &Store, live: &Live) -> Option<Cleanup> {
     let leases = store.entries().ok()?.into_iter().filter(|entry| entry.guarded && entry.live.record.lease.is_some());
     let spared: Vec<Pid> = leases.flat_map(|entry| entry.live.guards()).map(|guard| guard.pid).collect();
     let has_no_strays = end_unpublished_leases(store, live, &spared)?;
-    let cgroup = cgroupfs::locate(live);
+    let cgroup = cgroupfs::look_for(live).ok()?;
     if let Some(cleanup) = cgroup.and_then(|cgroup| by_cgroup(cgroup, live, &spared)) {
         return Some(cleanup.proven_if(has_no_strays));
     }
@@ -200,6 +200,8 @@ fn by_identity(live: &Live, spared: &[Pid]) -> io::Result<Cleanup> {
     }
     let cleanup = listing(members.iter().map(|member| member.pid()), live);
     members.retain(|member| member.signal(&[Signal::KILL]).is_ok());
+    // A walk that could not read it has missed it, and it must not stay stopped for good.
+    Member::Deeper(leader).signal(&[Signal::KILL])?;
     let mut vigil = Vigil::begin();
     while !members.is_empty() && !vigil.is_over(|| members.iter().map(|member| member.pid()).collect()) {
         std::thread::sleep(LOOK_EVERY);

@@ -200,11 +200,25 @@ impl Output {
 
 const OUTSIDE: &str = "Start the service from outside the sandbox, or run the server and its clients in one command";
 
-/// A warning for a caller whose PID namespace may end with its call, as an agent's sandbox does.
+/// A warning for a caller in something that will end, and can't grant a lease.
+#[cfg(unix)]
+pub(crate) fn lease_warning(caller: &Caller) -> Option<String> {
+    let is_known = |keeper| caller.enclosing.iter().any(|live| live.keeper == Some(keeper));
+    if procfs::ancestors().iter().any(|ancestor| ancestor.name == "tenure-keeper" && !is_known(ancestor.identity)) {
+        return Some(
+            "the lease can't last beyond the task that this command runs in, which is not in this state folder. \
+             If it should, start the service outside that task"
+                .into(),
+        );
+    }
+    namespace_warning(caller)
+}
+
+/// For a caller whose PID namespace may end with its call, as an agent's sandbox does.
 ///
 /// Nothing tells such a namespace from a container that lives for weeks, so this is not a refusal.
 #[cfg(unix)]
-pub(crate) fn namespace_warning(caller: &Caller) -> Option<String> {
+fn namespace_warning(caller: &Caller) -> Option<String> {
     // Under a `session run` in this namespace, the lease is meant to end first.
     if caller.enclosing.iter().any(|live| live.owns_session && live.realm.same_pids(procfs::realm())) {
         return None;
@@ -223,7 +237,7 @@ pub(crate) fn namespace_warning(caller: &Caller) -> Option<String> {
 
 /// A warning for a caller whose latest service could not leave a job that is not Tenure's.
 #[cfg(windows)]
-pub(crate) fn namespace_warning(caller: &Caller) -> Option<String> {
+pub(crate) fn lease_warning(caller: &Caller) -> Option<String> {
     // Under a `session run`, the lease is meant to end first.
     if caller.enclosing.iter().any(|live| live.owns_session) {
         return None;

@@ -53,8 +53,12 @@ pub(crate) fn open_handle(pid: Pid) -> io::Result<Handle> {
 pub(crate) fn signal(target: Identity, signals: &[Signal]) -> io::Result<()> {
     let handle = open_handle(target.pid);
     // Checked after the open: if the number is still this process's, so is the handle.
-    if !procfs::exists(target) {
-        return Ok(());
+    match procfs::identity(target.pid) {
+        Some(found) if found == target => {}
+        None if crate::sys::process::group_of(target.pid).is_some() => {
+            return Err(io::Error::other("it can't be identified"));
+        }
+        _ => return Ok(()),
     }
     for signal in signals {
         let by_handle = handle.as_ref().ok().map(|handle| {

@@ -106,7 +106,18 @@ fn local_pid(shown: Pid) -> Option<Pid> {
 }
 
 pub(crate) fn stat(pid: Pid) -> Option<Stat> {
-    let stat = parse_stat(&read_short(format!("{}/stat", folder(pid)?)).ok()?)?;
+    let path = format!("{}/stat", folder(pid)?);
+    // Most callers take `None` for "gone", so a shortage gets a moment to pass.
+    let is_shortage =
+        |error: &io::Error| matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM));
+    let text = read_short(&path).or_else(|error| {
+        if !is_shortage(&error) {
+            return Err(error);
+        }
+        std::thread::sleep(Duration::from_millis(1));
+        read_short(&path)
+    });
+    let stat = parse_stat(&text.ok()?)?;
     Some(Stat { identity: Identity { pid, ..stat.identity }, parent: local_pid(stat.parent).unwrap_or(0), ..stat })
 }
 

@@ -76,6 +76,11 @@ pub(crate) fn group_of(pid: Pid) -> Option<Pid> {
     checked(unsafe { libc::getpgid(pid) }).ok()
 }
 
+/// Not known to be gone: it is there, or its number is in use by a process that can't be read.
+pub(crate) fn may_exist(process: crate::model::process::Identity) -> bool {
+    procfs::identity(process.pid).map_or_else(|| group_of(process.pid).is_some(), |found| found == process)
+}
+
 /// The machine's, whatever caps this process is under.
 pub(crate) fn online_cpus() -> usize {
     // SAFETY: the call takes and returns an integer.

@@ -86,7 +86,7 @@ pub fn aftermath(stage: &Stage) {
             stage.complain(format!("the command ran twice as one {kind}"));
         }
     }
-    if stage.has_panic() {
+    if stage.has_said("panicked") {
         stage.complain("a process panicked");
     }
 }

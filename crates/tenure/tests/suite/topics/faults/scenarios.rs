@@ -104,7 +104,7 @@ fn serve_line(stage: &Stage, work: &str) -> String {
     // A readiness test that can open nothing never passes.
     let may_stall = stage.injector.state().case.as_ref().is_some_and(|it| it.fault == Fault::KeepFailing(libc::EMFILE));
     let timeout = if may_stall { seconds(millis(5_000)) } else { "0".into() };
-    format!("tenure serve web --quiet --ready-timeout {timeout} -- WORK {work} listen stay")
+    format!("tenure serve web --ready-timeout {timeout} -- WORK {work} listen stay")
 }
 
 fn start_service(stage: &Stage, work: &str) {
@@ -138,7 +138,9 @@ fn serve(stage: &Stage) {
 fn lease(stage: &Stage) {
     task(stage, &format!("tenure run -- WORK task litter call -- {}", serve_line(stage, "web")));
     stage.disarm();
-    if work::noted("called task") == ["0"] {
+    // A task with no state can grant nothing, and `serve` must then have said so.
+    let was_warned = stage.fault().is_some() && stage.has_said("can't last beyond the task");
+    if work::noted("called task") == ["0"] && !was_warned {
         // As the next caller would, to see that the sweep of the task spares it too.
         stage.json("tenure sweep --json");
         expect_leased(stage, "web");

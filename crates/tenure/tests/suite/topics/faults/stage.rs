@@ -191,7 +191,7 @@ impl Stage {
         }
     }
 
-    pub fn has_panic(&self) -> bool {
-        fs::read_to_string(TRANSCRIPT).unwrap().contains("panicked")
+    pub fn has_said(&self, words: &str) -> bool {
+        fs::read_to_string(TRANSCRIPT).unwrap().contains(words)
     }
 }
