@@ -305,6 +305,8 @@ fn end(store: &Store, mut lease: Kept, is_last: bool, tree: &mut Tree<'_>, signa
         Record { outcome: outcome.unwrap_or(by_itself), exit, ended, cleanup: Some(cleanup), ..lease.live.record };
     record.tenure_exit = if outcome.is_some() { Some(0) } else { exit.map(Exit::status) };
     record.attempts.iter_mut().for_each(|attempt| (attempt.ended, attempt.exit) = (ended, exit));
-    store.append_or_note_loss(&record).ok();
-    lease.held.iter().for_each(|(file, _)| file.remove());
+    // With no record of what may be left, the file must stay for a sweep.
+    if store.append_or_note_loss(&record).is_ok() || record.is_clean() {
+        lease.held.iter().for_each(|(file, _)| file.remove());
+    }
 }

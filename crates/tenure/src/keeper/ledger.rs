@@ -212,7 +212,10 @@ impl<'a> Ledger<'a> {
             (record.tenure_exit, record.reason) = (Some(exit.status()), Some(error.to_string()));
         }
         let unkept = self.enter_in_journal().err().filter(|_| self.file.is_some());
-        self.file.iter().for_each(LiveFile::remove);
+        // With no record of what may be left, the file must stay for a sweep.
+        if unkept.is_none() || self.live.record.is_clean() {
+            self.file.iter().for_each(LiveFile::remove);
+        }
         self.report();
 
         // Last, because a write to stderr can block. A launching caller has the record instead.
