@@ -18,6 +18,7 @@ use crate::model::attribution;
 use crate::model::error::{Cannot, Error, Result};
 use crate::model::record::Exit;
 use crate::model::signal::Signal;
+use crate::model::text::fill_port;
 use crate::model::trace;
 use crate::model::verdict::{self, Cause, Ending, Refusal};
 #[cfg(unix)]
@@ -156,9 +157,8 @@ fn begin<'a>(
 
 pub(super) fn with_port(command: &[OsString], port: Option<u16>) -> Vec<OsString> {
     let Some(port) = port else { return command.to_vec() };
-    let fill = |word: &OsString| {
-        word.to_str().map_or_else(|| word.clone(), |word| word.replace("{port}", &port.to_string()).into())
-    };
+    let fill =
+        |word: &OsString| word.to_str().map_or_else(|| word.clone(), |word| fill_port(word, &port.to_string()).into());
     command.iter().map(fill).collect()
 }
 

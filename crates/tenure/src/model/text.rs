@@ -98,11 +98,21 @@ pub(crate) fn decode(bytes: &[u8]) -> (String, bool) {
     (text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"), is_whole)
 }
 
+/// Replaces `{port}`. `${port}` is a variable of the shell or of JavaScript, and stays.
+pub(crate) fn fill_port(text: &str, port: &str) -> String {
+    text.split("${port}").map(|part| part.replace("{port}", port)).collect::<Vec<_>>().join("${port}")
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
 
     use super::*;
+
+    #[test]
+    fn a_variable_named_port_is_not_filled_in() {
+        assert_eq!(fill_port("port={port}; echo ${port}:{port}", "80"), "port=80; echo ${port}:80");
+    }
 
     #[test]
     fn output_keeps_colours_and_loses_other_sequences() {

@@ -14,7 +14,7 @@ use crate::contain::darwin::Tracker;
 use crate::contain::walk;
 use crate::model::process::{Identity, Pid};
 use crate::model::spec::{Ready, ServiceSpec};
-use crate::model::text::without_colours;
+use crate::model::text::{fill_port, without_colours};
 use crate::store::Store;
 use crate::store::live::ContainerRef;
 use crate::store::log::LogReader;
@@ -250,7 +250,7 @@ fn answers(address: SocketAddr, path: &str) -> bool {
 }
 
 fn succeeds(line: &str, port: u16) -> bool {
-    shell::succeeds(&line.replace("{port}", &port.to_string()))
+    shell::succeeds(&fill_port(line, &port.to_string()))
 }
 
 #[cfg(test)]

@@ -106,7 +106,7 @@ impl Store {
         let mut segments = self.segments()?;
         let records = memchr::memmem::find_iter(&fs::read(folder.join(CURRENT))?, RECORD_START).count();
         let closed = Segment { number: next_number(&segments), records };
-        fs::rename(folder.join(CURRENT), folder.join(closed.file_name()))?;
+        files::rename(&folder.join(CURRENT), &folder.join(closed.file_name()))?;
         segments.push(closed);
 
         let mut kept: usize = segments.iter().map(|segment| segment.records).sum();

@@ -185,7 +185,7 @@ impl LiveFile {
             let line = live.line()?;
             lock::take(&file, FRONT_BYTE)?;
             file.write_all_at(&line, 0)?;
-            fs::rename(&draft, &path)?;
+            files::rename(&draft, &path)?;
             Ok((file, line.len() as u64))
         });
         match written {

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use super::{Store, create_folder, names_in, open_or_create, replace};
 use crate::model::names::{Name, SessionName};
-use crate::sys::lock;
+use crate::sys::{files, lock};
 
 /// The folder of one service name in one session.
 #[derive(Clone)]
@@ -65,7 +65,7 @@ impl ServiceFolder {
             names_in(&self.0)?.iter().filter_map(|name| name.strip_prefix("generation.")?.parse::<u64>().ok()).max();
         let next = last.unwrap_or(0).saturating_add(1);
         match last {
-            Some(last) => fs::rename(counter(last), counter(next))?,
+            Some(last) => files::rename(&counter(last), &counter(next))?,
             None => drop(open_or_create(&counter(next))?),
         }
         Ok(next)

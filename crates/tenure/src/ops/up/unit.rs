@@ -10,7 +10,7 @@ use crate::model::error::Result;
 use crate::model::names::Name;
 use crate::model::record::{Kind, Outcome, Record};
 use crate::model::spec::{Ready, Spec};
-use crate::model::text::clip;
+use crate::model::text::{clip, fill_port};
 use crate::net::allocate;
 use crate::ops::caller::Caller;
 use crate::ops::config::{Address, Definition, Project, Template};
@@ -69,7 +69,7 @@ impl Recipe<'_> {
         let own_port = addresses.get(&self.definition.name).map_or("{port}".into(), |own| own.port.to_string());
         let mut command = launch::own_command();
         command.current_dir(&self.folder).env("PWD", &self.folder);
-        command.envs(self.variables.iter().map(|(name, value)| (name, fill(value).replace("{port}", &own_port))));
+        command.envs(self.variables.iter().map(|(name, value)| (name, fill_port(&fill(value), &own_port))));
         command
     }
 }

@@ -105,8 +105,10 @@ impl Program {
         #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
         if self.may_borrow_memory && parent == Parent::ThisProcess && self.fence.is_none() && self.detached.is_none() {
             let pipes = [&gate.latch, &gate.handle, &self.failures.1].map(std::os::fd::AsRawFd::as_raw_fd);
-            let pid = super::native::borrowed_spawn::spawn(&self.arguments, self.signals, pipes, cgroup)?;
-            return Ok(gate.holding(pid));
+            // An emulator may refuse such a clone, and still allow a fork.
+            if let Ok(pid) = super::native::borrowed_spawn::spawn(&self.arguments, self.signals, pipes, cgroup) {
+                return Ok(gate.holding(pid));
+            }
         }
         let pointers: Vec<_> = self.arguments.iter().map(|word| word.as_ptr()).chain([std::ptr::null()]).collect();
         let pid = super::native::spawn::fork(alone, parent, cgroup)?;
