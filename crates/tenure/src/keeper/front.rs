@@ -73,6 +73,8 @@ fn watch_caller(front: &Stat) -> Result<process::Handle> {
 
 #[cfg(unix)]
 fn stand<'a>(plan: &'a Plan, ledger: &mut Ledger<'a>, post: &Post) -> Result<Exit> {
+    // Listed once for both guards, while few others are open.
+    fd::inherited();
     let (near, far) = link::pair().cannot("make a pipe")?;
     let mut relay = Relay::new(near, post.alone);
     if post.front.identity.pid == 1 || !process::has_children() {

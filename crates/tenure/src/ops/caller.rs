@@ -116,7 +116,8 @@ fn enclosing(store: &Store) -> Result<Vec<Live>> {
     let ancestors = procfs::ancestors();
     let hint = std::env::var("TENURE_WORKLOAD").ok().and_then(|id| id.parse().ok());
     let hinted = with_outer(store, hint)?;
-    let guards: Vec<&Stat> = ancestors.iter().filter(|stat| stat.name.starts_with("tenure")).collect();
+    let guards: Vec<&Stat> =
+        ancestors.iter().filter(|stat| ["tenure", "tenure-keeper"].contains(&&*stat.name)).collect();
     let is_hinted = |guard: &&Stat| hinted.iter().any(|entry| entry.live.guards().any(|known| known == guard.identity));
     let all;
     let candidates = if guards.iter().all(is_hinted) {

@@ -73,13 +73,18 @@ pub(in crate::sys) fn closed_standard() -> u8 {
 /// whose size is their count since Linux 6.2.
 fn probe_open() -> Option<Vec<RawFd>> {
     const LOW: usize = 256;
-    let count = rustix::fs::stat("/proc/self/fd").ok()?.st_size;
-    let mut probes: [_; LOW] = std::array::from_fn(|fd| libc::pollfd { fd: fd as RawFd, events: 0, revents: 0 });
-    // SAFETY: the pointer and count describe `probes`.
-    checked(unsafe { libc::poll(probes.as_mut_ptr(), LOW as _, 0) }).ok()?;
-    let open: Vec<_> =
-        probes.iter().filter(|probe| probe.revents & libc::POLLNVAL == 0).map(|probe| probe.fd).collect();
-    (count.try_into() == Ok(open.len())).then_some(open)
+    let count = rustix::fs::stat("/proc/self/fd").ok()?.st_size.try_into().ok()?;
+    if count == 0 {
+        return None;
+    }
+    // The open ones are mostly the very first.
+    [LOW.min(count), LOW].into_iter().find_map(|range| {
+        let mut probes = Vec::from_iter((0..range).map(|fd| libc::pollfd { fd: fd as RawFd, events: 0, revents: 0 }));
+        // SAFETY: the pointer and count describe `probes`.
+        checked(unsafe { libc::poll(probes.as_mut_ptr(), range as _, 0) }).ok()?;
+        probes.retain(|probe| probe.revents & libc::POLLNVAL == 0);
+        (probes.len() == count).then(|| probes.iter().map(|probe| probe.fd).collect())
+    })
 }
 
 /// Whether a folder has anything in it. `read_dir` would grow the heap by 32 kB to find out.

@@ -49,17 +49,24 @@ pub(crate) fn is_ready(source: impl AsFd, within: Duration) -> bool {
     wait([Some(source.as_fd())], Some(within)).is_ok_and(|[ready]| ready)
 }
 
+/// The descriptors above stderr that came from the caller. A fork inherits the list, once it is made.
+pub(crate) fn inherited() -> &'static [RawFd] {
+    static FOUND: std::sync::OnceLock<Vec<RawFd>> = std::sync::OnceLock::new();
+    FOUND.get_or_init(|| open_descriptors().into_iter().filter(|fd| *fd > 2 && survives_exec(*fd)).collect())
+}
+
+fn survives_exec(fd: RawFd) -> bool {
+    // SAFETY: the call only reads the flags of a number.
+    unsafe { libc::fcntl(fd, libc::F_GETFD) == 0 }
+}
+
 /// Lets go of every descriptor that came from the caller, but stderr.
 pub(crate) fn close_inherited() {
     silence(&[0, 1]);
-    for fd in open_descriptors().into_iter().filter(|fd| *fd > 2) {
+    for &fd in inherited().iter().filter(|fd| survives_exec(**fd)) {
         // SAFETY: everything that this program opens is close-on-exec. A descriptor without the
         // flag came through the exec that started it, so no Rust value owns it.
-        unsafe {
-            if libc::fcntl(fd, libc::F_GETFD) == 0 {
-                libc::close(fd);
-            }
-        }
+        unsafe { libc::close(fd) };
     }
 }
 
