@@ -77,7 +77,8 @@ fn stand<'a>(plan: &'a Plan, ledger: &mut Ledger<'a>, post: &Post) -> Result<Exi
     fd::inherited();
     let (near, far) = link::pair().cannot("make a pipe")?;
     let mut relay = Relay::new(near, post.alone);
-    if post.front.identity.pid == 1 || !process::has_children() {
+    // A service's front is a new process, so it has no children even where it can't ask.
+    if post.front.identity.pid == 1 || plan.spec.kind() == Kind::Service || !process::has_children() {
         return back_up(plan, ledger, post, Some(relay), far);
     }
     // After `helper & exec tenure run …` a subreaper here would adopt the helper's orphans, so a
