@@ -119,9 +119,12 @@ impl Process {
 /// both are gone. Front goes first: freezing it would not hold, as the keeper's death continues it.
 #[track_caller]
 pub fn kill_pair(keeper: &Process, front: &Process) {
+    // The witness shares front's descriptors, and so holds its lock until it has died too.
+    let witness = front.children().find(|child| cfg!(target_os = "linux") && child.read("comm") == "tenure-witness\n");
     keeper.freeze();
     for guard in [front, keeper] {
         guard.signal(Signal::KILL);
         guard.wait_until_gone();
     }
+    witness.iter().for_each(Process::wait_until_gone);
 }

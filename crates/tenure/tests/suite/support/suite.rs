@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::panic::{self, AssertUnwindSafe, catch_unwind};
 use std::process::ExitCode;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::thread;
 
 use libtest_mimic::{Arguments, Completion, Trial};
@@ -99,12 +99,14 @@ impl Suite {
         }
     }
 
-    pub fn run(self) -> ExitCode {
+    pub fn run(mut self) -> ExitCode {
         let mut arguments = Arguments::from_args();
         // Tests mostly wait for timeouts and grace periods. On macOS one test's orphans would be another's suspects.
         let cores = thread::available_parallelism().map_or(1, usize::from);
         arguments.test_threads.get_or_insert(if cfg!(target_os = "linux") { (cores * 3).min(16) } else { 1 });
         let mut machine = Machine::prepare().expect("prepare `tenure` and `fixture`");
+        // No census completes beside a fork loop, so the tests that need one run before any loop but their own.
+        self.0.sort_by_key(|test| (!test.takes_census(), test.has_fork_loop()));
         let trials = self.0.into_iter().map(|test| test.trial(&arguments, &mut machine)).collect();
         panic::set_hook(Box::new(|panic| LAST_PANIC.set(panic.to_string())));
         libtest_mimic::run(&arguments, trials).exit_code()
@@ -112,6 +114,14 @@ impl Suite {
 }
 
 impl Test {
+    fn takes_census(&self) -> bool {
+        self.backend == Some(Backend::DARWIN)
+    }
+
+    fn has_fork_loop(&self) -> bool {
+        ["fork_loop", "all_with_64_files", "keeps_forking", "sandbox::"].iter().any(|part| self.name.contains(part))
+    }
+
     fn trial(self, arguments: &Arguments, machine: &mut Machine) -> Trial {
         let name = self.name.clone();
         // nextest starts the suite once for each test, so probe the machine only for that one.
@@ -134,6 +144,8 @@ impl Test {
     }
 
     fn run(&self, world: &World) -> Result<(), String> {
+        static ONE_LOOP: Mutex<()> = Mutex::new(());
+        let _turn = (self.takes_census() && self.has_fork_loop()).then(|| ONE_LOOP.lock());
         catch_unwind(AssertUnwindSafe(|| (self.body)(world)))
             .map_err(|_| format!("{}\n{}", LAST_PANIC.take(), world.transcript()))
     }
