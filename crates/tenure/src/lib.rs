@@ -36,6 +36,8 @@ mod sys;
 
 mod store;
 
+mod workspace;
+
 mod contain;
 
 mod net;
@@ -62,8 +64,8 @@ pub use model::caps::Limits;
 pub use model::error::{Error, ErrorKind};
 pub use model::names::{Id, Name, SessionName};
 pub use model::record::{
-    Attempt, Backend, Cleanup, CleanupState, ContainerInfo, Containment, Exit, Kind, Lease, Outcome, Process, Record,
-    Retained, Usage,
+    Attempt, Backend, Cleanup, CleanupState, ContainerInfo, Containment, Exit, Health, Kind, Lease, Outcome, Process,
+    Record, Retained, Usage,
 };
 pub use model::signal::Signal;
 pub use model::slot::Slot;

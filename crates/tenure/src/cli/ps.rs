@@ -3,7 +3,7 @@ use clap::Args;
 use super::table::{Cell, table};
 use super::{Common, Format, output};
 use crate::model::error::Result;
-use crate::model::record::{Kind, Outcome, Record};
+use crate::model::record::{Health, Kind, Outcome, Record};
 use crate::ops::list;
 use crate::store::live::Entry;
 
@@ -29,15 +29,16 @@ pub(super) fn main(arguments: Arguments, common: &Common) -> Result<u8> {
             };
         }
         let mixed = arguments.all || records.iter().any(|record| record.session != *caller.scope());
+        // Two services of one name in one session are told apart by their places.
+        let mut places = records.iter().filter_map(|record| record.place.as_ref());
+        let is_spread = places.next().is_some_and(|first| places.any(|other| !other.is_same(first)));
         let rows = records.iter().zip(&entries).map(|(record, entry)| {
             let awaited = record.slot.as_ref().filter(|slot| slot.waited_seconds.is_none());
             let state = match (record.kind, awaited) {
                 (_, Some(slot)) if record.outcome == Outcome::Running => {
                     Cell::new(format_args!("waits for slot {}", slot.name))
                 }
-                (Kind::Service, _) if record.outcome == Outcome::Running => {
-                    Cell::new(if entry.live.ready { "ready" } else { "not ready" })
-                }
+                (Kind::Service, _) if record.outcome == Outcome::Running => Cell::new(service_state(entry)),
                 _ => output::outcome(record),
             };
             [
@@ -48,10 +49,19 @@ pub(super) fn main(arguments: Arguments, common: &Common) -> Result<u8> {
                 Cell::new(output::ago(record.started)),
                 Cell::optional(record.lease.as_ref().and_then(|lease| lease.url.as_ref())),
                 Cell::optional(output::time_left(record)),
+                Cell::optional(if is_spread { record.cwd.as_ref() } else { None }),
                 Cell::new(output::command(record)),
             ]
         });
-        table(["ID", "SESSION", "NAME", "STATE", "STARTED", "URL", "LEASE", "COMMAND"], rows)
+        table(["ID", "SESSION", "NAME", "STATE", "STARTED", "URL", "LEASE", "FOLDER", "COMMAND"], rows)
     })?;
     Ok(0)
+}
+
+fn service_state(entry: &Entry) -> &'static str {
+    match entry.live.record.lease.as_ref().and_then(|lease| lease.health) {
+        Some(Health::NotListening) => "not listening",
+        _ if entry.live.ready => "ready",
+        _ => "not ready",
+    }
 }

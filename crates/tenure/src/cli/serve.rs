@@ -9,8 +9,10 @@ use super::options::RunOptions;
 use super::{Common, Format, output, table};
 use crate::keeper::{launch, say};
 use crate::model::error::{Error, Result};
+use crate::model::glob;
 use crate::model::lease::parse_ttl;
 use crate::model::names::Name;
+use crate::model::origin::Tracked;
 use crate::model::record::{Outcome, Record};
 use crate::model::spec::{OnExit, Ready, Restart, ServiceSpec, Spec};
 use crate::model::text::{printable, printable_output};
@@ -45,6 +47,12 @@ pub(super) struct Arguments {
     /// When to start it again after it has ended: never, on-failure or always [default: never]
     #[arg(long, value_name = "WHEN")]
     restart: Option<Restart>,
+    /// The files that it is made from; `serve`, `up` and `with` restart it when they have changed
+    #[arg(long, value_name = "GLOB", value_parser = glob::check)]
+    sources: Vec<String>,
+    /// It follows its own files, so a change of them is no reason to restart it
+    #[arg(long)]
+    reloads: bool,
     #[command(flatten)]
     format: Format,
     #[command(flatten)]
@@ -52,7 +60,8 @@ pub(super) struct Arguments {
 }
 
 pub(super) fn main(arguments: Arguments, common: &Common) -> Result<u8> {
-    let Arguments { name, ttl, port, strict_port, ready, ready_timeout, restart, format, options } = arguments;
+    let Arguments { name, ttl, port, strict_port, ready, ready_timeout, restart, sources, reloads, format, options } =
+        arguments;
     let usual = ServiceSpec::default();
     let service = ServiceSpec {
         ttl: ttl.unwrap_or(usual.ttl),
@@ -61,6 +70,7 @@ pub(super) fn main(arguments: Arguments, common: &Common) -> Result<u8> {
         ready: ready.unwrap_or(usual.ready),
         ready_timeout: ready_timeout.or(usual.ready_timeout).filter(|timeout| !timeout.is_zero()),
         restart: restart.unwrap_or(usual.restart),
+        tracked: Tracked::from_flags(sources, reloads)?,
     };
     let (spec, record_file) = options.resolve(Spec {
         name: Some(name.clone()),
@@ -73,15 +83,21 @@ pub(super) fn main(arguments: Arguments, common: &Common) -> Result<u8> {
             "--die-with-parent is for tasks: to tie a service to a command, start it under `tenure session run`",
         ));
     }
-    let (caller, quiet) = (common.caller()?, spec.quiet);
-    let plan = run::plan(&caller, spec)?;
-    let served = match Progress::new(name.as_str(), quiet).during(|| serve::prepare(&caller, plan))? {
+    let (mut caller, quiet) = (common.caller()?, spec.quiet);
+    caller.quiet = quiet;
+    let plan = run::plan_service(&caller, spec)?;
+    // An earlier start's record must not outlive one that is refused.
+    if let Some(file) = &record_file {
+        file.clear();
+    }
+    let served = match Progress::new(name.as_str(), quiet).during(|| serve::claim(&caller, plan))? {
         Prepared::Existing(served) => *served,
         Prepared::New(start) => {
             let mut progress = Progress::new(name.as_str(), quiet);
             start.launch(launch::own_command(), &mut |waited, latest| progress.show(waited, latest))?
         }
     };
+    let served = serve::check(&caller, served)?;
     record_file.map(|file| file.write(&served.record)).transpose()?;
     let got = served.record.port();
     if let Some(wish) =
@@ -115,10 +131,15 @@ pub(super) fn tell(served: &Served, format: Format, quiet: bool) -> Result<u8> {
 
 /// Says why a service is not up, with the end of its log, and returns the exit code.
 pub(super) fn tell_failure(served: &Served) -> u8 {
+    tell_why_down(served, "did not start")
+}
+
+pub(super) fn tell_why_down(served: &Served, what: &str) -> u8 {
     let record = &served.record;
-    let why = served.setback.clone().or(record.reason.clone()).unwrap_or_else(|| record.outcome.to_string());
+    let exit = record.exit.map(|exit| format!(" ({exit})")).unwrap_or_default();
+    let why = served.setback.clone().or(record.reason.clone()).unwrap_or_else(|| format!("{}{exit}", record.outcome));
     let log = if served.log_tail.is_empty() { "" } else { "; its log ends with:" };
-    say(format_args!("{} did not start: {why}{log}", record.title()));
+    say(format_args!("{} {what}: {why}{log}", record.title()));
     let _ = io::stderr().write_all(printable_output(&served.log_tail).as_bytes());
     failure_code(record)
 }

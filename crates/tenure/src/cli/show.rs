@@ -17,7 +17,7 @@ pub(super) struct Arguments {
 }
 
 pub(super) fn main(arguments: Arguments, common: &Common) -> Result<u8> {
-    let record = find::find(&common.caller()?, &arguments.target, None)?.record();
+    let record = find::record(&common.caller()?, &arguments.target)?;
     arguments.format.print(&record, || describe(&record))?;
     Ok(0)
 }
@@ -59,6 +59,7 @@ fn describe(record: &Record) -> String {
     if let Some(lease) = &record.lease {
         fields.add("Generation", [lease.generation]);
         fields.add("URL", &lease.url);
+        fields.add("Health", lease.health.map(|health| health.to_string().replace('_', " ")));
         fields.add("Lease", output::time_left(record).filter(|_| record.ended.is_none()));
     }
     fields.add("Against", record.attribution.iter().map(describe_attribution));
@@ -105,10 +106,15 @@ fn describe(record: &Record) -> String {
 
 /// "web, generation 3, of session a, at 1f0c2d9a41be (dirty): accepted".
 fn describe_attribution(service: &Attribution) -> String {
-    let Attribution { name, session, generation, verdict, reason, build, .. } = service;
+    let Attribution { name, session, generation, verdict, reason, build, fresh, .. } = service;
     let build = build.as_ref().map_or(String::new(), |build| {
         format!(", at {:.12}{}", build.commit, if build.dirty == Some(true) { " (dirty)" } else { "" })
     });
     let why = reason.as_ref().map_or(String::new(), |reason| format!(" ({reason})"));
-    format!("{name}, generation {generation}, of session {session}{build}: {verdict}{why}")
+    let fresh = match fresh {
+        Some(true) => ", fresh",
+        Some(false) => ", stale",
+        None => "",
+    };
+    format!("{name}, generation {generation}, of session {session}{build}{fresh}: {verdict}{why}")
 }

@@ -3,7 +3,7 @@ use clap::Args;
 use super::{Common, Format, output};
 use crate::model::error::Result;
 use crate::ops::find::Target;
-use crate::ops::stop;
+use crate::ops::stop::{self, Stopped};
 
 #[derive(Args)]
 pub(super) struct Arguments {
@@ -15,7 +15,10 @@ pub(super) struct Arguments {
 }
 
 pub(super) fn main(arguments: Arguments, common: &Common) -> Result<u8> {
-    let records = stop::stop(&common.caller()?, &arguments.target)?;
-    arguments.format.print(&records.last(), || records.iter().map(output::ending).collect())?;
+    let Stopped { records, had_ended } = stop::stop(&common.caller()?, &arguments.target)?;
+    let note = if had_ended { "Nothing was stopped: it had already ended. " } else { "" };
+    arguments
+        .format
+        .print(&records.last(), || note.to_owned() + &records.iter().map(output::ending).collect::<String>())?;
     Ok(output::code_for_cleanup(&records))
 }

@@ -2,7 +2,7 @@ use std::io::{self, Write};
 
 use clap::Args;
 
-use super::serve::{Progress, tell_failure};
+use super::serve::{Progress, tell_failure, tell_why_down};
 use super::table::{self, Cell};
 use super::{Common, Format, output};
 use crate::keeper::say;
@@ -13,7 +13,7 @@ use crate::model::text::printable_output;
 use crate::ops::caller::Caller;
 use crate::ops::config::Project;
 use crate::ops::serve::{self, Served};
-use crate::ops::up::{self, Event, Failure};
+use crate::ops::up::{self, Event, Failure, Request, Verb};
 use crate::sys::signals;
 
 #[derive(Args)]
@@ -34,22 +34,28 @@ pub(super) fn main(arguments: Arguments, common: &Common) -> Result<u8> {
     if project.services.is_empty() && !quiet {
         say(format_args!("{} has no [services.NAME] table, so there is nothing to start", project.path.display()));
     }
-    let (records, code) = bring_up(&common.caller()?, &project, &names, quiet || format.json)?;
+    let mut caller = common.caller()?;
+    caller.quiet = quiet || format.json;
+    let (records, code) = bring_up(&caller, &project, &Request { names: &names, verb: Verb::Up })?;
     let url = |record: &Record| Some([Cell::new(record.title()), Cell::new(record.lease.as_ref()?.url.as_ref()?)]);
     format.print(&records, || table::list(records.iter().filter(|_| code == 0).filter_map(url)))?;
     Ok(code)
 }
 
 /// Says on stderr how it goes. Returns the records and the exit code; after Ctrl-C it does not return.
-pub(super) fn bring_up(caller: &Caller, project: &Project, names: &[Name], quiet: bool) -> Result<(Vec<Record>, u8)> {
-    let (mut progress, mut any_new) = (Progress::new("", quiet), false);
-    let upped = up::up(caller, project, names, &mut |event| match event {
+pub(super) fn bring_up(caller: &Caller, project: &Project, request: &Request<'_>) -> Result<(Vec<Record>, u8)> {
+    let (mut progress, mut any_new) = (Progress::new("", caller.quiet), false);
+    let upped = up::up(caller, project, request, &mut |event| match event {
         Event::Waiting { names, waited, latest } => progress.show_for(&names.join(", "), waited, latest),
         Event::Up(served) => {
             any_new |= served.is_up() && !served.existed;
             progress.erase();
-            (!quiet).then(|| say(arrival(served)));
+            // `with` speaks only of what it has done.
+            if request.verb == Verb::Up || !served.existed {
+                caller.inform(arrival(served));
+            }
         }
+        Event::Busy => progress.erase(),
         Event::Note(note) => {
             progress.erase();
             say(note);
@@ -63,6 +69,7 @@ pub(super) fn bring_up(caller: &Caller, project: &Project, names: &[Name], quiet
         }
         Some(Failure::Start(served)) if served.record.kind == Kind::Service => tell_failure(&served),
         Some(Failure::Start(served)) => tell_failed_step(&served),
+        Some(Failure::Died(served)) => tell_why_down(&served, "was ready, and has ended since"),
         Some(Failure::Error(error)) => return Err(error),
         Some(Failure::Interrupted(signal)) => signals::exit_as(Exit::by_signal(signal)),
     };

@@ -1,7 +1,8 @@
 use clap::Args;
 
 use super::{Common, Format};
-use crate::model::error::{Error, Result};
+use crate::model::error::Result;
+use crate::model::place::Purpose;
 use crate::model::route::Route;
 use crate::model::text::printable;
 use crate::ops::find::{self, Target};
@@ -24,14 +25,13 @@ pub(super) struct Arguments {
 
 pub(super) fn main(Arguments { target, pinned, stable, format }: Arguments, common: &Common) -> Result<u8> {
     let caller = common.caller()?;
-    let live = find::live_service(&caller, &target)?.live;
+    let live = find::live_service(&caller, &target, Purpose::Use)?.live;
     let url = if pinned || stable {
         let route = if pinned { Route::pinned(&live.record) } else { Route::stable(&live.record) };
-        route.map(|route| proxy::url(&caller, &route)).transpose()?
+        proxy::url(&caller, &route.ok_or_else(|| lease::not_listening(&live))?)?
     } else {
-        lease::url(caller.store()?, &live).map(|(url, _)| url)
+        lease::url(&caller, &live)?
     };
-    let url = url.ok_or_else(|| Error::failed(format!("{target} is not listening on any port")))?;
     format.print(&serde_json::json!({ "url": url }), || format!("{}\n", printable(&url)))?;
     Ok(0)
 }

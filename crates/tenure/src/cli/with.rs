@@ -2,14 +2,16 @@ use clap::Args;
 
 use super::Common;
 use super::options::RunOptions;
-use crate::keeper::{Attachments, front};
+use crate::keeper::{Attachments, Plan, front};
 use crate::model::error::Result;
 use crate::model::names::Name;
 use crate::model::spec::Spec;
 use crate::model::verdict::Refusal;
 use crate::ops::caller::Caller;
+use crate::ops::find::Target;
 use crate::ops::run;
-use crate::ops::with::{self, Wanted};
+use crate::ops::up::{Request, Verb};
+use crate::ops::with::{self, Survey, Task, Wanted};
 
 #[derive(Args)]
 // Only `--` can tell where the names end.
@@ -17,13 +19,16 @@ use crate::ops::with::{self, Wanted};
 pub(super) struct Arguments {
     /// The services; the command gets each as $TENURE_URL_<NAME> and $TENURE_PORT_<NAME>
     #[arg(value_name = "NAME", required = true)]
-    services: Vec<Name>,
+    services: Vec<Target>,
     /// Give out URLs that reach one generation, and want a request to each
     #[arg(long)]
     pinned: bool,
     /// Want each server's own Tenure-Marker header, besides its listener
     #[arg(long)]
     require_marker: bool,
+    /// Restart any of them that may be stale, and fail if its sources change during the run
+    #[arg(long)]
+    fresh: bool,
     /// Name the task, for stop, wait, show and report
     #[arg(long)]
     name: Option<Name>,
@@ -33,25 +38,51 @@ pub(super) struct Arguments {
 
 /// Returns only with an error.
 pub(super) fn main(arguments: Arguments, common: &Common) -> Result<u8> {
-    let Arguments { services, pinned, require_marker, name, options } = arguments;
-    let wanted = Wanted { names: services, pinned, require_marker }.checked()?;
+    let Arguments { services, pinned, require_marker, fresh, name, options } = arguments;
+    let wanted = Wanted { services, pinned, require_marker, fresh };
+    wanted.check()?;
     let (spec, record_file) = options.resolve(Spec { name, ..Spec::new(Vec::new()) })?;
-    let caller = common.caller()?;
+    let mut caller = common.caller()?;
+    caller.quiet = spec.quiet;
     let plan = run::plan(&caller, spec)?;
     // Services can take long to start, and an earlier pass must not outlive a kill in that time.
     record_file.iter().for_each(|file| file.clear());
     // A refusal is recorded, so that it takes the place of an earlier pass in the report too.
-    let attachments = prepare(&caller, &wanted, plan.spec.quiet)
+    let attachments = prepare(&caller, &wanted, &plan)
         .unwrap_or_else(|refusal| Attachments { refusal: Some(refusal), ..Attachments::default() });
     front::run(&plan, caller.store, Attachments { record_file, ..attachments })
 }
 
-fn prepare(caller: &Caller, wanted: &Wanted, quiet: bool) -> Result<Attachments, Refusal> {
-    if let Some((project, missing)) = with::startable(caller, wanted)? {
-        let (_, code) = super::up::bring_up(caller, &project, &missing, quiet)?;
+fn prepare(caller: &Caller, wanted: &Wanted, plan: &Plan) -> Result<Attachments, Refusal> {
+    let first = Survey::take(caller, wanted)?;
+    for task in &first.tasks {
+        let code = carry_out(caller, wanted, task)?;
         if code != 0 {
             return Err(Refusal { code, reason: "the command was not run, because its services did not start".into() });
         }
     }
-    Ok(with::attach(caller, wanted)?)
+    let mut latest = if first.tasks.is_empty() { None } else { Some(Survey::take(caller, wanted)?) };
+    if latest.as_ref().unwrap_or(&first).await_listeners(caller)? {
+        latest = Some(Survey::take(caller, wanted)?);
+    }
+    if let Some(latest) = &mut latest {
+        latest.excuse_new_services(&first);
+    }
+    let survey = latest.as_ref().unwrap_or(&first);
+    survey.check_all_up()?;
+    Ok(with::attach(caller, wanted, survey, plan)?)
+}
+
+/// Says on stderr how it goes, and returns the exit code.
+fn carry_out(caller: &Caller, wanted: &Wanted, task: &Task) -> Result<u8> {
+    match task {
+        Task::Up { session, project, names } => {
+            let request = Request { names, verb: Verb::With(wanted.demand()) };
+            super::up::bring_up(&caller.working_in(session), project, &request).map(|(_, code)| code)
+        }
+        Task::Restart(service) => {
+            let failed = Task::restart(caller, wanted, service)?;
+            Ok(failed.map_or(0, |served| super::serve::tell_failure(&served)))
+        }
+    }
 }

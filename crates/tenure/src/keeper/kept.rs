@@ -144,7 +144,8 @@ impl Kept {
         let record = &mut self.live.record;
         let name = record.name.clone().ok_or("it has no name").cannot("keep a program")?;
         store.register_session(&record.session, None).cannot("record a lease")?;
-        let generation = store.service_folder(&record.session, &name).next_generation().cannot("record a lease")?;
+        let generation =
+            store.service_folder(&record.session, &name, None).next_generation().cannot("record a lease")?;
         let mut clock = LeaseClock::new()?;
         let marker = marker(&record.session, name.as_str(), generation, sys::random());
         record.lease = Some(Lease { generation, marker, expires: clock.start(self.ttl)?, ..Lease::default() });

@@ -1,6 +1,7 @@
 //! The record while it is being made, and every place that it is written to.
 
 use std::io::Write;
+use std::path::Path;
 use std::time::Duration;
 
 use super::notice::{self, Listening, say};
@@ -11,6 +12,7 @@ use crate::contain::Container;
 use crate::contain::subreaper::Subreaper;
 use crate::model::caps::Cap;
 use crate::model::error::{Cannot, Error, Result};
+use crate::model::place::Place;
 use crate::model::record::{Attempt, Backend, Cleanup, CleanupState, Containment, Exit, Kind, Outcome, Record};
 use crate::model::shorten;
 use crate::model::trace::{self, Trace};
@@ -19,6 +21,7 @@ use crate::store::Store;
 use crate::store::live::{Live, LiveFile};
 use crate::store::mailbox::PROMPTLY;
 use crate::sys::{clock, fd};
+use crate::workspace::place;
 
 /// A service that restarts for weeks lists only its latest starts.
 const MAX_ATTEMPTS_LISTED: usize = 100;
@@ -40,9 +43,17 @@ pub(super) fn recordable(mut words: Vec<String>, omit_arguments: bool) -> Vec<St
     words
 }
 
+/// A task's name may be used in several worktrees, and a pass in one says nothing of another.
+fn place_of(plan: &Plan, cwd: Option<&Path>) -> Option<Place> {
+    if plan.place.is_some() || plan.spec.name.is_none() || plan.spec.kind() == Kind::Service {
+        return plan.place.clone();
+    }
+    cwd.map(place::around)
+}
+
 impl<'a> Ledger<'a> {
     pub fn new(plan: &'a Plan, store: Result<Store>, attachments: Attachments) -> Self {
-        let spec = &plan.spec;
+        let (spec, cwd) = (&plan.spec, std::env::current_dir().ok());
         let record = Record {
             parent: plan.enclosing.first().map(|outer| outer.record.id.clone()),
             kind: spec.kind(),
@@ -53,7 +64,8 @@ impl<'a> Ledger<'a> {
                 spec.omit_arguments,
             ),
             arguments_omitted: spec.omit_arguments,
-            cwd: std::env::current_dir().ok().map(|cwd| cwd.to_string_lossy().into_owned()),
+            place: place_of(plan, cwd.as_deref()),
+            cwd: cwd.map(|cwd| cwd.to_string_lossy().into_owned()),
             outcome: Outcome::Running,
             attribution: attachments.bindings.iter().map(|binding| binding.attribution.clone()).collect(),
             containment: Containment {
@@ -70,6 +82,7 @@ impl<'a> Ledger<'a> {
             grace: spec.grace,
             // Only a service's command is ever compared, and a digest gives a weak secret away.
             command_digest: if spec.kind() == Kind::Service { spec.command_digest() } else { 0 },
+            origin: plan.origin.clone().map(Box::new),
             ..Live::new(record)
         };
         if let Some(file) = &attachments.record_file {
@@ -102,10 +115,12 @@ impl<'a> Ledger<'a> {
     }
 
     pub fn save(&mut self) {
-        if let Some(file) = &mut self.file {
-            // The state before stays readable, and the final record does not depend on this.
-            let _ = file.update(&self.live);
-        }
+        // The state before stays readable, and the final record does not depend on this.
+        let _ = self.try_save();
+    }
+
+    pub fn try_save(&mut self) -> std::io::Result<()> {
+        self.file.as_mut().map_or(Ok(()), |file| file.update(&self.live))
     }
 
     /// Notes that the slice and the caps were not to be had, and returns the container that needs nothing.
@@ -174,6 +189,11 @@ impl<'a> Ledger<'a> {
     /// Ends the rest of the session if this workload owns it. `false` if any of it may be left.
     pub fn end_session(&self, within: Option<Duration>, tree: &mut Tree<'_>) -> bool {
         let Some(store) = self.store().filter(|_| self.plan.owns_session && self.file.is_some()) else { return true };
+        // If this workload's own state is gone, so may be that of the services that it is to end.
+        let state_was_intact = matches!(store.entry(&self.plan.id), Ok(Some(_)));
+        if !state_was_intact {
+            self.warn("the state folder has lost this session's workloads, so its services may still be running");
+        }
         let began = clock::awake();
         let ended = closing::end_owned_session(store, &self.live, within);
         if ended.is_err() && clock::awake() < began + PROMPTLY {
@@ -181,7 +201,9 @@ impl<'a> Ledger<'a> {
             let _ = closing::end_owned_session(store, &self.live, within);
         }
         tree.reap_ended_leases();
-        ended.inspect_err(|error| self.warn(error)).is_ok_and(|records| records.iter().all(Record::is_clean))
+        let all_are_clean =
+            ended.inspect_err(|error| self.warn(error)).is_ok_and(|records| records.iter().all(Record::is_clean));
+        state_was_intact && all_are_clean
     }
 
     /// Records that the command never ran.

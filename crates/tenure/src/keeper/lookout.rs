@@ -53,7 +53,7 @@ fn watch(store: &Store, mut bindings: Vec<Binding>, pipe: &Pipe) -> Option<()> {
 }
 
 /// Puts the attribution in the record. The run's tree has ended, and its helpers have not.
-pub(super) fn attribute(lookout: Option<Lookout>, ledger: &mut Ledger<'_>, tree: &Tree<'_>) {
+pub(super) fn attribute(alone: Alone, lookout: Option<Lookout>, ledger: &mut Ledger<'_>, tree: &Tree<'_>) {
     let mut bindings = std::mem::take(&mut ledger.attachments.bindings);
     let Some(store) = ledger.store().filter(|_| !bindings.is_empty()) else { return };
     let is_alive = |pid| tree.helpers.contains(&pid) && helper::is_at_work(pid);
@@ -66,7 +66,14 @@ pub(super) fn attribute(lookout: Option<Lookout>, ledger: &mut Ledger<'_>, tree:
         }
     }
     let conclude = |mut binding: Binding| {
-        binding.object((!was_watched).then(|| Objection::unknown("its port was not watched for the whole run")));
+        if !was_watched && binding.watches_port() {
+            binding.object(Some(Objection::unknown("its port was not watched for the whole run")));
+        }
+        if let Some(sources) = binding.sources.take() {
+            // In another process, because a scan starts threads and the keeper may have to fork again.
+            let changes = helper::apart(alone, c"tenure-sources", || sources.changes(store));
+            binding.take_in(changes.unwrap_or_else(|error| Err(error.to_string())));
+        }
         binding.conclude(store)
     };
     ledger.live.record.attribution = bindings.into_iter().map(conclude).collect();

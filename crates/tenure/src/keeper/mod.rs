@@ -6,7 +6,6 @@
 //!
 //! `docs/architecture.md` gives the reasons for this shape.
 
-mod build;
 pub(crate) mod closing;
 #[cfg(unix)]
 mod container;
@@ -27,6 +26,7 @@ mod relay;
 mod requests;
 mod service;
 pub(crate) mod settle;
+mod snapshot;
 #[cfg(windows)]
 mod solo;
 #[cfg(unix)]
@@ -40,6 +40,8 @@ mod watch;
 use serde::{Deserialize, Serialize};
 
 use crate::model::names::{Id, SessionName};
+use crate::model::origin::Origin;
+use crate::model::place::Place;
 use crate::model::spec::Spec;
 use crate::model::verdict::Refusal;
 use crate::net::binding::Binding;
@@ -52,7 +54,7 @@ pub(crate) use notice::say;
 #[cfg(windows)]
 use solo::kept;
 
-/// A workload that has been authorised and given its place.
+/// A workload that has been authorised and given its session.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Plan {
     pub id: Id,
@@ -62,6 +64,10 @@ pub(crate) struct Plan {
     pub enclosing: Vec<Live>,
     /// The session ends when this workload does.
     pub owns_session: bool,
+    /// Where a service or a step belongs. Any other named task is placed by the folder that it starts in.
+    pub place: Option<Place>,
+    /// What a service is started from.
+    pub origin: Option<Origin>,
 }
 
 /// What the caller hands to the guards besides the plan.

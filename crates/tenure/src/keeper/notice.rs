@@ -36,6 +36,7 @@ pub(super) fn lines(record: &Record, listening: &[Listening], quiet: bool, repor
     }
     if !matches!(record.outcome, Outcome::NotStarted | Outcome::Unknown) {
         lines.extend(record.attribution.iter().filter_map(Attribution::complaint));
+        lines.extend(record.attribution.iter().filter_map(|service| service.warning.clone()));
     }
     let Some(cleanup) = &record.cleanup else { return lines };
     if !quiet && cleanup.ended_count > 0 {

@@ -2,11 +2,13 @@
 
 use std::fs::File;
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use super::lease_clock::LeaseClock;
 use super::ledger::Ledger;
 use super::machine::Event;
+use super::snapshot;
 use super::watch::Keeper;
 use crate::contain::darwin::Tracker;
 use crate::model::error::{Cannot, Error, Result};
@@ -16,8 +18,9 @@ use crate::model::process::Pid;
 use crate::model::record::Lease;
 use crate::model::spec::ServiceSpec;
 use crate::model::verdict::Cause;
-use crate::net::address;
 use crate::net::ready::{Finding, Probe};
+use crate::net::{address, binding};
+use crate::store::Store;
 use crate::store::live::Live;
 use crate::store::log::{LogReader, LogWriter};
 use crate::store::mailbox::{self, Inbox, Reply};
@@ -26,11 +29,19 @@ use crate::sys::fd::{self, AsFd, BorrowedFd, Pipe};
 use crate::sys::process::{self, Alone};
 use crate::sys::spawn::Program;
 use crate::sys::{self, clock, helper, procfs};
+use crate::workspace::place;
 
 const MAX_WAITERS: usize = 4096;
+/// How often a lease that has run out is looked at again, while a `with` holds it.
+const HOLD: Duration = Duration::from_millis(250);
 
 pub(super) struct Service {
+    store: Store,
     folder: ServiceFolder,
+    /// The path of the folder that each generation starts in.
+    cwd: PathBuf,
+    /// While it is open, the inode of the service's place can't pass to a new folder.
+    _place: Option<File>,
     offered: Option<u16>,
     clock: LeaseClock,
     log: LogWriter,
@@ -47,9 +58,9 @@ pub(super) struct Service {
 impl Service {
     pub fn new(spec: &ServiceSpec, ledger: &mut Ledger<'_>, program: &mut Program) -> Result<Self> {
         let record = &ledger.live.record;
-        let folder =
-            ledger.store().zip(record.name.as_ref()).map(|(store, name)| store.service_folder(&record.session, name));
-        let folder = folder.ok_or_else(|| Error::usage("a service needs a name"))?;
+        let store = ledger.store().ok_or("there is none").cannot("use the state folder")?.clone();
+        let folder = store.folder_of(record).ok_or_else(|| Error::usage("a service needs a name"))?;
+        let held_place = record.place.as_ref().and_then(|place| File::open(place.path()).ok());
         let pipes = || {
             let (input, output, findings) = (fd::input_pipe()?, fd::pipe()?, fd::pipe()?);
             fd::set_nonblocking(&output.0)
@@ -62,7 +73,10 @@ impl Service {
         ledger.live.record.lease = Some(Lease { expires: clock.start(spec.ttl)?, ..Lease::default() });
         Ok(Self {
             log: LogWriter::open(&folder).cannot("open the service's log")?,
+            store,
             folder,
+            cwd: std::env::current_dir().unwrap_or_default(),
+            _place: held_place,
             offered: spec.port,
             clock,
             output: output.0,
@@ -93,13 +107,28 @@ impl Service {
         variables.iter().for_each(|(name, value)| alone.set_variable(name, value.map(AsRef::as_ref)));
 
         let expires = record.lease.as_ref().and_then(|lease| lease.expires);
-        record.lease = Some(Lease { generation, port: self.offered, url: None, marker, expires });
+        self.enter_folder(live);
+        if let Some(origin) = &live.origin {
+            let (snapshot, build) = snapshot::take(alone, &self.store, &self.folder, origin, &self.cwd, &marker);
+            (live.snapshot, live.build) = (Some(snapshot), build);
+        }
+        live.record.lease = Some(Lease { generation, port: self.offered, marker, expires, ..Lease::default() });
         live.ready = false;
-        live.build = super::build::current();
         self.close_log();
         self.log.note(&format!("generation {generation} started at {}", clock::wall()));
         self.new_output = LogReader::from_end(&self.folder).ok();
         Ok(())
+    }
+
+    /// A build may have replaced the folder since the last generation. But if the whole place has
+    /// been moved or removed, what is now at that path belongs to somebody else.
+    fn enter_folder(&mut self, live: &Live) {
+        if live.record.place.as_ref().is_some_and(|own| place::is_in_place(&own.folder)) {
+            // If the folder is missing, the snapshot shows that this generation is in the old one.
+            let _ = std::env::set_current_dir(&self.cwd);
+        } else if let Ok(moved_to) = std::env::current_dir() {
+            self.cwd = moved_to;
+        }
     }
 
     pub fn copy_output(&mut self) {
@@ -112,9 +141,12 @@ impl Service {
     }
 
     pub fn has_expired(&mut self, ledger: &mut Ledger<'_>) -> bool {
-        let expired = self.clock.has_expired(&mut ledger.live);
-        ledger.save();
-        expired
+        if !self.clock.has_expired(&mut ledger.live) {
+            ledger.save();
+            return false;
+        }
+        let is_held = binding::runs_bound_to(&self.store, &ledger.live).is_ok_and(|runs| !runs.is_empty());
+        !(is_held && self.clock.start(Some(HOLD)).is_ok())
     }
 
     pub fn renew(&mut self, ttl: Option<Duration>, ledger: &mut Ledger<'_>) -> Reply {

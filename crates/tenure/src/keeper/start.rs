@@ -79,7 +79,7 @@ pub(super) fn conduct<'a>(
         Ok((starter, service)) => {
             let lookout = Lookout::post(post.alone, ledger, tree);
             let ended = Keeper::new(plan, ledger, post, tree, link, starter, service).run();
-            lookout::attribute(lookout, ledger, tree);
+            lookout::attribute(post.alone, lookout, ledger, tree);
             ended
         }
         Err(NoStart::Refused(refusal)) => (Err(refusal), Vec::new()),
@@ -146,7 +146,7 @@ fn begin<'a>(
             service.renew(spec.ttl, ledger);
         }
     }
-    starter.note_start(gated.pid, ledger, tree);
+    starter.note_start(gated.pid, ledger, tree)?;
     if plan.spec.slot.is_none() {
         await_witness(link);
     }

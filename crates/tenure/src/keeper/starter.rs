@@ -101,14 +101,14 @@ impl Starter {
             let next = standbys.pop().filter(|standby| tree.helpers.contains(&standby.pid));
             let next = next.ok_or("its process was killed").cannot("start the next attempt")?;
             tree.helpers.retain(|helper| *helper != next.pid);
-            self.note_start(next.pid, ledger, tree);
+            self.note_start(next.pid, ledger, tree)?;
             next.release_afresh();
             return Ok(true);
         }
         let Some(spawner) = &mut self.spawner else { return Ok(false) };
         let alive = tree.helpers.contains(&spawner.pid);
         let leader = if alive { spawner.spawn(attempt) } else { Err(io::Error::other("its helper was killed")) };
-        self.note_start(leader.cannot("start the next attempt")?, ledger, tree);
+        self.note_start(leader.cannot("start the next attempt")?, ledger, tree)?;
         if is_last {
             // It holds the caller's descriptors, and exits once it has released this attempt.
             self.spawner = None;
@@ -149,11 +149,20 @@ impl Starter {
         Ok(gated)
     }
 
-    pub fn note_start(&self, leader: Pid, ledger: &mut Ledger<'_>, tree: &mut Tree<'_>) {
+    /// For a process that waits at its gate. If this fails, that process has been ended.
+    pub fn note_start(&self, leader: Pid, ledger: &mut Ledger<'_>, tree: &mut Tree<'_>) -> Result<()> {
         tree.begin_attempt(leader);
         ledger.live.leader = identity_of_younger(self.front, leader);
         ledger.begin_attempt();
-        ledger.save();
+        let saved = ledger.try_save();
+        // A generation that ran without being written down would be taken for the one before it.
+        if saved.is_err() && ledger.live.record.lease.is_some() {
+            process::end_child(leader);
+            (tree.leader, ledger.live.leader) = (None, None);
+            ledger.live.record.attempts.pop();
+            return saved.cannot("record the service's new generation");
+        }
+        Ok(())
     }
 
     fn spawn_here(
@@ -188,7 +197,7 @@ impl Starter {
             return Ok(());
         }
         let gated = self.spawn_here(attempt, ledger, tree, service)?;
-        self.note_start(gated.pid, ledger, tree);
+        self.note_start(gated.pid, ledger, tree)?;
         gated.release();
         Ok(())
     }

@@ -26,6 +26,12 @@ pub struct Attribution {
     pub build: Option<Build>,
     /// What the verdict rests on.
     pub evidence: Vec<Evidence>,
+    /// Whether that generation was started from the command, variables, folder and sources that were
+    /// on disk during the run. `None` where that is not known.
+    pub fresh: Option<bool>,
+    /// What the caller is told at the end of a run that is accepted all the same.
+    #[serde(skip)]
+    pub(crate) warning: Option<String>,
 }
 
 /// Whether a result came from the expected session and generation.
@@ -171,7 +177,8 @@ mod tests {
 
     fn service(verdict: Acceptance) -> Attribution {
         let (name, session) = ("web".parse().unwrap(), "a".parse().unwrap());
-        Attribution { name, session, generation: 1, verdict, reason: None, build: None, evidence: Vec::new() }
+        let (reason, build, evidence, fresh, warning) = Default::default();
+        Attribution { name, session, generation: 1, verdict, reason, build, evidence, fresh, warning }
     }
 
     fn weighed(outcome: Outcome, code: u32, verdicts: &[Acceptance]) -> (Outcome, u32) {

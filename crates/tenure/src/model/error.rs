@@ -60,6 +60,11 @@ impl Error {
         Self::new(ErrorKind::System, message)
     }
 
+    /// The same error, after what was being done.
+    pub(crate) fn prefixed(self, action: impl Display) -> Self {
+        Self::new(self.kind, format!("{action}: {}", self.message))
+    }
+
     pub(crate) fn exit_code(&self) -> u8 {
         match self.kind {
             ErrorKind::Failed => 1,

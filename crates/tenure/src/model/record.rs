@@ -10,6 +10,7 @@ use super::attribution::Attribution;
 use super::caps::Limits;
 use super::error::{Error, Result};
 use super::names::{Id, Name, SessionName};
+use super::place::Place;
 use super::signal::Signal;
 use super::slot::Slot;
 use super::text::printable;
@@ -84,6 +85,9 @@ pub struct Record {
     /// The agent client on whose word this stands. Tenure neither ran nor observed the command.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reported_by: Option<String>,
+    /// Where a workload with a name belongs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) place: Option<Place>,
 }
 
 /// An enum whose JSON and text forms are one word, and which takes an unfamiliar word as `Unknown`.
@@ -186,6 +190,14 @@ words! {
     }
 }
 
+words! {
+    /// What a look at a live service has shown.
+    Health, "a state of health" {
+        /// It has listened, and no longer does, though some of its processes live.
+        NotListening = "not_listening",
+    }
+}
+
 /// How a command ended: with a code or by a signal.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -269,6 +281,8 @@ pub struct Lease {
     pub marker: String,
     /// When it ends. `None` is with its session.
     pub expires: Option<Timestamp>,
+    /// `None` unless something is seen to be wrong with it.
+    pub health: Option<Health>,
 }
 
 /// What held a workload.
@@ -373,6 +387,7 @@ impl Record {
             shortened: false,
             arguments_omitted: false,
             reported_by: None,
+            place: None,
         }
     }
 

@@ -3,13 +3,17 @@
 use serde::{Deserialize, Serialize};
 
 use super::names::{Id, Name, SessionName, base32, stable_hash};
+use super::place::Place;
 use super::record::Record;
 
-/// One service of one session: a single generation of it, or whichever is current.
+/// One service of one session and place: a single generation of it, or whichever is current.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Route {
     pub session: SessionName,
     pub name: Name,
+    /// `None` for a service of the first release, which recorded no place.
+    #[serde(default)]
+    pub place: Option<Place>,
     pub pin: Option<Pin>,
 }
 
@@ -33,7 +37,8 @@ const MAX_LABEL: usize = 63;
 
 impl Route {
     pub fn stable(service: &Record) -> Option<Self> {
-        Some(Self { session: service.session.clone(), name: service.name.clone()?, pin: None })
+        let place = service.place.clone().map(Place::remembered);
+        Some(Self { session: service.session.clone(), name: service.name.clone()?, place, pin: None })
     }
 
     /// To the generation that the record shows.
@@ -43,7 +48,7 @@ impl Route {
         Some(Self { pin: Some(pin), ..Self::stable(service)? })
     }
 
-    /// Whether this record is of the same name in the same session, whatever its generation.
+    /// Whether this record is of the same name in the same session, whatever its place and generation.
     pub fn names(&self, record: &Record) -> bool {
         record.lease.is_some() && record.session == self.session && record.name.as_ref() == Some(&self.name)
     }
@@ -52,11 +57,15 @@ impl Route {
     /// any longer parent, but not on that. The words are for people, and the digest tells routes apart.
     pub fn label(&self) -> String {
         let (name, session) = (self.name.as_str(), self.session.as_str());
-        let place = session.split('@').find(|part| !part.is_empty()).unwrap_or_default();
-        let mut words = vec![slug(name, 16), slug(place, 15)];
+        let owner = session.split('@').find(|part| !part.is_empty()).unwrap_or_default();
+        let mut words = vec![slug(name, 16), slug(owner, 15)];
         words.extend(self.pin.as_ref().map(|pin| format!("g{}", pin.generation)));
-        // The marker's random part gives a new origin even where a state folder was made afresh.
-        let identity = self.pin.as_ref().map_or_else(|| format!("{session}:{name}"), |pin| pin.marker.clone());
+        let identity = match (&self.pin, &self.place) {
+            // The marker's random part gives a new origin even where a state folder was made afresh.
+            (Some(pin), _) => pin.marker.clone(),
+            (None, Some(place)) => format!("{session}:{name}:{}", place.key()),
+            (None, None) => format!("{session}:{name}"),
+        };
         words.push(base32(stable_hash(identity.bytes()).wrapping_mul(0x9e37_79b9_7f4a_7c15), 8).collect());
         words.retain(|word| !word.is_empty());
         words.join("-")
@@ -107,7 +116,7 @@ mod tests {
             generation,
             marker: crate::model::lease::marker(&session, name, generation, 7),
         });
-        Route { session, name: name.parse().unwrap(), pin }
+        Route { session, name: name.parse().unwrap(), place: None, pin }
     }
 
     #[test]

@@ -33,6 +33,8 @@ pub(crate) fn within(record: Record, limit: usize) -> Record {
 fn cut(record: &mut Record, items: usize, chars: usize) {
     record.command.truncate(items.max(1));
     record.retained.truncate(items);
+    // A path that is cut would name another place, so a long one is dropped whole.
+    record.place.take_if(|place| place.path().len() > chars.max(256));
     if record.attribution.len() > items.max(1) {
         record.attribution.sort_by_key(|service| service.verdict.rank());
         record.attribution.truncate(items.max(1));

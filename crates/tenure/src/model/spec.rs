@@ -12,6 +12,7 @@ use super::container::{self, ContainerSpec};
 use super::error::{Error, Result};
 use super::keep::KeepRule;
 use super::names::{Name, stable_hash};
+use super::origin::Tracked;
 use super::record::{Backend, Exit, Kind};
 use super::signal::Signal;
 use super::slice::SliceName;
@@ -82,6 +83,7 @@ pub(crate) struct ServiceSpec {
     pub ready: Ready,
     pub ready_timeout: Option<Duration>,
     pub restart: Restart,
+    pub tracked: Tracked,
 }
 
 /// The test of whether a generation has started.
@@ -196,6 +198,7 @@ impl Default for ServiceSpec {
             ready: Ready::Tcp,
             ready_timeout: Some(Duration::from_secs(60)),
             restart: Restart::Never,
+            tracked: Tracked::default(),
         }
     }
 }

@@ -103,6 +103,11 @@ pub(crate) fn fill_port(text: &str, port: &str) -> String {
     text.split("${port}").map(|part| part.replace("{port}", port)).collect::<Vec<_>>().join("${port}")
 }
 
+/// Whether [`fill_port`] would change it.
+pub(crate) fn has_port(text: &str) -> bool {
+    text.split("${port}").any(|part| part.contains("{port}"))
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;

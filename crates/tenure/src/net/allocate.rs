@@ -49,7 +49,7 @@ mod tests {
     #[test]
     fn a_reserved_port_is_not_given_again_until_it_is_let_go() {
         let (_folder, store) = crate::store::scratch();
-        let folder = store.service_folder(&"a".parse().unwrap(), &"web".parse().unwrap());
+        let folder = store.service_folder(&"a".parse().unwrap(), &"web".parse().unwrap(), None);
         let first = reserve(&store, &folder, None).unwrap();
         assert_ne!(reserve(&store, &folder, Some(first.port)).unwrap().port, first.port);
         let port = first.port;

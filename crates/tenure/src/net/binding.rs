@@ -1,33 +1,73 @@
 //! A service as it was when a run began, and what has changed since.
 
+use std::io;
 use std::net::SocketAddr;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use super::marker;
+use super::presence::{self, Presence};
 use super::sighting::{self, Side, Sighting};
 use crate::model::attribution::{self, Acceptance, Attribution, Evidence, Objection};
+use crate::model::error::Result;
+use crate::model::fresh::{Change, Files, Findings};
 use crate::model::names::{Id, Name};
+use crate::model::record::Record;
 use crate::store::Store;
 use crate::store::live::Live;
+use crate::store::mailbox::{Address, Reply, Request};
+use crate::workspace::sources::Baseline;
+
+const KEEPER_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Binding {
     /// Unknown until the run has ended.
     pub attribution: Attribution,
-    pub address: Option<SocketAddr>,
+    /// Its declared sources as they were at the start.
+    pub sources: Option<Baseline>,
+    subject: Subject,
     id: Id,
     marker: String,
     /// Its listeners, all of which must last. A socket that is opened again has another inode.
     inodes: Vec<u64>,
     /// A pinned route's label, and its count of requests before the run.
     pinned: Option<(String, u64)>,
+    must_be_fresh: bool,
     objection: Option<Objection>,
 }
 
+/// What must last besides the generation.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+enum Subject {
+    /// Its listeners at this address. `None` if it should have some and has none.
+    Server(Option<SocketAddr>),
+    /// It does not listen, and nobody else may do so on the port that it was offered.
+    Worker(Option<u16>),
+    /// Nothing: it is only needed by a service that was named.
+    Needed,
+}
+
 impl Binding {
-    /// To the generation that `service` shows.
-    pub fn new(store: &Store, name: Name, service: &Live) -> Self {
+    /// To the generation that `service` shows, and to its listeners.
+    pub fn named(store: &Store, name: Name, service: &Live) -> Self {
+        let is_meant_to_listen = service.origin.as_ref().is_none_or(|origin| origin.uses_port);
+        let subject = match presence::of(store, service) {
+            Presence::Silent if !is_meant_to_listen => Subject::Worker(presence::offered_port(service)),
+            presence => Subject::Server(presence.last_address()),
+        };
+        let mut binding = Self { subject, ..Self::needed(name, service) };
+        let objection = binding.look_at_port(store);
+        binding.object(objection);
+        if !binding.inodes.is_empty() {
+            binding.attribution.evidence.push(Evidence::Listener);
+        }
+        binding
+    }
+
+    /// To the generation alone.
+    pub fn needed(name: Name, service: &Live) -> Self {
         let lease = service.record.lease.clone().unwrap_or_default();
         let attribution = Attribution {
             name,
@@ -37,22 +77,59 @@ impl Binding {
             reason: Some("the end of the run has not been observed".into()),
             build: service.build.clone(),
             evidence: Vec::new(),
+            fresh: None,
+            warning: None,
         };
-        let mut binding = Self {
+        Self {
             attribution,
-            address: sighting::address_of(store, service),
+            sources: None,
+            subject: Subject::Needed,
             id: service.record.id.clone(),
             marker: lease.marker,
             inodes: Vec::new(),
             pinned: None,
+            must_be_fresh: false,
             objection: None,
-        };
-        let objection = binding.look_at_port(store);
-        binding.object(objection);
-        if !binding.inodes.is_empty() {
-            binding.attribution.evidence.push(Evidence::Listener);
         }
-        binding
+    }
+
+    pub fn address(&self) -> Option<SocketAddr> {
+        if let Subject::Server(address) = self.subject { address } else { None }
+    }
+
+    pub fn watches_port(&self) -> bool {
+        !matches!(self.subject, Subject::Needed)
+    }
+
+    /// Takes in how the service compared with the disk at the start of the run.
+    pub fn set_freshness(&mut self, findings: &Findings, must_be_fresh: bool) {
+        self.attribution.fresh = findings.fresh();
+        self.must_be_fresh = must_be_fresh;
+        if must_be_fresh && findings.fresh() == Some(false) {
+            self.object(findings.describe_changes().map(Objection::rejected));
+        } else if must_be_fresh && let Some(why) = findings.doubt_about_sources() {
+            self.object(Some(Objection::unknown(format_args!("it is not known to be fresh: {why}"))));
+        }
+    }
+
+    /// Takes in what has become of its sources during the run.
+    pub fn take_in(&mut self, changes: Result<Option<Files>, String>) {
+        let (fresh, objection) = match changes {
+            Ok(None) => return,
+            Ok(Some(files)) => {
+                (Some(false), Objection::rejected(format_args!("during the run, {}", Change::Sources(files))))
+            }
+            // A doubt that was there at the start has been told already.
+            Err(_) if self.attribution.fresh != Some(true) => return,
+            Err(why) => (None, Objection::unknown(format_args!("it is not known to be fresh: {why}"))),
+        };
+        self.attribution.fresh = fresh;
+        if self.must_be_fresh {
+            self.object(Some(objection));
+        } else {
+            let name = &self.attribution.name;
+            self.attribution.warning = Some(format!("the result against {name} may be stale: {}", objection.reason));
+        }
     }
 
     pub fn object(&mut self, objection: Option<Objection>) {
@@ -67,7 +144,12 @@ impl Binding {
 
     /// Once is enough: the same sockets answer for the rest of the run, or it is rejected.
     pub fn require_marker(&mut self) {
-        let Some(address) = self.address.filter(|_| self.rejection().is_none()) else { return };
+        if self.rejection().is_some() {
+            return;
+        }
+        let Some(address) = self.address() else {
+            return self.object(Some(Objection::unknown("it listens on no port")));
+        };
         let objection = match marker::ask(address, &address.to_string(), "/") {
             Ok(answer) => {
                 self.attribution.evidence.extend(answer.markers.first().map(|_| Evidence::Marker));
@@ -85,11 +167,17 @@ impl Binding {
 
     /// One look at its port. Listeners that the service has added are taken in.
     pub fn look_at_port(&mut self, store: &Store) -> Option<Objection> {
-        let Some(address) = self.address else { return Some(Objection::unknown("it listens on no port")) };
-        let sightings = match sighting::look(store, &self.id, Some(address.port()), &self.inodes) {
+        let port = match self.subject {
+            Subject::Server(Some(address)) => address.port(),
+            Subject::Server(None) => return Some(Objection::unknown("it listens on no port")),
+            Subject::Worker(Some(port)) => port,
+            Subject::Worker(None) | Subject::Needed => return None,
+        };
+        let sightings = match sighting::look(store, &self.id, Some(port), &self.inodes) {
             Ok(sightings) => sightings,
             Err(error) => return Some(Objection::unknown(error)),
         };
+        let Some(address) = self.address() else { return Objection::gravest(strangers(&sightings)) };
         let objection = compare(address, &self.inodes, &sightings);
         let added = sighting::own_inodes(&sightings).into_iter().filter(|inode| !self.inodes.contains(inode));
         self.inodes.extend(added.collect::<Vec<_>>());
@@ -99,6 +187,10 @@ impl Binding {
     /// The verdict at the end of a run, or on one that is refused.
     pub fn conclude(mut self, store: &Store) -> Attribution {
         let at_port = self.look_at_port(store);
+        if self.address().is_none() && check_lease(store, &self.id, &self.marker).is_none() {
+            let objection = self.ask_keeper(store);
+            self.object(objection);
+        }
         // The lease is read after the sockets, and has the better words for why they changed.
         let mut objections = vec![check_lease(store, &self.id, &self.marker), self.objection, at_port];
         match &self.pinned {
@@ -112,6 +204,41 @@ impl Binding {
             .map_or((Acceptance::Accepted, None), |objection| (objection.verdict, Some(objection.reason)));
         Attribution { verdict, reason, ..self.attribution }
     }
+
+    /// With no socket to show that the generation lives, its state file is not enough: on a full
+    /// disk the keeper can't write down that it has ended.
+    fn ask_keeper(&self, store: &Store) -> Option<Objection> {
+        let keeper = Address { id: self.id.clone(), session: self.attribution.session.clone() };
+        match store.ask(&keeper, Request::AwaitReady, Some(KEEPER_TIMEOUT)) {
+            Ok(Some(Reply::Done)) => None,
+            Ok(_) => Some(Objection::rejected("it has ended, or is being stopped")),
+            Err(error) if error.kind() == io::ErrorKind::TimedOut => Some(Objection::unknown(error)),
+            // A sandbox that can't write to the state folder can't ask, and has only the file to go by.
+            Err(_) => None,
+        }
+    }
+}
+
+/// The live `with` runs that are bound to the current generation of `service`. One that the service
+/// itself has started is left out, or the service would wait for itself.
+pub(crate) fn runs_bound_to(store: &Store, service: &Live) -> Result<Vec<Record>> {
+    let record = &service.record;
+    let generation = record.lease.as_ref().map(|lease| lease.generation);
+    let is_to_it = |bound: &Attribution| {
+        bound.session == record.session
+            && Some(&bound.name) == record.name.as_ref()
+            && Some(bound.generation) == generation
+    };
+    let mut runs = Vec::new();
+    for entry in store.entries()? {
+        if entry.guarded
+            && !entry.live.enclosing.contains(&record.id)
+            && entry.live.record.attribution.iter().any(is_to_it)
+        {
+            runs.push(entry.live.record);
+        }
+    }
+    Ok(runs)
 }
 
 /// Objects unless the generation with this marker is still up.
@@ -132,12 +259,15 @@ pub(crate) fn check_lease(store: &Store, service: &Id, marker: &str) -> Option<O
 }
 
 /// A stranger at any address of the port counts, since a client that says `localhost` may reach it.
-fn compare(address: SocketAddr, before: &[u64], now: &[Sighting]) -> Option<Objection> {
-    let strangers = now.iter().filter_map(|Sighting { listener, side }| match side {
+fn strangers(sightings: &[Sighting]) -> impl Iterator<Item = Objection> {
+    sightings.iter().filter_map(|Sighting { listener, side }| match side {
         Side::Own => None,
         Side::Foreign(holder) => Some(Objection::rejected(format_args!("{holder} listened on {}", listener.address))),
         Side::Unknown => Some(Objection::unknown(format_args!("the holder of {} can't be seen", listener.address))),
-    });
+    })
+}
+
+fn compare(address: SocketAddr, before: &[u64], now: &[Sighting]) -> Option<Objection> {
     let is_open = |inode: &u64| now.iter().any(|seen| seen.listener.inode == *inode);
     let absence = if !before.iter().all(is_open) {
         Some(Objection::rejected(format_args!("it lost its listener on port {}", address.port())))
@@ -147,7 +277,7 @@ fn compare(address: SocketAddr, before: &[u64], now: &[Sighting]) -> Option<Obje
     } else {
         None
     };
-    Objection::gravest(strangers.chain(absence))
+    Objection::gravest(strangers(now).chain(absence))
 }
 
 #[cfg(test)]

@@ -7,6 +7,7 @@ pub(crate) mod collector;
 pub(crate) mod container;
 pub(crate) mod marker;
 pub(crate) mod owner;
+pub(crate) mod presence;
 pub(crate) mod proxy;
 pub(crate) mod ready;
 pub(crate) mod sighting;

@@ -31,6 +31,8 @@ const SLOWEST_RETRY: Duration = Duration::from_millis(250);
 const SETTLE: Duration = Duration::from_millis(750);
 /// Ephemeral listeners are mostly internal, so they count only when nothing else comes.
 const SETTLE_EPHEMERAL: Duration = Duration::from_secs(3);
+/// Those of Node, debugpy, the JVM and Delve. They too count only when nothing else comes.
+const DEBUGGER_PORTS: [u16; 4] = [9229, 5678, 5005, 2345];
 /// How long a process that never rests must hold a wildcard listener before it is taken to mean it.
 const SETTLE_BUSY: Duration = Duration::from_millis(100);
 const MAX_LOG_LINE: usize = 64 * 1024;
@@ -77,7 +79,7 @@ impl View {
         ephemeral: &RangeInclusive<u16>,
     ) -> Option<SocketAddr> {
         let at = |port| address::best(&self.own, &self.foreign, port);
-        let is_settled = |port: &u16| match ephemeral.contains(port) {
+        let is_settled = |port: &u16| match ephemeral.contains(port) || DEBUGGER_PORTS.contains(port) {
             true => steady >= SETTLE_EPHEMERAL,
             // Vite and others count upwards from a port that is taken.
             false => {
@@ -280,7 +282,8 @@ mod tests {
     #[test]
     fn the_offered_port_wins_and_another_has_to_settle() {
         assert_eq!(port(&[229, 3000], &[], false, 0), Some(3000));
-        assert_eq!(port(&[9229], &[], false, 0), None);
+        assert_eq!(port(&[5173], &[], false, 0), None);
+        assert_eq!(port(&[9229], &[], false, 1000), None);
         assert_eq!(port(&[5173, 40_000], &[], false, 1000), Some(5173));
         assert_eq!(port(&[40_000], &[], false, 1000), None);
         assert_eq!(port(&[40_000], &[], false, 3000), Some(40_000));

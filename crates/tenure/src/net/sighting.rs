@@ -8,7 +8,7 @@ use crate::model::error::{Error, Result};
 use crate::model::names::Id;
 use crate::model::record::Kind;
 use crate::store::Store;
-use crate::store::live::Live;
+use crate::store::live::Entry;
 use crate::sys::sockets::{self, Listener};
 
 #[derive(Debug, Clone, PartialEq)]
@@ -35,9 +35,16 @@ pub(crate) fn look(store: &Store, service: &Id, port: Option<u16>, known: &[u64]
         .map_err(|cause| Error::unknown(format!("cannot list the listening sockets: {cause}")))?;
     let (old, new): (Vec<_>, Vec<_>) = listeners.into_iter().partition(|listener| known.contains(&listener.inode));
     let entries = if new.is_empty() { Vec::new() } else { store.entries()? };
-    let sides = owner::attribute(store, &entries, &new).into_iter().map(|holder| side_of(holder, service));
-    let old = old.into_iter().map(|listener| (listener, Side::Own));
-    Ok(old.chain(new.into_iter().zip(sides)).map(|(listener, side)| Sighting { listener, side }).collect())
+    let mut sightings: Vec<_> = old.into_iter().map(|listener| Sighting { listener, side: Side::Own }).collect();
+    sightings.extend(divide(store, service, &entries, new));
+    Ok(sightings)
+}
+
+/// `entries` are all the live workloads.
+pub(super) fn divide(store: &Store, service: &Id, entries: &[Entry], listeners: Vec<Listener>) -> Vec<Sighting> {
+    let holders = owner::attribute(store, entries, &listeners);
+    let sides = holders.into_iter().map(|holder| side_of(holder, service));
+    listeners.into_iter().zip(sides).map(|(listener, side)| Sighting { listener, side }).collect()
 }
 
 fn side_of(holder: Holder<'_>, service: &Id) -> Side {
@@ -68,18 +75,4 @@ pub(crate) fn side_at(sightings: &[Sighting], target: SocketAddr) -> Option<&Sid
 
 pub(crate) fn own_inodes(sightings: &[Sighting]) -> Vec<u64> {
     sightings.iter().filter(|seen| seen.side == Side::Own).map(|seen| seen.listener.inode).collect()
-}
-
-/// Where a service was seen to listen. One that had no listener when it became ready is looked at now.
-pub(crate) fn address_of(store: &Store, service: &Live) -> Option<SocketAddr> {
-    let lease = service.record.lease.as_ref()?;
-    if let Some(url) = &lease.url {
-        return url.strip_prefix("http://")?.parse().ok();
-    }
-    let (own, foreign): (Vec<_>, Vec<_>) =
-        look(store, &service.record.id, None, &[]).ok()?.into_iter().partition(|seen| seen.side == Side::Own);
-    let [own, foreign]: [Vec<Listener>; 2] =
-        [own, foreign].map(|sightings| sightings.into_iter().map(|seen| seen.listener).collect());
-    let at = |port| address::best(&own, &foreign, port);
-    lease.port.and_then(at).or_else(|| at(own.iter().map(|listener| listener.address.port()).min()?))
 }

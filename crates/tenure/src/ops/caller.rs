@@ -2,9 +2,11 @@
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use crate::contain::darwin;
+use crate::keeper::say;
 use crate::model::authority::{self, Actor, Standing};
 use crate::model::conversation;
 use crate::model::error::{Error, Result};
@@ -13,13 +15,21 @@ use crate::model::record::Record;
 use crate::store::Store;
 use crate::store::live::{Entry, Live};
 use crate::sys::procfs::{self, Stat};
+use crate::workspace::place;
 
+#[derive(Clone)]
 pub(crate) struct Caller {
     /// A task can run without one.
     pub store: Result<Store>,
     pub actor: Actor,
     /// Innermost first.
     pub enclosing: Vec<Live>,
+    /// Where it looks for services, if that is not the current folder.
+    pub folder: Option<PathBuf>,
+    /// It wants to hear only of what may be wrong.
+    pub quiet: bool,
+    /// What it has been told on stderr.
+    told: Arc<Mutex<Vec<String>>>,
 }
 
 impl Caller {
@@ -57,7 +67,42 @@ impl Caller {
                 None => (SessionName::for_folder(&worktree()), Standing::Operator),
             },
         };
-        Ok(Self { store, actor: Actor { session, standing, named }, enclosing })
+        let actor = Actor { session, standing, named };
+        Ok(Self { store, actor, enclosing, folder: None, quiet: false, told: Arc::default() })
+    }
+
+    /// The same caller, as if it had named `session`. That gives it no authority which it did not have.
+    pub fn working_in(&self, session: &SessionName) -> Self {
+        let mut caller = self.clone();
+        if session != self.scope() {
+            caller.actor.named = Some(session.clone());
+        }
+        caller
+    }
+
+    pub fn folder(&self) -> PathBuf {
+        self.folder.clone().unwrap_or_else(|| std::env::current_dir().unwrap_or_default())
+    }
+
+    /// Says a line on stderr, unless it has been said before.
+    pub fn warn(&self, line: String) {
+        let mut told = self.told.lock().unwrap_or_else(PoisonError::into_inner);
+        if !told.contains(&line) {
+            say(&line);
+            told.push(line);
+        }
+    }
+
+    /// [`Self::warn`] for a line that `--quiet` leaves out.
+    pub fn inform(&self, line: String) {
+        if !self.quiet {
+            self.warn(line);
+        }
+    }
+
+    /// For a client that does not see stderr.
+    pub fn told(&self) -> Vec<String> {
+        self.told.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
     pub fn store(&self) -> Result<&Store> {
@@ -106,7 +151,7 @@ fn conversation_around(store: Option<&Store>) -> Option<SessionName> {
 /// The root of the git worktree around the current folder, else that folder.
 pub(crate) fn worktree() -> PathBuf {
     let here = std::env::current_dir().unwrap_or_default();
-    here.ancestors().find(|folder| folder.join(".git").exists()).map_or(here.clone(), Path::to_path_buf)
+    place::worktree_around(&here).unwrap_or(&here).into()
 }
 
 /// By ancestry, then by cgroup. The environment is only a hint of where to look, except across a

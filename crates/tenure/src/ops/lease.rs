@@ -1,42 +1,58 @@
 //! Operations on a live service: restart, renew, and where it listens.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::caller::Caller;
-use super::find::{self, Target};
-use super::list;
-use super::serve::{Output, Served};
+use super::find::{self, Found, Target, Unresolved};
+use super::fresh::{Assessor, Refresh, Refreshed};
+use super::serve::{self, Output, Served};
 use super::stop::authorise_scope;
+use super::{listening, sweep, up};
 use crate::keeper::closing;
 use crate::model::error::{Cannot, Error, Result};
-use crate::model::record::Record;
-use crate::net::{address, sighting};
+use crate::model::fresh::Demand;
+use crate::model::names::Name;
+use crate::model::place::Purpose;
+use crate::model::record::{Kind, Record};
+use crate::net::address;
+use crate::net::presence::{self, Presence};
 use crate::store::Store;
 use crate::store::live::Live;
 use crate::store::log::LogReader;
 use crate::store::mailbox::{PROMPTLY, Reply, Request};
 
-fn own_service(caller: &Caller, verb: &str, target: &Target) -> Result<Live> {
+fn own_service(caller: &Caller, verb: &str, target: &Target, purpose: Purpose) -> Result<Live> {
     authorise_scope(caller, format_args!("{verb} {target}"))?;
-    let live = find::live_service(caller, target)?.live;
+    let live = find::live_service(caller, target, purpose)?.live;
     caller.authorise(format_args!("{verb} {target}"), &live.record.session).map(|()| live)
 }
 
-/// Returns once the next generation is ready, or has failed.
+/// Returns once the next generation is ready, or has failed. A changed definition is applied.
 pub(crate) fn restart(caller: &Caller, target: &Target) -> Result<Served> {
-    let (store, live) = (caller.store()?, own_service(caller, "restart", target)?);
-    let output = new_output(store, &live.record);
-    match store.ask_until_ready(&live, Request::Restart).cannot(format_args!("restart {target}"))? {
-        Some(Reply::Refused(why)) if live.kept => Err(Error::failed(format!("cannot restart {target}: {why}"))),
-        reply => after_reply(store, &live, reply, output),
+    let live = own_service(caller, "restart", target, Purpose::Use)?;
+    // A file that can't be read does not stand in the way: the warning after the restart names it.
+    let served = match Assessor::new(caller)?.project_of(&live).unwrap_or(None) {
+        Some(project) => up::restart(&caller.working_in(&live.record.session), &project, &live.record)?,
+        None => match Refresh::by_keeper(caller, Demand::Restart).apply(&live.record)? {
+            Refreshed::Restarted(served) => Some(*served),
+            Refreshed::Kept | Refreshed::Gone => None,
+        },
+    };
+    serve::check(caller, served.ok_or_else(|| Error::failed(format!("{target} ended before it could be restarted")))?)
+}
+
+/// Has the keeper start the next generation, and waits until that is ready or has failed.
+pub(super) fn next_generation(store: &Store, live: &Live, is_cancelled: &dyn Fn() -> bool) -> Result<Served> {
+    let (title, output) = (live.record.title(), new_output(store, &live.record));
+    match store.ask_until_ready(live, Request::Restart, is_cancelled).cannot(format_args!("restart {title}"))? {
+        Some(Reply::Refused(why)) if live.kept => Err(Error::failed(format!("cannot restart {title}: {why}"))),
+        reply => after_reply(store, live, reply, output),
     }
 }
 
 pub(super) fn new_output(store: &Store, record: &Record) -> Output {
-    Output::new(
-        record.name.as_ref().and_then(|name| LogReader::from_end(&store.service_folder(&record.session, name)).ok()),
-    )
+    Output::new(store.folder_of(record).and_then(|folder| LogReader::from_end(&folder).ok()))
 }
 
 /// What became of a service whose keeper was asked to say when it is ready.
@@ -56,7 +72,7 @@ pub(super) fn after_reply(store: &Store, live: &Live, reply: Option<Reply>, mut 
 
 /// The lease then runs for `ttl` from now.
 pub(crate) fn renew(caller: &Caller, target: &Target, ttl: Option<Duration>) -> Result<Record> {
-    let (store, live) = (caller.store()?, own_service(caller, "renew", target)?);
+    let (store, live) = (caller.store()?, own_service(caller, "renew", target, Purpose::Manage)?);
     let too_late =
         || Error::denied(format!("cannot renew {target}: it is already ending; start it again with `tenure serve`"));
     match store.ask(&live.address(), Request::Renew { ttl }, Some(PROMPTLY)).cannot(format_args!("renew {target}"))? {
@@ -66,9 +82,16 @@ pub(crate) fn renew(caller: &Caller, target: &Target, ttl: Option<Duration>) -> 
     }
 }
 
-/// The service's direct URL and its port.
-pub(crate) fn url(store: &Store, live: &Live) -> Option<(String, u16)> {
-    sighting::address_of(store, live).map(|found| (address::url(found), found.port()))
+/// The service's direct URL.
+pub(crate) fn url(caller: &Caller, live: &Live) -> Result<String> {
+    match listening::wait(caller, live, listening::BRIEFLY, false)?.presence {
+        Presence::Closed(_) => Err(listening::closed(live)),
+        presence => presence.address().map(address::url).ok_or_else(|| not_listening(live)),
+    }
+}
+
+pub(crate) fn not_listening(live: &Live) -> Error {
+    Error::failed(format!("{} is not listening on any port", live.record.title()))
 }
 
 /// The variables that tell a client where a service is.
@@ -78,18 +101,30 @@ pub(crate) fn variables(name: &str, url: &str, port: u16) -> [(String, String); 
     [(format!("TENURE_URL_{key}"), url.into()), (format!("TENURE_PORT_{key}"), port.to_string())]
 }
 
-/// The variables of every service that the caller sees, and the URL variables that are left out
-/// because several services would have them. The session's own services hide its descendants'.
+/// The variables of every service that a name reaches from here, and the URL variables that are left
+/// out because several services would have them. The session's own services hide its descendants'.
 pub(crate) fn environment(caller: &Caller) -> Result<(BTreeMap<String, String>, Vec<String>)> {
     let store = caller.store()?;
-    let mut claims = BTreeMap::<String, Vec<_>>::new();
-    for live in list::live(caller, false)?.into_iter().filter(|entry| entry.guarded).map(|entry| entry.live) {
-        if let Some((url, port)) = url(store, &live) {
-            let pair = variables(live.record.title(), &url, port);
-            claims.entry(pair[0].0.clone()).or_default().push((live.record.session == *caller.scope(), pair));
+    let mut services = sweep::inventory(store)?;
+    services.retain(|entry| entry.guarded && entry.live.record.kind == Kind::Service);
+    let mut visible = caller.visible(store);
+    let seen = services.iter().map(|entry| &entry.live.record).filter(|record| visible(&record.session));
+    let names: BTreeSet<&Name> = seen.filter_map(|record| record.name.as_ref()).collect();
+    let (mut claims, mut ambiguous) = (BTreeMap::<String, Vec<_>>::new(), Vec::new());
+    for name in names {
+        match find::by_name(caller, &services, name, Some(Kind::Service), Purpose::Use)? {
+            Ok(Found::Live(entries)) => {
+                for live in entries.iter().map(|entry| &entry.live) {
+                    let Some(found) = presence::of(store, live).address() else { continue };
+                    let pair = variables(name.as_str(), &address::url(found), found.port());
+                    claims.entry(pair[0].0.clone()).or_default().push((live.record.session == *caller.scope(), pair));
+                }
+            }
+            Err(Unresolved::Ambiguous(_)) => ambiguous.push(variables(name.as_str(), "", 0)[0].0.clone()),
+            Ok(Found::Ended(_)) | Err(Unresolved::Missing(_)) => {}
         }
     }
-    let (mut environment, mut ambiguous) = (BTreeMap::new(), Vec::new());
+    let mut environment = BTreeMap::new();
     for (name, mut claims) in claims {
         let has_own = claims.iter().any(|(is_own, _)| *is_own);
         claims.retain(|(is_own, _)| *is_own == has_own);

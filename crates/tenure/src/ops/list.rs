@@ -6,8 +6,10 @@ use super::caller::Caller;
 use super::sweep;
 use crate::model::error::Result;
 use crate::model::record::{Outcome, Record};
+use crate::net::presence;
 use crate::store::Store;
 use crate::store::live::Entry;
+use crate::sys::sockets;
 
 const RECENT: usize = 2000;
 
@@ -15,9 +17,23 @@ const RECENT: usize = 2000;
 pub(crate) fn live(caller: &Caller, all: bool) -> Result<Vec<Entry>> {
     let store = caller.store()?;
     let mut visible = caller.visible(store);
-    let mut entries = sweep::inventory(store)?;
-    entries.retain(|entry| all || visible(&entry.live.record.session));
+    let everywhere = sweep::inventory(store)?;
+    let mut entries: Vec<Entry> =
+        everywhere.iter().filter(|entry| all || visible(&entry.live.record.session)).cloned().collect();
+    look_at_addresses(store, &everywhere, &mut entries);
     Ok(entries)
+}
+
+/// Puts in each ready service's record where it listens now. `everywhere` are all the live workloads.
+pub(super) fn look_at_addresses(store: &Store, everywhere: &[Entry], entries: &mut [Entry]) {
+    let is_up = |entry: &Entry| entry.guarded && entry.live.ready && !entry.live.kept;
+    if !entries.iter().any(is_up) {
+        return;
+    }
+    let Ok(listeners) = sockets::listeners(None) else { return };
+    for entry in entries.iter_mut().filter(|entry| is_up(entry)) {
+        presence::among(store, &entry.live, everywhere, &listeners).apply_to(&mut entry.live.record);
+    }
 }
 
 #[derive(Default)]

@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use super::caller::Caller;
 use super::find::{self, Found, Target};
-use super::up;
 use crate::model::error::{Cannot, Error, Result};
 use crate::model::record::{Kind, Record};
 use crate::store::log::{self, LogReader};
 use crate::store::mailbox::{Address, Line};
 use crate::sys::fd::{self, AsFd, BorrowedFd, Pipe};
+use crate::workspace::place::CONFIG_LABEL;
 
 /// Used only where the system has no more inotify instances to give.
 const POLL_EVERY: Duration = Duration::from_millis(200);
@@ -25,7 +25,7 @@ pub(crate) struct Log<'a> {
 /// Opens the log of a live service, or of the last one with that name.
 pub(crate) fn open<'a>(caller: &'a Caller, target: &Target, follow: bool) -> Result<Log<'a>> {
     // A one-shot step of `tenure up` is the one kind of task that has a log.
-    let has_log = |record: &Record| record.kind == Kind::Service || record.labels.contains_key(up::LABEL);
+    let has_log = |record: &Record| record.kind == Kind::Service || record.labels.contains_key(CONFIG_LABEL);
     let step = || find::find(caller, target, Some(Kind::Task)).ok().map(Found::record).filter(has_log);
     let found = find::find(caller, target, Some(Kind::Service)).map(Found::record);
     let (store, record) = (caller.store()?, found.or_else(|missing| step().ok_or(missing))?);
@@ -34,8 +34,7 @@ pub(crate) fn open<'a>(caller: &'a Caller, target: &Target, follow: bool) -> Res
             "{target} has no log: only the output of `tenure serve` is kept, for 7 days after its end"
         ))
     };
-    let folder =
-        store.service_folder(&record.session, record.name.as_ref().filter(|_| has_log(&record)).ok_or_else(no_log)?);
+    let folder = store.folder_of(&record).filter(|_| has_log(&record)).ok_or_else(no_log)?;
     // Watched before the first read, so that nothing falls between the two.
     let changes = follow.then(|| fd::watch_changes(folder.path()).ok()).flatten();
     let address = Address { id: record.id.clone(), session: record.session.clone() };

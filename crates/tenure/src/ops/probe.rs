@@ -12,11 +12,12 @@ use super::find::{self, Target};
 use crate::model::attribution::{self, Acceptance, Objection};
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::names::Id;
+use crate::model::place::Purpose;
 use crate::model::record::Record;
 use crate::model::spec::parse_http_path;
 use crate::model::text::printable;
 use crate::net::sighting::{self, Side};
-use crate::net::{binding, marker, proxy};
+use crate::net::{binding, marker, presence, proxy};
 use crate::store::Store;
 use crate::store::live::Live;
 
@@ -75,7 +76,7 @@ impl FromStr for LocalUrl {
 
 pub(crate) fn probe(caller: &Caller, question: Question) -> Result<Probed> {
     let store = caller.store()?;
-    let examined = match find::live_service(caller, &question.service) {
+    let examined = match find::live_service(caller, &question.service, Purpose::Use) {
         Ok(entry) => examine(store, &entry.live, question),
         Err(error) if error.kind() == ErrorKind::Failed => Err(Objection::rejected(error)),
         Err(error) if error.kind() == ErrorKind::Unknown => Err(Objection::unknown(error)),
@@ -97,7 +98,7 @@ fn examine(store: &Store, service: &Live, question: Question) -> Result<String, 
         return Err(Objection::unknown(format_args!("{name} is starting or stopping")));
     }
     let direct = || {
-        let address = sighting::address_of(store, service)?;
+        let address = presence::address_of(store, service)?;
         Some(LocalUrl { addresses: vec![address], host: address.to_string(), path: "/".into() })
     };
     let url = question.url.or_else(direct).ok_or_else(|| Objection::unknown("it listens on no port"))?;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::caller::Caller;
 use super::run;
 use super::serve::{self, Prepared};
-use crate::keeper::{closing, launch, say};
+use crate::keeper::{Plan, closing, launch, say};
 use crate::model::error::{Cannot, Error, Result};
 use crate::model::names::SessionName;
 use crate::model::record::Record;
@@ -52,7 +52,16 @@ fn start(caller: &Caller) -> Result<Record> {
         service: Some(ServiceSpec { ttl: None, restart: Restart::OnFailure, ..ServiceSpec::default() }),
         ..Spec::new(vec![startup::own_program().into(), ROLE.into()])
     };
-    let served = match serve::prepare(caller, run::plan_in(session, caller, spec))? {
+    let plan = Plan { origin: run::origin(caller, &spec), ..run::plan_in(session, caller, spec) };
+    let mut prepared = serve::prepare(caller, plan.clone())?;
+    // The first release's proxy knows no places, and would send a route to any service of its name.
+    if let Prepared::Existing(served) = &prepared
+        && let Some(old) = caller.store()?.entry(&served.record.id)?.filter(|entry| entry.live.origin.is_none())
+    {
+        closing::stop_all(caller.store()?, &[old.live], None)?;
+        prepared = serve::prepare(caller, plan)?;
+    }
+    let served = match prepared {
         Prepared::Existing(served) => *served,
         Prepared::New(start) => {
             let mut command = launch::own_command();

@@ -1,11 +1,14 @@
 //! Giving a workload its id and its session.
 
 use super::caller::Caller;
-use super::{placement, session};
+use super::{placement, places, session};
 use crate::keeper::Plan;
-use crate::model::error::Result;
+use crate::model::error::{Error, Result};
 use crate::model::names::{Id, SessionName};
+use crate::model::origin::{Origin, Terms};
+use crate::model::place::Place;
 use crate::model::spec::Spec;
+use crate::model::text::has_port;
 use crate::sys;
 
 /// A workload in the session that the caller works in.
@@ -13,6 +16,35 @@ pub(crate) fn plan(caller: &Caller, spec: Spec) -> Result<Plan> {
     let spec = placement::admit(spec, &caller.enclosing)?;
     session::enter(caller)?;
     Ok(plan_in(caller.scope().clone(), caller, spec))
+}
+
+/// A service that starts in the caller's folder.
+pub(crate) fn plan_service(caller: &Caller, spec: Spec) -> Result<Plan> {
+    let name = spec.name.as_ref().ok_or_else(|| Error::usage("a service needs a name"))?;
+    let place = places::for_start(caller, name);
+    plan_at(caller, spec, place)
+}
+
+/// A service or a step that belongs to `place`.
+pub(super) fn plan_at(caller: &Caller, spec: Spec, place: Place) -> Result<Plan> {
+    // Before the plan adds the caps of enclosing tasks, which the caller has not asked for.
+    let origin = origin(caller, &spec);
+    Ok(Plan { place: Some(place), origin, ..plan(caller, spec)? })
+}
+
+/// `None` for a task.
+pub(super) fn origin(caller: &Caller, spec: &Spec) -> Option<Origin> {
+    let service = spec.service.as_ref()?;
+    let folder = caller.folder();
+    Some(Origin {
+        folder: folder.canonicalize().unwrap_or(folder).into(),
+        tracked: service.tracked.clone(),
+        terms: Terms::of(spec),
+        uses_port: spec.command.iter().any(|word| has_port(&word.to_string_lossy())),
+        ready_timeout: service.ready_timeout,
+        confinement: sys::confinement::own(),
+        ..Origin::default()
+    })
 }
 
 /// A task whose session ends with it. Without a name, that is a new child of the caller's.
@@ -27,5 +59,6 @@ pub(crate) fn plan_session(caller: &Caller, spec: Spec) -> Result<Plan> {
 
 /// For a session that needs no authority, or where it has been checked.
 pub(crate) fn plan_in(session: SessionName, caller: &Caller, spec: Spec) -> Plan {
-    Plan { id: Id::from_random(sys::random()), spec, session, enclosing: caller.enclosing.clone(), owns_session: false }
+    let (id, enclosing) = (Id::from_random(sys::random()), caller.enclosing.clone());
+    Plan { id, spec, session, enclosing, owns_session: false, place: None, origin: None }
 }

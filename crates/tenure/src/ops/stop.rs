@@ -7,12 +7,21 @@ use crate::model::error::{Error, Result};
 use crate::model::record::Record;
 use crate::store::live::Live;
 
+pub(crate) struct Stopped {
+    pub records: Vec<Record>,
+    /// Nothing was done, and the record is that of an earlier end.
+    pub had_ended: bool,
+}
+
 /// Returns once the workloads are gone and recorded. One that has already ended is no error.
-pub(crate) fn stop(caller: &Caller, target: &Target) -> Result<Vec<Record>> {
+pub(crate) fn stop(caller: &Caller, target: &Target) -> Result<Stopped> {
     authorise_scope(caller, format_args!("stop {target}"))?;
     match find::find(caller, target, None)? {
-        Found::Live(entries) => stop_all(caller, &entries.into_iter().map(|entry| entry.live).collect::<Vec<_>>()),
-        Found::Ended(record) => Ok(vec![*record]),
+        Found::Live(entries) => {
+            let workloads: Vec<Live> = entries.into_iter().map(|entry| entry.live).collect();
+            Ok(Stopped { records: stop_all(caller, &workloads)?, had_ended: false })
+        }
+        Found::Ended(record) => Ok(Stopped { records: vec![*record], had_ended: true }),
     }
 }
 

@@ -13,6 +13,7 @@ use super::{Store, age, in_folder, names_in, private, salvage};
 use crate::model::attribution::Build;
 use crate::model::error::{Error, Result};
 use crate::model::names::{Id, SessionName};
+use crate::model::origin::{Origin, Snapshot};
 use crate::model::process::{Identity, Pid, Realm};
 use crate::model::record::{Outcome, Record};
 use crate::model::shorten;
@@ -61,6 +62,12 @@ pub(crate) struct Live {
     /// What a service's current generation was started from.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub build: Option<Build>,
+    /// `None` for a task, a kept program, and a service of the first release.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub origin: Option<Box<Origin>>,
+    /// Of a service's current generation.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub snapshot: Option<Snapshot>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -138,6 +145,8 @@ impl Live {
             grace: DEFAULT_GRACE,
             command_digest: 0,
             build: None,
+            origin: None,
+            snapshot: None,
         }
     }
 

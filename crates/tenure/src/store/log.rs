@@ -153,6 +153,7 @@ pub(crate) fn tail(output: &[u8], count: usize) -> &[u8] {
 pub(super) fn remove_if(folder: &Path, is_old: impl Fn(&Path) -> bool) {
     if is_old(&folder.join(NEWER)) {
         [OLDER, CUT, NEWER].iter().for_each(|name| drop(fs::remove_file(folder.join(name))));
+        super::services::remove_notes(folder);
     }
 }
 

@@ -23,7 +23,7 @@ use crate::sys::{self, clock};
 pub(super) const MAX_MESSAGE: usize = 4096;
 /// How long a keeper may take over something that it does at once.
 pub(crate) const PROMPTLY: Duration = Duration::from_secs(5);
-const LOOK_AT_STATE: Duration = Duration::from_secs(2);
+const LOOK_AT_STATE: Duration = Duration::from_millis(250);
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Address {
@@ -258,7 +258,12 @@ impl Store {
 
     /// For [`Request::AwaitReady`] and [`Request::Restart`], which have no time limit. A keeper that is
     /// out of descriptors can't answer, so its state is looked at too.
-    pub fn ask_until_ready(&self, service: &Live, request: Request) -> io::Result<Option<Reply>> {
+    pub fn ask_until_ready(
+        &self,
+        service: &Live,
+        request: Request,
+        is_cancelled: &dyn Fn() -> bool,
+    ) -> io::Result<Option<Reply>> {
         let Some(line) = self.line_to(&service.address())? else { return Ok(None) };
         let generation = |live: &Live| live.record.lease.as_ref().map(|lease| lease.generation);
         let replaced = generation(service).filter(|_| matches!(request, Request::Restart));
@@ -268,6 +273,7 @@ impl Store {
                 match line.await_reply(replies, Some(LOOK_AT_STATE)) {
                     Err(error) if error.kind() != io::ErrorKind::TimedOut => return Err(error),
                     Err(_) if is_ready() => return Ok(Some(Reply::Done)),
+                    Err(_) if is_cancelled() => return Err(io::ErrorKind::Interrupted.into()),
                     Err(_) => {}
                     reply => return reply,
                 }

@@ -15,6 +15,7 @@ pub(crate) mod routes;
 pub(crate) mod services;
 pub(crate) mod sessions;
 pub(crate) mod slots;
+mod tested;
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};

@@ -3,6 +3,7 @@
 //! Each system has a folder that offers the same modules, and is chosen here.
 #![allow(unsafe_code)]
 
+pub(crate) mod confinement;
 #[cfg(target_os = "macos")]
 mod darwin;
 #[cfg(target_os = "linux")]

@@ -12,6 +12,7 @@ pub(super) fn tools() -> Vec<Tool> {
     let port =
         |description: &str| json!({"type": "integer", "minimum": 1, "maximum": 65535, "description": description});
     let cwd = text("The folder to start in. Default: the one that this server was started in.");
+    let place = text("A folder of the worktree that it belongs to. Default: the one that this server was started in.");
     let reads = || ToolAnnotations::new().read_only(true).open_world(false);
     let ends = || ToolAnnotations::new().read_only(false).destructive(true).idempotent(true).open_world(false);
     vec![
@@ -35,7 +36,7 @@ pub(super) fn tools() -> Vec<Tool> {
              again with the same name and command returns the running service.",
             &["name", "command"],
             json!({
-                "name": text("Its name in this session, such as `web`."),
+                "name": text("Its name in this session and worktree, such as `web`."),
                 "command": text("A line for `sh -c`. It is offered a free port as $PORT and as {port}."),
                 "cwd": cwd,
                 "port": port("A port to offer it if that is free. Otherwise it gets another."),
@@ -43,6 +44,9 @@ pub(super) fn tools() -> Vec<Tool> {
                                or `none` for a program that does not listen."),
                 "ready_timeout": text("How long it may take to get ready. Default: 1m."),
                 "ttl": text("How long it may run, such as `30m`, or `none`. Default: 8h."),
+                "sources": {"type": "array", "items": {"type": "string"}, "description": "Globs of the files that it \
+                    is made from, such as `src/**`. It is restarted when they have changed and it is next asked for."},
+                "reloads": {"type": "boolean", "description": "It follows its own files, as Vite does."},
             }),
         ),
         tool(
@@ -52,6 +56,7 @@ pub(super) fn tools() -> Vec<Tool> {
             json!({
                 "name": text("The service's name or id."),
                 "tail": {"type": "integer", "minimum": 0, "description": "How many lines. Default: 100."},
+                "cwd": place,
             }),
         )
         .with_annotations(reads()),
@@ -71,7 +76,7 @@ pub(super) fn tools() -> Vec<Tool> {
             "Stop a service or task of this session with all of its processes, and return once they are gone. \
              Another session's is denied.",
             &["name"],
-            json!({"name": text("Its name or id.")}),
+            json!({"name": text("Its name or id."), "cwd": place}),
         )
         .with_annotations(ends()),
         tool(

@@ -78,7 +78,15 @@ impl ServerHandler for Server {
         let answer = tokio::task::spawn_blocking(move || {
             let _turn = turn;
             // Identified anew each time, since the workloads around this process can end.
-            tool(&Call { caller: Caller::identify(session)?, arguments, is_cancelled: &|| context.ct.is_cancelled() })
+            let call =
+                Call { caller: Caller::identify(session)?, arguments, is_cancelled: &|| context.ct.is_cancelled() };
+            let mut answer = tool(&call)?;
+            // The model does not see stderr.
+            let notes = call.caller.told();
+            if !notes.is_empty() {
+                answer.value["notes"] = json!(notes);
+            }
+            Ok(answer)
         });
         Ok(result(answer.await.cannot("finish the call").flatten()).into())
     }

@@ -1,6 +1,6 @@
 //! The tools. Each reads its arguments and calls the operation that the verb of its name calls.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
@@ -13,6 +13,7 @@ use crate::keeper::launch;
 use crate::model::error::{Cannot, Error, Result};
 use crate::model::lease::parse_ttl;
 use crate::model::names::Name;
+use crate::model::origin::Tracked;
 use crate::model::record::Record;
 use crate::model::report::Grade;
 use crate::model::spec::{OnExit, ServiceSpec, Spec};
@@ -21,6 +22,7 @@ use crate::model::time::parse_duration;
 use crate::ops::caller::Caller;
 use crate::ops::defaults::Settings;
 use crate::ops::serve::Prepared;
+use crate::ops::stop::Stopped;
 use crate::ops::{self, run::plan};
 
 /// Nobody is at a keyboard to interrupt a command that hangs.
@@ -58,6 +60,16 @@ impl Call<'_> {
     fn arguments<T: DeserializeOwned>(&self) -> Result<T> {
         T::deserialize(&self.arguments).map_err(|why| Error::usage(format!("the arguments are wrong: {why}")))
     }
+
+    /// The caller as it would be in the folder that a call names, which decides whose services it reaches.
+    fn caller_in(&self, folder: Option<&Path>) -> Result<Caller> {
+        let mut caller = self.caller.clone();
+        if let Some(folder) = folder {
+            let resolved = folder.canonicalize().ok().filter(|folder| folder.is_dir());
+            caller.folder = Some(resolved.ok_or_else(|| not_a_folder(folder))?);
+        }
+        Ok(caller)
+    }
 }
 
 fn optional<T>(name: &str, text: Option<String>, parse: impl Fn(&str) -> Result<T>) -> Result<Option<T>> {
@@ -73,11 +85,15 @@ fn shell(line: String) -> Spec {
     Spec { quiet: true, ..Spec::new(shell.iter().copied().chain([line.as_str()]).map(Into::into).collect()) }
 }
 
+fn not_a_folder(path: &Path) -> Error {
+    Error::usage(format!("cwd: {} is not a folder", path.display()))
+}
+
 fn front_in(folder: Option<PathBuf>) -> Result<Command> {
     let mut front = launch::own_command();
     match folder {
         Some(folder) if !folder.is_dir() => {
-            return Err(Error::usage(format!("cwd: {} is not a folder", folder.display())));
+            return Err(not_a_folder(&folder));
         }
         Some(folder) => _ = front.current_dir(folder),
         None => {}
@@ -116,23 +132,27 @@ fn serve(call: &Call<'_>) -> Result<Answer> {
         ready: Option<String>,
         ready_timeout: Option<String>,
         ttl: Option<String>,
+        sources: Option<Vec<String>>,
+        reloads: Option<bool>,
     }
-    let Arguments { name, command, cwd, port, ready, ready_timeout, ttl } = call.arguments()?;
-    let (usual, front) = (ServiceSpec::default(), front_in(cwd)?);
+    let Arguments { name, command, cwd, port, ready, ready_timeout, ttl, sources, reloads } = call.arguments()?;
+    let (usual, caller, front) = (ServiceSpec::default(), call.caller_in(cwd.as_deref())?, front_in(cwd)?);
     let ready_timeout = optional("ready_timeout", ready_timeout, parse_duration)?.or(usual.ready_timeout);
     let service = ServiceSpec {
         ttl: optional("ttl", ttl, parse_ttl)?.unwrap_or(usual.ttl),
         port: port.map(checked_port).transpose()?,
         ready: optional("ready", ready, str::parse)?.unwrap_or(usual.ready),
         ready_timeout: ready_timeout.filter(|timeout| !timeout.is_zero()),
+        tracked: Tracked::from_flags(sources.unwrap_or_default(), reloads.unwrap_or(false))?,
         ..ServiceSpec::default()
     };
     let spec = Spec { name: Some(name), on_exit: OnExit::Wait, service: Some(service), ..shell(command) };
-    let plan = plan(&call.caller, Settings::default().apply_with_defaults(spec)?)?;
-    let served = match ops::serve::prepare(&call.caller, plan)? {
+    let plan = ops::run::plan_service(&caller, Settings::default().apply_with_defaults(spec)?)?;
+    let served = match ops::serve::claim(&caller, plan)? {
         Prepared::Existing(served) => *served,
         Prepared::New(start) => start.launch(front, &mut |_, _| {})?,
     };
+    let served = ops::serve::check(&caller, served)?;
     let url = served.record.lease.as_ref().and_then(|lease| lease.url.as_ref()).filter(|_| served.is_up());
     let output = without_colours(&served.log_tail);
     Ok(Answer {
@@ -147,9 +167,11 @@ fn logs(call: &Call<'_>) -> Result<Answer> {
     struct Arguments {
         name: String,
         tail: Option<usize>,
+        cwd: Option<PathBuf>,
     }
-    let Arguments { name, tail } = call.arguments()?;
-    let mut log = ops::logs::open(&call.caller, &name.parse()?, false)?;
+    let Arguments { name, tail, cwd } = call.arguments()?;
+    let caller = call.caller_in(cwd.as_deref())?;
+    let mut log = ops::logs::open(&caller, &name.parse()?, false)?;
     let mut output = Tail::default();
     output.add(&log.so_far(tail.or(Some(USUAL_LINES))).cannot("read the log")?);
     Ok(Answer { is_good: true, value: json!({"output": output.text(), "truncated": output.was_cut}) })
@@ -179,9 +201,13 @@ fn stop(call: &Call<'_>) -> Result<Answer> {
     #[serde(deny_unknown_fields)]
     struct Arguments {
         name: String,
+        cwd: Option<PathBuf>,
     }
-    let Arguments { name } = call.arguments()?;
-    let records = ops::stop::stop(&call.caller, &name.parse()?)?;
+    let Arguments { name, cwd } = call.arguments()?;
+    let Stopped { records, had_ended } = ops::stop::stop(&call.caller_in(cwd.as_deref())?, &name.parse()?)?;
+    if had_ended {
+        call.caller.warn(format!("nothing was stopped: {name} had already ended"));
+    }
     let is_good = records.iter().all(Record::is_clean);
     Ok(Answer { is_good, value: json!({"records": records}) })
 }

@@ -190,7 +190,8 @@ impl Top {
 
     /// The question named the session, so this is `tenure stop ID --session SESSION`, with its authority.
     fn stop(&mut self, id: Id, title: &str, session: SessionName) {
-        let stop = move || stop::stop(&Caller::identify(Some(session))?, &Target::Id(id));
+        let stop =
+            move || stop::stop(&Caller::identify(Some(session))?, &Target::Id(id)).map(|stopped| stopped.records);
         let started = std::thread::Builder::new().spawn(stop).map(|thread| self.stops.push(thread));
         self.notice = Some(
             started.map_or_else(|error| format!("cannot stop {title}: {error}"), |()| format!("Stopping {title}…")),

@@ -12,9 +12,12 @@ use crate::keeper::say;
 use crate::model::container::{Image, Network};
 use crate::model::error::{Cannot, Error, Result};
 use crate::model::names::Name;
+use crate::model::place::{Lookup, Purpose, Resolution, resolve};
 use crate::store::Store;
+use crate::store::live::Entry;
 use crate::sys::signals::Inheritance;
 use crate::sys::{self, clock};
+use crate::workspace::place;
 
 impl Pilot {
     /// Each attempt is gone before the next begins.
@@ -77,13 +80,30 @@ impl Pilot {
 
     fn container_of(&self, service: &Name) -> Result<String> {
         let session = &self.brief.session;
-        let mut live = Store::open()?.entries()?.into_iter().filter(|entry| entry.guarded).map(|entry| entry.live);
-        let found = live.find(|live| {
-            live.container.is_some() && live.record.session == *session && live.record.name.as_ref() == Some(service)
+        let mut entries = Store::open()?.entries()?;
+        entries.retain(|Entry { live, guarded, .. }| {
+            *guarded
+                && live.container.is_some()
+                && live.record.session == *session
+                && live.record.name.as_ref() == Some(service)
         });
-        found.and_then(|live| Some(live.container?.id)).ok_or_else(|| {
+        let candidates: Vec<_> =
+            entries.iter().map(|entry| place::candidate(&entry.live.record, Some(&entry.live))).collect();
+        let here = std::env::current_dir().ok().map(|folder| place::around(&folder));
+        let lookup = Lookup {
+            session: session.clone(),
+            places: self.brief.place.iter().cloned().chain(here).collect(),
+            is_exclusive: false,
+            named_the_session: false,
+            purpose: Purpose::Use,
+        };
+        let found = match resolve(&lookup, &candidates) {
+            Resolution::Here(found) | Resolution::Elsewhere(found) => found.first().copied(),
+            Resolution::Ambiguous(..) | Resolution::Missing(_) => None,
+        };
+        found.and_then(|index| Some(entries.swap_remove(index).live.container?.id)).ok_or_else(|| {
             Error::usage(format!(
-                "--network: session {session} has no container named {service}; serve it with --image"
+                "--network: session {session} has no container named {service} here; serve it with --image"
             ))
         })
     }

@@ -27,6 +27,7 @@ use crate::contain::docker::notes::{Account, Notes};
 use crate::model::caps::Limits;
 use crate::model::error::{Cannot, Result};
 use crate::model::names::SessionName;
+use crate::model::place::Place;
 use crate::model::process::Pid;
 use crate::model::record::{ContainerInfo, Exit};
 use crate::model::spec::Spec;
@@ -45,6 +46,8 @@ struct Brief {
     keeper: Pid,
     notes: Notes,
     session: SessionName,
+    /// Where a service that `--network` names is looked for. `None` is the current folder's place.
+    place: Option<Place>,
     spec: Spec,
     /// The engine puts a container outside the cgroups of the workloads around it, so it gets their caps.
     outer_limits: Limits,
@@ -55,8 +58,14 @@ pub(super) fn pilot_command(plan: &Plan, notes: &Notes, alone: Alone) -> Result<
     let spec = Spec { command: Vec::new(), ..plan.spec.clone() };
     let outer_limits =
         plan.enclosing.iter().map(|it| it.record.containment.limits).fold(Limits::default(), Limits::tightest);
-    let brief =
-        Brief { keeper: process::own_pid(), notes: notes.clone(), session: plan.session.clone(), spec, outer_limits };
+    let brief = Brief {
+        keeper: process::own_pid(),
+        notes: notes.clone(),
+        session: plan.session.clone(),
+        place: plan.place.clone(),
+        spec,
+        outer_limits,
+    };
     alone.set_variable(VARIABLE, Some(serde_json::to_string(&brief).cannot("describe the container")?.as_ref()));
     // The id is only room for the title.
     let head = [startup::own_program().into(), PILOT.into(), plan.id.as_str().into()];

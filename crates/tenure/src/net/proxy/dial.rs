@@ -5,11 +5,14 @@ use std::time::Duration;
 
 use crate::model::error::Error;
 use crate::model::names::Id;
+use crate::model::place::{Candidate, Lookup, Purpose, Resolution, resolve};
 use crate::model::record::Record;
 use crate::model::route::Route;
+use crate::net::presence;
 use crate::net::sighting::{self, Side};
 use crate::store::Store;
-use crate::store::live::Live;
+use crate::store::live::{Entry, Live};
+use crate::workspace::place;
 
 /// On loopback only a full backlog makes a connection wait.
 const CONNECT_PATIENCE: Duration = Duration::from_secs(10);
@@ -51,7 +54,7 @@ pub(super) fn dial(store: &Store, route: &Route, earlier: Option<Proof>) -> Resu
         _ if !live.ready => return Err(Obstacle::NotListening),
         _ => {}
     }
-    let address = sighting::address_of(store, &live).ok_or(Obstacle::NotListening)?;
+    let address = presence::address_of(store, &live).ok_or(Obstacle::NotListening)?;
     let known = earlier.filter(|proof| proof.marker == lease.marker).map(|proof| proof.inodes).unwrap_or_default();
 
     // Looked at on both sides of the connection, since the port can change hands at any moment.
@@ -71,17 +74,41 @@ pub(super) fn dial(store: &Store, route: &Route, earlier: Option<Proof>) -> Resu
     }
 }
 
-/// The live service of the route's name.
+/// The live service of the route's name and place.
 fn current(store: &Store, route: &Route, hint: Option<&Id>) -> Result<Live, Obstacle> {
     let hint = hint.or(route.pin.as_ref().map(|pin| &pin.id));
     let entry = match hint.map(|id| store.entry(id)).transpose()?.flatten() {
         Some(entry) if entry.guarded => Some(entry),
-        hinted => store.entries()?.into_iter().rfind(|entry| route.names(&entry.live.record)).or(hinted),
+        hinted => look_up(store, route)?.or(hinted),
     };
     match entry {
         Some(entry) if entry.guarded && !entry.damaged => Ok(entry.live),
         Some(_) => Err(Obstacle::Unproven("its state is damaged, or its guards are gone; run `tenure sweep`".into())),
         None => Err(Obstacle::Ended(None)),
+    }
+}
+
+fn look_up(store: &Store, route: &Route) -> Result<Option<Entry>, Obstacle> {
+    let mut entries = store.entries()?;
+    entries.retain(|entry| route.names(&entry.live.record));
+    let candidates: Vec<Candidate> =
+        entries.iter().map(|entry| place::candidate(&entry.live.record, Some(&entry.live))).collect();
+    let lookup = Lookup {
+        session: route.session.clone(),
+        places: route.place.iter().cloned().collect(),
+        // A route of the first release has no place, and means the session's only service of its name.
+        is_exclusive: route.place.is_some(),
+        named_the_session: true,
+        purpose: Purpose::Use,
+    };
+    match resolve(&lookup, &candidates) {
+        Resolution::Here(found) | Resolution::Elsewhere(found) => {
+            Ok(found.last().map(|index| entries.swap_remove(*index)))
+        }
+        Resolution::Ambiguous(..) => {
+            Err(Obstacle::Unproven("it is live in several folders; ask `tenure url --stable` for a new address".into()))
+        }
+        Resolution::Missing(_) => Ok(None),
     }
 }
 

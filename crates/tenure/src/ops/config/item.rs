@@ -1,5 +1,6 @@
 //! A TOML value that knows where it stands, so that each error names file, line and key.
 
+use std::collections::BTreeMap;
 use std::fmt::Display;
 
 use toml::de::{DeTable, DeValue};
@@ -137,6 +138,16 @@ impl<'a> Item<'a> {
         self.value.as_bool().map_or_else(|| self.word(), |switch| Ok(switch.to_string()))
     }
 
+    /// The value as a text that does not depend on how the file spells or orders it.
+    pub fn canonical(&self) -> Result<String> {
+        if self.is_array() {
+            return Ok(format!("{:?}", self.list(Self::canonical)?));
+        }
+        let Ok(entries) = self.entries() else { return self.scalar() };
+        let entries = entries.iter().map(|entry| Ok((entry.key, entry.canonical()?)));
+        Ok(format!("{:?}", entries.collect::<Result<BTreeMap<_, _>>>()?))
+    }
+
     /// A string, read by the parser of the flag with the same name.
     pub fn parse<T>(&self, parse: impl FnOnce(&str) -> Result<T>) -> Result<T> {
         parse(self.text()?).map_err(|why| self.error(why))
@@ -159,6 +170,7 @@ const SYNONYMS: &[(&str, &str)] = &[
     ("environment", "env"),
     ("working_dir", "cwd"),
     ("dir", "cwd"),
+    ("inputs", "sources"),
     ("healthcheck", "ready"),
 ];
 

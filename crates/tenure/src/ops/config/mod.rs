@@ -17,7 +17,7 @@ mod template;
 mod tests;
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 pub(crate) use project::Project;
 pub(crate) use service::Definition;
@@ -28,6 +28,7 @@ use self::source::Source;
 use super::defaults::Settings;
 use crate::model::audit::Rules;
 use crate::model::error::Result;
+use crate::model::names::Name;
 use crate::model::slice::SliceName;
 use crate::sys::files;
 
@@ -39,13 +40,23 @@ const USER_KEYS: &[&str] = &["defaults", "record_arguments", "slices", "audit"];
 ///
 /// Every `run` comes here, so where there is no file this costs one `stat` for each folder.
 fn find_project() -> Option<PathBuf> {
-    let here = std::env::current_dir().ok()?;
+    find_project_from(&std::env::current_dir().ok()?)
+}
+
+pub(super) fn find_project_from(here: &Path) -> Option<PathBuf> {
     let (folder, file) =
         here.ancestors().find_map(|folder| Some((folder, fs::metadata(folder.join(FILE_NAME)).ok()?)))?;
     // A worktree may lie inside another, whose file is of another branch.
     let is_outside = here.ancestors().take_while(|inner| *inner != folder).any(|inner| inner.join(".git").exists());
     // Anyone can leave a file in `/tmp`, and it would then apply to everybody's folders below.
     (!is_outside && !files::is_planted(folder, &file)).then(|| folder.join(FILE_NAME))
+}
+
+/// Whether the file has an entry of this name. One that can't be read may have any.
+pub(super) fn may_define(file: &Path, name: &Name) -> bool {
+    let has_it =
+        |root: &Item<'_>| Ok(root.get("services").is_some_and(|services| services.get(name.as_str()).is_some()));
+    Source::read(file).and_then(|source| source.with_root(has_it)).unwrap_or(true)
 }
 
 /// No `XDG_*` variable is heeded: agent clients strip them from only some of their children.

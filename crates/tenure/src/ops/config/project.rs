@@ -1,6 +1,6 @@
 //! A whole `tenure.toml`, checked: each need and reference exists, and there is no cycle.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::item::{Item, suggest};
 use super::service::Definition;
@@ -9,6 +9,8 @@ use super::template::Names;
 use super::{FILE_NAME, PROJECT_KEYS, defaults_in, find_project, graph};
 use crate::model::error::{Error, Result};
 use crate::model::names::Name;
+use crate::model::place::Place;
+use crate::workspace::place;
 
 /// `up` holds up to five descriptors for each, and a process usually gets 1,024.
 const MAX_SERVICES: usize = 128;
@@ -26,6 +28,20 @@ impl Project {
     /// The project around the current folder, if there is one.
     pub fn find() -> Result<Option<Self>> {
         find_project().map(|path| Self::parse(&Source::read(&path)?)).transpose()
+    }
+
+    /// The file in exactly this folder, if there is one.
+    pub fn in_folder(folder: &Path) -> Result<Option<Self>> {
+        let path = folder.join(FILE_NAME);
+        if path.exists() { Self::parse(&Source::read(&path)?).map(Some) } else { Ok(None) }
+    }
+
+    pub fn folder(&self) -> &Path {
+        self.path.parent().unwrap_or(&self.path)
+    }
+
+    pub fn place(&self) -> Place {
+        place::at(self.folder())
     }
 
     pub fn require() -> Result<Self> {
@@ -49,8 +65,10 @@ impl Project {
             let named = |steps| tables.iter().filter(|table| is_step(table) == steps).map(|table| table.key).collect();
             let names = Names { services: named(false), steps: named(true) };
             let folder = source.path.parent().unwrap_or(&source.path);
-            let services: Vec<_> =
-                tables.iter().map(|table| Definition::read(table, &names, folder)).collect::<Result<_>>()?;
+            let services: Vec<_> = tables
+                .iter()
+                .map(|table| Definition::read(table, root.get("defaults"), &names, folder))
+                .collect::<Result<_>>()?;
 
             let index = |name: &Name| services.iter().position(|service| service.name == *name);
             let needs: Vec<_> =

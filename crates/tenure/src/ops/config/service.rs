@@ -8,17 +8,22 @@ use super::source::{Place, Source};
 use super::template::{Names, Template};
 use super::{dotenv, settings};
 use crate::model::container::{ContainerSpec, parse_compose_service};
+use crate::model::digest::{Digest, Hasher};
 use crate::model::error::Result;
+use crate::model::glob;
 use crate::model::lease::parse_ttl;
 use crate::model::names::Name;
+use crate::model::origin::{Config, Tracked};
 use crate::model::spec::{MAX_ATTEMPTS, OnExit, Ready, ServiceSpec, Spec};
 use crate::model::time::parse_duration;
 use crate::ops::defaults::Settings;
 use crate::sys::shell;
 
-const KEYS: &[&str] =
-    &["command", "compose", "oneshot", "needs", "cwd", "env", "env_file", "signal", "attempts", "backoff", "slot"];
-const LEASE_KEYS: &[&str] = &["ready", "ready_timeout", "ttl", "port", "strict_port", "restart"];
+const KEYS: &[&str] = &[
+    "command", "compose", "oneshot", "needs", "cwd", "env", "env_file", "signal", "attempts", "backoff", "slot",
+    "sources",
+];
+const LEASE_KEYS: &[&str] = &["ready", "ready_timeout", "ttl", "port", "strict_port", "restart", "reloads"];
 
 pub(super) fn keys() -> Vec<&'static str> {
     [KEYS, LEASE_KEYS, settings::KEYS].concat()
@@ -38,11 +43,14 @@ pub(crate) struct Definition {
     /// With references not yet filled in, and without defaults.
     pub spec: Spec,
     pub settings: Settings,
+    pub tracked: Tracked,
+    /// Each key that bears on what runs, with those of `[defaults]` that it does not set itself.
+    written: BTreeMap<String, String>,
 }
 
 impl Definition {
     /// `folder` holds the file.
-    pub(super) fn read(table: &Item<'_>, names: &Names<'_>, folder: &Path) -> Result<Self> {
+    pub(super) fn read(table: &Item<'_>, defaults: Option<Item<'_>>, names: &Names<'_>, folder: &Path) -> Result<Self> {
         table.check_keys(&keys())?;
         let name: Name = table.key.parse().map_err(|why| table.error(why))?;
         let is_step = table.optional("oneshot", Item::switch)?.unwrap_or(false);
@@ -62,6 +70,11 @@ impl Definition {
         })?;
         let command = command.or(container.as_ref().map(|_| Vec::new()));
         let command = command.ok_or_else(|| table.error("there is no `command` or `compose`"))?;
+        let tracked = Tracked {
+            sources: table.optional("sources", sources)?,
+            root: Some(folder.into()),
+            reloads: table.optional("reloads", Item::switch)?.unwrap_or(false),
+        };
         let usual = Spec::new(command.iter().map(|word| word.fill(|_| None).into()).collect());
         let spec = Spec {
             name: Some(name.clone()),
@@ -70,7 +83,7 @@ impl Definition {
             attempts: table.optional("attempts", |item| item.integer(1..=MAX_ATTEMPTS))?.unwrap_or(usual.attempts),
             backoff: table.optional("backoff", |item| item.quantity(parse_duration))?.unwrap_or(usual.backoff),
             slot: table.optional("slot", |item| item.parse(str::parse))?,
-            service: (!is_step).then(|| lease(table)).transpose()?,
+            service: (!is_step).then(|| lease(table, tracked.clone())).transpose()?,
             container,
             ..usual
         };
@@ -88,7 +101,42 @@ impl Definition {
             cwd: table.optional("cwd", path)?.unwrap_or_else(|| (folder.into(), table.place())),
             spec,
             settings: settings::read(table)?,
+            tracked,
+            written: written(table, defaults, is_step)?,
         })
+    }
+
+    /// Its keys and the content of its env files as they are now, in a form that gives no value away.
+    pub fn config(&self, salt: u64) -> Config {
+        let mut keys = BTreeMap::new();
+        for (key, value) in &self.written {
+            let mut hasher = Hasher::default();
+            hasher.add_field(salt.to_le_bytes());
+            hasher.add_field(value);
+            if key == "env_file" {
+                hasher.add_field(self.digest_of_env_files().as_ref().map_or("", Digest::as_str));
+            }
+            keys.insert(key.clone(), hasher.finish());
+        }
+        Config { salt, keys }
+    }
+
+    /// The caller's own variables must not count, since each caller has others. So the files are read
+    /// once as if each were set to its own name, and once as if each were empty, which brings out the
+    /// defaults. `None` if they can't be read.
+    fn digest_of_env_files(&self) -> Option<Digest> {
+        let mut hasher = Hasher::default();
+        let (mut if_set, mut if_empty) = (dotenv::Variables::new(), dotenv::Variables::new());
+        for (path, _) in &self.env_files {
+            let source = Source::read(path).ok()?;
+            dotenv::read(&source, &mut if_set, |name| Some(format!("\0{name}\0").into())).ok()?;
+            dotenv::read(&source, &mut if_empty, |_| Some("".into())).ok()?;
+        }
+        for (name, value) in if_set.iter().chain(&if_empty) {
+            hasher.add_field(name);
+            hasher.add_field(value);
+        }
+        Some(hasher.finish())
     }
 
     pub fn is_step(&self) -> bool {
@@ -149,7 +197,27 @@ fn needed(item: &Item<'_>, names: &Names<'_>) -> Result<Name> {
     item.parse(str::parse)
 }
 
-fn lease(table: &Item<'_>) -> Result<ServiceSpec> {
+fn sources(item: &Item<'_>) -> Result<Vec<String>> {
+    let globs = item.list(|glob| glob.parse(glob::check))?;
+    glob::check_all(&globs).map_err(|why| item.error(why))?;
+    Ok(globs)
+}
+
+fn written(table: &Item<'_>, defaults: Option<Item<'_>>, is_step: bool) -> Result<BTreeMap<String, String>> {
+    let mut written = BTreeMap::new();
+    for item in defaults.as_ref().map(Item::entries).transpose()?.unwrap_or_default() {
+        // A default timeout does not apply to a service.
+        if is_step || item.key != "timeout" {
+            written.insert(item.key.to_owned(), item.canonical()?);
+        }
+    }
+    for item in table.entries()?.iter().filter(|item| item.key != "needs") {
+        written.insert(item.key.to_owned(), item.canonical()?);
+    }
+    Ok(written)
+}
+
+fn lease(table: &Item<'_>, tracked: Tracked) -> Result<ServiceSpec> {
     let usual = ServiceSpec::default();
     let port = table.optional("port", |item| item.integer(1..=u16::MAX.into()))?.map(|port| port as u16);
     let strict_port = table.optional("strict_port", |item| match item.switch()? {
@@ -164,5 +232,6 @@ fn lease(table: &Item<'_>) -> Result<ServiceSpec> {
         ready: table.optional("ready", |item| item.parse(str::parse))?.unwrap_or(usual.ready),
         ready_timeout: ready_timeout.or(usual.ready_timeout).filter(|timeout| !timeout.is_zero()),
         restart: table.optional("restart", |item| item.parse(str::parse))?.unwrap_or(usual.restart),
+        tracked,
     })
 }

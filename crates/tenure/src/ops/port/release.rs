@@ -10,7 +10,7 @@ use crate::model::process::Identity;
 use crate::model::signal::Signal;
 use crate::net::owner;
 use crate::ops::caller::Caller;
-use crate::ops::stop;
+use crate::ops::{places, stop};
 use crate::store::Store;
 use crate::store::live::Live;
 use crate::store::mailbox::{PROMPTLY, Reply, Request};
@@ -48,6 +48,16 @@ fn check_all_mine(caller: &Caller, state: &PortState) -> Result<()> {
             format_args!("release port {port} from {}", other.live.as_ref().map_or("", |live| live.record.title())),
             session,
         )?;
+    }
+    for live in state.listeners.iter().filter_map(|listener| listener.live.as_ref()) {
+        if !caller.runs_in(&live.record) && places::is_another_worktrees(caller, live) {
+            let (title, id) = (live.record.title(), &live.record.id);
+            return Err(Error::denied(format!(
+                "cannot release port {port}: it is held by {title} of another worktree ({}). Leave it running and \
+                 use another port, or if you mean to end it, use `tenure stop {id}`",
+                live.record.cwd.as_deref().unwrap_or_default()
+            )));
+        }
     }
     if let Some(stranger) = first(Owner::Unmanaged) {
         let holder = stranger.holder(true);

@@ -1,25 +1,48 @@
 //! `up` and `down`: the services of a `tenure.toml`, in the order of their needs.
 
+mod flight;
 mod running;
+pub(super) mod standing;
 mod step;
 mod unit;
+mod update;
 
 use std::cmp::Reverse;
 use std::fs::File;
 use std::time::Duration;
 
+use self::unit::{Addresses, Draft};
+use self::update::Updater;
 use super::caller::Caller;
 use super::config::Project;
+use super::fresh::Assessor;
 use super::serve::Served;
-use super::{stop, sweep};
+use super::{places, stop, sweep};
 use crate::model::error::{Cannot, Result};
+use crate::model::fresh::Demand;
 use crate::model::names::Name;
 use crate::model::record::{Kind, Record};
 use crate::model::signal::Signal;
 use crate::store::live::Live;
+use crate::workspace::place::CONFIG_LABEL;
 
-/// Holds the file's path, so that `down` finds a service that has since been taken out of it.
-pub(super) const LABEL: &str = "tenure.config";
+pub(crate) struct Request<'a> {
+    /// These and what they need. None means the whole file.
+    pub names: &'a [Name],
+    pub verb: Verb,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Verb {
+    Up,
+    With(Demand),
+}
+
+impl Verb {
+    fn demand(self) -> Demand {
+        if let Self::With(demand) = self { demand } else { Demand::IfDeclared }
+    }
+}
 
 pub(crate) enum Event<'a> {
     /// Every quarter of a second, with the latest line of output of one of them.
@@ -31,12 +54,16 @@ pub(crate) enum Event<'a> {
     /// A service is ready or a step has succeeded, now or from before.
     Up(&'a Served),
     Note(&'a str),
+    /// Lines may follow on stderr, so a line of progress has to make room.
+    Busy,
 }
 
 /// Why an `up` was given up.
 pub(crate) enum Failure {
     /// A service that did not become ready, or a step that failed.
     Start(Box<Served>),
+    /// A service that was ready, and has ended since.
+    Died(Box<Served>),
     Error(crate::model::error::Error),
     /// The caller should now die of it.
     Interrupted(Signal),
@@ -49,45 +76,80 @@ pub(crate) struct Upped {
     pub failure: Option<Failure>,
 }
 
-/// Starts what is missing of `names` and their needs; of all, if there are no names.
+/// Starts what is missing, and restarts what is stale and has `sources` or `reloads`.
 ///
 /// It leaves no thread behind, so the caller may go on to become a front. The fronts of the new
 /// services stay its children.
-pub(crate) fn up(caller: &Caller, project: &Project, names: &[Name], tell: &mut dyn FnMut(Event<'_>)) -> Result<Upped> {
-    let drafts = project.select(names)?.into_iter().map(|definition| unit::Draft::new(caller, project, definition));
-    let drafts = drafts.collect::<Result<Vec<_>>>()?;
-    let _turn = take_turn(caller)?;
-    let (units, addresses) = unit::prepare(caller, project, drafts, names)?;
-    running::run(caller, project, units, addresses, tell)
+pub(crate) fn up(
+    caller: &Caller,
+    project: &Project,
+    request: &Request<'_>,
+    tell: &mut dyn FnMut(Event<'_>),
+) -> Result<Upped> {
+    let selected = project.select(request.names)?;
+    // A mistake in an entry starts nothing. `with` need not be able to start what is live already.
+    let live = if request.verb == Verb::Up { Vec::new() } else { live_in_place(caller, project)? };
+    for definition in &selected {
+        if request.verb == Verb::Up
+            || !(definition.is_step() || live.iter().any(|it| it.record.name.as_ref() == Some(&definition.name)))
+        {
+            Draft::new(caller, project, definition)?;
+        }
+    }
+    let _turn = take_turn(caller, project)?;
+    running::run(caller, project, request, &selected, tell)
 }
 
-/// One `up` at a time in a session: a second would build on services that the first may take back.
-fn take_turn(caller: &Caller) -> Result<Option<File>> {
+/// One `up` at a time in a session and place: a second would build on services that the first may take back.
+fn take_turn(caller: &Caller, project: &Project) -> Result<Option<File>> {
     // A step may call `tenure with`, while the `up` that waits for it has the turn.
-    if caller.enclosing.iter().any(|live| live.record.labels.contains_key(LABEL)) {
+    if caller.enclosing.iter().any(|live| live.record.labels.contains_key(CONFIG_LABEL)) {
         return Ok(None);
     }
-    caller.store()?.take_turn_to_start(caller.scope()).map(Some).cannot("wait for another `tenure up`")
+    caller
+        .store()?
+        .take_turn_to_start(caller.scope(), &project.place())
+        .map(Some)
+        .cannot("wait for another `tenure up`")
+}
+
+/// Restarts one service of the file, with its definition as that is now. `None` if the file does not define it.
+pub(super) fn restart(caller: &Caller, project: &Project, service: &Record) -> Result<Option<Served>> {
+    let Some(definition) = service.name.as_ref().and_then(|name| project.get(name)) else { return Ok(None) };
+    let updater = Updater { caller, project, is_cancelled: &|| false };
+    let served = updater.update(definition, service, Demand::Restart, &Addresses::new())?;
+    let mut behind = updater.with_old_addresses()?;
+    behind.retain(|(_, _, moved)| moved.contains(&definition.name));
+    Assessor::new(caller)?.warn(&behind.into_iter().map(|(_, live, _)| (live, true)).collect::<Vec<_>>());
+    Ok(served)
 }
 
 /// Stops the file's services in the caller's session, and returns their records.
 pub(crate) fn down(caller: &Caller, project: &Project) -> Result<Vec<Record>> {
     stop::authorise_scope(caller, "stop the services")?;
+    // The label finds a service that has since been taken out of the file.
     let is_of_file = |record: &Record| {
         let is_named = record.name.as_ref().is_some_and(|name| project.get(name).is_some());
-        match record.labels.get(LABEL) {
-            Some(path) => *path == unit::label(project),
-            None => is_named && record.kind == Kind::Service,
-        }
+        record.labels.contains_key(CONFIG_LABEL) || (is_named && record.kind == Kind::Service)
     };
-    let mut live = live_in_scope(caller)?;
+    let (place, mut live) = (project.place(), live_in_scope(caller)?);
     live.retain(|live| is_of_file(&live.record));
+    for service in &live {
+        places::warn_if_left_behind(caller, service, &place);
+    }
+    live.retain(|live| places::is_in(live, &place));
     stop_in_order(caller, project, live)
 }
 
 fn live_in_scope(caller: &Caller) -> Result<Vec<Live>> {
     let all = sweep::inventory(caller.store()?)?.into_iter().map(|entry| entry.live);
     Ok(all.filter(|live| live.record.session == *caller.scope()).collect())
+}
+
+pub(super) fn live_in_place(caller: &Caller, project: &Project) -> Result<Vec<Live>> {
+    let (place, mut live) = (project.place(), live_in_scope(caller)?);
+    live.retain(|live| places::is_in(live, &place));
+    Ok(live)
 }
 
 /// Each goes before what it needs. One that can't be stopped does not spare the rest.

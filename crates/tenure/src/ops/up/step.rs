@@ -22,7 +22,7 @@ pub(super) struct Step {
 
 impl Step {
     pub fn begin(store: &Store, name: &Name, plan: Plan, mut command: Command) -> Result<Self> {
-        let folder = store.service_folder(&plan.session, name);
+        let folder = store.service_folder(&plan.session, name, plan.place.as_ref());
         let log = LogWriter::open(&folder).cannot("open the step's log")?;
         let (pipe, writer) = fd::pipe().cannot("make a pipe")?;
         let second = fd::set_nonblocking(&pipe).and_then(|()| writer.try_clone()).cannot("make a pipe")?;

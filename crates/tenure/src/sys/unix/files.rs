@@ -1,10 +1,13 @@
 //! Files that are private to the user, and what can be asked of an open one.
 
+use std::ffi::OsStr;
 use std::fs::{self, DirBuilder, File, Metadata, OpenOptions, Permissions};
 use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
 pub(crate) use std::os::unix::fs::FileExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use super::user_id;
 
@@ -61,6 +64,24 @@ pub(crate) fn create_like(path: &Path, old: Option<&Metadata>) -> io::Result<Fil
 /// Tells the files of one folder apart, through renames.
 pub(crate) fn id(file: &File) -> io::Result<u64> {
     Ok(file.metadata()?.ino())
+}
+
+/// The device and the inode of the folder at `path`.
+pub(crate) fn folder_identity(path: &Path) -> io::Result<(u64, u64)> {
+    let found = fs::metadata(path)?;
+    Ok((found.dev(), found.ino()))
+}
+
+/// The change time moves with every write, and unlike the modification time no program can set it back.
+pub(crate) fn inode_and_change_time(found: &walkdir::Metadata) -> (u64, SystemTime) {
+    use walkdir::os::unix::MetadataExt;
+    let since_epoch = Duration::new(found.ctime().try_into().unwrap_or(0), found.ctime_nsec().try_into().unwrap_or(0));
+    (found.ino(), UNIX_EPOCH.checked_add(since_epoch).unwrap_or(UNIX_EPOCH))
+}
+
+/// A path as git prints it.
+pub(crate) fn path_from(bytes: &[u8]) -> PathBuf {
+    OsStr::from_bytes(bytes).into()
 }
 
 /// Whether an open file, whose last name would be `_path`, has lost it.

@@ -5,10 +5,11 @@
 
 use std::fs::{self, DirBuilder, File, Metadata, OpenOptions};
 use std::io::{self, Write};
+use std::os::windows::fs::OpenOptionsExt;
 use std::os::windows::io::AsRawHandle;
 use std::path::{Path, PathBuf};
 use std::ptr::null_mut;
-use std::time::Duration;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use windows_sys::Win32::Foundation::{ERROR_ACCESS_DENIED, ERROR_SHARING_VIOLATION, LocalFree};
 use windows_sys::Win32::Security::Authorization::{
@@ -17,7 +18,9 @@ use windows_sys::Win32::Security::Authorization::{
 use windows_sys::Win32::Security::{
     DACL_SECURITY_INFORMATION, GetTokenInformation, SetFileSecurityW, TOKEN_QUERY, TOKEN_USER, TokenUser,
 };
-use windows_sys::Win32::Storage::FileSystem::{BY_HANDLE_FILE_INFORMATION, GetFileInformationByHandle};
+use windows_sys::Win32::Storage::FileSystem::{
+    BY_HANDLE_FILE_INFORMATION, FILE_FLAG_BACKUP_SEMANTICS, GetFileInformationByHandle,
+};
 use windows_sys::Win32::System::Threading::{GetCurrentProcess, OpenProcessToken};
 
 use super::{checked, is_error, lock, owned, random, wide};
@@ -114,10 +117,30 @@ pub(crate) fn create_like(path: &Path, _old: Option<&Metadata>) -> io::Result<Fi
 
 /// Tells the files of one folder apart, through renames.
 pub(crate) fn id(file: &File) -> io::Result<u64> {
+    volume_and_index(file).map(|(_, index)| index)
+}
+
+/// The volume and the index of the folder at `path`.
+pub(crate) fn folder_identity(path: &Path) -> io::Result<(u64, u64)> {
+    // A folder can be opened only with this flag.
+    volume_and_index(&File::options().access_mode(0).custom_flags(FILE_FLAG_BACKUP_SEMANTICS).open(path)?)
+}
+
+fn volume_and_index(file: &File) -> io::Result<(u64, u64)> {
     let mut found = BY_HANDLE_FILE_INFORMATION::default();
     // SAFETY: the handle is open, and `found` outlives the call.
     checked(unsafe { GetFileInformationByHandle(file.as_raw_handle(), &raw mut found) })?;
-    Ok(u64::from(found.nFileIndexHigh) << 32 | u64::from(found.nFileIndexLow))
+    Ok((found.dwVolumeSerialNumber.into(), u64::from(found.nFileIndexHigh) << 32 | u64::from(found.nFileIndexLow)))
+}
+
+/// Neither is to be had here without opening the file, so the modification time stands in.
+pub(crate) fn inode_and_change_time(found: &walkdir::Metadata) -> (u64, SystemTime) {
+    (0, found.modified().unwrap_or(UNIX_EPOCH))
+}
+
+/// A path as git prints it, which here is UTF-8.
+pub(crate) fn path_from(bytes: &[u8]) -> PathBuf {
+    String::from_utf8_lossy(bytes).into_owned().into()
 }
 
 /// Whether an open file, whose last name would be `path`, has lost it.

@@ -25,6 +25,9 @@ pub(crate) use super::sockets::bound_by as socket_inodes;
 use super::{checked, clock, command_line, fd, is_error, owned, process};
 use crate::model::process::{Identity, Pid, Realm};
 
+/// There are no namespaces, so every process is in this one.
+pub(crate) const HOST_PID_NAMESPACE: u64 = 0;
+
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Stat {
     pub identity: Identity,

@@ -24,8 +24,16 @@ fn logs(world: &World, options: &str) -> Finished {
     world.run(format!("tenure logs web --session a {options}"))
 }
 
+fn log_folder(world: &World) -> std::path::PathBuf {
+    let folders = world.state().join("sessions/a/services").read_dir().unwrap().flatten();
+    folders
+        .map(|folder| folder.path())
+        .find(|folder| folder.join("log").exists() || folder.join("log.1").exists())
+        .unwrap()
+}
+
 fn bytes_on_disk(world: &World) -> usize {
-    let files = world.state().join("sessions/a/services/web").read_dir().unwrap().flatten();
+    let files = log_folder(world).read_dir().unwrap().flatten();
     files.filter_map(|file| file.metadata().ok()).map(|metadata| metadata.len() as usize).sum()
 }
 
@@ -54,7 +62,7 @@ fn the_cap_holds_and_the_cut_is_noted(world: &World) {
 
 fn a_service_that_prints_without_end_can_be_stopped(world: &World) {
     world.run("tenure serve web --session a --ready none -- timeout $FOREVER yes").exits(0);
-    eventually("output has been cut", || world.state().join("sessions/a/services/web/log.cut").exists());
+    eventually("output has been cut", || log_folder(world).join("log.cut").exists());
     world.run("tenure stop web --session a").exits(0);
     assert!(bytes_on_disk(world) <= 8 * MIB + 100);
 }

@@ -1,19 +1,21 @@
 //! Starting a service, or finding that it is already there.
 
+mod existing;
+
 use std::fs::File;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
+pub(super) use self::existing::{another_command, check_address};
+pub(crate) use self::existing::{check, claim};
 use super::caller::Caller;
-use super::{lease, sweep};
+use super::{lease, places, sweep};
 use crate::contain::cgroupfs;
 use crate::keeper::launch::{self, Launched};
 use crate::keeper::{Plan, closing};
 use crate::model::error::{Cannot, Error, Result};
 use crate::model::names::Id;
 use crate::model::record::{Kind, Outcome, Record};
-use crate::model::spec::Spec;
-use crate::model::text::{clip, shell_line};
 use crate::net::allocate;
 use crate::store::Store;
 use crate::store::live::Live;
@@ -59,58 +61,58 @@ pub(crate) struct Start<'a> {
     _turn: File,
 }
 
-/// Waits for any other caller that is starting this name. `plan` is of a service, and authorised.
-pub(crate) fn prepare<'a>(caller: &'a Caller, mut plan: Plan) -> Result<Prepared<'a>> {
+/// Waits for any other caller that is starting this name here. `plan` is of a service, and authorised.
+/// A live service is returned whatever it runs.
+pub(super) fn prepare<'a>(caller: &'a Caller, mut plan: Plan) -> Result<Prepared<'a>> {
     let store = caller.store()?;
     let (Some(name), Some(service)) = (plan.spec.name.clone(), plan.spec.service.clone()) else {
         return Err(Error::usage("a service needs a name"));
     };
+    let folder = store.service_folder(&plan.session, &name, plan.place.as_ref());
+    let turn = folder.take_turn().cannot(format_args!("start {name}"))?;
+    for live in sweep::inventory(store)?.into_iter().map(|entry| entry.live) {
+        let record = &live.record;
+        if record.kind != Kind::Service || record.session != plan.session || record.name.as_ref() != Some(&name) {
+            continue;
+        }
+        match &plan.place {
+            Some(place) if !places::is_in(&live, place) => places::warn_if_left_behind(caller, &live, place),
+            _ => {
+                if let Some(served) = join(store, &live)? {
+                    return Ok(Prepared::Existing(Box::new(served)));
+                }
+            }
+        }
+    }
     if process::own_pid() == 1 {
         return Err(Error::usage(format!(
             "the lease can't last: its PID namespace ends when this command returns. {OUTSIDE}"
         )));
-    }
-    let folder = store.service_folder(&plan.session, &name);
-    let turn = folder.take_turn().cannot(format_args!("start {name}"))?;
-    let is_it = |live: &Live| {
-        live.record.kind == Kind::Service
-            && live.record.session == plan.session
-            && live.record.name.as_ref() == Some(&name)
-    };
-    if let Some(existing) = sweep::inventory(store)?.into_iter().map(|entry| entry.live).find(is_it)
-        && let Some(served) = join(store, &existing, &plan)?
-    {
-        return Ok(Prepared::Existing(Box::new(served)));
     }
     // A strict port is offered even if it looks taken: the server may bind another address, or share it.
     let (port, hold) = match service.port.filter(|_| service.strict_port) {
         Some(port) => (port, store.hold_port(port).cannot("reserve a port")?),
         None => allocate::reserve(store, &folder, service.port).map(|hold| (hold.port, Some(hold)))?,
     };
-    plan.spec.service.iter_mut().for_each(|service| service.port = Some(port));
+    offer(&mut plan, Some(port));
     Ok(Prepared::New(Box::new(Start { store, plan, folder, hold, _turn: turn })))
 }
 
-/// `None` if the live service turned out to be ending, and is now gone.
-fn join(store: &Store, existing: &Live, plan: &Plan) -> Result<Option<Served>> {
-    let record = &existing.record;
-    if existing.ready && existing.command_digest != plan.spec.command_digest() {
-        let running = shell_line(&record.command);
-        let title = record.title();
-        return Err(Error::failed(format!(
-            "{title} is already running another command ({}): `tenure stop {title}` first, or choose another name",
-            clip(&running, 80)
-        )));
+fn offer(plan: &mut Plan, port: Option<u16>) {
+    if let Some(service) = &mut plan.spec.service {
+        service.port = port;
     }
-    let log = lease::new_output(store, record);
-    match store.ask_until_ready(existing, Request::AwaitReady).cannot(format_args!("reach {}", record.title()))? {
+    if let Some(origin) = &mut plan.origin {
+        origin.offered_port = port;
+    }
+}
+
+/// Asks the keeper, which may know of an end that is not in the state yet. `None` if the service is now gone.
+pub(super) fn join(store: &Store, existing: &Live) -> Result<Option<Served>> {
+    let (title, log) = (existing.record.title(), lease::new_output(store, &existing.record));
+    match store.ask_until_ready(existing, Request::AwaitReady, &|| false).cannot(format_args!("reach {title}"))? {
         Some(Reply::Ending) | None => closing::await_record(store, existing, None).map(|_| None),
-        reply => match lease::after_reply(store, existing, reply, log)? {
-            served if served.is_up() && !existing.ready => {
-                store.entry(&record.id)?.map_or(Ok(None), |entry| join(store, &entry.live, plan))
-            }
-            served => Ok(Some(Served { existed: true, ..served })),
-        },
+        reply => Ok(Some(Served { existed: true, ..lease::after_reply(store, existing, reply, log)? })),
     }
 }
 
@@ -120,8 +122,10 @@ impl<'a> Start<'a> {
         self.plan.spec.service.as_ref()?.port
     }
 
-    pub(super) fn spec_mut(&mut self) -> &mut Spec {
-        &mut self.plan.spec
+    /// Takes a fuller plan of the same service. The port stays.
+    pub(super) fn with_plan(self, mut plan: Plan) -> Self {
+        offer(&mut plan, self.port());
+        Self { plan, ..self }
     }
 
     /// Returns once the service is ready, or has failed and left nothing. `command` comes from
@@ -184,6 +188,11 @@ pub(super) struct Output {
 impl Output {
     pub fn new(reader: Option<LogReader>) -> Self {
         Self { reader, latest: Vec::new() }
+    }
+
+    /// For a service that has ended by the time anybody asks.
+    pub fn of_ended(store: &Store, record: &Record) -> Self {
+        Self::new(store.folder_of(record).and_then(|folder| LogReader::from_start(&folder).ok()))
     }
 
     pub fn latest_line(&mut self) -> String {

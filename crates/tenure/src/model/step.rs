@@ -1,0 +1,55 @@
+//! Whether a one-shot step has to run again.
+
+/// What is known when a step's turn has come, and all that it needs is up.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Facts {
+    /// The caller gave its name.
+    pub is_named: bool,
+    /// The caller is `with`, which runs a step only for a reason that it can see.
+    pub is_for_with: bool,
+    pub has_sources: bool,
+    /// A service comes before or after it.
+    pub has_services: bool,
+    /// A service that needs it is not live, and is about to be started.
+    pub precedes_a_start: bool,
+    /// This call has started or restarted a service that it needs.
+    pub follows_a_start: bool,
+    /// Its last run succeeded with the definition and sources that it has now, and nothing that it
+    /// needs has started since.
+    pub success_stands: bool,
+}
+
+pub(crate) fn is_due(facts: Facts) -> bool {
+    if facts.is_named || facts.precedes_a_start || facts.follows_a_start {
+        return true;
+    }
+    if facts.has_sources {
+        return !facts.success_stands;
+    }
+    !(facts.is_for_with || (facts.success_stands && facts.has_services))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_success_stands_until_a_service_around_the_step_starts() {
+        let done = Facts { success_stands: true, has_services: true, ..Facts::default() };
+        assert!(!is_due(done));
+        assert!(is_due(Facts { is_named: true, ..done }) && is_due(Facts { success_stands: false, ..done }));
+        assert!(is_due(Facts { precedes_a_start: true, ..done }) && is_due(Facts { follows_a_start: true, ..done }));
+    }
+
+    #[test]
+    fn a_step_that_stands_alone_runs_each_time_unless_it_has_sources() {
+        let alone = Facts { success_stands: true, ..Facts::default() };
+        assert!(is_due(alone) && !is_due(Facts { has_sources: true, ..alone }));
+    }
+
+    #[test]
+    fn with_runs_a_step_of_a_live_stack_only_for_its_sources() {
+        let doubtful = Facts { is_for_with: true, has_services: true, ..Facts::default() };
+        assert!(!is_due(doubtful) && is_due(Facts { has_sources: true, ..doubtful }));
+    }
+}

@@ -1,0 +1,226 @@
+//! Comparing one live service with its definition, its folder and its code as they are now.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use crate::model::error::Result;
+use crate::model::fresh::{self, Change, Doubt, Findings};
+use crate::model::names::Name;
+use crate::model::origin::{Origin, Snapshot};
+use crate::model::record::Kind;
+use crate::net::presence;
+use crate::ops::caller::Caller;
+use crate::ops::config::{self, Definition, Project};
+use crate::ops::places;
+use crate::store::Store;
+use crate::store::live::Live;
+use crate::store::services::Note;
+use crate::workspace::place;
+use crate::workspace::sources::{self, Baseline};
+use crate::workspace::worktree::{State, Worktree};
+
+pub(in crate::ops) struct Assessment {
+    pub findings: Findings,
+    /// Its declared sources as they are now, if they could be listed.
+    pub sources: Option<Baseline>,
+}
+
+/// Reads each `tenure.toml` and each worktree once, so it should not outlast anything that changes them.
+pub(in crate::ops) struct Assessor<'a> {
+    caller: &'a Caller,
+    store: &'a Store,
+    projects: HashMap<PathBuf, Option<Rc<Project>>>,
+    worktrees: HashMap<PathBuf, Result<(Worktree, State), String>>,
+}
+
+impl<'a> Assessor<'a> {
+    pub fn new(caller: &'a Caller) -> Result<Self> {
+        Ok(Self { caller, store: caller.store()?, projects: HashMap::new(), worktrees: HashMap::new() })
+    }
+
+    /// The file that a service was started from, if it still defines that service.
+    pub fn project_of(&mut self, service: &Live) -> Result<Option<Rc<Project>>> {
+        let (Some(recorded), Some(name)) = (places::config_folder(service), &service.record.name) else {
+            return Ok(None);
+        };
+        // The caller's own file comes first, because the worktree may have been moved since the start.
+        let own = config::find_project_from(&self.caller.folder());
+        let own = own.as_deref().and_then(Path::parent).filter(|folder| places::is_in(service, &place::at(folder)));
+        let folder = own.unwrap_or(recorded);
+        if !self.projects.contains_key(folder) {
+            self.projects.insert(folder.into(), Project::in_folder(folder)?.map(Rc::new));
+        }
+        Ok(self.projects[folder].clone().filter(|project| project.get(name).is_some_and(|it| !it.is_step())))
+    }
+
+    pub fn assess(&mut self, service: &Live) -> Assessment {
+        let mut assessment = self.assess_declared(service);
+        if !assessment.findings.tracked.is_declared() && assessment.findings.changes.is_empty() {
+            self.compare_worktree(service, &mut assessment.findings);
+        }
+        assessment
+    }
+
+    /// All but the worktree, whose changes restart nothing unasked.
+    pub fn assess_declared(&mut self, service: &Live) -> Assessment {
+        let mut findings = Findings::default();
+        let project = self.project_of(service);
+        let definition = match (&project, &service.record.name) {
+            (Ok(Some(project)), Some(name)) => project.get(name),
+            _ => None,
+        };
+        let (Some(origin), Some(snapshot)) = (&service.origin, &service.snapshot) else {
+            return Assessment { findings: without_origin(service, definition), sources: None };
+        };
+        findings.tracked = definition.map_or(&origin.tracked, |definition| &definition.tracked).clone();
+        match (definition, &project) {
+            (Some(definition), _) => findings.changes.extend(compare_definition(origin, definition)),
+            (None, Err(error)) => findings.doubts.push(Doubt::Other(error.to_string())),
+            (None, Ok(_)) if origin.config.is_some() => {
+                findings.doubts.push(Doubt::Other("its tenure.toml no longer defines it".into()));
+            }
+            (None, Ok(_)) => {}
+        }
+        findings.changes.extend(self.moved_addresses(service).into_iter().map(Change::Address));
+        let folder = folder_of(origin, snapshot);
+        if !place::folder_at(&folder).is_same(&snapshot.folder) {
+            findings.changes.push(Change::Folder);
+        }
+        let sources = if findings.changes.is_empty() { self.compare_sources(service, &mut findings) } else { None };
+        Assessment { findings, sources }
+    }
+
+    /// The services that no longer have the port which this one was given for them.
+    pub fn moved_addresses(&self, service: &Live) -> Vec<Name> {
+        let (Some(origin), Some(own_place)) = (&service.origin, &service.record.place) else { return Vec::new() };
+        let mut moved = Vec::new();
+        if origin.addresses.is_empty() {
+            return moved;
+        }
+        for other in self.store.entries().unwrap_or_default().into_iter().map(|entry| entry.live) {
+            let Some((name, given)) = other.record.name.as_ref().and_then(|name| origin.addresses.get_key_value(name))
+            else {
+                continue;
+            };
+            let is_meant = other.record.kind == Kind::Service
+                && other.record.session == service.record.session
+                && places::is_in(&other, own_place);
+            if is_meant && presence::address_of(self.store, &other).is_some_and(|now| now.port() != *given) {
+                moved.push(name.clone());
+            }
+        }
+        moved
+    }
+
+    fn compare_sources(&self, service: &Live, findings: &mut Findings) -> Option<Baseline> {
+        let (origin, snapshot, record) = (service.origin.as_ref()?, service.snapshot.as_ref()?, &service.record);
+        let globs = origin.tracked.sources.clone()?;
+        let root = origin.tracked.root.clone().unwrap_or_else(|| folder_of(origin, snapshot).into());
+        let scan = match sources::scan(self.store, &self.store.folder_of(record)?, Path::new(&root), &globs) {
+            Ok(scan) => scan,
+            Err(why) => {
+                findings.doubts.push(Doubt::Sources(why));
+                return None;
+            }
+        };
+        findings.doubts.extend(scan.doubt.clone().map(Doubt::Sources));
+        // If they could not be listed at its start and now can, a restart settles the matter.
+        let changed = snapshot.sources.as_ref().map_or(Some(Default::default()), |then| scan.changes_since(then));
+        findings.changes.extend(changed.map(Change::Sources));
+        let key = (record.session.clone(), record.name.clone()?, record.place.clone());
+        Some(Baseline { service: key, root, globs, digest: scan.digest })
+    }
+
+    fn compare_worktree(&mut self, service: &Live, findings: &mut Findings) {
+        if service.origin.is_none() {
+            return;
+        }
+        let Some(root) = worktree_of(service) else { return findings.doubts.push(Doubt::NothingToCompare) };
+        let noted = self.store.folder_of(&service.record).and_then(|it| it.read::<(String, State)>(Note::Worktree));
+        let marker = service.record.lease.as_ref().map(|lease| &lease.marker);
+        let changes = match (self.worktree(&root), noted) {
+            (Err(why), _) => Err(why.clone()),
+            (Ok((worktree, now)), Some((of, before))) if Some(&of) == marker => worktree.changes(&before, now),
+            (Ok(_), _) => Err("its worktree could not be noted at its start; `tenure restart` tries again".into()),
+        };
+        match changes {
+            Ok(files) if files.is_empty() => {}
+            Ok(files) => findings.changes.push(Change::Worktree(files)),
+            Err(why) => findings.doubts.push(Doubt::Other(why)),
+        }
+    }
+
+    pub fn worktree(&mut self, root: &Path) -> &Result<(Worktree, State), String> {
+        let state_folder = self.store.home();
+        self.worktrees.entry(root.into()).or_insert_with(|| {
+            let worktree = Worktree::look(root, state_folder)?;
+            let state = worktree.state()?;
+            Ok((worktree, state))
+        })
+    }
+
+    /// Says which of these services are stale or in doubt. Each comes with whether it has just been
+    /// started: what is new in its worktree is then of its own making.
+    pub fn warn(&mut self, services: &[(Live, bool)]) {
+        let mut all = Vec::new();
+        for (service, is_new) in services {
+            let assessment = if *is_new { self.assess_declared(service) } else { self.assess(service) };
+            all.extend(service.record.name.clone().map(|name| (name, assessment.findings)));
+        }
+        for line in fresh::warnings(&all) {
+            self.caller.warn(line);
+        }
+    }
+}
+
+/// The root of the worktree that a service runs in.
+pub(super) fn worktree_of(service: &Live) -> Option<PathBuf> {
+    let folder = folder_of(service.origin.as_ref()?, service.snapshot.as_ref()?);
+    place::worktree_around(&folder).map(Path::to_path_buf)
+}
+
+/// Where the current generation was started. The origin has the exact bytes of a path that is not UTF-8.
+pub(super) fn folder_of(origin: &Origin, snapshot: &Snapshot) -> PathBuf {
+    if origin.folder.to_string_lossy() == snapshot.folder.path {
+        origin.folder.clone().into()
+    } else {
+        snapshot.folder.path.clone().into()
+    }
+}
+
+fn compare_definition(origin: &Origin, definition: &Definition) -> Option<Change> {
+    let then = origin.config.as_ref()?;
+    let mut keys = then.changed_keys(&definition.config(then.salt));
+    // The same text names another folder once a link has been changed or the worktree has been moved.
+    if definition.folder().is_ok_and(|folder| folder != origin.folder) && !keys.iter().any(|key| key == "cwd") {
+        keys.push("cwd".into());
+    }
+    if keys.is_empty() { None } else { Some(Change::Definition(keys)) }
+}
+
+/// For a kept program, and for a service that the first release started.
+fn without_origin(service: &Live, definition: Option<&Definition>) -> Findings {
+    let mut findings = Findings::default();
+    if service.kept {
+        findings.doubts.push(Doubt::NothingToCompare);
+        return findings;
+    }
+    let title = service.record.title();
+    let fix = match definition {
+        Some(_) => format!("`tenure restart {title}` starts it anew"),
+        None => format!("`tenure stop {title}`, and start it again"),
+    };
+    findings.doubts.push(Doubt::Other(format!("an earlier release of Tenure started it; {fix}")));
+    if let Some(definition) = definition {
+        findings.tracked = definition.tracked.clone();
+        if definition.spec.command_digest() != service.command_digest {
+            findings.changes.push(Change::Definition(vec!["command".into()]));
+        } else if definition.tracked.is_declared() {
+            // That release refused these keys, so they are new.
+            findings.changes.push(Change::Definition(vec!["sources or reloads".into()]));
+        }
+        findings.may_be_redefined = true;
+    }
+    findings
+}

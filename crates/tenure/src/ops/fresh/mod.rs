@@ -1,0 +1,22 @@
+//! Comparing running services with the disk, and restarting those that are stale.
+//!
+//! The decisions are in `model::fresh`, and `docs/fresh.md` has them in words.
+
+mod assess;
+mod refresh;
+mod tested;
+
+use std::time::Duration;
+
+pub(super) use assess::{Assessment, Assessor};
+pub(super) use refresh::{Refresh, Refreshed};
+pub(super) use tested::{Tested, changed_since};
+
+use crate::model::spec::ServiceSpec;
+use crate::store::live::Live;
+
+/// How long a caller waits for the service. The first release did not record it.
+pub(super) fn ready_timeout(service: &Live) -> Duration {
+    let timeout = service.origin.as_ref().map_or(ServiceSpec::default().ready_timeout, |origin| origin.ready_timeout);
+    timeout.unwrap_or(Duration::MAX)
+}

@@ -1,0 +1,148 @@
+//! Bringing one live service up to date: by its keeper if the definition is the same, else by stopping it.
+
+use std::time::Duration;
+
+use super::assess::{self, Assessor};
+use crate::model::error::{Cannot, Error, Result};
+use crate::model::fresh::{Change, Demand, Findings, Remedy};
+use crate::model::record::Record;
+use crate::model::text::{clip, shell_line};
+use crate::model::time::format_duration;
+use crate::net::binding;
+use crate::ops::caller::Caller;
+use crate::ops::serve::Served;
+use crate::ops::{lease, stop};
+use crate::store::live::Live;
+use crate::sys::{self, clock, procfs};
+use crate::workspace::place;
+
+const LOOK_EVERY: Duration = Duration::from_millis(50);
+
+pub(in crate::ops) struct Refresh<'a> {
+    pub caller: &'a Caller,
+    pub demand: Demand,
+    /// The flags of `serve` that differ from those of the running service.
+    pub changed_flags: &'a [String],
+    /// Asked before the service is stopped. An error leaves it running.
+    pub can_replace: &'a dyn Fn() -> Result<()>,
+    pub is_cancelled: &'a dyn Fn() -> bool,
+}
+
+pub(in crate::ops) enum Refreshed {
+    Kept,
+    /// Its keeper has started the next generation, which may have failed.
+    Restarted(Box<Served>),
+    /// It is no longer live, and is the caller's to start.
+    Gone,
+}
+
+impl<'a> Refresh<'a> {
+    /// For a caller that has no definition to start the service from.
+    pub fn by_keeper(caller: &'a Caller, demand: Demand) -> Self {
+        let can_replace = &|| Err(Error::failed("its definition has changed, and `tenure restart` applies that"));
+        Self { caller, demand, changed_flags: &[], can_replace, is_cancelled: &|| false }
+    }
+
+    pub fn apply(&self, service: &Record) -> Result<Refreshed> {
+        let (store, title) = (self.caller.store()?, service.title());
+        // Of several callers that find it stale, the first restarts it and the others then find it fresh.
+        // A restart that was typed does not wait: it may be what frees the others.
+        let _turn = match store.folder_of(service) {
+            Some(folder) if self.demand != Demand::Restart => {
+                Some(folder.take_turn().cannot(format_args!("restart {title}"))?)
+            }
+            _ => None,
+        };
+        let Some(service) = store.entry(&service.id)?.map(|entry| entry.live) else { return Ok(Refreshed::Gone) };
+        let findings = self.assess(&service)?;
+        let remedy = findings.remedy(self.demand);
+        // A command that the service itself has started would end with it.
+        let is_inside = self.demand != Demand::Restart && self.caller.runs_in(&service.record);
+        if remedy == Remedy::Keep || is_inside || (service.kept && self.demand != Demand::Restart) {
+            return Ok(Refreshed::Kept);
+        }
+        self.caller.authorise(format_args!("restart {title}"), &service.record.session)?;
+        let checked = match remedy {
+            Remedy::Replace => check_confinement(&service).and_then(|()| (self.can_replace)()),
+            _ => check_folder(&service),
+        };
+        checked.map_err(|why| why.prefixed(format_args!("cannot restart {title}")))?;
+        if let Some(changes) = findings.describe_changes() {
+            self.caller.inform(format!("restarting {title}: {changes}"));
+        } else if self.demand != Demand::Restart {
+            self.caller.inform(format!("restarting {title}: it is not known to be fresh"));
+        }
+        if self.demand != Demand::Restart {
+            self.wait_for_other_runs(&service)?;
+        }
+        if remedy == Remedy::Restart {
+            let served = lease::next_generation(store, &service, self.is_cancelled)?;
+            return Ok(Refreshed::Restarted(Box::new(served)));
+        }
+        if !stop::stop_all(self.caller, std::slice::from_ref(&service))?.iter().all(Record::is_clean) {
+            return Err(Error::unknown(format!("{title} was not started again: some of its processes may be left")));
+        }
+        Ok(Refreshed::Gone)
+    }
+
+    fn assess(&self, service: &Live) -> Result<Findings> {
+        let mut assessor = Assessor::new(self.caller)?;
+        let mut findings = match self.demand {
+            Demand::Fresh => assessor.assess(service).findings,
+            Demand::IfDeclared | Demand::IfChanged | Demand::Restart => assessor.assess_declared(service).findings,
+        };
+        if !self.changed_flags.is_empty() {
+            findings.changes.insert(0, Change::Definition(self.changed_flags.to_vec()));
+        }
+        Ok(findings)
+    }
+
+    /// A restart would fail every `with` that is under way. One that encloses the caller is not waited
+    /// for, since it is itself waiting for the caller.
+    fn wait_for_other_runs(&self, service: &Live) -> Result<()> {
+        let (title, timeout, began) = (service.record.title(), super::ready_timeout(service), clock::awake());
+        loop {
+            let mut runs = binding::runs_bound_to(self.caller.store()?, service)?;
+            runs.retain(|run| !self.caller.runs_in(run));
+            let Some(run) = runs.first() else { return Ok(()) };
+            let whom = format!("{} (`{}`)", run.title(), clip(&shell_line(&run.command), 60));
+            if clock::awake() - began >= timeout || (self.is_cancelled)() {
+                return Err(Error::failed(format!(
+                    "{title} is stale, and was not restarted: {whom} is still running against it after {}. \
+                     Try again when that has ended, or use `tenure restart {title}`",
+                    format_duration(clock::awake() - began)
+                )));
+            }
+            self.caller.warn(format!("waiting for {whom}, which is running against {title}"));
+            std::thread::sleep(LOOK_EVERY);
+        }
+    }
+}
+
+/// The new start would be in the caller's sandbox, where it could not do what the service does now.
+fn check_confinement(service: &Live) -> Result<()> {
+    let own = sys::confinement::own();
+    let is_tighter = match &service.origin {
+        Some(origin) => own.is_tighter_than(&origin.confinement),
+        None => service.realm != *procfs::realm() && !own.in_host_pid_namespace,
+    };
+    if is_tighter {
+        return Err(Error::denied(
+            "its definition has changed, and this command is in a sandbox that the service is not in. \
+             Restart it from outside the sandbox",
+        ));
+    }
+    Ok(())
+}
+
+/// The next generation would run in a folder that has been deleted.
+fn check_folder(service: &Live) -> Result<()> {
+    let (Some(origin), Some(snapshot)) = (&service.origin, &service.snapshot) else { return Ok(()) };
+    let folder = assess::folder_of(origin, snapshot);
+    let has_moved = service.record.place.as_ref().is_some_and(|own| !place::is_in_place(&own.folder));
+    if folder.is_dir() || has_moved {
+        Ok(())
+    } else {
+        Err(Error::failed(format!("its folder {} is gone; make it again first", folder.display())))
+    }
+}

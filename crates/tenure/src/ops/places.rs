@@ -1,0 +1,76 @@
+//! The caller's own place: its worktree, or the `tenure.toml` that defines a name.
+
+use std::path::Path;
+
+use super::caller::Caller;
+use super::config;
+use crate::model::authority::Standing;
+use crate::model::names::Name;
+use crate::model::place::{Lookup, Place, Purpose};
+use crate::store::live::Live;
+use crate::workspace::place;
+
+/// The place in which the caller starts a service of this name.
+pub(super) fn for_start(caller: &Caller, name: &Name) -> Place {
+    let (mut places, _) = own_places(caller, name);
+    places.swap_remove(0)
+}
+
+pub(super) fn lookup(caller: &Caller, name: &Name, purpose: Purpose) -> Lookup {
+    let (places, is_defined) = own_places(caller, name);
+    let actor = &caller.actor;
+    // Such a name is that of another worktree's session or of a conversation, and is typed to reach its services.
+    let visits = actor.named.as_ref().is_some_and(|named| named.is_reserved() && *named != actor.session);
+    Lookup {
+        session: caller.scope().clone(),
+        places,
+        is_exclusive: is_defined && !visits,
+        named_the_session: actor.named.is_some() || actor.standing == Standing::Environment,
+        purpose,
+    }
+}
+
+/// The first is the one to start in. Also returns whether a `tenure.toml` defines the name.
+fn own_places(caller: &Caller, name: &Name) -> (Vec<Place>, bool) {
+    let here = caller.folder();
+    let Some(file) = config::find_project_from(&here) else { return (vec![place::around(&here)], false) };
+    let folder = file.parent().unwrap_or(&here);
+    if config::may_define(&file, name) {
+        (vec![place::at(folder)], true)
+    } else {
+        // The file may have defined it when the service was started.
+        (vec![place::around(folder), place::at(folder)], false)
+    }
+}
+
+/// Whether a live workload is in exactly this place.
+pub(super) fn is_in(live: &Live, place: &Place) -> bool {
+    place::of_live(live).is_none_or(|own| own.is_same(place))
+}
+
+/// Points out a service whose folder was removed and made again, since no name reaches it any more.
+pub(super) fn warn_if_left_behind(caller: &Caller, live: &Live, here: &Place) {
+    if live.record.place.as_ref().is_some_and(|own| own.path() == here.path() && !own.is_same(here)) {
+        let (title, id) = (live.record.title(), &live.record.id);
+        caller.warn(format!(
+            "{title} of an earlier folder at {} is still running; `tenure stop {id}` ends it",
+            here.path()
+        ));
+    }
+}
+
+/// Whether a service is another worktree's, so that the caller could reach it only by accident.
+pub(super) fn is_another_worktrees(caller: &Caller, live: &Live) -> bool {
+    let Some(name) = &live.record.name else { return false };
+    let lookup = lookup(caller, name, Purpose::Manage);
+    let is_sibling = |theirs: Place| lookup.places.iter().any(|own| own.is_sibling_of(&theirs));
+    !lookup.named_the_session && place::of_live(live).is_some_and(is_sibling)
+}
+
+/// The folder of the `tenure.toml` that a service was started from.
+pub(super) fn config_folder(live: &Live) -> Option<&Path> {
+    match &live.origin {
+        Some(origin) => origin.config.as_ref().and(origin.tracked.root.as_ref()).map(Path::new),
+        None => Path::new(live.record.labels.get(place::CONFIG_LABEL)?).parent(),
+    }
+}

@@ -1,0 +1,8 @@
+//! The user's own files: which place a folder is in, and whether the code there has changed.
+
+mod content;
+mod git;
+pub(crate) mod place;
+pub(crate) mod sources;
+mod walk;
+pub(crate) mod worktree;

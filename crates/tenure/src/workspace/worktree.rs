@@ -1,0 +1,136 @@
+//! Whether a git worktree has changed, for a service that does not say which files are its sources.
+//!
+//! A state is the commit and the content of each file that differs from it. Content is compared, so
+//! committing or touching a file is no change. Files that git ignores are not seen.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::content::{self, Stamp};
+use super::git::{self, Status};
+use crate::model::attribution::Build;
+use crate::model::digest::Digest;
+use crate::model::fresh::Files;
+use crate::model::glob;
+
+const MAX_UNCOMMITTED_FILES: usize = 10_000;
+const MAX_UNCOMMITTED_BYTES: u64 = 1 << 30;
+const MAX_SUBMODULE_DEPTH: usize = 8;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct State {
+    commit: Option<String>,
+    /// `None` for a file that has been deleted.
+    uncommitted: BTreeMap<String, Option<Digest>>,
+}
+
+/// A worktree at one moment.
+pub(crate) struct Worktree {
+    root: PathBuf,
+    /// Tenure's state folder, which a user may have put inside the worktree.
+    state_folder: PathBuf,
+    status: Status,
+    depth: usize,
+}
+
+impl Worktree {
+    pub fn look(root: &Path, state_folder: &Path) -> Result<Self, String> {
+        Ok(Self { root: root.into(), state_folder: state_folder.into(), status: git::status(root)?, depth: 0 })
+    }
+
+    pub fn build(&self) -> Option<Build> {
+        let is_clean = self.status.modified.is_empty() && self.status.untracked.is_empty();
+        Some(Build { commit: self.status.commit.clone()?, dirty: Some(!is_clean) })
+    }
+
+    pub fn state(&self) -> Result<State, String> {
+        // An untracked folder is another repository or worktree, and so another place.
+        let untracked =
+            self.status.untracked.iter().filter(|path| !path.as_os_str().as_encoded_bytes().ends_with(b"/"));
+        let paths: Vec<&PathBuf> = self.status.modified.iter().chain(untracked).filter(|it| self.counts(it)).collect();
+        if paths.len() > MAX_UNCOMMITTED_FILES {
+            return Err(self.too_much(&format!("{MAX_UNCOMMITTED_FILES} files")));
+        }
+        let (mut uncommitted, mut bytes) = (BTreeMap::new(), 0);
+        for path in paths {
+            uncommitted.insert(content::name(path), self.content(path, &mut bytes)?);
+        }
+        Ok(State { commit: self.status.commit.clone(), uncommitted })
+    }
+
+    /// The files that differ between `before` and `now`, which is this worktree's own state.
+    pub fn changes(&self, before: &State, now: &State) -> Result<Files, String> {
+        let mut changed = BTreeSet::new();
+        for path in git::paths_between(&self.root, before.commit.as_deref(), now.commit.as_deref())? {
+            if self.counts(&path) {
+                changed.insert(content::name(&path));
+            }
+        }
+        changed.extend(now.uncommitted.keys().cloned());
+        // Of a file that was uncommitted before, the earlier content is known, whatever git says now.
+        let mut bytes = 0;
+        for (path, earlier) in &before.uncommitted {
+            let current = match now.uncommitted.get(path) {
+                Some(current) => current.clone(),
+                None => self.content(Path::new(path), &mut bytes)?,
+            };
+            if current == *earlier {
+                changed.remove(path);
+            } else {
+                changed.insert(path.clone());
+            }
+        }
+        let mut files = Files::default();
+        for path in &changed {
+            files.add(path);
+        }
+        Ok(files)
+    }
+
+    /// A `tenure.toml` is left out because each service is compared with its own entry in it.
+    fn counts(&self, path: &Path) -> bool {
+        !path.iter().any(glob::is_scratch)
+            && !path.ends_with("tenure.toml")
+            && !self.root.join(path).starts_with(&self.state_folder)
+    }
+
+    /// `bytes` counts what has been read so far.
+    fn content(&self, path: &Path, bytes: &mut u64) -> Result<Option<Digest>, String> {
+        let full = self.root.join(path);
+        let unreadable = |error: io::Error| format!("cannot read {}: {error}", full.display());
+        let found = match walkdir::symlink_metadata(&full) {
+            Ok(found) => found,
+            Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
+                return Ok(None);
+            }
+            Err(error) => return Err(unreadable(error)),
+        };
+        if found.is_symlink() {
+            let target = full.read_link().map_err(unreadable)?;
+            return Ok(Some(Digest::of([target.as_os_str().as_encoded_bytes()])));
+        }
+        if found.is_dir() && full.join(".git").exists() && self.depth < MAX_SUBMODULE_DEPTH {
+            let submodule = Worktree { depth: self.depth + 1, ..Worktree::look(&full, &self.state_folder)? };
+            return Ok(Some(Digest::of([serde_json::to_vec(&submodule.state()?).unwrap_or_default()])));
+        }
+        if !found.is_file() {
+            return Ok(None);
+        }
+        let stamp = Stamp::of(&found);
+        *bytes += stamp.bytes_to_read();
+        if *bytes > MAX_UNCOMMITTED_BYTES {
+            return Err(self.too_much("1 GiB"));
+        }
+        match content::digest(&full, stamp) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            digest => digest.map(Some).map_err(unreadable),
+        }
+    }
+
+    fn too_much(&self, limit: &str) -> String {
+        format!("{} has more than {limit} uncommitted; have git ignore some, or declare `sources`", self.root.display())
+    }
+}
