@@ -3,6 +3,7 @@
 //! The label and role lead the command line so that the observer finds a fixture in `/proc` with no
 //! help from the subject. None handles a signal, and each ends by itself at its deadline.
 
+pub mod code;
 pub mod web;
 
 use std::io::{self, Write};
@@ -14,7 +15,7 @@ use std::{env, fs, thread};
 
 use serde::{Deserialize, Serialize};
 
-use crate::wire::{self, INSTANCE_HEADER, MARKER_HEADER, Message, News};
+use crate::wire::{self, CODE_HEADER, INSTANCE_HEADER, MARKER_HEADER, Message, News};
 
 /// The status of a fixture whose bind or tool call failed.
 const FAILED: u8 = 1;
@@ -47,6 +48,15 @@ pub enum Part {
     /// Starts a writer and, once that is ready, ends as told.
     Lead(Files, LeaderEnd),
     Write(Files),
+    /// Serves the source file of its folder, as that was at its start.
+    ServeCode {
+        port_env: String,
+        bare: bool,
+    },
+    /// Makes one request to the URL in this variable, and tells the receiver the answer.
+    TestServer {
+        url_env: String,
+    },
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -111,7 +121,9 @@ impl Fixture {
                 idle()
             }
             Part::Exit => self.announce().map(|_| 0),
-            Part::Serve(server) => self.serve(server),
+            Part::Serve(server) => self.serve(server, None),
+            Part::ServeCode { port_env, bare } => self.serve_code(port_env, *bare),
+            Part::TestServer { url_env } => self.test_server(url_env),
             Part::App(server, app, home) => self.serve_app(server, *app, home),
             Part::Tree(leader) => {
                 let [child, grandchild, detached] = TREE.map(str::to_owned);
@@ -163,7 +175,7 @@ impl Fixture {
         }
     }
 
-    fn serve(&self, server: &Server) -> io::Result<u8> {
+    fn serve(&self, server: &Server, code: Option<&str>) -> io::Result<u8> {
         let port = server.port;
         let listener = match TcpListener::bind(wire::loopback(port)) {
             Ok(listener) => listener,
@@ -176,6 +188,9 @@ impl Fixture {
         let mut response = String::from("HTTP/1.1 200 OK\r\nConnection: close\r\n");
         if !server.bare {
             response += &format!("{INSTANCE_HEADER}: {instance}\r\n");
+            if let Some(code) = code {
+                response += &format!("{CODE_HEADER}: {}\r\n", crate::text::printable(code));
+            }
             if let Some(Ok(marker)) = server.marker_env.as_ref().map(env::var) {
                 response += &format!("{MARKER_HEADER}: {}\r\n", crate::text::printable(&marker));
             }

@@ -7,10 +7,14 @@ use std::time::Duration;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::evidence::Reading;
+
 /// Carries the subject's marker for a service, if the subject gave it one.
 pub const MARKER_HEADER: &str = "Tenure-Marker";
 /// Carries the number that the receiver gave to this very process. The subject never sees it.
 pub const INSTANCE_HEADER: &str = "Conform-Instance";
+/// Carries the source file that the server read when it started.
+pub const CODE_HEADER: &str = "Conform-Code";
 const MESSAGE_LIMIT: u64 = 16 * 1024;
 
 /// A fixture's message to the receiver, as one line of JSON. The reply is a number.
@@ -34,6 +38,10 @@ pub enum News {
     /// A call of the tool. The reply is how many calls this role has made, this one included.
     ToolCall {
         key: Option<String>,
+    },
+    /// What a test got from the URL that the subject gave it.
+    Fetched {
+        answer: Reading<Answer>,
     },
 }
 
@@ -86,6 +94,8 @@ pub struct Answer {
     pub status: u16,
     pub instance: Option<usize>,
     pub marker: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub code: Option<String>,
 }
 
 pub fn fetch(port: u16, patience: Duration) -> io::Result<Answer> {
@@ -97,6 +107,7 @@ pub fn fetch(port: u16, patience: Duration) -> io::Result<Answer> {
         status: (status.and_then(|status| status.parse().ok())).ok_or_else(|| io::Error::other("no HTTP response"))?,
         instance: header(&head, INSTANCE_HEADER).and_then(|number| number.parse().ok()),
         marker: header(&head, MARKER_HEADER),
+        code: header(&head, CODE_HEADER),
     })
 }
 

@@ -13,7 +13,7 @@ observations! {
     Began = "began", Mark = "mark", Finished = "finished", Halt = "halted", Cleanup = "cleanup",
     Started = "started", Ended = "ended", BindFailed = "bind-failed", ToolCall = "tool-call",
     Inventory = "inventory", Listener = "listener", Probe = "probe", CgroupSeen = "cgroup",
-    Call = "call", Completion = "completion", Declared = "declared",
+    Call = "call", Completion = "completion", Declared = "declared", Fetched = "fetched",
 }
 
 /// An answer, or why there is none. A failed query is never written as an empty one.
@@ -129,6 +129,13 @@ pub struct ToolCall {
     pub key: Option<String>,
     /// The tool applies its effect unless it has seen the key before.
     pub applied: bool,
+}
+
+/// What a test told the receiver that a server had answered.
+#[derive(Serialize, Deserialize)]
+pub struct Fetched {
+    pub role: String,
+    pub answer: Reading<Answer>,
 }
 
 /// The trial's live fixtures.

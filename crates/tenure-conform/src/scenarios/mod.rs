@@ -14,6 +14,7 @@ mod leases;
 mod ports;
 mod restarts;
 mod spans;
+mod worktrees;
 
 use serde::{Deserialize, Serialize};
 
@@ -54,6 +55,8 @@ pub struct Trial {
     /// It runs somebody else's program, so only in namespaces of its own and when asked for by name.
     pub isolated: bool,
     pub venue: Venue,
+    /// It runs only when `--scenario` names it, so an adapter without its operations still exits 0 on `all`.
+    opt_in: bool,
     rows: Vec<Row>,
 }
 
@@ -74,6 +77,7 @@ impl Trial {
             disruptive: false,
             isolated: false,
             venue: Venue::NoBrowser,
+            opt_in: false,
             rows: Vec::new(),
         }
     }
@@ -100,6 +104,10 @@ impl Trial {
 
     fn isolated(self) -> Self {
         Self { isolated: true, ..self }
+    }
+
+    fn opt_in(self) -> Self {
+        Self { opt_in: true, ..self }
     }
 
     /// Adds a row. The first names the trial, together with its arm.
@@ -161,6 +169,7 @@ pub fn catalogue() -> Vec<Trial> {
         agents::trials(),
         browsers::trials(),
         spans::trials(),
+        worktrees::trials(),
     ];
     let mut trials: Vec<_> = scenarios.into_iter().flatten().collect();
     trials.sort_by_key(|trial| trial.arm.is_some());
@@ -170,7 +179,7 @@ pub fn catalogue() -> Vec<Trial> {
 /// Which trials a run plays.
 #[derive(Clone, Serialize, Deserialize, clap::Args)]
 pub struct Selection {
-    /// One scenario (HB-05), or the trial of one row (HB-05.control)
+    /// One scenario (HB-05), the trial of one row (HB-05.control), or WT for the worktree rows
     #[arg(long, value_name = "ID|all", default_value = "all")]
     pub scenario: String,
     /// Add the further rows, each of which has an arm
@@ -187,9 +196,12 @@ pub struct Selection {
 impl Selection {
     pub fn trials(&self) -> Result<Vec<Trial>, String> {
         let wanted = self.scenario.as_str();
-        let names = |row: &Row| wanted == row.id || Some(wanted) == row.id.split('.').next();
+        let names = |row: &Row| {
+            let scenario = row.id.split('.').next().unwrap_or_default();
+            wanted == row.id || wanted == scenario || (wanted == "WT" && scenario.starts_with("WT-"))
+        };
         let mut trials = catalogue();
-        trials.retain(|trial| wanted == "all" || trial.rows.iter().any(names));
+        trials.retain(|trial| (wanted == "all" && !trial.opt_in) || trial.rows.iter().any(names));
         if self.browser.is_none() {
             let named = |trial: &Trial| trial.venue != Venue::NoBrowser && trial.arm == self.arm.as_deref();
             let had_arm = trials.iter().any(named);
@@ -203,7 +215,7 @@ impl Selection {
         arms.sort_unstable();
         arms.dedup();
         if trials.is_empty() {
-            let hint = "give HB-05, HB-06, HB-07, HB-08, a row's id, or all";
+            let hint = "give HB-05, HB-06, HB-07, HB-08, WT, a row's id, or all";
             return Err(format!("there is no scenario {wanted}; {hint}"));
         }
         trials.retain(|trial| {
@@ -253,6 +265,16 @@ mod tests {
         let arms = arms(Some(Engine::Firefox), false);
         let pinned = arms.iter().filter(|arm| arm.ends_with("-pinned")).count();
         assert_eq!((arms.len() - pinned, pinned), (14, 6));
+    }
+
+    #[test]
+    fn the_worktree_rows_run_only_when_named() {
+        let rows = |scenario: &str, further| {
+            let trials = Selection { scenario: scenario.into(), further, arm: None, browser: None }.trials().unwrap();
+            Vec::from_iter(trials.iter().flat_map(|trial| trial.rows.iter().map(|row| row.id)))
+        };
+        assert_eq!([rows("all", false).len(), rows("WT", false).len(), rows("WT-01", false).len()], [16, 10, 4]);
+        assert!(rows("all", true).iter().all(|id| id.starts_with("HB-")));
     }
 
     #[test]

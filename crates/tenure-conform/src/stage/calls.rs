@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::io::Read;
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::atomic::Ordering;
 use std::{env, io};
@@ -53,6 +53,10 @@ impl Stage {
     }
 
     pub(super) fn start(&self, step: &str, command: Vec<String>) -> Result<Running, Halt> {
+        self.start_in(&self.home, step, command)
+    }
+
+    pub(super) fn start_in(&self, folder: &Path, step: &str, command: Vec<String>) -> Result<Running, Halt> {
         let number = self.calls_made.fetch_add(1, Ordering::Relaxed);
         let name = |stream| format!("call-{}-{number}.{stream}", std::process::id());
         let output = ["out", "err"].map(|stream| self.home.join(name(stream)));
@@ -60,7 +64,7 @@ impl Stage {
         let (program, arguments) = command.split_first().ok_or("a command is empty")?;
         let spawn = || -> io::Result<_> {
             let mut command = self.command(program);
-            command.args(arguments);
+            command.args(arguments).current_dir(folder);
             command.stdout(File::create(&output[0])?);
             command.stderr(File::create(&output[1])?);
             self.children.spawn(&mut command)
@@ -71,7 +75,7 @@ impl Stage {
 
     fn command(&self, program: &str) -> Command {
         let mut command = Command::new(program);
-        command.current_dir(&self.home).process_group(0);
+        command.process_group(0);
         command.stdin(Stdio::null()).env_clear();
         command.env("PATH", env::join_paths(search_path()).unwrap_or_default());
         command.envs(INHERITED.iter().filter_map(|name| Some((name, env::var_os(name)?))));

@@ -13,6 +13,7 @@ mod isolation;
 mod observe;
 mod operations;
 mod receiver;
+mod worktree;
 
 use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
@@ -29,6 +30,7 @@ pub use calls::Running;
 pub use collector::Span;
 pub use observe::{PROBE_INTERVAL, Sight};
 pub use operations::{BACKOFF, Lease, Service, Task};
+pub use worktree::{SERVICE_NAME, SERVICE_ROLE, ServeOptions, Tested};
 
 use crate::evidence::{Began, Finished, Halt, Mark, Writer};
 use crate::fixture::{Fixture, Part};

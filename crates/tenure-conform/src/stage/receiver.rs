@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::Duration;
 
-use crate::evidence::{BindFailed, Ended, Started, ToolCall, Writer};
+use crate::evidence::{BindFailed, Ended, Fetched, Started, ToolCall, Writer};
 use crate::kernel::procs::{self, Process};
 use crate::wire::{self, Message, News};
 
@@ -68,6 +68,10 @@ impl Receiver {
         let reply = match news {
             News::Started { pid } => self.note_start(role, pid, blind),
             News::ToolCall { key } => self.note_call(role, key),
+            News::Fetched { answer } => {
+                self.log.note(&Fetched { role, answer });
+                0
+            }
             News::BindFailed { port, errno } => {
                 self.log.note(&BindFailed { role, port, errno });
                 0

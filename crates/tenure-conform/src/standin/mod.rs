@@ -1,10 +1,11 @@
 //! A small supervisor for the sensitivity rows, which give it one quirk each.
 //!
-//! With no quirk it keeps all four boundaries, so the quirk is the only reason that a row fails.
+//! With no quirk it keeps every boundary, so the quirk is the only reason that a row fails.
 //! It is a test instrument: it polls, and it kills with no grace period.
 
 mod service;
 mod task;
+mod worktree;
 
 use std::path::Path;
 use std::time::Duration;
@@ -37,6 +38,10 @@ pub enum Quirk {
     SuccessSummary,
     /// Is killed after a task's first failure.
     Vanish,
+    /// Finds a service by its session and name, whichever worktree it was started in.
+    NameOnly,
+    /// Never looks at whether a service's code has changed.
+    IgnoreChanges,
 }
 
 impl Quirk {
@@ -67,6 +72,7 @@ pub enum Verb {
         port: u16,
     },
     List,
+    Worktree(worktree::Request),
     /// Fails where no PID namespace can be made.
     Unshare,
 }
@@ -79,6 +85,7 @@ pub fn obey(verb: Verb) -> io::Result<u8> {
     match verb {
         Verb::Task(task) => return task.supervise(quirk),
         Verb::Release { session, port } => return service::release(&session, port, quirk),
+        Verb::Worktree(request) => return request.obey(quirk),
         Verb::Serve(request) => request.serve()?,
         Verb::Hold(request) => request.hold(quirk)?,
         Verb::Stop { session, name } => service::Lease::read(&session, &name)?.revoke()?,

@@ -32,6 +32,7 @@ pub struct Adapter {
     pub list: Option<List>,
     pub agent: Option<Agent>,
     pub export: Option<Export>,
+    pub worktree: Option<WorktreeCommands>,
     #[serde(default)]
     pub cleanup: Cleanup,
 }
@@ -118,6 +119,27 @@ pub struct Export {
     pub failed: Vec<String>,
 }
 
+/// Commands that run in a git worktree, all in one session.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct WorktreeCommands {
+    pub serve: Template,
+    pub port_env: String,
+    pub sources: Option<Template>,
+    pub test: Template,
+    pub url_env: String,
+    pub refresh: Option<Template>,
+    pub fresh: Option<Freshness>,
+    pub stop: Template,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Freshness {
+    pub command: Template,
+    pub at: Pointer,
+}
+
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Cleanup {
@@ -172,6 +194,9 @@ pub enum Ability {
     Pinned,
     List,
     Export,
+    Worktree,
+    Refresh,
+    Sources,
 }
 
 impl fmt::Display for Ability {
@@ -190,6 +215,9 @@ impl fmt::Display for Ability {
             Self::Pinned => "URL for one generation",
             Self::List => "list of live workloads",
             Self::Export => "export of spans",
+            Self::Worktree => "tests against a worktree's service",
+            Self::Refresh => "restart before a test",
+            Self::Sources => "declared sources",
         })
     }
 }
@@ -225,6 +253,7 @@ impl Adapter {
 
     pub fn abilities(&self) -> Vec<Ability> {
         let serve = self.serve.as_ref();
+        let worktree = self.worktree.as_ref();
         let offers = [
             (Ability::Timeout, self.task.timeout.is_some()),
             (Ability::Retry, self.task.retry.is_some()),
@@ -239,6 +268,9 @@ impl Adapter {
             (Ability::Pinned, self.pinned.is_some()),
             (Ability::List, self.list.is_some()),
             (Ability::Export, self.export.is_some()),
+            (Ability::Worktree, worktree.is_some()),
+            (Ability::Refresh, worktree.is_some_and(|w| w.refresh.is_some())),
+            (Ability::Sources, worktree.is_some_and(|w| w.sources.is_some())),
         ];
         let offered = offers.into_iter().filter(|(_, offered)| *offered);
         offered.map(|(ability, _)| ability).collect()
@@ -267,15 +299,24 @@ impl Adapter {
                 serve.command.must_have("options")?;
             }
         }
+        if let Some(worktree) = &self.worktree {
+            for (command, options) in [(&worktree.serve, &worktree.sources), (&worktree.test, &worktree.refresh)] {
+                command.must_have("command")?;
+                if options.is_some() {
+                    command.must_have("options")?;
+                }
+            }
+        }
         Ok(())
     }
 
     /// Each command line, with the placeholders that it may use.
-    fn templates(&self) -> [(Option<&Template>, &'static str); 22] {
+    fn templates(&self) -> [(Option<&Template>, &'static str); 28] {
         fn of(operation: &Option<Operation>) -> Option<&Template> {
             operation.as_ref().map(|operation| &operation.command)
         }
         let (task, serve, cleanup) = (&self.task, self.serve.as_ref(), &self.cleanup);
+        let worktree = self.worktree.as_ref();
         [
             (self.version.as_ref(), ""),
             (of(&self.setup), ""),
@@ -296,6 +337,12 @@ impl Adapter {
             (of(&self.pinned), "session name port generation"),
             (self.list.as_ref().map(|l| &l.command), ""),
             (self.export.as_ref().map(|e| &e.command), "url"),
+            (worktree.map(|w| &w.serve), "session name port options command"),
+            (worktree.and_then(|w| w.sources.as_ref()), "glob"),
+            (worktree.map(|w| &w.test), "session name record options command"),
+            (worktree.and_then(|w| w.refresh.as_ref()), ""),
+            (worktree.and_then(|w| w.fresh.as_ref()).map(|f| &f.command), "session name record"),
+            (worktree.map(|w| &w.stop), "session name"),
             (cleanup.each_session.as_ref(), "session"),
             (cleanup.command.as_ref(), ""),
             (cleanup.leftovers.as_ref(), ""),

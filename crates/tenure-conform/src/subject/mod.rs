@@ -10,7 +10,7 @@ use std::{env, fs};
 
 use serde::{Deserialize, Serialize};
 
-pub use adapter::{Ability, Adapter, Operation, Record};
+pub use adapter::{Ability, Adapter, Operation, Record, WorktreeCommands};
 pub use template::{Template, Values};
 
 use crate::text::Context;

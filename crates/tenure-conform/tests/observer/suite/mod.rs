@@ -4,6 +4,7 @@ mod conduct;
 mod rig;
 mod subjects;
 mod verify;
+mod worktrees;
 
 use libtest_mimic::{Arguments, Trial};
 
@@ -27,6 +28,7 @@ pub fn main() {
     let namespaces = rig::succeeds(rig::CONFORM, &["stand-in", "unshare"]);
     let tenure = rig::succeeds("tenure", &["port", "--help"]);
     let timeout = rig::succeeds("sh", &["-c", "timeout --version | grep -q 'GNU coreutils'"]);
+    let git = rig::succeeds("git", &["--version"]);
     let tests = [
         tests![unless(namespaces, "needs PID namespaces");
             subjects::the_stand_in_passes_all_16_rows_with_256_open_files,
@@ -39,6 +41,16 @@ pub fn main() {
             broken_tenure::an_ignored_generation_is_caught,
             broken_tenure::a_success_recorded_for_a_failure_is_caught,
             broken_tenure::a_false_or_lost_span_is_caught,
+        ],
+        tests![unless(tenure && git, "needs a built tenure, and git");
+            worktrees::tenure_tests_each_worktrees_own_server,
+            worktrees::tenure_never_passes_stale_code_in_silence,
+            worktrees::a_tenure_that_does_not_warn_is_caught,
+        ],
+        tests![unless(git, "needs git");
+            worktrees::the_stand_in_passes_and_each_quirk_fails_for_its_reason,
+            worktrees::each_check_fails_for_a_subject_that_breaks_it,
+            worktrees::rows_that_a_subject_lacks_are_not_run,
         ],
         tests![unless(timeout, "needs GNU timeout");
             subjects::timeout_leaks_a_detached_process_and_lacks_leases,
@@ -54,6 +66,7 @@ pub fn main() {
         ],
         tests![None;
             browsers::rows_without_their_browser_are_not_run,
+            worktrees::without_git_the_rows_are_not_run,
             subjects::a_lease_that_ends_early_or_never_fails,
             subjects::each_check_fails_for_a_subject_that_breaks_it,
             subjects::a_subjects_own_validation_is_held_to_the_truth,
