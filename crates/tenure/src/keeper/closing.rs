@@ -30,12 +30,16 @@ pub(crate) fn ask_to_stop(store: &Store, live: &Live, within: Option<Duration>) 
 
 /// Stops the workloads side by side, and returns their records once all are gone.
 pub(crate) fn stop_all(store: &Store, workloads: &[Live], within: Option<Duration>) -> Result<Vec<Record>> {
-    workloads.iter().try_for_each(|live| ask_to_stop(store, live, within))?;
+    // One keeper that can't be reached must not leave the others running.
+    let asked: Vec<Result<()>> = workloads.iter().map(|live| ask_to_stop(store, live, within)).collect();
     // The owner of a session goes on to end the rest of it, with graces of their own.
     let patience = |live: &Live| {
         if live.owns_session { None } else { Some(live.grace + KILL_LIMIT + PROMPTLY + docker::time_to_release(live)) }
     };
-    let records: Vec<Result<Record>> = workloads.iter().map(|live| await_record(store, live, patience(live))).collect();
+    let mut records: Vec<Result<Record>> = Vec::new();
+    for (live, asked) in workloads.iter().zip(asked) {
+        records.push(asked.and_then(|()| await_record(store, live, patience(live))));
+    }
     cgroupfs::remove_noted(store, &workloads.iter().map(|live| live.record.id.clone()).collect::<Vec<_>>());
     records.into_iter().collect()
 }
@@ -70,13 +74,42 @@ pub(crate) fn await_record(store: &Store, live: &Live, patience: Option<Duration
 pub(super) fn end_owned_session(store: &Store, owner: &Live, within: Option<Duration>) -> Result<Vec<Record>> {
     let session = &owner.record.session;
     let lead = store.lead_owners(session);
-    let spared = |live: &Live| {
-        let is_rival = live.owns_session && live.record.session == *session;
-        live.record.id == owner.record.id
-            || owner.enclosing.contains(&live.record.id)
-            || (is_rival && !matches!(lead, Ok(Some(_))))
-    };
-    end_session(store, session, &spared, within)
+    let is_own = |live: &Live| live.record.id == owner.record.id || owner.enclosing.contains(&live.record.id);
+    let is_rival = |live: &Live| live.owns_session && live.record.session == *session && !is_own(live);
+    let spared = |live: &Live| is_own(live) || (is_rival(live) && !matches!(lead, Ok(Some(_))));
+    let records = end_session(store, session, &spared, within)?;
+    // Without the lock there is no first, so nobody ends the other owners.
+    if let Err(cause) = &lead
+        && store.entries()?.iter().any(|entry| is_rival(&entry.live))
+    {
+        return Err(Error::unknown(format!("cannot end the other `session run` of session {session}: {cause}")));
+    }
+    Ok(records)
+}
+
+/// Fails if `live` may belong to a descendant of `session` whose link to its parent is lost.
+/// A lost link gives no right to end the workload, but neither is the session known to have ended.
+fn check_is_outside(store: &Store, live: &Live, session: &SessionName) -> Result<()> {
+    let lineage = store.lineage(&live.record.session);
+    let top = lineage.ancestors.last().unwrap_or(&lineage.session);
+    // Nothing registers the shared session, and an ancestor of `session` can't also be its descendant.
+    if *top == SessionName::shared() || *top == lineage_top(store, session) {
+        return Ok(());
+    }
+    let Some(made_by) = store.parent_lost(top, live.record.started) else { return Ok(()) };
+    // A child is never older than its parent, so old damage does not cloud the end of every later session.
+    if store.created(session).is_some_and(|created| made_by < created) {
+        return Ok(());
+    }
+    Err(Error::unknown(format!(
+        "session {session} is not known to have ended: {} still runs in session {top}, whose parent is not on \
+         record; if that is yours, run `tenure session end {top}`",
+        live.record.title()
+    )))
+}
+
+fn lineage_top(store: &Store, session: &SessionName) -> SessionName {
+    store.lineage(session).ancestors.pop().unwrap_or_else(|| session.clone())
 }
 
 /// Ends every workload of `session` and of its descendants that is not `spared`.
@@ -92,8 +125,12 @@ pub(crate) fn end_session(
     let mut records = Vec::new();
     for _ in 0..MAX_ROUNDS {
         let inside = |live: &Live| !spared(live) && store.lineage(&live.record.session).is_within(session);
-        let workloads: Vec<Live> = store.entries()?.into_iter().map(|entry| entry.live).filter(inside).collect();
+        let (workloads, others): (Vec<Live>, Vec<Live>) =
+            store.entries()?.into_iter().map(|entry| entry.live).partition(inside);
         if workloads.is_empty() {
+            for live in others.iter().filter(|live| !spared(live)) {
+                check_is_outside(store, live, session)?;
+            }
             let names = store.session_names().unwrap_or_default();
             // Only the name's reuse depends on the mark.
             names

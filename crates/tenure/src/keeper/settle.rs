@@ -33,10 +33,13 @@ pub(crate) fn settle(store: &Store, entry: &Entry) -> Result<Option<Record>> {
     };
     // Read again under the claim: its guards may have written more since the listing.
     let Some(Entry { live, damaged, .. }) = store.entry(id)? else { return Ok(None) };
+    let mut session_is_clean = true;
     if live.owns_session && live.realm.same_boot(procfs::realm()) && !has_successor(store, &live)? {
-        closing::end_owned_session(store, &live, None)?;
+        session_is_clean = closing::end_owned_session(store, &live, None)?.iter().all(Record::is_clean);
     }
     let Some(cleanup) = end_remains(store, &live) else { return Ok(None) };
+    // The cleanup of a `session run` covers its whole session, as it does when its own keeper records it.
+    let cleanup = cleanup.proven_if(session_is_clean);
     let recorded = store.find_record(id)?.is_some();
     let reason = if damaged {
         "its state file was damaged"

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Store, age, names_in, open_or_create, publish, replace};
+use super::{Store, age, create_folder, names_in, open_or_create, publish, replace};
 use crate::model::authority::{Lineage, MAX_DEPTH};
 use crate::model::names::SessionName;
 use crate::model::time::Timestamp;
@@ -50,6 +50,26 @@ impl Store {
             Err(error) if error.kind() == io::ErrorKind::NotFound => None,
             text => Some(text.ok().and_then(|text| serde_json::from_slice(&text).ok()).unwrap_or_else(orphan)),
         }
+    }
+
+    fn intact_session(&self, name: &SessionName) -> Option<Session> {
+        serde_json::from_slice(&fs::read(self.session_file(name)).ok()?).ok()
+    }
+
+    /// `None` if its file is missing or damaged.
+    pub fn created(&self, name: &SessionName) -> Option<Timestamp> {
+        self.intact_session(name).map(|session| session.created)
+    }
+
+    /// If the file of a session that was in use at `used` is missing or damaged, a time by which
+    /// that session had been made.
+    pub fn parent_lost(&self, name: &SessionName, used: Timestamp) -> Option<Timestamp> {
+        if self.intact_session(name).is_some() {
+            return None;
+        }
+        let written = fs::metadata(self.session_file(name)).and_then(|file| file.modified());
+        // A file's time comes from a coarser clock, which may be a little behind.
+        Some(written.map_or(used, |written| Timestamp::at(written).plus(Duration::from_secs(2)).min(used)))
     }
 
     /// Whether it is known and has not ended. Every run asks, and mostly need not parse the file.
@@ -130,6 +150,10 @@ impl Store {
     /// is the note's own, because an empty file can still be made on a full disk.
     pub fn note_loss(&self, name: &SessionName, ended: Timestamp) -> io::Result<()> {
         let latest = self.lost_until(name).map_or(ended, |earlier| earlier.max(ended));
+        // A session that could not be registered has no folder yet. A single-use one may have been pruned.
+        if !name.is_single_use() {
+            let _ = create_folder(&self.session_folder(name));
+        }
         match File::create(self.session_folder(name).join("lost")) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
             note => note?.set_modified(latest.into()),
@@ -159,5 +183,19 @@ impl Store {
                 super::log::remove_if(&services.join(service), is_old);
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_loss_is_noted_for_a_session_that_was_never_registered() {
+        let (_folder, store) = crate::store::scratch();
+        let (name, ended) = ("job".parse().unwrap(), clock::wall());
+        store.note_loss(&name, ended).unwrap();
+        assert!(store.lost_until(&name).is_some());
+        assert!(store.session(&name).is_none());
     }
 }
