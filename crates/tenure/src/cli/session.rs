@@ -2,11 +2,13 @@ use clap::{Args, Subcommand};
 
 use super::table::{Cell, table};
 use super::{Common, Format, output, run};
+use crate::keeper::say;
 use crate::model::error::{Error, Result};
 use crate::model::keep::KeepRule;
 use crate::model::names::SessionName;
 use crate::model::spec::Spec;
 use crate::ops::caller::Caller;
+use crate::ops::session::EndState;
 use crate::ops::{self, session};
 
 #[derive(Args)]
@@ -50,11 +52,19 @@ fn end(name: Option<SessionName>, format: Format, common: &Common) -> Result<u8>
         return Err(Error::usage(format!("both {name} and --session {flag} were given: name the session once")));
     }
     let caller = Caller::identify(name.or(common.session.clone()))?;
-    let records = session::end(&caller)?;
-    format.print(&records, || {
-        records.iter().map(output::ending).chain([format!("Session {} has ended.\n", caller.scope())]).collect()
-    })?;
-    Ok(output::code_for_cleanup(&records))
+    let (records, state) = session::end_with_state(&caller)?;
+    let (name, code) = (caller.scope(), output::code_for_cleanup(&records));
+    let summary = match state {
+        EndState::NotFound => {
+            say(format_args!("there is no session {name}, so nothing was ended; `tenure session list` shows them"));
+            String::new()
+        }
+        _ if code != 0 => format!("Session {name} may have left processes running.\n"),
+        EndState::CallerIsLeft => format!("Session {name} is ending: the workload that asked is stopped last.\n"),
+        EndState::Ended => format!("Session {name} has ended.\n"),
+    };
+    format.print(&records, || records.iter().map(output::ending).chain([summary]).collect())?;
+    Ok(code)
 }
 
 fn list(format: Format, common: &Common) -> Result<u8> {

@@ -87,6 +87,19 @@ pub(crate) fn parent_of_new(actor: &Actor, name: &SessionName) -> Result<Option<
     }
 }
 
+/// Whether `actor` works in a child session without being in any session above it, and so may not
+/// know that it ends with another. `conversation` is the one that the actor's variables name.
+pub(crate) fn is_stranger_to_parent(actor: &Actor, conversation: Option<&SessionName>, scope: &Lineage) -> bool {
+    // A name that Tenure gave out is a child by design, and a workload did not choose its session.
+    if scope.ancestors.is_empty() || scope.session.is_reserved() || actor.standing == Standing::Workload {
+        return false;
+    }
+    let is_above = |session: &SessionName| scope.ancestors.contains(session);
+    // A worktree's session is above its conversations, so an operator's own says nothing.
+    let named_it_from_above = actor.standing != Standing::Operator && is_above(&actor.session);
+    !named_it_from_above && !conversation.is_some_and(is_above)
+}
+
 #[cfg(test)]
 mod tests {
     use super::Standing::*;
@@ -141,6 +154,19 @@ mod tests {
         for standing in [Workload, Environment, Operator] {
             assert!(!may(&actor(standing, "a", Some("child")), &["a"]));
         }
+    }
+
+    #[test]
+    fn only_a_caller_from_outside_is_a_stranger_to_the_parent() {
+        let agent: SessionName = "agent".parse().unwrap();
+        let child = Lineage { session: "ci".parse().unwrap(), ancestors: vec![agent.clone()] };
+        let job = actor(Environment, "ci", None);
+        assert!(is_stranger_to_parent(&job, None, &child));
+        assert!(is_stranger_to_parent(&actor(Operator, "folder", Some("ci")), None, &child));
+        assert!(!is_stranger_to_parent(&job, Some(&agent), &child));
+        assert!(!is_stranger_to_parent(&actor(Environment, "agent", Some("ci")), None, &child));
+        assert!(!is_stranger_to_parent(&actor(Workload, "ci", None), None, &child));
+        assert!(!is_stranger_to_parent(&job, None, &Lineage { ancestors: Vec::new(), ..child }));
     }
 
     #[test]

@@ -1,8 +1,14 @@
 //! The options that have a default outside the command line, and the order of their sources.
 
+use std::path::PathBuf;
+use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
+use super::caller::Caller;
 use super::config::{self, UserConfig};
+use super::session;
+use super::weakening::{self, Wishes};
+use crate::keeper::say;
 use crate::model::caps::{Limits, parse_cpus, parse_memory, parse_pids};
 use crate::model::error::{Error, Result};
 use crate::model::keep::{self, KeepRule};
@@ -13,7 +19,7 @@ use crate::model::text::printable;
 use crate::model::time::parse_duration;
 
 /// What one source says. `None` leaves the choice to the next.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct Settings {
     pub timeout: Option<Duration>,
     pub grace: Option<Duration>,
@@ -26,6 +32,14 @@ pub(crate) struct Settings {
     pub cpus: Option<Option<f64>>,
     pub slice: Option<Option<SliceName>>,
     pub record_arguments: Option<bool>,
+}
+
+/// What a project's `tenure.toml` says about one workload.
+pub(super) struct ProjectDefaults {
+    pub path: PathBuf,
+    pub defaults: Settings,
+    /// The settings in the file's own table for a service of this name.
+    pub entry: Option<Settings>,
 }
 
 pub(crate) fn parse_switch(text: &str) -> Result<bool> {
@@ -58,7 +72,7 @@ impl Settings {
         })
     }
 
-    fn or(self, weaker: Self) -> Self {
+    pub(super) fn or(self, weaker: Self) -> Self {
         Self {
             timeout: self.timeout.or(weaker.timeout),
             grace: self.grace.or(weaker.grace),
@@ -74,13 +88,53 @@ impl Settings {
         }
     }
 
+    /// Leaves out the keys of `[defaults]` that `stronger` gives.
+    fn without(self, stronger: &Self) -> Self {
+        fn unless<T>(own: Option<T>, is_given: bool) -> Option<T> {
+            if is_given { None } else { own }
+        }
+        Self {
+            timeout: unless(self.timeout, stronger.timeout.is_some()),
+            grace: unless(self.grace, stronger.grace.is_some()),
+            backend: unless(self.backend, stronger.backend.is_some()),
+            fence: unless(self.fence, stronger.fence.is_some()),
+            keep: unless(self.keep, stronger.keep.is_some()),
+            best_effort: unless(self.best_effort, stronger.best_effort.is_some()),
+            memory: unless(self.memory, stronger.memory.is_some()),
+            pids: unless(self.pids, stronger.pids.is_some()),
+            cpus: unless(self.cpus, stronger.cpus.is_some()),
+            slice: unless(self.slice, stronger.slice.is_some()),
+            ..self
+        }
+    }
+
     /// Completes `spec` from these explicit settings and then the defaults. What none of them
     /// mentions stays as it is.
     pub fn apply_with_defaults(self, mut spec: Spec) -> Result<Spec> {
-        let mut defaults = Self::from_environment()?.or(config::project_defaults()?).or(UserConfig::load()?.defaults);
-        // A default timeout is for work that ends. A service has its lease.
-        defaults.timeout.take_if(|_| spec.kind() == Kind::Service);
-        let settings = self.or(defaults);
+        let mut variables = Self::from_environment()?;
+        let project = config::project_defaults(spec.name.as_ref().map(|name| name.as_str()))?;
+        let mut user = UserConfig::load()?.defaults;
+        if spec.kind() == Kind::Service {
+            // A default timeout is for work that ends. A service has its lease.
+            (variables.timeout, user.timeout) = (None, None);
+        }
+        let mut warnings = Vec::new();
+        let mut project_settings = Self::default();
+        if let Some(ProjectDefaults { path, defaults, entry }) = project {
+            project_settings = defaults.without(&self).without(&variables);
+            if spec.kind() == Kind::Service {
+                project_settings.timeout = None;
+            }
+            // `up` passes a service's own table in place of flags, and a file may qualify what it asks for itself.
+            let is_entry = entry.as_ref() == Some(&self);
+            let caller = if is_entry { variables.clone() } else { self.clone().or(variables.clone()) };
+            let has_slot = spec.slot.is_some() && !is_entry;
+            let wishes = Wishes { caller: &caller, user: &user, fail_on_leak: spec.fail_on_leak, has_slot };
+            for weakening in weakening::restrain(&mut project_settings, &wishes) {
+                warnings.push(format!("{}: {}", path.display(), weakening.describe()));
+            }
+        }
+        let settings = self.or(variables).or(project_settings).or(user);
         spec.timeout = settings.timeout.filter(|timeout| !timeout.is_zero());
         spec.grace = settings.grace.unwrap_or(spec.grace);
         spec.backend = settings.backend.unwrap_or(spec.backend);
@@ -94,6 +148,31 @@ impl Settings {
         };
         spec.slice = settings.slice.unwrap_or(spec.slice);
         spec.omit_arguments = settings.record_arguments == Some(false);
-        spec.check().map(|()| spec)
+        spec.check()?;
+        if wants_warnings(&spec) {
+            // Only a service is looked at, so a task's start costs no more.
+            if spec.kind() == Kind::Service {
+                warnings.extend(Caller::identify(None).ok().as_ref().and_then(session::parent_warning));
+            }
+            say_once(warnings);
+        }
+        Ok(spec)
+    }
+}
+
+/// A shim speaks for another program. A hook asks about a lone `sh`, and runs nothing.
+fn wants_warnings(spec: &Spec) -> bool {
+    !spec.quiet && !spec.fail_open && spec.command != ["sh"]
+}
+
+/// `up` applies the same defaults to each of its services.
+fn say_once(warnings: Vec<String>) {
+    static SAID: Mutex<Vec<String>> = Mutex::new(Vec::new());
+    let mut said = SAID.lock().unwrap_or_else(PoisonError::into_inner);
+    for warning in warnings {
+        if !said.contains(&warning) {
+            say(&warning);
+            said.push(warning);
+        }
     }
 }

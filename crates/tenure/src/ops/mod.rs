@@ -27,4 +27,5 @@ pub(crate) mod slices;
 pub(crate) mod stop;
 pub(crate) mod sweep;
 pub(crate) mod up;
+mod weakening;
 pub(crate) mod with;

@@ -8,11 +8,13 @@ use super::caller::{Caller, worktree};
 use super::sweep;
 use crate::keeper::closing;
 use crate::model::authority::{self, MAX_DEPTH, Standing};
+use crate::model::conversation;
 use crate::model::error::{Cannot, Error, Result};
 use crate::model::names::SessionName;
 use crate::model::record::{Kind, Record};
 use crate::model::time::Timestamp;
 use crate::store::Store;
+use crate::store::live::Entry;
 
 /// Makes sure that the caller's scope exists and that the caller may add work to it.
 ///
@@ -35,6 +37,25 @@ pub(crate) fn enter(caller: &Caller) -> Result<()> {
     } else {
         caller.authorise(format_args!("start work in session {name}"), name)
     }
+}
+
+/// For a caller that came to its session by name, when another session made it as a child.
+///
+/// The caller is told rather than given the name, because the parent's report still covers the child's records.
+pub(super) fn parent_warning(caller: &Caller) -> Option<String> {
+    let (name, lineage) = (caller.scope(), caller.store().ok()?.lineage(caller.scope()));
+    let parent = lineage.ancestors.first()?;
+    let conversation = conversation::session(|_, variable| std::env::var(variable).ok());
+    // An ended name starts again as the child of whoever uses it next.
+    if !authority::is_stranger_to_parent(&caller.actor, conversation.as_ref(), &lineage)
+        || is_free(caller.store().ok()?, name)
+    {
+        return None;
+    }
+    Some(format!(
+        "session {name} is a child of session {parent}, and its services end when that does; \
+         if they must outlast it, choose another session name"
+    ))
 }
 
 pub(super) fn start_child(caller: &Caller, name: &SessionName) -> Result<()> {
@@ -78,22 +99,37 @@ fn open(store: &Store, name: &SessionName, parent: Option<SessionName>) -> io::R
     }
 }
 
+/// What became of a session that was to be ended.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum EndState {
+    Ended,
+    /// The caller's own session has never been used. That is no error, since a job's last step may always end it.
+    NotFound,
+    /// The workloads that the caller runs in have been asked to stop, and all others have ended.
+    CallerIsLeft,
+}
+
 /// Ends the caller's scope: its tasks, its leases and its children. Returns their records.
 pub(crate) fn end(caller: &Caller) -> Result<Vec<Record>> {
+    end_with_state(caller).map(|(records, _)| records)
+}
+
+pub(crate) fn end_with_state(caller: &Caller) -> Result<(Vec<Record>, EndState)> {
     let (store, name) = (caller.store()?, caller.scope());
-    let is_unused =
-        store.session(name).is_none() && !store.entries()?.iter().any(|entry| entry.live.record.session == *name);
-    match is_unused {
-        true if *name == caller.actor.session => return Ok(Vec::new()),
-        true => return Err(Error::failed(format!("there is no session {name}; `tenure session list` shows them"))),
-        false => caller.authorise(format_args!("end session {name}"), name)?,
+    let is_inside = |entry: &Entry| store.lineage(&entry.live.record.session).is_within(name);
+    if store.session(name).is_none() && !store.entries()?.iter().any(is_inside) {
+        if *name == caller.actor.session {
+            return Ok((Vec::new(), EndState::NotFound));
+        }
+        return Err(Error::failed(format!("there is no session {name}; `tenure session list` shows them")));
     }
+    caller.authorise(format_args!("end session {name}"), name)?;
     // The caller's own workloads come last and are not waited for: they are waiting for it.
     let own: Vec<_> =
         caller.enclosing.iter().filter(|live| store.lineage(&live.record.session).is_within(name)).collect();
     let records = closing::end_session(store, name, &|live| caller.runs_in(&live.record), None)?;
     own.iter().rev().try_for_each(|live| closing::ask_to_stop(store, live, None))?;
-    Ok(records)
+    Ok((records, if own.is_empty() { EndState::Ended } else { EndState::CallerIsLeft }))
 }
 
 #[derive(Debug, Serialize)]

@@ -63,12 +63,13 @@ pub(super) fn audit_rules() -> Result<Rules> {
     Ok(rules)
 }
 
-/// The `[defaults]` of the project. Its services are not read, so a mistake in one stops no `run`.
-pub(super) fn project_defaults() -> Result<Settings> {
-    let Some(path) = find_project() else { return Ok(Settings::default()) };
+/// The `[defaults]` of the project. A mistake in one of its services stops no `run`.
+pub(super) fn project_defaults(name: Option<&str>) -> Result<Option<super::defaults::ProjectDefaults>> {
+    let Some(path) = find_project() else { return Ok(None) };
     Source::read(&path)?.with_root(|root| {
         root.check_keys(PROJECT_KEYS)?;
-        defaults_in(root)
+        let entry = name.and_then(|name| settings::read(&root.get("services")?.get(name)?).ok());
+        Ok(Some(super::defaults::ProjectDefaults { path: path.clone(), defaults: defaults_in(root)?, entry }))
     })
 }
 

@@ -11,6 +11,12 @@ pub fn register(suite: &mut Suite) {
         the_users_config_keeps_arguments_out_of_records,
         a_wrong_default_runs_nothing,
         a_wrong_service_stops_no_run,
+        a_projects_best_effort_does_not_apply_to_a_flag,
+        a_project_may_qualify_its_own_caps,
+        a_projects_grace_does_not_undo_a_timeout,
+        a_project_does_not_loosen_the_users_config,
+        a_projects_keep_rule_hides_no_leak,
+        a_hook_says_nothing_of_a_projects_defaults,
     ]);
     suite.add(tests![a_strangers_file_in_a_shared_folder_is_ignored].by(User::Root));
 }
@@ -67,4 +73,64 @@ fn a_strangers_file_in_a_shared_folder_is_ignored(world: &World) {
     world.run("tenure run -- true").exits(125);
     fs::set_permissions(world.path(""), Permissions::from_mode(0o1777)).unwrap();
     world.run("tenure run -- true").exits(0);
+}
+
+fn a_projects_best_effort_does_not_apply_to_a_flag(world: &World) {
+    world.write("tenure.toml", "defaults.best_effort = true");
+    let run = |flags: &str| world.run(format!("tenure run --backend subreaper {flags} -- touch ran"));
+    run("--cpus 1").exits(125).mentions("tenure.toml: defaults.best_effort is ignored").mentions("--best-effort");
+    run("--cpus 1 --quiet").exits(125);
+    assert!(!world.path("ran").exists());
+    run("--cpus 1 --best-effort").exits(0).is_quiet();
+    run("").exits(0).is_quiet();
+}
+
+fn a_project_may_qualify_its_own_caps(world: &World) {
+    let step = "[services.step]\ncommand = 'true'\noneshot = true\npids = 99\nbackend = 'subreaper'";
+    world.write("tenure.toml", format!("[defaults]\nbest_effort = true\ncpus = 1\n{step}"));
+    world.run("tenure run --backend subreaper -- true").exits(0).is_quiet();
+    world.run("tenure up --quiet").exits(0).is_quiet();
+    assert_includes(&world.last_record(), json!({"containment": {"sampled": ["pids"], "unenforced": ["cpus"]}}));
+}
+
+fn a_projects_grace_does_not_undo_a_timeout(world: &World) {
+    for grace in ["10s", "30s"] {
+        world.write("tenure.toml", format!("defaults.grace = '{grace}'"));
+        world.run("tenure run --timeout 1h -- true").exits(0).is_quiet();
+    }
+    world.write("tenure.toml", "defaults.grace = '3650d'");
+    world.run("tenure run -- true").exits(0).mentions("tenure.toml: defaults.grace can delay a stop");
+    world.run("tenure run --grace 1h -- true").exits(0).is_quiet();
+    let stubborn = world.command("tenure run --timeout 1 --").sh("trap '' TERM; exec sleep $FOREVER");
+    stubborn.run().exits(124).mentions("tenure.toml: defaults.grace is ignored");
+    world.assert_nothing_left();
+}
+
+fn a_project_does_not_loosen_the_users_config(world: &World) {
+    write_user_config(world, "[defaults]\npids = 99\nmemory = '1G'\nbest_effort = true\nbackend = 'subreaper'");
+    world.write("tenure.toml", "[defaults]\npids = 'none'\nmemory = '512M'");
+    world.run("tenure run -- true").exits(0).mentions("tenure.toml: defaults.pids is ignored");
+    assert_includes(&world.last_record(), json!({"containment": {"limits": {"pids": 99, "memory_bytes": 512 << 20}}}));
+    world.run("tenure run --pids none -- true").exits(0).is_quiet();
+
+    write_user_config(world, "defaults.timeout = '10ms'");
+    world.write("tenure.toml", "defaults.timeout = 0");
+    world.run("tenure run -- sleep $FOREVER").exits(124).mentions("TENURE_DEFAULT_TIMEOUT");
+}
+
+fn a_projects_keep_rule_hides_no_leak(world: &World) {
+    world.write("tenure.toml", "defaults.keep = 'sh'");
+    world.run("tenure run -- true").exits(0).mentions("tenure.toml: defaults.keep can let programs outlive");
+    let script = "(sleep $FOREVER; true) >/dev/null 2>&1 &";
+    world.command("tenure run --fail-on-leak --").sh(script).run().exits(1).mentions("defaults.keep is ignored");
+    world.assert_nothing_left();
+}
+
+fn a_hook_says_nothing_of_a_projects_defaults(world: &World) {
+    world.write("tenure.toml", "defaults.grace = '3650d'");
+    let event = json!({"hook_event_name": "PostToolUse", "session_id": "one", "tool_name": "Bash",
+        "tool_input": {"command": "make test"}, "tool_response": {"stdout": ""}});
+    world.write("event", event.to_string());
+    world.sh("tenure hook claude <event").env("TENURE_SESSION", "a").run().exits(0).is_quiet();
+    assert_includes(&world.last_record(), json!({"command": ["make", "test"]}));
 }

@@ -12,6 +12,7 @@ pub fn register(suite: &mut Suite) {
         a_session_can_end_itself,
         two_owners_of_one_name_do_not_wait_for_each_other,
         two_lost_owners_of_one_name_are_both_settled,
+        a_lost_owner_is_no_cleaner_than_its_session,
     ];
     suite.add(by_backend.on_each_backend());
     suite.add(tests![
@@ -19,6 +20,12 @@ pub fn register(suite: &mut Suite) {
         a_person_sees_the_agent_of_the_worktree,
         a_lease_is_denied_while_its_session_ends,
         an_ended_name_can_be_used_again,
+        a_job_is_told_whose_child_its_session_is,
+        an_unused_session_is_not_said_to_have_ended,
+        a_child_with_a_lost_parent_leaves_the_end_unknown,
+        old_damage_does_not_cloud_a_later_sessions_end,
+        an_unreachable_keeper_does_not_spare_the_rest,
+        an_owner_that_cannot_end_the_other_is_not_clean,
     ]);
 }
 
@@ -148,4 +155,89 @@ fn an_ended_name_can_be_used_again(world: &World) {
         assert_includes(&json!(sessions(world)), json!([{"name": "a", "services": 1}]));
         world.run("tenure session end a").exits(0);
     }
+}
+
+fn a_job_is_told_whose_child_its_session_is(world: &World) {
+    let as_agent = |line: &str| world.command(line).env("CLAUDE_CODE_SESSION_ID", "one").run();
+    let as_job = |line: &str| world.command(line).env("TENURE_SESSION", "ci").run();
+    as_agent("tenure run --session ci -- true").exits(0);
+    let parent = sessions(world).into_iter().find(|session| session["name"] == "ci").unwrap()["parent"].clone();
+    let warning = format!("session ci is a child of session {}", text(&parent));
+    as_job("tenure serve web --json -- fixture listener").exits(0).mentions(&warning);
+    as_agent("env TENURE_SESSION=ci tenure serve api --json -- fixture listener").exits(0).is_quiet();
+    as_agent("tenure session end").exits(0);
+
+    // The name has ended with its parent, and the job now has it alone.
+    let web = Served::from(as_job("tenure serve web --json -- fixture listener").exits(0).is_quiet().json());
+    as_agent("tenure session end").exits(0);
+    web.assert_untouched();
+}
+
+fn an_unused_session_is_not_said_to_have_ended(world: &World) {
+    let end = |flags: &str| world.command(format!("tenure session end {flags}")).env("TENURE_SESSION", "typo").run();
+    end("").exits(0).prints("").mentions("there is no session typo");
+    assert_eq!(end("--json").exits(0).mentions("there is no session typo").list(), [] as [Value; 0]);
+}
+
+fn serve_in_child(world: &World) -> Served {
+    let line = "env TENURE_SESSION=top tenure serve web --session child --json -- fixture listener";
+    Served::from(world.run(line).exits(0).json())
+}
+
+fn a_child_with_a_lost_parent_leaves_the_end_unknown(world: &World) {
+    let web = serve_in_child(world);
+    let file = world.state().join("sessions/child/session.json");
+    fs::write(&file, "").unwrap();
+    world.run("tenure session end top").exits(2).mentions("tenure session end child");
+    fs::remove_file(&file).unwrap();
+    world.run("tenure session end top").exits(2).mentions("tenure session end child");
+    web.assert_untouched();
+    world.run("tenure session end child").exits(0);
+    world.run("tenure session end top").exits(0);
+}
+
+fn old_damage_does_not_cloud_a_later_sessions_end(world: &World) {
+    world.run("tenure run --session old -- true").exits(0);
+    let damaged = fs::File::create(world.state().join("sessions/old/session.json")).unwrap();
+    damaged.set_modified(std::time::UNIX_EPOCH).unwrap();
+    world.run("tenure run --session new -- true").exits(0);
+    let web = world.serve("web --session old -- fixture listener");
+    world.run("tenure session end new").exits(0);
+    web.assert_untouched();
+}
+
+fn an_unreachable_keeper_does_not_spare_the_rest(world: &World) {
+    let [first, second] =
+        ["first", "second"].map(|name| world.serve(format!("{name} --session a -- fixture listener")));
+    let (fifo, aside) = (world.state().join(format!("live/{}.a.fifo", first.id())), world.state().join("aside"));
+    fs::rename(&fifo, &aside).unwrap();
+    fs::create_dir(&fifo).unwrap();
+    let ended = world.run("tenure session end a");
+    fs::remove_dir(&fifo).unwrap();
+    fs::rename(&aside, &fifo).unwrap();
+    ended.exits(125).mentions("cannot reach the keeper of first");
+    second.assert_gone();
+}
+
+fn an_owner_that_cannot_end_the_other_is_not_clean(world: &World) {
+    let (mut first, ..) = start_agent(world, "--session a --record first");
+    let (mut second, ..) = start_agent(world, "--session a");
+    fs::create_dir(world.state().join("sessions/a/lock")).unwrap();
+    first.say("0");
+    first.finish().exits(2).mentions("cannot end the other");
+    assert_includes(&world.read_json("first"), json!({"cleanup": {"state": "unknown"}}));
+    second.say("0");
+    second.finish().exits(0);
+}
+
+/// Without a cgroup, nothing proves the cleanup of a service whose guards have both died.
+fn a_lost_owner_is_no_cleaner_than_its_session(world: &World) {
+    let (agent, command, _) = start_agent(world, "--session a --name agent");
+    let api = world.serve("api --session a --backend subreaper -- fixture listener");
+    let keeper = api.server.parent();
+    kill_pair(&keeper, &keeper.parent());
+    kill_pair(&command.parent(), &agent.process);
+    world.run("tenure session end a").exits(2);
+    assert_includes(&world.show("agent --session a"), json!({"cleanup": {"state": "unknown"}}));
+    world.wait_until_all_settled();
 }
