@@ -1,7 +1,7 @@
 //! What a shell line would kill. This reads the line alone, and looks at no process.
 
-use super::shell::{self, Simple, UNKNOWN};
 use crate::model::process::Pid;
+use crate::model::shell::{self, Simple, UNKNOWN};
 use crate::model::text::base_name;
 
 #[derive(Debug, Clone, PartialEq)]

@@ -3,9 +3,10 @@
 use super::aim::{self, Aim};
 use super::client::Client;
 use super::event::{Event, Finished};
-use super::{shell, transcript};
+use super::transcript;
 use crate::model::fuzz::Target;
 use crate::model::record::Outcome;
+use crate::model::shell;
 use crate::model::text::shell_word;
 
 pub(crate) const HOOK: Target = Target {

@@ -11,6 +11,5 @@ pub(crate) mod init;
 mod kills;
 pub(crate) mod mcp;
 mod reported;
-pub(crate) mod shell;
 mod transcript;
 pub(crate) mod watcher;

@@ -2,10 +2,10 @@
 
 use super::client::Client;
 use super::event::Finished;
-use super::shell::{self, Simple};
 use crate::model::error::{Cannot, Result};
 use crate::model::names::Id;
 use crate::model::record::{Cleanup, Kind, Record};
+use crate::model::shell::{self, Simple};
 use crate::model::spec::Spec;
 use crate::ops::caller::Caller;
 use crate::ops::defaults::Settings;

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use clap::error::ErrorKind;
 
-use crate::agent::shell;
+use crate::model::shell;
 
 /// What the parser has against each call of `tenure` in a script.
 fn objections(script: &str) -> Vec<Option<clap::Error>> {

@@ -17,6 +17,7 @@ pub(crate) mod process;
 pub(crate) mod record;
 pub(crate) mod report;
 pub(crate) mod route;
+pub(crate) mod shell;
 pub(crate) mod shim;
 pub(crate) mod shorten;
 pub(crate) mod signal;

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use rable::{Node, NodeKind};
 
-use crate::model::text::{base_name, shell_line, shell_word};
+use super::text::{base_name, shell_line, shell_word};
 
 /// A line beyond these limits is not looked into.
 const MAX_LINE: usize = 256 * 1024;
@@ -19,7 +19,7 @@ const MAX_OPERATORS: usize = 1024;
 const MAX_EXPANSION: usize = 1 << 20;
 
 /// Stands in a word for text that only running the line would give.
-pub(super) const UNKNOWN: char = '\u{fffd}';
+pub(crate) const UNKNOWN: char = '\u{fffd}';
 const SHELLS: [&str; 6] = ["sh", "bash", "dash", "zsh", "ksh", "ash"];
 
 /// Programs that run the rest of their arguments, each with its flags that take a value.
@@ -44,7 +44,7 @@ const WRAPPERS: [(&str, &[&str]); 17] = [
 ];
 
 /// The places in the list of the commands whose output a value was made from.
-pub(super) type Sources = BTreeSet<usize>;
+pub(crate) type Sources = BTreeSet<usize>;
 
 #[derive(Debug, Clone, Default)]
 struct Word {
@@ -82,7 +82,7 @@ pub(crate) fn commands(line: &str) -> Vec<Simple> {
 }
 
 /// The words of a line that needs no shell.
-pub(super) fn plain_words(line: &str) -> Option<Vec<String>> {
+pub(crate) fn plain_words(line: &str) -> Option<Vec<String>> {
     let words: Vec<_> = line.trim().split(' ').filter(|word| !word.is_empty()).map(String::from).collect();
     let is_plain = |word: &String| shell_word(word) == *word;
     (!words.first()?.contains('=') && words.iter().all(is_plain)).then_some(words)
