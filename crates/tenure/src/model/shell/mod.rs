@@ -1,5 +1,8 @@
 //! A shell line as a list of simple commands, with what flows into each. Nothing is run.
 
+pub(crate) mod folder;
+pub(crate) mod steps;
+
 use std::collections::{BTreeSet, HashMap};
 
 use rable::{Node, NodeKind};
@@ -20,7 +23,7 @@ const MAX_EXPANSION: usize = 1 << 20;
 
 /// Stands in a word for text that only running the line would give.
 pub(crate) const UNKNOWN: char = '\u{fffd}';
-const SHELLS: [&str; 6] = ["sh", "bash", "dash", "zsh", "ksh", "ash"];
+pub(crate) const SHELLS: [&str; 6] = ["sh", "bash", "dash", "zsh", "ksh", "ash"];
 
 /// Programs that run the rest of their arguments, each with its flags that take a value.
 const WRAPPERS: [(&str, &[&str]); 17] = [

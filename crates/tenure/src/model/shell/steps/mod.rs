@@ -1,0 +1,311 @@
+//! What the exit status of a shell line says about each command in it. Nothing is run.
+
+mod simple;
+
+use std::collections::BTreeMap;
+
+use rable::{ListOperator, Node, NodeKind};
+
+use super::{MAX_COMMANDS, MAX_NESTING, folder, is_within_limits};
+use crate::model::names::stable_hash;
+
+/// One simple command of a line, without wrappers such as `time` and `env`.
+#[derive(Debug, Clone)]
+pub(crate) struct Step {
+    /// Never empty. Expansions stay as they are written.
+    pub words: Vec<String>,
+    pub folder: String,
+    /// A hash of each thing that the line gives it besides arguments: a variable, by its name, or input.
+    pub inputs: BTreeMap<String, u64>,
+    pub status: Status,
+    /// It runs alongside others, so a later step's start does not show that it passed.
+    pub in_pipeline: bool,
+}
+
+/// How a command's status is tied to that of the whole line.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Status {
+    /// If the line succeeded, this command ran.
+    ran: bool,
+    /// If the line succeeded, this command ran and succeeded.
+    pub proven: bool,
+    /// If the line failed, this command may be the cause.
+    pub blamed: bool,
+}
+
+impl Status {
+    const OF_THE_LINE: Self = Self { ran: true, proven: true, blamed: true };
+    const MASKED: Self = Self { ran: false, proven: false, blamed: false };
+
+    /// For a command that runs whenever this one does, and whose status is dropped.
+    fn dropped(self) -> Self {
+        Self { ran: self.ran, ..Self::MASKED }
+    }
+
+    /// For a command that may be skipped, and that otherwise gives this one its status.
+    fn conditional(self) -> Self {
+        Self { blamed: self.blamed, ..Self::MASKED }
+    }
+}
+
+/// The steps of a program with its arguments, in the order of the text. `sh -c LINE` is looked into.
+pub(crate) fn of_command(words: &[String], start: &str) -> Vec<Step> {
+    let shell = Shell {
+        folder: folder::join(start, "."),
+        inputs: BTreeMap::new(),
+        exit: Status::OF_THE_LINE,
+        errexit: false,
+        pipefail: false,
+        in_condition: false,
+        in_pipeline: false,
+        may_have_exited: false,
+    };
+    let mut reader = Reader { steps: Vec::new(), shell, nesting: 0 };
+    reader.program(words, None, Status::OF_THE_LINE);
+    reader.steps
+}
+
+/// The state that a subshell inherits and does not pass back.
+#[derive(Clone)]
+struct Shell {
+    folder: String,
+    inputs: BTreeMap<String, u64>,
+    /// How this shell's own exit status is tied to the line's.
+    exit: Status,
+    errexit: bool,
+    pipefail: bool,
+    /// `set -e` has no effect in a condition, or on the left of `&&` and `||`.
+    in_condition: bool,
+    in_pipeline: bool,
+    /// It may already have exited with 0, so its status proves nothing about what follows.
+    may_have_exited: bool,
+}
+
+struct Reader {
+    steps: Vec<Step>,
+    shell: Shell,
+    nesting: usize,
+}
+
+/// A command, and the operator that follows it.
+type Item<'a> = (&'a Node, Option<ListOperator>);
+
+impl Reader {
+    fn script(&mut self, line: &str, status: Status) {
+        let is_readable = self.nesting <= MAX_NESTING && is_within_limits(line);
+        let parsed = if is_readable { rable::parse(line, true).ok() } else { None };
+        let Some(nodes) = parsed else {
+            // Only a line without any of these is sure to be one command.
+            let is_single = !line.trim().contains([';', '|', '&', '!', '\n']);
+            self.push(vec![line.into()], if is_single { status } else { status.conditional() });
+            return;
+        };
+        self.nesting += 1;
+        self.list(&nodes, status);
+        self.nesting -= 1;
+    }
+
+    fn list(&mut self, nodes: &[Node], status: Status) {
+        let mut items = Vec::new();
+        for node in nodes {
+            flatten(node, None, &mut items);
+        }
+        let ends_chain = |item: &Item<'_>| !matches!(item.1, Some(ListOperator::And | ListOperator::Or));
+        let mut chains = items.split_inclusive(ends_chain).peekable();
+        while let Some(chain) = chains.next() {
+            if chain.last().is_some_and(|item| item.1 == Some(ListOperator::Background)) {
+                self.subshell(Status::MASKED, |reader| reader.chain(chain, Status::MASKED));
+            } else if chains.peek().is_some() {
+                self.chain(chain, status.dropped());
+            } else {
+                self.chain(chain, status);
+            }
+        }
+    }
+
+    /// Commands that are joined by `&&` and `||`.
+    fn chain(&mut self, chain: &[Item<'_>], status: Status) {
+        let last_or = chain.iter().rposition(|item| item.1 == Some(ListOperator::Or));
+        if let [left @ .., (last, _)] = chain
+            && last_or.is_some_and(|place| place + 1 == left.len())
+            && always_exits_with_failure(last)
+        {
+            // `A || exit 1` gives a failure of A to the shell, as `set -e` does.
+            let mut left = left.to_vec();
+            if let Some(item) = left.last_mut() {
+                item.1 = None;
+            }
+            let status = self.ending_the_shell(status);
+            self.condition(|reader| reader.chain(&left, status));
+            return;
+        }
+        for (place, (node, _)) in chain.iter().enumerate() {
+            let proven = status.proven && last_or.is_none_or(|or| place > or + 1);
+            // A failure of `A || B` is one of both. In `A || B && C` it may be C's alone.
+            let blamed = status.blamed && last_or.is_none_or(|or| place > or || or + 2 == chain.len());
+            let own = Status { ran: proven || (status.ran && place == 0), proven, blamed };
+            if place + 1 < chain.len() {
+                self.condition(|reader| reader.node(node, own));
+            } else if self.shell.errexit && !self.shell.in_condition && !is_group(node) {
+                self.node(node, self.ending_the_shell(own));
+            } else {
+                self.node(node, own);
+            }
+        }
+    }
+
+    /// The status of a command whose failure ends the shell.
+    fn ending_the_shell(&self, own: Status) -> Status {
+        let exit = self.shell.exit;
+        Status { ran: own.ran, proven: own.proven || (own.ran && exit.proven), blamed: own.blamed || exit.blamed }
+    }
+
+    fn condition(&mut self, read: impl FnOnce(&mut Self)) {
+        let before = std::mem::replace(&mut self.shell.in_condition, true);
+        read(self);
+        self.shell.in_condition = before;
+    }
+
+    fn subshell(&mut self, status: Status, read: impl FnOnce(&mut Self)) {
+        let outer = self.shell.clone();
+        self.shell.exit = status;
+        read(self);
+        self.shell = outer;
+    }
+
+    fn body(&mut self, node: &Node, status: Status) {
+        self.list(std::slice::from_ref(node), status);
+    }
+
+    /// A body that may not run, or may run many times.
+    fn branch(&mut self, node: &Node, status: Status) {
+        let before = self.shell.folder.clone();
+        self.body(node, status.conditional());
+        if self.shell.folder != before {
+            self.shell.folder = folder::join(&self.shell.folder, "$MAYBE");
+        }
+    }
+
+    fn node(&mut self, node: &Node, status: Status) {
+        use NodeKind::*;
+        match &node.kind {
+            Command { assignments, words, redirects } => self.simple(assignments, words, redirects, status),
+            Pipeline { commands, .. } => self.pipeline(commands, status),
+            List { .. } => self.body(node, status),
+            BraceGroup { body, .. } => self.body(body, status),
+            Subshell { body, .. } => self.subshell(status, |reader| reader.body(body, status)),
+            Time { pipeline, .. } => self.node(pipeline, status),
+            Negation { pipeline } => self.condition(|reader| reader.node(pipeline, status.dropped())),
+            Coproc { command, .. } => self.subshell(Status::MASKED, |reader| reader.node(command, Status::MASKED)),
+            Function { body, .. } => {
+                self.subshell(status.conditional(), |reader| reader.branch(body, status));
+            }
+            If { condition, then_body, else_body, .. } => {
+                self.condition(|reader| reader.body(condition, status.dropped()));
+                self.branch(then_body, status);
+                if let Some(else_body) = else_body {
+                    self.branch(else_body, status);
+                }
+            }
+            While { condition, body, .. } | Until { condition, body, .. } => {
+                self.condition(|reader| reader.body(condition, status.dropped()));
+                self.branch(body, status);
+            }
+            For { var, words, body, .. } | Select { var, words, body, .. } => {
+                let values: Vec<String> = words.iter().flatten().map(|word| self.word(word, Status::MASKED)).collect();
+                self.assign(&format!("{var}={values:?}"));
+                // With `set -e` or `|| exit 1`, every round has passed if the line has.
+                self.body(body, Status { proven: false, ..status });
+            }
+            ForArith { body, .. } => self.branch(body, status),
+            Case { patterns, .. } => {
+                for body in patterns.iter().filter_map(|pattern| pattern.body.as_ref()) {
+                    self.branch(body, status);
+                }
+            }
+            ConditionalExpr { .. } | ArithmeticCommand { .. } => {
+                self.push(vec!["test".into(), format!("{:?}", node.kind)], status);
+            }
+            _ => {}
+        }
+    }
+
+    fn pipeline(&mut self, commands: &[Node], status: Status) {
+        let mut upstream = None;
+        for (place, command) in commands.iter().enumerate() {
+            let decides = self.shell.pipefail || place + 1 == commands.len();
+            let own = if decides { status } else { status.dropped() };
+            let first = self.steps.len();
+            self.subshell(own, |reader| {
+                reader.shell.in_pipeline |= commands.len() > 1;
+                reader.shell.inputs.extend(upstream.map(|hash| ("|".to_owned(), hash)));
+                reader.node(command, own);
+            });
+            let text: Vec<_> = self.steps[first..].iter().map(|step| (&step.words, &step.inputs)).collect();
+            upstream = Some(stable_hash(format!("{text:?}").bytes()));
+        }
+    }
+
+    fn push(&mut self, mut words: Vec<String>, mut status: Status) {
+        if self.steps.len() >= MAX_COMMANDS {
+            // One step stands for all the rest, so that none of them can pass unseen.
+            self.steps.truncate(MAX_COMMANDS);
+            (words, status) = (vec!["…".into()], Status::OF_THE_LINE.conditional());
+        }
+        status.proven &= !self.shell.may_have_exited;
+        let Shell { folder, inputs, in_pipeline, .. } = self.shell.clone();
+        self.steps.push(Step { words, folder, inputs, status, in_pipeline });
+    }
+}
+
+/// The parser nests lists by the precedence of their operators, which the operators alone also give.
+fn flatten<'a>(node: &'a Node, following: Option<ListOperator>, items: &mut Vec<Item<'a>>) {
+    match &node.kind {
+        NodeKind::List { items: inner } => {
+            for (place, item) in inner.iter().enumerate() {
+                let operator = if place + 1 == inner.len() { item.operator.or(following) } else { item.operator };
+                flatten(&item.command, operator, items);
+            }
+        }
+        NodeKind::Empty | NodeKind::Comment { .. } => {}
+        _ => items.push((node, following)),
+    }
+}
+
+/// `set -e` acts on the commands inside these, and not on their own status.
+fn is_group(node: &Node) -> bool {
+    use NodeKind::*;
+    matches!(node.kind, BraceGroup { .. } | If { .. } | For { .. } | While { .. } | Until { .. } | Case { .. })
+}
+
+fn is_failure_code(word: Option<&str>) -> bool {
+    word.and_then(|code| code.parse::<u8>().ok()).is_some_and(|code| code != 0)
+}
+
+/// Whether this right side of `||` is `exit 1`, `exit $?` or `{ echo …; exit 1; }`.
+fn always_exits_with_failure(node: &Node) -> bool {
+    fn words_of(node: &Node) -> Vec<&str> {
+        let NodeKind::Command { words, .. } = &node.kind else { return Vec::new() };
+        let mut texts = Vec::new();
+        for word in words {
+            if let NodeKind::Word { value, .. } = &word.kind {
+                texts.push(value.as_str());
+            }
+        }
+        texts
+    }
+    let mut items = Vec::new();
+    match &node.kind {
+        NodeKind::BraceGroup { body, .. } => flatten(body, None, &mut items),
+        _ => items.push((node, None)),
+    }
+    let Some(((last, _), before)) = items.split_last() else { return false };
+    let only_prints = before.iter().all(|(node, operator)| {
+        matches!(words_of(node)[..], ["echo" | "printf" | "cat" | "tail", ..]) && *operator != Some(ListOperator::Or)
+    });
+    match words_of(last)[..] {
+        ["exit"] | ["exit", "$?"] => before.is_empty(),
+        ["exit", code] => only_prints && is_failure_code(Some(code)),
+        _ => false,
+    }
+}
