@@ -2,11 +2,13 @@
 
 use std::collections::HashSet;
 
+use crate::keeper::say;
 use crate::model::error::{Cannot, Result};
 use crate::model::keep::{KeepRule, Running};
 use crate::model::names::stable_hash;
 use crate::model::process::Pid;
 use crate::model::record::Record;
+use crate::model::report::{NO_RECORDS, ONLY_LOOK_UPS};
 use crate::model::text::{clip, printable, shell_line};
 use crate::net::owner;
 use crate::ops::caller::Caller;
@@ -26,8 +28,10 @@ struct Finding {
 /// What the agent has not been told yet, which from now on it has.
 pub(super) fn news(caller: &Caller) -> Result<Option<String>> {
     let report = report::report(caller, None);
-    let of_records = |records: &[Record]| records.iter().map(of_record).collect::<Vec<_>>();
-    let gaps = report.gaps.iter().filter(|gap| *gap != crate::model::report::NO_RECORDS);
+    let of_records = |records: &[Record]| {
+        records.iter().filter(|record| !report.minor.contains(&record.id)).map(of_record).collect::<Vec<_>>()
+    };
+    let gaps = report.gaps.iter().filter(|gap| ![NO_RECORDS, ONLY_LOOK_UPS].contains(&gap.as_str()));
     let groups = [
         ("Failed", of_records(&report.failed)),
         ("Unknown", of_records(&report.unknown)),
@@ -36,15 +40,20 @@ pub(super) fn news(caller: &Caller) -> Result<Option<String>> {
             gaps.map(|gap| Finding { key: stable_hash(gap.bytes()).to_string(), text: gap.clone() }).collect(),
         ),
         ("Still running", of_records(&report.running)),
-        ("Left running with no lease", strays(caller)?),
+        ("Left running with no lease", strays(caller).inspect_err(|error| say(error)).unwrap_or_default()),
     ];
-    let notes = caller.store()?.notes(caller.scope(), "told").cannot("read what the agent was told")?;
-    let told: HashSet<&str> = notes.lines().collect();
+    let notes = caller.store()?.notes(caller.scope(), "told").cannot("read what the agent was told");
+    // Without the notes, as on a full disk, a failure is told at every stop. That is better than never.
+    let notes = notes.inspect_err(|error| say(error)).ok();
+    let told: HashSet<&str> = notes.iter().flat_map(|notes| notes.lines()).collect();
     let mut text = String::new();
     for (heading, mut findings) in groups {
         findings.retain(|finding| !told.contains(&finding.key[..]));
-        // Noted first: what can't be noted would be told at every stop.
-        findings.iter().try_for_each(|finding| notes.add(&finding.key)).cannot("note what the agent was told")?;
+        if let Some(notes) = &notes
+            && let Err(error) = findings.iter().try_for_each(|finding| notes.add(&finding.key))
+        {
+            say(format_args!("cannot note what the agent was told: {error}"));
+        }
         text.extend(
             findings.iter().take(MAX_LISTED).map(|finding| format!("- {heading}: {}\n", printable(&finding.text))),
         );

@@ -5,8 +5,13 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::client::{Client, Moment};
+use crate::model::names::stable_hash;
 use crate::model::record::{Exit, Outcome};
+use crate::model::shell::folder;
 use crate::model::signal::Signal;
+
+const IN_BACKGROUND: &str = "it ran in the background, where its status is not reported";
+pub(super) const NO_STATUS: &str = "the client did not report its status";
 
 pub(super) struct Event {
     pub client: Client,
@@ -21,16 +26,27 @@ pub(super) struct Finished {
     pub outcome: Outcome,
     pub exit: Option<Exit>,
     pub took: Option<Duration>,
+    pub reason: Option<&'static str>,
+    /// What it printed, if it failed. This is never stored.
+    pub output: String,
 }
 
 impl Finished {
     pub fn with_exit(line: &str, exit: Exit) -> Self {
         let outcome = if exit.status() == 0 { Outcome::Succeeded } else { Outcome::Failed };
-        Self { line: line.into(), outcome, exit: Some(exit), took: None }
+        Self { exit: Some(exit), ..Self::without_exit(line, outcome) }
     }
 
-    fn without_exit(line: &str, outcome: Outcome) -> Self {
-        Self { line: line.into(), outcome, exit: None, took: None }
+    pub fn without_exit(line: &str, outcome: Outcome) -> Self {
+        Self { line: line.into(), outcome, exit: None, took: None, reason: None, output: String::new() }
+    }
+
+    pub fn unknown(line: &str, reason: &'static str) -> Self {
+        Self { reason: Some(reason), ..Self::without_exit(line, Outcome::Unknown) }
+    }
+
+    pub fn with_output(self, output: &str) -> Self {
+        if self.outcome == Outcome::Failed { Self { output: output.into(), ..self } } else { self }
     }
 }
 
@@ -55,57 +71,90 @@ impl Event {
         self.json["stop_hook_active"] == true
     }
 
-    /// `None` if the command runs on in the background, or the event does not say how it ended.
+    /// Tells one call of the shell from others, in the events before and after it.
+    pub fn call(&self) -> u64 {
+        let id = self.text("tool_use_id").or(self.shell_line());
+        stable_hash(id.unwrap_or_default().bytes())
+    }
+
+    /// Where the command is to run, if `cwd` is where its client is.
+    pub fn folder(&self) -> Option<String> {
+        let cwd = self.text("cwd");
+        match self.json["tool_input"]["dir_path"].as_str() {
+            Some(path) if self.client == Client::Gemini => Some(folder::join(cwd.unwrap_or_default(), path)),
+            _ => cwd.map(String::from),
+        }
+    }
+
+    /// The outcome is unknown if the command runs on, or the event does not say how it ended.
     pub fn finished(&self) -> Option<Finished> {
         let (line, input) = (self.shell_line()?, &self.json["tool_input"]);
-        if input["run_in_background"] == true || input["is_background"] == true {
-            return None;
-        }
+        let response = &self.json["tool_response"];
         let finished = match self.client {
+            _ if input["run_in_background"] == true || input["is_background"] == true => {
+                Finished::unknown(line, IN_BACKGROUND)
+            }
             Client::Claude => self.by_claude(line),
-            Client::Gemini => by_gemini(line, self.json["tool_response"]["llmContent"].as_str()?),
+            Client::Gemini => {
+                by_gemini(line, response["llmContent"].as_str().unwrap_or_default(), !response["error"].is_null())
+            }
             // Its event has only the output. The status is in its transcript.
-            Client::Codex => None,
-        }?;
+            Client::Codex => Finished::unknown(line, "Codex has no transcript to take its status from"),
+        };
         Some(Finished { took: self.json["duration_ms"].as_u64().map(Duration::from_millis), ..finished })
     }
 
-    fn by_claude(&self, line: &str) -> Option<Finished> {
+    fn by_claude(&self, line: &str) -> Finished {
         let response = &self.json["tool_response"];
         if self.json["is_interrupt"] == true || response["interrupted"] == true {
-            return Some(Finished::without_exit(line, Outcome::Interrupted));
+            return Finished::without_exit(line, Outcome::Interrupted);
         }
         if self.json["hook_event_name"] == "PostToolUseFailure" {
-            let code = || self.text("error")?.strip_prefix("Exit code ")?.split_whitespace().next()?.parse().ok();
-            return Some(Finished {
-                exit: code().map(Exit::with_code),
-                ..Finished::without_exit(line, Outcome::Failed)
-            });
+            let error = self.text("error").unwrap_or_default();
+            let (first, output) = error.split_once('\n').unwrap_or((error, ""));
+            let code = first.strip_prefix("Exit code ").and_then(|rest| rest.split_whitespace().next()?.parse().ok());
+            let failed = Finished::without_exit(line, Outcome::Failed);
+            return Finished { exit: code.map(Exit::with_code), ..failed }.with_output(output);
         }
-        if !response.is_object() || response["backgroundTaskId"].is_string() {
-            return None;
-        }
-        Some(match response.get("returnCodeInterpretation") {
+        if !response.is_object() {
+            Finished::unknown(line, NO_STATUS)
+        } else if response["backgroundTaskId"].is_string() {
+            Finished::unknown(line, IN_BACKGROUND)
+        } else if response["returnCodeInterpretation"].is_string() {
             // A status that is no failure and is not given, such as grep's 1.
-            Some(_) => Finished::without_exit(line, Outcome::Succeeded),
-            None => Finished::with_exit(line, Exit::with_code(0)),
-        })
+            Finished::without_exit(line, Outcome::Succeeded)
+        } else {
+            Finished::with_exit(line, Exit::with_code(0))
+        }
     }
 }
 
 /// The status follows the command's output, in lines of a fixed order, and is left out if it is 0.
-fn by_gemini(line: &str, content: &str) -> Option<Finished> {
+fn by_gemini(line: &str, content: &str, has_error: bool) -> Finished {
     let content = content.trim_start_matches("<untrusted_context>").trim_end_matches("</untrusted_context>").trim();
-    let mut lines = content.strip_prefix("Output: ")?.lines().rev().peekable();
+    let Some(output) = content.strip_prefix("Output: ") else {
+        return if content.starts_with("Command was automatically cancelled") {
+            Finished::without_exit(line, Outcome::TimedOut)
+        } else if content.starts_with("Command was cancelled") {
+            Finished::without_exit(line, Outcome::Interrupted)
+        } else if content.starts_with("Command moved to background") {
+            Finished::unknown(line, IN_BACKGROUND)
+        } else {
+            Finished::unknown(line, NO_STATUS)
+        };
+    };
+    let mut lines = output.lines().rev().peekable();
     let mut take = |label: &str| lines.next_if(|line| line.starts_with(label)).map(|line| &line[label.len()..]);
     let [_, _, signal, code] = ["Process Group PGID: ", "Background PIDs: ", "Signal: ", "Exit Code: "].map(&mut take);
     let signal = signal.filter(|signal| *signal != "0").map(|signal| signal.parse::<Signal>());
-    Some(match (signal, code.map(str::parse)) {
+    let finished = match (signal, code.map(str::parse)) {
         (Some(Ok(signal)), _) => Finished::with_exit(line, Exit::by_signal(signal)),
         (None, Some(Ok(code))) => Finished::with_exit(line, Exit::with_code(code)),
-        (None, None) => Finished::with_exit(line, Exit::with_code(0)),
-        (Some(Err(_)), _) | (None, Some(Err(_))) => Finished::without_exit(line, Outcome::Failed),
-    })
+        (None, None) if !has_error => Finished::with_exit(line, Exit::with_code(0)),
+        (None, None) | (Some(Err(_)), _) | (None, Some(Err(_))) => Finished::without_exit(line, Outcome::Failed),
+    };
+    let end = output.rfind("\nExit Code: ").unwrap_or(output.len());
+    finished.with_output(&output[..end])
 }
 
 #[cfg(test)]
@@ -114,10 +163,17 @@ mod tests {
 
     #[test]
     fn geminis_status_is_read_from_the_end_of_its_account() {
-        let status = |content: &str| by_gemini("x", content).map(|finished| finished.exit.unwrap().status());
+        let status = |content: &str| by_gemini("x", content, false).exit.map(Exit::status);
         assert_eq!(status("Output: Exit Code: 3\nok\nProcess Group PGID: 9"), Some(0));
         assert_eq!(status("<untrusted_context>\nOutput: no\nExit Code: 7\n</untrusted_context>"), Some(7));
         assert_eq!(status("Output: (empty)\nSignal: 9\nBackground PIDs: 4\nProcess Group PGID: 3"), Some(137));
-        assert_eq!(status("Command was cancelled by user before it could complete."), None);
+    }
+
+    #[test]
+    fn an_account_of_geminis_without_a_status_is_no_pass() {
+        let outcome = |content: &str, has_error| by_gemini("x", content, has_error).outcome;
+        assert_eq!(outcome("Command was cancelled by user before it could complete.", false), Outcome::Interrupted);
+        assert_eq!(outcome("Output: (empty)\nError: spawn bash ENOENT", true), Outcome::Failed);
+        assert_eq!(outcome("A summary of the output.", false), Outcome::Unknown);
     }
 }

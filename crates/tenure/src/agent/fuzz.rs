@@ -5,9 +5,12 @@ use super::client::Client;
 use super::event::{Event, Finished};
 use super::transcript;
 use crate::model::fuzz::Target;
-use crate::model::record::Outcome;
+use crate::model::names::{Id, SessionName};
+use crate::model::record::{Outcome, Record};
+use crate::model::report;
 use crate::model::shell;
 use crate::model::text::shell_word;
+use crate::model::time::Timestamp;
 
 pub(crate) const HOOK: Target = Target {
     name: "hook",
@@ -55,6 +58,9 @@ pub(crate) const SHELL: Target = Target {
         for (place, command) in shell::commands(line).iter().enumerate() {
             assert!(command.sources.iter().chain(&command.input).all(|source| *source < place));
         }
+        let command = vec!["sh".into(), "-c".into(), line.to_string()];
+        let blank = Record::blank(Id::from_random(0), SessionName::shared(), Timestamp::at(std::time::UNIX_EPOCH));
+        report::line::summary(&Record { command, ..blank }, &[]);
         assert_eq!(aim::of_line(&format!("echo {}", shell_word(line))), [], "quoted text was taken for a command");
     },
 };

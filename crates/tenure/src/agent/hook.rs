@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::client::{Client, Moment};
 use super::event::Event;
-use super::{aim, debrief, kills, reported, transcript, watcher};
+use super::{aim, debrief, kills, reported, watcher};
 use crate::keeper::say;
 use crate::model::authority::Standing;
 use crate::model::conversation;
@@ -26,13 +26,14 @@ Other agents and people use this machine. Tenure keeps your processes apart from
 - Test against it with `tenure with NAME -- COMMAND`. That sets $TENURE_URL_<NAME>, and fails if another server answered.
 - Never kill by port or by name (fuser -k, lsof | kill, pkill, killall). `tenure port N` says whose a port is, and \
 `tenure port N --release` frees it if it is yours.
-- `tenure report` lists what failed and what still runs. Your services end with this conversation.";
+- `tenure report` lists what failed and what still runs. It can't see a test's status behind `| tail`, `|| true` or \
+`; echo`: run the test alone, or start the line with `set -o pipefail;`. Your services end with this conversation.";
 
 /// What to print for the event on `input`, if anything.
 pub(crate) fn answer(client: Client, named: Option<SessionName>, input: impl Read) -> Result<Option<Value>> {
     let mut bytes = Vec::new();
     input.take(MAX_EVENT).read_to_end(&mut bytes).cannot("read the event")?;
-    let json = serde_json::from_slice(&bytes).cannot("read the event as JSON of at most 16 MiB")?;
+    let json = parse(&bytes).cannot("read the event as JSON of at most 16 MiB")?;
     let Some(event) = Event::new(client, json) else { return Ok(None) };
     let own = event.text("session_id").map(|id| SessionName::for_conversation(client.name(), id));
     let caller = Caller::in_conversation(named, conversation_of(&event))?;
@@ -53,6 +54,15 @@ pub(crate) fn answer(client: Client, named: Option<SessionName>, input: impl Rea
     })
 }
 
+/// A client that cuts output short in the middle of a character sends half of a surrogate pair, which
+/// the parser refuses. The event must not be lost over that.
+fn parse(bytes: &[u8]) -> serde_json::Result<Value> {
+    serde_json::from_slice(bytes).or_else(|error| {
+        let Ok(surrogate) = regex_lite::Regex::new(r"\\u[dD][89a-fA-F][0-9a-fA-F]{2}") else { return Err(error) };
+        serde_json::from_str(&surrogate.replace_all(&String::from_utf8_lossy(bytes), r"\ufffd"))
+    })
+}
+
 /// The session that the client's shell commands take from their environment.
 fn conversation_of(event: &Event) -> Option<SessionName> {
     conversation::session(|client, variable| {
@@ -63,20 +73,11 @@ fn conversation_of(event: &Event) -> Option<SessionName> {
 
 /// Opens the session, sees that its client is watched, and records what has ended.
 fn attend(caller: &Caller, event: &Event, process: Option<Identity>) -> Result<()> {
-    let (store, client) = (caller.store()?, event.client);
+    let store = caller.store()?;
     session::enter(caller)?;
-    if event.moment == Moment::AfterShell
-        && let Some(finished) = event.finished()
-    {
-        reported::record(caller, client, finished, event.text("cwd"))?;
-    }
-    if let Some(path) = event.text("transcript_path").filter(|_| client == Client::Codex) {
-        let record = |finished, cwd: Option<&str>| {
-            let _ = reported::record(caller, client, finished, cwd).inspect_err(|error| say(error));
-        };
-        let _ = transcript::catch_up(store, caller.scope(), path, record)
-            .cannot("read the transcript")
-            .inspect_err(|error| say(error));
+    // The client is watched even if its command can't be recorded.
+    if let Err(error) = reported::follow(caller, event) {
+        say(error);
     }
     process.map_or(Ok(()), |process| {
         watcher::watch(store, caller.scope(), process, event.moment == Moment::End).cannot("watch the client")

@@ -10,6 +10,7 @@ pub(crate) mod hook;
 pub(crate) mod init;
 mod kills;
 pub(crate) mod mcp;
+mod not_found;
 mod reported;
 mod transcript;
 pub(crate) mod watcher;

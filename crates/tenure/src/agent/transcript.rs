@@ -8,26 +8,25 @@ use std::time::{Duration, UNIX_EPOCH};
 use percent_encoding::percent_decode_str;
 use serde_json::Value;
 
-use super::event::Finished;
+use super::event::{Finished, NO_STATUS};
 use crate::model::names::{SessionName, stable_hash};
-use crate::model::record::Exit;
+use crate::model::record::{Exit, Outcome};
+use crate::model::shell::SHELLS;
+use crate::model::text::{base_name, shell_line};
 use crate::model::time::Timestamp;
 use crate::store::Store;
+use crate::sys::clock;
 
 /// A longer line is read in pieces, none of which is JSON.
 const MAX_LINE: u64 = 16 << 20;
 
-/// Visits the commands that have ended since the last call, with the folder that each ran in.
+/// Visits the commands that have ended since the last call, with the folder and the end of each.
 pub(super) fn catch_up(
     store: &Store,
     session: &SessionName,
     path: &str,
-    mut visit: impl FnMut(Finished, Option<&str>),
+    mut visit: impl FnMut(Finished, Option<String>, Timestamp),
 ) -> io::Result<()> {
-    // Opening a FIFO would wait.
-    if !std::fs::metadata(path).is_ok_and(|found| found.is_file()) {
-        return Ok(());
-    }
     let notes = store.notes(session, &format!("transcript-{:016x}", stable_hash(path.bytes())))?;
     let begin = notes.lines().filter_map(|line| line.parse().ok()).max().unwrap_or(0);
     // A resumed conversation brings along the commands of its earlier sessions.
@@ -42,12 +41,17 @@ pub(super) fn catch_up(
             return if offset > begin { notes.add(offset) } else { Ok(()) };
         }
         offset += length;
-        if memchr::memmem::find(&line, b"\"CommandExecution\"").is_some()
-            && let Ok(entry) = serde_json::from_slice::<Value>(&line)
-            && let Some((finished, _)) = command_in(&entry["payload"]).filter(|(_, ended)| Some(*ended) >= since)
-        {
+        if memchr::memmem::find(&line, b"\"CommandExecution\"").is_none() {
+            continue;
+        }
+        let Ok(entry) = serde_json::from_slice::<Value>(&line) else {
+            // It is too long or damaged, and may have held a failure.
+            store.note_loss(session, clock::wall())?;
+            continue;
+        };
+        if let Some((finished, ended)) = command_in(&entry["payload"]).filter(|(_, ended)| Some(*ended) >= since) {
             let folder = entry["payload"]["item"]["cwd"].as_str().and_then(|url| url.strip_prefix("file://"));
-            visit(finished, folder.map(|path| percent_decode_str(path).decode_utf8_lossy()).as_deref());
+            visit(finished, folder.map(|path| percent_decode_str(path).decode_utf8_lossy().into_owned()), ended);
         }
     }
 }
@@ -57,12 +61,30 @@ pub(super) fn command_in(payload: &Value) -> Option<(Finished, Timestamp)> {
     if payload["type"] != "item_completed" || item["type"] != "CommandExecution" {
         return None;
     }
-    let exit = Exit::with_code(item["exit_code"].as_u64()?.try_into().ok()?);
+    let line = line_of(item["command"].as_array()?)?;
+    let finished = match item["exit_code"].as_i64().map(u32::try_from) {
+        _ if item["status"] == "declined" => return None,
+        Some(Ok(code)) => Finished::with_exit(&line, Exit::with_code(code)),
+        // Codex gives -1 for a command that it could not run or that it killed.
+        Some(Err(_)) => Finished::without_exit(&line, Outcome::Failed),
+        None => Finished::unknown(&line, NO_STATUS),
+    };
     let [started, ended] =
         ["started_at_ms", "completed_at_ms"].map(|field| payload[field].as_u64().map(Duration::from_millis));
     let finished = Finished {
         took: started.and_then(|started| ended?.checked_sub(started)),
-        ..Finished::with_exit(item["command"].as_array()?.last()?.as_str()?, exit)
+        ..finished.with_output(item["aggregated_output"].as_str().unwrap_or_default())
     };
-    Some((finished, Timestamp::at(UNIX_EPOCH).plus(ended?)))
+    Some((finished, ended.map_or_else(clock::wall, |ended| Timestamp::at(UNIX_EPOCH).plus(ended))))
+}
+
+/// Codex nearly always runs a line in a shell, which gets it as its last argument.
+fn line_of(command: &[Value]) -> Option<String> {
+    let words: Vec<&str> = command.iter().filter_map(Value::as_str).collect();
+    let program = base_name(words.first()?);
+    let is_shell = SHELLS.contains(&program) || ["pwsh", "powershell", "cmd.exe"].iter().any(|it| program.contains(it));
+    match words[..] {
+        [_, .., flag, line] if is_shell && flag.starts_with(['-', '/']) => Some(line.into()),
+        _ => Some(shell_line(&words)),
+    }
 }

@@ -1,28 +1,50 @@
+use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
 
+use super::options::parse_label;
 use super::table::{Cell, Tone, table};
 use super::{Common, Format, output};
-use crate::model::error::Result;
+use crate::model::error::{Cannot, Result};
+use crate::model::names::Name;
 use crate::model::record::Record;
-use crate::model::report::{Grade, Report};
+use crate::model::report::{Filter, Grade, Report, junit};
 use crate::model::text::printable;
 use crate::model::time::parse_duration;
 use crate::ops::report;
+use crate::store::record_file::RecordFile;
 
 #[derive(Args)]
 pub(super) struct Arguments {
     /// Judge only what ended within this long before now
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     since: Option<Duration>,
+    /// Judge only the workloads with this name; may be repeated
+    #[arg(long = "name", value_name = "NAME")]
+    names: Vec<Name>,
+    /// Judge only the workloads with this label; may be repeated, and all must match
+    #[arg(long = "label", value_name = "KEY=VALUE", value_parser = parse_label)]
+    labels: Vec<(String, String)>,
+    /// Also write the report to this file as JUnit XML, whole or not at all
+    #[arg(long, value_name = "FILE")]
+    junit: Option<PathBuf>,
     #[command(flatten)]
     format: Format,
 }
 
 pub(super) fn main(arguments: Arguments, common: &Common) -> Result<u8> {
-    let report = report::report(&common.caller()?, arguments.since);
-    arguments.format.print(&report, || describe(&report))?;
+    let Arguments { since, names, labels, junit, format } = arguments;
+    let junit_file = junit.map(|path| RecordFile::open_for("the JUnit report", &path)).transpose()?;
+    if let Some(file) = &junit_file {
+        // An earlier report must not pass for this one if it can't be made.
+        file.clear();
+    }
+    let report = report::filtered(&common.caller()?, since, &Filter { names, labels });
+    if let Some(file) = &junit_file {
+        file.write_bytes(&junit::document(&report).cannot("write XML")?)?;
+    }
+    format.print(&report, || describe(&report))?;
     Ok(report.verdict.exit_code())
 }
 
@@ -47,7 +69,7 @@ fn describe(report: &Report) -> String {
         "Session {}: {} ({} passed{counts})\n",
         report.session,
         verdict.paint(output::use_colour()),
-        report.passed
+        report.passed.len()
     );
     text.extend(report.gaps.iter().map(|gap| format!("Missing evidence: {}\n", printable(gap))));
     let rows = groups.iter().flat_map(|(_, records)| records.iter()).map(|record| {

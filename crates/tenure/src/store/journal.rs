@@ -9,7 +9,7 @@ use std::io::{self, Seek};
 use std::ops::ControlFlow;
 use std::path::PathBuf;
 
-use super::{Store, in_folder, names_in, open_or_create, salvage};
+use super::{Store, in_folder, names_in, open_or_create, publish, salvage};
 use crate::model::error::{Error, Result};
 use crate::model::names::{Id, SessionName};
 use crate::model::record::Record;
@@ -79,6 +79,16 @@ impl Store {
     /// For a record that will not be offered again.
     pub fn append_or_note_loss(&self, record: &Record) -> io::Result<()> {
         self.append(record).inspect_err(|_| drop(self.note_loss(&record.session, clock::wall())))
+    }
+
+    /// Tries what a run must do to leave its record, and leaves nothing behind.
+    pub fn check_appendable(&self) -> io::Result<()> {
+        let path = self.journal_folder().join(CURRENT);
+        if path.exists() {
+            files::open_to_append(&path)?;
+        }
+        // Only a write shows that the disk is not full.
+        publish(&path, b"\n", |_| Ok(()))
     }
 
     fn append_within(&self, record: &Record, bounds: Bounds) -> io::Result<()> {

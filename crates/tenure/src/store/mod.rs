@@ -2,6 +2,7 @@
 //!
 //! `docs/state.md` describes the layout.
 
+pub(crate) mod calls;
 pub(crate) mod clients;
 pub(crate) mod cursor;
 #[cfg(any(test, fuzzing))]

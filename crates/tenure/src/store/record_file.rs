@@ -1,4 +1,4 @@
-//! The file of `--record`: written whole or not at all.
+//! The file of `--record` or `--junit`: written whole or not at all.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -12,6 +12,8 @@ use crate::sys::files::{self, FileExt};
 use crate::sys::{self, fd};
 
 pub(crate) struct RecordFile {
+    /// What it holds, for an error.
+    what: &'static str,
     shown: PathBuf,
     target: Target,
 }
@@ -42,8 +44,12 @@ fn create_draft(path: &Path) -> io::Result<(PathBuf, File)> {
 impl RecordFile {
     /// Proves that the path can be written, and changes nothing.
     pub fn open(path: &Path) -> Result<Self> {
-        let target = Self::find_target(path).map_err(|error| failure(path, &error))?;
-        Ok(Self { shown: path.into(), target })
+        Self::open_for("the record", path)
+    }
+
+    pub fn open_for(what: &'static str, path: &Path) -> Result<Self> {
+        let target = Self::find_target(path).map_err(|error| failure(what, path, &error))?;
+        Ok(Self { what, shown: path.into(), target })
     }
 
     fn find_target(path: &Path) -> io::Result<Target> {
@@ -86,20 +92,24 @@ impl RecordFile {
     }
 
     pub fn write(&self, record: &Record) -> Result<()> {
-        let line = |limit| [&shorten::json_within(record, limit)[..], b"\n"].concat();
+        let limit = if matches!(self.target, Target::Replaced(_)) { usize::MAX } else { shorten::ONE_WRITE };
+        self.write_bytes(&[&shorten::json_within(record, limit)[..], b"\n"].concat())
+    }
+
+    pub fn write_bytes(&self, content: &[u8]) -> Result<()> {
         let written = match &self.target {
-            Target::Replaced(path) => replace(path, &line(usize::MAX)),
+            Target::Replaced(path) => replace(path, content),
             Target::Overwritten(file) => {
-                let written = file.set_len(0).and_then(|()| file.write_all_at(&line(shorten::ONE_WRITE), 0));
+                let written = file.set_len(0).and_then(|()| file.write_all_at(content, 0));
                 written.inspect_err(|_| self.clear())
             }
             Target::Stream(file) => {
                 // The caller may have made the descriptor non-blocking.
                 fd::is_writable(file, super::mailbox::PROMPTLY);
-                (&*file).write_all(&line(shorten::ONE_WRITE))
+                (&*file).write_all(content)
             }
         };
-        written.map_err(|error| failure(&self.shown, &error))
+        written.map_err(|error| failure(self.what, &self.shown, &error))
     }
 }
 
@@ -110,6 +120,6 @@ fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
     written.inspect_err(|_| drop(fs::remove_file(&draft)))
 }
 
-fn failure(path: &Path, error: &io::Error) -> Error {
-    Error::usage(format!("cannot write the record to {}: {error}", path.display()))
+fn failure(what: &str, path: &Path, error: &io::Error) -> Error {
+    Error::usage(format!("cannot write {what} to {}: {error}", path.display()))
 }

@@ -1,63 +1,30 @@
-//! A session's truth, from its records and what is live.
+//! A session's verdict, from its records and what is live. `docs/report.md` gives the rules.
 
-use std::collections::HashSet;
+mod call;
+mod grade;
+pub(crate) mod junit;
+pub(crate) mod line;
+mod look_ups;
+mod run;
+mod spellings;
+mod subject;
+mod table;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use serde::Serialize;
 
-use super::attribution::Acceptance;
-use super::names::{Name, SessionName};
-use super::record::{CleanupState, Kind, Outcome, Record};
+pub(crate) use self::grade::Grade;
+use self::run::Run;
+use self::subject::Subject;
+use super::names::{Id, Name, SessionName};
+use super::record::{Kind, Outcome, Record};
 
 pub(crate) const NO_RECORDS: &str = "the session has no records";
-
-/// Ordered so that the greatest of several is the grade of them all.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Grade {
-    Pass,
-    Unknown,
-    Fail,
-}
-
-impl Grade {
-    pub fn exit_code(self) -> u8 {
-        match self {
-            Self::Pass => 0,
-            Self::Fail => 1,
-            Self::Unknown => 2,
-        }
-    }
-
-    /// The grade of a workload that has ended.
-    pub fn of(record: &Record) -> Self {
-        let outcome = match record.outcome {
-            // Only its status was reported. What it left behind belongs to the workload round it.
-            Outcome::Succeeded if record.reported_by.is_some() => return Self::Pass,
-            // A command can succeed and still leave Tenure without the evidence for a pass.
-            Outcome::Succeeded if record.tenure_exit != record.exit.map(|exit| exit.status()) => Self::Unknown,
-            Outcome::Succeeded => Self::Pass,
-            Outcome::Stopped | Outcome::Expired if record.kind == Kind::Service => Self::Pass,
-            Outcome::Running | Outcome::Unknown => Self::Unknown,
-            Outcome::Failed
-            | Outcome::TimedOut
-            | Outcome::Interrupted
-            | Outcome::Stopped
-            | Outcome::Expired
-            | Outcome::OutOfMemory
-            | Outcome::NotStarted => Self::Fail,
-        };
-        let attribution = record.attribution.iter().map(|service| match service.verdict {
-            Acceptance::Accepted => Self::Pass,
-            Acceptance::Rejected => Self::Fail,
-            Acceptance::Unknown => Self::Unknown,
-        });
-        attribution.fold(outcome, Self::max).max(match record.cleanup.as_ref().map(|cleanup| cleanup.state) {
-            Some(CleanupState::Clean) => Self::Pass,
-            Some(CleanupState::Survivors) => Self::Fail,
-            Some(CleanupState::Unknown) | None => Self::Unknown,
-        })
-    }
-}
+pub(crate) const ONLY_LOOK_UPS: &str =
+    "the session has run nothing that counts: only look-ups, or commands that were not found";
 
 #[derive(Debug, Serialize)]
 pub(crate) struct Report {
@@ -70,38 +37,79 @@ pub(crate) struct Report {
     /// Evidence that should be there and is not.
     pub gaps: Vec<String>,
     #[serde(skip)]
-    pub passed: usize,
+    pub passed: Vec<Record>,
+    /// Those in `failed` and `unknown` that are no reason to hold an agent back.
+    #[serde(skip)]
+    pub minor: HashSet<Id>,
 }
 
-/// What makes a later run a repeat of an earlier one.
-#[derive(PartialEq, Eq, Hash)]
-enum Subject {
-    Named(SessionName, Name, bool),
-    Command(SessionName, Vec<String>, Option<String>),
+/// Which runs are judged. The default admits all.
+#[derive(Debug, Default)]
+pub(crate) struct Filter {
+    /// A run must have one of these, if any are given.
+    pub names: Vec<Name>,
+    /// A run must have all of these.
+    pub labels: Vec<(String, String)>,
 }
 
-fn subject(record: &Record) -> Option<Subject> {
-    let session = record.session.clone();
-    match &record.name {
-        Some(name) => Some(Subject::Named(session, name.clone(), record.kind == Kind::Service)),
-        // With part of the command missing, a pass of one could hide the failure of another.
-        None if record.arguments_omitted || record.shortened || record.command.is_empty() => None,
-        None => Some(Subject::Command(session, record.command.clone(), record.cwd.clone())),
+impl Filter {
+    pub fn admits(&self, name: Option<&Name>, labels: &BTreeMap<String, String>) -> bool {
+        let has_name = self.names.is_empty() || name.is_some_and(|name| self.names.contains(name));
+        has_name && self.labels.iter().all(|(key, value)| labels.get(key) == Some(value))
+    }
+
+    /// A gap for each part of the filter that matched nothing. `found` has the name of each run that it admitted.
+    fn unmatched(&self, found: &HashSet<Option<&Name>>) -> Vec<String> {
+        let labels: Vec<String> = self.labels.iter().map(|(key, value)| format!("the label {key}={value}")).collect();
+        let mut gaps = Vec::new();
+        for name in self.names.iter().filter(|name| !found.contains(&Some(name))) {
+            let wanted = [&[format!("the name {name}")], &labels[..]].concat();
+            gaps.push(format!("no workload has {}", wanted.join(" and ")));
+        }
+        if self.names.is_empty() && !labels.is_empty() && found.is_empty() {
+            gaps.push(format!("no workload has {}", labels.join(" and ")));
+        }
+        gaps
     }
 }
 
-/// Judges the latest run of each subject. `ended` is newest first.
-pub(crate) fn judge(session: SessionName, live: Vec<Record>, ended: Vec<Record>, gaps: Vec<String>) -> Report {
-    let (failed, unknown, running, retained) = Default::default();
-    let mut report = Report { session, verdict: Grade::Pass, failed, unknown, running, retained, gaps, passed: 0 };
-    if live.is_empty() && ended.is_empty() {
-        report.gaps.push(NO_RECORDS.into());
+/// What still counts of one record.
+struct Standing {
+    grade: Grade,
+    reason: Option<String>,
+    is_notable: bool,
+}
+
+/// Judges the latest run of each subject. `ended` is in the journal's order, newest first.
+pub(crate) fn judge(
+    session: SessionName,
+    mut live: Vec<Record>,
+    ended: Vec<Record>,
+    mut gaps: Vec<String>,
+    filter: &Filter,
+) -> Report {
+    let has_records = !(live.is_empty() && ended.is_empty());
+    let mut runs = runs_by_start(&live, &ended);
+    runs.retain(|(_, run)| filter.admits(run.name.as_ref(), &run.labels));
+    live.retain(|record| filter.admits(record.name.as_ref(), &record.labels));
+
+    let mut found: HashSet<_> = live.iter().map(|record| record.name.as_ref()).collect();
+    found.extend(runs.iter().filter(|(_, run)| run.counts).map(|(_, run)| run.name.as_ref()));
+    let unmatched = filter.unmatched(&found);
+    if found.is_empty() && unmatched.is_empty() {
+        gaps.push(if has_records { ONLY_LOOK_UPS } else { NO_RECORDS }.into());
     }
-    let mut seen = HashSet::new();
+    gaps.extend(unmatched);
+
+    let (failed, unknown, running, retained, passed, minor) = Default::default();
+    let mut report = Report { session, verdict: Grade::Pass, failed, unknown, running, retained, gaps, passed, minor };
+    let mut latest = HashMap::new();
     for record in live {
         match (record.outcome, record.kind) {
             (Outcome::Running, Kind::Service) => {
-                seen.extend(subject(&record));
+                for subject in run::of_workload(&record, Grade::Pass).into_iter().filter_map(|run| run.subject) {
+                    latest.insert(subject, Grade::Pass);
+                }
                 report.retained.push(record);
             }
             // A repeat that is still running has not made up for a failure yet.
@@ -109,11 +117,12 @@ pub(crate) fn judge(session: SessionName, live: Vec<Record>, ended: Vec<Record>,
             _ => report.unknown.push(record),
         }
     }
-    for record in ended.into_iter().filter(|record| subject(record).is_none_or(|subject| seen.insert(subject))) {
-        match Grade::of(&record) {
-            Grade::Pass => report.passed += 1,
-            Grade::Unknown => report.unknown.push(record),
-            Grade::Fail => report.failed.push(record),
+    let mut standings = standings(runs, latest);
+    for (place, record) in ended.into_iter().enumerate() {
+        match standings.remove(&place) {
+            Some(standing) => report.add(record, standing),
+            None if filter.admits(record.name.as_ref(), &record.labels) => report.add_if_not_clean(record),
+            None => {}
         }
     }
     if !report.failed.is_empty() {
@@ -124,44 +133,79 @@ pub(crate) fn judge(session: SessionName, live: Vec<Record>, ended: Vec<Record>,
     report
 }
 
-#[cfg(test)]
-mod tests {
-    use super::Outcome::*;
-    use super::*;
+/// The runs in `ended`, each with its record's place there. The latest to start comes first.
+fn runs_by_start(live: &[Record], ended: &[Record]) -> Vec<(usize, Run)> {
+    let mut workloads: Vec<&Record> = live.iter().chain(ended).filter(|record| record.reported_by.is_none()).collect();
+    workloads.sort_by_key(|workload| workload.started);
+    let mut runs = Vec::new();
+    for (place, record) in ended.iter().enumerate() {
+        let own = match record.reported_by {
+            Some(_) => line::runs(record, &workloads),
+            None => run::of_workload(record, Grade::of(record)),
+        };
+        runs.extend(own.into_iter().rev().map(|run| (place, run)));
+    }
+    // The sort is stable, so of two that started in one millisecond the later to end comes first.
+    runs.sort_by_key(|(_, run)| std::cmp::Reverse(run.started));
+    runs
+}
 
-    fn verdict(live: &[Record], ended: &[Record]) -> Grade {
-        judge("a".parse().unwrap(), live.to_vec(), ended.to_vec(), Vec::new()).verdict
+/// Drops the runs that a later one replaces, and gives each record the worst of those that it has left.
+fn standings(runs: Vec<(usize, Run)>, mut latest: HashMap<Subject, Grade>) -> HashMap<usize, Standing> {
+    let mut unseen = HashSet::new();
+    let mut standings: HashMap<usize, Standing> = HashMap::new();
+    for (place, run) in runs {
+        let mut standing = Standing { grade: run.grade, reason: run.reason, is_notable: run.is_notable };
+        if let Some(subject) = run.subject {
+            if latest.contains_key(&subject) {
+                continue;
+            }
+            if !run.is_unseen {
+                latest.insert(subject, run.grade);
+            } else if !unseen.insert((subject, run.is_notable)) {
+                continue;
+            }
+        }
+        if let Some((whole, surely_includes)) = run.part_of
+            && run.grade != Grade::Pass
+            && latest.get(&whole) == Some(&Grade::Pass)
+        {
+            if surely_includes {
+                continue;
+            }
+            let reason = "a full run has passed since, but may leave these tests out; run them again";
+            standing = Standing { grade: Grade::Unknown, reason: Some(reason.into()), is_notable: false };
+        }
+        let rank = |standing: &Standing| (standing.grade, standing.is_notable);
+        if run.counts && standings.get(&place).is_none_or(|other| rank(other) <= rank(&standing)) {
+            standings.insert(place, standing);
+        }
+    }
+    standings
+}
+
+impl Report {
+    fn add(&mut self, mut record: Record, standing: Standing) {
+        if !standing.is_notable {
+            self.minor.insert(record.id.clone());
+        }
+        if let Some(reason) = standing.reason {
+            let how = record.reason.take().or(record.exit.map(|exit| exit.to_string()));
+            record.reason = Some(how.map_or(reason.clone(), |how| format!("{how}; {reason}")));
+        }
+        match standing.grade {
+            Grade::Pass => self.passed.push(record),
+            Grade::Unknown => self.unknown.push(record),
+            Grade::Fail => self.failed.push(record),
+        }
     }
 
-    #[test]
-    fn only_the_latest_run_of_a_name_counts() {
-        let (pass, fail) = (Record::sample("unit", Succeeded), Record::sample("unit", Failed));
-        assert_eq!(verdict(&[], &[pass.clone(), fail.clone()]), Grade::Pass);
-        assert_eq!(verdict(&[], &[fail.clone(), pass]), Grade::Fail);
-        assert_eq!(verdict(&[], &[Record::sample("lint", Succeeded), fail]), Grade::Fail);
-    }
-
-    #[test]
-    fn missing_evidence_is_never_a_pass() {
-        let pass = Record::sample("unit", Succeeded);
-        assert_eq!(verdict(&[], &[]), Grade::Unknown);
-        assert_eq!(verdict(&[Record::sample("e2e", Running)], std::slice::from_ref(&pass)), Grade::Unknown);
-        assert_eq!(verdict(&[], &[Record { cleanup: None, ..pass.clone() }]), Grade::Unknown);
-        assert_eq!(judge(pass.session.clone(), vec![], vec![pass], vec!["lost".into()]).verdict, Grade::Unknown);
-    }
-
-    #[test]
-    fn a_command_without_its_arguments_makes_up_for_no_other() {
-        let npm =
-            |outcome| Record { command: vec!["npm".into()], arguments_omitted: true, ..Record::sample("", outcome) };
-        assert_eq!(verdict(&[], &[npm(Succeeded), npm(Failed)]), Grade::Fail);
-    }
-
-    #[test]
-    fn a_stop_fails_a_task_and_not_a_service() {
-        let service = |outcome| Record { kind: Kind::Service, ..Record::sample("web", outcome) };
-        assert_eq!(verdict(&[], &[Record::sample("web", Stopped)]), Grade::Fail);
-        assert_eq!(verdict(&[], &[service(Stopped)]), Grade::Pass);
-        assert_eq!(verdict(&[service(Running)], &[service(Failed)]), Grade::Pass);
+    /// A repeat makes up for an outcome. It does not end the processes that an earlier run may have left.
+    fn add_if_not_clean(&mut self, record: Record) {
+        let grade = Grade::of_cleanup(&record);
+        if record.reported_by.is_none() && grade != Grade::Pass {
+            let reason = Some("it has run again since, but processes of this run may be left".into());
+            self.add(record, Standing { grade, reason, is_notable: true });
+        }
     }
 }

@@ -13,7 +13,14 @@ pub fn register(suite: &mut Suite) {
         children_count_and_other_sessions_do_not,
         a_lost_inventory_is_unknown,
         since_leaves_out_what_is_older,
+        the_latest_to_start_counts,
+        filters_choose_the_runs_and_must_match,
+        a_junit_file_that_cannot_be_written_is_an_error,
     ]);
+    suite.add(tests![a_rerun_does_not_make_up_for_survivors].needs(Need::Seccomp));
+    suite.add(tests![a_rerun_does_not_make_up_for_an_unknown_cleanup]);
+    suite.add(tests![junit_is_valid_and_shows_only_passes_as_passes].needs(Need::Program("python3")));
+    suite.add(tests![a_report_that_cannot_write_is_no_pass, a_full_disk_is_no_pass].needs(Need::Namespaces));
 }
 
 #[track_caller]
@@ -106,4 +113,93 @@ fn since_leaves_out_what_is_older(world: &World) {
     eventually("the failure is too old", || {
         world.run("tenure report --session a --since 50ms").status.code() == Some(2)
     });
+}
+
+fn the_latest_to_start_counts(world: &World) {
+    let mut slow = world.command("tenure run --session a --name unit -- fixture tree").start();
+    slow.ready();
+    // This run makes sure that the two starts are more than a millisecond apart.
+    run(world, "-- true");
+    run(world, "--name unit -- false");
+    slow.say("0");
+    slow.finish().exits(0);
+    assert_report(world, "fail", json!({"failed": [{"command": ["false"]}]}));
+}
+
+fn a_rerun_does_not_make_up_for_survivors(world: &World) {
+    let leaky = "tenure run --session a --name unit --backend subreaper --grace 0 -- fixture tree own_session";
+    world.run(format!("fixture with deny=kill -- {leaky}")).exits(2);
+    run(world, "--name unit -- true");
+    assert!(world.is_anything_left());
+    assert_report(world, "fail", json!({"failed": [{"cleanup": {"state": "survivors"}}]}));
+}
+
+fn a_rerun_does_not_make_up_for_an_unknown_cleanup(world: &World) {
+    let mut task = world.command("tenure run --session a --name unit --backend subreaper -- fixture idle").start();
+    kill_pair(&task.ready().parent(), &task.process);
+    let _ = world.run("tenure sweep");
+    run(world, "--name unit -- true");
+    assert_report(world, "unknown", json!({"unknown": [{"cleanup": {"state": "unknown"}}]}));
+}
+
+fn a_report_that_cannot_write_is_no_pass(world: &World) {
+    let sandboxed = |line: &str| world.run(format!("fixture with read-only=../state -- tenure {line} --session a"));
+    run(world, "-- true");
+    world.run("fixture with read-only=../state -- tenure run --session a -- false").exits(1);
+    assert!(sandboxed("report").exits(2).stdout.contains("cannot write to"));
+    world.run("tenure session end a").exits(0);
+    sandboxed("report").exits(0);
+}
+
+fn a_full_disk_is_no_pass(world: &World) {
+    world.run("mkdir disk").exits(0);
+    let script = "tenure run -- true; cat /dev/zero >disk/filler 2>/dev/null; tenure report";
+    let launch = world.command("fixture with tmpfs=disk:256k --").sh(script);
+    assert!(launch.env("TENURE_HOME", world.path("disk/state")).run().exits(2).stdout.contains("No space left"));
+}
+
+fn filters_choose_the_runs_and_must_match(world: &World) {
+    run(world, "--name unit --label stage=merge --label os=linux -- true");
+    run(world, "--name lint --label stage=merge -- false");
+    let report = |filter: &str| world.run(format!("tenure report --session a {filter}"));
+    report("--name unit").exits(0);
+    report("--name unit --name lint").exits(1);
+    report("--label stage=merge").exits(1);
+    report("--label stage=merge --label os=linux").exits(0);
+    assert!(report("--name unit --name e2e").exits(2).stdout.contains("no workload has the name e2e"));
+    assert!(report("--label stage=nightly").exits(2).stdout.contains("the label stage=nightly"));
+    report("--name lint --label os=linux").exits(2);
+    report("--label stage").exits(125).mentions("KEY=VALUE");
+}
+
+fn junit_is_valid_and_shows_only_passes_as_passes(world: &World) {
+    use std::os::unix::ffi::OsStrExt;
+    let awkward = std::ffi::OsStr::from_bytes(b"<&\"]]>\x01\x1b[2J\n\xff\xef\xbf\xbf");
+    world.command("tenure run --session a -- false").arg(awkward).run().exits(1);
+    run(world, "--name unit -- true");
+    let mut task = world.command("tenure run --session a --name slow -- fixture tree").start();
+    task.ready();
+    let cases = |filter: &str, code| {
+        world.run(format!("tenure report --session a --junit out.xml {filter}")).exits(code);
+        let script = "import json, xml.etree.ElementTree as tree
+root = tree.parse('out.xml').getroot()
+cases = [[case.get('name')[:11], *(child.tag for child in case)] for case in root.iter('testcase')]
+print(json.dumps([[root.get(total) for total in ('tests', 'failures', 'errors')], *cases]))";
+        world.command("python3 -c").arg(script).run().exits(0).json()
+    };
+    assert_eq!(cases("", 1), json!([["3", "1", "1"], ["false '<&\"]", "failure"], ["slow", "error"], ["unit"]]));
+    assert_eq!(cases("--name e2e", 2), json!([["1", "0", "1"], ["missing evi", "error"]]));
+    task.say("0");
+    task.finish().exits(0);
+}
+
+fn a_junit_file_that_cannot_be_written_is_an_error(world: &World) {
+    run(world, "-- true");
+    world
+        .run("tenure report --session a --junit missing/out.xml")
+        .exits(125)
+        .mentions("JUnit report to missing/out.xml");
+    world.run("tenure report --session a --junit out.xml").exits(0);
+    world.command("tenure report --junit out.xml").env("TENURE_SESSION", "no good").run().exits(125);
+    assert!(!world.path("out.xml").exists(), "the earlier pass is still there");
 }

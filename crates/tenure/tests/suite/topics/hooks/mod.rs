@@ -1,6 +1,8 @@
 //! `hook`, and conversations as sessions. The events have the shapes that the real clients send;
 //! `scripts/check-clients` runs the clients themselves.
 
+mod verdicts;
+
 use std::fs;
 
 use crate::support::*;
@@ -18,6 +20,7 @@ pub fn register(suite: &mut Suite) {
         a_session_that_is_not_the_clients_outlives_it,
         bad_input_blocks_nothing,
     ]);
+    verdicts::register(suite);
 }
 
 const CLIENTS: [&str; 3] = ["claude", "codex", "gemini"];
