@@ -8,7 +8,7 @@ use crate::model::keep::{KeepRule, Running};
 use crate::model::names::stable_hash;
 use crate::model::process::Pid;
 use crate::model::record::Record;
-use crate::model::report::{NO_RECORDS, ONLY_LOOK_UPS};
+use crate::model::report::{NO_RECORDS, ONLY_LOOK_UPS, line};
 use crate::model::text::{clip, printable, shell_line};
 use crate::net::owner;
 use crate::ops::caller::Caller;
@@ -72,10 +72,7 @@ pub(super) fn news(caller: &Caller) -> Result<Option<String>> {
 }
 
 fn of_record(record: &Record) -> Finding {
-    let line = match &record.command[..] {
-        [_, flag, line] if record.reported_by.is_some() && flag == "-c" => line.clone(),
-        command => shell_line(command),
-    };
+    let line = line::as_typed(record);
     let name = record.name.as_ref().map(|name| format!("{name}, ")).unwrap_or_default();
     let how = record.reason.clone().or(record.exit.map(|exit| exit.to_string())).unwrap_or(record.outcome.to_string());
     Finding {

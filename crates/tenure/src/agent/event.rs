@@ -132,7 +132,7 @@ impl Event {
 /// The status follows the command's output, in lines of a fixed order, and is left out if it is 0.
 fn by_gemini(line: &str, content: &str, has_error: bool) -> Finished {
     let content = content.trim_start_matches("<untrusted_context>").trim_end_matches("</untrusted_context>").trim();
-    let Some(output) = content.strip_prefix("Output: ") else {
+    let Some(output) = content.strip_prefix("Output:") else {
         return if content.starts_with("Command was automatically cancelled") {
             Finished::without_exit(line, Outcome::TimedOut)
         } else if content.starts_with("Command was cancelled") {

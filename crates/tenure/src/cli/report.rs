@@ -9,7 +9,7 @@ use super::{Common, Format, output};
 use crate::model::error::{Cannot, Result};
 use crate::model::names::Name;
 use crate::model::record::Record;
-use crate::model::report::{Filter, Grade, Report, junit};
+use crate::model::report::{Filter, Grade, Report, junit, line};
 use crate::model::text::printable;
 use crate::model::time::parse_duration;
 use crate::ops::report;
@@ -78,7 +78,7 @@ fn describe(report: &Report) -> String {
             Cell::optional(record.name.as_ref()),
             output::outcome(record),
             Cell::optional(detail(record)),
-            Cell::new(output::command(record)),
+            Cell::new(line::as_typed(record)),
         ]
     });
     let listed = table(["ID", "NAME", "OUTCOME", "DETAIL", "COMMAND"], rows);

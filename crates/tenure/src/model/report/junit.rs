@@ -5,9 +5,9 @@ use std::io;
 use quick_xml::Writer;
 use quick_xml::events::{BytesDecl, Event};
 
-use super::Report;
+use super::{Report, line};
 use crate::model::record::Record;
-use crate::model::text::{printable, shell_line};
+use crate::model::text::printable;
 
 struct Case {
     class: String,
@@ -53,7 +53,7 @@ pub(crate) fn document(report: &Report) -> io::Result<Vec<u8>> {
 fn case(record: &Record, element: Option<&'static str>) -> Case {
     let name = match &record.name {
         Some(name) => name.to_string(),
-        None => shell_line(&record.command),
+        None => line::as_typed(record),
     };
     let mut message = format!("{} {}", record.id, record.outcome);
     if let Some(detail) = record.reason.clone().or(record.exit.map(|exit| exit.to_string())) {

@@ -13,8 +13,8 @@ pub(crate) const NOT_FOUND: &str = "tenure.not_found";
 /// The label that holds the [`summary`] of a line which is not stored whole.
 pub(crate) const SUMMARY: &str = "tenure.counts_as";
 
-const MASKED: &str = "the line hides its status; run it alone, or after `set -eo pipefail`";
-const WITH_REPORT: &str = "the status may be that of `tenure report`; run the two apart";
+const MASKED: &str = "has a masked status; run it alone";
+const WITH_REPORT: &str = "or `tenure report` failed; run them apart";
 
 #[derive(Clone, Copy, PartialEq)]
 enum Ending {
@@ -89,7 +89,22 @@ fn parts<'a>(record: &Record, steps: &'a [Step], workloads: &[&'a Record]) -> Ve
 }
 
 pub(crate) fn steps_of(record: &Record) -> Vec<Step> {
-    steps::of_command(&record.command, record.cwd.as_deref().unwrap_or_default())
+    let folder = record.cwd.as_deref().unwrap_or_default();
+    // Claude Code runs a line as `eval LINE && pwd`, and Bash ignores `set -e` on the left of `&&`.
+    if record.reported_by.as_deref() == Some("claude") {
+        steps::of_command_without_errexit(&record.command, folder)
+    } else {
+        steps::of_command(&record.command, folder)
+    }
+}
+
+/// A record's command as it was typed: a client's line is shown without the `sh -c` around it.
+pub(crate) fn as_typed(record: &Record) -> String {
+    match &record.command[..] {
+        [shell, flag, line] if record.reported_by.is_some() && shell == "sh" && flag == "-c" => line.clone(),
+        command if record.arguments_omitted => format!("{} …", shell_line(command)),
+        command => shell_line(command),
+    }
 }
 
 /// The runs in a reported line. Look-ups have none, and nor have calls that are among `workloads`.
@@ -128,7 +143,8 @@ pub(super) fn runs(record: &Record, workloads: &[&Record]) -> Vec<Run> {
             Ending::Failed(_) if step.status.blamed => (Grade::Fail, None),
             Ending::Passed | Ending::Failed(_) => (Grade::Unknown, Some(MASKED)),
             Ending::CutShort => (Grade::Fail, None),
-            Ending::Unseen => (Grade::Unknown, None),
+            Ending::Unseen if step.status.blamed => (Grade::Unknown, None),
+            Ending::Unseen => (Grade::Unknown, Some(MASKED)),
         };
         let step_runs = match call {
             Some(call) => of_call(record, step, call, grade),
@@ -140,7 +156,7 @@ pub(super) fn runs(record: &Record, workloads: &[&Record]) -> Vec<Run> {
             run.is_notable &= reason != Some(MASKED);
             let words = clip(&shell_line(&step.words), 40).into_owned();
             run.reason = match reason {
-                Some(reason) => Some(format!("`{words}`: {reason}")),
+                Some(reason) => Some(format!("`{words}` {reason}")),
                 None if grade == Grade::Fail && steps.len() > 1 => Some(format!("`{words}` has not passed since")),
                 None => None,
             };

@@ -63,14 +63,17 @@ pub(super) fn classify(words: &[&str]) -> Option<Kind> {
     };
     let mut arguments = arguments;
     match program {
+        // With arguments that the line's reader could not see through, it may run anything.
+        "env" if !arguments.is_empty() => return None,
         "xargs" => {
-            let start = arguments.iter().position(|word| word.starts_with(|c: char| c.is_alphabetic() || c == '.'))?;
+            let is_option_or_value = |c: char| c.is_ascii_digit() || matches!(c, '-' | '{');
+            let start = arguments.iter().position(|word| !word.starts_with(is_option_or_value))?;
             let inner = &arguments[start..];
             return if inner[0] == "xargs" { None } else { classify(inner) };
         }
         "find" | "fd" => {
             let runs = |word: &str| word.trim_start_matches('-').starts_with("exec") || matches!(word, "-x" | "-X");
-            let only_reads = |pair: &[&str]| !runs(pair[0]) || has_entry(LOOK_UPS, &pair[1..]);
+            let only_reads = |pair: &[&str]| !runs(pair[0]) || (pair[1] != "env" && has_entry(LOOK_UPS, &pair[1..]));
             if !arguments.windows(2).all(only_reads) {
                 return None;
             }

@@ -22,7 +22,7 @@ fn reported(line: &str, status: u32) -> Record {
         cwd: Some("/p".into()),
         exit: Some(Exit::with_code(status)),
         ended: Some(record.started),
-        reported_by: Some("claude".into()),
+        reported_by: Some("codex".into()),
         ..record
     }
 }
@@ -107,6 +107,8 @@ fn what_only_resembles_a_look_up_counts() {
         "npm test && tenure ps",
         "env A=1 ./check",
         "ls | xargs pytest",
+        "ls | xargs -I {} /opt/check file",
+        "env -S 'A=1 npm test'",
         "find . -exec pytest {} +",
         "out=$(npm test)",
         "source ./run-tests.sh",
@@ -236,6 +238,17 @@ fn the_shells_options_unmask_a_status() {
         assert_eq!(after(&[("npm test", 1), (line, 0)]), Pass, "{line}");
         assert_eq!(after(&[("npm test", 0), (line, 1)]), Fail, "{line}");
     }
+}
+
+#[test]
+fn claude_codes_shell_ignores_errexit() {
+    let by_claude =
+        |line, status| verdict(&[], &[Record { reported_by: Some("claude".into()), ..reported(line, status) }]);
+    assert_eq!(by_claude("set -e; npm test; echo done", 0), Grade::Unknown);
+    assert_eq!(by_claude("(set -e; npm test; echo done)", 0), Grade::Unknown);
+    assert_eq!(by_claude("set -e; npm test; echo done", 1), Fail);
+    assert_eq!(by_claude("set -eo pipefail; npm test | tail", 0), Pass);
+    assert_eq!(by_claude("bash -ec 'npm test; echo done'", 0), Pass);
 }
 
 #[test]

@@ -50,11 +50,21 @@ impl Status {
 
 /// The steps of a program with its arguments, in the order of the text. `sh -c LINE` is looked into.
 pub(crate) fn of_command(words: &[String], start: &str) -> Vec<Step> {
+    read(words, start, false)
+}
+
+/// [`of_command`] for a line whose own shell may ignore `set -e`. A shell that the line starts does not.
+pub(crate) fn of_command_without_errexit(words: &[String], start: &str) -> Vec<Step> {
+    read(words, start, true)
+}
+
+fn read(words: &[String], start: &str, may_ignore_errexit: bool) -> Vec<Step> {
     let shell = Shell {
         folder: folder::join(start, "."),
         inputs: BTreeMap::new(),
         exit: Status::OF_THE_LINE,
         errexit: false,
+        may_ignore_errexit,
         pipefail: false,
         in_condition: false,
         in_pipeline: false,
@@ -73,6 +83,7 @@ struct Shell {
     /// How this shell's own exit status is tied to the line's.
     exit: Status,
     errexit: bool,
+    may_ignore_errexit: bool,
     pipefail: bool,
     /// `set -e` has no effect in a condition, or on the left of `&&` and `||`.
     in_condition: bool,
@@ -147,7 +158,9 @@ impl Reader {
             if place + 1 < chain.len() {
                 self.condition(|reader| reader.node(node, own));
             } else if self.shell.errexit && !self.shell.in_condition && !is_group(node) {
-                self.node(node, self.ending_the_shell(own));
+                let fatal = self.ending_the_shell(own);
+                let unproven = Status { proven: own.proven, ..fatal };
+                self.node(node, if self.shell.may_ignore_errexit { unproven } else { fatal });
             } else {
                 self.node(node, own);
             }

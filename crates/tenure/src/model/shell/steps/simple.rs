@@ -124,6 +124,7 @@ impl Reader {
             if let Some(script) = script {
                 (self.shell.errexit, self.shell.pipefail, self.shell.in_condition) = (false, false, false);
                 self.shell.exit = status;
+                self.shell.may_ignore_errexit &= self.nesting == 0;
                 self.set_options(options);
                 if rest.len() > 1 {
                     self.assign(&format!("@={:?}", &rest[1..]));

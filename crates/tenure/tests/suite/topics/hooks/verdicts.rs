@@ -17,6 +17,7 @@ pub fn register(suite: &mut Suite) {
             a_missing_program_inside_a_test_is_a_failure,
             lines_count_without_their_arguments,
             claude_codes_folder_is_that_of_the_start,
+            claude_codes_shell_ignores_errexit,
             a_test_in_the_background_is_unknown,
             geminis_folder_and_timeout_count,
             codex_without_a_status_is_no_pass,
@@ -85,7 +86,8 @@ impl<'a> Agent<'a> {
         self.hook(if self.client == "gemini" { "BeforeTool" } else { "PreToolUse" }, fields.clone());
         let started = now();
         let shell = self.command(&format!("{} bash -c", self.sandbox.get()));
-        let finished = shell.arg(format!("exec 2>&1; PATH=$PWD/bin:$PATH; {line}")).run();
+        let script = if self.client == "claude" { "eval \"$1\" && pwd >/dev/null" } else { "eval \"$1\"" };
+        let finished = shell.arg(format!("exec 2>&1; PATH=$PWD/bin:$PATH; {script}")).arg("bash").arg(line).run();
         let output = &finished.exits(status).stdout;
         let event = match (self.client, status) {
             ("claude", 0) => {
@@ -284,6 +286,15 @@ fn claude_codes_folder_is_that_of_the_start(world: &World) {
     (fields["cwd"], fields["tool_response"]) = (format!("{}/web", agent.folder()).into(), json!({}));
     agent.hook("PostToolUse", fields);
     agent.report("pass");
+}
+
+fn claude_codes_shell_ignores_errexit(world: &World) {
+    world.write("broken", "");
+    for agent in each_agent(world) {
+        let (status, verdict) = if agent.client == "claude" { (0, "unknown") } else { (1, "fail") };
+        agent.run("set -e; npm test; echo done", status);
+        agent.report(verdict);
+    }
 }
 
 fn a_test_in_the_background_is_unknown(world: &World) {
