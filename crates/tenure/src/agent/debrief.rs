@@ -8,7 +8,7 @@ use crate::model::keep::{KeepRule, Running};
 use crate::model::names::stable_hash;
 use crate::model::process::Pid;
 use crate::model::record::Record;
-use crate::model::report::{NO_RECORDS, ONLY_LOOK_UPS, line};
+use crate::model::report::{Filter, NO_RECORDS, ONLY_LOOK_UPS, line};
 use crate::model::text::{clip, printable, shell_line};
 use crate::net::owner;
 use crate::ops::caller::Caller;
@@ -27,7 +27,7 @@ struct Finding {
 
 /// What the agent has not been told yet, which from now on it has.
 pub(super) fn news(caller: &Caller) -> Result<Option<String>> {
-    let report = report::report(caller, None);
+    let report = report::verdict(caller, None, &Filter::default());
     let of_records = |records: &[Record]| {
         records.iter().filter(|record| !report.minor.contains(&record.id)).map(of_record).collect::<Vec<_>>()
     };

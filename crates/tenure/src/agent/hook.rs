@@ -23,7 +23,8 @@ const BRIEFING: &str = "\
 Other agents and people use this machine. Tenure keeps your processes apart from theirs:
 - Start a server with `tenure serve NAME -- COMMAND`, not with `&` or nohup. It gets a free port in $PORT (or write \
 {port} in the command), and its URL is printed once it is ready. Then: `tenure logs|restart|stop NAME`.
-- Test against it with `tenure with NAME -- COMMAND`. That sets $TENURE_URL_<NAME>, and fails if another server answered.
+- Test against it with `tenure with NAME -- COMMAND`. That sets $TENURE_URL_<NAME>, and fails if another server answered. \
+Give `serve` the server's files with `--sources GLOB`, and `with` restarts it after an edit; or `--reloads` if it does that itself.
 - Never kill by port or by name (fuser -k, lsof | kill, pkill, killall). `tenure port N` says whose a port is, and \
 `tenure port N --release` frees it if it is yours.
 - `tenure report` lists what failed and what still runs. It can't see a test's status behind `| tail`, `|| true` or \

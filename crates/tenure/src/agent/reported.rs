@@ -12,10 +12,9 @@ use crate::model::record::{Cleanup, Kind, Outcome, Record};
 use crate::model::report::line;
 use crate::model::shell::{self, steps::Step};
 use crate::model::shorten;
-use crate::model::spec::Spec;
 use crate::model::time::Timestamp;
 use crate::ops::caller::Caller;
-use crate::ops::defaults::Settings;
+use crate::ops::defaults;
 use crate::ops::report;
 use crate::store::calls::CallStart;
 use crate::sys::{self, clock};
@@ -97,9 +96,7 @@ fn record(caller: &Caller, client: Client, finished: Finished, span: Span) -> Re
         }
     }
 
-    // A config that can't be read may be the one that says to keep arguments out.
-    let settings = Settings::default().apply_with_defaults(Spec::new(vec!["sh".into()]));
-    let omits_arguments = !settings.is_ok_and(|spec| !spec.omit_arguments);
+    let omits_arguments = !defaults::records_arguments();
     // JSON takes at most six bytes for one of the line's, so a shorter line is sure to be stored whole.
     if omits_arguments || finished.line.len() > shorten::STORED / 8 {
         let summary = line::summary(&record, &workloads);

@@ -40,7 +40,7 @@ pub(super) fn main(arguments: Arguments, common: &Common) -> Result<u8> {
         // An earlier report must not pass for this one if it can't be made.
         file.clear();
     }
-    let report = report::filtered(&common.caller()?, since, &Filter { names, labels });
+    let report = report::full(&common.caller()?, since, &Filter { names, labels });
     if let Some(file) = &junit_file {
         file.write_bytes(&junit::document(&report).cannot("write XML")?)?;
     }
@@ -59,6 +59,7 @@ fn describe(report: &Report) -> String {
         ("unknown", &report.unknown),
         ("running", &report.running),
         ("retained", &report.retained),
+        ("stale", &report.stale),
     ];
     let counts: String = groups
         .iter()

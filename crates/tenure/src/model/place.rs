@@ -7,6 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use super::names::{SessionName, base32, stable_hash};
 
+/// On what `up` has started. It holds the path of the file.
+pub(crate) const CONFIG_LABEL: &str = "tenure.config";
+
 /// A folder by its identity. Another folder that is later made at the same path is not the same.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Folder {
@@ -43,6 +46,11 @@ impl Folder {
 }
 
 impl Place {
+    /// A place that is known only by its path, and is outside git.
+    pub fn unseen(path: &str) -> Self {
+        Self { folder: Folder { path: path.into(), inode: String::new(), device: None }, git: None }
+    }
+
     pub fn path(&self) -> &str {
         &self.folder.path
     }

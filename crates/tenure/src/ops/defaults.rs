@@ -1,12 +1,9 @@
 //! The options that have a default outside the command line, and the order of their sources.
 
-use std::path::PathBuf;
-use std::sync::{Mutex, PoisonError};
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::caller::Caller;
 use super::config::{self, UserConfig};
-use super::session;
 use super::weakening::{self, Wishes};
 use crate::keeper::say;
 use crate::model::caps::{Limits, parse_cpus, parse_memory, parse_pids};
@@ -108,11 +105,20 @@ impl Settings {
         }
     }
 
-    /// Completes `spec` from these explicit settings and then the defaults. What none of them
-    /// mentions stays as it is.
-    pub fn apply_with_defaults(self, mut spec: Spec) -> Result<Spec> {
+    /// [`Self::complete`] in the current folder, with its warnings on stderr.
+    pub fn apply_with_defaults(self, spec: Spec) -> Result<Spec> {
+        let (spec, warnings) = self.complete(spec, &std::env::current_dir().unwrap_or_default())?;
+        for warning in warnings {
+            say(warning);
+        }
+        Ok(spec)
+    }
+
+    /// Completes `spec` from these explicit settings and then the defaults that hold in `folder`. What
+    /// none of them mentions stays as it is. Also returns what the caller should be warned of.
+    pub fn complete(self, mut spec: Spec, folder: &Path) -> Result<(Spec, Vec<String>)> {
         let mut variables = Self::from_environment()?;
-        let project = config::project_defaults(spec.name.as_ref().map(|name| name.as_str()))?;
+        let project = config::project_defaults(folder, spec.name.as_ref().map(|name| name.as_str()))?;
         let mut user = UserConfig::load()?.defaults;
         if spec.kind() == Kind::Service {
             // A default timeout is for work that ends. A service has its lease.
@@ -149,30 +155,18 @@ impl Settings {
         spec.slice = settings.slice.unwrap_or(spec.slice);
         spec.omit_arguments = settings.record_arguments == Some(false);
         spec.check()?;
-        if wants_warnings(&spec) {
-            // Only a service is looked at, so a task's start costs no more.
-            if spec.kind() == Kind::Service {
-                warnings.extend(Caller::identify(None).ok().as_ref().and_then(session::parent_warning));
-            }
-            say_once(warnings);
+        // A shim speaks for another program.
+        if spec.quiet || spec.fail_open {
+            warnings.clear();
         }
-        Ok(spec)
+        Ok((spec, warnings))
     }
 }
 
-/// A shim speaks for another program. A hook asks about a lone `sh`, and runs nothing.
-fn wants_warnings(spec: &Spec) -> bool {
-    !spec.quiet && !spec.fail_open && spec.command != ["sh"]
-}
-
-/// `up` applies the same defaults to each of its services.
-fn say_once(warnings: Vec<String>) {
-    static SAID: Mutex<Vec<String>> = Mutex::new(Vec::new());
-    let mut said = SAID.lock().unwrap_or_else(PoisonError::into_inner);
-    for warning in warnings {
-        if !said.contains(&warning) {
-            say(&warning);
-            said.push(warning);
-        }
+/// Whether commands are recorded whole. If a setting can't be read, it may be the one that says no.
+pub(crate) fn records_arguments() -> bool {
+    match (variable("TENURE_RECORD_ARGUMENTS", parse_switch), UserConfig::load()) {
+        (Ok(variable), Ok(user)) => variable.or(user.defaults.record_arguments) != Some(false),
+        _ => false,
     }
 }

@@ -6,7 +6,7 @@ use super::caller::Caller;
 use super::{list, places, sweep};
 use crate::model::error::{Error, Result};
 use crate::model::names::{Id, Name};
-use crate::model::place::{Barrier, Candidate, Place, Purpose, Reach, Resolution, resolve};
+use crate::model::place::{Barrier, CONFIG_LABEL, Candidate, Place, Purpose, Reach, Resolution, resolve};
 use crate::model::record::{Kind, Record};
 use crate::store::live::{Entry, Live};
 use crate::workspace::place;
@@ -208,7 +208,7 @@ pub(crate) fn live_service(caller: &Caller, target: &Target, purpose: Purpose) -
             entry => Ok(entry),
         },
         Found::Ended(record) => {
-            let verb = if record.labels.contains_key(place::CONFIG_LABEL) { "up" } else { "serve" };
+            let verb = if record.labels.contains_key(CONFIG_LABEL) { "up" } else { "serve" };
             Err(Error::failed(format!("{target} is not running ({}); start it with `tenure {verb}`", record.outcome)))
         }
     }

@@ -6,11 +6,11 @@ use std::time::Duration;
 use super::caller::Caller;
 use super::find::{self, Found, Target};
 use crate::model::error::{Cannot, Error, Result};
+use crate::model::place::CONFIG_LABEL;
 use crate::model::record::{Kind, Record};
 use crate::store::log::{self, LogReader};
 use crate::store::mailbox::{Address, Line};
 use crate::sys::fd::{self, AsFd, BorrowedFd, Pipe};
-use crate::workspace::place::CONFIG_LABEL;
 
 /// Used only where the system has no more inotify instances to give.
 const POLL_EVERY: Duration = Duration::from_millis(200);

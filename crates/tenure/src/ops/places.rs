@@ -6,18 +6,25 @@ use super::caller::Caller;
 use super::config;
 use crate::model::authority::Standing;
 use crate::model::names::Name;
-use crate::model::place::{Lookup, Place, Purpose};
+use crate::model::place::{CONFIG_LABEL, Lookup, Place, Purpose};
 use crate::store::live::Live;
 use crate::workspace::place;
 
 /// The place in which the caller starts a service of this name.
 pub(super) fn for_start(caller: &Caller, name: &Name) -> Place {
-    let (mut places, _) = own_places(caller, name);
-    places.swap_remove(0)
+    of_start_in(&caller.folder(), Some(name))
+}
+
+/// The place of what is started in `folder`: a service or a step of this name, or else a task.
+pub(super) fn of_start_in(folder: &Path, name: Option<&Name>) -> Place {
+    match name {
+        Some(name) => own_places(folder, name).0.swap_remove(0),
+        None => place::around(folder),
+    }
 }
 
 pub(super) fn lookup(caller: &Caller, name: &Name, purpose: Purpose) -> Lookup {
-    let (places, is_defined) = own_places(caller, name);
+    let (places, is_defined) = own_places(&caller.folder(), name);
     let actor = &caller.actor;
     // Such a name is that of another worktree's session or of a conversation, and is typed to reach its services.
     let visits = actor.named.as_ref().is_some_and(|named| named.is_reserved() && *named != actor.session);
@@ -31,10 +38,9 @@ pub(super) fn lookup(caller: &Caller, name: &Name, purpose: Purpose) -> Lookup {
 }
 
 /// The first is the one to start in. Also returns whether a `tenure.toml` defines the name.
-fn own_places(caller: &Caller, name: &Name) -> (Vec<Place>, bool) {
-    let here = caller.folder();
-    let Some(file) = config::find_project_from(&here) else { return (vec![place::around(&here)], false) };
-    let folder = file.parent().unwrap_or(&here);
+fn own_places(here: &Path, name: &Name) -> (Vec<Place>, bool) {
+    let Some(file) = config::find_project_from(here) else { return (vec![place::around(here)], false) };
+    let folder = file.parent().unwrap_or(here);
     if config::may_define(&file, name) {
         (vec![place::at(folder)], true)
     } else {
@@ -71,6 +77,6 @@ pub(super) fn is_another_worktrees(caller: &Caller, live: &Live) -> bool {
 pub(super) fn config_folder(live: &Live) -> Option<&Path> {
     match &live.origin {
         Some(origin) => origin.config.as_ref().and(origin.tracked.root.as_ref()).map(Path::new),
-        None => Path::new(live.record.labels.get(place::CONFIG_LABEL)?).parent(),
+        None => Path::new(live.record.labels.get(CONFIG_LABEL)?).parent(),
     }
 }

@@ -1,12 +1,15 @@
 //! Gathering the evidence for a session's report.
 
+use std::cell::RefCell;
+use std::collections::HashMap;
 use std::ops::ControlFlow;
 use std::time::Duration;
 
 use super::caller::Caller;
-use super::list;
+use super::{fresh, list, places};
 use crate::model::error::Result;
-use crate::model::record::{Kind, Record};
+use crate::model::names::Name;
+use crate::model::record::{Health, Kind, Record};
 use crate::model::report::{self, Filter, Report};
 use crate::model::text::counted;
 use crate::model::time::Timestamp;
@@ -16,12 +19,15 @@ use crate::sys::clock;
 /// How many of the latest records are searched for those that one shell line has left.
 const MAX_PER_LINE: usize = 256;
 
-/// Evidence that can't be read makes the report unknown. It is never an error, or an empty list.
-pub(crate) fn report(caller: &Caller, since: Option<Duration>) -> Report {
-    filtered(caller, since, &Filter::default())
+/// The report, with the passes whose code has changed since. That reads sources and runs git.
+pub(crate) fn full(caller: &Caller, since: Option<Duration>, filter: &Filter) -> Report {
+    let mut report = verdict(caller, since, filter);
+    report.stale = fresh::stale_passes(caller, &report.passed);
+    report
 }
 
-pub(crate) fn filtered(caller: &Caller, since: Option<Duration>, filter: &Filter) -> Report {
+/// Evidence that can't be read makes the report unknown. It is never an error, or an empty list.
+pub(crate) fn verdict(caller: &Caller, since: Option<Duration>, filter: &Filter) -> Report {
     let mut gaps = Vec::new();
     let entries = list::live(caller, false).inspect_err(|error| gaps.push(error.to_string())).unwrap_or_default();
     // The task that is asking is no "other task still running".
@@ -30,17 +36,37 @@ pub(crate) fn filtered(caller: &Caller, since: Option<Duration>, filter: &Filter
         .map(|entry| entry.record())
         .filter(|record| record.kind == Kind::Service || !caller.runs_in(record))
         .collect();
-    let unready = |entry: &&Entry| entry.guarded && entry.live.record.kind == Kind::Service && !entry.live.ready;
-    for service in entries.iter().filter(unready).map(|entry| &entry.live.record).filter(|it| !caller.runs_in(it)) {
-        if filter.admits(service.name.as_ref(), &service.labels) {
-            gaps.push(format!("service {} is not ready: it is starting, restarting or ending", service.title()));
+    for entry in entries.iter().filter(|entry| !caller.runs_in(&entry.live.record)) {
+        if filter.admits(entry.live.record.name.as_ref(), &entry.live.record.labels) {
+            gaps.extend(not_serving(entry));
         }
     }
     let from = since.map(|since| clock::wall().minus(since));
     let ended = ended(caller, from, &mut gaps).inspect_err(|error| gaps.push(error.to_string())).unwrap_or_default();
     gaps.extend(unwritable(caller));
     gaps.dedup();
-    report::judge(caller.scope().clone(), live, ended, gaps, filter)
+    // Many records have one folder.
+    let known = RefCell::new(HashMap::new());
+    let find_place = |folder: &str, name: Option<&Name>| {
+        let mut known = known.borrow_mut();
+        let place = known.entry((folder.to_owned(), name.cloned()));
+        place.or_insert_with(|| places::of_start_in(folder.as_ref(), name)).clone()
+    };
+    report::judge(caller.scope().clone(), live, ended, gaps, filter, &find_place)
+}
+
+/// The gap for a live service that can't serve now.
+fn not_serving(entry: &Entry) -> Option<String> {
+    let (record, title) = (&entry.live.record, entry.live.record.title());
+    if !entry.guarded || record.kind != Kind::Service {
+        None
+    } else if !entry.live.ready {
+        Some(format!("service {title} is not ready: it is starting, restarting or ending"))
+    } else if record.lease.as_ref()?.health == Some(Health::NotListening) {
+        Some(format!("service {title} is running but not listening; see `tenure logs {title}`"))
+    } else {
+        None
+    }
 }
 
 /// A run that can't write to the state folder leaves no record, and no sign that one is missing. If

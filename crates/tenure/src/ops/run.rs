@@ -27,6 +27,12 @@ pub(crate) fn plan_service(caller: &Caller, spec: Spec) -> Result<Plan> {
 
 /// A service or a step that belongs to `place`.
 pub(super) fn plan_at(caller: &Caller, spec: Spec, place: Place) -> Result<Plan> {
+    if spec.service.is_some()
+        && !spec.quiet
+        && let Some(warning) = session::parent_warning(caller)
+    {
+        caller.warn(warning);
+    }
     // Before the plan adds the caps of enclosing tasks, which the caller has not asked for.
     let origin = origin(caller, &spec);
     Ok(Plan { place: Some(place), origin, ..plan(caller, spec)? })

@@ -178,6 +178,12 @@ impl Store {
                 let _ = fs::remove_dir_all(self.session_folder(name));
                 continue;
             }
+            let tested = self.tested_folder(name);
+            for note in names_in(&tested).unwrap_or_default().iter().map(|note| tested.join(note)) {
+                if is_old(&note) {
+                    let _ = fs::remove_file(note);
+                }
+            }
             let services = self.session_folder(name).join("services");
             for service in names_in(&services).unwrap_or_default() {
                 super::log::remove_if(&services.join(service), is_old);

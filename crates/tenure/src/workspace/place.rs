@@ -4,13 +4,10 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use crate::model::names::SessionName;
-use crate::model::place::{Candidate, Checkout, Folder, Place};
+use crate::model::place::{CONFIG_LABEL, Candidate, Checkout, Folder, Place};
 use crate::model::record::{Kind, Record};
 use crate::store::live::Live;
 use crate::sys::files;
-
-/// On what `up` has started. It holds the path of the file.
-pub(crate) const CONFIG_LABEL: &str = "tenure.config";
 
 /// The root of the git worktree around `path`.
 pub(crate) fn worktree_around(path: &Path) -> Option<&Path> {

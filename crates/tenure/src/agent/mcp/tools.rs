@@ -15,7 +15,7 @@ use crate::model::lease::parse_ttl;
 use crate::model::names::Name;
 use crate::model::origin::Tracked;
 use crate::model::record::Record;
-use crate::model::report::Grade;
+use crate::model::report::{Filter, Grade};
 use crate::model::spec::{OnExit, ServiceSpec, Spec};
 use crate::model::text::{clip, without_colours};
 use crate::model::time::parse_duration;
@@ -219,6 +219,6 @@ fn report(call: &Call<'_>) -> Result<Answer> {
         since: Option<String>,
     }
     let Arguments { since } = call.arguments()?;
-    let report = ops::report::report(&call.caller, optional("since", since, parse_duration)?);
+    let report = ops::report::full(&call.caller, optional("since", since, parse_duration)?, &Filter::default());
     Ok(Answer { is_good: true, value: json!(report) })
 }

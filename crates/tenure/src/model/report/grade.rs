@@ -28,7 +28,7 @@ impl Grade {
     pub fn of(record: &Record) -> Self {
         // Only its status was reported. What it left behind belongs to the workload round it.
         if record.reported_by.is_some() && record.outcome == Outcome::Succeeded {
-            return line::runs(record, &[]).iter().map(|run| run.grade).max().unwrap_or(Self::Pass);
+            return line::runs_alone(record, &[]).iter().map(|run| run.grade).max().unwrap_or(Self::Pass);
         }
         let outcome = match record.outcome {
             // A command can succeed and still leave Tenure without the evidence for a pass.

@@ -2,8 +2,9 @@
 
 use super::call::Call;
 use super::run::{self, Run};
-use super::subject::Subject;
+use super::subject::{PlaceFinder, Subject};
 use super::{Grade, look_ups, spellings};
+use crate::model::place::Place;
 use crate::model::record::{Kind, Outcome, Record};
 use crate::model::shell::steps::{self, Step};
 use crate::model::text::{clip, shell_line};
@@ -108,7 +109,7 @@ pub(crate) fn as_typed(record: &Record) -> String {
 }
 
 /// The runs in a reported line. Look-ups have none, and nor have calls that are among `workloads`.
-pub(super) fn runs(record: &Record, workloads: &[&Record]) -> Vec<Run> {
+pub(super) fn runs(record: &Record, workloads: &[&Record], find_place: PlaceFinder<'_>) -> Vec<Run> {
     if record.arguments_omitted || record.shortened {
         return from_summary(record);
     }
@@ -147,7 +148,7 @@ pub(super) fn runs(record: &Record, workloads: &[&Record]) -> Vec<Run> {
             Ending::Unseen => (Grade::Unknown, Some(MASKED)),
         };
         let step_runs = match call {
-            Some(call) => of_call(record, step, call, grade),
+            Some(call) => of_call(record, step, call, grade, find_place),
             None => Vec::from_iter(of_step(record, step, grade, steps.len() == 1)),
         };
         for mut run in step_runs {
@@ -164,6 +165,11 @@ pub(super) fn runs(record: &Record, workloads: &[&Record]) -> Vec<Run> {
         }
     }
     runs
+}
+
+/// [`runs`] for a caller that compares them with no others, so that their places don't matter.
+pub(super) fn runs_alone(record: &Record, workloads: &[&Record]) -> Vec<Run> {
+    runs(record, workloads, &|folder, _| Place::unseen(folder))
 }
 
 fn of_step(record: &Record, step: &Step, grade: Grade, is_alone: bool) -> Option<Run> {
@@ -183,12 +189,12 @@ fn of_step(record: &Record, step: &Step, grade: Grade, is_alone: bool) -> Option
 }
 
 /// The runs that a call of Tenure would have had, if it had left its record.
-fn of_call(record: &Record, step: &Step, call: &Call<'_>, grade: Grade) -> Vec<Run> {
+fn of_call(record: &Record, step: &Step, call: &Call<'_>, grade: Grade, find_place: PlaceFinder<'_>) -> Vec<Run> {
     let run = |subject| Run::new(record, Some(subject), grade);
+    let named = |name, kind| run(Subject::named(record, name, kind, &step.folder, find_place));
     match call {
         Call::Task { name: Some(name), labels, .. } => {
-            let named = run(Subject::named(record, name, Kind::Task));
-            vec![Run { name: Some(name.clone()), labels: labels.clone(), ..named }]
+            vec![Run { name: Some(name.clone()), labels: labels.clone(), ..named(name, Kind::Task) }]
         }
         Call::Task { name: None, labels, command } => {
             let mut inner = run::steps_of_workload(command, &step.folder);
@@ -204,7 +210,7 @@ fn of_call(record: &Record, step: &Step, call: &Call<'_>, grade: Grade) -> Vec<R
         }
         // A service that has started has a record, since none starts without one.
         Call::Service(name) if grade == Grade::Fail => {
-            vec![Run { name: Some(name.clone()), ..run(Subject::named(record, name, Kind::Service)) }]
+            vec![Run { name: Some(name.clone()), ..named(name, Kind::Service) }]
         }
         Call::Up if grade != Grade::Unknown => {
             vec![Run { counts: grade == Grade::Fail, ..run(Subject::of_step(record, step)) }]
@@ -215,7 +221,7 @@ fn of_call(record: &Record, step: &Step, call: &Call<'_>, grade: Grade) -> Vec<R
 
 /// Whether the line only looks things up, and calls Tenure for what is on record among `workloads`.
 pub(crate) fn adds_nothing(record: &Record, workloads: &[&Record]) -> bool {
-    runs(record, workloads).is_empty()
+    runs_alone(record, workloads).is_empty()
 }
 
 /// Whether the line has a call of Tenure that starts workloads or judges them.
@@ -243,7 +249,7 @@ const NOTHING: &str = "nothing";
 
 /// How the line counts, in words that give away none of its arguments.
 pub(crate) fn summary(record: &Record, workloads: &[&Record]) -> &'static str {
-    let runs = runs(record, workloads);
+    let runs = runs_alone(record, workloads);
     let counted = runs.iter().filter(|run| run.counts);
     let worst = counted.map(|run| (run.grade, run.is_notable && run.grade != Grade::Pass)).max();
     let found = SUMMARIES.iter().find(|(_, grade, is_notable)| Some((*grade, *is_notable)) == worst);

@@ -18,7 +18,7 @@ use serde::Serialize;
 
 pub(crate) use self::grade::Grade;
 use self::run::Run;
-use self::subject::Subject;
+use self::subject::{PlaceFinder, Subject};
 use super::names::{Id, Name, SessionName};
 use super::record::{Kind, Outcome, Record};
 
@@ -34,6 +34,8 @@ pub(crate) struct Report {
     pub unknown: Vec<Record>,
     pub running: Vec<Record>,
     pub retained: Vec<Record>,
+    /// The passes that were of code which has changed since. They leave the verdict as it is.
+    pub stale: Vec<Record>,
     /// Evidence that should be there and is not.
     pub gaps: Vec<String>,
     #[serde(skip)]
@@ -87,9 +89,10 @@ pub(crate) fn judge(
     ended: Vec<Record>,
     mut gaps: Vec<String>,
     filter: &Filter,
+    find_place: PlaceFinder<'_>,
 ) -> Report {
     let has_records = !(live.is_empty() && ended.is_empty());
-    let mut runs = runs_by_start(&live, &ended);
+    let mut runs = runs_by_start(&live, &ended, find_place);
     runs.retain(|(_, run)| filter.admits(run.name.as_ref(), &run.labels));
     live.retain(|record| filter.admits(record.name.as_ref(), &record.labels));
 
@@ -101,13 +104,15 @@ pub(crate) fn judge(
     }
     gaps.extend(unmatched);
 
-    let (failed, unknown, running, retained, passed, minor) = Default::default();
-    let mut report = Report { session, verdict: Grade::Pass, failed, unknown, running, retained, gaps, passed, minor };
+    let (failed, unknown, running, retained, stale, passed, minor) = Default::default();
+    let verdict = Grade::Pass;
+    let mut report = Report { session, verdict, failed, unknown, running, retained, stale, gaps, passed, minor };
     let mut latest = HashMap::new();
     for record in live {
         match (record.outcome, record.kind) {
             (Outcome::Running, Kind::Service) => {
-                for subject in run::of_workload(&record, Grade::Pass).into_iter().filter_map(|run| run.subject) {
+                let runs = run::of_workload(&record, Grade::Pass, find_place);
+                for subject in runs.into_iter().filter_map(|run| run.subject) {
                     latest.insert(subject, Grade::Pass);
                 }
                 report.retained.push(record);
@@ -134,14 +139,14 @@ pub(crate) fn judge(
 }
 
 /// The runs in `ended`, each with its record's place there. The latest to start comes first.
-fn runs_by_start(live: &[Record], ended: &[Record]) -> Vec<(usize, Run)> {
+fn runs_by_start(live: &[Record], ended: &[Record], find_place: PlaceFinder<'_>) -> Vec<(usize, Run)> {
     let mut workloads: Vec<&Record> = live.iter().chain(ended).filter(|record| record.reported_by.is_none()).collect();
     workloads.sort_by_key(|workload| workload.started);
     let mut runs = Vec::new();
     for (place, record) in ended.iter().enumerate() {
         let own = match record.reported_by {
-            Some(_) => line::runs(record, &workloads),
-            None => run::of_workload(record, Grade::of(record)),
+            Some(_) => line::runs(record, &workloads, find_place),
+            None => run::of_workload(record, Grade::of(record), find_place),
         };
         runs.extend(own.into_iter().rev().map(|run| (place, run)));
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::Grade;
-use super::subject::Subject;
+use super::subject::{PlaceFinder, Subject};
 use crate::model::names::Name;
 use crate::model::record::{Kind, Record};
 use crate::model::shell::steps::{self, Step};
@@ -46,16 +46,17 @@ impl Run {
 }
 
 /// The runs in the record of a workload that Tenure ran. It always counts, whatever its command.
-pub(super) fn of_workload(record: &Record, grade: Grade) -> Vec<Run> {
+pub(super) fn of_workload(record: &Record, grade: Grade, find_place: PlaceFinder<'_>) -> Vec<Run> {
     // With part of the command missing, a pass of one could hide the failure of another.
     let is_whole = !(record.arguments_omitted || record.shortened || record.command.is_empty());
+    let folder = record.cwd.as_deref().unwrap_or_default();
     let mut steps = Vec::new();
     if is_whole && record.kind == Kind::Task {
-        steps = steps_of_workload(&record.command, record.cwd.as_deref().unwrap_or_default());
+        steps = steps_of_workload(&record.command, folder);
     }
     let run_of = |step: &Step| Run::new(record, Some(Subject::of_step(record, step)), grade);
     let subject = match &record.name {
-        Some(name) => Some(Subject::named(record, name, record.kind)),
+        Some(name) => Some(Subject::named(record, name, record.kind, folder, find_place)),
         None if !is_whole => None,
         None if !steps.is_empty() && steps.iter().all(|step| step.status.proven) => {
             return steps.iter().map(run_of).collect();

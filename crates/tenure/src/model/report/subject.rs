@@ -5,8 +5,13 @@ use std::collections::BTreeMap;
 use super::spellings::{self, NEUTRAL_VARIABLES};
 use super::table::has_entry;
 use crate::model::names::{Name, SessionName};
+use crate::model::place::{CONFIG_LABEL, Place};
 use crate::model::record::{Kind, Record};
 use crate::model::shell::steps::Step;
+
+/// Gives the place of what was started in a folder and has none on record. A name is passed for a
+/// service or a step, since a `tenure.toml` may define it.
+pub(crate) type PlaceFinder<'a> = &'a dyn Fn(&str, Option<&Name>) -> Place;
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(super) enum Subject {
@@ -14,6 +19,8 @@ pub(super) enum Subject {
         session: SessionName,
         name: Name,
         is_service: bool,
+        /// The path of its place. Outside git, the tasks of a job share a name across folders.
+        place: Option<String>,
     },
     Command {
         session: SessionName,
@@ -30,9 +37,16 @@ pub(super) enum Subject {
 }
 
 impl Subject {
-    /// `record` is the workload's own, or that of the reported line which asked for it.
-    pub fn named(record: &Record, name: &Name, kind: Kind) -> Self {
-        Self::Named { session: record.session.clone(), name: name.clone(), is_service: kind == Kind::Service }
+    /// `record` is the workload's own, or that of the reported line which asked for it in `folder`.
+    pub fn named(record: &Record, name: &Name, kind: Kind, folder: &str, find_place: PlaceFinder<'_>) -> Self {
+        let is_service = kind == Kind::Service;
+        let is_plain_task = !is_service && !record.labels.contains_key(CONFIG_LABEL);
+        let place = match &record.place {
+            Some(place) => place.clone(),
+            None => find_place(folder, if is_plain_task { None } else { Some(name) }),
+        };
+        let place = if is_plain_task && place.git.is_none() { None } else { Some(place.folder.path) };
+        Self::Named { session: record.session.clone(), name: name.clone(), is_service, place }
     }
 
     pub fn verbatim(record: &Record) -> Self {

@@ -4,10 +4,20 @@ use std::time::Duration;
 use super::Grade::{Fail, Pass};
 use super::Outcome::*;
 use super::*;
+use crate::model::place::{Checkout, Place};
 use crate::model::record::{Cleanup, CleanupState, Exit};
 
 fn report(live: &[Record], ended: &[Record]) -> Report {
-    judge("a".parse().unwrap(), live.to_vec(), ended.to_vec(), Vec::new(), &Filter::default())
+    judge("a".parse().unwrap(), live.to_vec(), ended.to_vec(), Vec::new(), &Filter::default(), &find_place)
+}
+
+/// Each top folder is a worktree, apart from `/tmp`.
+fn find_place(folder: &str, _: Option<&Name>) -> Place {
+    let root = Place::unseen(&format!("/{}", folder.split('/').nth(1).unwrap_or_default()));
+    if root.path() == "/tmp" {
+        return Place::unseen(folder);
+    }
+    Place { git: Some(Checkout { worktree: root.folder.clone(), repository: "/p/.git".into() }), ..root }
 }
 
 fn verdict(live: &[Record], ended: &[Record]) -> Grade {
@@ -51,7 +61,7 @@ fn missing_evidence_is_never_a_pass() {
     assert_eq!(verdict(&[Record::sample("e2e", Running)], std::slice::from_ref(&pass)), Grade::Unknown);
     assert_eq!(verdict(&[], &[Record { cleanup: None, ..pass.clone() }]), Grade::Unknown);
     assert_eq!(
-        judge(pass.session.clone(), vec![], vec![pass], vec!["lost".into()], &Filter::default()).verdict,
+        judge(pass.session.clone(), vec![], vec![pass], vec!["lost".into()], &Filter::default(), &find_place).verdict,
         Grade::Unknown
     );
 }
@@ -349,5 +359,23 @@ fn the_manual_has_the_same_tables() {
         let rows = page.lines().filter(|line| starts.iter().any(|start| line.starts_with(start)));
         let documented: BTreeSet<&str> = rows.flat_map(|row| row.split('`').skip(1).step_by(2)).collect();
         assert_eq!(documented, table::entries(table).collect(), "{heading}");
+    }
+}
+
+#[test]
+fn a_name_is_made_up_for_only_in_its_own_worktree() {
+    let unit = |outcome, folder: &str| Record {
+        cwd: Some(folder.into()),
+        place: Some(find_place(folder, None)),
+        ..Record::sample("unit", outcome)
+    };
+    assert_eq!(verdict(&[], &[unit(Succeeded, "/q"), unit(Failed, "/p")]), Fail);
+    assert_eq!(verdict(&[], &[unit(Succeeded, "/p/web"), unit(Failed, "/p")]), Pass);
+    assert_eq!(verdict(&[], &[unit(Succeeded, "/tmp/2"), unit(Failed, "/tmp/1")]), Pass);
+    // The first release recorded no place, and a line that left no record has none.
+    for failed in [Record { place: None, ..unit(Failed, "/p/web") }, reported("tenure run --name unit -- x", 1)] {
+        let later = |folder| Record { started: failed.started.plus(Duration::from_secs(1)), ..unit(Succeeded, folder) };
+        assert_eq!(verdict(&[], &[later("/p"), failed.clone()]), Pass);
+        assert_eq!(verdict(&[], &[later("/q"), failed.clone()]), Fail);
     }
 }

@@ -37,12 +37,11 @@ const PROJECT_KEYS: &[&str] = &["defaults", "services", "audit"];
 const USER_KEYS: &[&str] = &["defaults", "record_arguments", "slices", "audit"];
 
 /// The nearest `tenure.toml` at or above the current folder, within its git worktree.
-///
-/// Every `run` comes here, so where there is no file this costs one `stat` for each folder.
 fn find_project() -> Option<PathBuf> {
     find_project_from(&std::env::current_dir().ok()?)
 }
 
+/// Every `run` comes here, so where there is no file this costs one `stat` for each folder.
 pub(super) fn find_project_from(here: &Path) -> Option<PathBuf> {
     let (folder, file) =
         here.ancestors().find_map(|folder| Some((folder, fs::metadata(folder.join(FILE_NAME)).ok()?)))?;
@@ -75,8 +74,8 @@ pub(super) fn audit_rules() -> Result<Rules> {
 }
 
 /// The `[defaults]` of the project. A mistake in one of its services stops no `run`.
-pub(super) fn project_defaults(name: Option<&str>) -> Result<Option<super::defaults::ProjectDefaults>> {
-    let Some(path) = find_project() else { return Ok(None) };
+pub(super) fn project_defaults(folder: &Path, name: Option<&str>) -> Result<Option<super::defaults::ProjectDefaults>> {
+    let Some(path) = find_project_from(folder) else { return Ok(None) };
     Source::read(&path)?.with_root(|root| {
         root.check_keys(PROJECT_KEYS)?;
         let entry = name.and_then(|name| settings::read(&root.get("services")?.get(name)?).ok());

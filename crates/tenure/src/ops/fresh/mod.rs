@@ -10,7 +10,7 @@ use std::time::Duration;
 
 pub(super) use assess::{Assessment, Assessor};
 pub(super) use refresh::{Refresh, Refreshed};
-pub(super) use tested::{Tested, changed_since};
+pub(super) use tested::{Tested, stale_passes};
 
 use crate::model::spec::ServiceSpec;
 use crate::store::live::Live;

@@ -37,8 +37,8 @@ impl Tested {
     }
 }
 
-/// Those of `passes` that were against stale code, or code that has changed since. Each comes with the reason.
-pub(in crate::ops) fn changed_since<'a>(caller: &Caller, passes: &'a [Record]) -> Vec<(&'a Record, String)> {
+/// Those of `passes` that were against stale code, or code that has changed since. Each has that as its reason.
+pub(in crate::ops) fn stale_passes(caller: &Caller, passes: &[Record]) -> Vec<Record> {
     let (Ok(store), Ok(mut assessor)) = (caller.store(), Assessor::new(caller)) else { return Vec::new() };
     // Many passes are of the same code, and a scan can take a tenth of a second.
     let mut scanned: Vec<(Baseline, Option<String>)> = Vec::new();
@@ -65,7 +65,9 @@ pub(in crate::ops) fn changed_since<'a>(caller: &Caller, passes: &'a [Record]) -
                 reason = Some(format!("the worktree has changed since{files}"));
             }
         }
-        stale.extend(reason.map(|reason| (pass, reason)));
+        if reason.is_some() {
+            stale.push(Record { reason, ..pass.clone() });
+        }
     }
     stale
 }

@@ -21,10 +21,10 @@ use super::{places, stop, sweep};
 use crate::model::error::{Cannot, Result};
 use crate::model::fresh::Demand;
 use crate::model::names::Name;
+use crate::model::place::CONFIG_LABEL;
 use crate::model::record::{Kind, Record};
 use crate::model::signal::Signal;
 use crate::store::live::Live;
-use crate::workspace::place::CONFIG_LABEL;
 
 pub(crate) struct Request<'a> {
     /// These and what they need. None means the whole file.

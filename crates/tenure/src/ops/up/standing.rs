@@ -11,6 +11,7 @@ use crate::model::error::{Cannot, Result};
 use crate::model::fresh::Change;
 use crate::model::names::Name;
 use crate::model::origin::Config;
+use crate::model::place::CONFIG_LABEL;
 use crate::model::record::{Kind, Outcome, Record};
 use crate::model::step::{self, Facts};
 use crate::ops::caller::Caller;
@@ -18,7 +19,7 @@ use crate::ops::config::{Definition, Project};
 use crate::ops::list;
 use crate::store::services::{Note, ServiceFolder};
 use crate::sys;
-use crate::workspace::place::{self, CONFIG_LABEL};
+use crate::workspace::place;
 use crate::workspace::sources::{self, Scan};
 
 /// What a step is run with. It is noted before the run, so that an edit during the run counts as a change.

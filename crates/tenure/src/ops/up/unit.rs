@@ -8,6 +8,7 @@ use super::{Verb, live_in_place};
 use crate::keeper::{Plan, launch};
 use crate::model::error::Result;
 use crate::model::names::Name;
+use crate::model::place::CONFIG_LABEL;
 use crate::model::record::{Kind, Record};
 use crate::model::spec::Ready;
 use crate::model::text::{clip, fill_port, has_port};
@@ -18,7 +19,6 @@ use crate::ops::serve::{self, Prepared, Served, Start};
 use crate::ops::{places, run};
 use crate::store::Store;
 use crate::sys;
-use crate::workspace::place::CONFIG_LABEL;
 
 pub(super) type Addresses = BTreeMap<Name, Address>;
 
@@ -83,7 +83,10 @@ impl<'a> Draft<'a> {
 
 /// As much of a plan as can be made without the entry's folder and env files.
 fn plan(caller: &Caller, project: &Project, definition: &Definition) -> Result<Plan> {
-    let mut spec = definition.settings.clone().apply_with_defaults(definition.spec.clone())?;
+    let (mut spec, warnings) = definition.settings.clone().complete(definition.spec.clone(), project.folder())?;
+    for warning in warnings {
+        caller.warn(warning);
+    }
     spec.labels.insert(CONFIG_LABEL.into(), label(project));
     spec.written_digest = Some(spec.command_digest());
     run::plan_at(caller, spec, project.place())

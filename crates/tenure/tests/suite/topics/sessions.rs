@@ -120,7 +120,7 @@ fn each_worktree_has_a_session(world: &World) {
         Served::from(world.sh(script).run().exits(0).json())
     };
     let (one, two) = (serve_in("one/app"), serve_in("two/app"));
-    assert_eq!(serve_in("one/app/src").id(), one.id());
+    world.sh("cd one/app/src; tenure url web").run().exits(0).prints(&format!("{}\n", one.url));
     world.sh(format!("cd two/app; tenure stop {}", one.id())).run().exits(3).mentions("--session");
     world.sh("cd two/app; tenure session end").run().exits(0);
     two.assert_gone();
