@@ -2,6 +2,7 @@
 #![cfg(target_os = "linux")]
 
 mod fixture;
+mod fresh;
 mod hook;
 mod idle;
 mod journal;
@@ -24,7 +25,7 @@ use rig::Rig;
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 type Benchmark = fn(&Rig, &mut Report) -> Result;
 
-const BENCHMARKS: [(&str, Benchmark); 11] = [
+const BENCHMARKS: [(&str, Benchmark); 12] = [
     ("start", start::run),
     ("peers", peers::run),
     ("teardown", teardown::run),
@@ -33,6 +34,7 @@ const BENCHMARKS: [(&str, Benchmark); 11] = [
     ("port", port::run),
     ("proxy", proxy::run),
     ("serve", serve::run),
+    ("fresh", fresh::run),
     ("sessions", sessions::run),
     ("hook", hook::run),
     ("soak", soak::run),

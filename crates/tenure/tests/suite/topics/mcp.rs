@@ -14,7 +14,7 @@ pub fn register(suite: &mut Suite) {
     ]);
 }
 
-struct Client {
+pub(super) struct Client {
     server: Running,
     asked: u32,
 }
@@ -24,7 +24,7 @@ impl Client {
         Self::greet(world.command("tenure mcp").env("TENURE_SESSION", session).start())
     }
 
-    fn greet(server: Running) -> Self {
+    pub fn greet(server: Running) -> Self {
         let mut client = Self { server, asked: 0 };
         let hello = json!({"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}});
         assert_eq!(client.ask("initialize", hello)["result"]["serverInfo"]["name"], "tenure");
@@ -49,7 +49,7 @@ impl Client {
     }
 
     #[track_caller]
-    fn call(&mut self, tool: &str, arguments: Value, is_error: bool) -> Value {
+    pub fn call(&mut self, tool: &str, arguments: Value, is_error: bool) -> Value {
         let answer = self.ask("tools/call", json!({"name": tool, "arguments": arguments}));
         assert_eq!(answer["result"]["isError"], is_error, "{answer}");
         answer["result"]["structuredContent"].clone()

@@ -13,6 +13,7 @@ mod docs;
 #[cfg(target_os = "linux")]
 pub mod faults;
 mod fence;
+mod fresh;
 mod hooks;
 mod inheritance;
 mod init;
@@ -64,6 +65,7 @@ pub fn all() -> Suite {
     #[cfg(target_os = "linux")]
     faults::register(&mut suite);
     fence::register(&mut suite);
+    fresh::register(&mut suite);
     hooks::register(&mut suite);
     inheritance::register(&mut suite);
     init::register(&mut suite);

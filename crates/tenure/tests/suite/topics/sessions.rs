@@ -13,6 +13,7 @@ pub fn register(suite: &mut Suite) {
         two_owners_of_one_name_do_not_wait_for_each_other,
         two_lost_owners_of_one_name_are_both_settled,
         a_lost_owner_is_no_cleaner_than_its_session,
+        a_deleted_state_folder_leaves_no_false_clean,
     ];
     suite.add(by_backend.on_each_backend());
     suite.add(tests![
@@ -240,4 +241,18 @@ fn a_lost_owner_is_no_cleaner_than_its_session(world: &World) {
     world.run("tenure session end a").exits(2);
     assert_includes(&world.show("agent --session a"), json!({"cleanup": {"state": "unknown"}}));
     world.wait_until_all_settled();
+}
+
+fn a_deleted_state_folder_leaves_no_false_clean(world: &World) {
+    let script = "tenure serve web --ttl none --json -- fixture listener >web.json; exec fixture tree";
+    let mut agent = world.command("tenure session run --record r.json --").sh(script).start();
+    agent.ready();
+    let web = Served::from(world.read_json("web.json"));
+    fs::remove_dir_all(world.state()).unwrap();
+    agent.say("0");
+    let finished = agent.finish();
+    let cleanup = world.read_json("r.json")["cleanup"]["state"].take();
+    if web.server.is_alive() {
+        assert_eq!((finished.status.code(), cleanup), (Some(2), json!("unknown")));
+    }
 }

@@ -55,7 +55,7 @@ fn listener_of(world: &World, url: &str) -> Process {
 }
 
 /// Stops the proxy when the test ends, since it holds no tether.
-struct Proxy<'a>(&'a World);
+pub(super) struct Proxy<'a>(pub &'a World);
 
 impl Proxy<'_> {
     /// `kind` is `pinned` or `stable`.
