@@ -1,12 +1,14 @@
 //! Ending workloads from outside, through their own keepers. Callers check authority first.
 
+use std::collections::HashMap;
+use std::ops::ControlFlow;
 use std::time::Duration;
 
 use super::settle;
 use crate::contain::vigil::KILL_LIMIT;
 use crate::contain::{cgroupfs, docker};
 use crate::model::error::{Cannot, Error, Result};
-use crate::model::names::SessionName;
+use crate::model::names::{Id, SessionName};
 use crate::model::record::Record;
 use crate::model::signal::Signal;
 use crate::store::Store;
@@ -67,11 +69,11 @@ pub(crate) fn await_record(store: &Store, live: &Live, patience: Option<Duration
         .ok_or_else(|| Error::unknown(format!("{title} has left no record, so it is not known to have ended")))
 }
 
-/// Ends the rest of the session that `owner` owns.
+/// Ends the rest of the session that `owner` owns. Returns whether all of that is proven gone.
 ///
 /// Two `session run`s may share a name, and would each wait for the other's record. So the one
 /// that comes second leaves the other owners to the first.
-pub(super) fn end_owned_session(store: &Store, owner: &Live, within: Option<Duration>) -> Result<Vec<Record>> {
+pub(super) fn end_owned_session(store: &Store, owner: &Live, within: Option<Duration>) -> Result<bool> {
     let session = &owner.record.session;
     let lead = store.lead_owners(session);
     let is_own = |live: &Live| live.record.id == owner.record.id || owner.enclosing.contains(&live.record.id);
@@ -84,7 +86,35 @@ pub(super) fn end_owned_session(store: &Store, owner: &Live, within: Option<Dura
     {
         return Err(Error::unknown(format!("cannot end the other `session run` of session {session}: {cause}")));
     }
-    Ok(records)
+    Ok(records.iter().all(Record::is_clean) && !has_lost_processes(store, owner)?)
+}
+
+/// Whether a workload of the session has ended during `owner`'s time with no proof that its processes are
+/// gone. What a workload inside `owner` has left does not count, since it ends with `owner`'s own tree.
+fn has_lost_processes(store: &Store, owner: &Live) -> Result<bool> {
+    let (session, began) = (&owner.record.session, owner.record.started);
+    let (mut is_within, mut parents, mut unproven) = (HashMap::new(), HashMap::new(), Vec::new());
+    store.scan(store.session(session).map_or(0, |session| session.first_segment), |row| {
+        let Some(name) = row.session() else { return ControlFlow::Continue(()) };
+        if *is_within.entry(name).or_insert_with_key(|name| store.lineage(name).is_within(session))
+            && let Some(record) = row.record().filter(|record| record.reported_by.is_none())
+        {
+            if record.ended < Some(began) {
+                return ControlFlow::Break(());
+            }
+            if !record.is_clean() {
+                unproven.push(record.id.clone());
+            }
+            parents.insert(record.id, record.parent);
+        }
+        ControlFlow::Continue(())
+    })?;
+    let is_inside = |id: &Id| {
+        let line = std::iter::successors(Some(id), |id| parents.get(*id)?.as_ref());
+        // A damaged journal could hold a cycle.
+        line.take(parents.len() + 1).any(|id| *id == owner.record.id)
+    };
+    Ok(!unproven.iter().all(is_inside))
 }
 
 /// Fails if `live` may belong to a descendant of `session` whose link to its parent is lost.

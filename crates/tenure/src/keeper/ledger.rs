@@ -200,10 +200,12 @@ impl<'a> Ledger<'a> {
             // Nobody will come back for these leases. The first try's records are lost, so this proves nothing.
             let _ = closing::end_owned_session(store, &self.live, within);
         }
-        tree.reap_ended_leases();
-        let all_are_clean =
-            ended.inspect_err(|error| self.warn(error)).is_ok_and(|records| records.iter().all(Record::is_clean));
-        state_was_intact && all_are_clean
+        let lost_leases_are_gone = tree.reap_ended_leases();
+        if !lost_leases_are_gone && state_was_intact {
+            self.warn("a service of this session has lost its state, and may still be running");
+        }
+        let all_are_clean = ended.inspect_err(|error| self.warn(error)).unwrap_or(false);
+        state_was_intact && lost_leases_are_gone && all_are_clean
     }
 
     /// Records that the command never ran.

@@ -35,7 +35,7 @@ pub(crate) fn settle(store: &Store, entry: &Entry) -> Result<Option<Record>> {
     let Some(Entry { live, damaged, .. }) = store.entry(id)? else { return Ok(None) };
     let mut session_is_clean = true;
     if live.owns_session && live.realm.same_boot(procfs::realm()) && !has_successor(store, &live)? {
-        session_is_clean = closing::end_owned_session(store, &live, None)?.iter().all(Record::is_clean);
+        session_is_clean = closing::end_owned_session(store, &live, None)?;
     }
     let Some(cleanup) = end_remains(store, &live) else { return Ok(None) };
     // The cleanup of a `session run` covers its whole session, as it does when its own keeper records it.

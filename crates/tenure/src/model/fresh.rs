@@ -12,6 +12,9 @@ use super::origin::Tracked;
 pub(crate) struct Files {
     first: Vec<String>,
     count: usize,
+    /// None of them was there before, and git does not track them. A server's own logs and data are such.
+    #[serde(skip)]
+    pub are_all_new: bool,
 }
 
 impl Files {
@@ -52,6 +55,8 @@ pub(crate) enum Change {
     Sources(Files),
     /// It declares no sources, so any file of its worktree may matter.
     Worktree(Files),
+    /// It declares no sources, and this step that it needs has run again for other inputs.
+    Step(Name),
 }
 
 impl fmt::Display for Change {
@@ -59,6 +64,7 @@ impl fmt::Display for Change {
         match self {
             Self::Definition(keys) => write!(out, "its definition has changed ({})", keys.join(", ")),
             Self::Address(other) => write!(out, "the address of {other} has changed"),
+            Self::Step(step) => write!(out, "{step} has run again since its start"),
             Self::Folder => write!(out, "its folder has been replaced or moved"),
             Self::Sources(files) => write!(out, "its sources have changed{files}"),
             Self::Worktree(files) => write!(out, "the worktree has changed{files}"),
@@ -69,8 +75,8 @@ impl fmt::Display for Change {
 /// Why a change could have been missed.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) enum Doubt {
-    /// It declares no sources, and is in no git worktree. That is ordinary, so nothing is said of it.
-    NothingToCompare,
+    /// One that is ordinary, so that nothing is said of it: for one, it declares no sources and is outside git.
+    Ordinary,
     /// Its declared sources can't all be read.
     Sources(String),
     Other(String),
@@ -113,7 +119,7 @@ impl Findings {
     /// The value of `attribution[].fresh`.
     pub fn fresh(&self) -> Option<bool> {
         // A service that declares nothing may have reloaded the worktree's changes by itself.
-        if self.changes.iter().any(|change| !matches!(change, Change::Worktree(_))) {
+        if self.changes.iter().any(|change| !matches!(change, Change::Worktree(_) | Change::Step(_))) {
             Some(false)
         } else if self.changes.is_empty() && self.doubts.is_empty() && !self.tracked.reloads {
             Some(true)
@@ -142,7 +148,7 @@ impl Findings {
     /// Has nothing more said of the changes. The service is still not known to be fresh.
     pub fn forget_changes(&mut self) {
         self.changes.clear();
-        self.doubts.push(Doubt::NothingToCompare);
+        self.doubts.push(Doubt::Ordinary);
     }
 
     /// What has changed, in words. `None` if nothing has.
@@ -155,7 +161,7 @@ impl Findings {
     pub fn doubt_about_sources(&self) -> Option<&str> {
         self.doubts.iter().find_map(|doubt| match doubt {
             Doubt::Sources(why) => Some(why.as_str()),
-            Doubt::NothingToCompare | Doubt::Other(_) => None,
+            Doubt::Ordinary | Doubt::Other(_) => None,
         })
     }
 }

@@ -66,6 +66,9 @@ impl Glob {
         if pattern.contains('\\') {
             return Err(malformed(&"write / between folders, and [*] for a literal *"));
         }
+        if pattern.split(['/', '{', ',', '}']).any(|part| part.contains("**") && part != "**") {
+            return Err(malformed(&"** stands alone between slashes, as in 'api/**/*.py'"));
+        }
         let parts: Vec<&str> = pattern.split('/').filter(|part| !part.is_empty() && *part != ".").collect();
         let literal = parts.iter().take_while(|part| !part.contains(['*', '?', '[', ']', '{', '}'])).count();
         let root = if pattern.starts_with('/') { "/" } else { "" };
@@ -144,7 +147,7 @@ mod tests {
 
     #[test]
     fn a_malformed_glob_is_named() {
-        for bad in ["src/[a", "{a,b", "a}", "", "!", r"src\**"] {
+        for bad in ["src/[a", "{a,b", "a}", "", "!", r"src\**", "api/**.py"] {
             let error = check(bad).unwrap_err().to_string();
             assert!(error.starts_with(&format!("'{bad}' is not a valid glob")), "{error}");
         }

@@ -57,6 +57,8 @@ pub(crate) struct Spec {
     pub allow_breakaway: bool,
     pub best_effort: bool,
     pub limits: Limits,
+    /// Those of `limits` that only a project's `[defaults]` ask for.
+    pub project_limits: Limits,
     pub slice: Option<SliceName>,
     /// With one, `command` may be empty: the image then supplies it.
     pub container: Option<ContainerSpec>,
@@ -130,6 +132,7 @@ impl Spec {
             allow_breakaway: false,
             best_effort: false,
             limits: Limits::default(),
+            project_limits: Limits::default(),
             slice: None,
             container: None,
             service: None,

@@ -7,12 +7,16 @@ pub(crate) struct Facts {
     pub is_named: bool,
     /// The caller is `with`, which runs a step only for a reason that it can see.
     pub is_for_with: bool,
+    /// It is `with --fresh`.
+    pub must_be_fresh: bool,
     pub has_sources: bool,
     /// A service comes before or after it.
     pub has_services: bool,
     /// A service that needs it is not live, and is about to be started.
     pub precedes_a_start: bool,
-    /// This call has started or restarted a service that it needs.
+    /// A service that may run what it makes is stale, and is about to be restarted.
+    pub precedes_a_restart: bool,
+    /// This call has started, restarted or run something that it needs.
     pub follows_a_start: bool,
     /// Its last run succeeded with the definition and sources that it has now, and nothing that it
     /// needs has started since.
@@ -26,7 +30,14 @@ pub(crate) fn is_due(facts: Facts) -> bool {
     if facts.has_sources {
         return !facts.success_stands;
     }
-    !(facts.is_for_with || (facts.success_stands && facts.has_services))
+    // Nothing says what it reads, so it may be the build that brings the change to the service.
+    if facts.precedes_a_restart {
+        return true;
+    }
+    if facts.is_for_with {
+        return facts.must_be_fresh && !facts.success_stands;
+    }
+    !(facts.success_stands && facts.has_services)
 }
 
 #[cfg(test)]
@@ -48,8 +59,15 @@ mod tests {
     }
 
     #[test]
-    fn with_runs_a_step_of_a_live_stack_only_for_its_sources() {
+    fn with_runs_a_step_of_a_live_stack_only_for_its_sources_or_if_asked() {
         let doubtful = Facts { is_for_with: true, has_services: true, ..Facts::default() };
         assert!(!is_due(doubtful) && is_due(Facts { has_sources: true, ..doubtful }));
+        assert!(is_due(Facts { must_be_fresh: true, ..doubtful }));
+    }
+
+    #[test]
+    fn a_step_runs_before_a_restart_unless_its_sources_show_that_it_need_not() {
+        let done = Facts { success_stands: true, has_services: true, precedes_a_restart: true, ..Facts::default() };
+        assert!(is_due(done) && !is_due(Facts { has_sources: true, ..done }));
     }
 }

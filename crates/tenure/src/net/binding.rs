@@ -43,7 +43,7 @@ pub(crate) struct Binding {
 enum Subject {
     /// Its listeners at this address. `None` if it should have some and has none.
     Server(Option<SocketAddr>),
-    /// It does not listen, and nobody else may do so on the port that it was offered.
+    /// It does not listen, and nobody else may do so on the port that it asked for or was offered.
     Worker(Option<u16>),
     /// Nothing: it is only needed by a service that was named.
     Needed,
@@ -53,8 +53,10 @@ impl Binding {
     /// To the generation that `service` shows, and to its listeners.
     pub fn named(store: &Store, name: Name, service: &Live) -> Self {
         let is_meant_to_listen = service.origin.as_ref().is_none_or(|origin| origin.uses_port);
+        // A server with its port written into it fails to bind that one, whichever it is offered.
+        let own_port = service.origin.as_ref().and_then(|origin| origin.wanted_port.or(origin.offered_port));
         let subject = match presence::of(store, service) {
-            Presence::Silent if !is_meant_to_listen => Subject::Worker(presence::offered_port(service)),
+            Presence::Silent if !is_meant_to_listen => Subject::Worker(own_port),
             presence => Subject::Server(presence.last_address()),
         };
         let mut binding = Self { subject, ..Self::needed(name, service) };

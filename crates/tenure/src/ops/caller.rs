@@ -28,6 +28,8 @@ pub(crate) struct Caller {
     pub folder: Option<PathBuf>,
     /// It wants to hear only of what may be wrong.
     pub quiet: bool,
+    /// It calls through a server, so it was not the one to name the session.
+    pub is_mcp_client: bool,
     /// What it has been told on stderr.
     told: Arc<Mutex<Vec<String>>>,
 }
@@ -68,7 +70,7 @@ impl Caller {
             },
         };
         let actor = Actor { session, standing, named };
-        Ok(Self { store, actor, enclosing, folder: None, quiet: false, told: Arc::default() })
+        Ok(Self { store, actor, enclosing, folder: None, quiet: false, is_mcp_client: false, told: Arc::default() })
     }
 
     /// The same caller, as if it had named `session`. That gives it no authority which it did not have.

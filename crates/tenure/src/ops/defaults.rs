@@ -1,6 +1,6 @@
 //! The options that have a default outside the command line, and the order of their sources.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
 use super::config::{self, UserConfig};
@@ -31,12 +31,12 @@ pub(crate) struct Settings {
     pub record_arguments: Option<bool>,
 }
 
-/// What a project's `tenure.toml` says about one workload.
-pub(super) struct ProjectDefaults {
-    pub path: PathBuf,
-    pub defaults: Settings,
-    /// The settings in the file's own table for a service of this name.
-    pub entry: Option<Settings>,
+/// Where the explicit settings come from.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Given {
+    ByCaller,
+    /// By a service's own table. A file may qualify what it asks for itself.
+    ByProject,
 }
 
 pub(crate) fn parse_switch(text: &str) -> Result<bool> {
@@ -107,7 +107,7 @@ impl Settings {
 
     /// [`Self::complete`] in the current folder, with its warnings on stderr.
     pub fn apply_with_defaults(self, spec: Spec) -> Result<Spec> {
-        let (spec, warnings) = self.complete(spec, &std::env::current_dir().unwrap_or_default())?;
+        let (spec, warnings) = self.complete(Given::ByCaller, spec, &std::env::current_dir().unwrap_or_default())?;
         for warning in warnings {
             say(warning);
         }
@@ -116,9 +116,9 @@ impl Settings {
 
     /// Completes `spec` from these explicit settings and then the defaults that hold in `folder`. What
     /// none of them mentions stays as it is. Also returns what the caller should be warned of.
-    pub fn complete(self, mut spec: Spec, folder: &Path) -> Result<(Spec, Vec<String>)> {
+    pub(super) fn complete(self, given: Given, mut spec: Spec, folder: &Path) -> Result<(Spec, Vec<String>)> {
         let mut variables = Self::from_environment()?;
-        let project = config::project_defaults(folder, spec.name.as_ref().map(|name| name.as_str()))?;
+        let project = config::project_defaults(folder)?;
         let mut user = UserConfig::load()?.defaults;
         if spec.kind() == Kind::Service {
             // A default timeout is for work that ends. A service has its lease.
@@ -126,13 +126,12 @@ impl Settings {
         }
         let mut warnings = Vec::new();
         let mut project_settings = Self::default();
-        if let Some(ProjectDefaults { path, defaults, entry }) = project {
+        if let Some((path, defaults)) = project {
             project_settings = defaults.without(&self).without(&variables);
             if spec.kind() == Kind::Service {
                 project_settings.timeout = None;
             }
-            // `up` passes a service's own table in place of flags, and a file may qualify what it asks for itself.
-            let is_entry = entry.as_ref() == Some(&self);
+            let is_entry = given == Given::ByProject;
             let caller = if is_entry { variables.clone() } else { self.clone().or(variables.clone()) };
             let has_slot = spec.slot.is_some() && !is_entry;
             let wishes = Wishes { caller: &caller, user: &user, fail_on_leak: spec.fail_on_leak, has_slot };
@@ -140,6 +139,11 @@ impl Settings {
                 warnings.push(format!("{}: {}", path.display(), weakening.describe()));
             }
         }
+        spec.project_limits = Limits {
+            memory_bytes: project_settings.memory.flatten(),
+            pids: project_settings.pids.flatten(),
+            cpus: project_settings.cpus.flatten(),
+        };
         let settings = self.or(variables).or(project_settings).or(user);
         spec.timeout = settings.timeout.filter(|timeout| !timeout.is_zero());
         spec.grace = settings.grace.unwrap_or(spec.grace);

@@ -8,6 +8,7 @@ use crate::model::error::{Error, Result};
 use crate::model::names::{Id, Name};
 use crate::model::place::{Barrier, CONFIG_LABEL, Candidate, Place, Purpose, Reach, Resolution, resolve};
 use crate::model::record::{Kind, Record};
+use crate::model::text::{clip, shell_line};
 use crate::store::live::{Entry, Live};
 use crate::workspace::place;
 
@@ -208,8 +209,12 @@ pub(crate) fn live_service(caller: &Caller, target: &Target, purpose: Purpose) -
             entry => Ok(entry),
         },
         Found::Ended(record) => {
-            let verb = if record.labels.contains_key(CONFIG_LABEL) { "up" } else { "serve" };
-            Err(Error::failed(format!("{target} is not running ({}); start it with `tenure {verb}`", record.outcome)))
+            let start = if record.labels.contains_key(CONFIG_LABEL) {
+                "`tenure up`".into()
+            } else {
+                format!("`tenure serve`. Its command was: {}", clip(&shell_line(&record.command), 200))
+            };
+            Err(Error::failed(format!("{target} is not running ({}); start it with {start}", record.outcome)))
         }
     }
 }

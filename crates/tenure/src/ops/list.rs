@@ -3,6 +3,7 @@
 use std::ops::ControlFlow;
 
 use super::caller::Caller;
+use super::family::Family;
 use super::sweep;
 use crate::model::error::Result;
 use crate::model::record::{Outcome, Record};
@@ -95,14 +96,16 @@ pub(super) fn each_ended<T>(
     all: bool,
     mut visit: impl FnMut(Option<Record>) -> ControlFlow<T>,
 ) -> Result<Option<T>> {
-    let mut visible = caller.visible(store);
+    let mut family = Family::of(store, caller.scope());
     // A session that was never written down has had no workload, so the open segment is enough.
     let since = if all { 0 } else { store.session(caller.scope()).map_or(u64::MAX, |session| session.first_segment) };
     store.scan(since, |row| {
-        if all || row.session().is_none_or(|session| visible(&session)) {
-            visit(row.record())
-        } else {
-            ControlFlow::Continue(())
+        if !all && row.session().is_some_and(|session| !family.has_ever_had(&session)) {
+            return ControlFlow::Continue(());
+        }
+        match row.record() {
+            Some(record) if !all && !family.had(&record.session, record.started) => ControlFlow::Continue(()),
+            record => visit(record),
         }
     })
 }

@@ -51,7 +51,7 @@ pub(super) fn wait(caller: &Caller, service: &Live, limit: Duration, for_first: 
     }
 }
 
-fn is_taken(port: u16) -> bool {
+pub(super) fn is_taken(port: u16) -> bool {
     sockets::listeners(Some(port)).is_ok_and(|listeners| !listeners.is_empty())
 }
 

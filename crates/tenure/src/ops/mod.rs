@@ -8,6 +8,7 @@ pub(crate) mod config;
 pub(crate) mod defaults;
 pub(crate) mod doctor;
 pub(crate) mod export;
+mod family;
 pub(crate) mod find;
 mod fresh;
 pub(crate) mod lease;

@@ -36,12 +36,38 @@ fn inherit(spec: &mut Spec, enclosing: &[Live]) {
     // What the task had only by sampling, the service can't be refused for.
     let by_sampling = |name: &str| held().any(|task| task.sampled.iter().any(|sampled| sampled == name));
     spec.best_effort |= inherited.caps().any(|cap| !spec.limits.has(cap) && by_sampling(cap.name()));
-    spec.limits = spec.limits.or(inherited);
+    spec.limits = with_inherited(spec, inherited);
     // It starts beside the outermost of them, which is in a slice already unless it has none.
     if spec.slice.is_none()
         && spec.container.is_none()
         && left().last().is_some_and(|outermost| slice_of(outermost).is_none())
     {
         spec.slice = left().filter_map(slice_of).last();
+    }
+}
+
+/// A cap that the caller has asked for takes the place of an inherited one. A project's default can only tighten it.
+fn with_inherited(spec: &Spec, inherited: Limits) -> Limits {
+    let of_project = spec.project_limits;
+    let not_to_be_raised = Limits {
+        memory_bytes: of_project.memory_bytes.and(inherited.memory_bytes),
+        pids: of_project.pids.and(inherited.pids),
+        cpus: of_project.cpus.and(inherited.cpus),
+    };
+    spec.limits.or(inherited).tightest(not_to_be_raised)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_projects_default_does_not_raise_an_inherited_cap() {
+        let pids = |count| Limits { pids: Some(count), ..Limits::default() };
+        let by_flag = Spec { limits: pids(500), ..Spec::new(Vec::new()) };
+        let by_default = Spec { project_limits: pids(500), ..by_flag.clone() };
+        assert_eq!(with_inherited(&by_flag, pids(50)), pids(500));
+        assert_eq!(with_inherited(&by_default, pids(50)), pids(50));
+        assert_eq!(with_inherited(&by_default, pids(900)), pids(500));
     }
 }

@@ -28,11 +28,12 @@ pub(super) fn lookup(caller: &Caller, name: &Name, purpose: Purpose) -> Lookup {
     let actor = &caller.actor;
     // Such a name is that of another worktree's session or of a conversation, and is typed to reach its services.
     let visits = actor.named.as_ref().is_some_and(|named| named.is_reserved() && *named != actor.session);
+    let named_the_session = (actor.named.is_some() || actor.standing == Standing::Environment) && !caller.is_mcp_client;
     Lookup {
         session: caller.scope().clone(),
         places,
-        is_exclusive: is_defined && !visits,
-        named_the_session: actor.named.is_some() || actor.standing == Standing::Environment,
+        is_exclusive: is_defined && !(visits && named_the_session),
+        named_the_session,
         purpose,
     }
 }

@@ -6,6 +6,7 @@ use std::ops::ControlFlow;
 use std::time::Duration;
 
 use super::caller::Caller;
+use super::family::Family;
 use super::{fresh, list, places};
 use crate::model::error::Result;
 use crate::model::names::Name;
@@ -129,17 +130,10 @@ fn ended(caller: &Caller, from: Option<Timestamp>, gaps: &mut Vec<String>) -> Re
             counted(damaged, "damaged record", "damaged records")
         ));
     }
-    let mut visible = caller.visible(store);
     let sessions = store.session_names().unwrap_or_else(|error| {
         gaps.push(format!("cannot list the sessions, to see whether any has lost records: {error}"));
         Vec::new()
     });
-    for session in sessions.iter().filter(|session| visible(session)) {
-        if let Some(until) = store.lost_until(session).filter(|until| Some(*until) >= from) {
-            gaps.push(format!(
-                "session {session} has lost records from up to {until}; --since can leave that time out"
-            ));
-        }
-    }
+    gaps.extend(Family::of(store, caller.scope()).gaps(&sessions, from));
     Ok(records)
 }

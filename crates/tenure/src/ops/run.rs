@@ -46,6 +46,7 @@ pub(super) fn origin(caller: &Caller, spec: &Spec) -> Option<Origin> {
         folder: folder.canonicalize().unwrap_or(folder).into(),
         tracked: service.tracked.clone(),
         terms: Terms::of(spec),
+        wanted_port: service.port,
         uses_port: spec.command.iter().any(|word| has_port(&word.to_string_lossy())),
         ready_timeout: service.ready_timeout,
         confinement: sys::confinement::own(),

@@ -15,6 +15,7 @@ use crate::model::record::{Kind, Record};
 use crate::model::time::Timestamp;
 use crate::store::Store;
 use crate::store::live::Entry;
+use crate::sys::clock;
 
 /// Makes sure that the caller's scope exists and that the caller may add work to it.
 ///
@@ -64,7 +65,10 @@ pub(super) fn start_child(caller: &Caller, name: &SessionName) -> Result<()> {
     if store.lineage(parent).ancestors.len() + 1 >= MAX_DEPTH {
         return Err(Error::usage(format!("sessions nest at most {MAX_DEPTH} deep, and {parent} is the last")));
     }
-    let _ = open_own(caller, store).and_then(|()| open(store, name, Some(parent.clone())));
+    if open_own(caller, store).and_then(|()| open(store, name, Some(parent.clone()))).is_err() {
+        // The parent's report won't see the child's records. If this fails too, so will their writes.
+        let _ = store.note_loss(parent, clock::wall());
+    }
     Ok(())
 }
 

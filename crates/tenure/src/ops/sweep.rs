@@ -14,7 +14,7 @@ pub(crate) struct Sweep {
     pub failures: Vec<Error>,
 }
 
-fn settle_abandoned(store: &Store) -> Result<Sweep> {
+pub(super) fn settle_abandoned(store: &Store) -> Result<Sweep> {
     let mut sweep = Sweep { settled: Vec::new(), remaining: store.entries()?, failures: Vec::new() };
     let mut tried = Vec::new();
     // Killing an abandoned workload can abandon those nested in it, so the list is read again.

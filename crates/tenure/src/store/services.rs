@@ -28,6 +28,8 @@ pub(crate) struct ServiceFolder {
 pub(crate) enum Note {
     /// Its worktree at the start of a generation.
     Worktree,
+    /// Its worktree at the latest `with`, if it reloads.
+    LastSeen,
     /// Where a caller has seen it listen.
     Address,
     /// What a step last succeeded with.
@@ -38,6 +40,7 @@ impl Note {
     fn file_name(self) -> &'static str {
         match self {
             Self::Worktree => "worktree",
+            Self::LastSeen => "last-seen",
             Self::Address => "address",
             Self::Step => "step",
         }
@@ -144,7 +147,7 @@ impl ServiceFolder {
 
 /// Removes the files that can be large from the folder of a service that ended long ago.
 pub(super) fn remove_notes(folder: &Path) {
-    for name in [SOURCE_DIGESTS, Note::Worktree.file_name()] {
+    for name in [SOURCE_DIGESTS, Note::Worktree.file_name(), Note::LastSeen.file_name()] {
         let _ = fs::remove_file(folder.join(name));
     }
 }

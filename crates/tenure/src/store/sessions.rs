@@ -15,6 +15,7 @@ use crate::sys::{clock, lock};
 
 /// Logs of ended services, and ended sessions whose names never return, are kept this long.
 const RETENTION: Duration = Duration::from_secs(7 * 86_400);
+const MAX_FORMER_PARENTS: usize = 100;
 /// Enders hold one byte each, so that none waits for another. Any byte means "ending".
 const ENDER_BYTES: u32 = 64;
 const CHANGE_BYTE: u32 = ENDER_BYTES;
@@ -27,6 +28,22 @@ pub(crate) struct Session {
     pub ended: Option<Timestamp>,
     /// No record of the session is in an earlier segment of the journal.
     pub first_segment: u64,
+    /// The parents that it had before its name was used again, oldest first, each with the end of that time.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub former_parents: Vec<(Option<SessionName>, Timestamp)>,
+}
+
+impl Session {
+    fn new(parent: Option<SessionName>, first_segment: u64) -> Self {
+        Self { parent, created: clock::wall(), ended: None, first_segment, former_parents: Vec::new() }
+    }
+
+    pub fn parent_at(&self, time: Timestamp) -> Option<&SessionName> {
+        match self.former_parents.iter().find(|(_, until)| time < *until) {
+            Some((parent, _)) => parent.as_ref(),
+            None => self.parent.as_ref(),
+        }
+    }
 }
 
 /// While one of these is held, nothing new starts in the session or under it.
@@ -45,7 +62,7 @@ impl Store {
 
     /// A damaged file reads as a session with no parent, so that damage gives nobody authority.
     pub fn session(&self, name: &SessionName) -> Option<Session> {
-        let orphan = || Session { parent: None, created: clock::wall(), ended: None, first_segment: 0 };
+        let orphan = || Session::new(None, 0);
         match fs::read(self.session_file(name)) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => None,
             text => Some(text.ok().and_then(|text| serde_json::from_slice(&text).ok()).unwrap_or_else(orphan)),
@@ -54,6 +71,12 @@ impl Store {
 
     fn intact_session(&self, name: &SessionName) -> Option<Session> {
         serde_json::from_slice(&fs::read(self.session_file(name)).ok()?).ok()
+    }
+
+    /// When its file was last written, if that is damaged.
+    pub fn damaged_since(&self, name: &SessionName) -> Option<Timestamp> {
+        let written = fs::metadata(self.session_file(name)).and_then(|file| file.modified()).ok()?;
+        self.parent_lost(name, Timestamp::at(written).plus(Duration::from_secs(2)))
     }
 
     /// `None` if its file is missing or damaged.
@@ -85,7 +108,7 @@ impl Store {
 
     /// Of several callers that bring one new name at once, the first decides its parent.
     pub fn register_session(&self, name: &SessionName, parent: Option<SessionName>) -> io::Result<()> {
-        let session = Session { parent, created: clock::wall(), ended: None, first_segment: self.journal_position()? };
+        let session = Session::new(parent, self.journal_position()?);
         let path = self.session_file(name);
         match publish(&path, &serde_json::to_vec(&session)?, |draft| fs::hard_link(draft, &path)) {
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
@@ -95,9 +118,21 @@ impl Store {
 
     /// Starts an ended session's name again, unless another caller just has.
     pub fn reopen_session(&self, name: &SessionName, parent: Option<SessionName>) -> io::Result<()> {
-        self.change_session(name, |session| match session.ended {
-            Some(_) => Session { parent, created: clock::wall(), ended: None, ..session },
-            None => session,
+        self.change_session(name, |mut session| {
+            if session.ended.is_none() {
+                return session;
+            }
+            // Its earlier records stay in the report of the parent that it had then.
+            if session.parent != parent {
+                session.former_parents.push((session.parent.take(), clock::wall()));
+            }
+            if session.former_parents.len() > MAX_FORMER_PARENTS
+                && let (Some(forgotten), until) = session.former_parents.remove(0)
+            {
+                // If even this fails, the write of the session fails too.
+                let _ = self.note_loss(&forgotten, until);
+            }
+            Session { parent, created: clock::wall(), ended: None, ..session }
         })
     }
 

@@ -21,7 +21,7 @@ const COARSE_TICK: Duration = Duration::from_secs(2);
 pub(super) struct Stamp {
     pub hash: u64,
     pub size: u64,
-    changed: SystemTime,
+    pub changed: SystemTime,
 }
 
 impl Stamp {

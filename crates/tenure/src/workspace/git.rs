@@ -21,11 +21,20 @@ pub(super) struct Status {
     pub modified: Vec<PathBuf>,
     /// The untracked files that are not ignored. A nested repository is listed as one folder.
     pub untracked: Vec<PathBuf>,
+    /// The ignored files whose names start with `.env`. Many servers read one at their start.
+    pub env_files: Vec<PathBuf>,
 }
 
 pub(super) fn status(worktree: &Path) -> Result<Status, String> {
-    let options =
-        ["--branch", "--no-ahead-behind", "--no-renames", "--untracked-files=all", "--ignore-submodules=none"];
+    let options = [
+        "--branch",
+        "--no-ahead-behind",
+        "--no-renames",
+        "--untracked-files=all",
+        // It names an ignored folder without entering it.
+        "--ignored=matching",
+        "--ignore-submodules=none",
+    ];
     let output = run(worktree, &[&["status", "--porcelain=v2", "-z"], &options[..]].concat())?;
     Ok(parse_status(&output))
 }
@@ -44,9 +53,15 @@ fn parse_status(output: &[u8]) -> Status {
             status.modified.extend(path_after(10));
         } else if line.starts_with(b"? ") {
             status.untracked.extend(path_after(1));
+        } else if line.starts_with(b"! ") && !line.ends_with(b"/") {
+            status.env_files.extend(path_after(1).filter(|path| is_env_file(path)));
         }
     }
     status
+}
+
+fn is_env_file(path: &Path) -> bool {
+    path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b".env"))
 }
 
 /// A commit comes back from the state folder, and must not be taken for an option.
@@ -130,11 +145,15 @@ mod tests {
             "1 .M N... 100644 100644 100644 aa aa a b.py",
             "u UU N... 100644 100644 100644 100644 aa bb cc c d.py",
             "? e f.py",
+            "! web/.env.local",
+            "! .env/",
+            "! a.log",
         ];
         let expected = Status {
             commit: Some("1f0c".into()),
             modified: vec!["a b.py".into(), "c d.py".into()],
             untracked: vec!["e f.py".into()],
+            env_files: vec!["web/.env.local".into()],
         };
         assert_eq!(parse_status(lines.join("\0").as_bytes()), expected);
         assert_eq!(parse_status(b"# branch.oid (initial)\0"), Status::default());

@@ -1,5 +1,6 @@
 //! The user's own files: which place a folder is in, and whether the code there has changed.
 
+mod batch;
 mod content;
 mod git;
 pub(crate) mod place;

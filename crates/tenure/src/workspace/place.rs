@@ -30,9 +30,13 @@ pub(crate) fn is_in_place(folder: &Folder) -> bool {
 
 /// The place whose folder is `path` itself.
 pub(crate) fn at(path: &Path) -> Place {
-    let git = worktree_around(path).map(|root| Checkout {
-        worktree: folder_at(root),
-        repository: repository(root).to_string_lossy().into_owned(),
+    // A submodule has a git folder of its own in each worktree, so it goes by the worktree that has it.
+    let mut roots = path.ancestors().filter(|folder| folder.join(".git").exists());
+    let root = roots.clone().find(|root| !is_submodule(root)).or(roots.next());
+    let git = root.map(|root| {
+        let repository = shared_git_folder(root).unwrap_or_else(|| git_folder(root));
+        let repository = repository.canonicalize().unwrap_or(repository);
+        Checkout { worktree: folder_at(root), repository: repository.to_string_lossy().into_owned() }
     });
     Place { folder: folder_at(path), git }
 }
@@ -42,18 +46,25 @@ pub(crate) fn around(path: &Path) -> Place {
     at(worktree_around(path).unwrap_or(path))
 }
 
-/// In a linked worktree `.git` is a file that names a git folder, whose `commondir` names the shared one.
-fn repository(worktree: &Path) -> PathBuf {
-    let mut folder = worktree.join(".git");
-    if folder.is_file()
-        && let Some(own) = fs::read_to_string(&folder).unwrap_or_default().strip_prefix("gitdir:")
-    {
-        folder = worktree.join(own.trim());
-        if let Ok(common) = fs::read_to_string(folder.join("commondir")) {
-            folder.push(common.trim());
-        }
-    }
-    folder.canonicalize().unwrap_or(folder)
+/// In a linked worktree and in a submodule, `.git` is a file that names the git folder.
+pub(super) fn git_folder(worktree: &Path) -> PathBuf {
+    let own = worktree.join(".git");
+    let text = if own.is_file() { fs::read_to_string(&own).unwrap_or_default() } else { String::new() };
+    text.strip_prefix("gitdir:").map_or(own, |named| worktree.join(named.trim()))
+}
+
+/// The git folder of the main worktree. `None` unless this is a linked one.
+fn shared_git_folder(worktree: &Path) -> Option<PathBuf> {
+    let own = git_folder(worktree);
+    Some(own.join(fs::read_to_string(own.join("commondir")).ok()?.trim()))
+}
+
+pub(super) fn is_linked_worktree(folder: &Path) -> bool {
+    shared_git_folder(folder).is_some()
+}
+
+fn is_submodule(worktree: &Path) -> bool {
+    worktree.join(".git").is_file() && !is_linked_worktree(worktree)
 }
 
 /// The place of a workload. The first release recorded none, so its services are placed by their folder.

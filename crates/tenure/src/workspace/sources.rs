@@ -10,11 +10,12 @@ use std::io::{BufRead, BufReader};
 use std::path::Path;
 use std::time::SystemTime;
 
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 
+use super::batch::{self, Batch};
 use super::content::{self, Stamp};
-use super::walk::{self, Listing};
+use super::walk::Listing;
 use crate::model::digest::{Digest, Hasher};
 use crate::model::fresh::Files;
 use crate::model::glob::Glob;
@@ -71,6 +72,28 @@ impl Baseline {
             (changes, _) => Ok(changes),
         }
     }
+
+    /// [`Self::changes`] for the end of a run. It reads no folder if none has a new stamp, which halves the
+    /// cost. A file system that does not stamp its folders can hide a new file from this, but not from the next scan.
+    pub fn changes_during_run(&self, store: &Store) -> Result<Option<Files>, String> {
+        if self.has_same_stamps(store) == Some(true) { Ok(None) } else { self.changes(store) }
+    }
+
+    fn has_same_stamps(&self, store: &Store) -> Option<bool> {
+        let (session, name, place) = &self.service;
+        let mut cache = open_cache(&store.service_folder(session, name, place.as_ref()));
+        let summary: Summary = next_line(&mut cache)?;
+        let signature = summary.signature.filter(|_| summary.scan.digest == self.digest)?;
+        let layout = next_line::<Option<Layout>>(&mut cache)??;
+        let (batches, ()) = batch::stamp_all(Path::new(&self.root), |hand_over| {
+            for (folder, is_listed, names) in layout {
+                let mut batch = Batch::new(folder.into(), is_listed);
+                batch.files = names.into_iter().map(|name| (name.into(), None)).collect();
+                hand_over(batch);
+            }
+        });
+        Some(batch::signature(&batches) == signature)
+    }
 }
 
 /// The first line of the cache, which is all that is read while no file has been written to.
@@ -81,7 +104,10 @@ struct Summary {
     scan: Scan,
 }
 
-/// The second line: each file's digest, and its stamp if that can be trusted.
+/// The second line: each batch's folder, whether that was listed, and its names.
+type Layout = Vec<(String, bool, Vec<String>)>;
+
+/// The third line: each file's digest, and its stamp if that can be trusted.
 type Digests = BTreeMap<String, (Option<u64>, Digest)>;
 
 /// It fails if a glob is malformed or a limit is passed.
@@ -91,15 +117,16 @@ pub(crate) fn scan(store: &Store, service: &ServiceFolder, root: &Path, globs: &
     // Taken first, so that a file which is written to during the scan does not count as settled.
     let began = SystemTime::now();
     let listing = Listing::of(root, &globs, store.home())?;
-    let signature = listing.signature();
+    let signature = batch::signature(&listing.batches);
 
-    let mut cache = File::open(service.source_digests()).ok().map(BufReader::new);
+    let mut cache = open_cache(service);
     let summary: Option<Summary> = next_line(&mut cache);
     if let Some(summary) = &summary
         && summary.signature == Some(signature)
     {
         return Ok(Scan { doubt: listing.doubt, ..summary.scan.clone() });
     }
+    let _layout: Option<IgnoredAny> = next_line(&mut cache);
     let known: Digests = next_line(&mut cache).unwrap_or_default();
     let (digests, unreadable) = read_files(root, &listing, &known, began)?;
 
@@ -109,14 +136,35 @@ pub(crate) fn scan(store: &Store, service: &ServiceFolder, root: &Path, globs: &
         Some(summary) => Some((summary.scan.digest, differences(&known, &digests))),
         None => None,
     };
-    let is_settled = unreadable.is_none() && listing.stamps().all(|stamp| stamp.is_settled(began));
+    let is_settled =
+        unreadable.is_none() && listing.batches.iter().flat_map(Batch::all_stamps).all(|it| it.is_settled(began));
+    let layout = layout(&listing);
     let scan = Scan { digest, doubt: listing.doubt.or(unreadable), previous };
     let summary = Summary { signature: is_settled.then_some(signature), scan };
-    if let (Ok(first), Ok(second)) = (serde_json::to_vec(&summary), serde_json::to_vec(&digests)) {
+    if let [Ok(first), Ok(second), Ok(third)] =
+        [serde_json::to_vec(&summary), serde_json::to_vec(&layout), serde_json::to_vec(&digests)]
+    {
         // If this fails, as in a sandbox, the next scan reads the changed files again.
-        let _ = store::replace(&service.source_digests(), &[first, second].join(&b'\n'));
+        let _ = store::replace(&service.source_digests(), &[first, second, third].join(&b'\n'));
     }
     Ok(summary.scan)
+}
+
+/// `None` if the listing is not whole, or has a name that is not text.
+fn layout(listing: &Listing) -> Option<Layout> {
+    if listing.doubt.is_some() {
+        return None;
+    }
+    let mut layout = Layout::new();
+    for batch in &listing.batches {
+        let names = batch.files.iter().map(|(name, _)| name.to_str().map(String::from));
+        layout.push((batch.folder.to_str()?.into(), batch.is_listed, names.collect::<Option<_>>()?));
+    }
+    Some(layout)
+}
+
+fn open_cache(service: &ServiceFolder) -> Option<BufReader<File>> {
+    File::open(service.source_digests()).ok().map(BufReader::new)
 }
 
 fn next_line<T: DeserializeOwned>(cache: &mut Option<BufReader<File>>) -> Option<T> {
@@ -132,7 +180,7 @@ fn read_files(
     known: &Digests,
     began: SystemTime,
 ) -> Result<(Digests, Option<String>), String> {
-    if listing.stamps().map(Stamp::bytes_to_read).sum::<u64>() > MAX_BYTES {
+    if listing.batches.iter().flat_map(Batch::file_stamps).map(Stamp::bytes_to_read).sum::<u64>() > MAX_BYTES {
         return Err("its sources are larger than 4 GiB; narrow the globs".into());
     }
     let (mut digests, mut unreadable) = (Digests::new(), None);
@@ -145,7 +193,7 @@ fn read_files(
                 Some(entry) if entry.0 == Some(stamp.hash) => entry.clone(),
                 _ => match content::digest(&root.join(&path), stamp) {
                     Ok(digest) => (stamp.is_settled(began).then_some(stamp.hash), digest),
-                    Err(error) if walk::is_absence(&error) => continue,
+                    Err(error) if batch::is_absence(&error) => continue,
                     Err(error) => {
                         unreadable.get_or_insert(format!("cannot read {}: {error}", root.join(&path).display()));
                         // An edit of it can still be seen, and restart the service.

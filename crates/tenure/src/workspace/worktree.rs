@@ -1,16 +1,18 @@
 //! Whether a git worktree has changed, for a service that does not say which files are its sources.
 //!
 //! A state is the commit and the content of each file that differs from it. Content is compared, so
-//! committing or touching a file is no change. Files that git ignores are not seen.
+//! committing or touching a file is no change. Of the files that git ignores, only `.env*` are seen.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
 use super::content::{self, Stamp};
 use super::git::{self, Status};
+use super::place;
 use crate::model::attribution::Build;
 use crate::model::digest::Digest;
 use crate::model::fresh::Files;
@@ -50,7 +52,8 @@ impl Worktree {
         // An untracked folder is another repository or worktree, and so another place.
         let untracked =
             self.status.untracked.iter().filter(|path| !path.as_os_str().as_encoded_bytes().ends_with(b"/"));
-        let paths: Vec<&PathBuf> = self.status.modified.iter().chain(untracked).filter(|it| self.counts(it)).collect();
+        let paths = self.status.modified.iter().chain(untracked).chain(&self.status.env_files);
+        let paths: Vec<&PathBuf> = paths.filter(|path| self.counts(path)).collect();
         if paths.len() > MAX_UNCOMMITTED_FILES {
             return Err(self.too_much(&format!("{MAX_UNCOMMITTED_FILES} files")));
         }
@@ -83,11 +86,26 @@ impl Worktree {
                 changed.insert(path.clone());
             }
         }
+        let untracked: BTreeSet<String> = self.status.untracked.iter().map(|path| content::name(path)).collect();
         let mut files = Files::default();
         for path in &changed {
             files.add(path);
         }
+        files.are_all_new =
+            changed.iter().all(|path| untracked.contains(path) && !before.uncommitted.contains_key(path));
         Ok(files)
+    }
+
+    /// When a file was last written or removed, as far as that can be told without looking at them all. Each
+    /// of `states` gives the files that were uncommitted at some time, and git's index stands for a checkout.
+    pub fn last_edit(&self, states: &[&State]) -> Option<SystemTime> {
+        let changed = |path: &Path| walkdir::symlink_metadata(path).ok().map(|found| Stamp::of(&found).changed);
+        let mut latest = changed(&place::git_folder(&self.root).join("index"));
+        for path in states.iter().flat_map(|state| state.uncommitted.keys()) {
+            // A file that is gone has left its time on the folder.
+            latest = latest.max(self.root.join(path).ancestors().find_map(changed));
+        }
+        latest
     }
 
     /// A `tenure.toml` is left out because each service is compared with its own entry in it.

@@ -78,8 +78,9 @@ impl ServerHandler for Server {
         let answer = tokio::task::spawn_blocking(move || {
             let _turn = turn;
             // Identified anew each time, since the workloads around this process can end.
-            let call =
-                Call { caller: Caller::identify(session)?, arguments, is_cancelled: &|| context.ct.is_cancelled() };
+            let mut caller = Caller::identify(session)?;
+            caller.is_mcp_client = true;
+            let call = Call { caller, arguments, is_cancelled: &|| context.ct.is_cancelled() };
             let mut answer = tool(&call)?;
             // The model does not see stderr.
             let notes = call.caller.told();

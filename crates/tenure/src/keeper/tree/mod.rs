@@ -177,8 +177,8 @@ impl<'a> Tree<'a> {
     }
 
     /// The guards of a lease that has just ended are still on their way out. Left unreaped, they
-    /// would pass to the caller.
-    pub fn reap_ended_leases(&mut self) {
+    /// would pass to the caller. Returns `false` if one goes on running, and has left no record.
+    pub fn reap_ended_leases(&mut self) -> bool {
         let ended = self
             .leases
             .iter()
@@ -189,6 +189,11 @@ impl<'a> Tree<'a> {
             std::thread::sleep(Duration::from_micros(200));
             self.reap(&[]);
         }
+        let Some(store) = &self.store else { return true };
+        self.leases.iter().all(|(id, guards)| {
+            let is_on_file = || matches!(store.entry(id), Ok(Some(_))) || matches!(store.find_record(id), Ok(Some(_)));
+            !guards.iter().any(|guard| procfs::is_running(*guard)) || is_on_file()
+        })
     }
 
     /// Gives the container back, and says what became of the tree.

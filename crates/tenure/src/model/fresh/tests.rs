@@ -28,7 +28,7 @@ fn only_a_service_with_sources_or_reloads_is_restarted_unasked() {
 
 #[test]
 fn a_demand_for_freshness_also_restarts_what_is_in_doubt() {
-    let doubted = Findings { doubts: vec![Doubt::NothingToCompare], ..Findings::default() };
+    let doubted = Findings { doubts: vec![Doubt::Ordinary], ..Findings::default() };
     assert_eq!((doubted.remedy(Demand::IfDeclared), doubted.remedy(Demand::Fresh)), (Remedy::Keep, Remedy::Restart));
     assert_eq!(findings(false, false, &[definition()]).remedy(Demand::Fresh), Remedy::Replace);
     assert_eq!(findings(false, false, &[]).remedy(Demand::Fresh), Remedy::Keep);

@@ -74,13 +74,11 @@ pub(super) fn audit_rules() -> Result<Rules> {
 }
 
 /// The `[defaults]` of the project. A mistake in one of its services stops no `run`.
-pub(super) fn project_defaults(folder: &Path, name: Option<&str>) -> Result<Option<super::defaults::ProjectDefaults>> {
+pub(super) fn project_defaults(folder: &Path) -> Result<Option<(PathBuf, Settings)>> {
     let Some(path) = find_project_from(folder) else { return Ok(None) };
-    Source::read(&path)?.with_root(|root| {
-        root.check_keys(PROJECT_KEYS)?;
-        let entry = name.and_then(|name| settings::read(&root.get("services")?.get(name)?).ok());
-        Ok(Some(super::defaults::ProjectDefaults { path: path.clone(), defaults: defaults_in(root)?, entry }))
-    })
+    let defaults =
+        Source::read(&path)?.with_root(|root| root.check_keys(PROJECT_KEYS).and_then(|()| defaults_in(root)))?;
+    Ok(Some((path, defaults)))
 }
 
 fn defaults_in(root: &Item<'_>) -> Result<Settings> {

@@ -109,6 +109,14 @@ impl Project {
         one != other && self.index(other).is_some_and(|other| needed.contains(&other))
     }
 
+    /// The steps that a service needs itself or through other steps, and not through another service.
+    pub fn own_steps(&self, service: &Name) -> Vec<&Definition> {
+        let only_steps = |needs: &Vec<usize>| needs.iter().copied().filter(|it| self.services[*it].is_step()).collect();
+        let needs: Vec<Vec<usize>> = self.needs.iter().map(only_steps).collect();
+        let reached = graph::closure(&needs, self.index(service)).into_iter().map(|index| &self.services[index]);
+        reached.filter(|definition| definition.is_step()).collect()
+    }
+
     /// Higher than that of all that it needs. `None` for a name that is not in the file.
     pub fn depth(&self, name: &Name) -> Option<usize> {
         self.index(name).map(|index| self.depths[index])

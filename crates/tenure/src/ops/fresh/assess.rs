@@ -3,16 +3,18 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
+use std::time::SystemTime;
 
 use crate::model::error::Result;
-use crate::model::fresh::{self, Change, Doubt, Findings};
+use crate::model::fresh::{self, Change, Demand, Doubt, Findings};
 use crate::model::names::Name;
 use crate::model::origin::{Origin, Snapshot};
 use crate::model::record::Kind;
 use crate::net::presence;
 use crate::ops::caller::Caller;
 use crate::ops::config::{self, Definition, Project};
-use crate::ops::places;
+use crate::ops::up::standing;
+use crate::ops::{listening, places};
 use crate::store::Store;
 use crate::store::live::Live;
 use crate::store::services::Note;
@@ -54,6 +56,11 @@ impl<'a> Assessor<'a> {
         Ok(self.projects[folder].clone().filter(|project| project.get(name).is_some_and(|it| !it.is_step())))
     }
 
+    /// Leaves out the worktree if its changes would not bear on `demand`.
+    pub fn assess_for(&mut self, demand: Demand, service: &Live) -> Findings {
+        if demand == Demand::Fresh { self.assess(service).findings } else { self.assess_declared(service).findings }
+    }
+
     pub fn assess(&mut self, service: &Live) -> Assessment {
         let mut assessment = self.assess_declared(service);
         if !assessment.findings.tracked.is_declared() && assessment.findings.changes.is_empty() {
@@ -80,7 +87,10 @@ impl<'a> Assessor<'a> {
             (None, Ok(_)) if origin.config.is_some() => {
                 findings.doubts.push(Doubt::Other("its tenure.toml no longer defines it".into()));
             }
-            (None, Ok(_)) => {}
+            (None, Ok(_)) => findings.doubts.extend(self.doubt_if_defined(service)),
+        }
+        if let Ok(Some(project)) = &project {
+            standing::compare_with_steps(self.store, project, &service.record, &mut findings);
         }
         findings.changes.extend(self.moved_addresses(service).into_iter().map(Change::Address));
         let folder = folder_of(origin, snapshot);
@@ -91,22 +101,35 @@ impl<'a> Assessor<'a> {
         Assessment { findings, sources }
     }
 
-    /// The services that no longer have the port which this one was given for them.
+    /// For a service of `tenure serve` whose name is in the `tenure.toml` of its place.
+    fn doubt_if_defined(&self, service: &Live) -> Option<Doubt> {
+        let (name, own_place) = (service.record.name.as_ref()?, service.record.place.as_ref()?);
+        Project::in_folder(Path::new(own_place.path())).ok()??.get(name)?;
+        let fix = format!("`tenure stop {name}` and `tenure up` apply that");
+        Some(Doubt::Other(format!("it was started by `tenure serve`, and not as its tenure.toml has it; {fix}")))
+    }
+
+    /// The services that no longer have the port which this one was given for them. One that is not
+    /// live counts if somebody else has that port now.
     pub fn moved_addresses(&self, service: &Live) -> Vec<Name> {
         let (Some(origin), Some(own_place)) = (&service.origin, &service.record.place) else { return Vec::new() };
         let mut moved = Vec::new();
         if origin.addresses.is_empty() {
             return moved;
         }
-        for other in self.store.entries().unwrap_or_default().into_iter().map(|entry| entry.live) {
-            let Some((name, given)) = other.record.name.as_ref().and_then(|name| origin.addresses.get_key_value(name))
-            else {
-                continue;
+        let entries = self.store.entries().unwrap_or_default();
+        for (name, given) in &origin.addresses {
+            let is_meant = |other: &&Live| {
+                other.record.name.as_ref() == Some(name)
+                    && other.record.kind == Kind::Service
+                    && other.record.session == service.record.session
+                    && places::is_in(other, own_place)
             };
-            let is_meant = other.record.kind == Kind::Service
-                && other.record.session == service.record.session
-                && places::is_in(&other, own_place);
-            if is_meant && presence::address_of(self.store, &other).is_some_and(|now| now.port() != *given) {
+            let has_moved = match entries.iter().map(|entry| &entry.live).find(is_meant) {
+                Some(other) => presence::address_of(self.store, other).is_some_and(|now| now.port() != *given),
+                None => listening::is_taken(*given),
+            };
+            if has_moved {
                 moved.push(name.clone());
             }
         }
@@ -136,7 +159,7 @@ impl<'a> Assessor<'a> {
         if service.origin.is_none() {
             return;
         }
-        let Some(root) = worktree_of(service) else { return findings.doubts.push(Doubt::NothingToCompare) };
+        let Some(root) = worktree_of(service) else { return findings.doubts.push(Doubt::Ordinary) };
         let noted = self.store.folder_of(&service.record).and_then(|it| it.read::<(String, State)>(Note::Worktree));
         let marker = service.record.lease.as_ref().map(|lease| &lease.marker);
         let changes = match (self.worktree(&root), noted) {
@@ -149,6 +172,21 @@ impl<'a> Assessor<'a> {
             Ok(files) => findings.changes.push(Change::Worktree(files)),
             Err(why) => findings.doubts.push(Doubt::Other(why)),
         }
+    }
+
+    /// For a service that `reloads`: the time of the latest edit in its worktree, if that is after its start.
+    pub fn edit_to_reload(&mut self, service: &Live) -> Option<SystemTime> {
+        let folder = self.store.folder_of(&service.record)?;
+        let (worktree, now) = self.worktree(&worktree_of(service)?).as_ref().ok()?;
+        // A file whose edit has been undone is no longer uncommitted, and is known from the last look.
+        let earlier = folder.read::<State>(Note::LastSeen);
+        if earlier.as_ref() != Some(now) {
+            // If this fails, such a file is not waited for.
+            let _ = folder.write(Note::LastSeen, now);
+        }
+        let edited = worktree.last_edit(&[now, earlier.as_ref().unwrap_or(now)])?;
+        let started = SystemTime::from(service.record.attempts.last()?.started);
+        if edited > started { Some(edited) } else { None }
     }
 
     pub fn worktree(&mut self, root: &Path) -> &Result<(Worktree, State), String> {
@@ -203,7 +241,7 @@ fn compare_definition(origin: &Origin, definition: &Definition) -> Option<Change
 fn without_origin(service: &Live, definition: Option<&Definition>) -> Findings {
     let mut findings = Findings::default();
     if service.kept {
-        findings.doubts.push(Doubt::NothingToCompare);
+        findings.doubts.push(Doubt::Ordinary);
         return findings;
     }
     let title = service.record.title();

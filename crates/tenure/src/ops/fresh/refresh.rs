@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::assess::{self, Assessor};
 use crate::model::error::{Cannot, Error, Result};
-use crate::model::fresh::{Change, Demand, Findings, Remedy};
+use crate::model::fresh::{Change, Demand, Remedy};
 use crate::model::record::Record;
 use crate::model::text::{clip, shell_line};
 use crate::model::time::format_duration;
@@ -44,66 +44,80 @@ impl<'a> Refresh<'a> {
     }
 
     pub fn apply(&self, service: &Record) -> Result<Refreshed> {
-        let (store, title) = (self.caller.store()?, service.title());
-        // Of several callers that find it stale, the first restarts it and the others then find it fresh.
-        // A restart that was typed does not wait: it may be what frees the others.
-        let _turn = match store.folder_of(service) {
-            Some(folder) if self.demand != Demand::Restart => {
-                Some(folder.take_turn().cannot(format_args!("restart {title}"))?)
+        let (store, title, began) = (self.caller.store()?, service.title(), clock::awake());
+        loop {
+            // Of several callers that find it stale, the first restarts it and the others then find it fresh.
+            // A restart that was typed does not wait: it may be what frees the others.
+            let turn = match store.folder_of(service) {
+                Some(folder) if self.demand != Demand::Restart => {
+                    Some(folder.take_turn().cannot(format_args!("restart {title}"))?)
+                }
+                _ => None,
+            };
+            let Some(live) = store.entry(&service.id)?.map(|entry| entry.live) else { return Ok(Refreshed::Gone) };
+            let remedy = self.decide(&live)?;
+            if remedy == Remedy::Keep {
+                return Ok(Refreshed::Kept);
             }
-            _ => None,
-        };
-        let Some(service) = store.entry(&service.id)?.map(|entry| entry.live) else { return Ok(Refreshed::Gone) };
-        let findings = self.assess(&service)?;
+            if self.demand == Demand::Restart || self.other_runs(&live)?.is_empty() {
+                return self.carry_out(remedy, &live);
+            }
+            // A command inside one of those runs may need the turn before it can end.
+            drop(turn);
+            self.wait_for_other_runs(&live, began)?;
+        }
+    }
+
+    /// Fails if the service is due for a restart that this caller can't give it. Otherwise it says why it is.
+    fn decide(&self, service: &Live) -> Result<Remedy> {
+        let (title, is_typed) = (service.record.title(), self.demand == Demand::Restart);
+        let mut findings = Assessor::new(self.caller)?.assess_for(self.demand, service);
+        if !self.changed_flags.is_empty() {
+            findings.changes.insert(0, Change::Definition(self.changed_flags.to_vec()));
+        }
         let remedy = findings.remedy(self.demand);
         // A command that the service itself has started would end with it.
-        let is_inside = self.demand != Demand::Restart && self.caller.runs_in(&service.record);
-        if remedy == Remedy::Keep || is_inside || (service.kept && self.demand != Demand::Restart) {
-            return Ok(Refreshed::Kept);
+        if remedy == Remedy::Keep || (!is_typed && (service.kept || self.caller.runs_in(&service.record))) {
+            return Ok(Remedy::Keep);
         }
         self.caller.authorise(format_args!("restart {title}"), &service.record.session)?;
         let checked = match remedy {
-            Remedy::Replace => check_confinement(&service).and_then(|()| (self.can_replace)()),
-            _ => check_folder(&service),
+            Remedy::Replace => check_confinement(service).and_then(|()| (self.can_replace)()),
+            _ => check_folder(service),
         };
         checked.map_err(|why| why.prefixed(format_args!("cannot restart {title}")))?;
         if let Some(changes) = findings.describe_changes() {
             self.caller.inform(format!("restarting {title}: {changes}"));
-        } else if self.demand != Demand::Restart {
+        } else if !is_typed {
             self.caller.inform(format!("restarting {title}: it is not known to be fresh"));
         }
-        if self.demand != Demand::Restart {
-            self.wait_for_other_runs(&service)?;
-        }
+        Ok(remedy)
+    }
+
+    fn carry_out(&self, remedy: Remedy, service: &Live) -> Result<Refreshed> {
+        let (store, title) = (self.caller.store()?, service.record.title());
         if remedy == Remedy::Restart {
-            let served = lease::next_generation(store, &service, self.is_cancelled)?;
+            let served = lease::next_generation(store, service, self.is_cancelled)?;
             return Ok(Refreshed::Restarted(Box::new(served)));
         }
-        if !stop::stop_all(self.caller, std::slice::from_ref(&service))?.iter().all(Record::is_clean) {
+        if !stop::stop_all(self.caller, std::slice::from_ref(service))?.iter().all(Record::is_clean) {
             return Err(Error::unknown(format!("{title} was not started again: some of its processes may be left")));
         }
         Ok(Refreshed::Gone)
     }
 
-    fn assess(&self, service: &Live) -> Result<Findings> {
-        let mut assessor = Assessor::new(self.caller)?;
-        let mut findings = match self.demand {
-            Demand::Fresh => assessor.assess(service).findings,
-            Demand::IfDeclared | Demand::IfChanged | Demand::Restart => assessor.assess_declared(service).findings,
-        };
-        if !self.changed_flags.is_empty() {
-            findings.changes.insert(0, Change::Definition(self.changed_flags.to_vec()));
-        }
-        Ok(findings)
+    /// A restart would fail every `with` that is under way. One that encloses the caller is left out,
+    /// since it is itself waiting for the caller.
+    fn other_runs(&self, service: &Live) -> Result<Vec<Record>> {
+        let mut runs = binding::runs_bound_to(self.caller.store()?, service)?;
+        runs.retain(|run| !self.caller.runs_in(run));
+        Ok(runs)
     }
 
-    /// A restart would fail every `with` that is under way. One that encloses the caller is not waited
-    /// for, since it is itself waiting for the caller.
-    fn wait_for_other_runs(&self, service: &Live) -> Result<()> {
-        let (title, timeout, began) = (service.record.title(), super::ready_timeout(service), clock::awake());
+    fn wait_for_other_runs(&self, service: &Live, began: Duration) -> Result<()> {
+        let (title, timeout) = (service.record.title(), super::ready_timeout(service));
         loop {
-            let mut runs = binding::runs_bound_to(self.caller.store()?, service)?;
-            runs.retain(|run| !self.caller.runs_in(run));
+            let runs = self.other_runs(service)?;
             let Some(run) = runs.first() else { return Ok(()) };
             let whom = format!("{} (`{}`)", run.title(), clip(&shell_line(&run.command), 60));
             if clock::awake() - began >= timeout || (self.is_cancelled)() {

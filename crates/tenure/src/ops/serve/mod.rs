@@ -30,6 +30,7 @@ const TAIL_LINES: usize = 20;
 const TAIL_BYTES: usize = 8 * 1024;
 
 /// How a start, or a restart, went.
+#[derive(Clone)]
 pub(crate) struct Served {
     /// Its outcome is `running` unless the start failed.
     pub record: Record,

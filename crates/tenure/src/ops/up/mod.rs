@@ -18,13 +18,14 @@ use super::config::Project;
 use super::fresh::Assessor;
 use super::serve::Served;
 use super::{places, stop, sweep};
-use crate::model::error::{Cannot, Result};
+use crate::model::error::{Cannot, Error, Result};
 use crate::model::fresh::Demand;
 use crate::model::names::Name;
 use crate::model::place::CONFIG_LABEL;
 use crate::model::record::{Kind, Record};
 use crate::model::signal::Signal;
 use crate::store::live::Live;
+use crate::workspace::place;
 
 pub(crate) struct Request<'a> {
     /// These and what they need. None means the whole file.
@@ -36,11 +37,16 @@ pub(crate) struct Request<'a> {
 pub(crate) enum Verb {
     Up,
     With(Demand),
+    Restart,
 }
 
-impl Verb {
-    fn demand(self) -> Demand {
-        if let Self::With(demand) = self { demand } else { Demand::IfDeclared }
+impl Request<'_> {
+    fn demand_on(&self, service: &Name) -> Demand {
+        match self.verb {
+            Verb::With(demand) => demand,
+            Verb::Restart if self.names.contains(service) => Demand::Restart,
+            Verb::Up | Verb::Restart => Demand::IfDeclared,
+        }
     }
 }
 
@@ -102,8 +108,9 @@ pub(crate) fn up(
 
 /// One `up` at a time in a session and place: a second would build on services that the first may take back.
 fn take_turn(caller: &Caller, project: &Project) -> Result<Option<File>> {
-    // A step may call `tenure with`, while the `up` that waits for it has the turn.
-    if caller.enclosing.iter().any(|live| live.record.labels.contains_key(CONFIG_LABEL)) {
+    // The `up` that has the turn may be waiting for the step or the `with` that this caller runs in.
+    let is_awaited = |record: &Record| record.labels.contains_key(CONFIG_LABEL) || !record.attribution.is_empty();
+    if caller.enclosing.iter().any(|live| is_awaited(&live.record)) {
         return Ok(None);
     }
     caller
@@ -116,12 +123,42 @@ fn take_turn(caller: &Caller, project: &Project) -> Result<Option<File>> {
 /// Restarts one service of the file, with its definition as that is now. `None` if the file does not define it.
 pub(super) fn restart(caller: &Caller, project: &Project, service: &Record) -> Result<Option<Served>> {
     let Some(definition) = service.name.as_ref().and_then(|name| project.get(name)) else { return Ok(None) };
+    let steps = project.own_steps(&definition.name);
+    if definition.tracked.is_declared() && !steps.is_empty() {
+        return restart_after_steps(caller, project, &definition.name);
+    }
+    if let Some(step) = steps.iter().find(|step| step.tracked.sources.is_none()) {
+        let (step, name) = (&step.name, &definition.name);
+        caller
+            .warn(format!("{step} is not run again; if {name} needs that, use `tenure up {step}` and restart it then"));
+    }
     let updater = Updater { caller, project, is_cancelled: &|| false };
     let served = updater.update(definition, service, Demand::Restart, &Addresses::new())?;
     let mut behind = updater.with_old_addresses()?;
     behind.retain(|(_, _, moved)| moved.contains(&definition.name));
     Assessor::new(caller)?.warn(&behind.into_iter().map(|(_, live, _)| (live, true)).collect::<Vec<_>>());
     Ok(served)
+}
+
+fn restart_after_steps(caller: &Caller, project: &Project, service: &Name) -> Result<Option<Served>> {
+    let is_it = |served: &Served| served.record.name.as_ref() == Some(service);
+    let mut restarted = None;
+    let request = Request { names: std::slice::from_ref(service), verb: Verb::Restart };
+    let upped = up(caller, project, &request, &mut |event| match event {
+        Event::Up(served) if is_it(served) => restarted = Some(served.clone()),
+        Event::Note(note) => caller.warn(note.into()),
+        Event::Up(_) | Event::Waiting { .. } | Event::Busy => {}
+    })?;
+    match upped.failure {
+        None => Ok(restarted),
+        Some(Failure::Start(served) | Failure::Died(served)) if is_it(&served) => Ok(Some(*served)),
+        Some(Failure::Start(other) | Failure::Died(other)) => {
+            let title = other.record.title();
+            Err(Error::failed(format!("{service} needs {title}, which has failed; see `tenure logs {title}`")))
+        }
+        Some(Failure::Error(error)) => Err(error),
+        Some(Failure::Interrupted(_)) => Err(Error::failed(format!("the restart of {service} was interrupted"))),
+    }
 }
 
 /// Stops the file's services in the caller's session, and returns their records.
@@ -132,13 +169,21 @@ pub(crate) fn down(caller: &Caller, project: &Project) -> Result<Vec<Record>> {
         let is_named = record.name.as_ref().is_some_and(|name| project.get(name).is_some());
         record.labels.contains_key(CONFIG_LABEL) || (is_named && record.kind == Kind::Service)
     };
-    let (place, mut live) = (project.place(), live_in_scope(caller)?);
+    let place = project.place();
+    // One whose guards had died is settled on the way, and may have left processes.
+    let mut records = sweep::settle_abandoned(caller.store()?)?.settled;
+    records.retain(|record| {
+        let is_here = place::of_record(record).is_some_and(|theirs| theirs.is_same(&place));
+        record.session == *caller.scope() && is_of_file(record) && is_here
+    });
+    let mut live = live_in_scope(caller)?;
     live.retain(|live| is_of_file(&live.record));
     for service in &live {
         places::warn_if_left_behind(caller, service, &place);
     }
     live.retain(|live| places::is_in(live, &place));
-    stop_in_order(caller, project, live)
+    records.extend(stop_in_order(caller, project, live)?);
+    Ok(records)
 }
 
 fn live_in_scope(caller: &Caller) -> Result<Vec<Live>> {

@@ -10,7 +10,7 @@ use super::unit::{self, Addresses, Draft, Unit, Work};
 use super::update::Updater;
 use super::{Event, Failure, Request, Upped, Verb, live_in_place, stop_in_order};
 use crate::model::error::{Cannot, Error, Result};
-use crate::model::fresh::Demand;
+use crate::model::fresh::{Demand, Remedy};
 use crate::model::names::{Id, Name};
 use crate::model::record::{Kind, Outcome, Record};
 use crate::ops::caller::Caller;
@@ -37,9 +37,11 @@ struct Running<'a, 't> {
     addresses: Addresses,
     /// Who was given each service's address.
     told: BTreeMap<&'a Name, &'a Name>,
-    /// The services that were not live at first, and those that were and have been restarted.
+    /// The services that were not live at first, and what has been restarted or run.
     missing: BTreeSet<Name>,
     restarted: BTreeSet<Name>,
+    /// The live services that were stale at first, of those for which that decides whether a step runs.
+    stale: BTreeSet<Name>,
     /// What a failure takes back.
     started: BTreeSet<Id>,
     failure: Option<Failure>,
@@ -56,6 +58,7 @@ pub(super) fn run<'a>(
     let (waiting, addresses) = unit::prepare(caller, project, selected, request.verb)?;
     let is_missing = |unit: &&Unit<'_>| matches!(unit.work, Work::Service(_));
     let missing = waiting.iter().filter(is_missing).map(|unit| unit.definition.name.clone()).collect();
+    let stale = stale_after_steps(caller, project, request, &waiting)?;
     let interrupts = Interrupts::catch().cannot("watch for Ctrl-C")?;
     let (flights, inputs, reached, records, told, restarted, started) = Default::default();
     let mut up = Running {
@@ -73,6 +76,7 @@ pub(super) fn run<'a>(
         told,
         missing,
         restarted,
+        stale,
         started,
         failure: None,
         tell,
@@ -87,6 +91,26 @@ pub(super) fn run<'a>(
     }
     up.take_interrupts();
     up.finish()
+}
+
+fn stale_after_steps(
+    caller: &Caller,
+    project: &Project,
+    request: &Request<'_>,
+    units: &[Unit<'_>],
+) -> Result<BTreeSet<Name>> {
+    let (mut assessor, mut stale) = (Assessor::new(caller)?, BTreeSet::new());
+    for Unit { definition, work } in units {
+        let (name, demand) = (&definition.name, request.demand_on(&definition.name));
+        if let Work::Live(served) = work
+            && project.own_steps(name).iter().any(|step| step.tracked.sources.is_none())
+            && let Some(entry) = caller.store()?.entry(&served.record.id)?
+            && assessor.assess_for(demand, &entry.live).remedy(demand) != Remedy::Keep
+        {
+            stale.insert(name.clone());
+        }
+    }
+    Ok(stale)
 }
 
 impl<'a> Running<'a, '_> {
@@ -129,7 +153,7 @@ impl<'a> Running<'a, '_> {
     fn start(&mut self, Unit { definition, work }: Unit<'a>) -> Result<()> {
         let flight = match work {
             Work::Live(served) => {
-                let updated = self.update(definition, &served.record, self.request.verb.demand())?;
+                let updated = self.update(definition, &served.record, self.request.demand_on(&definition.name))?;
                 return self.arrive(&definition.name, updated.unwrap_or(*served));
             }
             Work::Service(start) => {
@@ -156,7 +180,8 @@ impl<'a> Running<'a, '_> {
             records: &self.records,
             missing: &self.missing,
             restarted: &self.restarted,
-            is_for_with: self.request.verb != Verb::Up,
+            stale: &self.stale,
+            verb: self.request.verb,
         };
         let standing = standing::of(self.caller, &context, definition, self.request.names.contains(name))?;
         if !standing.is_due {
@@ -174,6 +199,7 @@ impl<'a> Running<'a, '_> {
         let command = draft.complete(&self.addresses);
         standing::forget(self.caller, self.project, name)?;
         self.inputs.insert(name, standing.inputs);
+        self.restarted.insert(name.clone());
         Step::begin(self.caller.store()?, name, draft.plan, command).map(Some)
     }
 
@@ -242,7 +268,8 @@ impl<'a> Running<'a, '_> {
         while self.failure.is_none() {
             let mut behind = updater.with_old_addresses()?;
             behind.retain(|(definition, _, moved)| {
-                let is_wanted_fresh = definition.tracked.is_declared() || self.request.verb.demand() == Demand::Fresh;
+                let is_wanted_fresh =
+                    definition.tracked.is_declared() || self.request.verb == Verb::With(Demand::Fresh);
                 let is_due =
                     !moved.is_disjoint(&self.restarted) || (is_wanted_fresh && self.reached.contains(&definition.name));
                 is_due && !followed.contains(&definition.name)

@@ -15,6 +15,7 @@ use crate::model::text::{clip, fill_port, has_port};
 use crate::net::{address, allocate, presence};
 use crate::ops::caller::Caller;
 use crate::ops::config::{Address, Definition, Project, Template};
+use crate::ops::defaults::Given;
 use crate::ops::serve::{self, Prepared, Served, Start};
 use crate::ops::{places, run};
 use crate::store::Store;
@@ -83,7 +84,8 @@ impl<'a> Draft<'a> {
 
 /// As much of a plan as can be made without the entry's folder and env files.
 fn plan(caller: &Caller, project: &Project, definition: &Definition) -> Result<Plan> {
-    let (mut spec, warnings) = definition.settings.clone().complete(definition.spec.clone(), project.folder())?;
+    let (mut spec, warnings) =
+        definition.settings.clone().complete(Given::ByProject, definition.spec.clone(), project.folder())?;
     for warning in warnings {
         caller.warn(warning);
     }

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use self::survey::Member;
 pub(crate) use self::survey::{Survey, Task};
 use super::caller::Caller;
 use super::find::Target;
@@ -15,8 +16,9 @@ use crate::model::error::{Cannot, Error, Result};
 use crate::model::fresh;
 use crate::model::names::Name;
 use crate::model::route::Route;
-use crate::net::address;
 use crate::net::binding::Binding;
+use crate::net::{address, presence};
+use crate::store::Store;
 use crate::sys::process::Alone;
 use crate::sys::{clock, helper, procfs};
 
@@ -69,7 +71,9 @@ fn check_variables(names: &[&Name]) -> Result<()> {
 pub(crate) fn attach(caller: &Caller, wanted: &Wanted, survey: &Survey, plan: &Plan) -> Result<Attachments> {
     let store = caller.store()?;
     check_variables(&survey.members.iter().filter(|it| it.is_named).map(|it| &it.name).collect::<Vec<_>>())?;
-    let findings: Vec<_> = survey.members.iter().map(|it| (it.name.clone(), it.assessment.findings.clone())).collect();
+    let mut findings: Vec<_> =
+        survey.members.iter().map(|it| (it.name.clone(), it.assessment.findings.clone())).collect();
+    findings.extend(survey.referred.iter().cloned());
     for line in fresh::warnings(&findings) {
         caller.warn(line);
     }
@@ -92,6 +96,8 @@ pub(crate) fn attach(caller: &Caller, wanted: &Wanted, survey: &Survey, plan: &P
             for (variable, value) in lease::variables(name.as_str(), url, port) {
                 alone.set_variable(&variable, address.as_ref().map(|_| value.as_ref()));
             }
+        } else {
+            correct_inherited_variables(alone, store, member);
         }
         // Tests can write, so they are not sent to a port that is somebody else's.
         if let Some(why) = binding.rejection() {
@@ -101,6 +107,21 @@ pub(crate) fn attach(caller: &Caller, wanted: &Wanted, survey: &Survey, plan: &P
         attachments.bindings.push(binding);
     }
     Ok(attachments)
+}
+
+/// A needed service gets no variables. But those that the caller has for it may be another worktree's.
+fn correct_inherited_variables(alone: Alone, store: &Store, member: &Member) {
+    let found = presence::address_of(store, &member.service);
+    let (url, port) = found.map_or((String::new(), 0), |found| (address::url(found), found.port()));
+    let variables = lease::variables(member.name.as_str(), &url, port);
+    // If the port is right the URL stays too, since it may be the pinned one of an enclosing run.
+    let [(url_name, _), (port_name, port)] = &variables;
+    let is_inherited = [url_name, port_name].iter().any(|name| std::env::var_os(name).is_some());
+    if is_inherited && std::env::var(port_name).as_ref() != Ok(port) {
+        for (variable, value) in &variables {
+            alone.set_variable(variable, found.map(|_| value.as_ref()));
+        }
+    }
 }
 
 /// A scan of sources has joined its threads, but the kernel counts a thread for a moment after that.

@@ -1,14 +1,14 @@
 //! What a run is to be bound to: the named services and all that they need, each compared with the disk.
 //!
-//! A survey changes nothing and takes no lock, so a `with` whose services are fresh waits for nobody.
+//! A survey changes no service and takes no lock, so a `with` whose services are fresh waits for nobody.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use super::Wanted;
 use crate::model::error::{Cannot, Error, ErrorKind, Result};
-use crate::model::fresh::{Change, Demand, Remedy};
+use crate::model::fresh::{Change, Demand, Findings, Remedy};
 use crate::model::names::{Name, SessionName};
 use crate::model::place::Purpose;
 use crate::model::record::{Kind, Record};
@@ -18,10 +18,14 @@ use crate::ops::config::Project;
 use crate::ops::find::{self, Target};
 use crate::ops::fresh::{Assessment, Assessor, Refresh, Refreshed, Tested};
 use crate::ops::serve::Served;
+use crate::ops::up::Verb;
 use crate::ops::up::standing::{self, Context};
 use crate::ops::{listening, up};
 use crate::store::live::Live;
 use crate::store::mailbox::Request;
+
+/// The reloaders of Flask and Django look at their files once a second, and nodemon waits a second after a change.
+const RELOAD_DELAY: Duration = Duration::from_secs(2);
 
 pub(super) struct Member {
     pub name: Name,
@@ -39,6 +43,7 @@ pub(crate) enum Task {
     Restart(Box<Record>),
 }
 
+#[derive(Default)]
 pub(crate) struct Survey {
     /// The named services come first, in the order of their names.
     pub(super) members: Vec<Member>,
@@ -46,6 +51,10 @@ pub(crate) struct Survey {
     pub tasks: Vec<Task>,
     /// Services that should be live and are not.
     missing: Vec<Name>,
+    /// The stale services that a member only refers to. They are not bound, but may well answer for it.
+    pub(super) referred: Vec<(Name, Findings)>,
+    /// The latest edit that a member has to reload, and that member.
+    last_edit: Option<(SystemTime, Name)>,
 }
 
 /// The named services of one file and session.
@@ -63,8 +72,7 @@ impl Wanted {
 
 impl Survey {
     pub fn take(caller: &Caller, wanted: &Wanted) -> Result<Self> {
-        let mut survey =
-            Self { members: Vec::new(), tested: Tested::default(), tasks: Vec::new(), missing: Vec::new() };
+        let mut survey = Self::default();
         let mut assessor = Assessor::new(caller)?;
         let mut stacks: Vec<Stack> = Vec::new();
         for target in &wanted.services {
@@ -110,6 +118,11 @@ impl Survey {
         let service = await_start(caller, service)?;
         let assessment = assessor.assess(&service);
         self.tested.add(assessor, &service, &assessment);
+        if assessment.findings.tracked.reloads
+            && let Some(edited) = assessor.edit_to_reload(&service)
+        {
+            self.last_edit = self.last_edit.take().max(Some((edited, name.clone())));
+        }
         self.members.push(Member { name, service, is_named, assessment });
         Ok(self.members.last())
     }
@@ -141,6 +154,17 @@ impl Survey {
             has_work |= self.member(service).is_some_and(|member| is_due(member, wanted));
             records.insert(definition.name.clone(), service.record.clone());
         }
+        for other in &live {
+            if let Some(name) = &other.record.name
+                && self.member(other).is_none()
+                && selected.iter().any(|definition| definition.references().any(|referred| referred == name))
+            {
+                let findings = assessor.assess_declared(other).findings;
+                if findings.fresh() == Some(false) {
+                    self.referred.push((name.clone(), findings));
+                }
+            }
+        }
         let mut steps: Vec<_> = selected.iter().filter(|definition| definition.is_step()).collect();
         steps.sort_by_key(|step| project.depth(&step.name));
         for step in steps {
@@ -154,7 +178,8 @@ impl Survey {
                 records: &records,
                 missing: none,
                 restarted: none,
-                is_for_with: true,
+                stale: none,
+                verb: Verb::With(wanted.demand()),
             };
             let standing = standing::of(&owner, &context, step, stack.names.contains(&step.name))?;
             has_work |= standing.is_due;
@@ -163,13 +188,27 @@ impl Survey {
         Ok(has_work)
     }
 
-    /// Waits for the listeners that reloaders have closed. Returns whether that took time.
+    /// Gives reloaders time to notice an edit, and waits for the listeners that they have closed.
+    /// Returns whether that took time.
     pub fn await_listeners(&self, caller: &Caller) -> Result<bool> {
         let mut took_time = false;
+        if let Some((edited, name)) = &self.last_edit
+            && let Some(left) = RELOAD_DELAY.checked_sub(edited.elapsed().unwrap_or_default())
+        {
+            caller.inform(format!("giving {name} {:.1} s to reload", left.as_secs_f64()));
+            std::thread::sleep(left);
+            took_time = true;
+        }
         for member in &self.members {
             let waited = listening::wait(caller, &member.service, Duration::MAX, member.is_named)?;
             // Of a named service the verdict says so.
-            if !member.is_named && matches!(waited.presence, Presence::Closed(_)) {
+            if !member.is_named
+                && let Presence::Closed(address) = waited.presence
+            {
+                if listening::is_taken(address.port()) {
+                    let (name, port) = (&member.name, address.port());
+                    return Err(Error::failed(format!("cannot run against {name}: somebody else has its port {port}")));
+                }
                 caller.warn(listening::closed(&member.service).to_string());
             }
             took_time |= waited.took_time;
@@ -186,13 +225,15 @@ impl Survey {
         }
     }
 
-    /// What is new in the worktree of a service that has started since `earlier` is of its own making,
-    /// and no reason for a warning.
+    /// The files that a service has added to its worktree are no reason for a warning, if it has started
+    /// since `earlier`. An edit during its start is.
     pub fn excuse_new_services(&mut self, earlier: &Self) {
         for member in &mut self.members {
             let marker = |member: &Member| member.service.record.lease.as_ref().map(|lease| lease.marker.clone());
             let is_new = earlier.members.iter().all(|old| marker(old) != marker(member));
-            if is_new && matches!(member.assessment.findings.changes[..], [Change::Worktree(_)]) {
+            if is_new
+                && matches!(&member.assessment.findings.changes[..], [Change::Worktree(files)] if files.are_all_new)
+            {
                 member.assessment.findings.forget_changes();
             }
         }

@@ -14,6 +14,7 @@ pub fn register(suite: &mut Suite) {
         a_projects_best_effort_does_not_apply_to_a_flag,
         a_project_may_qualify_its_own_caps,
         a_projects_grace_does_not_undo_a_timeout,
+        a_table_with_the_same_values_does_not_make_a_flag_the_projects,
         a_project_does_not_loosen_the_users_config,
         a_projects_keep_rule_hides_no_leak,
         a_hook_says_nothing_of_a_projects_defaults,
@@ -133,4 +134,10 @@ fn a_hook_says_nothing_of_a_projects_defaults(world: &World) {
     world.write("event", event.to_string());
     world.sh("tenure hook claude <event").env("TENURE_SESSION", "a").run().exits(0).is_quiet();
     assert_includes(&world.last_record(), json!({"command": ["make", "test"]}));
+}
+
+fn a_table_with_the_same_values_does_not_make_a_flag_the_projects(world: &World) {
+    let file = "defaults.grace = '3650d'\nservices.unit = { command = 'true', oneshot = true, timeout = 60 }";
+    world.write("tenure.toml", file);
+    world.run("tenure run --name unit --timeout 60 -- true").exits(0).mentions("defaults.grace is ignored");
 }

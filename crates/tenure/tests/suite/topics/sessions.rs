@@ -14,6 +14,7 @@ pub fn register(suite: &mut Suite) {
         two_lost_owners_of_one_name_are_both_settled,
         a_lost_owner_is_no_cleaner_than_its_session,
         a_deleted_state_folder_leaves_no_false_clean,
+        a_deleted_state_file_leaves_no_false_clean,
     ];
     suite.add(by_backend.on_each_backend());
     suite.add(tests![
@@ -27,7 +28,11 @@ pub fn register(suite: &mut Suite) {
         old_damage_does_not_cloud_a_later_sessions_end,
         an_unreachable_keeper_does_not_spare_the_rest,
         an_owner_that_cannot_end_the_other_is_not_clean,
+        a_failure_stays_with_the_parent_that_it_had,
     ]);
+    suite.add(tests![a_child_that_is_not_on_file_is_a_gap].by(User::Ordinary));
+    let lost = tests![a_loss_that_a_listing_has_settled_still_counts, a_loss_inside_its_own_tree_does_not_count];
+    suite.add(lost.on(&[Backend::SUBREAPER, Backend::CGROUP]));
 }
 
 /// A `session run` that has leased `web`, and exits with the code that it is told.
@@ -227,8 +232,10 @@ fn an_owner_that_cannot_end_the_other_is_not_clean(world: &World) {
     first.say("0");
     first.finish().exits(2).mentions("cannot end the other");
     assert_includes(&world.read_json("first"), json!({"cleanup": {"state": "unknown"}}));
+    // The first's cleanup, which is not proven, is part of the second's session.
     second.say("0");
-    second.finish().exits(0);
+    second.finish().exits(2);
+    world.assert_nothing_left();
 }
 
 /// Without a cgroup, nothing proves the cleanup of a service whose guards have both died.
@@ -243,16 +250,83 @@ fn a_lost_owner_is_no_cleaner_than_its_session(world: &World) {
     world.wait_until_all_settled();
 }
 
+/// The folder is made again by the next command, and then looks as if nothing had ever run.
 fn a_deleted_state_folder_leaves_no_false_clean(world: &World) {
-    let script = "tenure serve web --ttl none --json -- fixture listener >web.json; exec fixture tree";
-    let mut agent = world.command("tenure session run --record r.json --").sh(script).start();
-    agent.ready();
-    let web = Served::from(world.read_json("web.json"));
-    fs::remove_dir_all(world.state()).unwrap();
+    assert_unknown_after(world, |_| {
+        fs::remove_dir_all(world.state()).unwrap();
+        world.run("tenure run -- true").exits(0);
+    });
+}
+
+fn a_deleted_state_file_leaves_no_false_clean(world: &World) {
+    assert_unknown_after(world, |web| fs::remove_file(world.state().join("live").join(web.id())).unwrap());
+}
+
+#[track_caller]
+fn assert_unknown_after(world: &World, damage: impl FnOnce(&Served)) {
+    let (mut agent, _, web) = start_agent(world, "--record r.json");
+    damage(&web);
     agent.say("0");
-    let finished = agent.finish();
-    let cleanup = world.read_json("r.json")["cleanup"]["state"].take();
-    if web.server.is_alive() {
-        assert_eq!((finished.status.code(), cleanup), (Some(2), json!("unknown")));
-    }
+    agent.finish().exits(2);
+    assert_includes(&world.read_json("r.json"), json!({"cleanup": {"state": "unknown"}}));
+}
+
+/// Without a cgroup, nothing can find this server once its guards are dead.
+pub(super) const ORPHANED_SERVER: &str = "fixture listener daemon; exec fixture idle";
+
+pub(super) fn lose(service: &Served) {
+    let keeper = service.server.parent();
+    kill_pair(&keeper, &keeper.parent());
+}
+
+fn a_loss_that_a_listing_has_settled_still_counts(world: &World) {
+    let (mut agent, _, _) = start_agent(world, "--session a --record r.json");
+    world.write("server", ORPHANED_SERVER);
+    let api = world.serve("api --session a --backend subreaper -- sh server");
+    lose(&api);
+    world.run("tenure ps --session a").exits(0);
+    agent.say("0");
+    agent.finish().exits(2);
+    assert!(api.server.is_alive());
+    assert_includes(&world.read_json("r.json"), json!({"cleanup": {"state": "unknown"}}));
+    // It was not in the next owner's time.
+    world.run("tenure session run --session a -- true").exits(0);
+}
+
+fn a_loss_inside_its_own_tree_does_not_count(world: &World) {
+    world.write("server", ORPHANED_SERVER);
+    let script = "tenure serve api --backend subreaper --json -- sh server >api.json; exec fixture tree";
+    let mut agent = world.command("tenure session run --").sh(script).start();
+    agent.ready();
+    let api = Served::from(world.read_json("api.json"));
+    lose(&api);
+    world.run("tenure ps --all").exits(0);
+    agent.say("0");
+    agent.finish().exits(0);
+    api.assert_gone();
+}
+
+fn verdict_of(world: &World, session: &str) -> Option<i32> {
+    world.run(format!("tenure report --session {session}")).status.code()
+}
+
+fn a_failure_stays_with_the_parent_that_it_had(world: &World) {
+    let as_session = |session: &str, line: &str| world.command(line).env("TENURE_SESSION", session).run();
+    as_session("a", "tenure session run --session ci --name unit -- false").exits(1);
+    as_session("b", "tenure session run --session ci --name lint -- true").exits(0);
+    assert_eq!(["a", "b", "ci"].map(|session| verdict_of(world, session)), [Some(1), Some(0), Some(1)]);
+    as_session("ci", "tenure run --name unit -- true").exits(0);
+    assert_eq!(["a", "b", "ci"].map(|session| verdict_of(world, session)), [Some(1), Some(0), Some(0)]);
+}
+
+fn a_child_that_is_not_on_file_is_a_gap(world: &World) {
+    world.run("tenure run --session a -- true").exits(0);
+    let script = r#"chmod a-w "$TENURE_HOME/sessions"; tenure session run -- false; chmod u+w "$TENURE_HOME/sessions""#;
+    world.sh(script).env("TENURE_SESSION", "a").run().exits(0);
+    assert_eq!(verdict_of(world, "a"), Some(2));
+
+    world.run("tenure run --session b -- true").exits(0);
+    world.command("tenure session run --session child -- false").env("TENURE_SESSION", "b").run().exits(1);
+    fs::write(world.state().join("sessions/child/session.json"), "").unwrap();
+    assert_eq!(verdict_of(world, "b"), Some(2));
 }

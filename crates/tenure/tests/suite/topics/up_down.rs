@@ -21,6 +21,7 @@ pub fn register(suite: &mut Suite) {
         down_finds_what_has_left_the_file_and_spares_the_rest,
         a_mistake_starts_nothing,
     ]);
+    suite.add(tests![down_does_not_pass_over_a_lost_service].on(&[Backend::SUBREAPER]));
 }
 
 const STACK: &str = r#"
@@ -245,4 +246,12 @@ fn a_mistake_starts_nothing(world: &World) {
         assert_printable(&world.run("tenure up").exits(125).mentions(error).stderr);
     }
     assert!(!world.path("ran").exists() && world.history().is_empty());
+}
+
+fn down_does_not_pass_over_a_lost_service(world: &World) {
+    world.write("tenure.toml", format!("services.web.command = '{}'", super::sessions::ORPHANED_SERVER));
+    let web = Served::from(world.run("tenure up --json").exits(0).list().remove(0));
+    super::sessions::lose(&web);
+    assert_includes(&world.run("tenure down --json").exits(2).json(), json!([{"cleanup": {"state": "unknown"}}]));
+    assert!(web.server.is_alive());
 }

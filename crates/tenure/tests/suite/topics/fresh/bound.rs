@@ -15,6 +15,10 @@ pub fn register(suite: &mut Suite) {
         serve_says_when_the_offered_port_was_ignored,
         a_worker_is_bound_by_its_generation,
         a_server_that_is_not_listening_is_no_worker,
+        a_server_that_could_not_have_its_port_is_no_worker,
+        a_stranger_on_the_port_of_what_it_needs_refuses_the_run,
+        what_it_only_refers_to_is_named_if_stale_or_replaced,
+        an_inherited_address_of_what_it_needs_is_corrected,
     ]);
     suite.add(tests![a_lease_is_held_until_the_run_ends].on_each_backend());
     suite.add(tests![no_generation_runs_unrecorded_on_a_full_disk].needs(Need::Namespaces));
@@ -152,4 +156,49 @@ fn no_generation_runs_unrecorded_on_a_full_disk(world: &World) {
     let launch = world.command("fixture with tmpfs=disk:256k --").sh(script);
     launch.env("TENURE_HOME", world.path("disk/state")).run().exits(0);
     assert_eq!(world.read("recorded").lines().last(), Some(world.read("code").trim()));
+}
+
+fn a_server_that_could_not_have_its_port_is_no_worker(world: &World) {
+    let (shell, port) = (Shell::in_folder(world, "one"), spare_port());
+    let _stranger = TcpListener::bind(("127.0.0.1", port)).unwrap();
+    shell.run(format!("tenure serve web --port {port} --ready log:ready -- fixture idle")).exits(0);
+    shell.run("tenure with web -- echo ran").exits(1).prints("");
+}
+
+/// Brings up `web` and `api`, and returns the port of `api`.
+fn web_and_api(shell: Shell<'_>, web_keys: &str) -> u16 {
+    let port = spare_port();
+    let api = format!("[services.api]\ncommand = 'exec fixture app closed=closed'\nport = {port}\nsources = 'code'");
+    shell.write("tenure.toml", format!("{api}\n[services.web]\ncommand = 'exec fixture app'\n{web_keys}"));
+    shell.run("tenure up").exits(0);
+    port
+}
+
+fn a_stranger_on_the_port_of_what_it_needs_refuses_the_run(world: &World) {
+    let shell = Shell::in_folder(world, "one");
+    let port = web_and_api(shell, "needs = 'api'");
+    close_listener(shell, &format!("http://127.0.0.1:{port}"));
+    let _stranger = TcpListener::bind(("127.0.0.1", port)).unwrap();
+    shell.test("").exits(1).prints("").mentions(&format!("somebody else has its port {port}"));
+}
+
+fn what_it_only_refers_to_is_named_if_stale_or_replaced(world: &World) {
+    let shell = Shell::in_folder(world, "one");
+    let port = web_and_api(shell, "env.SETTING = '{api.port}'");
+    shell.write("code", "two");
+    shell.test("").exits(0).mentions("api is stale");
+    shell.run("tenure stop api").exits(0);
+    let _stranger = TcpListener::bind(("127.0.0.1", port)).unwrap();
+    shell.test("").exits(0).mentions("web is stale: the address of api has changed");
+    assert_eq!(shell.fresh(), Some(false));
+    assert!(!shell.test("--fresh").exits(0).stdout.contains(&port.to_string()));
+}
+
+fn an_inherited_address_of_what_it_needs_is_corrected(world: &World) {
+    let shell = Shell::in_folder(world, "one");
+    let port = web_and_api(shell, "needs = 'api'");
+    let line = "tenure with web -- sh -c 'echo ${TENURE_URL_API-unset}'";
+    shell.run(line).exits(0).prints("unset\n");
+    let inherited = shell.command(line).env("TENURE_URL_API", "http://127.0.0.1:1").run();
+    inherited.exits(0).prints(&format!("http://127.0.0.1:{port}\n"));
 }

@@ -13,6 +13,7 @@ pub fn register(suite: &mut Suite) {
         a_mistake_in_the_new_definition_leaves_it_running,
         a_restart_enters_the_folder_that_is_there_now,
         what_refers_to_a_moved_address_is_restarted,
+        a_served_service_is_not_taken_for_the_files,
         up_fails_if_a_service_dies_while_another_starts,
     ]);
     suite.add(tests![a_sandboxed_caller_may_restart_but_not_redefine].needs(Need::Seccomp));
@@ -126,4 +127,13 @@ fn a_sandboxed_caller_may_restart_but_not_redefine(world: &World) {
     shell.write(".env", "SETTING=new");
     shell.run(test).exits(3).prints("").mentions("outside the sandbox");
     assert_eq!(shell.ask("web"), "two secret-old");
+}
+
+fn a_served_service_is_not_taken_for_the_files(world: &World) {
+    let shell = Shell::in_folder(world, "one");
+    shell.serve("--sources code");
+    shell.write("tenure.toml", "services.web = { command = ['fixture', 'app'], env.SETTING = 'new' }");
+    shell.run("tenure up").exits(0).mentions("not as its tenure.toml has it");
+    shell.test("").exits(0).mentions("not as its tenure.toml has it");
+    assert_eq!(shell.fresh(), None);
 }

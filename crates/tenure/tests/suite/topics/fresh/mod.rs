@@ -5,6 +5,7 @@ mod bound;
 mod definitions;
 mod places;
 mod sources;
+mod steps;
 
 use std::fs;
 
@@ -16,6 +17,7 @@ pub fn register(suite: &mut Suite) {
     definitions::register(suite);
     places::register(suite);
     sources::register(suite);
+    steps::register(suite);
 }
 
 const COMMIT: &str = "git add -A && git -c user.name=t -c user.email=t@t commit -qm c";

@@ -13,6 +13,7 @@ pub fn register(suite: &mut Suite) {
             each_worktree_brings_up_its_own,
             no_verb_reaches_another_worktrees_service,
             a_worktree_inside_another_is_a_place_of_its_own,
+            a_submodule_belongs_to_its_worktree,
             a_second_stop_does_not_move_on_to_another_place,
             a_worktree_that_is_made_again_is_another_place,
             a_moved_worktree_keeps_its_service,
@@ -186,7 +187,10 @@ fn a_pass_in_one_worktree_hides_no_failure_in_another(world: &World) {
 fn the_mcp_tools_look_in_the_place_of_their_cwd(world: &World) {
     let one = Shell::in_repository(world);
     let two = one.add_worktree("two");
-    let mut client = Client::greet(one.command("exec tenure mcp").start());
+    let mut client = Client::greet(one.command("exec tenure mcp --session agent").start());
+    client.call("serve", json!({"name": "only", "command": "exec fixture app"}), false);
+    client.call("stop", json!({"name": "only", "cwd": "../two"}), true);
+    client.call("stop", json!({"name": "only"}), false);
     let mut serve = |cwd: &str| {
         let arguments = json!({"name": "web", "command": "exec fixture app", "cwd": cwd, "sources": ["code"]});
         client.call("serve", arguments, false)
@@ -216,4 +220,17 @@ fn each_worktree_has_a_stable_url(world: &World) {
     two.run("tenure stop web").exits(0);
     http::get(&urls[1], "/").has(503, "");
     assert_eq!(answer(&urls[0]), "one");
+}
+
+fn a_submodule_belongs_to_its_worktree(world: &World) {
+    let one = Shell::in_repository(world);
+    Shell::in_folder(world, "library").run(format!("git init -q && {COMMIT}")).exits(0);
+    let submodule = "git -c protocol.file.allow=always submodule -q";
+    one.run(format!("{submodule} add ../library sub && {COMMIT}")).exits(0);
+    one.add_worktree("two").run(format!("{submodule} update --init")).exits(0);
+    let url = Shell { world, folder: "one/sub" }.serve("");
+    for folder in ["two", "two/sub"] {
+        Shell { world, folder }.run("tenure stop web").exits(1).mentions("another worktree's");
+    }
+    assert_eq!(answer(&url), "library");
 }

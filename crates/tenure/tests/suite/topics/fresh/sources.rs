@@ -1,6 +1,7 @@
 //! Code that changes under a running server.
 
 use std::fs;
+use std::time::{Duration, Instant};
 
 use super::{COMMIT, Shell, answer, end};
 use crate::support::*;
@@ -16,13 +17,19 @@ pub fn register(suite: &mut Suite) {
         a_restart_waits_for_another_run,
         a_restart_gives_up_on_a_run_that_goes_on,
         a_restart_does_not_wait_for_the_run_around_it,
+        a_waiting_restart_holds_up_nothing_inside_the_run,
         callers_at_once_restart_it_once,
+        a_file_that_is_added_during_the_run_is_seen,
         the_report_lists_a_pass_of_code_that_has_changed,
     ]);
     suite.add(
         tests![
             undeclared_code_is_never_stale_in_silence,
             a_glob_covers_what_git_ignores,
+            a_glob_does_not_enter_another_worktree,
+            an_ignored_env_file_is_part_of_the_worktree,
+            an_edit_during_the_start_is_named,
+            a_reloader_gets_time_to_see_an_edit,
             the_report_follows_the_worktree_of_a_reloader
         ]
         .needs(Need::Program("git"))
@@ -148,7 +155,7 @@ fn a_step_runs_again_for_its_sources(world: &World) {
     let shell = Shell::in_folder(world, "one");
     let file = r#"
         services.migrate = { command = "cat schema >> applied; test ! -e broken", oneshot = true, sources = "schema" }
-        services.web = { command = "exec fixture app", needs = "migrate" }"#;
+        services.web = { command = "exec fixture app", needs = "migrate", sources = [] }"#;
     shell.write("tenure.toml", file);
     shell.write("schema", "1");
     shell.run("tenure up && tenure up").exits(0);
@@ -233,4 +240,73 @@ fn the_report_follows_the_worktree_of_a_reloader(world: &World) {
     assert_eq!(stale_passes(shell), json!([]));
     shell.write("code", "six");
     assert_includes(&stale_passes(shell), json!([{"reason": "the worktree has changed since (code)"}]));
+}
+
+fn a_waiting_restart_holds_up_nothing_inside_the_run(world: &World) {
+    let shell = Shell::in_folder(world, "one");
+    let web = "[services.web]\ncommand = 'exec fixture app'\nsources = 'code'\nready_timeout = 0";
+    shell.write("tenure.toml", format!("services.other.command = 'exec fixture app'\n{web}"));
+    let script = "exec tenure with web -- sh -c 'fixture tree && tenure with other -- true && tenure with web -- true'";
+    let mut first = shell.command(script).start();
+    first.ready();
+    shell.write("code", "two");
+    let mut second = shell.command("exec tenure with web -- fixture fetch web 2>&1").start();
+    second.expect("tenure: waiting for");
+    // Its own last command restarts web.
+    end(first).exits(1).mentions("it was restarted");
+    assert_eq!(second.finish().exits(0).count("two"), 1);
+}
+
+/// The end of a run reads no folder unless a stamp has changed, once the stamps are old enough to be trusted.
+fn a_file_that_is_added_during_the_run_is_seen(world: &World) {
+    let shell = Shell::in_folder(world, "one");
+    shell.run("mkdir -p src/empty src/full && echo > src/a.py && echo > src/full/b.py").exits(0);
+    shell.serve("--sources 'src/**/*.py' --sources code");
+    for edit in ["echo > src/empty/c.py", "echo > src/d.py", "echo 2 > src/full/b.py", "rm src/a.py", "echo 2 > code"] {
+        eventually("the stamps are trusted", || {
+            shell.test("").exits(0);
+            world.sh("! grep -rq -D skip '\"signature\":null' \"$TENURE_HOME\"").run().status.success()
+        });
+        shell.run(format!("tenure with web --fresh -- sh -c '{edit}'")).exits(1).mentions("during the run");
+    }
+    shell.run("tenure with web --fresh -- sh -c 'echo > src/notes.txt; touch code'").exits(0);
+}
+
+fn a_glob_does_not_enter_another_worktree(world: &World) {
+    let shell = Shell::in_repository(world);
+    shell.serve("--sources '**/code'");
+    shell.add_worktree("one/.claude/worktrees/inner");
+    shell.test("").exits(0).is_quiet();
+    assert_eq!((shell.generation("web"), shell.fresh()), (json!(1), Some(true)));
+}
+
+fn an_ignored_env_file_is_part_of_the_worktree(world: &World) {
+    let shell = Shell::in_repository(world);
+    shell.run("printf '.env\\n*.log\\n' > .gitignore && mkdir api && echo A=1 > api/.env").exits(0);
+    shell.serve("");
+    shell.run("echo > server.log && touch api/.env").exits(0);
+    shell.test("").exits(0).is_quiet();
+    shell.write("api/.env", "A=2");
+    shell.test("").exits(0).mentions("the worktree has changed (api/.env)");
+}
+
+fn an_edit_during_the_start_is_named(world: &World) {
+    let shell = Shell::in_repository(world);
+    shell.write("tenure.toml", "services.web.command = 'echo > own.pid; exec fixture app'");
+    assert!(!shell.test("").exits(0).stderr.contains("stale"));
+    shell.write("tenure.toml", "services.web.command = 'echo edited > code; exec fixture app'");
+    shell.run("tenure down; tenure with web -- true").exits(0).mentions("the worktree has changed (code)");
+}
+
+/// The times are lower bounds, which a busy machine can't break.
+fn a_reloader_gets_time_to_see_an_edit(world: &World) {
+    let shell = Shell::in_repository(world);
+    shell.serve("--reloads");
+    // The second edit leaves nothing for git to report, and the third is git's own.
+    for edit in ["printf two > code", "printf one > code", "printf six > code && git checkout -q code"] {
+        let began = Instant::now();
+        shell.run(format!("{edit} && tenure with web -- true")).exits(0);
+        assert!(began.elapsed() > Duration::from_millis(1900), "{edit}");
+    }
+    shell.test("").exits(0).is_quiet();
 }

@@ -1,0 +1,80 @@
+//! Which sessions have been under a session, and when. A name that is used again may get another parent.
+
+use std::collections::{HashMap, HashSet};
+
+use crate::model::authority::MAX_DEPTH;
+use crate::model::names::SessionName;
+use crate::model::time::Timestamp;
+use crate::store::Store;
+use crate::store::sessions::Session;
+
+/// One session and its descendants. It reads each session's file once.
+pub(super) struct Family<'a> {
+    store: &'a Store,
+    top: &'a SessionName,
+    sessions: HashMap<SessionName, Option<Session>>,
+    ever: HashMap<SessionName, bool>,
+}
+
+impl<'a> Family<'a> {
+    pub fn of(store: &'a Store, top: &'a SessionName) -> Self {
+        Self { store, top, sessions: HashMap::new(), ever: HashMap::new() }
+    }
+
+    fn session(&mut self, name: &SessionName) -> Option<&Session> {
+        self.sessions.entry(name.clone()).or_insert_with(|| self.store.session(name)).as_ref()
+    }
+
+    pub fn had(&mut self, name: &SessionName, time: Timestamp) -> bool {
+        let mut name = name.clone();
+        for _ in 0..MAX_DEPTH {
+            if name == *self.top {
+                return true;
+            }
+            match self.session(&name).and_then(|session| session.parent_at(time)) {
+                Some(parent) => name = parent.clone(),
+                None => return false,
+            }
+        }
+        name == *self.top
+    }
+
+    pub fn has_ever_had(&mut self, name: &SessionName) -> bool {
+        if let Some(known) = self.ever.get(name) {
+            return *known;
+        }
+        let (mut waiting, mut seen) = (vec![name.clone()], HashSet::new());
+        while let Some(next) = waiting.pop() {
+            if seen.insert(next.clone())
+                && next != *self.top
+                && let Some(session) = self.session(&next)
+            {
+                waiting.extend(session.parent.clone());
+                waiting.extend(session.former_parents.iter().filter_map(|(parent, _)| parent.clone()));
+            }
+        }
+        *self.ever.entry(name.clone()).or_insert(seen.contains(self.top))
+    }
+
+    /// A sentence for each session whose records from `from` on may be missing from this family's.
+    pub fn gaps(&mut self, sessions: &[SessionName], from: Option<Timestamp>) -> Vec<String> {
+        let (mut gaps, created) = (Vec::new(), self.store.created(self.top));
+        for name in sessions {
+            let is_member = self.has_ever_had(name);
+            let in_period = |until: &Timestamp| Some(*until) >= from;
+            if is_member && let Some(until) = self.store.lost_until(name).filter(in_period) {
+                gaps.push(format!(
+                    "session {name} has lost records from up to {until}; --since can leave that time out"
+                ));
+            }
+            // A child is never older than its parent, so old damage does not cloud every later session.
+            if !is_member
+                && let Some(time) = self.store.damaged_since(name).filter(in_period)
+                && created.is_some_and(|created| created <= time)
+            {
+                gaps.push(format!("the file of session {name} is damaged, so it is not known whether that is a child"));
+            }
+        }
+        gaps
+    }
+}
