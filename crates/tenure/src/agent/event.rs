@@ -11,6 +11,7 @@ use crate::model::shell::folder;
 use crate::model::signal::Signal;
 
 const IN_BACKGROUND: &str = "it ran in the background, where its status is not reported";
+pub(super) const NO_END: &str = "the client has not reported its end: it still runs, was cut off or was denied";
 pub(super) const NO_STATUS: &str = "the client did not report its status";
 
 pub(super) struct Event {
@@ -71,10 +72,14 @@ impl Event {
         self.json["stop_hook_active"] == true
     }
 
-    /// Tells one call of the shell from others, in the events before and after it.
+    /// The same in the events before and after one call of the shell. Without an id, calls may share it.
     pub fn call(&self) -> u64 {
-        let id = self.text("tool_use_id").or(self.shell_line());
-        stable_hash(id.unwrap_or_default().bytes())
+        let line = self.shell_line().unwrap_or_default();
+        match self.text("tool_use_id") {
+            // Codex's calls end in its transcript, where they are known by their line.
+            Some(id) if self.client != Client::Codex => stable_hash(id.bytes()),
+            _ => call_of_line(line, self.json["tool_input"]["dir_path"].as_str().unwrap_or_default()),
+        }
     }
 
     /// Where the command is to run, if `cwd` is where its client is.
@@ -127,6 +132,10 @@ impl Event {
             Finished::with_exit(line, Exit::with_code(0))
         }
     }
+}
+
+pub(super) fn call_of_line(line: &str, dir_path: &str) -> u64 {
+    stable_hash(line.bytes().chain([0]).chain(dir_path.bytes()))
 }
 
 /// The status follows the command's output, in lines of a fixed order, and is left out if it is 0.

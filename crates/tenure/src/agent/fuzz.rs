@@ -60,7 +60,7 @@ pub(crate) const SHELL: Target = Target {
         }
         let command = vec!["sh".into(), "-c".into(), line.to_string()];
         let blank = Record::blank(Id::from_random(0), SessionName::shared(), Timestamp::at(std::time::UNIX_EPOCH));
-        report::line::summary(&Record { command, ..blank }, &[]);
+        report::summary::of(&Record { command, ..blank }, &[]);
         assert_eq!(aim::of_line(&format!("echo {}", shell_word(line))), [], "quoted text was taken for a command");
     },
 };

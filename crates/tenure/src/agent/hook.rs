@@ -41,14 +41,24 @@ pub(crate) fn answer(client: Client, named: Option<SessionName>, input: impl Rea
     // A client that another has started works in the outer one's session, which is not its to end.
     let is_own = caller.actor.standing == Standing::Conversation && own.as_ref() == Some(caller.scope());
     let process = is_own.then(|| watcher::find_client(client)).flatten();
-    // The event is still answered.
-    let _ = attend(&caller, &event, process).inspect_err(|error| say(error));
+    // If either of these fails, the event is still answered.
+    let has_entered = caller.store().and_then(|_| session::enter(&caller)).inspect_err(|error| say(error)).is_ok();
+    if has_entered && let Err(error) = attend(&caller, &event, process) {
+        say(error);
+    }
 
     Ok(match event.moment {
         Moment::Start => Some(client.tell(BRIEFING)),
         Moment::BeforeShell => {
             let aims = event.shell_line().map(aim::of_line).filter(|aims| !aims.is_empty());
-            aims.and_then(|aims| kills::objection(&caller, process, &aims)).map(|why| client.deny(&why))
+            let objection = aims.and_then(|aims| kills::objection(&caller, process, &aims));
+            if has_entered
+                && objection.is_none()
+                && let Err(error) = reported::note_start(&caller, &event)
+            {
+                say(error);
+            }
+            objection.map(|why| client.deny(&why))
         }
         Moment::Stop if !event.was_held_back() => debrief::news(&caller)?.map(|news| client.hold_back(&news)),
         Moment::AfterShell | Moment::Stop | Moment::End => None,
@@ -72,10 +82,9 @@ fn conversation_of(event: &Event) -> Option<SessionName> {
     })
 }
 
-/// Opens the session, sees that its client is watched, and records what has ended.
+/// Records what has ended, and sees that the client is watched.
 fn attend(caller: &Caller, event: &Event, process: Option<Identity>) -> Result<()> {
     let store = caller.store()?;
-    session::enter(caller)?;
     // The client is watched even if its command can't be recorded.
     if let Err(error) = reported::follow(caller, event) {
         say(error);

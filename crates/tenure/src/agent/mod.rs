@@ -3,6 +3,7 @@
 mod aim;
 pub(crate) mod client;
 mod debrief;
+mod disk;
 mod event;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzz;
@@ -10,7 +11,6 @@ pub(crate) mod hook;
 pub(crate) mod init;
 mod kills;
 pub(crate) mod mcp;
-mod not_found;
 mod reported;
 mod transcript;
 pub(crate) mod watcher;

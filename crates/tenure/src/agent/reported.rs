@@ -3,21 +3,20 @@
 use std::path::Path;
 
 use super::client::{Client, Moment};
-use super::event::{Event, Finished};
-use super::{not_found, transcript};
+use super::event::{self, Event, Finished, NO_END};
+use super::{disk, transcript};
 use crate::keeper::say;
 use crate::model::error::{Cannot, Result};
 use crate::model::names::Id;
 use crate::model::record::{Cleanup, Kind, Outcome, Record};
-use crate::model::report::line;
-use crate::model::shell::{self, steps::Step};
-use crate::model::shorten;
+use crate::model::report::{folders, line, not_found, summary};
 use crate::model::time::Timestamp;
+use crate::model::{shell, shorten};
 use crate::ops::caller::Caller;
 use crate::ops::defaults;
 use crate::ops::report;
-use crate::store::calls::CallStart;
-use crate::sys::{self, clock};
+use crate::store::calls::OpenCall;
+use crate::sys::{self, clock, procfs};
 
 /// When and where a command ran.
 struct Span {
@@ -27,7 +26,7 @@ struct Span {
     ended: Timestamp,
 }
 
-/// Notes the start of a command, or records those that have ended.
+/// Records the commands that have ended.
 pub(super) fn follow(caller: &Caller, event: &Event) -> Result<()> {
     let (store, session, client) = (caller.store()?, caller.scope(), event.client);
     // Opening a FIFO would wait.
@@ -35,6 +34,10 @@ pub(super) fn follow(caller: &Caller, event: &Event) -> Result<()> {
     if let Some(path) = transcript {
         let record = |finished: Finished, folder, ended: Timestamp| {
             let ended = ended.min(clock::wall());
+            close_call(caller, event::call_of_line(&finished.line, ""), Some(ended));
+            if finished.outcome == Outcome::NotStarted {
+                return;
+            }
             let span = Span { folder, not_before: finished.took.map(|took| ended.minus(took)), ended };
             if let Err(error) = record(caller, client, finished, span) {
                 say(error);
@@ -47,31 +50,55 @@ pub(super) fn follow(caller: &Caller, event: &Event) -> Result<()> {
         }
         return caught_up.cannot("read the transcript");
     }
-    if event.moment == Moment::BeforeShell && needs_its_start(event) {
-        let start = CallStart { time: clock::wall(), folder: event.folder() };
-        return store.note_call_start(session, event.call(), &start).cannot("note the start of the command");
-    }
     if event.moment == Moment::AfterShell
         && let Some(finished) = event.finished()
     {
-        let span = match store.take_call_start(session, event.call()) {
-            Some(start) => Span { folder: start.folder, not_before: Some(start.time), ended: clock::wall() },
-            None => Span { folder: event.folder(), not_before: None, ended: clock::wall() },
-        };
+        let mut span = Span { folder: event.folder(), not_before: None, ended: clock::wall() };
+        if let Some(call) = close_call(caller, event.call(), None) {
+            // Of calls that overlap and look alike, any may be the one that has ended. What is no pass
+            // is taken for the latest to start, so that none of the others makes up for it.
+            let has_passed = finished.exit.is_some_and(|exit| exit.status() == 0);
+            span.not_before = Some(if has_passed { call.record.started } else { call.latest_start });
+            span.folder = call.record.cwd;
+        }
         return record(caller, client, finished, span);
     }
     Ok(())
 }
 
-/// Gemini CLI gives no duration. After a `cd`, Claude Code gives the folder that the line ended in.
-/// And the records that a call of Tenure has left are known by their start.
-fn needs_its_start(event: &Event) -> bool {
-    let line = event.shell_line().unwrap_or_default();
-    event.client == Client::Gemini || ["cd", "pushd", "tenure"].iter().any(|word| line.contains(word))
+/// Notes a command that is about to run. The event at its end does not always say when and where it
+/// began, and may never come.
+pub(super) fn note_start(caller: &Caller, event: &Event) -> Result<()> {
+    let Some(typed) = event.shell_line() else { return Ok(()) };
+    let span = Span { folder: event.folder(), not_before: None, ended: clock::wall() };
+    let mut record = new_record(caller, event.client, &Finished::unknown(typed, NO_END), &span);
+    record.ended = None;
+    let calls_report = typed.contains("tenure") && line::calls_report(&record);
+    add_folders(&mut record, "");
+    prepare_to_store(&mut record, typed, &[]);
+    if typed.len() > shorten::STORED / 8 {
+        record = shorten::within(record, shorten::STORED);
+    }
+    let hook_start = procfs::own_stat().map_or(u64::MAX, |own| own.identity.start);
+    let call = OpenCall { latest_start: record.started, record, hook_start, calls_report };
+    caller.store()?.open_call(caller.scope(), event.call(), call).cannot("note the start of the command")
+}
+
+/// If the call stays open, the report takes its command for unknown. Its end is still recorded.
+fn close_call(caller: &Caller, key: u64, ended: Option<Timestamp>) -> Option<OpenCall> {
+    let closed = caller.store().ok()?.close_call(caller.scope(), key, ended);
+    closed.cannot("note the end of the command").inspect_err(|error| say(error)).ok()?
 }
 
 fn record(caller: &Caller, client: Client, finished: Finished, span: Span) -> Result<()> {
     let mut record = new_record(caller, client, &finished, &span);
+    add_folders(&mut record, &finished.output);
+    if let Some(exit) = finished.exit.filter(|_| finished.outcome == Outcome::Failed)
+        && let Some(missing) =
+            not_found::find(&line::steps_of(&record), exit.status(), &finished.output, disk::is_on_path)
+    {
+        record.labels.insert(not_found::LABEL.into(), missing);
+    }
     let calls_tenure = finished.line.contains("tenure") && line::calls_tenure(&record);
     let mut workloads = Vec::new();
     if calls_tenure {
@@ -88,26 +115,38 @@ fn record(caller: &Caller, client: Client, finished: Finished, span: Span) -> Re
     if (calls_tenure || record.outcome == Outcome::Unknown) && line::adds_nothing(&record, &workloads) {
         return Ok(());
     }
-    if let Some(exit) = finished.exit.filter(|_| finished.outcome == Outcome::Failed) {
-        let may_be_mistyped = |step: &Step| line::is_unknown_program(step) && !not_found::is_on_path(&step.words[0]);
-        let steps = line::steps_of(&record);
-        if let Some(program) = not_found::program(&steps, exit.status(), &finished.output, may_be_mistyped) {
-            record.labels.insert(line::NOT_FOUND.into(), program.into());
-        }
-    }
+    prepare_to_store(&mut record, &finished.line, &workloads);
+    caller.store()?.append_or_note_loss(&record).cannot("add the command to the history")
+}
 
+/// Adds what the disk shows about the line's folders, where that differs from its text.
+fn add_folders(record: &mut Record, output: &str) {
+    // If the line's own folder is not there, the disk says nothing about the line.
+    if !record.cwd.as_ref().is_some_and(|start| Path::new(start).is_dir()) {
+        return;
+    }
+    let found = folders::survey(record, output, disk::folder);
+    if !found.is_empty()
+        && let Ok(json) = serde_json::to_string(&found)
+    {
+        record.labels.insert(folders::LABEL.into(), json);
+    }
+}
+
+/// Adds a summary if the line may not be stored whole, and removes arguments that must not be stored.
+fn prepare_to_store(record: &mut Record, typed: &str, workloads: &[&Record]) {
     let omits_arguments = !defaults::records_arguments();
     // JSON takes at most six bytes for one of the line's, so a shorter line is sure to be stored whole.
-    if omits_arguments || finished.line.len() > shorten::STORED / 8 {
-        let summary = line::summary(&record, &workloads);
-        record.labels.insert(line::SUMMARY.into(), summary.into());
+    if omits_arguments || typed.len() > shorten::STORED / 8 {
+        let summary = summary::of(record, workloads);
+        record.labels.insert(summary::LABEL.into(), summary.into());
     }
     if omits_arguments {
         record.arguments_omitted = true;
         record.command.truncate(1);
-        record.labels.remove(line::NOT_FOUND);
+        record.labels.remove(not_found::LABEL);
+        record.labels.remove(folders::LABEL);
     }
-    caller.store()?.append_or_note_loss(&record).cannot("add the command to the history")
 }
 
 fn new_record(caller: &Caller, client: Client, finished: &Finished, span: &Span) -> Record {

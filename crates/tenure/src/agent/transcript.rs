@@ -21,6 +21,7 @@ use crate::sys::clock;
 const MAX_LINE: u64 = 16 << 20;
 
 /// Visits the commands that have ended since the last call, with the folder and the end of each.
+/// One that the user declined has the outcome `NotStarted`.
 pub(super) fn catch_up(
     store: &Store,
     session: &SessionName,
@@ -63,7 +64,7 @@ pub(super) fn command_in(payload: &Value) -> Option<(Finished, Timestamp)> {
     }
     let line = line_of(item["command"].as_array()?)?;
     let finished = match item["exit_code"].as_i64().map(u32::try_from) {
-        _ if item["status"] == "declined" => return None,
+        _ if item["status"] == "declined" => Finished::without_exit(&line, Outcome::NotStarted),
         Some(Ok(code)) => Finished::with_exit(&line, Exit::with_code(code)),
         // Codex gives -1 for a command that it could not run or that it killed.
         Some(Err(_)) => Finished::without_exit(&line, Outcome::Failed),

@@ -8,12 +8,15 @@ use super::table::{Cell, Tone, table};
 use super::{Common, Format, output};
 use crate::model::error::{Cannot, Result};
 use crate::model::names::Name;
-use crate::model::record::Record;
+use crate::model::record::{Outcome, Record};
 use crate::model::report::{Filter, Grade, Report, junit, line};
-use crate::model::text::printable;
+use crate::model::text::{clip, printable};
 use crate::model::time::parse_duration;
 use crate::ops::report;
 use crate::store::record_file::RecordFile;
+
+/// A line may hold a whole file, in a here-document. `--json` has all of it.
+const MAX_COMMAND: usize = 200;
 
 #[derive(Args)]
 pub(super) struct Arguments {
@@ -40,7 +43,7 @@ pub(super) fn main(arguments: Arguments, common: &Common) -> Result<u8> {
         // An earlier report must not pass for this one if it can't be made.
         file.clear();
     }
-    let report = report::full(&common.caller()?, since, &Filter { names, labels });
+    let report = report::full(&common.caller()?, since, &Filter { names, labels, ..Filter::default() });
     if let Some(file) = &junit_file {
         file.write_bytes(&junit::document(&report).cannot("write XML")?)?;
     }
@@ -55,16 +58,16 @@ fn describe(report: &Report) -> String {
         Grade::Fail => Cell::toned("fail", Tone::Bad),
     };
     let groups = [
-        ("failed", &report.failed),
-        ("unknown", &report.unknown),
-        ("running", &report.running),
-        ("retained", &report.retained),
-        ("stale", &report.stale),
+        ("failed", Tone::Bad, &report.failed),
+        ("unknown", Tone::Doubt, &report.unknown),
+        ("running", Tone::Plain, &report.running),
+        ("retained", Tone::Plain, &report.retained),
+        ("stale", Tone::Doubt, &report.stale),
     ];
     let counts: String = groups
         .iter()
-        .filter(|(_, records)| !records.is_empty())
-        .map(|(word, records)| format!(", {} {word}", records.len()))
+        .filter(|(_, _, records)| !records.is_empty())
+        .map(|(word, _, records)| format!(", {} {word}", records.len()))
         .collect();
     let mut text = format!(
         "Session {}: {} ({} passed{counts})\n",
@@ -73,20 +76,29 @@ fn describe(report: &Report) -> String {
         report.passed.len()
     );
     text.extend(report.gaps.iter().map(|gap| format!("Missing evidence: {}\n", printable(gap))));
-    let rows = groups.iter().flat_map(|(_, records)| records.iter()).map(|record| {
-        [
-            Cell::new(&record.id),
-            Cell::optional(record.name.as_ref()),
-            output::outcome(record),
-            Cell::optional(detail(record)),
-            Cell::new(line::as_typed(record)),
-        ]
-    });
-    let listed = table(["ID", "NAME", "OUTCOME", "DETAIL", "COMMAND"], rows);
+    let mut rows = Vec::new();
+    for (word, tone, records) in groups {
+        for record in records {
+            let source = if record.reported_by.is_some() { " (reported)" } else { "" };
+            rows.push([
+                Cell::new(&record.id),
+                Cell::optional(record.name.as_ref()),
+                Cell::toned(format_args!("{word}{source}"), tone),
+                Cell::optional(detail(record)),
+                Cell::new(clip(&line::as_typed(record), MAX_COMMAND)),
+            ]);
+        }
+    }
+    let listed = table(["ID", "NAME", "VERDICT", "DETAIL", "COMMAND"], rows);
     if listed.is_empty() { text } else { format!("{text}\n{listed}") }
 }
 
 fn detail(record: &Record) -> Option<String> {
     let lease = || Some(format!("lease: {}", output::time_left(record)?));
-    record.reason.clone().or(record.exit.map(|exit| exit.to_string())).or_else(lease)
+    let detail = record.reason.clone().or(record.exit.map(|exit| exit.to_string())).or_else(lease);
+    match (record.outcome, detail) {
+        (Outcome::Succeeded | Outcome::Failed | Outcome::Running | Outcome::Unknown, detail) => detail,
+        (outcome, Some(detail)) => Some(format!("{outcome}: {detail}")),
+        (outcome, None) => Some(outcome.to_string()),
+    }
 }

@@ -13,8 +13,10 @@ use crate::model::record::{Health, Kind, Record};
 use crate::model::report::{self, Filter, Report};
 use crate::model::text::counted;
 use crate::model::time::Timestamp;
+use crate::store::Store;
+use crate::store::calls::OpenCall;
 use crate::store::live::Entry;
-use crate::sys::clock;
+use crate::sys::{clock, procfs};
 
 /// How many of the latest records are searched for those that one shell line has left.
 const MAX_PER_LINE: usize = 256;
@@ -52,7 +54,8 @@ pub(crate) fn verdict(caller: &Caller, since: Option<Duration>, filter: &Filter)
         let place = known.entry((folder.to_owned(), name.cloned()));
         place.or_insert_with(|| places::of_start_in(folder.as_ref(), name)).clone()
     };
-    report::judge(caller.scope().clone(), live, ended, gaps, filter, &find_place)
+    let filter = Filter { from, ..filter.clone() };
+    report::judge(caller.scope().clone(), live, ended, gaps, &filter, &find_place)
 }
 
 /// The gap for a live service that can't serve now.
@@ -108,6 +111,7 @@ pub(crate) fn recent_workloads(caller: &Caller, from: Option<Timestamp>) -> Resu
     Ok(workloads)
 }
 
+/// The records of the whole session, since one from before `from` may be the repeat of a later one.
 fn ended(caller: &Caller, from: Option<Timestamp>, gaps: &mut Vec<String>) -> Result<Vec<Record>> {
     let store = caller.store()?;
     let (mut records, mut damaged) = (Vec::new(), 0);
@@ -116,7 +120,7 @@ fn ended(caller: &Caller, from: Option<Timestamp>, gaps: &mut Vec<String>) -> Re
         match record {
             Some(record) => {
                 in_period = record.ended >= from;
-                records.extend(in_period.then_some(record));
+                records.push(record);
             }
             // A line with no time is taken to be as old as the one after it.
             None => damaged += usize::from(in_period),
@@ -140,6 +144,30 @@ fn ended(caller: &Caller, from: Option<Timestamp>, gaps: &mut Vec<String>) -> Re
                 "session {session} has lost records from up to {until}; --since can leave that time out"
             ));
         }
+        match store.open_calls(session) {
+            Ok(calls) => records.extend(unfinished(caller, store, calls)),
+            Err(error) => gaps.push(format!("cannot read the commands that session {session} has begun: {error}")),
+        }
     }
     Ok(records)
+}
+
+/// The records for one session's open calls, without that of the command which is asking for the report.
+fn unfinished(caller: &Caller, store: &Store, mut calls: Vec<OpenCall>) -> Vec<Record> {
+    calls.sort_by_key(|call| call.record.started);
+    if calls.last().is_some_and(|latest| is_callers_own(caller, store, latest)) {
+        calls.pop();
+    }
+    calls.into_iter().map(|call| call.record).collect()
+}
+
+/// The line may name `tenure report`, or run a script that does. The script's process began after the hook's.
+fn is_callers_own(caller: &Caller, store: &Store, call: &OpenCall) -> bool {
+    let Record { session, started, .. } = &call.record;
+    let is_current =
+        store.session(session).is_some_and(|session| session.ended.is_none() && session.created <= *started);
+    if !is_current || !store.lineage(&caller.actor.session).is_within(session) {
+        return false;
+    }
+    call.calls_report || procfs::ancestors().first().is_some_and(|parent| parent.identity.start >= call.hook_start)
 }

@@ -1,20 +1,32 @@
 //! A call of `tenure` itself in a client's line.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::model::names::Name;
 use crate::model::record::{Kind, Record};
 use crate::model::text::base_name;
 
-/// The flags of `run` that take no value. They matter only where `--` is left out.
-const SWITCHES: [&str; 8] =
-    ["-q", "--quiet", "--fail-on-leak", "--die-with-parent", "--allow-breakaway", "--fence", "--best-effort", "--pull"];
+/// The flags of `run` and `with` that take no value.
+const SWITCHES: [&str; 11] = [
+    "-q",
+    "--quiet",
+    "--fail-on-leak",
+    "--die-with-parent",
+    "--allow-breakaway",
+    "--fence",
+    "--best-effort",
+    "--pull",
+    "--pinned",
+    "--require-marker",
+    "--fresh",
+];
 
 pub(super) enum Call<'a> {
     /// `run`, `with` or `session run`.
     Task {
         name: Option<Name>,
         labels: BTreeMap<String, String>,
+        services: BTreeSet<Name>,
         command: &'a [String],
     },
     /// `serve` or `restart`.
@@ -63,7 +75,13 @@ impl<'a> Call<'a> {
             }
         }
         Some(match operands[..] {
-            ["run" | "with", ..] | ["session", "run", ..] => Self::Task { name, labels, command: rest },
+            ["run", ..] | ["session", "run", ..] => {
+                Self::Task { name, labels, services: BTreeSet::new(), command: rest }
+            }
+            ["with", ref services @ ..] => {
+                let services = services.iter().filter_map(|service| service.parse().ok()).collect();
+                Self::Task { name, labels, services, command: rest }
+            }
             ["serve" | "restart", name, ..] => name.parse().map_or(Self::Other, Self::Service),
             ["up", ..] => Self::Up,
             ["report", ..] => Self::Report,

@@ -2,23 +2,23 @@
 
 use super::call::Call;
 use super::run::{self, Run};
-use super::subject::{PlaceFinder, Subject};
-use super::{Grade, look_ups, spellings};
+use super::subject::{self, Inputs, PlaceFinder, Subject};
+use super::{Grade, folders, look_ups, not_found, spellings, summary};
+use crate::model::names::Id;
 use crate::model::place::Place;
 use crate::model::record::{Kind, Outcome, Record};
-use crate::model::shell::steps::{self, Step};
+use crate::model::shell::folder::{Folders, Found};
+use crate::model::shell::steps::{self, LOOP_VARIABLE, PIPE, Step};
 use crate::model::text::{clip, shell_line};
 
-/// The label that names the program which the shell did not find. It is `cd` for a missing folder.
-pub(crate) const NOT_FOUND: &str = "tenure.not_found";
-/// The label that holds the [`summary`] of a line which is not stored whole.
-pub(crate) const SUMMARY: &str = "tenure.counts_as";
-
 const MASKED: &str = "has a masked status; run it alone";
+const SHARED: &str = "may have passed, since another command can give this status; run it alone";
 const WITH_REPORT: &str = "or `tenure report` failed; run them apart";
+/// The status of a command that wrote to a pipe whose reader had left.
+const BROKEN_PIPE: u32 = 141;
 
 #[derive(Clone, Copy, PartialEq)]
-enum Ending {
+pub(super) enum Ending {
     Passed,
     /// With a status, which only some of its commands can have given it.
     Failed(u32),
@@ -28,7 +28,7 @@ enum Ending {
 }
 
 impl Ending {
-    fn of(record: &Record) -> Self {
+    pub fn of(record: &Record) -> Self {
         match (record.outcome, record.exit.map(|exit| exit.status())) {
             (Outcome::Succeeded, Some(_)) => Self::Passed,
             // Claude Code takes a 1 for no failure if the line ends in `grep` or the like. An earlier
@@ -69,7 +69,9 @@ fn parts<'a>(record: &Record, steps: &'a [Step], workloads: &[&'a Record]) -> Ve
         let call = Call::of(&step.words);
         let mut recorded = None;
         if let Some(call) = &call {
-            recorded = during.iter().copied().rfind(|workload| call.may_have_left(workload));
+            let mut candidates = during.iter().copied().filter(|workload| call.may_have_left(workload));
+            // Without an end to the line, the last of them may be that of a much later call.
+            recorded = if ending == Ending::Unseen { candidates.next() } else { candidates.next_back() };
         }
         parts.push(Part { step, call, recorded });
     }
@@ -90,13 +92,13 @@ fn parts<'a>(record: &Record, steps: &'a [Step], workloads: &[&'a Record]) -> Ve
 }
 
 pub(crate) fn steps_of(record: &Record) -> Vec<Step> {
-    let folder = record.cwd.as_deref().unwrap_or_default();
+    steps_in(record, &folders::of(record))
+}
+
+pub(super) fn steps_in(record: &Record, folders: &Folders) -> Vec<Step> {
     // Claude Code runs a line as `eval LINE && pwd`, and Bash ignores `set -e` on the left of `&&`.
-    if record.reported_by.as_deref() == Some("claude") {
-        steps::of_command_without_errexit(&record.command, folder)
-    } else {
-        steps::of_command(&record.command, folder)
-    }
+    let may_ignore_errexit = record.reported_by.as_deref() == Some("claude");
+    steps::of_line(&record.command, record.cwd.as_deref().unwrap_or_default(), folders, may_ignore_errexit)
 }
 
 /// A record's command as it was typed: a client's line is shown without the `sh -c` around it.
@@ -111,17 +113,15 @@ pub(crate) fn as_typed(record: &Record) -> String {
 /// The runs in a reported line. Look-ups have none, and nor have calls that are among `workloads`.
 pub(super) fn runs(record: &Record, workloads: &[&Record], find_place: PlaceFinder<'_>) -> Vec<Run> {
     if record.arguments_omitted || record.shortened {
-        return from_summary(record);
-    }
-    let not_found = record.labels.get(NOT_FOUND);
-    if not_found.is_some_and(|program| program == "cd") {
-        return Vec::new();
+        return summary::runs(record);
     }
     let steps = steps_of(record);
+    let missing = record.labels.get(not_found::LABEL).filter(|label| not_found::is_true_of_all(label, &steps));
     let parts = parts(record, &steps, workloads);
     let ending = Ending::of(record);
     let is_blamed_report = |part: &Part<'_>| part.step.status.blamed && matches!(part.call, Some(Call::Report));
     let may_be_the_report = matches!(ending, Ending::Failed(1 | 2)) && parts.iter().any(is_blamed_report);
+    let is_shared = matches!(ending, Ending::Failed(status) if has_harmless_cause(record, &steps, status));
     let failed_call = parts.iter().position(|part| part.step.status.proven && part.has_failed(record));
 
     let (mut runs, mut started) = (Vec::new(), record.started);
@@ -132,7 +132,7 @@ pub(super) fn runs(record: &Record, workloads: &[&Record], find_place: PlaceFind
             continue;
         }
         let was_skipped = call.is_some() && failed_call.is_some_and(|failed| failed < place);
-        if was_skipped || not_found == Some(&step.words[0]) {
+        if was_skipped || missing.is_some_and(|label| not_found::concerns(label, step)) {
             continue;
         }
         // In `A && tenure run -- B`, a record of B shows that A has passed.
@@ -141,6 +141,7 @@ pub(super) fn runs(record: &Record, workloads: &[&Record], find_place: PlaceFind
             _ if is_passed => (Grade::Pass, None),
             Ending::Passed if step.status.proven => (Grade::Pass, None),
             Ending::Failed(_) if step.status.blamed && may_be_the_report => (Grade::Unknown, Some(WITH_REPORT)),
+            Ending::Failed(_) if step.status.blamed && is_shared => (Grade::Unknown, Some(SHARED)),
             Ending::Failed(_) if step.status.blamed => (Grade::Fail, None),
             Ending::Passed | Ending::Failed(_) => (Grade::Unknown, Some(MASKED)),
             Ending::CutShort => (Grade::Fail, None),
@@ -154,7 +155,7 @@ pub(super) fn runs(record: &Record, workloads: &[&Record], find_place: PlaceFind
         for mut run in step_runs {
             run.started = started;
             run.is_unseen = grade == Grade::Unknown;
-            run.is_notable &= reason != Some(MASKED);
+            run.is_notable &= !matches!(reason, Some(MASKED | SHARED));
             let words = clip(&shell_line(&step.words), 40).into_owned();
             run.reason = match reason {
                 Some(reason) => Some(format!("`{words}` {reason}")),
@@ -167,44 +168,63 @@ pub(super) fn runs(record: &Record, workloads: &[&Record], find_place: PlaceFind
     runs
 }
 
+/// Whether the line may have ended with `status` although no test in it failed.
+fn has_harmless_cause(record: &Record, steps: &[Step], status: u32) -> bool {
+    let (missing, folders) = (record.labels.get(not_found::LABEL), folders::of(record));
+    for step in steps.iter().filter(|step| step.status.blamed) {
+        if step.in_pipeline && status == BROKEN_PIPE {
+            return true;
+        }
+        let was_not_found = missing.is_some_and(|label| not_found::concerns(label, step));
+        let was_refused = step.target.as_ref().is_some_and(|target| folders.get(target) == Some(&Found::Refused));
+        let (words, _) = spellings::usual(&step.words, &step.folder);
+        let is_answer = look_ups::may_give(&words, step.inputs.contains_key(PIPE), status);
+        // A step that is not proven may have run because a test failed, as in `npm test || cat log`.
+        let can_end_the_line = step.status.proven || (was_not_found && step.may_repeat);
+        if can_end_the_line && (was_not_found || was_refused || is_answer) {
+            return true;
+        }
+    }
+    false
+}
+
 /// [`runs`] for a caller that compares them with no others, so that their places don't matter.
 pub(super) fn runs_alone(record: &Record, workloads: &[&Record]) -> Vec<Run> {
     runs(record, workloads, &|folder, _| Place::unseen(folder))
 }
 
 fn of_step(record: &Record, step: &Step, grade: Grade, is_alone: bool) -> Option<Run> {
-    let (words, folder) = spellings::usual(&step.words, &step.folder);
+    let (words, _) = spellings::usual(&step.words, &step.folder);
     let kind = look_ups::classify(&words);
     // Among other commands, these only pass on a failure.
     let is_flow = matches!(words[..], ["exit" | "false", ..]) && !is_alone;
     if is_flow || kind == Some(look_ups::Kind::LookUp) || (kind.is_some() && grade == Grade::Unknown) {
         return None;
     }
-    let mut run = Run::new(record, Some(Subject::command(record, step, &words, folder.clone())), grade);
-    run.is_notable = kind.is_none() && spellings::is_test(&words);
-    if let Some(whole) = spellings::whole(&words) {
-        run.part_of = Some((Subject::command(record, step, &whole.words, folder), whole.surely_includes));
-    }
-    Some(run)
+    let is_test = kind.is_none() && spellings::is_test(&words);
+    Some(Run { is_test, is_notable: is_test, is_the_clients: true, ..Run::of_step(record, step, grade) })
 }
 
 /// The runs that a call of Tenure would have had, if it had left its record.
 fn of_call(record: &Record, step: &Step, call: &Call<'_>, grade: Grade, find_place: PlaceFinder<'_>) -> Vec<Run> {
-    let run = |subject| Run::new(record, Some(subject), grade);
-    let named = |name, kind| run(Subject::named(record, name, kind, &step.folder, find_place));
+    let folder = folders::real(record, step.folder.clone());
+    let named = |name, kind| Run::new(record, Some(Subject::named(record, name, kind, &folder, find_place)), grade);
     match call {
         Call::Task { name: Some(name), labels, .. } => {
             vec![Run { name: Some(name.clone()), labels: labels.clone(), ..named(name, Kind::Task) }]
         }
-        Call::Task { name: None, labels, command } => {
-            let mut inner = run::steps_of_workload(command, &step.folder);
+        Call::Task { name: None, labels, services, command } => {
+            let mut inner = run::steps_of_workload(command, &step.folder, &step.inputs);
             if inner.is_empty() || !inner.iter().all(|inner| inner.status.proven) {
                 inner = vec![step.clone()];
             }
             let mut runs = Vec::new();
-            for mut inner in inner {
-                inner.inputs = step.inputs.clone().into_iter().chain(inner.inputs).collect();
-                runs.push(Run { labels: labels.clone(), ..run(Subject::of_step(record, &inner)) });
+            for inner in &inner {
+                runs.push(Run {
+                    labels: labels.clone(),
+                    services: services.clone(),
+                    ..Run::of_step(record, inner, grade)
+                });
             }
             runs
         }
@@ -213,15 +233,41 @@ fn of_call(record: &Record, step: &Step, call: &Call<'_>, grade: Grade, find_pla
             vec![Run { name: Some(name.clone()), ..named(name, Kind::Service) }]
         }
         Call::Up if grade != Grade::Unknown => {
-            vec![Run { counts: grade == Grade::Fail, ..run(Subject::of_step(record, step)) }]
+            vec![Run { counts: grade == Grade::Fail, ..Run::of_step(record, step, grade) }]
         }
         Call::Service(_) | Call::Up | Call::Report | Call::Other => Vec::new(),
     }
 }
 
+/// The variables and inputs that the line gave to workloads, which their own records don't have.
+pub(super) fn inputs_of_calls(record: &Record, workloads: &[&Record]) -> Vec<(Id, Inputs)> {
+    // A line with no end may have been denied, and then the workloads after it are not its own.
+    if record.ended.is_none() || !record.command.iter().any(|word| word.contains("tenure")) {
+        return Vec::new();
+    }
+    let steps = steps_of(record);
+    let mut given = Vec::new();
+    for part in parts(record, &steps, workloads) {
+        let mut inputs = subject::significant(&part.step.inputs);
+        // The record has the arguments and the folder that a loop's variable stood for.
+        inputs.retain(|name, _| !name.starts_with(LOOP_VARIABLE));
+        if let (Some(Call::Task { .. }), Some(workload)) = (part.call, part.recorded)
+            && !inputs.is_empty()
+        {
+            given.push((workload.id.clone(), inputs));
+        }
+    }
+    given
+}
+
 /// Whether the line only looks things up, and calls Tenure for what is on record among `workloads`.
 pub(crate) fn adds_nothing(record: &Record, workloads: &[&Record]) -> bool {
-    runs_alone(record, workloads).is_empty()
+    runs_alone(record, workloads).is_empty() && inputs_of_calls(record, workloads).is_empty()
+}
+
+/// Whether the line has a call of `tenure report`.
+pub(crate) fn calls_report(record: &Record) -> bool {
+    steps_of(record).iter().any(|step| matches!(Call::of(&step.words), Some(Call::Report)))
 }
 
 /// Whether the line has a call of Tenure that starts workloads or judges them.
@@ -235,53 +281,4 @@ pub(crate) fn recorded_calls<'a>(record: &Record, workloads: &[&'a Record]) -> V
     let parts = parts(record, &steps, workloads);
     let is_left = |workload: &&Record| parts.iter().any(|part| part.recorded.is_some_and(|it| it.id == workload.id));
     workloads.iter().copied().filter(is_left).collect()
-}
-
-/// Each summary, with its grade and whether an agent is told of it.
-const SUMMARIES: [(&str, Grade, bool); 5] = [
-    ("pass", Grade::Pass, false),
-    ("unknown", Grade::Unknown, false),
-    ("unknown test", Grade::Unknown, true),
-    ("failure", Grade::Fail, false),
-    ("failed test", Grade::Fail, true),
-];
-const NOTHING: &str = "nothing";
-
-/// How the line counts, in words that give away none of its arguments.
-pub(crate) fn summary(record: &Record, workloads: &[&Record]) -> &'static str {
-    let runs = runs_alone(record, workloads);
-    let counted = runs.iter().filter(|run| run.counts);
-    let worst = counted.map(|run| (run.grade, run.is_notable && run.grade != Grade::Pass)).max();
-    let found = SUMMARIES.iter().find(|(_, grade, is_notable)| Some((*grade, *is_notable)) == worst);
-    found.map_or(NOTHING, |(summary, ..)| summary)
-}
-
-fn from_summary(record: &Record) -> Vec<Run> {
-    let summary = record.labels.get(SUMMARY).map(String::as_str);
-    if summary == Some(NOTHING) {
-        return Vec::new();
-    }
-    let (grade, is_notable) = match SUMMARIES.iter().find(|(known, ..)| Some(*known) == summary) {
-        Some((_, grade, is_notable)) => (*grade, *is_notable),
-        // An earlier release wrote it. A line that needed a shell may have hidden a status.
-        None => match Ending::of(record) {
-            Ending::Passed if record.command.first().is_some_and(|program| program != "sh") => (Grade::Pass, false),
-            _ if record.outcome == Outcome::Succeeded => (Grade::Unknown, false),
-            Ending::Unseen => (Grade::Unknown, true),
-            _ => (Grade::Fail, true),
-        },
-    };
-    let is_masked = grade == Grade::Unknown && record.outcome != Outcome::Unknown;
-    let reason = is_masked.then(|| "the line may hide the status of a command".into());
-    vec![Run { is_notable, reason, ..Run::new(record, None, grade) }]
-}
-
-/// Whether only the search of `PATH` can have failed, if this step ended with 127. A test runner or a
-/// script is not taken for a mistake in typing, since the hook's `PATH` may not be the shell's.
-pub(crate) fn is_unknown_program(step: &Step) -> bool {
-    let (words, _) = spellings::usual(&step.words, &step.folder);
-    let is_listed = look_ups::classify(&words).is_some() || spellings::is_test(&words);
-    let program = &step.words[0];
-    let is_name = program.chars().all(|c| c.is_alphanumeric() || "-_".contains(c));
-    is_name && !is_listed && !matches!(program.as_str(), "source" | "exit")
 }

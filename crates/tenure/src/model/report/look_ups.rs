@@ -7,7 +7,7 @@ use crate::model::text::base_name;
 pub(super) const LOOK_UPS: &str = "\
     ls, cat, head, tail, less, wc, stat, file, tree, du, df, find, fd, pwd, realpath, readlink, dirname, basename, \
     grep, egrep, fgrep, rg, ag, sed, awk, cut, tr, sort, uniq, nl, column, tee, jq, yq, diff, cmp, xxd, od, \
-    sha256sum, md5sum, \
+    sha256sum, md5sum, base64, paste, comm, tac, strings, hexdump, json.tool, python -m json.tool, \
     which, whereis, type, command -v, hash, test, [, echo, printf, true, :, cd, pushd, popd, read, seq, env, printenv, \
     date, whoami, id, uname, hostname, nproc, man, \
     ps, pgrep, pidof, lsof, ss, netstat, fuser, free, jobs, sleep, wait, kill, pkill, killall, curl, nc -z, ping, dig, \
@@ -30,6 +30,16 @@ pub(super) const CHORES: &str = "\
     go mod, go get, \
     npm start, npm run start, npm run dev, npm run serve, npm run preview, vite dev, next dev, uvicorn, flask run, \
     http.server, manage.py runserver, docker compose down";
+
+/// The look-ups that fail in ordinary use, with the statuses that they then give.
+const ANSWERS: [(&str, &[u32]); 5] = [
+    ("grep, egrep, fgrep, rg, ag, git grep, diff, cmp", &[1, 2]),
+    ("test, [, which, type, command -v, pgrep, pidof, lsof, fuser, kill, pkill, killall, nc -z", &[1]),
+    (FILE_READERS, &[1]),
+    ("ls", if cfg!(target_os = "linux") { &[2] } else { &[1] }),
+    ("curl", &[6, 7, 28, 35, 52, 56, 60]),
+];
+const FILE_READERS: &str = "cat, head, tail, wc, stat, du, find";
 
 /// With one of these, `curl` checks the answer or changes something.
 const CURL_ACTS: [&str; 9] = [
@@ -103,4 +113,17 @@ pub(super) fn classify(words: &[&str]) -> Option<Kind> {
     } else {
         None
     }
+}
+
+/// Whether this is a look-up that may well have ended with `status`. One that reads a pipe misses no file.
+pub(super) fn may_give(words: &[&str], reads_a_pipe: bool, status: u32) -> bool {
+    if let ["git", "diff", flags @ ..] = words {
+        return status == 1 && flags.iter().any(|flag| matches!(*flag, "--quiet" | "--exit-code"));
+    }
+    let has_operand = words.iter().skip(1).any(|word| !word.starts_with('-'));
+    if !has_operand || (reads_a_pipe && (status == 2 || has_entry(FILE_READERS, words))) {
+        return false;
+    }
+    let gives_it = ANSWERS.iter().any(|(table, statuses)| statuses.contains(&status) && has_entry(table, words));
+    gives_it && classify(words) == Some(Kind::LookUp)
 }

@@ -21,9 +21,10 @@ pub(super) const NEUTRAL_VARIABLES: &str = "\
     CI, NO_COLOR, FORCE_COLOR, TERM, PYTHONUNBUFFERED, PYTHONDONTWRITEBYTECODE, RUST_BACKTRACE, CARGO_TERM_COLOR";
 
 /// For each program, the flags that leave a pass meaning the same. A final `=` stands for any value.
+/// Flags of one letter may be joined, as in `-xvs`.
 pub(super) const NEUTRAL_FLAGS: [(&str, &str); 9] = [
     ("npm", "-s, --silent"),
-    ("pytest", "-q, -qq, -v, -vv, -x, -s, -xvs, --quiet, --verbose, --no-header, --tb=, --color="),
+    ("pytest", "-q, -v, -x, -s, -ra, -rA, --quiet, --verbose, --no-header, --tb=, --color="),
     ("jest", "--verbose, --silent, --ci, --bail"),
     ("vitest", "--run, --silent, --reporter="),
     ("cargo", "-q, -v, --quiet, --verbose, --no-fail-fast, --color="),
@@ -118,13 +119,25 @@ fn usual_program(program: &str) -> &str {
 
 fn drop_neutral_flags(words: &mut Vec<&str>) {
     let Some((_, flags)) = NEUTRAL_FLAGS.iter().find(|(program, _)| words.first() == Some(program)) else { return };
-    // What follows `--` belongs to another program.
-    let mut passed_on = false;
-    words.retain(|word| {
-        passed_on |= *word == "--";
-        let name = word.find('=').map_or(*word, |equals| &word[..=equals]);
-        passed_on || !(has_entry(flags, &[word]) || has_entry(flags, &[name]))
-    });
+    let is_flag = |flag: &str| has_entry(flags, &[flag]);
+    let mut kept = Vec::new();
+    let mut rest = words.iter().copied();
+    while let Some(word) = rest.next() {
+        let name = word.find('=').map_or(word, |equals| &word[..=equals]);
+        let letters = word.strip_prefix('-').unwrap_or_default();
+        let are_joined = !letters.is_empty() && letters.chars().all(|letter| is_flag(&format!("-{letter}")));
+        if word == "--" {
+            // What follows belongs to another program.
+            kept.push(word);
+            kept.extend(rest.by_ref());
+        } else if is_flag(&format!("{word}=")) {
+            // Its value is the next word.
+            rest.next();
+        } else if !(is_flag(word) || is_flag(name) || are_joined) {
+            kept.push(word);
+        }
+    }
+    *words = kept;
 }
 
 /// Whether a command in its usual spelling is a test or a build.
@@ -151,34 +164,4 @@ pub(super) fn is_test(words: &[&str]) -> bool {
     // A launcher is still there if it has flags of its own.
     let launches = runs_scripts || has_entry(LAUNCHERS, &words) || program == "xargs";
     launches && (1..words.len()).any(|start| has_entry(TESTS, &words[start..]))
-}
-
-/// A run of all the tests, of which some command runs a part.
-pub(super) struct Whole<'a> {
-    pub words: Vec<&'a str>,
-    /// The part only filters by name. A path may instead name tests that the whole leaves out.
-    pub surely_includes: bool,
-}
-
-pub(super) fn whole<'a>(words: &[&'a str]) -> Option<Whole<'a>> {
-    let are_names = |words: &[&str]| !words.is_empty() && words.iter().all(|word| !word.starts_with('-'));
-    let (whole, surely_includes) = match words {
-        ["pytest", .., "-k", _] | ["jest" | "vitest", .., "-t", _] => (&words[..words.len() - 2], true),
-        ["go", "test", "-run", _, packages @ ..] => {
-            return Some(Whole { words: [&words[..2], packages].concat(), surely_includes: true });
-        }
-        ["go", "test", .., "-run", _] => (&words[..words.len() - 2], true),
-        ["go", "test", packages @ ..] if are_names(packages) && packages != ["./..."] => {
-            return Some(Whole { words: vec!["go", "test", "./..."], surely_includes: false });
-        }
-        ["cargo", "test", name] if !name.starts_with('-') => (&words[..2], true),
-        ["vitest", "bench" | "typecheck", ..] => return None,
-        ["jest" | "vitest", filters @ ..] if are_names(filters) => (&words[..1], true),
-        ["pytest", paths @ ..] if are_names(paths) => (&words[..1], false),
-        ["npm", "run", "test", "--", paths @ ..] | ["npm", "run", "test", paths @ ..] if are_names(paths) => {
-            (&words[..3], false)
-        }
-        _ => return None,
-    };
-    Some(Whole { words: whole.to_vec(), surely_includes })
 }

@@ -2,12 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use super::spellings::{self, NEUTRAL_VARIABLES};
+use super::spellings::NEUTRAL_VARIABLES;
 use super::table::has_entry;
 use crate::model::names::{Name, SessionName};
 use crate::model::place::{CONFIG_LABEL, Place};
 use crate::model::record::{Kind, Record};
-use crate::model::shell::steps::Step;
+
+/// A hash of each variable or input that a line gives a command, by its name.
+pub(super) type Inputs = BTreeMap<String, u64>;
 
 /// Gives the place of what was started in a folder and has none on record. A name is passed for a
 /// service or a step, since a `tenure.toml` may define it.
@@ -26,13 +28,14 @@ pub(super) enum Subject {
         session: SessionName,
         folder: String,
         words: Vec<String>,
-        inputs: BTreeMap<String, u64>,
+        inputs: Inputs,
     },
     /// A command that repeats only itself, word for word.
     Verbatim {
         session: SessionName,
         folder: Option<String>,
         words: Vec<String>,
+        inputs: Inputs,
     },
 }
 
@@ -49,20 +52,21 @@ impl Subject {
         Self::Named { session: record.session.clone(), name: name.clone(), is_service, place }
     }
 
-    pub fn verbatim(record: &Record) -> Self {
-        Self::Verbatim { session: record.session.clone(), folder: record.cwd.clone(), words: record.command.clone() }
-    }
-
-    pub fn of_step(record: &Record, step: &Step) -> Self {
-        let (words, folder) = spellings::usual(&step.words, &step.folder);
-        Self::command(record, step, &words, folder)
+    pub fn verbatim(record: &Record, inputs: &Inputs) -> Self {
+        let (session, folder, words) = (record.session.clone(), record.cwd.clone(), record.command.clone());
+        Self::Verbatim { session, folder, words, inputs: significant(inputs) }
     }
 
     /// `words` and `folder` are in their usual spelling.
-    pub fn command(record: &Record, step: &Step, words: &[&str], folder: String) -> Self {
-        let mut inputs = step.inputs.clone();
-        inputs.retain(|name, _| !has_entry(NEUTRAL_VARIABLES, &[name]));
+    pub fn command(record: &Record, inputs: &Inputs, words: &[&str], folder: &str) -> Self {
         let words = words.iter().map(|word| (*word).to_owned()).collect();
-        Self::Command { session: record.session.clone(), folder, words, inputs }
+        Self::Command { session: record.session.clone(), folder: folder.into(), words, inputs: significant(inputs) }
     }
+}
+
+/// Those that may change which tests run.
+pub(super) fn significant(inputs: &Inputs) -> Inputs {
+    let mut inputs = inputs.clone();
+    inputs.retain(|name, _| !has_entry(NEUTRAL_VARIABLES, &[name]));
+    inputs
 }

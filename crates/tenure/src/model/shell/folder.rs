@@ -1,10 +1,40 @@
-//! Where a `cd` leads, worked out from the text alone.
+//! Where a `cd` leads, worked out from the text and from what a hook has found on the disk.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
 
 use crate::model::names::stable_hash;
 
 /// A longer path is replaced by its hash, so that a line of many `cd`s can't use much memory.
 const MAX_PATH: usize = 4096;
 const CURRENT_FOLDER: [&str; 4] = ["$PWD", "${PWD}", "$(pwd)", "`pwd`"];
+
+/// What is known of the paths that [`join`] gives for one line. A path that is not here is taken as it is.
+pub(crate) type Folders = BTreeMap<String, Found>;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Found {
+    /// It is the folder that has this real path.
+    At(String),
+    /// It can't be entered, and the shell said so.
+    Refused,
+    /// It can't be entered, and the line has nothing that would have removed it.
+    Missing,
+    /// It can't be entered, but may have been there while the line ran.
+    Gone,
+}
+
+/// Stands for a folder that may be `folder` or another. It equals no real path.
+pub(crate) fn uncertain(folder: &str) -> String {
+    join(folder, "$MAYBE")
+}
+
+/// Whether only the shell knows which folder a result of [`join`] is.
+pub(crate) fn is_uncertain(folder: &str) -> bool {
+    !folder.split('/').all(is_plain_name)
+}
 
 /// The folder that `target` names for a shell in `from`.
 ///

@@ -1,6 +1,7 @@
 //! A shell line as a list of simple commands, with what flows into each. Nothing is run.
 
 pub(crate) mod folder;
+mod heredocs;
 pub(crate) mod steps;
 
 use std::collections::{BTreeSet, HashMap};
@@ -91,6 +92,19 @@ pub(crate) fn plain_words(line: &str) -> Option<Vec<String>> {
     (!words.first()?.contains('=') && words.iter().all(is_plain)).then_some(words)
 }
 
+/// `None` for a line that is no valid Bash or is beyond the limits. If it is within them only without the
+/// bodies of its here-documents, those come apart from the tree.
+fn parse(line: &str) -> Option<(Vec<Node>, Vec<heredocs::Body>)> {
+    if is_within_limits(line) {
+        return Some((rable::parse(line, true).ok()?, Vec::new()));
+    }
+    let (shortened, bodies) = heredocs::take_out(line);
+    if !is_within_limits(&shortened) {
+        return None;
+    }
+    Some((rable::parse(&shortened, true).ok()?, bodies))
+}
+
 /// The parser's time grows steeply with the depth of substitutions, and its stack with any nesting.
 fn is_within_limits(line: &str) -> bool {
     let mut depths = line.bytes().scan(0usize, |depth, byte| {
@@ -121,11 +135,12 @@ struct Reader {
 
 impl Reader {
     fn script(&mut self, line: &str, input: &Sources) -> Sources {
-        if self.nesting > MAX_NESTING || !is_within_limits(line) {
+        if self.nesting > MAX_NESTING {
             return Sources::new();
         }
+        let (nodes, _) = parse(line).unwrap_or_default();
         self.nesting += 1;
-        let output = self.each(&rable::parse(line, true).unwrap_or_default(), input);
+        let output = self.each(&nodes, input);
         self.nesting -= 1;
         output
     }

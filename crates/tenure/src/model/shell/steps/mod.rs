@@ -1,13 +1,26 @@
 //! What the exit status of a shell line says about each command in it. Nothing is run.
 
+mod route;
 mod simple;
+mod substitutions;
+mod tree;
 
 use std::collections::BTreeMap;
 
 use rable::{ListOperator, Node, NodeKind};
 
-use super::{MAX_COMMANDS, MAX_NESTING, folder, is_within_limits};
+use self::route::Route;
+use self::substitutions::Quotes;
+use self::tree::{Item, always_exits_with_failure, flatten, is_group, redirects_of_group};
+use super::folder::{self, Folders};
+use super::heredocs::Body;
+use super::{MAX_COMMANDS, MAX_NESTING, parse};
 use crate::model::names::stable_hash;
+
+/// What the name of a loop's variable starts with, among a step's inputs.
+pub(crate) const LOOP_VARIABLE: &str = "for ";
+/// The name of the input that a step reads from a pipe.
+pub(crate) const PIPE: &str = "|";
 
 /// One simple command of a line, without wrappers such as `time` and `env`.
 #[derive(Debug, Clone)]
@@ -20,6 +33,10 @@ pub(crate) struct Step {
     pub status: Status,
     /// It runs alongside others, so a later step's start does not show that it passed.
     pub in_pipeline: bool,
+    /// It is in a loop, a function or a branch, so it may have run any number of times.
+    pub may_repeat: bool,
+    /// The folder that it changes to, if it is a `cd`.
+    pub target: Option<String>,
 }
 
 /// How a command's status is tied to that of the whole line.
@@ -50,15 +67,11 @@ impl Status {
 
 /// The steps of a program with its arguments, in the order of the text. `sh -c LINE` is looked into.
 pub(crate) fn of_command(words: &[String], start: &str) -> Vec<Step> {
-    read(words, start, false)
+    of_line(words, start, &Folders::new(), false)
 }
 
-/// [`of_command`] for a line whose own shell may ignore `set -e`. A shell that the line starts does not.
-pub(crate) fn of_command_without_errexit(words: &[String], start: &str) -> Vec<Step> {
-    read(words, start, true)
-}
-
-fn read(words: &[String], start: &str, may_ignore_errexit: bool) -> Vec<Step> {
+/// [`of_command`] for a client's line. Its own shell may ignore `set -e`; a shell that the line starts does not.
+pub(crate) fn of_line(words: &[String], start: &str, folders: &Folders, may_ignore_errexit: bool) -> Vec<Step> {
     let shell = Shell {
         folder: folder::join(start, "."),
         inputs: BTreeMap::new(),
@@ -68,9 +81,11 @@ fn read(words: &[String], start: &str, may_ignore_errexit: bool) -> Vec<Step> {
         pipefail: false,
         in_condition: false,
         in_pipeline: false,
+        may_repeat: false,
         may_have_exited: false,
+        is_unreachable: false,
     };
-    let mut reader = Reader { steps: Vec::new(), shell, nesting: 0 };
+    let mut reader = Reader { steps: Vec::new(), shell, nesting: 0, folders, bodies: Vec::new() };
     reader.program(words, None, Status::OF_THE_LINE);
     reader.steps
 }
@@ -88,32 +103,41 @@ struct Shell {
     /// `set -e` has no effect in a condition, or on the left of `&&` and `||`.
     in_condition: bool,
     in_pipeline: bool,
+    may_repeat: bool,
     /// It may already have exited with 0, so its status proves nothing about what follows.
     may_have_exited: bool,
+    /// What follows needs a `cd` that is known to have failed, so it did not run.
+    is_unreachable: bool,
 }
 
-struct Reader {
+struct Reader<'a> {
     steps: Vec<Step>,
     shell: Shell,
     nesting: usize,
+    folders: &'a Folders,
+    /// The bodies that were taken out of the text, and whose here-documents have not been read yet.
+    bodies: Vec<Body>,
 }
 
-/// A command, and the operator that follows it.
-type Item<'a> = (&'a Node, Option<ListOperator>);
-
-impl Reader {
+impl Reader<'_> {
     fn script(&mut self, line: &str, status: Status) {
-        let is_readable = self.nesting <= MAX_NESTING && is_within_limits(line);
-        let parsed = if is_readable { rable::parse(line, true).ok() } else { None };
-        let Some(nodes) = parsed else {
+        let parsed = if self.nesting <= MAX_NESTING { parse(line) } else { None };
+        let Some((nodes, bodies)) = parsed else {
             // Only a line without any of these is sure to be one command.
             let is_single = !line.trim().contains([';', '|', '&', '!', '\n']);
             self.push(vec![line.into()], if is_single { status } else { status.conditional() });
             return;
         };
+        let outer_bodies = self.bodies.len();
+        self.bodies.extend(bodies);
         self.nesting += 1;
         self.list(&nodes, status);
         self.nesting -= 1;
+        // What was taken for a body and is none may have held commands.
+        if self.bodies.len() > outer_bodies {
+            self.bodies.truncate(outer_bodies);
+            self.push(vec![line.into()], status.conditional());
+        }
     }
 
     fn list(&mut self, nodes: &[Node], status: Status) {
@@ -125,17 +149,17 @@ impl Reader {
         let mut chains = items.split_inclusive(ends_chain).peekable();
         while let Some(chain) = chains.next() {
             if chain.last().is_some_and(|item| item.1 == Some(ListOperator::Background)) {
-                self.subshell(Status::MASKED, |reader| reader.chain(chain, Status::MASKED));
+                self.subshell(Status::MASKED, |reader| reader.chain(chain, Status::MASKED, false));
             } else if chains.peek().is_some() {
-                self.chain(chain, status.dropped());
+                self.chain(chain, status.dropped(), false);
             } else {
-                self.chain(chain, status);
+                self.chain(chain, status, false);
             }
         }
     }
 
-    /// Commands that are joined by `&&` and `||`.
-    fn chain(&mut self, chain: &[Item<'_>], status: Status) {
+    /// Commands that are joined by `&&` and `||`. With `is_fatal`, the shell exits if they fail.
+    fn chain(&mut self, chain: &[Item<'_>], status: Status, mut is_fatal: bool) {
         let last_or = chain.iter().rposition(|item| item.1 == Some(ListOperator::Or));
         if let [left @ .., (last, _)] = chain
             && last_or.is_some_and(|place| place + 1 == left.len())
@@ -147,10 +171,12 @@ impl Reader {
                 item.1 = None;
             }
             let status = self.ending_the_shell(status);
-            self.condition(|reader| reader.chain(&left, status));
+            self.condition(|reader| reader.chain(&left, status, true));
             return;
         }
-        for (place, (node, _)) in chain.iter().enumerate() {
+        let mut route = Route::starting_in(&self.shell);
+        for (place, (node, operator)) in chain.iter().enumerate() {
+            let before = self.shell.folder.clone();
             let proven = status.proven && last_or.is_none_or(|or| place > or + 1);
             // A failure of `A || B` is one of both. In `A || B && C` it may be C's alone.
             let blamed = status.blamed && last_or.is_none_or(|or| place > or || or + 2 == chain.len());
@@ -161,9 +187,14 @@ impl Reader {
                 let fatal = self.ending_the_shell(own);
                 let unproven = Status { proven: own.proven, ..fatal };
                 self.node(node, if self.shell.may_ignore_errexit { unproven } else { fatal });
+                is_fatal |= chain.len() == 1 && !self.shell.may_ignore_errexit;
             } else {
                 self.node(node, own);
             }
+            route.follow(&mut self.shell, before, *operator, self.folders);
+        }
+        if !is_fatal {
+            route.finish(&mut self.shell);
         }
     }
 
@@ -193,14 +224,22 @@ impl Reader {
     /// A body that may not run, or may run many times.
     fn branch(&mut self, node: &Node, status: Status) {
         let before = self.shell.folder.clone();
-        self.body(node, status.conditional());
+        self.repeated(node, status.conditional());
         if self.shell.folder != before {
-            self.shell.folder = folder::join(&self.shell.folder, "$MAYBE");
+            self.shell.folder = folder::uncertain(&self.shell.folder);
         }
+    }
+
+    fn repeated(&mut self, node: &Node, status: Status) {
+        let before = (self.shell.may_repeat, self.shell.is_unreachable);
+        self.shell.may_repeat = true;
+        self.body(node, status);
+        (self.shell.may_repeat, self.shell.is_unreachable) = before;
     }
 
     fn node(&mut self, node: &Node, status: Status) {
         use NodeKind::*;
+        self.redirects(redirects_of_group(node));
         match &node.kind {
             Command { assignments, words, redirects } => self.simple(assignments, words, redirects, status),
             Pipeline { commands, .. } => self.pipeline(commands, status),
@@ -221,23 +260,29 @@ impl Reader {
                 }
             }
             While { condition, body, .. } | Until { condition, body, .. } => {
-                self.condition(|reader| reader.body(condition, status.dropped()));
+                self.condition(|reader| reader.repeated(condition, status.dropped()));
                 self.branch(body, status);
             }
             For { var, words, body, .. } | Select { var, words, body, .. } => {
                 let values: Vec<String> = words.iter().flatten().map(|word| self.word(word, Status::MASKED)).collect();
-                self.assign(&format!("{var}={values:?}"));
+                self.assign(&format!("{LOOP_VARIABLE}{var}={values:?}"));
                 // With `set -e` or `|| exit 1`, every round has passed if the line has.
-                self.body(body, Status { proven: false, ..status });
+                self.repeated(body, Status { proven: false, ..status });
             }
             ForArith { body, .. } => self.branch(body, status),
-            Case { patterns, .. } => {
+            Case { word, patterns, .. } => {
+                self.word(word, Status::MASKED);
                 for body in patterns.iter().filter_map(|pattern| pattern.body.as_ref()) {
                     self.branch(body, status);
                 }
             }
-            ConditionalExpr { .. } | ArithmeticCommand { .. } => {
+            ConditionalExpr { body, .. } => {
+                self.operands(body);
                 self.push(vec!["test".into(), format!("{:?}", node.kind)], status);
+            }
+            ArithmeticCommand { raw_content, .. } => {
+                self.substitutions(raw_content, Quotes::Plain);
+                self.push(vec!["test".into(), raw_content.clone()], status);
             }
             _ => {}
         }
@@ -251,7 +296,7 @@ impl Reader {
             let first = self.steps.len();
             self.subshell(own, |reader| {
                 reader.shell.in_pipeline |= commands.len() > 1;
-                reader.shell.inputs.extend(upstream.map(|hash| ("|".to_owned(), hash)));
+                reader.shell.inputs.extend(upstream.map(|hash| (PIPE.to_owned(), hash)));
                 reader.node(command, own);
             });
             let text: Vec<_> = self.steps[first..].iter().map(|step| (&step.words, &step.inputs)).collect();
@@ -259,66 +304,18 @@ impl Reader {
         }
     }
 
-    fn push(&mut self, mut words: Vec<String>, mut status: Status) {
+    fn push(&mut self, mut words: Vec<String>, mut status: Status) -> Option<&mut Step> {
+        if self.shell.is_unreachable {
+            return None;
+        }
         if self.steps.len() >= MAX_COMMANDS {
             // One step stands for all the rest, so that none of them can pass unseen.
             self.steps.truncate(MAX_COMMANDS);
             (words, status) = (vec!["…".into()], Status::OF_THE_LINE.conditional());
         }
         status.proven &= !self.shell.may_have_exited;
-        let Shell { folder, inputs, in_pipeline, .. } = self.shell.clone();
-        self.steps.push(Step { words, folder, inputs, status, in_pipeline });
-    }
-}
-
-/// The parser nests lists by the precedence of their operators, which the operators alone also give.
-fn flatten<'a>(node: &'a Node, following: Option<ListOperator>, items: &mut Vec<Item<'a>>) {
-    match &node.kind {
-        NodeKind::List { items: inner } => {
-            for (place, item) in inner.iter().enumerate() {
-                let operator = if place + 1 == inner.len() { item.operator.or(following) } else { item.operator };
-                flatten(&item.command, operator, items);
-            }
-        }
-        NodeKind::Empty | NodeKind::Comment { .. } => {}
-        _ => items.push((node, following)),
-    }
-}
-
-/// `set -e` acts on the commands inside these, and not on their own status.
-fn is_group(node: &Node) -> bool {
-    use NodeKind::*;
-    matches!(node.kind, BraceGroup { .. } | If { .. } | For { .. } | While { .. } | Until { .. } | Case { .. })
-}
-
-fn is_failure_code(word: Option<&str>) -> bool {
-    word.and_then(|code| code.parse::<u8>().ok()).is_some_and(|code| code != 0)
-}
-
-/// Whether this right side of `||` is `exit 1`, `exit $?` or `{ echo …; exit 1; }`.
-fn always_exits_with_failure(node: &Node) -> bool {
-    fn words_of(node: &Node) -> Vec<&str> {
-        let NodeKind::Command { words, .. } = &node.kind else { return Vec::new() };
-        let mut texts = Vec::new();
-        for word in words {
-            if let NodeKind::Word { value, .. } = &word.kind {
-                texts.push(value.as_str());
-            }
-        }
-        texts
-    }
-    let mut items = Vec::new();
-    match &node.kind {
-        NodeKind::BraceGroup { body, .. } => flatten(body, None, &mut items),
-        _ => items.push((node, None)),
-    }
-    let Some(((last, _), before)) = items.split_last() else { return false };
-    let only_prints = before.iter().all(|(node, operator)| {
-        matches!(words_of(node)[..], ["echo" | "printf" | "cat" | "tail", ..]) && *operator != Some(ListOperator::Or)
-    });
-    match words_of(last)[..] {
-        ["exit"] | ["exit", "$?"] => before.is_empty(),
-        ["exit", code] => only_prints && is_failure_code(Some(code)),
-        _ => false,
+        let Shell { folder, inputs, in_pipeline, may_repeat, .. } = self.shell.clone();
+        self.steps.push(Step { words, folder, inputs, status, in_pipeline, may_repeat, target: None });
+        self.steps.last_mut()
     }
 }

@@ -1,31 +1,21 @@
 //! Reading one simple command: its variables, its input, its wrappers, and what it does to the shell.
 
-use rable::{Node, NodeKind};
+use rable::Node;
 
-use super::{Reader, Status, is_failure_code};
+use super::tree::is_failure_code;
+use super::{Reader, Status};
 use crate::model::names::stable_hash;
-use crate::model::shell::{SHELLS, WRAPPERS, folder, unquote};
+use crate::model::shell::folder::{self, Found};
+use crate::model::shell::{MAX_NESTING, SHELLS, WRAPPERS};
 use crate::model::text::base_name;
 
-impl Reader {
+impl Reader<'_> {
     pub(super) fn simple(&mut self, assignments: &[Node], words: &[Node], redirects: &[Node], status: Status) {
         // `out=$(npm test)` has the status of its substitution.
         let substitution = if words.is_empty() && assignments.len() == 1 { status } else { status.dropped() };
         let assignments: Vec<String> = assignments.iter().map(|word| self.word(word, substitution)).collect();
         let words: Vec<String> = words.iter().map(|word| self.word(word, status.dropped())).collect();
-        let mut input = None;
-        for redirect in redirects {
-            match &redirect.kind {
-                NodeKind::HereDoc { content, .. } => input = Some(content.clone()),
-                NodeKind::Redirect { op, target, .. } => {
-                    let target = self.word(target, Status::MASKED);
-                    if op.starts_with('<') && target != "/dev/null" {
-                        input = Some(if op == "<<<" { target } else { format!(". {target}") });
-                    }
-                }
-                _ => {}
-            }
-        }
+        let input = self.redirects(redirects);
         if self.builtin(&words, status) {
             for assignment in &assignments {
                 self.assign(assignment);
@@ -48,10 +38,14 @@ impl Reader {
         let Some((name, arguments)) = words.split_first() else { return true };
         match name.as_str() {
             "cd" | "pushd" | "popd" => {
-                self.push(words.to_vec(), status);
                 let target = arguments.iter().find(|word| !word.starts_with('-') || *word == "-");
                 let unnamed = if name == "cd" { "~" } else { "-" };
-                self.shell.folder = folder::join(&self.shell.folder, target.map_or(unnamed, String::as_str));
+                let target = folder::join(&self.shell.folder, target.map_or(unnamed, String::as_str));
+                if let Some(step) = self.push(words.to_vec(), status) {
+                    step.target = Some(target.clone());
+                }
+                self.shell.is_unreachable |= self.folders.get(&target) == Some(&Found::Refused);
+                self.shell.folder = target;
             }
             "set" => self.set_options(arguments),
             "export" | "declare" | "unset" => {
@@ -138,7 +132,33 @@ impl Reader {
         if let Some(input) = input {
             self.assign(&format!("<={input}"));
         }
-        self.push(words.to_vec(), status);
+        if base_name(program) == "find" {
+            self.find(words, status);
+        } else {
+            self.push(words.to_vec(), status);
+        }
+    }
+
+    /// `find` drops the status of each `-exec COMMAND ;`, so that is a step of its own.
+    fn find(&mut self, words: &[String], status: Status) {
+        let files = stable_hash(words.join(" ").bytes());
+        let mut own = Vec::new();
+        for part in words.split_inclusive(|word| word == ";" || word == "+") {
+            let action = part.iter().position(|word| matches!(word.as_str(), "-exec" | "-execdir" | "-ok" | "-okdir"));
+            match (action, part.split_last()) {
+                (Some(action), Some((last, before))) if last == ";" && self.nesting <= MAX_NESTING => {
+                    own.extend_from_slice(&before[..action]);
+                    self.nesting += 1;
+                    self.subshell(Status::MASKED, |reader| {
+                        reader.shell.inputs.insert("{}".into(), files);
+                        reader.program(&before[action + 1..], None, Status::MASKED);
+                    });
+                    self.nesting -= 1;
+                }
+                _ => own.extend_from_slice(part),
+            }
+        }
+        self.push(own, status);
     }
 
     /// The command that a wrapper such as `timeout 60` runs. `None` if `words` is no such wrapper.
@@ -165,32 +185,5 @@ impl Reader {
         let name = assignment.split_once('=').map_or(assignment, |(name, _)| name);
         // Every step has a copy of the names, so a long one is cut short. The hash covers all of it.
         self.shell.inputs.insert(name.chars().take(64).collect(), stable_hash(assignment.bytes()));
-    }
-
-    /// The word without its quotes. The commands that it substitutes become steps.
-    pub(super) fn word(&mut self, node: &Node, status: Status) -> String {
-        let mut text = String::new();
-        let NodeKind::Word { value, parts, .. } = &node.kind else { return text };
-        unquote(value, &mut None, &mut text);
-        for (place, part) in parts.iter().enumerate() {
-            let status = if place + 1 == parts.len() { status } else { status.dropped() };
-            match &part.kind {
-                NodeKind::CommandSubstitution { command, .. } => self.subshell(status, |reader| {
-                    // Bash does not pass `set -e` on to a substitution.
-                    reader.shell.errexit = false;
-                    reader.body(command, status);
-                }),
-                NodeKind::ProcessSubstitution { command, .. } => {
-                    self.subshell(Status::MASKED, |reader| reader.body(command, Status::MASKED));
-                }
-                // The parser hands back a substitution as text once it is inside two others.
-                NodeKind::WordLiteral { value } if value.starts_with("$(") => {
-                    let line = value[2..].strip_suffix(')').unwrap_or(value);
-                    self.subshell(Status::MASKED, |reader| reader.script(line, Status::MASKED));
-                }
-                _ => {}
-            }
-        }
-        text
     }
 }

@@ -1,6 +1,7 @@
 //! `hook`, and conversations as sessions. The events have the shapes that the real clients send;
 //! `scripts/check-clients` runs the clients themselves.
 
+mod calls;
 mod verdicts;
 
 use std::fs;
@@ -20,6 +21,7 @@ pub fn register(suite: &mut Suite) {
         a_session_that_is_not_the_clients_outlives_it,
         bad_input_blocks_nothing,
     ]);
+    calls::register(suite);
     verdicts::register(suite);
 }
 

@@ -30,19 +30,21 @@ pub fn register(suite: &mut Suite) {
 }
 
 /// Runs real lines in Bash, and sends the hook the events that its client would.
-struct Agent<'a> {
+pub(super) struct Agent<'a> {
     world: &'a World,
-    client: &'static str,
+    pub client: &'static str,
     transcript: RefCell<String>,
     /// What the shell runs under.
     sandbox: Cell<&'static str>,
-    records_arguments: bool,
+    pub records_arguments: bool,
 }
 
 impl<'a> Agent<'a> {
-    fn new(world: &'a World, client: &'static str) -> Self {
+    pub fn new(world: &'a World, client: &'static str) -> Self {
         // These test runners fail while the folder has a file named `broken`.
         let runner = "#!/bin/sh\n[ ! -e lacks-jest ] || exec jest-is-missing\n[ ! -e broken ]\n";
+        let python = "#!/bin/sh\necho \"$0: No module named $2\"; exit 1\n";
+        world.sh("mkdir -p bin; printf %s \"$0\" >bin/python").arg(python).run().exits(0);
         let write = "mkdir -p bin web; for name in bin/npm bin/pytest run-tests.sh; do printf %s \"$0\" >$name; done";
         world.sh(format!("{write}; chmod +x bin/* run-tests.sh")).arg(runner).run().exits(0);
         let agent =
@@ -52,13 +54,13 @@ impl<'a> Agent<'a> {
         agent
     }
 
-    fn command(&self, line: &str) -> Launch<'a> {
+    pub fn command(&self, line: &str) -> Launch<'a> {
         let launch = self.world.command(line).env("TENURE_SESSION", self.client);
         launch.env("TENURE_RECORD_ARGUMENTS", self.records_arguments.to_string())
     }
 
     #[track_caller]
-    fn hook(&self, event: &str, fields: Value) -> String {
+    pub fn hook(&self, event: &str, fields: Value) -> String {
         let mut all = json!({"hook_event_name": event, "session_id": "one", "cwd": self.folder(),
             "transcript_path": self.world.path("transcript")});
         all.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
@@ -74,13 +76,13 @@ impl<'a> Agent<'a> {
         self.world.path("").canonicalize().unwrap().display().to_string()
     }
 
-    fn tool(&self, line: &str) -> Value {
+    pub fn tool(&self, line: &str) -> Value {
         let tool = if self.client == "gemini" { "run_shell_command" } else { "Bash" };
         json!({"tool_name": tool, "tool_input": {"command": line}})
     }
 
     #[track_caller]
-    fn run(&self, line: &str, status: i32) {
+    pub fn run(&self, line: &str, status: i32) {
         let now = || SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_millis() as u64;
         let mut fields = self.tool(line);
         self.hook(if self.client == "gemini" { "BeforeTool" } else { "PreToolUse" }, fields.clone());
@@ -117,7 +119,7 @@ impl<'a> Agent<'a> {
         self.hook(event, fields);
     }
 
-    fn add_to_transcript(&self, mut item: Value, mut payload: Value) {
+    pub fn add_to_transcript(&self, mut item: Value, mut payload: Value) {
         (item["type"], item["cwd"]) = ("CommandExecution".into(), format!("file://{}", self.folder()).into());
         (payload["type"], payload["item"]) = ("item_completed".into(), item);
         let mut transcript = self.transcript.borrow_mut();
@@ -127,12 +129,12 @@ impl<'a> Agent<'a> {
 
     /// What it is told when it stops.
     #[track_caller]
-    fn stop(&self) -> String {
+    pub fn stop(&self) -> String {
         self.hook(if self.client == "gemini" { "AfterAgent" } else { "Stop" }, json!({}))
     }
 
     #[track_caller]
-    fn report(&self, verdict: &str) -> Value {
+    pub fn report(&self, verdict: &str) -> Value {
         let report = self.command("tenure report --json").run().json();
         assert_eq!(report["verdict"], verdict, "{}: {report}", self.client);
         report
@@ -143,7 +145,7 @@ impl<'a> Agent<'a> {
     }
 }
 
-fn each_agent(world: &World) -> impl Iterator<Item = Agent<'_>> {
+pub(super) fn each_agent(world: &World) -> impl Iterator<Item = Agent<'_>> {
     CLIENTS.into_iter().map(|client| Agent::new(world, client))
 }
 
@@ -158,6 +160,7 @@ fn an_ordinary_day_passes_in_silence(world: &World) {
         ("pyhton x.py", 127),
         ("./run-test.sh", 127),
         ("cd missing && npm test", 1),
+        ("bin/python -m mypy app", 1),
         ("tenure url web", 1),
         ("tenure report", 2),
     ];

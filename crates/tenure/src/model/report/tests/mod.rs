@@ -1,9 +1,14 @@
+mod folders;
+mod lines;
+mod repeats;
+
 use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::Grade::{Fail, Pass};
 use super::Outcome::*;
 use super::*;
+use crate::model::names::Name;
 use crate::model::place::{Checkout, Place};
 use crate::model::record::{Cleanup, CleanupState, Exit};
 
@@ -44,6 +49,16 @@ fn workload(line: &str, status: u32) -> Record {
 /// The verdict on lines that ran in this order.
 fn after(lines: &[(&str, u32)]) -> Grade {
     verdict(&[], &Vec::from_iter(lines.iter().rev().map(|(line, status)| reported(line, *status))))
+}
+
+/// Whether the agent is held back after lines that ran in this order.
+fn holds_back(lines: &[(&str, u32)]) -> bool {
+    let mut records = Vec::new();
+    for (number, (line, status)) in (0..).zip(lines) {
+        records.insert(0, Record { id: Id::from_random(number), ..reported(line, *status) });
+    }
+    let judged = report(&[], &records);
+    judged.failed.iter().chain(&judged.unknown).any(|record| !judged.minor.contains(&record.id))
 }
 
 #[test]
@@ -113,7 +128,6 @@ fn what_only_resembles_a_look_up_counts() {
         "python -m test",
         "./run-tests.sh",
         "ls && npm test",
-        "npm test && grep ok log",
         "npm test && tenure ps",
         "env A=1 ./check",
         "ls | xargs pytest",
@@ -194,84 +208,6 @@ fn a_full_run_makes_up_only_for_a_part_that_it_surely_includes() {
     assert_eq!(after(&[("cargo test login", 101), ("cargo test", 0)]), Pass);
     assert_eq!(after(&[("cargo test", 0), ("cargo test login", 101)]), Fail);
     assert_eq!(after(&[("pytest e2e/test_a.py", 1), ("pytest", 0)]), Grade::Unknown);
-}
-
-#[test]
-fn a_masked_status_is_unknown_and_replaces_nothing() {
-    let lines = [
-        "npm test 2>&1 | tail",
-        "npm test || true",
-        "npm test; echo $?",
-        "npm test\necho done",
-        "npm test &",
-        "npm test & wait",
-        "! npm test",
-        "if npm test; then echo ok; fi",
-        "npm test && echo ok || echo no",
-        "true || npm test",
-        "echo $(npm test)",
-        "diff <(npm test) x",
-        "test -f x || exit 0; npm test",
-        "trap 'exit 0' EXIT; npm test",
-        "set -e; npm test | tail",
-        "set -e; npm test && echo ok; echo done",
-        "set -e; set +e; npm test; echo done",
-        "set -e; { npm test; echo ok; } && echo done",
-        "set -o pipefail; bash -c 'npm test | tail'",
-        "(set -o pipefail); npm test | tail",
-        "(npm test || exit 1); echo done",
-        "f() { npm test; }; echo defined",
-        "setsid -f npm test",
-    ];
-    for line in lines {
-        assert_eq!(after(&[(line, 0)]), Grade::Unknown, "{line}");
-        assert_eq!(after(&[("npm test", 1), (line, 0)]), Fail, "{line}");
-        assert_eq!(after(&[(line, 0), ("npm test", 0)]), Pass, "{line}");
-        let judged = report(&[], &[reported(line, 0), reported("npm test", 0)]);
-        assert_eq!((judged.verdict, judged.passed.len()), (Grade::Unknown, 1), "{line}");
-    }
-    assert_eq!(after(&[("npm test | grep FAIL", 1)]), Grade::Unknown);
-    assert_eq!(after(&[("./run-tests.sh | tail", 0)]), Grade::Unknown);
-    assert_eq!(after(&[("npm install | tail; git add -A; npm test", 0)]), Pass);
-}
-
-#[test]
-fn the_shells_options_unmask_a_status() {
-    let lines = [
-        "set -o pipefail; npm test 2>&1 | tail",
-        "set -o pipefail && npm test | tee log",
-        "set -euo pipefail\nnpm test | tail\necho done",
-        "bash -eo pipefail -c 'npm test | tail; echo done'",
-        "npm test || exit 1; echo done",
-    ];
-    for line in lines {
-        assert_eq!(after(&[("npm test", 1), (line, 0)]), Pass, "{line}");
-        assert_eq!(after(&[("npm test", 0), (line, 1)]), Fail, "{line}");
-    }
-}
-
-#[test]
-fn claude_codes_shell_ignores_errexit() {
-    let by_claude =
-        |line, status| verdict(&[], &[Record { reported_by: Some("claude".into()), ..reported(line, status) }]);
-    assert_eq!(by_claude("set -e; npm test; echo done", 0), Grade::Unknown);
-    assert_eq!(by_claude("(set -e; npm test; echo done)", 0), Grade::Unknown);
-    assert_eq!(by_claude("set -e; npm test; echo done", 1), Fail);
-    assert_eq!(by_claude("set -eo pipefail; npm test | tail", 0), Pass);
-    assert_eq!(by_claude("bash -ec 'npm test; echo done'", 0), Pass);
-}
-
-#[test]
-fn a_line_beyond_the_parsers_limits_is_no_pass() {
-    assert_eq!(after(&[(&format!("npm test{}", "; true".repeat(2000)), 0)]), Grade::Unknown);
-    assert_eq!(after(&[(&format!("{}npm test\ntrue", "true\n".repeat(2000)), 0)]), Grade::Unknown);
-}
-
-#[test]
-fn a_status_that_claude_code_excuses_may_be_a_tests() {
-    let excused = |line| Record { exit: None, ..reported(line, 0) };
-    assert_eq!(verdict(&[], &[excused("npm test && grep ok log")]), Fail);
-    assert_eq!(verdict(&[], &[excused("grep ok log"), reported("make", 0)]), Pass);
 }
 
 #[test]
