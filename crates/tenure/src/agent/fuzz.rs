@@ -51,6 +51,7 @@ pub(crate) const SHELL: Target = Target {
         "ps aux | grep -i 'x' | awk '/y/ {print $2}' | while read p; do kill $p; done < <(ss -ltnp)",
         "bash <<'END'\nfuser -k 3000/tcp\nEND\neval 'fu''ser -k' $'\\x33'/tcp {a,b} $((1 + (2)))",
         "f() { case $1 in a|@(b)) tenure run -- pkill -x x ;; esac; }; [[ ! -e a && ( b =~ c ) ]]; ((i++)); a=(1 2)",
+        "cd a || cd ~/b && find . -exec sh -c 'x' \\; ; cat <<END\n${a:-$(make ')')} `é`\nEND",
     ],
     check: |input, _| {
         let line = &String::from_utf8_lossy(input);

@@ -3,7 +3,7 @@
 //! The search does not know about quotes or comments, and can take commands for a body. So the parser is
 //! given only the shortened line, and the caller checks that each marker comes back as a here-document.
 
-use super::UNKNOWN;
+use super::{MAX_LINE, UNKNOWN};
 use crate::model::names::stable_hash;
 
 #[derive(Debug)]
@@ -13,8 +13,8 @@ pub(super) struct Body {
     pub text: String,
 }
 
-/// The line with a marker in place of each body, and the bodies.
-pub(super) fn take_out(line: &str) -> (String, Vec<Body>) {
+/// The line with a marker in place of each body, and the bodies. `None` if that is still too long.
+pub(super) fn take_out(line: &str) -> Option<(String, Vec<Body>)> {
     let (mut shortened, mut bodies) = (String::new(), Vec::new());
     let mut rows = line.split_inclusive('\n');
     while let Some(row) = rows.next() {
@@ -33,9 +33,12 @@ pub(super) fn take_out(line: &str) -> (String, Vec<Body>) {
             shortened += &marker;
             shortened += last_row;
             bodies.push(Body { marker, text });
+            if shortened.len() > MAX_LINE {
+                return None;
+            }
         }
     }
-    (shortened, bodies)
+    Some((shortened, bodies))
 }
 
 /// The word after each `<<` in a row, and whether it is a `<<-`.

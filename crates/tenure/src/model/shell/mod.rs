@@ -98,7 +98,7 @@ fn parse(line: &str) -> Option<(Vec<Node>, Vec<heredocs::Body>)> {
     if is_within_limits(line) {
         return Some((rable::parse(line, true).ok()?, Vec::new()));
     }
-    let (shortened, bodies) = heredocs::take_out(line);
+    let (shortened, bodies) = heredocs::take_out(line)?;
     if !is_within_limits(&shortened) {
         return None;
     }

@@ -47,7 +47,7 @@ impl Reader<'_> {
         for redirect in redirects {
             match &redirect.kind {
                 NodeKind::HereDoc { content, quoted, .. } => {
-                    let body = self.bodies.iter().rposition(|body| body.marker == *content);
+                    let body = self.bodies.iter().position(|body| body.marker == *content);
                     let text = body.map_or_else(|| content.clone(), |place| self.bodies.remove(place).text);
                     if !quoted {
                         self.substitutions(&text, Quotes::Plain);
