@@ -51,6 +51,7 @@ pub(crate) const SHELL: Target = Target {
         "ps aux | grep -i 'x' | awk '/y/ {print $2}' | while read p; do kill $p; done < <(ss -ltnp)",
         "bash <<'END'\nfuser -k 3000/tcp\nEND\neval 'fu''ser -k' $'\\x33'/tcp {a,b} $((1 + (2)))",
         "f() { case $1 in a|@(b)) tenure run -- pkill -x x ;; esac; }; [[ ! -e a && ( b =~ c ) ]]; ((i++)); a=(1 2)",
+        "cd a || cd ~/b && find . -exec sh -c 'x' \\; ; cat <<END\n${a:-$(make ')')} `é`\nEND",
     ],
     check: |input, _| {
         let line = &String::from_utf8_lossy(input);
@@ -60,7 +61,7 @@ pub(crate) const SHELL: Target = Target {
         }
         let command = vec!["sh".into(), "-c".into(), line.to_string()];
         let blank = Record::blank(Id::from_random(0), SessionName::shared(), Timestamp::at(std::time::UNIX_EPOCH));
-        report::line::summary(&Record { command, ..blank }, &[]);
+        report::summary::of(&Record { command, ..blank }, &[]);
         assert_eq!(aim::of_line(&format!("echo {}", shell_word(line))), [], "quoted text was taken for a command");
     },
 };
