@@ -71,7 +71,7 @@ pub(super) fn attribute(alone: Alone, lookout: Option<Lookout>, ledger: &mut Led
         }
         if let Some(sources) = binding.sources.take() {
             // In another process, because a scan starts threads and the keeper may have to fork again.
-            let changes = helper::apart(alone, c"tenure-sources", || sources.changes_during_run(store));
+            let changes = helper::apart(alone, c"tenure-sources", || sources.changes(store));
             binding.take_in(changes.unwrap_or_else(|error| Err(error.to_string())));
         }
         binding.conclude(store)

@@ -24,13 +24,15 @@ pub(super) struct Batch {
     /// A stamp is `None` until it is taken, and for what turns out to be no regular file.
     pub files: Vec<(OsString, Option<Stamp>)>,
     folder_stamp: Option<Stamp>,
+    /// A number for all of its names and stamps.
+    signature: u64,
     /// Why one of them could not be examined.
     pub error: Option<String>,
 }
 
 impl Batch {
     pub fn new(folder: PathBuf, is_listed: bool) -> Self {
-        Self { folder, is_listed, files: Vec::new(), folder_stamp: None, error: None }
+        Self { folder, is_listed, files: Vec::new(), folder_stamp: None, signature: 0, error: None }
     }
 
     pub fn is_full(&self) -> bool {
@@ -51,6 +53,9 @@ impl Batch {
         if self.is_listed {
             self.folder_stamp = folder.as_ref().ok().and_then(|it| it.self_metadata().ok()).map(|it| Stamp::of(&it));
         }
+        let mut in_folder = DefaultHasher::new();
+        (&self.folder, self.folder_stamp.map(|stamp| stamp.hash)).hash(&mut in_folder);
+        self.signature = in_folder.finish();
         for (name, stamp) in &mut self.files {
             let found = match &folder {
                 Ok(folder) => folder.metadata(&*name),
@@ -63,6 +68,10 @@ impl Batch {
                 Err(error) if is_absence(&error) => {}
                 Err(error) => self.error = Some(format!("cannot read {}: {error}", path.join(&*name).display())),
             }
+            let mut hasher = in_folder.clone();
+            (name, stamp.map(|stamp| stamp.hash)).hash(&mut hasher);
+            // A sum, because a folder lists its files in any order.
+            self.signature = self.signature.wrapping_add(hasher.finish());
         }
     }
 }
@@ -100,19 +109,7 @@ pub(super) fn stamp_all<T>(root: &Path, find: impl FnOnce(&mut dyn FnMut(Batch))
 
 /// A number that changes when any file is added, removed, renamed or written to.
 pub(super) fn signature(batches: &[Batch]) -> u64 {
-    // A sum, because files and batches come in any order.
-    let mut sum = 0u64;
-    for batch in batches {
-        let mut in_folder = DefaultHasher::new();
-        (&batch.folder, batch.folder_stamp.map(|stamp| stamp.hash)).hash(&mut in_folder);
-        sum = sum.wrapping_add(in_folder.finish());
-        for (name, stamp) in &batch.files {
-            let mut hasher = in_folder.clone();
-            (name, stamp.map(|stamp| stamp.hash)).hash(&mut hasher);
-            sum = sum.wrapping_add(hasher.finish());
-        }
-    }
-    sum
+    batches.iter().map(|batch| batch.signature).fold(0, u64::wrapping_add)
 }
 
 /// A file that has just been removed, or a link that leads nowhere, is simply not there.

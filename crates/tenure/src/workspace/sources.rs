@@ -1,7 +1,8 @@
 //! One digest of the content of a service's `sources`.
 //!
 //! Files are read only if their stamps differ from those in a cache beside the service's log. The
-//! cache only saves time: without it the digest is the same.
+//! cache only saves time: without it the digest is the same. Likewise, no folder is read again while
+//! all stamps are as they were.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -10,7 +11,7 @@ use std::io::{BufRead, BufReader};
 use std::path::Path;
 use std::time::SystemTime;
 
-use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::batch::{self, Batch};
@@ -23,6 +24,7 @@ use crate::model::names::{Name, SessionName};
 use crate::model::place::Place;
 use crate::store::services::ServiceFolder;
 use crate::store::{self, Store};
+use crate::sys::files;
 
 const MAX_BYTES: u64 = 4 << 30;
 
@@ -72,61 +74,49 @@ impl Baseline {
             (changes, _) => Ok(changes),
         }
     }
-
-    /// [`Self::changes`] for the end of a run. It reads no folder if none has a new stamp, which halves the
-    /// cost. A file system that does not stamp its folders can hide a new file from this, but not from the next scan.
-    pub fn changes_during_run(&self, store: &Store) -> Result<Option<Files>, String> {
-        if self.has_same_stamps(store) == Some(true) { Ok(None) } else { self.changes(store) }
-    }
-
-    fn has_same_stamps(&self, store: &Store) -> Option<bool> {
-        let (session, name, place) = &self.service;
-        let mut cache = open_cache(&store.service_folder(session, name, place.as_ref()));
-        let summary: Summary = next_line(&mut cache)?;
-        let signature = summary.signature.filter(|_| summary.scan.digest == self.digest)?;
-        let layout = next_line::<Option<Layout>>(&mut cache)??;
-        let (batches, ()) = batch::stamp_all(Path::new(&self.root), |hand_over| {
-            for (folder, is_listed, names) in layout {
-                let mut batch = Batch::new(folder.into(), is_listed);
-                batch.files = names.into_iter().map(|name| (name.into(), None)).collect();
-                hand_over(batch);
-            }
-        });
-        Some(batch::signature(&batches) == signature)
-    }
 }
 
-/// The first line of the cache, which is all that is read while no file has been written to.
+/// The first line of the cache.
 #[derive(Serialize, Deserialize)]
 struct Summary {
+    /// A digest of the root and the globs.
+    request: Digest,
     /// `None` if a file may change again without a new stamp, or could not be read.
     signature: Option<u64>,
     scan: Scan,
 }
 
-/// The second line: each batch's folder, whether that was listed, and its names.
-type Layout = Vec<(String, bool, Vec<String>)>;
+/// The second line: each batch's folder, whether that was listed, and its names with `/` between them.
+type Layout = Vec<(String, bool, String)>;
 
 /// The third line: each file's digest, and its stamp if that can be trusted.
 type Digests = BTreeMap<String, (Option<u64>, Digest)>;
 
 /// It fails if a glob is malformed or a limit is passed.
 pub(crate) fn scan(store: &Store, service: &ServiceFolder, root: &Path, globs: &[String]) -> Result<Scan, String> {
+    let request = Digest::of(globs.iter().map(String::as_bytes).chain([root.as_os_str().as_encoded_bytes()]));
+    let mut cache = File::open(service.source_digests()).ok().map(BufReader::new);
+    let summary: Option<Summary> = next_line(&mut cache);
+    let layout: Option<Layout> = next_line(&mut cache).flatten();
+    if let (Some(summary), Some(layout)) = (&summary, layout)
+        && summary.request == request
+        && summary.signature.is_some_and(|signature| signature == signature_now(root, layout))
+    {
+        return Ok(summary.scan.clone());
+    }
+
     let globs: Vec<Glob> =
         globs.iter().map(|text| Glob::parse(text)).collect::<Result<_, _>>().map_err(|it| it.to_string())?;
     // Taken first, so that a file which is written to during the scan does not count as settled.
     let began = SystemTime::now();
     let listing = Listing::of(root, &globs, store.home())?;
     let signature = batch::signature(&listing.batches);
-
-    let mut cache = open_cache(service);
-    let summary: Option<Summary> = next_line(&mut cache);
     if let Some(summary) = &summary
+        && summary.request == request
         && summary.signature == Some(signature)
     {
         return Ok(Scan { doubt: listing.doubt, ..summary.scan.clone() });
     }
-    let _layout: Option<IgnoredAny> = next_line(&mut cache);
     let known: Digests = next_line(&mut cache).unwrap_or_default();
     let (digests, unreadable) = read_files(root, &listing, &known, began)?;
 
@@ -138,9 +128,9 @@ pub(crate) fn scan(store: &Store, service: &ServiceFolder, root: &Path, globs: &
     };
     let is_settled =
         unreadable.is_none() && listing.batches.iter().flat_map(Batch::all_stamps).all(|it| it.is_settled(began));
-    let layout = layout(&listing);
+    let layout = if is_settled { layout_of(root, &listing) } else { None };
     let scan = Scan { digest, doubt: listing.doubt.or(unreadable), previous };
-    let summary = Summary { signature: is_settled.then_some(signature), scan };
+    let summary = Summary { request, signature: is_settled.then_some(signature), scan };
     if let [Ok(first), Ok(second), Ok(third)] =
         [serde_json::to_vec(&summary), serde_json::to_vec(&layout), serde_json::to_vec(&digests)]
     {
@@ -150,21 +140,31 @@ pub(crate) fn scan(store: &Store, service: &ServiceFolder, root: &Path, globs: &
     Ok(summary.scan)
 }
 
-/// `None` if the listing is not whole, or has a name that is not text.
-fn layout(listing: &Listing) -> Option<Layout> {
-    if listing.doubt.is_some() {
+fn signature_now(root: &Path, layout: Layout) -> u64 {
+    let (batches, ()) = batch::stamp_all(root, |hand_over| {
+        for (folder, is_listed, names) in layout {
+            let mut batch = Batch::new(folder.into(), is_listed);
+            batch.files = names.split_terminator('/').map(|name| (name.into(), None)).collect();
+            hand_over(batch);
+        }
+    });
+    batch::signature(&batches)
+}
+
+/// `None` if a new file could appear without a new stamp on any of these, or a name is not text.
+fn layout_of(root: &Path, listing: &Listing) -> Option<Layout> {
+    if listing.doubt.is_some() || listing.has_dangling_link {
         return None;
     }
     let mut layout = Layout::new();
     for batch in &listing.batches {
-        let names = batch.files.iter().map(|(name, _)| name.to_str().map(String::from));
-        layout.push((batch.folder.to_str()?.into(), batch.is_listed, names.collect::<Option<_>>()?));
+        if batch.is_listed && !files::folder_times_are_reliable(&root.join(&batch.folder)) {
+            return None;
+        }
+        let names: Vec<&str> = batch.files.iter().map(|(name, _)| name.to_str()).collect::<Option<_>>()?;
+        layout.push((batch.folder.to_str()?.into(), batch.is_listed, names.join("/")));
     }
     Some(layout)
-}
-
-fn open_cache(service: &ServiceFolder) -> Option<BufReader<File>> {
-    File::open(service.source_digests()).ok().map(BufReader::new)
 }
 
 fn next_line<T: DeserializeOwned>(cache: &mut Option<BufReader<File>>) -> Option<T> {

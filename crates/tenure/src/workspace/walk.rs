@@ -19,6 +19,8 @@ pub(super) struct Listing {
     pub batches: Vec<Batch>,
     /// A reason to think that the list is not whole.
     pub doubt: Option<String>,
+    /// What it leads to may come into being outside every folder that was read.
+    pub has_dangling_link: bool,
 }
 
 struct Walk<'a> {
@@ -26,6 +28,7 @@ struct Walk<'a> {
     excluded: Vec<&'a Glob>,
     state_folder: &'a Path,
     doubt: Option<String>,
+    has_dangling_link: bool,
     /// Linked worktrees inside the folders that are walked. Each is another place, with code of its own.
     other_worktrees: Vec<PathBuf>,
     files: usize,
@@ -36,14 +39,14 @@ impl Listing {
     /// It fails only if a limit is passed.
     pub fn of(root: &Path, globs: &[Glob], state_folder: &Path) -> Result<Self, String> {
         let (excluded, included): (Vec<&Glob>, Vec<&Glob>) = globs.iter().partition(|glob| glob.excludes);
-        let (doubt, other_worktrees) = (None, Vec::new());
-        let mut walk = Walk { root, excluded, state_folder, doubt, other_worktrees, files: 0, entries: 0 };
+        let (doubt, has_dangling_link, other_worktrees, files, entries) = Default::default();
+        let mut walk = Walk { root, excluded, state_folder, doubt, has_dangling_link, other_worktrees, files, entries };
         let (mut batches, walked) =
             batch::stamp_all(root, |hand_over| included.iter().try_for_each(|glob| walk.follow(glob, hand_over)));
         walked?;
         batches.retain(|batch| !walk.other_worktrees.iter().any(|other| batch.folder.starts_with(other)));
         let doubt = walk.doubt.or_else(|| batches.iter().filter_map(|batch| batch.error.clone()).min());
-        Ok(Self { batches, doubt })
+        Ok(Self { batches, doubt, has_dangling_link: walk.has_dangling_link })
     }
 }
 
@@ -67,7 +70,12 @@ impl Walk<'_> {
                 Err(error) => {
                     let path = error.path().unwrap_or(&start);
                     let is_wanted = glob.may_cover(path.file_name().unwrap_or_default(), error.depth());
-                    if is_wanted && !is_excluded(path) && !error.io_error().is_some_and(is_absence) {
+                    if !is_wanted || is_excluded(path) {
+                        continue;
+                    }
+                    if error.io_error().is_some_and(is_absence) {
+                        self.has_dangling_link = true;
+                    } else {
                         self.doubt.get_or_insert(describe(glob, path, &error));
                     }
                     continue;

@@ -126,6 +126,11 @@ pub(crate) fn folder_identity(path: &Path) -> io::Result<(u64, u64)> {
     volume_and_index(&File::options().access_mode(0).custom_flags(FILE_FLAG_BACKUP_SEMANTICS).open(path)?)
 }
 
+/// FAT does not stamp a folder when it gains an entry.
+pub(crate) fn folder_times_are_reliable(_: &Path) -> bool {
+    false
+}
+
 fn volume_and_index(file: &File) -> io::Result<(u64, u64)> {
     let mut found = BY_HANDLE_FILE_INFORMATION::default();
     // SAFETY: the handle is open, and `found` outlives the call.

@@ -19,7 +19,7 @@ pub fn register(suite: &mut Suite) {
         a_restart_does_not_wait_for_the_run_around_it,
         a_waiting_restart_holds_up_nothing_inside_the_run,
         callers_at_once_restart_it_once,
-        a_file_that_is_added_during_the_run_is_seen,
+        a_change_is_seen_after_the_cache_has_settled,
         the_report_lists_a_pass_of_code_that_has_changed,
     ]);
     suite.add(
@@ -257,19 +257,31 @@ fn a_waiting_restart_holds_up_nothing_inside_the_run(world: &World) {
     assert_eq!(second.finish().exits(0).count("two"), 1);
 }
 
-/// The end of a run reads no folder unless a stamp has changed, once the stamps are old enough to be trusted.
-fn a_file_that_is_added_during_the_run_is_seen(world: &World) {
+/// No folder is read again while its stamp is the same, once the stamps are old enough to be trusted.
+fn a_change_is_seen_after_the_cache_has_settled(world: &World) {
     let shell = Shell::in_folder(world, "one");
     shell.run("mkdir -p src/empty src/full && echo > src/a.py && echo > src/full/b.py").exits(0);
     shell.serve("--sources 'src/**/*.py' --sources code");
-    for edit in ["echo > src/empty/c.py", "echo > src/d.py", "echo 2 > src/full/b.py", "rm src/a.py", "echo 2 > code"] {
+    let settle = || {
         eventually("the stamps are trusted", || {
             shell.test("").exits(0);
             world.sh("! grep -rq -D skip '\"signature\":null' \"$TENURE_HOME\"").run().status.success()
         });
-        shell.run(format!("tenure with web --fresh -- sh -c '{edit}'")).exits(1).mentions("during the run");
+    };
+    let during_a_run = |edit: &str| {
+        settle();
+        shell.run(format!("tenure with web --fresh -- sh -c '{edit}'"))
+    };
+    for edit in ["echo > src/empty/c.py", "echo > src/d.py", "echo 2 > src/full/b.py", "rm src/a.py", "echo 2 > code"] {
+        during_a_run(edit).exits(1).mentions("during the run");
     }
-    shell.run("tenure with web --fresh -- sh -c 'echo > src/notes.txt; touch code'").exits(0);
+    during_a_run("echo > src/notes.txt; touch code; ln -s ../later src/link").exits(0);
+    during_a_run("mkdir later; echo > later/e.py").exits(1);
+
+    shell.remove("src/link");
+    settle();
+    shell.serve("--sources 'src/*.txt'");
+    shell.run("tenure with web --fresh -- sh -c 'echo 2 > src/notes.txt'").exits(1);
 }
 
 fn a_glob_does_not_enter_another_worktree(world: &World) {
