@@ -1,3 +1,4 @@
+use std::collections::HashSet;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -76,6 +77,8 @@ fn describe(report: &Report) -> String {
         report.passed.len()
     );
     text.extend(report.gaps.iter().map(|gap| format!("Missing evidence: {}\n", printable(gap))));
+    // The same command or name may be listed for two worktrees.
+    let folders: HashSet<_> = groups.iter().flat_map(|(_, _, records)| *records).map(|record| &record.cwd).collect();
     let mut rows = Vec::new();
     for (word, tone, records) in groups {
         for record in records {
@@ -85,11 +88,12 @@ fn describe(report: &Report) -> String {
                 Cell::optional(record.name.as_ref()),
                 Cell::toned(format_args!("{word}{source}"), tone),
                 Cell::optional(detail(record)),
+                Cell::optional(if folders.len() > 1 { record.cwd.as_ref() } else { None }),
                 Cell::new(clip(&line::as_typed(record), MAX_COMMAND)),
             ]);
         }
     }
-    let listed = table(["ID", "NAME", "VERDICT", "DETAIL", "COMMAND"], rows);
+    let listed = table(["ID", "NAME", "VERDICT", "DETAIL", "FOLDER", "COMMAND"], rows);
     if listed.is_empty() { text } else { format!("{text}\n{listed}") }
 }
 
