@@ -69,7 +69,7 @@ pub(super) fn attribute(alone: Alone, lookout: Option<Lookout>, ledger: &mut Led
         if !was_watched && binding.watches_port() {
             binding.object(Some(Objection::unknown("its port was not watched for the whole run")));
         }
-        if let Some(sources) = binding.sources.take() {
+        for sources in std::mem::take(&mut binding.sources) {
             // In another process, because a scan starts threads and the keeper may have to fork again.
             let changes = helper::apart(alone, c"tenure-sources", || sources.changes(store));
             binding.take_in(changes.unwrap_or_else(|error| Err(error.to_string())));

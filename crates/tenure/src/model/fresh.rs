@@ -55,7 +55,7 @@ pub(crate) enum Change {
     Sources(Files),
     /// It declares no sources, so any file of its worktree may matter.
     Worktree(Files),
-    /// It declares no sources, and this step that it needs has run again for other inputs.
+    /// This step, which may make what it runs, has run again for other inputs.
     Step(Name),
 }
 
@@ -75,10 +75,12 @@ impl fmt::Display for Change {
 /// Why a change could have been missed.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) enum Doubt {
-    /// One that is ordinary, so that nothing is said of it: for one, it declares no sources and is outside git.
+    /// Nothing is said of it, as when the service declares no sources and is outside git.
     Ordinary,
     /// Its declared sources can't all be read.
     Sources(String),
+    /// This step of its own declares no sources, and last ran before these files changed.
+    Step(Name, Files),
     Other(String),
 }
 
@@ -161,7 +163,7 @@ impl Findings {
     pub fn doubt_about_sources(&self) -> Option<&str> {
         self.doubts.iter().find_map(|doubt| match doubt {
             Doubt::Sources(why) => Some(why.as_str()),
-            Doubt::Ordinary | Doubt::Other(_) => None,
+            Doubt::Ordinary | Doubt::Step(..) | Doubt::Other(_) => None,
         })
     }
 }
@@ -172,8 +174,15 @@ pub(crate) fn warnings(services: &[(Name, Findings)]) -> Vec<String> {
     let mut causes: Vec<(String, &Findings, Vec<&str>)> = Vec::new();
     for (name, findings) in services {
         for doubt in &findings.doubts {
-            if let Doubt::Sources(why) | Doubt::Other(why) = doubt {
-                lines.push(format!("cannot tell whether {name} is fresh: {why}"));
+            match doubt {
+                Doubt::Sources(why) | Doubt::Other(why) => {
+                    lines.push(format!("cannot tell whether {name} is fresh: {why}"));
+                }
+                Doubt::Step(step, files) if findings.changes.is_empty() => lines.push(format!(
+                    "{name} may be stale: the worktree has changed since {step} ran{files}. \
+                     Use `with --fresh`, or give {step} its `sources`"
+                )),
+                Doubt::Step(..) | Doubt::Ordinary => {}
             }
         }
         let Some(cause) = findings.describe_changes() else { continue };

@@ -1,4 +1,8 @@
-//! Whether a one-shot step has to run again.
+//! Whether a one-shot step has to run again, and what that means for the services that need it.
+
+use std::time::SystemTime;
+
+use super::origin::Tracked;
 
 /// What is known when a step's turn has come, and all that it needs is up.
 #[derive(Debug, Clone, Copy, Default)]
@@ -10,6 +14,8 @@ pub(crate) struct Facts {
     /// It is `with --fresh`.
     pub must_be_fresh: bool,
     pub has_sources: bool,
+    /// It has none, and the worktree has changed since its last run.
+    pub is_behind: bool,
     /// A service comes before or after it.
     pub has_services: bool,
     /// A service that needs it is not live, and is about to be started.
@@ -31,13 +37,31 @@ pub(crate) fn is_due(facts: Facts) -> bool {
         return !facts.success_stands;
     }
     // Nothing says what it reads, so it may be the build that brings the change to the service.
-    if facts.precedes_a_restart {
+    if facts.precedes_a_restart || (facts.is_behind && facts.must_be_fresh) {
         return true;
     }
     if facts.is_for_with {
         return facts.must_be_fresh && !facts.success_stands;
     }
     !(facts.success_stands && facts.has_services)
+}
+
+/// When a step was first run with the inputs that it last had.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Rerun {
+    pub since: SystemTime,
+    /// When its sources were last written before that, if they were the reason for it.
+    pub due_from: Option<SystemTime>,
+}
+
+/// Whether a service that needs the step, and whose generation began at `started`, may run what the step made earlier.
+pub(crate) fn outdates(rerun: Rerun, started: SystemTime, service: &Tracked) -> bool {
+    if rerun.since <= started || service.reloads {
+        return false;
+    }
+    // A new migration is no reason to restart a service that has said what it is made from. But if the edit came
+    // before its start, it may have taken the edited sources for its own while it ran the old build.
+    service.sources.is_none() || rerun.due_from.is_none_or(|edited| edited <= started)
 }
 
 #[cfg(test)]
@@ -63,6 +87,17 @@ mod tests {
         let doubtful = Facts { is_for_with: true, has_services: true, ..Facts::default() };
         assert!(!is_due(doubtful) && is_due(Facts { has_sources: true, ..doubtful }));
         assert!(is_due(Facts { must_be_fresh: true, ..doubtful }));
+    }
+
+    #[test]
+    fn a_rerun_outdates_a_service_with_sources_only_if_that_started_while_the_step_was_due() {
+        let at = |seconds| SystemTime::UNIX_EPOCH + std::time::Duration::from_secs(seconds);
+        let rerun = Rerun { since: at(20), due_from: Some(at(10)) };
+        let (neither, declared) = (Tracked::default(), Tracked { sources: Some(Vec::new()), ..Tracked::default() });
+        assert_eq!([5, 15, 25].map(|started| outdates(rerun, at(started), &neither)), [true, true, false]);
+        assert_eq!([5, 15, 25].map(|started| outdates(rerun, at(started), &declared)), [false, true, false]);
+        assert!(outdates(Rerun { due_from: None, ..rerun }, at(5), &declared));
+        assert!(!outdates(rerun, at(15), &Tracked { reloads: true, ..neither }));
     }
 
     #[test]

@@ -25,8 +25,8 @@ const KEEPER_TIMEOUT: Duration = Duration::from_secs(2);
 pub(crate) struct Binding {
     /// Unknown until the run has ended.
     pub attribution: Attribution,
-    /// Its declared sources as they were at the start.
-    pub sources: Option<Baseline>,
+    /// Its declared sources and those of its steps, as they were at the start.
+    pub sources: Vec<Baseline>,
     subject: Subject,
     id: Id,
     marker: String,
@@ -84,7 +84,7 @@ impl Binding {
         };
         Self {
             attribution,
-            sources: None,
+            sources: Vec::new(),
             subject: Subject::Needed,
             id: service.record.id.clone(),
             marker: lease.marker,

@@ -64,6 +64,15 @@ impl Worktree {
         Ok(State { commit: self.status.commit.clone(), uncommitted })
     }
 
+    /// Leaves out the files that git does not track, among which are what steps and servers write.
+    pub fn tracked_part(&self, state: &State) -> State {
+        let mut tracked = state.clone();
+        for path in self.status.untracked.iter().chain(&self.status.env_files) {
+            tracked.uncommitted.remove(&content::name(path));
+        }
+        tracked
+    }
+
     /// The files that differ between `before` and `now`, which is this worktree's own state.
     pub fn changes(&self, before: &State, now: &State) -> Result<Files, String> {
         let mut changed = BTreeSet::new();

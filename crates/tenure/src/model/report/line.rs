@@ -165,6 +165,10 @@ pub(super) fn runs(record: &Record, workloads: &[&Record], find_place: PlaceFind
             runs.push(run);
         }
     }
+    // In `sed -i … && pytest` the test stands for the failure, since nobody repeats an edit.
+    if runs.iter().any(|run| run.is_test && run.grade == Grade::Fail) {
+        runs.retain(|run| !run.is_chore);
+    }
     runs
 }
 
@@ -202,7 +206,13 @@ fn of_step(record: &Record, step: &Step, grade: Grade, is_alone: bool) -> Option
         return None;
     }
     let is_test = kind.is_none() && spellings::is_test(&words);
-    Some(Run { is_test, is_notable: is_test, is_the_clients: true, ..Run::of_step(record, step, grade) })
+    Some(Run {
+        is_test,
+        is_chore: kind.is_some(),
+        is_notable: is_test,
+        is_the_clients: true,
+        ..Run::of_step(record, step, grade)
+    })
 }
 
 /// The runs that a call of Tenure would have had, if it had left its record.

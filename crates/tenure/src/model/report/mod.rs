@@ -142,7 +142,7 @@ fn runs_by_start(live: &[Record], ended: &[Record], find_place: PlaceFinder<'_>)
 
 impl Report {
     fn add(&mut self, mut record: Record, standing: Standing) {
-        if !standing.is_notable {
+        if !standing.is_notable && (record.reported_by.is_some() || record.is_clean()) {
             self.minor.insert(record.id.clone());
         }
         if let Some(reason) = standing.reason {

@@ -19,6 +19,7 @@ pub(super) struct Run {
     pub runner: Option<Runner>,
     /// It is a test or a build, or Tenure was to run it.
     pub is_test: bool,
+    pub is_chore: bool,
     /// A client ran it without Tenure.
     pub is_the_clients: bool,
     pub started: Timestamp,
@@ -52,6 +53,7 @@ impl Run {
             part_of: Vec::new(),
             runner: None,
             is_test: true,
+            is_chore: false,
             is_the_clients: false,
             started: record.started,
             grade,

@@ -79,11 +79,11 @@ fn of_run(run: &Run, later: &Later) -> Option<Standing> {
         return None;
     }
     let mut standing = Standing { grade: run.grade, reason: run.reason.clone(), is_notable: run.is_notable };
-    if run.grade == Grade::Pass || !run.is_the_clients {
+    if run.grade == Grade::Pass {
         return Some(standing);
     }
     for (whole, surely_includes) in &run.part_of {
-        if later.grade(whole, &run.services) == Some(Grade::Pass) {
+        if run.is_the_clients && later.grade(whole, &run.services) == Some(Grade::Pass) {
             if *surely_includes {
                 return None;
             }

@@ -109,6 +109,11 @@ impl Project {
         one != other && self.index(other).is_some_and(|other| needed.contains(&other))
     }
 
+    /// Whether any entry has `sources` or `reloads`.
+    pub fn declares_any(&self) -> bool {
+        self.services.iter().any(|entry| entry.tracked.is_declared())
+    }
+
     /// The steps that a service needs itself or through other steps, and not through another service.
     pub fn own_steps(&self, service: &Name) -> Vec<&Definition> {
         let only_steps = |needs: &Vec<usize>| needs.iter().copied().filter(|it| self.services[*it].is_step()).collect();

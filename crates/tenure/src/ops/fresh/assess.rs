@@ -13,7 +13,6 @@ use crate::model::record::Kind;
 use crate::net::presence;
 use crate::ops::caller::Caller;
 use crate::ops::config::{self, Definition, Project};
-use crate::ops::up::standing;
 use crate::ops::{listening, places};
 use crate::store::Store;
 use crate::store::live::Live;
@@ -31,7 +30,7 @@ pub(in crate::ops) struct Assessment {
 /// Reads each `tenure.toml` and each worktree once, so it should not outlast anything that changes them.
 pub(in crate::ops) struct Assessor<'a> {
     caller: &'a Caller,
-    store: &'a Store,
+    pub(super) store: &'a Store,
     projects: HashMap<PathBuf, Option<Rc<Project>>>,
     worktrees: HashMap<PathBuf, Result<(Worktree, State), String>>,
 }
@@ -90,7 +89,7 @@ impl<'a> Assessor<'a> {
             (None, Ok(_)) => findings.doubts.extend(self.doubt_if_defined(service)),
         }
         if let Ok(Some(project)) = &project {
-            standing::compare_with_steps(self.store, project, &service.record, &mut findings);
+            self.compare_with_steps(project, &service.record, &mut findings);
         }
         findings.changes.extend(self.moved_addresses(service).into_iter().map(Change::Address));
         let folder = folder_of(origin, snapshot);
@@ -174,8 +173,15 @@ impl<'a> Assessor<'a> {
         }
     }
 
-    /// For a service that `reloads`: the time of the latest edit in its worktree, if that is after its start.
+    /// For a service that `reloads`: the time of the latest edit or step, if that is after its start.
     pub fn edit_to_reload(&mut self, service: &Live) -> Option<SystemTime> {
+        let project = self.project_of(service).ok().flatten();
+        let built = project.and_then(|project| self.end_of_steps(&project, &service.record));
+        let edited = self.last_edit(service).max(built)?;
+        if edited > service.record.attempts.last()?.started.into() { Some(edited) } else { None }
+    }
+
+    fn last_edit(&mut self, service: &Live) -> Option<SystemTime> {
         let folder = self.store.folder_of(&service.record)?;
         let (worktree, now) = self.worktree(&worktree_of(service)?).as_ref().ok()?;
         // A file whose edit has been undone is no longer uncommitted, and is known from the last look.
@@ -184,9 +190,7 @@ impl<'a> Assessor<'a> {
             // If this fails, such a file is not waited for.
             let _ = folder.write(Note::LastSeen, now);
         }
-        let edited = worktree.last_edit(&[now, earlier.as_ref().unwrap_or(now)])?;
-        let started = SystemTime::from(service.record.attempts.last()?.started);
-        if edited > started { Some(edited) } else { None }
+        worktree.last_edit(&[now, earlier.as_ref().unwrap_or(now)])
     }
 
     pub fn worktree(&mut self, root: &Path) -> &Result<(Worktree, State), String> {

@@ -4,6 +4,7 @@
 
 mod assess;
 mod refresh;
+mod steps;
 mod tested;
 
 use std::time::Duration;

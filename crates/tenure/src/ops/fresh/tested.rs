@@ -14,7 +14,7 @@ use crate::workspace::worktree::State;
 
 #[derive(Default, Serialize, Deserialize)]
 pub(in crate::ops) struct Tested {
-    sources: Vec<Baseline>,
+    pub sources: Vec<Baseline>,
     worktrees: Vec<(OsString, State)>,
 }
 

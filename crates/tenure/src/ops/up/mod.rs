@@ -123,14 +123,8 @@ fn take_turn(caller: &Caller, project: &Project) -> Result<Option<File>> {
 /// Restarts one service of the file, with its definition as that is now. `None` if the file does not define it.
 pub(super) fn restart(caller: &Caller, project: &Project, service: &Record) -> Result<Option<Served>> {
     let Some(definition) = service.name.as_ref().and_then(|name| project.get(name)) else { return Ok(None) };
-    let steps = project.own_steps(&definition.name);
-    if definition.tracked.is_declared() && !steps.is_empty() {
+    if definition.tracked.is_declared() && !project.own_steps(&definition.name).is_empty() {
         return restart_after_steps(caller, project, &definition.name);
-    }
-    if let Some(step) = steps.iter().find(|step| step.tracked.sources.is_none()) {
-        let (step, name) = (&step.name, &definition.name);
-        caller
-            .warn(format!("{step} is not run again; if {name} needs that, use `tenure up {step}` and restart it then"));
     }
     let updater = Updater { caller, project, is_cancelled: &|| false };
     let served = updater.update(definition, service, Demand::Restart, &Addresses::new())?;

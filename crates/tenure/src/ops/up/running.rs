@@ -183,7 +183,8 @@ impl<'a> Running<'a, '_> {
             stale: &self.stale,
             verb: self.request.verb,
         };
-        let standing = standing::of(self.caller, &context, definition, self.request.names.contains(name))?;
+        let is_named = self.request.names.contains(name);
+        let standing = standing::of(self.caller, &mut Assessor::new(self.caller)?, &context, definition, is_named)?;
         if !standing.is_due {
             self.reached.insert(name.clone());
             if let Some(record) = standing.record {
@@ -199,7 +200,9 @@ impl<'a> Running<'a, '_> {
         let command = draft.complete(&self.addresses);
         standing::forget(self.caller, self.project, name)?;
         self.inputs.insert(name, standing.inputs);
-        self.restarted.insert(name.clone());
+        if self.project.declares_any() || self.request.verb != Verb::Up {
+            self.restarted.insert(name.clone());
+        }
         Step::begin(self.caller.store()?, name, draft.plan, command).map(Some)
     }
 

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::Verb;
 use crate::model::digest::Digest;
 use crate::model::error::{Cannot, Result};
-use crate::model::fresh::{Change, Demand, Doubt, Findings};
+use crate::model::fresh::{Change, Demand};
 use crate::model::names::Name;
 use crate::model::origin::Config;
 use crate::model::place::CONFIG_LABEL;
@@ -18,26 +18,37 @@ use crate::model::step::{self, Facts};
 use crate::model::time::Timestamp;
 use crate::ops::caller::Caller;
 use crate::ops::config::{Definition, Project};
+use crate::ops::fresh::Assessor;
 use crate::ops::list;
-use crate::store::Store;
 use crate::store::services::{Note, ServiceFolder};
 use crate::sys::{self, clock};
 use crate::workspace::place;
-use crate::workspace::sources::{self, Scan};
+use crate::workspace::sources::{self, Baseline, Scan};
+use crate::workspace::worktree::State;
 
 /// What a step is run with. It is noted before the run, so that an edit during the run counts as a change.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Inputs {
+pub(in crate::ops) struct Inputs {
     config: Config,
     sources: Option<Digest>,
+    /// The tracked files of its worktree, if it has no `sources`.
+    pub worktree: Option<State>,
     /// A worktree that is made again at the same path may get the same inode, but not the same birth time.
     born: Option<SystemTime>,
-    /// When it was first run with these sources and this definition.
-    since: Timestamp,
+    /// When it was first run with these inputs.
+    pub since: Timestamp,
+    /// When its sources had last been written by then. `None` if they were not the reason for that run.
+    pub due_from: Option<SystemTime>,
+}
+
+impl Inputs {
+    pub fn has_definition(&self, step: &Definition) -> bool {
+        self.config.changed_keys(&step.config(self.config.salt)).is_empty()
+    }
 }
 
 /// The note in a step's folder. It is `None` from the start of a run until that has succeeded.
-type LastSuccess = Option<(Inputs, Record)>;
+pub(in crate::ops) type LastSuccess = Option<(Inputs, Record)>;
 
 /// Where a step stands among the entries that one call brings up.
 pub(in crate::ops) struct Context<'a> {
@@ -62,6 +73,8 @@ pub(in crate::ops) struct Standing {
     /// What has changed since that run, in words.
     pub(super) change: Option<String>,
     pub(super) inputs: Inputs,
+    /// Its sources as they are now.
+    pub sources: Option<Baseline>,
 }
 
 fn folder(caller: &Caller, project: &Project, step: &Name) -> Result<ServiceFolder> {
@@ -70,6 +83,7 @@ fn folder(caller: &Caller, project: &Project, step: &Name) -> Result<ServiceFold
 
 pub(in crate::ops) fn of(
     caller: &Caller,
+    assessor: &mut Assessor<'_>,
     context: &Context<'_>,
     step: &Definition,
     is_named: bool,
@@ -81,14 +95,19 @@ pub(in crate::ops) fn of(
         config: step.config(sys::random()),
         sources: scan.as_ref().map(|scan| scan.digest.clone()),
         born: project.folder().metadata().and_then(|found| found.created()).ok(),
+        worktree: None,
         since: clock::wall(),
+        due_from: None,
     };
-    let (mut change, mut is_in_doubt) = (None, step.tracked.sources.is_some());
+    let (mut change, mut is_behind, mut is_in_doubt) = (None, false, step.tracked.sources.is_some());
     let record = match folder.read::<LastSuccess>(Note::Step) {
         Some(Some((then, record))) if then.born == inputs.born => {
-            change = compare(&then, step, scan.as_ref()).map(|change| change.to_string());
-            if change.is_none() {
-                inputs.since = then.since;
+            change = compare(&then, step, scan.as_ref());
+            is_behind = assessor.changes_since_step(project, &then).is_some();
+            match &change {
+                None if !is_behind => (inputs.since, inputs.due_from) = (then.since, then.due_from),
+                Some(Change::Sources(_)) => inputs.due_from = scan.as_ref().and_then(|scan| scan.written),
+                _ => {}
             }
             is_in_doubt &= scan.as_ref().is_none_or(|scan| scan.doubt.is_some());
             Some(record)
@@ -102,6 +121,7 @@ pub(in crate::ops) fn of(
         is_named,
         is_for_with: context.verb != Verb::Up,
         must_be_fresh: context.verb == Verb::With(Demand::Fresh),
+        is_behind,
         has_sources: step.tracked.sources.is_some(),
         success_stands: record.is_some() && change.is_none() && !is_in_doubt,
         ..Facts::default()
@@ -111,9 +131,8 @@ pub(in crate::ops) fn of(
         if project.depends(name, &other.name) {
             facts.has_services |= !other.is_step();
             facts.follows_a_start |= is_missing || context.restarted.contains(&other.name);
-            // A database that has been restarted may have lost what the step put in it.
-            let latest_start = context.records.get(&other.name).and_then(|it| it.attempts.last()).map(|it| it.started);
-            facts.success_stands &= latest_start <= record.as_ref().map(|last| last.started);
+            let started = context.records.get(&other.name).and_then(|it| start_that_counts(project, it));
+            facts.success_stands &= started <= record.as_ref().map(|last| last.started);
         } else if project.depends(&other.name, name) && !other.is_step() {
             facts.has_services = true;
             facts.precedes_a_start |= is_missing;
@@ -121,33 +140,26 @@ pub(in crate::ops) fn of(
                 context.stale.contains(&other.name) && project.own_steps(&other.name).iter().any(|it| it.name == *name);
         }
     }
-    Ok(Standing { is_due: step::is_due(facts), record, change, inputs })
+    let is_due = step::is_due(facts);
+    if is_due && step.tracked.sources.is_none() {
+        inputs.worktree = assessor.tracked_files(project);
+    }
+    let sources = scan.zip(step.tracked.sources.clone()).map(|(scan, globs)| Baseline {
+        service: (caller.scope().clone(), name.clone(), Some(project.place())),
+        root: project.folder().into(),
+        globs,
+        digest: scan.digest,
+    });
+    Ok(Standing { is_due, record, change: change.map(|change| change.to_string()), inputs, sources })
 }
 
-/// Adds to `findings` what the last runs of a service's own steps say about it. This reads no sources.
-pub(in crate::ops) fn compare_with_steps(store: &Store, project: &Project, service: &Record, findings: &mut Findings) {
-    let (Some(name), [earlier @ .., current]) = (&service.name, &service.attempts[..]) else { return };
-    for step in project.own_steps(name) {
-        let folder = store.service_folder(&service.session, &step.name, Some(&project.place()));
-        let doubt = |why: &str| Doubt::Other(format!("{} {why}; `tenure up` runs it again", step.name));
-        match folder.read::<LastSuccess>(Note::Step) {
-            None => findings.doubts.push(doubt("has no success on record")),
-            Some(None) => findings.doubts.push(doubt("did not succeed the last time")),
-            Some(Some((then, _))) if compare(&then, step, None).is_some() => findings.doubts.push(doubt("has changed")),
-            // If a service that has `sources` reads what a step makes, those cover it.
-            Some(Some(_)) if findings.tracked.is_declared() => {}
-            Some(Some((then, _))) if step.tracked.sources.is_some() => {
-                if then.since > current.started {
-                    findings.changes.push(Change::Step(step.name.clone()));
-                }
-            }
-            // After a restart without the step, it may run what the step made of earlier code.
-            Some(Some((_, run))) => {
-                if earlier.last().is_some_and(|previous| !(previous.started..=current.started).contains(&run.started)) {
-                    findings.doubts.push(Doubt::Ordinary);
-                }
-            }
-        }
+/// The start of something that a step needs, after which the step has to run again. A restarted database may
+/// have lost what the step put in it. But a file that uses neither key may have steps that can't run twice.
+fn start_that_counts(project: &Project, needed: &Record) -> Option<Timestamp> {
+    match needed.kind {
+        _ if project.declares_any() => needed.attempts.last().map(|attempt| attempt.started),
+        Kind::Service => Some(needed.started),
+        _ => None,
     }
 }
 

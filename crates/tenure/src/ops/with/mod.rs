@@ -153,7 +153,7 @@ fn bind_all(caller: &Caller, wanted: &Wanted, survey: &Survey) -> Result<Vec<Bou
             }
             url = pinned_url.or(binding.address().map(address::url));
         }
-        binding.sources = member.assessment.sources.clone();
+        binding.sources = member.assessment.sources.iter().chain(&member.step_sources).cloned().collect();
         binding.set_freshness(&member.assessment.findings, wanted.fresh);
         all.push(Bound { binding, url });
     }

@@ -20,9 +20,10 @@ use crate::ops::fresh::{Assessment, Assessor, Refresh, Refreshed, Tested};
 use crate::ops::serve::Served;
 use crate::ops::up::Verb;
 use crate::ops::up::standing::{self, Context};
-use crate::ops::{listening, up};
+use crate::ops::{listening, places, up};
 use crate::store::live::Live;
 use crate::store::mailbox::Request;
+use crate::workspace::sources::Baseline;
 
 /// The reloaders of Flask and Django look at their files once a second, and nodemon waits a second after a change.
 const RELOAD_DELAY: Duration = Duration::from_secs(2);
@@ -33,6 +34,8 @@ pub(super) struct Member {
     /// Otherwise it is only needed by one that is.
     pub is_named: bool,
     pub assessment: Assessment,
+    /// The sources of its own steps.
+    pub step_sources: Vec<Baseline>,
 }
 
 /// What has to be done before the run.
@@ -123,7 +126,7 @@ impl Survey {
         {
             self.last_edit = self.last_edit.take().max(Some((edited, name.clone())));
         }
-        self.members.push(Member { name, service, is_named, assessment });
+        self.members.push(Member { name, service, is_named, assessment, step_sources: Vec::new() });
         Ok(self.members.last())
     }
 
@@ -159,8 +162,8 @@ impl Survey {
                 && self.member(other).is_none()
                 && selected.iter().any(|definition| definition.references().any(|referred| referred == name))
             {
-                let findings = assessor.assess_declared(other).findings;
-                if findings.fresh() == Some(false) {
+                let findings = assessor.assess(other).findings;
+                if !findings.changes.is_empty() {
                     self.referred.push((name.clone(), findings));
                 }
             }
@@ -181,11 +184,25 @@ impl Survey {
                 stale: none,
                 verb: Verb::With(wanted.demand()),
             };
-            let standing = standing::of(&owner, &context, step, stack.names.contains(&step.name))?;
+            let standing = standing::of(&owner, assessor, &context, step, stack.names.contains(&step.name))?;
             has_work |= standing.is_due;
+            if let Some(sources) = standing.sources {
+                self.add_step_sources(project, &step.name, &sources);
+            }
             records.extend(standing.record.map(|record| (step.name.clone(), record)));
         }
         Ok(has_work)
+    }
+
+    /// What a step reads is part of the code of each service that needs it.
+    fn add_step_sources(&mut self, project: &Project, step: &Name, sources: &Baseline) {
+        for member in &mut self.members {
+            let is_of_file = places::is_in(&member.service, &project.place());
+            if is_of_file && project.own_steps(&member.name).iter().any(|own| own.name == *step) {
+                member.step_sources.push(sources.clone());
+            }
+        }
+        self.tested.sources.push(sources.clone());
     }
 
     /// Gives reloaders time to notice an edit, and waits for the listeners that they have closed.

@@ -315,3 +315,19 @@ fn a_name_is_made_up_for_only_in_its_own_worktree() {
         assert_eq!(verdict(&[], &[later("/q"), failed.clone()]), Fail);
     }
 }
+
+#[test]
+fn a_chore_before_a_failed_test_need_not_be_repeated() {
+    assert_eq!(after(&[("sed -i s/a/b/ x.py && pytest", 1)]), Fail);
+    assert_eq!(after(&[("sed -i s/a/b/ x.py && pytest", 1), ("pytest", 0)]), Pass);
+    assert_eq!(after(&[("./generate.sh && pytest", 1), ("pytest", 0)]), Fail);
+}
+
+#[test]
+fn a_full_pass_quiets_a_part_that_tenure_ran_and_leaves_its_verdict() {
+    let part = Record { id: Id::from_random(1), ..workload("pytest -k login", 1) };
+    let judged = report(&[], &[workload("pytest", 0), part.clone()]);
+    assert!(judged.verdict == Fail && judged.minor.contains(&part.id));
+    let unproven = Record { cleanup: None, ..part };
+    assert!(report(&[], &[workload("pytest", 0), unproven]).minor.is_empty());
+}

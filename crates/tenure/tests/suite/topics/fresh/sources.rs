@@ -164,7 +164,7 @@ fn a_step_runs_again_for_its_sources(world: &World) {
     shell.write("schema", "2");
     shell.test("").exits(0).mentions("running migrate again");
     shell.test("").exits(0).is_quiet();
-    assert_eq!(world.read("one/applied"), "12");
+    assert_eq!((world.read("one/applied"), shell.generation("web")), ("12".into(), json!(1)));
 
     // Going back to the sources of a success does not undo a failure after it.
     shell.run("printf 3 > schema; touch broken").exits(0);

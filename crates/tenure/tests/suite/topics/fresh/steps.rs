@@ -1,5 +1,7 @@
 //! One-shot steps between an edit and the server that is to run it.
 
+use std::time::Duration;
+
 use super::{COMMIT, Shell};
 use crate::support::*;
 
@@ -8,10 +10,18 @@ pub fn register(suite: &mut Suite) {
         a_build_runs_before_every_restart,
         a_step_follows_a_step_that_has_run_again,
         a_failed_or_changed_step_is_not_passed_over,
+        a_server_that_started_before_its_build_is_restarted,
+        a_steps_sources_are_part_of_the_code_that_was_tested,
+        a_reloader_gets_time_to_see_what_a_step_has_made,
+        without_either_key_a_restart_runs_no_step_again,
     ]);
     suite.add(
-        tests![a_server_that_is_older_than_its_build_is_named, a_restart_without_the_build_is_not_fresh]
-            .needs(Need::Program("git")),
+        tests![
+            a_server_that_is_older_than_its_build_is_named,
+            a_restart_without_the_build_is_not_fresh,
+            a_build_with_no_sources_is_not_skipped_in_silence
+        ]
+        .needs(Need::Program("git")),
     );
 }
 
@@ -83,9 +93,72 @@ fn a_server_that_is_older_than_its_build_is_named(world: &World) {
 
 fn a_restart_without_the_build_is_not_fresh(world: &World) {
     let shell = in_repository(world, "");
-    shell.run("tenure restart web").exits(0).mentions("build is not run again");
-    shell.test("").exits(0).prints("first\n");
+    assert_eq!(shell.test("").exits(0).stderr.lines().count(), 1);
+    // The second time it is a new start, for its changed definition.
+    for edit in ["true", "echo ttl = 600 >> tenure.toml"] {
+        shell.run(format!("{edit}; tenure restart web")).exits(0).mentions("since build ran (source)");
+        shell.test("").exits(0).prints("first\n").mentions("since build ran (source)");
+        assert_eq!(shell.fresh(), None);
+    }
+    shell.test("--fresh").exits(0).prints("second\n");
+    assert_eq!(shell.fresh(), Some(true));
+    shell.test("--fresh").exits(0).is_quiet();
+}
+
+fn a_build_with_no_sources_is_not_skipped_in_silence(world: &World) {
+    let shell = Shell::in_repository(world);
+    write_project(shell, "", "sources = 'code'");
+    shell.run(format!("git rm -q code && {COMMIT} && tenure up && echo > untracked")).exits(0);
+    shell.test("").exits(0).is_quiet();
+    shell.write("source", "second");
+    shell.test("").exits(0).prints("first\n").mentions("give build its `sources`");
     assert_eq!(shell.fresh(), None);
     shell.test("--fresh").exits(0).prints("second\n");
     assert_eq!(shell.fresh(), Some(true));
+}
+
+/// Its sources are those of the build, so it has seen the edit and not the build's result.
+fn a_server_that_started_before_its_build_is_restarted(world: &World) {
+    let shell = Shell::in_folder(world, "one");
+    write_project(shell, "sources = 'source'", "sources = 'source'\nrestart = 'always'");
+    shell.run("tenure up").exits(0);
+    shell.write("source", "second");
+    let port = shell.show("web")["lease"]["port"].take();
+    let listeners = shell.run(format!("tenure port {port} --json")).exits(0).json();
+    Process::open(listeners["listeners"][0]["pid"].as_i64().unwrap() as i32).signal(Signal::KILL);
+    eventually("it has been restarted", || shell.generation("web") == 2);
+    shell.test("").exits(0).prints("second\n");
+
+    let file = world.read("one/tenure.toml").replace("cp source code", "echo other > code");
+    shell.write("tenure.toml", file);
+    shell.test("").exits(0).prints("other\n");
+}
+
+fn a_steps_sources_are_part_of_the_code_that_was_tested(world: &World) {
+    let shell = Shell::in_folder(world, "one");
+    write_project(shell, "sources = 'source'", "sources = 'code'");
+    shell.run("tenure with web --fresh -- sh -c 'echo second > source'").exits(1).mentions("changed (source)");
+    shell.test("--name e2e").exits(0).prints("second\n");
+    shell.write("source", "third");
+    let stale = shell.run("tenure report --name e2e --json").exits(0).json()["stale"].take();
+    assert_includes(&stale, json!([{"reason": "the sources of build have changed since (source)"}]));
+}
+
+fn a_reloader_gets_time_to_see_what_a_step_has_made(world: &World) {
+    let shell = Shell::in_folder(world, "one");
+    write_project(shell, "sources = 'source'", "reloads = true");
+    shell.run("tenure up").exits(0);
+    shell.write("source", "second");
+    assert!(shell.test("").exits(0).elapsed > Duration::from_millis(1900));
+    assert_eq!(shell.generation("web"), 1);
+}
+
+fn without_either_key_a_restart_runs_no_step_again(world: &World) {
+    let shell = Shell::in_folder(world, "one");
+    let file = r#"
+        services.db.command = "exec fixture app"
+        services.migrate = { command = "true", oneshot = true, needs = "db" }
+        services.seed = { command = "mkdir seeded", oneshot = true, needs = "migrate" }"#;
+    shell.write("tenure.toml", file);
+    shell.run("tenure up && tenure restart db && tenure up && tenure up migrate && tenure up").exits(0);
 }
