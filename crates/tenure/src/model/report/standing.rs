@@ -83,15 +83,20 @@ fn of_run(run: &Run, later: &Later) -> Option<Standing> {
         return Some(standing);
     }
     for (whole, surely_includes) in &run.part_of {
-        if run.is_the_clients && later.grade(whole, &run.services) == Some(Grade::Pass) {
-            if *surely_includes {
-                return None;
-            }
+        if later.grade(whole, &run.services) != Some(Grade::Pass) {
+            continue;
+        }
+        if !run.is_the_clients {
+            // What Tenure ran keeps its verdict until it has itself been repeated.
+            standing.is_notable = false;
+        } else if *surely_includes {
+            return None;
+        } else {
             standing = Standing { grade: Grade::Unknown, reason: Some(PART_LEFT_OUT.into()), is_notable: false };
         }
     }
     // The agent has most likely dealt with it, though that is not certain enough for the verdict.
-    if run.runner.as_ref().is_some_and(|runner| later.has_passed(runner)) {
+    if run.is_the_clients && run.runner.as_ref().is_some_and(|runner| later.has_passed(runner)) {
         standing.is_notable = false;
     }
     Some(standing)

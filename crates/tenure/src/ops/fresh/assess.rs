@@ -88,15 +88,15 @@ impl<'a> Assessor<'a> {
             }
             (None, Ok(_)) => findings.doubts.extend(self.doubt_if_defined(service)),
         }
-        if let Ok(Some(project)) = &project {
-            self.compare_with_steps(project, &service.record, &mut findings);
-        }
         findings.changes.extend(self.moved_addresses(service).into_iter().map(Change::Address));
         let folder = folder_of(origin, snapshot);
         if !place::folder_at(&folder).is_same(&snapshot.folder) {
             findings.changes.push(Change::Folder);
         }
         let sources = if findings.changes.is_empty() { self.compare_sources(service, &mut findings) } else { None };
+        if let Ok(Some(project)) = &project {
+            self.compare_with_steps(project, &service.record, &mut findings);
+        }
         Assessment { findings, sources }
     }
 

@@ -76,8 +76,8 @@ pub(crate) fn folder_identity(path: &Path) -> io::Result<(u64, u64)> {
 /// file systems don't do that.
 pub(crate) fn folder_times_are_reliable(folder: &Path) -> bool {
     // These are ext4, XFS, Btrfs, F2FS, tmpfs and overlayfs, as Linux's `statfs` numbers them.
-    const LOCAL: [u32; 6] = [0xEF53, 0x5846_5342, 0x9123_683E, 0xF2F5_2010, 0x0102_1994, 0x794C_7630];
-    cfg!(target_os = "linux") && rustix::fs::statfs(folder).is_ok_and(|found| LOCAL.contains(&(found.f_type as u32)))
+    const LOCAL: [i128; 6] = [0xEF53, 0x5846_5342, 0x9123_683E, 0xF2F5_2010, 0x0102_1994, 0x794C_7630];
+    cfg!(target_os = "linux") && rustix::fs::statfs(folder).is_ok_and(|found| LOCAL.contains(&found.f_type.into()))
 }
 
 /// The change time moves with every write, and unlike the modification time no program can set it back.
