@@ -22,7 +22,7 @@ impl Assessor<'_> {
     pub(super) fn compare_with_steps(&mut self, project: &Project, service: &Record, findings: &mut Findings) {
         let (Some(name), Some(generation)) = (&service.name, service.attempts.last()) else { return };
         for step in project.own_steps(name) {
-            let doubt = |why: &str| Doubt::Other(format!("{} {why}; `tenure up` runs it again", step.name));
+            let doubt = |why: &str| Doubt::Other(format!("{} {why}; `with --fresh` runs it again", step.name));
             match self.last_success(project, service, step) {
                 None => findings.doubts.push(doubt("has no success on record")),
                 Some(None) => findings.doubts.push(doubt("did not succeed the last time")),
