@@ -113,6 +113,8 @@ struct Service {
     port: u16,
     server: Option<Server>,
     latest_generation: u64,
+    /// Both guards of its latest start were killed with no cgroup, so its cleanup can't be proven.
+    is_lost: bool,
 }
 
 /// What a round means for one service.
@@ -155,8 +157,10 @@ fn play(world: &World, seed: usize, tell_sessions: bool) {
     let foreign_port = spare_port();
     let mut foreign = world.command(format!("fixture listener port={foreign_port}")).start();
     foreign.expect("listening");
-    let services =
-        SERVICES.iter().map(|_| Service { port: spare_port(), server: None, latest_generation: 0 }).collect();
+    let services = SERVICES
+        .iter()
+        .map(|_| Service { port: spare_port(), server: None, latest_generation: 0, is_lost: false })
+        .collect();
     let mut game = Game { world, services, foreign_port, tell_sessions };
     for (caller, session) in [("a", "kid"), ("b", "b"), ("c", "c")] {
         world.command(format!("tenure run --session {session} -- true")).env("TENURE_SESSION", caller).run().exits(0);
@@ -180,10 +184,17 @@ impl Game<'_> {
             ended: actions.iter().any(|action| action.ends(index)),
         };
         let prospects: Vec<Prospect> = self.services.iter().enumerate().map(prospect).collect();
+        for action in actions.iter().filter(|action| action.verb == Verb::Kill(Victim::BothGuards)) {
+            let service = &mut self.services[action.target];
+            service.is_lost |= service.server.is_some() && !self.world.backend().outlives_the_pair;
+        }
         let started: Vec<_> = actions.iter().filter_map(|action| Some((*action, self.start(*action)?))).collect();
         let mut answers = Vec::new();
         for (action, running) in started {
-            let (finished, allowed) = (running.finish(), prospects[action.target].exits(action));
+            let (finished, mut allowed) = (running.finish(), prospects[action.target].exits(action).to_vec());
+            if self.services.iter().enumerate().any(|(index, service)| service.is_lost && action.ends(index)) {
+                allowed.push(2);
+            }
             assert!(
                 finished.status.code().is_some_and(|code| allowed.contains(&code)),
                 "{action:?} gave {}, and the model allows {allowed:?}: {}\nin {actions:?}",
@@ -263,7 +274,7 @@ impl Game<'_> {
         }
         let process = Process::open(answer.pid);
         let keeper = process.parent();
-        service.latest_generation = answer.generation;
+        (service.latest_generation, service.is_lost) = (answer.generation, false);
         service.server = Some(Server { record: listed[0].clone(), front: keeper.parent(), keeper, process });
     }
 }
