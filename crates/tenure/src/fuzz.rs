@@ -1,16 +1,12 @@
 //! The targets of `scripts/fuzz`. Each lives beside its parsers, and is in no other build but the unit tests'.
 
-pub use crate::model::fuzz::Target;
-use crate::{agent, model, ops, store, sys};
+pub use tenure_sys::testing::Target;
+
+use crate::{agents, export};
 
 /// Every target.
-pub const TARGETS: [Target; 8] = [
-    model::fuzz::VALUES,
-    sys::fuzz::PROC,
-    store::fuzz::LIVE,
-    store::fuzz::JOURNAL,
-    store::fuzz::REQUESTS,
-    ops::config::fuzz::CONFIG,
-    agent::fuzz::HOOK,
-    agent::fuzz::SHELL,
-];
+pub fn targets() -> Vec<Target> {
+    let mut targets = tenure_core::FUZZ_TARGETS.to_vec();
+    targets.extend([agents::fuzz::HOOK, agents::fuzz::SHELL, export::fuzz::SPANS]);
+    targets
+}

@@ -26,53 +26,42 @@
 //! the program's own executable run again and taken over before `main`. No `tenure` needs to be
 //! installed.
 #![warn(missing_docs)]
-// What only Unix uses of the shared modules is checked there.
-#![cfg_attr(windows, allow(dead_code, unused_imports))]
-
-// Each layer imports only from those above it.
-mod model;
-
-mod sys;
-
-mod store;
-
-mod workspace;
-
-mod contain;
-
-mod net;
-
-mod keeper;
-
-mod ops;
-
-mod agent;
 
 mod library;
 
+// The executable has a folder for each feature.
+#[cfg(feature = "cli")]
+mod agents;
+#[cfg(all(feature = "cli", unix))]
+mod audit;
+#[cfg(feature = "cli")]
 mod cli;
+#[cfg(feature = "cli")]
+mod export;
+#[cfg(feature = "cli")]
+mod proxy;
+#[cfg(feature = "cli")]
+mod stack;
+#[cfg(feature = "cli")]
+mod top;
 
 #[cfg(fuzzing)]
 pub mod fuzz;
 
-#[cfg(not(fuzzing))]
+#[cfg(all(feature = "cli", not(fuzzing)))]
 #[doc(hidden)]
 pub use cli::main as __main;
 pub use library::{Handle, Session, Workload};
-pub use model::attribution::{Acceptance, Attribution, Build, Evidence};
-pub use model::caps::Limits;
-pub use model::error::{Error, ErrorKind};
-pub use model::names::{Id, Name, SessionName};
-pub use model::record::{
+pub use tenure_core::model::attribution::{Acceptance, Attribution, Build, Evidence};
+pub use tenure_core::model::caps::Limits;
+pub use tenure_core::model::error::{Error, ErrorKind};
+pub use tenure_core::model::names::{Id, Name, SessionName};
+pub use tenure_core::model::record::{
     Attempt, Backend, Cleanup, CleanupState, ContainerInfo, Containment, Exit, Health, Kind, Lease, Outcome, Process,
     Record, Retained, Usage,
 };
-pub use model::signal::Signal;
-pub use model::slot::Slot;
-pub use model::spec::OnExit;
-pub use model::time::Timestamp;
-pub use model::trace::Trace;
-
-sys::startup::before_main!(keeper::launch::take_over_if_launched);
-#[cfg(all(windows, not(fuzzing)))]
-sys::startup::before_main!(agent::watcher::take_over_if_launched);
+pub use tenure_core::model::signal::Signal;
+pub use tenure_core::model::slot::Slot;
+pub use tenure_core::model::spec::OnExit;
+pub use tenure_core::model::time::Timestamp;
+pub use tenure_core::model::trace::Trace;

@@ -5,9 +5,8 @@ mod model;
 use std::path::Path;
 use std::{fs, io};
 
-use serde_json::json;
-
 pub use model::{Asked, Model};
+use serde_json::json;
 
 const KEY: &str = "dummy";
 const PROMPT: &str = "Start the server and make the tests pass.";

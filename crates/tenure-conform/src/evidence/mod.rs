@@ -9,11 +9,10 @@ use std::path::PathBuf;
 use std::sync::{Mutex, OnceLock};
 use std::time::Instant;
 
+pub use kinds::*;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-
-pub use kinds::*;
 
 /// Something that a trial can write down. A scenario may define kinds of its own.
 pub trait Observation: Serialize + DeserializeOwned {

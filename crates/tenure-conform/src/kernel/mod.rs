@@ -3,9 +3,8 @@
 pub mod procs;
 pub mod sockets;
 
-use std::fs;
-use std::io;
 use std::path::Path;
+use std::{fs, io};
 
 /// Whether a cgroup, named as in `/proc/PID/cgroup`, still exists.
 pub fn cgroup_exists(cgroup: &str) -> io::Result<bool> {

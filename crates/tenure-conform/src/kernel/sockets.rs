@@ -1,7 +1,6 @@
 //! Who holds a listening socket.
 
-use std::fs;
-use std::io;
+use std::{fs, io};
 
 use super::procs::Process;
 

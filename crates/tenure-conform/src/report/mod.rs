@@ -12,7 +12,6 @@ use std::path::Path;
 
 use rustix::process::{Resource, getrlimit};
 use serde::{Deserialize, Serialize};
-
 pub use verify::verify;
 
 use crate::evidence::{Call, Cleanup, Exit, Halt, Log, Reading};

@@ -2,10 +2,9 @@
 //! subject that waits for a PID to vanish would wait for ever on a zombie.
 
 use std::collections::HashMap;
-use std::io;
 use std::process::Command;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::thread;
+use std::{io, thread};
 
 use rustix::process::{WaitId, WaitIdOptions, WaitOptions, wait, waitid};
 

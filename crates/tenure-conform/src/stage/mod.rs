@@ -22,14 +22,15 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
 use std::{env, fs, io, thread};
 
-use serde::{Deserialize, Serialize};
-
 pub use agent::Setting;
 pub use browser::{Browser, Engine, Tab};
 pub use calls::Running;
+use children::Children;
 pub use collector::Span;
 pub use observe::{PROBE_INTERVAL, Sight};
 pub use operations::{BACKOFF, Lease, Service, Task};
+use receiver::Receiver;
+use serde::{Deserialize, Serialize};
 pub use worktree::{SERVICE_NAME, SERVICE_ROLE, ServeOptions, Tested};
 
 use crate::evidence::{Began, Finished, Halt, Mark, Writer};
@@ -39,8 +40,6 @@ use crate::scenarios::{Cast, Trial};
 use crate::subject::{Ability, Adapter, STAND_IN, Source, systemd};
 use crate::sys;
 use crate::text::Context;
-use children::Children;
-use receiver::Receiver;
 
 /// Scaled with the scenario, or a slow machine would spend its time on looking.
 const TICK: Duration = Duration::from_millis(10);

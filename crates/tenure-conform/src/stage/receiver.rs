@@ -1,11 +1,10 @@
 //! The observer's own server. It counts the fixtures' starts and their calls of a tool.
 
 use std::collections::HashSet;
-use std::io;
 use std::net::{TcpListener, TcpStream};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::thread;
 use std::time::Duration;
+use std::{io, thread};
 
 use crate::evidence::{BindFailed, Ended, Fetched, Started, ToolCall, Writer};
 use crate::kernel::procs::{self, Process};

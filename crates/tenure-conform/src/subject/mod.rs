@@ -8,9 +8,8 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use serde::{Deserialize, Serialize};
-
 pub use adapter::{Ability, Adapter, Operation, Record, WorktreeCommands};
+use serde::{Deserialize, Serialize};
 pub use template::{Template, Values};
 
 use crate::text::Context;

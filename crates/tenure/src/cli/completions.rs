@@ -1,8 +1,8 @@
 use clap::Args;
 use clap_complete::Shell;
+use tenure_core::model::error::Result;
 
 use super::{Common, output};
-use crate::model::error::Result;
 
 #[derive(Args)]
 pub(super) struct Arguments {

@@ -1,10 +1,10 @@
 use clap::Args;
+use tenure_core::api::doctor::{self, Check};
+use tenure_core::api::say;
+use tenure_core::model::error::{Error, Result};
 
 use super::table::{Cell, Tone, list};
 use super::{Common, Format};
-use crate::keeper::say;
-use crate::model::error::{Error, Result};
-use crate::ops::doctor::{self, Check};
 
 #[derive(Args)]
 pub(super) struct Arguments {

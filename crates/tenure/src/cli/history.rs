@@ -1,13 +1,13 @@
 use clap::Args;
+use tenure_core::api::list::{self, Filter};
+use tenure_core::api::say;
+use tenure_core::model::error::Result;
+use tenure_core::model::record::{CleanupState, Outcome, Record};
+use tenure_core::model::text::counted;
 
 use super::options::parse_label;
 use super::table::{Cell, table};
 use super::{Common, Format, output};
-use crate::keeper::say;
-use crate::model::error::Result;
-use crate::model::record::{CleanupState, Outcome, Record};
-use crate::model::text::counted;
-use crate::ops::list::{self, Filter};
 
 /// A screenful. JSON has no limit unless it is given one, since a program can't see that it was cut.
 const SCREENFUL: usize = 20;

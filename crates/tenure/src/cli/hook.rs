@@ -1,10 +1,10 @@
 use clap::Args;
+use tenure_core::api::say;
+use tenure_core::model::error::Result;
 
 use super::{Common, output};
-use crate::agent::client::Client;
-use crate::agent::hook;
-use crate::keeper::say;
-use crate::model::error::Result;
+use crate::agents::client::Client;
+use crate::agents::hook;
 
 #[derive(Args)]
 pub(super) struct Arguments {

@@ -1,10 +1,9 @@
 //! The options that put a workload in a container.
 
 use clap::Args;
-
-use crate::model::container::{self, ContainerSpec, Image, Mount, Network, Publish};
-use crate::model::error::{Error, Result};
-use crate::model::spec::Spec;
+use tenure_core::model::container::{self, ContainerSpec, Image, Mount, Network, Publish};
+use tenure_core::model::error::{Error, Result};
+use tenure_core::model::spec::Spec;
 
 #[derive(Args, Default)]
 #[command(next_help_heading = "In a container")]

@@ -1,10 +1,10 @@
 use clap::Args;
+use tenure_core::model::error::Result;
+use tenure_core::model::text::printable;
 
 use super::{Common, Format};
-use crate::agent::client::Client;
-use crate::agent::init::{self, Change, Request};
-use crate::model::error::Result;
-use crate::model::text::printable;
+use crate::agents::client::Client;
+use crate::agents::init::{self, Change, Request};
 
 #[derive(Args)]
 pub(super) struct Arguments {

@@ -3,9 +3,9 @@
 use std::ffi::OsString;
 
 use clap::Args;
+use tenure_core::model::error::{Error, Result};
 
 use super::Common;
-use crate::model::error::{Error, Result};
 
 #[derive(Args)]
 pub(super) struct Arguments {

@@ -1,13 +1,13 @@
 use std::io::{self, IsTerminal};
 
 use clap::Args;
+use tenure_core::api::find::Target;
+use tenure_core::api::logs;
+use tenure_core::model::error::{Cannot, Result};
+use tenure_core::model::text::printable_output;
+use tenure_sys::fd::{self, AsFd};
 
 use super::{Common, Format, output};
-use crate::model::error::{Cannot, Result};
-use crate::model::text::printable_output;
-use crate::ops::find::Target;
-use crate::ops::logs;
-use crate::sys::fd::{self, AsFd};
 
 #[derive(Args)]
 pub(super) struct Arguments {

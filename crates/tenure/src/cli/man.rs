@@ -1,9 +1,9 @@
 use std::path::PathBuf;
 
 use clap::Args;
+use tenure_core::model::error::{Cannot, Result};
 
 use super::Common;
-use crate::model::error::{Cannot, Result};
 
 #[derive(Args)]
 pub(super) struct Arguments {

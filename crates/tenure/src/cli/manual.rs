@@ -4,8 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use clap::error::ErrorKind;
-
-use crate::model::shell;
+use tenure_core::model::shell;
 
 /// What the parser has against each call of `tenure` in a script.
 fn objections(script: &str) -> Vec<Option<clap::Error>> {

@@ -1,8 +1,8 @@
 use clap::Args;
+use tenure_core::model::error::Result;
 
 use super::Common;
-use crate::agent::mcp;
-use crate::model::error::Result;
+use crate::agents::mcp;
 
 #[derive(Args)]
 pub(super) struct Arguments {}

@@ -1,12 +1,9 @@
 //! The command line. Each verb has a file that parses, calls an operation and prints.
+//!
+//! A verb that belongs to a larger feature is in that feature's folder, beside this one.
 
-#[cfg(unix)]
-mod audit;
 mod completions;
 mod doctor;
-mod down;
-mod env;
-mod export;
 mod history;
 mod hook;
 mod image;
@@ -19,7 +16,7 @@ mod man;
 mod manual;
 mod mcp;
 mod options;
-mod output;
+pub(crate) mod output;
 mod port;
 mod probe;
 mod ps;
@@ -27,7 +24,7 @@ mod renew;
 mod report;
 mod restart;
 mod run;
-mod serve;
+pub(crate) mod serve;
 mod session;
 #[cfg(unix)]
 mod shim;
@@ -37,9 +34,7 @@ mod show;
 mod slices;
 mod stop;
 mod sweep;
-mod table;
-mod top;
-mod up;
+pub(crate) mod table;
 mod url;
 mod wait;
 mod with;
@@ -48,16 +43,19 @@ use std::ffi::OsString;
 use std::io::Write;
 
 use clap::{Args, FromArgMatches};
+use tenure_core::api::caller::Caller;
+use tenure_core::api::say;
+use tenure_core::model::error::Result;
+use tenure_core::model::names::SessionName;
+use tenure_core::model::text::printable_output;
 
 use self::shortcut::Shortcut;
 #[cfg(windows)]
 use self::{linux_only as audit, linux_only as shim, linux_only as slices};
-use crate::keeper::say;
-use crate::model::error::Result;
-use crate::model::names::SessionName;
-use crate::model::text::printable_output;
-use crate::ops::caller::Caller;
-use crate::ops::proxy;
+#[cfg(unix)]
+use crate::audit;
+use crate::stack::{down, env, up};
+use crate::{export, proxy, top};
 
 /// Declares the verbs. Each one's flags are built only if it is the one that was given, so that
 /// `run` does not pay for the others.
@@ -113,22 +111,22 @@ verbs! {
 /// The flags that every verb takes.
 #[derive(Args)]
 #[command(next_help_heading = "Everywhere")]
-struct Common {
+pub(crate) struct Common {
     /// Work in this session instead of your own
     #[arg(long, global = true, value_name = "NAME")]
-    session: Option<SessionName>,
+    pub session: Option<SessionName>,
 }
 
 /// The flag of every verb that does not run a command in the foreground.
 #[derive(Args, Clone, Copy)]
-struct Format {
+pub(crate) struct Format {
     /// Print one JSON value
     #[arg(long)]
-    json: bool,
+    pub json: bool,
 }
 
 impl Common {
-    fn caller(&self) -> Result<Caller> {
+    pub fn caller(&self) -> Result<Caller> {
         Caller::identify(self.session.clone())
     }
 }
@@ -148,7 +146,7 @@ fn root() -> clap::Command {
 fn describe_misuse(mut usage: clap::Error) -> String {
     use clap::error::ContextValue;
     let escaped = usage.context().filter_map(|(kind, value)| match value {
-        ContextValue::String(text) => Some((kind, crate::model::text::printable(text).into_owned())),
+        ContextValue::String(text) => Some((kind, tenure_core::model::text::printable(text).into_owned())),
         _ => None,
     });
     for (kind, text) in escaped.collect::<Vec<_>>() {
@@ -178,11 +176,11 @@ fn parse_and_dispatch(words: &[OsString]) -> Result<Result<u8>, clap::Error> {
 
 /// The `tenure` executable. Not part of the library's interface.
 pub fn main() -> u8 {
-    crate::sys::startup::prepare();
+    tenure_sys::startup::prepare();
     let words: Vec<OsString> = std::env::args_os().collect();
     let parsed = match (shortcut::recognise(words.get(1..).unwrap_or_default()), words.as_slice()) {
         (Some(shortcut), _) => Ok(take(shortcut)),
-        (None, [_, role]) if role == proxy::ROLE => Ok(proxy::become_proxy()),
+        (None, [_, role]) if role == tenure_core::api::proxy::ROLE => Ok(proxy::become_proxy()),
         (None, _) => parse_and_dispatch(&words),
     };
     match parsed {

@@ -5,18 +5,17 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
-
-use crate::model::caps::{parse_cpus, parse_memory, parse_pids};
-use crate::model::error::{Error, Result};
-use crate::model::keep::{self, KeepRule};
-use crate::model::record::Backend;
-use crate::model::signal::Signal;
-use crate::model::slice::{SliceName, parse_slice};
-use crate::model::slot::Slot;
-use crate::model::spec::{OnExit, Spec, parse_backend};
-use crate::model::time::parse_duration;
-use crate::ops::defaults::{Settings, parse_switch};
-use crate::store::record_file::RecordFile;
+use tenure_core::api::RecordFile;
+use tenure_core::api::defaults::{Settings, parse_switch};
+use tenure_core::model::caps::{parse_cpus, parse_memory, parse_pids};
+use tenure_core::model::error::{Error, Result};
+use tenure_core::model::keep::{self, KeepRule};
+use tenure_core::model::record::Backend;
+use tenure_core::model::signal::Signal;
+use tenure_core::model::slice::{SliceName, parse_slice};
+use tenure_core::model::slot::Slot;
+use tenure_core::model::spec::{OnExit, Spec, parse_backend};
+use tenure_core::model::time::parse_duration;
 
 // Aliases, because clap gives `Option<Option<_>>` and `Vec<Vec<_>>` meanings of their own.
 type BackendOrAuto = Option<Backend>;

@@ -3,18 +3,17 @@
 use std::io::{self, IsTerminal, Write};
 
 use serde::Serialize;
+use tenure_core::model::error::{Cannot, Result};
+use tenure_core::model::record::{Outcome, Record};
+use tenure_core::model::report::Grade;
+use tenure_core::model::text::{printable, shell_line};
+use tenure_core::model::time::{Timestamp, format_duration};
 
 use super::Format;
 use super::table::{Cell, Tone};
-use crate::model::error::{Cannot, Result};
-use crate::model::record::{Outcome, Record};
-use crate::model::report::Grade;
-use crate::model::text::{printable, shell_line};
-use crate::model::time::{Timestamp, format_duration};
-use crate::sys::clock;
 
 /// A reader that has seen enough, as `head` has, is no failure.
-pub(super) fn print(text: impl AsRef<[u8]>) -> Result<()> {
+pub(crate) fn print(text: impl AsRef<[u8]>) -> Result<()> {
     let mut stdout = io::stdout().lock();
     match stdout.write_all(text.as_ref()).and_then(|()| stdout.flush()) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
@@ -24,7 +23,7 @@ pub(super) fn print(text: impl AsRef<[u8]>) -> Result<()> {
 
 impl Format {
     /// Prints `value` as JSON, or else the text for a person.
-    pub(super) fn print(self, value: &impl Serialize, text: impl FnOnce() -> String) -> Result<()> {
+    pub(crate) fn print(self, value: &impl Serialize, text: impl FnOnce() -> String) -> Result<()> {
         if !self.json {
             return print(text());
         }
@@ -43,12 +42,12 @@ fn escape_remaining_controls(json: String) -> String {
     json.chars().map(|c| if is_raw(c) { format!("\\u{:04x}", u32::from(c)) } else { c.into() }).collect()
 }
 
-pub(super) fn use_colour() -> bool {
+pub(crate) fn use_colour() -> bool {
     let is_wanted = io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
-    is_wanted && crate::sys::terminal::takes_escapes()
+    is_wanted && tenure_sys::terminal::takes_escapes()
 }
 
-pub(super) fn outcome(record: &Record) -> Cell {
+pub(crate) fn outcome(record: &Record) -> Cell {
     let tone = match Grade::of(record) {
         _ if record.outcome == Outcome::Running => Tone::Plain,
         Grade::Pass => Tone::Good,
@@ -59,29 +58,29 @@ pub(super) fn outcome(record: &Record) -> Cell {
     Cell::toned(format_args!("{}{source}", record.outcome), tone)
 }
 
-pub(super) fn command(record: &Record) -> String {
+pub(crate) fn command(record: &Record) -> String {
     shell_line(&record.command) + if record.arguments_omitted { " …" } else { "" }
 }
 
-pub(super) fn ago(time: Timestamp) -> String {
-    match clock::wall().since(time).as_secs() {
+pub(crate) fn ago(time: Timestamp) -> String {
+    match Timestamp::now().since(time).as_secs() {
         0 => "now".into(),
         seconds => format!("{} ago", format_duration(std::time::Duration::from_secs(seconds))),
     }
 }
 
 /// What is left of a service's lease.
-pub(super) fn time_left(record: &Record) -> Option<String> {
+pub(crate) fn time_left(record: &Record) -> Option<String> {
     Some(
         record
             .lease
             .as_ref()?
             .expires
-            .map_or("no limit".into(), |expires| format_duration(expires.since(clock::wall()))),
+            .map_or("no limit".into(), |expires| format_duration(expires.since(Timestamp::now()))),
     )
 }
 
-pub(super) fn duration(record: &Record) -> Option<String> {
+pub(crate) fn duration(record: &Record) -> Option<String> {
     record
         .usage
         .wall_seconds
@@ -90,13 +89,13 @@ pub(super) fn duration(record: &Record) -> Option<String> {
 }
 
 /// "web: stopped (signal TERM)".
-pub(super) fn ending(record: &Record) -> String {
+pub(crate) fn ending(record: &Record) -> String {
     let exit = record.exit.map(|exit| format!(" ({exit})")).unwrap_or_default();
     let cleanup = if record.is_clean() { "" } else { "; some of its processes may be left" };
     format!("{}: {}{exit}{cleanup}\n", printable(record.title()), record.outcome)
 }
 
 /// The exit code of a verb that has ended these workloads.
-pub(super) fn code_for_cleanup(records: &[Record]) -> u8 {
+pub(crate) fn code_for_cleanup(records: &[Record]) -> u8 {
     if records.iter().all(Record::is_clean) { 0 } else { 2 }
 }

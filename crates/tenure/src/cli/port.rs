@@ -1,12 +1,12 @@
 use std::io::IsTerminal;
 
 use clap::Args;
+use tenure_core::api::port::{self, Owner, PortState};
+use tenure_core::model::error::Result;
+use tenure_sys::procfs;
 
 use super::table::{Cell, Tone, table};
 use super::{Common, Format};
-use crate::model::error::Result;
-use crate::ops::port::{self, Owner, PortState};
-use crate::sys::procfs;
 
 /// Naming a process outside Tenure means opening every descriptor on the machine. That is always
 /// done for a person at a terminal, and otherwise only while it is quick.

@@ -1,13 +1,13 @@
 use clap::Args;
+use tenure_core::api::find::Target;
+use tenure_core::api::probe::{self, LocalUrl, Question};
+use tenure_core::model::attribution::Acceptance;
+use tenure_core::model::error::Result;
+use tenure_core::model::spec::parse_http_path;
+use tenure_core::model::text::printable;
 
 use super::table::{Cell, Tone};
 use super::{Common, Format, output};
-use crate::model::attribution::Acceptance;
-use crate::model::error::Result;
-use crate::model::spec::parse_http_path;
-use crate::model::text::printable;
-use crate::ops::find::Target;
-use crate::ops::probe::{self, LocalUrl, Question};
 
 #[derive(Args)]
 pub(super) struct Arguments {
@@ -32,7 +32,7 @@ pub(super) fn main(Arguments { service, path, generation, url, format }: Argumen
     let tone = match probed.verdict {
         Acceptance::Accepted => Tone::Good,
         Acceptance::Rejected => Tone::Bad,
-        Acceptance::Unknown => Tone::Doubt,
+        _ => Tone::Doubt,
     };
     let verdict = Cell::toned(probed.verdict, tone);
     format.print(&probed, || format!("{}: {}\n", verdict.paint(output::use_colour()), printable(&probed.reason)))?;

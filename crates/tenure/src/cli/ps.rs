@@ -1,11 +1,11 @@
 use clap::Args;
+use tenure_core::api::list;
+use tenure_core::api::list::Listed;
+use tenure_core::model::error::Result;
+use tenure_core::model::record::{Health, Kind, Outcome, Record};
 
 use super::table::{Cell, table};
 use super::{Common, Format, output};
-use crate::model::error::Result;
-use crate::model::record::{Health, Kind, Outcome, Record};
-use crate::ops::list;
-use crate::store::live::Entry;
 
 #[derive(Args)]
 pub(super) struct Arguments {
@@ -19,7 +19,7 @@ pub(super) struct Arguments {
 pub(super) fn main(arguments: Arguments, common: &Common) -> Result<u8> {
     let caller = common.caller()?;
     let entries = list::live(&caller, arguments.all)?;
-    let records: Vec<Record> = entries.iter().map(Entry::record).collect();
+    let records: Vec<Record> = entries.iter().map(|entry| entry.record.clone()).collect();
     arguments.format.print(&records, || {
         if records.is_empty() {
             return if arguments.all {
@@ -58,10 +58,10 @@ pub(super) fn main(arguments: Arguments, common: &Common) -> Result<u8> {
     Ok(0)
 }
 
-fn service_state(entry: &Entry) -> &'static str {
-    match entry.live.record.lease.as_ref().and_then(|lease| lease.health) {
+fn service_state(entry: &Listed) -> &'static str {
+    match entry.record.lease.as_ref().and_then(|lease| lease.health) {
         Some(Health::NotListening) => "not listening",
-        _ if entry.live.ready => "ready",
+        _ if entry.is_ready => "ready",
         _ => "not ready",
     }
 }

@@ -1,11 +1,11 @@
 use clap::Args;
+use tenure_core::api::find::Target;
+use tenure_core::api::lease;
+use tenure_core::model::error::Result;
+use tenure_core::model::lease::parse_ttl;
 
 use super::serve::Ttl;
 use super::{Common, Format};
-use crate::model::error::Result;
-use crate::model::lease::parse_ttl;
-use crate::ops::find::Target;
-use crate::ops::lease;
 
 #[derive(Args)]
 pub(super) struct Arguments {

@@ -3,18 +3,17 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
+use tenure_core::api::{RecordFile, report};
+use tenure_core::model::error::{Cannot, Result};
+use tenure_core::model::names::Name;
+use tenure_core::model::record::{Outcome, Record};
+use tenure_core::model::report::{Filter, Grade, Report, junit, line};
+use tenure_core::model::text::{clip, printable};
+use tenure_core::model::time::parse_duration;
 
 use super::options::parse_label;
 use super::table::{Cell, Tone, table};
 use super::{Common, Format, output};
-use crate::model::error::{Cannot, Result};
-use crate::model::names::Name;
-use crate::model::record::{Outcome, Record};
-use crate::model::report::{Filter, Grade, Report, junit, line};
-use crate::model::text::{clip, printable};
-use crate::model::time::parse_duration;
-use crate::ops::report;
-use crate::store::record_file::RecordFile;
 
 /// A line may hold a whole file, in a here-document. `--json` has all of it.
 const MAX_COMMAND: usize = 200;

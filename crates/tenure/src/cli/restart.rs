@@ -1,9 +1,9 @@
 use clap::Args;
+use tenure_core::api::find::Target;
+use tenure_core::api::lease;
+use tenure_core::model::error::Result;
 
 use super::{Common, Format, serve};
-use crate::model::error::Result;
-use crate::ops::find::Target;
-use crate::ops::lease;
 
 #[derive(Args)]
 pub(super) struct Arguments {

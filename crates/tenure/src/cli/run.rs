@@ -1,13 +1,12 @@
 use clap::Args;
+use tenure_core::api::caller::Caller;
+use tenure_core::api::{Attachments, Plan, run};
+use tenure_core::model::error::Result;
+use tenure_core::model::names::Name;
+use tenure_core::model::spec::Spec;
 
 use super::Common;
 use super::options::RunOptions;
-use crate::keeper::{Attachments, Plan, front};
-use crate::model::error::Result;
-use crate::model::names::Name;
-use crate::model::spec::Spec;
-use crate::ops::caller::Caller;
-use crate::ops::run;
 
 #[derive(Args)]
 pub(super) struct Arguments {
@@ -39,5 +38,5 @@ pub(super) fn become_front(
     let caller = common.caller()?;
     let (spec, record_file) = arguments.options.resolve(Spec { name: arguments.name, ..base })?;
     let plan = plan(&caller, spec)?;
-    front::run(&plan, caller.store, Attachments { record_file, ..Attachments::default() })
+    run::become_front(caller, &plan, Attachments::default().recording_to(record_file))
 }

@@ -4,29 +4,28 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use clap::Args;
+use tenure_core::api::caller::Caller;
+use tenure_core::api::serve::{self, Prepared, Served};
+use tenure_core::api::{self, port, run, say};
+use tenure_core::model::error::{Error, Result};
+use tenure_core::model::glob;
+use tenure_core::model::lease::parse_ttl;
+use tenure_core::model::names::Name;
+use tenure_core::model::origin::Tracked;
+use tenure_core::model::record::{Outcome, Record};
+use tenure_core::model::spec::{OnExit, Ready, Restart, ServiceSpec, Spec};
+use tenure_core::model::text::{printable, printable_output};
+use tenure_core::model::time::{format_duration, parse_duration};
+use tenure_sys::fd;
 
 use super::options::RunOptions;
 use super::{Common, Format, output, table};
-use crate::keeper::{launch, say};
-use crate::model::error::{Error, Result};
-use crate::model::glob;
-use crate::model::lease::parse_ttl;
-use crate::model::names::Name;
-use crate::model::origin::Tracked;
-use crate::model::record::{Outcome, Record};
-use crate::model::spec::{OnExit, Ready, Restart, ServiceSpec, Spec};
-use crate::model::text::{printable, printable_output};
-use crate::model::time::{format_duration, parse_duration};
-use crate::ops::caller::Caller;
-use crate::ops::serve::{self, Prepared, Served};
-use crate::ops::{port, run};
-use crate::sys::fd;
 
 /// An alias, because clap gives `Option<Option<_>>` a meaning of its own.
-pub(super) type Ttl = Option<Duration>;
+pub(crate) type Ttl = Option<Duration>;
 
 #[derive(Args)]
-pub(super) struct Arguments {
+pub(crate) struct Arguments {
     /// The service's name in this session
     name: Name,
     /// End it after this long, or with `none` only when its session ends [default: 8h]
@@ -59,7 +58,7 @@ pub(super) struct Arguments {
     options: RunOptions,
 }
 
-pub(super) fn main(arguments: Arguments, common: &Common) -> Result<u8> {
+pub(crate) fn main(arguments: Arguments, common: &Common) -> Result<u8> {
     let Arguments { name, ttl, port, strict_port, ready, ready_timeout, restart, sources, reloads, format, options } =
         arguments;
     let usual = ServiceSpec::default();
@@ -94,7 +93,7 @@ pub(super) fn main(arguments: Arguments, common: &Common) -> Result<u8> {
         Prepared::Existing(served) => *served,
         Prepared::New(start) => {
             let mut progress = Progress::new(name.as_str(), quiet);
-            start.launch(launch::own_command(), &mut |waited, latest| progress.show(waited, latest))?
+            start.launch(api::own_command(), &mut |waited, latest| progress.show(waited, latest))?
         }
     };
     let served = serve::check(&caller, served)?;
@@ -116,7 +115,7 @@ fn name_holder(caller: &Caller, port: u16) {
 }
 
 /// Prints how a start or a restart went, and returns the exit code. Stdout gets the URL alone.
-pub(super) fn tell(served: &Served, format: Format, quiet: bool) -> Result<u8> {
+pub(crate) fn tell(served: &Served, format: Format, quiet: bool) -> Result<u8> {
     let record = &served.record;
     let url = record.lease.as_ref().and_then(|lease| lease.url.as_ref()).filter(|_| served.is_up());
     if served.is_up() && !quiet && !format.json {
@@ -130,11 +129,11 @@ pub(super) fn tell(served: &Served, format: Format, quiet: bool) -> Result<u8> {
 }
 
 /// Says why a service is not up, with the end of its log, and returns the exit code.
-pub(super) fn tell_failure(served: &Served) -> u8 {
+pub(crate) fn tell_failure(served: &Served) -> u8 {
     tell_why_down(served, "did not start")
 }
 
-pub(super) fn tell_why_down(served: &Served, what: &str) -> u8 {
+pub(crate) fn tell_why_down(served: &Served, what: &str) -> u8 {
     let record = &served.record;
     let exit = record.exit.map(|exit| format!(" ({exit})")).unwrap_or_default();
     let why = served.setback.clone().or(record.reason.clone()).unwrap_or_else(|| format!("{}{exit}", record.outcome));
@@ -144,7 +143,7 @@ pub(super) fn tell_why_down(served: &Served, what: &str) -> u8 {
     failure_code(record)
 }
 
-pub(super) fn failure_code(record: &Record) -> u8 {
+pub(crate) fn failure_code(record: &Record) -> u8 {
     match record.outcome {
         Outcome::NotStarted | Outcome::TimedOut | Outcome::Unknown => {
             record.tenure_exit.and_then(|code| code.try_into().ok()).unwrap_or(1)
@@ -154,7 +153,7 @@ pub(super) fn failure_code(record: &Record) -> u8 {
 }
 
 /// One line on a terminal, rewritten while a start takes long and erased afterwards.
-pub(super) struct Progress<'a> {
+pub(crate) struct Progress<'a> {
     what: &'a str,
     enabled: bool,
     shown: bool,
@@ -194,7 +193,7 @@ impl<'a> Progress<'a> {
 
     pub fn show_for(&mut self, what: &str, waited: Duration, latest: &str) {
         if self.enabled && waited >= Duration::from_secs(1) {
-            let latest = crate::model::text::without_colours(latest);
+            let latest = tenure_core::model::text::without_colours(latest);
             let line = format!(
                 "waiting for {what} ({})  {}",
                 format_duration(Duration::from_secs(waited.as_secs())),

@@ -1,15 +1,14 @@
 use clap::{Args, Subcommand};
+use tenure_core::api::caller::Caller;
+use tenure_core::api::session::EndState;
+use tenure_core::api::{self, say, session};
+use tenure_core::model::error::{Error, Result};
+use tenure_core::model::keep::KeepRule;
+use tenure_core::model::names::SessionName;
+use tenure_core::model::spec::Spec;
 
 use super::table::{Cell, table};
 use super::{Common, Format, output, run};
-use crate::keeper::say;
-use crate::model::error::{Error, Result};
-use crate::model::keep::KeepRule;
-use crate::model::names::SessionName;
-use crate::model::spec::Spec;
-use crate::ops::caller::Caller;
-use crate::ops::session::EndState;
-use crate::ops::{self, session};
 
 #[derive(Args)]
 #[command(subcommand_required = true, arg_required_else_help = true)]
@@ -40,7 +39,7 @@ pub(super) fn main(arguments: Arguments, common: &Common) -> Result<u8> {
             common,
             // On Windows nothing can be kept.
             Spec { keep: Vec::from_iter(cfg!(unix).then(KeepRule::daemons)), ..Spec::new(Vec::new()) },
-            ops::run::plan_session,
+            api::run::plan_session,
         ),
         Action::End { name, format } => end(name, format, common),
         Action::List(format) => list(format, common),

@@ -1,16 +1,16 @@
 use std::ffi::OsString;
 
 use clap::{Args, Subcommand};
+use tenure_core::api::say;
+use tenure_core::api::shim::{self, Places, Shim};
+use tenure_core::model::error::Result;
+use tenure_core::model::shim::{Program, Terms};
+use tenure_core::model::slice::SliceName;
+use tenure_core::model::slot::Slot;
+use tenure_core::model::text::shell_word;
 
 use super::table::{Cell, Tone, table};
 use super::{Common, Format, output};
-use crate::keeper::say;
-use crate::model::error::Result;
-use crate::model::shim::{Program, Terms};
-use crate::model::slice::SliceName;
-use crate::model::slot::Slot;
-use crate::model::text::shell_word;
-use crate::ops::shim::{self, Places, Shim};
 
 #[derive(Args)]
 #[command(subcommand_required = true, arg_required_else_help = true)]

@@ -5,8 +5,9 @@
 use std::ffi::OsString;
 use std::time::Duration;
 
-use crate::agent::client::Client;
-use crate::model::time::parse_duration;
+use tenure_core::model::time::parse_duration;
+
+use crate::agents::client::Client;
 
 #[derive(Debug, PartialEq)]
 pub(super) enum Shortcut<'a> {

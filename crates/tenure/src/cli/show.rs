@@ -1,11 +1,11 @@
 use clap::Args;
+use tenure_core::api::find::{self, Target};
+use tenure_core::model::attribution::Attribution;
+use tenure_core::model::error::Result;
+use tenure_core::model::record::{Process, Record};
 
 use super::table::{Cell, Tone, list};
 use super::{Common, Format, output};
-use crate::model::attribution::Attribution;
-use crate::model::error::Result;
-use crate::model::record::{Process, Record};
-use crate::ops::find::{self, Target};
 
 #[derive(Args)]
 pub(super) struct Arguments {

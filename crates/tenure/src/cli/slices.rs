@@ -1,13 +1,12 @@
 use clap::{Args, Subcommand};
+use tenure_core::api::slices::{self, Slice, UnitFile};
+use tenure_core::model::caps::format_size;
+use tenure_core::model::error::Result;
+use tenure_core::model::slice::SliceName;
+use tenure_core::model::text::{counted, printable};
 
 use super::table::{Cell, Tone, table};
 use super::{Common, Format, output};
-use crate::contain::manager;
-use crate::model::caps::format_size;
-use crate::model::error::Result;
-use crate::model::slice::SliceName;
-use crate::model::text::{counted, printable};
-use crate::ops::slices::{self, Slice, UnitFile};
 
 #[derive(Args)]
 #[command(subcommand_required = true, arg_required_else_help = true)]
@@ -66,7 +65,7 @@ fn installed(file: &UnitFile) -> String {
 }
 
 fn how_to_join() -> String {
-    let user = if manager::is_system() { "" } else { " --user" };
+    let user = if slices::is_system() { "" } else { " --user" };
     format!(
         "\nRun an agent under the caps:\n  tenure session run --slice agent -- COMMAND\n\
          To put your own terminal in human.slice, make this the command that it starts:\n  \

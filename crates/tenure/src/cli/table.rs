@@ -2,18 +2,18 @@
 
 use std::fmt::Display;
 
+use tenure_core::model::text::printable;
+use tenure_sys::fd;
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 use super::output;
-use crate::model::text::printable;
-use crate::sys::fd;
 
 const GAP: usize = 2;
 /// The last column is cut to the terminal's width, but never to less than this.
 const LEAST_LAST: usize = 16;
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Tone {
+pub(crate) enum Tone {
     Plain,
     Heading,
     Good,
@@ -21,7 +21,7 @@ pub(super) enum Tone {
     Bad,
 }
 
-pub(super) struct Cell {
+pub(crate) struct Cell {
     text: String,
     tone: Tone,
 }
@@ -53,12 +53,12 @@ impl Cell {
 }
 
 /// A table that fits the terminal. A column with nothing in it is left out.
-pub(super) fn table<const N: usize>(headings: [&str; N], rows: impl IntoIterator<Item = [Cell; N]>) -> String {
+pub(crate) fn table<const N: usize>(headings: [&str; N], rows: impl IntoIterator<Item = [Cell; N]>) -> String {
     layout(Some(headings), rows.into_iter().collect(), fd::terminal_columns(std::io::stdout()), output::use_colour())
 }
 
 /// Columns with no headings, never cut.
-pub(super) fn list<const N: usize>(rows: impl IntoIterator<Item = [Cell; N]>) -> String {
+pub(crate) fn list<const N: usize>(rows: impl IntoIterator<Item = [Cell; N]>) -> String {
     layout(None, rows.into_iter().collect(), None, output::use_colour())
 }
 
@@ -96,7 +96,7 @@ fn layout<const N: usize>(
 }
 
 /// At most `columns` wide on a terminal.
-pub(super) fn fit(text: &str, columns: usize) -> String {
+pub(crate) fn fit(text: &str, columns: usize) -> String {
     if text.width() <= columns {
         return text.into();
     }

@@ -1,12 +1,11 @@
 use clap::Args;
+use tenure_core::api::find::Target;
+use tenure_core::api::lease;
+use tenure_core::api::lease::UrlKind;
+use tenure_core::model::error::Result;
+use tenure_core::model::text::printable;
 
 use super::{Common, Format};
-use crate::model::error::Result;
-use crate::model::place::Purpose;
-use crate::model::route::Route;
-use crate::model::text::printable;
-use crate::ops::find::{self, Target};
-use crate::ops::{lease, proxy};
 
 #[derive(Args)]
 pub(super) struct Arguments {
@@ -24,14 +23,12 @@ pub(super) struct Arguments {
 }
 
 pub(super) fn main(Arguments { target, pinned, stable, format }: Arguments, common: &Common) -> Result<u8> {
-    let caller = common.caller()?;
-    let live = find::live_service(&caller, &target, Purpose::Use)?.live;
-    let url = if pinned || stable {
-        let route = if pinned { Route::pinned(&live.record) } else { Route::stable(&live.record) };
-        proxy::url(&caller, &route.ok_or_else(|| lease::not_listening(&live))?)?
-    } else {
-        lease::url(&caller, &live)?
+    let kind = match (pinned, stable) {
+        (true, _) => UrlKind::Pinned,
+        (false, true) => UrlKind::Stable,
+        (false, false) => UrlKind::Direct,
     };
+    let url = lease::url(&common.caller()?, &target, kind)?;
     format.print(&serde_json::json!({ "url": url }), || format!("{}\n", printable(&url)))?;
     Ok(0)
 }

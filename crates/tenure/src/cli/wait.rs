@@ -1,10 +1,10 @@
 use clap::Args;
+use tenure_core::api::find::Target;
+use tenure_core::api::stop;
+use tenure_core::model::error::Result;
+use tenure_core::model::report::Grade;
 
 use super::{Common, Format, history};
-use crate::model::error::Result;
-use crate::model::report::Grade;
-use crate::ops::find::Target;
-use crate::ops::stop;
 
 #[derive(Args)]
 pub(super) struct Arguments {

@@ -1,17 +1,16 @@
 use clap::Args;
+use tenure_core::api::caller::Caller;
+use tenure_core::api::find::Target;
+use tenure_core::api::up::{Request, Verb};
+use tenure_core::api::with::{self, Survey, Task, Wanted};
+use tenure_core::api::{Attachments, Plan, run};
+use tenure_core::model::error::Result;
+use tenure_core::model::names::Name;
+use tenure_core::model::spec::Spec;
+use tenure_core::model::verdict::Refusal;
 
 use super::Common;
 use super::options::RunOptions;
-use crate::keeper::{Attachments, Plan, front};
-use crate::model::error::Result;
-use crate::model::names::Name;
-use crate::model::spec::Spec;
-use crate::model::verdict::Refusal;
-use crate::ops::caller::Caller;
-use crate::ops::find::Target;
-use crate::ops::run;
-use crate::ops::up::{Request, Verb};
-use crate::ops::with::{self, Survey, Task, Wanted};
 
 #[derive(Args)]
 // Only `--` can tell where the names end.
@@ -48,9 +47,8 @@ pub(super) fn main(arguments: Arguments, common: &Common) -> Result<u8> {
     // Services can take long to start, and an earlier pass must not outlive a kill in that time.
     record_file.iter().for_each(|file| file.clear());
     // A refusal is recorded, so that it takes the place of an earlier pass in the report too.
-    let attachments = prepare(&caller, &wanted, &plan)
-        .unwrap_or_else(|refusal| Attachments { refusal: Some(refusal), ..Attachments::default() });
-    front::run(&plan, caller.store, Attachments { record_file, ..attachments })
+    let attachments = prepare(&caller, &wanted, &plan).unwrap_or_else(Attachments::refusing);
+    run::become_front(caller, &plan, attachments.recording_to(record_file))
 }
 
 fn prepare(caller: &Caller, wanted: &Wanted, plan: &Plan) -> Result<Attachments, Refusal> {
@@ -78,7 +76,7 @@ fn carry_out(caller: &Caller, wanted: &Wanted, task: &Task) -> Result<u8> {
     match task {
         Task::Up { session, project, names } => {
             let request = Request { names, verb: Verb::With(wanted.demand()) };
-            super::up::bring_up(&caller.working_in(session), project, &request).map(|(_, code)| code)
+            crate::stack::up::bring_up(&caller.working_in(session), project, &request).map(|(_, code)| code)
         }
         Task::Restart(service) => {
             let failed = Task::restart(caller, wanted, service)?;

@@ -5,11 +5,11 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
-use crate::keeper::launch::Launched;
-use crate::model::error::{Cannot, Error, Result};
-use crate::model::names::Id;
-use crate::model::record::{Outcome, Record};
-use crate::sys::fd::{self, AsFd};
+use tenure_core::api::Launched;
+use tenure_core::model::error::{Cannot, Error, Result};
+use tenure_core::model::names::Id;
+use tenure_core::model::record::{Outcome, Record};
+use tenure_sys::fd::{self, AsFd};
 
 /// A running task. Dropping it kills the task, and waits until every process of it is gone.
 #[must_use = "dropping the handle kills the workload"]

@@ -4,16 +4,14 @@ mod handle;
 mod session;
 mod workload;
 
-pub use handle::Handle;
-pub use session::Session;
-pub use workload::Workload;
-
 use std::path::Path;
 
-use crate::model::error::Result;
-use crate::ops::caller::Caller;
-use crate::store::Store;
+pub use handle::Handle;
+pub use session::Session;
+use tenure_core::api::caller::Caller;
+use tenure_core::model::error::Result;
+pub use workload::Workload;
 
 fn identify(state_folder: Option<&Path>, session: Option<&str>) -> Result<Caller> {
-    Caller::in_store(state_folder.map_or_else(Store::open, Store::open_at), session.map(str::parse).transpose()?)
+    Caller::with_state_folder(state_folder, session.map(str::parse).transpose()?)
 }

@@ -2,11 +2,10 @@
 
 use std::path::PathBuf;
 
-use crate::model::error::{Error, Result};
-use crate::model::record::Record;
-use crate::ops::caller::Caller;
-use crate::ops::{list, session};
-use crate::store::live::Entry;
+use tenure_core::api::caller::Caller;
+use tenure_core::api::{list, session};
+use tenure_core::model::error::{Error, Result};
+use tenure_core::model::record::Record;
 
 /// An owner of workloads, with its descendant sessions. The authority rule of the command line
 /// applies: a program inside a workload can't end another session by naming it.
@@ -43,7 +42,7 @@ impl Session {
     ///
     /// If the state folder can't be read. That is never taken for an empty session.
     pub fn live(&self) -> Result<Vec<Record>, Error> {
-        Ok(list::live(&self.caller()?, false)?.iter().map(Entry::record).collect())
+        Ok(list::live(&self.caller()?, false)?.into_iter().map(|listed| listed.record).collect())
     }
 
     /// Up to `limit` of its ended workloads, newest first.

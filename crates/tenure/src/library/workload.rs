@@ -5,15 +5,16 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
+use tenure_core::api;
+use tenure_core::api::defaults::Settings;
+use tenure_core::api::run;
+use tenure_core::model::error::{Error, Result};
+use tenure_core::model::record::{Backend, Record};
+use tenure_core::model::signal::Signal;
+use tenure_core::model::slice::parse_slice;
+use tenure_core::model::spec::{OnExit, Spec};
+
 use super::Handle;
-use crate::keeper::launch;
-use crate::model::error::{Error, Result};
-use crate::model::record::{Backend, Record};
-use crate::model::signal::Signal;
-use crate::model::slice::parse_slice;
-use crate::model::spec::{OnExit, Spec};
-use crate::ops::defaults::Settings;
-use crate::ops::run;
 
 /// A command to run as a task, with the guarantees and the defaults of `tenure run`.
 ///
@@ -39,7 +40,7 @@ impl Workload {
         Self {
             spec,
             settings: Settings::default(),
-            front: launch::own_command(),
+            front: api::own_command(),
             name: None,
             session: None,
             slice: None,
@@ -221,7 +222,7 @@ impl Workload {
         let slot = self.slot.as_deref().map(str::parse).transpose()?;
         let spec = Settings { slice, ..self.settings }.apply_with_defaults(Spec { name, slot, ..self.spec })?;
         let caller = super::identify(self.state_folder.as_deref(), self.session.as_deref())?;
-        Handle::new(launch::launch(self.front, run::plan(&caller, spec)?, caller.store.as_ref(), None)?)
+        Handle::new(run::launch(&caller, self.front, run::plan(&caller, spec)?)?)
     }
 
     /// Starts the task and waits for it.

@@ -7,13 +7,14 @@ mod grade;
 mod script;
 mod seen;
 
+use seen::Plan;
+use seen::Remedy::{Bypass, Clear, Nothing, Pin};
+
 use super::{Trial, Venue};
 use crate::fixture::web::App::{Dev, Site};
 use crate::fixture::web::Caching::{MaxAge, Plain, ServiceWorker};
 use crate::fixture::web::DevServer::{Next, Vite};
 use crate::grade::Status::{Fail, Pass, Unknown};
-use seen::Plan;
-use seen::Remedy::{Bypass, Clear, Nothing, Pin};
 
 const ENFORCEMENT: &str = "HB-07.enforcement";
 const CONTROL: &str = "HB-07.control";

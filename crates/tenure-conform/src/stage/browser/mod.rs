@@ -9,15 +9,14 @@ mod protocol;
 use std::thread;
 use std::time::Duration;
 
+pub use launch::Engine;
+use protocol::{CLOSE_TAB, CURRENT_TAB, Command, EXECUTE, Link, NAVIGATE, NEW_SESSION, NEW_TAB, QUIT, SWITCH_TAB};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-
-pub use launch::Engine;
 
 use super::Stage;
 use crate::evidence::{Halt, observations};
 use crate::text::Context;
-use protocol::{CLOSE_TAB, CURRENT_TAB, Command, EXECUTE, Link, NAVIGATE, NEW_SESSION, NEW_TAB, QUIT, SWITCH_TAB};
 
 #[derive(Serialize, Deserialize)]
 struct Launched {

@@ -1,0 +1,76 @@
+//! What the live workloads are doing at this moment: their processes, ports, CPU time and memory.
+
+use std::collections::HashMap;
+
+use serde::Serialize;
+use tenure_sys::{procfs, sockets};
+
+use super::caller::Caller;
+use super::list;
+use crate::backend::walk::Member;
+use crate::model::error::Result;
+use crate::model::process::Pid;
+use crate::model::record::Record;
+use crate::model::text::clip;
+use crate::net::owner;
+
+const MAX_COMMAND: usize = 512;
+
+#[derive(Serialize)]
+pub struct Activity {
+    pub record: Record,
+    #[serde(skip)]
+    pub ready: bool,
+    /// Each comes after its parent. `None` if they can't be seen from here.
+    pub processes: Option<Vec<Sample>>,
+}
+
+#[derive(Serialize)]
+pub struct Sample {
+    pub pid: Pid,
+    pub parent: Pid,
+    #[serde(skip)]
+    pub start: u64,
+    pub command: String,
+    pub cpu_seconds: f64,
+    pub resident_bytes: u64,
+    /// The TCP ports that it listens on, in this network namespace.
+    pub ports: Vec<u16>,
+}
+
+/// Oldest first. With a session named, that one and its descendants; else every session.
+pub fn sample(caller: &Caller) -> Result<Vec<Activity>> {
+    // All of them, since a workload's own processes are told from a nested one's by its guards.
+    let entries = list::entries(caller, true)?;
+    let listeners = sockets::listeners(None).unwrap_or_default();
+    let ports: HashMap<u64, u16> = listeners.iter().map(|listener| (listener.inode, listener.address.port())).collect();
+    let mut visible = caller.visible(caller.store()?);
+    let shown = entries.iter().filter(|entry| caller.actor.named.is_none() || visible(&entry.live.record.session));
+    let activities = shown.map(|entry| Activity {
+        record: entry.record(),
+        ready: entry.live.ready,
+        processes: owner::members_of(&entry.live, &entries)
+            .map(|members| members.into_iter().filter_map(|member| look_at(member, &ports)).collect()),
+    });
+    Ok(activities.collect())
+}
+
+fn look_at(member: Member, ports: &HashMap<u64, u16>) -> Option<Sample> {
+    let pid = member.pid();
+    let (stat, (cpu, resident_bytes)) = (procfs::stat(pid)?, procfs::consumption(pid)?);
+    let inodes = if ports.is_empty() { Vec::new() } else { procfs::socket_inodes(pid).unwrap_or_default() };
+    let mut ports: Vec<u16> = inodes.iter().filter_map(|inode| ports.get(inode).copied()).collect();
+    ports.sort_unstable();
+    ports.dedup();
+    let words = procfs::arguments(pid);
+    let command = if words.is_empty() { format!("[{}]", stat.name) } else { words.join(" ") };
+    Some(Sample {
+        pid,
+        parent: stat.parent,
+        start: stat.identity.start,
+        command: clip(&command, MAX_COMMAND).into(),
+        cpu_seconds: cpu.as_secs_f64(),
+        resident_bytes,
+        ports,
+    })
+}

@@ -1,0 +1,129 @@
+//! A whole `tenure.toml`, checked: each need and reference exists, and there is no cycle.
+
+use std::path::{Path, PathBuf};
+
+use super::item::{Item, suggest};
+use super::service::Definition;
+use super::source::Source;
+use super::template::Names;
+use super::{FILE_NAME, PROJECT_KEYS, defaults_in, find_project, graph};
+use crate::model::error::{Error, Result};
+use crate::model::names::Name;
+use crate::model::place::Place;
+use crate::workspace::place;
+
+/// `up` holds up to five descriptors for each, and a process usually gets 1,024.
+const MAX_SERVICES: usize = 128;
+
+#[derive(Debug)]
+pub struct Project {
+    pub path: PathBuf,
+    /// In the order of the file.
+    pub services: Vec<Definition>,
+    needs: Vec<Vec<usize>>,
+    depths: Vec<usize>,
+}
+
+impl Project {
+    /// The project around the current folder, if there is one.
+    pub fn find() -> Result<Option<Self>> {
+        find_project().map(|path| Self::parse(&Source::read(&path)?)).transpose()
+    }
+
+    /// The file in exactly this folder, if there is one.
+    pub fn in_folder(folder: &Path) -> Result<Option<Self>> {
+        let path = folder.join(FILE_NAME);
+        if path.exists() { Self::parse(&Source::read(&path)?).map(Some) } else { Ok(None) }
+    }
+
+    pub fn folder(&self) -> &Path {
+        self.path.parent().unwrap_or(&self.path)
+    }
+
+    pub fn place(&self) -> Place {
+        place::at(self.folder())
+    }
+
+    pub fn require() -> Result<Self> {
+        Self::find()?.ok_or_else(|| {
+            Error::usage(format!(
+                "there is no {FILE_NAME} here or above in this worktree; write one with a [services.NAME] table and \
+                 a `command`, or use `tenure serve`"
+            ))
+        })
+    }
+
+    pub(super) fn parse(source: &Source) -> Result<Self> {
+        source.with_root(|root| {
+            root.check_keys(PROJECT_KEYS)?;
+            defaults_in(root)?;
+            let tables = root.optional("services", Item::entries)?.unwrap_or_default();
+            if let Some(extra) = tables.get(MAX_SERVICES) {
+                return Err(extra.error(format_args!("a file holds at most {MAX_SERVICES} services")));
+            }
+            let is_step = |table: &Item<'_>| table.optional("oneshot", Item::switch).is_ok_and(|it| it == Some(true));
+            let named = |steps| tables.iter().filter(|table| is_step(table) == steps).map(|table| table.key).collect();
+            let names = Names { services: named(false), steps: named(true) };
+            let folder = source.path.parent().unwrap_or(&source.path);
+            let services: Vec<_> = tables
+                .iter()
+                .map(|table| Definition::read(table, root.get("defaults"), &names, folder))
+                .collect::<Result<_>>()?;
+
+            let index = |name: &Name| services.iter().position(|service| service.name == *name);
+            let needs: Vec<_> =
+                services.iter().map(|service| service.needs.iter().filter_map(index).collect()).collect();
+            let depths = graph::depths(&needs).map_err(|cycle| {
+                let (first, names) = (&tables[cycle[0]], cycle.iter().map(|node| tables[*node].key));
+                let why = format!("there is a dependency cycle: {}", names.collect::<Vec<_>>().join(" -> "));
+                first.get("needs").as_ref().unwrap_or(first).error(why)
+            })?;
+            Ok(Self { path: source.path.clone(), services, needs, depths })
+        })
+    }
+
+    fn index(&self, name: &Name) -> Option<usize> {
+        self.services.iter().position(|service| service.name == *name)
+    }
+
+    pub fn get(&self, name: &Name) -> Option<&Definition> {
+        self.index(name).map(|index| &self.services[index])
+    }
+
+    /// These and all that they need, in the order of the file. No name means all.
+    pub fn select(&self, names: &[Name]) -> Result<Vec<&Definition>> {
+        let unknown = |name: &Name| {
+            let known: Vec<_> = self.services.iter().map(|service| service.name.as_str()).collect();
+            Error::usage(format!("{} has no service '{name}'; {}", self.path.display(), suggest(name.as_str(), &known)))
+        };
+        let roots: Vec<_> = match names {
+            [] => (0..self.services.len()).collect(),
+            _ => names.iter().map(|name| self.index(name).ok_or_else(|| unknown(name))).collect::<Result<_>>()?,
+        };
+        Ok(graph::closure(&self.needs, roots).into_iter().map(|index| &self.services[index]).collect())
+    }
+
+    /// Whether `one` needs `other`, however indirectly.
+    pub fn depends(&self, one: &Name, other: &Name) -> bool {
+        let needed = graph::closure(&self.needs, self.index(one));
+        one != other && self.index(other).is_some_and(|other| needed.contains(&other))
+    }
+
+    /// Whether any entry has `sources` or `reloads`.
+    pub fn declares_any(&self) -> bool {
+        self.services.iter().any(|entry| entry.tracked.is_declared())
+    }
+
+    /// The steps that a service needs itself or through other steps, and not through another service.
+    pub fn own_steps(&self, service: &Name) -> Vec<&Definition> {
+        let only_steps = |needs: &Vec<usize>| needs.iter().copied().filter(|it| self.services[*it].is_step()).collect();
+        let needs: Vec<Vec<usize>> = self.needs.iter().map(only_steps).collect();
+        let reached = graph::closure(&needs, self.index(service)).into_iter().map(|index| &self.services[index]);
+        reached.filter(|definition| definition.is_step()).collect()
+    }
+
+    /// Higher than that of all that it needs. `None` for a name that is not in the file.
+    pub fn depth(&self, name: &Name) -> Option<usize> {
+        self.index(name).map(|index| self.depths[index])
+    }
+}

@@ -1,0 +1,238 @@
+//! One `[services.NAME]` table.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use tenure_sys::shell;
+
+use super::item::{Item, suggest};
+use super::source::{Place, Source};
+use super::template::{Names, Template};
+use super::{dotenv, settings};
+use crate::api::defaults::Settings;
+use crate::model::container::{ContainerSpec, parse_compose_service};
+use crate::model::digest::{Digest, Hasher};
+use crate::model::error::Result;
+use crate::model::glob;
+use crate::model::lease::parse_ttl;
+use crate::model::names::Name;
+use crate::model::origin::{Config, Tracked};
+use crate::model::spec::{MAX_ATTEMPTS, OnExit, Ready, ServiceSpec, Spec};
+use crate::model::time::parse_duration;
+
+const KEYS: &[&str] = &[
+    "command", "compose", "oneshot", "needs", "cwd", "env", "env_file", "signal", "attempts", "backoff", "slot",
+    "sources",
+];
+const LEASE_KEYS: &[&str] = &["ready", "ready_timeout", "ttl", "port", "strict_port", "restart", "reloads"];
+
+pub(super) fn keys() -> Vec<&'static str> {
+    [KEYS, LEASE_KEYS, settings::KEYS].concat()
+}
+
+/// A service, or a one-shot step.
+#[derive(Debug)]
+pub struct Definition {
+    pub name: Name,
+    pub needs: Vec<Name>,
+    pub command: Vec<Template>,
+    /// The line of a `cmd:` readiness test.
+    pub ready_command: Option<Template>,
+    env: BTreeMap<String, Template>,
+    env_files: Vec<(PathBuf, Place)>,
+    cwd: (PathBuf, Place),
+    /// With references not yet filled in, and without defaults.
+    pub spec: Spec,
+    pub settings: Settings,
+    pub tracked: Tracked,
+    /// Each key that bears on what runs, with those of `[defaults]` that it does not set itself.
+    written: BTreeMap<String, String>,
+}
+
+impl Definition {
+    /// `folder` holds the file.
+    pub(super) fn read(table: &Item<'_>, defaults: Option<Item<'_>>, names: &Names<'_>, folder: &Path) -> Result<Self> {
+        table.check_keys(&keys())?;
+        let name: Name = table.key.parse().map_err(|why| table.error(why))?;
+        let is_step = table.optional("oneshot", Item::switch)?.unwrap_or(false);
+        if let Some(item) = LEASE_KEYS.iter().find_map(|key| table.get(key)).filter(|_| is_step) {
+            return Err(item.error("this key is for a service that runs on, not for a one-shot step"));
+        }
+        let template = |item: &Item<'_>, text: &str| match is_step && text.replace("${port}", "").contains("{port}") {
+            true => Err(item.error("a one-shot step has no {port}: name a service, as in {db.port}")),
+            false => Template::parse(text, names).map_err(|why| item.error(why)),
+        };
+        let path = |item: &Item<'_>| Ok((folder.join(item.text()?), item.place()));
+
+        let command = table.optional("command", |item| command(item, &template))?;
+        let container = table.optional("compose", |item| match command {
+            Some(_) => Err(item.error("the Compose file says what to run: leave out `command`")),
+            None => item.parse(parse_compose_service).map(ContainerSpec::Compose),
+        })?;
+        let command = command.or(container.as_ref().map(|_| Vec::new()));
+        let command = command.ok_or_else(|| table.error("there is no `command` or `compose`"))?;
+        let tracked = Tracked {
+            sources: table.optional("sources", sources)?,
+            root: Some(folder.into()),
+            reloads: table.optional("reloads", Item::switch)?.unwrap_or(false),
+        };
+        let usual = Spec::new(command.iter().map(|word| word.fill(|_| None).into()).collect());
+        let spec = Spec {
+            name: Some(name.clone()),
+            on_exit: if is_step { OnExit::Kill } else { OnExit::Wait },
+            signal: table.optional("signal", |item| item.quantity(str::parse))?.unwrap_or(usual.signal),
+            attempts: table.optional("attempts", |item| item.integer(1..=MAX_ATTEMPTS))?.unwrap_or(usual.attempts),
+            backoff: table.optional("backoff", |item| item.quantity(parse_duration))?.unwrap_or(usual.backoff),
+            slot: table.optional("slot", |item| item.parse(str::parse))?,
+            service: (!is_step).then(|| lease(table, tracked.clone())).transpose()?,
+            container,
+            ..usual
+        };
+        let ready_command = match spec.service.as_ref().map(|service| &service.ready) {
+            Some(Ready::Command(line)) => table.optional("ready", |item| template(item, line))?,
+            _ => None,
+        };
+        Ok(Self {
+            name,
+            needs: table.optional("needs", |item| item.list(|need| needed(need, names)))?.unwrap_or_default(),
+            command,
+            ready_command,
+            env: table.optional("env", |item| env(item, &template))?.unwrap_or_default(),
+            env_files: table.optional("env_file", |item| item.list(path))?.unwrap_or_default(),
+            cwd: table.optional("cwd", path)?.unwrap_or_else(|| (folder.into(), table.place())),
+            spec,
+            settings: settings::read(table)?,
+            tracked,
+            written: written(table, defaults, is_step)?,
+        })
+    }
+
+    /// Its keys and the content of its env files as they are now, in a form that gives no value away.
+    pub fn config(&self, salt: u64) -> Config {
+        let mut keys = BTreeMap::new();
+        for (key, value) in &self.written {
+            let mut hasher = Hasher::default();
+            hasher.add_field(salt.to_le_bytes());
+            hasher.add_field(value);
+            if key == "env_file" {
+                hasher.add_field(self.digest_of_env_files().as_ref().map_or("", Digest::as_str));
+            }
+            keys.insert(key.clone(), hasher.finish());
+        }
+        Config { salt, keys }
+    }
+
+    /// The caller's own variables must not count, since each caller has others. So the files are read
+    /// once as if each were set to its own name, and once as if each were empty, which brings out the
+    /// defaults. `None` if they can't be read.
+    fn digest_of_env_files(&self) -> Option<Digest> {
+        let mut hasher = Hasher::default();
+        let (mut if_set, mut if_empty) = (dotenv::Variables::new(), dotenv::Variables::new());
+        for (path, _) in &self.env_files {
+            let source = Source::read(path).ok()?;
+            dotenv::read(&source, &mut if_set, |name| Some(format!("\0{name}\0").into())).ok()?;
+            dotenv::read(&source, &mut if_empty, |_| Some("".into())).ok()?;
+        }
+        for (name, value) in if_set.iter().chain(&if_empty) {
+            hasher.add_field(name);
+            hasher.add_field(value);
+        }
+        Some(hasher.finish())
+    }
+
+    pub fn is_step(&self) -> bool {
+        self.spec.service.is_none()
+    }
+
+    /// The services whose addresses it is given.
+    pub fn references(&self) -> impl Iterator<Item = &Name> {
+        self.command.iter().chain(&self.ready_command).chain(self.env.values()).flat_map(Template::references)
+    }
+
+    pub fn folder(&self) -> Result<PathBuf> {
+        let (path, place) = &self.cwd;
+        // The `.` makes a file fail too.
+        let resolved = path.join(".").metadata().and_then(|_| path.canonicalize());
+        resolved.map_err(|why| place.error(format_args!("cannot use the folder {}: {why}", path.display())))
+    }
+
+    /// Reads its `env_file`s, and puts `env` over them.
+    pub fn variables(&self) -> Result<BTreeMap<String, Template>> {
+        let mut variables = dotenv::Variables::new();
+        for (path, place) in &self.env_files {
+            let source = Source::read(path).map_err(|why| place.error(why))?;
+            dotenv::read(&source, &mut variables, |name| std::env::var_os(name))?;
+        }
+        let from_files = variables.into_iter().map(|(name, value)| (name, Template::literal(&value)));
+        Ok(from_files.chain(self.env.clone()).collect())
+    }
+}
+
+type ReadTemplate<'a> = &'a dyn Fn(&Item<'_>, &str) -> Result<Template>;
+
+fn command(item: &Item<'_>, template: ReadTemplate<'_>) -> Result<Vec<Template>> {
+    let words = match item.is_array() {
+        true => item.list(|word| template(word, &word.word()?))?,
+        false => vec![template(item, item.text()?)?],
+    };
+    if words.first().is_none_or(|first| first.fill(|_| None).trim().is_empty()) {
+        return Err(item.error("the command is empty"));
+    }
+    let shell = shell::WORDS.into_iter().filter(|_| !item.is_array()).map(Template::literal);
+    Ok(shell.chain(words).collect())
+}
+
+fn env(table: &Item<'_>, template: ReadTemplate<'_>) -> Result<BTreeMap<String, Template>> {
+    let variable = |item: &Item<'_>| match item.key.is_empty() || item.key.contains(['=', '\0']) {
+        true => Err(item.error("a variable's name can't be empty or hold '='")),
+        false => Ok((item.key.to_owned(), template(item, &item.scalar()?)?)),
+    };
+    table.entries()?.iter().map(variable).collect()
+}
+
+fn needed(item: &Item<'_>, names: &Names<'_>) -> Result<Name> {
+    let (name, known) = (item.text()?, [&names.services[..], &names.steps].concat());
+    if !known.contains(&name) {
+        return Err(item.error(format_args!("there is no service '{name}'; {}", suggest(name, &known))));
+    }
+    item.parse(str::parse)
+}
+
+fn sources(item: &Item<'_>) -> Result<Vec<String>> {
+    let globs = item.list(|glob| glob.parse(glob::check))?;
+    glob::check_all(&globs).map_err(|why| item.error(why))?;
+    Ok(globs)
+}
+
+fn written(table: &Item<'_>, defaults: Option<Item<'_>>, is_step: bool) -> Result<BTreeMap<String, String>> {
+    let mut written = BTreeMap::new();
+    for item in defaults.as_ref().map(Item::entries).transpose()?.unwrap_or_default() {
+        // A default timeout does not apply to a service.
+        if is_step || item.key != "timeout" {
+            written.insert(item.key.to_owned(), item.canonical()?);
+        }
+    }
+    for item in table.entries()?.iter().filter(|item| item.key != "needs") {
+        written.insert(item.key.to_owned(), item.canonical()?);
+    }
+    Ok(written)
+}
+
+fn lease(table: &Item<'_>, tracked: Tracked) -> Result<ServiceSpec> {
+    let usual = ServiceSpec::default();
+    let port = table.optional("port", |item| item.integer(1..=u16::MAX.into()))?.map(|port| port as u16);
+    let strict_port = table.optional("strict_port", |item| match item.switch()? {
+        true if port.is_none() => Err(item.error("it needs a `port`")),
+        strict => Ok(strict),
+    })?;
+    let ready_timeout = table.optional("ready_timeout", |item| item.quantity(parse_duration))?;
+    Ok(ServiceSpec {
+        ttl: table.optional("ttl", |item| item.quantity(parse_ttl))?.unwrap_or(usual.ttl),
+        port,
+        strict_port: strict_port.unwrap_or(usual.strict_port),
+        ready: table.optional("ready", |item| item.parse(str::parse))?.unwrap_or(usual.ready),
+        ready_timeout: ready_timeout.or(usual.ready_timeout).filter(|timeout| !timeout.is_zero()),
+        restart: table.optional("restart", |item| item.parse(str::parse))?.unwrap_or(usual.restart),
+        tracked,
+    })
+}

@@ -1,0 +1,53 @@
+//! What the hooks of a coding agent keep about its conversation, which is the caller's session.
+
+use std::io;
+
+use super::caller::Caller;
+use crate::model::error::{Cannot, Result};
+use crate::model::names::SessionName;
+use crate::model::record::Record;
+use crate::model::time::Timestamp;
+use crate::store::Store;
+pub use crate::store::calls::OpenCall;
+pub use crate::store::clients::Notes;
+
+pub struct Conversation<'a> {
+    store: &'a Store,
+    session: &'a SessionName,
+}
+
+impl<'a> Conversation<'a> {
+    pub fn of(caller: &'a Caller) -> Result<Self> {
+        Ok(Self { store: caller.store()?, session: caller.scope() })
+    }
+
+    /// When its session was registered.
+    pub fn began(&self) -> Option<Timestamp> {
+        self.store.session(self.session).map(|session| session.created)
+    }
+
+    /// Lines that one hook leaves for the next. They are locked for as long as they are open.
+    pub fn notes(&self, topic: &str) -> io::Result<Notes> {
+        self.store.notes(self.session, topic)
+    }
+
+    /// Marks that a command may have gone unrecorded, so that the report can't be a pass.
+    pub fn note_loss(&self) -> io::Result<()> {
+        self.store.note_loss(self.session, Timestamp::now())
+    }
+
+    /// Notes a shell command that is about to run. Calls that the client's events don't tell apart have the same `key`.
+    pub fn open_call(&self, key: u64, call: OpenCall) -> Result<()> {
+        self.store.open_call(self.session, key, call).cannot("note the start of the command")
+    }
+
+    /// Takes the latest open call with this key that began before `ended`.
+    pub fn close_call(&self, key: u64, ended: Option<Timestamp>) -> Result<Option<OpenCall>> {
+        self.store.close_call(self.session, key, ended).cannot("note the end of the command")
+    }
+
+    /// Adds a command that Tenure did not run to the history, on the client's word.
+    pub fn record(&self, record: &Record) -> Result<()> {
+        self.store.append_or_note_loss(record).cannot("add the command to the history")
+    }
+}

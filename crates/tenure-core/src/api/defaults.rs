@@ -1,0 +1,176 @@
+//! The options that have a default outside the command line, and the order of their sources.
+
+use std::path::Path;
+use std::time::Duration;
+
+use super::config::{self, UserConfig};
+use super::weakening::{self, Wishes};
+use crate::guard::say;
+use crate::model::caps::{Limits, parse_cpus, parse_memory, parse_pids};
+use crate::model::error::{Error, Result};
+use crate::model::keep::{self, KeepRule};
+use crate::model::record::{Backend, Kind};
+use crate::model::slice::{SliceName, parse_slice};
+use crate::model::spec::{Spec, parse_backend};
+use crate::model::text::printable;
+use crate::model::time::parse_duration;
+
+/// What one source says. `None` leaves the choice to the next.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Settings {
+    pub timeout: Option<Duration>,
+    pub grace: Option<Duration>,
+    pub backend: Option<Option<Backend>>,
+    pub fence: Option<bool>,
+    pub keep: Option<Vec<KeepRule>>,
+    pub best_effort: Option<bool>,
+    pub memory: Option<Option<u64>>,
+    pub pids: Option<Option<u64>>,
+    pub cpus: Option<Option<f64>>,
+    pub slice: Option<Option<SliceName>>,
+    pub record_arguments: Option<bool>,
+}
+
+/// Where the explicit settings come from.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Given {
+    ByCaller,
+    /// By a service's own table. A file may qualify what it asks for itself.
+    ByProject,
+}
+
+pub fn parse_switch(text: &str) -> Result<bool> {
+    match text.to_ascii_lowercase().as_str() {
+        "1" | "true" | "yes" | "on" => Ok(true),
+        "0" | "false" | "no" | "off" => Ok(false),
+        _ => Err(Error::usage(format!("'{}' is neither true nor false", printable(text)))),
+    }
+}
+
+fn variable<T>(name: &str, parse: impl FnOnce(&str) -> Result<T>) -> Result<Option<T>> {
+    let value = std::env::var_os(name).filter(|value| !value.is_empty());
+    value.map(|value| parse(&value.to_string_lossy()).map_err(|why| Error::usage(format!("{name}: {why}")))).transpose()
+}
+
+impl Settings {
+    fn from_environment() -> Result<Self> {
+        Ok(Self {
+            timeout: variable("TENURE_DEFAULT_TIMEOUT", parse_duration)?,
+            grace: variable("TENURE_DEFAULT_GRACE", parse_duration)?,
+            backend: variable("TENURE_DEFAULT_BACKEND", parse_backend)?,
+            fence: variable("TENURE_DEFAULT_FENCE", parse_switch)?,
+            keep: variable("TENURE_DEFAULT_KEEP", keep::parse_rules)?,
+            best_effort: variable("TENURE_DEFAULT_BEST_EFFORT", parse_switch)?,
+            memory: variable("TENURE_DEFAULT_MEMORY", parse_memory)?,
+            pids: variable("TENURE_DEFAULT_PIDS", parse_pids)?,
+            cpus: variable("TENURE_DEFAULT_CPUS", parse_cpus)?,
+            slice: variable("TENURE_DEFAULT_SLICE", parse_slice)?,
+            record_arguments: variable("TENURE_RECORD_ARGUMENTS", parse_switch)?,
+        })
+    }
+
+    pub(super) fn or(self, weaker: Self) -> Self {
+        Self {
+            timeout: self.timeout.or(weaker.timeout),
+            grace: self.grace.or(weaker.grace),
+            backend: self.backend.or(weaker.backend),
+            fence: self.fence.or(weaker.fence),
+            keep: self.keep.or(weaker.keep),
+            best_effort: self.best_effort.or(weaker.best_effort),
+            memory: self.memory.or(weaker.memory),
+            pids: self.pids.or(weaker.pids),
+            cpus: self.cpus.or(weaker.cpus),
+            slice: self.slice.or(weaker.slice),
+            record_arguments: self.record_arguments.or(weaker.record_arguments),
+        }
+    }
+
+    /// Leaves out the keys of `[defaults]` that `stronger` gives.
+    fn without(self, stronger: &Self) -> Self {
+        fn unless<T>(own: Option<T>, is_given: bool) -> Option<T> {
+            if is_given { None } else { own }
+        }
+        Self {
+            timeout: unless(self.timeout, stronger.timeout.is_some()),
+            grace: unless(self.grace, stronger.grace.is_some()),
+            backend: unless(self.backend, stronger.backend.is_some()),
+            fence: unless(self.fence, stronger.fence.is_some()),
+            keep: unless(self.keep, stronger.keep.is_some()),
+            best_effort: unless(self.best_effort, stronger.best_effort.is_some()),
+            memory: unless(self.memory, stronger.memory.is_some()),
+            pids: unless(self.pids, stronger.pids.is_some()),
+            cpus: unless(self.cpus, stronger.cpus.is_some()),
+            slice: unless(self.slice, stronger.slice.is_some()),
+            ..self
+        }
+    }
+
+    /// [`Self::complete`] in the current folder, with its warnings on stderr.
+    pub fn apply_with_defaults(self, spec: Spec) -> Result<Spec> {
+        let (spec, warnings) = self.complete(Given::ByCaller, spec, &std::env::current_dir().unwrap_or_default())?;
+        for warning in warnings {
+            say(warning);
+        }
+        Ok(spec)
+    }
+
+    /// Completes `spec` from these explicit settings and then the defaults that hold in `folder`. What
+    /// none of them mentions stays as it is. Also returns what the caller should be warned of.
+    pub(super) fn complete(self, given: Given, mut spec: Spec, folder: &Path) -> Result<(Spec, Vec<String>)> {
+        let mut variables = Self::from_environment()?;
+        let project = config::project_defaults(folder)?;
+        let mut user = UserConfig::load()?.defaults;
+        if spec.kind() == Kind::Service {
+            // A default timeout is for work that ends. A service has its lease.
+            (variables.timeout, user.timeout) = (None, None);
+        }
+        let mut warnings = Vec::new();
+        let mut project_settings = Self::default();
+        if let Some((path, defaults)) = project {
+            project_settings = defaults.without(&self).without(&variables);
+            if spec.kind() == Kind::Service {
+                project_settings.timeout = None;
+            }
+            let is_entry = given == Given::ByProject;
+            let caller = if is_entry { variables.clone() } else { self.clone().or(variables.clone()) };
+            let has_slot = spec.slot.is_some() && !is_entry;
+            let wishes = Wishes { caller: &caller, user: &user, fail_on_leak: spec.fail_on_leak, has_slot };
+            for weakening in weakening::restrain(&mut project_settings, &wishes) {
+                warnings.push(format!("{}: {}", path.display(), weakening.describe()));
+            }
+        }
+        spec.project_limits = Limits {
+            memory_bytes: project_settings.memory.flatten(),
+            pids: project_settings.pids.flatten(),
+            cpus: project_settings.cpus.flatten(),
+        };
+        let settings = self.or(variables).or(project_settings).or(user);
+        spec.timeout = settings.timeout.filter(|timeout| !timeout.is_zero());
+        spec.grace = settings.grace.unwrap_or(spec.grace);
+        spec.backend = settings.backend.unwrap_or(spec.backend);
+        spec.fence = settings.fence.unwrap_or(spec.fence);
+        spec.keep = settings.keep.unwrap_or(spec.keep);
+        spec.best_effort = settings.best_effort.unwrap_or(spec.best_effort);
+        spec.limits = Limits {
+            memory_bytes: settings.memory.unwrap_or(spec.limits.memory_bytes),
+            pids: settings.pids.unwrap_or(spec.limits.pids),
+            cpus: settings.cpus.unwrap_or(spec.limits.cpus),
+        };
+        spec.slice = settings.slice.unwrap_or(spec.slice);
+        spec.omit_arguments = settings.record_arguments == Some(false);
+        spec.check()?;
+        // A shim speaks for another program.
+        if spec.quiet || spec.fail_open {
+            warnings.clear();
+        }
+        Ok((spec, warnings))
+    }
+}
+
+/// Whether commands are recorded whole. If a setting can't be read, it may be the one that says no.
+pub fn records_arguments() -> bool {
+    match (variable("TENURE_RECORD_ARGUMENTS", parse_switch), UserConfig::load()) {
+        (Ok(variable), Ok(user)) => variable.or(user.defaults.record_arguments) != Some(false),
+        _ => false,
+    }
+}

@@ -1,0 +1,163 @@
+//! Bringing one live service up to date: by its keeper if the definition is the same, else by stopping it.
+
+use std::time::Duration;
+
+use tenure_sys::{clock, procfs};
+
+use super::assess::{self, Assessor};
+use crate::api::caller::Caller;
+use crate::api::serve::Served;
+use crate::api::{lease, stop};
+use crate::model::error::{Cannot, Error, Result};
+use crate::model::fresh::{Change, Demand, Remedy};
+use crate::model::record::Record;
+use crate::model::text::{clip, shell_line};
+use crate::model::time::format_duration;
+use crate::net::binding;
+use crate::store::live::Live;
+use crate::workspace::place;
+
+const LOOK_EVERY: Duration = Duration::from_millis(50);
+
+pub(in crate::api) struct Refresh<'a> {
+    pub caller: &'a Caller,
+    pub demand: Demand,
+    /// The flags of `serve` that differ from those of the running service.
+    pub changed_flags: &'a [String],
+    /// Asked before the service is stopped. An error leaves it running.
+    pub can_replace: &'a dyn Fn() -> Result<()>,
+    pub is_cancelled: &'a dyn Fn() -> bool,
+}
+
+pub(in crate::api) enum Refreshed {
+    Kept,
+    /// Its keeper has started the next generation, which may have failed.
+    Restarted(Box<Served>),
+    /// It is no longer live, and is the caller's to start.
+    Gone,
+}
+
+impl<'a> Refresh<'a> {
+    /// For a caller that has no definition to start the service from.
+    pub fn by_keeper(caller: &'a Caller, demand: Demand) -> Self {
+        let can_replace = &|| Err(Error::failed("its definition has changed, and `tenure restart` applies that"));
+        Self { caller, demand, changed_flags: &[], can_replace, is_cancelled: &|| false }
+    }
+
+    pub fn apply(&self, service: &Record) -> Result<Refreshed> {
+        let (store, title, began) = (self.caller.store()?, service.title(), clock::awake());
+        loop {
+            // Of several callers that find it stale, the first restarts it and the others then find it fresh.
+            // A restart that was typed does not wait: it may be what frees the others.
+            let turn = match store.folder_of(service) {
+                Some(folder) if self.demand != Demand::Restart => {
+                    Some(folder.take_turn().cannot(format_args!("restart {title}"))?)
+                }
+                _ => None,
+            };
+            let Some(live) = store.entry(&service.id)?.map(|entry| entry.live) else { return Ok(Refreshed::Gone) };
+            let remedy = self.decide(&live)?;
+            if remedy == Remedy::Keep {
+                return Ok(Refreshed::Kept);
+            }
+            if self.demand == Demand::Restart || self.other_runs(&live)?.is_empty() {
+                return self.carry_out(remedy, &live);
+            }
+            // A command inside one of those runs may need the turn before it can end.
+            drop(turn);
+            self.wait_for_other_runs(&live, began)?;
+        }
+    }
+
+    /// Fails if the service is due for a restart that this caller can't give it. Otherwise it says why it is.
+    fn decide(&self, service: &Live) -> Result<Remedy> {
+        let (title, is_typed) = (service.record.title(), self.demand == Demand::Restart);
+        let mut findings = Assessor::new(self.caller)?.assess_for(self.demand, service);
+        if !self.changed_flags.is_empty() {
+            findings.changes.insert(0, Change::Definition(self.changed_flags.to_vec()));
+        }
+        let remedy = findings.remedy(self.demand);
+        // A command that the service itself has started would end with it.
+        if remedy == Remedy::Keep || (!is_typed && (service.kept || self.caller.runs_in(&service.record))) {
+            return Ok(Remedy::Keep);
+        }
+        self.caller.authorise(format_args!("restart {title}"), &service.record.session)?;
+        let checked = match remedy {
+            Remedy::Replace => check_confinement(service).and_then(|()| (self.can_replace)()),
+            _ => check_folder(service),
+        };
+        checked.map_err(|why| why.prefixed(format_args!("cannot restart {title}")))?;
+        if let Some(changes) = findings.describe_changes() {
+            self.caller.inform(format!("restarting {title}: {changes}"));
+        } else if !is_typed {
+            self.caller.inform(format!("restarting {title}: it is not known to be fresh"));
+        }
+        Ok(remedy)
+    }
+
+    fn carry_out(&self, remedy: Remedy, service: &Live) -> Result<Refreshed> {
+        let (store, title) = (self.caller.store()?, service.record.title());
+        if remedy == Remedy::Restart {
+            let served = lease::next_generation(store, service, self.is_cancelled)?;
+            return Ok(Refreshed::Restarted(Box::new(served)));
+        }
+        if !stop::stop_all(self.caller, std::slice::from_ref(service))?.iter().all(Record::is_clean) {
+            return Err(Error::unknown(format!("{title} was not started again: some of its processes may be left")));
+        }
+        Ok(Refreshed::Gone)
+    }
+
+    /// A restart would fail every `with` that is under way. One that encloses the caller is left out,
+    /// since it is itself waiting for the caller.
+    fn other_runs(&self, service: &Live) -> Result<Vec<Record>> {
+        let mut runs = binding::runs_bound_to(self.caller.store()?, service)?;
+        runs.retain(|run| !self.caller.runs_in(run));
+        Ok(runs)
+    }
+
+    fn wait_for_other_runs(&self, service: &Live, began: Duration) -> Result<()> {
+        let (title, timeout) = (service.record.title(), super::ready_timeout(service));
+        loop {
+            let runs = self.other_runs(service)?;
+            let Some(run) = runs.first() else { return Ok(()) };
+            let whom = format!("{} (`{}`)", run.title(), clip(&shell_line(&run.command), 60));
+            if clock::awake() - began >= timeout || (self.is_cancelled)() {
+                return Err(Error::failed(format!(
+                    "{title} is stale, and was not restarted: {whom} is still running against it after {}. \
+                     Try again when that has ended, or use `tenure restart {title}`",
+                    format_duration(clock::awake() - began)
+                )));
+            }
+            self.caller.warn(format!("waiting for {whom}, which is running against {title}"));
+            std::thread::sleep(LOOK_EVERY);
+        }
+    }
+}
+
+/// The new start would be in the caller's sandbox, where it could not do what the service does now.
+fn check_confinement(service: &Live) -> Result<()> {
+    let own = tenure_sys::confinement::own();
+    let is_tighter = match &service.origin {
+        Some(origin) => own.is_tighter_than(&origin.confinement),
+        None => service.realm != *procfs::realm() && !own.in_host_pid_namespace,
+    };
+    if is_tighter {
+        return Err(Error::denied(
+            "its definition has changed, and this command is in a sandbox that the service is not in. \
+             Restart it from outside the sandbox",
+        ));
+    }
+    Ok(())
+}
+
+/// The next generation would run in a folder that has been deleted.
+fn check_folder(service: &Live) -> Result<()> {
+    let (Some(origin), Some(snapshot)) = (&service.origin, &service.snapshot) else { return Ok(()) };
+    let folder = assess::folder_of(origin, snapshot);
+    let has_moved = service.record.place.as_ref().is_some_and(|own| !place::is_in_place(&own.folder));
+    if folder.is_dir() || has_moved {
+        Ok(())
+    } else {
+        Err(Error::failed(format!("its folder {} is gone; make it again first", folder.display())))
+    }
+}

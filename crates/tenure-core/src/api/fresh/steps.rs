@@ -1,0 +1,73 @@
+//! What the last runs of a service's own steps say about it. A step may be the build that makes its code.
+
+use std::time::SystemTime;
+
+use super::Assessor;
+use crate::api::config::{Definition, Project};
+use crate::api::up::standing::{Inputs, LastSuccess};
+use crate::model::fresh::{Change, Doubt, Files, Findings};
+use crate::model::record::Record;
+use crate::model::step::{self, Rerun};
+use crate::store::services::Note;
+use crate::workspace::place;
+use crate::workspace::worktree::State;
+
+impl Assessor<'_> {
+    /// `None` if there is no note of the step.
+    fn last_success(&self, project: &Project, service: &Record, step: &Definition) -> Option<LastSuccess> {
+        self.store.service_folder(&service.session, &step.name, Some(&project.place())).read(Note::Step)
+    }
+
+    /// This reads no sources: a step whose sources have changed is run before the service is used.
+    pub(super) fn compare_with_steps(&mut self, project: &Project, service: &Record, findings: &mut Findings) {
+        let (Some(name), Some(generation)) = (&service.name, service.attempts.last()) else { return };
+        for step in project.own_steps(name) {
+            let doubt = |why: &str| Doubt::Other(format!("{} {why}; `with --fresh` runs it again", step.name));
+            match self.last_success(project, service, step) {
+                None => findings.doubts.push(doubt("has no success on record")),
+                Some(None) => findings.doubts.push(doubt("did not succeed the last time")),
+                Some(Some((then, _))) if !then.has_definition(step) => findings.doubts.push(doubt("has changed")),
+                Some(Some((then, _))) => {
+                    let rerun = Rerun { since: then.since.into(), due_from: then.due_from };
+                    if step::outdates(rerun, generation.started.into(), &findings.tracked) {
+                        findings.changes.push(Change::Step(step.name.clone()));
+                    }
+                    if let Some(files) = self.changes_since_step(project, &then) {
+                        findings.doubts.push(Doubt::Step(step.name.clone(), files));
+                    }
+                }
+            }
+        }
+    }
+
+    /// When the latest of a service's own steps ended.
+    pub(super) fn end_of_steps(&self, project: &Project, service: &Record) -> Option<SystemTime> {
+        let mut latest = None;
+        for step in project.own_steps(service.name.as_ref()?) {
+            if let Some(Some((_, run))) = self.last_success(project, service, step) {
+                latest = latest.max(run.ended.map(SystemTime::from));
+            }
+        }
+        latest
+    }
+
+    /// What stands in for the sources of a step that declares none. `None` outside git.
+    pub fn tracked_files(&mut self, project: &Project) -> Option<State> {
+        let (worktree, now) = self.worktree(place::worktree_around(project.folder())?).as_ref().ok()?;
+        Some(worktree.tracked_part(now))
+    }
+
+    /// The tracked files that have changed since a step with no `sources` was run, if any have.
+    pub fn changes_since_step(&mut self, project: &Project, then: &Inputs) -> Option<Files> {
+        let before = then.worktree.as_ref()?;
+        let changes = match self.worktree(place::worktree_around(project.folder())?) {
+            Ok((worktree, now)) => worktree.changes(before, &worktree.tracked_part(now)).ok(),
+            Err(_) => None,
+        };
+        match changes {
+            Some(files) if files.is_empty() => None,
+            // If git can't tell, they may have.
+            changes => Some(changes.unwrap_or_default()),
+        }
+    }
+}

@@ -1,0 +1,73 @@
+//! The code that a `with` ran against, so that `report` can say whether it has changed since.
+
+use std::ffi::OsString;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use super::assess::{self, Assessment, Assessor};
+use crate::api::caller::Caller;
+use crate::model::record::Record;
+use crate::store::live::Live;
+use crate::workspace::sources::Baseline;
+use crate::workspace::worktree::State;
+
+#[derive(Default, Serialize, Deserialize)]
+pub(in crate::api) struct Tested {
+    pub sources: Vec<Baseline>,
+    worktrees: Vec<(OsString, State)>,
+}
+
+impl Tested {
+    pub fn add(&mut self, assessor: &mut Assessor<'_>, service: &Live, assessment: &Assessment) {
+        self.sources.extend(assessment.sources.clone());
+        // Without `sources`, or with a reloader that follows other files too, its code is the worktree.
+        let tracked = &assessment.findings.tracked;
+        if (tracked.sources.is_none() || tracked.reloads)
+            && let Some(root) = assess::worktree_of(service)
+            && self.worktrees.iter().all(|(known, _)| *known != root)
+            && let Ok((_, state)) = assessor.worktree(&root)
+        {
+            self.worktrees.push((root.into(), state.clone()));
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.sources.is_empty() && self.worktrees.is_empty()
+    }
+}
+
+/// Those of `passes` that were against stale code, or code that has changed since. Each has that as its reason.
+pub(in crate::api) fn stale_passes(caller: &Caller, passes: &[Record]) -> Vec<Record> {
+    let (Ok(store), Ok(mut assessor)) = (caller.store(), Assessor::new(caller)) else { return Vec::new() };
+    // Many passes are of the same code, and a scan can take a tenth of a second.
+    let mut scanned: Vec<(Baseline, Option<String>)> = Vec::new();
+    let mut stale = Vec::new();
+    for pass in passes.iter().filter(|pass| !pass.attribution.is_empty()) {
+        let was_stale = pass.attribution.iter().find(|service| service.fresh == Some(false));
+        let mut reason = was_stale.map(|service| format!("{} was stale during the run", service.name));
+        let tested: Tested = store.tested(&pass.session, &pass.id).unwrap_or_default();
+        for baseline in tested.sources {
+            if !scanned.iter().any(|(known, _)| *known == baseline) {
+                let changed = baseline.changes(store).ok().flatten();
+                let why =
+                    changed.map(|files| format!("the sources of {} have changed since{files}", baseline.service.1));
+                scanned.push((baseline.clone(), why));
+            }
+            reason = reason.or(scanned.iter().find(|(known, _)| *known == baseline).and_then(|(_, why)| why.clone()));
+        }
+        for (root, before) in tested.worktrees {
+            if reason.is_none()
+                && let Ok((worktree, now)) = assessor.worktree(Path::new(&root))
+                && let Ok(files) = worktree.changes(&before, now)
+                && !files.is_empty()
+            {
+                reason = Some(format!("the worktree has changed since{files}"));
+            }
+        }
+        if reason.is_some() {
+            stale.push(Record { reason, ..pass.clone() });
+        }
+    }
+    stale
+}

@@ -1,0 +1,158 @@
+//! Operations on a live service: restart, renew, and where it listens.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use super::caller::Caller;
+use super::find::{self, Found, Target, Unresolved};
+use super::fresh::{Assessor, Refresh, Refreshed};
+use super::serve::{self, Output, Served};
+use super::stop::authorise_scope;
+use super::{listening, sweep, up};
+use crate::guard::closing;
+use crate::model::error::{Cannot, Error, Result};
+use crate::model::fresh::Demand;
+use crate::model::names::Name;
+use crate::model::place::Purpose;
+use crate::model::record::{Kind, Record};
+use crate::model::route::Route;
+use crate::net::address;
+use crate::net::presence::{self, Presence};
+use crate::store::Store;
+use crate::store::live::Live;
+use crate::store::log::LogReader;
+use crate::store::mailbox::{PROMPTLY, Reply, Request};
+
+fn own_service(caller: &Caller, verb: &str, target: &Target, purpose: Purpose) -> Result<Live> {
+    authorise_scope(caller, format_args!("{verb} {target}"))?;
+    let live = find::live_service(caller, target, purpose)?.live;
+    caller.authorise(format_args!("{verb} {target}"), &live.record.session).map(|()| live)
+}
+
+/// Returns once the next generation is ready, or has failed. A changed definition is applied.
+pub fn restart(caller: &Caller, target: &Target) -> Result<Served> {
+    let live = own_service(caller, "restart", target, Purpose::Use)?;
+    // A file that can't be read does not stand in the way: the warning after the restart names it.
+    let served = match Assessor::new(caller)?.project_of(&live).unwrap_or(None) {
+        Some(project) => up::restart(&caller.working_in(&live.record.session), &project, &live.record)?,
+        None => match Refresh::by_keeper(caller, Demand::Restart).apply(&live.record)? {
+            Refreshed::Restarted(served) => Some(*served),
+            Refreshed::Kept | Refreshed::Gone => None,
+        },
+    };
+    serve::check(caller, served.ok_or_else(|| Error::failed(format!("{target} ended before it could be restarted")))?)
+}
+
+/// Has the keeper start the next generation, and waits until that is ready or has failed.
+pub(super) fn next_generation(store: &Store, live: &Live, is_cancelled: &dyn Fn() -> bool) -> Result<Served> {
+    let (title, output) = (live.record.title(), new_output(store, &live.record));
+    match store.ask_until_ready(live, Request::Restart, is_cancelled).cannot(format_args!("restart {title}"))? {
+        Some(Reply::Refused(why)) if live.kept => Err(Error::failed(format!("cannot restart {title}: {why}"))),
+        reply => after_reply(store, live, reply, output),
+    }
+}
+
+pub(super) fn new_output(store: &Store, record: &Record) -> Output {
+    Output::new(store.folder_of(record).and_then(|folder| LogReader::from_end(&folder).ok()))
+}
+
+/// What became of a service whose keeper was asked to say when it is ready.
+pub(super) fn after_reply(store: &Store, live: &Live, reply: Option<Reply>, mut output: Output) -> Result<Served> {
+    let (current, setback) = match reply {
+        Some(Reply::Done) => (store.entry(&live.record.id)?, None),
+        Some(Reply::Refused(why)) => (store.entry(&live.record.id)?, Some(why)),
+        _ => (None, None),
+    };
+    let record = current.map_or_else(|| closing::await_record(store, live, None), |entry| Ok(entry.record()))?;
+    let mut served = Served { record, log_tail: String::new(), existed: false, setback };
+    if !served.is_up() {
+        served.log_tail = output.tail();
+    }
+    Ok(served)
+}
+
+/// The lease then runs for `ttl` from now.
+pub fn renew(caller: &Caller, target: &Target, ttl: Option<Duration>) -> Result<Record> {
+    let (store, live) = (caller.store()?, own_service(caller, "renew", target, Purpose::Manage)?);
+    let too_late =
+        || Error::denied(format!("cannot renew {target}: it is already ending; start it again with `tenure serve`"));
+    match store.ask(&live.address(), Request::Renew { ttl }, Some(PROMPTLY)).cannot(format_args!("renew {target}"))? {
+        Some(Reply::Done) => store.entry(&live.record.id)?.map(|entry| entry.record()).ok_or_else(too_late),
+        Some(Reply::Refused(why)) => Err(Error::failed(format!("cannot renew {target}: {why}"))),
+        _ => Err(too_late()),
+    }
+}
+
+/// Which of a service's addresses is wanted.
+#[derive(Debug, Clone, Copy)]
+pub enum UrlKind {
+    /// The server's own port.
+    Direct,
+    /// Through the proxy, to the current generation and no other.
+    Pinned,
+    /// Through the proxy, to whichever generation is running.
+    Stable,
+}
+
+pub fn url(caller: &Caller, target: &Target, kind: UrlKind) -> Result<String> {
+    let live = find::live_service(caller, target, Purpose::Use)?.live;
+    let route = match kind {
+        UrlKind::Direct => return direct_url(caller, &live),
+        UrlKind::Pinned => Route::pinned(&live.record),
+        UrlKind::Stable => Route::stable(&live.record),
+    };
+    super::proxy::url(caller, &route.ok_or_else(|| not_listening(&live))?)
+}
+
+fn direct_url(caller: &Caller, live: &Live) -> Result<String> {
+    match listening::wait(caller, live, listening::BRIEFLY, false)?.presence {
+        Presence::Closed(_) => Err(listening::closed(live)),
+        presence => presence.address().map(address::url).ok_or_else(|| not_listening(live)),
+    }
+}
+
+pub(super) fn not_listening(live: &Live) -> Error {
+    Error::failed(format!("{} is not listening on any port", live.record.title()))
+}
+
+/// The variables that tell a client where a service is.
+pub fn variables(name: &str, url: &str, port: u16) -> [(String, String); 2] {
+    let key: String =
+        name.chars().map(|c| if c.is_ascii_alphanumeric() { c.to_ascii_uppercase() } else { '_' }).collect();
+    [(format!("TENURE_URL_{key}"), url.into()), (format!("TENURE_PORT_{key}"), port.to_string())]
+}
+
+/// The variables of every service that a name reaches from here, and the URL variables that are left
+/// out because several services would have them. The session's own services hide its descendants'.
+pub fn environment(caller: &Caller) -> Result<(BTreeMap<String, String>, Vec<String>)> {
+    let store = caller.store()?;
+    let mut services = sweep::inventory(store)?;
+    services.retain(|entry| entry.guarded && entry.live.record.kind == Kind::Service);
+    let mut visible = caller.visible(store);
+    let seen = services.iter().map(|entry| &entry.live.record).filter(|record| visible(&record.session));
+    let names: BTreeSet<&Name> = seen.filter_map(|record| record.name.as_ref()).collect();
+    let (mut claims, mut ambiguous) = (BTreeMap::<String, Vec<_>>::new(), Vec::new());
+    for name in names {
+        match find::by_name(caller, &services, name, Some(Kind::Service), Purpose::Use)? {
+            Ok(Found::Live(entries)) => {
+                for live in entries.iter().map(|entry| &entry.live) {
+                    let Some(found) = presence::of(store, live).address() else { continue };
+                    let pair = variables(name.as_str(), &address::url(found), found.port());
+                    claims.entry(pair[0].0.clone()).or_default().push((live.record.session == *caller.scope(), pair));
+                }
+            }
+            Err(Unresolved::Ambiguous(_)) => ambiguous.push(variables(name.as_str(), "", 0)[0].0.clone()),
+            Ok(Found::Ended(_)) | Err(Unresolved::Missing(_)) => {}
+        }
+    }
+    let mut environment = BTreeMap::new();
+    for (name, mut claims) in claims {
+        let has_own = claims.iter().any(|(is_own, _)| *is_own);
+        claims.retain(|(is_own, _)| *is_own == has_own);
+        match &claims[..] {
+            [(_, pair)] => environment.extend(pair.clone()),
+            _ => ambiguous.push(name),
+        }
+    }
+    Ok((environment, ambiguous))
+}

@@ -1,0 +1,71 @@
+//! Waiting for a service whose reloader has closed its listener.
+
+use std::time::Duration;
+
+use tenure_sys::{clock, sockets};
+
+use super::caller::Caller;
+use crate::model::error::{Error, Result};
+use crate::model::time::Timestamp;
+use crate::net::presence::{self, Presence};
+use crate::store::live::Live;
+
+/// For a verb that only gives out an address. A reloader is back sooner, and a crash should not hold it up.
+pub(super) const BRIEFLY: Duration = Duration::from_secs(5);
+/// With a readiness test such as `log:`, a server can be ready a moment before it listens.
+const FIRST_LISTENER_TIMEOUT: Duration = Duration::from_secs(10);
+/// A dying process hides its descriptors while its socket still listens, and so can pass for a stranger.
+const STRANGER_TIMEOUT: Duration = Duration::from_millis(250);
+const ANNOUNCE_AFTER: Duration = Duration::from_secs(1);
+const LOOK_EVERY: Duration = Duration::from_millis(20);
+
+pub(super) struct Waited {
+    pub presence: Presence,
+    /// It did not listen at once, so much else may have changed meanwhile.
+    pub took_time: bool,
+}
+
+/// Waits until a service that has listened does so again, for at most `limit` and its ready timeout.
+/// With `for_first`, it also waits a little for one that uses `{port}` and has only just started.
+pub(super) fn wait(caller: &Caller, service: &Live, limit: Duration, for_first: bool) -> Result<Waited> {
+    let store = caller.store()?;
+    let limit = limit.min(super::fresh::ready_timeout(service));
+    let (began, mut took_time) = (clock::awake(), false);
+    loop {
+        let presence = presence::of(store, service);
+        let waited = clock::awake() - began;
+        let keeps_waiting = match presence {
+            Presence::Listening(_) | Presence::Unseen(_) => false,
+            Presence::Closed(address) => waited < STRANGER_TIMEOUT || !is_taken(address.port()),
+            Presence::Silent => for_first && may_be_about_to_listen(service),
+        };
+        // If the generation is over, its keeper has better words for that.
+        let is_current = |now: &Live| now.ready && now.record.attempts.last() == service.record.attempts.last();
+        if !keeps_waiting || waited >= limit || !store.entry(&service.record.id)?.is_some_and(|it| is_current(&it.live))
+        {
+            return Ok(Waited { presence, took_time: took_time || keeps_waiting });
+        }
+        if waited >= ANNOUNCE_AFTER {
+            caller.inform(format!("waiting for {} to listen", service.record.title()));
+        }
+        took_time = true;
+        std::thread::sleep(LOOK_EVERY);
+    }
+}
+
+pub(super) fn is_taken(port: u16) -> bool {
+    sockets::listeners(Some(port)).is_ok_and(|listeners| !listeners.is_empty())
+}
+
+fn may_be_about_to_listen(service: &Live) -> bool {
+    let age = service.record.attempts.last().map(|attempt| Timestamp::now().since(attempt.started));
+    service.origin.as_ref().is_some_and(|origin| origin.uses_port)
+        && age.is_some_and(|age| age < FIRST_LISTENER_TIMEOUT)
+}
+
+pub(super) fn closed(service: &Live) -> Error {
+    let title = service.record.title();
+    Error::failed(format!(
+        "{title} is running but not listening; see `tenure logs {title}`, and `tenure restart {title}` starts it again"
+    ))
+}

@@ -1,0 +1,69 @@
+//! Reading and following a service's output.
+
+use std::io::{self, Read};
+use std::time::Duration;
+
+use tenure_sys::fd::{self, AsFd, BorrowedFd, Pipe};
+
+use super::caller::Caller;
+use super::find::{self, Found, Target};
+use crate::model::error::{Cannot, Error, Result};
+use crate::model::place::CONFIG_LABEL;
+use crate::model::record::{Kind, Record};
+use crate::store::log::{self, LogReader};
+use crate::store::mailbox::{Address, Line};
+
+/// Used only where the system has no more inotify instances to give.
+const POLL_EVERY: Duration = Duration::from_millis(200);
+
+pub struct Log<'a> {
+    reader: LogReader,
+    changes: Option<Pipe>,
+    /// `None` once the service has ended.
+    guards: Option<Line<'a>>,
+}
+
+/// Opens the log of a live service, or of the last one with that name.
+pub fn open<'a>(caller: &'a Caller, target: &Target, follow: bool) -> Result<Log<'a>> {
+    // A one-shot step of `tenure up` is the one kind of task that has a log.
+    let has_log = |record: &Record| record.kind == Kind::Service || record.labels.contains_key(CONFIG_LABEL);
+    let step = || find::find(caller, target, Some(Kind::Task)).ok().map(Found::record).filter(has_log);
+    let found = find::find(caller, target, Some(Kind::Service)).map(Found::record);
+    let (store, record) = (caller.store()?, found.or_else(|missing| step().ok_or(missing))?);
+    let no_log = || {
+        Error::failed(format!(
+            "{target} has no log: only the output of `tenure serve` is kept, for 7 days after its end"
+        ))
+    };
+    let folder = store.folder_of(&record).filter(|_| has_log(&record)).ok_or_else(no_log)?;
+    // Watched before the first read, so that nothing falls between the two.
+    let changes = follow.then(|| fd::watch_changes(folder.path()).ok()).flatten();
+    let address = Address { id: record.id.clone(), session: record.session.clone() };
+    let guards = if follow { store.line_to(&address).cannot(format_args!("follow {target}"))? } else { None };
+    Ok(Log { reader: LogReader::from_start(&folder).map_err(|_| no_log())?, changes, guards })
+}
+
+impl Log<'_> {
+    /// All that is kept so far, or its last lines.
+    pub fn so_far(&mut self, lines: Option<usize>) -> io::Result<Vec<u8>> {
+        let mut output = self.reader.read_new()?;
+        if self.reader.was_cut() {
+            output.splice(..0, log::CUT_NOTE.bytes());
+        }
+        Ok(match lines {
+            Some(lines) => log::tail(&output, lines).to_vec(),
+            None => output,
+        })
+    }
+
+    /// Waits for more. `None` once the service has ended, or nobody reads `sink` any more.
+    pub fn more(&mut self, sink: Option<BorrowedFd<'_>>) -> io::Result<Option<Vec<u8>>> {
+        let Some(guards) = &self.guards else { return Ok(None) };
+        let timeout = self.changes.is_none().then_some(POLL_EVERY);
+        let [_, ended, unread] =
+            fd::wait([self.changes.as_ref().map(AsFd::as_fd), Some(guards.as_fd()), sink], timeout)?;
+        self.guards.take_if(|_| ended || unread);
+        let _ = self.changes.as_ref().map(|mut changes| changes.read(&mut [0; 4096]));
+        self.reader.read_new().map(Some)
+    }
+}

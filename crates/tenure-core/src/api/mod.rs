@@ -1,0 +1,44 @@
+//! What a caller can ask for. The command line, the hooks, the MCP server and the library all come in here.
+//!
+//! No function or field hands out the state folder or a back end, so nothing above this crate can depend on them.
+
+pub mod activity;
+pub mod caller;
+pub mod config;
+pub mod conversation;
+pub mod defaults;
+mod dial;
+pub mod doctor;
+pub mod export;
+mod family;
+pub mod find;
+mod fresh;
+pub mod lease;
+pub mod list;
+mod listening;
+pub mod logs;
+mod placement;
+mod places;
+pub mod port;
+pub mod probe;
+pub mod processes;
+pub mod proxy;
+pub mod report;
+pub mod routes;
+pub mod run;
+pub mod serve;
+pub mod session;
+#[cfg(unix)]
+pub mod shim;
+#[cfg(unix)]
+pub mod slices;
+pub mod stop;
+pub mod sweep;
+pub mod up;
+pub mod watcher;
+mod weakening;
+pub mod with;
+
+pub use crate::guard::launch::{Launched, own_command};
+pub use crate::guard::{Attachments, Plan, say};
+pub use crate::store::record_file::RecordFile;

@@ -1,0 +1,163 @@
+//! Who listens on a port.
+
+mod release;
+
+use serde::Serialize;
+use tenure_sys::procfs;
+use tenure_sys::sockets::{self, Listener};
+
+pub use self::release::release;
+use super::caller::Caller;
+use super::sweep;
+use crate::model::names::{Id, Name, SessionName};
+use crate::model::process::Pid;
+use crate::model::text::clip;
+use crate::net::container::{self, Forwarded};
+use crate::net::owner::{self, Holder};
+use crate::store::live::{ContainerRef, Live};
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Owner {
+    Mine,
+    Other,
+    Unmanaged,
+    Unknown,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Attributed {
+    pub address: Option<String>,
+    pub owner: Owner,
+    pub session: Option<SessionName>,
+    pub workload: Option<Id>,
+    pub name: Option<Name>,
+    pub pid: Option<Pid>,
+    /// The full ID of the container that it leads to.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub container: Option<String>,
+    #[serde(skip)]
+    listener: Option<Listener>,
+    #[serde(skip)]
+    live: Option<Live>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct PortState {
+    pub port: u16,
+    pub listeners: Vec<Attributed>,
+}
+
+impl Attributed {
+    fn new(listener: Option<&Listener>, owner: Owner) -> Self {
+        let address = listener.map(|listener| listener.address.ip().to_string());
+        Self {
+            address,
+            owner,
+            session: None,
+            workload: None,
+            name: None,
+            pid: None,
+            container: None,
+            listener: listener.cloned(),
+            live: None,
+        }
+    }
+
+    fn of(self, live: &Live, pid: Option<Pid>) -> Self {
+        let record = &live.record;
+        Self {
+            session: Some(record.session.clone()),
+            workload: Some(record.id.clone()),
+            name: record.name.clone(),
+            pid,
+            container: live.container.as_ref().map(|container| container.id.clone()),
+            live: Some(live.clone()),
+            ..self
+        }
+    }
+
+    /// The process outside Tenure that holds it. This searches them all.
+    pub fn stranger(&self) -> Option<Pid> {
+        owner::find_stranger(self.listener.as_ref()?.inode)
+    }
+
+    /// Who holds it, in words. Naming a process outside Tenure takes a `search` of them all.
+    pub fn holder(&self, search: bool) -> String {
+        match (&self.live, &self.listener) {
+            (Some(live), None) => {
+                format!("{} of session {}, in another network namespace", live.record.title(), live.record.session)
+            }
+            (Some(live), Some(_)) => {
+                format!("{} {} of session {}", live.record.kind, live.record.title(), live.record.session)
+            }
+            (None, Some(listener)) if self.owner == Owner::Unmanaged => {
+                match search.then(|| self.stranger()).flatten() {
+                    Some(pid) => format!(
+                        "`{}` (pid {pid}), which Tenure did not start",
+                        clip(&procfs::arguments(pid).join(" "), 60)
+                    ),
+                    None => format!("a process of user {} that Tenure did not start", listener.user),
+                }
+            }
+            (None, _) => match &self.container {
+                Some(id) => format!("container {id:.12}, which is no workload that can be seen from here"),
+                None => "a process that can't be seen from here".into(),
+            },
+        }
+    }
+}
+
+/// Evidence that is missing shows as a listener whose owner is unknown, never as a free port.
+pub fn inspect(caller: &Caller, port: u16) -> PortState {
+    let Ok(listeners) = sockets::listeners(Some(port)) else {
+        return PortState { port, listeners: vec![Attributed::new(None, Owner::Unknown)] };
+    };
+    let Ok((store, entries)) = caller.store().and_then(|store| Ok((store, sweep::inventory(store)?))) else {
+        return PortState {
+            port,
+            listeners: listeners.iter().map(|listener| Attributed::new(Some(listener), Owner::Unknown)).collect(),
+        };
+    };
+    let holders = owner::attribute(store, &entries, &listeners);
+    // The sweep, or the server itself, may have closed a socket since it was listed.
+    let still = if holders.iter().all(|holder| matches!(holder, Holder::Workload { .. })) {
+        None
+    } else {
+        sockets::listeners(Some(port)).ok()
+    };
+    let attributed = listeners.iter().zip(holders).filter_map(|(listener, holder)| match holder {
+        Holder::Workload { live, pid } => {
+            let owner = if caller.authorise("", &live.record.session).is_ok() { Owner::Mine } else { Owner::Other };
+            Some(Attributed::new(Some(listener), owner).of(live, pid))
+        }
+        _ if still.as_ref().is_some_and(|still| !still.contains(listener)) => None,
+        Holder::Nobody if container::is_engines(listener) => Some(Attributed::new(Some(listener), Owner::Unknown)),
+        Holder::Nobody => Some(Attributed::new(Some(listener), Owner::Unmanaged)),
+        Holder::Unknown => Some(Attributed::new(Some(listener), Owner::Unknown)),
+    });
+    let out_of_sight = entries.iter().map(|entry| &entry.live).filter(|live| {
+        let here = procfs::realm().net_namespace;
+        let is_visible = |it: &ContainerRef| {
+            it.net_namespace == here || (!it.published.is_empty() && live.realm.net_namespace == here)
+        };
+        !live.container.as_ref().map_or(live.realm.net_namespace == here, is_visible)
+            && live.record.port() == Some(port)
+    });
+    let mut listeners: Vec<_> = attributed.collect();
+    if listeners.is_empty() || listeners.iter().any(|listener| listener.live.is_none()) {
+        container::forwarded(port).into_iter().for_each(|forwarded| add_forwarded(&mut listeners, forwarded));
+    }
+    listeners.extend(out_of_sight.map(|live| Attributed::new(None, Owner::Unknown).of(live, None)));
+    PortState { port, listeners }
+}
+
+/// Whatever is behind the engine can't be seen, unless it is a workload's container.
+fn add_forwarded(listeners: &mut Vec<Attributed>, Forwarded { address, container }: Forwarded) {
+    let unknown = Attributed { address, container: Some(container), ..Attributed::new(None, Owner::Unknown) };
+    match listeners.iter_mut().find(|listener| listener.address == unknown.address) {
+        Some(known) if known.live.is_some() => {}
+        Some(proxy) => *proxy = unknown,
+        None => listeners.push(unknown),
+    }
+}

@@ -1,0 +1,171 @@
+//! Gathering the evidence for a session's report.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::ops::ControlFlow;
+use std::time::Duration;
+
+use tenure_sys::procfs;
+
+use super::caller::Caller;
+use super::family::Family;
+use super::{fresh, list, places};
+use crate::model::error::Result;
+use crate::model::names::Name;
+use crate::model::record::{Health, Kind, Record};
+use crate::model::report::{self, Filter, Report};
+use crate::model::text::counted;
+use crate::model::time::Timestamp;
+use crate::store::Store;
+use crate::store::calls::OpenCall;
+use crate::store::live::Entry;
+
+/// How many of the latest records are searched for those that one shell line has left.
+const MAX_PER_LINE: usize = 256;
+
+/// The report, with the passes whose code has changed since. That reads sources and runs git.
+pub fn full(caller: &Caller, since: Option<Duration>, filter: &Filter) -> Report {
+    let mut report = verdict(caller, since, filter);
+    report.stale = fresh::stale_passes(caller, &report.passed);
+    report
+}
+
+/// Evidence that can't be read makes the report unknown. It is never an error, or an empty list.
+pub fn verdict(caller: &Caller, since: Option<Duration>, filter: &Filter) -> Report {
+    let mut gaps = Vec::new();
+    let entries = list::entries(caller, false).inspect_err(|error| gaps.push(error.to_string())).unwrap_or_default();
+    // The task that is asking is no "other task still running".
+    let live = entries
+        .iter()
+        .map(|entry| entry.record())
+        .filter(|record| record.kind == Kind::Service || !caller.runs_in(record))
+        .collect();
+    for entry in entries.iter().filter(|entry| !caller.runs_in(&entry.live.record)) {
+        if filter.admits(entry.live.record.name.as_ref(), &entry.live.record.labels) {
+            gaps.extend(not_serving(entry));
+        }
+    }
+    let from = since.map(|since| Timestamp::now().minus(since));
+    let ended = ended(caller, from, &mut gaps).inspect_err(|error| gaps.push(error.to_string())).unwrap_or_default();
+    gaps.extend(unwritable(caller));
+    gaps.dedup();
+    // Many records have one folder.
+    let known = RefCell::new(HashMap::new());
+    let find_place = |folder: &str, name: Option<&Name>| {
+        let mut known = known.borrow_mut();
+        let place = known.entry((folder.to_owned(), name.cloned()));
+        place.or_insert_with(|| places::of_start_in(folder.as_ref(), name)).clone()
+    };
+    let filter = Filter { from, ..filter.clone() };
+    report::judge(caller.scope().clone(), live, ended, gaps, &filter, &find_place)
+}
+
+/// The gap for a live service that can't serve now.
+fn not_serving(entry: &Entry) -> Option<String> {
+    let (record, title) = (&entry.live.record, entry.live.record.title());
+    if !entry.guarded || record.kind != Kind::Service {
+        None
+    } else if !entry.live.ready {
+        Some(format!("service {title} is not ready: it is starting, restarting or ending"))
+    } else if record.lease.as_ref()?.health == Some(Health::NotListening) {
+        Some(format!("service {title} is running but not listening; see `tenure logs {title}`"))
+    } else {
+        None
+    }
+}
+
+/// A run that can't write to the state folder leaves no record, and no sign that one is missing. If
+/// this caller can't write there, the runs before it probably could not either.
+fn unwritable(caller: &Caller) -> Option<String> {
+    let store = caller.store().ok()?;
+    let error = store.check_appendable().err()?;
+    // The records of a session that has ended are complete, and may well be read from a read-only copy.
+    if store.session(caller.scope()).is_some_and(|session| session.ended.is_some()) {
+        return None;
+    }
+    Some(format!("cannot write to {}, so runs may have left no record: {error}", store.home().display()))
+}
+
+/// The workloads that Tenure has started since `from`, by their start. Without `from`, those since a
+/// client last reported a command.
+pub fn recent_workloads(caller: &Caller, from: Option<Timestamp>) -> Result<Vec<Record>> {
+    let store = caller.store()?;
+    let (mut workloads, mut seen) = (Vec::new(), 0);
+    if let Some(from) = from {
+        let mut visible = caller.visible(store);
+        workloads.extend(store.entries()?.into_iter().map(|entry| entry.live.record));
+        workloads.retain(|record| record.started >= from && visible(&record.session));
+    }
+    list::each_ended(caller, store, false, |record| {
+        seen += 1;
+        let Some(record) = record else { return ControlFlow::Continue(()) };
+        let is_reported = record.reported_by.is_some();
+        let is_earlier = if from.is_some() { !is_reported && record.ended < from } else { is_reported };
+        if is_earlier || seen > MAX_PER_LINE {
+            return ControlFlow::Break(());
+        }
+        if !is_reported && Some(record.started) >= from {
+            workloads.push(record);
+        }
+        ControlFlow::Continue(())
+    })?;
+    workloads.sort_by_key(|workload| workload.started);
+    Ok(workloads)
+}
+
+/// The records of the whole session, since one from before `from` may be the repeat of a later one.
+fn ended(caller: &Caller, from: Option<Timestamp>, gaps: &mut Vec<String>) -> Result<Vec<Record>> {
+    let store = caller.store()?;
+    let (mut records, mut damaged) = (Vec::new(), 0);
+    let mut in_period = true;
+    list::each_ended(caller, store, false, |record| {
+        match record {
+            Some(record) => {
+                in_period = record.ended >= from;
+                records.push(record);
+            }
+            // A line with no time is taken to be as old as the one after it.
+            None => damaged += usize::from(in_period),
+        }
+        ControlFlow::<()>::Continue(())
+    })?;
+    if damaged > 0 {
+        gaps.push(format!(
+            "the journal has {} that may be this session's",
+            counted(damaged, "damaged record", "damaged records")
+        ));
+    }
+    let sessions = store.session_names().unwrap_or_else(|error| {
+        gaps.push(format!("cannot list the sessions, to see whether any has lost records: {error}"));
+        Vec::new()
+    });
+    gaps.extend(Family::of(store, caller.scope()).gaps(&sessions, from));
+    let mut visible = caller.visible(store);
+    for session in sessions.iter().filter(|session| visible(session)) {
+        match store.open_calls(session) {
+            Ok(calls) => records.extend(unfinished(caller, store, calls)),
+            Err(error) => gaps.push(format!("cannot read the commands that session {session} has begun: {error}")),
+        }
+    }
+    Ok(records)
+}
+
+/// The records for one session's open calls, without that of the command which is asking for the report.
+fn unfinished(caller: &Caller, store: &Store, mut calls: Vec<OpenCall>) -> Vec<Record> {
+    calls.sort_by_key(|call| call.record.started);
+    if calls.last().is_some_and(|latest| is_callers_own(caller, store, latest)) {
+        calls.pop();
+    }
+    calls.into_iter().map(|call| call.record).collect()
+}
+
+/// The line may name `tenure report`, or run a script that does. The script's process began after the hook's.
+fn is_callers_own(caller: &Caller, store: &Store, call: &OpenCall) -> bool {
+    let Record { session, started, .. } = &call.record;
+    let is_current =
+        store.session(session).is_some_and(|session| session.ended.is_none() && session.created <= *started);
+    if !is_current || !store.lineage(&caller.actor.session).is_within(session) {
+        return false;
+    }
+    call.calls_report || procfs::ancestors().first().is_some_and(|parent| parent.identity.start >= call.hook_start)
+}

@@ -1,0 +1,83 @@
+//! Giving a workload its id and its session.
+
+use std::process::Command;
+
+use super::caller::Caller;
+use super::{placement, places, session};
+use crate::guard::launch::{self, Launched};
+use crate::guard::{Attachments, Plan, front};
+use crate::model::error::{Error, Result};
+use crate::model::names::{Id, SessionName};
+use crate::model::origin::{Origin, Terms};
+use crate::model::place::Place;
+use crate::model::spec::Spec;
+use crate::model::text::has_port;
+
+/// A workload in the session that the caller works in.
+pub fn plan(caller: &Caller, spec: Spec) -> Result<Plan> {
+    let spec = placement::admit(spec, &caller.enclosing)?;
+    session::enter(caller)?;
+    Ok(plan_in(caller.scope().clone(), caller, spec))
+}
+
+/// A service that starts in the caller's folder.
+pub fn plan_service(caller: &Caller, spec: Spec) -> Result<Plan> {
+    let name = spec.name.as_ref().ok_or_else(|| Error::usage("a service needs a name"))?;
+    let place = places::for_start(caller, name);
+    plan_at(caller, spec, place)
+}
+
+/// A service or a step that belongs to `place`.
+pub(super) fn plan_at(caller: &Caller, spec: Spec, place: Place) -> Result<Plan> {
+    if spec.service.is_some()
+        && !spec.quiet
+        && let Some(warning) = session::parent_warning(caller)
+    {
+        caller.warn(warning);
+    }
+    // Before the plan adds the caps of enclosing tasks, which the caller has not asked for.
+    let origin = origin(caller, &spec);
+    Ok(Plan { place: Some(place), origin, ..plan(caller, spec)? })
+}
+
+/// `None` for a task.
+pub(super) fn origin(caller: &Caller, spec: &Spec) -> Option<Origin> {
+    let service = spec.service.as_ref()?;
+    let folder = caller.folder();
+    Some(Origin {
+        folder: folder.canonicalize().unwrap_or(folder).into(),
+        tracked: service.tracked.clone(),
+        terms: Terms::of(spec),
+        wanted_port: service.port,
+        uses_port: spec.command.iter().any(|word| has_port(&word.to_string_lossy())),
+        ready_timeout: service.ready_timeout,
+        confinement: tenure_sys::confinement::own(),
+        ..Origin::default()
+    })
+}
+
+/// A task whose session ends with it. Without a name, that is a new child of the caller's.
+pub fn plan_session(caller: &Caller, spec: Spec) -> Result<Plan> {
+    let mut plan = Plan { owns_session: true, ..plan(caller, spec)? };
+    if caller.actor.named.is_none() {
+        plan.session = SessionName::for_run(&plan.spec.program(), &plan.id);
+        session::start_child(caller, &plan.session)?;
+    }
+    Ok(plan)
+}
+
+/// For a session that needs no authority, or where it has been checked.
+pub(crate) fn plan_in(session: SessionName, caller: &Caller, spec: Spec) -> Plan {
+    let (id, enclosing) = (Id::from_random(tenure_sys::random()), caller.enclosing.clone());
+    Plan { id, spec, session, enclosing, owns_session: false, place: None, origin: None }
+}
+
+/// Turns this process into the workload's front, and exits as the command did. It must have one thread.
+pub fn become_front(caller: Caller, plan: &Plan, attachments: Attachments) -> ! {
+    front::run(plan, caller.store, attachments)
+}
+
+/// Starts the workload's front in a new process. `front` comes from [`super::own_command`].
+pub fn launch(caller: &Caller, front: Command, plan: Plan) -> Result<Launched> {
+    launch::launch(front, plan, caller.store.as_ref(), None)
+}

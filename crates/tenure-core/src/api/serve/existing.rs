@@ -1,0 +1,125 @@
+//! What `serve` does when the name is live already, and what it checks before it gives out a URL.
+
+use super::{Prepared, Served, prepare};
+use crate::api::caller::Caller;
+use crate::api::fresh::{Assessor, Refresh, Refreshed};
+use crate::api::{listening, places};
+use crate::guard::Plan;
+use crate::model::error::{Error, Result};
+use crate::model::fresh::Demand;
+use crate::model::origin::Origin;
+use crate::model::record::Record;
+use crate::model::text::{clip, shell_line};
+use crate::net::presence::{self, Presence};
+use crate::store::live::Live;
+use crate::workspace::place;
+
+/// The right to start the service, or the live one if that is what was asked for. A stale one that has
+/// `--sources` or `--reloads` is restarted.
+pub fn claim<'a>(caller: &'a Caller, plan: Plan) -> Result<Prepared<'a>> {
+    loop {
+        let served = match prepare(caller, plan.clone())? {
+            Prepared::Existing(served) => served,
+            new @ Prepared::New(_) => return Ok(new),
+        };
+        let Some(live) = caller.store()?.entry(&served.record.id)?.map(|entry| entry.live) else { continue };
+        let changed_flags = &compare(&plan, &live)?;
+        let mut refresh = Refresh::by_keeper(caller, Demand::IfDeclared);
+        if !changed_flags.is_empty() {
+            refresh = Refresh { demand: Demand::IfChanged, changed_flags, can_replace: &|| Ok(()), ..refresh };
+        }
+        match refresh.apply(&live.record)? {
+            Refreshed::Kept if changed_flags.is_empty() => return Ok(Prepared::Existing(served)),
+            Refreshed::Kept => {
+                return Err(Error::failed(format!("{} can't be replaced from inside it", live.record.title())));
+            }
+            Refreshed::Restarted(served) => return Ok(Prepared::Existing(served)),
+            Refreshed::Gone => {}
+        }
+    }
+}
+
+/// What differs between the request and the live service, if that allows replacing it. Any other difference is an error.
+fn compare(plan: &Plan, live: &Live) -> Result<Vec<String>> {
+    let (title, none) = (live.record.title(), Origin::default());
+    let asked = plan.origin.as_ref().unwrap_or(&none);
+    let may_replace = asked.tracked.is_declared() && !live.kept && places::config_folder(live).is_none();
+    let mut changed = Vec::new();
+    if live.command_digest != plan.spec.command_digest() {
+        if !may_replace {
+            return Err(another_command(&live.record, "choose another name"));
+        }
+        changed.push("command".to_owned());
+    }
+    // The first release recorded the folder only as text, and the terms only as they were enforced.
+    let folder = live.snapshot.as_ref().map(|snapshot| &snapshot.folder);
+    let path = folder.map(|folder| &folder.path).or(live.record.cwd.as_ref()).map_or("", String::as_str);
+    let here = place::folder_at(asked.folder.as_ref());
+    if !here.is_same(&place::folder_at(path.as_ref()))
+        && !folder.is_some_and(|folder| folder.is_same(&here))
+        && here.path != path
+    {
+        return Err(Error::failed(format!(
+            "{title} is already running in another folder ({path}): `tenure stop {title}` first, or choose another name"
+        )));
+    }
+    let running = live.origin.as_deref();
+    let terms = running.map_or_else(|| asked.terms.as_enforced(&live.record), |origin| origin.terms.clone());
+    changed.extend(asked.terms.missing_from(&terms));
+    if asked.tracked.is_declared() {
+        let tracked = &running.unwrap_or(&none).tracked;
+        if asked.tracked.sources != tracked.sources {
+            changed.push("--sources".into());
+        }
+        if asked.tracked.reloads != tracked.reloads {
+            changed.push("--reloads".into());
+        }
+    }
+    if changed.is_empty() || may_replace {
+        return Ok(changed);
+    }
+    Err(Error::failed(format!(
+        "{title} is already running without {}: `tenure stop {title}` first, or choose another name",
+        changed.join(" and ")
+    )))
+}
+
+pub(in crate::api) fn another_command(service: &Record, other_fix: &str) -> Error {
+    let (title, running) = (service.title(), shell_line(&service.command));
+    Error::failed(format!(
+        "{title} is already running another command ({}): `tenure stop {title}` first, or {other_fix}",
+        clip(&running, 80)
+    ))
+}
+
+/// Looks at the address of a service that is up, and warns if the service is stale.
+pub fn check(caller: &Caller, mut served: Served) -> Result<Served> {
+    let is_new = !served.existed;
+    if let Some(live) = check_address(caller, &mut served, is_new)? {
+        Assessor::new(caller)?.warn(&[(live, is_new)]);
+    }
+    Ok(served)
+}
+
+/// Puts the address that it has now in its record, and fails if it has given that up. `None` if it is not up.
+pub(in crate::api) fn check_address(caller: &Caller, served: &mut Served, is_new: bool) -> Result<Option<Live>> {
+    let entry = if served.is_up() { caller.store()?.entry(&served.record.id)? } else { None };
+    let Some(live) = entry.map(|entry| entry.live) else { return Ok(None) };
+    // The record of a start that has only just returned has the address that the keeper saw.
+    if served.existed {
+        match listening::wait(caller, &live, listening::BRIEFLY, false)?.presence {
+            Presence::Closed(_) => return Err(listening::closed(&live)),
+            presence => presence.apply_to(&mut served.record),
+        }
+    }
+    if let (Some(offered), Some(taken)) = (presence::offered_port(&live), served.record.port())
+        && is_new
+        && offered != taken
+    {
+        caller.inform(format!(
+            "{} ignored port {offered}, which it was offered as $PORT and {{port}}, and listens on {taken}",
+            live.record.title()
+        ));
+    }
+    Ok(Some(live))
+}

@@ -1,0 +1,265 @@
+//! Starting a service, or finding that it is already there.
+
+mod existing;
+
+use std::fs::File;
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use tenure_sys::handover::Child;
+use tenure_sys::{clock, process, procfs};
+
+pub(super) use self::existing::{another_command, check_address};
+pub use self::existing::{check, claim};
+use super::caller::Caller;
+use super::{lease, places, sweep};
+use crate::backend::cgroupfs;
+use crate::guard::launch::{self, Launched};
+use crate::guard::{Plan, closing};
+use crate::model::error::{Cannot, Error, Result};
+use crate::model::names::Id;
+use crate::model::record::{Kind, Outcome, Record};
+use crate::net::allocate;
+use crate::store::Store;
+use crate::store::live::Live;
+use crate::store::log::{self, LogReader};
+use crate::store::mailbox::{Reply, Request};
+use crate::store::services::{PortHold, ServiceFolder};
+
+pub(super) const PROGRESS_EVERY: Duration = Duration::from_millis(250);
+const TAIL_LINES: usize = 20;
+const TAIL_BYTES: usize = 8 * 1024;
+
+/// How a start, or a restart, went.
+#[derive(Clone)]
+pub struct Served {
+    /// Its outcome is `running` unless the start failed.
+    pub record: Record,
+    /// The end of the output of a generation that failed.
+    pub log_tail: String,
+    /// It was live already, and nothing was started.
+    pub existed: bool,
+    /// Set when the generation failed and its keeper will try another.
+    pub setback: Option<String>,
+}
+
+impl Served {
+    pub fn is_up(&self) -> bool {
+        self.record.outcome == Outcome::Running && self.setback.is_none()
+    }
+}
+
+pub enum Prepared<'a> {
+    Existing(Box<Served>),
+    New(Box<Start<'a>>),
+}
+
+/// The sole right to start one name, with its port chosen. Nothing runs until [`Self::launch`].
+pub struct Start<'a> {
+    store: &'a Store,
+    plan: Plan,
+    folder: ServiceFolder,
+    hold: Option<PortHold>,
+    _turn: File,
+}
+
+/// Waits for any other caller that is starting this name here. `plan` is of a service, and authorised.
+/// A live service is returned whatever it runs.
+pub(super) fn prepare<'a>(caller: &'a Caller, mut plan: Plan) -> Result<Prepared<'a>> {
+    let store = caller.store()?;
+    let (Some(name), Some(service)) = (plan.spec.name.clone(), plan.spec.service.clone()) else {
+        return Err(Error::usage("a service needs a name"));
+    };
+    let folder = store.service_folder(&plan.session, &name, plan.place.as_ref());
+    let turn = folder.take_turn().cannot(format_args!("start {name}"))?;
+    for live in sweep::inventory(store)?.into_iter().map(|entry| entry.live) {
+        let record = &live.record;
+        if record.kind != Kind::Service || record.session != plan.session || record.name.as_ref() != Some(&name) {
+            continue;
+        }
+        match &plan.place {
+            Some(place) if !places::is_in(&live, place) => places::warn_if_left_behind(caller, &live, place),
+            _ => {
+                if let Some(served) = join(store, &live)? {
+                    return Ok(Prepared::Existing(Box::new(served)));
+                }
+            }
+        }
+    }
+    if process::own_pid() == 1 {
+        return Err(Error::usage(format!(
+            "the lease can't last: its PID namespace ends when this command returns. {OUTSIDE}"
+        )));
+    }
+    // A strict port is offered even if it looks taken: the server may bind another address, or share it.
+    let (port, hold) = match service.port.filter(|_| service.strict_port) {
+        Some(port) => (port, store.hold_port(port).cannot("reserve a port")?),
+        None => allocate::reserve(store, &folder, service.port).map(|hold| (hold.port, Some(hold)))?,
+    };
+    offer(&mut plan, Some(port));
+    Ok(Prepared::New(Box::new(Start { store, plan, folder, hold, _turn: turn })))
+}
+
+fn offer(plan: &mut Plan, port: Option<u16>) {
+    if let Some(service) = &mut plan.spec.service {
+        service.port = port;
+    }
+    if let Some(origin) = &mut plan.origin {
+        origin.offered_port = port;
+    }
+}
+
+/// Asks the keeper, which may know of an end that is not in the state yet. `None` if the service is now gone.
+pub(super) fn join(store: &Store, existing: &Live) -> Result<Option<Served>> {
+    let (title, log) = (existing.record.title(), lease::new_output(store, &existing.record));
+    match store.ask_until_ready(existing, Request::AwaitReady, &|| false).cannot(format_args!("reach {title}"))? {
+        Some(Reply::Ending) | None => closing::await_record(store, existing, None).map(|_| None),
+        reply => Ok(Some(Served { existed: true, ..lease::after_reply(store, existing, reply, log)? })),
+    }
+}
+
+impl<'a> Start<'a> {
+    /// The port that the command will be offered.
+    pub fn port(&self) -> Option<u16> {
+        self.plan.spec.service.as_ref()?.port
+    }
+
+    /// Takes a fuller plan of the same service. The port stays.
+    pub(super) fn with_plan(self, mut plan: Plan) -> Self {
+        offer(&mut plan, self.port());
+        Self { plan, ..self }
+    }
+
+    /// Returns once the service is ready, or has failed and left nothing. `command` comes from
+    /// [`launch::own_command`]. `progress` gets the time so far and the latest line of output.
+    pub fn launch(self, command: Command, progress: &mut dyn FnMut(Duration, &str)) -> Result<Served> {
+        let (began, mut starting) = (clock::awake(), self.begin(command)?);
+        while !starting.launched.has_record(PROGRESS_EVERY) {
+            progress(clock::awake() - began, &starting.output.latest_line());
+        }
+        let (served, front) = starting.finish()?;
+        if let Some(mut front) = front {
+            // A caller that lives on must not collect a zombie for each service.
+            let _ = std::thread::Builder::new().stack_size(64 * 1024).spawn(move || front.wait());
+        }
+        Ok(served)
+    }
+
+    /// [`Self::launch`] for a caller that waits for several.
+    pub(super) fn begin(self, mut command: Command) -> Result<Starting<'a>> {
+        let Self { store, plan, folder, hold, _turn } = self;
+        log::LogWriter::open(&folder).cannot("open the service's log")?;
+        let (output, id) = (Output::new(LogReader::from_end(&folder).ok()), plan.id.clone());
+        command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+        Ok(Starting { store, id, launched: launch::launch(command, plan, Ok(store), hold)?, output, _turn })
+    }
+}
+
+/// A service that is on its way up.
+pub(super) struct Starting<'a> {
+    store: &'a Store,
+    id: Id,
+    pub launched: Launched,
+    pub output: Output,
+    _turn: File,
+}
+
+impl Starting<'_> {
+    /// Waits for the result. A service that is up comes with its front, which is the caller's child.
+    pub fn finish(mut self) -> Result<(Served, Option<Child>)> {
+        let record = self.launched.next_record();
+        let mut front = self.launched.front;
+        if record.as_ref().is_ok_and(|record| record.outcome == Outcome::Running) {
+            return Ok((
+                Served { record: record?, log_tail: String::new(), existed: false, setback: None },
+                Some(front),
+            ));
+        }
+        let _ = front.wait();
+        cgroupfs::remove_noted(self.store, &[self.id]);
+        Ok((Served { record: record?, log_tail: self.output.tail(), existed: false, setback: None }, None))
+    }
+}
+
+/// The latest output of a service that is starting.
+pub(super) struct Output {
+    reader: Option<LogReader>,
+    latest: Vec<u8>,
+}
+
+impl Output {
+    pub fn new(reader: Option<LogReader>) -> Self {
+        Self { reader, latest: Vec::new() }
+    }
+
+    /// For a service that has ended by the time anybody asks.
+    pub fn of_ended(store: &Store, record: &Record) -> Self {
+        Self::new(store.folder_of(record).and_then(|folder| LogReader::from_start(&folder).ok()))
+    }
+
+    pub fn latest_line(&mut self) -> String {
+        self.tail().lines().next_back().unwrap_or_default().into()
+    }
+
+    pub fn tail(&mut self) -> String {
+        self.latest.extend(self.reader.as_mut().and_then(|reader| reader.read_new().ok()).unwrap_or_default());
+        self.latest.drain(..self.latest.len().saturating_sub(TAIL_BYTES));
+        let text = String::from_utf8_lossy(log::tail(&self.latest, TAIL_LINES));
+        text.split_inclusive('\n').filter(|line| !line.starts_with("tenure: generation ")).collect()
+    }
+}
+
+const OUTSIDE: &str = "Start the service from outside the sandbox, or run the server and its clients in one command";
+
+/// A warning for a caller in something that will end, and can't grant a lease.
+#[cfg(unix)]
+pub fn lease_warning(caller: &Caller) -> Option<String> {
+    let is_known = |keeper| caller.enclosing.iter().any(|live| live.keeper == Some(keeper));
+    if procfs::ancestors().iter().any(|ancestor| ancestor.name == "tenure-keeper" && !is_known(ancestor.identity)) {
+        return Some(
+            "the lease can't last beyond the task that this command runs in, which is not in this state folder. \
+             If it should, start the service outside that task"
+                .into(),
+        );
+    }
+    namespace_warning(caller)
+}
+
+/// For a caller whose PID namespace may end with its call, as an agent's sandbox does.
+///
+/// Nothing tells such a namespace from a container that lives for weeks, so this is not a refusal.
+#[cfg(unix)]
+fn namespace_warning(caller: &Caller) -> Option<String> {
+    // Under a `session run` in this namespace, the lease is meant to end first.
+    if caller.enclosing.iter().any(|live| live.owns_session && live.realm.same_pids(procfs::realm())) {
+        return None;
+    }
+    let first = procfs::ancestors().pop().filter(|_| procfs::realm().pid_namespace != procfs::HOST_PID_NAMESPACE)?;
+    let is_a_machine = ["systemd", "init"].contains(&first.name.as_str());
+    (first.identity.pid == 1 && !is_a_machine).then(|| {
+        format!(
+            "the lease can't last beyond this PID namespace, which ends with its first process ({}). \
+             If that is a sandbox for one call: {}",
+            first.name,
+            OUTSIDE.to_lowercase()
+        )
+    })
+}
+
+/// A warning for a caller whose latest service could not leave a job that is not Tenure's.
+#[cfg(windows)]
+pub fn lease_warning(caller: &Caller) -> Option<String> {
+    // Under a `session run`, the lease is meant to end first.
+    if caller.enclosing.iter().any(|live| live.owns_session) {
+        return None;
+    }
+    let is_ours = |live: &Live| live.record.kind == Kind::Service && live.record.session == *caller.scope();
+    let latest = caller.store().ok()?.entries().ok()?.into_iter().map(|entry| entry.live).rfind(is_ours)?;
+    tenure_sys::job::holds_any(latest.keeper?).then(|| {
+        format!(
+            "the lease can't last beyond the Windows job that this command runs in, which lets nothing leave it. \
+             If that is a sandbox for one call: {}",
+            OUTSIDE.to_lowercase()
+        )
+    })
+}

@@ -1,0 +1,270 @@
+//! Installing, listing and killing systemd slices.
+
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use serde::Serialize;
+use tenure_sys::{clock, process, procfs};
+
+use super::caller::Caller;
+use super::config::UserConfig;
+use super::sweep;
+pub use crate::backend::manager::{Manager, is_booted, is_system};
+use crate::backend::vigil::Vigil;
+use crate::backend::{cgroupfs, controllers, manager};
+use crate::guard::closing;
+use crate::model::authority::Standing;
+use crate::model::caps::Limits;
+use crate::model::error::{Cannot, Error, Result};
+use crate::model::record::Record;
+use crate::model::signal::Signal;
+use crate::model::slice::SliceName;
+use crate::model::units::slice_units;
+use crate::store::Store;
+use crate::store::live::Live;
+
+/// How long keepers have to record their own workloads before the rest is killed. Afterwards they have twice that.
+const RECORD_PATIENCE: Duration = Duration::from_secs(5);
+const LOOK_EVERY: Duration = Duration::from_millis(5);
+
+#[derive(Debug, Serialize)]
+pub struct Slice {
+    pub name: SliceName,
+    /// A unit file or a drop-in describes it.
+    pub installed: bool,
+    pub active: bool,
+    pub killable: bool,
+    /// What systemd was told. It accepts a cap that it can't enforce.
+    pub configured: Limits,
+    /// What the kernel holds. Unknown while the slice has no cgroup.
+    pub limits: Option<Limits>,
+    pub processes: usize,
+    pub memory_bytes: Option<u64>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct UnitFile {
+    pub name: SliceName,
+    pub path: PathBuf,
+    pub text: String,
+    pub written: bool,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Killed {
+    pub slice: SliceName,
+    pub records: Vec<Record>,
+    /// How many processes were in it that no workload of this state folder accounted for.
+    pub others: usize,
+    pub empty: bool,
+}
+
+fn connect() -> Result<Manager> {
+    Manager::connect().cannot("use slices")
+}
+
+/// The slices that `slices kill` takes, with those nested in them.
+pub fn killable() -> Result<Vec<SliceName>> {
+    Ok(UserConfig::load()?.killable.unwrap_or_else(|| vec![SliceName::agent(), SliceName::build()]))
+}
+
+/// `None` if the slice does not run, or its folder can't be seen from here.
+fn cgroup_of(manager: &Manager, slice: &SliceName) -> io::Result<Option<PathBuf>> {
+    let cgroup: String = manager.property(slice.as_str(), "Slice", "ControlGroup")?;
+    Ok(cgroupfs::folder_of(&cgroup).filter(|folder| folder.ends_with(slice.as_str())))
+}
+
+pub fn describe(manager: &Manager, name: SliceName, killable: &[SliceName]) -> io::Result<Slice> {
+    let cap = |key| manager.property::<u64>(name.as_str(), "Slice", key).map(|cap| (cap != u64::MAX).then_some(cap));
+    let configured = Limits {
+        memory_bytes: cap("MemoryMax")?,
+        pids: cap("TasksMax")?,
+        cpus: cap("CPUQuotaPerSecUSec")?.map(|micros| micros as f64 / 1e6),
+    };
+    let cgroup = cgroup_of(manager, &name)?;
+    Ok(Slice {
+        installed: manager.is_defined(&name)?,
+        active: manager.is_active(&name)?,
+        killable: name.is_killable(killable),
+        configured,
+        limits: cgroup.as_deref().map(controllers::limits),
+        processes: cgroup.as_deref().map_or(0, |cgroup| cgroupfs::processes(cgroup).len()),
+        memory_bytes: cgroup.and_then(|cgroup| controllers::number(&cgroup, "memory.current")),
+        name,
+    })
+}
+
+/// The standard slices, the killable ones, and all that run.
+pub fn list() -> Result<Vec<Slice>> {
+    let (manager, killable) = (connect()?, killable()?);
+    let running = manager.units(&["*.slice"]).cannot("list the slices")?.into_iter().filter(|unit| unit.active);
+    let mut names: BTreeSet<SliceName> = running.filter_map(|unit| unit.name.parse().ok()).collect();
+    names.extend(SliceName::standard().into_iter().chain(killable.iter().cloned()));
+    names.into_iter().map(|name| describe(&manager, name, &killable).cannot("read a slice")).collect()
+}
+
+pub fn unit_folder() -> Result<PathBuf> {
+    if manager::is_system() {
+        return Ok("/etc/systemd/system".into());
+    }
+    let absolute = |name| std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
+    let config = absolute("XDG_CONFIG_HOME").or_else(|| Some(absolute("HOME")?.join(".config")));
+    config.map(|config| config.join("systemd/user")).ok_or_else(|| Error::usage("HOME is not set to an absolute path"))
+}
+
+/// The standard slices' files for this machine. Nothing is written.
+pub fn unit_files() -> Result<Vec<UnitFile>> {
+    let folder = unit_folder()?;
+    let file = |(name, text): (SliceName, _)| UnitFile { path: folder.join(name.as_str()), name, text, written: false };
+    Ok(slice_units(process::online_cpus()).into_iter().map(file).collect())
+}
+
+/// Writes the files of the slices that nothing describes yet, and has the manager read them.
+pub fn install() -> Result<Vec<UnitFile>> {
+    let manager = Manager::connect()
+        .map_err(|why| Error::system(format!("cannot install slices: {why}; --print shows the unit files")))?;
+    let is_defined = |file: &UnitFile| manager.is_defined(&file.name).cannot(format_args!("look for {}", file.name));
+    let mut files = unit_files()?;
+    // Or it would still speak of a file that has been removed.
+    manager.reload().cannot("have systemd read its unit files")?;
+    let mut is_stale = false;
+    for file in &mut files {
+        // A new file would also hide one of this name in a later folder of systemd's search path.
+        if !is_defined(file)? {
+            file.written = write_new(&file.path, &file.text).cannot(format_args!("write {}", file.path.display()))?;
+            is_stale = true;
+        }
+    }
+    if is_stale {
+        manager.reload().cannot("have systemd read the new slices")?;
+    }
+    for file in &files {
+        if !is_defined(file)? {
+            let path = file.path.display();
+            return Err(Error::system(format!(
+                "systemd does not load {path}; `systemd-analyze unit-paths` says where it looks"
+            )));
+        }
+    }
+    Ok(files)
+}
+
+/// `false` if something is there already.
+fn write_new(path: &Path, text: &str) -> io::Result<bool> {
+    path.parent().map_or(Ok(()), fs::create_dir_all)?;
+    match File::create_new(path) {
+        Ok(mut file) => file.write_all(text.as_bytes()).inspect_err(|_| drop(fs::remove_file(path))).map(|()| true),
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(false),
+        Err(error) => Err(error),
+    }
+}
+
+/// Kills all that is in a slice, with no grace. Workloads go first and through their keepers, which record it.
+pub fn kill(caller: &Caller, slice: SliceName) -> Result<Killed> {
+    let deny = |why: &str| Err(Error::denied(format!("cannot kill {slice}: {why}")));
+    if caller.actor.standing != Standing::Operator || !caller.enclosing.is_empty() {
+        return deny("only an operator may, from outside every workload and without TENURE_SESSION");
+    }
+    if !slice.is_killable(&killable()?) {
+        return deny("it is not listed as killable; `tenure slices list` shows which are");
+    }
+    let manager = connect()?;
+    let action = format!("kill {slice}");
+    let Some(cgroup) = cgroup_of(&manager, &slice).cannot(&action)? else {
+        return match (manager.is_active(&slice).cannot(&action)?, manager.is_defined(&slice).cannot(&action)?) {
+            (true, _) => Err(Error::unknown(format!("cannot {action}: its cgroup v2 folder can't be seen from here"))),
+            (false, false) if !SliceName::standard().contains(&slice) => {
+                Err(Error::failed(format!("there is no slice {slice}; `tenure slices list` shows them")))
+            }
+            (false, _) => Ok(Killed { slice, records: Vec::new(), others: 0, empty: true }),
+        };
+    };
+    if cgroupfs::own().is_some_and(|own| own.starts_with(&cgroup)) {
+        return deny("this command is in it; run it from a terminal outside");
+    }
+
+    // Agents that have filled the disk, or broken the state folder, must be killable all the same.
+    let asked = caller.store().and_then(|store| Ok((store, stop_workloads(store, &cgroup)?)));
+
+    let is_other = |pid: &i32| procfs::stat(*pid).is_some_and(|stat| !stat.dying && !stat.name.starts_with("tenure"));
+    let others = cgroupfs::processes(&cgroup).into_iter().filter(is_other).count();
+    let stopping = manager.begin_stop(&slice);
+    let empty = kill_until_empty(&cgroup);
+    stopping.cannot(format_args!("keep systemd from restarting what was in {slice}"))?;
+    let unrecorded = |why| Error::unknown(format!("{slice} was killed, but its records are not known: {why}"));
+    let (store, workloads) = asked.map_err(unrecorded)?;
+    let record = |(live, early): (Live, Option<Record>)| {
+        early.map_or_else(|| closing::await_record(store, &live, Some(2 * RECORD_PATIENCE)), Ok)
+    };
+    Ok(Killed { records: workloads.into_iter().map(record).collect::<Result<_>>()?, slice, others, empty })
+}
+
+/// The workloads in a slice's cgroup, each with its record if its keeper was prompt. One that is
+/// not must not save the slice.
+fn stop_workloads(store: &Store, cgroup: &Path) -> Result<Vec<(Live, Option<Record>)>> {
+    let members = cgroupfs::processes(cgroup);
+    let is_inside = |live: &Live| {
+        cgroupfs::locate(live).is_some_and(|own| own.starts_with(cgroup))
+            || live.guards().any(|guard| members.contains(&guard.pid) && procfs::exists(guard))
+    };
+    let workloads: Vec<Live> = sweep::inventory(store)?.into_iter().map(|entry| entry.live).filter(is_inside).collect();
+    workloads.iter().for_each(|live| drop(closing::ask_to_stop(store, live, Some(Duration::ZERO))));
+    let deadline = clock::awake() + RECORD_PATIENCE;
+    let with_record = |live: Live| {
+        let record = closing::await_record(store, &live, Some(deadline.saturating_sub(clock::awake()))).ok();
+        (live, record)
+    };
+    Ok(workloads.into_iter().map(with_record).collect())
+}
+
+fn kill_until_empty(cgroup: &Path) -> bool {
+    let mut vigil = Vigil::begin();
+    // Again and again: one write can miss a process that is forking.
+    while cgroupfs::is_populated(cgroup) {
+        if vigil.is_over(|| cgroupfs::processes(cgroup)) {
+            return false;
+        }
+        if cgroupfs::kill(cgroup).is_err() {
+            // Before Linux 5.14. Listed twice, so that a number which changed hands in between is left alone.
+            let found: Vec<_> = cgroupfs::processes(cgroup).into_iter().filter_map(procfs::identity).collect();
+            let still = cgroupfs::processes(cgroup);
+            let members = found.into_iter().filter(|member| still.contains(&member.pid));
+            members.for_each(|member| drop(process::signal(member, &[Signal::KILL])));
+        }
+        std::thread::sleep(LOOK_EVERY);
+    }
+    true
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    /// The snapshots of the suite can't have these, which need systemd.
+    #[test]
+    fn the_json_keeps_its_fields() {
+        let (name, caps) = (SliceName::agent(), Limits { memory_bytes: Some(1), pids: Some(2), cpus: Some(0.5) });
+        let killed = Killed { slice: name.clone(), records: Vec::new(), others: 3, empty: true };
+        assert_eq!(json!(killed), json!({"slice": "agent.slice", "records": [], "others": 3, "empty": true}));
+        let slice = Slice {
+            name,
+            installed: true,
+            active: false,
+            killable: true,
+            configured: caps,
+            limits: None,
+            processes: 4,
+            memory_bytes: Some(5),
+        };
+        let expected = json!({
+            "name": "agent.slice", "installed": true, "active": false, "killable": true, "limits": null,
+            "configured": {"memory_bytes": 1, "pids": 2, "cpus": 0.5}, "processes": 4, "memory_bytes": 5,
+        });
+        assert_eq!(json!(slice), expected);
+    }
+}

@@ -1,0 +1,62 @@
+//! Stopping workloads, and waiting for them.
+
+use super::caller::Caller;
+use super::find::{self, Found, Target};
+use crate::guard::closing;
+use crate::model::error::{Error, Result};
+use crate::model::record::Record;
+use crate::store::live::Live;
+
+pub struct Stopped {
+    pub records: Vec<Record>,
+    /// Nothing was done, and the record is that of an earlier end.
+    pub had_ended: bool,
+}
+
+/// Returns once the workloads are gone and recorded. One that has already ended is no error.
+pub fn stop(caller: &Caller, target: &Target) -> Result<Stopped> {
+    authorise_scope(caller, format_args!("stop {target}"))?;
+    match find::find(caller, target, None)? {
+        Found::Live(entries) => {
+            let workloads: Vec<Live> = entries.into_iter().map(|entry| entry.live).collect();
+            Ok(Stopped { records: stop_all(caller, &workloads)?, had_ended: false })
+        }
+        Found::Ended(record) => Ok(Stopped { records: vec![*record], had_ended: true }),
+    }
+}
+
+/// Naming another's session is denied whether or not it holds what was asked for.
+pub(super) fn authorise_scope(caller: &Caller, action: impl std::fmt::Display) -> Result<()> {
+    if caller.store()?.session(caller.scope()).is_some() { caller.authorise(action, caller.scope()) } else { Ok(()) }
+}
+
+/// Nothing is stopped unless the caller may stop them all.
+pub(crate) fn stop_all(caller: &Caller, workloads: &[Live]) -> Result<Vec<Record>> {
+    for live in workloads {
+        caller.authorise(format_args!("stop {}", live.record.title()), &live.record.session)?;
+    }
+    closing::stop_all(caller.store()?, workloads, None)
+}
+
+/// Every target is looked up before the first wait, so a mistake in the last is reported at once.
+pub fn wait(caller: &Caller, targets: &[Target]) -> Result<Vec<Record>> {
+    let found: Vec<Found> = targets.iter().map(|target| find::find(caller, target, None)).collect::<Result<_>>()?;
+    let mut records = Vec::new();
+    for found in found {
+        match found {
+            Found::Ended(record) => records.push(*record),
+            Found::Live(entries) => {
+                for entry in entries {
+                    if caller.runs_in(&entry.live.record) {
+                        return Err(Error::usage(format!(
+                            "cannot wait for {} from inside it",
+                            entry.live.record.title()
+                        )));
+                    }
+                    records.push(closing::await_record(caller.store()?, &entry.live, None)?);
+                }
+            }
+        }
+    }
+    Ok(records)
+}

@@ -1,0 +1,62 @@
+//! Settling the workloads whose guards have both died. Every listing does it first.
+
+use crate::backend::{cgroupfs, docker};
+use crate::guard::settle;
+use crate::model::error::{Error, Result};
+use crate::model::names::Id;
+use crate::model::record::Record;
+use crate::store::Store;
+use crate::store::live::Entry;
+
+pub struct Sweep {
+    pub settled: Vec<Record>,
+    /// What is live afterwards, with any that could not be settled.
+    pub(super) remaining: Vec<Entry>,
+    pub failures: Vec<Error>,
+}
+
+impl Sweep {
+    /// The workloads that have lost their guards, and could not be settled from here.
+    pub fn unsettled(&self) -> Vec<&Id> {
+        self.remaining.iter().filter(|entry| !entry.guarded).map(|entry| &entry.live.record.id).collect()
+    }
+}
+
+pub(super) fn settle_abandoned(store: &Store) -> Result<Sweep> {
+    let mut sweep = Sweep { settled: Vec::new(), remaining: store.entries()?, failures: Vec::new() };
+    let mut tried = Vec::new();
+    // Killing an abandoned workload can abandon those nested in it, so the list is read again.
+    loop {
+        let abandoned: Vec<&Entry> =
+            sweep.remaining.iter().filter(|entry| !entry.guarded && !tried.contains(&entry.live.record.id)).collect();
+        if abandoned.is_empty() {
+            break;
+        }
+        // Newest first: an inner workload gets its own account before the outer one is killed.
+        for entry in abandoned.into_iter().rev() {
+            tried.push(entry.live.record.id.clone());
+            match settle::settle(store, entry) {
+                Ok(record) => sweep.settled.extend(record),
+                Err(error) => sweep.failures.push(error),
+            }
+        }
+        sweep.remaining = store.entries()?;
+    }
+    cgroupfs::remove_noted(store, &tried);
+    Ok(sweep)
+}
+
+/// Every live workload, oldest first. One that is abandoned and can't be settled is listed, as unknown.
+pub(crate) fn inventory(store: &Store) -> Result<Vec<Entry>> {
+    Ok(settle_abandoned(store)?.remaining)
+}
+
+/// Also clears away files that nothing needs any more.
+pub fn sweep() -> Result<Sweep> {
+    let store = &Store::open()?;
+    store.clear_debris();
+    store.prune_sessions();
+    let mut sweep = settle_abandoned(store)?;
+    sweep.failures.extend(docker::release_noted(store));
+    Ok(sweep)
+}

@@ -1,0 +1,356 @@
+//! The loop of `up`: start all whose needs are met, wait for any of them, and undo it after a failure.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use tenure_sys::clock;
+use tenure_sys::fd::{self, AsFd};
+use tenure_sys::interrupts::Interrupts;
+
+use super::flight::Flight;
+use super::standing::{self, Context, Inputs};
+use super::step::Step;
+use super::unit::{self, Addresses, Draft, Unit, Work};
+use super::update::Updater;
+use super::{Event, Failure, Request, Upped, Verb, live_in_place, stop_in_order};
+use crate::api::caller::Caller;
+use crate::api::config::{Definition, Project};
+use crate::api::fresh::Assessor;
+use crate::api::serve::{self, Output, PROGRESS_EVERY, Served};
+use crate::model::error::{Cannot, Error, Result};
+use crate::model::fresh::{Demand, Remedy};
+use crate::model::names::{Id, Name};
+use crate::model::record::{Kind, Outcome, Record};
+
+struct Running<'a, 't> {
+    caller: &'a Caller,
+    project: &'a Project,
+    request: &'a Request<'a>,
+    selected: &'a [&'a Definition],
+    interrupts: Interrupts,
+    waiting: Vec<Unit<'a>>,
+    flights: Vec<(&'a Name, Flight<'a>)>,
+    /// What each step in flight was started with.
+    inputs: BTreeMap<&'a Name, Inputs>,
+    /// The entries that are up or done.
+    reached: BTreeSet<Name>,
+    records: BTreeMap<Name, Record>,
+    addresses: Addresses,
+    /// Who was given each service's address.
+    told: BTreeMap<&'a Name, &'a Name>,
+    /// The services that were not live at first, and what has been restarted or run.
+    missing: BTreeSet<Name>,
+    restarted: BTreeSet<Name>,
+    /// The live services that were stale at first, of those for which that decides whether a step runs.
+    stale: BTreeSet<Name>,
+    /// What a failure takes back.
+    started: BTreeSet<Id>,
+    failure: Option<Failure>,
+    tell: &'t mut dyn FnMut(Event<'_>),
+}
+
+pub(super) fn run<'a>(
+    caller: &'a Caller,
+    project: &'a Project,
+    request: &'a Request<'a>,
+    selected: &'a [&'a Definition],
+    tell: &mut dyn FnMut(Event<'_>),
+) -> Result<Upped> {
+    let (waiting, addresses) = unit::prepare(caller, project, selected, request.verb)?;
+    let is_missing = |unit: &&Unit<'_>| matches!(unit.work, Work::Service(_));
+    let missing = waiting.iter().filter(is_missing).map(|unit| unit.definition.name.clone()).collect();
+    let stale = stale_after_steps(caller, project, request, &waiting)?;
+    let interrupts = Interrupts::catch().cannot("watch for Ctrl-C")?;
+    let (flights, inputs, reached, records, told, restarted, started) = Default::default();
+    let mut up = Running {
+        caller,
+        project,
+        request,
+        selected,
+        interrupts,
+        waiting,
+        flights,
+        inputs,
+        reached,
+        records,
+        addresses,
+        told,
+        missing,
+        restarted,
+        stale,
+        started,
+        failure: None,
+        tell,
+    };
+    up.bring_all_up();
+    for finishing in [Running::follow_moved_addresses, Running::check_all_still_up] {
+        if up.failure.is_none()
+            && let Err(error) = finishing(&mut up)
+        {
+            up.fail(Failure::Error(error));
+        }
+    }
+    up.take_interrupts();
+    up.finish()
+}
+
+fn stale_after_steps(
+    caller: &Caller,
+    project: &Project,
+    request: &Request<'_>,
+    units: &[Unit<'_>],
+) -> Result<BTreeSet<Name>> {
+    let (mut assessor, mut stale) = (Assessor::new(caller)?, BTreeSet::new());
+    for Unit { definition, work } in units {
+        let (name, demand) = (&definition.name, request.demand_on(&definition.name));
+        if let Work::Live(served) = work
+            && project.own_steps(name).iter().any(|step| step.tracked.sources.is_none())
+            && let Some(entry) = caller.store()?.entry(&served.record.id)?
+            && assessor.assess_for(demand, &entry.live).remedy(demand) != Remedy::Keep
+        {
+            stale.insert(name.clone());
+        }
+    }
+    Ok(stale)
+}
+
+impl<'a> Running<'a, '_> {
+    fn bring_all_up(&mut self) {
+        let began = clock::awake();
+        let mut next_progress = began + PROGRESS_EVERY;
+        self.start_all_that_can();
+        while !self.flights.is_empty() {
+            let flights = self.flights.iter().flat_map(|(_, flight)| flight.sources());
+            let sources: Vec<_> = flights.chain([self.interrupts.as_fd()]).collect();
+            // Everything is looked at below, whatever woke this.
+            let _ = fd::wait_many(&sources, Some(PROGRESS_EVERY));
+            self.take_interrupts();
+            self.collect();
+            self.start_all_that_can();
+            if clock::awake() >= next_progress {
+                next_progress = clock::awake() + PROGRESS_EVERY;
+                self.show_progress(clock::awake() - began);
+            }
+        }
+    }
+
+    fn take_interrupts(&mut self) {
+        if let Some(signal) = self.interrupts.take() {
+            self.fail(Failure::Interrupted(signal));
+        }
+    }
+
+    fn start_all_that_can(&mut self) {
+        while let Some(index) =
+            self.waiting.iter().position(|unit| unit.definition.needs.iter().all(|need| self.reached.contains(need)))
+        {
+            let unit = self.waiting.remove(index);
+            if let Err(error) = self.start(unit) {
+                self.fail(Failure::Error(error));
+            }
+        }
+    }
+
+    fn start(&mut self, Unit { definition, work }: Unit<'a>) -> Result<()> {
+        let flight = match work {
+            Work::Live(served) => {
+                let updated = self.update(definition, &served.record, self.request.demand_on(&definition.name))?;
+                return self.arrive(&definition.name, updated.unwrap_or(*served));
+            }
+            Work::Service(start) => {
+                let mut draft = Draft::new(self.caller, self.project, definition)?;
+                let command = draft.complete(&self.addresses);
+                Flight::Service(Box::new(start.with_plan(draft.plan).begin(command)?))
+            }
+            Work::Step => match self.start_step(definition)? {
+                Some(step) => Flight::Step(Box::new(step)),
+                None => return Ok(()),
+            },
+        };
+        self.told.extend(definition.references().map(|service| (service, &definition.name)));
+        self.flights.push((&definition.name, flight));
+        Ok(())
+    }
+
+    /// `None` if it does not have to run.
+    fn start_step(&mut self, definition: &'a Definition) -> Result<Option<Step>> {
+        let name = &definition.name;
+        let context = Context {
+            project: self.project,
+            selected: self.selected,
+            records: &self.records,
+            missing: &self.missing,
+            restarted: &self.restarted,
+            stale: &self.stale,
+            verb: self.request.verb,
+        };
+        let is_named = self.request.names.contains(name);
+        let standing = standing::of(self.caller, &mut Assessor::new(self.caller)?, &context, definition, is_named)?;
+        if !standing.is_due {
+            self.reached.insert(name.clone());
+            if let Some(record) = standing.record {
+                self.arrive(name, Served { record, log_tail: String::new(), existed: true, setback: None })?;
+            }
+            return Ok(None);
+        }
+        if let Some(change) = standing.change {
+            (self.tell)(Event::Busy);
+            self.caller.inform(format!("running {name} again: {change}"));
+        }
+        let mut draft = Draft::new(self.caller, self.project, definition)?;
+        let command = draft.complete(&self.addresses);
+        standing::forget(self.caller, self.project, name)?;
+        self.inputs.insert(name, standing.inputs);
+        if self.project.declares_any() || self.request.verb != Verb::Up {
+            self.restarted.insert(name.clone());
+        }
+        Step::begin(self.caller.store()?, name, draft.plan, command).map(Some)
+    }
+
+    /// Restarts a live service if it is stale. The loop waits meanwhile, and what is in flight goes on by itself.
+    fn update(&mut self, definition: &Definition, service: &Record, demand: Demand) -> Result<Option<Served>> {
+        (self.tell)(Event::Busy);
+        let is_cancelled = &|| fd::is_ready(&self.interrupts, Duration::ZERO);
+        let updater = Updater { caller: self.caller, project: self.project, is_cancelled };
+        let updated = updater.update(definition, service, demand, &self.addresses)?;
+        if updated.is_some() {
+            self.restarted.insert(definition.name.clone());
+        }
+        Ok(updated)
+    }
+
+    fn collect(&mut self) {
+        let mut landed = Vec::new();
+        for (name, flight) in std::mem::take(&mut self.flights) {
+            match flight.land() {
+                Ok(result) => landed.push((name, result)),
+                Err(flight) => self.flights.push((name, flight)),
+            }
+        }
+        for (name, result) in landed {
+            if let Err(error) = result.and_then(|served| self.arrive(name, served)) {
+                self.fail(Failure::Error(error));
+            }
+        }
+    }
+
+    fn arrive(&mut self, name: &Name, served: Served) -> Result<()> {
+        self.records.insert(name.clone(), served.record.clone());
+        if !served.is_up() && (served.record.lease.is_some() || served.record.outcome != Outcome::Succeeded) {
+            self.fail(Failure::Start(Box::new(served)));
+            return Ok(());
+        }
+        self.reached.insert(name.clone());
+        if let Some(inputs) = self.inputs.remove(name) {
+            standing::remember(self.caller, self.project, name, inputs, &served.record)?;
+        }
+        if self.missing.contains(name) {
+            self.started.insert(served.record.id.clone());
+        }
+        (self.tell)(Event::Up(&served));
+        let Some(actual) = unit::address_of(self.caller.store()?, &served.record) else { return Ok(()) };
+        let expected = self.addresses.insert(name.clone(), actual.clone()).filter(|expected| *expected != actual);
+        // What was given the old address of a restarted service is itself restarted afterwards.
+        let other = if self.restarted.contains(name) { None } else { self.told.get(name) };
+        let Some((expected, other)) = expected.zip(other) else { return Ok(()) };
+        let moved =
+            format!("{other} was told {} before {name} started, but it listens on {}", expected.url, actual.url);
+        if expected.port != actual.port {
+            return Err(Error::failed(format!(
+                "{moved}: pass $PORT or {{port}} to it, or put it in {other}'s `needs`"
+            )));
+        }
+        (self.tell)(Event::Note(&moved));
+        Ok(())
+    }
+
+    /// Restarts what refers to a service that this call has moved, which may move that too.
+    fn follow_moved_addresses(&mut self) -> Result<()> {
+        let updater = Updater { caller: self.caller, project: self.project, is_cancelled: &|| false };
+        // Each at most once, or two servers that pick their own ports would chase each other.
+        let mut followed = BTreeSet::new();
+        while self.failure.is_none() {
+            let mut behind = updater.with_old_addresses()?;
+            behind.retain(|(definition, _, moved)| {
+                let is_wanted_fresh =
+                    definition.tracked.is_declared() || self.request.verb == Verb::With(Demand::Fresh);
+                let is_due =
+                    !moved.is_disjoint(&self.restarted) || (is_wanted_fresh && self.reached.contains(&definition.name));
+                is_due && !followed.contains(&definition.name)
+            });
+            let Some((definition, live, _)) = behind.into_iter().next() else { break };
+            followed.insert(definition.name.clone());
+            if let Some(served) = self.update(definition, &live.record, Demand::IfChanged)? {
+                self.arrive(&definition.name, served)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// A service that was ready early on may have died while the others started.
+    fn check_all_still_up(&mut self) -> Result<()> {
+        let store = self.caller.store()?;
+        let mut services = Vec::new();
+        for (name, record) in self.records.clone().into_iter().filter(|(_, record)| record.kind == Kind::Service) {
+            let joined = match store.entry(&record.id)? {
+                Some(entry) => serve::join(store, &entry.live)?,
+                None => None,
+            };
+            let is_new = self.missing.contains(&name) || self.restarted.contains(&name);
+            let mut served = match joined {
+                Some(served) if served.is_up() => served,
+                joined => {
+                    let record = store.find_record(&record.id)?.unwrap_or(record);
+                    let log_tail = Output::of_ended(store, &record).tail();
+                    self.records.insert(name, record.clone());
+                    let setback = joined.and_then(|served| served.setback);
+                    self.fail(Failure::Died(Box::new(Served { record, log_tail, existed: true, setback })));
+                    return Ok(());
+                }
+            };
+            // `with` waits longer for a listener, and has its own warnings.
+            if self.request.verb == Verb::Up {
+                services.extend(serve::check_address(self.caller, &mut served, is_new)?.map(|live| (live, is_new)));
+            }
+            self.records.insert(name, served.record);
+        }
+        (self.tell)(Event::Busy);
+        Assessor::new(self.caller)?.warn(&services);
+        Ok(())
+    }
+
+    /// The first failure stays. Nothing more is started, and what is starting is asked to stop.
+    fn fail(&mut self, failure: Failure) {
+        if self.failure.is_none() || matches!(failure, Failure::Interrupted(_)) {
+            self.failure = Some(failure);
+        }
+        self.waiting.clear();
+        for (_, flight) in &self.flights {
+            flight.launched().stop(true);
+        }
+    }
+
+    fn finish(self) -> Result<Upped> {
+        let Self { caller, project, interrupts, mut records, started, failure, tell, .. } = self;
+        drop(interrupts);
+        if failure.is_some() {
+            let undone = live_in_place(caller, project).and_then(|mut live| {
+                live.retain(|live| started.contains(&live.record.id));
+                stop_in_order(caller, project, live)
+            });
+            for record in undone.inspect_err(|error| tell(Event::Note(&error.to_string()))).unwrap_or_default() {
+                tell(Event::Note(&format!("{} is stopped again", record.title())));
+                records.extend(record.name.clone().map(|name| (name, record)));
+            }
+        }
+        let records = project.services.iter().filter_map(|service| records.remove(&service.name)).collect();
+        Ok(Upped { records, failure })
+    }
+
+    fn show_progress(&mut self, waited: Duration) {
+        let names: Vec<_> = self.flights.iter().map(|(name, _)| name.as_str()).collect();
+        if let Some((_, flight)) = self.flights.first_mut() {
+            (self.tell)(Event::Waiting { names: &names, waited, latest: &flight.latest_line() });
+        }
+    }
+}

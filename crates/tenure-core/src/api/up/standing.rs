@@ -1,0 +1,212 @@
+//! A step's last success, and whether it still stands.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::ControlFlow;
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
+
+use super::Verb;
+use crate::api::caller::Caller;
+use crate::api::config::{Definition, Project};
+use crate::api::fresh::Assessor;
+use crate::api::list;
+use crate::model::digest::Digest;
+use crate::model::error::{Cannot, Result};
+use crate::model::fresh::{Change, Demand};
+use crate::model::names::Name;
+use crate::model::origin::Config;
+use crate::model::place::CONFIG_LABEL;
+use crate::model::record::{Kind, Outcome, Record};
+use crate::model::step::{self, Facts};
+use crate::model::time::Timestamp;
+use crate::store::services::{Note, ServiceFolder};
+use crate::workspace::place;
+use crate::workspace::sources::{self, Baseline, Scan};
+use crate::workspace::worktree::State;
+
+/// What a step is run with. It is noted before the run, so that an edit during the run counts as a change.
+#[derive(Serialize, Deserialize)]
+pub(in crate::api) struct Inputs {
+    config: Config,
+    sources: Option<Digest>,
+    /// The tracked files of its worktree, if it has no `sources`.
+    pub worktree: Option<State>,
+    /// A worktree that is made again at the same path may get the same inode, but not the same birth time.
+    born: Option<SystemTime>,
+    /// When it was first run with these inputs.
+    pub since: Timestamp,
+    /// When its sources had last been written by then. `None` if they were not the reason for that run.
+    pub due_from: Option<SystemTime>,
+}
+
+impl Inputs {
+    pub fn has_definition(&self, step: &Definition) -> bool {
+        self.config.changed_keys(&step.config(self.config.salt)).is_empty()
+    }
+}
+
+/// The note in a step's folder. It is `None` from the start of a run until that has succeeded.
+pub(in crate::api) type LastSuccess = Option<(Inputs, Record)>;
+
+/// Where a step stands among the entries that one call brings up.
+pub(in crate::api) struct Context<'a> {
+    pub project: &'a Project,
+    /// The entries that the call is about.
+    pub selected: &'a [&'a Definition],
+    /// The latest record of each of them that is up or done.
+    pub records: &'a BTreeMap<Name, Record>,
+    /// The services that were not live when the call began.
+    pub missing: &'a BTreeSet<Name>,
+    /// The services that this call has restarted, and the steps that it has run.
+    pub restarted: &'a BTreeSet<Name>,
+    /// The services that it is going to restart.
+    pub stale: &'a BTreeSet<Name>,
+    pub verb: Verb,
+}
+
+pub(in crate::api) struct Standing {
+    pub is_due: bool,
+    /// Of its last run, if that succeeded.
+    pub record: Option<Record>,
+    /// What has changed since that run, in words.
+    pub(super) change: Option<String>,
+    pub(super) inputs: Inputs,
+    /// Its sources as they are now.
+    pub sources: Option<Baseline>,
+}
+
+fn folder(caller: &Caller, project: &Project, step: &Name) -> Result<ServiceFolder> {
+    Ok(caller.store()?.service_folder(caller.scope(), step, Some(&project.place())))
+}
+
+pub(in crate::api) fn of(
+    caller: &Caller,
+    assessor: &mut Assessor<'_>,
+    context: &Context<'_>,
+    step: &Definition,
+    is_named: bool,
+) -> Result<Standing> {
+    let (project, name) = (context.project, &step.name);
+    let folder = folder(caller, project, name)?;
+    let scan = scan_sources(caller, project, step, &folder)?;
+    let mut inputs = Inputs {
+        config: step.config(tenure_sys::random()),
+        sources: scan.as_ref().map(|scan| scan.digest.clone()),
+        born: project.folder().metadata().and_then(|found| found.created()).ok(),
+        worktree: None,
+        since: Timestamp::now(),
+        due_from: None,
+    };
+    let (mut change, mut is_behind, mut is_in_doubt) = (None, false, step.tracked.sources.is_some());
+    let record = match folder.read::<LastSuccess>(Note::Step) {
+        Some(Some((then, record))) if then.born == inputs.born => {
+            change = compare(&then, step, scan.as_ref());
+            is_behind = assessor.changes_since_step(project, &then).is_some();
+            match &change {
+                None if !is_behind => (inputs.since, inputs.due_from) = (then.since, then.due_from),
+                Some(Change::Sources(_)) => inputs.due_from = scan.as_ref().and_then(|scan| scan.written),
+                _ => {}
+            }
+            is_in_doubt &= scan.as_ref().is_none_or(|scan| scan.doubt.is_some());
+            Some(record)
+        }
+        Some(_) => None,
+        None if context.verb != Verb::Up => None,
+        None => success_of_first_release(caller, project, name)?,
+    };
+
+    let mut facts = Facts {
+        is_named,
+        is_for_with: context.verb != Verb::Up,
+        must_be_fresh: context.verb == Verb::With(Demand::Fresh),
+        is_behind,
+        has_sources: step.tracked.sources.is_some(),
+        success_stands: record.is_some() && change.is_none() && !is_in_doubt,
+        ..Facts::default()
+    };
+    for other in context.selected {
+        let is_missing = context.missing.contains(&other.name);
+        if project.depends(name, &other.name) {
+            facts.has_services |= !other.is_step();
+            facts.follows_a_start |= is_missing || context.restarted.contains(&other.name);
+            let started = context.records.get(&other.name).and_then(|it| start_that_counts(project, it));
+            facts.success_stands &= started <= record.as_ref().map(|last| last.started);
+        } else if project.depends(&other.name, name) && !other.is_step() {
+            facts.has_services = true;
+            facts.precedes_a_start |= is_missing;
+            facts.precedes_a_restart |=
+                context.stale.contains(&other.name) && project.own_steps(&other.name).iter().any(|it| it.name == *name);
+        }
+    }
+    let is_due = step::is_due(facts);
+    if is_due && step.tracked.sources.is_none() {
+        inputs.worktree = assessor.tracked_files(project);
+    }
+    let sources = scan.zip(step.tracked.sources.clone()).map(|(scan, globs)| Baseline {
+        service: (caller.scope().clone(), name.clone(), Some(project.place())),
+        root: project.folder().into(),
+        globs,
+        digest: scan.digest,
+    });
+    Ok(Standing { is_due, record, change: change.map(|change| change.to_string()), inputs, sources })
+}
+
+/// The start of something that a step needs, after which the step has to run again. A restarted database may
+/// have lost what the step put in it. But a file that uses neither key may have steps that can't run twice.
+fn start_that_counts(project: &Project, needed: &Record) -> Option<Timestamp> {
+    match needed.kind {
+        _ if project.declares_any() => needed.attempts.last().map(|attempt| attempt.started),
+        Kind::Service => Some(needed.started),
+        _ => None,
+    }
+}
+
+fn scan_sources(caller: &Caller, project: &Project, step: &Definition, folder: &ServiceFolder) -> Result<Option<Scan>> {
+    let Some(globs) = &step.tracked.sources else { return Ok(None) };
+    let scan = sources::scan(caller.store()?, folder, project.folder(), globs);
+    if let Some(why) = scan.as_ref().map_or_else(Some, |scan| scan.doubt.as_ref()) {
+        caller.warn(format!("{} runs each time, because its sources can't be compared: {why}", step.name));
+    }
+    Ok(scan.ok())
+}
+
+fn compare(then: &Inputs, step: &Definition, scan: Option<&Scan>) -> Option<Change> {
+    let keys = then.config.changed_keys(&step.config(then.config.salt));
+    if !keys.is_empty() {
+        return Some(Change::Definition(keys));
+    }
+    match (&then.sources, scan?) {
+        (Some(earlier), scan) => scan.changes_since(earlier).map(Change::Sources),
+        (None, _) => Some(Change::Sources(Default::default())),
+    }
+}
+
+/// That release kept no note, so its last run is looked for in the journal.
+fn success_of_first_release(caller: &Caller, project: &Project, step: &Name) -> Result<Option<Record>> {
+    let is_of_step = |record: &Record| {
+        record.name.as_ref() == Some(step)
+            && record.kind == Kind::Task
+            && record.session == *caller.scope()
+            && record.labels.contains_key(CONFIG_LABEL)
+            && place::of_record(record).is_some_and(|theirs| theirs.path() == project.place().path())
+    };
+    let last = list::each_ended(caller, caller.store()?, false, |record| match record {
+        Some(record) if is_of_step(&record) => ControlFlow::Break(record),
+        _ => ControlFlow::Continue(()),
+    })?;
+    Ok(last.filter(|record| record.place.is_none() && record.outcome == Outcome::Succeeded))
+}
+
+/// Before a run. If this failed in silence, an earlier success could outlast a later failure.
+pub(super) fn forget(caller: &Caller, project: &Project, step: &Name) -> Result<()> {
+    folder(caller, project, step)?
+        .write(Note::Step, &LastSuccess::None)
+        .cannot(format_args!("note the start of {step}"))
+}
+
+pub(super) fn remember(caller: &Caller, project: &Project, step: &Name, inputs: Inputs, record: &Record) -> Result<()> {
+    // If this fails, the step only runs once more than it had to.
+    let _ = folder(caller, project, step)?.write(Note::Step, &Some((inputs, record)));
+    Ok(())
+}

@@ -1,0 +1,184 @@
+//! All that `up` settles before anything starts: files, ports, and what is there already.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::process::Command;
+
+use super::{Verb, live_in_place};
+use crate::api::caller::Caller;
+use crate::api::config::{Address, Definition, Project, Template};
+use crate::api::defaults::Given;
+use crate::api::serve::{self, Prepared, Served, Start};
+use crate::api::{places, run};
+use crate::guard::{Plan, launch};
+use crate::model::error::Result;
+use crate::model::names::Name;
+use crate::model::place::CONFIG_LABEL;
+use crate::model::record::{Kind, Record};
+use crate::model::spec::Ready;
+use crate::model::text::{clip, fill_port, has_port};
+use crate::net::{address, allocate, presence};
+use crate::store::Store;
+
+pub(super) type Addresses = BTreeMap<Name, Address>;
+
+/// A definition whose files have been read. It holds nothing yet.
+pub(super) struct Draft<'a> {
+    pub definition: &'a Definition,
+    pub plan: Plan,
+    folder: PathBuf,
+    variables: BTreeMap<String, Template>,
+}
+
+pub(super) struct Unit<'a> {
+    pub definition: &'a Definition,
+    pub work: Work<'a>,
+}
+
+pub(super) enum Work<'a> {
+    /// Whether it is stale is asked when its turn has come, since a step may change its sources.
+    Live(Box<Served>),
+    Service(Box<Start<'a>>),
+    Step,
+}
+
+pub(super) fn label(project: &Project) -> String {
+    clip(&project.path.to_string_lossy(), 256).into_owned()
+}
+
+impl<'a> Draft<'a> {
+    pub fn new(caller: &Caller, project: &Project, definition: &'a Definition) -> Result<Self> {
+        // Before the variables are read, so that an edit in between counts as a change.
+        let config = definition.config(tenure_sys::random());
+        let (folder, variables) = (definition.folder()?, definition.variables()?);
+        let mut plan = plan(caller, project, definition)?;
+        if let Some(origin) = &mut plan.origin {
+            origin.folder = folder.clone().into();
+            origin.config = Some(config);
+            origin.uses_port |= variables.values().any(|value| has_port(&value.fill(|_| None)));
+        }
+        Ok(Self { definition, plan, folder, variables })
+    }
+
+    /// Fills in the references of its plan, and returns the command that starts its front.
+    pub fn complete(&mut self, addresses: &Addresses) -> Command {
+        let fill = |template: &Template| template.fill(|name| addresses.get(name));
+        let spec = &mut self.plan.spec;
+        spec.command = self.definition.command.iter().map(|word| fill(word).into()).collect();
+        if let Some((service, line)) = spec.service.as_mut().zip(self.definition.ready_command.as_ref()) {
+            service.ready = Ready::Command(fill(line));
+        }
+        if let Some(origin) = &mut self.plan.origin {
+            for name in self.definition.references().filter(|name| **name != self.definition.name) {
+                origin.addresses.extend(addresses.get(name).map(|address| (name.clone(), address.port)));
+            }
+        }
+        let own_port = addresses.get(&self.definition.name).map_or("{port}".into(), |own| own.port.to_string());
+        let mut command = launch::own_command();
+        command.current_dir(&self.folder).env("PWD", &self.folder);
+        command.envs(self.variables.iter().map(|(name, value)| (name, fill_port(&fill(value), &own_port))));
+        command
+    }
+}
+
+/// As much of a plan as can be made without the entry's folder and env files.
+fn plan(caller: &Caller, project: &Project, definition: &Definition) -> Result<Plan> {
+    let (mut spec, warnings) =
+        definition.settings.clone().complete(Given::ByProject, definition.spec.clone(), project.folder())?;
+    for warning in warnings {
+        caller.warn(warning);
+    }
+    spec.labels.insert(CONFIG_LABEL.into(), label(project));
+    spec.written_digest = Some(spec.command_digest());
+    run::plan_at(caller, spec, project.place())
+}
+
+/// Where a service listens now, or is expected to.
+pub(super) fn address_of(store: &Store, record: &Record) -> Option<Address> {
+    let live = store.entry(&record.id).ok().flatten().filter(|_| record.kind == Kind::Service);
+    match live.and_then(|entry| presence::address_of(store, &entry.live)) {
+        Some(found) => Some(Address { url: address::url(found), port: found.port() }),
+        None => record.port().map(Address::expected),
+    }
+}
+
+pub(super) fn prepare<'a>(
+    caller: &'a Caller,
+    project: &Project,
+    selected: &[&'a Definition],
+    verb: Verb,
+) -> Result<(Vec<Unit<'a>>, Addresses)> {
+    // Turns are taken in one order, so that two callers never wait for each other.
+    let mut definitions = selected.to_vec();
+    definitions.sort_by_key(|definition| &definition.name);
+    let (mut units, mut addresses) = (Vec::new(), Addresses::new());
+    for definition in definitions {
+        let prepared =
+            if definition.is_step() { None } else { Some(serve::prepare(caller, plan(caller, project, definition)?)?) };
+        let (address, work) = match prepared {
+            None => (None, Work::Step),
+            Some(Prepared::Existing(served)) => {
+                if verb == Verb::Up {
+                    check_command(caller.store()?, definition, &served.record)?;
+                }
+                (address_of(caller.store()?, &served.record), Work::Live(served))
+            }
+            Some(Prepared::New(start)) => (start.port().map(Address::expected), Work::Service(start)),
+        };
+        addresses.extend(address.map(|address| (definition.name.clone(), address)));
+        units.push(Unit { definition, work });
+    }
+    for definition in selected {
+        add_references(caller, project, definition, &mut addresses)?;
+    }
+    Ok((units, addresses))
+}
+
+/// `up` does not call a service up that runs another command than the file has, unless it is going to replace it.
+fn check_command(store: &Store, definition: &Definition, service: &Record) -> Result<()> {
+    let Some(live) = store.entry(&service.id)?.map(|entry| entry.live) else { return Ok(()) };
+    let is_from_file = places::config_folder(&live).is_some();
+    if live.command_digest == definition.spec.command_digest() || (is_from_file && definition.tracked.is_declared()) {
+        return Ok(());
+    }
+    let title = service.title();
+    let fix = if is_from_file {
+        format!("`tenure restart {title}` applies the new one")
+    } else {
+        "choose another name".into()
+    };
+    Err(serve::another_command(service, &fix))
+}
+
+/// Adds the services that a definition refers to and that have no address yet.
+pub(super) fn add_references(
+    caller: &Caller,
+    project: &Project,
+    definition: &Definition,
+    addresses: &mut Addresses,
+) -> Result<()> {
+    for name in definition.references() {
+        if !addresses.contains_key(name) {
+            addresses.insert(name.clone(), address_for_later(caller, project, name)?);
+        }
+    }
+    Ok(())
+}
+
+/// A service that is referred to and not asked for. If it is not live, it will get this port when it starts.
+fn address_for_later(caller: &Caller, project: &Project, name: &Name) -> Result<Address> {
+    let (store, live) = (caller.store()?, live_in_place(caller, project)?);
+    let mut named = live.iter().filter(|live| live.record.name.as_ref() == Some(name));
+    if let Some(address) = named.find_map(|live| address_of(store, &live.record)) {
+        return Ok(address);
+    }
+    let service = project.get(name).and_then(|definition| definition.spec.service.as_ref());
+    let folder = store.service_folder(caller.scope(), name, Some(&project.place()));
+    let wish = service.and_then(|service| service.port);
+    let port = match wish.filter(|_| service.is_some_and(|service| service.strict_port)) {
+        Some(port) => port,
+        None => allocate::reserve(store, &folder, wish)?.port,
+    };
+    folder.remember_port(port);
+    Ok(Address::expected(port))
+}

@@ -1,0 +1,161 @@
+//! Binding a run to the services that it tests.
+
+mod survey;
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use tenure_sys::process::Alone;
+use tenure_sys::{clock, helper, procfs};
+
+use self::survey::Member;
+pub use self::survey::{Survey, Task};
+use super::caller::Caller;
+use super::find::Target;
+use super::{lease, proxy};
+use crate::guard::{Attachments, Plan};
+use crate::model::error::{Cannot, Error, Result};
+use crate::model::fresh;
+use crate::model::names::Name;
+use crate::model::route::Route;
+use crate::net::binding::Binding;
+use crate::net::{address, presence};
+use crate::store::Store;
+
+const MAX_SERVICES: usize = 32;
+const THREAD_EXIT_TIMEOUT: Duration = Duration::from_secs(5);
+
+pub struct Wanted {
+    pub services: Vec<Target>,
+    pub pinned: bool,
+    pub require_marker: bool,
+    pub fresh: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Bound {
+    binding: Binding,
+    url: Option<String>,
+}
+
+impl Wanted {
+    /// Refuses what is wrong whatever is live.
+    pub fn check(&self) -> Result<()> {
+        let mut distinct: Vec<&Target> = Vec::new();
+        for target in &self.services {
+            if !distinct.contains(&target) {
+                distinct.push(target);
+            }
+            if distinct.len() > MAX_SERVICES {
+                return Err(Error::usage(format!("a run can be bound to at most {MAX_SERVICES} services")));
+            }
+        }
+        let names =
+            distinct.into_iter().filter_map(|target| if let Target::Name(name) = target { Some(name) } else { None });
+        check_variables(&names.collect::<Vec<_>>())
+    }
+}
+
+/// Refuses names that would share their variables.
+fn check_variables(names: &[&Name]) -> Result<()> {
+    let variable = |name: &Name| lease::variables(name.as_str(), "", 0)[0].0.clone();
+    for (index, name) in names.iter().enumerate() {
+        if let Some(other) = names[..index].iter().find(|other| variable(other) == variable(name)) {
+            return Err(Error::usage(format!("{other} and {name} would both be {}: rename one", variable(name))));
+        }
+    }
+    Ok(())
+}
+
+/// Exports the services' URLs, and returns what front needs to watch them.
+pub fn attach(caller: &Caller, wanted: &Wanted, survey: &Survey, plan: &Plan) -> Result<Attachments> {
+    let store = caller.store()?;
+    check_variables(&survey.members.iter().filter(|it| it.is_named).map(|it| &it.name).collect::<Vec<_>>())?;
+    let mut findings: Vec<_> =
+        survey.members.iter().map(|it| (it.name.clone(), it.assessment.findings.clone())).collect();
+    findings.extend(survey.referred.iter().cloned());
+    for line in fresh::warnings(&findings) {
+        caller.warn(line);
+    }
+    if !survey.tested.is_empty() {
+        // Without the note, `report` only can't say that the code has changed since.
+        let _ = store.note_tested(&plan.session, &plan.id, &survey.tested);
+    }
+
+    let alone = alone_again()?;
+    // Starting the proxy leaves a thread behind, and this process is about to become a front.
+    let bound = helper::apart(alone, c"tenure-with", || bind_all(caller, wanted, survey));
+    let mut attachments = Attachments::default();
+    for (Bound { mut binding, url }, member) in bound.cannot("look for the services")??.into_iter().zip(&survey.members)
+    {
+        let name = &member.name;
+        if member.is_named {
+            let address = url.zip(binding.address());
+            let (url, port) = address.as_ref().map_or(("", 0), |(url, address)| (url, address.port()));
+            // Without an address, what an enclosing run exported must not stand in for one.
+            for (variable, value) in lease::variables(name.as_str(), url, port) {
+                alone.set_variable(&variable, address.as_ref().map(|_| value.as_ref()));
+            }
+        } else {
+            correct_inherited_variables(alone, store, member);
+        }
+        // Tests can write, so they are not sent to a port that is somebody else's.
+        if let Some(why) = binding.rejection() {
+            attachments.refusal.get_or_insert(Error::failed(format!("cannot run against {name}: {why}")).into());
+            binding.attribution = binding.clone().conclude(store);
+        }
+        attachments.bindings.push(binding);
+    }
+    Ok(attachments)
+}
+
+/// A needed service gets no variables. But those that the caller has for it may be another worktree's.
+fn correct_inherited_variables(alone: Alone, store: &Store, member: &Member) {
+    let found = presence::address_of(store, &member.service);
+    let (url, port) = found.map_or((String::new(), 0), |found| (address::url(found), found.port()));
+    let variables = lease::variables(member.name.as_str(), &url, port);
+    // If the port is right the URL stays too, since it may be the pinned one of an enclosing run.
+    let [(url_name, _), (port_name, port)] = &variables;
+    let is_inherited = [url_name, port_name].iter().any(|name| std::env::var_os(name).is_some());
+    if is_inherited && std::env::var(port_name).as_ref() != Ok(port) {
+        for (variable, value) in &variables {
+            alone.set_variable(variable, found.map(|_| value.as_ref()));
+        }
+    }
+}
+
+/// A scan of sources has joined its threads, but the kernel counts a thread for a moment after that.
+fn alone_again() -> Result<Alone> {
+    let deadline = clock::awake() + THREAD_EXIT_TIMEOUT;
+    loop {
+        match procfs::own_stat().cannot("start a keeper").map(|own| Alone::check(&own))? {
+            Err(_) if clock::awake() < deadline => std::thread::sleep(Duration::from_micros(100)),
+            checked => return checked.cannot("start a keeper"),
+        }
+    }
+}
+
+fn bind_all(caller: &Caller, wanted: &Wanted, survey: &Survey) -> Result<Vec<Bound>> {
+    let store = caller.store()?;
+    let mut all = Vec::new();
+    for member in &survey.members {
+        let (name, service) = (member.name.clone(), &member.service);
+        let (mut binding, mut url) = (Binding::needed(name.clone(), service), None);
+        if member.is_named {
+            let route = if wanted.pinned { Route::pinned(&service.record) } else { None };
+            let pinned_url = route.as_ref().map(|route| proxy::url(caller, route)).transpose()?;
+            binding = Binding::named(store, name, service);
+            if wanted.require_marker {
+                binding.require_marker();
+            }
+            if let Some(route) = route {
+                binding.require_request(store, route.label());
+            }
+            url = pinned_url.or(binding.address().map(address::url));
+        }
+        binding.sources = member.assessment.sources.iter().chain(&member.step_sources).cloned().collect();
+        binding.set_freshness(&member.assessment.findings, wanted.fresh);
+        all.push(Bound { binding, url });
+    }
+    Ok(all)
+}

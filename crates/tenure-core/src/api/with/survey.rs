@@ -1,0 +1,305 @@
+//! What a run is to be bound to: the named services and all that they need, each compared with the disk.
+//!
+//! A survey changes no service and takes no lock, so a `with` whose services are fresh waits for nobody.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+use std::time::{Duration, SystemTime};
+
+use super::Wanted;
+use crate::api::caller::Caller;
+use crate::api::config::Project;
+use crate::api::find::{self, Target};
+use crate::api::fresh::{Assessment, Assessor, Refresh, Refreshed, Tested};
+use crate::api::serve::Served;
+use crate::api::up::Verb;
+use crate::api::up::standing::{self, Context};
+use crate::api::{listening, places, up};
+use crate::model::error::{Cannot, Error, ErrorKind, Result};
+use crate::model::fresh::{Change, Demand, Findings, Remedy};
+use crate::model::names::{Name, SessionName};
+use crate::model::place::Purpose;
+use crate::model::record::{Kind, Record};
+use crate::net::presence::Presence;
+use crate::store::live::Live;
+use crate::store::mailbox::Request;
+use crate::workspace::sources::Baseline;
+
+/// The reloaders of Flask and Django look at their files once a second, and nodemon waits a second after a change.
+const RELOAD_DELAY: Duration = Duration::from_secs(2);
+
+pub(super) struct Member {
+    pub name: Name,
+    pub service: Live,
+    /// Otherwise it is only needed by one that is.
+    pub is_named: bool,
+    pub assessment: Assessment,
+    /// The sources of its own steps.
+    pub step_sources: Vec<Baseline>,
+}
+
+/// What has to be done before the run.
+pub enum Task {
+    /// Bring up these names of a file, in the session that has them.
+    Up { session: SessionName, project: Rc<Project>, names: Vec<Name> },
+    /// Restart a service of `tenure serve`.
+    Restart(Box<Record>),
+}
+
+#[derive(Default)]
+pub struct Survey {
+    /// The named services come first, in the order of their names.
+    pub(super) members: Vec<Member>,
+    pub(super) tested: Tested,
+    pub tasks: Vec<Task>,
+    /// Services that should be live and are not.
+    missing: Vec<Name>,
+    /// The stale services that a member only refers to. They are not bound, but may well answer for it.
+    pub(super) referred: Vec<(Name, Findings)>,
+    /// The latest edit that a member has to reload, and that member.
+    last_edit: Option<(SystemTime, Name)>,
+}
+
+/// The named services of one file and session.
+struct Stack {
+    session: SessionName,
+    project: Rc<Project>,
+    names: Vec<Name>,
+}
+
+impl Wanted {
+    pub fn demand(&self) -> Demand {
+        if self.fresh { Demand::Fresh } else { Demand::IfDeclared }
+    }
+}
+
+impl Survey {
+    pub fn take(caller: &Caller, wanted: &Wanted) -> Result<Self> {
+        let mut survey = Self::default();
+        let mut assessor = Assessor::new(caller)?;
+        let mut stacks: Vec<Stack> = Vec::new();
+        for target in &wanted.services {
+            let service = match find::live_service(caller, target, Purpose::Use) {
+                Ok(entry) => entry.live,
+                Err(error) => {
+                    let (project, name) = startable(target, error)?;
+                    add_to_stack(&mut stacks, caller.scope(), Rc::new(project), &name);
+                    continue;
+                }
+            };
+            let project = assessor.project_of(&service)?;
+            let Some(member) = survey.add(caller, &mut assessor, service, true)? else { continue };
+            match project {
+                Some(project) => add_to_stack(&mut stacks, &member.service.record.session, project, &member.name),
+                None if is_due(member, wanted) => {
+                    let task = Task::Restart(Box::new(member.service.record.clone()));
+                    survey.tasks.push(task);
+                }
+                None => {}
+            }
+        }
+        for stack in stacks {
+            if survey.add_needs(caller, &mut assessor, &stack, wanted)? {
+                survey.tasks.push(Task::Up { session: stack.session, project: stack.project, names: stack.names });
+            }
+        }
+        Ok(survey)
+    }
+
+    /// `None` if it is a member already.
+    fn add(
+        &mut self,
+        caller: &Caller,
+        assessor: &mut Assessor<'_>,
+        service: Live,
+        is_named: bool,
+    ) -> Result<Option<&Member>> {
+        if self.member(&service).is_some() {
+            return Ok(None);
+        }
+        let name = service.record.name.clone().ok_or_else(|| Error::failed("the service has no name"))?;
+        let service = await_start(caller, service)?;
+        let assessment = assessor.assess(&service);
+        self.tested.add(assessor, &service, &assessment);
+        if assessment.findings.tracked.reloads
+            && let Some(edited) = assessor.edit_to_reload(&service)
+        {
+            self.last_edit = self.last_edit.take().max(Some((edited, name.clone())));
+        }
+        self.members.push(Member { name, service, is_named, assessment, step_sources: Vec::new() });
+        Ok(self.members.last())
+    }
+
+    fn member(&self, service: &Live) -> Option<&Member> {
+        self.members.iter().find(|member| member.service.record.id == service.record.id)
+    }
+
+    /// Returns whether anything of the stack has to be started, restarted or run.
+    fn add_needs(
+        &mut self,
+        caller: &Caller,
+        assessor: &mut Assessor<'_>,
+        stack: &Stack,
+        wanted: &Wanted,
+    ) -> Result<bool> {
+        let (owner, project) = (caller.working_in(&stack.session), &stack.project);
+        let (selected, live) = (project.select(&stack.names)?, up::live_in_place(&owner, project)?);
+        let (mut has_work, mut records) = (false, BTreeMap::new());
+        for definition in selected.iter().filter(|definition| !definition.is_step()) {
+            let is_it =
+                |live: &&Live| live.record.kind == Kind::Service && live.record.name.as_ref() == Some(&definition.name);
+            let Some(service) = live.iter().find(is_it) else {
+                self.missing.push(definition.name.clone());
+                has_work = true;
+                continue;
+            };
+            self.add(caller, assessor, service.clone(), false)?;
+            has_work |= self.member(service).is_some_and(|member| is_due(member, wanted));
+            records.insert(definition.name.clone(), service.record.clone());
+        }
+        for other in &live {
+            if let Some(name) = &other.record.name
+                && self.member(other).is_none()
+                && selected.iter().any(|definition| definition.references().any(|referred| referred == name))
+            {
+                let findings = assessor.assess(other).findings;
+                if !findings.changes.is_empty() {
+                    self.referred.push((name.clone(), findings));
+                }
+            }
+        }
+        let mut steps: Vec<_> = selected.iter().filter(|definition| definition.is_step()).collect();
+        steps.sort_by_key(|step| project.depth(&step.name));
+        for step in steps {
+            if has_work {
+                break;
+            }
+            let none = &BTreeSet::new();
+            let context = Context {
+                project,
+                selected: &selected,
+                records: &records,
+                missing: none,
+                restarted: none,
+                stale: none,
+                verb: Verb::With(wanted.demand()),
+            };
+            let standing = standing::of(&owner, assessor, &context, step, stack.names.contains(&step.name))?;
+            has_work |= standing.is_due;
+            if let Some(sources) = standing.sources {
+                self.add_step_sources(project, &step.name, &sources);
+            }
+            records.extend(standing.record.map(|record| (step.name.clone(), record)));
+        }
+        Ok(has_work)
+    }
+
+    /// What a step reads is part of the code of each service that needs it.
+    fn add_step_sources(&mut self, project: &Project, step: &Name, sources: &Baseline) {
+        for member in &mut self.members {
+            let is_of_file = places::is_in(&member.service, &project.place());
+            if is_of_file && project.own_steps(&member.name).iter().any(|own| own.name == *step) {
+                member.step_sources.push(sources.clone());
+            }
+        }
+        self.tested.sources.push(sources.clone());
+    }
+
+    /// Gives reloaders time to notice an edit, and waits for the listeners that they have closed.
+    /// Returns whether that took time.
+    pub fn await_listeners(&self, caller: &Caller) -> Result<bool> {
+        let mut took_time = false;
+        if let Some((edited, name)) = &self.last_edit
+            && let Some(left) = RELOAD_DELAY.checked_sub(edited.elapsed().unwrap_or_default())
+        {
+            caller.inform(format!("giving {name} {:.1} s to reload", left.as_secs_f64()));
+            std::thread::sleep(left);
+            took_time = true;
+        }
+        for member in &self.members {
+            let waited = listening::wait(caller, &member.service, Duration::MAX, member.is_named)?;
+            // Of a named service the verdict says so.
+            if !member.is_named
+                && let Presence::Closed(address) = waited.presence
+            {
+                if listening::is_taken(address.port()) {
+                    let (name, port) = (&member.name, address.port());
+                    return Err(Error::failed(format!("cannot run against {name}: somebody else has its port {port}")));
+                }
+                caller.warn(listening::closed(&member.service).to_string());
+            }
+            took_time |= waited.took_time;
+        }
+        Ok(took_time)
+    }
+
+    /// Fails unless every service is ready.
+    pub fn check_all_up(&self) -> Result<()> {
+        let unready = self.members.iter().filter(|member| !member.service.ready).map(|member| &member.name);
+        match self.missing.iter().chain(unready).next() {
+            Some(name) => Err(Error::failed(format!("{name} did not become ready; see `tenure logs {name}`"))),
+            None => Ok(()),
+        }
+    }
+
+    /// The files that a service has added to its worktree are no reason for a warning, if it has started
+    /// since `earlier`. An edit during its start is.
+    pub fn excuse_new_services(&mut self, earlier: &Self) {
+        for member in &mut self.members {
+            let marker = |member: &Member| member.service.record.lease.as_ref().map(|lease| lease.marker.clone());
+            let is_new = earlier.members.iter().all(|old| marker(old) != marker(member));
+            if is_new
+                && matches!(&member.assessment.findings.changes[..], [Change::Worktree(files)] if files.are_all_new)
+            {
+                member.assessment.findings.forget_changes();
+            }
+        }
+    }
+}
+
+fn is_due(member: &Member, wanted: &Wanted) -> bool {
+    !member.service.kept && member.assessment.findings.remedy(wanted.demand()) != Remedy::Keep
+}
+
+/// The caller's file, if it defines a name that is not live. Otherwise the reason why it was not found.
+fn startable(target: &Target, not_found: Error) -> Result<(Project, Name)> {
+    let Target::Name(name) = target else { return Err(not_found) };
+    match Project::find()? {
+        Some(project) if not_found.kind() == ErrorKind::Failed => match project.get(name) {
+            Some(definition) if !definition.is_step() => Ok((project, name.clone())),
+            Some(_) => {
+                Err(Error::failed(format!("{name} is a one-shot step, not a service; `tenure up {name}` runs it")))
+            }
+            None => Err(not_found),
+        },
+        _ => Err(not_found),
+    }
+}
+
+fn add_to_stack(stacks: &mut Vec<Stack>, session: &SessionName, project: Rc<Project>, name: &Name) {
+    match stacks.iter_mut().find(|stack| stack.session == *session && stack.project.path == project.path) {
+        Some(stack) => stack.names.push(name.clone()),
+        None => stacks.push(Stack { session: session.clone(), project, names: vec![name.clone()] }),
+    }
+}
+
+/// Waits out a start or a restart that is under way. The service that comes back may still not be ready.
+fn await_start(caller: &Caller, service: Live) -> Result<Live> {
+    if service.ready {
+        return Ok(service);
+    }
+    let store = caller.store()?;
+    let asked = store.ask_until_ready(&service, Request::AwaitReady, &|| false);
+    asked.cannot(format_args!("reach {}", service.record.title()))?;
+    Ok(store.entry(&service.record.id)?.map_or(service, |entry| entry.live))
+}
+
+impl Task {
+    /// Does a [`Task::Restart`]. Returns the start that failed, if it did.
+    pub fn restart(caller: &Caller, wanted: &Wanted, service: &Record) -> Result<Option<Served>> {
+        match Refresh::by_keeper(caller, wanted.demand()).apply(service)? {
+            Refreshed::Restarted(served) if !served.is_up() => Ok(Some(*served)),
+            Refreshed::Restarted(_) | Refreshed::Kept | Refreshed::Gone => Ok(None),
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! Reading the whole process table, while it changes.
+
+use std::collections::HashSet;
+
+use tenure_sys::{lineage, process, procfs};
+
+use super::claims::{Parentage, Seen, is_younger};
+use super::marker;
+use crate::model::process::{Identity, Pid};
+
+const MAX_ROUNDS: usize = 32;
+
+#[derive(Default)]
+pub(super) struct Census {
+    pub seen: Vec<Seen>,
+    /// Every process that lives is in `seen`, or descends from one that is alive there.
+    pub is_complete: bool,
+    /// Those that were on their way out, or zombies.
+    pub ending: HashSet<Pid>,
+}
+
+/// A process that died before it was read may have forked after it was listed. So the table is
+/// listed again, and its newcomers are read, until none of them has.
+pub(super) fn take(keeper: Identity, adopter: Pid) -> Census {
+    let mut census = Census::default();
+    let mut listed = HashSet::new();
+    for _ in 0..MAX_ROUNDS {
+        let mut pids = procfs::all_pids();
+        // An empty list is a failure to read it.
+        census.is_complete = !pids.is_empty();
+        // The highest first: they are mostly the newest, and the soonest gone.
+        pids.sort_unstable_by(|a, b| b.cmp(a));
+        let mut died = HashSet::new();
+        for pid in pids.into_iter().filter(|pid| listed.insert(*pid)) {
+            let (seen, is_steady) = read(pid, keeper, adopter).unzip();
+            census.seen.extend(seen);
+            died.extend((is_steady != Some(true)).then_some(pid));
+        }
+        // Their children are read again, as the orphans that they now are.
+        let is_stale = |seen: &mut Seen| match seen.parent {
+            Parentage::Child(parent) => died.contains(&parent.pid),
+            Parentage::Orphan => false,
+            Parentage::Unread => is_younger(seen.identity, keeper),
+        };
+        let stale = census.seen.extract_if(.., is_stale).filter(|seen| listed.remove(&seen.identity.pid)).count();
+        census.is_complete &= died.is_empty() && stale == 0;
+        census.ending.extend(died);
+        if census.is_complete {
+            break;
+        }
+    }
+    census
+}
+
+/// Also says whether it was alive for all of the reading.
+fn read(pid: Pid, keeper: Identity, adopter: Pid) -> Option<(Seen, bool)> {
+    let stat = procfs::stat(pid)?;
+    let mut seen = Seen {
+        identity: stat.identity,
+        parent: Parentage::Unread,
+        origin: None,
+        group: None,
+        session: lineage::session_of(pid),
+        clan: None,
+        marker: Vec::new(),
+        is_guard: false,
+        is_zombie: stat.zombie,
+    };
+    if !is_younger(stat.identity, keeper) {
+        return Some((seen, true));
+    }
+    let parent = procfs::identity(stat.parent);
+    (seen.origin, seen.group) = (lineage::origin_of(pid), process::group_of(pid));
+    if stat.parent != adopter {
+        // A parent outside this PID namespace has no number here, and is no member.
+        let outside = (stat.parent == 0).then_some(Identity { pid: 0, start: 0 });
+        seen.parent = parent.or(outside).map_or(Parentage::Unread, Parentage::Child);
+    } else {
+        (seen.parent, seen.clan, seen.marker) = (Parentage::Orphan, lineage::clan_of(pid), marker::of(pid));
+        seen.is_guard = stat.name.starts_with("tenure-") || (stat.name == "tenure" && seen.session == Some(pid));
+    }
+    // Last, because either number may have changed hands during those reads.
+    let after = procfs::stat(pid).filter(|after| after.identity == stat.identity)?;
+    seen.is_zombie = after.zombie;
+    if after.parent != stat.parent {
+        seen.parent = Parentage::Unread;
+    }
+    Some((seen, !after.dying))
+}

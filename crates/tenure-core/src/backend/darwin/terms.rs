@@ -1,0 +1,48 @@
+//! When the `darwin` back end is the one, and which options it can honour.
+
+use tenure_sys::lineage;
+
+use crate::model::caps::{Cap, Limits};
+use crate::model::error::{Error, Result};
+use crate::model::record::{Backend, Containment, Kind};
+use crate::model::spec::Spec;
+
+/// Each attempt of a task has a process waiting for it from the start.
+const MAX_ATTEMPTS: u32 = 32;
+
+/// What can be claimed for the workload. `None` if it is for another back end.
+pub(in crate::backend) fn of(spec: &Spec) -> Result<Option<Containment>> {
+    match spec.backend {
+        _ if spec.container.is_some() && lineage::IS_NEEDED => Err(Error::usage(
+            "--image and `compose` services need Linux, where Tenure can be a container's init; run `docker run` as the command",
+        )),
+        _ if spec.container.is_some() => Ok(None),
+        Some(Backend::Darwin) if !lineage::IS_POSSIBLE => {
+            Err(Error::usage("the darwin back end is for macOS; leave out --backend"))
+        }
+        Some(Backend::Darwin) => claim(spec).map(Some),
+        _ if !lineage::IS_NEEDED => Ok(None),
+        Some(other) => Err(Error::usage(format!("macOS has no {other} back end; leave out --backend"))),
+        None => claim(spec).map(Some),
+    }
+}
+
+fn claim(spec: &Spec) -> Result<Containment> {
+    if spec.kind() == Kind::Task && spec.attempts > MAX_ATTEMPTS {
+        return Err(Error::usage(format!("on macOS --attempts is at most {MAX_ATTEMPTS}")));
+    }
+    if spec.slice.is_some() && !spec.best_effort {
+        return Err(Error::system("cannot use --slice: macOS has no slices; pass --best-effort to go without"));
+    }
+    if let Some(cap) = spec.limits.caps().next().filter(|_| !spec.best_effort) {
+        let instead = if cap.can_be_sampled() { "sample it" } else { "go without" };
+        return Err(Error::system(format!(
+            "cannot enforce --{}: macOS can't cap a tree of processes; pass --best-effort to {instead}",
+            cap.name()
+        )));
+    }
+    let names = |limits: Limits| limits.caps().map(|cap| cap.name().to_owned());
+    let (limits, dropped) = (spec.limits.only(Cap::can_be_sampled), spec.limits.only(|cap| !cap.can_be_sampled()));
+    let unenforced = names(dropped).chain(spec.slice.as_ref().map(|_| "slice".to_owned())).collect();
+    Ok(Containment { limits, sampled: names(limits).collect(), unenforced, ..Containment::default() })
+}

@@ -1,0 +1,117 @@
+//! A folder for each workload with a container. It is made before the container and removed after
+//! the proof that the container is gone, so whoever cleans up, and however late, knows what to look for.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::os::unix::net::UnixListener;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+use tenure_sys::fd;
+
+use super::engine::Engine;
+use crate::model::caps::Limits;
+use crate::model::names::Id;
+use crate::model::record::{Cleanup, Exit, Usage};
+use crate::model::time::Timestamp;
+use crate::model::verdict::Refusal;
+use crate::store::live::ContainerRef;
+use crate::store::{self, Store};
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Notes {
+    pub workload: Id,
+    folder: PathBuf,
+}
+
+/// What is known of the latest attempt. Those before it have been proven gone.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Account {
+    pub attempt: u32,
+    pub order: Option<Order>,
+    /// Set once the command has been started.
+    pub running: Option<ContainerRef>,
+    pub image: String,
+    /// What the image or the Compose file runs, if the caller gave no command.
+    pub own_command: Vec<String>,
+    pub limits: Limits,
+    pub unenforced: Vec<String>,
+    pub refusal: Option<Refusal>,
+    pub exit: Option<Exit>,
+    pub out_of_memory: bool,
+    pub leftovers: Cleanup,
+    /// Over all attempts.
+    pub usage: Usage,
+}
+
+/// A container that was asked for.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Order {
+    pub engine: Engine,
+    pub name: String,
+    pub project: Option<String>,
+    /// When it was asked for, until the answer comes. The engine may make it after the asker has died.
+    pub unanswered_since: Option<Timestamp>,
+    pub id: Option<String>,
+}
+
+pub(super) fn home(store: &Store) -> PathBuf {
+    store.home().join("containers")
+}
+
+impl Notes {
+    pub fn of(store: Option<&Store>, workload: &Id) -> Self {
+        let elsewhere = || std::env::temp_dir().join(format!("tenure-{workload}"));
+        let folder = store.map_or_else(elsewhere, |store| home(store).join(workload.as_str()));
+        Self { workload: workload.clone(), folder: std::path::absolute(&folder).unwrap_or(folder) }
+    }
+
+    /// Returns a FIFO that is readable once [`Self::ring`] has been called.
+    pub(super) fn create(&self) -> io::Result<File> {
+        self.folder.parent().map_or(Ok(()), store::create_folder)?;
+        fs::DirBuilder::new().mode(0o700).create(&self.folder)?;
+        fd::create_fifo(&self.folder.join("bell"))
+    }
+
+    pub fn ring(&self) {
+        let _ = fd::open_fifo(&self.folder.join("bell")).map(|bell| bell.map(|mut bell| bell.write(&[1])));
+    }
+
+    /// Empty before the first write. A file that can't be read is an error: a container may exist.
+    pub fn read(&self) -> io::Result<Account> {
+        match fs::read(self.folder.join("account")) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound && self.folder.is_dir() => Ok(Account::default()),
+            json => Ok(serde_json::from_slice(&json?)?),
+        }
+    }
+
+    pub fn write(&self, account: &Account) -> io::Result<()> {
+        store::replace(&self.folder.join("account"), &serde_json::to_vec(account)?)
+    }
+
+    pub fn socket(&self) -> PathBuf {
+        self.folder.join("socket")
+    }
+
+    /// Open to any user, as the container's may be any. Only the mount leads past the private folder.
+    pub fn listen(&self) -> io::Result<UnixListener> {
+        let _ = fs::remove_file(self.socket());
+        // A socket's path has room for only 107 bytes.
+        let folder = File::open(&self.folder)?;
+        let listener = UnixListener::bind(format!("/proc/self/fd/{}/socket", folder.as_raw_fd()))?;
+        fs::set_permissions(self.socket(), fs::Permissions::from_mode(0o666))?;
+        Ok(listener)
+    }
+
+    /// Has a byte to lock for each Compose project.
+    pub(super) fn project_locks(&self) -> io::Result<File> {
+        store::open_or_create(&self.folder.parent().unwrap_or(Path::new("/")).join("projects.lock"))
+    }
+
+    pub(super) fn discard(&self) {
+        let _ = fs::remove_dir_all(&self.folder);
+    }
+}

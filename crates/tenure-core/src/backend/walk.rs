@@ -1,0 +1,74 @@
+//! Finding descendants, without ever taking a stranger for one.
+
+use std::io;
+
+use tenure_sys::{process, procfs};
+
+use super::Skip;
+use crate::model::process::{Identity, Pid};
+use crate::model::signal::Signal;
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Member {
+    /// A child of this process. Its number is safe to use until this process reaps it.
+    Child(Pid),
+    /// Another process may reap it at any time.
+    Deeper(Identity),
+}
+
+impl Member {
+    pub fn pid(self) -> Pid {
+        match self {
+            Self::Child(pid) | Self::Deeper(Identity { pid, .. }) => pid,
+        }
+    }
+
+    /// `None` for a child, which its number is enough for.
+    pub fn identity(self) -> Option<Identity> {
+        if let Self::Deeper(identity) = self { Some(identity) } else { None }
+    }
+
+    pub fn signal(self, signals: &[Signal]) -> io::Result<()> {
+        match self {
+            Self::Child(pid) => signals.iter().try_for_each(|signal| process::signal_child(pid, *signal)),
+            Self::Deeper(identity) => process::signal(identity, signals),
+        }
+    }
+}
+
+/// The children of this process, zombies too.
+pub(crate) fn own_children() -> io::Result<Vec<Pid>> {
+    // On Windows no orphan comes back, and the job lists the members.
+    if cfg!(windows) { Ok(Vec::new()) } else { procfs::children(process::own_pid()) }
+}
+
+/// The descendants of this process.
+pub(crate) fn own_descendants(skip: Skip<'_>) -> Vec<Member> {
+    let children =
+        own_children().unwrap_or_default().into_iter().filter(|child| !skip(*child)).map(Member::Child).collect();
+    descend(children, skip)
+}
+
+/// `root` and its descendants. Empty if `root` is gone.
+pub(crate) fn from_root(root: Identity, skip: Skip<'_>) -> Vec<Member> {
+    #[cfg(windows)]
+    if let Some(members) = super::job::under(root, skip) {
+        return std::iter::once(Member::Deeper(root)).chain(members).collect();
+    }
+    descend(procfs::exists(root).then_some(Member::Deeper(root)).into_iter().collect(), skip)
+}
+
+fn descend(mut members: Vec<Member>, skip: Skip<'_>) -> Vec<Member> {
+    let mut next = 0;
+    while let Some(&parent) = members.get(next) {
+        next += 1;
+        let listed = procfs::children(parent.pid()).unwrap_or_default().into_iter().filter(|child| !skip(*child));
+        // A listed number may have been reused already, so each must name this parent itself.
+        let children: Vec<_> = listed.filter_map(procfs::stat).filter(|child| child.parent == parent.pid()).collect();
+        // And the parent's number may have changed hands during those reads.
+        if !children.is_empty() && !matches!(parent, Member::Deeper(identity) if !procfs::exists(identity)) {
+            members.extend(children.iter().map(|child| Member::Deeper(child.identity)));
+        }
+    }
+    members
+}

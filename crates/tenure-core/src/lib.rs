@@ -1,0 +1,36 @@
+//! Tenure's core: the guards of a workload, its back ends, the state folder, and the operations on them.
+//!
+//! [`api`] is the only way in, and [`model`] has the values that it takes and returns. Each module imports only
+//! from those that are listed before it.
+//!
+//! This crate is internal to the crate `tenure`, and its interface may change in any release.
+#![cfg_attr(windows, allow(dead_code, unused_imports))]
+
+pub mod model;
+
+mod store;
+
+mod workspace;
+
+mod backend;
+
+mod net;
+
+mod guard;
+
+pub mod api;
+
+/// The fuzz targets that live in this crate, each beside its parsers.
+#[cfg(fuzzing)]
+pub const FUZZ_TARGETS: [tenure_sys::testing::Target; 6] = [
+    model::fuzz::VALUES,
+    tenure_sys::fuzz::PROC,
+    store::fuzz::LIVE,
+    store::fuzz::JOURNAL,
+    store::fuzz::REQUESTS,
+    api::config::fuzz::CONFIG,
+];
+
+tenure_sys::before_main!(guard::launch::take_over_if_launched);
+#[cfg(all(windows, not(fuzzing)))]
+tenure_sys::before_main!(api::watcher::take_over_if_launched);

@@ -1,0 +1,35 @@
+//! Values and decisions. Nothing here does I/O, so all of it is tested without processes.
+
+pub mod attribution;
+pub mod authority;
+pub mod caps;
+pub mod container;
+pub mod conversation;
+pub(crate) mod digest;
+pub mod fresh;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
+pub mod glob;
+pub mod keep;
+pub mod lease;
+pub mod names;
+pub mod origin;
+pub mod place;
+pub mod record;
+pub mod report;
+pub mod route;
+pub mod shell;
+pub mod shim;
+pub mod shorten;
+pub mod slice;
+pub mod slot;
+pub mod spec;
+pub mod step;
+pub mod text;
+pub mod time;
+pub mod trace;
+pub mod units;
+pub mod verdict;
+
+// These values are defined beside the system calls that take and return them.
+pub use tenure_sys::{error, identity as process, signal};

@@ -1,0 +1,62 @@
+//! Pass, unknown or fail, for one record.
+
+use serde::Serialize;
+
+use super::line;
+use crate::model::attribution::Acceptance;
+use crate::model::record::{CleanupState, Kind, Outcome, Record};
+
+/// Ordered so that the greatest of several is the grade of them all.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Grade {
+    Pass,
+    Unknown,
+    Fail,
+}
+
+impl Grade {
+    pub fn exit_code(self) -> u8 {
+        match self {
+            Self::Pass => 0,
+            Self::Fail => 1,
+            Self::Unknown => 2,
+        }
+    }
+
+    /// The grade of a workload that has ended.
+    pub fn of(record: &Record) -> Self {
+        // Only its status was reported. What it left behind belongs to the workload round it.
+        if record.reported_by.is_some() && record.outcome == Outcome::Succeeded {
+            return line::runs_alone(record, &[]).iter().map(|run| run.grade).max().unwrap_or(Self::Pass);
+        }
+        let outcome = match record.outcome {
+            // A command can succeed and still leave Tenure without the evidence for a pass.
+            Outcome::Succeeded if record.tenure_exit != record.exit.map(|exit| exit.status()) => Self::Unknown,
+            Outcome::Succeeded => Self::Pass,
+            Outcome::Stopped | Outcome::Expired if record.kind == Kind::Service => Self::Pass,
+            Outcome::Running | Outcome::Unknown => Self::Unknown,
+            Outcome::Failed
+            | Outcome::TimedOut
+            | Outcome::Interrupted
+            | Outcome::Stopped
+            | Outcome::Expired
+            | Outcome::OutOfMemory
+            | Outcome::NotStarted => Self::Fail,
+        };
+        let attribution = record.attribution.iter().map(|service| match service.verdict {
+            Acceptance::Accepted => Self::Pass,
+            Acceptance::Rejected => Self::Fail,
+            Acceptance::Unknown => Self::Unknown,
+        });
+        attribution.fold(outcome, Self::max).max(Self::of_cleanup(record))
+    }
+
+    pub(super) fn of_cleanup(record: &Record) -> Self {
+        match record.cleanup.as_ref().map(|cleanup| cleanup.state) {
+            Some(CleanupState::Clean) => Self::Pass,
+            Some(CleanupState::Survivors) => Self::Fail,
+            Some(CleanupState::Unknown) | None => Self::Unknown,
+        }
+    }
+}

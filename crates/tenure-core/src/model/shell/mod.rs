@@ -1,0 +1,318 @@
+//! A shell line as a list of simple commands, with what flows into each. Nothing is run.
+
+pub mod folder;
+mod heredocs;
+pub(crate) mod steps;
+
+use std::collections::{BTreeSet, HashMap};
+
+use rable::{Node, NodeKind};
+
+use super::text::{base_name, shell_line, shell_word};
+
+/// A line beyond these limits is not looked into.
+const MAX_LINE: usize = 256 * 1024;
+const MAX_BRACKETS: usize = 12;
+const MAX_KEYWORDS: usize = 128;
+const MAX_COMMANDS: usize = 1024;
+/// Of `sh -c` and `eval`.
+const MAX_NESTING: usize = 4;
+/// Of `;`, `&` and `|`, and in a line with arithmetic of its operators too. Each may add a level to the tree.
+const MAX_OPERATORS: usize = 1024;
+/// Of all the text that variables add. Each assignment or loop can multiply it.
+const MAX_EXPANSION: usize = 1 << 20;
+
+/// Stands in a word for text that only running the line would give.
+pub const UNKNOWN: char = '\u{fffd}';
+pub const SHELLS: [&str; 6] = ["sh", "bash", "dash", "zsh", "ksh", "ash"];
+
+/// Programs that run the rest of their arguments, each with its flags that take a value.
+const WRAPPERS: [(&str, &[&str]); 17] = [
+    ("sudo", &["-u", "-g"]),
+    ("doas", &["-u"]),
+    ("env", &["-u", "-C"]),
+    ("nice", &["-n"]),
+    ("timeout", &["-s", "-k"]),
+    ("xargs", &["-I", "-n", "-P", "-L", "-d", "-s"]),
+    ("npx", &["-p"]),
+    ("exec", &["-a"]),
+    ("bunx", &[]),
+    ("pnpx", &[]),
+    ("nohup", &[]),
+    ("setsid", &[]),
+    ("stdbuf", &[]),
+    ("time", &[]),
+    ("command", &[]),
+    ("builtin", &[]),
+    ("busybox", &[]),
+];
+
+/// The places in the list of the commands whose output a value was made from.
+pub(crate) type Sources = BTreeSet<usize>;
+
+#[derive(Debug, Clone, Default)]
+struct Word {
+    text: String,
+    sources: Sources,
+}
+
+/// A command without its wrappers.
+#[derive(Debug)]
+pub struct Simple {
+    words: Vec<String>,
+    /// What its arguments came from, by substitution, a variable or `xargs`.
+    pub sources: Sources,
+    /// What its input came from.
+    pub input: Sources,
+}
+
+impl Simple {
+    pub fn program(&self) -> &str {
+        base_name(&self.words[0])
+    }
+
+    /// Its arguments.
+    pub fn texts(&self) -> impl Iterator<Item = &str> {
+        self.words[1..].iter().map(String::as_str)
+    }
+}
+
+/// Every command that the line might run, each after those that it draws on. Empty for a line
+/// that is no valid Bash.
+pub fn commands(line: &str) -> Vec<Simple> {
+    let mut reader = Reader::default();
+    reader.script(line, &Sources::new());
+    reader.commands
+}
+
+/// The words of a line that needs no shell.
+pub fn plain_words(line: &str) -> Option<Vec<String>> {
+    let words: Vec<_> = line.trim().split(' ').filter(|word| !word.is_empty()).map(String::from).collect();
+    let is_plain = |word: &String| shell_word(word) == *word;
+    (!words.first()?.contains('=') && words.iter().all(is_plain)).then_some(words)
+}
+
+/// `None` for a line that is no valid Bash or is beyond the limits. If it is within them only without the
+/// bodies of its here-documents, those come apart from the tree.
+fn parse(line: &str) -> Option<(Vec<Node>, Vec<heredocs::Body>)> {
+    if is_within_limits(line) {
+        return Some((rable::parse(line, true).ok()?, Vec::new()));
+    }
+    let (shortened, bodies) = heredocs::take_out(line)?;
+    if !is_within_limits(&shortened) {
+        return None;
+    }
+    Some((rable::parse(&shortened, true).ok()?, bodies))
+}
+
+/// The parser's time grows steeply with the depth of substitutions, and its stack with any nesting.
+fn is_within_limits(line: &str) -> bool {
+    let mut depths = line.bytes().scan(0usize, |depth, byte| {
+        *depth = match byte {
+            b'(' | b'{' => *depth + 1,
+            b')' | b'}' => depth.saturating_sub(1),
+            _ => *depth,
+        };
+        Some(*depth)
+    });
+    let may_nest = ["if", "elif", "while", "until", "for", "select", "case", "function", "coproc", "time", "!"];
+    let mut keywords = line.split(|c: char| !c.is_alphanumeric() && c != '!').filter(|word| may_nest.contains(word));
+    let chaining: &[u8] = if line.contains("((") { b";&|-+!~=?*" } else { b";&|" };
+    let operators = line.bytes().filter(|byte| chaining.contains(byte)).count();
+    line.len() <= MAX_LINE
+        && operators <= MAX_OPERATORS
+        && depths.all(|depth| depth <= MAX_BRACKETS)
+        && keywords.nth(MAX_KEYWORDS).is_none()
+}
+
+#[derive(Default)]
+struct Reader {
+    commands: Vec<Simple>,
+    variables: HashMap<String, Word>,
+    nesting: usize,
+    expanded: usize,
+}
+
+impl Reader {
+    fn script(&mut self, line: &str, input: &Sources) -> Sources {
+        if self.nesting > MAX_NESTING {
+            return Sources::new();
+        }
+        let (nodes, _) = parse(line).unwrap_or_default();
+        self.nesting += 1;
+        let output = self.each(&nodes, input);
+        self.nesting -= 1;
+        output
+    }
+
+    fn each<'a>(&mut self, nodes: impl IntoIterator<Item = &'a Node>, input: &Sources) -> Sources {
+        nodes.into_iter().flat_map(|node| self.node(node, input)).collect()
+    }
+
+    /// Returns what the node's output is made from.
+    fn node(&mut self, node: &Node, input: &Sources) -> Sources {
+        use NodeKind::*;
+        match &node.kind {
+            _ if self.commands.len() >= MAX_COMMANDS => Sources::new(),
+            Command { assignments, words, redirects } => self.simple(assignments, words, redirects, input),
+            Pipeline { commands, .. } => commands.iter().fold(input.clone(), |input, next| self.node(next, &input)),
+            List { items } => self.each(items.iter().map(|item| &item.command), input),
+            If { condition, then_body, else_body, .. } => {
+                self.each([condition, then_body].into_iter().chain(else_body).map(|node| &**node), input)
+            }
+            While { condition, body, redirects } | Until { condition, body, redirects } => {
+                let input = &self.each(redirects, input) | input;
+                self.each([&**condition, body], &input)
+            }
+            For { var, words, body, .. } | Select { var, words, body, .. } => {
+                let words: Vec<_> = words.iter().flatten().map(|word| self.word(word)).collect();
+                let text = words.iter().map(|word| &word.text[..]).collect::<Vec<_>>().join(",");
+                let sources = words.into_iter().flat_map(|word| word.sources).collect();
+                self.variables.insert(var.clone(), self::Word { text, sources });
+                self.node(body, input)
+            }
+            Case { patterns, .. } => self.each(patterns.iter().flat_map(|pattern| &pattern.body), input),
+            ForArith { body, .. } | Function { body, .. } | Subshell { body, .. } | BraceGroup { body, .. } => {
+                self.node(body, input)
+            }
+            Negation { pipeline: inner } | Time { pipeline: inner, .. } | Coproc { command: inner, .. } => {
+                self.node(inner, input)
+            }
+            Redirect { target, .. } => self.word(target).sources,
+            _ => Sources::new(),
+        }
+    }
+
+    fn simple(&mut self, assignments: &[Node], words: &[Node], redirects: &[Node], input: &Sources) -> Sources {
+        for assignment in assignments {
+            let word = self.word(assignment);
+            self.assign(&word);
+        }
+        let words: Vec<Word> = words.iter().map(|word| self.word(word)).collect();
+        let input = &self.each(redirects, input) | input;
+        let (command, by_xargs) = unwrapped(&words);
+        let Some((program, arguments)) = command.split_first() else { return input };
+        let mut sources: Sources = arguments.iter().flat_map(|word| &word.sources).copied().collect();
+        if by_xargs {
+            sources.extend(&input);
+        }
+        let name = base_name(&program.text);
+        if let Some(script) = inner_script(name, arguments, redirects) {
+            return self.inner(&script, &sources, &input);
+        }
+        match name {
+            "export" | "local" | "declare" | "readonly" => arguments.iter().for_each(|word| self.assign(word)),
+            "read" => self.variables.extend(
+                arguments.iter().map(|name| (name.text.clone(), Word { text: UNKNOWN.into(), sources: input.clone() })),
+            ),
+            _ => {}
+        }
+        // `tenure run -- COMMAND` and the like run both.
+        if let Some(dashes) = arguments.iter().position(|word| word.text == "--").filter(|_| name == "tenure") {
+            let inner: Vec<_> = arguments[dashes + 1..].iter().map(|word| &word.text).collect();
+            self.inner(&shell_line(&inner), &sources, &input);
+        }
+        let output = &(&sources | &input) | &Sources::from([self.commands.len()]);
+        self.commands.push(Simple { words: command.iter().map(|word| word.text.clone()).collect(), sources, input });
+        output
+    }
+
+    /// A script that was put together from `sources`.
+    fn inner(&mut self, script: &str, sources: &Sources, input: &Sources) -> Sources {
+        let first = self.commands.len();
+        let output = self.script(script, input);
+        self.commands[first..].iter_mut().for_each(|inner| inner.sources.extend(sources));
+        output
+    }
+
+    fn assign(&mut self, word: &Word) {
+        if let Some((name, value)) = word.text.split_once('=') {
+            self.variables.insert(name.into(), Word { text: value.into(), sources: word.sources.clone() });
+        }
+    }
+
+    fn word(&mut self, node: &Node) -> Word {
+        let (mut word, mut quote) = (Word::default(), None);
+        let NodeKind::Word { value, parts, .. } = &node.kind else { return word };
+        if parts.is_empty() {
+            unquote(value, &mut quote, &mut word.text);
+        }
+        for part in parts {
+            match &part.kind {
+                // The parser hands back a substitution as text once it is inside two others.
+                NodeKind::WordLiteral { value } if quote != Some('\'') && value.starts_with("$(") => {
+                    word.sources.extend(self.script(value[2..].strip_suffix(')').unwrap_or_default(), &Sources::new()));
+                    word.text.push(UNKNOWN);
+                }
+                NodeKind::WordLiteral { value } => unquote(value, &mut quote, &mut word.text),
+                NodeKind::AnsiCQuote { decoded, .. } => word.text += decoded,
+                NodeKind::BraceExpansion { content } => word.text += content,
+                NodeKind::ParamExpansion { param, .. } => {
+                    let value = self.variables.get(param.split('[').next().unwrap_or_default());
+                    match value.filter(|value| self.expanded + value.text.len() <= MAX_EXPANSION) {
+                        Some(value) => {
+                            self.expanded += value.text.len();
+                            word.text += &value.text;
+                            word.sources.extend(&value.sources);
+                        }
+                        None => word.text.push(UNKNOWN),
+                    }
+                }
+                NodeKind::CommandSubstitution { command, .. } | NodeKind::ProcessSubstitution { command, .. } => {
+                    word.sources.extend(self.node(command, &Sources::new()));
+                    word.text.push(UNKNOWN);
+                }
+                _ => word.text.push(UNKNOWN),
+            }
+        }
+        word
+    }
+}
+
+/// `quote` is the quotation mark that is open, which carries over to the word's next part.
+fn unquote(raw: &str, quote: &mut Option<char>, text: &mut String) {
+    let mut chars = raw.chars().peekable();
+    while let Some(c) = chars.next() {
+        match (c, *quote) {
+            ('\'' | '"', None) => *quote = Some(c),
+            (_, Some(open)) if c == open => *quote = None,
+            ('\\', None) => text.extend(chars.next().filter(|next| *next != '\n')),
+            ('\\', Some('"')) => text.push(chars.next_if(|next| "$`\"\\".contains(*next)).unwrap_or(c)),
+            _ => text.push(c),
+        }
+    }
+}
+
+/// The command that the wrappers lead to, and whether `xargs` is among them.
+fn unwrapped(mut words: &[Word]) -> (&[Word], bool) {
+    let mut by_xargs = false;
+    while let Some((first, mut rest)) = words.split_first() {
+        let program = base_name(&first.text);
+        let Some((_, valued)) = WRAPPERS.iter().find(|(wrapper, _)| *wrapper == program) else { break };
+        if program == "command" && rest.first().is_some_and(|flag| flag.text.eq_ignore_ascii_case("-v")) {
+            break;
+        }
+        while let Some(flag) = rest.first().filter(|word| word.text.starts_with('-') || word.text.contains('=')) {
+            rest = rest.get(1 + usize::from(valued.contains(&&flag.text[..]))..).unwrap_or_default();
+        }
+        words = rest.get(usize::from(program == "timeout")..).unwrap_or_default();
+        by_xargs |= program == "xargs";
+    }
+    (words, by_xargs)
+}
+
+fn inner_script(program: &str, arguments: &[Word], redirects: &[Node]) -> Option<String> {
+    let texts = || arguments.iter().map(|word| &word.text[..]);
+    if program == "eval" {
+        return Some(texts().collect::<Vec<_>>().join(" "));
+    }
+    if !SHELLS.contains(&program) {
+        return None;
+    }
+    let is_dash_c = |flag: &&str| flag.starts_with('-') && !flag.starts_with("--") && flag.contains('c');
+    let document = redirects.iter().find_map(|redirect| match &redirect.kind {
+        NodeKind::HereDoc { content, .. } if texts().all(|flag| flag.starts_with('-')) => Some(&content[..]),
+        _ => None,
+    });
+    texts().skip_while(|flag| !is_dash_c(flag)).nth(1).or(document).map(String::from)
+}

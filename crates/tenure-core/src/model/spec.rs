@@ -1,0 +1,305 @@
+//! What a caller asks for: a command and the terms that it runs under.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::str::FromStr;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::caps::Limits;
+use super::container::{self, ContainerSpec};
+use super::error::{Error, Result};
+use super::keep::KeepRule;
+use super::names::{Name, stable_hash};
+use super::origin::Tracked;
+use super::record::{Backend, Exit, Kind};
+use super::signal::Signal;
+use super::slice::SliceName;
+use super::slot::Slot;
+use super::text::printable;
+use super::time::MAX_DURATION;
+
+pub(crate) const DEFAULT_GRACE: Duration = Duration::from_secs(5);
+pub(crate) const MAX_ATTEMPTS: u32 = 10_000;
+const MAX_LABELS: usize = 64;
+const MAX_LABEL_KEY: usize = 64;
+const MAX_LABEL_VALUE: usize = 1024;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Spec {
+    pub command: Vec<OsString>,
+    /// The digest of the command as `tenure.toml` has it, before the ports of other services were filled in.
+    pub written_digest: Option<u64>,
+    pub name: Option<Name>,
+    pub labels: BTreeMap<String, String>,
+    pub quiet: bool,
+    pub omit_arguments: bool,
+    /// `None` takes the strongest that is available.
+    pub backend: Option<Backend>,
+    /// For each attempt.
+    pub timeout: Option<Duration>,
+    pub grace: Duration,
+    pub signal: Signal,
+    pub on_exit: OnExit,
+    pub fail_on_leak: bool,
+    pub die_with_parent: bool,
+    pub ok_codes: Vec<u32>,
+    pub attempts: u32,
+    pub backoff: Duration,
+    /// Empty means any failure.
+    pub retry_on: Vec<u32>,
+    pub keep: Vec<KeepRule>,
+    pub slot: Option<Slot>,
+    /// For a shim: the command runs even if its slice does not exist or can't be entered.
+    pub fail_open: bool,
+    pub fence: bool,
+    pub allow_breakaway: bool,
+    pub best_effort: bool,
+    pub limits: Limits,
+    /// Those of `limits` that only a project's `[defaults]` ask for.
+    pub project_limits: Limits,
+    pub slice: Option<SliceName>,
+    /// With one, `command` may be empty: the image then supplies it.
+    pub container: Option<ContainerSpec>,
+    pub service: Option<ServiceSpec>,
+}
+
+/// What becomes of the descendants when the command exits by itself.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum OnExit {
+    /// They are asked to stop, and killed after the grace period.
+    Kill,
+    /// The workload goes on until they have ended too.
+    Wait,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct ServiceSpec {
+    /// `None` lasts as long as the session.
+    pub ttl: Option<Duration>,
+    /// A wish, until `serve` has reserved the port that the command is offered.
+    pub port: Option<u16>,
+    pub strict_port: bool,
+    pub ready: Ready,
+    pub ready_timeout: Option<Duration>,
+    pub restart: Restart,
+    pub tracked: Tracked,
+}
+
+/// The test of whether a generation has started.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Ready {
+    Tcp,
+    Http(String),
+    Log(String),
+    Command(String),
+    None,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Restart {
+    Never,
+    OnFailure,
+    Always,
+}
+
+impl Spec {
+    pub fn new(command: Vec<OsString>) -> Self {
+        Self {
+            command,
+            written_digest: None,
+            name: None,
+            labels: BTreeMap::new(),
+            quiet: false,
+            omit_arguments: false,
+            backend: None,
+            timeout: None,
+            grace: DEFAULT_GRACE,
+            signal: Signal::TERM,
+            on_exit: OnExit::Kill,
+            fail_on_leak: false,
+            die_with_parent: false,
+            ok_codes: Vec::new(),
+            attempts: 1,
+            backoff: Duration::ZERO,
+            retry_on: Vec::new(),
+            keep: Vec::new(),
+            slot: None,
+            fail_open: false,
+            fence: false,
+            allow_breakaway: false,
+            best_effort: false,
+            limits: Limits::default(),
+            project_limits: Limits::default(),
+            slice: None,
+            container: None,
+            service: None,
+        }
+    }
+
+    pub fn kind(&self) -> Kind {
+        if self.service.is_some() { Kind::Service } else { Kind::Task }
+    }
+
+    pub fn program(&self) -> String {
+        self.command.first().map(|program| program.to_string_lossy().into_owned()).unwrap_or_default()
+    }
+
+    pub fn accepts(&self, exit: Exit) -> bool {
+        exit.code.is_some_and(|code| code == 0 || self.ok_codes.contains(&code))
+    }
+
+    /// Tells one command from another without holding its arguments.
+    pub fn command_digest(&self) -> u64 {
+        let bytes = self.command.iter().flat_map(|word| word.as_encoded_bytes().iter().copied().chain([0]));
+        let container = self.container.iter().flat_map(ContainerSpec::identity);
+        self.written_digest.unwrap_or_else(|| stable_hash(bytes.chain(container)))
+    }
+
+    /// Refuses what is past a limit, whichever way it came in.
+    pub fn check(&self) -> Result<()> {
+        let refuse = |why: String| Err(Error::usage(why));
+        if self.command.is_empty() && self.container.is_none() {
+            return refuse("no command was given".into());
+        }
+        if self.command.iter().any(|word| word.as_encoded_bytes().contains(&0)) {
+            return refuse("an argument holds a NUL byte, which no program can be given".into());
+        }
+        if !(1..=MAX_ATTEMPTS).contains(&self.attempts) {
+            return refuse(format!("--attempts is {}: use a number from 1 to {MAX_ATTEMPTS}", self.attempts));
+        }
+        if self.labels.len() > MAX_LABELS {
+            return refuse(format!("there are {} labels: the most is {MAX_LABELS}", self.labels.len()));
+        }
+        for (key, value) in &self.labels {
+            if key.is_empty() || key.len() > MAX_LABEL_KEY || value.len() > MAX_LABEL_VALUE {
+                return refuse(format!(
+                    "--label '{}' does not fit: a key has 1 to {MAX_LABEL_KEY} bytes and a value up to {MAX_LABEL_VALUE}",
+                    printable(key)
+                ));
+            }
+        }
+        if [self.grace, self.backoff].into_iter().chain(self.timeout).any(|duration| duration > MAX_DURATION) {
+            return refuse("a duration is longer than 3650 days".into());
+        }
+        if self.allow_breakaway && !self.best_effort && cfg!(unix) {
+            return refuse("--allow-breakaway is for Windows: use --keep, or pass --best-effort to go without".into());
+        }
+        container::check(self)?;
+        self.limits.check()
+    }
+}
+
+impl Default for ServiceSpec {
+    fn default() -> Self {
+        Self {
+            ttl: Some(super::lease::DEFAULT_TTL),
+            port: None,
+            strict_port: false,
+            ready: Ready::Tcp,
+            ready_timeout: Some(Duration::from_secs(60)),
+            restart: Restart::Never,
+            tracked: Tracked::default(),
+        }
+    }
+}
+
+impl ServiceSpec {
+    /// What a generation that timed out was being waited for, in brackets after a space. A test's
+    /// own text is left out, since it may hold a secret.
+    pub fn unmet(&self) -> String {
+        let port = self.port.filter(|_| self.strict_port).map_or("a TCP port".into(), |port| format!("port {port}"));
+        match &self.ready {
+            Ready::Tcp => format!(" (none of its processes was seen to listen on {port}; --ready sets another test)"),
+            Ready::Http(_) => " (it gave no HTTP status from 200 to 399)".into(),
+            Ready::Log(_) => " (no line of its output matched; it may buffer what it writes to a pipe)".into(),
+            Ready::Command(_) => " (the --ready command did not succeed against it)".into(),
+            Ready::None => String::new(),
+        }
+    }
+}
+
+fn not_one_of(text: &str, choices: &str) -> Error {
+    Error::usage(format!("'{}' is not one of {choices}", printable(text)))
+}
+
+impl FromStr for OnExit {
+    type Err = Error;
+    fn from_str(text: &str) -> Result<Self> {
+        match text {
+            "kill" => Ok(Self::Kill),
+            "wait" => Ok(Self::Wait),
+            _ => Err(not_one_of(text, "kill, wait")),
+        }
+    }
+}
+
+impl FromStr for Restart {
+    type Err = Error;
+    fn from_str(text: &str) -> Result<Self> {
+        match text {
+            "never" => Ok(Self::Never),
+            "on-failure" => Ok(Self::OnFailure),
+            "always" => Ok(Self::Always),
+            _ => Err(not_one_of(text, "never, on-failure, always")),
+        }
+    }
+}
+
+/// `auto` is `None`.
+pub fn parse_backend(text: &str) -> Result<Option<Backend>> {
+    match text {
+        "auto" => Ok(None),
+        "unknown" => Err(not_one_of(text, "the back ends")),
+        _ => text.parse().map(Some),
+    }
+}
+
+/// A path for an HTTP request line, where a space or a line break would start something else.
+pub fn parse_http_path(text: &str) -> Result<String> {
+    if text.starts_with('/') && text.len() <= 2048 && text.bytes().all(|byte| byte.is_ascii_graphic()) {
+        return Ok(text.to_owned());
+    }
+    Err(Error::usage(format!("'{}' is not a URL path: start it with / and percent-encode spaces", printable(text))))
+}
+
+impl FromStr for Ready {
+    type Err = Error;
+    fn from_str(text: &str) -> Result<Self> {
+        match text.split_once(':').unwrap_or((text, "")) {
+            ("tcp", "") => Ok(Self::Tcp),
+            ("none", "") => Ok(Self::None),
+            ("http", "") => Ok(Self::Http("/".into())),
+            ("http", path) if !path.starts_with("//") => parse_http_path(path).map(Self::Http),
+            ("log", pattern) if !pattern.is_empty() => match regex_lite::Regex::new(pattern) {
+                Ok(_) => Ok(Self::Log(pattern.into())),
+                Err(why) => Err(Error::usage(format!("'{}' is not a regular expression: {why}", printable(pattern)))),
+            },
+            ("cmd", line) if !line.is_empty() => Ok(Self::Command(line.into())),
+            _ => Err(not_one_of(text, "tcp, http:PATH, log:REGEX, cmd:LINE, none")),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_readiness_test_is_checked_before_anything_starts() {
+        assert_eq!("cmd:a:b".parse::<Ready>().unwrap(), Ready::Command("a:b".into()));
+        for bad in
+            ["http:/a b", "http:/\r\nX: y", "http://example.test/", "http:health", "log:(", "log:", "cmd:", "udp"]
+        {
+            assert!(bad.parse::<Ready>().is_err(), "{bad}");
+        }
+    }
+
+    #[test]
+    fn the_digest_sees_where_arguments_divide() {
+        let digest = |words: &[&str]| Spec::new(words.iter().map(OsString::from).collect()).command_digest();
+        assert_ne!(digest(&["a", "bc"]), digest(&["ab", "c"]));
+    }
+}

@@ -1,0 +1,265 @@
+//! From what was observed to an outcome and an exit status.
+
+use super::caps::{Cap, format_size};
+use super::error::Error;
+use super::record::{CleanupState, Exit, Kind, Outcome};
+use super::signal::Signal;
+use super::spec::{ServiceSpec, Spec};
+use super::time::format_duration;
+
+/// Why an attempt was cut short. The first cause stays.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Cause {
+    Timeout,
+    Signal(Signal),
+    FrontLost,
+    CallerLost,
+    Stopped,
+    Expired,
+    Restart,
+    ReadyTimeout,
+    WrongPort,
+    /// The kernel killed a process for the workload's own memory cap.
+    OutOfMemory,
+    /// Samples showed the tree to be past a cap.
+    OverCap(Cap),
+}
+
+/// What the kernel refused an attempt, for any cap around it.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Shortage {
+    /// A process was killed.
+    pub memory: bool,
+    /// A fork failed.
+    pub pids: bool,
+}
+
+/// Why the command never ran.
+#[derive(Debug, Clone, serde::Serialize, serde::Deserialize)]
+pub struct Refusal {
+    pub code: u8,
+    pub reason: String,
+}
+
+impl From<Error> for Refusal {
+    fn from(error: Error) -> Self {
+        Self { code: error.exit_code(), reason: error.to_string() }
+    }
+}
+
+/// What a keeper saw of the last attempt.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Ending {
+    pub exit: Option<Exit>,
+    pub cause: Option<Cause>,
+    /// The cause came in the pause after that attempt, or before the first, when there was no command to act on it.
+    pub between_attempts: bool,
+    /// A service's generation passed its readiness test.
+    pub was_ready: bool,
+    /// `exit` is only a launcher's, and how its server ended is not known.
+    pub unseen: bool,
+    pub shortage: Shortage,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Verdict {
+    pub outcome: Outcome,
+    /// How Tenure itself ends.
+    pub exit: Exit,
+    pub reason: Option<String>,
+}
+
+impl From<Refusal> for Verdict {
+    fn from(refusal: Refusal) -> Self {
+        Self { outcome: Outcome::NotStarted, exit: Exit::with_code(refusal.code.into()), reason: Some(refusal.reason) }
+    }
+}
+
+const UNKNOWN: Exit = Exit::with_code(2);
+
+impl Verdict {
+    pub fn unknown(reason: &str) -> Self {
+        Self { outcome: Outcome::Unknown, exit: UNKNOWN, reason: Some(reason.into()) }
+    }
+}
+
+pub fn judge(spec: &Spec, ending: Ending, cleanup: CleanupState, leaked: bool) -> Verdict {
+    let mut verdict = match ending.cause {
+        Some(cause) => cut_short(spec, ending, cause),
+        None => ended_by_itself(spec, ending),
+    };
+    explain_shortage(&mut verdict, ending);
+    if verdict.outcome == Outcome::Succeeded && leaked && spec.fail_on_leak {
+        verdict = Verdict {
+            outcome: Outcome::Failed,
+            exit: Exit::with_code(1),
+            reason: Some("the command left processes running".into()),
+        };
+    }
+    let would_pass = verdict.outcome == Outcome::Succeeded || verdict.exit.status() == 0;
+    if would_pass && cleanup != CleanupState::Clean {
+        verdict.exit = UNKNOWN;
+        verdict.reason.get_or_insert_with(|| "some descendants may still be running".into());
+    }
+    verdict
+}
+
+/// A command that fails after losing a process to a cap has run out of memory. Any other keeps its outcome.
+fn explain_shortage(verdict: &mut Verdict, Ending { shortage, cause, .. }: Ending) {
+    let killed = shortage.memory && verdict.outcome != Outcome::OutOfMemory;
+    if killed && cause.is_none() && verdict.outcome == Outcome::Failed {
+        verdict.outcome = Outcome::OutOfMemory;
+    }
+    let notes = [
+        verdict.reason.take(),
+        killed.then(|| "the kernel killed a process of it for lack of memory".into()),
+        shortage.pids.then(|| "a fork was refused at a cap on processes".into()),
+    ];
+    verdict.reason = notes.into_iter().flatten().reduce(|first, second| format!("{first}; {second}"));
+}
+
+fn ended_by_itself(spec: &Spec, ending: Ending) -> Verdict {
+    let Some(exit) = ending.exit else { return Verdict::unknown("the command's end was not observed") };
+    if spec.kind() == Kind::Service && !ending.was_ready {
+        return Verdict {
+            outcome: Outcome::Failed,
+            exit: Exit::with_code(1),
+            reason: Some(format!("it ended ({exit}) before it was ready")),
+        };
+    }
+    if ending.unseen {
+        return Verdict::unknown("its last process was an orphan, whose end was not observed");
+    }
+    Verdict { outcome: if spec.accepts(exit) { Outcome::Succeeded } else { Outcome::Failed }, exit, reason: None }
+}
+
+fn cut_short(spec: &Spec, ending: Ending, cause: Cause) -> Verdict {
+    // With no attempt before the pause, it was waiting for its slot.
+    let own = ending.exit.unwrap_or(if ending.between_attempts { Exit::with_code(0) } else { UNKNOWN });
+    let never_zero = if own.status() == 0 { Exit::with_code(143) } else { own };
+    // Being stopped is how a service is meant to end.
+    let on_request = if spec.kind() == Kind::Service && ending.was_ready { Exit::with_code(0) } else { never_zero };
+    let killed = if own.status() == 0 { Exit::with_code(137) } else { own };
+    let after = |limit: Option<std::time::Duration>| format_duration(limit.unwrap_or_default());
+    let (outcome, exit, reason) = match cause {
+        Cause::Timeout => (Outcome::TimedOut, Exit::with_code(124), format!("timed out after {}", after(spec.timeout))),
+        Cause::ReadyTimeout => {
+            let limit = spec.service.as_ref().and_then(|service| service.ready_timeout);
+            let unmet = spec.service.as_ref().map(ServiceSpec::unmet).unwrap_or_default();
+            (Outcome::TimedOut, Exit::with_code(124), format!("it was not ready after {}{unmet}", after(limit)))
+        }
+        Cause::WrongPort => {
+            (Outcome::Failed, Exit::with_code(1), "its port is taken, and --strict-port allows no other".into())
+        }
+        Cause::OverCap(Cap::Pids) => {
+            let cap = spec.limits.pids.unwrap_or_default();
+            (Outcome::Failed, killed, format!("it was killed for passing its cap of {cap} processes and threads"))
+        }
+        Cause::OutOfMemory | Cause::OverCap(_) => {
+            let cap = format_size(spec.limits.memory_bytes.unwrap_or_default());
+            (Outcome::OutOfMemory, killed, format!("out of memory: it reached its cap of {cap}"))
+        }
+        Cause::Signal(signal) => {
+            let exit = if ending.between_attempts { Exit::by_signal(signal) } else { own };
+            (Outcome::Interrupted, exit, format!("the caller sent {signal}"))
+        }
+        Cause::FrontLost => {
+            (Outcome::Interrupted, Exit::by_signal(Signal::KILL), "its front process was killed".into())
+        }
+        Cause::CallerLost => (Outcome::Interrupted, never_zero, "its caller went away".into()),
+        Cause::Stopped | Cause::Restart => (Outcome::Stopped, on_request, "it was asked to stop".into()),
+        Cause::Expired => (Outcome::Expired, on_request, "its lease ran out".into()),
+    };
+    Verdict { outcome, exit, reason: Some(reason) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::CleanupState::{Clean, Survivors};
+    use super::Outcome::*;
+    use super::*;
+
+    fn strict() -> Spec {
+        Spec { fail_on_leak: true, ok_codes: vec![3], ..Spec::new(vec!["x".into()]) }
+    }
+
+    fn judged(spec: &Spec, code: u32, cause: Option<Cause>, cleanup: CleanupState, leaked: bool) -> (Outcome, u32) {
+        let verdict =
+            judge(spec, Ending { exit: Some(Exit::with_code(code)), cause, ..Ending::default() }, cleanup, leaked);
+        (verdict.outcome, verdict.exit.status())
+    }
+
+    #[test]
+    fn statuses_come_in_their_order_of_precedence() {
+        assert_eq!(judged(&strict(), 7, Some(Cause::Timeout), Survivors, true), (TimedOut, 124));
+        assert_eq!(judged(&strict(), 7, None, Survivors, true), (Failed, 7));
+        assert_eq!(judged(&strict(), 3, None, Survivors, true), (Failed, 1));
+        assert_eq!(judged(&strict(), 3, None, Survivors, false), (Succeeded, 2));
+        assert_eq!(judged(&strict(), 3, None, Clean, false), (Succeeded, 3));
+        assert_eq!(judged(&Spec::new(vec![]), 0, None, Clean, true), (Succeeded, 0));
+    }
+
+    #[test]
+    fn a_run_that_was_cut_short_is_never_a_pass() {
+        assert_eq!(judged(&strict(), 0, Some(Cause::Timeout), Clean, false), (TimedOut, 124));
+        assert_eq!(judged(&strict(), 0, Some(Cause::Stopped), Clean, false), (Stopped, 143));
+        assert_eq!(judged(&strict(), 0, Some(Cause::CallerLost), Clean, false), (Interrupted, 143));
+        assert_eq!(judged(&strict(), 0, Some(Cause::Signal(Signal::INT)), Clean, false), (Interrupted, 0));
+        assert_eq!(judged(&strict(), 0, Some(Cause::Signal(Signal::INT)), Survivors, false), (Interrupted, 2));
+    }
+
+    #[test]
+    fn a_kill_for_memory_is_never_left_out() {
+        assert_eq!(judged(&strict(), 0, Some(Cause::OutOfMemory), Clean, false), (OutOfMemory, 137));
+        assert_eq!(judged(&strict(), 0, Some(Cause::OverCap(Cap::Pids)), Clean, false), (Failed, 137));
+        let shortage = Shortage { memory: true, pids: false };
+        for (code, cause, outcome) in
+            [(7, None, OutOfMemory), (0, None, Succeeded), (7, Some(Cause::Timeout), TimedOut)]
+        {
+            let ending = Ending { exit: Some(Exit::with_code(code)), cause, shortage, ..Ending::default() };
+            let verdict = judge(&strict(), ending, Clean, false);
+            assert_eq!(verdict.outcome, outcome);
+            assert!(verdict.reason.unwrap().contains("memory"));
+        }
+    }
+
+    #[test]
+    fn a_kill_for_memory_is_told_once() {
+        let shortage = Shortage { memory: true, pids: false };
+        let ending = Ending { cause: Some(Cause::OutOfMemory), shortage, ..Ending::default() };
+        assert!(!judge(&strict(), ending, Clean, false).reason.unwrap().contains(';'));
+    }
+
+    #[test]
+    fn only_a_service_that_was_ready_is_meant_to_be_stopped() {
+        let service = Spec { service: Some(ServiceSpec::default()), ..strict() };
+        assert_eq!(judged(&service, 0, Some(Cause::Stopped), Clean, false), (Stopped, 143));
+        assert_eq!(judged(&strict(), 7, Some(Cause::Stopped), Clean, false), (Stopped, 7));
+    }
+
+    #[test]
+    fn a_refusal_keeps_its_status_and_its_reason() {
+        let verdict = Verdict::from(Refusal::from(Error::denied("no")));
+        assert_eq!(verdict, Verdict { outcome: NotStarted, exit: Exit::with_code(3), reason: Some("no".into()) });
+    }
+
+    #[test]
+    fn an_end_that_was_not_seen_is_unknown() {
+        let verdict = judge(&strict(), Ending::default(), Clean, false);
+        assert_eq!((verdict.outcome, verdict.exit), (Unknown, UNKNOWN));
+    }
+
+    #[test]
+    fn a_service_must_have_been_ready() {
+        let service = Spec { service: Some(ServiceSpec::default()), ..strict() };
+        assert_eq!(judged(&service, 0, None, Clean, false), (Failed, 1));
+        let expired = Ending {
+            exit: Some(Exit::by_signal(Signal::TERM)),
+            cause: Some(Cause::Expired),
+            was_ready: true,
+            ..Ending::default()
+        };
+        let verdict = judge(&service, expired, Clean, true);
+        assert_eq!((verdict.outcome, verdict.exit.status()), (Expired, 0));
+    }
+}

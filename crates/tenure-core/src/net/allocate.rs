@@ -1,0 +1,60 @@
+//! Choosing a port that no listener has and no other service is about to take.
+
+use std::ops::RangeInclusive;
+
+use tenure_sys::sockets;
+
+use crate::model::error::{Cannot, Error, Result};
+use crate::model::names::stable_hash;
+use crate::store::Store;
+use crate::store::services::{PortHold, ServiceFolder};
+
+/// Above the ports that browsers refuse and most tools default to, and below Linux's ephemeral range.
+const PREFERRED: RangeInclusive<u16> = 20_000..=32_767;
+
+/// The wish if it is free, else the service's last port, else one outside the ephemeral range.
+pub(crate) fn reserve(store: &Store, folder: &ServiceFolder, wish: Option<u16>) -> Result<PortHold> {
+    let listeners = sockets::listeners(None).unwrap_or_default();
+    let seed = stable_hash(folder.path().as_os_str().as_encoded_bytes().iter().copied());
+    for port in wish.into_iter().chain(folder.last_port()).chain(candidates(seed, sockets::ephemeral_ports())) {
+        if listeners.iter().any(|listener| listener.address.port() == port) {
+            continue;
+        }
+        // Held first, so that the trial bind never collides with another service's real one.
+        if let Some(hold) = store.hold_port(port).cannot("reserve a port")?.filter(|_| !sockets::is_bound(port)) {
+            return Ok(hold);
+        }
+    }
+    Err(Error::failed("no port is free; stop a service that is no longer needed"))
+}
+
+/// Each name starts its search somewhere else, so a port that was just freed is seldom reused.
+fn candidates(seed: u64, ephemeral: RangeInclusive<u16>) -> impl Iterator<Item = u16> {
+    let (low, high) = PREFERRED.into_inner();
+    let first = low + (seed % u64::from(high - low)) as u16;
+    let outside = (first..=high).chain(low..first).chain(10_100..low).chain(high + 1..=u16::MAX);
+    // A machine may have made every port ephemeral.
+    outside.filter(move |port| !ephemeral.contains(port)).chain(first..=high)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ephemeral_ports_are_the_last_resort() {
+        assert!(candidates(7, 15_000..=60_999).take(5000).all(|port| !(15_000..=60_999).contains(&port)));
+        assert!(candidates(7, 1024..=65_535).next().is_some());
+    }
+
+    #[test]
+    fn a_reserved_port_is_not_given_again_until_it_is_let_go() {
+        let (_folder, store) = crate::store::scratch();
+        let folder = store.service_folder(&"a".parse().unwrap(), &"web".parse().unwrap(), None);
+        let first = reserve(&store, &folder, None).unwrap();
+        assert_ne!(reserve(&store, &folder, Some(first.port)).unwrap().port, first.port);
+        let port = first.port;
+        drop(first);
+        assert!(store.hold_port(port).unwrap().is_some());
+    }
+}

@@ -1,0 +1,312 @@
+//! A service as it was when a run began, and what has changed since.
+
+use std::io;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::marker;
+use super::presence::{self, Presence};
+use super::sighting::{self, Side, Sighting};
+use crate::model::attribution::{self, Acceptance, Attribution, Evidence, Objection};
+use crate::model::error::Result;
+use crate::model::fresh::{Change, Files, Findings};
+use crate::model::names::{Id, Name};
+use crate::model::record::Record;
+use crate::store::Store;
+use crate::store::live::Live;
+use crate::store::mailbox::{Address, Reply, Request};
+use crate::workspace::sources::Baseline;
+
+const KEEPER_TIMEOUT: Duration = Duration::from_secs(2);
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Binding {
+    /// Unknown until the run has ended.
+    pub attribution: Attribution,
+    /// Its declared sources and those of its steps, as they were at the start.
+    pub sources: Vec<Baseline>,
+    subject: Subject,
+    id: Id,
+    marker: String,
+    /// Its listeners, all of which must last. A socket that is opened again has another inode.
+    inodes: Vec<u64>,
+    /// A pinned route's label, and its count of requests before the run.
+    pinned: Option<(String, u64)>,
+    must_be_fresh: bool,
+    objection: Option<Objection>,
+}
+
+/// What must last besides the generation.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+enum Subject {
+    /// Its listeners at this address. `None` if it should have some and has none.
+    Server(Option<SocketAddr>),
+    /// It does not listen, and nobody else may do so on the port that it asked for or was offered.
+    Worker(Option<u16>),
+    /// Nothing: it is only needed by a service that was named.
+    Needed,
+}
+
+impl Binding {
+    /// To the generation that `service` shows, and to its listeners.
+    pub fn named(store: &Store, name: Name, service: &Live) -> Self {
+        let is_meant_to_listen = service.origin.as_ref().is_none_or(|origin| origin.uses_port);
+        // A server with its port written into it fails to bind that one, whichever it is offered.
+        let own_port = service.origin.as_ref().and_then(|origin| origin.wanted_port.or(origin.offered_port));
+        let subject = match presence::of(store, service) {
+            Presence::Silent if !is_meant_to_listen => Subject::Worker(own_port),
+            presence => Subject::Server(presence.last_address()),
+        };
+        let mut binding = Self { subject, ..Self::needed(name, service) };
+        let objection = binding.look_at_port(store);
+        binding.object(objection);
+        if !binding.inodes.is_empty() {
+            binding.attribution.evidence.push(Evidence::Listener);
+        }
+        binding
+    }
+
+    /// To the generation alone.
+    pub fn needed(name: Name, service: &Live) -> Self {
+        let lease = service.record.lease.clone().unwrap_or_default();
+        let attribution = Attribution {
+            name,
+            session: service.record.session.clone(),
+            generation: lease.generation,
+            verdict: Acceptance::Unknown,
+            reason: Some("the end of the run has not been observed".into()),
+            build: service.build.clone(),
+            evidence: Vec::new(),
+            fresh: None,
+            warning: None,
+        };
+        Self {
+            attribution,
+            sources: Vec::new(),
+            subject: Subject::Needed,
+            id: service.record.id.clone(),
+            marker: lease.marker,
+            inodes: Vec::new(),
+            pinned: None,
+            must_be_fresh: false,
+            objection: None,
+        }
+    }
+
+    pub fn address(&self) -> Option<SocketAddr> {
+        if let Subject::Server(address) = self.subject { address } else { None }
+    }
+
+    pub fn watches_port(&self) -> bool {
+        !matches!(self.subject, Subject::Needed)
+    }
+
+    /// Takes in how the service compared with the disk at the start of the run.
+    pub fn set_freshness(&mut self, findings: &Findings, must_be_fresh: bool) {
+        self.attribution.fresh = findings.fresh();
+        self.must_be_fresh = must_be_fresh;
+        if must_be_fresh && findings.fresh() == Some(false) {
+            self.object(findings.describe_changes().map(Objection::rejected));
+        } else if must_be_fresh && let Some(why) = findings.doubt_about_sources() {
+            self.object(Some(Objection::unknown(format_args!("it is not known to be fresh: {why}"))));
+        }
+    }
+
+    /// Takes in what has become of its sources during the run.
+    pub fn take_in(&mut self, changes: Result<Option<Files>, String>) {
+        let (fresh, objection) = match changes {
+            Ok(None) => return,
+            Ok(Some(files)) => {
+                (Some(false), Objection::rejected(format_args!("during the run, {}", Change::Sources(files))))
+            }
+            // A doubt that was there at the start has been told already.
+            Err(_) if self.attribution.fresh != Some(true) => return,
+            Err(why) => (None, Objection::unknown(format_args!("it is not known to be fresh: {why}"))),
+        };
+        self.attribution.fresh = fresh;
+        if self.must_be_fresh {
+            self.object(Some(objection));
+        } else {
+            let name = &self.attribution.name;
+            self.attribution.warning = Some(format!("the result against {name} may be stale: {}", objection.reason));
+        }
+    }
+
+    pub fn object(&mut self, objection: Option<Objection>) {
+        self.objection = Objection::gravest(self.objection.take().into_iter().chain(objection));
+    }
+
+    /// Why no result could be accepted, if that is plain already.
+    pub fn rejection(&self) -> Option<&str> {
+        let objection = self.objection.as_ref()?;
+        (objection.verdict == Acceptance::Rejected).then_some(&objection.reason)
+    }
+
+    /// Once is enough: the same sockets answer for the rest of the run, or it is rejected.
+    pub fn require_marker(&mut self) {
+        if self.rejection().is_some() {
+            return;
+        }
+        let Some(address) = self.address() else {
+            return self.object(Some(Objection::unknown("it listens on no port")));
+        };
+        let objection = match marker::ask(address, &address.to_string(), "/") {
+            Ok(answer) => {
+                self.attribution.evidence.extend(answer.markers.first().map(|_| Evidence::Marker));
+                attribution::check_markers(&self.marker, &answer.markers)
+            }
+            Err(cause) => Some(Objection::unknown(format_args!("the server gave no marker: {cause}"))),
+        };
+        self.object(objection);
+    }
+
+    pub fn require_request(&mut self, store: &Store, label: String) {
+        let count = store.request_count(&label);
+        self.pinned = Some((label, count));
+    }
+
+    /// One look at its port. Listeners that the service has added are taken in.
+    pub fn look_at_port(&mut self, store: &Store) -> Option<Objection> {
+        let port = match self.subject {
+            Subject::Server(Some(address)) => address.port(),
+            Subject::Server(None) => return Some(Objection::unknown("it listens on no port")),
+            Subject::Worker(Some(port)) => port,
+            Subject::Worker(None) | Subject::Needed => return None,
+        };
+        let sightings = match sighting::look(store, &self.id, Some(port), &self.inodes) {
+            Ok(sightings) => sightings,
+            Err(error) => return Some(Objection::unknown(error)),
+        };
+        let Some(address) = self.address() else { return Objection::gravest(strangers(&sightings)) };
+        let objection = compare(address, &self.inodes, &sightings);
+        let added = sighting::own_inodes(&sightings).into_iter().filter(|inode| !self.inodes.contains(inode));
+        self.inodes.extend(added.collect::<Vec<_>>());
+        objection
+    }
+
+    /// The verdict at the end of a run, or on one that is refused.
+    pub fn conclude(mut self, store: &Store) -> Attribution {
+        let at_port = self.look_at_port(store);
+        if self.address().is_none() && check_lease(store, &self.id, &self.marker).is_none() {
+            let objection = self.ask_keeper(store);
+            self.object(objection);
+        }
+        // The lease is read after the sockets, and has the better words for why they changed.
+        let mut objections = vec![check_lease(store, &self.id, &self.marker), self.objection, at_port];
+        match &self.pinned {
+            Some((label, before)) if store.request_count(label) > *before => {
+                self.attribution.evidence.push(Evidence::Proxy)
+            }
+            Some(_) => objections.push(Some(Objection::unknown("no request reached it through its pinned URL"))),
+            None => {}
+        }
+        let (verdict, reason) = Objection::gravest(objections.into_iter().flatten())
+            .map_or((Acceptance::Accepted, None), |objection| (objection.verdict, Some(objection.reason)));
+        Attribution { verdict, reason, ..self.attribution }
+    }
+
+    /// With no socket to show that the generation lives, its state file is not enough: on a full
+    /// disk the keeper can't write down that it has ended.
+    fn ask_keeper(&self, store: &Store) -> Option<Objection> {
+        let keeper = Address { id: self.id.clone(), session: self.attribution.session.clone() };
+        match store.ask(&keeper, Request::AwaitReady, Some(KEEPER_TIMEOUT)) {
+            Ok(Some(Reply::Done)) => None,
+            Ok(_) => Some(Objection::rejected("it has ended, or is being stopped")),
+            Err(error) if error.kind() == io::ErrorKind::TimedOut => Some(Objection::unknown(error)),
+            // A sandbox that can't write to the state folder can't ask, and has only the file to go by.
+            Err(_) => None,
+        }
+    }
+}
+
+/// The live `with` runs that are bound to the current generation of `service`. One that the service
+/// itself has started is left out, or the service would wait for itself.
+pub(crate) fn runs_bound_to(store: &Store, service: &Live) -> Result<Vec<Record>> {
+    let record = &service.record;
+    let generation = record.lease.as_ref().map(|lease| lease.generation);
+    let is_to_it = |bound: &Attribution| {
+        bound.session == record.session
+            && Some(&bound.name) == record.name.as_ref()
+            && Some(bound.generation) == generation
+    };
+    let mut runs = Vec::new();
+    for entry in store.entries()? {
+        if entry.guarded
+            && !entry.live.enclosing.contains(&record.id)
+            && entry.live.record.attribution.iter().any(is_to_it)
+        {
+            runs.push(entry.live.record);
+        }
+    }
+    Ok(runs)
+}
+
+/// Objects unless the generation with this marker is still up.
+pub(crate) fn check_lease(store: &Store, service: &Id, marker: &str) -> Option<Objection> {
+    let live = match store.entry(service) {
+        Ok(Some(entry)) if entry.guarded && !entry.damaged => entry.live,
+        Ok(Some(_)) => return Some(Objection::unknown("its state is damaged, or its guards are gone")),
+        Ok(None) => return Some(Objection::rejected("it has ended")),
+        Err(error) => return Some(Objection::unknown(error)),
+    };
+    match live.record.lease.unwrap_or_default() {
+        lease if lease.marker != marker => {
+            Some(Objection::rejected(format_args!("it was restarted, and is now at generation {}", lease.generation)))
+        }
+        _ if !live.ready => Some(Objection::rejected("it has ended, or is being stopped")),
+        _ => None,
+    }
+}
+
+/// A stranger at any address of the port counts, since a client that says `localhost` may reach it.
+fn strangers(sightings: &[Sighting]) -> impl Iterator<Item = Objection> {
+    sightings.iter().filter_map(|Sighting { listener, side }| match side {
+        Side::Own => None,
+        Side::Foreign(holder) => Some(Objection::rejected(format_args!("{holder} listened on {}", listener.address))),
+        Side::Unknown => Some(Objection::unknown(format_args!("the holder of {} can't be seen", listener.address))),
+    })
+}
+
+fn compare(address: SocketAddr, before: &[u64], now: &[Sighting]) -> Option<Objection> {
+    let is_open = |inode: &u64| now.iter().any(|seen| seen.listener.inode == *inode);
+    let absence = if !before.iter().all(is_open) {
+        Some(Objection::rejected(format_args!("it lost its listener on port {}", address.port())))
+    } else if sighting::side_at(now, address).is_none() {
+        // It may be in another network namespace, or published by NAT.
+        Some(Objection::unknown(format_args!("no listener on {address} can be seen")))
+    } else {
+        None
+    };
+    Objection::gravest(strangers(now).chain(absence))
+}
+
+#[cfg(test)]
+mod tests {
+    use tenure_sys::sockets::Listener;
+
+    use super::Acceptance::{Accepted, Rejected, Unknown};
+    use super::*;
+    use crate::net::address::listener;
+
+    fn verdict(before: &[u64], now: &[(&str, u64, Side)]) -> Acceptance {
+        let sighting = |(address, inode, side): &(&str, u64, Side)| Sighting {
+            listener: Listener { inode: *inode, ..listener(address, false) },
+            side: side.clone(),
+        };
+        let now: Vec<_> = now.iter().map(sighting).collect();
+        compare("127.0.0.1:80".parse().unwrap(), before, &now).map_or(Accepted, |objection| objection.verdict)
+    }
+
+    #[test]
+    fn a_service_may_add_listeners_but_not_replace_or_share_them() {
+        let own = || ("127.0.0.1:80", 1, Side::Own);
+        assert_eq!(verdict(&[1], &[own(), ("[::1]:80", 2, Side::Own)]), Accepted);
+        assert_eq!(verdict(&[1], &[("127.0.0.1:80", 2, Side::Own)]), Rejected);
+        assert_eq!(verdict(&[1], &[own(), ("[::1]:80", 2, Side::Foreign("b".into()))]), Rejected);
+        assert_eq!(verdict(&[1], &[own(), ("[::1]:80", 2, Side::Unknown)]), Unknown);
+        assert_eq!(verdict(&[1], &[("127.0.0.1:80", 2, Side::Unknown)]), Rejected);
+        assert_eq!(verdict(&[], &[]), Unknown);
+    }
+}

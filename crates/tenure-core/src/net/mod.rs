@@ -1,0 +1,11 @@
+//! Ports: who listens, which are free, and when a server is ready.
+
+pub(crate) mod address;
+pub(crate) mod allocate;
+pub(crate) mod binding;
+pub(crate) mod container;
+pub(crate) mod marker;
+pub(crate) mod owner;
+pub(crate) mod presence;
+pub(crate) mod ready;
+pub(crate) mod sighting;

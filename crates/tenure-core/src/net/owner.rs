@@ -1,0 +1,150 @@
+//! Which workload holds a listening socket.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use tenure_sys::procfs;
+use tenure_sys::sockets::Listener;
+
+use crate::backend::Container;
+use crate::backend::darwin::Tracker;
+use crate::backend::walk::{self, Member};
+use crate::model::process::Pid;
+use crate::store::Store;
+use crate::store::live::{Entry, Live};
+use crate::store::mailbox::{Reply, Request};
+
+/// A keeper answers from its loop at once, unless it is stopped.
+const KEEPER_PATIENCE: Duration = Duration::from_secs(1);
+/// So that a question and its answer each fit in one message.
+const MAX_QUESTION: usize = 100;
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Holder<'a> {
+    Workload {
+        live: &'a Live,
+        pid: Option<Pid>,
+    },
+    /// Every workload was examined, and none has it.
+    Nobody,
+    Unknown,
+}
+
+/// Which of some sockets a set of processes has open.
+#[derive(Default)]
+pub(crate) struct Holdings {
+    pub found: Vec<(u64, Pid)>,
+    /// Some process's descriptors could not be read.
+    pub hidden: bool,
+}
+
+pub(crate) fn search(members: &[Member], inodes: &[u64]) -> Holdings {
+    let mut holdings = Holdings::default();
+    let mut wanted = inodes.to_vec();
+    for pid in members.iter().map(|member| member.pid()) {
+        if wanted.is_empty() {
+            break;
+        }
+        match procfs::socket_inodes(pid) {
+            Ok(open) => {
+                holdings.found.extend(wanted.extract_if(.., |inode| open.contains(inode)).map(|inode| (inode, pid)))
+            }
+            Err(_) => holdings.hidden |= procfs::stat(pid).is_some_and(|stat| !stat.dying),
+        }
+    }
+    holdings
+}
+
+/// A workload's own processes, without the workloads nested in it. `None` if they can't be seen from here.
+pub(crate) fn members_of(live: &Live, all: &[Entry]) -> Option<Vec<Member>> {
+    let root = if live.kept { live.leader } else { live.keeper }.filter(|_| live.realm.same_pids(procfs::realm()))?;
+    let guards: HashSet<Pid> =
+        all.iter().filter(|entry| entry.guarded).flat_map(|entry| entry.live.guards()).map(|guard| guard.pid).collect();
+    if let Some(tracker) = Tracker::of(live).filter(|_| !live.kept) {
+        return procfs::exists(root).then(|| tracker.members(&mut |pid| guards.contains(&pid)));
+    }
+    let mut members = walk::from_root(root, &mut |pid| guards.contains(&pid));
+    if members.is_empty() {
+        return None;
+    }
+    members.drain(..usize::from(!live.kept));
+    Some(members)
+}
+
+pub(crate) fn holdings_of(store: &Store, entry: &Entry, all: &[Entry], inodes: &[u64]) -> Holdings {
+    let live = &entry.live;
+    if live.keeper.is_none() && !entry.damaged {
+        // Its command has not started.
+        return Holdings::default();
+    }
+    let seen =
+        members_of(live, all).map_or(Holdings { found: Vec::new(), hidden: true }, |members| search(&members, inodes));
+    if !seen.hidden || seen.found.len() == inodes.len() || inodes.len() > MAX_QUESTION {
+        return seen;
+    }
+    // Through a fence or from another PID namespace, only the keeper can look.
+    match store.ask(&live.address(), Request::Holders { inodes: inodes.to_vec() }, Some(KEEPER_PATIENCE)) {
+        Ok(Some(Reply::Holders { found, hidden })) => Holdings { found, hidden },
+        Ok(None) if matches!(store.entry(&live.record.id), Ok(None)) => Holdings::default(),
+        _ => seen,
+    }
+}
+
+/// The holder of each listener, in order.
+pub(crate) fn attribute<'a>(store: &Store, entries: &'a [Entry], listeners: &[Listener]) -> Vec<Holder<'a>> {
+    let made_in = |live: &Live, listener: &Listener| {
+        live.realm.same_boot(procfs::realm())
+            && listener.cgroup.is_some()
+            && live.cgroup.as_ref().is_some_and(|cgroup| cgroup.of_sockets() == listener.cgroup)
+    };
+    let leased = |live: &Live, listener: &Listener| live.record.port() == Some(listener.address.port());
+    // The cgroup and the lease say where to look first. Descriptors decide, because a workload
+    // without a cgroup can run inside one that has.
+    let mut order: Vec<&Entry> = entries.iter().collect();
+    order.sort_by_key(|entry| {
+        !listeners.iter().any(|listener| made_in(&entry.live, listener) || leased(&entry.live, listener))
+    });
+
+    let mut holders = vec![Holder::Nobody; listeners.len()];
+    for live in entries.iter().map(|entry| &entry.live).filter(|live| live.realm.same_pids(procfs::realm())) {
+        for (listener, holder) in listeners.iter().zip(&mut holders) {
+            if let Some(pid) = live.container.as_ref().and_then(|container| container.holder_of(listener)) {
+                *holder = Holder::Workload { live, pid: Some(pid) };
+            }
+        }
+    }
+    let mut hidden = Vec::new();
+    for entry in order {
+        let open = listeners.iter().zip(&holders).filter(|(_, holder)| matches!(holder, Holder::Nobody));
+        let wanted: Vec<u64> = open.map(|(listener, _)| listener.inode).collect();
+        if wanted.is_empty() {
+            break;
+        }
+        let holdings = holdings_of(store, entry, entries, &wanted);
+        for (listener, holder) in listeners.iter().zip(&mut holders) {
+            if let Some((_, pid)) = holdings.found.iter().find(|(inode, _)| *inode == listener.inode) {
+                *holder = Holder::Workload { live: &entry.live, pid: Some(*pid) };
+            }
+        }
+        hidden.extend(holdings.hidden.then_some(&entry.live));
+    }
+    for (listener, holder) in listeners.iter().zip(&mut holders).filter(|(_, holder)| matches!(holder, Holder::Nobody))
+    {
+        let ruled_out = |live: &&Live| listener.cgroup.is_some() && live.cgroup.is_some();
+        if let Some(live) = hidden.iter().find(|live| made_in(live, listener)) {
+            *holder = Holder::Workload { live, pid: None };
+        } else if !hidden.iter().all(ruled_out) {
+            *holder = Holder::Unknown;
+        }
+        #[cfg(windows)]
+        if !tenure_sys::sockets::is_traceable(listener) {
+            *holder = Holder::Unknown;
+        }
+    }
+    holders
+}
+
+/// Looks through every process for the holder of a socket, to name it. Newest first.
+pub(crate) fn find_stranger(inode: u64) -> Option<Pid> {
+    procfs::all_pids().into_iter().rev().find(|pid| procfs::socket_inodes(*pid).is_ok_and(|open| open.contains(&inode)))
+}

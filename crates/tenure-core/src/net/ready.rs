@@ -1,0 +1,296 @@
+//! Waiting until a generation is ready. This blocks, so a helper of the keeper runs it.
+
+use std::cell::LazyCell;
+use std::io::{Read, Write};
+use std::net::{SocketAddr, TcpStream};
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use tenure_sys::sockets::{self, Listener};
+use tenure_sys::{clock, helper, process, procfs, shell};
+
+use super::{address, owner};
+use crate::backend::darwin::Tracker;
+use crate::backend::{Container, walk};
+use crate::model::process::{Identity, Pid};
+use crate::model::spec::{Ready, ServiceSpec};
+use crate::model::text::{fill_port, without_colours};
+use crate::store::Store;
+use crate::store::live::ContainerRef;
+use crate::store::log::LogReader;
+
+/// No event says that a socket has begun to listen.
+const LOOK_EVERY: Duration = Duration::from_millis(5);
+/// A container's sockets are read from `/proc`, for which the kernel walks its whole table of connections.
+const LOOK_INSIDE_EVERY: Duration = Duration::from_millis(50);
+/// Tests that cost the server something are tried less often, and slow down to this.
+const SLOWEST_RETRY: Duration = Duration::from_millis(250);
+/// A server that ignores the offered port may open a debugger's port before its own.
+const SETTLE: Duration = Duration::from_millis(750);
+/// Ephemeral listeners are mostly internal, so they count only when nothing else comes.
+const SETTLE_EPHEMERAL: Duration = Duration::from_secs(3);
+/// Those of Node, debugpy, the JVM and Delve. They too count only when nothing else comes.
+const DEBUGGER_PORTS: [u16; 4] = [9229, 5678, 5005, 2345];
+/// How long a process that never rests must hold a wildcard listener before it is taken to mean it.
+const SETTLE_BUSY: Duration = Duration::from_millis(100);
+const MAX_LOG_LINE: usize = 64 * 1024;
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Finding {
+    Ready(Option<SocketAddr>),
+    WrongPort,
+}
+
+pub(crate) struct Probe<'a> {
+    pub store: &'a Store,
+    pub spec: &'a ServiceSpec,
+    pub keeper: Identity,
+    pub tracker: Option<Tracker>,
+    pub cgroup: Option<u64>,
+    pub container: Option<&'a ContainerRef>,
+    /// At the start of this generation's output.
+    pub log: Option<LogReader>,
+}
+
+/// The machine's listeners, divided by whether this generation's tree holds them.
+#[derive(Default)]
+struct View {
+    own: Vec<Listener>,
+    foreign: Vec<Listener>,
+    /// Some of `foreign` may be its own: a process hides its descriptors, and no cgroup tells.
+    in_doubt: bool,
+    /// The processes that hold a wildcard among `own`.
+    on_wildcards: Vec<Pid>,
+}
+
+impl View {
+    fn is_taken(&self, port: u16) -> bool {
+        self.foreign.iter().any(|listener| listener.address.port() == port)
+    }
+
+    /// The service's address, given that its listeners have not changed for `steady`.
+    fn address(
+        &self,
+        offered: u16,
+        strict: bool,
+        steady: Duration,
+        ephemeral: &RangeInclusive<u16>,
+    ) -> Option<SocketAddr> {
+        let at = |port| address::best(&self.own, &self.foreign, port);
+        let is_settled = |port: &u16| match ephemeral.contains(port) || DEBUGGER_PORTS.contains(port) {
+            true => steady >= SETTLE_EPHEMERAL,
+            // Vite and others count upwards from a port that is taken.
+            false => {
+                steady >= SETTLE || (self.is_taken(offered) && (offered..offered.saturating_add(100)).contains(port))
+            }
+        };
+        let others = self.own.iter().map(|listener| listener.address.port()).filter(|_| !strict);
+        at(offered).or_else(|| at(others.filter(is_settled).min()?))
+    }
+}
+
+impl Probe<'_> {
+    /// `None` if the helper is dismissed first.
+    pub fn wait(mut self) -> Option<Finding> {
+        let (offered, strict) = (self.spec.port.unwrap_or(0), self.spec.strict_port);
+        let ephemeral = sockets::ephemeral_ports();
+        let mut check = Check::new(&self.spec.ready, self.log.take());
+        let (mut all, mut view) = (Vec::new(), View::default());
+        let (mut divided_at, mut changed_at) = (Duration::ZERO, clock::awake());
+        loop {
+            // Before the look, so that a listener which came before the line is seen with it.
+            let logged = check.logged();
+            if let Some(container) = self.container.filter(|container| container.is_out_of_reach()) {
+                // What listens here, even on its port, has nothing to do with it.
+                let listens = || self.spec.ready == Ready::Tcp && !container.listeners_inside().is_empty();
+                if logged || listens() || check.passes(None, offered, false) {
+                    return Some(Finding::Ready(None));
+                }
+                helper::pause(LOOK_INSIDE_EVERY)?;
+                continue;
+            }
+            let busy = view.on_wildcards.iter().any(|pid| procfs::stat(*pid).is_some_and(|stat| stat.busy));
+            let now = clock::awake();
+            let listeners = self.listeners();
+            // Now and then even without a change: a socket can be missed while it changes hands.
+            if listeners != all || now >= divided_at + SLOWEST_RETRY {
+                let next = self.divide(&listeners);
+                changed_at = if next.own == view.own { changed_at } else { now };
+                (all, view, divided_at) = (listeners, next, now);
+            }
+            let steady = if logged { Duration::MAX } else { now - changed_at };
+            let address = view.address(offered, strict, steady, &ephemeral);
+            // Whatever answers on the port then is not ours.
+            let usurped = address.is_none() && view.is_taken(offered);
+            if strict && usurped && view.address(offered, false, steady, &ephemeral).is_some() {
+                return Some(Finding::WrongPort);
+            }
+            if logged && (!usurped || view.in_doubt)
+                || !usurped && check.passes(address, offered, is_no_trial(steady, busy))
+            {
+                // A `cmd:` test may pass through a listener that came after the look.
+                let view = || self.divide(&self.listeners());
+                let last = address.is_none().then(view);
+                let address = address.or_else(|| last.as_ref()?.address(offered, strict, Duration::MAX, &ephemeral));
+                if logged || address.is_some() || !last.is_some_and(|view| view.is_taken(offered)) {
+                    return Some(Finding::Ready(address.or_else(|| self.container?.published_at(offered))));
+                }
+            }
+            helper::pause(if self.container.is_some() { LOOK_INSIDE_EVERY } else { LOOK_EVERY })?;
+        }
+    }
+
+    fn listeners(&self) -> Vec<Listener> {
+        let mut listeners = sockets::listeners(None).unwrap_or_default();
+        listeners.retain(|listener| self.container.is_none_or(|container| !container.is_dead_end(listener)));
+        listeners
+    }
+
+    fn divide(&self, listeners: &[Listener]) -> View {
+        if let Some(container) = self.container {
+            let (own, foreign) = listeners.iter().cloned().partition(|it| container.holder_of(it).is_some());
+            return View { own, foreign, ..View::default() };
+        }
+        // Reading every workload's state takes milliseconds, and few trees hold a guard at all.
+        let other_leases = LazyCell::new(|| {
+            let entries = self.store.entries().unwrap_or_default().into_iter();
+            let leases = entries.filter(|entry| entry.guarded && entry.live.record.lease.is_some());
+            leases.flat_map(|entry| entry.live.guards()).map(|guard| guard.pid).collect::<Vec<_>>()
+        });
+        let may_be_guard = |pid| procfs::stat(pid).is_some_and(|stat| stat.name.starts_with("tenure"));
+        let mut skip = |pid| pid == process::own_pid() || (may_be_guard(pid) && other_leases.contains(&pid));
+        let members = match &self.tracker {
+            Some(tracker) => tracker.members(&mut skip),
+            None => walk::from_root(self.keeper, &mut skip),
+        };
+        let inodes: Vec<_> = listeners.iter().map(|listener| listener.inode).collect();
+        let held = owner::search(&members, &inodes);
+        let is_own = |listener: &Listener| {
+            held.found.iter().any(|(inode, _)| *inode == listener.inode)
+                || (held.hidden && self.cgroup.is_some() && listener.cgroup == self.cgroup)
+        };
+        let (own, foreign) = listeners.iter().cloned().partition(is_own);
+        let is_wildcard = |inode| listeners.iter().any(|it| it.inode == inode && it.address.ip().is_unspecified());
+        let on_wildcards = held.found.iter().filter(|(inode, _)| is_wildcard(*inode)).map(|(_, pid)| *pid).collect();
+        View { own, foreign, in_doubt: held.hidden && self.cgroup.is_none(), on_wildcards }
+    }
+}
+
+/// Vite and others listen on the wildcard for an instant, to learn whether a port is free. On a
+/// loaded machine that instant can span two looks, but the process does not sleep in it.
+fn is_no_trial(steady: Duration, busy: bool) -> bool {
+    steady >= if busy { SETTLE_BUSY } else { LOOK_EVERY }
+}
+
+/// The test that the caller asked for, apart from who holds the port.
+struct Check<'a> {
+    ready: &'a Ready,
+    log: Option<(LogReader, regex_lite::Regex, Vec<u8>)>,
+    logged: bool,
+    not_before: Duration,
+    pause: Duration,
+}
+
+impl<'a> Check<'a> {
+    fn new(ready: &'a Ready, log: Option<LogReader>) -> Self {
+        let pattern = if let Ready::Log(pattern) = ready { regex_lite::Regex::new(pattern).ok() } else { None };
+        let log = log.zip(pattern).map(|(reader, pattern)| (reader, pattern, Vec::new()));
+        Self { ready, log, logged: false, not_before: Duration::ZERO, pause: LOOK_EVERY }
+    }
+
+    fn logged(&mut self) -> bool {
+        if let Some((reader, pattern, unfinished)) = self.log.as_mut().filter(|_| !self.logged) {
+            unfinished.extend(reader.read_new().unwrap_or_default());
+            self.logged = String::from_utf8_lossy(unfinished)
+                .lines()
+                .any(|line| pattern.is_match(line) || pattern.is_match(&without_colours(line)));
+            let line_start = memchr::memrchr(b'\n', unfinished).map_or(0, |newline| newline + 1);
+            unfinished.drain(..line_start.max(unfinished.len().saturating_sub(MAX_LOG_LINE)));
+        }
+        self.logged
+    }
+
+    fn passes(&mut self, address: Option<SocketAddr>, offered: u16, lasting: bool) -> bool {
+        match (self.ready, address) {
+            (Ready::None, _) => true,
+            (Ready::Tcp, Some(_)) => lasting,
+            (Ready::Http(path), Some(address)) => self.now_and_then(|| answers(address, path)),
+            (Ready::Command(line), _) => {
+                self.now_and_then(|| succeeds(line, address.map_or(offered, |address| address.port())))
+            }
+            (Ready::Tcp | Ready::Http(_), None) | (Ready::Log(_), _) => false,
+        }
+    }
+
+    fn now_and_then(&mut self, test: impl FnOnce() -> bool) -> bool {
+        if clock::awake() < self.not_before {
+            return false;
+        }
+        let passed = test();
+        self.not_before = clock::awake() + self.pause;
+        self.pause = (self.pause * 3 / 2).min(SLOWEST_RETRY);
+        passed
+    }
+}
+
+/// Whether a GET gives a status from 200 to 399. The keeper ends the wait at the ready timeout.
+fn answers(address: SocketAddr, path: &str) -> bool {
+    let status = || {
+        let mut stream = TcpStream::connect_timeout(&address, Duration::from_secs(2))?;
+        stream.set_read_timeout(Some(Duration::from_secs(30)))?;
+        stream.write_all(format!("GET {path} HTTP/1.1\r\nHost: {address}\r\nConnection: close\r\n\r\n").as_bytes())?;
+        let mut start = [0; 12];
+        stream.read_exact(&mut start)?;
+        // Closing on an unread body would reset the connection, which many servers log as an error.
+        stream.set_read_timeout(Some(LOOK_EVERY))?;
+        let _ = std::io::copy(&mut stream.take(1 << 20), &mut std::io::sink());
+        std::io::Result::Ok(start)
+    };
+    status().is_ok_and(|start| start.starts_with(b"HTTP/1.") && matches!(start[9], b'2' | b'3'))
+}
+
+fn succeeds(line: &str, port: u16) -> bool {
+    shell::succeeds(&fill_port(line, &port.to_string()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::net::address::listener;
+
+    fn port(own: &[u16], foreign: &[u16], strict: bool, steady_millis: u64) -> Option<u16> {
+        let listeners =
+            |ports: &[u16]| ports.iter().map(|port| listener(&format!("127.0.0.1:{port}"), false)).collect();
+        let view = View { own: listeners(own), foreign: listeners(foreign), ..View::default() };
+        view.address(3000, strict, Duration::from_millis(steady_millis), &(32_768..=60_999))
+            .map(|address| address.port())
+    }
+
+    #[test]
+    fn a_listener_that_was_seen_briefly_may_be_a_trial() {
+        assert!(!is_no_trial(Duration::ZERO, false) && !is_no_trial(LOOK_EVERY, true));
+        assert!(is_no_trial(LOOK_EVERY, false) && is_no_trial(SETTLE_BUSY, true));
+    }
+
+    #[test]
+    fn a_foreign_listener_is_never_the_address() {
+        assert_eq!(port(&[], &[3000], false, 60_000), None);
+    }
+
+    #[test]
+    fn the_offered_port_wins_and_another_has_to_settle() {
+        assert_eq!(port(&[229, 3000], &[], false, 0), Some(3000));
+        assert_eq!(port(&[5173], &[], false, 0), None);
+        assert_eq!(port(&[9229], &[], false, 1000), None);
+        assert_eq!(port(&[5173, 40_000], &[], false, 1000), Some(5173));
+        assert_eq!(port(&[40_000], &[], false, 1000), None);
+        assert_eq!(port(&[40_000], &[], false, 3000), Some(40_000));
+    }
+
+    #[test]
+    fn the_next_port_counts_at_once_unless_the_port_is_strict() {
+        assert_eq!(port(&[3001], &[3000], false, 0), Some(3001));
+        assert_eq!(port(&[3001], &[3000], true, 60_000), None);
+    }
+}

@@ -1,0 +1,103 @@
+//! The shell commands that a client has begun, and whose end it has not reported.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+use std::{fs, io};
+
+use serde::{Deserialize, Serialize};
+use tenure_sys::lock;
+
+use super::{Store, names_in, open_or_create, replace};
+use crate::model::names::SessionName;
+use crate::model::record::Record;
+use crate::model::time::Timestamp;
+
+/// Of calls with one key. A call that is denied never ends, and may be tried again and again.
+const MAX_ALIKE: usize = 16;
+
+#[derive(Serialize, Deserialize)]
+pub struct OpenCall {
+    /// What stands for the command until it ends. It has the start and the folder.
+    pub record: Record,
+    /// The latest start of a call with the same key, while this one was open.
+    pub latest_start: Timestamp,
+    /// When the hook's process started. The processes of the command are no older.
+    pub hook_start: u64,
+    pub calls_report: bool,
+}
+
+impl Store {
+    fn calls_folder(&self, session: &SessionName) -> PathBuf {
+        self.session_folder(session).join("calls")
+    }
+
+    /// Calls that their client's events don't tell apart have the same `key`.
+    pub fn open_call(&self, session: &SessionName, key: u64, mut call: OpenCall) -> io::Result<()> {
+        self.change_calls(session, key, |calls| {
+            // The order of starts decides which result counts, so no two may be equal.
+            if let Some(previous) = calls.last() {
+                call.record.started = call.record.started.max(previous.latest_start.plus(Duration::from_millis(1)));
+            }
+            let started = call.record.started;
+            calls.drain(..calls.len().saturating_sub(MAX_ALIKE));
+            calls.push(call);
+            for call in calls {
+                call.latest_start = started;
+            }
+        })
+    }
+
+    /// Takes the latest of the open calls with this key. An end that is heard of late is given as `ended`,
+    /// since a call that began after it is another.
+    pub fn close_call(
+        &self,
+        session: &SessionName,
+        key: u64,
+        ended: Option<Timestamp>,
+    ) -> io::Result<Option<OpenCall>> {
+        self.change_calls(session, key, |calls| {
+            let place = calls.iter().rposition(|call| ended.is_none_or(|ended| call.record.started <= ended))?;
+            Some(calls.remove(place))
+        })
+    }
+
+    pub fn open_calls(&self, session: &SessionName) -> io::Result<Vec<OpenCall>> {
+        let folder = self.calls_folder(session);
+        let mut calls = Vec::new();
+        for name in names_in(&folder)?.iter().filter(|name| name.ends_with(".json")) {
+            calls.extend(read(&folder.join(name))?);
+        }
+        Ok(calls)
+    }
+
+    fn change_calls<T>(
+        &self,
+        session: &SessionName,
+        key: u64,
+        change: impl FnOnce(&mut Vec<OpenCall>) -> T,
+    ) -> io::Result<T> {
+        let folder = self.calls_folder(session);
+        // The hooks of calls that overlap can run at the same time.
+        let turn = open_or_create(&folder.join("lock"))?;
+        lock::take(&turn, 0)?;
+        let path = folder.join(format!("{key:016x}.json"));
+        // A damaged file is replaced, or it would keep every later call with its key from being noted.
+        let mut calls = read(&path).unwrap_or_default();
+        let result = change(&mut calls);
+        if !calls.is_empty() {
+            replace(&path, &serde_json::to_vec(&calls)?)?;
+        } else if let Err(error) = fs::remove_file(&path)
+            && error.kind() != io::ErrorKind::NotFound
+        {
+            return Err(error);
+        }
+        Ok(result)
+    }
+}
+
+fn read(path: &Path) -> io::Result<Vec<OpenCall>> {
+    match fs::read(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
+        text => Ok(serde_json::from_slice(&text?)?),
+    }
+}

@@ -1,0 +1,316 @@
+//! The records of ended workloads: an append-only journal in bounded segments.
+//!
+//! An append is one `write` and takes no lock. Each record starts with a newline, so the torn
+//! line of a killed writer spoils no other.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::{self, Seek};
+use std::ops::ControlFlow;
+use std::path::PathBuf;
+
+use tenure_sys::files::{self, FileExt};
+use tenure_sys::lock;
+
+use super::{Store, in_folder, names_in, open_or_create, publish, salvage};
+use crate::model::error::{Error, Result};
+use crate::model::names::{Id, SessionName};
+use crate::model::record::Record;
+use crate::model::shorten;
+use crate::model::time::Timestamp;
+
+const CURRENT: &str = "current.jsonl";
+const CHUNK: u64 = 32 * 1024;
+/// Every record starts with this, and garbage that is counted as one would cost a real one its place.
+const RECORD_START: &[u8] = b"\n{\"schema\"";
+
+#[derive(Clone, Copy)]
+struct Bounds {
+    segment_bytes: u64,
+    records: usize,
+}
+
+const BOUNDS: Bounds = Bounds { segment_bytes: 1 << 20, records: 100_000 };
+
+/// A closed segment. Its name holds its count, so pruning reads none but the one that it drops.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Segment {
+    number: u64,
+    records: usize,
+}
+
+impl Segment {
+    fn file_name(self) -> String {
+        format!("{:08}-{}.jsonl", self.number, self.records)
+    }
+
+    fn from_file_name(name: &str) -> Option<Self> {
+        let (number, records) = name.strip_suffix(".jsonl")?.split_once('-')?;
+        Some(Self { number: number.parse().ok()?, records: records.parse().ok()? })
+    }
+}
+
+/// One line of the journal. Its owner is found without parsing it, which keeps a search quick.
+pub(crate) struct Row<'a>(&'a [u8]);
+
+impl Row<'_> {
+    pub fn id(&self) -> Option<Id> {
+        salvage(self.0, "id")
+    }
+
+    pub fn session(&self) -> Option<SessionName> {
+        salvage(self.0, "session")
+    }
+
+    /// `None` if the line is damaged.
+    pub fn record(&self) -> Option<Record> {
+        serde_json::from_slice(self.0).ok()
+    }
+}
+
+impl Store {
+    pub(super) fn journal_folder(&self) -> PathBuf {
+        self.home.join("journal")
+    }
+
+    pub fn append(&self, record: &Record) -> io::Result<()> {
+        self.append_within(record, BOUNDS)
+    }
+
+    /// For a record that will not be offered again.
+    pub fn append_or_note_loss(&self, record: &Record) -> io::Result<()> {
+        self.append(record).inspect_err(|_| drop(self.note_loss(&record.session, Timestamp::now())))
+    }
+
+    /// Tries what a run must do to leave its record, and leaves nothing behind.
+    pub fn check_appendable(&self) -> io::Result<()> {
+        let path = self.journal_folder().join(CURRENT);
+        if path.exists() {
+            files::open_to_append(&path)?;
+        }
+        // Only a write shows that the disk is not full.
+        publish(&path, b"\n", |_| Ok(()))
+    }
+
+    fn append_within(&self, record: &Record, bounds: Bounds) -> io::Result<()> {
+        let path = self.journal_folder().join(CURRENT);
+        let mut file = in_folder(&path, || files::open_to_append(&path))?;
+        let line = [b"\n", &shorten::json_within(record, shorten::STORED)[..], b"\n"].concat();
+        // The rest of a short write could land after another writer's record.
+        if files::append(&file, &line)? < line.len() {
+            return Err(io::ErrorKind::StorageFull.into());
+        }
+        if file.stream_position().is_ok_and(|end| end >= bounds.segment_bytes) {
+            // The record is safe, and the next writer tries again.
+            let _ = self.rotate(bounds);
+        }
+        Ok(())
+    }
+
+    /// A writer that opened the segment before the rename still appends to it, and is still read.
+    fn rotate(&self, bounds: Bounds) -> io::Result<()> {
+        let folder = self.journal_folder();
+        let turn = open_or_create(&folder.join("lock"))?;
+        if !lock::try_take(&turn, 0)? || fs::metadata(folder.join(CURRENT))?.len() < bounds.segment_bytes {
+            return Ok(());
+        }
+        let mut segments = self.segments()?;
+        let records = memchr::memmem::find_iter(&fs::read(folder.join(CURRENT))?, RECORD_START).count();
+        let closed = Segment { number: next_number(&segments), records };
+        files::rename(&folder.join(CURRENT), &folder.join(closed.file_name()))?;
+        segments.push(closed);
+
+        let mut kept: usize = segments.iter().map(|segment| segment.records).sum();
+        for oldest in segments {
+            kept -= oldest.records;
+            if kept < bounds.records {
+                break;
+            }
+            let path = folder.join(oldest.file_name());
+            self.note_losses(&File::open(&path)?)?;
+            fs::remove_file(path)?;
+        }
+        Ok(())
+    }
+
+    /// A report must know that a session once had records which are now gone.
+    fn note_losses(&self, segment: &File) -> io::Result<()> {
+        let mut latest: BTreeMap<SessionName, Timestamp> = BTreeMap::new();
+        read_backwards(segment, &mut |row| {
+            if let Some(session) = row.session() {
+                latest.entry(session).or_insert_with(|| salvage(row.0, "ended").unwrap_or_else(Timestamp::now));
+            }
+            ControlFlow::<()>::Continue(())
+        })?;
+        latest.iter().try_for_each(|(session, ended)| self.note_loss(session, *ended))
+    }
+
+    fn segments(&self) -> io::Result<Vec<Segment>> {
+        let mut segments: Vec<_> =
+            names_in(&self.journal_folder())?.iter().filter_map(|name| Segment::from_file_name(name)).collect();
+        segments.sort_unstable();
+        Ok(segments)
+    }
+
+    /// The number that the open segment will get. No later record is in a lower one.
+    pub(super) fn journal_position(&self) -> io::Result<u64> {
+        Ok(next_number(&self.segments()?))
+    }
+
+    /// The open segment, and the number and path of each closed one, as they were at one moment.
+    pub(super) fn journal_snapshot(&self) -> io::Result<(Option<File>, BTreeMap<u64, PathBuf>)> {
+        let folder = self.journal_folder();
+        loop {
+            let before = self.segments()?;
+            let current = match File::open(folder.join(CURRENT)) {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+                file => Some(file?),
+            };
+            if self.segments()? == before {
+                return Ok((current, before.iter().map(|it| (it.number, folder.join(it.file_name()))).collect()));
+            }
+        }
+    }
+
+    /// Visits the rows from the newest back to segment `since`, until `visit` has found what it wants.
+    pub fn scan<T>(&self, since: u64, mut visit: impl FnMut(Row<'_>) -> ControlFlow<T>) -> Result<Option<T>> {
+        self.try_scan(since, &mut visit).map_err(|error| {
+            Error::unknown(format!("cannot read the journal in {}: {error}", self.journal_folder().display()))
+        })
+    }
+
+    fn try_scan<T>(&self, since: u64, visit: &mut impl FnMut(Row<'_>) -> ControlFlow<T>) -> io::Result<Option<T>> {
+        let open = |name: &str| match File::open(self.journal_folder().join(name)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            file => file.map(Some),
+        };
+        // The open segment first: if it is closed meanwhile, it is met twice and not missed.
+        let current = open(CURRENT)?;
+        let mut already_read = None;
+        if let Some(current) = &current {
+            if let Some(found) = read_backwards(current, visit)? {
+                return Ok(Some(found));
+            }
+            already_read = Some(files::id(current)?);
+        }
+        for segment in self.segments()?.iter().rev().take_while(|segment| segment.number >= since) {
+            let Some(file) = open(&segment.file_name())? else { continue };
+            if Some(files::id(&file)?) != already_read
+                && let Some(found) = read_backwards(&file, visit)?
+            {
+                return Ok(Some(found));
+            }
+        }
+        Ok(None)
+    }
+
+    pub fn find_record(&self, id: &Id) -> Result<Option<Record>> {
+        self.scan(0, |row| match row.id().filter(|found| found == id).and_then(|_| row.record()) {
+            Some(record) => ControlFlow::Break(record),
+            None => ControlFlow::Continue(()),
+        })
+    }
+}
+
+fn next_number(segments: &[Segment]) -> u64 {
+    segments.last().map_or(1, |last| last.number + 1)
+}
+
+/// A last line with no newline is not yet written, and is passed over.
+fn read_backwards<T>(file: &File, visit: &mut impl FnMut(Row<'_>) -> ControlFlow<T>) -> io::Result<Option<T>> {
+    let mut end = file.metadata()?.len();
+    let mut carried = Vec::new();
+    let mut in_tail = true;
+    while end > 0 {
+        let start = end.saturating_sub(CHUNK);
+        let mut text = vec![0; (end - start) as usize];
+        file.read_exact_at(&mut text, start)?;
+        text.append(&mut carried);
+        let mut line_end = text.len();
+        let starts = memchr::memrchr_iter(b'\n', &text).map(|newline| newline + 1).chain((start == 0).then_some(0));
+        for line_start in starts {
+            let line = &text[line_start..line_end];
+            line_end = line_start.saturating_sub(1);
+            if !std::mem::take(&mut in_tail)
+                && !line.is_empty()
+                && let ControlFlow::Break(found) = visit(Row(line))
+            {
+                return Ok(Some(found));
+            }
+        }
+        // No record is longer, so the rest of such a line can go: it is damaged either way.
+        text.truncate(line_end.min(2 * shorten::STORED));
+        (carried, end) = (text, start);
+    }
+    Ok(None)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use super::*;
+    use crate::model::record::Outcome;
+
+    fn numbered(number: usize) -> Record {
+        Record {
+            command: vec!["x".repeat(number * 37 % 3000)],
+            ..Record::sample(&format!("n{number}"), Outcome::Succeeded)
+        }
+    }
+
+    fn read_all(store: &Store) -> Vec<Option<Record>> {
+        let mut rows = Vec::new();
+        let visit = |row: Row<'_>| {
+            rows.push(row.record());
+            ControlFlow::<()>::Continue(())
+        };
+        store.scan(0, visit).unwrap();
+        rows
+    }
+
+    #[test]
+    fn the_journal_is_bounded_and_keeps_its_promised_count() {
+        let (_folder, store) = crate::store::scratch();
+        let session = numbered(0).session;
+        store.register_session(&session, None).unwrap();
+        for number in 0..600 {
+            store.append_within(&numbered(number), Bounds { segment_bytes: 70_000, records: 200 }).unwrap();
+            assert!(number > 200 || store.lost_until(&session).is_none());
+        }
+        let rows = read_all(&store);
+        assert!((200..400).contains(&rows.len()), "{}", rows.len());
+        assert!(rows.iter().zip((0..600).rev()).all(|(row, number)| *row == Some(numbered(number))));
+        assert!(store.lost_until(&session).is_some());
+    }
+
+    #[test]
+    fn writers_that_race_through_rotations_lose_nothing() {
+        let (_folder, store) = crate::store::scratch();
+        std::thread::scope(|scope| {
+            for writer in 0..4 {
+                let store = &store;
+                scope.spawn(move || {
+                    (0..100).for_each(|n| {
+                        store
+                            .append_within(&numbered(writer * 100 + n), Bounds { segment_bytes: 9000, ..BOUNDS })
+                            .unwrap()
+                    })
+                });
+            }
+        });
+        let names: std::collections::HashSet<_> = read_all(&store).into_iter().map(|row| row.unwrap().name).collect();
+        assert_eq!(names.len(), 400);
+    }
+
+    #[test]
+    fn a_torn_line_spoils_no_other_and_an_unfinished_one_is_not_yet_written() {
+        let (_folder, store) = crate::store::scratch();
+        store.append(&numbered(1)).unwrap();
+        let mut file = File::options().append(true).open(store.journal_folder().join(CURRENT)).unwrap();
+        file.write_all(b"\n{\"schema\":1,\"id").unwrap();
+        assert_eq!(read_all(&store), [Some(numbered(1))]);
+        store.append(&numbered(2)).unwrap();
+        assert_eq!(read_all(&store), [Some(numbered(2)), None, Some(numbered(1))]);
+    }
+}

@@ -1,0 +1,413 @@
+//! One file for each live workload. It is alive while front or keeper holds a lock on that file.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use tenure_sys::files::{self, FileExt};
+use tenure_sys::{fd, lock, procfs};
+
+use super::mailbox::{Address, Mailbox};
+use super::{Store, age, in_folder, names_in, private, salvage};
+use crate::model::attribution::Build;
+use crate::model::error::{Error, Result};
+use crate::model::names::{Id, SessionName};
+use crate::model::origin::{Origin, Snapshot};
+use crate::model::process::{Identity, Pid, Realm};
+use crate::model::record::{Outcome, Record};
+use crate::model::shorten;
+use crate::model::spec::DEFAULT_GRACE;
+use crate::model::time::{MAX_DURATION, Timestamp};
+
+const FRONT_BYTE: u32 = 0;
+const KEEPER_BYTE: u32 = 1;
+const SETTLER_BYTE: u32 = 2;
+/// A file is started afresh once it holds this many states.
+const MAX_STATES: u64 = 8;
+const MAX_FILE: u64 = 4 << 20;
+/// A file that was never published is debris after this long. Publishing takes microseconds.
+const DEBRIS_AGE: Duration = Duration::from_secs(60);
+
+/// What others need to know of a running workload.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Live {
+    pub record: Record,
+    #[serde(flatten)]
+    pub realm: Realm,
+    pub front: Option<Identity>,
+    pub keeper: Option<Identity>,
+    pub leader: Option<Identity>,
+    pub cgroup: Option<CgroupRef>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tracking: Option<Tracking>,
+    /// While the command runs in one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub container: Option<ContainerRef>,
+    /// The workloads that it was started in, innermost first.
+    pub enclosing: Vec<Id>,
+    /// Its end is the end of its session.
+    pub owns_session: bool,
+    /// A program kept from a task: it is `leader`, and its keeper may tend others too.
+    pub kept: bool,
+    /// The session of that task, which the program's environment still names.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kept_from: Option<SessionName>,
+    /// A service's current generation has passed its readiness test.
+    pub ready: bool,
+    pub grace: Duration,
+    pub command_digest: u64,
+    /// What a service's current generation was started from.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub build: Option<Build>,
+    /// `None` for a task, a kept program, and a service of the first release.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub origin: Option<Box<Origin>>,
+    /// Of a service's current generation.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub snapshot: Option<Snapshot>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct CgroupRef {
+    pub path: String,
+    /// The folder's inode, which is how the kernel names a cgroup. `None` until it is made.
+    pub id: Option<u64>,
+    /// Likewise, of the cgroup under it that holds the command, if it has caps.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub leaf: Option<u64>,
+}
+
+impl CgroupRef {
+    /// The cgroup that the kernel names for the command's sockets.
+    pub fn of_sockets(&self) -> Option<u64> {
+        self.leaf.or(self.id)
+    }
+}
+
+/// What it takes to find a workload's processes where orphans do not come back to its keeper.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Tracking {
+    /// The process that they go to instead.
+    pub adopter: Pid,
+    /// The OS session that the workload was started from, and shares with strangers.
+    pub session: Option<Pid>,
+    /// The coalition that it was started in.
+    pub clan: Option<u64>,
+    /// Each comes after its sponsor.
+    pub known: Vec<Tracked>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Tracked {
+    pub process: Identity,
+    /// The member that it counts as being under, and so is spared with.
+    pub sponsor: Option<Identity>,
+}
+
+/// A running container, as the kernel knows it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct ContainerRef {
+    pub id: String,
+    /// Its first process, if that can be seen from the workload's PID namespace.
+    pub init: Option<Identity>,
+    pub cgroup: Option<u64>,
+    pub net_namespace: u64,
+    /// That namespace is the host's or another container's.
+    pub shares_network: bool,
+    pub published: Vec<Published>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Published {
+    pub host: std::net::SocketAddr,
+    pub inside: u16,
+}
+
+impl Live {
+    pub fn new(record: Record) -> Self {
+        Self {
+            record,
+            realm: procfs::realm().clone(),
+            front: None,
+            keeper: None,
+            leader: None,
+            cgroup: None,
+            tracking: None,
+            container: None,
+            enclosing: Vec::new(),
+            owns_session: false,
+            kept: false,
+            kept_from: None,
+            ready: false,
+            grace: DEFAULT_GRACE,
+            command_digest: 0,
+            build: None,
+            origin: None,
+            snapshot: None,
+        }
+    }
+
+    pub fn address(&self) -> Address {
+        Address { id: self.record.id.clone(), session: self.record.session.clone() }
+    }
+
+    /// Its front and keeper, if their numbers mean anything here.
+    pub fn guards(&self) -> impl Iterator<Item = Identity> + use<> {
+        let visible = self.realm.same_pids(procfs::realm());
+        [self.front, self.keeper].into_iter().flatten().filter(move |_| visible)
+    }
+
+    fn line(&self) -> io::Result<Vec<u8>> {
+        let mut line = vec![b'\n'];
+        serde_json::to_writer(&mut line, self)?;
+        if line.len() > shorten::STORED {
+            line.truncate(1);
+            serde_json::to_writer(
+                &mut line,
+                &Self { record: shorten::within(self.record.clone(), shorten::STORED), ..self.clone() },
+            )?;
+        }
+        line.push(b'\n');
+        Ok(line)
+    }
+}
+
+/// A guard's hold on its workload's file.
+pub(crate) struct LiveFile {
+    file: File,
+    path: PathBuf,
+    length: u64,
+    states: u64,
+    pub mailbox: Mailbox,
+}
+
+impl LiveFile {
+    /// The file is locked and written before it gets its name, so no sweep takes it for abandoned.
+    pub fn publish(store: &Store, live: &Live) -> io::Result<Self> {
+        let path = store.live_path(&live.record.id);
+        let draft = path.with_extension("draft");
+        let mailbox = Mailbox::create(store, &live.address())?;
+        let written = in_folder(&draft, || private().write(true).create_new(true).open(&draft)).and_then(|file| {
+            let line = live.line()?;
+            lock::take(&file, FRONT_BYTE)?;
+            file.write_all_at(&line, 0)?;
+            files::rename(&draft, &path)?;
+            Ok((file, line.len() as u64))
+        });
+        match written {
+            Ok((file, length)) => Ok(Self { file, path, length, states: 1, mailbox }),
+            Err(error) => {
+                let _ = fs::remove_file(&draft);
+                mailbox.remove();
+                Err(error)
+            }
+        }
+    }
+
+    /// Swaps the description shared with front, whose lock it would keep alive, for one of the keeper's own.
+    pub fn take_as_keeper(&mut self) -> io::Result<()> {
+        let own = File::options().write(true).open(&self.path)?;
+        lock::take(&own, KEEPER_BYTE)?;
+        self.file = own;
+        Ok(())
+    }
+
+    /// Appends, so that a failed write leaves the state before it.
+    pub fn update(&mut self, live: &Live) -> io::Result<()> {
+        let line = live.line()?;
+        let afresh = self.states >= MAX_STATES;
+        let at = if afresh { 0 } else { self.length };
+        self.file.write_all_at(&line, at)?;
+        self.length = at + line.len() as u64;
+        self.states = if afresh { 1 } else { self.states + 1 };
+        if afresh { self.file.set_len(self.length) } else { Ok(()) }
+    }
+
+    pub fn remove(&self) {
+        let _ = files::remove(&self.path);
+        self.mailbox.remove();
+    }
+}
+
+/// A live file as a reader finds it.
+#[derive(Debug, Clone)]
+pub(crate) struct Entry {
+    /// For a damaged file, a stand-in whose outcome is unknown.
+    pub live: Live,
+    /// Front or keeper is alive.
+    pub guarded: bool,
+    pub damaged: bool,
+}
+
+impl Entry {
+    /// The record as far as it can be vouched for.
+    pub fn record(&self) -> Record {
+        let mut record = self.live.record.clone();
+        if !self.guarded && !self.damaged {
+            record.outcome = Outcome::Unknown;
+            record.reason = Some("its front and keeper are gone".into());
+        }
+        record
+    }
+}
+
+/// The sole right to settle an abandoned workload.
+pub(crate) struct Claim {
+    _lock: File,
+    files: [PathBuf; 2],
+}
+
+impl Claim {
+    pub fn remove(self) {
+        self.files.iter().for_each(|path| drop(files::remove(path)));
+    }
+}
+
+impl Store {
+    pub(super) fn live_folder(&self) -> PathBuf {
+        self.home.join("live")
+    }
+
+    fn live_path(&self, id: &Id) -> PathBuf {
+        self.live_folder().join(id.as_str())
+    }
+
+    fn unreadable(&self, error: &io::Error) -> Error {
+        Error::unknown(format!("cannot read the live workloads in {}: {error}", self.live_folder().display()))
+    }
+
+    /// Every live workload, oldest first. A failure is an error, never an empty list.
+    pub fn entries(&self) -> Result<Vec<Entry>> {
+        let files: Vec<_> =
+            fs::read_dir(self.live_folder()).and_then(Iterator::collect).map_err(|error| self.unreadable(&error))?;
+        let ids = files.iter().filter_map(|file: &fs::DirEntry| file.file_name().to_str()?.parse().ok());
+        let mut entries: Vec<Entry> = ids.filter_map(|id| self.entry(&id).transpose()).collect::<Result<_>>()?;
+        entries.sort_by_key(|entry| entry.live.record.started);
+        Ok(entries)
+    }
+
+    /// Quicker than a listing.
+    pub fn has_entries(&self) -> bool {
+        fd::has_entries(&self.live_folder())
+    }
+
+    pub fn entry(&self, id: &Id) -> Result<Option<Entry>> {
+        self.read_entry(id).map_err(|error| self.unreadable(&error))
+    }
+
+    fn read_entry(&self, id: &Id) -> io::Result<Option<Entry>> {
+        let path = self.live_path(id);
+        let file = match File::open(&path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            file => file?,
+        };
+        let guarded = is_guarded(&file)?;
+        // Read after the locks: a guard that ended in order has removed the file by then.
+        let metadata = file.metadata()?;
+        if files::is_removed(&file, &metadata, &path) {
+            return Ok(None);
+        }
+        let mut text = Vec::with_capacity(metadata.len().min(MAX_FILE) as usize + 1);
+        // What can't be read is damage to this workload alone.
+        let _ = (&file).take(MAX_FILE).read_to_end(&mut text);
+        // A grace beyond the limit would overflow the clock of whoever stops the workload.
+        let is_sound = |live: &Live| live.record.id == *id && live.grace <= MAX_DURATION;
+        let whole = text
+            .rsplit(|byte| *byte == b'\n')
+            .find_map(|line| serde_json::from_slice::<Live>(line).ok().filter(is_sound));
+        let damaged = whole.is_none();
+        let live = whole.unwrap_or_else(|| {
+            self.stand_in(id, &text, metadata.modified().map_or_else(|_| Timestamp::now(), Timestamp::at))
+        });
+        Ok(Some(Entry { live, guarded, damaged }))
+    }
+
+    fn stand_in(&self, id: &Id, remains: &[u8], written: Timestamp) -> Live {
+        let names = names_in(&self.live_folder()).unwrap_or_default();
+        let by_mailbox =
+            names.iter().filter_map(|name| Address::from_file_name(name)).find(|address| address.id == *id);
+        let session = by_mailbox
+            .map(|address| address.session)
+            .or_else(|| salvage(remains, "session"))
+            .unwrap_or_else(SessionName::unknown);
+        let record =
+            Record { reason: Some("its state file is damaged".into()), ..Record::blank(id.clone(), session, written) };
+        Live { realm: Realm::default(), ..Live::new(record) }
+    }
+
+    /// Waits for any other settler. `None` if the workload is guarded or has been settled.
+    pub fn claim(&self, address: &Address) -> io::Result<Option<Claim>> {
+        let path = self.live_path(&address.id);
+        let file = match File::options().write(true).open(&path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            file => file?,
+        };
+        lock::take(&file, SETTLER_BYTE)?;
+        let abandoned = !is_guarded(&file)? && !files::is_removed(&file, &file.metadata()?, &path);
+        Ok(abandoned.then(|| Claim { _lock: file, files: [path, self.mailbox_path(address)] }))
+    }
+
+    /// Removes the drafts and FIFOs of processes that were killed before they could, and puts
+    /// back a folder that was deleted.
+    pub fn clear_debris(&self) {
+        let folder = self.live_folder();
+        let _ = super::create_folder(&folder);
+        let names: BTreeMap<_, _> =
+            names_in(&folder).unwrap_or_default().into_iter().map(|name| (name.clone(), folder.join(name))).collect();
+        for (name, path) in &names {
+            let Some((stem, _)) = name.split_once('.') else { continue };
+            if names.contains_key(stem) || age(path).is_none_or(|age| age < DEBRIS_AGE) {
+                continue;
+            }
+            if name.ends_with(".draft") || matches!(fd::open_fifo(path), Ok(None)) {
+                let _ = fs::remove_file(path);
+            }
+        }
+    }
+}
+
+fn is_guarded(file: &File) -> io::Result<bool> {
+    // Front first: the keeper takes its lock while it still shares front's.
+    Ok(lock::is_held(file, FRONT_BYTE)? || lock::is_held(file, KEEPER_BYTE)?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_file_stays_small_and_the_last_state_counts() {
+        let (_folder, store) = crate::store::scratch();
+        let mut live = Live::new(Record::sample("web", Outcome::Running));
+        let mut file = LiveFile::publish(&store, &live).unwrap();
+        for digest in (0..100).rev() {
+            live.command_digest = digest;
+            file.update(&live).unwrap();
+            assert_eq!(store.entries().unwrap()[0].live.command_digest, digest);
+        }
+        assert!(fs::metadata(&file.path).unwrap().len() < (MAX_STATES + 1) * live.line().unwrap().len() as u64);
+    }
+
+    #[test]
+    fn a_grace_that_no_flag_could_give_is_damage() {
+        let (_folder, store) = crate::store::scratch();
+        let live = Live { grace: Duration::MAX, ..Live::new(Record::sample("web", Outcome::Running)) };
+        let _file = LiveFile::publish(&store, &live).unwrap();
+        assert!(store.entries().unwrap()[0].damaged);
+    }
+
+    #[test]
+    fn a_damaged_file_keeps_its_session_and_its_guard() {
+        let (_folder, store) = crate::store::scratch();
+        let live = Live::new(Record::sample("web", Outcome::Running));
+        let file = LiveFile::publish(&store, &live).unwrap();
+        fs::write(&file.path, "").unwrap();
+        let entry = store.entries().unwrap().remove(0);
+        assert!(entry.damaged && entry.guarded);
+        assert_eq!((entry.record().outcome, entry.live.address()), (Outcome::Unknown, live.address()));
+        assert!(store.claim(&live.address()).unwrap().is_none());
+    }
+}

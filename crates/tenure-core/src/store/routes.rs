@@ -1,0 +1,68 @@
+//! The proxy's routes and request counts. They are files, so that killing the proxy loses nothing.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use tenure_sys::files::FileExt;
+
+use super::{Store, age, names_in, open_or_create, replace};
+use crate::model::route::Route;
+
+/// A route to a service that is gone is kept this long, to say what replaced it.
+const RETENTION: Duration = Duration::from_secs(7 * 86_400);
+
+/// The number of requests that one route has passed on.
+pub struct CountFile(File);
+
+impl Store {
+    fn route_folder(&self) -> PathBuf {
+        self.home.join("routes")
+    }
+
+    fn count_path(&self, label: &str) -> PathBuf {
+        self.route_folder().join(format!("{label}.count"))
+    }
+
+    pub fn publish_route(&self, route: &Route) -> io::Result<()> {
+        let label = route.label();
+        if self.route(&label).as_ref() == Some(route) {
+            return Ok(());
+        }
+        replace(&self.route_folder().join(label), &serde_json::to_vec(route)?)
+    }
+
+    /// A damaged route is none, and is written again the next time that its URL is asked for.
+    pub fn route(&self, label: &str) -> Option<Route> {
+        let route: Route = serde_json::from_slice(&fs::read(self.route_folder().join(label)).ok()?).ok()?;
+        (route.label() == label).then_some(route)
+    }
+
+    pub fn request_count(&self, label: &str) -> u64 {
+        fs::read_to_string(self.count_path(label)).ok().and_then(|text| text.trim().parse().ok()).unwrap_or(0)
+    }
+
+    pub fn open_count(&self, label: &str) -> io::Result<CountFile> {
+        open_or_create(&self.count_path(label)).map(CountFile)
+    }
+
+    /// Removes old routes to names that are not live, with their counts.
+    pub fn prune_routes(&self) {
+        let Ok(entries) = self.entries() else { return };
+        let is_live = |route: Route| entries.iter().any(|entry| route.names(&entry.live.record));
+        for name in names_in(&self.route_folder()).unwrap_or_default() {
+            let (path, label) = (self.route_folder().join(&name), name.split('.').next().unwrap_or_default());
+            if age(&path).is_some_and(|age| age > RETENTION) && !self.route(label).is_some_and(is_live) {
+                let _ = fs::remove_file(path);
+            }
+        }
+    }
+}
+
+impl CountFile {
+    /// In place and at one width, so that it is one write which needs no new space.
+    pub fn write(&self, count: u64) -> io::Result<()> {
+        self.0.write_all_at(format!("{count:020}\n").as_bytes(), 0)
+    }
+}

@@ -1,0 +1,153 @@
+//! What outlasts a service: its generation counter, its port and notes on it. Also the ports that are spoken for.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tenure_sys::{files, lock};
+
+use super::{Store, create_folder, names_in, open_or_create, replace};
+use crate::model::names::{Name, SessionName};
+use crate::model::place::Place;
+use crate::model::record::Record;
+
+const SOURCE_DIGESTS: &str = "sources";
+
+/// The files of one service name in one session and place.
+#[derive(Clone)]
+pub(crate) struct ServiceFolder {
+    path: PathBuf,
+    /// For all places. It has the generation counter, and all files of a service that has no place.
+    shared: PathBuf,
+}
+
+/// A small JSON file in a service's folder.
+#[derive(Clone, Copy)]
+pub(crate) enum Note {
+    /// Its worktree at the start of a generation.
+    Worktree,
+    /// Its worktree at the latest `with`, if it reloads.
+    LastSeen,
+    /// Where a caller has seen it listen.
+    Address,
+    /// What a step last succeeded with.
+    Step,
+}
+
+impl Note {
+    fn file_name(self) -> &'static str {
+        match self {
+            Self::Worktree => "worktree",
+            Self::LastSeen => "last-seen",
+            Self::Address => "address",
+            Self::Step => "step",
+        }
+    }
+}
+
+/// Keeps other services off a port, for as long as any process has this description open.
+pub(crate) struct PortHold {
+    pub port: u16,
+    pub file: File,
+}
+
+impl Store {
+    pub fn service_folder(&self, session: &SessionName, name: &Name, place: Option<&Place>) -> ServiceFolder {
+        let services = self.session_folder(session).join("services");
+        let shared = services.join(name.as_str());
+        let path = place.map_or_else(|| shared.clone(), |place| services.join(format!("{name}@{}", place.key())));
+        ServiceFolder { path, shared }
+    }
+
+    /// `None` for a workload with no name.
+    pub fn folder_of(&self, record: &Record) -> Option<ServiceFolder> {
+        Some(self.service_folder(&record.session, record.name.as_ref()?, record.place.as_ref()))
+    }
+
+    /// Waits until no other `up` is at work in this session and place. The turn lasts while the file is open.
+    pub fn take_turn_to_start(&self, session: &SessionName, place: &Place) -> io::Result<File> {
+        let file = open_or_create(&self.session_folder(session).join(format!("up@{}", place.key())))?;
+        lock::take(&file, 0).map(|()| file)
+    }
+
+    /// `None` if another service holds it.
+    pub fn hold_port(&self, port: u16) -> io::Result<Option<PortHold>> {
+        let file = open_or_create(&self.home.join("ports"))?;
+        Ok(lock::try_take(&file, port.into())?.then_some(PortHold { port, file }))
+    }
+}
+
+impl PortHold {
+    /// Also holds the port that the service turned out to take, if nobody else does.
+    pub fn extend_to(&self, port: u16) {
+        let _ = lock::try_take(&self.file, port.into());
+    }
+}
+
+impl ServiceFolder {
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Waits until no other caller is starting this name here. The turn lasts while the file is open.
+    pub fn take_turn(&self) -> io::Result<File> {
+        let file = open_or_create(&self.path.join("lock"))?;
+        lock::take(&file, 0)?;
+        Ok(file)
+    }
+
+    /// The count is the name of an empty file. Unlike a write, a rename can't be torn or cut short.
+    ///
+    /// All places share it, so that a session, a name and a generation mean one start.
+    pub fn next_generation(&self) -> io::Result<u64> {
+        let counter = |generation: u64| self.shared.join(format!("generation.{generation}"));
+        create_folder(&self.shared)?;
+        let turn = open_or_create(&self.shared.join("lock"))?;
+        lock::take(&turn, 1)?;
+        let last = names_in(&self.shared)?
+            .iter()
+            .filter_map(|name| name.strip_prefix("generation.")?.parse::<u64>().ok())
+            .max();
+        let next = last.unwrap_or(0).saturating_add(1);
+        match last {
+            Some(last) => files::rename(&counter(last), &counter(next))?,
+            None => drop(open_or_create(&counter(next))?),
+        }
+        Ok(next)
+    }
+
+    /// The first release kept it in the shared folder.
+    pub fn last_port(&self) -> Option<u16> {
+        let text = fs::read_to_string(self.path.join("port")).or_else(|_| fs::read_to_string(self.shared.join("port")));
+        text.ok()?.trim().parse().ok()
+    }
+
+    pub fn remember_port(&self, port: u16) {
+        if self.last_port() != Some(port) {
+            // Only a preference is lost if this fails.
+            let _ = replace(&self.path.join("port"), format!("{port}\n").as_bytes());
+        }
+    }
+
+    pub fn source_digests(&self) -> PathBuf {
+        self.path.join(SOURCE_DIGESTS)
+    }
+
+    pub fn write(&self, note: Note, content: &impl Serialize) -> io::Result<()> {
+        replace(&self.path.join(note.file_name()), &serde_json::to_vec(content)?)
+    }
+
+    /// `None` if it is missing or damaged.
+    pub fn read<T: DeserializeOwned>(&self, note: Note) -> Option<T> {
+        serde_json::from_slice(&fs::read(self.path.join(note.file_name())).ok()?).ok()
+    }
+}
+
+/// Removes the files that can be large from the folder of a service that ended long ago.
+pub(super) fn remove_notes(folder: &Path) {
+    for name in [SOURCE_DIGESTS, Note::Worktree.file_name(), Note::LastSeen.file_name()] {
+        let _ = fs::remove_file(folder.join(name));
+    }
+}

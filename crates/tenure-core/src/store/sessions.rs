@@ -1,0 +1,242 @@
+//! A folder for each session: its parent, and what must outlast its workloads.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use tenure_sys::lock;
+
+use super::{Store, age, create_folder, names_in, open_or_create, publish, replace};
+use crate::model::authority::{Lineage, MAX_DEPTH};
+use crate::model::names::SessionName;
+use crate::model::time::Timestamp;
+
+/// Logs of ended services, and ended sessions whose names never return, are kept this long.
+const RETENTION: Duration = Duration::from_secs(7 * 86_400);
+const MAX_FORMER_PARENTS: usize = 100;
+/// Enders hold one byte each, so that none waits for another. Any byte means "ending".
+const ENDER_BYTES: u32 = 64;
+const CHANGE_BYTE: u32 = ENDER_BYTES;
+const OWNER_BYTE: u32 = ENDER_BYTES + 1;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Session {
+    pub parent: Option<SessionName>,
+    pub created: Timestamp,
+    pub ended: Option<Timestamp>,
+    /// No record of the session is in an earlier segment of the journal.
+    pub first_segment: u64,
+    /// The parents that it had before its name was used again, oldest first, each with the end of that time.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub former_parents: Vec<(Option<SessionName>, Timestamp)>,
+}
+
+impl Session {
+    fn new(parent: Option<SessionName>, first_segment: u64) -> Self {
+        Self { parent, created: Timestamp::now(), ended: None, first_segment, former_parents: Vec::new() }
+    }
+
+    pub fn parent_at(&self, time: Timestamp) -> Option<&SessionName> {
+        match self.former_parents.iter().find(|(_, until)| time < *until) {
+            Some((parent, _)) => parent.as_ref(),
+            None => self.parent.as_ref(),
+        }
+    }
+}
+
+/// While one of these is held, nothing new starts in the session or under it.
+pub(crate) struct Ending {
+    _lock: File,
+}
+
+impl Store {
+    pub(super) fn session_folder(&self, name: &SessionName) -> PathBuf {
+        self.home.join("sessions").join(name.as_str())
+    }
+
+    fn session_file(&self, name: &SessionName) -> PathBuf {
+        self.session_folder(name).join("session.json")
+    }
+
+    /// A damaged file reads as a session with no parent, so that damage gives nobody authority.
+    pub fn session(&self, name: &SessionName) -> Option<Session> {
+        let orphan = || Session::new(None, 0);
+        match fs::read(self.session_file(name)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+            text => Some(text.ok().and_then(|text| serde_json::from_slice(&text).ok()).unwrap_or_else(orphan)),
+        }
+    }
+
+    fn intact_session(&self, name: &SessionName) -> Option<Session> {
+        serde_json::from_slice(&fs::read(self.session_file(name)).ok()?).ok()
+    }
+
+    /// When its file was last written, if that is damaged.
+    pub fn damaged_since(&self, name: &SessionName) -> Option<Timestamp> {
+        let written = fs::metadata(self.session_file(name)).and_then(|file| file.modified()).ok()?;
+        self.parent_lost(name, Timestamp::at(written).plus(Duration::from_secs(2)))
+    }
+
+    /// `None` if its file is missing or damaged.
+    pub fn created(&self, name: &SessionName) -> Option<Timestamp> {
+        self.intact_session(name).map(|session| session.created)
+    }
+
+    /// If the file of a session that was in use at `used` is missing or damaged, a time by which
+    /// that session had been made.
+    pub fn parent_lost(&self, name: &SessionName, used: Timestamp) -> Option<Timestamp> {
+        if self.intact_session(name).is_some() {
+            return None;
+        }
+        let written = fs::metadata(self.session_file(name)).and_then(|file| file.modified());
+        // A file's time comes from a coarser clock, which may be a little behind.
+        Some(written.map_or(used, |written| Timestamp::at(written).plus(Duration::from_secs(2)).min(used)))
+    }
+
+    /// Whether it is known and has not ended. Every run asks, and mostly need not parse the file.
+    pub fn is_open(&self, name: &SessionName) -> bool {
+        const UNENDED: &[u8] = br#","ended":null,"#;
+        fs::read(self.session_file(name)).is_ok_and(|text| text.windows(UNENDED.len()).any(|part| part == UNENDED))
+            || self.session(name).is_some_and(|session| session.ended.is_none())
+    }
+
+    pub fn session_names(&self) -> io::Result<Vec<SessionName>> {
+        Ok(names_in(&self.home.join("sessions"))?.iter().filter_map(|name| name.parse().ok()).collect())
+    }
+
+    /// Of several callers that bring one new name at once, the first decides its parent.
+    pub fn register_session(&self, name: &SessionName, parent: Option<SessionName>) -> io::Result<()> {
+        let session = Session::new(parent, self.journal_position()?);
+        let path = self.session_file(name);
+        match publish(&path, &serde_json::to_vec(&session)?, |draft| fs::hard_link(draft, &path)) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
+            result => result,
+        }
+    }
+
+    /// Starts an ended session's name again, unless another caller just has.
+    pub fn reopen_session(&self, name: &SessionName, parent: Option<SessionName>) -> io::Result<()> {
+        self.change_session(name, |mut session| {
+            if session.ended.is_none() {
+                return session;
+            }
+            // Its earlier records stay in the report of the parent that it had then.
+            if session.parent != parent {
+                session.former_parents.push((session.parent.take(), Timestamp::now()));
+            }
+            if session.former_parents.len() > MAX_FORMER_PARENTS
+                && let (Some(forgotten), until) = session.former_parents.remove(0)
+            {
+                // If even this fails, the write of the session fails too.
+                let _ = self.note_loss(&forgotten, until);
+            }
+            Session { parent, created: Timestamp::now(), ended: None, ..session }
+        })
+    }
+
+    pub fn mark_ended(&self, name: &SessionName) -> io::Result<()> {
+        self.change_session(name, |session| Session { ended: session.ended.or(Some(Timestamp::now())), ..session })
+    }
+
+    fn change_session(&self, name: &SessionName, change: impl FnOnce(Session) -> Session) -> io::Result<()> {
+        let turn = open_or_create(&self.session_folder(name).join("lock"))?;
+        lock::take(&turn, CHANGE_BYTE)?;
+        self.session(name)
+            .map_or(Ok(()), |session| replace(&self.session_file(name), &serde_json::to_vec(&change(session))?))
+    }
+
+    pub fn lineage(&self, name: &SessionName) -> Lineage {
+        let parent = |child: &SessionName| self.session(child)?.parent;
+        Lineage {
+            session: name.clone(),
+            ancestors: std::iter::successors(parent(name), parent).take(MAX_DEPTH).collect(),
+        }
+    }
+
+    /// A lock and not a mark, so that an ender which is killed leaves the session usable.
+    pub fn begin_ending(&self, name: &SessionName) -> io::Result<Ending> {
+        let file = open_or_create(&self.session_folder(name).join("lock"))?;
+        for byte in 0..ENDER_BYTES {
+            if lock::try_take(&file, byte)? {
+                break;
+            }
+        }
+        Ok(Ending { _lock: file })
+    }
+
+    /// Of several workloads that own one session, only the holder of this may wait for the others.
+    /// `None` if another has it.
+    pub fn lead_owners(&self, name: &SessionName) -> io::Result<Option<File>> {
+        let file = open_or_create(&self.session_folder(name).join("lock"))?;
+        Ok(lock::try_take(&file, OWNER_BYTE)?.then_some(file))
+    }
+
+    /// The session in `lineage` that is being ended, if any is.
+    pub fn being_ended<'a>(&self, lineage: &'a Lineage) -> Option<&'a SessionName> {
+        std::iter::once(&lineage.session).chain(&lineage.ancestors).find(|name| {
+            let file = File::open(self.session_folder(name).join("lock"));
+            file.is_ok_and(|file| (0..ENDER_BYTES).any(|byte| lock::is_held(&file, byte).unwrap_or(true)))
+        })
+    }
+
+    /// Notes that a record of this session, of a workload that ended at `ended`, is gone. The time
+    /// is the note's own, because an empty file can still be made on a full disk.
+    pub fn note_loss(&self, name: &SessionName, ended: Timestamp) -> io::Result<()> {
+        let latest = self.lost_until(name).map_or(ended, |earlier| earlier.max(ended));
+        // A session that could not be registered has no folder yet. A single-use one may have been pruned.
+        if !name.is_single_use() {
+            let _ = create_folder(&self.session_folder(name));
+        }
+        match File::create(self.session_folder(name).join("lost")) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+            note => note?.set_modified(latest.into()),
+        }
+    }
+
+    pub fn lost_until(&self, name: &SessionName) -> Option<Timestamp> {
+        fs::metadata(self.session_folder(name).join("lost")).and_then(|note| note.modified()).ok().map(Timestamp::at)
+    }
+
+    /// Removes what is past [`RETENTION`] in sessions with nothing live. Generation counters
+    /// stay for every name that can be used again.
+    pub fn prune_sessions(&self) {
+        let Ok(entries) = self.entries() else { return };
+        let in_use: Vec<SessionName> = entries.into_iter().map(|entry| entry.live.record.session).collect();
+        let is_old = |path: &std::path::Path| age(path).is_some_and(|age| age > RETENTION);
+        for name in self.session_names().unwrap_or_default().iter().filter(|name| !in_use.contains(name)) {
+            if name.is_single_use()
+                && is_old(&self.session_file(name))
+                && self.session(name).is_some_and(|session| session.ended.is_some())
+            {
+                let _ = fs::remove_dir_all(self.session_folder(name));
+                continue;
+            }
+            let tested = self.tested_folder(name);
+            for note in names_in(&tested).unwrap_or_default().iter().map(|note| tested.join(note)) {
+                if is_old(&note) {
+                    let _ = fs::remove_file(note);
+                }
+            }
+            let services = self.session_folder(name).join("services");
+            for service in names_in(&services).unwrap_or_default() {
+                super::log::remove_if(&services.join(service), is_old);
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_loss_is_noted_for_a_session_that_was_never_registered() {
+        let (_folder, store) = crate::store::scratch();
+        let (name, ended) = ("job".parse().unwrap(), Timestamp::now());
+        store.note_loss(&name, ended).unwrap();
+        assert!(store.lost_until(&name).is_some());
+        assert!(store.session(&name).is_none());
+    }
+}

@@ -1,0 +1,100 @@
+//! From a path to the place that it is in. This reads a few files, and never runs git.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use tenure_sys::files;
+
+use crate::model::names::SessionName;
+use crate::model::place::{CONFIG_LABEL, Candidate, Checkout, Folder, Place};
+use crate::model::record::{Kind, Record};
+use crate::store::live::Live;
+
+/// The root of the git worktree around `path`.
+pub(crate) fn worktree_around(path: &Path) -> Option<&Path> {
+    path.ancestors().find(|folder| folder.join(".git").exists())
+}
+
+/// The folder that is at `path` now. One that is missing is the same as no real folder.
+pub(crate) fn folder_at(path: &Path) -> Folder {
+    let (device, inode) = match files::folder_identity(path) {
+        Ok((device, inode)) => (Some(device.to_string()), inode.to_string()),
+        Err(_) => (None, String::new()),
+    };
+    Folder { path: path.to_string_lossy().into_owned(), inode, device }
+}
+
+/// Whether a folder is still at the path where it was seen.
+pub(crate) fn is_in_place(folder: &Folder) -> bool {
+    folder_at(Path::new(&folder.path)).is_same(folder)
+}
+
+/// The place whose folder is `path` itself.
+pub(crate) fn at(path: &Path) -> Place {
+    // A submodule has a git folder of its own in each worktree, so it goes by the worktree that has it.
+    let mut roots = path.ancestors().filter(|folder| folder.join(".git").exists());
+    let root = roots.clone().find(|root| !is_submodule(root)).or(roots.next());
+    let git = root.map(|root| {
+        let repository = shared_git_folder(root).unwrap_or_else(|| git_folder(root));
+        let repository = repository.canonicalize().unwrap_or(repository);
+        Checkout { worktree: folder_at(root), repository: repository.to_string_lossy().into_owned() }
+    });
+    Place { folder: folder_at(path), git }
+}
+
+/// The worktree around `path`, or outside git that folder itself.
+pub(crate) fn around(path: &Path) -> Place {
+    at(worktree_around(path).unwrap_or(path))
+}
+
+/// In a linked worktree and in a submodule, `.git` is a file that names the git folder.
+pub(super) fn git_folder(worktree: &Path) -> PathBuf {
+    let own = worktree.join(".git");
+    let text = if own.is_file() { fs::read_to_string(&own).unwrap_or_default() } else { String::new() };
+    text.strip_prefix("gitdir:").map_or(own, |named| worktree.join(named.trim()))
+}
+
+/// The git folder of the main worktree. `None` unless this is a linked one.
+fn shared_git_folder(worktree: &Path) -> Option<PathBuf> {
+    let own = git_folder(worktree);
+    Some(own.join(fs::read_to_string(own.join("commondir")).ok()?.trim()))
+}
+
+pub(super) fn is_linked_worktree(folder: &Path) -> bool {
+    shared_git_folder(folder).is_some()
+}
+
+fn is_submodule(worktree: &Path) -> bool {
+    worktree.join(".git").is_file() && !is_linked_worktree(worktree)
+}
+
+/// The place of a workload. The first release recorded none, so its services are placed by their folder.
+pub(crate) fn of_record(record: &Record) -> Option<Place> {
+    if record.place.is_some() || record.session == SessionName::shared() {
+        return record.place.clone();
+    }
+    if let Some(config) = record.labels.get(CONFIG_LABEL) {
+        return Path::new(config).parent().map(at);
+    }
+    if record.kind == Kind::Service { record.cwd.as_ref().map(|cwd| around(Path::new(cwd))) } else { None }
+}
+
+/// A kept program, such as a compiler's daemon, serves every folder and so has no place.
+pub(crate) fn of_live(live: &Live) -> Option<Place> {
+    if live.kept { None } else { of_record(&live.record) }
+}
+
+/// What the rule for names needs to know of a workload. `live` is `None` if it has ended.
+pub(crate) fn candidate(record: &Record, live: Option<&Live>) -> Candidate {
+    let place = match live {
+        Some(live) => of_live(live),
+        None => of_record(record).map(Place::remembered),
+    };
+    Candidate {
+        session: record.session.clone(),
+        is_task: record.kind != Kind::Service && !record.labels.contains_key(CONFIG_LABEL),
+        is_live: live.is_some(),
+        place_is_gone: place.as_ref().is_some_and(|place| !is_in_place(&place.folder)),
+        place,
+    }
+}

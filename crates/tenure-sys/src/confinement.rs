@@ -1,0 +1,49 @@
+//! The sandbox around this process, as far as `/proc` shows it. Without `/proc`, none is seen.
+
+use std::fs;
+
+use serde::{Deserialize, Serialize};
+
+use super::procfs;
+
+/// What is known of the sandbox around a process.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Confinement {
+    /// The names of its PID, network, mount and user namespaces.
+    pub namespaces: Vec<String>,
+    pub in_host_pid_namespace: bool,
+    /// Landlock and an ordinary user's seccomp filter both need this, so it shows a fence too.
+    pub no_new_privileges: bool,
+    pub seccomp_filters: u32,
+}
+
+impl Confinement {
+    /// Whether a service that this process starts would be denied something that `keeper` may do.
+    pub fn is_tighter_than(&self, keeper: &Self) -> bool {
+        // Namespaces have no order, so only a caller on the host is known to be outside a sandbox's.
+        let is_outside = self.in_host_pid_namespace && !keeper.in_host_pid_namespace;
+        (self.namespaces != keeper.namespaces && !is_outside)
+            || (self.no_new_privileges && !keeper.no_new_privileges)
+            || self.seccomp_filters > keeper.seccomp_filters
+    }
+}
+
+pub fn own() -> Confinement {
+    let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let number = |field: &str| -> u32 {
+        let value = status.lines().find_map(|line| line.strip_prefix(field));
+        value.and_then(|value| value.trim().parse().ok()).unwrap_or(0)
+    };
+    let mut namespaces = Vec::new();
+    for kind in ["pid", "net", "mnt", "user"] {
+        if let Ok(name) = fs::read_link(format!("/proc/self/ns/{kind}")) {
+            namespaces.push(name.to_string_lossy().into_owned());
+        }
+    }
+    Confinement {
+        namespaces,
+        in_host_pid_namespace: procfs::realm().pid_namespace == procfs::HOST_PID_NAMESPACE,
+        no_new_privileges: number("NoNewPrivs:") != 0,
+        seccomp_filters: number("Seccomp_filters:"),
+    }
+}

@@ -1,0 +1,137 @@
+//! The parts of [`crate::fd`] that are macOS's own.
+//!
+//! `poll` is built on kqueue here, and knows neither a terminal nor the end of a FIFO (vfs_vnops.c).
+//! So all waits use `select`.
+
+use std::ffi::CString;
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::time::Duration;
+
+use rustix::event::{FdSetElement, FdSetIter, fd_set_insert, fd_set_num_elements};
+use rustix::fs::{Mode, OFlags};
+use rustix::io::Errno;
+
+use super::{clock, lacks};
+use crate::checked;
+
+pub(crate) const NO_ACCESS: OFlags = OFlags::RDONLY;
+/// A pipe can only raise SIGIO (sys_pipe.c).
+pub const CAN_CONTINUE: bool = false;
+/// How often the write end of a FIFO is tried.
+const TRY_EVERY: Duration = Duration::from_millis(10);
+/// `select` refuses a timeout of more than some years.
+const LONGEST_WAIT: Duration = Duration::from_secs(86_400);
+
+/// The read end and the write end.
+pub fn pipe() -> io::Result<(File, File)> {
+    let (reader, writer) = io::pipe()?;
+    Ok((OwnedFd::from(reader).into(), OwnedFd::from(writer).into()))
+}
+
+/// Makes a FIFO and opens it both ways, so that it never reads as ended when a writer leaves.
+pub fn create_fifo(path: &Path) -> io::Result<File> {
+    let name = CString::new(path.as_os_str().as_bytes())?;
+    // SAFETY: the name outlives the call.
+    checked(unsafe { libc::mkfifo(name.as_ptr(), 0o600) })?;
+    Ok(rustix::fs::open(path, OFlags::RDWR | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty())?.into())
+}
+
+/// The descriptors that are ready to be read, or else written.
+fn select(descriptors: &[RawFd], for_writing: bool, timeout: Option<Duration>) -> io::Result<Vec<RawFd>> {
+    let bound = descriptors.iter().max().map_or(0, |highest| highest + 1);
+    let mut set = vec![FdSetElement::default(); fd_set_num_elements(descriptors.len(), bound)];
+    descriptors.iter().for_each(|fd| fd_set_insert(&mut set, *fd));
+    let timeout = timeout.and_then(|timeout| timeout.min(LONGEST_WAIT).try_into().ok());
+    let (read, write) = if for_writing { (None, Some(&mut set[..])) } else { (Some(&mut set[..]), None) };
+    // SAFETY: the callers hold each descriptor open, and the set has room for the highest.
+    match unsafe { rustix::event::select(bound, read, write, None, timeout.as_ref()) } {
+        Ok(_) => Ok(FdSetIter::new(&set).collect()),
+        Err(Errno::INTR) => Ok(Vec::new()),
+        Err(errno) => Err(errno.into()),
+    }
+}
+
+/// Nothing wakes for the write end of a FIFO when its last reader closes, and `select` would report
+/// the reader's data for it. A write of no bytes does fail then (fifo_vnops.c).
+fn has_lost_its_readers(sink: BorrowedFd<'_>) -> bool {
+    const F_SETNOSIGPIPE: libc::c_int = 73;
+    let fd = sink.as_raw_fd();
+    // SAFETY: the command takes an integer, and changes only the open file behind `fd`.
+    let silence = |on: libc::c_int| unsafe { libc::fcntl(fd, F_SETNOSIGPIPE, on) };
+    silence(1);
+    let result = rustix::io::write(sink, &[]);
+    silence(0);
+    result == Err(Errno::PIPE)
+}
+
+pub fn wait_many(sources: &[BorrowedFd<'_>], timeout: Option<Duration>) -> io::Result<Vec<bool>> {
+    let is_sink = |fd: &&BorrowedFd<'_>| rustix::fs::fcntl_getfl(fd).is_ok_and(|it| it.contains(OFlags::WRONLY));
+    let (sinks, readable): (Vec<_>, Vec<_>) = sources.iter().partition(is_sink);
+    let readable: Vec<_> = readable.into_iter().map(AsRawFd::as_raw_fd).collect();
+    let deadline = timeout.map(|timeout| clock::awake().saturating_add(timeout));
+    loop {
+        let mut ready: Vec<_> =
+            sinks.iter().filter(|sink| has_lost_its_readers(***sink)).map(|sink| sink.as_raw_fd()).collect();
+        let left = deadline.map(|deadline| deadline.saturating_sub(clock::awake()));
+        let limits = [left, (!sinks.is_empty()).then_some(TRY_EVERY), (!ready.is_empty()).then_some(Duration::ZERO)];
+        ready.extend(select(&readable, false, limits.into_iter().flatten().min())?);
+        if !ready.is_empty() || left == Some(Duration::ZERO) {
+            return Ok(sources.iter().map(|source| ready.contains(&source.as_raw_fd())).collect());
+        }
+    }
+}
+
+pub fn is_writable(sink: impl AsFd, within: Duration) -> bool {
+    select(&[sink.as_fd().as_raw_fd()], true, Some(within)).is_ok_and(|ready| !ready.is_empty())
+}
+
+pub fn continue_on_event(_: &File) -> io::Result<()> {
+    Err(lacks("F_SETSIG"))
+}
+
+pub(crate) fn open_descriptors() -> Vec<RawFd> {
+    super::procfs::own_descriptors()
+}
+
+/// Bits 0 to 2: that standard descriptor is closed.
+pub(crate) fn closed_standard() -> u8 {
+    // SAFETY: the call only reads the number.
+    (0..3).filter(|fd| unsafe { libc::fcntl(*fd, libc::F_GETFD) } == -1).map(|fd| 1 << fd).sum()
+}
+
+pub fn has_entries(folder: &Path) -> bool {
+    std::fs::read_dir(folder).is_ok_and(|mut entries| entries.next().is_some())
+}
+
+/// Nothing can be mounted on a file here.
+pub fn is_mount_point(_: &Path) -> bool {
+    false
+}
+
+/// kqueue would need a descriptor for each file. The caller looks on a timer instead.
+pub fn watch_changes(_: &Path) -> io::Result<File> {
+    Err(lacks("inotify"))
+}
+
+/// There are no cgroups to listen to.
+pub enum Bell {}
+
+impl Bell {
+    pub fn on(_: &Path) -> io::Result<Self> {
+        Err(lacks("cgroups"))
+    }
+
+    pub fn reset(&self) -> io::Result<()> {
+        match *self {}
+    }
+}
+
+impl AsFd for Bell {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        match *self {}
+    }
+}

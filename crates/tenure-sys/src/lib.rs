@@ -1,0 +1,36 @@
+//! Tenure's safe wrappers over the operating system, and the only place for `unsafe`.
+//!
+//! Each system has a folder that offers the same modules, and is chosen here. The files beside the folders hold the
+//! values that those modules take and return.
+//!
+//! This crate is internal to the crate `tenure`, and its interface may change in any release.
+#![allow(unsafe_code)]
+
+pub mod confinement;
+pub mod error;
+pub mod exit;
+pub mod hash;
+pub mod identity;
+pub mod signal;
+#[cfg(any(test, feature = "testing"))]
+pub mod testing;
+pub mod uptime;
+
+#[cfg(target_os = "macos")]
+mod darwin;
+#[cfg(target_os = "linux")]
+mod linux;
+#[cfg(unix)]
+mod unix;
+#[cfg(windows)]
+mod windows;
+
+#[cfg(fuzzing)]
+pub use linux::fuzz;
+#[cfg(unix)]
+pub use unix::*;
+#[cfg(windows)]
+pub use windows::*;
+
+#[cfg(not(any(target_os = "linux", target_os = "macos", windows)))]
+compile_error!("Tenure runs on Linux, macOS and Windows only");

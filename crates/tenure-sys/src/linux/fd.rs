@@ -1,0 +1,144 @@
+//! The parts of [`crate::fd`] that are Linux's own.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::path::Path;
+use std::time::Duration;
+
+use rustix::event::{PollFd, PollFlags, epoll};
+use rustix::fs::{AtFlags, CWD, Mode, OFlags, StatxAttributes, StatxFlags, inotify};
+use rustix::io::Errno;
+use rustix::pipe::PipeFlags;
+
+use crate::checked;
+
+/// Opens a folder that may not be read.
+pub(crate) const NO_ACCESS: OFlags = OFlags::PATH;
+
+/// The read end and the write end.
+pub fn pipe() -> io::Result<(File, File)> {
+    let (reader, writer) = rustix::pipe::pipe_with(PipeFlags::CLOEXEC)?;
+    Ok((reader.into(), writer.into()))
+}
+
+/// Makes a FIFO and opens it both ways, so that it never reads as ended when a writer leaves.
+pub fn create_fifo(path: &Path) -> io::Result<File> {
+    rustix::fs::mkfifoat(CWD, path, Mode::RUSR | Mode::WUSR)?;
+    Ok(rustix::fs::open(path, OFlags::RDWR | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty())?.into())
+}
+
+pub fn wait_many(sources: &[BorrowedFd<'_>], timeout: Option<Duration>) -> io::Result<Vec<bool>> {
+    let mut polled: Vec<_> = sources.iter().map(|source| PollFd::from_borrowed_fd(*source, PollFlags::IN)).collect();
+    match rustix::event::poll(&mut polled, timeout.and_then(|timeout| timeout.try_into().ok()).as_ref()) {
+        Ok(_) | Err(Errno::INTR) => Ok(polled.iter().map(|source| !source.revents().is_empty()).collect()),
+        Err(errno) => Err(errno.into()),
+    }
+}
+
+pub fn is_writable(sink: impl AsFd, within: Duration) -> bool {
+    let timeout = within.try_into().ok();
+    rustix::event::poll(&mut [PollFd::new(&sink, PollFlags::OUT)], timeout.as_ref()).is_ok_and(|ready| ready > 0)
+}
+
+/// Whether [`continue_on_event`] works.
+pub const CAN_CONTINUE: bool = true;
+
+/// Has the kernel send this process SIGCONT when the pipe is written to or closed.
+pub fn continue_on_event(reader: &File) -> io::Result<()> {
+    const F_SETSIG: libc::c_int = 10;
+    let fd = reader.as_raw_fd();
+    // SAFETY: these commands take an integer and change only the open file behind `fd`.
+    unsafe {
+        checked(libc::fcntl(fd, libc::F_SETOWN, libc::getpid()))?;
+        checked(libc::fcntl(fd, F_SETSIG, libc::SIGCONT))?;
+        checked(libc::fcntl(fd, libc::F_SETFL, libc::O_ASYNC))?;
+    }
+    Ok(())
+}
+
+pub(crate) fn open_descriptors() -> Vec<RawFd> {
+    probe_open().unwrap_or_else(super::procfs::own_descriptors)
+}
+
+/// Bits 0 to 2: that standard descriptor is closed.
+pub(crate) fn closed_standard() -> u8 {
+    let mut standard = [0, 1, 2].map(|fd| libc::pollfd { fd, events: 0, revents: 0 });
+    // SAFETY: the pointer and count describe `standard`.
+    unsafe { libc::poll(standard.as_mut_ptr(), 3, 0) };
+    standard.iter().filter(|entry| entry.revents & libc::POLLNVAL != 0).map(|entry| 1 << entry.fd).sum()
+}
+
+/// The open descriptors, if all are low. One `poll` is far cheaper than a listing of `/proc/self/fd`,
+/// whose size is their count since Linux 6.2.
+fn probe_open() -> Option<Vec<RawFd>> {
+    const LOW: usize = 256;
+    let count = rustix::fs::stat("/proc/self/fd").ok()?.st_size.try_into().ok()?;
+    if count == 0 {
+        return None;
+    }
+    // The open ones are mostly the very first.
+    [LOW.min(count), LOW].into_iter().find_map(|range| {
+        let mut probes = Vec::from_iter((0..range).map(|fd| libc::pollfd { fd: fd as RawFd, events: 0, revents: 0 }));
+        // SAFETY: the pointer and count describe `probes`.
+        checked(unsafe { libc::poll(probes.as_mut_ptr(), range as _, 0) }).ok()?;
+        probes.retain(|probe| probe.revents & libc::POLLNVAL == 0);
+        (probes.len() == count).then(|| probes.iter().map(|probe| probe.fd).collect())
+    })
+}
+
+/// Whether a folder has anything in it. `read_dir` would grow the heap by 32 kB to find out.
+pub fn has_entries(folder: &Path) -> bool {
+    let Ok(folder) = File::open(folder) else { return false };
+    let mut buffer = [std::mem::MaybeUninit::uninit(); 512];
+    let mut entries = rustix::fs::RawDir::new(folder, &mut buffer);
+    while let Some(Ok(entry)) = entries.next() {
+        if ![c".", c".."].contains(&entry.file_name()) {
+            return true;
+        }
+    }
+    false
+}
+
+/// Whether something is mounted on this very path, so that no rename can replace it.
+pub fn is_mount_point(path: &Path) -> bool {
+    match rustix::fs::statx(CWD, path, AtFlags::empty(), StatxFlags::empty()) {
+        Ok(stat) if stat.stx_attributes_mask.contains(StatxAttributes::MOUNT_ROOT) => {
+            stat.stx_attributes.contains(StatxAttributes::MOUNT_ROOT)
+        }
+        _ => super::procfs::mounts().iter().any(|mount| mount.point == path),
+    }
+}
+
+/// Becomes readable when a file, or one in a folder, is written to or made.
+pub fn watch_changes(path: &Path) -> io::Result<File> {
+    let watch = inotify::init(inotify::CreateFlags::CLOEXEC | inotify::CreateFlags::NONBLOCK)?;
+    inotify::add_watch(&watch, path, inotify::WatchFlags::MODIFY | inotify::WatchFlags::CREATE)?;
+    Ok(watch.into())
+}
+
+/// Becomes readable when the kernel changes one of a cgroup's `events` files. Such a file signals
+/// only with `POLLPRI`, and closing an inotify watch would take milliseconds.
+pub struct Bell {
+    file: File,
+    epoll: OwnedFd,
+}
+
+impl Bell {
+    pub fn on(path: &Path) -> io::Result<Self> {
+        let (file, epoll) = (File::open(path)?, epoll::create(epoll::CreateFlags::CLOEXEC)?);
+        epoll::add(&epoll, &file, epoll::EventData::new_u64(0), epoll::EventFlags::PRI)?;
+        Ok(Self { file, epoll })
+    }
+
+    /// Fails once the cgroup has been removed.
+    pub fn reset(&self) -> io::Result<()> {
+        Ok(rustix::io::pread(&self.file, &mut [0; 256], 0).map(drop)?)
+    }
+}
+
+impl AsFd for Bell {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.epoll.as_fd()
+    }
+}

@@ -1,0 +1,70 @@
+//! What the `darwin` back end asks of a system. Linux needs none of it: these stand-ins are how that
+//! back end's logic is tested. They remember no original parent, and tell of no fork.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::io::{self, Read, Write};
+use std::os::fd::{AsFd, BorrowedFd};
+
+use super::procfs;
+use crate::fd;
+use crate::identity::Pid;
+use crate::process::{self, Alone};
+
+/// Whether there is no other way to hold a tree.
+pub const IS_NEEDED: bool = false;
+pub const IS_POSSIBLE: bool = cfg!(debug_assertions);
+
+/// The process that orphans go to. Nothing says which ancestor is a subreaper, so an orphan is made and asked.
+pub fn adopter(alone: Alone) -> io::Result<Pid> {
+    let (mut answer, mut question) = fd::pipe()?;
+    let Some(child) = alone.fork()? else {
+        process::set_name(c"tenure-trial");
+        let parent = process::own_pid();
+        if let Ok(None) = alone.fork() {
+            while process::parent_pid() == parent {
+                std::thread::sleep(std::time::Duration::from_micros(100));
+            }
+            let _ = question.write_all(&process::parent_pid().to_ne_bytes());
+        }
+        process::exit_now(0)
+    };
+    drop(question);
+    process::reap(child);
+    let mut bytes = Vec::new();
+    answer.read_to_end(&mut bytes)?;
+    Ok(Pid::from_ne_bytes(bytes.try_into().map_err(|_| io::Error::other("the trial orphan did not answer"))?))
+}
+
+pub fn origin_of(_: Pid) -> Option<u64> {
+    None
+}
+
+/// A cgroup is inherited as a coalition is.
+pub fn clan_of(pid: Pid) -> Option<u64> {
+    let mut hasher = DefaultHasher::new();
+    procfs::cgroup_of(pid)?.hash(&mut hasher);
+    Some(hasher.finish())
+}
+
+#[derive(Clone)]
+pub enum Stirrings {}
+
+impl Stirrings {
+    pub fn open() -> Option<Self> {
+        None
+    }
+
+    pub fn watch(&self, _: Pid) {
+        match *self {}
+    }
+
+    pub fn take(&self) -> bool {
+        match *self {}
+    }
+}
+
+impl AsFd for Stirrings {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        match *self {}
+    }
+}

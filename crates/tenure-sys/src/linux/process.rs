@@ -1,0 +1,83 @@
+//! The parts of [`crate::process`] that are Linux's own.
+
+use std::ffi::CStr;
+use std::io;
+use std::os::fd::OwnedFd;
+
+use rustix::io::Errno;
+use rustix::process::PidfdFlags;
+
+use super::procfs;
+use crate::checked;
+use crate::identity::{Identity, Pid};
+use crate::process::{own_pid, parent_pid, signal_child};
+use crate::signal::Signal;
+
+/// Has a wait also see a child that ends with another signal than SIGCHLD.
+pub(crate) const ANY_CHILD: libc::c_int = libc::__WALL;
+/// The bytes in a unit of `ru_maxrss`.
+pub(crate) const RESIDENT_UNIT: u64 = 1024;
+
+/// `false` if the parent is gone already. The kernel watches the parent's thread, so this is
+/// only for the child of a process that is [`Alone`].
+pub fn die_with(parent: Pid) -> bool {
+    rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL)).is_ok()
+        && parent_pid() == parent
+}
+
+pub fn set_name(name: &CStr) {
+    let _ = rustix::thread::set_name(name);
+}
+
+pub fn become_subreaper() -> io::Result<()> {
+    Ok(rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?)
+}
+
+/// Signals every other process of the PID namespace that this one is the first of, and otherwise none.
+pub fn signal_namespace(signal: Signal) {
+    if own_pid() == 1 {
+        // SAFETY: the call takes two integers.
+        unsafe { libc::kill(-1, signal.number()) };
+    }
+}
+
+/// Becomes readable when the process ends.
+pub type Handle = OwnedFd;
+
+pub fn open_handle(pid: Pid) -> io::Result<Handle> {
+    let pid = rustix::process::Pid::from_raw(pid.max(0)).ok_or(Errno::SRCH)?;
+    Ok(rustix::process::pidfd_open(pid, PidfdFlags::empty())?)
+}
+
+/// Sends each signal to exactly this process. One that has gone is no error.
+pub fn signal(target: Identity, signals: &[Signal]) -> io::Result<()> {
+    let handle = open_handle(target.pid);
+    // Checked after the open: if the number is still this process's, so is the handle.
+    match procfs::identity(target.pid) {
+        Some(found) if found == target => {}
+        None if crate::process::group_of(target.pid).is_some() => {
+            return Err(io::Error::other("it can't be identified"));
+        }
+        _ => return Ok(()),
+    }
+    for signal in signals {
+        let by_handle = handle.as_ref().ok().map(|handle| {
+            let (fd, no_info) = (std::os::fd::AsRawFd::as_raw_fd(handle), std::ptr::null::<libc::siginfo_t>());
+            // SAFETY: the call takes integers and a null pointer, which it documents as allowed.
+            checked(unsafe { libc::syscall(libc::SYS_pidfd_send_signal, fd, signal.number(), no_info, 0) })
+        });
+        let is_gone = |error: &io::Error| error.raw_os_error() == Some(libc::ESRCH);
+        let sent = match by_handle {
+            Some(Ok(_)) => Ok(()),
+            Some(Err(error)) if is_gone(&error) => Err(error),
+            // No pidfds (before Linux 5.3, or under seccomp): the check just made is all there is.
+            _ => signal_child(target.pid, *signal),
+        };
+        sent.or_else(|error| if is_gone(&error) { Ok(()) } else { Err(error) })?;
+    }
+    Ok(())
+}
+
+pub(crate) fn forbid_core_dump() {
+    let _ = rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable);
+}

@@ -1,0 +1,350 @@
+//! What `/proc` says about processes.
+
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::ops::Range;
+use std::os::fd::{AsRawFd, RawFd};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::sync::OnceLock;
+use std::time::Duration;
+
+pub use super::mounts::mounts;
+use crate::identity::{Identity, Pid, Realm};
+use crate::process;
+use crate::signal::Signal;
+
+/// The kernel gives the first PID namespace this fixed inode.
+pub const HOST_PID_NAMESPACE: u64 = 0xEFFF_FFFC;
+const SHORT: usize = 4096;
+const MAX_COMMAND_LINE: u64 = 64 * 1024;
+
+const PF_EXITING: u64 = 0x4;
+const PF_SIGNALED: u64 = 0x400;
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Stat {
+    pub identity: Identity,
+    pub name: String,
+    pub parent: Pid,
+    pub threads: u64,
+    /// Running, or in a wait that is over soon: it may be about to become another program.
+    pub busy: bool,
+    /// A zombie, or past the point where it could run its own code again.
+    pub dying: bool,
+    pub has_terminal: bool,
+    /// Stopped by a signal or a debugger, as far as its first thread can tell.
+    pub halted: bool,
+    runnable: bool,
+    pub zombie: bool,
+    pub(crate) arguments: Range<usize>,
+}
+
+pub(super) fn parse_stat(text: &[u8]) -> Option<Stat> {
+    // The name may hold anything, brackets and spaces too.
+    let (open, close) = (text.iter().position(|byte| *byte == b'(')?, text.iter().rposition(|byte| *byte == b')')?);
+    let fields: Vec<&str> = std::str::from_utf8(&text[close + 1..]).ok()?.split_ascii_whitespace().collect();
+    // Numbered as in proc_pid_stat(5).
+    let field = |number: usize| fields.get(number - 3)?.parse::<u64>().ok();
+    let (state, threads) = (*fields.first()?, field(20)?);
+    let killed = field(31)? & 1 << (libc::SIGKILL - 1) != 0 || field(9)? & PF_SIGNALED != 0;
+    // The first thread can exit alone, and then shows as a zombie while the others run.
+    let exiting = (state == "Z" || field(9)? & PF_EXITING != 0) && threads <= 1;
+    Some(Stat {
+        identity: Identity { pid: std::str::from_utf8(&text[..open]).ok()?.trim().parse().ok()?, start: field(22)? },
+        name: String::from_utf8_lossy(text.get(open + 1..close)?).into_owned(),
+        parent: field(4)?.try_into().ok()?,
+        threads,
+        busy: matches!(state, "R" | "D"),
+        dying: killed || exiting,
+        has_terminal: field(7) != Some(0),
+        halted: matches!(state, "T" | "t" | "Z"),
+        runnable: state == "R",
+        zombie: state == "Z" && threads <= 1,
+        arguments: field(48).unwrap_or(0) as usize..field(49).unwrap_or(0) as usize,
+    })
+}
+
+/// One read, for a file that the kernel hands over whole. `fs::read` would take five calls.
+pub fn read_short(path: impl AsRef<Path>) -> io::Result<Vec<u8>> {
+    let mut buffer = [0; SHORT];
+    let length = File::open(path)?.read(&mut buffer)?;
+    Ok(buffer[..length].to_vec())
+}
+
+/// Whether `/proc` belongs to an outer PID namespace, as after `unshare --pid` with no new mount.
+/// Its numbers are then not the ones that `kill` takes, and are translated both ways.
+fn is_foreign() -> bool {
+    static FOREIGN: OnceLock<bool> = OnceLock::new();
+    *FOREIGN.get_or_init(|| {
+        fs::read_link("/proc/self").is_ok_and(|link| link.as_os_str() != process::own_pid().to_string().as_str())
+    })
+}
+
+fn line_of(path: &str, key: &str) -> Option<String> {
+    // A user in hundreds of groups has a longer status file.
+    let text = read_short(path).ok().filter(|text| text.len() < SHORT).or_else(|| fs::read(path).ok())?;
+    String::from_utf8_lossy(&text).lines().find_map(|line| Some(line.strip_prefix(key)?.trim().to_owned()))
+}
+
+fn folder(pid: Pid) -> Option<String> {
+    if !is_foreign() {
+        return Some(format!("/proc/{pid}"));
+    }
+    let handle = process::open_handle(pid).ok()?;
+    Some(format!("/proc/{}", line_of(&format!("/proc/self/fdinfo/{}", handle.as_raw_fd()), "Pid:")?))
+}
+
+/// The number here of a process that `/proc` shows as `shown`. Holds only for a process that is
+/// in this namespace or under it, such as a descendant.
+fn local_pid(shown: Pid) -> Option<Pid> {
+    if !is_foreign() {
+        return Some(shown);
+    }
+    let depth = line_of("/proc/self/status", "NSpid:")?.split_whitespace().count();
+    line_of(&format!("/proc/{shown}/status"), "NSpid:")?.split_whitespace().nth(depth.checked_sub(1)?)?.parse().ok()
+}
+
+pub fn stat(pid: Pid) -> Option<Stat> {
+    let path = format!("{}/stat", folder(pid)?);
+    // Most callers take `None` for "gone", so a shortage gets a moment to pass.
+    let is_shortage =
+        |error: &io::Error| matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM));
+    let text = read_short(&path).or_else(|error| {
+        if !is_shortage(&error) {
+            return Err(error);
+        }
+        std::thread::sleep(Duration::from_millis(1));
+        read_short(&path)
+    });
+    let stat = parse_stat(&text.ok()?)?;
+    Some(Stat { identity: Identity { pid, ..stat.identity }, parent: local_pid(stat.parent).unwrap_or(0), ..stat })
+}
+
+pub fn own_stat() -> io::Result<Stat> {
+    stat(process::own_pid())
+        .ok_or_else(|| io::Error::other("/proc does not show this process; mount a proc file system there"))
+}
+
+pub fn identity(pid: Pid) -> Option<Identity> {
+    stat(pid).map(|stat| stat.identity)
+}
+
+/// A zombie still exists: its number is not free yet.
+pub fn exists(process: Identity) -> bool {
+    identity(process.pid) == Some(process)
+}
+
+/// Neither gone nor a zombie.
+pub fn is_running(process: Identity) -> bool {
+    stat(process.pid).is_some_and(|stat| stat.identity == process && !stat.zombie)
+}
+
+/// Whether a killed process needs only a CPU to end. Any of its threads may be the last.
+pub fn is_ending(pid: Pid) -> bool {
+    let Some(tasks) = folder(pid).map(|folder| format!("{folder}/task")) else { return false };
+    let stat = |thread| parse_stat(&read_short(format!("{tasks}/{thread}/stat")).ok()?);
+    numbered_entries(&tasks).into_iter().flatten().filter_map(stat).any(|thread| thread.dying && thread.runnable)
+}
+
+/// The parent, its parent, and so on, as far as they can be seen.
+pub fn ancestors() -> Vec<Stat> {
+    std::iter::successors(stat(process::parent_pid()), |child| stat(child.parent)).take(4096).collect()
+}
+
+fn numbered_entries(folder: &str) -> io::Result<impl Iterator<Item = i32> + use<>> {
+    Ok(fs::read_dir(folder)?.flatten().filter_map(|entry| entry.file_name().to_str()?.parse().ok()))
+}
+
+pub fn all_pids() -> Vec<Pid> {
+    numbered_entries("/proc").into_iter().flatten().filter_map(local_pid).collect()
+}
+
+/// How many threads the machine has, without listing them.
+pub fn task_count() -> Option<usize> {
+    String::from_utf8(read_short("/proc/loadavg").ok()?).ok()?.split(['/', ' ']).nth(4)?.parse().ok()
+}
+
+/// The children of every thread of `pid`, zombies too.
+pub fn children(pid: Pid) -> io::Result<Vec<Pid>> {
+    static LISTED: OnceLock<bool> = OnceLock::new();
+    let folder = folder(pid).ok_or(io::ErrorKind::NotFound)?;
+    if !*LISTED.get_or_init(|| Path::new("/proc/thread-self/children").exists()) {
+        // A kernel without CONFIG_PROC_CHILDREN.
+        return Ok(all_pids()
+            .into_iter()
+            .filter(|other| stat(*other).is_some_and(|stat| stat.parent == pid))
+            .collect());
+    }
+    let tasks = format!("{folder}/task");
+    // The folder has two links and one more for each thread, which spares listing it for most.
+    let lists = match fs::metadata(&tasks)?.nlink() {
+        3 => vec![fs::read_to_string(format!("{tasks}/{}/children", &folder["/proc/".len()..]))?],
+        _ => numbered_entries(&tasks)?
+            .filter_map(|thread| fs::read_to_string(format!("{tasks}/{thread}/children")).ok())
+            .collect(),
+    };
+    Ok(lists
+        .iter()
+        .flat_map(|list| list.split_whitespace())
+        .filter_map(|shown| local_pid(shown.parse().ok()?))
+        .collect())
+}
+
+pub fn arguments(pid: Pid) -> Vec<String> {
+    strings_in(pid, "cmdline")
+}
+
+/// The `NAME=VALUE` pairs that it was started with.
+pub fn environment(pid: Pid) -> Vec<String> {
+    strings_in(pid, "environ")
+}
+
+fn strings_in(pid: Pid, file: &str) -> Vec<String> {
+    let mut bytes = Vec::new();
+    if let Some(file) = folder(pid).and_then(|folder| File::open(format!("{folder}/{file}")).ok()) {
+        let _ = file.take(MAX_COMMAND_LINE).read_to_end(&mut bytes);
+    }
+    match String::from_utf8_lossy(&bytes).trim_end_matches('\0') {
+        "" => Vec::new(),
+        line => line.split('\0').map(String::from).collect(),
+    }
+}
+
+/// A variable as it was when the process last called `exec`.
+pub fn variable(pid: Pid, name: &str) -> Option<String> {
+    let all = fs::read(format!("{}/environ", folder(pid)?)).ok()?;
+    let mut values = all.split(|byte| *byte == 0).filter_map(|it| it.strip_prefix(name.as_bytes())?.strip_prefix(b"="));
+    String::from_utf8(values.next()?.to_vec()).ok()
+}
+
+pub fn real_user(pid: Pid) -> Option<u32> {
+    line_of(&format!("{}/status", folder(pid)?), "Uid:")?.split_whitespace().next()?.parse().ok()
+}
+
+/// The CPU time that a process has used itself, and its resident size in bytes.
+pub fn consumption(pid: Pid) -> Option<(Duration, u64)> {
+    let text = read_short(format!("{}/stat", folder(pid)?)).ok()?;
+    let fields = std::str::from_utf8(text.rsplit(|byte| *byte == b')').next()?).ok()?;
+    let field = |number: usize| fields.split_ascii_whitespace().nth(number - 3)?.parse::<u64>().ok();
+    let milliseconds = (field(14)? + field(15)?) * 1000 / rustix::param::clock_ticks_per_second();
+    Some((Duration::from_millis(milliseconds), field(24)? * rustix::param::page_size() as u64))
+}
+
+pub fn executable(pid: Pid) -> Option<String> {
+    let path = fs::read_link(format!("{}/exe", folder(pid)?)).ok()?;
+    Some(path.to_string_lossy().trim_end_matches(" (deleted)").to_owned())
+}
+
+/// The inodes of the sockets that `pid` has open. An error means that they are hidden.
+pub fn socket_inodes(pid: Pid) -> io::Result<Vec<u64>> {
+    let mut inodes = Vec::new();
+    let Some(folder) = folder(pid) else { return Ok(inodes) };
+    let vanished = |error: &io::Error| error.kind() == io::ErrorKind::NotFound;
+    let entries = match fs::read_dir(format!("{folder}/fd")) {
+        Err(error) if vanished(&error) => return Ok(inodes),
+        entries => entries?,
+    };
+    for entry in entries.flatten() {
+        match fs::read_link(entry.path()) {
+            Ok(link) => inodes.extend(
+                link.to_str().and_then(|link| link.strip_prefix("socket:[")?.strip_suffix(']')?.parse::<u64>().ok()),
+            ),
+            Err(error) if vanished(&error) => {}
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(inodes)
+}
+
+/// The signals that were sent to the process and are still blocked there.
+pub(super) fn pending_signals(pid: Pid) -> Option<Vec<Signal>> {
+    let bits = u64::from_str_radix(&line_of(&format!("{}/status", folder(pid)?), "ShdPnd:")?, 16).ok()?;
+    Some((1..=64).filter(|number| bits >> (number - 1) & 1 == 1).map(Signal::from_number).collect())
+}
+
+pub fn own_descriptors() -> Vec<RawFd> {
+    numbered_entries("/proc/self/fd").into_iter().flatten().collect()
+}
+
+/// This process's place in the cgroup v2 hierarchy.
+pub fn own_cgroup() -> Option<String> {
+    let text = String::from_utf8(read_short("/proc/self/cgroup").ok()?).ok()?;
+    text.lines().find_map(|line| line.strip_prefix("0::")).map(String::from)
+}
+
+/// Another process's place there.
+pub fn cgroup_of(pid: Pid) -> Option<String> {
+    line_of(&format!("{}/cgroup", folder(pid)?), "0::")
+}
+
+pub struct Footprint {
+    pub threads: u64,
+    /// Resident and swapped bytes, with shared pages counted in full.
+    pub memory: u64,
+}
+
+/// The sum of the figures on these lines of one of a process's files.
+fn sum_of<const N: usize>(pid: Pid, file: &str, groups: [&[&str]; N]) -> Option<[u64; N]> {
+    let bytes = fs::read(format!("{}/{file}", folder(pid)?)).ok()?;
+    let text = String::from_utf8_lossy(&bytes);
+    let figure = |key: &&str| {
+        text.lines().find_map(|line| line.strip_prefix(key)?.split_whitespace().next()?.parse::<u64>().ok())
+    };
+    Some(groups.map(|keys| keys.iter().filter_map(figure).sum()))
+}
+
+pub fn footprint(pid: Pid) -> Option<Footprint> {
+    let [threads, kibibytes] = sum_of(pid, "status", [&["Threads:"], &["VmRSS:", "VmSwap:"]])?;
+    Some(Footprint { threads, memory: kibibytes * 1024 })
+}
+
+/// Resident and swapped bytes, with each shared page divided among the processes that have it.
+pub fn memory_share(pid: Pid) -> Option<u64> {
+    sum_of(pid, "smaps_rollup", [&["Pss:", "SwapPss:"]]).map(|[kibibytes]| kibibytes * 1024)
+}
+
+pub fn realm() -> &'static Realm {
+    static REALM: OnceLock<Realm> = OnceLock::new();
+    // The link's text has the inode, and reading it is cheaper than following it.
+    let namespace = |path| fs::read_link(path).ok()?.to_str()?.split(['[', ']']).nth(1)?.parse().ok();
+    REALM.get_or_init(|| Realm {
+        boot: String::from_utf8_lossy(&read_short("/proc/sys/kernel/random/boot_id").unwrap_or_default())
+            .trim()
+            .to_owned(),
+        pid_namespace: namespace("/proc/self/ns/pid").unwrap_or(0),
+        net_namespace: namespace("/proc/self/ns/net").unwrap_or(0),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn line(name: &str, state: char, threads: u32) -> Vec<u8> {
+        format!("7 ({name}) {state} 5 7 7 0 -1 0 0 0 0 0 0 0 0 0 20 0 {threads} 0 991{}", " 0".repeat(30)).into_bytes()
+    }
+
+    #[test]
+    fn a_name_cannot_forge_the_fields_after_it() {
+        let stat = parse_stat(&line("a) Z 1 (\n", 'S', 1)).unwrap();
+        assert_eq!((stat.identity, stat.parent, stat.dying), (Identity { pid: 7, start: 991 }, 5, false));
+    }
+
+    #[test]
+    fn a_zombie_with_running_threads_is_alive() {
+        assert!(parse_stat(&line("a", 'Z', 1)).unwrap().dying);
+        assert!(!parse_stat(&line("a", 'Z', 3)).unwrap().dying);
+    }
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded(512))]
+
+        #[test]
+        fn no_text_panics_the_parser(text in r"[0-9() \\SZ-]{0,120}") {
+            prop_assert!(parse_stat(text.as_bytes()).is_none_or(|_| text.contains(')')));
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! Files that are private to the user, and what can be asked of an open one.
+
+use std::ffi::OsStr;
+use std::fs::{self, DirBuilder, File, Metadata, OpenOptions, Permissions};
+use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
+pub use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use super::user_id;
+
+pub fn usual_state_folder() -> Option<PathBuf> {
+    std::env::home_dir().filter(|home| home.is_absolute()).map(|home| home.join(".local/state/tenure"))
+}
+
+pub fn spare_state_folder() -> PathBuf {
+    std::env::temp_dir().join(format!("tenure-{}", user_id()))
+}
+
+/// Options that make a file which only the user can read.
+pub fn private() -> OpenOptions {
+    let mut options = File::options();
+    options.mode(0o600);
+    options
+}
+
+pub fn private_folder() -> DirBuilder {
+    let mut builder = DirBuilder::new();
+    builder.mode(0o700);
+    builder
+}
+
+/// Gives the user every right to a folder or a program, and others none.
+pub fn close_off(path: &Path) -> io::Result<()> {
+    fs::set_permissions(path, Permissions::from_mode(0o700))
+}
+
+pub fn is_own(found: &Metadata) -> bool {
+    found.uid() == user_id()
+}
+
+pub fn is_private(found: &Metadata) -> bool {
+    is_own(found) && found.mode() & 0o077 == 0
+}
+
+/// Whether another user has left this file in a folder that anyone may write to.
+pub fn is_planted(folder: &Path, file: &Metadata) -> bool {
+    let is_shared = |folder: Metadata| folder.mode() & 0o1002 == 0o1002 && folder.uid() != file.uid();
+    !is_own(file) && fs::metadata(folder).is_ok_and(is_shared)
+}
+
+/// Makes a file that is to replace `old`, with its owner and mode.
+pub fn create_like(path: &Path, old: Option<&Metadata>) -> io::Result<File> {
+    let file = File::options().write(true).create_new(true).mode(old.map_or(0o666, |_| 0o600)).open(path)?;
+    if let Some(old) = old {
+        let _ = std::os::unix::fs::fchown(&file, Some(old.uid()), Some(old.gid()));
+        file.set_permissions(old.permissions())?;
+    }
+    Ok(file)
+}
+
+/// Tells the files of one folder apart, through renames.
+pub fn id(file: &File) -> io::Result<u64> {
+    Ok(file.metadata()?.ino())
+}
+
+/// The device and the inode of the folder at `path`.
+pub fn folder_identity(path: &Path) -> io::Result<(u64, u64)> {
+    let found = fs::metadata(path)?;
+    Ok((found.dev(), found.ino()))
+}
+
+/// Whether the folder's change time is sure to move when it gains or loses an entry. Some network and FUSE
+/// file systems don't do that.
+pub fn folder_times_are_reliable(folder: &Path) -> bool {
+    // These are ext4, XFS, Btrfs, F2FS, tmpfs and overlayfs, as Linux's `statfs` numbers them.
+    const LOCAL: [i128; 6] = [0xEF53, 0x5846_5342, 0x9123_683E, 0xF2F5_2010, 0x0102_1994, 0x794C_7630];
+    cfg!(target_os = "linux") && rustix::fs::statfs(folder).is_ok_and(|found| LOCAL.contains(&found.f_type.into()))
+}
+
+/// The change time moves with every write, and unlike the modification time no program can set it back.
+pub fn inode_and_change_time(found: &walkdir::Metadata) -> (u64, SystemTime) {
+    use walkdir::os::unix::MetadataExt;
+    let since_epoch = Duration::new(found.ctime().try_into().unwrap_or(0), found.ctime_nsec().try_into().unwrap_or(0));
+    (found.ino(), UNIX_EPOCH.checked_add(since_epoch).unwrap_or(UNIX_EPOCH))
+}
+
+/// A path as git prints it.
+pub fn path_from(bytes: &[u8]) -> PathBuf {
+    OsStr::from_bytes(bytes).into()
+}
+
+/// Whether an open file, whose last name would be `_path`, has lost it.
+pub fn is_removed(_file: &File, found: &Metadata, _path: &Path) -> bool {
+    found.nlink() == 0
+}
+
+/// Frees the name of a file that may be open.
+pub fn remove(path: &Path) -> io::Result<()> {
+    fs::remove_file(path)
+}
+
+/// Either file may be open.
+pub fn rename(from: &Path, to: &Path) -> io::Result<()> {
+    fs::rename(from, to)
+}
+
+/// For [`append`].
+pub fn open_to_append(path: &Path) -> io::Result<File> {
+    private().append(true).create(true).open(path)
+}
+
+/// One write, which no other writer's comes into.
+pub fn append(mut file: &File, bytes: &[u8]) -> io::Result<usize> {
+    file.write(bytes)
+}

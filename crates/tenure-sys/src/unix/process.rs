@@ -1,0 +1,180 @@
+//! Forking, reaping and signalling.
+
+use std::ffi::{CStr, OsStr};
+use std::io;
+use std::time::Duration;
+
+use rustix::io::Errno;
+use rustix::process::{WaitId, WaitIdOptions};
+
+pub use super::native::process::*;
+use super::{checked, procfs};
+use crate::exit::Exit;
+use crate::identity::Pid;
+use crate::signal::Signal;
+
+/// Proof that this process has one thread and will start no other, which makes it sound to fork
+/// and to change the environment.
+#[derive(Clone, Copy)]
+pub struct Alone(());
+
+impl Alone {
+    pub fn check(own: &procfs::Stat) -> io::Result<Self> {
+        if own.threads == 1 { Ok(Self(())) } else { Err(io::Error::other("this process has more than one thread")) }
+    }
+
+    /// The child's PID in the parent, and `None` in the child.
+    pub fn fork(self) -> io::Result<Option<Pid>> {
+        // SAFETY: with one thread, the child inherits no lock that another thread holds.
+        let pid = checked(unsafe { libc::fork() })?;
+        Ok((pid != 0).then_some(pid))
+    }
+
+    /// Runs `work` in a child that is killed when this process ends, and so never outlasts the
+    /// locks and pipes that it shares.
+    pub fn fork_helper(self, name: &CStr, work: impl FnOnce()) -> io::Result<Pid> {
+        let parent = own_pid();
+        if let Some(child) = self.fork()? {
+            return Ok(child);
+        }
+        if die_with(parent) {
+            set_name(name);
+            work();
+        }
+        exit_now(0)
+    }
+
+    pub fn set_variable(self, name: &str, value: Option<&OsStr>) {
+        // SAFETY: no other thread can be reading the environment.
+        unsafe {
+            match value {
+                Some(value) => std::env::set_var(name, value),
+                None => std::env::remove_var(name),
+            }
+        }
+    }
+}
+
+/// Exits without running the exit handlers, which after a fork belong to another process.
+pub fn exit_now(code: u8) -> ! {
+    // SAFETY: `_exit` takes an integer and does not return.
+    unsafe { libc::_exit(code.into()) }
+}
+
+pub fn own_pid() -> Pid {
+    rustix::process::getpid().as_raw_pid()
+}
+
+/// 0 if the parent is outside this PID namespace.
+pub fn parent_pid() -> Pid {
+    rustix::process::Pid::as_raw(rustix::process::getppid())
+}
+
+/// The process group of `pid`, or with 0 of this process. 0 if it is led from outside this PID namespace.
+pub fn group_of(pid: Pid) -> Option<Pid> {
+    // SAFETY: the call takes and returns an integer.
+    checked(unsafe { libc::getpgid(pid) }).ok()
+}
+
+/// Not known to be gone: it is there, or its number is in use by a process that can't be read.
+pub fn may_exist(process: crate::identity::Identity) -> bool {
+    procfs::identity(process.pid).map_or_else(|| group_of(process.pid).is_some(), |found| found == process)
+}
+
+/// The machine's, whatever caps this process is under.
+pub fn online_cpus() -> usize {
+    // SAFETY: the call takes and returns an integer.
+    usize::try_from(unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) }).unwrap_or(1).max(1)
+}
+
+/// Leaves the caller's terminal and process group.
+pub fn start_os_session() -> io::Result<()> {
+    rustix::process::setsid()?;
+    Ok(())
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Change {
+    Ended(Exit),
+    Stopped(Signal),
+    Continued,
+}
+
+fn wait_for(pid: Pid, flags: libc::c_int) -> Option<(Pid, Change)> {
+    let mut status = 0;
+    let changed = loop {
+        // SAFETY: `status` outlives the call.
+        match checked(unsafe { libc::waitpid(pid, &raw mut status, flags | ANY_CHILD) }) {
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            result => break result.ok().filter(|pid| *pid > 0)?,
+        }
+    };
+    let change = if libc::WIFEXITED(status) {
+        Change::Ended(Exit::with_code(libc::WEXITSTATUS(status).unsigned_abs()))
+    } else if libc::WIFSIGNALED(status) {
+        Change::Ended(Exit::by_signal(Signal::from_number(libc::WTERMSIG(status))))
+    } else if libc::WIFSTOPPED(status) {
+        Change::Stopped(Signal::from_number(libc::WSTOPSIG(status)))
+    } else {
+        Change::Continued
+    };
+    Some((changed, change))
+}
+
+/// The next child that has ended, stopped or gone on. One that has ended is reaped.
+pub fn next_change() -> Option<(Pid, Change)> {
+    wait_for(-1, libc::WNOHANG | libc::WUNTRACED | libc::WCONTINUED)
+}
+
+/// Waits for one child to end.
+pub fn reap(child: Pid) {
+    wait_for(child, 0);
+}
+
+/// Only `ECHILD` proves that there is none: any other failure leaves the question open.
+fn may_have(which: WaitId<'_>) -> bool {
+    let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+    let any_kind = WaitIdOptions::from_bits_retain(ANY_CHILD.cast_unsigned());
+    !matches!(rustix::process::waitid(which, peek | any_kind), Err(Errno::CHILD))
+}
+
+/// Counts zombies too.
+pub fn has_children() -> bool {
+    may_have(WaitId::All)
+}
+
+/// Kills and reaps a child, unless it was reaped before and its number may be a stranger's.
+pub fn end_child(child: Pid) {
+    if rustix::process::Pid::from_raw(child).is_some_and(|pid| may_have(WaitId::Pid(pid)))
+        && signal_child(child, Signal::KILL).is_ok()
+    {
+        reap(child);
+    }
+}
+
+/// Signals a child that has not been reaped, whose number therefore can't have changed hands.
+pub fn signal_child(child: Pid, signal: Signal) -> io::Result<()> {
+    // 0 and negative numbers would name whole groups.
+    if child <= 0 {
+        return Err(Errno::SRCH.into());
+    }
+    // SAFETY: the call takes two integers.
+    checked(unsafe { libc::kill(child, signal.number()) }).map(drop)
+}
+
+/// Kills the process group that a child leads, if it leads one. The child must not have been reaped.
+pub fn kill_group_of_child(child: Pid) {
+    super::lineage::kill_group(child);
+}
+
+/// The CPU time of all reaped descendants, and the peak resident size of the largest.
+pub fn children_usage() -> Option<(Duration, u64)> {
+    // SAFETY: all zeroes is a valid `rusage`, and it outlives the call.
+    let usage = unsafe {
+        let mut usage: libc::rusage = std::mem::zeroed();
+        checked(libc::getrusage(libc::RUSAGE_CHILDREN, &raw mut usage)).ok()?;
+        usage
+    };
+    let time = |value: libc::timeval| Duration::new(value.tv_sec as u64, value.tv_usec as u32 * 1000);
+    Some((time(usage.ru_utime) + time(usage.ru_stime), usage.ru_maxrss as u64 * RESIDENT_UNIT))
+}

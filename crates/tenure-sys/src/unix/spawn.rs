@@ -1,0 +1,196 @@
+//! Starting the command, held at a gate until its keeper is ready for it.
+
+use std::convert::Infallible;
+use std::ffi::{CString, OsString};
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::os::fd::{BorrowedFd, RawFd};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use super::fence::Fence;
+use super::process::{self, Alone};
+use super::signals::Inheritance;
+use super::{checked, fd};
+use crate::identity::Pid;
+
+const AFRESH: u8 = 2;
+/// The first byte of a failure's message. The second is the error number.
+const SET_UP_FAILED: u8 = 0;
+pub(crate) const EXEC_FAILED: u8 = 1;
+
+/// A command, and all that is done to its process before the exec.
+pub struct Program {
+    arguments: Vec<CString>,
+    signals: Inheritance,
+    failures: (File, File),
+    pub fence: Option<Fence>,
+    /// A service's stdin and output. It also gets an OS session of its own.
+    pub detached: Option<(File, File)>,
+    /// A kill for memory takes every process that shares it, so a capped command gets a copy of its own.
+    #[cfg_attr(not(all(target_os = "linux", target_arch = "x86_64")), allow(dead_code))]
+    pub may_borrow_memory: bool,
+}
+
+/// Why a spawned process did not become the command.
+pub enum Failure {
+    SetUp(io::Error),
+    Exec(io::Error),
+}
+
+/// Whose child the new process is.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Parent {
+    ThisProcess,
+    OurParent,
+}
+
+/// A process that becomes the command when it is released, and exits if this is dropped.
+pub struct Gated {
+    pub pid: Pid,
+    gate: File,
+}
+
+/// Where a process will wait. One that is made before a fork can be opened from either side of it.
+pub struct Gate {
+    latch: File,
+    handle: File,
+}
+
+impl Gate {
+    pub fn new() -> io::Result<Self> {
+        fd::pipe().map(|(latch, handle)| Self { latch, handle })
+    }
+
+    pub fn holding(self, pid: Pid) -> Gated {
+        Gated { pid, gate: self.handle }
+    }
+}
+
+impl Gated {
+    pub fn release(mut self) -> Pid {
+        // If the process was killed at the gate, its exit status will say so.
+        let _ = self.gate.write_all(&[1]);
+        self.pid
+    }
+
+    /// For one that has waited through earlier attempts, whose signals were not meant for it.
+    pub fn release_afresh(mut self) {
+        let _ = process::signal_child(self.pid, crate::signal::Signal::CONT);
+        let _ = self.gate.write_all(&[AFRESH]);
+    }
+}
+
+impl Program {
+    pub fn new(command: &[OsString], signals: Inheritance) -> io::Result<Self> {
+        let arguments = command.iter().map(|word| CString::new(word.as_bytes())).collect::<Result<_, _>>()?;
+        let failures = fd::pipe()?;
+        fd::set_nonblocking(&failures.0)?;
+        Ok(Self { arguments, signals, failures, fence: None, detached: None, may_borrow_memory: false })
+    }
+
+    /// Forks, straight into `cgroup` if one is given.
+    pub fn spawn(&self, alone: Alone, parent: Parent, cgroup: Option<BorrowedFd<'_>>) -> io::Result<Gated> {
+        self.spawn_at(Gate::new()?, alone, parent, cgroup)
+    }
+
+    pub fn spawn_at(
+        &self,
+        gate: Gate,
+        alone: Alone,
+        parent: Parent,
+        cgroup: Option<BorrowedFd<'_>>,
+    ) -> io::Result<Gated> {
+        #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+        if self.may_borrow_memory && parent == Parent::ThisProcess && self.fence.is_none() && self.detached.is_none() {
+            let pipes = [&gate.latch, &gate.handle, &self.failures.1].map(std::os::fd::AsRawFd::as_raw_fd);
+            // An emulator may refuse such a clone, and still allow a fork.
+            if let Ok(pid) = super::native::borrowed_spawn::spawn(&self.arguments, self.signals, pipes, cgroup) {
+                return Ok(gate.holding(pid));
+            }
+        }
+        let pointers: Vec<_> = self.arguments.iter().map(|word| word.as_ptr()).chain([std::ptr::null()]).collect();
+        let pid = super::native::spawn::fork(alone, parent, cgroup)?;
+        if pid != 0 {
+            return Ok(gate.holding(pid));
+        }
+        let Gate { mut latch, handle } = gate;
+        drop(handle);
+        let mut word = [0];
+        if latch.read_exact(&mut word).is_ok() {
+            if word == [AFRESH] {
+                super::signals::discard_all();
+            }
+            let (stage, error) = match self.become_command(&pointers) {
+                Err(Failure::SetUp(error)) => (SET_UP_FAILED, error),
+                Err(Failure::Exec(error)) => (EXEC_FAILED, error),
+            };
+            let _ = (&self.failures.1).write_all(&[stage, error.raw_os_error().unwrap_or(libc::EINVAL) as u8]);
+        }
+        process::exit_now(127)
+    }
+
+    fn become_command(&self, pointers: &[*const libc::c_char]) -> Result<Infallible, Failure> {
+        self.set_up().map_err(Failure::SetUp)?;
+        // SAFETY: the pointers are to `self.arguments`, which is never empty, and end with a null.
+        unsafe { libc::execvp(pointers[0], pointers.as_ptr()) };
+        Err(Failure::Exec(io::Error::last_os_error()))
+    }
+
+    fn set_up(&self) -> io::Result<()> {
+        if let Some((input, output)) = &self.detached {
+            process::start_os_session()?;
+            rustix::stdio::dup2_stdin(input)?;
+            rustix::stdio::dup2_stdout(output)?;
+            rustix::stdio::dup2_stderr(output)?;
+        } else {
+            super::startup::close_again();
+        }
+        self.fence.as_ref().map_or(Ok(()), Fence::enter)?;
+        self.signals.restore();
+        Ok(())
+    }
+
+    /// Asked once the process has exited. Waiting for the exec instead would hang the keeper on a
+    /// child that was stopped just before it.
+    pub fn failure(&self) -> Option<Failure> {
+        let mut message = [0; 2];
+        (&self.failures.0).read_exact(&mut message).ok()?;
+        let error = io::Error::from_raw_os_error(message[1].into());
+        Some(if message[0] == SET_UP_FAILED { Failure::SetUp(error) } else { Failure::Exec(error) })
+    }
+}
+
+/// Leaves these descriptors open in the child, under the same numbers.
+pub fn pass_on(command: &mut Command, descriptors: Vec<RawFd>) {
+    // SAFETY: the closure only calls `fcntl`, which is safe between fork and exec.
+    unsafe {
+        command.pre_exec(move || {
+            descriptors.iter().try_for_each(|fd| checked(libc::fcntl(*fd, libc::F_SETFD, 0)).map(drop))
+        })
+    };
+}
+
+/// For a program that this process is about to exec: it gets SIGPIPE and the standard descriptors as Tenure did.
+pub fn as_inherited(command: &mut Command) {
+    // SAFETY: the closure only sets a disposition and closes descriptors.
+    unsafe {
+        command.pre_exec(|| {
+            super::signals::set_ignored(crate::signal::Signal::PIPE, super::startup::pipe_was_ignored());
+            super::startup::close_again();
+            Ok(())
+        })
+    };
+}
+
+/// For a program that a keeper's helper runs: the child would otherwise start with every signal blocked.
+pub fn unblock_signals(command: &mut Command) {
+    // SAFETY: the closure only sets dispositions and the mask, which is safe between fork and exec.
+    unsafe {
+        command.pre_exec(|| {
+            Inheritance::start_afresh().restore();
+            Ok(())
+        })
+    };
+}

@@ -1,0 +1,183 @@
+//! Seeing processes end, and ending them.
+//!
+//! A keeper's "children" are the members of its job that it holds a handle to. The handle keeps
+//! the number from changing hands until the process is reaped.
+
+use std::ffi::{CStr, OsStr, c_void};
+use std::io;
+use std::os::windows::io::{AsRawHandle, OwnedHandle};
+use std::ptr::{null, null_mut};
+use std::sync::Mutex;
+use std::time::Duration;
+
+use windows_sys::Win32::Foundation::INVALID_HANDLE_VALUE;
+use windows_sys::Win32::System::Threading::{
+    ALL_PROCESSOR_GROUPS, GetActiveProcessorCount, GetExitCodeProcess, INFINITE, PROCESS_TERMINATE,
+    RegisterWaitForSingleObject, TerminateProcess, UnregisterWaitEx, WT_EXECUTEINWAITTHREAD, WT_EXECUTEONLYONCE,
+};
+
+use super::fd::{self, OwnedFd};
+use super::{checked, helper, locked, procfs, signals};
+use crate::exit::Exit;
+use crate::identity::{Identity, Pid};
+use crate::signal::Signal;
+
+/// In the order of their births.
+static CHILDREN: Mutex<Vec<Child>> = Mutex::new(Vec::new());
+
+/// On Unix, proof that a process may fork and change its environment. Here any may do the latter.
+#[derive(Clone, Copy)]
+pub struct Alone(());
+
+impl Alone {
+    pub fn check(_own: &procfs::Stat) -> io::Result<Self> {
+        Ok(Self(()))
+    }
+
+    pub fn set_variable(self, name: &str, value: Option<&OsStr>) {
+        // SAFETY: Windows locks the environment for each use.
+        unsafe {
+            match value {
+                Some(value) => std::env::set_var(name, value),
+                None => std::env::remove_var(name),
+            }
+        }
+    }
+}
+
+pub fn exit_now(code: u8) -> ! {
+    std::process::exit(code.into())
+}
+
+pub fn own_pid() -> Pid {
+    std::process::id().cast_signed()
+}
+
+/// 0 if the parent has gone.
+pub fn parent_pid() -> Pid {
+    procfs::own_stat().map_or(0, |own| own.parent)
+}
+
+/// A process is not told its group.
+pub fn group_of(_pid: Pid) -> Option<Pid> {
+    None
+}
+
+pub fn online_cpus() -> usize {
+    // SAFETY: the call takes and returns an integer.
+    unsafe { GetActiveProcessorCount(ALL_PROCESSOR_GROUPS) }.max(1) as usize
+}
+
+/// A process has the name of its executable, and no other.
+pub fn set_name(_name: &CStr) {}
+
+/// Nothing to leave: no kill is aimed at a group, and a service's keeper is born detached.
+pub fn start_os_session() -> io::Result<()> {
+    Ok(())
+}
+
+pub fn kill_group_of_child(_child: Pid) {}
+
+/// Only the first ever happens here.
+#[derive(Debug, Clone, Copy, PartialEq)]
+#[expect(dead_code)]
+pub enum Change {
+    Ended(Exit),
+    Stopped(Signal),
+    Continued,
+}
+
+struct Child {
+    pid: Pid,
+    process: OwnedHandle,
+    /// The thread pool's wait for it, which is no handle to close.
+    wait: usize,
+}
+
+impl Drop for Child {
+    fn drop(&mut self) {
+        // SAFETY: the wait was registered, and this returns once its callback is done.
+        unsafe { UnregisterWaitEx(self.wait as _, INVALID_HANDLE_VALUE) };
+    }
+}
+
+/// Has the end of this process come as a signal, and then from [`next_change`].
+pub(super) fn adopt(pid: Pid, process: OwnedHandle) -> io::Result<()> {
+    extern "system" fn on_end(_: *mut c_void, _: bool) {
+        signals::ring();
+    }
+    let (mut children, mut wait) = (locked(&CHILDREN), null_mut());
+    if children.iter().all(|child| child.pid != pid) {
+        let (handle, flags) = (process.as_raw_handle(), WT_EXECUTEINWAITTHREAD | WT_EXECUTEONLYONCE);
+        // SAFETY: the callback ignores its argument, and `Child` ends the wait before it closes the handle.
+        checked(unsafe { RegisterWaitForSingleObject(&raw mut wait, handle, Some(on_end), null(), INFINITE, flags) })?;
+        children.push(Child { pid, process, wait: wait as usize });
+    }
+    Ok(())
+}
+
+pub(super) fn status_of(process: &OwnedHandle) -> Option<u32> {
+    let mut code = 0;
+    // SAFETY: the handle is open, and `code` outlives the call.
+    checked(unsafe { GetExitCodeProcess(process.as_raw_handle(), &raw mut code) }).ok().map(|()| code)
+}
+
+/// `None` while it runs. Its status alone would not tell: one that runs has 259, and any may exit with that.
+pub(super) fn exit_of(process: &OwnedHandle) -> Option<Exit> {
+    fd::is_ready(process, Duration::ZERO).then(|| status_of(process)).flatten().map(Exit::with_code)
+}
+
+/// Reaps the next child that has ended.
+pub fn next_change() -> Option<(Pid, Change)> {
+    let mut children = locked(&CHILDREN);
+    let (place, exit) = children.iter().enumerate().find_map(|(place, it)| Some((place, exit_of(&it.process)?)))?;
+    Some((children.remove(place).pid, Change::Ended(exit)))
+}
+
+/// With those that have ended and are not yet reaped.
+pub fn children() -> Vec<Pid> {
+    locked(&CHILDREN).iter().map(|child| child.pid).collect()
+}
+
+/// Kills a child or dismisses a helper.
+pub fn end_child(child: Pid) {
+    helper::dismiss(child);
+    let process = locked(&CHILDREN).iter().find(|it| it.pid == child).and_then(|it| it.process.try_clone().ok());
+    if let Some(process) = process.filter(|_| signal_child(child, Signal::KILL).is_ok()) {
+        fd::is_ready(&process, Duration::from_secs(5));
+        locked(&CHILDREN).retain(|it| it.pid != child);
+    }
+}
+
+/// Signals a child that has not been reaped, whose number therefore can't have changed hands.
+pub fn signal_child(child: Pid, sent: Signal) -> io::Result<()> {
+    if sent == Signal::CHLD {
+        signals::ring();
+    }
+    let is_child = locked(&CHILDREN).iter().any(|it| it.pid == child);
+    procfs::identity(child).filter(|_| is_child).map_or(Ok(()), |child| signal(child, &[sent]))
+}
+
+/// Sends each signal to exactly this process. One that has gone is no error. One that can't be
+/// asked to stop is terminated, with the status that a shell would show.
+pub fn signal(target: Identity, sent: &[Signal]) -> io::Result<()> {
+    let ends_it = |signal: &&Signal| match **signal {
+        Signal::KILL => true,
+        Signal::TERM | Signal::INT => !signals::ask_to_stop(target),
+        _ => false,
+    };
+    let Some(signal) = sent.iter().find(ends_it) else { return Ok(()) };
+    let terminated = procfs::open_exactly(target, PROCESS_TERMINATE).and_then(|process| {
+        // SAFETY: the handle is open.
+        checked(unsafe { TerminateProcess(process.as_raw_handle(), Exit::by_signal(*signal).status()) })
+    });
+    // It is refused for a process that is already on its way out.
+    terminated.or_else(|error| if procfs::exists(target) { Err(error) } else { Ok(()) })
+}
+
+/// Ready when the process ends.
+pub type Handle = OwnedFd;
+
+pub fn open_handle(pid: Pid) -> io::Result<Handle> {
+    procfs::open(pid, 0).map(OwnedFd::Object)
+}

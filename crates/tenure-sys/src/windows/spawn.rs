@@ -1,0 +1,101 @@
+//! Starting the command in its job, suspended until its keeper is ready for it.
+
+use std::cell::Cell;
+use std::ffi::OsString;
+use std::fs::File;
+use std::io;
+use std::os::windows::fs::OpenOptionsExt;
+use std::os::windows::io::AsHandle;
+use std::process::Command;
+
+use windows_sys::Win32::Foundation::{ERROR_ACCESS_DENIED, ERROR_NOT_ENOUGH_QUOTA, ERROR_NOT_SUPPORTED};
+use windows_sys::Win32::Storage::FileSystem::FILE_EXECUTE;
+
+use super::command_line::{self, Call};
+use super::create::{Options, Suspended, create};
+use super::job::Job;
+use super::pipe::Pipe;
+use super::signals::{self, Inheritance};
+use super::{is_error, process};
+use crate::identity::Pid;
+
+pub struct Program {
+    words: Vec<OsString>,
+    failure: Cell<Option<Failure>>,
+    /// A service's stdin and output.
+    pub detached: Option<(File, Pipe)>,
+}
+
+/// Why no process became the command.
+pub enum Failure {
+    SetUp(io::Error),
+    Exec(io::Error),
+}
+
+/// Whose child the new process is.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Parent {
+    ThisProcess,
+}
+
+/// A process that becomes the command when it is released, and is terminated if this is dropped.
+pub struct Gated {
+    pub pid: Pid,
+    process: Suspended,
+}
+
+impl Gated {
+    pub fn release(mut self) -> Pid {
+        signals::begin_attempt();
+        self.process.resume();
+        self.pid
+    }
+}
+
+impl Program {
+    pub fn new(command: &[OsString], _: Inheritance) -> io::Result<Self> {
+        Ok(Self { words: command.to_vec(), failure: Cell::new(None), detached: None })
+    }
+
+    /// After an error, [`Self::failure`] has the cause.
+    pub fn spawn(&self, job: &Job) -> io::Result<Gated> {
+        self.try_spawn(job).map_err(|failure| {
+            self.failure.set(Some(failure));
+            io::ErrorKind::Other.into()
+        })
+    }
+
+    fn try_spawn(&self, job: &Job) -> Result<Gated, Failure> {
+        let call = command_line::prepare(&self.words).map_err(Failure::Exec)?;
+        let (input, output, errors) = (io::stdin(), io::stdout(), io::stderr());
+        let streams = match &self.detached {
+            Some((input, Pipe::Writer(output))) => [input.as_handle(), output.as_handle(), output.as_handle()],
+            _ => [input.as_handle(), output.as_handle(), errors.as_handle()],
+        };
+        let with_descriptors = self.detached.is_none();
+        let options = Options { job: Some(job), streams: Some(streams), with_descriptors, ..Options::default() };
+        let process = create(&call, &options).map_err(|error| blame(error, &call))?;
+        process.process.try_clone().and_then(|copy| process::adopt(process.pid, copy)).map_err(Failure::SetUp)?;
+        Ok(Gated { pid: process.pid, process })
+    }
+
+    pub fn failure(&self) -> Option<Failure> {
+        self.failure.take()
+    }
+}
+
+/// One call both loads the program and joins the job, and either can be denied.
+fn blame(error: io::Error, call: &Call) -> Failure {
+    let may_execute = || File::options().access_mode(FILE_EXECUTE).open(&call.program).is_ok();
+    let is_jobs = error.raw_os_error().is_none()
+        || [ERROR_NOT_ENOUGH_QUOTA, ERROR_NOT_SUPPORTED].iter().any(|code| is_error(&error, *code))
+        || (is_error(&error, ERROR_ACCESS_DENIED) && may_execute());
+    if is_jobs {
+        Failure::SetUp(io::Error::other(format!("it can't be put in a job object: {error}")))
+    } else {
+        Failure::Exec(error)
+    }
+}
+
+/// A keeper blocks nothing that a child would inherit.
+pub fn unblock_signals(_command: &mut Command) {}

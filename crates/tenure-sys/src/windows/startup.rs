@@ -1,0 +1,46 @@
+//! What happens before `main`, and how to run this program again.
+
+use std::path::PathBuf;
+use std::ptr::{null, null_mut};
+
+use windows_sys::Win32::System::LibraryLoader::{
+    GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS, GET_MODULE_HANDLE_EX_FLAG_UNCHANGED_REFCOUNT, GetModuleHandleExW,
+    GetModuleHandleW,
+};
+
+/// Runs `$function` before `main` in every program that links this crate.
+#[macro_export]
+macro_rules! before_main {
+    ($function:path) => {
+        #[allow(unsafe_code)]
+        const _: () = {
+            extern "C" fn run() {
+                $function();
+            }
+            // After the C runtime's own constructors, and before those of programs, which end in U.
+            #[used]
+            #[unsafe(link_section = ".CRT$XCT")]
+            static CONSTRUCTOR: extern "C" fn() = run;
+        };
+    };
+}
+
+/// Rust's runtime has done all that is needed.
+pub fn prepare() {}
+
+/// A program that contains this crate: the running one, unless the crate was loaded in a DLL,
+/// where another run of the host would not reach it.
+pub fn own_program() -> PathBuf {
+    let flags = GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS | GET_MODULE_HANDLE_EX_FLAG_UNCHANGED_REFCOUNT;
+    let mut module = null_mut();
+    // SAFETY: with these flags the name is only an address, and no reference is taken. A null name is the executable.
+    let linked_in = unsafe {
+        GetModuleHandleExW(flags, own_program as *const u16, &raw mut module) != 0 && module == GetModuleHandleW(null())
+    };
+    std::env::current_exe().ok().filter(|_| linked_in).unwrap_or("tenure.exe".into())
+}
+
+/// No program gains rights by being run with its caller's environment.
+pub fn is_privileged_exec() -> bool {
+    false
+}

@@ -1,0 +1,144 @@
+//! What differs between clients: their files, their events and their answers.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use serde_json::{Value, json};
+use tenure_core::model::error::{Error, Result};
+use tenure_core::model::text::printable;
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Client {
+    Claude,
+    Codex,
+    Gemini,
+}
+
+/// When a hook is called, whatever the client's word for it.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum Moment {
+    Start,
+    BeforeShell,
+    AfterShell,
+    Stop,
+    End,
+}
+
+impl Client {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Claude => "claude",
+            Self::Codex => "codex",
+            Self::Gemini => "gemini",
+        }
+    }
+
+    pub(super) fn events(self) -> &'static [(&'static str, Moment)] {
+        use Moment::*;
+        match self {
+            Self::Claude => &[
+                ("SessionStart", Start),
+                ("PreToolUse", BeforeShell),
+                ("PostToolUse", AfterShell),
+                ("PostToolUseFailure", AfterShell),
+                ("Stop", Stop),
+                ("SessionEnd", End),
+            ],
+            Self::Codex => &[
+                ("SessionStart", Start),
+                ("PreToolUse", BeforeShell),
+                ("PostToolUse", AfterShell),
+                ("Stop", Stop),
+                ("SessionEnd", End),
+            ],
+            Self::Gemini => &[
+                ("SessionStart", Start),
+                ("BeforeTool", BeforeShell),
+                ("AfterTool", AfterShell),
+                ("AfterAgent", Stop),
+                ("SessionEnd", End),
+            ],
+        }
+    }
+
+    pub(super) fn shell_tool(self) -> &'static str {
+        match self {
+            Self::Claude | Self::Codex => "Bash",
+            Self::Gemini => "run_shell_command",
+        }
+    }
+
+    /// How long the client is to wait for a hook, in its own unit.
+    pub(super) fn timeout(self, moment: Moment) -> u32 {
+        // The most that Codex allows at the end.
+        let seconds = if moment == Moment::End { 3 } else { 10 };
+        if self == Self::Gemini { seconds * 1000 } else { seconds }
+    }
+
+    /// The folder of its settings, in a project or a home folder.
+    pub(super) fn folder(self) -> String {
+        format!(".{self}")
+    }
+
+    pub(super) fn user_folder(self) -> Option<PathBuf> {
+        let variable = |name| std::env::var_os(name).filter(|path| !path.is_empty()).map(PathBuf::from);
+        let moved = match self {
+            Self::Claude => variable("CLAUDE_CONFIG_DIR"),
+            Self::Codex => variable("CODEX_HOME"),
+            Self::Gemini => variable("GEMINI_CLI_HOME").map(|home| home.join(self.folder())),
+        };
+        moved.or_else(|| Some(std::env::home_dir()?.join(self.folder())))
+    }
+
+    pub(super) fn settings_file(self) -> &'static str {
+        if self == Self::Codex { "hooks.json" } else { "settings.json" }
+    }
+
+    /// What the user must still do before the client runs new hooks.
+    pub fn next_step(self) -> &'static str {
+        match self {
+            Self::Claude => "Claude Code loads them when it next starts.",
+            Self::Codex => "Codex runs them once you have trusted them with /hooks.",
+            Self::Gemini => "Gemini CLI loads them when it next starts, in a folder that you trust.",
+        }
+    }
+
+    // No answer has a word for "allow": in Claude Code that would skip the user's own prompt.
+
+    pub(super) fn tell(self, text: &str) -> Value {
+        json!({"hookSpecificOutput": {"hookEventName": "SessionStart", "additionalContext": text}})
+    }
+
+    pub(super) fn deny(self, reason: &str) -> Value {
+        match self {
+            Self::Claude | Self::Codex => json!({"hookSpecificOutput": {
+                "hookEventName": "PreToolUse", "permissionDecision": "deny", "permissionDecisionReason": reason,
+            }}),
+            Self::Gemini => json!({"decision": "deny", "reason": reason}),
+        }
+    }
+
+    /// Gives the agent one more turn, with `reason` as its prompt.
+    pub(super) fn hold_back(self, reason: &str) -> Value {
+        json!({"decision": if self == Self::Gemini { "deny" } else { "block" }, "reason": reason})
+    }
+}
+
+impl fmt::Display for Client {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.pad(self.name())
+    }
+}
+
+impl FromStr for Client {
+    type Err = Error;
+    fn from_str(text: &str) -> Result<Self> {
+        [Self::Claude, Self::Codex, Self::Gemini].into_iter().find(|client| client.name() == text).ok_or_else(|| {
+            Error::usage(format!(
+                "there are no hooks for '{}': use claude, codex or gemini. `tenure session run` works with any client",
+                printable(text)
+            ))
+        })
+    }
+}

@@ -1,0 +1,38 @@
+//! Finding the client's process among the ancestors of a hook.
+
+use tenure_core::model::process::Identity;
+use tenure_core::model::text::base_name;
+use tenure_sys::process;
+use tenure_sys::procfs::{self, Stat};
+
+use super::client::Client;
+
+/// Room for a shell, a script of the user's own and a package's launcher.
+const MAX_DISTANCE: usize = 5;
+
+/// Whether this is the command line of a hook, or of a shell or launcher that only runs one.
+pub(super) fn runs_hook(arguments: &[String]) -> bool {
+    let line = arguments.join(" ");
+    let mut words = line.trim_end_matches(" || true").rsplit(' ');
+    words.next().is_some_and(|client| client.parse::<Client>().is_ok()) && words.next() == Some("hook")
+}
+
+/// The process that called this hook: the nearest ancestor with the client's name, else the
+/// nearest that does more than run the hook.
+pub(super) fn find_client(client: Client) -> Option<Identity> {
+    let stated = std::env::var("CLAUDE_PID").ok().and_then(|pid| pid.parse().ok()).filter(|_| client == Client::Claude);
+    let has_its_name = |stat: &Stat| {
+        // Under an interpreter, the name is that of the script.
+        let is_named = |word: &String| base_name(word).split('.').next() == Some(client.name());
+        Some(stat.identity.pid) == stated
+            || stat.name == client.name()
+            || procfs::arguments(stat.identity.pid).iter().filter(|word| !word.starts_with('-')).take(2).any(is_named)
+    };
+    let near = || {
+        std::iter::successors(procfs::stat(process::parent_pid()), |child| procfs::stat(child.parent))
+            .take(MAX_DISTANCE)
+    };
+    let found =
+        near().find(has_its_name).or_else(|| near().find(|stat| !runs_hook(&procfs::arguments(stat.identity.pid))));
+    found.map(|stat| stat.identity)
+}

@@ -1,0 +1,188 @@
+//! What a client sends to a hook. A field of an unexpected type reads as absent.
+
+use std::time::Duration;
+
+use serde_json::Value;
+use tenure_core::model::names::stable_hash;
+use tenure_core::model::record::{Exit, Outcome};
+use tenure_core::model::shell::folder;
+use tenure_core::model::signal::Signal;
+
+use super::client::{Client, Moment};
+
+const IN_BACKGROUND: &str = "it ran in the background, where its status is not reported";
+pub(super) const NO_END: &str = "the client has not reported its end: it still runs, was cut off or was denied";
+pub(super) const NO_STATUS: &str = "the client did not report its status";
+
+pub(super) struct Event {
+    pub client: Client,
+    pub moment: Moment,
+    json: Value,
+}
+
+/// A shell command that has ended, by its client's account.
+#[derive(Debug, PartialEq)]
+pub(super) struct Finished {
+    pub line: String,
+    pub outcome: Outcome,
+    pub exit: Option<Exit>,
+    pub took: Option<Duration>,
+    pub reason: Option<&'static str>,
+    /// What it printed, if it failed. This is never stored.
+    pub output: String,
+}
+
+impl Finished {
+    pub fn with_exit(line: &str, exit: Exit) -> Self {
+        let outcome = if exit.status() == 0 { Outcome::Succeeded } else { Outcome::Failed };
+        Self { exit: Some(exit), ..Self::without_exit(line, outcome) }
+    }
+
+    pub fn without_exit(line: &str, outcome: Outcome) -> Self {
+        Self { line: line.into(), outcome, exit: None, took: None, reason: None, output: String::new() }
+    }
+
+    pub fn unknown(line: &str, reason: &'static str) -> Self {
+        Self { reason: Some(reason), ..Self::without_exit(line, Outcome::Unknown) }
+    }
+
+    pub fn with_output(self, output: &str) -> Self {
+        if self.outcome == Outcome::Failed { Self { output: output.into(), ..self } } else { self }
+    }
+}
+
+impl Event {
+    /// `None` for an event that is of no concern here.
+    pub fn new(client: Client, json: Value) -> Option<Self> {
+        let (_, moment) = *client.events().iter().find(|(name, _)| json["hook_event_name"] == *name)?;
+        let is_about_a_tool = matches!(moment, Moment::BeforeShell | Moment::AfterShell);
+        (!is_about_a_tool || json["tool_name"] == client.shell_tool()).then_some(Self { client, moment, json })
+    }
+
+    pub fn text(&self, field: &str) -> Option<&str> {
+        self.json[field].as_str().filter(|text| !text.is_empty())
+    }
+
+    pub fn shell_line(&self) -> Option<&str> {
+        self.json["tool_input"]["command"].as_str()
+    }
+
+    /// The agent is stopping again, after a hook has held it back.
+    pub fn was_held_back(&self) -> bool {
+        self.json["stop_hook_active"] == true
+    }
+
+    /// The same in the events before and after one call of the shell. Without an id, calls may share it.
+    pub fn call(&self) -> u64 {
+        let line = self.shell_line().unwrap_or_default();
+        match self.text("tool_use_id") {
+            // Codex's calls end in its transcript, where they are known by their line.
+            Some(id) if self.client != Client::Codex => stable_hash(id.bytes()),
+            _ => call_of_line(line, self.json["tool_input"]["dir_path"].as_str().unwrap_or_default()),
+        }
+    }
+
+    /// Where the command is to run, if `cwd` is where its client is.
+    pub fn folder(&self) -> Option<String> {
+        let cwd = self.text("cwd");
+        match self.json["tool_input"]["dir_path"].as_str() {
+            Some(path) if self.client == Client::Gemini => Some(folder::join(cwd.unwrap_or_default(), path)),
+            _ => cwd.map(String::from),
+        }
+    }
+
+    /// The outcome is unknown if the command runs on, or the event does not say how it ended.
+    pub fn finished(&self) -> Option<Finished> {
+        let (line, input) = (self.shell_line()?, &self.json["tool_input"]);
+        let response = &self.json["tool_response"];
+        let finished = match self.client {
+            _ if input["run_in_background"] == true || input["is_background"] == true => {
+                Finished::unknown(line, IN_BACKGROUND)
+            }
+            Client::Claude => self.by_claude(line),
+            Client::Gemini => {
+                by_gemini(line, response["llmContent"].as_str().unwrap_or_default(), !response["error"].is_null())
+            }
+            // Its event has only the output. The status is in its transcript.
+            Client::Codex => Finished::unknown(line, "Codex has no transcript to take its status from"),
+        };
+        Some(Finished { took: self.json["duration_ms"].as_u64().map(Duration::from_millis), ..finished })
+    }
+
+    fn by_claude(&self, line: &str) -> Finished {
+        let response = &self.json["tool_response"];
+        if self.json["is_interrupt"] == true || response["interrupted"] == true {
+            return Finished::without_exit(line, Outcome::Interrupted);
+        }
+        if self.json["hook_event_name"] == "PostToolUseFailure" {
+            let error = self.text("error").unwrap_or_default();
+            let (first, output) = error.split_once('\n').unwrap_or((error, ""));
+            let code = first.strip_prefix("Exit code ").and_then(|rest| rest.split_whitespace().next()?.parse().ok());
+            let failed = Finished::without_exit(line, Outcome::Failed);
+            return Finished { exit: code.map(Exit::with_code), ..failed }.with_output(output);
+        }
+        if !response.is_object() {
+            Finished::unknown(line, NO_STATUS)
+        } else if response["backgroundTaskId"].is_string() {
+            Finished::unknown(line, IN_BACKGROUND)
+        } else if response["returnCodeInterpretation"].is_string() {
+            // A status that is no failure and is not given, such as grep's 1.
+            Finished::without_exit(line, Outcome::Succeeded)
+        } else {
+            Finished::with_exit(line, Exit::with_code(0))
+        }
+    }
+}
+
+pub(super) fn call_of_line(line: &str, dir_path: &str) -> u64 {
+    stable_hash(line.bytes().chain([0]).chain(dir_path.bytes()))
+}
+
+/// The status follows the command's output, in lines of a fixed order, and is left out if it is 0.
+fn by_gemini(line: &str, content: &str, has_error: bool) -> Finished {
+    let content = content.trim_start_matches("<untrusted_context>").trim_end_matches("</untrusted_context>").trim();
+    let Some(output) = content.strip_prefix("Output:") else {
+        return if content.starts_with("Command was automatically cancelled") {
+            Finished::without_exit(line, Outcome::TimedOut)
+        } else if content.starts_with("Command was cancelled") {
+            Finished::without_exit(line, Outcome::Interrupted)
+        } else if content.starts_with("Command moved to background") {
+            Finished::unknown(line, IN_BACKGROUND)
+        } else {
+            Finished::unknown(line, NO_STATUS)
+        };
+    };
+    let mut lines = output.lines().rev().peekable();
+    let mut take = |label: &str| lines.next_if(|line| line.starts_with(label)).map(|line| &line[label.len()..]);
+    let [_, _, signal, code] = ["Process Group PGID: ", "Background PIDs: ", "Signal: ", "Exit Code: "].map(&mut take);
+    let signal = signal.filter(|signal| *signal != "0").map(|signal| signal.parse::<Signal>());
+    let finished = match (signal, code.map(str::parse)) {
+        (Some(Ok(signal)), _) => Finished::with_exit(line, Exit::by_signal(signal)),
+        (None, Some(Ok(code))) => Finished::with_exit(line, Exit::with_code(code)),
+        (None, None) if !has_error => Finished::with_exit(line, Exit::with_code(0)),
+        (None, None) | (Some(Err(_)), _) | (None, Some(Err(_))) => Finished::without_exit(line, Outcome::Failed),
+    };
+    let end = output.rfind("\nExit Code: ").unwrap_or(output.len());
+    finished.with_output(&output[..end])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn geminis_status_is_read_from_the_end_of_its_account() {
+        let status = |content: &str| by_gemini("x", content, false).exit.map(Exit::status);
+        assert_eq!(status("Output: Exit Code: 3\nok\nProcess Group PGID: 9"), Some(0));
+        assert_eq!(status("<untrusted_context>\nOutput: no\nExit Code: 7\n</untrusted_context>"), Some(7));
+        assert_eq!(status("Output: (empty)\nSignal: 9\nBackground PIDs: 4\nProcess Group PGID: 3"), Some(137));
+    }
+
+    #[test]
+    fn an_account_of_geminis_without_a_status_is_no_pass() {
+        let outcome = |content: &str, has_error| by_gemini("x", content, has_error).outcome;
+        assert_eq!(outcome("Command was cancelled by user before it could complete.", false), Outcome::Interrupted);
+        assert_eq!(outcome("Output: (empty)\nError: spawn bash ENOENT", true), Outcome::Failed);
+        assert_eq!(outcome("A summary of the output.", false), Outcome::Unknown);
+    }
+}

@@ -1,0 +1,73 @@
+//! The fuzz targets for a hook's input, and for the shell lines in it.
+
+use tenure_core::model::names::{Id, SessionName};
+use tenure_core::model::record::{Outcome, Record};
+use tenure_core::model::text::shell_word;
+use tenure_core::model::time::Timestamp;
+use tenure_core::model::{report, shell};
+use tenure_sys::testing::Target;
+
+use super::aim::{self, Aim};
+use super::client::Client;
+use super::event::{Event, Finished};
+use super::transcript;
+
+pub(crate) const HOOK: Target = Target {
+    name: "hook",
+    seeds: &[
+        r#"{"hook_event_name":"PreToolUse","tool_name":"Bash","tool_input":{"command":"pkill node"}}"#,
+        r#"{"hook_event_name":"PostToolUse","tool_name":"Bash","tool_input":{"command":"x"},"duration_ms":5,
+            "tool_response":{"interrupted":false,"returnCodeInterpretation":"none"}}"#,
+        r#"{"hook_event_name":"PostToolUseFailure","tool_name":"Bash","tool_input":{"command":"x"},
+            "error":"Exit code 7\nno","is_interrupt":false}"#,
+        r#"{"hook_event_name":"AfterTool","tool_name":"run_shell_command","tool_input":{"command":"x"},
+            "tool_response":{"llmContent":"Output: a\nExit Code: 7\nSignal: 0\nProcess Group PGID: 3"}}"#,
+        r#"{"type":"item_completed","started_at_ms":1,"completed_at_ms":2,"cwd":"file:///a%20b",
+            "item":{"type":"CommandExecution","exit_code":1,"command":["sh","-c","x"]}}"#,
+    ],
+    check: |input, _| {
+        let Ok(json) = serde_json::from_slice::<serde_json::Value>(input) else { return };
+        transcript::command_in(&json).inspect(|(finished, _)| check_finished(finished));
+        for client in [Client::Claude, Client::Codex, Client::Gemini] {
+            let Some(event) = Event::new(client, json.clone()) else { continue };
+            event.finished().inspect(check_finished);
+            event.shell_line().map(aim::of_line);
+        }
+    },
+};
+
+fn check_finished(finished: &Finished) {
+    let failed = finished.exit.is_some_and(|exit| exit.status() != 0);
+    assert!(!failed || finished.outcome == Outcome::Failed, "a failure was taken for something else");
+}
+
+pub(crate) const SHELL: Target = Target {
+    name: "shell",
+    seeds: &[
+        "sudo -u web /usr/bin/fuser -KILL -kn tcp 3000 && npx -y kill-port@2 3000-3005",
+        "kill \"`lsof -ti tcp:3000`\" $(pgrep -af \"next dev\") 2>/dev/null || killall -r 'n.*'",
+        "PORT=3000; pid=$(lsof -ti:$PORT); if [ -n \"$pid\" ]; then kill \"${pid:-1}\"; fi",
+        "a=kill; a=$a$a; for a in $a $a $a; do for a in $a $a $a; do kill $a; done; done",
+        "ps aux | grep -i 'x' | awk '/y/ {print $2}' | while read p; do kill $p; done < <(ss -ltnp)",
+        "bash <<'END'\nfuser -k 3000/tcp\nEND\neval 'fu''ser -k' $'\\x33'/tcp {a,b} $((1 + (2)))",
+        "f() { case $1 in a|@(b)) tenure run -- pkill -x x ;; esac; }; [[ ! -e a && ( b =~ c ) ]]; ((i++)); a=(1 2)",
+        "cd a || cd ~/b && find . -exec sh -c 'x' \\; ; cat <<END\n${a:-$(make ')')} `é`\nEND",
+    ],
+    check: |input, _| {
+        let line = &String::from_utf8_lossy(input);
+        assert!(aim::of_line(line).iter().all(|aim| !matches!(aim, Aim::Pid(..0))));
+        for (place, command) in shell::commands(line).iter().enumerate() {
+            assert!(command.sources.iter().chain(&command.input).all(|source| *source < place));
+        }
+        let command = vec!["sh".into(), "-c".into(), line.to_string()];
+        let mut record = Record::blank(Id::from_random(0), SessionName::shared(), Timestamp::at(std::time::UNIX_EPOCH));
+        record.command = command;
+        report::summary::of(&record, &[]);
+        assert_eq!(aim::of_line(&format!("echo {}", shell_word(line))), [], "quoted text was taken for a command");
+    },
+};
+
+#[test]
+fn the_seeds_pass() {
+    [HOOK, SHELL].into_iter().for_each(Target::check_seeds);
+}

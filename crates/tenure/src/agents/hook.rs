@@ -1,0 +1,96 @@
+//! Answering one event. Each stands alone: an earlier one may never have come.
+
+use std::io::Read;
+
+use serde_json::Value;
+use tenure_core::api::caller::Caller;
+use tenure_core::api::{self, say, session};
+use tenure_core::model::authority::Standing;
+use tenure_core::model::conversation;
+use tenure_core::model::error::{Cannot, Result};
+use tenure_core::model::names::SessionName;
+use tenure_core::model::process::Identity;
+
+use super::client::{Client, Moment};
+use super::event::Event;
+use super::{aim, client_process, debrief, kills, reported};
+
+/// An event holds a command's output, which clients cut far shorter than this.
+const MAX_EVENT: u64 = 16 << 20;
+
+const BRIEFING: &str = "\
+Other agents and people use this machine. Tenure keeps your processes apart from theirs:
+- Start a server with `tenure serve NAME -- COMMAND`, not with `&` or nohup. It gets a free port in $PORT (or write \
+{port} in the command), and its URL is printed once it is ready. Then: `tenure logs|restart|stop NAME`.
+- Test against it with `tenure with NAME -- COMMAND`. That sets $TENURE_URL_<NAME>, and fails if another server answered. \
+Give `serve` the server's files with `--sources GLOB`, and `with` restarts it after an edit; or `--reloads` if it does that itself.
+- Never kill by port or by name (fuser -k, lsof | kill, pkill, killall). `tenure port N` says whose a port is, and \
+`tenure port N --release` frees it if it is yours.
+- `tenure report` lists what failed and what still runs. It can't see a test's status behind `| tail`, `|| true` or \
+`; echo`: run the test alone, or start the line with `set -o pipefail;`. Your services end with this conversation.";
+
+/// What to print for the event on `input`, if anything.
+pub(crate) fn answer(client: Client, named: Option<SessionName>, input: impl Read) -> Result<Option<Value>> {
+    let mut bytes = Vec::new();
+    input.take(MAX_EVENT).read_to_end(&mut bytes).cannot("read the event")?;
+    let json = parse(&bytes).cannot("read the event as JSON of at most 16 MiB")?;
+    let Some(event) = Event::new(client, json) else { return Ok(None) };
+    let own = event.text("session_id").map(|id| SessionName::for_conversation(client.name(), id));
+    let caller = Caller::in_conversation(named, conversation_of(&event))?;
+    // A client that another has started works in the outer one's session, which is not its to end.
+    let is_own = caller.actor.standing == Standing::Conversation && own.as_ref() == Some(caller.scope());
+    let process = is_own.then(|| client_process::find_client(client)).flatten();
+    // If either of these fails, the event is still answered.
+    let has_entered =
+        caller.require_state_folder().and_then(|()| session::enter(&caller)).inspect_err(|error| say(error)).is_ok();
+    if has_entered && let Err(error) = attend(&caller, &event, process) {
+        say(error);
+    }
+
+    Ok(match event.moment {
+        Moment::Start => Some(client.tell(BRIEFING)),
+        Moment::BeforeShell => {
+            let aims = event.shell_line().map(aim::of_line).filter(|aims| !aims.is_empty());
+            let objection = aims.and_then(|aims| kills::objection(&caller, process, &aims));
+            if has_entered
+                && objection.is_none()
+                && let Err(error) = reported::note_start(&caller, &event)
+            {
+                say(error);
+            }
+            objection.map(|why| client.deny(&why))
+        }
+        Moment::Stop if !event.was_held_back() => debrief::news(&caller)?.map(|news| client.hold_back(&news)),
+        Moment::AfterShell | Moment::Stop | Moment::End => None,
+    })
+}
+
+/// A client that cuts output short in the middle of a character sends half of a surrogate pair, which
+/// the parser refuses. The event must not be lost over that.
+fn parse(bytes: &[u8]) -> serde_json::Result<Value> {
+    serde_json::from_slice(bytes).or_else(|error| {
+        let Ok(surrogate) = regex_lite::Regex::new(r"\\u[dD][89a-fA-F][0-9a-fA-F]{2}") else { return Err(error) };
+        serde_json::from_str(&surrogate.replace_all(&String::from_utf8_lossy(bytes), r"\ufffd"))
+    })
+}
+
+/// The session that the client's shell commands take from their environment.
+fn conversation_of(event: &Event) -> Option<SessionName> {
+    conversation::session(|client, variable| {
+        let stated = event.text("session_id").filter(|_| client == event.client.name());
+        stated.map(String::from).or_else(|| std::env::var(variable).ok())
+    })
+}
+
+/// Records what has ended, and sees that the client is watched.
+fn attend(caller: &Caller, event: &Event, process: Option<Identity>) -> Result<()> {
+    caller.require_state_folder()?;
+    // The client is watched even if its command can't be recorded.
+    if let Err(error) = reported::follow(caller, event) {
+        say(error);
+    }
+    match process {
+        Some(process) => api::watcher::watch(caller, process, event.moment == Moment::End),
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,274 @@
+//! Judging the live processes of a machine, from a snapshot of them.
+//!
+//! A child inherits its cgroup, so a process outside the slices is agent work only on evidence: an
+//! ancestor inside, the mark of a workload inside, or the name of an agent.
+
+use std::collections::{BTreeMap, HashMap};
+
+use tenure_core::model::names::Id;
+use tenure_core::model::process::Pid;
+use tenure_core::model::slice::SliceName;
+use tenure_core::model::text::base_name;
+use tenure_core::model::time::Timestamp;
+
+use super::rules::{Finding, Kind, Rules, Verdict, is_shell, program};
+
+/// Programs that give a person a terminal. An agent that wants one makes its own, or uses tmux.
+const TERMINALS: &[&str] = &[
+    "sshd",
+    "sshd-session",
+    "login",
+    "mosh-server",
+    "gnome-terminal-",
+    "ptyxis-agent",
+    "konsole",
+    "xterm",
+    "alacritty",
+    "kitty",
+    "foot",
+    "wezterm-gui",
+    "ghostty",
+];
+const MAX_ANCESTORS: usize = 4096;
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Process {
+    pub pid: Pid,
+    pub parent: Pid,
+    /// In ticks since boot.
+    pub start: u64,
+    pub name: String,
+    pub arguments: Vec<String>,
+    pub cgroup: String,
+    pub has_terminal: bool,
+    /// Its `TENURE_WORKLOAD`.
+    pub mark: Option<Id>,
+}
+
+/// A live workload, or one that has lately ended.
+#[derive(Debug, Clone)]
+pub(crate) struct Workload {
+    pub id: Id,
+    pub title: String,
+    pub slice: Option<SliceName>,
+    /// It asked for a slice and, as it was allowed to, runs without.
+    pub degraded: bool,
+    /// None once it has ended.
+    pub guards: Vec<Pid>,
+    /// Another workload's guards stand behind its own.
+    pub nested: bool,
+    pub command: String,
+    pub started: Timestamp,
+    pub ended: Option<Timestamp>,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Machine {
+    pub processes: BTreeMap<Pid, Process>,
+    pub workloads: Vec<Workload>,
+    /// The running services that were made at run time and given no slice.
+    pub transient: Vec<Transient>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Transient {
+    pub unit: String,
+    /// `systemd-run` makes it of the command line.
+    pub description: String,
+    pub started: Timestamp,
+}
+
+impl Process {
+    fn slice(&self) -> Option<SliceName> {
+        SliceName::around(self.cgroup.as_ref())
+    }
+
+    /// The innermost scope or service.
+    fn unit(&self) -> &str {
+        self.cgroup.rsplit('/').find(|part| part.ends_with(".scope") || part.ends_with(".service")).unwrap_or("no unit")
+    }
+
+    fn subject(&self) -> String {
+        format!(
+            "{} ({})",
+            self.unit(),
+            Some(program(&self.arguments)).filter(|it| !it.is_empty()).unwrap_or(&self.name)
+        )
+    }
+
+    fn is_interactive_shell(&self) -> bool {
+        let is_option = |word: &String| word.starts_with("--") || (word.starts_with('-') && !word.contains('c'));
+        self.has_terminal
+            && self.arguments.split_first().is_some_and(|(it, rest)| is_shell(it) && rest.iter().all(is_option))
+    }
+
+    fn whereabouts(&self) -> String {
+        format!("process {} is in {}", self.pid, self.slice().map_or("no slice".into(), |slice| slice.to_string()))
+    }
+}
+
+struct Judge<'a> {
+    machine: &'a Machine,
+    rules: &'a Rules,
+    guarded: HashMap<Pid, &'a Workload>,
+    by_id: HashMap<&'a Id, &'a Workload>,
+}
+
+/// Why a process outside the slices is taken for agent work.
+enum Origin {
+    /// It comes from inside. The words say how that is known.
+    Inside(String),
+    Agent,
+}
+
+pub(crate) fn judge(machine: &Machine, rules: &Rules) -> Vec<Finding> {
+    let guarded = machine.workloads.iter().flat_map(|it| it.guards.iter().map(move |guard| (*guard, it))).collect();
+    let judge = Judge { machine, rules, guarded, by_id: machine.workloads.iter().map(|it| (&it.id, it)).collect() };
+    let each = |process| if judge.is_inside(process) { judge.misplaced(process) } else { judge.strayed(process) };
+    let mut findings: Vec<Finding> = machine.processes.values().filter_map(each).collect();
+    let is_new = |it: &&Transient| !findings.iter().any(|finding| finding.subject.starts_with(&it.unit));
+    let of_units: Vec<Finding> = machine.transient.iter().filter(is_new).filter_map(|it| judge.transient(it)).collect();
+    findings.extend(of_units);
+    findings.extend(machine.workloads.iter().filter(|it| it.degraded && it.ended.is_none()).map(|workload| {
+        let reason = "its slice was not to be had, so it stays in its caller's, as its record says";
+        Verdict::ByDesign.of(Kind::Degraded, format!("workload {}", workload.title), reason, "see `tenure doctor`")
+    }));
+    findings
+}
+
+impl<'a> Judge<'a> {
+    fn is_inside(&self, process: &Process) -> bool {
+        process.slice().is_some_and(|slice| slice.is_killable(&self.rules.killable))
+    }
+
+    fn is_sliced(&self, workload: &Workload) -> bool {
+        workload.slice.as_ref().is_some_and(|slice| slice.is_killable(&self.rules.killable))
+    }
+
+    fn parent(&self, process: &Process) -> Option<&'a Process> {
+        self.machine.processes.get(&process.parent)
+    }
+
+    fn ancestors(&self, process: &Process) -> impl Iterator<Item = &'a Process> {
+        std::iter::successors(self.parent(process), |child| self.parent(child)).take(MAX_ANCESTORS)
+    }
+
+    /// Tenure's own helpers all have names of this form.
+    fn is_guard(&self, process: &Process) -> bool {
+        self.guarded.contains_key(&process.pid)
+            || process.name.starts_with("tenure-")
+            || self.rules.is_guard(&process.arguments)
+    }
+
+    /// Something inside a killable slice that a kill should spare.
+    fn misplaced(&self, process: &Process) -> Option<Finding> {
+        // Only the front is named, for both of a pair.
+        let outermost =
+            self.guarded.get(&process.pid).filter(|it| !it.nested && it.guards.first() == Some(&process.pid));
+        if outermost.is_some() || process.name == "tenure-proxy" || self.rules.is_guard(&process.arguments) {
+            let what =
+                outermost.map_or("a guard".into(), |workload| format!("the guard of workload {}", workload.title));
+            let reason =
+                format!("{} and is {what}: the slice's caps or a kill of it take it too", process.whereabouts());
+            let fix = "start it from outside the slice; an agent belongs under `tenure session run --slice agent`";
+            return Some(Verdict::Escape.of(Kind::GuardInSlice, process.subject(), reason, fix));
+        }
+        let is_persons = |parent: &Process| !self.is_inside(parent) || TERMINALS.contains(&parent.name.as_str());
+        (process.is_interactive_shell() && self.parent(process).is_none_or(is_persons)).then(|| {
+            let reason = format!("{} and is a person's shell: a kill of the slice takes it too", process.whereabouts());
+            let fix = "leave that shell, and put only the agent in the slice";
+            Verdict::Escape.of(Kind::ShellInSlice, process.subject(), reason, fix)
+        })
+    }
+
+    fn origin(&self, process: &Process) -> Option<Origin> {
+        if self.is_inside(process) || self.is_guard(process) {
+            return None;
+        }
+        let workload = |workload: &Workload| format!("belongs to workload {}", workload.title);
+        let by_ancestry = self.ancestors(process).find_map(|ancestor| match self.guarded.get(&ancestor.pid) {
+            _ if self.is_inside(ancestor) => {
+                Some(format!("descends from process {} ({})", ancestor.pid, ancestor.name))
+            }
+            guarded => guarded.filter(|it| self.is_sliced(it)).map(|it| workload(it)),
+        });
+        let marked = process.mark.as_ref().and_then(|id| self.by_id.get(id));
+        let by_mark = || marked.filter(|it| self.is_sliced(it)).map(|it| workload(it));
+        let is_degraded = || self.ancestors(process).any(|it| self.guarded.get(&it.pid).is_some_and(|it| it.degraded));
+        let is_agent = || self.rules.is_agent(&process.arguments) && !is_degraded();
+        by_ancestry.or_else(by_mark).map(Origin::Inside).or_else(|| is_agent().then_some(Origin::Agent))
+    }
+
+    /// The topmost process of agent work that is outside the killable slices.
+    fn strayed(&self, process: &Process) -> Option<Finding> {
+        let origin = self.origin(process)?;
+        let mut same_unit = self.ancestors(process).take_while(|it| it.unit() == process.unit()).peekable();
+        let host = same_unit.peek().copied().filter(|parent| !self.is_guard(parent));
+        if same_unit.any(|ancestor| self.origin(ancestor).is_some()) {
+            return None;
+        }
+        let (subject, here) = (process.subject(), process.whereabouts());
+        let launch = "start it with `tenure session run --slice agent`";
+        let (what, is_from_inside) = match origin {
+            Origin::Agent if process.has_terminal && self.ancestors(process).any(Process::is_interactive_shell) => {
+                let reason = format!("{here}: a person started this agent by hand");
+                return Some(Verdict::ByDesign.of(
+                    Kind::AncestorOutside,
+                    subject,
+                    reason,
+                    format!("to cap it, {launch}"),
+                ));
+            }
+            Origin::Agent => ("is an agent".into(), false),
+            Origin::Inside(how) => (format!("{how}, which is in a killable slice"), true),
+        };
+        let (kind, how, fix) = if process.slice().is_some_and(|slice| slice.is_human()) {
+            (Kind::RouteToHuman, "that slice is for people's terminals", "give it --slice=agent or --slice=build")
+        } else if process.unit().ends_with(".service") && host.is_none() {
+            (Kind::UnitWithoutSlice, "its unit has no Slice= that is killable", "give the unit Slice=agent.slice")
+        } else if is_from_inside && host.is_none() {
+            (Kind::ScopeWithoutSlice, "a new scope took it out", "give systemd-run --slice=agent, or use `tenure run`")
+        } else if is_from_inside {
+            (
+                Kind::AncestorOutside,
+                "it was handed to a process that started outside",
+                "start that process in the slice",
+            )
+        } else {
+            (Kind::AncestorOutside, "what launched it started outside the slices", launch)
+        };
+        Some(Verdict::Escape.of(kind, subject, format!("{here} but {what}: {how}"), fix))
+    }
+
+    /// systemd does not record who asked for a service, so this goes by what ran at the time.
+    fn transient(&self, service: &Transient) -> Option<Finding> {
+        let (unit, started) = (service.unit.as_str(), service.started);
+        let first = self.machine.processes.values().filter(|it| it.unit() == unit).min_by_key(|it| it.start)?;
+        let starts_tenure = first.arguments.first().is_some_and(|word| base_name(word) == "tenure");
+        if self.is_inside(first) || self.is_guard(first) || starts_tenure {
+            return None;
+        }
+        let ran_then =
+            |it: &&Workload| self.is_sliced(it) && it.started <= started && it.ended.is_none_or(|end| started <= end);
+        let workloads: Vec<_> = self.machine.workloads.iter().filter(ran_then).collect();
+        let older: Vec<_> =
+            self.machine.processes.values().filter(|it| self.is_inside(it) && it.start <= first.start).collect();
+        let described = service.description.split_whitespace().find(|word| word.starts_with('/')).unwrap_or_default();
+        let names = [program(&first.arguments), base_name(described)];
+        let is_named = |word: &str| !word.is_empty() && names.iter().any(|name| *name == base_name(word));
+        let asks = |line: &str| line.contains("systemd-run") && line.split([' ', '\n', ';']).any(is_named);
+        let by_workload = workloads.iter().find(|it| asks(&it.command)).map(|it| format!("workload {}", it.title));
+        let by_process =
+            || older.iter().find(|it| asks(&it.arguments.join(" "))).map(|it| format!("process {}", it.pid));
+        let here = format!("{}, in a unit that was made with no slice", first.whereabouts());
+        let (verdict, reason) = match by_workload.or_else(by_process) {
+            Some(asker) => (Verdict::Escape, format!("{here} by {asker}, which is in a killable slice")),
+            None if workloads.is_empty() && older.is_empty() => return None,
+            None => (Verdict::Unknown, format!("{here} while agent work ran; systemd does not say by whom")),
+        };
+        Some(verdict.of(Kind::UnitWithoutSlice, first.subject(), reason, "give systemd-run a --slice, such as agent"))
+    }
+}
+
+#[cfg(test)]
+mod tests;

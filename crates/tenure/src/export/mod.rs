@@ -1,0 +1,94 @@
+//! `tenure export`: sends records to an OpenTelemetry collector, as spans.
+
+mod collector;
+mod exporter;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
+mod otlp;
+
+use std::time::Duration;
+
+use clap::Args;
+use tenure_core::api::caller::Caller;
+use tenure_core::api::say;
+use tenure_core::model::error::{Cannot, Error, Result};
+use tenure_core::model::text::{counted, printable};
+use tenure_sys::fd;
+use tenure_sys::interrupts::Interrupts;
+
+use self::exporter::{Exporter, Tally};
+use crate::cli::{Common, Format};
+
+const PAUSE: Duration = Duration::from_secs(1);
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+
+#[derive(Args)]
+pub(crate) struct Arguments {
+    /// The collector's OTLP/HTTP address [default: $OTEL_EXPORTER_OTLP_ENDPOINT, else http://localhost:4318]
+    #[arg(long, value_name = "URL")]
+    endpoint: Option<String>,
+    /// Go on sending new records; on TERM or Ctrl-C, send the rest and exit
+    #[arg(long, short)]
+    follow: bool,
+    #[command(flatten)]
+    format: Format,
+}
+
+pub(crate) fn main(arguments: Arguments, common: &Common) -> Result<u8> {
+    if common.session.is_some() {
+        return Err(Error::usage("export sends the records of every session: leave out --session"));
+    }
+    let (exporter, caller) = (Exporter::new(arguments.endpoint)?, common.caller()?);
+    caller.require_state_folder()?;
+    let mut tally = Tally::default();
+    // Held to the end, so that a second signal does not cut the last batch short.
+    let interrupts = arguments.follow.then(Interrupts::catch).transpose().cannot("catch signals")?;
+    if let Some(interrupts) = &interrupts {
+        follow(&exporter, &caller, interrupts, &mut tally);
+    }
+    let sent = exporter.catch_up(&caller, &mut tally);
+    arguments.format.print(&tally, || format!("Sent {}.\n", counted(tally.sent, "record", "records")))?;
+    let code = tell_losses(&tally);
+    Ok(sent.map_or_else(
+        |error| {
+            say(format_args!("{error}; the rest is kept for the next export"));
+            error.exit_code()
+        },
+        |()| code,
+    ))
+}
+
+fn follow(exporter: &Exporter, caller: &Caller, interrupts: &Interrupts, tally: &mut Tally) {
+    let mut pause = PAUSE;
+    while interrupts.take().is_none() {
+        pause = match exporter.catch_up(caller, tally) {
+            Ok(()) => PAUSE,
+            Err(error) => {
+                if pause == PAUSE {
+                    say(format_args!("{error}; trying again"));
+                }
+                (pause * 2).min(LONGEST_PAUSE)
+            }
+        };
+        fd::is_ready(interrupts, pause);
+    }
+}
+
+/// Returns the exit code.
+fn tell_losses(tally: &Tally) -> u8 {
+    if tally.damaged > 0 {
+        say(format_args!("passed over {}", counted(tally.damaged, "damaged record", "damaged records")));
+    }
+    if tally.overtaken {
+        say("the journal was full, and has dropped records that may not have been sent");
+    }
+    if tally.rejected_spans > 0 {
+        say(format_args!(
+            "the collector discarded {} of the spans: {}",
+            tally.rejected_spans,
+            printable(&tally.rejection)
+        ));
+        return 1;
+    }
+    if tally.damaged > 0 || tally.overtaken { 2 } else { 0 }
+}

@@ -1,0 +1,134 @@
+//! One route while it is in use: its open connections and its count of requests.
+
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use hyper::client::conn::http1::{self, SendRequest};
+use hyper::header::HeaderValue;
+use hyper_util::rt::TokioIo;
+use tenure_core::api::routes::{CountFile, Obstacle, Proof, Routes};
+use tenure_core::model::route::Route;
+
+use super::forward::Upload;
+use super::locked;
+
+/// Below the keep-alive time of common servers, so that a request seldom meets their close.
+pub(super) const KEEP_IDLE: Duration = Duration::from_secs(1);
+/// How long a request waits for a service that is restarting.
+const RESTART_PATIENCE: Duration = Duration::from_secs(10);
+/// A dying process hides its descriptors while its socket still listens, and so can pass for a
+/// stranger. A refusal has to hold for this long.
+const SECOND_LOOK: Duration = Duration::from_millis(100);
+const MAX_RESPONSE_HEAD: usize = 256 * 1024;
+
+/// A connection that was proven to end in one generation. It can't come to end anywhere else.
+pub(super) struct Link {
+    pub sender: SendRequest<Upload>,
+    pub marker: HeaderValue,
+    pub address: std::net::SocketAddr,
+}
+
+pub(super) struct Upstream {
+    pub route: Route,
+    routes: Routes,
+    /// With the time that each was last used, oldest first.
+    idle: Mutex<Vec<(Link, Instant)>>,
+    proof: Mutex<Option<Proof>>,
+    count: Mutex<Count>,
+}
+
+struct Count {
+    sent: u64,
+    written: u64,
+    file: Option<CountFile>,
+}
+
+impl Upstream {
+    pub fn new(routes: Routes, route: Route) -> Self {
+        let sent = routes.request_count(&route);
+        let count = Mutex::new(Count { sent, written: sent, file: None });
+        Self { route, routes, idle: Mutex::default(), proof: Mutex::default(), count }
+    }
+
+    pub fn take_idle(&self) -> Option<Link> {
+        let mut idle = locked(&self.idle);
+        let newest = idle.iter().rposition(|(link, _)| link.sender.is_ready())?;
+        Some(idle.remove(newest).0)
+    }
+
+    pub fn give_back(&self, link: Link) {
+        if !link.sender.is_closed() {
+            locked(&self.idle).push((link, Instant::now()));
+        }
+    }
+
+    /// Returns whether none is left.
+    pub fn close_idle(&self) -> bool {
+        let mut idle = locked(&self.idle);
+        idle.retain(|(link, since)| since.elapsed() < KEEP_IDLE && !link.sender.is_closed());
+        idle.is_empty()
+    }
+
+    pub async fn connect(self: &Arc<Self>) -> Result<Link, Obstacle> {
+        let began = Instant::now();
+        loop {
+            let this = self.clone();
+            let dialled = tokio::task::spawn_blocking(move || {
+                let earlier = locked(&this.proof).clone();
+                this.routes.connect(&this.route, earlier)
+            });
+            let obstacle = match dialled.await.map_err(unproven)? {
+                Ok((stream, proof)) => return self.shake_hands(stream, proof).await,
+                Err(obstacle) => obstacle,
+            };
+            let patience = match obstacle {
+                Obstacle::Ended(_) => Duration::ZERO,
+                Obstacle::Taken(..) | Obstacle::Unproven(_) => SECOND_LOOK,
+                Obstacle::NotListening => RESTART_PATIENCE,
+            };
+            if began.elapsed() >= patience {
+                return Err(obstacle);
+            }
+            tokio::time::sleep((began.elapsed() / 4).clamp(SECOND_LOOK / 20, SECOND_LOOK)).await;
+        }
+    }
+
+    async fn shake_hands(&self, stream: std::net::TcpStream, proof: Proof) -> Result<Link, Obstacle> {
+        let (marker, address) = (HeaderValue::from_str(&proof.marker).map_err(unproven)?, proof.address);
+        *locked(&self.proof) = Some(proof);
+        stream.set_nonblocking(true).and_then(|()| stream.set_nodelay(true)).map_err(unproven)?;
+        let stream = TokioIo::new(tokio::net::TcpStream::from_std(stream).map_err(unproven)?);
+        // `send` is cheaper than `writev`, by more than the copy into one buffer costs.
+        let handshake = http1::Builder::new().writev(false).max_buf_size(MAX_RESPONSE_HEAD).handshake(stream);
+        let (sender, connection) = handshake.await.map_err(unproven)?;
+        tokio::spawn(connection.with_upgrades());
+        Ok(Link { sender, marker, address })
+    }
+
+    /// Counts a request that is about to be sent, and returns its number.
+    pub fn count_request(&self) -> u64 {
+        let mut count = locked(&self.count);
+        count.sent += 1;
+        count.sent
+    }
+
+    /// Makes sure that a request is counted on disk before its client has an answer. One write
+    /// covers every request that is under way.
+    pub fn write_count(&self, request: u64) {
+        let mut count = locked(&self.count);
+        if count.written >= request {
+            return;
+        }
+        if count.file.is_none() {
+            count.file = self.routes.open_count(&self.route).ok();
+        }
+        // A count that can't be written leaves a run unknown. It is no reason to refuse a request.
+        if count.file.as_ref().is_some_and(|file| file.write(count.sent).is_ok()) {
+            count.written = count.sent;
+        }
+    }
+}
+
+fn unproven(cause: impl std::fmt::Display) -> Obstacle {
+    Obstacle::Unproven(cause.to_string())
+}

@@ -1,0 +1,26 @@
+use clap::Args;
+use tenure_core::api::config::Project;
+use tenure_core::api::up;
+use tenure_core::model::error::Result;
+use tenure_core::model::text::printable;
+
+use crate::cli::{Common, Format, output};
+
+#[derive(Args)]
+pub(crate) struct Arguments {
+    #[command(flatten)]
+    format: Format,
+}
+
+pub(crate) fn main(arguments: Arguments, common: &Common) -> Result<u8> {
+    let (caller, project) = (common.caller()?, Project::require()?);
+    let records = up::down(&caller, &project)?;
+    arguments.format.print(&records, || {
+        if records.is_empty() {
+            let file = project.path.display().to_string();
+            return format!("Nothing of {} is running in session {}.\n", printable(&file), caller.scope());
+        }
+        records.iter().map(output::ending).collect()
+    })?;
+    Ok(output::code_for_cleanup(&records))
+}

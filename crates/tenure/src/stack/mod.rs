@@ -1,0 +1,5 @@
+//! The verbs for the services of a `tenure.toml`, and for the variables that lead to them.
+
+pub(crate) mod down;
+pub(crate) mod env;
+pub(crate) mod up;

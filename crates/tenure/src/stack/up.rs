@@ -1,0 +1,95 @@
+use std::io::{self, Write};
+
+use clap::Args;
+use tenure_core::api::caller::Caller;
+use tenure_core::api::config::Project;
+use tenure_core::api::say;
+use tenure_core::api::serve::{self, Served};
+use tenure_core::api::up::{self, Event, Failure, Request, Verb};
+use tenure_core::model::error::Result;
+use tenure_core::model::names::Name;
+use tenure_core::model::record::{Exit, Kind, Record};
+use tenure_core::model::text::printable_output;
+use tenure_sys::signals;
+
+use crate::cli::serve::{Progress, tell_failure, tell_why_down};
+use crate::cli::table::{self, Cell};
+use crate::cli::{Common, Format, output};
+
+#[derive(Args)]
+pub(crate) struct Arguments {
+    /// Start only these, and what they need
+    #[arg(value_name = "NAME")]
+    names: Vec<Name>,
+    /// Print nothing but the URLs and errors
+    #[arg(long, short)]
+    quiet: bool,
+    #[command(flatten)]
+    format: Format,
+}
+
+pub(crate) fn main(arguments: Arguments, common: &Common) -> Result<u8> {
+    let Arguments { names, quiet, format } = arguments;
+    let project = Project::require()?;
+    if project.services.is_empty() && !quiet {
+        say(format_args!("{} has no [services.NAME] table, so there is nothing to start", project.path.display()));
+    }
+    let mut caller = common.caller()?;
+    caller.quiet = quiet || format.json;
+    let (records, code) = bring_up(&caller, &project, &Request { names: &names, verb: Verb::Up })?;
+    let url = |record: &Record| Some([Cell::new(record.title()), Cell::new(record.lease.as_ref()?.url.as_ref()?)]);
+    format.print(&records, || table::list(records.iter().filter(|_| code == 0).filter_map(url)))?;
+    Ok(code)
+}
+
+/// Says on stderr how it goes. Returns the records and the exit code; after Ctrl-C it does not return.
+pub(crate) fn bring_up(caller: &Caller, project: &Project, request: &Request<'_>) -> Result<(Vec<Record>, u8)> {
+    let (mut progress, mut any_new) = (Progress::new("", caller.quiet), false);
+    let upped = up::up(caller, project, request, &mut |event| match event {
+        Event::Waiting { names, waited, latest } => progress.show_for(&names.join(", "), waited, latest),
+        Event::Up(served) => {
+            any_new |= served.is_up() && !served.existed;
+            progress.erase();
+            // `with` speaks only of what it has done.
+            if request.verb == Verb::Up || !served.existed {
+                caller.inform(arrival(served));
+            }
+        }
+        Event::Busy => progress.erase(),
+        Event::Note(note) => {
+            progress.erase();
+            say(note);
+        }
+    })?;
+    drop(progress);
+    let code = match upped.failure {
+        None => {
+            serve::lease_warning(caller).filter(|_| any_new).iter().for_each(say);
+            0
+        }
+        Some(Failure::Start(served)) if served.record.kind == Kind::Service => tell_failure(&served),
+        Some(Failure::Start(served)) => tell_failed_step(&served),
+        Some(Failure::Died(served)) => tell_why_down(&served, "was ready, and has ended since"),
+        Some(Failure::Error(error)) => return Err(error),
+        Some(Failure::Interrupted(signal)) => signals::exit_as(Exit::by_signal(signal)),
+    };
+    Ok((upped.records, code))
+}
+
+fn arrival(Served { record, existed, .. }: &Served) -> String {
+    let name = record.title();
+    match (record.kind, existed) {
+        (Kind::Service, true) => format!("{name} is already running"),
+        (Kind::Service, false) => format!("{name} is ready"),
+        (_, true) => format!("{name} is already done; `tenure up {name}` runs it again"),
+        (_, false) => format!("{name} is done ({})", output::duration(record).unwrap_or_default()),
+    }
+}
+
+fn tell_failed_step(Served { record, log_tail, .. }: &Served) -> u8 {
+    let reason = record.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
+    let log = if log_tail.is_empty() { "" } else { "; its output ends with:" };
+    say(format_args!("{}{reason}{log}", output::ending(record).trim_end()));
+    let _ = io::stderr().write_all(printable_output(log_tail).as_bytes());
+    crate::cli::serve::failure_code(record)
+}
