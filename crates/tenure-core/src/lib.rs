@@ -4,11 +4,18 @@
 //! from those that are listed before it.
 //!
 //! This crate is internal to the crate `tenure`, and its interface may change in any release.
-#![cfg_attr(windows, allow(dead_code, unused_imports))]
 
 pub mod model;
 
+mod stderr;
+
+mod wire;
+
+mod role;
+
 mod store;
+
+mod plan;
 
 mod workspace;
 
@@ -31,6 +38,4 @@ pub const FUZZ_TARGETS: [tenure_sys::testing::Target; 6] = [
     api::config::fuzz::CONFIG,
 ];
 
-tenure_sys::before_main!(guard::launch::take_over_if_launched);
-#[cfg(all(windows, not(fuzzing)))]
-tenure_sys::before_main!(api::watcher::take_over_if_launched);
+tenure_sys::before_main!(guard::entry::enter_role_if_launched);

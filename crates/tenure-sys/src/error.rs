@@ -1,15 +1,36 @@
 //! The one error type: a sentence for a person and a kind for a program.
 
-use std::fmt::Display;
+use std::fmt::{self, Display};
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 /// Why an operation did not happen. The message names the cause and, where there is one, the fix.
-#[derive(Debug, Clone, thiserror::Error, Serialize, Deserialize)]
-#[error("{message}")]
+///
+/// The message is whole by itself. [`source`](std::error::Error::source) has the lower-level error that it quotes.
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Error {
     kind: ErrorKind,
     message: String,
+    /// It does not travel between processes. The wrapper keeps the error usable across `catch_unwind`.
+    #[serde(skip)]
+    source: Option<Arc<AssertUnwindSafe<Source>>>,
+}
+
+type Source = Box<dyn std::error::Error + Send + Sync>;
+
+impl Display for Error {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        let source = self.source.as_deref()?;
+        Some(&*source.0)
+    }
 }
 
 /// The class of an [`Error`]. Each has its own exit code on the command line.
@@ -40,7 +61,7 @@ impl Error {
 #[doc(hidden)]
 impl Error {
     fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into() }
+        Self { kind, message: message.into(), source: None }
     }
 
     pub fn failed(message: impl Into<String>) -> Self {
@@ -65,7 +86,13 @@ impl Error {
 
     /// The same error, after what was being done.
     pub fn prefixed(self, action: impl Display) -> Self {
-        Self::new(self.kind, format!("{action}: {}", self.message))
+        Self { message: format!("{action}: {}", self.message), ..self }
+    }
+
+    /// The same error, with the lower-level one that led to it.
+    #[must_use]
+    pub fn caused_by(self, cause: impl Into<Source>) -> Self {
+        Self { source: Some(Arc::new(AssertUnwindSafe(cause.into()))), ..self }
     }
 
     pub fn exit_code(&self) -> u8 {
@@ -83,8 +110,25 @@ pub trait Cannot<T> {
     fn cannot(self, action: impl Display) -> Result<T>;
 }
 
-impl<T, E: Display> Cannot<T> for Result<T, E> {
+impl<T, E: Display + Into<Source>> Cannot<T> for Result<T, E> {
     fn cannot(self, action: impl Display) -> Result<T> {
-        self.map_err(|cause| Error::system(format!("cannot {action}: {cause}")))
+        self.map_err(|cause| Error::system(format!("cannot {action}: {cause}")).caused_by(cause))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::error::Error as _;
+    use std::io;
+
+    use super::*;
+
+    #[test]
+    fn the_cause_is_in_the_message_and_is_the_source() {
+        let error = Err::<(), _>(io::Error::from(io::ErrorKind::StorageFull)).cannot("write").unwrap_err();
+        let error = error.prefixed("web").clone();
+        assert_eq!(error.to_string(), "web: cannot write: no storage space");
+        let cause = error.source().and_then(|cause| cause.downcast_ref::<io::Error>());
+        assert_eq!(cause.map(io::Error::kind), Some(io::ErrorKind::StorageFull));
     }
 }

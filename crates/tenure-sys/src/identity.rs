@@ -14,8 +14,7 @@ pub struct Identity {
 
 /// Where a front is started. It matters where a process can't leave what it was born in.
 #[derive(Debug, Clone, Copy)]
-#[cfg_attr(unix, allow(dead_code))]
-pub enum Berth {
+pub enum StartPlace {
     /// With its caller.
     Attached,
     /// Away from its caller, which is in no workload.
@@ -24,6 +23,13 @@ pub enum Berth {
     Beside(Identity),
     /// Away from its caller, among this keeper's members.
     Inside(Identity),
+}
+
+/// A pipe that a process has as its standard input.
+pub struct InputPipe {
+    pub inode: u64,
+    /// The process has not read all that was written, or is itself waiting for room in another pipe.
+    pub has_work: bool,
 }
 
 /// Where identities and port numbers mean something.

@@ -7,10 +7,12 @@
 #![allow(unsafe_code)]
 
 pub mod confinement;
+pub mod environment;
 pub mod error;
 pub mod exit;
 pub mod hash;
 pub mod identity;
+pub mod log;
 pub mod signal;
 #[cfg(any(test, feature = "testing"))]
 pub mod testing;

@@ -1,21 +1,20 @@
 //! Who is asking: the workloads that this process runs in, and the session that follows from them.
 
-use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use tenure_sys::procfs::{self, Stat};
+use tenure_sys::procfs::{self};
 
-use crate::backend::darwin;
-use crate::guard::say;
+use crate::backend::os;
 use crate::model::authority::{self, Actor, Standing};
 use crate::model::conversation;
 use crate::model::error::{Error, Result};
-use crate::model::names::{Id, SessionName};
+use crate::model::names::SessionName;
 use crate::model::record::Record;
+use crate::stderr::say;
 use crate::store::Store;
-use crate::store::live::{Entry, Live};
+use crate::store::live::Live;
 use crate::workspace::place;
 
 #[derive(Clone)]
@@ -60,7 +59,8 @@ impl Caller {
         named: Option<SessionName>,
         conversation: impl FnOnce(Option<&Store>) -> Option<SessionName>,
     ) -> Result<Self> {
-        let enclosing = store.as_ref().ok().filter(|store| store.has_entries()).map_or(Ok(Vec::new()), enclosing)?;
+        let enclosing =
+            store.as_ref().ok().filter(|store| store.has_entries()).map_or(Ok(Vec::new()), os::enclosing)?;
         // A shared daemon such as tmux runs everybody's commands, and lends them no session.
         let inside =
             enclosing.first().map(|live| &live.record.session).filter(|session| **session != SessionName::shared());
@@ -171,78 +171,4 @@ fn conversation_around(store: Option<&Store>) -> Option<SessionName> {
 pub fn worktree() -> PathBuf {
     let here = std::env::current_dir().unwrap_or_default();
     place::worktree_around(&here).unwrap_or(&here).into()
-}
-
-/// By ancestry, then by cgroup. The environment is only a hint of where to look, except across a
-/// PID namespace, where there is no ancestry to check it against.
-#[cfg(unix)]
-fn enclosing(store: &Store) -> Result<Vec<Live>> {
-    let ancestors = procfs::ancestors();
-    let hint = std::env::var("TENURE_WORKLOAD").ok().and_then(|id| id.parse().ok());
-    let hinted = with_outer(store, hint)?;
-    let guards: Vec<&Stat> =
-        ancestors.iter().filter(|stat| ["tenure", "tenure-keeper"].contains(&&*stat.name)).collect();
-    let is_hinted = |guard: &&Stat| hinted.iter().any(|entry| entry.live.guards().any(|known| known == guard.identity));
-    let all;
-    let candidates = if guards.iter().all(is_hinted) {
-        &hinted
-    } else {
-        all = store.entries()?;
-        &all
-    };
-    let mut found: Vec<Live> = guards.iter().filter_map(|guard| guarded_by(guard, candidates, &ancestors)).collect();
-    if darwin::may_be_inside() {
-        found.extend(adopted_by(store, &ancestors, &found)?);
-    }
-
-    let cgroup = procfs::own_cgroup().unwrap_or_default();
-    let by_cgroup = cgroup.rsplit('/').find_map(|part| part.strip_prefix("tenure-")?.parse::<Id>().ok());
-    let beyond = hinted.into_iter().filter(|entry| entry.guarded && !entry.live.realm.same_pids(procfs::realm()));
-    for entry in with_outer(store, by_cgroup)?.into_iter().chain(beyond) {
-        if found.iter().all(|live| live.record.id != entry.live.record.id) {
-            found.push(entry.live);
-        }
-    }
-    Ok(found)
-}
-
-/// The tracked workloads that have this process, or an ancestor, as an orphan. Innermost first.
-#[cfg(unix)]
-fn adopted_by(store: &Store, ancestors: &[Stat], found: &[Live]) -> Result<Vec<Live>> {
-    let line: Vec<Stat> = procfs::own_stat().into_iter().chain(ancestors.iter().cloned()).collect();
-    let others = store.entries()?.into_iter().map(|entry| entry.live);
-    let mut adopters: Vec<Live> = others
-        .filter(|live| found.iter().all(|known| known.keeper != live.keeper) && darwin::has_adopted(live, &line))
-        .collect();
-    // One keeper can tend several kept programs.
-    let is_ours = |live: &Live| line.iter().any(|stat| Some(stat.identity) == live.leader);
-    adopters.sort_by_key(|live| Reverse((live.keeper.map(|keeper| (keeper.start, keeper.pid)), is_ours(live))));
-    adopters.dedup_by_key(|live| live.keeper);
-    Ok(adopters)
-}
-
-/// By job. A service's keeper is outside the jobs of the tasks that started it, which its record names.
-#[cfg(windows)]
-fn enclosing(store: &Store) -> Result<Vec<Live>> {
-    let holds_us = |entry: &Entry| entry.guarded && crate::backend::job::holds_this_process(&entry.live);
-    let innermost = store.entries()?.into_iter().filter(holds_us).max_by_key(|entry| entry.live.enclosing.len());
-    Ok(with_outer(store, innermost.map(|entry| entry.live.record.id))?.into_iter().map(|entry| entry.live).collect())
-}
-
-/// A live workload and the live ones that it was started in.
-fn with_outer(store: &Store, id: Option<Id>) -> Result<Vec<Entry>> {
-    let Some(inner) = id.map(|id| store.entry(&id)).transpose()?.flatten() else { return Ok(Vec::new()) };
-    let outer: Vec<Option<Entry>> = inner.live.enclosing.iter().map(|id| store.entry(id)).collect::<Result<_>>()?;
-    Ok(std::iter::once(inner).chain(outer.into_iter().flatten()).collect())
-}
-
-fn guarded_by(guard: &Stat, candidates: &[Entry], ancestors: &[Stat]) -> Option<Live> {
-    let keeps = |live: &&Live| {
-        // Front has the workload's processes only once the keeper has died.
-        let in_charge = live.keeper == Some(guard.identity) || !live.keeper.is_some_and(procfs::is_running);
-        in_charge && live.guards().any(|known| known == guard.identity)
-    };
-    // One keeper can tend several kept programs.
-    let is_ours = |live: &&Live| ancestors.iter().any(|ancestor| Some(ancestor.identity) == live.leader);
-    candidates.iter().map(|entry| &entry.live).filter(keeps).max_by_key(is_ours).cloned()
 }

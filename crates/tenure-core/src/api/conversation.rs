@@ -3,8 +3,10 @@
 use std::io;
 
 use super::caller::Caller;
+use crate::guard::client_watcher;
 use crate::model::error::{Cannot, Result};
 use crate::model::names::SessionName;
+use crate::model::process::Identity;
 use crate::model::record::Record;
 use crate::model::time::Timestamp;
 use crate::store::Store;
@@ -19,6 +21,11 @@ pub struct Conversation<'a> {
 impl<'a> Conversation<'a> {
     pub fn of(caller: &'a Caller) -> Result<Self> {
         Ok(Self { store: caller.store()?, session: caller.scope() })
+    }
+
+    /// Makes sure that the session ends when `client` does. With `is_over`, it ends now.
+    pub fn watch_client(&self, client: Identity, is_over: bool) -> Result<()> {
+        client_watcher::watch(self.store, self.session, client, is_over).cannot("watch the client")
     }
 
     /// When its session was registered.

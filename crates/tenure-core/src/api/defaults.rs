@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use super::config::{self, UserConfig};
 use super::weakening::{self, Wishes};
-use crate::guard::say;
 use crate::model::caps::{Limits, parse_cpus, parse_memory, parse_pids};
 use crate::model::error::{Error, Result};
 use crate::model::keep::{self, KeepRule};
@@ -14,6 +13,7 @@ use crate::model::slice::{SliceName, parse_slice};
 use crate::model::spec::{Spec, parse_backend};
 use crate::model::text::printable;
 use crate::model::time::parse_duration;
+use crate::stderr::say;
 
 /// What one source says. `None` leaves the choice to the next.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -107,7 +107,12 @@ impl Settings {
 
     /// [`Self::complete`] in the current folder, with its warnings on stderr.
     pub fn apply_with_defaults(self, spec: Spec) -> Result<Spec> {
-        let (spec, warnings) = self.complete(Given::ByCaller, spec, &std::env::current_dir().unwrap_or_default())?;
+        self.apply_with_defaults_of(&std::env::current_dir().unwrap_or_default(), spec)
+    }
+
+    /// [`Self::apply_with_defaults`] for a command that starts in `folder`.
+    pub fn apply_with_defaults_of(self, folder: &Path, spec: Spec) -> Result<Spec> {
+        let (spec, warnings) = self.complete(Given::ByCaller, spec, folder)?;
         for warning in warnings {
             say(warning);
         }

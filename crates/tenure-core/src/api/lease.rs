@@ -9,7 +9,7 @@ use super::fresh::{Assessor, Refresh, Refreshed};
 use super::serve::{self, Output, Served};
 use super::stop::authorise_scope;
 use super::{listening, sweep, up};
-use crate::guard::closing;
+use crate::guard;
 use crate::model::error::{Cannot, Error, Result};
 use crate::model::fresh::Demand;
 use crate::model::names::Name;
@@ -21,7 +21,7 @@ use crate::net::presence::{self, Presence};
 use crate::store::Store;
 use crate::store::live::Live;
 use crate::store::log::LogReader;
-use crate::store::mailbox::{PROMPTLY, Reply, Request};
+use crate::store::mailbox::{ANSWER_TIMEOUT, Reply, Request};
 
 fn own_service(caller: &Caller, verb: &str, target: &Target, purpose: Purpose) -> Result<Live> {
     authorise_scope(caller, format_args!("{verb} {target}"))?;
@@ -63,7 +63,7 @@ pub(super) fn after_reply(store: &Store, live: &Live, reply: Option<Reply>, mut 
         Some(Reply::Refused(why)) => (store.entry(&live.record.id)?, Some(why)),
         _ => (None, None),
     };
-    let record = current.map_or_else(|| closing::await_record(store, live, None), |entry| Ok(entry.record()))?;
+    let record = current.map_or_else(|| guard::stop::await_record(store, live, None), |entry| Ok(entry.record()))?;
     let mut served = Served { record, log_tail: String::new(), existed: false, setback };
     if !served.is_up() {
         served.log_tail = output.tail();
@@ -76,7 +76,10 @@ pub fn renew(caller: &Caller, target: &Target, ttl: Option<Duration>) -> Result<
     let (store, live) = (caller.store()?, own_service(caller, "renew", target, Purpose::Manage)?);
     let too_late =
         || Error::denied(format!("cannot renew {target}: it is already ending; start it again with `tenure serve`"));
-    match store.ask(&live.address(), Request::Renew { ttl }, Some(PROMPTLY)).cannot(format_args!("renew {target}"))? {
+    match store
+        .ask(&live.address(), Request::Renew { ttl }, Some(ANSWER_TIMEOUT))
+        .cannot(format_args!("renew {target}"))?
+    {
         Some(Reply::Done) => store.entry(&live.record.id)?.map(|entry| entry.record()).ok_or_else(too_late),
         Some(Reply::Refused(why)) => Err(Error::failed(format!("cannot renew {target}: {why}"))),
         _ => Err(too_late()),

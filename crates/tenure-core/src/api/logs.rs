@@ -11,20 +11,20 @@ use crate::model::error::{Cannot, Error, Result};
 use crate::model::place::CONFIG_LABEL;
 use crate::model::record::{Kind, Record};
 use crate::store::log::{self, LogReader};
-use crate::store::mailbox::{Address, Line};
+use crate::store::mailbox::{Address, Connection};
 
 /// Used only where the system has no more inotify instances to give.
 const POLL_EVERY: Duration = Duration::from_millis(200);
 
-pub struct Log<'a> {
+pub struct Log {
     reader: LogReader,
     changes: Option<Pipe>,
     /// `None` once the service has ended.
-    guards: Option<Line<'a>>,
+    guards: Option<Connection>,
 }
 
 /// Opens the log of a live service, or of the last one with that name.
-pub fn open<'a>(caller: &'a Caller, target: &Target, follow: bool) -> Result<Log<'a>> {
+pub fn open(caller: &Caller, target: &Target, follow: bool) -> Result<Log> {
     // A one-shot step of `tenure up` is the one kind of task that has a log.
     let has_log = |record: &Record| record.kind == Kind::Service || record.labels.contains_key(CONFIG_LABEL);
     let step = || find::find(caller, target, Some(Kind::Task)).ok().map(Found::record).filter(has_log);
@@ -39,11 +39,11 @@ pub fn open<'a>(caller: &'a Caller, target: &Target, follow: bool) -> Result<Log
     // Watched before the first read, so that nothing falls between the two.
     let changes = follow.then(|| fd::watch_changes(folder.path()).ok()).flatten();
     let address = Address { id: record.id.clone(), session: record.session.clone() };
-    let guards = if follow { store.line_to(&address).cannot(format_args!("follow {target}"))? } else { None };
+    let guards = if follow { store.connect(&address).cannot(format_args!("follow {target}"))? } else { None };
     Ok(Log { reader: LogReader::from_start(&folder).map_err(|_| no_log())?, changes, guards })
 }
 
-impl Log<'_> {
+impl Log {
     /// All that is kept so far, or its last lines.
     pub fn so_far(&mut self, lines: Option<usize>) -> io::Result<Vec<u8>> {
         let mut output = self.reader.read_new()?;

@@ -35,10 +35,11 @@ pub mod slices;
 pub mod stop;
 pub mod sweep;
 pub mod up;
-pub mod watcher;
 mod weakening;
 pub mod with;
 
+pub use crate::guard::attachments::Attachments;
 pub use crate::guard::launch::{Launched, own_command};
-pub use crate::guard::{Attachments, Plan, say};
+pub use crate::plan::Plan;
+pub use crate::stderr::say;
 pub use crate::store::record_file::RecordFile;

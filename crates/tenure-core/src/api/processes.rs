@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use tenure_sys::procfs::{self, Stat};
 
 use super::caller::Caller;
-use crate::backend::walk;
+use crate::backend::{os, walk};
 use crate::model::error::Result;
 use crate::model::names::SessionName;
 use crate::model::process::{Identity, Pid};
@@ -53,9 +53,7 @@ pub fn orphans_around(caller: &Caller) -> Result<Vec<Stat>> {
         return Ok(Vec::new());
     };
     let ancestors: HashSet<Pid> = procfs::ancestors().iter().map(|stat| stat.identity.pid).collect();
-    let adopter = live.tracking.as_ref().map(|tracking| tracking.adopter).or(live.keeper.map(|keeper| keeper.pid));
-    // On Windows nobody adopts an orphan.
-    let adopter = if cfg!(windows) { Some(0) } else { adopter };
+    let adopter = os::adopter_of_orphans(live);
     let mut orphans = Vec::new();
     for member in owner::members_of(live, &caller.store()?.entries()?).unwrap_or_default() {
         let Some(stat) = procfs::stat(member.pid()) else { continue };

@@ -7,7 +7,8 @@ use tenure_sys::startup;
 use super::caller::Caller;
 use super::run;
 use super::serve::{self, Prepared};
-use crate::guard::{Plan, closing, launch};
+use crate::guard;
+use crate::guard::launch;
 use crate::model::error::{Cannot, Error, Result};
 use crate::model::names::SessionName;
 use crate::model::record::Record;
@@ -15,6 +16,7 @@ use crate::model::route::Route;
 use crate::model::spec::{Restart, ServiceSpec, Spec};
 use crate::model::time::parse_duration;
 use crate::net::sighting::{self, Side};
+use crate::plan::Plan;
 
 /// The argument that makes the `tenure` executable the proxy. It is no verb, and is not promised.
 pub const ROLE: &str = "__proxy";
@@ -64,7 +66,7 @@ fn start(caller: &Caller) -> Result<Record> {
     if let Prepared::Existing(served) = &prepared
         && let Some(old) = caller.store()?.entry(&served.record.id)?.filter(|entry| entry.live.origin.is_none())
     {
-        closing::stop_all(caller.store()?, &[old.live], None)?;
+        guard::stop::stop_all(caller.store()?, &[old.live], None)?;
         prepared = serve::prepare(caller, plan)?;
     }
     let served = match prepared {
@@ -101,7 +103,7 @@ pub fn own_port(caller: &Caller) -> Result<u16> {
 /// For a proxy that can't listen. A restart would be offered the same port for ever, while a new start finds a free one.
 pub fn give_up(caller: &Caller) -> Result<()> {
     match caller.enclosing.first() {
-        Some(own) if is_proxy(&own.record) => closing::ask_to_stop(caller.store()?, own, None),
+        Some(own) if is_proxy(&own.record) => guard::stop::ask_to_stop(caller.store()?, own, None),
         _ => Ok(()),
     }
 }

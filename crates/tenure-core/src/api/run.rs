@@ -4,17 +4,29 @@ use std::process::Command;
 
 use super::caller::Caller;
 use super::{placement, places, session};
+use crate::guard::attachments::Attachments;
+use crate::guard::front;
 use crate::guard::launch::{self, Launched};
-use crate::guard::{Attachments, Plan, front};
 use crate::model::error::{Error, Result};
 use crate::model::names::{Id, SessionName};
 use crate::model::origin::{Origin, Terms};
 use crate::model::place::Place;
 use crate::model::spec::Spec;
 use crate::model::text::has_port;
+use crate::plan::Plan;
+
+/// A keeper passes nine tenths of its remaining grace period on to a nested one. With many more levels than this, the
+/// innermost would have no time to write its record. The limit also ends a script that runs itself without end.
+const MAX_NESTING: usize = 32;
 
 /// A workload in the session that the caller works in.
 pub fn plan(caller: &Caller, spec: Spec) -> Result<Plan> {
+    if caller.enclosing.len() >= MAX_NESTING {
+        return Err(Error::usage(format!(
+            "this command already runs inside {MAX_NESTING} workloads, which is the most: run it without Tenure, or look \
+             for a script that calls itself"
+        )));
+    }
     let spec = placement::admit(spec, &caller.enclosing)?;
     session::enter(caller)?;
     Ok(plan_in(caller.scope().clone(), caller, spec))
@@ -68,13 +80,12 @@ pub fn plan_session(caller: &Caller, spec: Spec) -> Result<Plan> {
 
 /// For a session that needs no authority, or where it has been checked.
 pub(crate) fn plan_in(session: SessionName, caller: &Caller, spec: Spec) -> Plan {
-    let (id, enclosing) = (Id::from_random(tenure_sys::random()), caller.enclosing.clone());
-    Plan { id, spec, session, enclosing, owns_session: false, place: None, origin: None }
+    Plan::new(Id::from_random(tenure_sys::random()), spec, session, caller.enclosing.clone())
 }
 
 /// Turns this process into the workload's front, and exits as the command did. It must have one thread.
 pub fn become_front(caller: Caller, plan: &Plan, attachments: Attachments) -> ! {
-    front::run(plan, caller.store, attachments)
+    front::run_front(plan, caller.store, attachments)
 }
 
 /// Starts the workload's front in a new process. `front` comes from [`super::own_command`].

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::caller::{Caller, worktree};
 use super::sweep;
-use crate::guard::closing;
+use crate::guard;
 use crate::model::authority::{self, MAX_DEPTH, Standing};
 use crate::model::conversation;
 use crate::model::error::{Cannot, Error, Result};
@@ -130,8 +130,8 @@ pub fn end_with_state(caller: &Caller) -> Result<(Vec<Record>, EndState)> {
     // The caller's own workloads come last and are not waited for: they are waiting for it.
     let own: Vec<_> =
         caller.enclosing.iter().filter(|live| store.lineage(&live.record.session).is_within(name)).collect();
-    let records = closing::end_session(store, name, &|live| caller.runs_in(&live.record), None)?;
-    own.iter().rev().try_for_each(|live| closing::ask_to_stop(store, live, None))?;
+    let records = guard::stop::end_session(store, name, &|live| caller.runs_in(&live.record), None)?;
+    own.iter().rev().try_for_each(|live| guard::stop::ask_to_stop(store, live, None))?;
     Ok((records, if own.is_empty() { EndState::Ended } else { EndState::CallerIsLeft }))
 }
 

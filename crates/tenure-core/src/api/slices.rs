@@ -12,15 +12,14 @@ use tenure_sys::{clock, process, procfs};
 use super::caller::Caller;
 use super::config::UserConfig;
 use super::sweep;
-pub use crate::backend::manager::{Manager, is_booted, is_system};
-use crate::backend::vigil::Vigil;
-use crate::backend::{cgroupfs, controllers, manager};
-use crate::guard::closing;
+use crate::backend::cgroup::{self, cgroupfs, controllers};
+use crate::backend::systemd::manager;
+pub use crate::backend::systemd::manager::{Manager, is_booted, is_system};
+use crate::guard;
 use crate::model::authority::Standing;
 use crate::model::caps::Limits;
 use crate::model::error::{Cannot, Error, Result};
 use crate::model::record::Record;
-use crate::model::signal::Signal;
 use crate::model::slice::SliceName;
 use crate::model::units::slice_units;
 use crate::store::Store;
@@ -28,7 +27,6 @@ use crate::store::live::Live;
 
 /// How long keepers have to record their own workloads before the rest is killed. Afterwards they have twice that.
 const RECORD_PATIENCE: Duration = Duration::from_secs(5);
-const LOOK_EVERY: Duration = Duration::from_millis(5);
 
 #[derive(Debug, Serialize)]
 pub struct Slice {
@@ -192,12 +190,12 @@ pub fn kill(caller: &Caller, slice: SliceName) -> Result<Killed> {
     let is_other = |pid: &i32| procfs::stat(*pid).is_some_and(|stat| !stat.dying && !stat.name.starts_with("tenure"));
     let others = cgroupfs::processes(&cgroup).into_iter().filter(is_other).count();
     let stopping = manager.begin_stop(&slice);
-    let empty = kill_until_empty(&cgroup);
+    let empty = cgroup::kill_all_in(&cgroup);
     stopping.cannot(format_args!("keep systemd from restarting what was in {slice}"))?;
     let unrecorded = |why| Error::unknown(format!("{slice} was killed, but its records are not known: {why}"));
     let (store, workloads) = asked.map_err(unrecorded)?;
     let record = |(live, early): (Live, Option<Record>)| {
-        early.map_or_else(|| closing::await_record(store, &live, Some(2 * RECORD_PATIENCE)), Ok)
+        early.map_or_else(|| guard::stop::await_record(store, &live, Some(2 * RECORD_PATIENCE)), Ok)
     };
     Ok(Killed { records: workloads.into_iter().map(record).collect::<Result<_>>()?, slice, others, empty })
 }
@@ -211,32 +209,13 @@ fn stop_workloads(store: &Store, cgroup: &Path) -> Result<Vec<(Live, Option<Reco
             || live.guards().any(|guard| members.contains(&guard.pid) && procfs::exists(guard))
     };
     let workloads: Vec<Live> = sweep::inventory(store)?.into_iter().map(|entry| entry.live).filter(is_inside).collect();
-    workloads.iter().for_each(|live| drop(closing::ask_to_stop(store, live, Some(Duration::ZERO))));
+    workloads.iter().for_each(|live| drop(guard::stop::ask_to_stop(store, live, Some(Duration::ZERO))));
     let deadline = clock::awake() + RECORD_PATIENCE;
     let with_record = |live: Live| {
-        let record = closing::await_record(store, &live, Some(deadline.saturating_sub(clock::awake()))).ok();
+        let record = guard::stop::await_record(store, &live, Some(deadline.saturating_sub(clock::awake()))).ok();
         (live, record)
     };
     Ok(workloads.into_iter().map(with_record).collect())
-}
-
-fn kill_until_empty(cgroup: &Path) -> bool {
-    let mut vigil = Vigil::begin();
-    // Again and again: one write can miss a process that is forking.
-    while cgroupfs::is_populated(cgroup) {
-        if vigil.is_over(|| cgroupfs::processes(cgroup)) {
-            return false;
-        }
-        if cgroupfs::kill(cgroup).is_err() {
-            // Before Linux 5.14. Listed twice, so that a number which changed hands in between is left alone.
-            let found: Vec<_> = cgroupfs::processes(cgroup).into_iter().filter_map(procfs::identity).collect();
-            let still = cgroupfs::processes(cgroup);
-            let members = found.into_iter().filter(|member| still.contains(&member.pid));
-            members.for_each(|member| drop(process::signal(member, &[Signal::KILL])));
-        }
-        std::thread::sleep(LOOK_EVERY);
-    }
-    true
 }
 
 #[cfg(test)]

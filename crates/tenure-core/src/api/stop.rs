@@ -2,7 +2,7 @@
 
 use super::caller::Caller;
 use super::find::{self, Found, Target};
-use crate::guard::closing;
+use crate::guard;
 use crate::model::error::{Error, Result};
 use crate::model::record::Record;
 use crate::store::live::Live;
@@ -35,7 +35,7 @@ pub(crate) fn stop_all(caller: &Caller, workloads: &[Live]) -> Result<Vec<Record
     for live in workloads {
         caller.authorise(format_args!("stop {}", live.record.title()), &live.record.session)?;
     }
-    closing::stop_all(caller.store()?, workloads, None)
+    guard::stop::stop_all(caller.store()?, workloads, None)
 }
 
 /// Every target is looked up before the first wait, so a mistake in the last is reported at once.
@@ -53,7 +53,7 @@ pub fn wait(caller: &Caller, targets: &[Target]) -> Result<Vec<Record>> {
                             entry.live.record.title()
                         )));
                     }
-                    records.push(closing::await_record(caller.store()?, &entry.live, None)?);
+                    records.push(guard::stop::await_record(caller.store()?, &entry.live, None)?);
                 }
             }
         }

@@ -1,12 +1,20 @@
 //! Settling the workloads whose guards have both died. Every listing does it first.
 
-use crate::backend::{cgroupfs, docker};
-use crate::guard::settle;
+use std::time::Duration;
+
+use tenure_sys::clock;
+
+use crate::backend;
+use crate::guard::stop;
 use crate::model::error::{Error, Result};
 use crate::model::names::Id;
 use crate::model::record::Record;
 use crate::store::Store;
 use crate::store::live::Entry;
+
+/// How long a listing waits for a dead session's services to stop, or for another process that is settling a workload.
+/// Most stop at once. For any that takes its grace period, the listing shows the dead workload as unknown instead.
+const LISTING_TIMEOUT: Duration = Duration::from_millis(250);
 
 pub struct Sweep {
     pub settled: Vec<Record>,
@@ -22,7 +30,8 @@ impl Sweep {
     }
 }
 
-pub(super) fn settle_abandoned(store: &Store) -> Result<Sweep> {
+/// With a `deadline`, it waits for no teardown beyond that.
+pub(super) fn settle_abandoned(store: &Store, deadline: Option<Duration>) -> Result<Sweep> {
     let mut sweep = Sweep { settled: Vec::new(), remaining: store.entries()?, failures: Vec::new() };
     let mut tried = Vec::new();
     // Killing an abandoned workload can abandon those nested in it, so the list is read again.
@@ -35,20 +44,20 @@ pub(super) fn settle_abandoned(store: &Store) -> Result<Sweep> {
         // Newest first: an inner workload gets its own account before the outer one is killed.
         for entry in abandoned.into_iter().rev() {
             tried.push(entry.live.record.id.clone());
-            match settle::settle(store, entry) {
+            match stop::settle(store, entry, deadline) {
                 Ok(record) => sweep.settled.extend(record),
                 Err(error) => sweep.failures.push(error),
             }
         }
         sweep.remaining = store.entries()?;
     }
-    cgroupfs::remove_noted(store, &tried);
+    backend::tidy_after(store, &tried);
     Ok(sweep)
 }
 
 /// Every live workload, oldest first. One that is abandoned and can't be settled is listed, as unknown.
 pub(crate) fn inventory(store: &Store) -> Result<Vec<Entry>> {
-    Ok(settle_abandoned(store)?.remaining)
+    Ok(settle_abandoned(store, Some(clock::awake() + LISTING_TIMEOUT))?.remaining)
 }
 
 /// Also clears away files that nothing needs any more.
@@ -56,7 +65,7 @@ pub fn sweep() -> Result<Sweep> {
     let store = &Store::open()?;
     store.clear_debris();
     store.prune_sessions();
-    let mut sweep = settle_abandoned(store)?;
-    sweep.failures.extend(docker::release_noted(store));
+    let mut sweep = settle_abandoned(store, None)?;
+    sweep.failures.extend(backend::tidy_all(store));
     Ok(sweep)
 }

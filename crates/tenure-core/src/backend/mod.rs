@@ -1,186 +1,126 @@
-//! What holds a workload's processes: one interface, and a file for each back end.
+//! What holds a workload's processes. [`interface`] has the two traits, and each back end has a folder.
+//!
+//! `unix` and `windows` list the back ends of their system, and offer the few things that depend on the system
+//! rather than on one back end. Nothing outside this folder asks which back end a workload has.
 
-#[cfg(windows)]
-mod absent;
+pub(crate) mod cap_counts;
+mod interface;
+pub(crate) mod leftovers;
+pub(crate) mod terminate;
+pub(crate) mod walk;
+
 #[cfg(unix)]
 pub(crate) mod cgroup;
 #[cfg(unix)]
-pub(crate) mod cgroupfs;
-#[cfg(unix)]
-pub(crate) mod controllers;
-#[cfg(unix)]
-pub(crate) mod darwin;
+mod darwin;
 #[cfg(unix)]
 pub(crate) mod docker;
-pub(crate) mod gauge;
 #[cfg(windows)]
-pub(crate) mod job;
+mod job;
 #[cfg(unix)]
-pub(crate) mod manager;
+mod subreaper;
 #[cfg(unix)]
-mod postponed;
-#[cfg(unix)]
-pub(crate) mod site;
-#[cfg(unix)]
-pub(crate) mod subreaper;
-#[cfg(unix)]
-mod systemd;
-pub(crate) mod vigil;
-pub(crate) mod walk;
+pub(crate) mod systemd;
 
-use std::io;
-use std::path::PathBuf;
+#[cfg_attr(unix, path = "unix/mod.rs")]
+#[cfg_attr(windows, path = "windows/mod.rs")]
+pub(crate) mod os;
 
-use tenure_sys::process::Alone;
-use tenure_sys::spawn::{Gated, Parent, Program};
+use std::time::Duration;
 
-#[cfg(windows)]
-pub(crate) use self::absent::{cgroupfs, darwin, docker};
-#[cfg(unix)]
-use self::cgroup::Cgroup;
-use self::darwin::Tracker;
-#[cfg(unix)]
-use self::postponed::Postponed;
-#[cfg(unix)]
-use self::site::Site;
-#[cfg(unix)]
-use self::subreaper::Subreaper;
+pub(crate) use self::interface::*;
+use self::os::DRIVERS;
 use self::walk::Member;
-use crate::model::caps::Limits;
-use crate::model::error::{Cannot, Error, Result};
+use crate::model::error::{Error, Result};
 use crate::model::names::Id;
-use crate::model::process::{Identity, Pid};
-use crate::model::record::{Backend, Containment, Usage};
-use crate::model::spec::Spec;
-use crate::store::live::CgroupRef;
+use crate::model::process::Pid;
+use crate::model::record::Cleanup;
+use crate::plan::Plan;
+use crate::store::Store;
+use crate::store::live::Live;
+use crate::store::state::WorkloadState;
 
-/// Picks out processes that are not the workload's to end. Their descendants are left out too.
-pub(crate) type Skip<'a> = &'a mut dyn FnMut(Pid) -> bool;
+/// The fix for a service whose sandbox will end before its lease does.
+pub(crate) const OUTSIDE_THE_SANDBOX: &str =
+    "Start the service from outside the sandbox, or run the server and its clients in one command";
 
-pub(crate) trait Container {
-    fn backend(&self) -> Backend;
-
-    /// The process is inside before it runs any of the command.
-    fn spawn(&self, program: &Program, alone: Alone, parent: Parent) -> io::Result<Gated>;
-
-    /// Parents come before their children.
-    fn members(&self, skip: Skip<'_>) -> Vec<Member>;
-
-    fn is_empty(&self, skip: Option<Skip<'_>>) -> bool;
-
-    /// Kills everything inside at one stroke, if the back end can. Nothing may be spawned afterwards.
-    fn kill_all(&self);
-
-    fn usage(&self) -> Usage;
-
-    /// What a later sweep can find the members by.
-    fn cgroup(&self) -> Option<CgroupRef>;
-
-    /// Where the command can't be the keeper's child, a pilot is. These are its notes, and its bell.
-    fn pilot(&self) -> Option<(&docker::notes::Notes, tenure_sys::fd::BorrowedFd<'_>)> {
-        None
-    }
-
-    /// The container to use in this one's place, if only the keeper can set that up. It asks once
-    /// `program` and its environment are ready, and spawns that next.
-    fn successor(&self, _: &Program, _: Alone, _: &mut Containment) -> Option<Result<Box<dyn Container>>> {
-        None
-    }
-
-    /// A child of the guard that serves the container, and is no member.
-    fn helper(&self) -> Option<Identity> {
-        None
-    }
-
-    /// Where orphans do not come back to the keeper, this follows them.
-    fn tracker(&self) -> Option<&Tracker> {
-        None
-    }
-
-    /// The caps that the kernel holds. `None` if the container was not made for caps or a slice.
-    fn caps(&self) -> Option<Limits> {
-        None
-    }
-
-    /// What its caps have refused.
-    #[cfg(windows)]
-    fn refused(&self) -> std::sync::Arc<tenure_sys::job::Refused>;
-
-    /// Gives back what the container took. `false` if something still occupies it.
-    fn release(&self) -> bool;
+/// A port that a container engine forwards to a container.
+pub(crate) struct Forwarded {
+    pub address: Option<String>,
+    pub container: String,
 }
 
-/// A back end that has been picked but not set up, so that its place is on record before it exists.
-#[cfg(unix)]
-pub(crate) struct Choice {
-    cgroup: Option<PathBuf>,
-    required: bool,
-    site: Option<Site>,
-    /// With the `darwin` back end: what can be claimed.
-    tracked: Option<Containment>,
-}
-
-/// `beside` is the cgroup to make the workload's own in, if not the caller's.
-#[cfg(unix)]
-pub(crate) fn choose(spec: &Spec, id: &Id, beside: Option<PathBuf>) -> Result<Choice> {
-    if let Some(containment) = darwin::terms::of(spec)? {
-        return Ok(Choice { cgroup: None, required: true, site: None, tracked: Some(containment) });
-    }
-    if spec.container.is_some() {
-        return Ok(Choice { cgroup: None, required: true, site: None, tracked: None });
-    }
-    if !spec.limits.is_empty() || spec.slice.is_some() || spec.backend == Some(Backend::Systemd) {
-        let site = Site::survey(spec, id, beside);
-        return Ok(Choice { cgroup: site.planned_cgroup(), required: true, site: Some(site), tracked: None });
-    }
-    let place = || beside.map_or_else(cgroupfs::own_if_ours, Ok).map(|parent| parent.join(cgroupfs::name_for(id)));
-    let (cgroup, required) = match spec.backend {
-        Some(Backend::Subreaper) => (None, true),
-        Some(Backend::Cgroup) => (Some(place().map_err(|why| no_cgroup(&why))?), true),
-        Some(Backend::Docker) => return Err(Error::usage("the docker back end needs --image")),
-        Some(other) => return Err(Error::usage(format!("'{other}' is not a back end"))),
-        None => (place().ok(), false),
-    };
-    Ok(Choice { cgroup, required, site: None, tracked: None })
-}
-
-fn no_cgroup(why: &io::Error) -> Error {
-    Error::system(format!("cannot use the cgroup back end: {why}; use --backend subreaper, or see `tenure doctor`"))
-}
-
-#[cfg(unix)]
-impl Choice {
-    pub fn planned_cgroup(&self) -> Option<CgroupRef> {
-        Some(CgroupRef { path: self.cgroup.as_ref()?.to_str()?.to_owned(), id: None, leaf: None })
-    }
-
-    /// Whether the guards are to be subreapers.
-    pub fn adopts_orphans(&self) -> bool {
-        self.tracked.is_none()
-    }
-
-    /// A cgroup that this process must move down from first.
-    pub fn to_vacate(&self) -> Option<PathBuf> {
-        self.site.as_ref()?.to_vacate()
-    }
-
-    /// Says in `containment` which caps and slice the container has.
-    pub fn create(self, alone: Alone, containment: &mut Containment) -> Result<Box<dyn Container>> {
-        if let Some(tracked) = self.tracked {
-            *containment = tracked;
-            return Ok(Box::new(Tracker::new(alone).cannot("track processes")?));
-        }
-        if let Some(site) = self.site {
-            return if site.is_out_of_reach() {
-                Ok(Box::new(Postponed(site)))
-            } else {
-                site.create(alone, None, containment)
-            };
-        }
-        match self.cgroup.map(Cgroup::create) {
-            Some(Ok(cgroup)) => Ok(Box::new(cgroup)),
-            Some(Err(why)) if self.required => Err(no_cgroup(&why)),
-            _ => Ok(Box::new(Subreaper)),
+/// Chooses a back end, publishes the workload's state, and sets the back end up. Nothing is spawned yet.
+pub(crate) fn create(plan: &Plan, state: &mut WorkloadState) -> Result<Box<dyn Backend>> {
+    for driver in DRIVERS {
+        if driver.accepts(&plan.spec)? {
+            return driver.create(plan, state);
         }
     }
+    Err(Error::usage(format!("'{}' is not a back end", plan.spec.backend.unwrap_or_default())))
+}
+
+/// Ends what can be found of a workload whose guards have both died. `None` if processes may be left which another
+/// caller could end, and this one can't.
+pub(crate) fn recover(store: &Store, live: &Live) -> Option<Cleanup> {
+    let mut spared: Vec<Pid> = vec![tenure_sys::process::own_pid()];
+    for entry in store.entries().ok()? {
+        if entry.guarded && entry.live.record.lease.is_some() {
+            spared.extend(entry.live.guards().map(|guard| guard.pid));
+        }
+    }
+    // The state may have been written before the back end was set up, so each looks for its own evidence in it.
+    for driver in DRIVERS {
+        match driver.recover(store, live, &spared) {
+            Recovery::NoEvidence => {}
+            Recovery::OutOfReach => return None,
+            Recovery::Done(cleanup) => return Some(cleanup),
+        }
+    }
+    Some(Cleanup::default())
+}
+
+/// Finds a workload's processes for anyone but its guards. `None` if they can't be seen from here.
+pub(crate) fn observe(live: &Live) -> Option<Observer> {
+    if !live.realm.same_pids(tenure_sys::procfs::realm()) {
+        return None;
+    }
+    observe_from_inside(live)
+}
+
+/// [`observe`] for a process that is known to be in the keeper's PID namespace.
+pub(crate) fn observe_from_inside(live: &Live) -> Option<Observer> {
+    if let Some(observer) = DRIVERS.iter().find_map(|driver| driver.observe(live)) {
+        return Some(observer);
+    }
+    // A kept program shares its keeper with others, and is itself a member.
+    let (root, is_member) = if live.kept { (live.leader?, true) } else { (live.keeper?, false) };
+    Some(Box::new(move |skip| {
+        let mut members: Vec<Member> = walk::from_root(root, skip);
+        if members.is_empty() {
+            return None;
+        }
+        if !is_member {
+            members.remove(0);
+        }
+        Some(members)
+    }))
+}
+
+/// How much longer than its grace period a keeper may take to end this workload.
+pub(crate) fn time_to_release(live: &Live) -> Duration {
+    DRIVERS.iter().map(|driver| driver.time_to_release(live)).max().unwrap_or_default()
+}
+
+/// Gives back what ended workloads could not give back themselves, as far as that is quick. The guards of
+/// `just_ended` are waited for.
+pub(crate) fn tidy_after(store: &Store, just_ended: &[Id]) {
+    for driver in DRIVERS {
+        driver.tidy(store, just_ended, false);
+    }
+}
+
+/// [`tidy_after`] for `tenure sweep`, which can wait. Returns what still fails.
+pub(crate) fn tidy_all(store: &Store) -> Vec<Error> {
+    DRIVERS.iter().flat_map(|driver| driver.tidy(store, &[], true)).collect()
 }

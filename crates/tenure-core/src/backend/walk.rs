@@ -4,9 +4,11 @@ use std::io;
 
 use tenure_sys::{process, procfs};
 
-use super::Skip;
 use crate::model::process::{Identity, Pid};
 use crate::model::signal::Signal;
+
+/// Picks out processes that are not the workload's to end. Their descendants are left out too.
+pub(crate) type Skip<'a> = &'a mut dyn FnMut(Pid) -> bool;
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum Member {
@@ -36,29 +38,17 @@ impl Member {
     }
 }
 
-/// The children of this process, zombies too.
-pub(crate) fn own_children() -> io::Result<Vec<Pid>> {
-    // On Windows no orphan comes back, and the job lists the members.
-    if cfg!(windows) { Ok(Vec::new()) } else { procfs::children(process::own_pid()) }
-}
-
-/// The descendants of this process.
-pub(crate) fn own_descendants(skip: Skip<'_>) -> Vec<Member> {
-    let children =
-        own_children().unwrap_or_default().into_iter().filter(|child| !skip(*child)).map(Member::Child).collect();
-    descend(children, skip)
-}
-
 /// `root` and its descendants. Empty if `root` is gone.
 pub(crate) fn from_root(root: Identity, skip: Skip<'_>) -> Vec<Member> {
     #[cfg(windows)]
     if let Some(members) = super::job::under(root, skip) {
         return std::iter::once(Member::Deeper(root)).chain(members).collect();
     }
-    descend(procfs::exists(root).then_some(Member::Deeper(root)).into_iter().collect(), skip)
+    if procfs::exists(root) { descend(vec![Member::Deeper(root)], skip) } else { Vec::new() }
 }
 
-fn descend(mut members: Vec<Member>, skip: Skip<'_>) -> Vec<Member> {
+/// Adds the descendants of `members` after them.
+pub(crate) fn descend(mut members: Vec<Member>, skip: Skip<'_>) -> Vec<Member> {
     let mut next = 0;
     while let Some(&parent) = members.get(next) {
         next += 1;

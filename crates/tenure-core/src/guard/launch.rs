@@ -5,30 +5,33 @@
 //! `main`. So the library needs no installed `tenure`, and changes nothing in its host.
 
 use std::ffi::OsString;
-use std::io::{BufRead, BufReader, Write};
+use std::io::BufReader;
 use std::process::Command;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tenure_sys::fd::{self, AsFd, BorrowedFd, Pipe};
 use tenure_sys::handover::{self, Child, Handed, Lent, Number};
-use tenure_sys::process::{self, Alone};
-use tenure_sys::{procfs, startup};
+use tenure_sys::log::LogFailure;
+use tenure_sys::{debug, startup};
 
-use super::{Attachments, Plan, front, say};
+use super::attachments::{Attachments, KILL, STOP};
+use super::front;
 use crate::model::error::{Cannot, Error, Result};
 use crate::model::names::SessionName;
-use crate::model::process::Berth;
+use crate::model::process::StartPlace;
 use crate::model::record::{Kind, Record};
+use crate::plan::Plan;
+use crate::role::{self, Role};
 use crate::store::Store;
 use crate::store::services::PortHold;
+use crate::wire::{self, Version};
 
-/// Names the launcher, and the pipe that the orders come on.
-const VARIABLE: &str = "TENURE_FRONT";
-const STOP: u8 = b's';
-pub(super) const KILL: u8 = b'k';
-
+/// The launcher's first message. The two can be of different releases, if the launcher is in a shared library.
 #[derive(Serialize, Deserialize)]
 struct Orders {
+    #[serde(default)]
+    version: Version,
     plan: Plan,
     home: Result<OsString>,
     report: Number,
@@ -43,23 +46,23 @@ pub struct Launched {
     _lent: Lent,
 }
 
-/// A command that runs this program again. The caller sets its folder, environment and streams.
+/// A command that runs this program again. The caller sets its folder, variables and streams.
 pub fn own_command() -> Command {
     handover::own_command()
 }
 
 /// A service outlives the tasks around it, and stays in its session unless that is the shared one.
-fn berth(plan: &Plan) -> Berth {
+fn start_place(plan: &Plan) -> StartPlace {
     if plan.spec.kind() == Kind::Task {
-        return Berth::Attached;
+        return StartPlace::Attached;
     }
     let stays = plan.session != SessionName::shared() || plan.enclosing.iter().all(|live| !live.owns_session);
     // A service's keeper has left the tasks around it already.
     let host = plan.enclosing.iter().find(|live| stays && (live.owns_session || live.record.kind == Kind::Service));
     match host.or(plan.enclosing.last()).and_then(|live| Some((live.keeper?, stays && live.owns_session))) {
-        Some((keeper, true)) => Berth::Inside(keeper),
-        Some((keeper, false)) => Berth::Beside(keeper),
-        None => Berth::Detached,
+        Some((keeper, true)) => StartPlace::Inside(keeper),
+        Some((keeper, false)) => StartPlace::Beside(keeper),
+        None => StartPlace::Detached,
     }
 }
 
@@ -69,39 +72,47 @@ pub(crate) fn launch(
     store: Result<&Store, &Error>,
     port: Option<PortHold>,
 ) -> Result<Launched> {
-    let ((orders_out, mut control), (reports, report_in)) =
-        (fd::pipe().cannot("make a pipe")?, fd::pipe().cannot("make a pipe")?);
+    if startup::is_privileged_exec() {
+        return Err(Error::system(PRIVILEGED));
+    }
+    let (orders_pipe, control) = fd::pipe().cannot("make a pipe")?;
+    let (reports, report_pipe) = fd::pipe().cannot("make a pipe")?;
     // The arguments are only room for the titles of front and keeper.
     command.args(["launch", plan.id.as_str()]);
     let (port, hold) = port.map(|hold| (hold.port, hold.file)).unzip();
+    let variable = (role::VARIABLE, &Role::Front.prefix()[..]);
     let Handed { child, report, lock, lent } =
-        handover::spawn(command, berth(&plan), VARIABLE, orders_out, report_in, hold)
+        handover::spawn(command, start_place(&plan), variable, orders_pipe, report_pipe, hold)
             .cannot("start Tenure's front process")?;
+    debug!("has launched the front of workload {}", plan.id);
     let home = store.map(|store| store.home().into()).map_err(Error::clone);
-    let orders = Orders { plan, home, report, port: port.zip(lock) };
-    let line = [serde_json::to_vec(&orders).cannot("describe the workload")?, vec![b'\n']].concat();
     // If front has died, its missing report says so.
-    let _ = control.write_all(&line);
+    wire::write(&control, &Orders { version: Version::CURRENT, plan, home, report, port: port.zip(lock) })
+        .log_failure();
     Ok(Launched { front: child, control, reports: BufReader::new(reports), _lent: lent })
 }
 
+/// Such a program must not obey its environment, and so could not be made a front.
+pub(super) const PRIVILEGED: &str = "cannot start Tenure's own processes from a program that is set-user-ID or has a \
+                                     file capability: run the `tenure` executable from it instead";
+
 impl Launched {
-    /// Waits for the next record: one when the workload has started, and one when it has ended.
+    /// Waits for the next record. There is one when the workload has started, and one when it has ended.
     pub fn next_record(&mut self) -> Result<Record> {
-        let mut line = Vec::new();
-        self.reports.read_until(b'\n', &mut line).cannot("read the workload's record")?;
-        serde_json::from_slice(&line)
-            .map_err(|_| Error::unknown("the workload's front and keeper both died; `tenure sweep` ends what is left"))
+        wire::read(&mut self.reports).map_err(|cause| {
+            Error::unknown("the workload's front and keeper both died; `tenure sweep` ends what is left")
+                .caused_by(cause)
+        })
     }
 
     /// Whether [`Self::next_record`] would return at once.
-    pub fn has_record(&self, within: std::time::Duration) -> bool {
+    pub fn has_record(&self, within: Duration) -> bool {
         !self.reports.buffer().is_empty() || fd::is_ready(self.as_fd(), within)
     }
 
+    /// It does nothing if the workload has ended already.
     pub fn stop(&self, with_grace: bool) {
-        // It may have ended already.
-        let _ = (&self.control).write(&[if with_grace { STOP } else { KILL }]);
+        fd::write_to_pipe(&self.control, &[if with_grace { STOP } else { KILL }]).log_failure();
     }
 }
 
@@ -111,37 +122,24 @@ impl AsFd for Launched {
     }
 }
 
-/// Runs before `main`. Returns at once unless [`launch`] started this process.
-pub(crate) fn take_over_if_launched() {
-    #[cfg(unix)]
-    super::container::take_over_if_launched();
-    let Some(value) = std::env::var_os(VARIABLE).filter(|_| !startup::is_privileged_exec()) else { return };
-    let Some(control) = value.to_str().and_then(handover::take_orders) else { return };
-    // If the launcher has died, the host's `main` must still not run.
-    match control.map_err(|_| Error::system("the program that launched this workload has died")).and_then(receive) {
-        Ok((plan, store, attachments)) => front::run(&plan, store, attachments),
-        Err(error) => {
-            say(&error);
-            process::exit_now(error.exit_code())
-        }
+/// The other side of [`launch`]. `address` says where the orders are. It returns only if there is no workload to run.
+pub(super) fn become_front(address: &str) -> Error {
+    match receive_orders(address) {
+        Ok((plan, store, attachments)) => front::run_front(&plan, store, attachments),
+        Err(error) => error,
     }
 }
 
-fn receive(control: Pipe) -> Result<(Plan, Result<Store>, Attachments)> {
-    procfs::own_stat().and_then(|own| Alone::check(&own)).cannot("start a keeper")?.set_variable(VARIABLE, None);
-    // The launcher sends nothing more until it has a report, so no request is read along with this.
-    let mut line = Vec::new();
-    BufReader::new(&control).read_until(b'\n', &mut line).cannot("read the workload's description")?;
-    let Orders { plan, home, report, port } =
-        serde_json::from_slice(&line).cannot("read the workload's description")?;
-    let port = port
-        .map(|(port, number)| handover::take_lock(number, port.into()).map(|file| PortHold { port, file }))
-        .transpose()
-        .cannot("take over the port")?;
-    let report = Some(handover::take_report(report).cannot("take over the report pipe")?);
-    Ok((
-        plan,
-        home.and_then(|home| Store::open_at(home.as_ref())),
-        Attachments { control: Some(control), report, port, ..Attachments::default() },
-    ))
+fn receive_orders(address: &str) -> Result<(Plan, Result<Store>, Attachments)> {
+    let control = handover::take_orders(address).cannot("reach the program that launched this workload")?;
+    // The launcher sends nothing more until it has a report, so the buffer takes no request along with this.
+    let Orders { plan, home, report, port, .. } =
+        wire::read(&mut BufReader::new(&control)).cannot("read the workload's description")?;
+    let mut attachments = Attachments { control: Some(control), ..Attachments::default() };
+    attachments.report = Some(handover::take_report(report).cannot("take over the report pipe")?);
+    if let Some((port, number)) = port {
+        let file = handover::take_lock(number, port.into()).cannot("take over the port")?;
+        attachments.port = Some(PortHold { port, file });
+    }
+    Ok((plan, home.and_then(|home| Store::open_at(home.as_ref())), attachments))
 }

@@ -25,6 +25,7 @@ pub mod slice;
 pub mod slot;
 pub mod spec;
 pub mod step;
+pub(crate) mod teardown;
 pub mod text;
 pub mod time;
 pub mod trace;

@@ -322,6 +322,9 @@ pub struct Usage {
     pub peak_memory_bytes: Option<u64>,
 }
 
+/// The name of a back end. Inside this crate, `Backend` is the trait.
+pub(crate) type BackendName = Backend;
+
 impl Record {
     /// A record that claims nothing yet.
     #[doc(hidden)]

@@ -41,6 +41,9 @@ pub struct Spec {
     pub timeout: Option<Duration>,
     pub grace: Duration,
     pub signal: Signal,
+    /// The signals from the caller that start the grace period. Any other is only passed on.
+    #[serde(default = "default_stop_on")]
+    pub stop_on: Vec<Signal>,
     pub on_exit: OnExit,
     pub fail_on_leak: bool,
     pub die_with_parent: bool,
@@ -58,6 +61,7 @@ pub struct Spec {
     pub best_effort: bool,
     pub limits: Limits,
     /// Those of `limits` that only a project's `[defaults]` ask for.
+    #[serde(default)]
     pub project_limits: Limits,
     pub slice: Option<SliceName>,
     /// With one, `command` may be empty: the image then supplies it.
@@ -85,6 +89,7 @@ pub struct ServiceSpec {
     pub ready: Ready,
     pub ready_timeout: Option<Duration>,
     pub restart: Restart,
+    #[serde(default)]
     pub tracked: Tracked,
 }
 
@@ -105,6 +110,10 @@ pub enum Restart {
     Always,
 }
 
+fn default_stop_on() -> Vec<Signal> {
+    vec![Signal::TERM, Signal::HUP]
+}
+
 impl Spec {
     pub fn new(command: Vec<OsString>) -> Self {
         Self {
@@ -118,6 +127,7 @@ impl Spec {
             timeout: None,
             grace: DEFAULT_GRACE,
             signal: Signal::TERM,
+            stop_on: default_stop_on(),
             on_exit: OnExit::Kill,
             fail_on_leak: false,
             die_with_parent: false,
@@ -183,6 +193,13 @@ impl Spec {
         }
         if [self.grace, self.backoff].into_iter().chain(self.timeout).any(|duration| duration > MAX_DURATION) {
             return refuse("a duration is longer than 3650 days".into());
+        }
+        if let Some(signal) =
+            self.stop_on.iter().find(|signal| matches!(**signal, Signal::KILL | Signal::STOP | Signal::CHLD))
+        {
+            return refuse(format!(
+                "--stop-on can't take {signal}, which Tenure never passes on: use TERM, HUP, INT or the like"
+            ));
         }
         if self.allow_breakaway && !self.best_effort && cfg!(unix) {
             return refuse("--allow-breakaway is for Windows: use --keep, or pass --best-effort to go without".into());

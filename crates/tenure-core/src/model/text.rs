@@ -108,6 +108,18 @@ pub(crate) fn has_port(text: &str) -> bool {
     text.split("${port}").any(|part| part.contains("{port}"))
 }
 
+/// Puts the port in for `{port}` in each word of a command. Without a port, the words stay as they are.
+pub(crate) fn with_port(command: &[std::ffi::OsString], port: Option<u16>) -> Vec<std::ffi::OsString> {
+    let mut words = command.to_vec();
+    let Some(port) = port else { return words };
+    for word in &mut words {
+        if let Some(text) = word.to_str() {
+            *word = fill_port(text, &port.to_string()).into();
+        }
+    }
+    words
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;

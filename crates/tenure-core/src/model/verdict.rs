@@ -1,5 +1,7 @@
 //! From what was observed to an outcome and an exit status.
 
+use tenure_sys::spawn::Failure;
+
 use super::caps::{Cap, format_size};
 use super::error::Error;
 use super::record::{CleanupState, Exit, Kind, Outcome};
@@ -39,6 +41,24 @@ pub struct Shortage {
 pub struct Refusal {
     pub code: u8,
     pub reason: String,
+}
+
+impl Refusal {
+    /// Why a spawned process did not become `program`, with the exit code that a shell gives that.
+    pub(crate) fn of_failed_start(failure: Failure, program: &str) -> Refusal {
+        match failure {
+            Failure::SetUp(cause) => Error::system(format!("cannot prepare the command's process: {cause}")).into(),
+            Failure::Exec(cause) if cause.kind() == std::io::ErrorKind::NotFound => {
+                let why = if program.contains(std::path::is_separator) {
+                    "no such file, or no such interpreter for it"
+                } else {
+                    "not found on PATH"
+                };
+                Refusal { code: 127, reason: format!("cannot run '{program}': {why}") }
+            }
+            Failure::Exec(cause) => Refusal { code: 126, reason: format!("cannot run '{program}': {cause}") },
+        }
+    }
 }
 
 impl From<Error> for Refusal {

@@ -1,21 +1,15 @@
 //! The listeners of containers: those inside one, and those that the engine holds for it on the host.
 
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::time::Duration;
 
 use tenure_sys::procfs;
 use tenure_sys::sockets::{self, Listener};
 
 use super::owner;
-use crate::backend::cgroupfs;
-#[cfg(unix)]
-use crate::backend::docker::engine::Engine;
 use crate::backend::walk::{self, Member};
 use crate::model::process::Pid;
 use crate::store::live::{ContainerRef, Published};
 
-const ENGINE_PATIENCE: Duration = Duration::from_secs(10);
-const ENGINE_CGROUP: &str = "/system.slice/docker.service";
 /// The engine's name server, which listens inside every container on a network with a name.
 const RESOLVER: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 11);
 
@@ -79,34 +73,4 @@ impl ContainerRef {
     pub fn is_out_of_reach(&self) -> bool {
         self.published.is_empty() && self.net_namespace != procfs::realm().net_namespace
     }
-}
-
-/// A port that the engine forwards to a container.
-pub(crate) struct Forwarded {
-    pub address: Option<String>,
-    pub container: String,
-}
-
-/// What a running engine forwards from `port`. It may do so by NAT alone, with no listener to see.
-#[cfg(unix)]
-pub(crate) fn forwarded(port: u16) -> Vec<Forwarded> {
-    let running = Engine::if_running().and_then(|engine| engine.with_patience(ENGINE_PATIENCE).running().ok());
-    let mut found = Vec::new();
-    for container in running.unwrap_or_default() {
-        let here =
-            container.ports.into_iter().flatten().filter(|it| it.public_port == Some(port) && it.protocol == "tcp");
-        found.extend(here.map(|it| Forwarded { address: it.address, container: container.id.clone() }));
-    }
-    found
-}
-
-/// Docker Desktop holds a listener for each port that it forwards.
-#[cfg(windows)]
-pub(crate) fn forwarded(_port: u16) -> Vec<Forwarded> {
-    Vec::new()
-}
-
-/// For a caller whom the engine does not answer.
-pub(crate) fn is_engines(listener: &Listener) -> bool {
-    listener.cgroup.is_some() && listener.cgroup == cgroupfs::id_of(ENGINE_CGROUP)
 }

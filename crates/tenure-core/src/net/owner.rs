@@ -6,9 +6,8 @@ use std::time::Duration;
 use tenure_sys::procfs;
 use tenure_sys::sockets::Listener;
 
-use crate::backend::Container;
-use crate::backend::darwin::Tracker;
-use crate::backend::walk::{self, Member};
+use crate::backend;
+use crate::backend::walk::Member;
 use crate::model::process::Pid;
 use crate::store::Store;
 use crate::store::live::{Entry, Live};
@@ -57,18 +56,10 @@ pub(crate) fn search(members: &[Member], inodes: &[u64]) -> Holdings {
 
 /// A workload's own processes, without the workloads nested in it. `None` if they can't be seen from here.
 pub(crate) fn members_of(live: &Live, all: &[Entry]) -> Option<Vec<Member>> {
-    let root = if live.kept { live.leader } else { live.keeper }.filter(|_| live.realm.same_pids(procfs::realm()))?;
+    let observer = backend::observe(live)?;
     let guards: HashSet<Pid> =
         all.iter().filter(|entry| entry.guarded).flat_map(|entry| entry.live.guards()).map(|guard| guard.pid).collect();
-    if let Some(tracker) = Tracker::of(live).filter(|_| !live.kept) {
-        return procfs::exists(root).then(|| tracker.members(&mut |pid| guards.contains(&pid)));
-    }
-    let mut members = walk::from_root(root, &mut |pid| guards.contains(&pid));
-    if members.is_empty() {
-        return None;
-    }
-    members.drain(..usize::from(!live.kept));
-    Some(members)
+    observer(&mut |pid| guards.contains(&pid))
 }
 
 pub(crate) fn holdings_of(store: &Store, entry: &Entry, all: &[Entry], inodes: &[u64]) -> Holdings {
@@ -136,7 +127,6 @@ pub(crate) fn attribute<'a>(store: &Store, entries: &'a [Entry], listeners: &[Li
         } else if !hidden.iter().all(ruled_out) {
             *holder = Holder::Unknown;
         }
-        #[cfg(windows)]
         if !tenure_sys::sockets::is_traceable(listener) {
             *holder = Holder::Unknown;
         }

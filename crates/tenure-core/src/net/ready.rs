@@ -7,18 +7,18 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use tenure_sys::fd::{self, Pipe};
 use tenure_sys::sockets::{self, Listener};
-use tenure_sys::{clock, helper, process, procfs, shell};
+use tenure_sys::{clock, helper, process, procfs};
 
 use super::{address, owner};
-use crate::backend::darwin::Tracker;
-use crate::backend::{Container, walk};
-use crate::model::process::{Identity, Pid};
+use crate::backend::os::ProbeRunner;
+use crate::backend::{self, Observer};
+use crate::model::process::Pid;
 use crate::model::spec::{Ready, ServiceSpec};
-use crate::model::text::{fill_port, without_colours};
+use crate::model::text::fill_port;
 use crate::store::Store;
-use crate::store::live::ContainerRef;
-use crate::store::log::LogReader;
+use crate::store::live::{ContainerRef, Live};
 
 /// No event says that a socket has begun to listen.
 const LOOK_EVERY: Duration = Duration::from_millis(5);
@@ -34,7 +34,8 @@ const SETTLE_EPHEMERAL: Duration = Duration::from_secs(3);
 const DEBUGGER_PORTS: [u16; 4] = [9229, 5678, 5005, 2345];
 /// How long a process that never rests must hold a wildcard listener before it is taken to mean it.
 const SETTLE_BUSY: Duration = Duration::from_millis(100);
-const MAX_LOG_LINE: usize = 64 * 1024;
+/// One try of a `cmd:` probe gets this long, or a third of the ready timeout if that is less.
+const PROBE_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Finding {
@@ -42,15 +43,30 @@ pub(crate) enum Finding {
     WrongPort,
 }
 
-pub(crate) struct Probe<'a> {
-    pub store: &'a Store,
-    pub spec: &'a ServiceSpec,
-    pub keeper: Identity,
-    pub tracker: Option<Tracker>,
-    pub cgroup: Option<u64>,
-    pub container: Option<&'a ContainerRef>,
-    /// At the start of this generation's output.
-    pub log: Option<LogReader>,
+/// Waits until the generation in `live` is ready. `logged` becomes readable once the line of `--ready log:` has come.
+/// `None` if the helper is dismissed first.
+pub(crate) fn wait(
+    store: &Store,
+    spec: &ServiceSpec,
+    live: &Live,
+    probes: &ProbeRunner,
+    logged: &Pipe,
+) -> Option<Finding> {
+    let cgroup = live.cgroup.as_ref().and_then(|cgroup| cgroup.of_sockets());
+    // The keeper's own helper is in the keeper's PID namespace, even where a sandbox hides which one that is.
+    let observer = backend::observe_from_inside(live);
+    let generation = Generation { store, spec, observer, cgroup, container: live.container.as_ref() };
+    let timeout = spec.ready_timeout.map_or(PROBE_TIMEOUT, |timeout| PROBE_TIMEOUT.min(timeout / 3));
+    generation
+        .wait(Check { ready: &spec.ready, probes, timeout, not_before: Duration::ZERO, pause: LOOK_EVERY }, logged)
+}
+
+struct Generation<'a> {
+    store: &'a Store,
+    spec: &'a ServiceSpec,
+    observer: Option<Observer>,
+    cgroup: Option<u64>,
+    container: Option<&'a ContainerRef>,
 }
 
 /// The machine's listeners, divided by whether this generation's tree holds them.
@@ -90,17 +106,15 @@ impl View {
     }
 }
 
-impl Probe<'_> {
-    /// `None` if the helper is dismissed first.
-    pub fn wait(mut self) -> Option<Finding> {
+impl Generation<'_> {
+    fn wait(&self, mut check: Check<'_>, logged: &Pipe) -> Option<Finding> {
         let (offered, strict) = (self.spec.port.unwrap_or(0), self.spec.strict_port);
         let ephemeral = sockets::ephemeral_ports();
-        let mut check = Check::new(&self.spec.ready, self.log.take());
         let (mut all, mut view) = (Vec::new(), View::default());
         let (mut divided_at, mut changed_at) = (Duration::ZERO, clock::awake());
         loop {
             // Before the look, so that a listener which came before the line is seen with it.
-            let logged = check.logged();
+            let logged = fd::is_ready(logged, Duration::ZERO);
             if let Some(container) = self.container.filter(|container| container.is_out_of_reach()) {
                 // What listens here, even on its port, has nothing to do with it.
                 let listens = || self.spec.ready == Ready::Tcp && !container.listeners_inside().is_empty();
@@ -160,10 +174,7 @@ impl Probe<'_> {
         });
         let may_be_guard = |pid| procfs::stat(pid).is_some_and(|stat| stat.name.starts_with("tenure"));
         let mut skip = |pid| pid == process::own_pid() || (may_be_guard(pid) && other_leases.contains(&pid));
-        let members = match &self.tracker {
-            Some(tracker) => tracker.members(&mut skip),
-            None => walk::from_root(self.keeper, &mut skip),
-        };
+        let members = self.observer.as_ref().and_then(|observer| observer(&mut skip)).unwrap_or_default();
         let inodes: Vec<_> = listeners.iter().map(|listener| listener.inode).collect();
         let held = owner::search(&members, &inodes);
         let is_own = |listener: &Listener| {
@@ -186,38 +197,23 @@ fn is_no_trial(steady: Duration, busy: bool) -> bool {
 /// The test that the caller asked for, apart from who holds the port.
 struct Check<'a> {
     ready: &'a Ready,
-    log: Option<(LogReader, regex_lite::Regex, Vec<u8>)>,
-    logged: bool,
+    probes: &'a ProbeRunner,
+    /// For one try of a `cmd:` probe.
+    timeout: Duration,
     not_before: Duration,
     pause: Duration,
 }
 
-impl<'a> Check<'a> {
-    fn new(ready: &'a Ready, log: Option<LogReader>) -> Self {
-        let pattern = if let Ready::Log(pattern) = ready { regex_lite::Regex::new(pattern).ok() } else { None };
-        let log = log.zip(pattern).map(|(reader, pattern)| (reader, pattern, Vec::new()));
-        Self { ready, log, logged: false, not_before: Duration::ZERO, pause: LOOK_EVERY }
-    }
-
-    fn logged(&mut self) -> bool {
-        if let Some((reader, pattern, unfinished)) = self.log.as_mut().filter(|_| !self.logged) {
-            unfinished.extend(reader.read_new().unwrap_or_default());
-            self.logged = String::from_utf8_lossy(unfinished)
-                .lines()
-                .any(|line| pattern.is_match(line) || pattern.is_match(&without_colours(line)));
-            let line_start = memchr::memrchr(b'\n', unfinished).map_or(0, |newline| newline + 1);
-            unfinished.drain(..line_start.max(unfinished.len().saturating_sub(MAX_LOG_LINE)));
-        }
-        self.logged
-    }
-
+impl Check<'_> {
     fn passes(&mut self, address: Option<SocketAddr>, offered: u16, lasting: bool) -> bool {
         match (self.ready, address) {
             (Ready::None, _) => true,
             (Ready::Tcp, Some(_)) => lasting,
             (Ready::Http(path), Some(address)) => self.now_and_then(|| answers(address, path)),
             (Ready::Command(line), _) => {
-                self.now_and_then(|| succeeds(line, address.map_or(offered, |address| address.port())))
+                let line = fill_port(line, &address.map_or(offered, |address| address.port()).to_string());
+                let (probes, timeout) = (self.probes, self.timeout);
+                self.now_and_then(|| probes.succeeds(&line, timeout))
             }
             (Ready::Tcp | Ready::Http(_), None) | (Ready::Log(_), _) => false,
         }
@@ -248,10 +244,6 @@ fn answers(address: SocketAddr, path: &str) -> bool {
         std::io::Result::Ok(start)
     };
     status().is_ok_and(|start| start.starts_with(b"HTTP/1.") && matches!(start[9], b'2' | b'3'))
-}
-
-fn succeeds(line: &str, port: u16) -> bool {
-    shell::succeeds(&fill_port(line, &port.to_string()))
 }
 
 #[cfg(test)]

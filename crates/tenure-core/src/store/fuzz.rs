@@ -9,12 +9,13 @@ use tenure_sys::testing::Target;
 use tenure_sys::uptime::Uptime;
 
 use super::Store;
-use super::mailbox::{Letter, MAX_MESSAGE, Reply, Request, take_messages};
+use super::mailbox::{Envelope, Reply, Request};
 use crate::model::authority::MAX_DEPTH;
 use crate::model::fuzz::check_record;
 use crate::model::lease::Term;
 use crate::model::names::SessionName;
 use crate::model::record::{Outcome, Record};
+use crate::wire::{MAX_SHORT_MESSAGE, take_messages};
 
 const SOME_UPTIME: Duration = Duration::from_secs(3600);
 
@@ -98,19 +99,19 @@ pub(crate) const REQUESTS: Target = Target {
 
 fn as_requests(input: &[u8]) {
     let mut unfinished = Vec::new();
-    for read in input.chunks(MAX_MESSAGE) {
+    for read in input.chunks(MAX_SHORT_MESSAGE) {
         take_messages::<Reply>(&mut unfinished.clone(), read);
-        take_messages(&mut unfinished, read).iter().for_each(check_letter);
-        assert!(unfinished.len() < MAX_MESSAGE);
+        take_messages(&mut unfinished, read).iter().for_each(check_envelope);
+        assert!(unfinished.len() < MAX_SHORT_MESSAGE);
     }
-    let next: Vec<Letter> = take_messages(&mut unfinished, b"{\"request\":\"Restart\"}\n");
-    assert!(matches!(next[..], [Letter { request: Request::Restart, .. }]), "garbage spoilt the next request");
+    let next: Vec<Envelope> = take_messages(&mut unfinished, b"{\"request\":\"Restart\"}\n");
+    assert!(matches!(next[..], [Envelope { request: Some(Request::Restart), .. }]), "garbage spoilt the next request");
 }
 
-fn check_letter(letter: &Letter) {
-    let written = serde_json::to_string(letter).unwrap();
-    assert_eq!(serde_json::to_string(&serde_json::from_str::<Letter>(&written).unwrap()).unwrap(), written);
-    if let Request::Renew { ttl: Some(ttl) } = letter.request {
+fn check_envelope(envelope: &Envelope) {
+    let written = serde_json::to_string(envelope).unwrap();
+    assert_eq!(serde_json::to_string(&serde_json::from_str::<Envelope>(&written).unwrap()).unwrap(), written);
+    if let Some(Request::Renew { ttl: Some(ttl) }) = envelope.request {
         assert!(Term::starting(Uptime { total: SOME_UPTIME, awake: SOME_UPTIME }, ttl).end >= SOME_UPTIME);
     }
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tenure_sys::files::{self, FileExt};
-use tenure_sys::{fd, lock, procfs};
+use tenure_sys::{clock, fd, lock, procfs};
 
 use super::mailbox::{Address, Mailbox};
 use super::{Store, age, in_folder, names_in, private, salvage};
@@ -57,6 +57,9 @@ pub(crate) struct Live {
     pub kept_from: Option<SessionName>,
     /// A service's current generation has passed its readiness test.
     pub ready: bool,
+    /// A `cmd:` probe may be running outside the back end, where nothing would find it once both guards are dead.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_loose_probe: bool,
     pub grace: Duration,
     pub command_digest: u64,
     /// What a service's current generation was started from.
@@ -81,6 +84,11 @@ pub(crate) struct CgroupRef {
 }
 
 impl CgroupRef {
+    /// For a cgroup that is about to be made, so that its place is on record before it exists.
+    pub fn planned(path: &std::path::Path) -> Option<Self> {
+        Some(Self { path: path.to_str()?.to_owned(), id: None, leaf: None })
+    }
+
     /// The cgroup that the kernel names for the command's sockets.
     pub fn of_sockets(&self) -> Option<u64> {
         self.leaf.or(self.id)
@@ -142,6 +150,7 @@ impl Live {
             kept: false,
             kept_from: None,
             ready: false,
+            has_loose_probe: false,
             grace: DEFAULT_GRACE,
             command_digest: 0,
             build: None,
@@ -289,6 +298,17 @@ impl Store {
         Ok(entries)
     }
 
+    /// A live workload, and the live ones that it was started in.
+    pub fn with_enclosing(&self, id: Option<Id>) -> Result<Vec<Entry>> {
+        let Some(inner) = id.map(|id| self.entry(&id)).transpose()?.flatten() else { return Ok(Vec::new()) };
+        let outer = inner.live.enclosing.clone();
+        let mut entries = vec![inner];
+        for id in &outer {
+            entries.extend(self.entry(id)?);
+        }
+        Ok(entries)
+    }
+
     /// Quicker than a listing.
     pub fn has_entries(&self) -> bool {
         fd::has_entries(&self.live_folder())
@@ -338,14 +358,25 @@ impl Store {
         Live { realm: Realm::default(), ..Live::new(record) }
     }
 
-    /// Waits for any other settler. `None` if the workload is guarded or has been settled.
-    pub fn claim(&self, address: &Address) -> io::Result<Option<Claim>> {
+    /// Waits for any other settler, but not past `deadline`. `None` if that one is still at work, or if the workload
+    /// is guarded or has been settled.
+    pub fn claim(&self, address: &Address, deadline: Option<Duration>) -> io::Result<Option<Claim>> {
         let path = self.live_path(&address.id);
         let file = match File::options().write(true).open(&path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
             file => file?,
         };
-        lock::take(&file, SETTLER_BYTE)?;
+        match deadline {
+            None => lock::take(&file, SETTLER_BYTE)?,
+            Some(deadline) => {
+                while !lock::try_take(&file, SETTLER_BYTE)? {
+                    if clock::awake() >= deadline {
+                        return Ok(None);
+                    }
+                    std::thread::sleep(Duration::from_millis(2));
+                }
+            }
+        }
         let abandoned = !is_guarded(&file)? && !files::is_removed(&file, &file.metadata()?, &path);
         Ok(abandoned.then(|| Claim { _lock: file, files: [path, self.mailbox_path(address)] }))
     }
@@ -362,7 +393,7 @@ impl Store {
             if names.contains_key(stem) || age(path).is_none_or(|age| age < DEBRIS_AGE) {
                 continue;
             }
-            if name.ends_with(".draft") || matches!(fd::open_fifo(path), Ok(None)) {
+            if name.ends_with(".draft") || name.ends_with(".panic") || matches!(fd::open_fifo(path), Ok(None)) {
                 let _ = fs::remove_file(path);
             }
         }
@@ -408,6 +439,6 @@ mod tests {
         let entry = store.entries().unwrap().remove(0);
         assert!(entry.damaged && entry.guarded);
         assert_eq!((entry.record().outcome, entry.live.address()), (Outcome::Unknown, live.address()));
-        assert!(store.claim(&live.address()).unwrap().is_none());
+        assert!(store.claim(&live.address(), None).unwrap().is_none());
     }
 }

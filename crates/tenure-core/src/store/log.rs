@@ -50,20 +50,26 @@ impl LogWriter {
         }
     }
 
-    /// One read, so that a program which prints without end can't starve the caller's loop. 0 is the pipe's end.
-    pub fn copy_from(&mut self, mut pipe: &Pipe) -> io::Result<usize> {
-        // On the heap and short-lived: an idle keeper would keep a touched stack for good.
+    /// One read, so that a program which prints without end can't starve the caller's loop. Returns what was read,
+    /// which is nothing at the pipe's end.
+    pub fn copy_from(&mut self, mut pipe: &Pipe) -> io::Result<Vec<u8>> {
+        // The buffer is on the heap and short-lived, because an idle keeper would keep a touched stack for good.
         let mut buffer = vec![0; 64 * 1024];
         let length = pipe.read(&mut buffer)?;
+        buffer.truncate(length);
         if length > 0 {
-            self.write(&buffer[..length]);
+            self.write(&buffer);
         }
-        Ok(length)
+        Ok(buffer)
     }
 
     /// Takes what is left in a pipe, which holds at most 1 MiB, and ends the line.
     pub fn copy_rest(&mut self, pipe: &Pipe) {
-        (0..16).take_while(|_| self.copy_from(pipe).is_ok_and(|length| length > 0)).count();
+        for _ in 0..16 {
+            if self.copy_from(pipe).unwrap_or_default().is_empty() {
+                break;
+            }
+        }
         self.end_line();
     }
 

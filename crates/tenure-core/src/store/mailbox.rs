@@ -4,26 +4,29 @@
 //! it open until the record is written, so a writer also learns from it when the workload is over.
 
 use std::fs;
-use std::io::{self, Read, Write};
+use std::io::{self};
 use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use tenure_sys::clock;
 use tenure_sys::fd::{self, AsFd, BorrowedFd, Pipe};
+use tenure_sys::log::LogFailure;
+use tenure_sys::{clock, debug, process, procfs};
 
 use super::live::Live;
 use super::{Store, in_folder};
 use crate::model::names::{Id, SessionName};
 use crate::model::process::{Identity, Pid};
+use crate::model::record::Kind;
 use crate::model::signal::Signal;
+use crate::wire::{self, Inbox, Version};
 
-/// The most that a pipe takes undivided, so that writers never interleave.
-pub(super) const MAX_MESSAGE: usize = 4096;
 /// How long a keeper may take over something that it does at once.
-pub(crate) const PROMPTLY: Duration = Duration::from_secs(5);
-const LOOK_AT_STATE: Duration = Duration::from_millis(250);
+pub(crate) const ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
+/// How often a caller that is kept waiting looks at the workload's state.
+const LOOK_EVERY: Duration = Duration::from_millis(250);
+const LONGEST_PAUSE: Duration = Duration::from_secs(8);
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Address {
@@ -75,10 +78,18 @@ pub(crate) enum Reply {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Letter {
-    pub request: Request,
+pub(crate) struct Envelope {
+    #[serde(default)]
+    pub version: Version,
+    /// `None` if it is of a later release, and this one does not know it.
+    #[serde(deserialize_with = "if_known")]
+    pub request: Option<Request>,
     /// Names the FIFO on which the sender waits.
     pub reply_to: Option<Id>,
+}
+
+fn if_known<'de, D: serde::Deserializer<'de>>(input: D) -> Result<Option<Request>, D::Error> {
+    Ok(Request::deserialize(serde_json::Value::deserialize(input)?).ok())
 }
 
 impl Address {
@@ -93,58 +104,9 @@ impl Address {
     }
 }
 
-/// Writes one message in one write.
-pub(crate) fn send(mut pipe: &Pipe, message: &impl Serialize) -> io::Result<()> {
-    let mut line = serde_json::to_vec(message)?;
-    line.push(b'\n');
-    if line.len() > MAX_MESSAGE {
-        return Err(io::Error::other("the message is too long"));
-    }
-    pipe.write_all(&line)
-}
-
-/// The reading end of a pipe that carries one JSON message on each line.
-pub(crate) struct Inbox {
-    pipe: Pipe,
-    unfinished: Vec<u8>,
-}
-
-impl Inbox {
-    /// The pipe must not block.
-    pub fn new(pipe: Pipe) -> Self {
-        Self { pipe, unfinished: Vec::new() }
-    }
-
-    /// The messages of one read, or `None` once the last writer has gone. Garbage is dropped.
-    pub fn receive<T: DeserializeOwned>(&mut self) -> Option<Vec<T>> {
-        let mut buffer = [0; MAX_MESSAGE];
-        match self.pipe.read(&mut buffer) {
-            Ok(0) => None,
-            Ok(length) => Some(take_messages(&mut self.unfinished, &buffer[..length])),
-            Err(_) => Some(Vec::new()),
-        }
-    }
-}
-
-pub(super) fn take_messages<T: DeserializeOwned>(unfinished: &mut Vec<u8>, more: &[u8]) -> Vec<T> {
-    unfinished.extend_from_slice(more);
-    let whole = unfinished.iter().rposition(|byte| *byte == b'\n').map_or(0, |end| end + 1);
-    let lines = unfinished[..whole].split(|byte| *byte == b'\n').filter(|line| !line.is_empty());
-    let messages = lines.filter_map(|line| serde_json::from_slice(line).ok()).collect();
-    // Only a full read can end inside a message, since each was written whole.
-    let keep = more.len() == MAX_MESSAGE && unfinished.len() - whole < MAX_MESSAGE;
-    unfinished.drain(..if keep { whole } else { unfinished.len() });
-    messages
-}
-
-impl AsFd for Inbox {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.pipe.as_fd()
-    }
-}
-
-pub(crate) struct Mailbox {
-    pub inbox: Inbox,
+/// A FIFO that this process has made, and reads.
+pub(crate) struct Mailbox<T = Envelope> {
+    pub inbox: Inbox<T>,
     path: PathBuf,
 }
 
@@ -152,86 +114,107 @@ impl Mailbox {
     pub(super) fn create(store: &Store, address: &Address) -> io::Result<Self> {
         Self::create_at(store.mailbox_path(address))
     }
+}
 
+impl<T: DeserializeOwned> Mailbox<T> {
     fn create_at(path: PathBuf) -> io::Result<Self> {
         Ok(Self { inbox: Inbox::new(in_folder(&path, || fd::create_fifo(&path))?), path })
     }
 
-    pub fn letters(&mut self) -> Vec<Letter> {
+    /// It does not wait.
+    pub fn receive(&mut self) -> Vec<T> {
         self.inbox.receive().unwrap_or_default()
     }
 
     pub(super) fn remove(&self) {
-        let _ = fs::remove_file(&self.path);
+        fs::remove_file(&self.path).log_failure();
     }
 }
 
-/// An open line to the guards of one workload.
-pub(crate) struct Line<'a> {
-    store: &'a Store,
+/// An open connection to the guards of one workload.
+pub(crate) struct Connection {
+    store: Store,
+    workload: Id,
     fifo: Pipe,
 }
 
-impl Line<'_> {
+impl Connection {
+    /// Sends a request that needs no answer.
     pub fn tell(&self, request: Request) -> io::Result<()> {
-        self.post(&Letter { request, reply_to: None })
+        self.send(request, None)
     }
 
-    fn post(&self, letter: &Letter) -> io::Result<()> {
-        fd::is_writable(&self.fifo, PROMPTLY);
-        // A broken pipe means that the workload ended first, which the next wait reports.
-        send(&self.fifo, letter)
-            .or_else(|error| if error.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(error) })
+    fn send(&self, request: Request, reply_to: Option<Id>) -> io::Result<()> {
+        debug!("sends {request:?} to workload {}", self.workload);
+        fd::is_writable(&self.fifo, ANSWER_TIMEOUT);
+        match wire::send(&self.fifo, &Envelope { version: Version::CURRENT, request: Some(request), reply_to }) {
+            // The workload has ended first, which the next wait reports.
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+            sent => sent,
+        }
     }
 
-    /// `None` if the workload ended without an answer.
-    pub fn ask(&self, request: Request, patience: Option<Duration>) -> io::Result<Option<Reply>> {
-        self.exchange(request, |replies| self.await_reply(replies, patience))
-    }
-
-    fn exchange(
-        &self,
-        request: Request,
-        wait: impl FnOnce(&mut Inbox) -> io::Result<Option<Reply>>,
-    ) -> io::Result<Option<Reply>> {
+    /// Sends a request and waits for its reply. `None` if the workload ended without one. `give_up` is asked now and
+    /// then, and ends the wait with a result of its own.
+    fn exchange(&self, request: Request, give_up: impl Fn() -> Option<io::Result<Reply>>) -> io::Result<Option<Reply>> {
         let token = Id::from_random(tenure_sys::random());
         let mut replies = Mailbox::create_at(self.store.reply_path(&token))?;
-        let reply = self.post(&Letter { request, reply_to: Some(token) }).and_then(|()| wait(&mut replies.inbox));
+        let reply = self.send(request, Some(token)).and_then(|()| self.await_reply(&mut replies, give_up));
         replies.remove();
         reply
     }
 
-    fn await_reply(&self, replies: &mut Inbox, patience: Option<Duration>) -> io::Result<Option<Reply>> {
-        let deadline = patience.map(|patience| clock::awake() + patience);
+    fn await_reply(
+        &self,
+        replies: &mut Mailbox<Reply>,
+        give_up: impl Fn() -> Option<io::Result<Reply>>,
+    ) -> io::Result<Option<Reply>> {
         loop {
-            let left = deadline.map(|deadline| deadline.saturating_sub(clock::awake()));
-            let [_, gone] = fd::wait([Some(replies.as_fd()), Some(self.fifo.as_fd())], left)?;
-            match replies.receive().unwrap_or_default().pop() {
-                Some(reply) => return Ok(Some(reply)),
-                None if gone => return Ok(None),
-                None if left == Some(Duration::ZERO) => {
-                    return Err(io::Error::new(io::ErrorKind::TimedOut, "its keeper does not answer"));
-                }
-                None => {}
+            let [_, is_gone] = fd::wait([Some(replies.inbox.as_fd()), Some(self.fifo.as_fd())], Some(LOOK_EVERY))?;
+            if let Some(reply) = replies.receive().pop() {
+                return Ok(Some(reply));
             }
+            if is_gone {
+                return Ok(None);
+            }
+            if let Some(result) = give_up() {
+                return result.map(Some);
+            }
+            self.continue_guards();
         }
     }
 
-    /// Waits until both guards are gone. `false` if they outlast `patience`.
-    pub fn await_end(&self, patience: Option<Duration>) -> io::Result<bool> {
-        let deadline = patience.map(|patience| clock::awake() + patience);
+    /// Waits until both guards are gone. `false` if they outlast `timeout`.
+    pub fn await_end(&self, timeout: Option<Duration>) -> io::Result<bool> {
+        let deadline = timeout.map(|timeout| clock::awake() + timeout);
+        let mut pause = LOOK_EVERY;
         loop {
-            let left = deadline.map(|deadline| deadline.saturating_sub(clock::awake()));
-            let [gone] = fd::wait([Some(self.fifo.as_fd())], left)?;
-            if gone || left == Some(Duration::ZERO) {
-                return Ok(gone);
+            let left = deadline.map_or(Duration::MAX, |deadline| deadline.saturating_sub(clock::awake()));
+            let [is_gone] = fd::wait([Some(self.fifo.as_fd())], Some(left.min(pause)))?;
+            if is_gone || left.is_zero() {
+                return Ok(is_gone);
+            }
+            self.continue_guards();
+            pause = (pause * 2).min(LONGEST_PAUSE);
+        }
+    }
+
+    /// A keeper that someone has stopped with SIGSTOP would never answer. Its front continues it, unless that has been
+    /// stopped too, or has ended.
+    fn continue_guards(&self) {
+        let Ok(Some(entry)) = self.store.entry(&self.workload) else { return };
+        for guard in entry.live.guards() {
+            // A task's front stops together with its command, as a shell expects.
+            let should_run = Some(guard) == entry.live.keeper || entry.live.record.kind == Kind::Service;
+            if should_run && procfs::stat(guard.pid).is_some_and(|stat| stat.halted) {
+                process::signal(guard, &[Signal::CONT]).log_failure();
             }
         }
     }
 }
 
 /// Ready once both guards are gone.
-impl AsFd for Line<'_> {
+impl AsFd for Connection {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.fifo.as_fd()
     }
@@ -247,13 +230,19 @@ impl Store {
     }
 
     /// `None` if the workload has no guard any more.
-    pub fn line_to(&self, address: &Address) -> io::Result<Option<Line<'_>>> {
-        Ok(fd::open_fifo(&self.mailbox_path(address))?.map(|fifo| Line { store: self, fifo }))
+    pub fn connect(&self, address: &Address) -> io::Result<Option<Connection>> {
+        let fifo = fd::open_fifo(&self.mailbox_path(address))?;
+        Ok(fifo.map(|fifo| Connection { store: self.clone(), workload: address.id.clone(), fifo }))
     }
 
     /// Asks one question. `None` if the workload has ended, or ends without an answer.
-    pub fn ask(&self, address: &Address, request: Request, patience: Option<Duration>) -> io::Result<Option<Reply>> {
-        self.line_to(address)?.map_or(Ok(None), |line| line.ask(request, patience))
+    pub fn ask(&self, address: &Address, request: Request, timeout: Option<Duration>) -> io::Result<Option<Reply>> {
+        let Some(connection) = self.connect(address)? else { return Ok(None) };
+        let deadline = timeout.map(|timeout| clock::awake() + timeout);
+        connection.exchange(request, || {
+            let is_late = deadline.is_some_and(|deadline| clock::awake() >= deadline);
+            is_late.then(|| Err(io::Error::new(io::ErrorKind::TimedOut, "its keeper does not answer")))
+        })
     }
 
     /// For [`Request::AwaitReady`] and [`Request::Restart`], which have no time limit. A keeper that is
@@ -264,27 +253,21 @@ impl Store {
         request: Request,
         is_cancelled: &dyn Fn() -> bool,
     ) -> io::Result<Option<Reply>> {
-        let Some(line) = self.line_to(&service.address())? else { return Ok(None) };
+        let Some(connection) = self.connect(&service.address())? else { return Ok(None) };
         let generation = |live: &Live| live.record.lease.as_ref().map(|lease| lease.generation);
-        let replaced = generation(service).filter(|_| matches!(request, Request::Restart));
-        let is_ready = || matches!(self.entry(&service.record.id), Ok(Some(now)) if now.live.ready && generation(&now.live) > replaced);
-        line.exchange(request, |replies| {
-            loop {
-                match line.await_reply(replies, Some(LOOK_AT_STATE)) {
-                    Err(error) if error.kind() != io::ErrorKind::TimedOut => return Err(error),
-                    Err(_) if is_ready() => return Ok(Some(Reply::Done)),
-                    Err(_) if is_cancelled() => return Err(io::ErrorKind::Interrupted.into()),
-                    Err(_) => {}
-                    reply => return reply,
-                }
-            }
+        let replaced = if matches!(request, Request::Restart) { generation(service) } else { None };
+        connection.exchange(request, || match self.entry(&service.record.id) {
+            Ok(Some(now)) if now.live.ready && generation(&now.live) > replaced => Some(Ok(Reply::Done)),
+            _ if is_cancelled() => Some(Err(io::ErrorKind::Interrupted.into())),
+            _ => None,
         })
     }
 
-    /// Never blocks: a sender that has gone gets nothing.
+    /// It never blocks. A sender that has gone gets nothing.
     pub fn reply(&self, token: Option<&Id>, reply: &Reply) {
-        if let Some(Ok(Some(fifo))) = token.map(|token| fd::open_fifo(&self.reply_path(token))) {
-            let _ = send(&fifo, reply);
+        let Some(token) = token else { return };
+        if let Some(Some(fifo)) = fd::open_fifo(&self.reply_path(token)).log_failure() {
+            wire::send(&fifo, reply).log_failure();
         }
     }
 }
@@ -294,19 +277,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_message_may_straddle_two_reads() {
-        let mut unfinished = Vec::new();
-        let first = format!("1\n{}12", " ".repeat(MAX_MESSAGE - 4));
-        assert_eq!(take_messages::<u32>(&mut unfinished, first.as_bytes()), [1]);
-        assert_eq!(take_messages::<u32>(&mut unfinished, b"34\n"), [1234]);
-    }
-
-    #[test]
-    fn garbage_spoils_no_later_message_and_is_not_kept() {
-        let mut unfinished = Vec::new();
-        for garbage in [&[b'x'; MAX_MESSAGE][..], b"{\"half"] {
-            assert_eq!(take_messages::<u32>(&mut unfinished, garbage), [0; 0]);
-            assert_eq!(take_messages::<u32>(&mut unfinished, b"7\n"), [7]);
-        }
+    fn a_request_of_the_first_release_is_read_and_one_of_a_later_release_can_be_answered() {
+        let old: Envelope = wire::decode(br#"{"request":"Restart","reply_to":null}"#).unwrap();
+        assert!(matches!(old, Envelope { version: Version(1), request: Some(Request::Restart), .. }));
+        let new = br#"{"version":9,"request":{"Fly":{"to":"mars"}},"reply_to":"7jt2sagg1y7w","more":1}"#;
+        let new: Envelope = wire::decode(new).unwrap();
+        assert!(matches!(new, Envelope { version: Version(9), request: None, reply_to: Some(_) }));
     }
 }

@@ -11,11 +11,13 @@ pub(crate) mod journal;
 pub(crate) mod live;
 pub(crate) mod log;
 pub(crate) mod mailbox;
+pub(crate) mod panics;
 pub(crate) mod record_file;
 pub(crate) mod routes;
 pub(crate) mod services;
 pub(crate) mod sessions;
 pub(crate) mod slots;
+pub(crate) mod state;
 mod tested;
 
 use std::fs::{self, File};

@@ -106,7 +106,7 @@ impl RecordFile {
             }
             Target::Stream(file) => {
                 // The caller may have made the descriptor non-blocking.
-                fd::is_writable(file, super::mailbox::PROMPTLY);
+                fd::is_writable(file, super::mailbox::ANSWER_TIMEOUT);
                 (&*file).write_all(content)
             }
         };

@@ -8,7 +8,7 @@ use std::{fs, io};
 
 use tenure_sys::lock;
 
-use super::mailbox::{Address, Line};
+use super::mailbox::{Address, Connection};
 use super::{Store, names_in, open_or_create};
 use crate::model::names::Id;
 use crate::model::slot::{self, Slot};
@@ -38,10 +38,10 @@ pub(crate) struct Queue<'a> {
 }
 
 /// Why a ticket's turn has not come.
-pub(crate) struct Blocked<'a> {
+pub(crate) struct Blocked {
     pub ahead: usize,
     /// Each wakes a `poll` when its workload has ended.
-    pub watched: Vec<Line<'a>>,
+    pub watched: Vec<Connection>,
 }
 
 impl Store {
@@ -50,12 +50,12 @@ impl Store {
     }
 }
 
-impl<'a> Queue<'a> {
+impl Queue<'_> {
     /// The live ones, in order. The others are removed: an id is never used again.
     fn tickets(&self) -> io::Result<Vec<Ticket>> {
         let mut live = Vec::new();
         for ticket in names_in(&self.folder)?.iter().filter_map(|name| Ticket::from_file_name(name)) {
-            match self.store.line_to(&ticket.holder)? {
+            match self.store.connect(&ticket.holder)? {
                 Some(_) => live.push(ticket),
                 None => drop(fs::remove_file(self.folder.join(ticket.file_name()))),
             }
@@ -78,12 +78,12 @@ impl<'a> Queue<'a> {
     }
 
     /// `None` once this ticket has a place.
-    pub fn blocked(&self, number: u64) -> io::Result<Option<Blocked<'a>>> {
+    pub fn blocked(&self, number: u64) -> io::Result<Option<Blocked>> {
         loop {
             let mut ahead = self.tickets()?;
             ahead.retain(|ticket| ticket.number < number);
             let blockers = slot::blockers(&Vec::from_iter(ahead.iter().map(|ticket| ticket.places)), self.places);
-            let lines = blockers.iter().map(|index| self.store.line_to(&ahead[*index].holder));
+            let lines = blockers.iter().map(|index| self.store.connect(&ahead[*index].holder));
             // Otherwise one has ended since it was listed.
             if let Some(watched) = lines.collect::<io::Result<Option<Vec<_>>>>()? {
                 return Ok((!watched.is_empty()).then_some(Blocked { ahead: ahead.len(), watched }));

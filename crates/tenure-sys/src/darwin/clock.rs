@@ -14,6 +14,9 @@ fn read(clock: libc::clockid_t) -> Duration {
     Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
 }
 
+/// Here every process has a start value of its own.
+pub const STARTS_ARE_TICKS: bool = false;
+
 /// `mach_absolute_time`. Here the clocks that are called monotonic count sleep.
 pub fn awake() -> Duration {
     read(libc::CLOCK_UPTIME_RAW)

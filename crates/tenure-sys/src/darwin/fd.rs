@@ -118,9 +118,9 @@ pub fn watch_changes(_: &Path) -> io::Result<File> {
 }
 
 /// There are no cgroups to listen to.
-pub enum Bell {}
+pub enum ChangeNotifier {}
 
-impl Bell {
+impl ChangeNotifier {
     pub fn on(_: &Path) -> io::Result<Self> {
         Err(lacks("cgroups"))
     }
@@ -130,7 +130,7 @@ impl Bell {
     }
 }
 
-impl AsFd for Bell {
+impl AsFd for ChangeNotifier {
     fn as_fd(&self) -> BorrowedFd<'_> {
         match *self {}
     }

@@ -6,7 +6,6 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use super::kqueue;
 use super::libproc::{self, Coalitions, Unique};
 use crate::identity::Pid;
-use crate::process::Alone;
 
 /// Whether there is no other way to hold a tree.
 pub const IS_NEEDED: bool = true;
@@ -16,7 +15,7 @@ pub const IS_POSSIBLE: bool = true;
 const LAUNCHD: Pid = 1;
 
 /// The process that orphans go to.
-pub fn adopter(_: Alone) -> io::Result<Pid> {
+pub fn adopter() -> io::Result<Pid> {
     Ok(LAUNCHD)
 }
 
@@ -35,9 +34,9 @@ pub fn clan_of(pid: Pid) -> Option<u64> {
 
 /// Readable when a watched process has forked, spawned or exited. The event does not name the
 /// child, and `NOTE_TRACK`, which would follow it, is refused (kern_event.c).
-pub struct Stirrings(OwnedFd);
+pub struct ForkEvents(OwnedFd);
 
-impl Stirrings {
+impl ForkEvents {
     pub fn open() -> Option<Self> {
         kqueue::open().ok().map(Self)
     }
@@ -53,7 +52,7 @@ impl Stirrings {
     }
 }
 
-impl AsFd for Stirrings {
+impl AsFd for ForkEvents {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
     }

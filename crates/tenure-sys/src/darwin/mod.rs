@@ -15,7 +15,11 @@ pub mod signals;
 pub mod sockets;
 pub mod spawn;
 pub mod startup;
-pub mod witness;
+
+pub mod witness {
+    //! Only a thread can read its own pending signals here, so the witness is asked.
+    pub use crate::asked_witness::AskedWitness as Witness;
+}
 
 use std::io;
 
@@ -28,4 +32,8 @@ pub fn random() -> u64 {
     // SAFETY: the pointer and size describe `value`.
     unsafe { libc::arc4random_buf((&raw mut value).cast(), size_of::<u64>()) };
     value
+}
+
+pub(crate) fn is_gvisor() -> bool {
+    false
 }

@@ -85,3 +85,7 @@ pub fn signal(target: Identity, signals: &[Signal]) -> io::Result<()> {
 pub(crate) fn forbid_core_dump() {
     let _ = rustix::process::setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) });
 }
+
+pub(crate) fn has_one_thread() -> io::Result<bool> {
+    Ok(procfs::own_stat()?.threads == 1)
+}

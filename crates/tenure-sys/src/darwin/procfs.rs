@@ -73,7 +73,9 @@ pub fn own_stat() -> io::Result<Stat> {
         // SAFETY: as above.
         if word.addr() == end { end + unsafe { CStr::from_ptr(*word) }.count_bytes() + 1 } else { end }
     });
-    Ok(Stat { arguments: start..end, ..stat })
+    let own = Stat { arguments: start..end, ..stat };
+    crate::startup::note_arguments(&own);
+    Ok(own)
 }
 
 /// The kernel's own process is number 0, and nobody's parent but launchd's.
@@ -237,4 +239,14 @@ pub fn cgroup_of(_: Pid) -> Option<String> {
 
 pub fn read_short(path: impl AsRef<Path>) -> io::Result<Vec<u8>> {
     std::fs::read(path)
+}
+
+/// This system does not show the pending signals of another process.
+pub fn pending_signals(_pid: Pid) -> Option<Vec<crate::signal::Signal>> {
+    None
+}
+
+/// This system does not show how much of another process's input is unread.
+pub fn input_pipe(_pid: Pid) -> Option<crate::identity::InputPipe> {
+    None
 }

@@ -10,7 +10,9 @@ pub(crate) use libc::__error as errno_location;
 
 use super::kqueue::{self, Renewable};
 use crate::signal::Signal;
-use crate::signals::{Received, set_of};
+use crate::signals::{Received, pending};
+
+pub(crate) const LAST_SIGNAL: i32 = 31;
 
 /// A bit for each signal that this process has sent itself, and not yet taken.
 static OWN: AtomicU32 = AtomicU32::new(0);
@@ -22,13 +24,6 @@ pub struct Signals {
     queue: Renewable,
     /// Those that came before the queue was there.
     early: Cell<Vec<Signal>>,
-}
-
-pub(super) fn pending() -> Vec<Signal> {
-    let mut set = set_of(&[]);
-    // SAFETY: the call writes only inside `set`.
-    unsafe { libc::sigpending(&raw mut set) };
-    (1..32).filter(|number| set >> (number - 1) & 1 == 1).map(Signal::from_number).collect()
 }
 
 fn listen(early: &Cell<Vec<Signal>>) -> io::Result<OwnedFd> {
@@ -48,6 +43,9 @@ impl Signals {
         let early = Cell::default();
         Ok(Self { queue: Renewable::new(listen(&early)?), early })
     }
+
+    /// Nothing to do: the queue renews itself at its first use after a fork.
+    pub fn reopen_after_fork(&mut self) {}
 
     pub fn take(&self) -> Vec<Received> {
         let events = kqueue::take(self.as_fd()).into_iter().filter(|event| event.filter == libc::EVFILT_SIGNAL);
@@ -78,4 +76,13 @@ pub(crate) fn expect_own(signal: Signal) {
 pub(crate) fn discard(signal: Signal) {
     // SAFETY: the disposition that is put back is the one that was there.
     unsafe { libc::signal(signal.number(), libc::signal(signal.number(), libc::SIG_IGN)) };
+}
+
+/// Without a handler, these signals are discarded even while they are blocked (kern_sig.c).
+pub(crate) fn keep_discarded_signals() {
+    extern "C" fn never_called(_: libc::c_int) {}
+    for number in [libc::SIGWINCH, libc::SIGINFO, libc::SIGURG, libc::SIGIO] {
+        // SAFETY: the handler does nothing.
+        unsafe { libc::signal(number, never_called as *const () as libc::sighandler_t) };
+    }
 }

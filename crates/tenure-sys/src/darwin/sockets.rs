@@ -121,3 +121,8 @@ pub fn is_peer_visible(_: &UnixStream) -> bool {
 pub fn peer(_: &UnixStream) -> Option<Pid> {
     None
 }
+
+/// Whether a listener that no process is seen to hold can be called nobody's. Here every holder can be found.
+pub fn is_traceable(_listener: &Listener) -> bool {
+    true
+}

@@ -27,3 +27,8 @@ pub fn is_privileged_exec() -> bool {
 pub fn shared_objects() -> Vec<(PathBuf, bool)> {
     Vec::new()
 }
+
+/// This process's arguments, also before `main`.
+pub fn own_arguments() -> std::io::Result<Vec<std::ffi::OsString>> {
+    Ok(std::env::args_os().collect())
+}

@@ -1,11 +1,11 @@
 //! Starts the command without copying the keeper's memory, which is a tenth of a short run.
 //!
 //! As after `vfork`, the child borrows that memory until it execs. But the keeper goes on, since it
-//! has to leave the caller's OS session first. So the child touches only its own [`Errand`], and
-//! makes no call that could allocate or set `errno`.
+//! has to leave the caller's OS session first. The two also share their thread-local storage. So the
+//! child touches only its own [`ChildData`], and makes raw system calls and no call into the C library.
 
 use std::arch::asm;
-use std::ffi::{CStr, CString, c_char, c_long};
+use std::ffi::{CStr, CString, OsStr, c_char, c_long};
 use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
@@ -22,9 +22,11 @@ const SHELL: &CStr = c"/bin/sh";
 const DEFAULT_PATH: &str = "/bin:/usr/bin";
 
 /// All that the child needs. It is never freed, since nothing tells the keeper of the exec.
-struct Errand {
+struct ChildData {
     /// The two ends of its gate, and where to tell of a failure.
     pipes: [RawFd; 3],
+    /// Bits 0 to 2 are the standard descriptors to close.
+    closed: u8,
     signals: Inheritance,
     /// Where the program may be, in order.
     places: Vec<CString>,
@@ -33,23 +35,25 @@ struct Errand {
     environment: Vec<*const c_char>,
 }
 
+/// The command is given as its arguments, its `NAME=VALUE` entries and its `PATH`.
 pub(crate) fn spawn(
-    arguments: &[CString],
+    (arguments, variables, path): (&[CString], &[CString], Option<&OsStr>),
     signals: Inheritance,
     pipes: [RawFd; 3],
     cgroup: Option<BorrowedFd<'_>>,
 ) -> io::Result<Pid> {
-    let path = std::env::var_os("PATH").unwrap_or(DEFAULT_PATH.into());
-    let errand = Box::into_raw(Box::new(Errand {
+    let path = path.unwrap_or(DEFAULT_PATH.as_ref());
+    let data = Box::into_raw(Box::new(ChildData {
         pipes,
+        closed: crate::startup::closed_by_caller(),
         signals,
         places: places(&arguments[0], path.as_bytes()),
         arguments: leak([SHELL].into_iter().chain(arguments.iter().map(CString::as_c_str))),
-        environment: leak(environment()),
+        environment: leak(variables.iter().map(CString::as_c_str)),
     }));
     let stack: &mut [MaybeUninit<u128>] = Box::leak(Box::new_uninit_slice(STACK));
     let (flags, exit_signal) = (libc::CLONE_VM as u64, libc::SIGCHLD as u64);
-    // SAFETY: the stack and the errand are the child's alone, and are never freed.
+    // SAFETY: the stack and the data are the child's alone, and are never freed.
     let result = unsafe {
         match cgroup {
             Some(cgroup) => {
@@ -61,11 +65,11 @@ pub(crate) fn spawn(
                     cgroup: cgroup.as_raw_fd() as u64,
                     ..CloneArgs::default()
                 };
-                clone(libc::SYS_clone3, (&raw const args).expose_provenance(), size_of::<CloneArgs>(), errand)
+                clone(libc::SYS_clone3, (&raw const args).expose_provenance(), size_of::<CloneArgs>(), data)
             }
             None => {
                 let top = stack.as_mut_ptr_range().end.expose_provenance();
-                clone(libc::SYS_clone, (flags | exit_signal) as usize, top, errand)
+                clone(libc::SYS_clone, (flags | exit_signal) as usize, top, data)
             }
         }
     };
@@ -82,24 +86,13 @@ fn places(program: &CStr, path: &[u8]) -> Vec<CString> {
     path.split(|byte| *byte == b':').filter_map(|folder| CString::new(inside(folder)).ok()).collect()
 }
 
-/// Unlike `std::env::vars_os`, this keeps entries that have no `=`.
-fn environment<'a>() -> impl Iterator<Item = &'a CStr> {
-    unsafe extern "C" {
-        static environ: *const *const c_char;
-    }
-    // SAFETY: the list is null or ends with a null, and the keeper has no other thread to change it.
-    (0..).map_while(|index| unsafe {
-        (!environ.is_null() && !(*environ.add(index)).is_null()).then(|| CStr::from_ptr(*environ.add(index)))
-    })
-}
-
 /// A list for `execve`, of copies that are never freed.
 fn leak<'a>(words: impl Iterator<Item = &'a CStr>) -> Vec<*const c_char> {
     words.map(|word| CString::from(word).into_raw().cast_const()).chain([std::ptr::null()]).collect()
 }
 
 /// The C library has no `clone3` that takes a function, and the child can't return on a new stack.
-unsafe fn clone(call: c_long, first: usize, second: usize, errand: *mut Errand) -> c_long {
+unsafe fn clone(call: c_long, first: usize, second: usize, data: *mut ChildData) -> c_long {
     let result;
     // SAFETY: in this process it is one system call. The child gets the same registers, and never
     // comes back from `run`.
@@ -116,7 +109,7 @@ unsafe fn clone(call: c_long, first: usize, second: usize, errand: *mut Errand) 
             inlateout("rax") call => result,
             in("rdi") first,
             in("rsi") second,
-            in("r12") errand,
+            in("r12") data,
             lateout("rcx") _,
             lateout("r11") _,
             options(nostack),
@@ -126,7 +119,7 @@ unsafe fn clone(call: c_long, first: usize, second: usize, errand: *mut Errand) 
 }
 
 /// Returns minus the error number, which the C library would put in the keeper's `errno`.
-unsafe fn system_call(call: c_long, [first, second, third]: [usize; 3]) -> c_long {
+unsafe fn system_call(call: c_long, [first, second, third, fourth]: [usize; 4]) -> c_long {
     let result;
     // SAFETY: the caller vouches for the arguments.
     unsafe {
@@ -136,6 +129,7 @@ unsafe fn system_call(call: c_long, [first, second, third]: [usize; 3]) -> c_lon
             in("rdi") first,
             in("rsi") second,
             in("rdx") third,
+            in("r10") fourth,
             lateout("rcx") _,
             lateout("r11") _,
             options(nostack),
@@ -144,32 +138,60 @@ unsafe fn system_call(call: c_long, [first, second, third]: [usize; 3]) -> c_lon
     result
 }
 
-extern "C" fn run(errand: &mut Errand) -> ! {
-    let [latch, gate, failures] = errand.pipes.map(|fd| fd as usize);
+extern "C" fn run(data: &mut ChildData) -> ! {
+    let [latch, gate, failures] = data.pipes.map(|fd| fd as usize);
     let mut byte = 0_u8;
     // SAFETY: the descriptors are this process's own copies, and each buffer has the length given.
     unsafe {
-        system_call(libc::SYS_close, [gate, 0, 0]);
-        let mut read = || system_call(libc::SYS_read, [latch, (&raw mut byte).expose_provenance(), 1]);
-        if std::iter::repeat_with(&mut read).find(|result| *result != -c_long::from(libc::EINTR)) == Some(1) {
-            // Neither can fail, so neither sets `errno`.
-            crate::startup::close_again();
-            errand.signals.restore();
-            let message = [EXEC_FAILED, errand.exec() as u8];
-            system_call(libc::SYS_write, [failures, message.as_ptr().expose_provenance(), message.len()]);
+        system_call(libc::SYS_close, [gate, 0, 0, 0]);
+        let mut read = -c_long::from(libc::EINTR);
+        while read == -c_long::from(libc::EINTR) {
+            read = system_call(libc::SYS_read, [latch, (&raw mut byte).expose_provenance(), 1, 0]);
+        }
+        if read == 1 {
+            for fd in 0..3 {
+                if data.closed >> fd & 1 == 1 {
+                    system_call(libc::SYS_close, [fd, 0, 0, 0]);
+                }
+            }
+            data.restore_signals();
+            let message = [EXEC_FAILED, data.exec() as u8];
+            system_call(libc::SYS_write, [failures, message.as_ptr().expose_provenance(), message.len(), 0]);
+        }
+        loop {
+            system_call(libc::SYS_exit_group, [127, 0, 0, 0]);
         }
     }
-    crate::process::exit_now(127)
 }
 
-impl Errand {
+impl ChildData {
+    /// Does what [`Inheritance::restore`] does. Dispositions are not shared with the keeper.
+    fn restore_signals(&self) {
+        // The kernel's signal sets have 64 bits, and the C library's larger ones start with those.
+        const SET_SIZE: usize = 8;
+        let set_disposition = |signal: i32, is_ignored: bool| {
+            // The kernel's `sigaction` has a handler, flags, a restorer and a mask.
+            let action = [if is_ignored { libc::SIG_IGN } else { libc::SIG_DFL }, 0, 0, 0];
+            let arguments = [signal as usize, action.as_ptr().expose_provenance(), 0, SET_SIZE];
+            // SAFETY: the action outlives the call, and neither disposition runs any code.
+            unsafe { system_call(libc::SYS_rt_sigaction, arguments) };
+        };
+        set_disposition(libc::SIGPIPE, self.signals.ignore_pipe);
+        if self.signals.ignore_child {
+            set_disposition(libc::SIGCHLD, true);
+        }
+        let mask = (&raw const self.signals.mask).expose_provenance();
+        // SAFETY: the mask outlives the call.
+        unsafe { system_call(libc::SYS_rt_sigprocmask, [libc::SIG_SETMASK as usize, mask, 0, SET_SIZE]) };
+    }
+
     /// Returns only with the error number that `execvp` would give.
     fn exec(&mut self) -> i32 {
         let environment = self.environment.as_ptr().expose_provenance();
         let exec = |program: &CStr, arguments: &[*const c_char]| {
             let [program, arguments] = [program.as_ptr().expose_provenance(), arguments.as_ptr().expose_provenance()];
             // SAFETY: both lists hold C strings, and end with a null.
-            -unsafe { system_call(libc::SYS_execve, [program, arguments, environment]) } as i32
+            -unsafe { system_call(libc::SYS_execve, [program, arguments, environment, 0]) } as i32
         };
         let mut reported = libc::ENOENT;
         for place in &self.places {

@@ -12,6 +12,9 @@ fn read(clock: ClockId) -> Duration {
     clock_gettime(clock).try_into().unwrap_or_default()
 }
 
+/// Whether processes that start within one reading of [`ticks`] all have that as their start time.
+pub const STARTS_ARE_TICKS: bool = true;
+
 pub fn awake() -> Duration {
     read(ClockId::Monotonic)
 }

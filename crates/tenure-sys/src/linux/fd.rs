@@ -119,12 +119,12 @@ pub fn watch_changes(path: &Path) -> io::Result<File> {
 
 /// Becomes readable when the kernel changes one of a cgroup's `events` files. Such a file signals
 /// only with `POLLPRI`, and closing an inotify watch would take milliseconds.
-pub struct Bell {
+pub struct ChangeNotifier {
     file: File,
     epoll: OwnedFd,
 }
 
-impl Bell {
+impl ChangeNotifier {
     pub fn on(path: &Path) -> io::Result<Self> {
         let (file, epoll) = (File::open(path)?, epoll::create(epoll::CreateFlags::CLOEXEC)?);
         epoll::add(&epoll, &file, epoll::EventData::new_u64(0), epoll::EventFlags::PRI)?;
@@ -137,7 +137,7 @@ impl Bell {
     }
 }
 
-impl AsFd for Bell {
+impl AsFd for ChangeNotifier {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.epoll.as_fd()
     }

@@ -6,21 +6,20 @@ use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 
 use super::procfs;
-use crate::fd;
 use crate::identity::Pid;
-use crate::process::{self, Alone};
+use crate::{fd, process};
 
 /// Whether there is no other way to hold a tree.
 pub const IS_NEEDED: bool = false;
 pub const IS_POSSIBLE: bool = cfg!(debug_assertions);
 
 /// The process that orphans go to. Nothing says which ancestor is a subreaper, so an orphan is made and asked.
-pub fn adopter(alone: Alone) -> io::Result<Pid> {
+pub fn adopter() -> io::Result<Pid> {
     let (mut answer, mut question) = fd::pipe()?;
-    let Some(child) = alone.fork()? else {
+    let Some(child) = process::fork()? else {
         process::set_name(c"tenure-trial");
         let parent = process::own_pid();
-        if let Ok(None) = alone.fork() {
+        if let Ok(None) = process::fork() {
             while process::parent_pid() == parent {
                 std::thread::sleep(std::time::Duration::from_micros(100));
             }
@@ -47,9 +46,9 @@ pub fn clan_of(pid: Pid) -> Option<u64> {
 }
 
 #[derive(Clone)]
-pub enum Stirrings {}
+pub enum ForkEvents {}
 
-impl Stirrings {
+impl ForkEvents {
     pub fn open() -> Option<Self> {
         None
     }
@@ -63,7 +62,7 @@ impl Stirrings {
     }
 }
 
-impl AsFd for Stirrings {
+impl AsFd for ForkEvents {
     fn as_fd(&self) -> BorrowedFd<'_> {
         match *self {}
     }

@@ -28,3 +28,9 @@ pub fn random() -> u64 {
             .wrapping_mul(0x9e37_79b9_7f4a_7c15),
     }
 }
+
+/// Whether the kernel is gVisor's, which many sandboxes for agents use. No other has this file.
+pub(crate) fn is_gvisor() -> bool {
+    static IS_GVISOR: std::sync::OnceLock<bool> = std::sync::OnceLock::new();
+    *IS_GVISOR.get_or_init(|| rustix::fs::access("/proc/sentry-meminfo", rustix::fs::Access::EXISTS).is_ok())
+}

@@ -19,7 +19,7 @@ pub(crate) const ANY_CHILD: libc::c_int = libc::__WALL;
 pub(crate) const RESIDENT_UNIT: u64 = 1024;
 
 /// `false` if the parent is gone already. The kernel watches the parent's thread, so this is
-/// only for the child of a process that is [`Alone`].
+/// only for the child of a process with one thread.
 pub fn die_with(parent: Pid) -> bool {
     rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL)).is_ok()
         && parent_pid() == parent
@@ -80,4 +80,12 @@ pub fn signal(target: Identity, signals: &[Signal]) -> io::Result<()> {
 
 pub(crate) fn forbid_core_dump() {
     let _ = rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable);
+}
+
+pub(crate) fn has_one_thread() -> io::Result<bool> {
+    // The folder has two links and one more for each thread. Asking for that is much cheaper than reading `stat`.
+    if rustix::fs::stat("/proc/self/task").is_ok_and(|folder| folder.st_nlink == 3) {
+        return Ok(true);
+    }
+    Ok(procfs::own_stat()?.threads == 1)
 }

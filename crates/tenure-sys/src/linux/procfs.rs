@@ -9,8 +9,10 @@ use std::path::Path;
 use std::sync::OnceLock;
 use std::time::Duration;
 
+use rustix::fs::{Mode, OFlags};
+
 pub use super::mounts::mounts;
-use crate::identity::{Identity, Pid, Realm};
+use crate::identity::{Identity, InputPipe, Pid, Realm};
 use crate::process;
 use crate::signal::Signal;
 
@@ -122,8 +124,10 @@ pub fn stat(pid: Pid) -> Option<Stat> {
 }
 
 pub fn own_stat() -> io::Result<Stat> {
-    stat(process::own_pid())
-        .ok_or_else(|| io::Error::other("/proc does not show this process; mount a proc file system there"))
+    let own = stat(process::own_pid())
+        .ok_or_else(|| io::Error::other("/proc does not show this process; mount a proc file system there"))?;
+    crate::startup::note_arguments(&own);
+    Ok(own)
 }
 
 pub fn identity(pid: Pid) -> Option<Identity> {
@@ -258,9 +262,9 @@ pub fn socket_inodes(pid: Pid) -> io::Result<Vec<u64>> {
 }
 
 /// The signals that were sent to the process and are still blocked there.
-pub(super) fn pending_signals(pid: Pid) -> Option<Vec<Signal>> {
+pub fn pending_signals(pid: Pid) -> Option<Vec<Signal>> {
     let bits = u64::from_str_radix(&line_of(&format!("{}/status", folder(pid)?), "ShdPnd:")?, 16).ok()?;
-    Some((1..=64).filter(|number| bits >> (number - 1) & 1 == 1).map(Signal::from_number).collect())
+    Some(crate::signals::from_bits(bits))
 }
 
 pub fn own_descriptors() -> Vec<RawFd> {
@@ -315,6 +319,19 @@ pub fn realm() -> &'static Realm {
         pid_namespace: namespace("/proc/self/ns/pid").unwrap_or(0),
         net_namespace: namespace("/proc/self/ns/net").unwrap_or(0),
     })
+}
+
+/// `None` if the process's standard input is no pipe, or can't be seen.
+pub fn input_pipe(pid: Pid) -> Option<InputPipe> {
+    let folder = folder(pid)?;
+    let path = format!("{folder}/fd/0");
+    let link = fs::read_link(&path).ok()?;
+    let inode = link.to_str()?.strip_prefix("pipe:[")?.strip_suffix(']')?.parse().ok()?;
+    // Opening the link gives another read end of the same pipe. Nothing is read from it.
+    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC | OFlags::NOCTTY;
+    let unread = rustix::fs::open(&path, flags, Mode::empty()).and_then(rustix::io::ioctl_fionread).unwrap_or(0);
+    let is_writing = read_short(format!("{folder}/wchan")).is_ok_and(|function| function.ends_with(b"pipe_write"));
+    Some(InputPipe { inode, has_work: unread > 0 || is_writing })
 }
 
 #[cfg(test)]

@@ -6,10 +6,13 @@ use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd};
 pub(crate) use libc::__errno_location as errno_location;
 
 use crate::checked;
+use crate::log::LogFailure;
 use crate::signal::Signal;
 use crate::signals::{Received, full_set, set_of};
 
-/// Readable while a signal is pending. After a fork it reads the child's signals.
+pub(crate) const LAST_SIGNAL: i32 = 64;
+
+/// Readable while a signal is pending.
 pub struct Signals(OwnedFd);
 
 impl Signals {
@@ -21,6 +24,13 @@ impl Signals {
                 &full_set(),
                 libc::SFD_CLOEXEC | libc::SFD_NONBLOCK,
             ))?)))
+        }
+    }
+
+    /// Linux lets an inherited signalfd read the child's signals, but on gVisor it goes on reading its creator's.
+    pub fn reopen_after_fork(&mut self) {
+        if let Some(own) = Self::open().log_failure() {
+            *self = own;
         }
     }
 
@@ -59,3 +69,6 @@ pub(crate) fn discard(signal: Signal) {
 
 /// Nothing to do: the kernel names the sender.
 pub(crate) fn expect_own(_: Signal) {}
+
+/// Nothing to do: a blocked signal stays pending here, whatever its default action is.
+pub(crate) fn keep_discarded_signals() {}

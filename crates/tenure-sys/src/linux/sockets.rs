@@ -184,6 +184,11 @@ pub fn peer(stream: &UnixStream) -> Option<Pid> {
     (peer.pid > 0).then_some(peer.pid)
 }
 
+/// Whether a listener that no process is seen to hold can be called nobody's. Here every holder can be found.
+pub fn is_traceable(_listener: &Listener) -> bool {
+    true
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

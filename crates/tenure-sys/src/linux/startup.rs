@@ -53,3 +53,11 @@ pub fn shared_objects() -> Vec<(PathBuf, bool)> {
     unsafe { libc::dl_iterate_phdr(Some(note), (&raw mut found).cast()) };
     found
 }
+
+/// This process's arguments. Before `main`, `std::env::args` is empty with musl.
+pub fn own_arguments() -> std::io::Result<Vec<std::ffi::OsString>> {
+    use std::os::unix::ffi::OsStrExt;
+    let line = std::fs::read("/proc/self/cmdline")?;
+    let words = line.strip_suffix(b"\0").unwrap_or(&line).split(|byte| *byte == 0);
+    Ok(words.map(|word| std::ffi::OsStr::from_bytes(word).into()).collect())
+}

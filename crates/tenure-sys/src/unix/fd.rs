@@ -59,7 +59,7 @@ fn survives_exec(fd: RawFd) -> bool {
 
 /// Lets go of every descriptor that came from the caller, but stderr.
 pub fn close_inherited() {
-    silence(&[0, 1]);
+    point_at_nothing(&[0, 1]);
     for &fd in inherited().iter().filter(|fd| survives_exec(**fd)) {
         // SAFETY: everything that this program opens is close-on-exec. A descriptor without the
         // flag came through the exec that started it, so no Rust value owns it.
@@ -67,13 +67,21 @@ pub fn close_inherited() {
     }
 }
 
-/// Points standard descriptors at nothing. Closing them would let a later `open` take their numbers.
-pub fn silence(standard: &[RawFd]) {
+/// For a process that outlives its caller, which may be waiting for the end of this stream.
+pub fn silence_stderr() {
+    point_at_nothing(&[2]);
+}
+
+/// Closing the descriptors instead would let a later `open` take their numbers.
+///
+/// This is not public, because it changes the file behind a descriptor that some Rust value may own. The standard
+/// streams have no owner, and in a forked helper the owners never run again.
+pub(crate) fn point_at_nothing(descriptors: &[RawFd]) {
     let flags = OFlags::RDWR | OFlags::CLOEXEC;
     let null = rustix::fs::open("/dev/null", flags, Mode::empty())
         .or_else(|_| rustix::fs::open("/", NO_ACCESS | OFlags::CLOEXEC, Mode::empty()));
     let Ok(null) = null else { return };
-    for &fd in standard {
+    for &fd in descriptors {
         // SAFETY: `dup2` keeps the number open, so whatever refers to it stays valid.
         unsafe { libc::dup2(null.as_raw_fd(), fd) };
     }
@@ -124,4 +132,28 @@ pub fn is_pipe(stream: impl AsFd) -> bool {
     use rustix::fs::FileType;
     rustix::fs::fstat(stream)
         .is_ok_and(|stat| matches!(FileType::from_raw_mode(stat.st_mode), FileType::Fifo | FileType::Socket))
+}
+
+/// Writes to a pipe or a FIFO. If nobody reads it any more, that is an error and never a SIGPIPE.
+pub fn write_to_pipe(mut pipe: &Pipe, bytes: &[u8]) -> io::Result<()> {
+    use std::io::Write;
+    super::signals::without_pipe_signal(|| pipe.write_all(bytes))
+}
+
+/// The inodes behind standard input and the other descriptors that came from the caller. Ask before [`close_inherited`].
+pub fn inherited_inodes() -> Vec<u64> {
+    let mut inodes = Vec::new();
+    for &fd in [0].iter().chain(inherited()) {
+        // SAFETY: all zeroes is a valid `stat`, which outlives the call. The call only reads the number.
+        let found = unsafe {
+            let mut stat: libc::stat = std::mem::zeroed();
+            checked(libc::fstat(fd, &raw mut stat)).map(|_| stat.st_ino)
+        };
+        inodes.extend(found);
+    }
+    inodes
+}
+
+pub fn inode_of(file: &File) -> Option<u64> {
+    Some(rustix::fs::fstat(file).ok()?.st_ino)
 }

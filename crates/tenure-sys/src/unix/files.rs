@@ -116,3 +116,9 @@ pub fn open_to_append(path: &Path) -> io::Result<File> {
 pub fn append(mut file: &File, bytes: &[u8]) -> io::Result<usize> {
     file.write(bytes)
 }
+
+/// Opens a file of this user's alone for appending. It does not wait for the reader of a FIFO.
+pub fn open_log(path: &std::path::Path) -> io::Result<File> {
+    use std::os::unix::fs::OpenOptionsExt;
+    File::options().append(true).create(true).mode(0o600).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path)
+}

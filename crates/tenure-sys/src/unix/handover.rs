@@ -9,7 +9,7 @@ use std::process::Command;
 
 use super::fd::{self, Pipe};
 use super::{process, spawn, startup};
-use crate::identity::Berth;
+use crate::identity::StartPlace;
 
 /// How the new process knows something that it was handed.
 pub type Number = i32;
@@ -30,26 +30,42 @@ pub fn own_command() -> Command {
     command
 }
 
-/// `variable` tells the new process where `orders` is. One that is to be detached sees to that itself.
+/// The variable gets `prefix`, and then the text by which [`take_orders`] finds `orders`. A process that is to be
+/// detached sees to that itself.
 pub fn spawn(
     mut command: Command,
-    _: Berth,
-    variable: &str,
+    _: StartPlace,
+    (variable, prefix): (&str, &str),
     orders: Pipe,
     report: Pipe,
     lock: Option<File>,
 ) -> io::Result<Handed> {
+    let orders = above_standard_streams(orders)?;
+    let report = above_standard_streams(report)?;
+    let lock = lock.map(above_standard_streams).transpose()?;
     let passed = [Some(&orders), Some(&report), lock.as_ref()];
     spawn::pass_on(&mut command, passed.iter().flatten().map(|file| file.as_raw_fd()).collect());
-    let child = command.env(variable, format!("{}:{}", process::own_pid(), orders.as_raw_fd())).spawn()?;
+    let child = command.env(variable, format!("{prefix}{}:{}", process::own_pid(), orders.as_raw_fd())).spawn()?;
     Ok(Handed { child, report: report.as_raw_fd(), lock: lock.as_ref().map(File::as_raw_fd), lent: Lent })
 }
 
-/// From the variable's value. `None` if it is not meant for this process, and an error if the launcher has died.
-pub fn take_orders(value: &str) -> Option<io::Result<Pipe>> {
-    let (launcher, orders) = value.split_once(':')?;
-    let orders = fd::adopt(orders.parse().ok()?).ok()?;
-    Some((launcher.parse() == Ok(process::parent_pid())).then_some(orders).ok_or(io::ErrorKind::NotFound.into()))
+/// In a program that has closed a standard stream, a new pipe takes that number. The child would take it for the stream.
+fn above_standard_streams(file: File) -> io::Result<File> {
+    if file.as_raw_fd() > 2 { Ok(file) } else { Ok(rustix::io::fcntl_dupfd_cloexec(&file, 3)?.into()) }
+}
+
+/// Fails unless this process's parent is the launcher that wrote `address`.
+pub fn check_launcher(address: &str) -> io::Result<()> {
+    match address.split_once(':') {
+        Some((launcher, _)) if launcher.parse() == Ok(process::parent_pid()) => Ok(()),
+        _ => Err(io::Error::other("it is not this process's parent")),
+    }
+}
+
+/// Takes the pipe that the launcher has named in the variable.
+pub fn take_orders(address: &str) -> io::Result<Pipe> {
+    let number = address.split_once(':').and_then(|(_, number)| number.parse().ok());
+    fd::adopt(number.ok_or(io::ErrorKind::InvalidInput)?)
 }
 
 pub fn take_report(number: Number) -> io::Result<Pipe> {
@@ -59,4 +75,14 @@ pub fn take_report(number: Number) -> io::Result<Pipe> {
 /// The file, with the launcher's lock on `_byte`.
 pub fn take_lock(number: Number, _byte: u32) -> io::Result<File> {
     fd::adopt(number)
+}
+
+/// Starts a process that outlives its caller, with none of the caller's streams. It leaves the OS session by itself.
+pub fn spawn_detached(mut command: Command) -> io::Result<Child> {
+    use std::process::Stdio;
+    command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()
+}
+
+pub fn has_ended(child: &mut Child) -> bool {
+    !matches!(child.try_wait(), Ok(None))
 }

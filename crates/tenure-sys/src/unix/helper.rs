@@ -1,19 +1,44 @@
 //! Work that may block, done beside a guard's loop. Here a helper is a child process.
 
 use std::ffi::CStr;
-use std::io::{self, BufReader, BufWriter};
+use std::io::{self, Read};
+use std::os::fd::{AsRawFd, BorrowedFd};
 use std::time::Duration;
 
-use serde::Serialize;
-use serde::de::DeserializeOwned;
-
-use super::process::{self, Alone};
-use super::{fd, procfs};
+use super::{fd, process, procfs};
 use crate::identity::Pid;
+use crate::log::LogFailure;
 
-/// [`process::end_child`] ends it.
-pub fn start(alone: Alone, name: &CStr, work: impl FnOnce() + Send + 'static) -> io::Result<Pid> {
-    alone.fork_helper(name, work)
+/// Shows that this process is a forked helper. It exits when its work is done, and never returns to the code that
+/// owns the values which it was forked with.
+pub struct Forked(());
+
+impl Forked {
+    /// Lets go of the parent's pipes and locks, so that their other ends do not wait for this process.
+    pub fn silence_all_but(&self, kept: &[BorrowedFd<'_>]) {
+        let mut others = procfs::own_descriptors();
+        others.retain(|fd| kept.iter().all(|kept| kept.as_raw_fd() != *fd));
+        fd::point_at_nothing(&others);
+    }
+}
+
+/// Runs `work` in a child. The child is killed when this process ends, and so never outlasts the locks and pipes
+/// that it shares.
+pub fn fork(name: &CStr, work: impl FnOnce(&Forked)) -> io::Result<Pid> {
+    let parent = process::own_pid();
+    if let Some(child) = process::fork()? {
+        return Ok(child);
+    }
+    if process::die_with(parent) {
+        process::set_name(name);
+        work(&Forked(()));
+    }
+    process::exit_now(0)
+}
+
+/// [`fork`] for work that a thread would do where there is no fork. [`process::end_child`] ends it.
+pub fn start(name: &CStr, work: impl FnOnce() + Send + 'static) -> io::Result<Pid> {
+    fork(name, |_| work())
 }
 
 /// For the helper itself. `None` tells it to return, which a process that can be killed never needs.
@@ -27,14 +52,16 @@ pub fn is_at_work(helper: Pid) -> bool {
     procfs::stat(helper).is_some_and(|stat| !stat.dying)
 }
 
-/// Waits for `work`, which may start threads, and leaves this process [`Alone`].
-pub fn apart<T>(alone: Alone, name: &CStr, work: impl FnOnce() -> T) -> io::Result<T>
-where
-    T: Serialize + DeserializeOwned,
-{
-    let (reader, writer) = fd::pipe()?;
-    let child = alone.fork_helper(name, move || drop(serde_json::to_writer(BufWriter::new(writer), &work())))?;
-    let answer = serde_json::from_reader(BufReader::new(reader));
+/// Waits for `work` and returns its output. It runs in a child, so threads that it starts do not keep this process
+/// from forking later.
+pub fn run_apart(name: &CStr, work: impl FnOnce() -> Vec<u8>) -> io::Result<Vec<u8>> {
+    let (mut reader, writer) = fd::pipe()?;
+    let child = fork(name, move |_| {
+        fd::write_to_pipe(&writer, &work()).log_failure();
+    })?;
+    let mut output = Vec::new();
+    let read = reader.read_to_end(&mut output);
     process::reap(child);
-    Ok(answer?)
+    read?;
+    Ok(output)
 }

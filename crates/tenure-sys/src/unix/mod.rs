@@ -1,5 +1,6 @@
 //! What Linux and macOS share. A module here also offers what `native` has under the same name.
 
+pub(crate) mod asked_witness;
 pub mod fd;
 pub mod files;
 pub mod handover;

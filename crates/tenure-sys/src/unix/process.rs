@@ -1,6 +1,6 @@
 //! Forking, reaping and signalling.
 
-use std::ffi::{CStr, OsStr};
+use std::ffi::OsStr;
 use std::io;
 use std::time::Duration;
 
@@ -13,46 +13,35 @@ use crate::exit::Exit;
 use crate::identity::Pid;
 use crate::signal::Signal;
 
-/// Proof that this process has one thread and will start no other, which makes it sound to fork
-/// and to change the environment.
-#[derive(Clone, Copy)]
-pub struct Alone(());
+/// Whether a guard can be two processes, and a helper a process of its own.
+pub const CAN_FORK: bool = true;
 
-impl Alone {
-    pub fn check(own: &procfs::Stat) -> io::Result<Self> {
-        if own.threads == 1 { Ok(Self(())) } else { Err(io::Error::other("this process has more than one thread")) }
-    }
+/// Fails unless this process has one thread. It is asked just before each call that is sound only then.
+///
+/// The answer holds for that call, because the only thread that could start another is the one that is asking.
+pub fn check_single_threaded() -> io::Result<()> {
+    if has_one_thread()? { Ok(()) } else { Err(io::Error::other("this process has more than one thread")) }
+}
 
-    /// The child's PID in the parent, and `None` in the child.
-    pub fn fork(self) -> io::Result<Option<Pid>> {
-        // SAFETY: with one thread, the child inherits no lock that another thread holds.
-        let pid = checked(unsafe { libc::fork() })?;
-        Ok((pid != 0).then_some(pid))
-    }
+/// Returns the child's PID in the parent, and `None` in the child. It fails in a process with several threads.
+pub fn fork() -> io::Result<Option<Pid>> {
+    check_single_threaded()?;
+    // SAFETY: with one thread, the child inherits no lock that another thread holds.
+    let pid = checked(unsafe { libc::fork() })?;
+    Ok(if pid == 0 { None } else { Some(pid) })
+}
 
-    /// Runs `work` in a child that is killed when this process ends, and so never outlasts the
-    /// locks and pipes that it shares.
-    pub fn fork_helper(self, name: &CStr, work: impl FnOnce()) -> io::Result<Pid> {
-        let parent = own_pid();
-        if let Some(child) = self.fork()? {
-            return Ok(child);
-        }
-        if die_with(parent) {
-            set_name(name);
-            work();
-        }
-        exit_now(0)
-    }
-
-    pub fn set_variable(self, name: &str, value: Option<&OsStr>) {
-        // SAFETY: no other thread can be reading the environment.
-        unsafe {
-            match value {
-                Some(value) => std::env::set_var(name, value),
-                None => std::env::remove_var(name),
-            }
+/// Changes this process's own environment. It fails in a process with several threads.
+pub fn set_variable(name: &str, value: Option<&OsStr>) -> io::Result<()> {
+    check_single_threaded()?;
+    // SAFETY: no other thread can be reading the environment.
+    unsafe {
+        match value {
+            Some(value) => std::env::set_var(name, value),
+            None => std::env::remove_var(name),
         }
     }
+    Ok(())
 }
 
 /// Exits without running the exit handlers, which after a fork belong to another process.
@@ -93,6 +82,15 @@ pub fn start_os_session() -> io::Result<()> {
     Ok(())
 }
 
+/// For a process that has a child in its group: leaves that group, so that a signal to the group misses it.
+pub fn leave_process_group() -> io::Result<()> {
+    if super::native::is_gvisor() {
+        // There, `setsid` by a process with a child in its own orphaned group deadlocks the whole sandbox.
+        return Ok(rustix::process::setpgid(None, None)?);
+    }
+    start_os_session()
+}
+
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Change {
     Ended(Exit),
@@ -126,9 +124,12 @@ pub fn next_change() -> Option<(Pid, Change)> {
     wait_for(-1, libc::WNOHANG | libc::WUNTRACED | libc::WCONTINUED)
 }
 
-/// Waits for one child to end.
-pub fn reap(child: Pid) {
-    wait_for(child, 0);
+/// Waits for one child to end, and returns how it did.
+pub fn reap(child: Pid) -> Option<Exit> {
+    match wait_for(child, 0)? {
+        (_, Change::Ended(exit)) => Some(exit),
+        _ => None,
+    }
 }
 
 /// Only `ECHILD` proves that there is none: any other failure leaves the question open.
@@ -136,6 +137,19 @@ fn may_have(which: WaitId<'_>) -> bool {
     let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
     let any_kind = WaitIdOptions::from_bits_retain(ANY_CHILD.cast_unsigned());
     !matches!(rustix::process::waitid(which, peek | any_kind), Err(Errno::CHILD))
+}
+
+/// Whether a child has ended. It is not reaped.
+pub fn has_exited(child: Pid) -> bool {
+    let Some(child) = rustix::process::Pid::from_raw(child) else { return true };
+    let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+    !matches!(rustix::process::waitid(WaitId::Pid(child), peek), Ok(None))
+}
+
+/// Whether a child has been stopped by a signal since this was last asked.
+pub fn has_stopped(child: Pid) -> bool {
+    let Some(child) = rustix::process::Pid::from_raw(child) else { return false };
+    matches!(rustix::process::waitid(WaitId::Pid(child), WaitIdOptions::STOPPED | WaitIdOptions::NOHANG), Ok(Some(_)))
 }
 
 /// Counts zombies too.

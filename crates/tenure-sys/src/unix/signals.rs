@@ -32,8 +32,38 @@ pub(crate) fn full_set() -> libc::sigset_t {
 fn change_mask(how: libc::c_int, set: &libc::sigset_t) -> libc::sigset_t {
     let mut before = set_of(&[]);
     // SAFETY: both sets outlive the call.
-    unsafe { libc::sigprocmask(how, set, &raw mut before) };
+    unsafe { libc::pthread_sigmask(how, set, &raw mut before) };
     before
+}
+
+/// Bit 0 is signal 1, as in the kernel's own masks.
+pub(crate) fn from_bits(bits: u64) -> Vec<Signal> {
+    (1..=64).filter(|number| bits >> (number - 1) & 1 == 1).map(Signal::from_number).collect()
+}
+
+/// The signals that have been sent to this process and are still blocked.
+pub(crate) fn pending() -> Vec<Signal> {
+    let mut set = set_of(&[]);
+    // SAFETY: the call writes only inside `set`.
+    unsafe { libc::sigpending(&raw mut set) };
+    // SAFETY: the call only reads the set.
+    let is_pending = |number: &i32| unsafe { libc::sigismember(&raw const set, *number) == 1 };
+    (1..=LAST_SIGNAL).filter(is_pending).map(Signal::from_number).collect()
+}
+
+/// Runs `write` so that a closed pipe is an error, even in a program that lets SIGPIPE kill it.
+pub(crate) fn without_pipe_signal<T>(write: impl FnOnce() -> std::io::Result<T>) -> std::io::Result<T> {
+    let before = change_mask(libc::SIG_BLOCK, &set_of(&[Signal::PIPE]));
+    let result = write();
+    // SAFETY: the call only reads the set.
+    let was_blocked = unsafe { libc::sigismember(&raw const before, libc::SIGPIPE) == 1 };
+    if !was_blocked {
+        if result.as_ref().is_err_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe) {
+            discard(Signal::PIPE);
+        }
+        change_mask(libc::SIG_SETMASK, &before);
+    }
+    result
 }
 
 pub(super) fn set_ignored(signal: Signal, ignored: bool) {
@@ -66,9 +96,9 @@ pub fn was_ignored(signal: Signal) -> bool {
 /// The signal state that the command is to start with.
 #[derive(Clone, Copy)]
 pub struct Inheritance {
-    mask: libc::sigset_t,
-    ignore_child: bool,
-    ignore_pipe: bool,
+    pub(crate) mask: libc::sigset_t,
+    pub(crate) ignore_child: bool,
+    pub(crate) ignore_pipe: bool,
 }
 
 impl Inheritance {
@@ -86,7 +116,9 @@ impl Inheritance {
     /// Blocks every signal, and forgets the caller's set-up: a service outlives the reasons for it.
     pub fn start_afresh() -> Self {
         change_mask(libc::SIG_SETMASK, &full_set());
-        (1..=64).for_each(|number| set_ignored(Signal::from_number(number), false));
+        for number in 1..=64 {
+            set_ignored(Signal::from_number(number), false);
+        }
         Self { mask: set_of(&[]), ignore_child: false, ignore_pipe: false }
     }
 
@@ -98,6 +130,15 @@ impl Inheritance {
         change_mask(libc::SIG_SETMASK, &self.mask);
     }
 }
+
+impl Signals {
+    /// For when the command has exited. Only a Windows console can tell the command of a Ctrl-C long before its keeper.
+    pub fn await_cause(&self, _exit: Exit) {}
+}
+
+/// Whether a signal that the kernel has raised in a keeper has reached the command too. Here the keeper has left the
+/// terminal, so it has not.
+pub const KEEPER_SHARES_TERMINAL: bool = false;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Received {

@@ -1,7 +1,7 @@
 //! Starting the command, held at a gate until its keeper is ready for it.
 
 use std::convert::Infallible;
-use std::ffi::{CString, OsString};
+use std::ffi::{CStr, CString, OsStr, OsString, c_char};
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::fd::{BorrowedFd, RawFd};
@@ -10,10 +10,12 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use super::fence::Fence;
-use super::process::{self, Alone};
+use super::native::spawn::environment_list;
 use super::signals::Inheritance;
-use super::{checked, fd};
+use super::{checked, fd, process};
+use crate::environment::Environment;
 use crate::identity::Pid;
+use crate::log::LogFailure;
 
 const AFRESH: u8 = 2;
 /// The first byte of a failure's message. The second is the error number.
@@ -25,11 +27,11 @@ pub struct Program {
     arguments: Vec<CString>,
     signals: Inheritance,
     failures: (File, File),
-    pub fence: Option<Fence>,
+    pub environment: Environment,
+    fence: Option<Fence>,
     /// A service's stdin and output. It also gets an OS session of its own.
     pub detached: Option<(File, File)>,
     /// A kill for memory takes every process that shares it, so a capped command gets a copy of its own.
-    #[cfg_attr(not(all(target_os = "linux", target_arch = "x86_64")), allow(dead_code))]
     pub may_borrow_memory: bool,
 }
 
@@ -71,47 +73,55 @@ impl Gate {
 impl Gated {
     pub fn release(mut self) -> Pid {
         // If the process was killed at the gate, its exit status will say so.
-        let _ = self.gate.write_all(&[1]);
+        self.gate.write_all(&[1]).log_failure();
         self.pid
     }
 
     /// For one that has waited through earlier attempts, whose signals were not meant for it.
     pub fn release_afresh(mut self) {
-        let _ = process::signal_child(self.pid, crate::signal::Signal::CONT);
-        let _ = self.gate.write_all(&[AFRESH]);
+        process::signal_child(self.pid, crate::signal::Signal::CONT).log_failure();
+        self.gate.write_all(&[AFRESH]).log_failure();
     }
 }
 
 impl Program {
-    pub fn new(command: &[OsString], signals: Inheritance) -> io::Result<Self> {
+    pub fn new(command: &[OsString], environment: Environment, signals: Inheritance) -> io::Result<Self> {
+        if command.is_empty() {
+            return Err(io::Error::other("it is empty"));
+        }
         let arguments = command.iter().map(|word| CString::new(word.as_bytes())).collect::<Result<_, _>>()?;
         let failures = fd::pipe()?;
         fd::set_nonblocking(&failures.0)?;
-        Ok(Self { arguments, signals, failures, fence: None, detached: None, may_borrow_memory: false })
+        Ok(Self { arguments, signals, failures, environment, fence: None, detached: None, may_borrow_memory: false })
+    }
+
+    /// Puts the command's tree in a fence, which keeps its signals inside it. It fails where the kernel has none.
+    pub fn add_fence(&mut self) -> io::Result<()> {
+        self.fence = Some(Fence::new()?);
+        Ok(())
     }
 
     /// Forks, straight into `cgroup` if one is given.
-    pub fn spawn(&self, alone: Alone, parent: Parent, cgroup: Option<BorrowedFd<'_>>) -> io::Result<Gated> {
-        self.spawn_at(Gate::new()?, alone, parent, cgroup)
+    pub fn spawn(&self, parent: Parent, cgroup: Option<BorrowedFd<'_>>) -> io::Result<Gated> {
+        self.spawn_at(Gate::new()?, parent, cgroup)
     }
 
-    pub fn spawn_at(
-        &self,
-        gate: Gate,
-        alone: Alone,
-        parent: Parent,
-        cgroup: Option<BorrowedFd<'_>>,
-    ) -> io::Result<Gated> {
+    pub fn spawn_at(&self, gate: Gate, parent: Parent, cgroup: Option<BorrowedFd<'_>>) -> io::Result<Gated> {
+        process::check_single_threaded()?;
+        let variables = self.variables()?;
         #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
         if self.may_borrow_memory && parent == Parent::ThisProcess && self.fence.is_none() && self.detached.is_none() {
             let pipes = [&gate.latch, &gate.handle, &self.failures.1].map(std::os::fd::AsRawFd::as_raw_fd);
             // An emulator may refuse such a clone, and still allow a fork.
-            if let Ok(pid) = super::native::borrowed_spawn::spawn(&self.arguments, self.signals, pipes, cgroup) {
+            let path = self.environment.get("PATH");
+            let command = (&self.arguments[..], &variables[..], path.as_deref());
+            if let Ok(pid) = super::native::borrowed_spawn::spawn(command, self.signals, pipes, cgroup) {
                 return Ok(gate.holding(pid));
             }
         }
-        let pointers: Vec<_> = self.arguments.iter().map(|word| word.as_ptr()).chain([std::ptr::null()]).collect();
-        let pid = super::native::spawn::fork(alone, parent, cgroup)?;
+        let (arguments, variable_list) = (pointers_to(&self.arguments), pointers_to(&variables));
+        // SAFETY: this process has one thread, and the child makes only system calls until it execs or exits.
+        let pid = unsafe { super::native::spawn::fork(parent, cgroup)? };
         if pid != 0 {
             return Ok(gate.holding(pid));
         }
@@ -122,7 +132,7 @@ impl Program {
             if word == [AFRESH] {
                 super::signals::discard_all();
             }
-            let (stage, error) = match self.become_command(&pointers) {
+            let (stage, error) = match self.become_command(&arguments, &variable_list) {
                 Err(Failure::SetUp(error)) => (SET_UP_FAILED, error),
                 Err(Failure::Exec(error)) => (EXEC_FAILED, error),
             };
@@ -131,10 +141,36 @@ impl Program {
         process::exit_now(127)
     }
 
-    fn become_command(&self, pointers: &[*const libc::c_char]) -> Result<Infallible, Failure> {
+    /// The command's `NAME=VALUE` entries. This process must have one thread.
+    fn variables(&self) -> io::Result<Vec<CString>> {
+        let mut variables = Vec::new();
+        // SAFETY: the list is null or ends with a null, and there is no other thread to change it. Unlike
+        // `std::env::vars_os`, this keeps the entries that have no `=`.
+        unsafe {
+            let mut next = *environment_list();
+            while !next.is_null() && !(*next).is_null() {
+                let entry = CStr::from_ptr(*next);
+                let name = entry.to_bytes().split(|byte| *byte == b'=').next().unwrap_or_default();
+                if self.environment.passes_on(OsStr::from_bytes(name)) {
+                    variables.push(entry.to_owned());
+                }
+                next = next.add(1);
+            }
+        }
+        for (name, value) in self.environment.added() {
+            variables.push(CString::new([name.as_bytes(), b"=", value.as_bytes()].concat())?);
+        }
+        Ok(variables)
+    }
+
+    fn become_command(&self, arguments: &[*const c_char], variables: &[*const c_char]) -> Result<Infallible, Failure> {
         self.set_up().map_err(Failure::SetUp)?;
-        // SAFETY: the pointers are to `self.arguments`, which is never empty, and end with a null.
-        unsafe { libc::execvp(pointers[0], pointers.as_ptr()) };
+        // SAFETY: both lists hold C strings and end with a null, and the first is never empty. This process has one
+        // thread, and exits if the call returns. `execvp` looks for the program on the new list's `PATH`.
+        unsafe {
+            *environment_list() = variables.as_ptr();
+            libc::execvp(arguments[0], arguments.as_ptr());
+        }
         Err(Failure::Exec(io::Error::last_os_error()))
     }
 
@@ -160,6 +196,10 @@ impl Program {
         let error = io::Error::from_raw_os_error(message[1].into());
         Some(if message[0] == SET_UP_FAILED { Failure::SetUp(error) } else { Failure::Exec(error) })
     }
+}
+
+fn pointers_to(words: &[CString]) -> Vec<*const c_char> {
+    words.iter().map(|word| word.as_ptr()).chain([std::ptr::null()]).collect()
 }
 
 /// Leaves these descriptors open in the child, under the same numbers.

@@ -1,19 +1,24 @@
 //! The state in which this process was started, and the command line that others see.
 
+use std::io;
+use std::ops::Range;
 use std::os::fd::AsRawFd;
+use std::sync::OnceLock;
 use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Relaxed;
 
 pub use super::native::startup::*;
-use super::process::Alone;
 use super::procfs::Stat;
+use super::{checked, fd, process, signals};
 use crate::signal::Signal;
 
 /// Bits 0 to 2: that standard descriptor was closed.
 static FOUND: AtomicU8 = AtomicU8::new(0);
 const PIPE_IGNORED: u8 = 1 << 3;
+/// Where this process's own arguments are in its memory. A fork has them at the same place.
+static ARGUMENTS: OnceLock<Range<usize>> = OnceLock::new();
 
-/// Runs `$function` before `main` in every program that links this crate.
+/// Runs `$function` before `main` in every program that links this crate. It is given a [`BeforeMain`].
 #[macro_export]
 macro_rules! before_main {
     ($function:path) => {
@@ -21,7 +26,8 @@ macro_rules! before_main {
         const _: () = {
             extern "C" fn run() {
                 $crate::startup::observe();
-                $function();
+                // SAFETY: this is a constructor.
+                $function(unsafe { $crate::startup::BeforeMain::new() });
             }
             // On Linux the earliest priority open to programs, so that no other constructor has started a thread.
             #[used]
@@ -30,6 +36,42 @@ macro_rules! before_main {
             static CONSTRUCTOR: extern "C" fn() = run;
         };
     };
+}
+
+/// Shows that the program's `main` has not begun.
+pub struct BeforeMain(());
+
+impl BeforeMain {
+    /// # Safety
+    ///
+    /// Only a constructor may call this, and the value must not outlive that constructor.
+    #[doc(hidden)]
+    pub unsafe fn new() -> Self {
+        Self(())
+    }
+
+    /// For a process that was launched into a role. A shared library's constructor may
+    /// have started a thread by then, and a guard must have only one. So the role goes on in a fork, which has only the
+    /// calling thread. This process waits for the fork and then ends as it did.
+    pub fn leave_threads_behind(self) -> io::Result<()> {
+        if process::check_single_threaded().is_ok() {
+            return Ok(());
+        }
+        // An ignored SIGCHLD would have the kernel discard the fork's exit status.
+        let ignores_children = signals::is_ignored_now(Signal::CHLD);
+        signals::set_ignored(Signal::CHLD, false);
+        // SAFETY: before `main`, another thread is a shared library's, and holds none of this program's Rust locks.
+        // The C library releases its own locks, such as the allocator's, in the child.
+        let child = checked(unsafe { libc::fork() })?;
+        if child == 0 {
+            signals::set_ignored(Signal::CHLD, ignores_children);
+            return Ok(());
+        }
+        // The launcher learns from its pipes when the fork has gone, so this process must not hold them open.
+        fd::close_inherited();
+        fd::silence_stderr();
+        signals::exit_as(process::reap(child).unwrap_or(crate::exit::Exit::with_code(2)))
+    }
 }
 
 /// Notes what Rust's runtime, or [`prepare`], is about to change: it ignores SIGPIPE, and opens `/dev/null` on
@@ -55,6 +97,11 @@ pub(super) fn pipe_was_ignored() -> bool {
     FOUND.load(Relaxed) & PIPE_IGNORED != 0
 }
 
+/// The standard descriptors that the caller had closed, as bits 0 to 2.
+pub(crate) fn closed_by_caller() -> u8 {
+    FOUND.load(Relaxed) & !PIPE_IGNORED
+}
+
 /// Closes the standard descriptors that the caller had closed. Only for the moment before an exec.
 pub(crate) fn close_again() {
     for fd in (0..3).filter(|fd| FOUND.load(Relaxed) >> fd & 1 == 1) {
@@ -63,19 +110,26 @@ pub(crate) fn close_again() {
     }
 }
 
-/// Replaces this process's command line with as many words as fit, so that a pattern aimed at
-/// the command does not match its guards.
-pub fn set_title(_: Alone, own: &Stat, words: &[&str]) {
-    if own.arguments.start == 0 || own.arguments.is_empty() {
+/// `own` is this process's, and has come straight from the kernel.
+pub(crate) fn note_arguments(own: &Stat) {
+    ARGUMENTS.get_or_init(|| own.arguments.clone());
+}
+
+/// Replaces this process's command line with as many words as fit, so that a pattern aimed at the command does not
+/// match its guards. It does nothing in a process with several threads, or where the kernel does not say where the
+/// arguments are.
+pub fn set_title(words: &[&str]) {
+    if ARGUMENTS.get().is_none() && super::procfs::own_stat().is_err() {
         return;
     }
-    // SAFETY: the kernel reports this range as the arguments, on our own writable stack. They
-    // have been copied by now, and there is no other thread to read them.
+    let Some(arguments) = ARGUMENTS.get() else { return };
+    if arguments.start == 0 || arguments.is_empty() || process::check_single_threaded().is_err() {
+        return;
+    }
+    // SAFETY: the kernel reports this range as the arguments, on this process's own writable stack. No Rust value
+    // points into it, since `std::env::args` returns copies, and there is no other thread to be reading it.
     let mut area = unsafe {
-        std::slice::from_raw_parts_mut(
-            std::ptr::with_exposed_provenance_mut::<u8>(own.arguments.start),
-            own.arguments.len(),
-        )
+        std::slice::from_raw_parts_mut(std::ptr::with_exposed_provenance_mut::<u8>(arguments.start), arguments.len())
     };
     area.fill(0);
     for word in words {

@@ -19,6 +19,9 @@ pub(super) fn in_ticks(time: windows_sys::Win32::Foundation::FILETIME) -> u64 {
     u64::from(time.dwHighDateTime) << 32 | u64::from(time.dwLowDateTime)
 }
 
+/// Here start times are finer than [`ticks`] can be trusted to be.
+pub const STARTS_ARE_TICKS: bool = false;
+
 pub fn awake() -> Duration {
     let mut ticks = 0;
     // SAFETY: `ticks` outlives the call.

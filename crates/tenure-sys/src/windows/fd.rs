@@ -195,3 +195,20 @@ pub fn terminal_columns(stream: impl AsFd) -> Option<usize> {
     let BorrowedFd::Object(handle) = stream.as_fd() else { return None };
     terminal::window(handle).map(|(columns, _)| columns.into())
 }
+
+/// Nothing to do: a process that outlives its caller is started without the caller's handles.
+pub fn silence_stderr() {}
+
+/// Writes to a pipe or a FIFO.
+pub fn write_to_pipe(mut pipe: &Pipe, bytes: &[u8]) -> io::Result<()> {
+    io::Write::write_all(&mut pipe, bytes)
+}
+
+/// A pipe has no inode here.
+pub fn inherited_inodes() -> Vec<u64> {
+    Vec::new()
+}
+
+pub fn inode_of(_file: &File) -> Option<u64> {
+    None
+}

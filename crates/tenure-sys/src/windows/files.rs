@@ -187,3 +187,8 @@ pub fn append(mut file: &File, bytes: &[u8]) -> io::Result<usize> {
     lock::release(file, 0);
     written
 }
+
+/// Opens a file for appending.
+pub fn open_log(path: &Path) -> io::Result<File> {
+    File::options().append(true).create(true).open(path)
+}

@@ -17,7 +17,7 @@ use super::create::{Options, create, duplicate};
 use super::fd::{self, AsFd, Pipe};
 use super::job::Job;
 use super::{command_line, lock, owned, procfs, startup};
-use crate::identity::{Berth, Identity};
+use crate::identity::{Identity, StartPlace};
 
 /// How the new process knows something that it was handed.
 pub type Number = usize;
@@ -58,25 +58,25 @@ pub fn own_command() -> Command {
     Command::new(startup::own_program())
 }
 
-/// `variable` tells the new process where `orders` is.
+/// The variable gets `prefix`, and then the text by which [`take_orders`] finds `orders`.
 pub fn spawn(
     mut command: Command,
-    berth: Berth,
-    variable: &str,
+    place: StartPlace,
+    (variable, prefix): (&str, &str),
     orders: Pipe,
     report: Pipe,
     lock: Option<File>,
 ) -> io::Result<Handed> {
     let (orders, report) = (OwnedHandle::from(orders), OwnedHandle::from(report));
-    let place = (procfs::own_stat()?.identity, orders.as_raw_handle() as Number);
-    command.env(variable, serde_json::to_string(&place)?);
-    let child = match berth {
-        Berth::Attached => {
+    let address = (procfs::own_stat()?.identity, orders.as_raw_handle() as Number);
+    command.env(variable, format!("{prefix}{}", serde_json::to_string(&address)?));
+    let child = match place {
+        StartPlace::Attached => {
             let mut child = command.spawn()?;
             let (stdin, stdout, stderr) = (child.stdin.take(), child.stdout.take(), child.stderr.take());
             Child { stdin, stdout, stderr, process: child.into() }
         }
-        _ => detach(&command, berth)?,
+        _ => detach(&command, place)?,
     };
     let give = |handle: &dyn AsHandle| {
         duplicate(None, handle.as_handle().as_raw_handle(), Some(&child.process), false).map(|copy| copy as Number)
@@ -89,7 +89,7 @@ pub fn spawn(
 ///
 /// A process can't leave a job, and a job that lets one child break away lets all. But a new
 /// process takes its jobs from the parent that it is given, and a keeper is outside its own.
-pub fn detach(command: &Command, berth: Berth) -> io::Result<Child> {
+fn detach(command: &Command, place: StartPlace) -> io::Result<Child> {
     let words = std::iter::once(command.get_program()).chain(command.get_args());
     let call = command_line::prepare(&words.map(OsString::from).collect::<Vec<_>>())?;
     let mut variables: Vec<_> = std::env::vars_os().collect();
@@ -98,10 +98,10 @@ pub fn detach(command: &Command, berth: Berth) -> io::Result<Child> {
         variables.extend(value.map(|value| (name.into(), value.into())));
     }
     let as_parent = |keeper: Identity| procfs::open_exactly(keeper, PROCESS_CREATE_PROCESS).map(Some);
-    let (parent, job) = match berth {
-        Berth::Attached | Berth::Detached => (None, None),
-        Berth::Beside(keeper) => (as_parent(keeper)?, None),
-        Berth::Inside(keeper) => (as_parent(keeper)?, Some(Job::to_join(keeper)?)),
+    let (parent, job) = match place {
+        StartPlace::Attached | StartPlace::Detached => (None, None),
+        StartPlace::Beside(keeper) => (as_parent(keeper)?, None),
+        StartPlace::Inside(keeper) => (as_parent(keeper)?, Some(Job::to_join(keeper)?)),
     };
     let folder = command.get_current_dir().map(std::path::absolute).transpose()?;
     let with_flags = |flags| {
@@ -116,12 +116,17 @@ pub fn detach(command: &Command, berth: Berth) -> io::Result<Child> {
     Ok(Child { stdin: None, stdout: None, stderr: None, process })
 }
 
-/// From the variable's value. `None` if it is not meant for this process, and an error if the launcher has died.
-pub fn take_orders(value: &str) -> Option<io::Result<Pipe>> {
-    let (launcher, orders): (Identity, Number) = serde_json::from_str(value).ok()?;
-    let copy = procfs::open_exactly(launcher, PROCESS_DUP_HANDLE)
-        .and_then(|launcher| duplicate(Some(&launcher), orders as _, None, false));
-    Some(copy.and_then(|copy| take(copy as Number)).map(Pipe::reader))
+/// Nothing to check: [`take_orders`] copies the pipe out of exactly the process that wrote `address`.
+pub fn check_launcher(_address: &str) -> io::Result<()> {
+    Ok(())
+}
+
+/// Takes the pipe that the launcher has named in the variable. It fails if the launcher has died.
+pub fn take_orders(address: &str) -> io::Result<Pipe> {
+    let (launcher, orders): (Identity, Number) = serde_json::from_str(address)?;
+    let launcher = procfs::open_exactly(launcher, PROCESS_DUP_HANDLE)?;
+    let copy = duplicate(Some(&launcher), orders as _, None, false)?;
+    take(copy as Number).map(Pipe::reader)
 }
 
 fn take(number: Number) -> io::Result<OwnedHandle> {
@@ -137,4 +142,13 @@ pub fn take_report(number: Number) -> io::Result<Pipe> {
 pub fn take_lock(number: Number, byte: u32) -> io::Result<File> {
     let file = take(number)?.into();
     lock::take_over(&file, byte).map(|()| file)
+}
+
+/// Starts a process that outlives its caller, with none of the caller's streams.
+pub fn spawn_detached(command: Command) -> io::Result<Child> {
+    detach(&command, StartPlace::Detached)
+}
+
+pub fn has_ended(child: &mut Child) -> bool {
+    fd::is_ready(&*child, std::time::Duration::ZERO)
 }

@@ -12,7 +12,6 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use super::locked;
-use super::process::Alone;
 use crate::identity::Pid;
 
 /// Its number, its thread, and a sender that dismisses it when it is dropped.
@@ -23,7 +22,7 @@ static HELPERS: Mutex<Vec<Helper>> = Mutex::new(Vec::new());
 thread_local!(static DISMISSAL: OnceCell<Receiver<()>> = const { OnceCell::new() });
 
 /// [`super::process::end_child`] dismisses it.
-pub fn start(_: Alone, name: &CStr, work: impl FnOnce() + Send + 'static) -> io::Result<Pid> {
+pub fn start(name: &CStr, work: impl FnOnce() + Send + 'static) -> io::Result<Pid> {
     static NEXT: AtomicI32 = AtomicI32::new(-1);
     let (employment, dismissal) = mpsc::channel();
     let thread = std::thread::Builder::new().name(name.to_string_lossy().into_owned()).spawn(|| {
@@ -49,6 +48,13 @@ pub fn is_at_work(helper: Pid) -> bool {
 }
 
 /// Nothing forks here, so threads that `work` leaves behind do no harm.
-pub fn apart<T>(_: Alone, _name: &CStr, work: impl FnOnce() -> T) -> io::Result<T> {
+pub fn run_apart(_name: &CStr, work: impl FnOnce() -> Vec<u8>) -> io::Result<Vec<u8>> {
     Ok(work())
+}
+
+/// On Unix, this shows that a process is a forked helper. There is none here.
+pub enum Forked {}
+
+pub fn fork(_name: &CStr, _work: impl FnOnce(&Forked)) -> io::Result<Pid> {
+    Err(io::Error::new(io::ErrorKind::Unsupported, "Windows has no fork"))
 }

@@ -25,24 +25,24 @@ use crate::signal::Signal;
 /// In the order of their births.
 static CHILDREN: Mutex<Vec<Child>> = Mutex::new(Vec::new());
 
-/// On Unix, proof that a process may fork and change its environment. Here any may do the latter.
-#[derive(Clone, Copy)]
-pub struct Alone(());
+/// Whether a guard can be two processes, and a helper a process of its own.
+pub const CAN_FORK: bool = false;
 
-impl Alone {
-    pub fn check(_own: &procfs::Stat) -> io::Result<Self> {
-        Ok(Self(()))
-    }
+/// Nothing here is sound only with one thread.
+pub fn check_single_threaded() -> io::Result<()> {
+    Ok(())
+}
 
-    pub fn set_variable(self, name: &str, value: Option<&OsStr>) {
-        // SAFETY: Windows locks the environment for each use.
-        unsafe {
-            match value {
-                Some(value) => std::env::set_var(name, value),
-                None => std::env::remove_var(name),
-            }
+/// Changes this process's own environment.
+pub fn set_variable(name: impl AsRef<OsStr>, value: Option<&OsStr>) -> io::Result<()> {
+    // SAFETY: Windows locks the environment for each use.
+    unsafe {
+        match value {
+            Some(value) => std::env::set_var(name, value),
+            None => std::env::remove_var(name),
         }
     }
+    Ok(())
 }
 
 pub fn exit_now(code: u8) -> ! {
@@ -76,11 +76,19 @@ pub fn start_os_session() -> io::Result<()> {
     Ok(())
 }
 
+pub fn leave_process_group() -> io::Result<()> {
+    Ok(())
+}
+
+/// Not known to be gone.
+pub fn may_exist(process: Identity) -> bool {
+    procfs::exists(process)
+}
+
 pub fn kill_group_of_child(_child: Pid) {}
 
 /// Only the first ever happens here.
 #[derive(Debug, Clone, Copy, PartialEq)]
-#[expect(dead_code)]
 pub enum Change {
     Ended(Exit),
     Stopped(Signal),

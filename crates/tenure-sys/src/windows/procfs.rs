@@ -35,8 +35,9 @@ pub struct Stat {
     pub name: String,
     /// 0 once the parent has gone.
     pub parent: Pid,
-    /// Neither is told here.
+    /// None of these three is told here.
     pub busy: bool,
+    pub halted: bool,
     pub dying: bool,
 }
 
@@ -98,7 +99,14 @@ pub fn stat(pid: Pid) -> Option<Stat> {
     // The parent's number stays on record after its end, when a later process may have it.
     let parent = basics(&process).and_then(|found| identity(found.InheritedFromUniqueProcessId as Pid));
     let parent = parent.filter(|parent| parent.start <= start).map_or(0, |parent| parent.pid);
-    Some(Stat { identity: Identity { pid, start }, name: name.unwrap_or_default(), parent, busy: false, dying: false })
+    Some(Stat {
+        identity: Identity { pid, start },
+        name: name.unwrap_or_default(),
+        parent,
+        busy: false,
+        halted: false,
+        dying: false,
+    })
 }
 
 pub fn own_stat() -> io::Result<Stat> {
@@ -229,4 +237,14 @@ pub fn realm() -> &'static Realm {
         let name = named.map(|()| String::from_utf16_lossy(&name[..length as usize])).unwrap_or_default();
         Realm { boot: format!("windows:{name}"), ..Realm::default() }
     })
+}
+
+/// This system does not show the pending signals of another process.
+pub fn pending_signals(_pid: Pid) -> Option<Vec<crate::signal::Signal>> {
+    None
+}
+
+/// This system does not show how much of another process's input is unread.
+pub fn input_pipe(_pid: Pid) -> Option<crate::identity::InputPipe> {
+    None
 }

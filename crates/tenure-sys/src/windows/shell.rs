@@ -17,8 +17,10 @@ use super::{command_line, helper, process};
 pub const WORDS: [&str; 4] = ["cmd", "/d", "/s", "/c"];
 const LOOK_EVERY: Duration = Duration::from_millis(5);
 
-/// For a helper. The line has no input or output, and ends when the helper does.
-pub fn succeeds(line: &str) -> bool {
+/// For a helper. The line has no input or output. It runs in a job of its own, so all that it starts ends when this
+/// returns, which is after `timeout` at the latest.
+pub fn succeeds(line: &str, timeout: Duration) -> bool {
+    let deadline = super::clock::awake() + timeout;
     let status = || {
         let words: Vec<OsString> = WORDS.into_iter().chain([line]).map(Into::into).collect();
         let (job, nothing) = (Job::unnamed().ok()?, File::options().read(true).write(true).open("NUL").ok()?);
@@ -28,6 +30,7 @@ pub fn succeeds(line: &str) -> bool {
         loop {
             match process::exit_of(&shell.process) {
                 Some(exit) => return exit.code,
+                None if super::clock::awake() >= deadline => return None,
                 None => helper::pause(LOOK_EVERY)?,
             }
         }

@@ -37,6 +37,9 @@ static OWNS_CONSOLE: AtomicBool = AtomicBool::new(false);
 /// All on the console have been told to stop since the command started.
 static CONSOLE_TOLD: AtomicBool = AtomicBool::new(false);
 
+/// A console tells every process that is on it, so a signal that it raises in a keeper has reached the command too.
+pub const KEEPER_SHARES_TERMINAL: bool = true;
+
 #[derive(Debug, Clone, Copy)]
 pub struct Received {
     pub signal: Signal,
@@ -128,6 +131,9 @@ impl Signals {
         LISTENING.store(true, SeqCst);
         Ok(signals)
     }
+
+    /// Nothing forks here.
+    pub fn reopen_after_fork(&mut self) {}
 
     pub fn take(&self) -> Vec<Received> {
         self.0.reset();

@@ -17,11 +17,13 @@ use super::job::Job;
 use super::pipe::Pipe;
 use super::signals::{self, Inheritance};
 use super::{is_error, process};
+use crate::environment::Environment;
 use crate::identity::Pid;
 
 pub struct Program {
     words: Vec<OsString>,
     failure: Cell<Option<Failure>>,
+    pub environment: Environment,
     /// A service's stdin and output.
     pub detached: Option<(File, Pipe)>,
 }
@@ -36,6 +38,8 @@ pub enum Failure {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Parent {
     ThisProcess,
+    /// Only a forked helper asks for this, so nothing does here.
+    OurParent,
 }
 
 /// A process that becomes the command when it is released, and is terminated if this is dropped.
@@ -50,11 +54,40 @@ impl Gated {
         self.process.resume();
         self.pid
     }
+
+    /// No signal can be pending in a suspended process.
+    pub fn release_afresh(self) {
+        self.release();
+    }
 }
 
 impl Program {
-    pub fn new(command: &[OsString], _: Inheritance) -> io::Result<Self> {
-        Ok(Self { words: command.to_vec(), failure: Cell::new(None), detached: None })
+    pub fn new(command: &[OsString], environment: Environment, _: Inheritance) -> io::Result<Self> {
+        Ok(Self { words: command.to_vec(), failure: Cell::new(None), environment, detached: None })
+    }
+
+    /// The job back end has refused `--fence` or recorded it as unenforced by now.
+    pub fn add_fence(&mut self) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
+    /// The search for the program, the command and a probe all use this process's own variables. Unlike on Unix,
+    /// changing those is safe, and the keeper has loaded all that it needs.
+    fn adopt_environment(&self) -> io::Result<()> {
+        for (name, _) in std::env::vars_os() {
+            // The names that start with `=` hold the current folder of each drive.
+            if !self.environment.passes_on(&name) && !name.as_encoded_bytes().starts_with(b"=") {
+                process::set_variable(name, None)?;
+            }
+        }
+        for (name, value) in self.environment.added() {
+            let has_nul = |text: &std::ffi::OsStr| text.as_encoded_bytes().contains(&0);
+            if name.is_empty() || name.as_encoded_bytes().contains(&b'=') || has_nul(name) || has_nul(value) {
+                return Err(io::Error::other("a variable has no name, `=` in its name, or a NUL"));
+            }
+            process::set_variable(name, Some(value))?;
+        }
+        Ok(())
     }
 
     /// After an error, [`Self::failure`] has the cause.
@@ -66,6 +99,7 @@ impl Program {
     }
 
     fn try_spawn(&self, job: &Job) -> Result<Gated, Failure> {
+        self.adopt_environment().map_err(Failure::SetUp)?;
         let call = command_line::prepare(&self.words).map_err(Failure::Exec)?;
         let (input, output, errors) = (io::stdin(), io::stdout(), io::stderr());
         let streams = match &self.detached {

@@ -15,7 +15,8 @@ macro_rules! before_main {
         #[allow(unsafe_code)]
         const _: () = {
             extern "C" fn run() {
-                $function();
+                // SAFETY: this is a constructor.
+                $function(unsafe { $crate::startup::BeforeMain::new() });
             }
             // After the C runtime's own constructors, and before those of programs, which end in U.
             #[used]
@@ -24,6 +25,27 @@ macro_rules! before_main {
         };
     };
 }
+
+/// Shows that the program's `main` has not begun.
+pub struct BeforeMain(());
+
+impl BeforeMain {
+    /// # Safety
+    ///
+    /// Only a constructor may call this, and the value must not outlive that constructor.
+    #[doc(hidden)]
+    pub unsafe fn new() -> Self {
+        Self(())
+    }
+
+    /// Other threads do no harm here, since nothing forks.
+    pub fn leave_threads_behind(self) -> std::io::Result<()> {
+        Ok(())
+    }
+}
+
+/// A process can't change the command line that others see.
+pub fn set_title(_words: &[&str]) {}
 
 /// Rust's runtime has done all that is needed.
 pub fn prepare() {}

@@ -90,7 +90,9 @@ fn attend(caller: &Caller, event: &Event, process: Option<Identity>) -> Result<(
         say(error);
     }
     match process {
-        Some(process) => api::watcher::watch(caller, process, event.moment == Moment::End),
+        Some(process) => {
+            api::conversation::Conversation::of(caller)?.watch_client(process, event.moment == Moment::End)
+        }
         None => Ok(()),
     }
 }

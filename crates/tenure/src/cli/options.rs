@@ -42,6 +42,9 @@ pub(super) struct RunOptions {
     /// The signal that asks them to stop [default: TERM]
     #[arg(long, allow_hyphen_values = true)]
     signal: Option<Signal>,
+    /// Start the grace period when Tenure gets one of these signals; others are only passed on [default: TERM,HUP]
+    #[arg(long, value_name = "SIGNAL,…", value_delimiter = ',')]
+    stop_on: Vec<Signal>,
     /// When the command exits, end its descendants or wait for them [default: kill; for a service, wait]
     #[arg(long, value_name = "kill|wait")]
     on_exit: Option<OnExit>,
@@ -121,6 +124,7 @@ impl RunOptions {
             labels: self.labels.into_iter().collect(),
             quiet: self.quiet,
             signal: self.signal.unwrap_or(base.signal),
+            stop_on: if self.stop_on.is_empty() { base.stop_on } else { self.stop_on },
             on_exit: self.on_exit.unwrap_or(base.on_exit),
             fail_on_leak: self.fail_on_leak,
             die_with_parent: self.die_with_parent,

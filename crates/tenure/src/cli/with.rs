@@ -43,15 +43,15 @@ pub(super) fn main(arguments: Arguments, common: &Common) -> Result<u8> {
     let (spec, record_file) = options.resolve(Spec { name, ..Spec::new(Vec::new()) })?;
     let mut caller = common.caller()?;
     caller.quiet = spec.quiet;
-    let plan = run::plan(&caller, spec)?;
+    let mut plan = run::plan(&caller, spec)?;
     // Services can take long to start, and an earlier pass must not outlive a kill in that time.
     record_file.iter().for_each(|file| file.clear());
     // A refusal is recorded, so that it takes the place of an earlier pass in the report too.
-    let attachments = prepare(&caller, &wanted, &plan).unwrap_or_else(Attachments::refusing);
+    let attachments = prepare(&caller, &wanted, &mut plan).unwrap_or_else(Attachments::refusing);
     run::become_front(caller, &plan, attachments.recording_to(record_file))
 }
 
-fn prepare(caller: &Caller, wanted: &Wanted, plan: &Plan) -> Result<Attachments, Refusal> {
+fn prepare(caller: &Caller, wanted: &Wanted, plan: &mut Plan) -> Result<Attachments, Refusal> {
     let first = Survey::take(caller, wanted)?;
     for task in &first.tasks {
         let code = carry_out(caller, wanted, task)?;

@@ -13,6 +13,7 @@ use tenure_core::model::record::{Backend, Record};
 use tenure_core::model::signal::Signal;
 use tenure_core::model::slice::parse_slice;
 use tenure_core::model::spec::{OnExit, Spec};
+use tenure_sys::environment::Environment;
 
 use super::Handle;
 
@@ -25,7 +26,10 @@ use super::Handle;
 pub struct Workload {
     spec: Spec,
     settings: Settings,
+    /// It has the streams and the folder, which the command inherits from it.
     front: Command,
+    /// The variables are the command's alone, since the guards need this program's own to start at all.
+    environment: Environment,
     name: Option<String>,
     session: Option<String>,
     slice: Option<String>,
@@ -41,6 +45,7 @@ impl Workload {
             spec,
             settings: Settings::default(),
             front: api::own_command(),
+            environment: Environment::default(),
             name: None,
             session: None,
             slice: None,
@@ -71,20 +76,20 @@ impl Workload {
 
     /// Sets a variable for the command.
     pub fn env(self, name: impl AsRef<OsStr>, value: impl AsRef<OsStr>) -> Self {
-        self.on_front(|front| front.env(name, value))
+        self.with(|it| it.environment.set(name, value))
     }
 
     /// Hides a variable from the command.
     pub fn env_remove(self, name: impl AsRef<OsStr>) -> Self {
-        self.on_front(|front| front.env_remove(name))
+        self.with(|it| it.environment.remove(name))
     }
 
     /// Hides all of this program's variables from the command.
     pub fn env_clear(self) -> Self {
-        self.on_front(Command::env_clear)
+        self.with(|it| it.environment.clear())
     }
 
-    /// Sets the folder that the command starts in.
+    /// Sets the folder that the command starts in, and whose `tenure.toml` gives its defaults.
     pub fn current_dir(self, folder: impl AsRef<Path>) -> Self {
         self.on_front(|front| front.current_dir(folder))
     }
@@ -220,9 +225,17 @@ impl Workload {
         let name = self.name.map(TryInto::try_into).transpose()?;
         let slice = self.slice.as_deref().map(parse_slice).transpose()?;
         let slot = self.slot.as_deref().map(str::parse).transpose()?;
-        let spec = Settings { slice, ..self.settings }.apply_with_defaults(Spec { name, slot, ..self.spec })?;
+        let has_nul = |text: &OsStr| text.as_encoded_bytes().contains(&0);
+        if self.environment.added().any(|(name, value)| has_nul(name) || has_nul(value)) {
+            return Err(Error::usage("a variable holds a NUL byte, which no program can be given"));
+        }
+        let folder = self.front.get_current_dir().unwrap_or(Path::new("."));
+        // If the folder is missing, the launch says so.
+        let folder = folder.canonicalize().unwrap_or_default();
+        let spec =
+            Settings { slice, ..self.settings }.apply_with_defaults_of(&folder, Spec { name, slot, ..self.spec })?;
         let caller = super::identify(self.state_folder.as_deref(), self.session.as_deref())?;
-        Handle::new(run::launch(&caller, self.front, run::plan(&caller, spec)?)?)
+        Handle::new(run::launch(&caller, self.front, run::plan(&caller, spec)?.with_environment(self.environment))?)
     }
 
     /// Starts the task and waits for it.

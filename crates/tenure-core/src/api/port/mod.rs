@@ -9,10 +9,10 @@ use tenure_sys::sockets::{self, Listener};
 pub use self::release::release;
 use super::caller::Caller;
 use super::sweep;
+use crate::backend::{Forwarded, os};
 use crate::model::names::{Id, Name, SessionName};
 use crate::model::process::Pid;
 use crate::model::text::clip;
-use crate::net::container::{self, Forwarded};
 use crate::net::owner::{self, Holder};
 use crate::store::live::{ContainerRef, Live};
 
@@ -132,7 +132,7 @@ pub fn inspect(caller: &Caller, port: u16) -> PortState {
             Some(Attributed::new(Some(listener), owner).of(live, pid))
         }
         _ if still.as_ref().is_some_and(|still| !still.contains(listener)) => None,
-        Holder::Nobody if container::is_engines(listener) => Some(Attributed::new(Some(listener), Owner::Unknown)),
+        Holder::Nobody if os::is_container_engines(listener) => Some(Attributed::new(Some(listener), Owner::Unknown)),
         Holder::Nobody => Some(Attributed::new(Some(listener), Owner::Unmanaged)),
         Holder::Unknown => Some(Attributed::new(Some(listener), Owner::Unknown)),
     });
@@ -146,7 +146,7 @@ pub fn inspect(caller: &Caller, port: u16) -> PortState {
     });
     let mut listeners: Vec<_> = attributed.collect();
     if listeners.is_empty() || listeners.iter().any(|listener| listener.live.is_none()) {
-        container::forwarded(port).into_iter().for_each(|forwarded| add_forwarded(&mut listeners, forwarded));
+        os::forwarded(port).into_iter().for_each(|forwarded| add_forwarded(&mut listeners, forwarded));
     }
     listeners.extend(out_of_sight.map(|live| Attributed::new(None, Owner::Unknown).of(live, None)));
     PortState { port, listeners }

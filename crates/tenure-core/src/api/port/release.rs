@@ -1,13 +1,13 @@
 //! Freeing a port, when all that listens there is the caller's.
 
 use std::io;
-use std::time::Duration;
 
-use tenure_sys::{clock, process, procfs};
+use tenure_sys::{process, procfs};
 
 use super::{Attributed, Owner, PortState, inspect};
 use crate::api::caller::Caller;
 use crate::api::{places, stop};
+use crate::backend::terminate;
 use crate::backend::walk::{self, Member};
 use crate::model::error::{Cannot, Error, Result};
 use crate::model::process::Identity;
@@ -15,7 +15,7 @@ use crate::model::signal::Signal;
 use crate::net::owner;
 use crate::store::Store;
 use crate::store::live::Live;
-use crate::store::mailbox::{PROMPTLY, Reply, Request};
+use crate::store::mailbox::{ANSWER_TIMEOUT, Reply, Request};
 
 /// A server's workers may each hold its socket, and turn up one after another.
 const MAX_ROUNDS: usize = 64;
@@ -109,16 +109,9 @@ fn end_process(caller: &Caller, live: &Live, held: &Attributed) -> Result<()> {
         )));
     }
     let tree = walk::from_root(root, &mut |pid| members.iter().all(|member| member.pid != pid));
-    let mut tree: Vec<Identity> = tree.into_iter().filter_map(Member::identity).collect();
-    for (signals, patience) in [(&[Signal::TERM, Signal::CONT][..], live.grace), (&[Signal::KILL], PROMPTLY)] {
-        signal_members(store, live, &tree, signals).cannot(format_args!("signal pid {}", root.pid))?;
-        let deadline = clock::awake() + patience;
-        while tree.iter().copied().any(procfs::is_running) && clock::awake() < deadline {
-            std::thread::sleep(Duration::from_millis(2));
-        }
-        tree.retain(|member| procfs::is_running(*member));
-    }
-    if tree.is_empty() {
+    let tree: Vec<Identity> = tree.into_iter().filter_map(Member::identity).collect();
+    let mut targets = terminate::Known::new(tree, |members, signals| signal_members(store, live, members, signals));
+    if terminate::end_all(&mut targets, live.grace).cannot(format_args!("signal pid {}", root.pid))? {
         Ok(())
     } else {
         Err(Error::failed(format!("pid {} holds the port and could not be ended", root.pid)))
@@ -130,7 +123,7 @@ fn signal_members(store: &Store, live: &Live, members: &[Identity], signals: &[S
     let refused: Vec<_> = members.iter().copied().filter(|member| process::signal(*member, signals).is_err()).collect();
     for targets in refused.chunks(TARGETS_PER_REQUEST) {
         let request = Request::Signal { targets: targets.to_vec(), signals: signals.to_vec() };
-        if let Some(Reply::Refused(why)) = store.ask(&live.address(), request, Some(PROMPTLY))? {
+        if let Some(Reply::Refused(why)) = store.ask(&live.address(), request, Some(ANSWER_TIMEOUT))? {
             return Err(io::Error::other(why));
         }
     }

@@ -4,13 +4,13 @@ use super::{Prepared, Served, prepare};
 use crate::api::caller::Caller;
 use crate::api::fresh::{Assessor, Refresh, Refreshed};
 use crate::api::{listening, places};
-use crate::guard::Plan;
 use crate::model::error::{Error, Result};
 use crate::model::fresh::Demand;
 use crate::model::origin::Origin;
 use crate::model::record::Record;
 use crate::model::text::{clip, shell_line};
 use crate::net::presence::{self, Presence};
+use crate::plan::Plan;
 use crate::store::live::Live;
 use crate::workspace::place;
 

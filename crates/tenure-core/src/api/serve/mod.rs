@@ -7,19 +7,20 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use tenure_sys::handover::Child;
-use tenure_sys::{clock, process, procfs};
+use tenure_sys::{clock, process};
 
 pub(super) use self::existing::{another_command, check_address};
 pub use self::existing::{check, claim};
 use super::caller::Caller;
 use super::{lease, places, sweep};
-use crate::backend::cgroupfs;
+use crate::backend::{self, OUTSIDE_THE_SANDBOX};
+use crate::guard;
 use crate::guard::launch::{self, Launched};
-use crate::guard::{Plan, closing};
 use crate::model::error::{Cannot, Error, Result};
 use crate::model::names::Id;
 use crate::model::record::{Kind, Outcome, Record};
 use crate::net::allocate;
+use crate::plan::Plan;
 use crate::store::Store;
 use crate::store::live::Live;
 use crate::store::log::{self, LogReader};
@@ -88,7 +89,7 @@ pub(super) fn prepare<'a>(caller: &'a Caller, mut plan: Plan) -> Result<Prepared
     }
     if process::own_pid() == 1 {
         return Err(Error::usage(format!(
-            "the lease can't last: its PID namespace ends when this command returns. {OUTSIDE}"
+            "the lease can't last: its PID namespace ends when this command returns. {OUTSIDE_THE_SANDBOX}"
         )));
     }
     // A strict port is offered even if it looks taken: the server may bind another address, or share it.
@@ -113,7 +114,7 @@ fn offer(plan: &mut Plan, port: Option<u16>) {
 pub(super) fn join(store: &Store, existing: &Live) -> Result<Option<Served>> {
     let (title, log) = (existing.record.title(), lease::new_output(store, &existing.record));
     match store.ask_until_ready(existing, Request::AwaitReady, &|| false).cannot(format_args!("reach {title}"))? {
-        Some(Reply::Ending) | None => closing::await_record(store, existing, None).map(|_| None),
+        Some(Reply::Ending) | None => guard::stop::await_record(store, existing, None).map(|_| None),
         reply => Ok(Some(Served { existed: true, ..lease::after_reply(store, existing, reply, log)? })),
     }
 }
@@ -176,7 +177,7 @@ impl Starting<'_> {
             ));
         }
         let _ = front.wait();
-        cgroupfs::remove_noted(self.store, &[self.id]);
+        backend::tidy_after(self.store, &[self.id]);
         Ok((Served { record: record?, log_tail: self.output.tail(), existed: false, setback: None }, None))
     }
 }
@@ -209,57 +210,7 @@ impl Output {
     }
 }
 
-const OUTSIDE: &str = "Start the service from outside the sandbox, or run the server and its clients in one command";
-
 /// A warning for a caller in something that will end, and can't grant a lease.
-#[cfg(unix)]
 pub fn lease_warning(caller: &Caller) -> Option<String> {
-    let is_known = |keeper| caller.enclosing.iter().any(|live| live.keeper == Some(keeper));
-    if procfs::ancestors().iter().any(|ancestor| ancestor.name == "tenure-keeper" && !is_known(ancestor.identity)) {
-        return Some(
-            "the lease can't last beyond the task that this command runs in, which is not in this state folder. \
-             If it should, start the service outside that task"
-                .into(),
-        );
-    }
-    namespace_warning(caller)
-}
-
-/// For a caller whose PID namespace may end with its call, as an agent's sandbox does.
-///
-/// Nothing tells such a namespace from a container that lives for weeks, so this is not a refusal.
-#[cfg(unix)]
-fn namespace_warning(caller: &Caller) -> Option<String> {
-    // Under a `session run` in this namespace, the lease is meant to end first.
-    if caller.enclosing.iter().any(|live| live.owns_session && live.realm.same_pids(procfs::realm())) {
-        return None;
-    }
-    let first = procfs::ancestors().pop().filter(|_| procfs::realm().pid_namespace != procfs::HOST_PID_NAMESPACE)?;
-    let is_a_machine = ["systemd", "init"].contains(&first.name.as_str());
-    (first.identity.pid == 1 && !is_a_machine).then(|| {
-        format!(
-            "the lease can't last beyond this PID namespace, which ends with its first process ({}). \
-             If that is a sandbox for one call: {}",
-            first.name,
-            OUTSIDE.to_lowercase()
-        )
-    })
-}
-
-/// A warning for a caller whose latest service could not leave a job that is not Tenure's.
-#[cfg(windows)]
-pub fn lease_warning(caller: &Caller) -> Option<String> {
-    // Under a `session run`, the lease is meant to end first.
-    if caller.enclosing.iter().any(|live| live.owns_session) {
-        return None;
-    }
-    let is_ours = |live: &Live| live.record.kind == Kind::Service && live.record.session == *caller.scope();
-    let latest = caller.store().ok()?.entries().ok()?.into_iter().map(|entry| entry.live).rfind(is_ours)?;
-    tenure_sys::job::holds_any(latest.keeper?).then(|| {
-        format!(
-            "the lease can't last beyond the Windows job that this command runs in, which lets nothing leave it. \
-             If that is a sandbox for one call: {}",
-            OUTSIDE.to_lowercase()
-        )
-    })
+    backend::os::lease_warning(caller.store().ok()?, caller.scope(), &caller.enclosing)
 }

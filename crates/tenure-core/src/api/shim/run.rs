@@ -6,20 +6,22 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use tenure_sys::process::{self, Alone};
-use tenure_sys::{fd, procfs, spawn};
+use tenure_sys::{fd, process, procfs, spawn};
 
 use super::{PROGRAM_LABEL, SLICE_LABEL, is_shim, note_miss};
 use crate::api::caller::Caller;
 use crate::api::defaults::Settings;
-use crate::backend::cgroupfs;
-use crate::guard::{Attachments, Plan, front, say};
+use crate::backend::cgroup::cgroupfs;
+use crate::guard::attachments::Attachments;
+use crate::guard::front;
 use crate::model::error::{Cannot, Result};
 use crate::model::keep::KeepRule;
 use crate::model::names::{Name, SessionName};
 use crate::model::shim::{Terms, Trail};
 use crate::model::slice::SliceName;
 use crate::model::spec::Spec;
+use crate::plan::Plan;
+use crate::stderr::say;
 use crate::store::live::Live;
 
 const TRAIL: &str = "TENURE_SHIM";
@@ -51,9 +53,9 @@ pub fn run(terms: &Terms, session: Option<SessionName>, mut command: Vec<OsStrin
     let trail = trail.write(&name);
 
     match plan(terms, session, &name, &command, inherited.is_some()) {
-        Ok(Some((plan, caller, alone))) => {
-            alone.set_variable(TRAIL, Some(trail.as_ref()));
-            front::run(&plan, caller.store, Attachments::default())
+        Ok(Some((mut plan, caller))) => {
+            plan.environment.set(TRAIL, trail);
+            front::run_front(&plan, caller.store, Attachments::default())
         }
         Ok(None) => {}
         Err(why) => {
@@ -75,7 +77,7 @@ fn plan(
     name: &str,
     command: &[OsString],
     came_through_shim: bool,
-) -> Result<Option<(Plan, Caller, Alone)>> {
+) -> Result<Option<(Plan, Caller)>> {
     let slice = cgroupfs::own().as_deref().and_then(SliceName::around);
     let is_placed = slice.is_some_and(|slice| slice.is_within(&terms.slice));
     if is_placed && terms.slot.is_none() {
@@ -89,7 +91,8 @@ fn plan(
     if let Err(why) = &caller.store {
         note_miss(name, why);
     }
-    let alone = procfs::own_stat().and_then(|own| Alone::check(&own)).cannot("watch processes")?;
+    // Front could not go without these, and by then it would be too late to run the program by itself.
+    procfs::own_stat().and_then(|_| process::check_single_threaded()).cannot("watch processes")?;
     let spec = Spec {
         labels: [(PROGRAM_LABEL.into(), name.into()), (SLICE_LABEL.into(), terms.slice.to_string())].into(),
         keep: vec![KeepRule::daemons()],
@@ -106,7 +109,7 @@ fn plan(
         slice: Some(Some(terms.slice.clone())),
         ..Settings::default()
     };
-    Ok(Some((crate::api::run::plan(&caller, settings.apply_with_defaults(spec)?)?, caller, alone)))
+    Ok(Some((crate::api::run::plan(&caller, settings.apply_with_defaults(spec)?)?, caller)))
 }
 
 /// A slice that an outer shim has missed would only be missed again.

@@ -160,7 +160,7 @@ pub fn down(caller: &Caller, project: &Project) -> Result<Vec<Record>> {
     };
     let place = project.place();
     // One whose guards had died is settled on the way, and may have left processes.
-    let mut records = sweep::settle_abandoned(caller.store()?)?.settled;
+    let mut records = sweep::settle_abandoned(caller.store()?, None)?.settled;
     records.retain(|record| {
         let is_here = place::of_record(record).is_some_and(|theirs| theirs.is_same(&place));
         record.session == *caller.scope() && is_of_file(record) && is_here

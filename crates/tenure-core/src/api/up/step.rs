@@ -5,11 +5,11 @@ use std::process::{Command, Stdio};
 use tenure_sys::fd::{self, Pipe};
 
 use crate::api::serve::{Output, Served};
-use crate::guard::Plan;
 use crate::guard::launch::{self, Launched};
 use crate::model::error::{Cannot, Result};
 use crate::model::names::Name;
 use crate::model::record::{Outcome, Record};
+use crate::plan::Plan;
 use crate::store::Store;
 use crate::store::log::{LogReader, LogWriter};
 
@@ -34,7 +34,7 @@ impl Step {
 
     /// The last record, if it has come. This does not wait.
     pub fn poll(&mut self) -> Option<Result<Record>> {
-        self.pipe.take_if(|pipe| matches!(self.log.copy_from(pipe), Ok(0)));
+        self.pipe.take_if(|pipe| self.log.copy_from(pipe).is_ok_and(|output| output.is_empty()));
         while self.launched.has_record(std::time::Duration::ZERO) {
             match self.launched.next_record() {
                 Ok(record) if record.outcome == Outcome::Running => {}

@@ -10,7 +10,7 @@ use crate::api::config::{Address, Definition, Project, Template};
 use crate::api::defaults::Given;
 use crate::api::serve::{self, Prepared, Served, Start};
 use crate::api::{places, run};
-use crate::guard::{Plan, launch};
+use crate::guard::launch;
 use crate::model::error::Result;
 use crate::model::names::Name;
 use crate::model::place::CONFIG_LABEL;
@@ -18,6 +18,7 @@ use crate::model::record::{Kind, Record};
 use crate::model::spec::Ready;
 use crate::model::text::{clip, fill_port, has_port};
 use crate::net::{address, allocate, presence};
+use crate::plan::Plan;
 use crate::store::Store;
 
 pub(super) type Addresses = BTreeMap<Name, Address>;

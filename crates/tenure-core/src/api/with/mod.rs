@@ -5,21 +5,23 @@ mod survey;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use tenure_sys::process::Alone;
-use tenure_sys::{clock, helper, procfs};
+use tenure_sys::environment::Environment;
+use tenure_sys::{clock, process};
 
 use self::survey::Member;
 pub use self::survey::{Survey, Task};
 use super::caller::Caller;
 use super::find::Target;
 use super::{lease, proxy};
-use crate::guard::{Attachments, Plan};
+use crate::guard::attachments::Attachments;
 use crate::model::error::{Cannot, Error, Result};
 use crate::model::fresh;
 use crate::model::names::Name;
 use crate::model::route::Route;
 use crate::net::binding::Binding;
 use crate::net::{address, presence};
+use crate::plan::Plan;
+use crate::role::Role;
 use crate::store::Store;
 
 const MAX_SERVICES: usize = 32;
@@ -68,7 +70,7 @@ fn check_variables(names: &[&Name]) -> Result<()> {
 }
 
 /// Exports the services' URLs, and returns what front needs to watch them.
-pub fn attach(caller: &Caller, wanted: &Wanted, survey: &Survey, plan: &Plan) -> Result<Attachments> {
+pub fn attach(caller: &Caller, wanted: &Wanted, survey: &Survey, plan: &mut Plan) -> Result<Attachments> {
     let store = caller.store()?;
     check_variables(&survey.members.iter().filter(|it| it.is_named).map(|it| &it.name).collect::<Vec<_>>())?;
     let mut findings: Vec<_> =
@@ -82,9 +84,9 @@ pub fn attach(caller: &Caller, wanted: &Wanted, survey: &Survey, plan: &Plan) ->
         let _ = store.note_tested(&plan.session, &plan.id, &survey.tested);
     }
 
-    let alone = alone_again()?;
+    await_single_thread()?;
     // Starting the proxy leaves a thread behind, and this process is about to become a front.
-    let bound = helper::apart(alone, c"tenure-with", || bind_all(caller, wanted, survey));
+    let bound = Role::Binder.run_apart(|| bind_all(caller, wanted, survey));
     let mut attachments = Attachments::default();
     for (Bound { mut binding, url }, member) in bound.cannot("look for the services")??.into_iter().zip(&survey.members)
     {
@@ -94,10 +96,10 @@ pub fn attach(caller: &Caller, wanted: &Wanted, survey: &Survey, plan: &Plan) ->
             let (url, port) = address.as_ref().map_or(("", 0), |(url, address)| (url, address.port()));
             // Without an address, what an enclosing run exported must not stand in for one.
             for (variable, value) in lease::variables(name.as_str(), url, port) {
-                alone.set_variable(&variable, address.as_ref().map(|_| value.as_ref()));
+                plan.environment.change(variable, address.is_some().then_some(value));
             }
         } else {
-            correct_inherited_variables(alone, store, member);
+            correct_inherited_variables(&mut plan.environment, store, member);
         }
         // Tests can write, so they are not sent to a port that is somebody else's.
         if let Some(why) = binding.rejection() {
@@ -110,7 +112,7 @@ pub fn attach(caller: &Caller, wanted: &Wanted, survey: &Survey, plan: &Plan) ->
 }
 
 /// A needed service gets no variables. But those that the caller has for it may be another worktree's.
-fn correct_inherited_variables(alone: Alone, store: &Store, member: &Member) {
+fn correct_inherited_variables(environment: &mut Environment, store: &Store, member: &Member) {
     let found = presence::address_of(store, &member.service);
     let (url, port) = found.map_or((String::new(), 0), |found| (address::url(found), found.port()));
     let variables = lease::variables(member.name.as_str(), &url, port);
@@ -119,16 +121,16 @@ fn correct_inherited_variables(alone: Alone, store: &Store, member: &Member) {
     let is_inherited = [url_name, port_name].iter().any(|name| std::env::var_os(name).is_some());
     if is_inherited && std::env::var(port_name).as_ref() != Ok(port) {
         for (variable, value) in &variables {
-            alone.set_variable(variable, found.map(|_| value.as_ref()));
+            environment.change(variable, found.is_some().then_some(value));
         }
     }
 }
 
 /// A scan of sources has joined its threads, but the kernel counts a thread for a moment after that.
-fn alone_again() -> Result<Alone> {
+fn await_single_thread() -> Result<()> {
     let deadline = clock::awake() + THREAD_EXIT_TIMEOUT;
     loop {
-        match procfs::own_stat().cannot("start a keeper").map(|own| Alone::check(&own))? {
+        match process::check_single_threaded() {
             Err(_) if clock::awake() < deadline => std::thread::sleep(Duration::from_micros(100)),
             checked => return checked.cannot("start a keeper"),
         }

@@ -1,6 +1,6 @@
 //! The variable that names the keepers which a process was started under.
 
-use tenure_sys::process::Alone;
+use tenure_sys::environment::Environment;
 use tenure_sys::procfs;
 
 use crate::model::process::{Identity, Pid};
@@ -26,10 +26,10 @@ pub(super) fn inherited() -> Vec<Identity> {
     parse(&std::env::var(VARIABLE).unwrap_or_default())
 }
 
-/// Adds `keeper` for all that this process starts.
-pub(super) fn extend(alone: Alone, keeper: Identity) {
+/// Adds `keeper` to those that this process was started under.
+pub(super) fn extend(environment: &mut Environment, keeper: Identity) {
     let keepers = [inherited(), vec![keeper]].concat();
     let kept = &keepers[keepers.len().saturating_sub(MAX_KEEPERS)..];
     let words: Vec<_> = kept.iter().map(|keeper| format!("{}.{}", keeper.pid, keeper.start)).collect();
-    alone.set_variable(VARIABLE, Some(words.join(":").as_ref()));
+    environment.set(VARIABLE, words.join(":"));
 }

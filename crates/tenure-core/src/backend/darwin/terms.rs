@@ -4,23 +4,23 @@ use tenure_sys::lineage;
 
 use crate::model::caps::{Cap, Limits};
 use crate::model::error::{Error, Result};
-use crate::model::record::{Backend, Containment, Kind};
+use crate::model::record::{BackendName, Containment, Kind};
 use crate::model::spec::Spec;
 
 /// Each attempt of a task has a process waiting for it from the start.
 const MAX_ATTEMPTS: u32 = 32;
 
 /// What can be claimed for the workload. `None` if it is for another back end.
-pub(in crate::backend) fn of(spec: &Spec) -> Result<Option<Containment>> {
+pub(super) fn of(spec: &Spec) -> Result<Option<Containment>> {
     match spec.backend {
         _ if spec.container.is_some() && lineage::IS_NEEDED => Err(Error::usage(
             "--image and `compose` services need Linux, where Tenure can be a container's init; run `docker run` as the command",
         )),
         _ if spec.container.is_some() => Ok(None),
-        Some(Backend::Darwin) if !lineage::IS_POSSIBLE => {
+        Some(BackendName::Darwin) if !lineage::IS_POSSIBLE => {
             Err(Error::usage("the darwin back end is for macOS; leave out --backend"))
         }
-        Some(Backend::Darwin) => claim(spec).map(Some),
+        Some(BackendName::Darwin) => claim(spec).map(Some),
         _ if !lineage::IS_NEEDED => Ok(None),
         Some(other) => Err(Error::usage(format!("macOS has no {other} back end; leave out --backend"))),
         None => claim(spec).map(Some),

@@ -12,10 +12,10 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use tenure_sys::{clock, lock};
 
-use super::REMOVAL_PATIENCE;
-use super::describe::{Fittings, Overrides, words};
+use super::describe::{Additions, Overrides, words};
 use super::engine::Engine;
 use super::notes::Notes;
+use super::removal::REMOVAL_PATIENCE;
 use crate::model::caps::Limits;
 use crate::model::error::{Cannot, Error, Result};
 use crate::model::names::{SessionName, stable_hash};
@@ -89,7 +89,7 @@ impl<'a> Project<'a> {
 }
 
 /// Cuts `model` down to one service and fits it out. Returns what that service was to run.
-pub(crate) fn fit(model: &mut Value, name: &str, fittings: &Fittings) -> Overrides {
+pub(crate) fn fit(model: &mut Value, name: &str, additions: &Additions) -> Overrides {
     // Compose writes a dollar doubled, and reads it so.
     let escape = |text: &str| text.replace('$', "$$");
     let unescaped = |list: &Value| Some(words(list)?.iter().map(|word| word.replace("$$", "$")).collect());
@@ -98,13 +98,13 @@ pub(crate) fn fit(model: &mut Value, name: &str, fittings: &Fittings) -> Overrid
         Overrides { entrypoint: unescaped(&service["entrypoint"]), command: unescaped(&service["command"]) };
 
     let mut volumes = service["volumes"].as_array().cloned().unwrap_or_default();
-    volumes.extend(fittings.mounts.iter().map(|mount| {
+    volumes.extend(additions.mounts.iter().map(|mount| {
         json!({ "type": "bind", "source": escape(&mount.source.to_string_lossy()), "target": mount.target, "read_only": true })
     }));
-    let ports = ports(&service, fittings.offered);
+    let ports = ports(&service, additions.offered);
     let settings = [
-        ("container_name", json!(fittings.name)),
-        ("entrypoint", json!(fittings.entrypoint)),
+        ("container_name", json!(additions.name)),
+        ("entrypoint", json!(additions.entrypoint)),
         ("volumes", json!(volumes)),
         ("ports", json!(ports)),
         ("restart", json!("no")),
@@ -124,8 +124,8 @@ pub(crate) fn fit(model: &mut Value, name: &str, fittings: &Fittings) -> Overrid
         entries.insert(key.into(), escape(value).into());
         service[map] = entries.into();
     };
-    add("environment", fittings.variable.0, fittings.variable.1);
-    fittings.labels.iter().for_each(|(key, value)| add("labels", key, value));
+    add("environment", additions.variable.0, &additions.variable.1);
+    additions.labels.iter().for_each(|(key, value)| add("labels", key, value));
     model["services"] = json!({ name: service });
     overrides
 }
@@ -204,15 +204,15 @@ mod tests {
             json!([{ "target": 53, "protocol": "udp" }, { "target": 5432, "published": "5432" }, { "target": 1 }]);
         let db = json!({ "command": ["echo", "$$HOME"], "container_name": "db", "depends_on": {}, "ports": ports });
         let mut model = json!({ "services": { "db": db, "other": {} } });
-        let fittings = Fittings {
+        let additions = Additions {
             name: "ours".into(),
             labels: [("key".into(), "$value".into())].into(),
             entrypoint: vec!["/init".into()],
-            variable: ("ROLE", "init"),
+            variable: ("ROLE", "init".into()),
             mounts: vec![Mount { source: "/a$b".into(), target: "/init".into(), writable: false }],
             offered: Some(3000),
         };
-        assert_eq!(fit(&mut model, "db", &fittings).command.unwrap(), ["echo", "$HOME"]);
+        assert_eq!(fit(&mut model, "db", &additions).command.unwrap(), ["echo", "$HOME"]);
         let db = &model["services"]["db"];
         assert!(model["services"]["other"].is_null() && db["depends_on"].is_null() && db["command"].is_null());
         assert_eq!([0, 1, 2].map(|index| &db["ports"][index]["published"]), ["", "3000", ""]);

@@ -18,11 +18,11 @@ const TMP_OPTIONS: &str = "rw,noexec,nosuid,nodev,size=64m,mode=1777";
 const CPU_PERIOD: f64 = 100_000.0;
 
 /// What Tenure adds to any container, so that its own program is the first process there.
-pub(crate) struct Fittings {
+pub(crate) struct Additions {
     pub name: String,
     pub labels: BTreeMap<String, String>,
     pub entrypoint: Vec<String>,
-    pub variable: (&'static str, &'static str),
+    pub variable: (&'static str, String),
     pub mounts: Vec<Mount>,
     /// A service's port on the host.
     pub offered: Option<u16>,
@@ -33,13 +33,13 @@ pub(crate) fn usual_user(user: u32, group: u32) -> String {
     if user == 0 { NOBODY.into() } else { format!("{user}:{group}") }
 }
 
-pub(crate) fn container(image: &Image, fittings: &Fittings, network: &str, user: &str, limits: Limits) -> Value {
-    let mounts = image.mounts.iter().chain(&fittings.mounts).map(|mount| {
+pub(crate) fn container(image: &Image, additions: &Additions, network: &str, user: &str, limits: Limits) -> Value {
+    let mounts = image.mounts.iter().chain(&additions.mounts).map(|mount| {
         json!({ "Type": "bind", "Source": mount.source.to_string_lossy(), "Target": mount.target, "ReadOnly": !mount.writable })
     });
     let mut bindings = BTreeMap::<String, Vec<Value>>::new();
     for port in &image.ports {
-        let [host, inside] = [port.host, port.inside].map(|port| port.or(fittings.offered).unwrap_or(0));
+        let [host, inside] = [port.host, port.inside].map(|port| port.or(additions.offered).unwrap_or(0));
         let binding = json!({ "HostIp": port.address, "HostPort": host.to_string() });
         bindings.entry(format!("{inside}/tcp")).or_default().push(binding);
     }
@@ -63,11 +63,11 @@ pub(crate) fn container(image: &Image, fittings: &Fittings, network: &str, user:
     });
     json!({
         "Image": image.reference,
-        "Entrypoint": fittings.entrypoint,
-        "Env": [format!("{}={}", fittings.variable.0, fittings.variable.1)],
+        "Entrypoint": additions.entrypoint,
+        "Env": [format!("{}={}", additions.variable.0, additions.variable.1)],
         "User": user,
         "WorkingDir": image.workdir,
-        "Labels": fittings.labels,
+        "Labels": additions.labels,
         "ExposedPorts": bindings.keys().map(|port| (port, json!({}))).collect::<BTreeMap<_, _>>(),
         "Healthcheck": { "Test": ["NONE"] },
         "AttachStdin": true,

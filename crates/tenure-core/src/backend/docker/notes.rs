@@ -69,14 +69,14 @@ impl Notes {
         Self { workload: workload.clone(), folder: std::path::absolute(&folder).unwrap_or(folder) }
     }
 
-    /// Returns a FIFO that is readable once [`Self::ring`] has been called.
+    /// Returns a FIFO that is readable once [`Self::notify`] has been called.
     pub(super) fn create(&self) -> io::Result<File> {
         self.folder.parent().map_or(Ok(()), store::create_folder)?;
         fs::DirBuilder::new().mode(0o700).create(&self.folder)?;
         fd::create_fifo(&self.folder.join("bell"))
     }
 
-    pub fn ring(&self) {
+    pub fn notify(&self) {
         let _ = fd::open_fifo(&self.folder.join("bell")).map(|bell| bell.map(|mut bell| bell.write(&[1])));
     }
 

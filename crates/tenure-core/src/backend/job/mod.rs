@@ -1,115 +1,169 @@
 //! Containment by a Windows job object. The command is born in it, and it kills its members when
 //! the keeper's handle closes, however the keeper ends.
 
+mod members;
 mod terms;
 
-use std::collections::HashSet;
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
+use tenure_sys::fd::{AsFd, BorrowedFd};
 use tenure_sys::job::{Job, JobCaps, Refused};
-use tenure_sys::process::{self, Alone};
+use tenure_sys::log::LogFailure;
 use tenure_sys::spawn::{Gated, Parent, Program};
-use tenure_sys::{clock, procfs};
+use tenure_sys::{clock, process, procfs};
 
-use super::walk::Member;
-use super::{Container, Skip};
-use crate::model::caps::Limits;
-use crate::model::error::{Cannot, Result};
-use crate::model::process::Identity;
-use crate::model::record::{Backend, Containment, Usage};
+use self::members::survey;
+pub(super) use self::members::{holds_this_process, under};
+use super::cap_counts::Refusals;
+use super::walk::{Member, Skip};
+use super::{Backend, Driver, News, Recovery, Remaining, Wake, terminate};
+use crate::model::caps::{Cap, Limits};
+use crate::model::error::{Cannot, Error, Result};
+use crate::model::process::Pid;
+use crate::model::record::{Cleanup, Usage};
 use crate::model::spec::Spec;
-use crate::store::live::{CgroupRef, Live};
+use crate::model::verdict::Shortage;
+use crate::plan::Plan;
+use crate::store::Store;
+use crate::store::live::Live;
+use crate::store::state::WorkloadState;
 
 /// A console's host leaves a moment after its last program, and a keeper a moment after its record.
-const STRAGGLERS: Duration = Duration::from_secs(2);
+const EXIT_TIMEOUT: Duration = Duration::from_secs(2);
+
+pub(super) struct JobDriver;
+
+impl Driver for JobDriver {
+    fn accepts(&self, spec: &Spec) -> Result<bool> {
+        terms::admit(spec)?;
+        Ok(true)
+    }
+
+    fn create(&self, plan: &Plan, state: &mut WorkloadState) -> Result<Box<dyn Backend>> {
+        let spec = &plan.spec;
+        let mut terms = terms::admit(spec)?;
+        let keeper = procfs::own_stat().cannot("identify the keeper")?.identity;
+        let job = Arc::new(Job::create(keeper, spec.allow_breakaway).cannot("make a job object")?);
+        let held = if spec.limits.is_empty() { None } else { Some(apply_caps(&job, plan)) };
+        terms::account(spec, held.unwrap_or_default(), &mut terms)?;
+        let refused = job.watch().cannot("watch a job object")?;
+        state.live.record.containment = terms;
+        // The job ends with this process, so a sweep has nothing to find that was made before this.
+        state.publish()?;
+        Ok(Box::new(InJob {
+            job,
+            refused,
+            has_caps: held.is_some(),
+            ends_at_memory_cap: held.is_some_and(|held| held.has(Cap::Memory)) && !plan.owns_session,
+            holds_leases: plan.owns_session,
+            before_attempt: Refusals::default(),
+        }))
+    }
+
+    /// The system killed the members when the keeper's handle closed, but nobody saw the job empty.
+    fn recover(&self, _: &Store, live: &Live, spared: &[Pid]) -> Recovery {
+        match live.leader {
+            Some(leader) if live.realm.same_pids(procfs::realm()) => {
+                let killed = terminate::kill_tree(leader, spared, live.record.arguments_omitted);
+                killed.map_or(Recovery::OutOfReach, Recovery::Done)
+            }
+            _ => Recovery::NoEvidence,
+        }
+    }
+}
+
+/// Returns the caps that the job is then seen to hold.
+fn apply_caps(job: &Job, plan: &Plan) -> Limits {
+    let around = plan.enclosing.iter().filter(|live| holds_this_process(live));
+    let outer_cpus = around.filter_map(|live| live.record.containment.limits.cpus).reduce(f64::min);
+    let Limits { memory_bytes, pids, cpus } = plan.spec.limits;
+    let held = job.cap(plan.spec.allow_breakaway, JobCaps { memory_bytes, pids, cpus }, outer_cpus);
+    Limits { memory_bytes: held.memory_bytes, pids: held.pids, cpus: held.cpus }
+}
 
 struct InJob {
     job: Arc<Job>,
     refused: Arc<Refused>,
-    /// `None` if no cap was asked for.
-    held: Option<Limits>,
+    has_caps: bool,
+    /// A refusal of memory ends the workload. A session's command runs many things, and can go on without one.
+    ends_at_memory_cap: bool,
     /// Only a session's job has members that are spared. Other leases are born outside, and helpers are threads.
     holds_leases: bool,
+    before_attempt: Refusals,
 }
 
-/// Makes the job of this keeper, and says in `containment` what it has. `enclosing` has the innermost first.
-pub(crate) fn create(
-    spec: &Spec,
-    owns_session: bool,
-    keeper: Identity,
-    enclosing: &[Live],
-    containment: &mut Containment,
-) -> Result<Box<dyn Container>> {
-    let mut terms = terms::admit(spec)?;
-    let job = Arc::new(Job::create(keeper, spec.allow_breakaway).cannot("make a job object")?);
-    let held = (!spec.limits.is_empty()).then(|| {
-        let around = enclosing.iter().filter(|live| holds_this_process(live));
-        let outer_cpus = around.filter_map(|live| live.record.containment.limits.cpus).reduce(f64::min);
-        let Limits { memory_bytes, pids, cpus } = spec.limits;
-        let held = job.cap(spec.allow_breakaway, JobCaps { memory_bytes, pids, cpus }, outer_cpus);
-        Limits { memory_bytes: held.memory_bytes, pids: held.pids, cpus: held.cpus }
-    });
-    terms::account(spec, held.unwrap_or_default(), &mut terms)?;
-    let refused = job.watch().cannot("watch a job object")?;
-    *containment = terms;
-    Ok(Box::new(InJob { job, refused, held, holds_leases: owns_session }))
-}
+impl InJob {
+    /// A job fails an allocation where Linux would kill.
+    fn refusals(&self) -> Refusals {
+        if !self.has_caps {
+            return Refusals::default();
+        }
+        let failed = self.refused.allocations.load(SeqCst);
+        Refusals { at_cap: failed, killed: failed, own_killed: failed, forks: self.refused.processes.load(SeqCst) }
+    }
 
-pub(crate) fn holds_this_process(live: &Live) -> bool {
-    let keeper = live.keeper.filter(|_| live.realm.same_pids(procfs::realm()));
-    keeper.is_some_and(|keeper| Job::of(keeper).is_ok_and(|job| job.holds(process::own_pid())))
-}
-
-/// The members of a keeper's job. `None` if that process has none, or it can't be listed.
-pub(super) fn under(keeper: Identity, skip: Skip<'_>) -> Option<Vec<Member>> {
-    survey(&Job::of(keeper).ok()?, skip).map(|survey| survey.members)
-}
-
-struct Survey {
-    members: Vec<Member>,
-    /// The job also lists a process that can't be opened, and so can be ended only with the whole job.
-    has_hidden: bool,
-}
-
-fn survey(job: &Job, skip: Skip<'_>) -> Option<Survey> {
-    // A listed number may have changed hands, so each is asked about again.
-    let listed = job.processes().ok()?;
-    let read = listed.iter().copied().filter_map(procfs::stat);
-    let mut found: Vec<_> = read.filter(|stat| job.holds(stat.identity.pid) && procfs::exists(stat.identity)).collect();
-    found.sort_by_key(|stat| stat.identity.start);
-    let mut skipped = HashSet::new();
-    for stat in &found {
-        let pid = stat.identity.pid;
-        if !skipped.contains(&pid) && (skipped.contains(&stat.parent) || skip(pid)) {
-            skipped.insert(pid);
-            // Ancestry alone would miss the orphans under a nested keeper.
-            skipped.extend(Job::of(stat.identity).and_then(|nested| nested.processes()).unwrap_or_default());
+    fn await_empty(&self) -> bool {
+        let deadline = clock::awake() + EXIT_TIMEOUT;
+        loop {
+            while process::next_change().is_some() {}
+            let is_empty = self.is_empty(None);
+            if is_empty || clock::awake() >= deadline {
+                return is_empty;
+            }
+            std::thread::sleep(Duration::from_millis(1));
         }
     }
-    // The system starts a host for each console, which is nobody's leftover.
-    found.retain(|stat| !skipped.contains(&stat.identity.pid) && stat.name != "conhost");
-    let has_hidden = listed.iter().any(|pid| !skipped.contains(pid) && procfs::is_hidden(*pid));
-    Some(Survey { members: found.iter().map(|stat| Member::Deeper(stat.identity)).collect(), has_hidden })
 }
 
-impl Container for InJob {
-    fn backend(&self) -> Backend {
-        Backend::Job
+impl Backend for InJob {
+    fn take_charge(&mut self, _: &mut Live) -> Result<()> {
+        Ok(())
     }
 
-    fn spawn(&self, program: &Program, _: Alone, _: Parent) -> io::Result<Gated> {
+    fn spawn(&mut self, program: &Program, _: Parent) -> io::Result<Gated> {
         program.spawn(&self.job)
+    }
+
+    fn can_spawn_for_parent(&self) -> bool {
+        false
+    }
+
+    fn begin_attempt(&mut self, _: u32) -> News {
+        self.before_attempt = self.refusals();
+        News::STARTED
+    }
+
+    fn event_source(&self) -> Option<BorrowedFd<'_>> {
+        self.ends_at_memory_cap.then(|| self.refused.as_fd())
+    }
+
+    fn poll(&mut self, wake: Wake, _: &mut WorkloadState) -> News {
+        if !self.ends_at_memory_cap || !(wake.by_source || wake.by_child) {
+            return News::NONE;
+        }
+        self.refused.reset().log_failure();
+        News { is_out_of_memory: self.refusals().killed_at_own_cap(self.before_attempt), ..News::NONE }
     }
 
     fn members(&self, skip: Skip<'_>) -> Vec<Member> {
         survey(&self.job, skip).map_or_else(Vec::new, |survey| survey.members)
     }
 
+    /// No orphan comes back here.
+    fn children(&self) -> Vec<Pid> {
+        Vec::new()
+    }
+
+    fn listed(&self) -> Option<Vec<Pid>> {
+        self.job.processes().ok()
+    }
+
     /// A process leaves the count a moment before it has let go of its files, so it must also have been reaped.
     fn is_empty(&self, skip: Option<Skip<'_>>) -> bool {
-        let Some(skip) = skip.filter(|_| self.holds_leases) else {
+        let (Some(skip), true) = (skip, self.holds_leases) else {
             return self.job.is_empty() && process::children().is_empty();
         };
         // One that started another and ended during the look would hide both, so none may have been born.
@@ -127,27 +181,20 @@ impl Container for InJob {
         Usage { wall_seconds: None, cpu_seconds: cpu.map(|cpu| cpu.as_secs_f64()), peak_memory_bytes: peak }
     }
 
-    fn cgroup(&self) -> Option<CgroupRef> {
-        None
+    fn shortage(&self) -> Shortage {
+        self.refusals().shortage_since(self.before_attempt)
     }
 
-    fn caps(&self) -> Option<Limits> {
-        self.held
-    }
-
-    fn refused(&self) -> Arc<Refused> {
-        self.refused.clone()
-    }
-
-    fn release(&self) -> bool {
-        let deadline = clock::awake() + STRAGGLERS;
-        loop {
-            while process::next_change().is_some() {}
-            let is_empty = self.is_empty(None);
-            if is_empty || clock::awake() >= deadline {
-                return is_empty;
-            }
-            std::thread::sleep(Duration::from_millis(1));
+    fn release(&mut self, remaining: Remaining, _: &mut Cleanup) -> Result<()> {
+        if remaining != Remaining::Survivors && (self.await_empty() || remaining == Remaining::Leases) {
+            return Ok(());
         }
+        if remaining == Remaining::Nothing {
+            self.kill_all();
+            if self.await_empty() {
+                return Ok(());
+            }
+        }
+        Err(Error::unknown("its job object is not empty"))
     }
 }

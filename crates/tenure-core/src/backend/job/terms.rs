@@ -2,7 +2,7 @@
 
 use crate::model::caps::{Cap, Limits};
 use crate::model::error::{Error, Result};
-use crate::model::record::{Backend, Containment, Kind};
+use crate::model::record::{BackendName, Containment, Kind};
 use crate::model::signal::Signal;
 use crate::model::spec::Spec;
 
@@ -13,7 +13,7 @@ pub(super) fn admit(spec: &Spec) -> Result<Containment> {
             "--image and `compose` services need Linux; on Windows, run `docker run` as the command",
         ));
     }
-    if let Some(other) = spec.backend.filter(|backend| *backend != Backend::Job) {
+    if let Some(other) = spec.backend.filter(|backend| *backend != BackendName::Job) {
         return Err(Error::usage(format!("Windows has no {other} back end; leave out --backend")));
     }
     match (spec.signal, spec.kind()) {
@@ -37,7 +37,7 @@ pub(super) fn admit(spec: &Spec) -> Result<Containment> {
         }
         unenforced.push(flag.to_owned());
     }
-    Ok(Containment { backend: Backend::Job, breakaway: spec.allow_breakaway, unenforced, ..Containment::default() })
+    Ok(Containment { backend: BackendName::Job, breakaway: spec.allow_breakaway, unenforced, ..Containment::default() })
 }
 
 /// Adds the caps, of which the job was seen to hold `held`.

@@ -1,0 +1,147 @@
+//! The `memory`, `pids` and `cpu` controllers. A cap counts only once it has been read back.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use tenure_sys::procfs;
+
+use super::cgroupfs;
+use crate::backend::cap_counts::Refusals;
+use crate::model::caps::{Cap, Limits};
+
+/// A capped cgroup holds no process itself, so that it can have capped children. This child holds the command.
+pub(crate) const LEAF: &str = "command";
+const CPU_PERIOD_MICROS: f64 = 100_000.0;
+
+pub(crate) fn controller(cap: Cap) -> &'static str {
+    match cap {
+        Cap::Memory => "memory",
+        Cap::Pids => "pids",
+        Cap::Cpus => "cpu",
+    }
+}
+
+fn text(cgroup: &Path, file: &str) -> Option<String> {
+    String::from_utf8(procfs::read_short(cgroup.join(file)).ok()?).ok()
+}
+
+/// `None` also for `max`.
+pub(crate) fn number(cgroup: &Path, file: &str) -> Option<u64> {
+    text(cgroup, file)?.trim().parse().ok()
+}
+
+fn lists(cgroup: &Path, file: &str, cap: Cap) -> bool {
+    text(cgroup, file).is_some_and(|names| names.split_whitespace().any(|name| name == controller(cap)))
+}
+
+/// The caps of this very cgroup, as the kernel has them.
+pub(crate) fn limits(cgroup: &Path) -> Limits {
+    let cpus = text(cgroup, "cpu.max").and_then(|text| {
+        let (quota, period) = text.trim().split_once(' ')?;
+        Some(quota.parse::<f64>().ok()? / period.parse::<f64>().ok()?)
+    });
+    Limits { memory_bytes: number(cgroup, "memory.max"), pids: number(cgroup, "pids.max"), cpus }
+}
+
+fn has_our_name(cgroup: &Path) -> bool {
+    cgroup.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"tenure-"))
+}
+
+pub(super) fn is_our_scope(cgroup: &Path) -> bool {
+    has_our_name(cgroup) && cgroup.extension().is_some_and(|kind| kind == "scope")
+}
+
+fn is_capped_workload(cgroup: &Path) -> bool {
+    has_our_name(cgroup) && cgroup.join(LEAF).is_dir()
+}
+
+/// One that Tenure starts processes in, so that it must never have controllers for its children.
+fn is_our_leaf(cgroup: &Path) -> bool {
+    if has_our_name(cgroup) {
+        !is_our_scope(cgroup) && !is_capped_workload(cgroup)
+    } else {
+        cgroup.parent().is_some_and(has_our_name)
+    }
+}
+
+/// Whether this is in a workload that has caps or a slice. A new scope would leave them.
+pub(crate) fn is_under_caps(cgroup: &Path) -> bool {
+    cgroup.ancestors().any(|folder| is_our_scope(folder) || is_capped_workload(folder))
+}
+
+/// The kernel's rule for a cgroup whose children have controllers. Only the root, which has no type, is exempt.
+fn is_vacant(cgroup: &Path) -> bool {
+    text(cgroup, "cgroup.procs").is_some_and(|pids| pids.is_empty() || !cgroup.join("cgroup.type").exists())
+}
+
+/// Whether this process is all that keeps a cgroup from being vacant, as a container's command is.
+pub(crate) fn holds_only_us(cgroup: &Path) -> bool {
+    !is_our_leaf(cgroup) && text(cgroup, "cgroup.procs").is_some_and(|pids| pids == format!("{}\n", std::process::id()))
+}
+
+/// Where a capped cgroup can be made: the nearest vacant one from `start` upwards. The way leaves
+/// no cap behind, and at most one cgroup that Tenure did not make.
+pub(crate) fn vacant_parent(start: &Path) -> Option<PathBuf> {
+    let mut foreign = 0;
+    for folder in start.ancestors().take_while(|folder| cgroupfs::check_ours(folder).is_ok()) {
+        if !is_our_leaf(folder) {
+            if is_vacant(folder) {
+                return Some(folder.to_path_buf());
+            }
+            foreign += 1;
+        }
+        if foreign > 1 || !limits(folder).is_empty() {
+            break;
+        }
+    }
+    None
+}
+
+/// Whether the children of `parent` can have this cap.
+pub(crate) fn offers(parent: &Path, cap: Cap) -> bool {
+    lists(parent, "cgroup.controllers", cap)
+        || (is_capped_workload(parent) && parent.parent().is_some_and(|outer| offers(outer, cap)))
+}
+
+/// Only on demand: a controller changes how the kernel treats every child of `parent`.
+pub(super) fn enable(parent: &Path, cap: Cap) {
+    // With processes in `parent`, `pids` and `cpu` would be accepted and make its children unusable.
+    if lists(parent, "cgroup.subtree_control", cap) || !offers(parent, cap) || !is_vacant(parent) {
+        return;
+    }
+    if let Some(outer) = parent.parent().filter(|_| is_capped_workload(parent)) {
+        enable(outer, cap);
+    }
+    // The cap is then not read back.
+    let _ = cgroupfs::write(parent, "cgroup.subtree_control", &format!("+{}", controller(cap)));
+}
+
+/// Returns the caps that the kernel now holds.
+pub(super) fn apply(cgroup: &Path, wanted: Limits) -> Limits {
+    let set = |file, value: Option<String>| value.is_some_and(|value| cgroupfs::write(cgroup, file, &value).is_ok());
+    set("memory.max", wanted.memory_bytes.map(|bytes| bytes.to_string()));
+    set("pids.max", wanted.pids.map(|pids| pids.to_string()));
+    set("cpu.max", wanted.cpus.map(|cpus| format!("{:.0} {CPU_PERIOD_MICROS}", cpus * CPU_PERIOD_MICROS)));
+    // v2 has no cap on the sum of memory and swap, so the whole of it goes to memory.
+    let counts_swap = || set("memory.swap.max", Some("0".into())) || !has_swap();
+    limits(cgroup).only(|cap| wanted.has(cap) && (cap != Cap::Memory || counts_swap()))
+}
+
+pub(crate) fn has_swap() -> bool {
+    fs::read_to_string("/proc/swaps").is_ok_and(|table| table.lines().count() > 1)
+}
+
+pub(crate) fn refusals(cgroup: &Path) -> Refusals {
+    let count = |cgroup: &Path, file: &str, key: &str| {
+        let value = |text: String| text.lines().find_map(|line| line.strip_prefix(key)?.parse().ok());
+        text(cgroup, file).and_then(value).unwrap_or(0u64)
+    };
+    let leaf = cgroup.join(LEAF);
+    // An event is counted in the nearest cgroup that has the controller, and the leaf may get it at any time.
+    Refusals {
+        at_cap: count(cgroup, "memory.events.local", "oom "),
+        killed: count(cgroup, "memory.events", "oom_kill "),
+        own_killed: count(cgroup, "memory.events.local", "oom_kill ") + count(&leaf, "memory.events", "oom_kill "),
+        forks: count(cgroup, "pids.events", "max ") + count(&leaf, "pids.events", "max "),
+    }
+}

@@ -1,0 +1,126 @@
+//! Choosing the `darwin` back end, and finding its workloads from outside.
+
+use std::io;
+use std::rc::Rc;
+use std::time::Duration;
+
+use tenure_sys::lineage;
+use tenure_sys::procfs::{self, Stat};
+
+use super::tracker::Tracker;
+use super::workload::{self, Tracked};
+use super::{claims, marker, terms};
+use crate::backend::terminate::{self, Targets};
+use crate::backend::walk::Member;
+use crate::backend::{Backend, Driver, Observer, Recovery, cgroup, leftovers};
+use crate::model::error::{Cannot, Result};
+use crate::model::process::Pid;
+use crate::model::record::{BackendName, CleanupState, Containment};
+use crate::model::signal::Signal;
+use crate::model::spec::Spec;
+use crate::plan::Plan;
+use crate::store::Store;
+use crate::store::live::Live;
+use crate::store::state::WorkloadState;
+
+pub(in crate::backend) struct DarwinDriver;
+
+impl Driver for DarwinDriver {
+    fn accepts(&self, spec: &Spec) -> Result<bool> {
+        Ok(terms::of(spec)?.is_some())
+    }
+
+    fn create(&self, plan: &Plan, state: &mut WorkloadState) -> Result<Box<dyn Backend>> {
+        cgroup::publish_outside_tasks(plan, state)?;
+        let terms = terms::of(&plan.spec)?.unwrap_or_default();
+        state.live.record.containment = Containment { backend: BackendName::Darwin, ..terms };
+        let tracker = Rc::new(Tracker::new().cannot("track processes")?);
+        Ok(Box::new(Tracked::new(tracker, state.store().cloned(), plan.spec.omit_arguments)))
+    }
+
+    fn recover(&self, store: &Store, live: &Live, spared: &[Pid]) -> Recovery {
+        let Some(tracker) = tracker_of(live) else { return Recovery::NoEvidence };
+        let omit_arguments = live.record.arguments_omitted;
+        let mut targets = Abandoned { tracker: &tracker, spared, has_spared_member: false };
+        let mut cleanup = leftovers::listing(targets.remaining(), omit_arguments);
+        match terminate::end_all(&mut targets, Duration::ZERO) {
+            Ok(true) => cleanup.state = CleanupState::Clean,
+            Ok(false) => {
+                cleanup = cleanup.with_survivors(leftovers::listing(targets.remaining(), omit_arguments).ended)
+            }
+            Err(_) => return Recovery::OutOfReach,
+        }
+        let has_suspects = workload::list_suspects(&tracker, Some(store), omit_arguments, &mut cleanup);
+        Recovery::Done(cleanup.proven_if(!has_suspects))
+    }
+
+    fn observe(&self, live: &Live) -> Option<Observer> {
+        let (tracker, keeper) = (tracker_of(live)?, live.keeper?);
+        Some(Box::new(move |skip| procfs::exists(keeper).then(|| tracker.members(skip))))
+    }
+}
+
+/// A keeper's kept programs all carry the same marker, so one of them can be found only by ancestry.
+fn tracker_of(live: &Live) -> Option<Tracker> {
+    if live.kept { None } else { Tracker::of(live) }
+}
+
+/// The members of a workload whose guards have both died.
+struct Abandoned<'a> {
+    tracker: &'a Tracker,
+    spared: &'a [Pid],
+    has_spared_member: bool,
+}
+
+impl Abandoned<'_> {
+    fn members(&mut self) -> Vec<Member> {
+        self.tracker.members(&mut |pid| {
+            let is_spared = self.spared.contains(&pid);
+            self.has_spared_member |= is_spared;
+            is_spared
+        })
+    }
+}
+
+impl Targets for Abandoned<'_> {
+    fn are_gone(&mut self) -> bool {
+        self.tracker.is_empty(Some(&mut |pid| self.spared.contains(&pid)))
+    }
+
+    fn remaining(&mut self) -> Vec<Pid> {
+        self.members().into_iter().map(Member::pid).collect()
+    }
+
+    fn kill(&mut self) -> io::Result<()> {
+        let members = self.members();
+        if !self.has_spared_member {
+            self.tracker.kill_all();
+        }
+        let mut any_was_killed = members.is_empty();
+        for member in members {
+            any_was_killed |= member.signal(&[Signal::KILL]).is_ok();
+        }
+        if any_was_killed { Ok(()) } else { Err(io::ErrorKind::PermissionDenied.into()) }
+    }
+}
+
+/// Whether this process may be in a tracked workload that its ancestors do not show.
+pub(in crate::backend) fn may_be_inside() -> bool {
+    lineage::IS_NEEDED || (lineage::IS_POSSIBLE && !marker::inherited().is_empty())
+}
+
+/// Whether a tracked workload has one of `line` as an orphan. That is a process, its parent, and so on.
+pub(in crate::backend) fn has_adopted(live: &Live, line: &[Stat]) -> bool {
+    let tracking = live.tracking.as_ref().filter(|_| live.realm.same_pids(procfs::realm()));
+    let Some((keeper, tracking)) = live.keeper.zip(tracking) else { return false };
+    let Some(top) = line.iter().find(|stat| stat.parent == tracking.adopter).map(|stat| stat.identity) else {
+        return false;
+    };
+    // The census is for those that have some sign of it.
+    let has_sign = live.leader == Some(top)
+        || tracking.known.iter().any(|member| member.process == top)
+        || marker::of(top.pid).contains(&keeper)
+        || marker::inherited().contains(&keeper);
+    let is_member = |tracker: Tracker| tracker.members(&mut |_| false).iter().any(|member| member.pid() == top.pid);
+    has_sign && claims::is_younger(top, keeper) && Tracker::of(live).is_some_and(is_member)
+}

@@ -1,0 +1,145 @@
+//! The relay's first half: having the container made. Each step is noted before it is taken.
+
+use std::io;
+
+use tenure_sys::signals::Inheritance;
+
+use super::compose::{self, Project};
+use super::describe::{self, Additions, Overrides};
+use super::engine::{self, Engine};
+use super::notes::Order;
+use super::relay::Relay;
+use super::removal::{self, WORKLOAD_LABEL};
+use crate::model::container::{Image, Network};
+use crate::model::error::{Cannot, Error, Result};
+use crate::model::names::Name;
+use crate::model::place::{Lookup, Purpose, Resolution, resolve};
+use crate::model::time::Timestamp;
+use crate::stderr::say;
+use crate::store::Store;
+use crate::store::live::Entry;
+use crate::workspace::place;
+
+impl Relay {
+    /// Each attempt is gone before the next begins.
+    pub(super) fn remove_earlier(&self) -> Result<()> {
+        let remove = |order| removal::remove(&self.orders.notes.workload, order);
+        self.account.order.iter().try_for_each(remove).cannot("remove the container of the last attempt")
+    }
+
+    fn note_order(&mut self, engine: &Engine, additions: &Additions, project: Option<&str>) -> Result<()> {
+        let (engine, name, project) = (engine.clone(), additions.name.clone(), project.map(String::from));
+        self.account.order = Some(Order { engine, name, project, unanswered_since: Some(Timestamp::now()), id: None });
+        self.save()
+    }
+
+    fn note_answer(&mut self, id: Option<&String>) -> Result<()> {
+        if let Some(order) = &mut self.account.order {
+            (order.id, order.unanswered_since) = (id.cloned(), None);
+        }
+        self.save()
+    }
+
+    /// Returns the container's full ID.
+    pub(super) fn make_from_image(&mut self, engine: &Engine, image: &Image, additions: &Additions) -> Result<String> {
+        let network = match image.network() {
+            Network::None => "none".into(),
+            Network::Host => "host".into(),
+            Network::Named(name) => name,
+            Network::Container(id) => format!("container:{id}"),
+            Network::Service(name) => format!("container:{}", self.container_of(&name)?),
+        };
+        let user =
+            image.user.clone().unwrap_or_else(|| describe::usual_user(tenure_sys::user_id(), tenure_sys::group_id()));
+        let description = describe::container(image, additions, &network, &user, self.wanted_limits());
+        self.find_image(engine, image)?;
+        // From here on a signal waits for the engine's answer, so that the container is known.
+        Inheritance::take_over();
+        self.note_order(engine, additions, None)?;
+        let created = engine.create(&additions.name, &description);
+        if created.as_ref().err().is_none_or(engine::is_refusal) {
+            self.note_answer(created.as_ref().ok())?;
+        }
+        created.cannot("create the container")
+    }
+
+    fn find_image(&self, engine: &Engine, image: &Image) -> Result<()> {
+        let reference = &image.reference;
+        match engine.inspect_image(reference) {
+            Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error).cannot(format_args!("use {reference}")),
+            Err(_) if !image.pull => Err(Error::usage(format!(
+                "the image {reference} is not on this machine: add --pull, or fetch or build it with `docker`"
+            ))),
+            Err(_) => {
+                if !self.orders.spec.quiet {
+                    say(format_args!("pulling {reference}"));
+                }
+                engine.pull(reference).cannot(format_args!("pull {reference}"))
+            }
+            Ok(_) => Ok(()),
+        }
+    }
+
+    fn container_of(&self, service: &Name) -> Result<String> {
+        let session = &self.orders.session;
+        let mut entries = Store::open()?.entries()?;
+        entries.retain(|Entry { live, guarded, .. }| {
+            *guarded
+                && live.container.is_some()
+                && live.record.session == *session
+                && live.record.name.as_ref() == Some(service)
+        });
+        let candidates: Vec<_> =
+            entries.iter().map(|entry| place::candidate(&entry.live.record, Some(&entry.live))).collect();
+        let here = std::env::current_dir().ok().map(|folder| place::around(&folder));
+        let lookup = Lookup {
+            session: session.clone(),
+            places: self.orders.place.iter().cloned().chain(here).collect(),
+            is_exclusive: false,
+            named_the_session: false,
+            purpose: Purpose::Use,
+        };
+        let found = match resolve(&lookup, &candidates) {
+            Resolution::Here(found) | Resolution::Elsewhere(found) => found.first().copied(),
+            Resolution::Ambiguous(..) | Resolution::Missing(_) => None,
+        };
+        found.and_then(|index| Some(entries.swap_remove(index).live.container?.id)).ok_or_else(|| {
+            Error::usage(format!(
+                "--network: session {session} has no container named {service} here; serve it with --image"
+            ))
+        })
+    }
+
+    /// Returns the container's full ID, and what the file says to run in it.
+    pub(super) fn make_from_compose(
+        &mut self,
+        engine: &Engine,
+        service: &str,
+        additions: &Additions,
+    ) -> Result<(String, Overrides)> {
+        let (notes, name) = (self.orders.notes.clone(), &additions.name);
+        let label = format!("{WORKLOAD_LABEL}={}", notes.workload);
+        // Before anything is noted: with no engine there will be nothing to clean up.
+        engine.labelled(&label).cannot(format_args!("start {service}"))?;
+        let folder = &std::env::current_dir().cannot("find the working folder")?;
+        let project_name = compose::project_name(Store::open()?.home(), &self.orders.session, folder);
+        let project = Project::open(&project_name, engine, folder)?;
+        let mut model = project.model(service)?;
+        let overrides = compose::fit(&mut model, service, additions);
+        compose::cap(&mut model["services"][service], self.wanted_limits());
+
+        let _turn = compose::take_turn(&notes, &project_name).cannot("lock the Compose project")?;
+        self.note_order(engine, additions, Some(&project_name))?;
+        let succeeded = project.create(&model, service).cannot("run Compose")?;
+        Inheritance::take_over();
+        let made = engine.labelled(&label).cannot("find the container")?.into_iter().find(|it| it.is_named(name));
+        self.note_answer(made.as_ref().map(|made| &made.id))?;
+        match made {
+            _ if !succeeded => Err(Error::system(format!("Compose could not create {service}"))),
+            Some(made) => Ok((made.id, overrides)),
+            None => Err(Error::usage(format!(
+                "project {project_name} already has a container for {service}: stop the service that runs it, or run `tenure sweep`"
+            ))),
+        }
+    }
+}

@@ -1,0 +1,199 @@
+//! The keeper's side of a container: its only child is the relay, which tells it the rest through the notes.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::time::Duration;
+
+use tenure_sys::log::LogFailure;
+use tenure_sys::spawn::{Gated, Parent, Program};
+use tenure_sys::{fd, process, startup};
+
+use super::channel::RelayOrders;
+use super::notes::{Account, Notes};
+use super::removal;
+use crate::backend::leftovers::recordable;
+use crate::backend::walk::{Member, Skip};
+use crate::backend::{AttemptEnd, Backend, Command, Driver, News, Recovery, Remaining, Wake, cgroup, subreaper};
+use crate::model::caps::Limits;
+use crate::model::error::{Cannot, Error, Result};
+use crate::model::names::Id;
+use crate::model::process::Pid;
+use crate::model::record::{BackendName, Cleanup, CleanupState, ContainerInfo, Exit, Usage};
+use crate::model::spec::Spec;
+use crate::model::verdict::Shortage;
+use crate::plan::Plan;
+use crate::role::{self, Role};
+use crate::store::Store;
+use crate::store::live::Live;
+use crate::store::state::WorkloadState;
+use crate::wire;
+
+pub(in crate::backend) struct DockerDriver;
+
+impl Driver for DockerDriver {
+    fn accepts(&self, spec: &Spec) -> Result<bool> {
+        if spec.container.is_none() && spec.backend == Some(BackendName::Docker) {
+            return Err(Error::usage("the docker back end needs --image"));
+        }
+        Ok(spec.container.is_some())
+    }
+
+    fn create(&self, plan: &Plan, state: &mut WorkloadState) -> Result<Box<dyn Backend>> {
+        subreaper::adopt_orphans()?;
+        cgroup::publish_outside_tasks(plan, state)?;
+        let notes = Notes::of(state.published_in(), &plan.id);
+        let notifier = notes.create().cannot("make a folder for the container's state")?;
+        state.live.record.containment.backend = BackendName::Docker;
+        Ok(Box::new(Docker { notes, notifier, attempt: 0 }))
+    }
+
+    /// The relay has died with the keeper. Without proof the notes stay, so that `sweep` can try again.
+    fn recover(&self, store: &Store, live: &Live, _: &[Pid]) -> Recovery {
+        if live.record.containment.backend != BackendName::Docker {
+            return Recovery::NoEvidence;
+        }
+        let is_removed = removal::release(&Notes::of(Some(store), &live.record.id)).log_failure().is_some();
+        Recovery::Done(Cleanup { state: CleanupState::Clean, ..Cleanup::default() }.proven_if(is_removed))
+    }
+
+    fn time_to_release(&self, live: &Live) -> Duration {
+        let is_own = live.record.containment.backend == BackendName::Docker;
+        if is_own { 2 * removal::REMOVAL_PATIENCE } else { Duration::ZERO }
+    }
+
+    fn tidy(&self, store: &Store, _: &[Id], is_sweep: bool) -> Vec<Error> {
+        if is_sweep { removal::release_noted(store) } else { Vec::new() }
+    }
+}
+
+struct Docker {
+    notes: Notes,
+    /// The relay writes to this when the command has started, and when it has ended.
+    notifier: File,
+    attempt: u32,
+}
+
+impl Docker {
+    /// What the relay has noted of this attempt.
+    fn account(&self) -> Option<Account> {
+        self.notes.read().log_failure().filter(|account| account.attempt == self.attempt)
+    }
+}
+
+/// Puts the container on record. Returns whether it is new there.
+fn record_container(account: &Account, live: &mut Live) -> bool {
+    let Some(running) = &account.running else { return false };
+    if account.running == live.container {
+        return false;
+    }
+    let containment = &mut live.record.containment;
+    containment.container = Some(ContainerInfo { id: running.id.clone(), image: account.image.clone() });
+    containment.limits = account.limits;
+    for cap in &account.unenforced {
+        if !containment.unenforced.contains(cap) {
+            containment.unenforced.push(cap.clone());
+        }
+    }
+    if !account.own_command.is_empty() {
+        live.record.command = recordable(account.own_command.clone(), live.record.arguments_omitted);
+    }
+    live.container = Some(running.clone());
+    true
+}
+
+impl Backend for Docker {
+    fn take_charge(&mut self, _: &mut Live) -> Result<()> {
+        subreaper::adopt_orphans()
+    }
+
+    /// The relay runs in the command's place. It gets the command as its arguments, which have more room than a
+    /// variable, and fills in the container's own port.
+    fn program(&self, plan: &Plan, mut command: Command) -> Result<Program> {
+        let enclosing = plan.enclosing.iter().map(|outer| outer.record.containment.limits);
+        let orders = RelayOrders {
+            keeper: process::own_pid(),
+            notes: self.notes.clone(),
+            session: plan.session.clone(),
+            place: plan.place.clone(),
+            spec: Spec { command: Vec::new(), ..plan.spec.clone() },
+            outer_limits: enclosing.fold(Limits::default(), Limits::tightest),
+        };
+        let orders = wire::encode(&orders).cannot("describe the container")?;
+        command.environment.set(role::VARIABLE, Role::ContainerRelay.prefix() + &String::from_utf8_lossy(&orders));
+        // The two words before the command are only room for the relay's title.
+        command.words = vec![startup::own_program().into(), "container-relay".into(), plan.id.as_str().into()];
+        command.words.extend(plan.spec.command.iter().cloned());
+        command.into_program()
+    }
+
+    fn spawn(&mut self, program: &Program, parent: Parent) -> io::Result<Gated> {
+        program.spawn(parent, None)
+    }
+
+    /// The command starts only once the engine has made the container, which may mean pulling an image.
+    fn begin_attempt(&mut self, attempt: u32) -> News {
+        self.attempt = attempt;
+        News::NONE
+    }
+
+    fn end_attempt(&mut self, relay: Exit, live: &mut Live) -> AttemptEnd {
+        let Some(account) = self.account() else { return AttemptEnd { exit: Ok(relay), ended: Cleanup::default() } };
+        record_container(&account, live);
+        live.container = None;
+        let exit = match account.refusal {
+            Some(refusal) => Err(refusal),
+            None => Ok(account.exit.unwrap_or(relay)),
+        };
+        AttemptEnd { exit, ended: account.leftovers }
+    }
+
+    fn event_source(&self) -> Option<BorrowedFd<'_>> {
+        Some(self.notifier.as_fd())
+    }
+
+    fn poll(&mut self, wake: Wake, state: &mut WorkloadState) -> News {
+        if !wake.by_source {
+            return News::NONE;
+        }
+        while fd::is_ready(&self.notifier, Duration::ZERO) && rustix::io::read(&self.notifier, &mut [0; 16]).is_ok() {}
+        let Some(account) = self.account() else { return News::NONE };
+        let relay_is_running = state.live.record.attempts.last().is_some_and(|attempt| attempt.ended.is_none());
+        if account.running.is_none() || !relay_is_running {
+            return News::NONE;
+        }
+        if !record_container(&account, &mut state.live) {
+            return News { is_winding_up: true, ..News::NONE };
+        }
+        state.save();
+        News::STARTED
+    }
+
+    fn members(&self, skip: Skip<'_>) -> Vec<Member> {
+        subreaper::members(skip)
+    }
+
+    fn children(&self) -> Vec<Pid> {
+        subreaper::children()
+    }
+
+    /// The container ends with the relay. [`Self::release`] proves that.
+    fn is_empty(&self, skip: Option<Skip<'_>>) -> bool {
+        subreaper::is_empty(skip)
+    }
+
+    fn shortage(&self) -> Shortage {
+        Shortage { memory: self.account().is_some_and(|account| account.out_of_memory), pids: false }
+    }
+
+    fn usage(&self) -> Usage {
+        self.notes.read().unwrap_or_default().usage
+    }
+
+    fn release(&mut self, remaining: Remaining, _: &mut Cleanup) -> Result<()> {
+        if remaining == Remaining::Survivors {
+            return Err(Error::unknown("the relay could not be ended, so its container is left for `tenure sweep`"));
+        }
+        removal::release(&self.notes).cannot("remove the container")
+    }
+}

@@ -1,0 +1,95 @@
+//! Copies the relay's standard streams to and from the container's.
+
+use std::fs::File;
+use std::io::{self, BufReader, Read, Write};
+use std::net::Shutdown;
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::thread;
+
+use tenure_sys::{fd, process};
+
+use crate::model::signal::Signal;
+
+/// Copies in threads, so that a reader who is slow holds up no signal. The returned pipe ends
+/// when the output has, which is after the container.
+pub(super) fn connect(attached: BufReader<UnixStream>) -> io::Result<File> {
+    let (finished, unfinished) = fd::pipe()?;
+    let mut input = attached.get_ref().try_clone()?;
+    // Unbuffered copies of the descriptors.
+    let sinks = [io::stdout().as_fd(), io::stderr().as_fd()].map(|sink| sink.try_clone_to_owned().ok().map(File::from));
+    thread::Builder::new().spawn(move || {
+        let _ = copy_plainly(&mut io::stdin(), &mut input);
+        let _ = input.shutdown(Shutdown::Write);
+    })?;
+    thread::Builder::new().spawn(move || {
+        // The command learns of a closed pipe as it would outside, when the relay passes this on.
+        let _ = split_frames(attached, sinks, || drop(process::signal_child(process::own_pid(), Signal::PIPE)));
+        drop(unfinished);
+    })?;
+    Ok(finished)
+}
+
+/// `io::copy` would splice, which locks a pipe against its other users for as long as it waits.
+/// Like its output, the caller's input may be set not to block.
+fn copy_plainly(from: &mut (impl Read + AsFd), to: &mut impl Write) -> io::Result<()> {
+    let mut buffer = vec![0; 64 * 1024];
+    loop {
+        match from.read(&mut buffer) {
+            Ok(0) => return Ok(()),
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => _ = fd::wait([Some(from.as_fd())], None)?,
+            length => to.write_all(&buffer[..length?])?,
+        }
+    }
+}
+
+/// A frame is a byte for the stream (1 or 2), three of padding, four of length, and the data.
+fn split_frames(
+    mut frames: impl Read,
+    mut sinks: [Option<impl Write + AsFd>; 2],
+    on_closed: impl Fn(),
+) -> io::Result<()> {
+    let (mut head, mut buffer) = ([0; 8], vec![0; 64 * 1024]);
+    loop {
+        frames.read_exact(&mut head)?;
+        let [stream, _, _, _, length @ ..] = head;
+        let mut left = u32::from_be_bytes(length) as usize;
+        while left > 0 {
+            let data = &mut buffer[..left.min(64 * 1024)];
+            frames.read_exact(data)?;
+            left -= data.len();
+            if let Some(Err(error)) = sinks[usize::from(stream != 1)].as_mut().map(|sink| write_patiently(sink, data))
+                && error.kind() == io::ErrorKind::BrokenPipe
+            {
+                on_closed();
+            }
+        }
+    }
+}
+
+/// The caller's pipe may be set not to block, as Node's are.
+fn write_patiently(sink: &mut (impl Write + AsFd), mut data: &[u8]) -> io::Result<()> {
+    while !data.is_empty() {
+        match sink.write(data) {
+            Ok(written) => data = &data[written..],
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                fd::is_writable(&*sink, std::time::Duration::from_secs(60));
+            }
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn frames_go_to_their_own_streams_and_a_closed_one_does_not_stop_the_other() {
+        let ((mut out, out_end), (_, closed)) = (fd::pipe().unwrap(), fd::pipe().unwrap());
+        let frames = b"\x01\0\0\0\0\0\0\x02ab\x02\0\0\0\0\0\0\x01x\x01\0\0\0\0\0\0\x01c";
+        let _ = split_frames(&frames[..], [Some(out_end), Some(closed)], || {});
+        assert_eq!(io::read_to_string(&mut out).unwrap(), "abc");
+    }
+}

@@ -1,0 +1,110 @@
+//! The back ends of Linux and macOS, and what depends on the system rather than on one of them.
+
+mod enclosing;
+mod probe;
+
+use std::time::Duration;
+
+use tenure_sys::log::LogFailure;
+use tenure_sys::procfs;
+use tenure_sys::sockets::Listener;
+
+pub(crate) use self::enclosing::enclosing;
+pub(crate) use self::probe::ProbeRunner;
+use super::cgroup::{CgroupDriver, cgroupfs};
+use super::darwin::DarwinDriver;
+use super::docker::engine::Engine;
+use super::docker::{self, DockerDriver};
+use super::subreaper::Subreaper;
+use super::systemd::SystemdDriver;
+use super::{Driver, Forwarded, OUTSIDE_THE_SANDBOX};
+use crate::model::names::SessionName;
+use crate::model::process::Pid;
+use crate::role::Role;
+use crate::store::Store;
+use crate::store::live::Live;
+
+/// A workload gets the first that accepts it. After a crash, the first that finds evidence of its own recovers it.
+pub(super) const DRIVERS: &[&dyn Driver] = &[&DarwinDriver, &DockerDriver, &SystemdDriver, &CgroupDriver, &Subreaper];
+
+const ENGINE_TIMEOUT: Duration = Duration::from_secs(10);
+const ENGINE_CGROUP: &str = "/system.slice/docker.service";
+
+/// Runs a role that belongs to a back end. It returns only if there is no such role here.
+pub(crate) fn run_role(role: Role, orders: &str) {
+    match role {
+        Role::ContainerRelay => docker::relay::run(orders),
+        Role::ContainerInit => docker::init::run(),
+        _ => {}
+    }
+}
+
+/// For a keeper that stays on for kept programs: leaves the cgroups of the tasks around it, which those will outlive.
+pub(crate) fn leave_enclosing_tasks(store: &Store, enclosing: &[Live], kept: &[&Live]) {
+    // A shared program outlives the most, so its place is the outermost.
+    let is_shared = |live: &Live| live.record.session == SessionName::shared();
+    let Some(owner) = kept.iter().find(|live| is_shared(live)).or(kept.first()) else { return };
+    if owner.tracking.is_none()
+        && let Some(parent) = cgroupfs::lease_parent(enclosing, is_shared(owner))
+    {
+        cgroupfs::move_guard(store, &owner.record.id, &parent).log_failure();
+    }
+}
+
+/// The process that a workload's orphans have as their parent.
+pub(crate) fn adopter_of_orphans(live: &Live) -> Option<Pid> {
+    match &live.tracking {
+        Some(tracking) => Some(tracking.adopter),
+        None => Some(live.keeper?.pid),
+    }
+}
+
+/// A warning for a caller in something that will end, and can't grant a lease.
+pub(crate) fn lease_warning(_: &Store, _: &SessionName, enclosing: &[Live]) -> Option<String> {
+    let mut ancestors = procfs::ancestors();
+    let is_known = |keeper| enclosing.iter().any(|live| live.keeper == Some(keeper));
+    if ancestors.iter().any(|ancestor| ancestor.name == "tenure-keeper" && !is_known(ancestor.identity)) {
+        return Some(
+            "the lease can't last beyond the task that this command runs in, which is not in this state folder. \
+             If it should, start the service outside that task"
+                .into(),
+        );
+    }
+    // An agent's sandbox may be a PID namespace that ends with the call. Nothing tells that from a container which
+    // lives for weeks, so this is no refusal. Under a `session run` in this namespace, the lease is meant to end first.
+    let here = procfs::realm();
+    if here.pid_namespace == procfs::HOST_PID_NAMESPACE
+        || enclosing.iter().any(|live| live.owns_session && live.realm.same_pids(here))
+    {
+        return None;
+    }
+    let first = ancestors.pop()?;
+    if first.identity.pid != 1 || ["systemd", "init"].contains(&first.name.as_str()) {
+        return None;
+    }
+    Some(format!(
+        "the lease can't last beyond this PID namespace, which ends with its first process ({}). \
+         If that is a sandbox for one call: {}",
+        first.name,
+        OUTSIDE_THE_SANDBOX.to_lowercase()
+    ))
+}
+
+/// What a running container engine forwards from `port`. It may do so by NAT alone, with no listener to see.
+pub(crate) fn forwarded(port: u16) -> Vec<Forwarded> {
+    let running = Engine::if_running().and_then(|engine| engine.with_patience(ENGINE_TIMEOUT).running().ok());
+    let mut found = Vec::new();
+    for container in running.unwrap_or_default() {
+        for published in container.ports.into_iter().flatten() {
+            if published.public_port == Some(port) && published.protocol == "tcp" {
+                found.push(Forwarded { address: published.address, container: container.id.clone() });
+            }
+        }
+    }
+    found
+}
+
+/// Whether a container engine holds the listener, for a caller whom the engine does not answer.
+pub(crate) fn is_container_engines(listener: &Listener) -> bool {
+    listener.cgroup.is_some() && listener.cgroup == cgroupfs::id_of(ENGINE_CGROUP)
+}

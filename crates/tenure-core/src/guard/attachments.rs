@@ -1,0 +1,38 @@
+//! What a caller hands to the guards besides the plan.
+
+use tenure_sys::fd::Pipe;
+
+use crate::model::verdict::Refusal;
+use crate::net::binding::Binding;
+use crate::store::record_file::RecordFile;
+use crate::store::services::PortHold;
+
+/// What a launcher writes to [`Attachments::control`] to stop the workload, with its grace period or without.
+pub(super) const STOP: u8 = b's';
+pub(super) const KILL: u8 = b'k';
+
+#[derive(Default)]
+pub struct Attachments {
+    pub(crate) record_file: Option<RecordFile>,
+    /// Takes [`STOP`] or [`KILL`] from the process that launched front. Its end means that this process has gone.
+    pub(crate) control: Option<Pipe>,
+    /// Takes the record to that process once the workload has started, and again when it has ended.
+    pub(crate) report: Option<Pipe>,
+    pub(crate) port: Option<PortHold>,
+    /// The services that the result is to be attributed to.
+    pub(crate) bindings: Vec<Binding>,
+    /// Why the command is not to run, when that is to be recorded.
+    pub(crate) refusal: Option<Refusal>,
+}
+
+impl Attachments {
+    /// The command is not to run, and the record is to say why.
+    pub fn refusing(refusal: Refusal) -> Self {
+        Self { refusal: Some(refusal), ..Self::default() }
+    }
+
+    /// The final record is also written to this file.
+    pub fn recording_to(self, record_file: Option<RecordFile>) -> Self {
+        Self { record_file, ..self }
+    }
+}

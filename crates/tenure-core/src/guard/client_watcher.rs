@@ -1,0 +1,94 @@
+//! The client watcher, which ends a conversation's session when its coding agent goes.
+//!
+//! A client gives its last hook about a second, and when it is killed it runs none. So the first hook leaves a process
+//! behind that waits on the client.
+
+use std::ffi::OsString;
+use std::io;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use tenure_sys::fd::{self, AsFd, Pipe};
+use tenure_sys::log::LogFailure;
+use tenure_sys::{handover, process, procfs};
+
+use super::stop;
+use crate::model::names::SessionName;
+use crate::model::process::Identity;
+use crate::role::{self, Role};
+use crate::store::Store;
+use crate::wire;
+
+const LOOK_EVERY: Duration = Duration::from_millis(1);
+
+#[derive(Serialize, Deserialize)]
+struct Orders {
+    home: OsString,
+    session: SessionName,
+    client: Identity,
+}
+
+/// Makes sure that `client` is watched. With `is_over`, the watcher waits for it no longer.
+pub(crate) fn watch(store: &Store, session: &SessionName, client: Identity, is_over: bool) -> io::Result<()> {
+    let watcher = match store.watcher(session, client)? {
+        Some(watcher) => watcher,
+        None => launch(store, session, client)?,
+    };
+    if is_over { fd::write_to_pipe(&watcher, b".") } else { Ok(()) }
+}
+
+/// Returns the FIFO of the new watcher, once that is in place.
+fn launch(store: &Store, session: &SessionName, client: Identity) -> io::Result<Pipe> {
+    let orders = wire::encode(&Orders { home: store.home().into(), session: session.clone(), client })?;
+    let mut command = handover::own_command();
+    command.arg("watcher").current_dir("/");
+    command.env(role::VARIABLE, Role::ClientWatcher.prefix() + &String::from_utf8_lossy(&orders));
+    let mut watcher = handover::spawn_detached(command)?;
+    loop {
+        let has_ended = handover::has_ended(&mut watcher);
+        match store.watcher(session, client)? {
+            Some(fifo) => return Ok(fifo),
+            None if has_ended => return Err(io::Error::other("the client has ended, or can't be watched")),
+            None => std::thread::sleep(LOOK_EVERY),
+        }
+    }
+}
+
+/// The watcher's life. `orders` is from the role's variable.
+pub(super) fn run(orders: &str) -> ! {
+    Role::ClientWatcher.assume(&["watcher"]);
+    process::start_os_session().log_failure();
+    // A client waits until the pipes of its hook have closed.
+    fd::close_inherited();
+    wire::decode(orders.as_bytes()).and_then(|orders| wait_and_end_session(&orders)).log_failure();
+    process::exit_now(0)
+}
+
+fn wait_and_end_session(Orders { home, session, client }: &Orders) -> io::Result<()> {
+    let store = Store::open_at(home.as_ref()).map_err(io::Error::other)?;
+    let handle = process::open_handle(client.pid)?;
+    // If the number is still the client's after the open, so is the handle.
+    if !procfs::exists(*client) {
+        return Err(io::Error::other("the client has ended"));
+    }
+    // The hook returns as soon as it finds the FIFO, and the client's next command must find its session by then.
+    store.bind_client(*client, session)?;
+    let post = store.take_post(session, *client)?;
+    let is_over = loop {
+        match fd::wait([Some(handle.as_fd()), Some(post.fifo.as_fd())], None) {
+            Ok([false, false]) => {}
+            woken => break woken.is_ok(),
+        }
+    };
+    // This comes before the look at the others, so that of two watchers that leave together one sees that it is the last.
+    post.leave();
+    // The client may have gone on to another conversation.
+    if store.bound_session(*client).as_ref() == Some(session) {
+        store.unbind_client(*client);
+    }
+    // The same conversation can be open in a second client.
+    if is_over && !store.is_watched(session) {
+        stop::end_session(&store, session, &|_| false, None).log_failure();
+    }
+    Ok(())
+}

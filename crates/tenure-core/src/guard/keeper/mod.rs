@@ -1,0 +1,29 @@
+//! The keeper: the command's parent, which sees a workload through to its record.
+//!
+//! [`run`] is its life. [`event_loop`] turns what happens into events for the [`machine`], and carries out the effects
+//! that the machine returns. The other files are the parts that the loop works with, and none of them knows the loop.
+
+mod attempts;
+mod event_loop;
+mod front_link;
+mod helper;
+mod kept;
+mod lease_request;
+mod lease_timer;
+mod limits;
+mod machine;
+mod notice;
+mod pipe_readers;
+mod port_watcher;
+mod readiness;
+pub(super) mod record;
+mod requests;
+pub(super) mod run;
+mod service;
+mod slot;
+mod snapshot;
+mod sources;
+mod spawner;
+pub(super) mod start;
+pub(super) mod teardown;
+pub(super) mod tree;

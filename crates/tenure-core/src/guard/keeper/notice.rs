@@ -1,0 +1,73 @@
+//! What Tenure says on stderr when a run ends. A clean run says nothing.
+
+use std::path::Path;
+
+use crate::model::attribution::Attribution;
+use crate::model::names::Name;
+use crate::model::record::{Outcome, Process, Record};
+use crate::model::text::{clip, counted, shell_line};
+
+const NAMED: usize = 3;
+
+/// A leftover that was a server.
+#[derive(Debug, Clone)]
+pub(in crate::guard) struct Listening {
+    pub arguments: Vec<String>,
+    pub port: u16,
+}
+
+/// With `reported`, the caller gets the record itself, and words its own errors.
+pub(super) fn lines(record: &Record, listening: Option<&Listening>, quiet: bool, reported: bool) -> Vec<String> {
+    let mut lines = Vec::new();
+    let is_error = record.outcome == Outcome::NotStarted && !reported;
+    let may_be_at_cap = record.outcome == Outcome::Failed && record.containment.limits.pids.is_some();
+    if is_error
+        || (!quiet
+            && (may_be_at_cap || matches!(record.outcome, Outcome::TimedOut | Outcome::Unknown | Outcome::OutOfMemory)))
+    {
+        lines.extend(record.reason.clone());
+    }
+    if !matches!(record.outcome, Outcome::NotStarted | Outcome::Unknown) {
+        lines.extend(record.attribution.iter().filter_map(Attribution::complaint));
+        lines.extend(record.attribution.iter().filter_map(|service| service.warning.clone()));
+    }
+    let Some(cleanup) = &record.cleanup else { return lines };
+    if !quiet && cleanup.ended_count > 0 {
+        let count = counted(cleanup.ended_count, "leftover process", "leftover processes");
+        lines.push(format!("ended {count}: {}", some_of(&cleanup.ended, cleanup.ended_count)));
+        lines.extend(listening.map(|server| serve_line(server, record.arguments_omitted)));
+    }
+    if !cleanup.survivors.is_empty() {
+        let count = cleanup.survivors.len();
+        lines.push(format!(
+            "could not end {}: {}",
+            counted(count, "process", "processes"),
+            some_of(&cleanup.survivors, count)
+        ));
+    }
+    if let Some(suspects) = cleanup.suspects.as_ref().filter(|suspects| !suspects.is_empty()) {
+        let named = some_of(suspects, suspects.len());
+        lines.push(format!("cannot tell whether the command started this, and has left it running: {named}"));
+    }
+    lines
+}
+
+fn serve_line(Listening { arguments, port }: &Listening, arguments_omitted: bool) -> String {
+    // Redis, nginx and Next.js write a title such as `redis-server *:6379` over their arguments.
+    let title = arguments[0].split_once(' ').filter(|_| !Path::new(&arguments[0]).exists());
+    let name = Name::for_program(title.map_or(&arguments[0], |(first, _)| first.trim_end_matches(':')));
+    let command = if title.is_some() || arguments_omitted { "COMMAND".into() } else { shell_line(arguments) };
+    format!("to keep a server running: tenure serve {name} --port {port} -- {command}")
+}
+
+fn some_of(processes: &[Process], count: usize) -> String {
+    let named: Vec<_> = processes
+        .iter()
+        .take(NAMED)
+        .map(|process| format!("{} (pid {})", clip(&process.command, 48), process.pid))
+        .collect();
+    match count.saturating_sub(named.len()) {
+        0 => named.join(", "),
+        more => format!("{} and {more} more", named.join(", ")),
+    }
+}

@@ -1,0 +1,106 @@
+//! A keeper's life: the start, the loop, the record, and then any kept programs.
+
+use std::time::Duration;
+
+use tenure_sys::log::LogFailure;
+use tenure_sys::signals::Signals;
+use tenure_sys::{clock, fd};
+
+use super::event_loop::Keeper;
+use super::front_link::FrontLink;
+use super::record::Recorder;
+use super::start::{self, GuardProcess};
+use super::tree::Tree;
+use super::{kept, port_watcher, teardown};
+use crate::backend::Backend;
+use crate::guard::attachments::Attachments;
+use crate::guard::link::{Link, ToKeeper};
+use crate::model::attribution;
+use crate::model::record::Exit;
+use crate::model::verdict::{self, Cause, Ending, Refusal};
+use crate::plan::Plan;
+
+/// Sees the workload through to its record, and returns how Tenure is to exit. `link` is `None` if this process is
+/// front too. `on_record` is given that exit as soon as there is one, and whether the keeper stays on for kept programs.
+pub(in crate::guard) fn run_keeper(
+    plan: &Plan,
+    recorder: &mut Recorder,
+    process: GuardProcess,
+    backend: Box<dyn Backend>,
+    link: Option<Link<ToKeeper>>,
+    on_record: impl FnOnce(Exit, bool),
+) -> Exit {
+    let mut tree = Tree::new(backend, plan, recorder.state.store().cloned());
+    let front = FrontLink::new(process.front, link);
+    let started = match start::start(&process, &mut recorder.state, &mut tree) {
+        Ok(started) => started,
+        Err(refusal) => {
+            end_helpers(&mut tree, &process.signals, true);
+            let exit = conclude(recorder, &mut tree, Err(refusal), None);
+            on_record(exit, false);
+            return exit;
+        }
+    };
+
+    let mut keeper = Keeper::new(process, recorder, tree, front, started);
+    let ended = keeper.run();
+    let (recorder, tree, process) = (&mut *keeper.recorder, &mut keeper.tree, &keeper.process);
+    let bindings = std::mem::take(&mut recorder.attachments.bindings);
+    let has_run = !recorder.state.live.record.attempts.is_empty() || keeper.port_watcher.is_some();
+    if let Some(store) = &tree.store
+        && has_run
+    {
+        recorder.state.live.record.attribution =
+            port_watcher::attribute(keeper.port_watcher.take(), bindings, store, tree);
+    }
+    let was_cut_short = ended.as_ref().map_or(true, |ending| ending.between_attempts);
+    end_helpers(tree, &process.signals, was_cut_short);
+    kept::publish(&mut keeper.kept, tree, &process.signals);
+    let exit = conclude(recorder, tree, ended, keeper.stop_by);
+    on_record(exit, !keeper.kept.is_empty());
+
+    if !keeper.kept.is_empty() {
+        // The caller has gone on, so the keeper lets go of all that it had from it.
+        (recorder.state.file, recorder.attachments) = (None, Attachments::default());
+        fd::silence_stderr();
+        std::env::set_current_dir("/").log_failure();
+        keeper.tend_kept_programs();
+    }
+    exit
+}
+
+/// With `was_cut_short`, the loop has ended without a teardown, so the tree may still have members.
+fn end_helpers(tree: &mut Tree<'_>, signals: &Signals, was_cut_short: bool) {
+    for helper in tree.helpers.clone() {
+        tree.end_helper(helper);
+    }
+    if was_cut_short {
+        teardown::end_tree(tree, signals, Duration::ZERO);
+    }
+}
+
+/// Ends the session if the workload owns it, releases the back end, and writes the record.
+fn conclude(
+    recorder: &mut Recorder,
+    tree: &mut Tree<'_>,
+    ended: Result<Ending, Refusal>,
+    stop_by: Option<Duration>,
+) -> Exit {
+    let within = match &ended {
+        Ok(ending) if ending.cause == Some(Cause::FrontLost) => Some(Duration::ZERO),
+        _ => stop_by.map(|by| by.saturating_sub(clock::awake())),
+    };
+    let session_is_clean = recorder.end_session(within, tree);
+    let record = &mut recorder.state.live.record;
+    record.retained = tree.retained();
+    if ended.is_ok() {
+        record.usage = tree.backend.usage();
+    }
+    let cleanup = tree.close().proven_if(session_is_clean);
+    let verdict = match ended {
+        Ok(ending) => verdict::judge(&tree.plan.spec, ending, cleanup.state, tree.has_leaked(&cleanup)),
+        Err(refusal) => refusal.into(),
+    };
+    let verdict = attribution::weigh(verdict, &record.attribution);
+    recorder.conclude(verdict, cleanup, tree.listening.as_ref())
+}

@@ -1,0 +1,262 @@
+//! What a keeper does for a service: its lease, its generations, its log, and those who wait for it.
+
+use std::fs::File;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use tenure_sys::environment::Environment;
+use tenure_sys::fd::{self, AsFd, Pipe};
+use tenure_sys::log::LogFailure;
+use tenure_sys::spawn::Program;
+
+use super::helper::Helper;
+use super::lease_timer::LeaseTimer;
+use super::readiness::Readiness;
+use super::snapshot::{self, Noted};
+use super::sources::{Source, Sources};
+use super::tree::Tree;
+use crate::backend::os::ProbeRunner;
+use crate::model::error::{Cannot, Error, Result};
+use crate::model::lease::marker;
+use crate::model::names::Id;
+use crate::model::record::Lease;
+use crate::model::spec::{Ready, ServiceSpec};
+use crate::model::time::Timestamp;
+use crate::net::ready::Finding;
+use crate::net::{address, binding};
+use crate::role::{self, Role};
+use crate::store::Store;
+use crate::store::live::Live;
+use crate::store::log::LogWriter;
+use crate::store::mailbox::Reply;
+use crate::store::services::ServiceFolder;
+use crate::store::state::WorkloadState;
+use crate::wire;
+use crate::workspace::place;
+
+const MAX_WAITERS: usize = 4096;
+/// How often a lease that has run out is looked at again, while a `with` holds it.
+const HELD_LEASE_PAUSE: Duration = Duration::from_millis(250);
+
+pub(super) struct Service {
+    spec: ServiceSpec,
+    store: Store,
+    folder: ServiceFolder,
+    /// The path of the folder that each generation starts in.
+    cwd: PathBuf,
+    /// While it is open, the inode of the service's place can't pass to a new folder.
+    _place: Option<File>,
+    timer: LeaseTimer,
+    log: LogWriter,
+    output: Pipe,
+    /// It is never written to. Some servers quit when their stdin ends.
+    stdin: File,
+    /// While a generation is starting.
+    snapshot: Option<Helper<Noted>>,
+    /// From a generation's start until it is ready.
+    readiness: Option<Readiness>,
+    /// The reply tokens of the callers that wait for it to be ready.
+    waiters: Vec<Id>,
+}
+
+impl Service {
+    /// Starts the lease, and gives `program` its input and output.
+    pub fn new(spec: &ServiceSpec, state: &mut WorkloadState, program: &mut Program) -> Result<Self> {
+        let record = &state.live.record;
+        let store = state.store.clone()?;
+        let folder = store.folder_of(record).ok_or_else(|| Error::usage("a service needs a name"))?;
+        let held_place = record.place.as_ref().and_then(|place| File::open(place.path()).ok());
+        let (input, stdin) = fd::input_pipe().cannot("make a pipe")?;
+        let (output, its_output) = fd::pipe().cannot("make a pipe")?;
+        fd::set_nonblocking(&output).cannot("make a pipe")?;
+        program.detached = Some((input, its_output));
+        let mut timer = LeaseTimer::new()?;
+        state.live.record.lease = Some(Lease { expires: timer.start(spec.ttl)?, ..Lease::default() });
+        Ok(Self {
+            spec: spec.clone(),
+            log: LogWriter::open(&folder).cannot("open the service's log")?,
+            store,
+            folder,
+            cwd: std::env::current_dir().unwrap_or_default(),
+            _place: held_place,
+            timer,
+            output,
+            stdin,
+            snapshot: None,
+            readiness: None,
+            waiters: Vec::new(),
+        })
+    }
+
+    pub fn add_sources<'a>(&'a self, sources: &mut Sources<'a>) {
+        sources.add(Source::Output, Some(self.output.as_fd()));
+        sources.add(Source::Lease, Some(self.timer.as_fd()));
+        sources.add(Source::Snapshot, self.snapshot.as_ref().map(AsFd::as_fd));
+        sources.add(Source::Readiness, self.readiness.as_ref().map(Readiness::source));
+    }
+
+    /// The pipe that the service has as its input.
+    pub fn stdin_inode(&self) -> Option<u64> {
+        fd::inode_of(&self.stdin)
+    }
+
+    /// Comes before a generation is spawned, and sets its variables in `environment`.
+    pub fn begin_generation(&mut self, live: &mut Live, environment: &mut Environment) -> Result<()> {
+        let generation = self.folder.next_generation().cannot("count the service's generation")?;
+        let record = &mut live.record;
+        let marker = marker(&record.session, record.title(), generation, tenure_sys::random());
+        environment.change("PORT", self.spec.port.map(|port| port.to_string()));
+        environment.set("TENURE_SERVICE", record.title());
+        environment.set("TENURE_GENERATION", generation.to_string());
+        environment.set("TENURE_MARKER", &marker);
+
+        let expires = record.lease.as_ref().and_then(|lease| lease.expires);
+        record.lease = Some(Lease { generation, port: self.spec.port, marker, expires, ..Lease::default() });
+        self.enter_folder(live);
+        if live.origin.is_some() {
+            // What was noted of the generation before must never be taken for this one's.
+            (live.snapshot, live.build) = (Some(snapshot::of_folder(&self.cwd)), None);
+        }
+        live.ready = false;
+        live.has_loose_probe =
+            matches!(self.spec.ready, Ready::Command(_)) && ProbeRunner::new(live, environment.clone()).is_loose();
+        self.note(&format!("generation {generation} started at {}", Timestamp::now()));
+        Ok(())
+    }
+
+    /// A build may have replaced the folder since the last generation. But if the whole place has been moved or
+    /// removed, what is now at that path belongs to somebody else.
+    fn enter_folder(&mut self, live: &Live) {
+        if live.record.place.as_ref().is_some_and(|own| place::is_in_place(&own.folder)) {
+            // If the folder is missing, the snapshot shows that this generation is in the old one.
+            std::env::set_current_dir(&self.cwd).log_failure();
+        } else if let Ok(moved_to) = std::env::current_dir() {
+            self.cwd = moved_to;
+        }
+    }
+
+    /// Has a helper note the sources that this generation starts from. Returns whether there is one to wait for.
+    pub fn start_snapshot(&mut self, live: &Live, tree: &mut Tree<'_>) -> bool {
+        let (Some(origin), Some(lease)) = (live.origin.clone(), &live.record.lease) else { return false };
+        if !snapshot::has_work(&origin, &self.cwd) {
+            return false;
+        }
+        let (store, folder, cwd, marker) =
+            (self.store.clone(), self.folder.clone(), self.cwd.clone(), lease.marker.clone());
+        let started = Helper::start(Role::Sources, tree, move |result| {
+            wire::send(result, &snapshot::take(&store, &folder, &origin, &cwd, &marker)).log_failure();
+        });
+        self.snapshot = started.log_failure();
+        self.snapshot.is_some()
+    }
+
+    /// For when that helper has written or gone. Returns whether it is done.
+    pub fn take_snapshot(&mut self, live: &mut Live) -> bool {
+        let Some(helper) = &mut self.snapshot else { return false };
+        match helper.receive().map(|mut messages| messages.pop()) {
+            Some(None) => return false,
+            Some(Some((sources, build))) => {
+                live.build = build;
+                if let Some(snapshot) = &mut live.snapshot {
+                    snapshot.sources = sources;
+                }
+            }
+            None => {}
+        }
+        self.snapshot = None;
+        true
+    }
+
+    pub fn start_readiness_test(
+        &mut self,
+        live: &Live,
+        mut environment: Environment,
+        tree: &mut Tree<'_>,
+    ) -> Result<()> {
+        // A back end may run another program in the command's place, and that one's role is not the probe's.
+        environment.remove(role::VARIABLE);
+        let probes = ProbeRunner::new(live, environment);
+        let started = Readiness::start(&self.spec, self.store.clone(), live.clone(), probes, tree);
+        self.readiness = Some(started.cannot("start the readiness test")?);
+        Ok(())
+    }
+
+    /// For when the test's helper has written or gone. It is an error if that was killed, since the generation would
+    /// then never become ready.
+    pub fn take_finding(&mut self) -> Result<Option<Finding>> {
+        let Some(readiness) = &mut self.readiness else { return Ok(None) };
+        match readiness.helper.receive() {
+            Some(mut findings) => Ok(findings.pop()),
+            None => Err(Error::system("the readiness test was killed before it had a result")),
+        }
+    }
+
+    pub fn end_readiness_test(&mut self, tree: &mut Tree<'_>) {
+        if let Some(readiness) = self.readiness.take() {
+            tree.end_helper(readiness.helper.pid);
+        }
+    }
+
+    /// Notes where the generation listens, and that it is ready.
+    pub fn mark_ready(&self, address: Option<SocketAddr>, live: &mut Live) {
+        if let Some(lease) = &mut live.record.lease {
+            if let Some(address) = address {
+                (lease.port, lease.url) = (Some(address.port()), Some(address::url(address)));
+            }
+            if let Some(port) = lease.port {
+                self.folder.remember_port(port);
+            }
+        }
+        (live.ready, live.has_loose_probe) = (true, false);
+    }
+
+    pub fn copy_output(&mut self) {
+        let output = self.log.copy_from(&self.output).unwrap_or_default();
+        if let Some(readiness) = &mut self.readiness {
+            readiness.take_output(&output);
+        }
+    }
+
+    /// Takes in what an ended generation has left in the pipe.
+    pub fn copy_last_output(&mut self) {
+        self.log.copy_rest(&self.output);
+    }
+
+    /// Adds a line in Tenure's own words to the log, after all output so far.
+    pub fn note(&mut self, text: &str) {
+        self.copy_last_output();
+        self.log.note(text);
+    }
+
+    /// For when the lease's timer has fired.
+    pub fn has_expired(&mut self, state: &mut WorkloadState) -> bool {
+        if !self.timer.has_expired(&mut state.live) {
+            state.save();
+            return false;
+        }
+        let is_held = binding::runs_bound_to(&self.store, &state.live).is_ok_and(|runs| !runs.is_empty());
+        !(is_held && self.timer.start(Some(HELD_LEASE_PAUSE)).is_ok())
+    }
+
+    pub fn renew(&mut self, ttl: Option<Duration>, state: &mut WorkloadState) -> Reply {
+        let reply = self.timer.renew(ttl, &mut state.live);
+        state.save();
+        reply
+    }
+
+    /// Returns a refusal if there is no room.
+    pub fn add_waiter(&mut self, waiter: Option<&Id>) -> Option<Reply> {
+        if self.waiters.len() >= MAX_WAITERS {
+            return Some(Reply::Refused(format!("more than {MAX_WAITERS} callers are waiting for it")));
+        }
+        self.waiters.extend(waiter.cloned());
+        None
+    }
+
+    pub fn tell_waiters(&mut self, reply: &Reply) {
+        for waiter in self.waiters.drain(..) {
+            self.store.reply(Some(&waiter), reply);
+        }
+    }
+}

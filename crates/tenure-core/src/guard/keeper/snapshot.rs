@@ -1,0 +1,51 @@
+//! Noting what is on disk just before a generation starts, so that a later change can be seen.
+
+use std::path::Path;
+
+use tenure_sys::log::LogFailure;
+
+use crate::model::attribution::Build;
+use crate::model::digest::Digest;
+use crate::model::origin::{Origin, Snapshot};
+use crate::model::place::Folder;
+use crate::store::Store;
+use crate::store::services::{Note, ServiceFolder};
+use crate::workspace::worktree::Worktree;
+use crate::workspace::{place, sources};
+
+/// What a generation starts from, and the commit that this is.
+pub(super) type Noted = (Option<Digest>, Option<Build>);
+
+/// The current folder, whose path is `path`. No sources are noted in it yet.
+pub(super) fn of_folder(path: &Path) -> Snapshot {
+    let folder = Folder { path: path.to_string_lossy().into_owned(), ..place::folder_at(Path::new(".")) };
+    Snapshot { folder, sources: None }
+}
+
+pub(super) fn has_work(origin: &Origin, path: &Path) -> bool {
+    origin.tracked.sources.is_some() || place::worktree_around(path).is_some()
+}
+
+/// For a helper, since this runs git, starts threads, and needs memory that an idle keeper should not hold. The command
+/// waits at its gate meanwhile, because a server that had started could have read other code than is noted here.
+/// Whatever is not noted can later not be called fresh, so a failure needs no more handling.
+pub(super) fn take(store: &Store, service: &ServiceFolder, origin: &Origin, path: &Path, marker: &str) -> Noted {
+    let build = place::worktree_around(path).and_then(|root| note_worktree(store, service, origin, root, marker));
+    (digest_of_sources(store, service, origin, path), build)
+}
+
+fn note_worktree(store: &Store, service: &ServiceFolder, origin: &Origin, root: &Path, marker: &str) -> Option<Build> {
+    let worktree = Worktree::look(root, store.home()).ok()?;
+    if !origin.tracked.is_declared()
+        && let Ok(state) = worktree.state()
+    {
+        service.write(Note::Worktree, &(marker, state)).log_failure();
+    }
+    worktree.build()
+}
+
+fn digest_of_sources(store: &Store, service: &ServiceFolder, origin: &Origin, folder: &Path) -> Option<Digest> {
+    let globs = origin.tracked.sources.as_ref()?;
+    let root = origin.tracked.root.as_ref().map_or(folder, Path::new);
+    sources::scan(store, service, root, globs).ok().map(|scan| scan.digest)
+}

@@ -1,0 +1,290 @@
+//! Carrying out the steps of a teardown on a guard's own tree: asking each member once, and then killing in rounds.
+
+use std::collections::HashSet;
+use std::io;
+use std::time::Duration;
+
+use tenure_sys::fd::{self, AsFd};
+use tenure_sys::log::LogFailure;
+use tenure_sys::signals::Signals;
+use tenure_sys::{clock, debug, process, procfs, shell};
+
+use super::pipe_readers::PipeReader;
+use super::tree::{Tree, is_one_of};
+use crate::backend::terminate::{self, Targets};
+use crate::backend::walk::Member;
+use crate::model::process::{Identity, Pid};
+use crate::model::record::Kind;
+use crate::model::signal::Signal;
+use crate::model::teardown::{KillDeadline, Time};
+use crate::plan::Plan;
+use crate::store::live::Live;
+use crate::store::mailbox::Request;
+
+/// An orphan of a deeper process arrives without a SIGCHLD, so a teardown also looks on a timer.
+pub(super) const TEARDOWN_TICK: Duration = Duration::from_millis(25);
+/// With more children than this, they are signalled before any is looked under. See [`Stopper::ask_many_children`].
+const MANY_CHILDREN: usize = 64;
+const MANY_CHILDREN_PAUSE: Duration = Duration::from_millis(250);
+/// A nested keeper that is told to kill at once has this long to write its record.
+const NESTED_RECORD_TIME: Duration = Duration::from_secs(2);
+/// How many of the newest children each round of KILL takes straight from the list.
+const NEWEST_CHILDREN: usize = 4;
+
+/// What one teardown has done so far.
+#[derive(Default)]
+pub(super) struct Stopper {
+    has_asked: bool,
+    nested: Vec<NestedTask>,
+    /// When to look under very many children, and the clock ticks at which they were signalled.
+    look_deeper: Option<(Time, u64)>,
+    /// Leftovers that may finish by themselves.
+    readers: Vec<PipeReader>,
+    /// What the command's shell was running when both were told to stop, and until when they are left to themselves.
+    under_shell: Vec<(Identity, Time)>,
+    /// `None` before the first KILL.
+    kill_deadline: Option<KillDeadline>,
+}
+
+struct NestedTask {
+    live: Live,
+    /// It has been told of the current step of the teardown.
+    was_told: bool,
+}
+
+/// How the members are to be asked to stop.
+#[derive(Clone, Copy)]
+pub(super) struct Asking<'a> {
+    /// KILL follows after this long.
+    pub within: Duration,
+    /// A process group that has had the signal already.
+    pub asked_group: Option<Pid>,
+    /// If readers of the workload's own pipes may finish, the pipes that are not its own.
+    pub foreign_pipes: Option<&'a [u64]>,
+}
+
+impl Stopper {
+    pub fn has_begun(&self) -> bool {
+        self.has_asked || self.kill_deadline.is_some()
+    }
+
+    /// Sends a signal to the command.
+    ///
+    /// A command that `tenure.toml` gives as a string runs under a shell, and dash stays as its parent. That shell would
+    /// die of the signal and pass nothing on. So what it runs gets the signal too, and has the same time to stop its
+    /// own workers as the command would have had.
+    pub fn signal_leader(&mut self, tree: &mut Tree<'_>, signal: Signal, is_stopping: bool) {
+        let Some(leader) = tree.leader else { return };
+        debug!("sends {signal} to the command, pid {leader}");
+        if is_stopping && self.under_shell.is_empty() && signal != Signal::CONT && is_plain_shell(tree.plan, leader) {
+            let until = clock::awake() + tree.plan.spec.grace / 2;
+            let children = procfs::children(leader).unwrap_or_default().into_iter().filter_map(procfs::stat);
+            self.under_shell.extend(children.filter(|it| it.parent == leader).map(|it| (it.identity, until)));
+            // The shell goes first, or it could go on to its next command.
+            tree.backend.signal(Member::Child(leader), &[signal]).log_failure();
+            for (child, _) in &self.under_shell {
+                tree.backend.signal(Member::Deeper(*child), &[signal, Signal::CONT]).log_failure();
+            }
+        } else {
+            tree.backend.signal(Member::Child(leader), &[signal]).log_failure();
+        }
+    }
+
+    /// Asks each member once, and the command not at all. Later calls find only new orphans, because a child that a
+    /// member starts in order to shut down is left to that member.
+    pub fn ask_rest(&mut self, tree: &mut Tree<'_>, asking: Asking<'_>) {
+        let now = clock::awake();
+        if !self.has_asked {
+            self.has_asked = true;
+            self.find_nested(tree);
+            self.begin_asking(tree, asking, now);
+        } else if self.look_deeper.is_some_and(|(due, _)| now < due) && tree.asked.len() > MANY_CHILDREN {
+            return;
+        }
+        // A reader that has still not finished gets the last tenth of the grace period to stop in.
+        let may_finish = asking.foreign_pipes.is_some() && asking.within > tree.plan.spec.grace / 10;
+        self.readers.retain_mut(|reader| may_finish && reader.is_at_work(now));
+
+        let signalled_at = self.look_deeper.take_if(|(due, _)| now >= *due).map(|(_, ticks)| ticks);
+        let mut done = if signalled_at.is_some() { HashSet::new() } else { tree.asked.clone() };
+        let waited_for = self.under_shell.iter().filter(|(_, until)| now < *until).map(|(child, _)| *child);
+        let left_alone = waited_for.chain(self.readers.iter().map(|reader| reader.process));
+        done.extend(left_alone.filter(|process| procfs::exists(*process)).map(|process| process.pid));
+
+        let mut members = self.collect(tree, &done, asking.within * 9 / 10);
+        members.retain(|member| {
+            let is_born_since = member.identity().zip(signalled_at).is_some_and(|(it, ticks)| it.start > ticks);
+            let has_had_it = is_one_of(member.pid(), self.under_shell.iter().map(|(child, _)| *child));
+            !tree.asked.contains(&member.pid()) && !is_born_since && !has_had_it
+        });
+        ask(tree, members, asking.asked_group);
+    }
+
+    fn begin_asking(&mut self, tree: &mut Tree<'_>, asking: Asking<'_>, now: Time) {
+        let children = tree.backend.children();
+        let are_many = children.len() > MANY_CHILDREN;
+        let is_leftover =
+            |child: &Pid| !tree.is_spared(*child) && !self.is_nested(*child) && tree.leader != Some(*child);
+        let orphans: Vec<Pid> = children.into_iter().filter(is_leftover).collect();
+        if are_many {
+            self.ask_many_children(tree, orphans, asking, now);
+        } else if let Some(foreign_pipes) = asking.foreign_pipes {
+            self.readers.extend(orphans.into_iter().filter_map(|it| PipeReader::recognise(it, foreign_pipes, now)));
+        }
+    }
+
+    /// Looking under a process costs about as much as ending it. So very many children are signalled straight away,
+    /// and only those that are left after a pause are looked under.
+    fn ask_many_children(&mut self, tree: &mut Tree<'_>, mut children: Vec<Pid>, asking: Asking<'_>, now: Time) {
+        self.look_deeper = Some((now + MANY_CHILDREN_PAUSE.min(asking.within / 4), clock::ticks()));
+        children.retain(|child| !is_one_of(*child, self.under_shell.iter().map(|(it, _)| *it)));
+        ask(tree, children.into_iter().map(Member::Child).collect(), asking.asked_group);
+    }
+
+    /// One round of KILL. With `for_good`, nothing will be spawned in the back end again.
+    pub fn kill(&mut self, tree: &mut Tree<'_>, for_good: bool) {
+        let now = clock::awake();
+        match &self.kill_deadline {
+            None => {
+                debug!("kills what is left");
+                self.find_nested(tree);
+                self.kill_deadline = Some(KillDeadline::new(now));
+            }
+            Some(deadline) if now >= deadline.first_kill + NESTED_RECORD_TIME => self.nested.clear(),
+            Some(_) => self.nested.retain(|task| task.live.guards().any(procfs::exists)),
+        }
+        let done = std::mem::take(&mut tree.killed);
+        let members = self.collect(tree, &done, Duration::ZERO);
+        tree.killed = done;
+        for member in &members {
+            tree.note_leftover(member.pid());
+        }
+        if for_good && self.nested.is_empty() && !tree.has_leases() {
+            tree.backend.kill_all();
+        }
+        for member in members {
+            // Only a child's number is known to be the same process in the next round.
+            if tree.backend.signal(member, &[Signal::KILL]).is_ok() && matches!(member, Member::Child(_)) {
+                tree.killed.insert(member.pid());
+            }
+        }
+        // The command is known even to a guard that can't open `/proc`.
+        if let Some(leader) = tree.leader {
+            tree.backend.signal(Member::Child(leader), &[Signal::KILL]).log_failure();
+        }
+        // A process that forks and exits in a loop has moved on by the end of a walk. The newest child, signalled
+        // straight from the list, often has not.
+        for child in tree.backend.children().into_iter().rev().take(NEWEST_CHILDREN) {
+            if !tree.killed.contains(&child) && !tree.is_spared(child) && !self.is_nested(child) {
+                tree.backend.signal(Member::Child(child), &[Signal::KILL]).log_failure();
+            }
+        }
+    }
+
+    /// When to give up on what has been killed. `None` before the first KILL.
+    pub fn kill_deadline(&mut self, tree: &Tree<'_>) -> Option<Time> {
+        let deadline = self.kill_deadline.as_mut()?;
+        terminate::count_remaining(deadline, clock::awake(), || tree.members().into_iter().map(Member::pid).collect());
+        Some(deadline.until)
+    }
+
+    fn find_nested(&mut self, tree: &Tree<'_>) {
+        let tasks = tree.started_inside(Some(Kind::Task));
+        self.nested = tasks.into_iter().map(|live| NestedTask { live, was_told: false }).collect();
+    }
+
+    fn is_nested(&self, pid: Pid) -> bool {
+        is_one_of(pid, self.nested.iter().flat_map(|task| task.live.guards()))
+    }
+
+    /// The members that are not `done`, nor under one that is. A nested task is not entered. Its keeper is asked to end
+    /// it `within` that time instead, so that it still writes its record.
+    fn collect(&mut self, tree: &mut Tree<'_>, done: &HashSet<Pid>, within: Duration) -> Vec<Member> {
+        let mut met = Vec::new();
+        let members = tree.backend.members(&mut |pid| {
+            if let Some(index) = self.nested.iter().position(|task| is_one_of(pid, task.live.guards())) {
+                met.push((index, pid));
+                return true;
+            }
+            done.contains(&pid) || tree.is_spared(pid)
+        });
+        for (index, guard) in met {
+            let task = &mut self.nested[index];
+            if task.was_told {
+                continue;
+            }
+            task.was_told = true;
+            tree.note_leftover(guard);
+            let keeper = tree.store.as_ref().and_then(|store| store.connect(&task.live.address()).log_failure()?);
+            if let Some(keeper) = keeper {
+                keeper.tell(Request::Stop { within: Some(within) }).log_failure();
+            }
+        }
+        members
+    }
+}
+
+/// Whether the command is a shell that runs a line of a service or a step, and has set up nothing for signals itself.
+fn is_plain_shell(plan: &Plan, leader: Pid) -> bool {
+    let Some((line, words)) = plan.spec.command.split_last() else { return false };
+    let is_line = plan.place.is_some() && words == shell::WORDS && plan.spec.container.is_none();
+    // bash, and some builds of dash, replace themselves with the line's last command.
+    is_line && !line.to_string_lossy().contains("trap") && procfs::stat(leader).is_some_and(|stat| stat.name == "sh")
+}
+
+fn ask(tree: &mut Tree<'_>, members: Vec<Member>, asked_group: Option<Pid>) {
+    // All are described before any is signalled, while each is still what it was.
+    for member in &members {
+        tree.note_leftover(member.pid());
+    }
+    for member in members {
+        if tree.leader == Some(member.pid()) {
+            continue;
+        }
+        debug!("asks pid {} to stop", member.pid());
+        // CONT lets a stopped process act on the signal.
+        let has_had_it = asked_group.is_some() && process::group_of(member.pid()) == asked_group;
+        let signals: &[Signal] = if has_had_it { &[Signal::CONT] } else { &[tree.plan.spec.signal, Signal::CONT] };
+        tree.backend.signal(member, signals).log_failure();
+    }
+}
+
+/// A whole teardown, for a guard that is outside the keeper's loop. With no `grace` it starts with KILL.
+pub(in crate::guard) fn end_tree(tree: &mut Tree<'_>, signals: &Signals, grace: Duration) {
+    terminate::end_all(&mut WholeTree { tree, signals, stopper: Stopper::default() }, grace).log_failure();
+}
+
+struct WholeTree<'a, 'b> {
+    tree: &'b mut Tree<'a>,
+    signals: &'b Signals,
+    stopper: Stopper,
+}
+
+impl Targets for WholeTree<'_, '_> {
+    fn are_gone(&mut self) -> bool {
+        self.signals.take();
+        self.tree.reap(&[]);
+        self.tree.is_empty()
+    }
+
+    fn remaining(&mut self) -> Vec<Pid> {
+        self.tree.members().into_iter().map(Member::pid).collect()
+    }
+
+    fn ask(&mut self, within: Duration) -> io::Result<()> {
+        self.stopper.ask_rest(self.tree, Asking { within, asked_group: None, foreign_pipes: None });
+        Ok(())
+    }
+
+    fn kill(&mut self) -> io::Result<()> {
+        self.stopper.kill(self.tree, true);
+        Ok(())
+    }
+
+    fn pause(&mut self) {
+        fd::is_ready(self.signals.as_fd(), TEARDOWN_TICK);
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,280 @@
+//! A guard's descendants: which are spared, which have ended, and what became of them all.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use tenure_sys::log::LogFailure;
+use tenure_sys::process::{self, Change};
+use tenure_sys::{clock, procfs, sockets};
+
+use super::notice::Listening;
+use crate::backend::leftovers::{MAX_LISTED, describe};
+use crate::backend::walk::{self, Member};
+use crate::backend::{Backend, Remaining};
+use crate::model::names::Id;
+use crate::model::process::{Identity, Pid};
+use crate::model::record::{Cleanup, CleanupState, Exit, Kind, Process, Retained};
+use crate::model::signal::Signal;
+use crate::plan::Plan;
+use crate::store::Store;
+use crate::store::live::Live;
+
+/// A tree that forks and exits without end must not hold off the timeout, so one turn reaps no more than this.
+const MAX_REAPED: usize = 4096;
+/// Only the first few leftovers are checked for listeners.
+const MAX_CHECKED: usize = 12;
+/// How long a guard may take to exit after it has written its record.
+const GUARD_EXIT_TIMEOUT: Duration = Duration::from_millis(500);
+
+pub(in crate::guard) struct Tree<'a> {
+    pub backend: Box<dyn Backend>,
+    pub plan: &'a Plan,
+    pub store: Option<Store>,
+    /// The command, until it is reaped.
+    pub leader: Option<Pid>,
+    /// How the latest member ended that was reaped after the command.
+    pub last_exit: Option<Exit>,
+    /// The guard's own children that are no members, until they are reaped.
+    pub helpers: Vec<Pid>,
+    /// The members that have been asked to stop, or killed without that, in this attempt.
+    pub asked: HashSet<Pid>,
+    /// The children that have had their KILL in this attempt.
+    pub killed: HashSet<Pid>,
+    /// A leftover that was a server.
+    pub listening: Option<Listening>,
+    /// Processes that outlive the workload, with all that is under them.
+    leases: Vec<(Id, Vec<Identity>)>,
+    cleanup: Cleanup,
+    /// How many leftovers had been ended before the latest attempt.
+    ended_earlier: usize,
+}
+
+/// A match spares the process, so one that can't be read, for want of a descriptor, counts as a match.
+pub(super) fn is_one_of(pid: Pid, identities: impl IntoIterator<Item = Identity>) -> bool {
+    identities.into_iter().any(|known| known.pid == pid && procfs::identity(pid).is_none_or(|found| found == known))
+}
+
+impl<'a> Tree<'a> {
+    pub fn new(backend: Box<dyn Backend>, plan: &'a Plan, store: Option<Store>) -> Self {
+        Self {
+            backend,
+            plan,
+            store,
+            leader: None,
+            last_exit: None,
+            helpers: Vec::new(),
+            asked: HashSet::new(),
+            killed: HashSet::new(),
+            listening: None,
+            leases: Vec::new(),
+            cleanup: Cleanup::default(),
+            ended_earlier: 0,
+        }
+    }
+
+    pub fn spare(&mut self, lease: Id, roots: Vec<Identity>) {
+        // Ended leases are forgotten each time that the list has doubled, which keeps the cost of that low.
+        if self.leases.len().is_power_of_two() {
+            self.leases.retain(|(_, roots)| roots.iter().any(|root| procfs::exists(*root)));
+        }
+        self.leases.push((lease, roots));
+    }
+
+    pub fn stop_sparing(&mut self, lease: &Id) {
+        self.leases.retain(|(id, _)| id != lease);
+    }
+
+    /// The live workloads of one kind that were started inside this one.
+    pub fn started_inside(&self, kind: Option<Kind>) -> Vec<Live> {
+        let Some(store) = &self.store else { return Vec::new() };
+        let mut inside = Vec::new();
+        for entry in store.entries().log_failure().unwrap_or_default() {
+            let is_of_kind = kind.is_none_or(|kind| kind == entry.live.record.kind);
+            if entry.guarded && is_of_kind && entry.live.enclosing.contains(&self.plan.id) {
+                inside.push(entry.live);
+            }
+        }
+        inside
+    }
+
+    fn lease_roots(&self) -> impl Iterator<Item = Identity> {
+        self.leases.iter().flat_map(|(_, roots)| roots.iter().copied())
+    }
+
+    pub fn is_spared(&self, pid: Pid) -> bool {
+        self.helpers.contains(&pid) || is_one_of(pid, self.lease_roots())
+    }
+
+    pub fn has_leases(&self) -> bool {
+        self.lease_roots().any(procfs::exists)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        if self.leader.is_some() {
+            return false;
+        }
+        // With nothing to spare, the back end needs no list of processes.
+        if self.helpers.is_empty() && self.leases.is_empty() {
+            return self.backend.is_empty(None);
+        }
+        self.backend.is_empty(Some(&mut |pid| self.is_spared(pid)))
+    }
+
+    pub fn members(&self) -> Vec<Member> {
+        self.backend.members(&mut |pid| self.is_spared(pid))
+    }
+
+    /// The members that no nested workload has a claim on.
+    pub fn own_members(&self) -> Vec<Member> {
+        let nested = self.started_inside(None);
+        self.backend.members(&mut |pid| self.is_spared(pid) || is_one_of(pid, nested.iter().flat_map(Live::guards)))
+    }
+
+    /// Reaps what has ended, and returns what has happened to the `watched` children.
+    pub fn reap(&mut self, watched: &[Pid]) -> Vec<(Pid, Change)> {
+        let mut changes = Vec::new();
+        for _ in 0..MAX_REAPED {
+            let Some((pid, change)) = self.backend.next_change() else { return changes };
+            if let Change::Ended(exit) = change {
+                self.forget(pid, exit);
+            }
+            if watched.contains(&pid) {
+                changes.push((pid, change));
+            }
+        }
+        // No further SIGCHLD would come for the children that remain.
+        process::signal_child(process::own_pid(), Signal::CHLD).log_failure();
+        changes
+    }
+
+    /// The number of a reaped child may go to another process at any time.
+    fn forget(&mut self, child: Pid, exit: Exit) {
+        let is_member = !self.helpers.contains(&child) && self.lease_roots().all(|root| root.pid != child);
+        if is_member {
+            self.last_exit = if self.leader.is_none() { Some(exit) } else { None };
+        }
+        self.asked.remove(&child);
+        self.killed.remove(&child);
+        self.helpers.retain(|helper| *helper != child);
+        if self.leader == Some(child) {
+            self.leader = None;
+        }
+    }
+
+    /// Kills a helper and what it is running, such as git or a probe, and reaps the helper.
+    pub fn end_helper(&mut self, helper: Pid) {
+        if !self.helpers.contains(&helper) {
+            return;
+        }
+        self.helpers.retain(|other| *other != helper);
+        let under_it = walk::descend(vec![Member::Child(helper)], &mut |_| false).split_off(1);
+        process::end_child(helper);
+        for process in under_it {
+            process.signal(&[Signal::KILL]).log_failure();
+        }
+    }
+
+    pub fn begin_attempt(&mut self, leader: Pid) {
+        self.helpers.retain(|helper| *helper != leader);
+        self.leader = Some(leader);
+        self.ended_earlier = self.cleanup.ended_count;
+        self.asked.clear();
+        self.killed.clear();
+    }
+
+    /// Puts a member that is about to be signalled on record as a leftover, unless it is the command or is there already.
+    pub fn note_leftover(&mut self, pid: Pid) {
+        if !self.asked.insert(pid) || self.leader == Some(pid) {
+            return;
+        }
+        if self.cleanup.ended.len() < MAX_LISTED {
+            let Some((process, arguments)) = describe(pid, self.plan.spec.omit_arguments) else { return };
+            if self.cleanup.ended.len() < MAX_CHECKED && self.listening.is_none() {
+                self.listening = listening_port(pid).map(|port| Listening { arguments, port });
+            }
+            self.cleanup.ended.push(process);
+        }
+        self.cleanup.ended_count += 1;
+    }
+
+    /// Takes in the leftovers that the back end has ended by itself.
+    pub fn add_leftovers(&mut self, ended: Cleanup) {
+        self.cleanup.ended.extend(ended.ended);
+        self.cleanup.ended.truncate(MAX_LISTED);
+        self.cleanup.ended_count += ended.ended_count;
+    }
+
+    /// Whether the latest attempt has left processes, given the result of [`Self::close`].
+    pub fn has_leaked(&self, cleanup: &Cleanup) -> bool {
+        cleanup.ended_count > self.ended_earlier
+    }
+
+    /// The leases that were granted here and are still live.
+    pub fn retained(&self) -> Vec<Retained> {
+        let entries = self.leases.iter().filter_map(|(id, _)| self.store.as_ref()?.entry(id).ok()?);
+        entries.filter(|entry| entry.guarded).filter_map(|entry| entry.live.record.as_retained()).collect()
+    }
+
+    /// The guards of a lease that has just ended are still on their way out, and if they were left unreaped they would
+    /// pass to the caller. Returns `false` if one goes on running, and has neither state nor a record.
+    pub fn reap_ended_leases(&mut self) -> bool {
+        let Some(store) = self.store.clone() else { return true };
+        let ended = self.leases.iter().filter(|(id, _)| matches!(store.entry(id), Ok(None)));
+        let guards: Vec<Identity> = ended.flat_map(|(_, guards)| guards.iter().copied()).collect();
+        let deadline = clock::awake() + GUARD_EXIT_TIMEOUT;
+        while guards.iter().any(|guard| procfs::exists(*guard)) && clock::awake() < deadline {
+            std::thread::sleep(Duration::from_micros(200));
+            self.reap(&[]);
+        }
+        self.leases.iter().all(|(id, guards)| {
+            let is_on_file = || matches!(store.entry(id), Ok(Some(_))) || matches!(store.find_record(id), Ok(Some(_)));
+            !guards.iter().any(|guard| procfs::is_running(*guard)) || is_on_file()
+        })
+    }
+
+    /// Releases the back end, and says what became of the tree. This is the only place where a guard calls one clean.
+    pub fn close(&mut self) -> Cleanup {
+        let mut cleanup = std::mem::take(&mut self.cleanup);
+        self.asked.clear();
+        let remaining = if !self.is_empty() {
+            cleanup = self.with_survivors(cleanup);
+            Remaining::Survivors
+        } else if self.has_leases() {
+            Remaining::Leases
+        } else {
+            Remaining::Nothing
+        };
+        let is_proven = self.backend.release(remaining, &mut cleanup).log_failure().is_some();
+        if remaining != Remaining::Survivors {
+            cleanup.state = if is_proven { CleanupState::Clean } else { CleanupState::Unknown };
+        }
+        cleanup
+    }
+
+    /// Lists the members that are still there, and takes them off the list of those that were ended.
+    fn with_survivors(&self, mut cleanup: Cleanup) -> Cleanup {
+        let mut survivors = Vec::new();
+        for member in self.members().into_iter().take(MAX_LISTED) {
+            survivors.push(match describe(member.pid(), self.plan.spec.omit_arguments) {
+                Some((process, _)) => process,
+                None => {
+                    Process { pid: member.pid(), start: String::new(), command: "(killed, and not yet gone)".into() }
+                }
+            });
+        }
+        let listed = cleanup.ended.len();
+        cleanup.ended.retain(|ended| survivors.iter().all(|survivor| survivor.pid != ended.pid));
+        cleanup.ended_count -= listed - cleanup.ended.len();
+        cleanup.with_survivors(survivors)
+    }
+}
+
+/// The lowest port that the process listens on.
+pub(super) fn listening_port(pid: Pid) -> Option<u16> {
+    let inodes = procfs::socket_inodes(pid).ok()?;
+    if inodes.is_empty() {
+        return None;
+    }
+    let own = sockets::listeners(None).ok()?.into_iter().filter(|listener| inodes.contains(&listener.inode));
+    own.map(|listener| listener.address.port()).min()
+}

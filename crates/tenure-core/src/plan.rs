@@ -1,0 +1,39 @@
+//! A workload that has been authorised, and is ready for its guards.
+
+use serde::{Deserialize, Serialize};
+use tenure_sys::environment::Environment;
+
+use crate::model::names::{Id, SessionName};
+use crate::model::origin::Origin;
+use crate::model::place::Place;
+use crate::model::spec::Spec;
+use crate::store::live::Live;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Plan {
+    pub(crate) id: Id,
+    pub(crate) spec: Spec,
+    pub(crate) session: SessionName,
+    /// The live workloads that the caller runs in, innermost first.
+    pub(crate) enclosing: Vec<Live>,
+    /// The session ends when this workload does.
+    pub(crate) owns_session: bool,
+    /// Where a service or a step belongs. Any other named task is placed by the folder that it starts in.
+    pub(crate) place: Option<Place>,
+    /// What a service is started from.
+    pub(crate) origin: Option<Origin>,
+    /// Variables that are for the command alone, and not for its guards.
+    #[serde(default)]
+    pub(crate) environment: Environment,
+}
+
+impl Plan {
+    pub(crate) fn new(id: Id, spec: Spec, session: SessionName, enclosing: Vec<Live>) -> Self {
+        let environment = Environment::default();
+        Self { id, spec, session, enclosing, owns_session: false, place: None, origin: None, environment }
+    }
+
+    pub fn with_environment(self, environment: Environment) -> Self {
+        Self { environment, ..self }
+    }
+}
