@@ -24,6 +24,7 @@ mod topics;
 
 #[cfg(unix)]
 fn main() -> ExitCode {
+    fixture::odd_host::refuse_a_second_start();
     if fixture::was_called() {
         fixture::main()
     }

@@ -50,6 +50,10 @@ pub enum Need {
     Systemd,
     /// The `darwin` back end. On Linux that takes a debug build, and a cgroup to tell other tests' orphans by.
     Tracking,
+    /// A file capability that takes effect for `nobody` in the test's folder.
+    FileCapabilities,
+    /// A suite that glibc's loader starts, so that a fixture can be given a shared library.
+    SharedLibraries,
     Program(&'static str),
     /// The source that the suite was built from, which a guest does not have.
     Checkout,
@@ -126,6 +130,16 @@ fn probe(path: &OsString, user: User, need: Option<Need>) -> Option<String> {
             unless_it_runs("tenure run --backend darwin -- true", "macOS, or a debug build")
         }
         Some(Need::Tracking) => probe(path, user, Some(Need::Cgroup)),
+        Some(Need::FileCapabilities) => {
+            let script = r#"chown 65534 .. . && cp "$(command -v cat)" . && setcap cap_net_bind_service+p cat &&
+                setpriv --reuid 65534 ./cat /proc/self/status | grep -q '^CapPrm:.*400$'"#;
+            let failure = World::new(path, user, None, &[]).sh(script).failure()?;
+            Some(format!("needs `setcap`, `setpriv` and a folder that heeds file capabilities: {failure}"))
+        }
+        Some(Need::SharedLibraries) => {
+            let is_dynamic = cfg!(all(target_os = "linux", target_env = "gnu", not(target_feature = "crt-static")));
+            (!is_dynamic).then(|| "needs a suite that is linked dynamically with glibc".into())
+        }
         Some(Need::Program(name)) => {
             let found = env::split_paths(path).any(|folder| folder.join(name).is_file());
             (!found).then(|| format!("needs `{name}`"))

@@ -108,7 +108,7 @@ pub fn exec(command: &[OsString]) -> ! {
 }
 
 pub fn close_inherited(descriptor: RawFd) {
-    // SAFETY: nothing in this process owns the descriptor, and the caller execs next.
+    // SAFETY: nothing in this process owns the descriptor, and the caller does not use it again.
     unsafe { libc::close(descriptor) };
 }
 

@@ -8,6 +8,7 @@ mod best_effort;
 mod caps;
 mod compatibility;
 mod containers;
+mod core;
 mod defaults;
 mod docs;
 #[cfg(target_os = "linux")]
@@ -60,6 +61,7 @@ pub fn all() -> Suite {
     caps::register(&mut suite);
     compatibility::register(&mut suite);
     containers::register(&mut suite);
+    core::register(&mut suite);
     defaults::register(&mut suite);
     docs::register(&mut suite);
     #[cfg(target_os = "linux")]
