@@ -7,6 +7,7 @@
 //! | Variable | Effect |
 //! |---|---|
 //! | `TENURE_TEST_BINARY` | The executable to test, instead of the one that Cargo built. |
+//! | `TENURE_TEST_RELEASED` | The released executable, for the topic `upgrade`. `scripts/check-upgrade` sets it. |
 //! | `TENURE_TEST_SYSTEMD` | Also run the tests that make scopes in this user's `agent.slice`. |
 //! | `TENURE_TEST_UPDATE` | Write the snapshots instead of comparing with them. |
 //! | `TENURE_TEST_PATIENCE` | A number that multiplies every deadline, for slow machines. |

@@ -57,7 +57,11 @@ pub enum Need {
     Program(&'static str),
     /// The source that the suite was built from, which a guest does not have.
     Checkout,
+    /// The released executable, which is then on the `PATH` as `released`.
+    Released,
 }
+
+const RELEASED_VARIABLE: &str = "TENURE_TEST_RELEASED";
 
 pub fn checkout() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
@@ -78,6 +82,9 @@ impl Machine {
         let tenure = tenure.unwrap_or(env!("CARGO_BIN_EXE_tenure").into());
         install(&fs::canonicalize(tenure)?, &programs.path().join("tenure"))?;
         install(&env::current_exe()?, &programs.path().join("fixture"))?;
+        if let Some(released) = env::var_os(RELEASED_VARIABLE) {
+            install(&fs::canonicalize(released)?, &programs.path().join("released"))?;
+        }
         Ok(Self { programs, probed: HashMap::new() })
     }
 
@@ -125,6 +132,9 @@ fn probe(path: &OsString, user: User, need: Option<Need>) -> Option<String> {
             env::var_os("TENURE_TEST_SYSTEMD").is_none().then(|| "needs systemd, and TENURE_TEST_SYSTEMD=1".into())
         }
         Some(Need::Checkout) => (!checkout().join("docs").exists()).then(|| "needs the checkout".into()),
+        Some(Need::Released) => {
+            env::var_os(RELEASED_VARIABLE).is_none().then(|| "needs the release: run scripts/check-upgrade".into())
+        }
         Some(Need::Tracking) if cfg!(target_os = "macos") => None,
         Some(Need::Tracking) if !cfg!(debug_assertions) || env::var_os("TENURE_TEST_BINARY").is_some() => {
             unless_it_runs("tenure run --backend darwin -- true", "macOS, or a debug build")

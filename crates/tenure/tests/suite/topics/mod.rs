@@ -47,6 +47,7 @@ mod top;
 mod traces;
 mod tracking;
 mod up_down;
+mod upgrade;
 mod verbs;
 
 use crate::support::Suite;
@@ -99,6 +100,7 @@ pub fn all() -> Suite {
     traces::register(&mut suite);
     tracking::register(&mut suite);
     up_down::register(&mut suite);
+    upgrade::register(&mut suite);
     verbs::register(&mut suite);
     linux_only::TESTS.iter().for_each(|(reason, names)| suite.only_on_linux(reason, names));
     suite
