@@ -1,8 +1,9 @@
-//! Reading the records that have not been sent to a collector yet.
+//! Reading the records that have not been sent to a collector yet, and the client to send them with.
 
 use super::caller::Caller;
 use super::sweep;
 use crate::model::error::{Cannot, Result};
+pub use crate::net::http::Request;
 pub use crate::store::cursor::Batch;
 
 /// Calls `send` with each batch of new records. The cursor moves past a batch only if `send` succeeds.

@@ -1,8 +1,7 @@
 //! Waiting until a generation is ready. This blocks, so a helper of the keeper runs it.
 
 use std::cell::LazyCell;
-use std::io::{Read, Write};
-use std::net::{SocketAddr, TcpStream};
+use std::net::SocketAddr;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
@@ -11,7 +10,7 @@ use tenure_sys::fd::{self, Pipe};
 use tenure_sys::sockets::{self, Listener};
 use tenure_sys::{clock, helper, process, procfs};
 
-use super::{address, owner};
+use super::{address, http, owner};
 use crate::backend::os::ProbeRunner;
 use crate::backend::{self, Observer};
 use crate::model::process::Pid;
@@ -232,18 +231,15 @@ impl Check<'_> {
 
 /// Whether a GET gives a status from 200 to 399. The keeper ends the wait at the ready timeout.
 fn answers(address: SocketAddr, path: &str) -> bool {
-    let status = || {
-        let mut stream = TcpStream::connect_timeout(&address, Duration::from_secs(2))?;
-        stream.set_read_timeout(Some(Duration::from_secs(30)))?;
-        stream.write_all(format!("GET {path} HTTP/1.1\r\nHost: {address}\r\nConnection: close\r\n\r\n").as_bytes())?;
-        let mut start = [0; 12];
-        stream.read_exact(&mut start)?;
-        // Closing on an unread body would reset the connection, which many servers log as an error.
-        stream.set_read_timeout(Some(LOOK_EVERY))?;
-        let _ = std::io::copy(&mut stream.take(1 << 20), &mut std::io::sink());
-        std::io::Result::Ok(start)
+    let request = http::Request {
+        addresses: &[address],
+        host: &address.to_string(),
+        path,
+        headers: Default::default(),
+        connect_timeout: Duration::from_secs(2),
+        timeout: Duration::from_secs(30),
     };
-    status().is_ok_and(|start| start.starts_with(b"HTTP/1.") && matches!(start[9], b'2' | b'3'))
+    request.get().is_ok_and(|head| head.status.is_success() || head.status.is_redirection())
 }
 
 #[cfg(test)]

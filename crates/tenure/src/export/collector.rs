@@ -1,22 +1,18 @@
 //! A client for OTLP over plain HTTP.
 
-use std::future::poll_fn;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::pin::Pin;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
-use hyper::body::Body;
-use hyper::header::{CONTENT_TYPE, HOST, HeaderName, HeaderValue};
-use hyper::{HeaderMap, Request, StatusCode, Uri};
-use hyper_util::rt::TokioIo;
+use http::header::{CONTENT_TYPE, HeaderName, HeaderValue};
+use http::{HeaderMap, StatusCode, Uri};
 use serde_json::Value;
-use tenure_core::model::error::{Cannot, Error, Result};
+use tenure_core::api::export::Request;
+use tenure_core::model::error::{Error, Result};
 use tenure_core::model::text::{clip, printable};
-use tokio::net::TcpStream;
 
-const PATIENCE: Duration = Duration::from_secs(10);
-const MAX_ANSWER: usize = 64 * 1024;
+const TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_ANSWER: u64 = 64 * 1024;
 
 type Cause = Box<dyn std::error::Error>;
 
@@ -55,35 +51,26 @@ impl Collector {
 
     /// An error means that the collector may not have the spans.
     pub fn send(&self, request: &Value) -> Result<Rejected> {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().cannot("start a runtime")?;
-        let exchange = async { tokio::time::timeout(PATIENCE, self.post(request.to_string())).await };
-        let answer = runtime.block_on(exchange).unwrap_or_else(|_| Err("no answer in 10s".into()));
-        answer
-            .and_then(|(status, body)| read_answer(status, &body))
+        self.post(&request.to_string())
             .map_err(|cause| Error::failed(format!("cannot export to {}: {}", self.url, printable(&cause.to_string()))))
     }
 
-    async fn post(&self, body: String) -> Result<(StatusCode, Vec<u8>), Cause> {
+    fn post(&self, body: &str) -> Result<Rejected, Cause> {
         let port = self.url.port_u16().unwrap_or(80);
         let addresses = resolve(self.url.host().unwrap_or_default())?;
         let addresses: Vec<_> = addresses.into_iter().map(|address| SocketAddr::new(address, port)).collect();
-        let stream = TcpStream::connect(&addresses[..]).await?;
-        let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
-        tokio::spawn(connection);
-
-        let mut request = Request::post(self.url.path_and_query().map_or("/", |path| path.as_str()))
-            .header(HOST, self.url.authority().map_or("", |authority| authority.as_str()))
-            .header(CONTENT_TYPE, "application/json")
-            .body(body)?;
-        request.headers_mut().extend(self.headers.clone());
-        let (head, mut body) = sender.send_request(request).await?.into_parts();
-        let mut answer = Vec::new();
-        while answer.len() < MAX_ANSWER
-            && let Some(frame) = poll_fn(|context| Pin::new(&mut body).poll_frame(context)).await
-        {
-            answer.extend(frame?.into_data().unwrap_or_default());
-        }
-        Ok((head.status, answer))
+        let mut headers = HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static("application/json"))]);
+        headers.extend(self.headers.clone());
+        let request = Request {
+            addresses: &addresses,
+            host: self.url.authority().map_or("", |authority| authority.as_str()),
+            path: self.url.path_and_query().map_or("/", |path| path.as_str()),
+            headers,
+            connect_timeout: TIMEOUT,
+            timeout: TIMEOUT,
+        };
+        let answer = request.post(body, MAX_ANSWER)?;
+        read_answer(answer.status(), answer.body())
     }
 }
 
