@@ -27,6 +27,9 @@ mod guard;
 
 pub mod api;
 
+#[cfg(test)]
+mod schema_file;
+
 /// The fuzz targets that live in this crate, each beside its parsers.
 #[cfg(fuzzing)]
 pub const FUZZ_TARGETS: [tenure_sys::testing::Target; 6] = [

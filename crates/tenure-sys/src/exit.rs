@@ -8,6 +8,7 @@ use crate::signal::Signal;
 
 /// How a command ended: with a code or by a signal.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Exit {
     /// The code that it exited with.

@@ -9,6 +9,7 @@ use super::error::{Error, Result};
 
 /// A signal. It is written as its name without `SIG`, or as its number if it has no name.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(into = "String", try_from = "String")]
 pub struct Signal(i32);
 

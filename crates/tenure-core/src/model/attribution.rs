@@ -10,6 +10,7 @@ use super::verdict::Verdict;
 
 /// Whether one generation of a service stood behind the whole of a run.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Attribution {
     /// The service.
@@ -36,6 +37,7 @@ pub struct Attribution {
 
 /// Whether a result came from the expected session and generation.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Acceptance {
@@ -50,6 +52,7 @@ pub enum Acceptance {
 
 /// One kind of evidence of who answered.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Evidence {
@@ -66,6 +69,7 @@ pub enum Evidence {
 
 /// A git worktree as it was just before a generation started.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Build {
     /// The commit that was checked out.

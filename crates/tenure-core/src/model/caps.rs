@@ -19,6 +19,7 @@ const UNITS: [&str; 5] = ["", "K", "M", "G", "T"];
 
 /// Caps on a whole workload. `None` is no cap of its own.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Limits {
     /// Memory and swap together.

@@ -21,6 +21,7 @@ const SCHEMA: u32 = 1;
 
 /// What happened to one workload. What was not observed is `None` or `Unknown`.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Record {
     /// The version of this format.
@@ -85,8 +86,9 @@ pub struct Record {
     /// The agent client on whose word this stands. Tenure neither ran nor observed the command.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reported_by: Option<String>,
-    /// Where a workload with a name belongs.
+    /// Where a workload with a name belongs. Its content is Tenure's own, and may change.
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[cfg_attr(test, schemars(with = "Option<serde_json::Map<String, serde_json::Value>>"))]
     #[doc(hidden)]
     pub place: Option<Place>,
 }
@@ -96,6 +98,7 @@ macro_rules! words {
     ($(#[$doc:meta])* $type:ident, $what:literal { $($(#[$each:meta])* $variant:ident = $word:literal,)* }) => {
         $(#[$doc])*
         #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+        #[cfg_attr(test, derive(schemars::JsonSchema))]
         #[non_exhaustive]
         pub enum $type {
             $($(#[$each])* #[serde(rename = $word)] $variant,)*
@@ -201,6 +204,7 @@ words! {
 
 /// One start of the command.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Attempt {
     /// When the command started.
@@ -213,6 +217,7 @@ pub struct Attempt {
 
 /// What became of the command's descendants.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Cleanup {
     /// Whether any is left.
@@ -232,6 +237,7 @@ pub struct Cleanup {
 
 /// A descendant of the command.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Process {
     /// Its number in the workload's PID namespace.
@@ -244,6 +250,7 @@ pub struct Process {
 
 /// A lease that was live when the workload that asked for it ended.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Retained {
     /// The service's workload.
@@ -260,6 +267,7 @@ pub struct Retained {
 
 /// Leave for a service to outlive the task that started it.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Lease {
     /// Counts the starts of this name in this session. Never reused.
@@ -278,6 +286,7 @@ pub struct Lease {
 
 /// What held a workload.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Containment {
     /// The mechanism.
@@ -302,6 +311,7 @@ pub struct Containment {
 
 /// A container that a workload ran in.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct ContainerInfo {
     /// The engine's full ID for it.
@@ -312,6 +322,7 @@ pub struct ContainerInfo {
 
 /// What a workload used, over all of its attempts.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Usage {
     /// Time from start to end, without any time that the machine was asleep.
@@ -413,6 +424,11 @@ impl Record {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_schema_file_is_current() {
+        crate::schema_file::assert_current::<Record>("record.schema.json");
+    }
 
     #[test]
     fn a_record_from_a_later_release_is_still_read() {

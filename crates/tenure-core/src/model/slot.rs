@@ -14,6 +14,7 @@ const MAX_PLACES: u32 = 256;
 
 /// The slot that a workload asked for.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Slot {
     /// Its name, which all of the user's sessions share.

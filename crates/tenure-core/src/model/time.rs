@@ -60,6 +60,7 @@ pub fn format_duration(duration: Duration) -> String {
 
 /// A wall-clock time, shown in UTC to the millisecond. No timer depends on one.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema), schemars(extend("format" = "date-time")))]
 #[serde(try_from = "String")]
 pub struct Timestamp(Duration);
 

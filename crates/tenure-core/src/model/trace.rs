@@ -10,6 +10,7 @@ const KNOWN_FLAGS: u8 = 0b11;
 
 /// The trace that a workload joined. Ids are in lower-case hexadecimal.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Trace {
     /// The caller's trace.

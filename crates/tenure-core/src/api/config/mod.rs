@@ -1,6 +1,6 @@
 //! The two configuration files: a project's `tenure.toml`, and the user's own.
 //!
-//! `docs/config.md` describes them, and `docs/tenure.schema.json` is held to this parser by a test.
+//! `docs/config.md` describes them, and `docs/tenure.schema.json` is generated from `schema.rs`.
 
 mod audit;
 mod dotenv;
@@ -9,6 +9,8 @@ pub(crate) mod fuzz;
 mod graph;
 mod item;
 mod project;
+#[cfg(test)]
+mod schema;
 mod service;
 mod settings;
 mod source;

@@ -13,7 +13,7 @@ use crate::model::place::Place;
 use crate::workspace::place;
 
 /// `up` holds up to five descriptors for each, and a process usually gets 1,024.
-const MAX_SERVICES: usize = 128;
+pub(super) const MAX_SERVICES: usize = 128;
 
 #[derive(Debug)]
 pub struct Project {

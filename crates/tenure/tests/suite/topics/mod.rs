@@ -30,6 +30,7 @@ mod nested;
 mod pid1;
 mod ports;
 mod readiness;
+mod record_schema;
 mod records;
 mod report;
 mod retries;
@@ -83,6 +84,7 @@ pub fn all() -> Suite {
     pid1::register(&mut suite);
     ports::register(&mut suite);
     readiness::register(&mut suite);
+    record_schema::register(&mut suite);
     records::register(&mut suite);
     report::register(&mut suite);
     retries::register(&mut suite);
