@@ -2,6 +2,7 @@
 //!
 //! Clients start it outside the sandbox of their shell tool, so a service that it starts can last.
 
+mod arguments;
 mod catalogue;
 mod task;
 mod tools;

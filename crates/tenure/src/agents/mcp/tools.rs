@@ -4,7 +4,6 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tenure_core::api::caller::Caller;
@@ -15,7 +14,6 @@ use tenure_core::api::stop::Stopped;
 use tenure_core::api::{self};
 use tenure_core::model::error::{Cannot, Error, Result};
 use tenure_core::model::lease::parse_ttl;
-use tenure_core::model::names::Name;
 use tenure_core::model::origin::Tracked;
 use tenure_core::model::record::Record;
 use tenure_core::model::report::{Filter, Grade};
@@ -23,6 +21,7 @@ use tenure_core::model::spec::{OnExit, ServiceSpec, Spec};
 use tenure_core::model::text::{clip, without_colours};
 use tenure_core::model::time::parse_duration;
 
+use super::arguments;
 use super::task::{self, Tail};
 
 /// Nobody is at a keyboard to interrupt a command that hangs.
@@ -102,15 +101,7 @@ fn front_in(folder: Option<PathBuf>) -> Result<Command> {
 }
 
 fn run(call: &Call<'_>) -> Result<Answer> {
-    #[derive(Deserialize)]
-    #[serde(deny_unknown_fields)]
-    struct Arguments {
-        command: String,
-        name: Option<Name>,
-        cwd: Option<PathBuf>,
-        timeout: Option<String>,
-    }
-    let Arguments { command, name, cwd, timeout } = call.arguments()?;
+    let arguments::Run { command, name, cwd, timeout } = call.arguments()?;
     let (timeout, front) = (optional("timeout", timeout, parse_duration)?, front_in(cwd)?);
     let mut spec = Settings { timeout, ..Settings::default() }.apply_with_defaults(Spec { name, ..shell(command) })?;
     spec.timeout = spec.timeout.or(timeout.is_none().then_some(USUAL_TIMEOUT));
@@ -122,20 +113,8 @@ fn run(call: &Call<'_>) -> Result<Answer> {
 }
 
 fn serve(call: &Call<'_>) -> Result<Answer> {
-    #[derive(Deserialize)]
-    #[serde(deny_unknown_fields)]
-    struct Arguments {
-        name: Name,
-        command: String,
-        cwd: Option<PathBuf>,
-        port: Option<u16>,
-        ready: Option<String>,
-        ready_timeout: Option<String>,
-        ttl: Option<String>,
-        sources: Option<Vec<String>>,
-        reloads: Option<bool>,
-    }
-    let Arguments { name, command, cwd, port, ready, ready_timeout, ttl, sources, reloads } = call.arguments()?;
+    let arguments::Serve { name, command, cwd, port, ready, ready_timeout, ttl, sources, reloads } =
+        call.arguments()?;
     let (usual, caller, front) = (ServiceSpec::default(), call.caller_in(cwd.as_deref())?, front_in(cwd)?);
     let ready_timeout = optional("ready_timeout", ready_timeout, parse_duration)?.or(usual.ready_timeout);
     let service = ServiceSpec {
@@ -162,14 +141,7 @@ fn serve(call: &Call<'_>) -> Result<Answer> {
 }
 
 fn logs(call: &Call<'_>) -> Result<Answer> {
-    #[derive(Deserialize)]
-    #[serde(deny_unknown_fields)]
-    struct Arguments {
-        name: String,
-        tail: Option<usize>,
-        cwd: Option<PathBuf>,
-    }
-    let Arguments { name, tail, cwd } = call.arguments()?;
+    let arguments::Logs { name, tail, cwd } = call.arguments()?;
     let caller = call.caller_in(cwd.as_deref())?;
     let mut log = api::logs::open(&caller, &name.parse()?, false)?;
     let mut output = Tail::default();
@@ -178,13 +150,7 @@ fn logs(call: &Call<'_>) -> Result<Answer> {
 }
 
 fn port(call: &Call<'_>) -> Result<Answer> {
-    #[derive(Deserialize)]
-    #[serde(deny_unknown_fields)]
-    struct Arguments {
-        port: u16,
-        release: Option<bool>,
-    }
-    let Arguments { port, release } = call.arguments()?;
+    let arguments::Port { port, release } = call.arguments()?;
     let (state, released) = match (checked_port(port)?, release) {
         (port, Some(true)) => api::port::release(&call.caller, port),
         (port, _) => (api::port::inspect(&call.caller, port), Ok(())),
@@ -197,13 +163,7 @@ fn port(call: &Call<'_>) -> Result<Answer> {
 }
 
 fn stop(call: &Call<'_>) -> Result<Answer> {
-    #[derive(Deserialize)]
-    #[serde(deny_unknown_fields)]
-    struct Arguments {
-        name: String,
-        cwd: Option<PathBuf>,
-    }
-    let Arguments { name, cwd } = call.arguments()?;
+    let arguments::Stop { name, cwd } = call.arguments()?;
     let Stopped { records, had_ended } = api::stop::stop(&call.caller_in(cwd.as_deref())?, &name.parse()?)?;
     if had_ended {
         call.caller.warn(format!("nothing was stopped: {name} had already ended"));
@@ -213,12 +173,7 @@ fn stop(call: &Call<'_>) -> Result<Answer> {
 }
 
 fn report(call: &Call<'_>) -> Result<Answer> {
-    #[derive(Deserialize)]
-    #[serde(deny_unknown_fields)]
-    struct Arguments {
-        since: Option<String>,
-    }
-    let Arguments { since } = call.arguments()?;
+    let arguments::Report { since } = call.arguments()?;
     let report = api::report::full(&call.caller, optional("since", since, parse_duration)?, &Filter::default());
     Ok(Answer { is_good: true, value: json!(report) })
 }

@@ -155,7 +155,7 @@ fn malformed_input_costs_only_itself(world: &World) {
     }
     assert!(!world.path("ran").exists());
 
-    // The schemas are written apart from the code that reads the arguments.
+    // Each tool must be listed with the type that it reads its arguments into.
     let tools = client.ask("tools/list", json!({}))["result"]["tools"].as_array().unwrap().clone();
     assert_eq!(tools.len(), 6);
     for tool in tools {
