@@ -17,9 +17,8 @@ pub(crate) fn judge(subject: &str, texts: &[String], any_program: bool, rules: &
             _ => {}
         }
     }
-    let commands = launcher::commands(&starts.join("\n"), Language::Shell);
-    let mut work =
-        commands.iter().map(|command| &command.words[..]).filter(|words| !launcher::needs_no_slice(words, rules));
+    let commands: Vec<_> = starts.into_iter().flat_map(commands_in).collect();
+    let mut work = commands.iter().filter(|words| !launcher::needs_no_slice(words, rules));
     if !work.any(|words| any_program || rules.is_agent(words) || rules.is_agent(launcher::after_dashes(words))) {
         return None;
     }
@@ -37,6 +36,21 @@ pub(crate) fn judge(subject: &str, texts: &[String], any_program: bool, rules: &
         )),
         _ => None,
     }
+}
+
+/// The words of each command in an `ExecStart=`. systemd quotes as a shell does, but it also takes lines that no
+/// shell would, such as one with a bare bracket. Those are split at spaces.
+fn commands_in(start: &str) -> Vec<Vec<String>> {
+    let mut commands = Vec::new();
+    for command in launcher::commands(start, Language::Shell) {
+        if !command.words.is_empty() {
+            commands.push(command.words);
+        }
+    }
+    if commands.is_empty() {
+        commands.push(start.split_whitespace().map(|word| word.trim_matches(['"', '\'']).to_owned()).collect());
+    }
+    commands
 }
 
 #[cfg(test)]
@@ -57,6 +71,12 @@ mod tests {
         assert_eq!(kind(&[agent, "#Slice=agent.slice\n[Install]\nSlice=agent.slice"], false), missing);
         assert_eq!(kind(&[agent, "Slice=human.slice"], false), Some(Kind::RouteToHuman));
         assert_eq!(kind(&["ExecStart=tenure session run -- codex"], false), missing);
+    }
+
+    #[test]
+    fn a_line_that_no_shell_would_take_is_still_judged() {
+        assert_eq!(kind(&["ExecStart=/bin/claude -p fix (all)"], false), Some(Kind::UnitWithoutSlice));
+        assert_eq!(kind(&["ExecStart=earlyoom --avoid ^(sshd)$"], true), None);
     }
 
     #[test]

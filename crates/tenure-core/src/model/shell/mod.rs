@@ -1,7 +1,9 @@
 //! A shell line as a list of simple commands, with what flows into each. Nothing is run.
 
+mod embedded;
 pub mod folder;
 mod heredocs;
+pub mod script;
 pub(crate) mod steps;
 
 use std::collections::{BTreeSet, HashMap};
@@ -107,22 +109,30 @@ fn parse(line: &str) -> Option<(Vec<Node>, Vec<heredocs::Body>)> {
 
 /// The parser's time grows steeply with the depth of substitutions, and its stack with any nesting.
 fn is_within_limits(line: &str) -> bool {
-    let mut depths = line.bytes().scan(0usize, |depth, byte| {
-        *depth = match byte {
-            b'(' | b'{' => *depth + 1,
-            b')' | b'}' => depth.saturating_sub(1),
-            _ => *depth,
-        };
-        Some(*depth)
-    });
     let may_nest = ["if", "elif", "while", "until", "for", "select", "case", "function", "coproc", "time", "!"];
     let mut keywords = line.split(|c: char| !c.is_alphanumeric() && c != '!').filter(|word| may_nest.contains(word));
     let chaining: &[u8] = if line.contains("((") { b";&|-+!~=?*" } else { b";&|" };
     let operators = line.bytes().filter(|byte| chaining.contains(byte)).count();
     line.len() <= MAX_LINE
         && operators <= MAX_OPERATORS
-        && depths.all(|depth| depth <= MAX_BRACKETS)
+        && !brackets_nest_deeper_than(line, MAX_BRACKETS)
         && keywords.nth(MAX_KEYWORDS).is_none()
+}
+
+/// Brackets in quotes and comments count too, since the text has not been parsed yet.
+fn brackets_nest_deeper_than(text: &str, limit: usize) -> bool {
+    let mut depth = 0usize;
+    for byte in text.bytes() {
+        match byte {
+            b'(' | b'{' => depth += 1,
+            b')' | b'}' => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+        if depth > limit {
+            return true;
+        }
+    }
+    false
 }
 
 #[derive(Default)]

@@ -203,20 +203,21 @@ impl Source<'_> {
             return Vec::from_iter(self.argument_list(before, here).map(|command| Command { line, ..command }));
         }
         match before {
-            [.., Name("$")] => shell::commands(&self.filled(text), line, 0),
+            [.., Name("$")] => shell::commands(&self.filled(text), line),
             [.., Name(function), Mark('(')] if TAKING_A_LINE.contains(function) => self.shell_line(here, line),
             [.., Text(flag), Mark(',')] if flag == "-c" || flag == "-lc" => self.shell_line(here, line),
             // A line that is assigned once is judged where it is used.
             [.., Name(name), Mark('=')] if text.starts_with(RUNNER) && self.constants.get(*name) == Some(&None) => {
-                let commands = shell::commands(&self.filled(text), line, 0).into_iter();
-                commands.filter(|command| command.words.len() > 1).map(|it| Command { stored: true, ..it }).collect()
+                let commands = shell::commands(&self.filled(text), line).into_iter();
+                let commands = commands.filter(|command| command.words.len() > 1 || command.unread);
+                commands.map(|it| Command { stored: true, ..it }).collect()
             }
             _ => Vec::new(),
         }
     }
 
     fn shell_line(&self, here: &[Token<'_>], line: usize) -> Vec<Command> {
-        items(here).0.first().map(|item| shell::commands(&self.word(item), line, 0)).unwrap_or_default()
+        items(here).0.first().map(|item| shell::commands(&self.word(item), line)).unwrap_or_default()
     }
 
     /// `["systemd-run", …]`, `("systemd-run", […])` or `("systemd-run", …)`.
@@ -235,6 +236,6 @@ impl Source<'_> {
         let is_joined = matches!(after, [Mark('+'), ..] | [Mark('.'), Name("concat"), ..]);
         let stored = is_joined || matches!(before, [.., Mark('=') | Name("return"), Mark('[')]);
         words.extend(is_joined.then(|| UNKNOWN.to_string()));
-        words.get(1)?.starts_with(['-', UNKNOWN]).then_some(Command { line: 0, words, stored })
+        words.get(1)?.starts_with(['-', UNKNOWN]).then_some(Command { line: 0, words, stored, unread: false })
     }
 }

@@ -5,15 +5,14 @@ mod shell;
 #[cfg(test)]
 mod tests;
 
+use std::collections::HashSet;
+
+use tenure_core::model::shell::script::UNKNOWN;
 use tenure_core::model::slice::SliceName;
 use tenure_core::model::text::base_name;
 
 use super::rules::{Finding, Kind, Rules, Verdict, is_shell};
 
-/// Stands in a word for a part that is known only when the launcher runs.
-const UNKNOWN: char = '\0';
-/// Lines within strings within lines.
-const MAX_NESTING: u32 = 16;
 const RUNNER: &str = "systemd-run";
 /// The options of `systemd-run` whose value may be the next word.
 const WITH_VALUE: &[&str] = &[
@@ -89,11 +88,13 @@ pub(super) struct Command {
     pub words: Vec<String>,
     /// It is put in a variable, where more may be added to it.
     stored: bool,
+    /// It has no words, and stands for a line that names the runner in a script that could not be parsed.
+    unread: bool,
 }
 
 pub(super) fn commands(text: &str, language: Language) -> Vec<Command> {
     match language {
-        Language::Shell => shell::commands(text, 1, 0),
+        Language::Shell => shell::commands(text, 1),
         _ => code::commands(text, language),
     }
 }
@@ -106,7 +107,8 @@ pub(crate) fn judge(path: &str, text: &str, language: Language, rules: &Rules) -
         let reason = "it asks systemd for a unit directly, and the file names no slice";
         findings.push(Verdict::Unknown.of(Kind::ScopeWithoutSlice, subject, reason, "pass the Slice property"));
     }
-    for command in if text.contains(RUNNER) { commands(text, language) } else { Vec::new() } {
+    let commands = if text.contains(RUNNER) { commands(text, language) } else { Vec::new() };
+    for command in &commands {
         let Some(call) = arguments(&command.words).and_then(Call::read) else { continue };
         let kind = if call.is_scope { Kind::ScopeWithoutSlice } else { Kind::UnitWithoutSlice };
         let subject = format!("{path}:{}", command.line);
@@ -129,6 +131,16 @@ pub(crate) fn judge(path: &str, text: &str, language: Language, rules: &Rules) -
                 Some(Verdict::Escape.of(kind, &subject, reason, "add --slice=agent, or use `tenure run --slice agent`"))
             }
         });
+    }
+    let mut judged: HashSet<String> = findings.iter().map(|finding| finding.subject.clone()).collect();
+    for command in commands.iter().filter(|command| command.unread) {
+        let subject = format!("{path}:{}", command.line);
+        if judged.insert(subject.clone()) {
+            let reason = "this line names systemd-run, in a script that is no valid Bash or is too large to parse";
+            let fix =
+                "check the script with `bash -n`, move the call to a script of its own, or accept this in the config";
+            findings.push(Verdict::Unknown.of(Kind::Unread, subject, reason, fix));
+        }
     }
     findings
 }

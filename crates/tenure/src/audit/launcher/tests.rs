@@ -111,6 +111,26 @@ fn a_finding_has_its_line_and_kind() {
 }
 
 #[test]
+fn a_script_that_does_not_parse_never_passes_a_call() {
+    let found = |text: &str, language| -> Vec<_> {
+        let findings = judge("f", text, language, &Rules::default());
+        findings.into_iter().map(|it| (it.subject, it.verdict, it.kind)).collect()
+    };
+    let unread = |line: usize| (format!("f:{line}"), Verdict::Unknown, Kind::Unread);
+    let zsh = "for f (*.txt) print $f\n# systemd-run is used below \\\n";
+    assert_eq!(found(zsh, Shell), []);
+    assert_eq!(found(&format!("{zsh}systemd-run \\\n --slice=agent job"), Shell), [unread(3)]);
+    assert_eq!(
+        found(&format!("{zsh}systemd-run \\\n job\nRUN=systemd-run"), Shell),
+        [("f:3".into(), Verdict::Escape, Kind::UnitWithoutSlice), unread(5)]
+    );
+    assert_eq!(found("\nsh -c 'if systemd-run job'", Shell), [unread(2)]);
+    assert_eq!(found("\nx=`if systemd-run job`", Shell), [unread(2)]);
+    assert_eq!(found("\nos.system('systemd-run job (')", Python), [unread(2)]);
+    assert_eq!(found("line = 'systemd-run \"'\nline += job", Python), [unread(1)]);
+}
+
+#[test]
 fn endless_nesting_and_doubling_are_survived() {
     for start in ["\"$(".repeat(50_000) + &")\"".repeat(50_000), format!("a=x\n{}", "a=$a$a\n".repeat(100))] {
         assert!(judge("f", &format!("systemd-run --scope job\n{start}"), Shell, &Rules::default()).len() == 1);

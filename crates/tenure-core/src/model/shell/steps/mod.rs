@@ -10,8 +10,8 @@ use std::collections::BTreeMap;
 use rable::{ListOperator, Node, NodeKind};
 
 use self::route::Route;
-use self::substitutions::Quotes;
 use self::tree::{Item, always_exits_with_failure, flatten, is_group, redirects_of_group};
+use super::embedded::Quotes;
 use super::folder::{self, Folders};
 use super::heredocs::Body;
 use super::{MAX_COMMANDS, MAX_NESTING, parse};

@@ -3,6 +3,7 @@
 use rable::{Node, NodeKind};
 
 use super::{Reader, Status};
+use crate::model::shell::embedded::{self, Quotes};
 use crate::model::shell::{MAX_COMMANDS, unquote};
 
 impl Reader<'_> {
@@ -82,62 +83,15 @@ impl Reader<'_> {
 
     /// Reads each `$(…)` and each pair of backticks in text that the parser has not looked into.
     pub(super) fn substitutions(&mut self, text: &str, quotes: Quotes) {
-        let (mut rest, mut in_double_quotes) = (text, false);
-        while let Some(start) = rest.find(['\\', '\'', '"', '`', '$']) {
+        for script in embedded::scripts(text, quotes) {
             if self.steps.len() > MAX_COMMANDS {
                 return;
             }
-            let (sign, after) = rest[start..].split_at(1);
-            rest = after;
-            match sign {
-                "\\" => rest = after.strip_prefix(|_: char| true).unwrap_or(after),
-                "\"" => in_double_quotes = !in_double_quotes,
-                "'" if quotes == Quotes::Protect && !in_double_quotes => {
-                    rest = after.split_once('\'').map_or("", |(_, rest)| rest);
-                }
-                "`" => {
-                    let script;
-                    (script, rest) = after.split_once('`').unwrap_or((after, ""));
-                    self.masked_script(script);
-                }
-                "$" if after.starts_with('(') && !after.starts_with("((") => {
-                    let script;
-                    (script, rest) = split_at_closing_bracket(&after[1..]);
-                    self.masked_script(script);
-                }
-                _ => {}
-            }
+            self.masked_script(script);
         }
     }
 
     fn masked_script(&mut self, script: &str) {
         self.subshell(Status::MASKED, |reader| reader.script(script, Status::MASKED));
     }
-}
-
-/// What single quotes mean in some text.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Quotes {
-    /// Nothing between them is substituted.
-    Protect,
-    /// They are characters like any other, as in a here-document.
-    Plain,
-}
-
-/// The text before the first `)` that nothing in it has opened, and the text after that.
-fn split_at_closing_bracket(text: &str) -> (&str, &str) {
-    let (mut depth, mut quote, mut is_escaped) = (0usize, None, false);
-    for (place, c) in text.char_indices() {
-        match (c, quote) {
-            _ if is_escaped => is_escaped = false,
-            ('\\', None | Some('"')) => is_escaped = true,
-            ('\'' | '"', None) => quote = Some(c),
-            (_, Some(open)) if c == open => quote = None,
-            ('(', None) => depth += 1,
-            (')', None) if depth == 0 => return (&text[..place], &text[place + 1..]),
-            (')', None) => depth -= 1,
-            _ => {}
-        }
-    }
-    (text, "")
 }
