@@ -57,12 +57,19 @@ use crate::audit;
 use crate::stack::{down, env, up};
 use crate::{export, proxy, top};
 
-/// Declares the verbs. Each one's flags are built only if it is the one that was given, so that
-/// `run` does not pay for the others.
+/// Declares the verbs, each with its module and its line in the help.
 macro_rules! verbs {
     ($($name:literal => $module:ident: $about:literal,)*) => {
-        fn command() -> clap::Command {
-            root()$(.subcommand(clap::Command::new($name).about($about).defer(|verb| $module::Arguments::augment_args(verb).about($about).long_about(None))))*
+        const VERBS: &[&str] = &[$($name),*];
+
+        /// The parser of one verb. clap builds its flags only when it needs them.
+        fn verb(name: &str) -> Option<clap::Command> {
+            let (name, about, add_flags): (_, _, fn(clap::Command) -> clap::Command) = match name {
+                // Adding the flags replaces the description with a struct's comment, so it is set again.
+                $($name => ($name, $about, |verb| $module::Arguments::augment_args(verb).about($about).long_about(None)),)*
+                _ => return None,
+            };
+            Some(clap::Command::new(name).about(about).defer(add_flags))
         }
 
         fn dispatch(name: &str, matches: &clap::ArgMatches, common: &Common) -> Result<Result<u8>, clap::Error> {
@@ -141,6 +148,23 @@ fn root() -> clap::Command {
         .after_help("Example:\n  tenure run --timeout 10m -- npm test")
 }
 
+/// The parser of every verb.
+fn command() -> clap::Command {
+    root().subcommands(VERBS.iter().filter_map(|name| verb(name)))
+}
+
+/// Declaring every verb is a large part of a short run, so a line that starts with a verb is first given to a parser
+/// that knows that verb alone. Help and errors always come from the whole parser, because they may name other verbs.
+fn parse(words: &[OsString]) -> Result<clap::ArgMatches, clap::Error> {
+    if let Some(name) = words.get(1).and_then(|word| word.to_str())
+        && let Some(verb) = verb(name)
+        && let Ok(matches) = root().subcommand(verb).try_get_matches_from(words)
+    {
+        return Ok(matches);
+    }
+    command().try_get_matches_from(words)
+}
+
 /// The message quotes arguments, which may hold anything. They are escaped before it is laid out,
 /// while their line ends can still be told from its own.
 fn describe_misuse(mut usage: clap::Error) -> String {
@@ -158,7 +182,7 @@ fn describe_misuse(mut usage: clap::Error) -> String {
 fn take(shortcut: Shortcut<'_>) -> Result<u8> {
     let common = Common { session: None };
     match shortcut {
-        Shortcut::Run { timeout, command } => run::main(run::Arguments::plain(timeout, command.to_vec()), &common),
+        Shortcut::Run(line) => run::main(run::Arguments::from(line), &common),
         Shortcut::Port { port, json } => {
             port::main(port::Arguments { port, release: false, format: Format { json } }, &common)
         }
@@ -169,7 +193,7 @@ fn take(shortcut: Shortcut<'_>) -> Result<u8> {
 // Inlined, every verb would add to the code and the stack that a shortcut has to fault in.
 #[inline(never)]
 fn parse_and_dispatch(words: &[OsString]) -> Result<Result<u8>, clap::Error> {
-    let matches = command().try_get_matches_from(words)?;
+    let matches = parse(words)?;
     let (name, arguments) = matches.subcommand().unwrap_or(("", &matches));
     dispatch(name, arguments, &Common::from_arg_matches(&matches)?)
 }
@@ -205,5 +229,21 @@ mod tests {
     #[test]
     fn the_flags_are_consistent() {
         super::command().debug_assert();
+    }
+
+    #[test]
+    fn a_line_means_the_same_with_one_verb_declared_as_with_all() {
+        let endings = ["", "--help", "--jsno", "--json", "web", "--session s web", "--name n -- true", "run -- true"];
+        let mut accepted = 0;
+        for first in super::VERBS.iter().chain(&["help", "rnu", "--session s ps", "--version"]) {
+            for ending in endings {
+                let line = format!("tenure {first} {ending}");
+                let words: Vec<_> = line.split_whitespace().map(std::ffi::OsString::from).collect();
+                let expected = super::command().try_get_matches_from(&words).map_err(|error| error.to_string());
+                assert_eq!(super::parse(&words).map_err(|error| error.to_string()), expected, "{line}");
+                accepted += usize::from(expected.is_ok());
+            }
+        }
+        assert!(accepted > super::VERBS.len(), "{accepted}");
     }
 }

@@ -113,8 +113,8 @@ pub(super) fn parse_label(text: &str) -> Result<(String, String)> {
 
 impl RunOptions {
     /// As if no other flag were given. So no flag may have a default that only clap knows.
-    pub fn plain(timeout: Option<Duration>, command: Vec<OsString>) -> Self {
-        Self { timeout, command, ..Self::default() }
+    pub fn plain(timeout: Option<Duration>, quiet: bool, command: Vec<OsString>) -> Self {
+        Self { timeout, quiet, command, ..Self::default() }
     }
 
     /// `base` holds the verb's own defaults. The record's path is tried here, before anything starts.

@@ -7,6 +7,7 @@ use tenure_core::model::spec::Spec;
 
 use super::Common;
 use super::options::RunOptions;
+use super::shortcut::RunLine;
 
 #[derive(Args)]
 pub(super) struct Arguments {
@@ -17,9 +18,9 @@ pub(super) struct Arguments {
     options: RunOptions,
 }
 
-impl Arguments {
-    pub fn plain(timeout: Option<std::time::Duration>, command: Vec<std::ffi::OsString>) -> Self {
-        Self { name: None, options: RunOptions::plain(timeout, command) }
+impl From<RunLine<'_>> for Arguments {
+    fn from(line: RunLine<'_>) -> Self {
+        Self { name: line.name, options: RunOptions::plain(line.timeout, line.quiet, line.command.to_vec()) }
     }
 }
 

@@ -1,29 +1,36 @@
-//! The commonest command lines, recognised without building the parser, which takes a sixth of a run.
+//! The commonest command lines, recognised without clap, because even one verb's parser adds to a short run.
 //!
-//! Anything else is the parser's, and so is every mistake.
+//! Any other line, and any line with a mistake in it, is left to clap.
 
 use std::ffi::OsString;
 use std::time::Duration;
 
+use tenure_core::model::names::Name;
 use tenure_core::model::time::parse_duration;
 
 use crate::agents::client::Client;
 
 #[derive(Debug, PartialEq)]
 pub(super) enum Shortcut<'a> {
-    Run { timeout: Option<Duration>, command: &'a [OsString] },
+    Run(RunLine<'a>),
     Port { port: u16, json: bool },
     Hook(Client),
+}
+
+/// `run [--name NAME] [--timeout DURATION] [--quiet] -- COMMAND…`, with the flags in any order.
+#[derive(Debug, Default, PartialEq)]
+pub(super) struct RunLine<'a> {
+    pub name: Option<Name>,
+    pub timeout: Option<Duration>,
+    pub quiet: bool,
+    pub command: &'a [OsString],
 }
 
 /// `words` start with the verb.
 pub(super) fn recognise(words: &[OsString]) -> Option<Shortcut<'_>> {
     let (verb, rest) = words.split_first()?;
     match (verb.to_str()?, rest) {
-        ("run", [dashes, command @ ..]) if dashes == "--" => run(None, command),
-        ("run", [flag, timeout, dashes, command @ ..]) if flag == "--timeout" && dashes == "--" => {
-            run(Some(parse_duration(timeout.to_str()?).ok()?), command)
-        }
+        ("run", _) => run(rest).map(Shortcut::Run),
         ("port", [number]) => port(number, false),
         ("port", [number, flag] | [flag, number]) if flag == "--json" => port(number, true),
         ("hook", [client]) => client.to_str()?.parse().ok().map(Shortcut::Hook),
@@ -31,8 +38,24 @@ pub(super) fn recognise(words: &[OsString]) -> Option<Shortcut<'_>> {
     }
 }
 
-fn run(timeout: Option<Duration>, command: &[OsString]) -> Option<Shortcut<'_>> {
-    (!command.is_empty()).then_some(Shortcut::Run { timeout, command })
+fn run(words: &[OsString]) -> Option<RunLine<'_>> {
+    let mut line = RunLine::default();
+    let mut words = words.iter();
+    loop {
+        // clap refuses a flag that is given twice, so each is taken only once here.
+        match words.next()?.to_str()? {
+            "--name" if line.name.is_none() => line.name = Some(value(words.next()?)?.parse().ok()?),
+            "--timeout" if line.timeout.is_none() => line.timeout = Some(parse_duration(value(words.next()?)?).ok()?),
+            "--quiet" | "-q" if !line.quiet => line.quiet = true,
+            "--" if !words.as_slice().is_empty() => return Some(RunLine { command: words.as_slice(), ..line }),
+            _ => return None,
+        }
+    }
+}
+
+/// The value of a flag, unless clap might take it for another flag.
+fn value(word: &OsString) -> Option<&str> {
+    word.to_str().filter(|text| !text.starts_with('-'))
 }
 
 fn port(number: &OsString, json: bool) -> Option<Shortcut<'static>> {
@@ -44,41 +67,71 @@ fn port(number: &OsString, json: bool) -> Option<Shortcut<'static>> {
 mod tests {
     use super::*;
 
-    const WORDS: [&str; 14] =
-        ["run", "port", "hook", "--", "--timeout", "--json", "--help", "claude", "10m", "80", "0", "-1", "65536", ""];
+    /// Every line that starts with `verb` and goes on with up to `length` of these `parts`.
+    fn lines(verb: &str, parts: &[&str], length: usize) -> Vec<Vec<OsString>> {
+        let mut all = vec![vec![OsString::from(verb)]];
+        let mut shorter = 0..1;
+        for _ in 0..length {
+            for index in shorter.clone() {
+                for part in parts {
+                    let mut line = all[index].clone();
+                    line.extend(part.split(' ').map(OsString::from));
+                    all.push(line);
+                }
+            }
+            shorter = shorter.end..all.len();
+        }
+        all
+    }
 
-    /// The verb, the command, the timeout, and the port with `--json`.
-    type Meaning = (String, Vec<OsString>, Option<Duration>, Option<(u16, bool)>);
-
-    /// What the parser makes of a command line that has none but a shortcut's flags.
-    fn parsed(words: &[OsString]) -> Meaning {
-        let all = std::iter::once("tenure".into()).chain(words.iter().cloned());
-        let matches = super::super::command().try_get_matches_from(all).unwrap();
-        let (verb, given) = matches.subcommand().unwrap();
-        let command = given.try_get_many("command").ok().flatten().into_iter().flatten().cloned().collect();
-        let port = given.try_get_one("port").ok().flatten().map(|port| (*port, given.get_flag("json")));
-        (verb.into(), command, given.try_get_one("timeout").ok().flatten().copied(), port)
+    /// What clap makes of the verb's flags. It must accept the line.
+    fn parsed(line: &[OsString]) -> clap::ArgMatches {
+        let words = [&["tenure".into()], line].concat();
+        let mut matches = super::super::parse(&words).unwrap_or_else(|error| panic!("{line:?}: {error}"));
+        matches.remove_subcommand().unwrap().1
     }
 
     #[test]
-    fn a_shortcut_means_what_the_parser_would_say() {
-        let mut lines = vec![Vec::<OsString>::new()];
-        let mut recognised = 0;
-        for _ in 0..5 {
-            let longer = |line: &Vec<OsString>| WORDS.map(|word| [&line[..], &[word.into()]].concat());
-            lines = lines.iter().flat_map(longer).filter(|line| WORDS[..3].iter().any(|it| line[0] == *it)).collect();
-            // Every command is alike after its second word.
-            for line in lines.iter().filter(|line| line.len() < 5 || line[1] != "--") {
-                let expected = match recognise(line) {
-                    Some(Shortcut::Run { timeout, command }) => ("run".into(), command.to_vec(), timeout, None),
-                    Some(Shortcut::Port { port, json }) => ("port".into(), Vec::new(), None, Some((port, json))),
-                    Some(Shortcut::Hook(_)) => ("hook".into(), Vec::new(), None, None),
-                    None => continue,
-                };
-                assert_eq!(parsed(line), expected, "{line:?}");
-                recognised += 1;
-            }
+    fn a_shortcut_for_run_means_what_clap_would_say() {
+        let parts = ["--name", "--name web", "--timeout", "--timeout 10m", "--quiet", "-q", "--", "-- true", "-1", ""];
+        let mut with_every_flag = 0;
+        for line in lines("run", &parts, 4) {
+            let Some(Shortcut::Run(found)) = recognise(&line) else { continue };
+            let given = parsed(&line);
+            let command: Vec<OsString> = given.get_many("command").unwrap().cloned().collect();
+            let expected = RunLine {
+                name: given.get_one("name").cloned(),
+                timeout: given.get_one("timeout").copied(),
+                quiet: given.get_flag("quiet"),
+                command: &command,
+            };
+            assert_eq!(found, expected, "{line:?}");
+            with_every_flag += usize::from(found.name.is_some() && found.timeout.is_some() && found.quiet);
         }
-        assert!(recognised > 200, "{recognised}");
+        // Three flags have six orders, and `--quiet` has two spellings.
+        assert_eq!(with_every_flag, 12);
+    }
+
+    #[test]
+    fn a_shortcut_for_port_means_what_clap_would_say() {
+        let mut recognised = 0;
+        for line in lines("port", &["80", "0", "-1", "65536", "", "--json", "--help", "--"], 3) {
+            let Some(Shortcut::Port { port, json }) = recognise(&line) else { continue };
+            let given = parsed(&line);
+            assert_eq!((Some(&port), json), (given.get_one("port"), given.get_flag("json")), "{line:?}");
+            recognised += 1;
+        }
+        assert_eq!(recognised, 3);
+    }
+
+    #[test]
+    fn a_shortcut_for_hook_means_what_clap_would_say() {
+        let mut recognised = 0;
+        for line in lines("hook", &["claude", "codex", "other", "", "--help", "--"], 2) {
+            let Some(Shortcut::Hook(client)) = recognise(&line) else { continue };
+            assert_eq!(parsed(&line).get_one("client"), Some(&client), "{line:?}");
+            recognised += 1;
+        }
+        assert_eq!(recognised, 2);
     }
 }
