@@ -59,7 +59,7 @@ impl Report {
         };
         self.missed += usize::from(!met);
         let verdict = if goal.is_empty() { goal } else { format!("{} ({goal})", if met { "ok" } else { "MISSED" }) };
-        println!("  {what:<58} {value:>8.2} {unit:<3} {verdict:<22} {detail}");
+        println!("  {what:<62} {value:>8.2} {unit:<3} {verdict:<22} {detail}");
     }
 
     pub fn ratio(&mut self, what: &str, time: Duration, peer: Duration, target: Target) {
@@ -67,6 +67,6 @@ impl Report {
     }
 
     pub fn skipped(&self, what: &str, why: &str) {
-        println!("  {what:<58} skipped: {why}");
+        println!("  {what:<62} skipped: {why}");
     }
 }

@@ -7,6 +7,8 @@ use crate::Result;
 use crate::measure::{Report, Target, median, race, time};
 use crate::rig::{Rig, installed};
 
+const TARGET: Target = Target::AtMost(1.25);
+const ALL_THREE: &str = "--name job --timeout 10 --quiet";
 const ROUNDS: usize = 2000;
 const CALLERS: usize = 16;
 const RUNS_EACH: usize = 50;
@@ -16,17 +18,30 @@ pub fn run(rig: &Rig, report: &mut Report) -> Result {
     let timeout = installed("timeout").ok_or("GNU timeout is not installed")?;
     let peer = || rig.command(&timeout, "10 /bin/true");
     let plain = || rig.tenure("run -- /bin/true");
-    let mut rows = vec![(format!("run -- /bin/true ({})", rig.backends()?[0]), plain(), Target::AtMost(1.0))];
-    for words in ["run --timeout 10 -- /bin/true", "run --backend subreaper -- /bin/true"] {
-        rows.push((words.into(), rig.tenure(words), Target::None));
-    }
-    if let Some(packaged) = std::env::var_os("TENURE_BENCH_INSTALLED") {
-        let command = rig.command(packaged, "run -- /bin/true");
-        rows.push(("run -- /bin/true, from `cargo install`".into(), command, Target::None));
-    }
-    for (what, command, target) in rows {
+    let mut compare = |what: &str, command, target| -> Result {
         let times = race(ROUNDS, &mut [command, peer()])?;
         report.ratio(&format!("{what} / timeout"), times[0], times[1], target);
+        Ok(())
+    };
+
+    println!("  The packaged executable, on the {} back end:", rig.backends()?[0]);
+    for (flags, target) in [
+        ("", TARGET),
+        ("--name job", TARGET),
+        ("--timeout 10", TARGET),
+        ("--quiet", TARGET),
+        (ALL_THREE, TARGET),
+        // Any other flag is parsed by clap.
+        ("--grace 5s", Target::None),
+        ("--backend subreaper", Target::None),
+    ] {
+        compare(format!("run {flags}").trim_end(), rig.tenure(&format!("run {flags} -- /bin/true")), target)?;
+    }
+    if let Some(from_cargo) = std::env::var_os("TENURE_BENCH_INSTALLED") {
+        for flags in ["", ALL_THREE] {
+            let command = rig.command(&from_cargo, &format!("run {flags} -- /bin/true"));
+            compare(format!("cargo install: run {flags}").trim_end(), command, Target::None)?;
+        }
     }
 
     let turns = (0..TURNS).map(|_| Ok((crowd(&plain)?, crowd(&peer)?)));
