@@ -20,15 +20,23 @@ jobs:
     steps:
       - uses: actions/checkout@v5
       - run: rustup toolchain install 1.95 --profile minimal && rustup default 1.95
-      - run: cargo build --release --locked --package tenure --package tenure-conform
+      # musl's package has the licence text for the third-party notices.
+      - run: sudo apt-get update && sudo apt-get install --yes musl-tools
+      - name: Build the executable and the observer
+        shell: bash
+        run: |
+          tenure=$(scripts/build-release | tail -n 1)
+          install -D "$tenure" built/bin/tenure
+          cargo install --locked --path crates/tenure-conform --root built
       - name: The tag is the version
-        run: test "$(target/release/tenure --version)" = "tenure ${GITHUB_REF_NAME#v}"
-      - run: scripts/check-conform target/release
-      - run: scripts/check-packages target/release
+        run: test "$(built/bin/tenure --version)" = "tenure ${GITHUB_REF_NAME#v}"
+      - run: TENURE_TEST_BINARY=$PWD/built/bin/tenure cargo test --locked --package tenure --test suite
+      - run: scripts/check-conform built/bin
+      - run: scripts/check-packages built/bin
       - uses: actions/upload-artifact@v5
         with:
           name: ${{ matrix.machine }}
-          path: target/release/tenure
+          path: built/bin/tenure
 
   release:
     needs: build
@@ -37,6 +45,9 @@ jobs:
       contents: write
     steps:
       - uses: actions/checkout@v5
+      # The third-party notices come from the toolchain, the crates' sources and musl's package.
+      - run: rustup toolchain install 1.95 --profile minimal && rustup default 1.95
+      - run: sudo apt-get update && sudo apt-get install --yes musl
       - uses: actions/download-artifact@v6
         with:
           path: built

@@ -22,3 +22,9 @@ jobs:
       - run: rustup toolchain install 1.95 --profile minimal --component clippy && rustup default 1.95
       - run: cargo clippy --locked --workspace --all-targets -- -D warnings
       - run: cargo test --locked --workspace
+      - name: The suite, on the executable that the packages carry
+        if: runner.os == 'Linux'
+        shell: bash
+        run: |
+          tenure=$(scripts/build-release | tail -n 1)
+          TENURE_TEST_BINARY=$tenure cargo test --locked --workspace --test suite
