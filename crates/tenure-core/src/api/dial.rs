@@ -15,7 +15,7 @@ use crate::store::live::{Entry, Live};
 use crate::workspace::place;
 
 /// On loopback only a full backlog makes a connection wait.
-const CONNECT_PATIENCE: Duration = Duration::from_secs(10);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A generation, and the listeners that it was seen to hold.
 #[derive(Clone)]
@@ -59,7 +59,7 @@ pub(super) fn dial(store: &Store, route: &Route, earlier: Option<Proof>) -> Resu
 
     // Looked at on both sides of the connection, since the port can change hands at any moment.
     let inodes = own_listeners(store, &id, address, &known)?;
-    let stream = TcpStream::connect_timeout(&address, CONNECT_PATIENCE).map_err(|error| match error.kind() {
+    let stream = TcpStream::connect_timeout(&address, CONNECT_TIMEOUT).map_err(|error| match error.kind() {
         std::io::ErrorKind::ConnectionRefused | std::io::ErrorKind::ConnectionReset => Obstacle::NotListening,
         _ => Obstacle::Unproven(format!("cannot connect to {address}: {error}")),
     })?;

@@ -26,7 +26,7 @@ use crate::store::Store;
 use crate::store::live::Live;
 
 /// How long keepers have to record their own workloads before the rest is killed. Afterwards they have twice that.
-const RECORD_PATIENCE: Duration = Duration::from_secs(5);
+const RECORD_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Debug, Serialize)]
 pub struct Slice {
@@ -195,7 +195,7 @@ pub fn kill(caller: &Caller, slice: SliceName) -> Result<Killed> {
     let unrecorded = |why| Error::unknown(format!("{slice} was killed, but its records are not known: {why}"));
     let (store, workloads) = asked.map_err(unrecorded)?;
     let record = |(live, early): (Live, Option<Record>)| {
-        early.map_or_else(|| guard::stop::await_record(store, &live, Some(2 * RECORD_PATIENCE)), Ok)
+        early.map_or_else(|| guard::stop::await_record(store, &live, Some(2 * RECORD_TIMEOUT)), Ok)
     };
     Ok(Killed { records: workloads.into_iter().map(record).collect::<Result<_>>()?, slice, others, empty })
 }
@@ -210,7 +210,7 @@ fn stop_workloads(store: &Store, cgroup: &Path) -> Result<Vec<(Live, Option<Reco
     };
     let workloads: Vec<Live> = sweep::inventory(store)?.into_iter().map(|entry| entry.live).filter(is_inside).collect();
     workloads.iter().for_each(|live| drop(guard::stop::ask_to_stop(store, live, Some(Duration::ZERO))));
-    let deadline = clock::awake() + RECORD_PATIENCE;
+    let deadline = clock::awake() + RECORD_TIMEOUT;
     let with_record = |live: Live| {
         let record = guard::stop::await_record(store, &live, Some(deadline.saturating_sub(clock::awake()))).ok();
         (live, record)

@@ -14,7 +14,7 @@ use crate::store::live::{Entry, Live};
 use crate::store::mailbox::{Reply, Request};
 
 /// A keeper answers from its loop at once, unless it is stopped.
-const KEEPER_PATIENCE: Duration = Duration::from_secs(1);
+const KEEPER_TIMEOUT: Duration = Duration::from_secs(1);
 /// So that a question and its answer each fit in one message.
 const MAX_QUESTION: usize = 100;
 
@@ -74,7 +74,7 @@ pub(crate) fn holdings_of(store: &Store, entry: &Entry, all: &[Entry], inodes: &
         return seen;
     }
     // Through a fence or from another PID namespace, only the keeper can look.
-    match store.ask(&live.address(), Request::Holders { inodes: inodes.to_vec() }, Some(KEEPER_PATIENCE)) {
+    match store.ask(&live.address(), Request::Holders { inodes: inodes.to_vec() }, Some(KEEPER_TIMEOUT)) {
         Ok(Some(Reply::Holders { found, hidden })) => Holdings { found, hidden },
         Ok(None) if matches!(store.entry(&live.record.id), Ok(None)) => Holdings::default(),
         _ => seen,

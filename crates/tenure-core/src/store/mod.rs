@@ -42,7 +42,7 @@ impl Store {
         if let Some(home) = std::env::var_os("TENURE_HOME").filter(|home| !home.is_empty()) {
             return Self::open_at(Path::new(&home));
         }
-        let usual = files::usual_state_folder();
+        let usual = files::default_state_folder();
         // Under sudo, HOME may still be another user's: a folder made there would lock them out.
         let own = |path: &&PathBuf| {
             path.ancestors().find_map(|part| fs::metadata(part).ok()).is_some_and(|found| files::is_own(&found))

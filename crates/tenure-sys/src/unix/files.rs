@@ -11,7 +11,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use super::user_id;
 
-pub fn usual_state_folder() -> Option<PathBuf> {
+pub fn default_state_folder() -> Option<PathBuf> {
     std::env::home_dir().filter(|home| home.is_absolute()).map(|home| home.join(".local/state/tenure"))
 }
 

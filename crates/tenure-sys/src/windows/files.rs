@@ -47,7 +47,7 @@ impl FileExt for File {
 }
 
 /// Not from `LOCALAPPDATA`, which some agent clients strip from only some of their children.
-pub fn usual_state_folder() -> Option<PathBuf> {
+pub fn default_state_folder() -> Option<PathBuf> {
     std::env::home_dir().filter(|home| home.is_absolute()).map(|home| home.join(r"AppData\Local\tenure"))
 }
 

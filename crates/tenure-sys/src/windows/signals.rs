@@ -26,7 +26,7 @@ use crate::signal::Signal;
 
 const MAX_PENDING: usize = 32;
 /// The console tells each process in turn, and a command can be gone before its keeper is told.
-const CTRL_C_PATIENCE: Duration = Duration::from_millis(500);
+const CTRL_C_TIMEOUT: Duration = Duration::from_millis(500);
 
 static BELL: OnceLock<Event> = OnceLock::new();
 static PENDING: Mutex<Vec<Received>> = Mutex::new(Vec::new());
@@ -142,7 +142,7 @@ impl Signals {
 
     /// For when the command has ended like this: waits for a Ctrl-C that is still on its way here.
     pub fn await_cause(&self, exit: Exit) {
-        let deadline = super::clock::awake() + CTRL_C_PATIENCE;
+        let deadline = super::clock::awake() + CTRL_C_TIMEOUT;
         let is_awaited = || !OWNS_CONSOLE.load(SeqCst) && !CONSOLE_TOLD.load(SeqCst);
         while exit.code == Some(STATUS_CONTROL_C_EXIT.cast_unsigned())
             && is_awaited()

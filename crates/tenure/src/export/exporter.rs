@@ -10,7 +10,7 @@ use tenure_core::model::error::{Error, Result};
 use super::collector::Collector;
 use super::otlp;
 
-const USUAL_ENDPOINT: &str = "http://localhost:4318";
+const DEFAULT_ENDPOINT: &str = "http://localhost:4318";
 
 pub(crate) struct Exporter {
     collector: Collector,
@@ -38,7 +38,7 @@ impl Exporter {
         let url = endpoint
             .map(|base| under(&base))
             .or(variable("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"))
-            .unwrap_or_else(|| under(variable("OTEL_EXPORTER_OTLP_ENDPOINT").as_deref().unwrap_or(USUAL_ENDPOINT)));
+            .unwrap_or_else(|| under(variable("OTEL_EXPORTER_OTLP_ENDPOINT").as_deref().unwrap_or(DEFAULT_ENDPOINT)));
         let own_headers = pairs("OTEL_EXPORTER_OTLP_TRACES_HEADERS")?;
         let headers = if own_headers.is_empty() { pairs("OTEL_EXPORTER_OTLP_HEADERS")? } else { own_headers };
         let mut resource = BTreeMap::from([("service.name".into(), "tenure".into())]);

@@ -18,9 +18,9 @@ use super::{Proxy, forward, locked};
 /// Also the most of a body that is held at once.
 const MAX_HEAD: usize = 64 * 1024;
 // In seconds, which one timer for each connection counts. A request then costs no timer of its own.
-const HEAD_PATIENCE: u32 = 5;
-const IDLE_PATIENCE: u32 = 75;
-const READER_PATIENCE: u32 = 60;
+const HEAD_TIMEOUT: u32 = 5;
+const IDLE_TIMEOUT: u32 = 75;
+const READER_TIMEOUT: u32 = 60;
 
 const TOO_SLOW: &[u8] = b"HTTP/1.1 408 Request Timeout\r\nconnection: close\r\ncontent-length: 0\r\n\r\n";
 const TOO_MANY: &[u8] =
@@ -48,9 +48,9 @@ impl Pace {
     /// Counts a second, and says whether the client has had too many.
     fn is_overdue(&mut self) -> bool {
         let (seconds, patience) = match (&mut self.blocked, &mut self.phase) {
-            (Some(seconds), _) => (seconds, READER_PATIENCE),
-            (None, Phase::Head(seconds)) => (seconds, HEAD_PATIENCE),
-            (None, Phase::Idle(seconds)) => (seconds, IDLE_PATIENCE),
+            (Some(seconds), _) => (seconds, READER_TIMEOUT),
+            (None, Phase::Head(seconds)) => (seconds, HEAD_TIMEOUT),
+            (None, Phase::Idle(seconds)) => (seconds, IDLE_TIMEOUT),
             (None, Phase::Answer) => return false,
         };
         *seconds += 1;
@@ -111,7 +111,7 @@ struct Socket {
 impl Drop for Socket {
     fn drop(&mut self) {
         let pace = locked(&self.pace);
-        if pace.phase == Phase::Head(HEAD_PATIENCE) && !pace.silent {
+        if pace.phase == Phase::Head(HEAD_TIMEOUT) && !pace.silent {
             let _ = self.stream.try_write(TOO_SLOW);
         }
     }

@@ -21,7 +21,7 @@ use super::upstream::{Link, Upstream};
 use super::{Proxy, headers};
 
 /// The longest pause in a request's body.
-const UPLOAD_PATIENCE: Duration = Duration::from_secs(15);
+const UPLOAD_TIMEOUT: Duration = Duration::from_secs(15);
 
 pub(super) async fn answer(proxy: Arc<Proxy>, request: Request<Incoming>, turn: Turn) -> Response<Download> {
     proxy.asked.store(true, Relaxed);
@@ -145,7 +145,7 @@ impl Body for Upload {
             self.pause = None;
             return Poll::Ready(frame.map(|frame| frame.map_err(UploadError::Broken)));
         }
-        ready!(self.pause.get_or_insert_with(|| Box::pin(tokio::time::sleep(UPLOAD_PATIENCE))).as_mut().poll(cx));
+        ready!(self.pause.get_or_insert_with(|| Box::pin(tokio::time::sleep(UPLOAD_TIMEOUT))).as_mut().poll(cx));
         Poll::Ready(Some(Err(UploadError::Stalled)))
     }
 

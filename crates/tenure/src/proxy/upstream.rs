@@ -15,7 +15,7 @@ use super::locked;
 /// Below the keep-alive time of common servers, so that a request seldom meets their close.
 pub(super) const KEEP_IDLE: Duration = Duration::from_secs(1);
 /// How long a request waits for a service that is restarting.
-const RESTART_PATIENCE: Duration = Duration::from_secs(10);
+const RESTART_TIMEOUT: Duration = Duration::from_secs(10);
 /// A dying process hides its descriptors while its socket still listens, and so can pass for a
 /// stranger. A refusal has to hold for this long.
 const SECOND_LOOK: Duration = Duration::from_millis(100);
@@ -84,7 +84,7 @@ impl Upstream {
             let patience = match obstacle {
                 Obstacle::Ended(_) => Duration::ZERO,
                 Obstacle::Taken(..) | Obstacle::Unproven(_) => SECOND_LOOK,
-                Obstacle::NotListening => RESTART_PATIENCE,
+                Obstacle::NotListening => RESTART_TIMEOUT,
             };
             if began.elapsed() >= patience {
                 return Err(obstacle);

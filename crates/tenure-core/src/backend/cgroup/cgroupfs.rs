@@ -21,7 +21,7 @@ use crate::store::{Store, names_in};
 
 /// A process stays in its cgroup for a moment after it has closed its files, or been reaped.
 pub(crate) const EXIT_TIMEOUT: Duration = Duration::from_millis(500);
-const USUAL_MOUNTS: [&str; 2] = ["/sys/fs/cgroup", "/sys/fs/cgroup/unified"];
+const DEFAULT_MOUNTS: [&str; 2] = ["/sys/fs/cgroup", "/sys/fs/cgroup/unified"];
 
 /// The name of a workload's cgroup.
 pub(crate) fn name_for(id: &Id) -> String {
@@ -54,7 +54,7 @@ pub(crate) fn folder_of(cgroup: &str) -> Option<PathBuf> {
     let relative = cgroup.strip_prefix('/').filter(|path| !path.starts_with(".."))?;
     // Only v2 has this file, and looking for it is quicker than reading the mount table.
     let is_v2 = |folder: &PathBuf| folder.join("cgroup.controllers").exists();
-    USUAL_MOUNTS.iter().map(|mount| Path::new(mount).join(relative)).find(is_v2).or_else(|| {
+    DEFAULT_MOUNTS.iter().map(|mount| Path::new(mount).join(relative)).find(is_v2).or_else(|| {
         let mounts = procfs::mounts().into_iter().filter(|mount| mount.kind == "cgroup2");
         mounts.filter_map(|mount| Some(mount.point.join(Path::new(cgroup).strip_prefix(&mount.root).ok()?))).find(is_v2)
     })
@@ -62,7 +62,7 @@ pub(crate) fn folder_of(cgroup: &str) -> Option<PathBuf> {
 
 /// How the kernel names the cgroup that `/proc` shows as `path`.
 pub(crate) fn id_of(path: &str) -> Option<u64> {
-    let mount = USUAL_MOUNTS.iter().find(|mount| Path::new(mount).join("cgroup.controllers").exists())?;
+    let mount = DEFAULT_MOUNTS.iter().find(|mount| Path::new(mount).join("cgroup.controllers").exists())?;
     Some(fs::metadata(format!("{mount}{path}")).ok().filter(|_| !path.contains("/.."))?.ino())
 }
 

@@ -15,7 +15,7 @@ use tenure_sys::{clock, lock};
 use super::describe::{Additions, Overrides, words};
 use super::engine::Engine;
 use super::notes::Notes;
-use super::removal::REMOVAL_PATIENCE;
+use super::removal::REMOVAL_TIMEOUT;
 use crate::model::caps::Limits;
 use crate::model::error::{Cannot, Error, Result};
 use crate::model::names::{SessionName, stable_hash};
@@ -177,8 +177,8 @@ pub(crate) fn take_turn(notes: &Notes, project: &str) -> io::Result<File> {
 
 /// Removes the project's networks once it has no container. Its volumes hold data, and stay.
 pub(super) fn remove_if_unused(notes: &Notes, engine: &Engine, project: &str) -> io::Result<()> {
-    let (engine, label) = (engine.with_patience(REMOVAL_PATIENCE), format!("{PROJECT_LABEL}={project}"));
-    let (locks, deadline) = (notes.project_locks()?, clock::awake() + REMOVAL_PATIENCE / 4);
+    let (engine, label) = (engine.with_timeout(REMOVAL_TIMEOUT), format!("{PROJECT_LABEL}={project}"));
+    let (locks, deadline) = (notes.project_locks()?, clock::awake() + REMOVAL_TIMEOUT / 4);
     while !lock::try_take(&locks, byte_of(project))? {
         if clock::awake() >= deadline {
             // Only a start takes this long, and that service will come here in its turn.

@@ -50,7 +50,7 @@ impl Relay {
             Network::Service(name) => format!("container:{}", self.container_of(&name)?),
         };
         let user =
-            image.user.clone().unwrap_or_else(|| describe::usual_user(tenure_sys::user_id(), tenure_sys::group_id()));
+            image.user.clone().unwrap_or_else(|| describe::default_user(tenure_sys::user_id(), tenure_sys::group_id()));
         let description = describe::container(image, additions, &network, &user, self.wanted_limits());
         self.find_image(engine, image)?;
         // From here on a signal waits for the engine's answer, so that the container is known.

@@ -11,7 +11,7 @@ use crate::model::signal::Signal;
 use crate::store::live::Published;
 
 /// For the caps that the caller leaves open.
-pub(crate) const USUAL_LIMITS: Limits = Limits { memory_bytes: Some(1 << 30), pids: Some(512), cpus: Some(2.0) };
+pub(crate) const DEFAULT_LIMITS: Limits = Limits { memory_bytes: Some(1 << 30), pids: Some(512), cpus: Some(2.0) };
 const NOBODY: &str = "65534:65534";
 const TMP_OPTIONS: &str = "rw,noexec,nosuid,nodev,size=64m,mode=1777";
 /// A quota is taken where a number of CPUs above the machine's would be refused.
@@ -29,7 +29,7 @@ pub(crate) struct Additions {
 }
 
 /// The caller, so that files in a mount are the caller's; but never root.
-pub(crate) fn usual_user(user: u32, group: u32) -> String {
+pub(crate) fn default_user(user: u32, group: u32) -> String {
     if user == 0 { NOBODY.into() } else { format!("{user}:{group}") }
 }
 
@@ -153,7 +153,7 @@ mod tests {
     fn a_cap_that_the_engine_dropped_is_not_claimed() {
         let kept = limits(&json!({ "HostConfig": { "Memory": 0, "PidsLimit": null, "CpuQuota": 50_000 } }), false);
         assert_eq!(kept.cpus, Some(0.5));
-        assert_eq!(dropped(USUAL_LIMITS, kept), ["memory", "pids"]);
+        assert_eq!(dropped(DEFAULT_LIMITS, kept), ["memory", "pids"]);
         let without_swap = json!({ "HostConfig": { "Memory": 9, "MemorySwap": -1 } });
         assert_eq!([false, true].map(|has_swap| limits(&without_swap, has_swap).memory_bytes), [Some(9), None]);
     }

@@ -59,7 +59,7 @@ impl Driver for DockerDriver {
 
     fn time_to_release(&self, live: &Live) -> Duration {
         let is_own = live.record.containment.backend == BackendName::Docker;
-        if is_own { 2 * removal::REMOVAL_PATIENCE } else { Duration::ZERO }
+        if is_own { 2 * removal::REMOVAL_TIMEOUT } else { Duration::ZERO }
     }
 
     fn tidy(&self, store: &Store, _: &[Id], is_sweep: bool) -> Vec<Error> {

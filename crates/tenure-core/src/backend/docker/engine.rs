@@ -16,10 +16,10 @@ use serde_json::{Value, json};
 use crate::model::error::{Error, Result};
 use crate::model::text::clip;
 
-const USUAL_SOCKET: &str = "/var/run/docker.sock";
-const USUAL_PID_FILE: &str = "/var/run/docker.pid";
+const DEFAULT_SOCKET: &str = "/var/run/docker.sock";
+const DEFAULT_PID_FILE: &str = "/var/run/docker.pid";
 /// How long the engine may be silent.
-const USUAL_PATIENCE: Duration = Duration::from_secs(120);
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
 const MAX_HEAD: u64 = 64 * 1024;
 const MAX_BODY: u64 = 64 << 20;
 
@@ -69,7 +69,7 @@ impl Engine {
     /// The one that `DOCKER_HOST` names, else the usual one. It may not be there.
     pub fn locate() -> Result<Self> {
         let socket = match std::env::var_os("DOCKER_HOST").filter(|host| !host.is_empty()) {
-            None => PathBuf::from(USUAL_SOCKET),
+            None => PathBuf::from(DEFAULT_SOCKET),
             Some(host) => match host.as_bytes().strip_prefix(b"unix://").filter(|path| path.starts_with(b"/")) {
                 Some(path) => PathBuf::from(std::ffi::OsStr::from_bytes(path)),
                 None => {
@@ -80,17 +80,18 @@ impl Engine {
                 }
             },
         };
-        Ok(Self { socket, patience: USUAL_PATIENCE })
+        Ok(Self { socket, patience: DEFAULT_TIMEOUT })
     }
 
     /// For a question in passing. Connecting to the usual socket would have systemd start an idle engine.
     pub fn if_running() -> Option<Self> {
-        let is_up =
-            |socket: &Path| Path::new(if socket == USUAL_SOCKET { USUAL_PID_FILE.as_ref() } else { socket }).exists();
+        let is_up = |socket: &Path| {
+            Path::new(if socket == DEFAULT_SOCKET { DEFAULT_PID_FILE.as_ref() } else { socket }).exists()
+        };
         Self::locate().ok().filter(|engine| is_up(&engine.socket))
     }
 
-    pub fn with_patience(&self, patience: Duration) -> Self {
+    pub fn with_timeout(&self, patience: Duration) -> Self {
         Self { patience, ..self.clone() }
     }
 

@@ -30,7 +30,7 @@ use crate::store::live::ContainerRef;
 use crate::wire::{self, Version};
 
 /// How long init has to call, once the engine has started it.
-const INIT_PATIENCE: Duration = Duration::from_secs(60);
+const INIT_TIMEOUT: Duration = Duration::from_secs(60);
 /// Init's own deadline comes this long after the keeper's.
 const LIFETIME_MARGIN: Duration = Duration::from_secs(10);
 /// What a workload is given, but for `TENURE_HOME`, which is out of a container's reach.
@@ -77,7 +77,7 @@ impl Relay {
 
     pub fn wanted_limits(&self) -> Limits {
         let is_image = matches!(self.orders.spec.container, Some(ContainerSpec::Image(_)));
-        self.orders.spec.limits.or(describe::USUAL_LIMITS.only(|_| is_image)).tightest(self.orders.outer_limits)
+        self.orders.spec.limits.or(describe::DEFAULT_LIMITS.only(|_| is_image)).tightest(self.orders.outer_limits)
     }
 
     fn run_container(&mut self, command: Vec<OsString>) -> Result<Exit> {
@@ -269,7 +269,7 @@ fn meet_init(listener: UnixListener, output: &File) -> Result<(Channel, Option<I
              and the container's user must be allowed to run this program",
         )
     };
-    let [called, _] = fd::wait([Some(listener.as_fd()), Some(output.as_fd())], Some(INIT_PATIENCE)).cannot("wait")?;
+    let [called, _] = fd::wait([Some(listener.as_fd()), Some(output.as_fd())], Some(INIT_TIMEOUT)).cannot("wait")?;
     let (stream, _) = called.then(|| listener.accept()).ok_or_else(absent)?.cannot("hear from the container")?;
     let init = sockets::peer(&stream).and_then(procfs::identity);
     let mut channel = Channel::new(stream);

@@ -15,9 +15,9 @@ use crate::store::{Store, names_in};
 
 pub(crate) const WORKLOAD_LABEL: &str = "tenure.workload";
 /// How long a container has to go, and the engine to give each answer meanwhile.
-pub(super) const REMOVAL_PATIENCE: Duration = Duration::from_secs(60);
+pub(super) const REMOVAL_TIMEOUT: Duration = Duration::from_secs(60);
 /// How long a container that was asked for, with no answer, is waited for.
-const ARRIVAL_PATIENCE: Duration = Duration::from_secs(5);
+const ARRIVAL_TIMEOUT: Duration = Duration::from_secs(5);
 /// After this long it is taken never to come.
 const ARRIVAL_LAPSES: Duration = Duration::from_secs(600);
 
@@ -33,7 +33,7 @@ pub(crate) fn release(notes: &Notes) -> io::Result<()> {
 
 /// `Ok` only after an inventory that succeeded and does not show the container.
 pub(crate) fn remove(workload: &Id, order: &Order) -> io::Result<()> {
-    let engine = order.engine.with_patience(REMOVAL_PATIENCE);
+    let engine = order.engine.with_timeout(REMOVAL_TIMEOUT);
     let mut awaited = order.unanswered_since.is_some_and(|since| Timestamp::now() < since.plus(ARRIVAL_LAPSES));
     let (began, mut pause, mut refusal) = (clock::awake(), Duration::from_millis(5), None);
     loop {
@@ -41,9 +41,9 @@ pub(crate) fn remove(workload: &Id, order: &Order) -> io::Result<()> {
         let waited = clock::awake() - began;
         match listed.iter().find(|container| is_ordered(container, order)) {
             None if !awaited => return Ok(()),
-            None if waited >= ARRIVAL_PATIENCE => return Err(io::Error::other("the engine may still be making it")),
+            None if waited >= ARRIVAL_TIMEOUT => return Err(io::Error::other("the engine may still be making it")),
             None => {}
-            Some(_) if waited >= REMOVAL_PATIENCE => {
+            Some(_) if waited >= REMOVAL_TIMEOUT => {
                 return Err(refusal.unwrap_or_else(|| io::Error::other("the engine still lists it")));
             }
             // It is refused while the engine is at the same work itself. The next inventory decides.

@@ -22,7 +22,7 @@ const SERVICE: &str = "org.freedesktop.systemd1";
 const ROOT: &str = "/org/freedesktop/systemd1";
 const MANAGER: &str = "org.freedesktop.systemd1.Manager";
 /// For each call. It is D-Bus's usual limit.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(25);
+pub(crate) const TIMEOUT: Duration = Duration::from_secs(25);
 
 pub struct Manager {
     bus: Connection,
@@ -71,7 +71,7 @@ pub(crate) fn has_bus() -> bool {
 }
 
 fn wait_for<T>(runtime: &Runtime, work: impl Future<Output = zbus::Result<T>>) -> io::Result<T> {
-    match runtime.block_on(async { tokio::time::timeout(PATIENCE, work).await }) {
+    match runtime.block_on(async { tokio::time::timeout(TIMEOUT, work).await }) {
         Ok(Err(zbus::Error::MethodError(_, Some(text), _))) => Err(io::Error::other(format!("systemd says: {text}"))),
         Ok(result) => result.map_err(io::Error::other),
         Err(_) => Err(io::Error::new(io::ErrorKind::TimedOut, "systemd does not answer")),

@@ -34,7 +34,7 @@ use crate::role::Role;
 use crate::wire;
 
 /// The holder gives up on systemd sooner than this, and says why.
-const REPLY_TIMEOUT: Duration = manager::PATIENCE.saturating_mul(2);
+const REPLY_TIMEOUT: Duration = manager::TIMEOUT.saturating_mul(2);
 
 #[derive(Clone, Copy)]
 pub(super) struct ScopeSpec<'a> {

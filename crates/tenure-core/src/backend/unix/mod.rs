@@ -92,7 +92,7 @@ pub(crate) fn lease_warning(_: &Store, _: &SessionName, enclosing: &[Live]) -> O
 
 /// What a running container engine forwards from `port`. It may do so by NAT alone, with no listener to see.
 pub(crate) fn forwarded(port: u16) -> Vec<Forwarded> {
-    let running = Engine::if_running().and_then(|engine| engine.with_patience(ENGINE_TIMEOUT).running().ok());
+    let running = Engine::if_running().and_then(|engine| engine.with_timeout(ENGINE_TIMEOUT).running().ok());
     let mut found = Vec::new();
     for container in running.unwrap_or_default() {
         for published in container.ports.into_iter().flatten() {

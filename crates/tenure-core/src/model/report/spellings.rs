@@ -60,7 +60,7 @@ pub(super) fn usual<'a>(words: &'a [String], start: &str) -> (Vec<&'a str>, Stri
     let mut place = start.to_owned();
     let mut skipped = 0;
     while let Some(program) = words.get_mut(skipped) {
-        *program = usual_program(program);
+        *program = default_program(program);
         let rest = &words[skipped..];
         // A launcher's own flags, as in `uv run --python 3.9`, may change what runs. And the `test`
         // of `pdm run test` is a script of the project, not the system's program.
@@ -82,7 +82,7 @@ pub(super) fn usual<'a>(words: &'a [String], start: &str) -> (Vec<&'a str>, Stri
     match words[..] {
         ["sh" | "bash", script, ..] if script.ends_with(".sh") => {
             words.remove(0);
-            words[0] = usual_program(script);
+            words[0] = default_program(script);
         }
         ["python", "manage.py" | "./manage.py", ..] => drop(words.splice(..2, ["manage.py"])),
         ["cargo", "t", ..] => words[1] = "test",
@@ -99,7 +99,7 @@ pub(super) fn usual<'a>(words: &'a [String], start: &str) -> (Vec<&'a str>, Stri
     (words, place)
 }
 
-fn usual_program(program: &str) -> &str {
+fn default_program(program: &str) -> &str {
     let relative = program.strip_prefix("./").unwrap_or(program);
     let name = base_name(program);
     let is_tool = has_entry(TOOL_FOLDERS, &[&relative[..relative.len() - name.len()]]);

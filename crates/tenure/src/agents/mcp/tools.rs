@@ -25,8 +25,8 @@ use super::arguments;
 use super::task::{self, Tail};
 
 /// Nobody is at a keyboard to interrupt a command that hangs.
-const USUAL_TIMEOUT: Duration = Duration::from_secs(600);
-const USUAL_LINES: usize = 100;
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
+const DEFAULT_LINES: usize = 100;
 
 pub(super) struct Call<'a> {
     pub caller: Caller,
@@ -104,7 +104,7 @@ fn run(call: &Call<'_>) -> Result<Answer> {
     let arguments::Run { command, name, cwd, timeout } = call.arguments()?;
     let (timeout, front) = (optional("timeout", timeout, parse_duration)?, front_in(cwd)?);
     let mut spec = Settings { timeout, ..Settings::default() }.apply_with_defaults(Spec { name, ..shell(command) })?;
-    spec.timeout = spec.timeout.or(timeout.is_none().then_some(USUAL_TIMEOUT));
+    spec.timeout = spec.timeout.or(timeout.is_none().then_some(DEFAULT_TIMEOUT));
     let (record, output) = task::run(call, front, plan(&call.caller, spec)?)?;
     Ok(Answer {
         is_good: Grade::of(&record) == Grade::Pass,
@@ -145,7 +145,7 @@ fn logs(call: &Call<'_>) -> Result<Answer> {
     let caller = call.caller_in(cwd.as_deref())?;
     let mut log = api::logs::open(&caller, &name.parse()?, false)?;
     let mut output = Tail::default();
-    output.add(&log.so_far(tail.or(Some(USUAL_LINES))).cannot("read the log")?);
+    output.add(&log.so_far(tail.or(Some(DEFAULT_LINES))).cannot("read the log")?);
     Ok(Answer { is_good: true, value: json!({"output": output.text(), "truncated": output.was_cut}) })
 }
 

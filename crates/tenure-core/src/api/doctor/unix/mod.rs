@@ -76,7 +76,7 @@ fn try_cgroup() -> io::Result<String> {
 }
 
 fn try_docker() -> io::Result<String> {
-    let engine = Engine::locate().map_err(io::Error::other)?.with_patience(std::time::Duration::from_secs(20));
+    let engine = Engine::locate().map_err(io::Error::other)?.with_timeout(std::time::Duration::from_secs(20));
     if !engine.socket.exists() {
         return Err(io::Error::other(format!("there is no engine's socket at {}", engine.socket.display())));
     }

@@ -48,9 +48,9 @@ pub(super) fn run_guards(plan: &Plan, recorder: &mut Recorder, mut process: Guar
             child::tell_parent(&parent, &Done { exit, is_staying: false });
             process::exit_now(0)
         }
-        Forked::Parent(second_front) => {
+        Forked::Parent(mut second_front) => {
             drop(to_front);
-            relay.serve(&process.signals, &second_front, true);
+            relay.serve(&process.signals, &mut second_front, true);
             Ok(second_front.outcome().unwrap_or(Exit::with_code(2)))
         }
     }
@@ -77,7 +77,7 @@ fn spawn_keeper(
     to_front: Link<ToKeeper>,
 ) -> Result<Exit> {
     let mut backend = backend::create(plan, &mut recorder.state)?;
-    let keeper = match child::fork_guard() {
+    let mut keeper = match child::fork_guard() {
         Ok(Forked::Parent(keeper)) => keeper,
         Ok(Forked::Child(parent)) => {
             drop(relay);
@@ -102,8 +102,8 @@ fn spawn_keeper(
     recorder.attachments.port = None;
     // The relay must live until the keeper is done, because the keeper takes the end of the link for front's death.
     match &mut relay {
-        Some(relay) => relay.serve(&process.signals, &keeper, plan.spec.kind() == Kind::Task),
-        None => wait_for(&keeper, &process.signals),
+        Some(relay) => relay.serve(&process.signals, &mut keeper, plan.spec.kind() == Kind::Task),
+        None => wait_for(&mut keeper, &process.signals),
     }
     match keeper.outcome() {
         Some(exit) => Ok(exit),
@@ -112,10 +112,11 @@ fn spawn_keeper(
 }
 
 /// For a second front, whose signals are the first one's to pass on.
-fn wait_for(keeper: &ChildGuard, signals: &Signals) {
+fn wait_for(keeper: &mut ChildGuard, signals: &Signals) {
     fd::close_inherited();
-    while let Ok([false, _]) = fd::wait([Some(keeper.as_fd()), Some(signals.as_fd())], None) {
+    let mut timeout = None;
+    while let Ok([false, _]) = fd::wait([Some(keeper.as_fd()), Some(signals.as_fd())], timeout) {
         signals.take();
-        keeper.continue_if_stopped();
+        timeout = keeper.continue_if_stopped();
     }
 }

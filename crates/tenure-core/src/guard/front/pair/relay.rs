@@ -27,16 +27,17 @@ impl Relay {
 
     /// Returns when `child` has said how to exit, or has died. Only a front that `shares_group` with its caller needs a
     /// witness.
-    pub fn serve(&mut self, signals: &Signals, child: &ChildGuard, shares_group: bool) {
+    pub fn serve(&mut self, signals: &Signals, child: &mut ChildGuard, shares_group: bool) {
         if shares_group {
             self.witness = Witness::start().log_failure();
         }
         self.announce_witness();
         fd::close_inherited();
         let mut keeper_is_alive = true;
+        let mut timeout = None;
         loop {
             let link = keeper_is_alive.then(|| self.link.incoming.as_fd());
-            let woken = fd::wait([Some(child.as_fd()), Some(signals.as_fd()), link], None);
+            let woken = fd::wait([Some(child.as_fd()), Some(signals.as_fd()), link], timeout);
             let Ok([false, has_signal, has_message]) = woken else { break };
             if has_signal {
                 self.pass_on(signals);
@@ -45,7 +46,7 @@ impl Relay {
                 keeper_is_alive = self.take_messages(signals);
             }
             // Either of those may have taken the SIGCHLD that tells of a stop.
-            child.continue_if_stopped();
+            timeout = child.continue_if_stopped();
         }
         self.witness = None;
     }
