@@ -1,0 +1,86 @@
+//! The part of the loop that deals with the caller: its signals, its request to stop, and its death.
+
+use std::io::Read;
+use std::time::Duration;
+
+use tenure_sys::process::{self};
+use tenure_sys::signals;
+
+use super::Keeper;
+use crate::guard::attachments::KILL;
+use crate::guard::keeper::front_link::FromFront;
+use crate::guard::keeper::machine::Event;
+use crate::model::process::Pid;
+use crate::model::record::Outcome;
+use crate::model::signal::Signal;
+use crate::model::verdict::Cause;
+
+impl Keeper<'_> {
+    /// A signal to the caller's group can end the command before front has passed it on. Without this, the run would be
+    /// taken for a failure and tried again, or for a success. With `is_last`, no command follows.
+    pub(super) fn catch_up_with_signals(&mut self, is_last: bool) {
+        if self.front.is_open() {
+            let events = self.front.flush(is_last);
+            self.on_front_events(events);
+        } else if signals::KEEPER_SHARES_TERMINAL {
+            self.take_own_signals();
+        }
+    }
+
+    pub(super) fn on_front_events(&mut self, events: Vec<FromFront>) {
+        for event in events {
+            match event {
+                FromFront::Signal { signal, sender, to_group } => self.on_signal(signal, sender, to_group),
+                // The caller has its status and may have moved on, so there is no grace.
+                FromFront::Died => self.feed(Event::End { cause: Cause::FrontLost, within: Some(Duration::ZERO) }),
+            }
+        }
+    }
+
+    /// Whoever signals the keeper itself must have meant the workload.
+    pub(super) fn take_own_signals(&mut self) {
+        for received in self.process.signals.take() {
+            let signal = received.signal;
+            if self.is_tending {
+                if signal == Signal::TERM {
+                    for program in &mut self.kept {
+                        program.end(Outcome::Interrupted, None);
+                    }
+                }
+            } else if matches!(signal, Signal::TERM | Signal::HUP | Signal::INT | Signal::QUIT)
+                && !signals::was_ignored(signal)
+            {
+                self.on_signal(signal, received.sender, signals::KEEPER_SHARES_TERMINAL && received.by_kernel);
+            }
+        }
+    }
+
+    fn on_signal(&mut self, signal: Signal, sender: Pid, to_group: bool) {
+        if sender == process::own_pid() {
+            return;
+        }
+        if self.tree.leader.is_none() && signal == Signal::TSTP {
+            self.stop_front(signal);
+        }
+        let is_in_group = self.tree.leader.is_none_or(|leader| process::group_of(leader) == self.attempts.group);
+        self.feed(Event::Signal { signal, to_group, to_leader: to_group && is_in_group });
+    }
+
+    /// No shell waits for a service's front.
+    pub(super) fn stop_front(&self, signal: Signal) {
+        if self.service.is_none() {
+            self.front.stop_like_command(signal, self.tree.leader);
+        }
+    }
+
+    pub(super) fn on_launcher(&mut self) {
+        let mut byte = [0];
+        let read = self.recorder.attachments.control.as_ref().map(|mut pipe| pipe.read(&mut byte));
+        if matches!(read, Some(Ok(1))) {
+            self.feed(Event::End { cause: Cause::Stopped, within: (byte == [KILL]).then_some(Duration::ZERO) });
+        } else {
+            self.recorder.attachments.control = None;
+            self.feed(Event::End { cause: Cause::CallerLost, within: None });
+        }
+    }
+}

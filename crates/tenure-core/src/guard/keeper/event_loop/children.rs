@@ -1,0 +1,82 @@
+//! The part of the loop that deals with what becomes of the keeper's children: reaping them, and the end of the command.
+
+use tenure_sys::clock;
+use tenure_sys::process::Change;
+
+use super::Keeper;
+use crate::backend::Wake;
+use crate::guard::keeper::attempts::{self};
+use crate::guard::keeper::kept::{self};
+use crate::guard::keeper::machine::Event;
+use crate::model::process::Pid;
+use crate::model::record::Exit;
+use crate::model::signal::Signal;
+use crate::model::verdict::Cause;
+
+impl Keeper<'_> {
+    pub(super) fn reap(&mut self) {
+        let leader = self.tree.leader;
+        let watched: Vec<Pid> = leader.into_iter().chain(self.kept.iter().map(|program| program.root.pid)).collect();
+        for (pid, change) in self.tree.reap(&watched) {
+            match change {
+                Change::Ended(exit) if Some(pid) == leader => self.on_leader_exit(exit),
+                Change::Stopped(signal) if Some(pid) == leader => self.stop_front(signal),
+                Change::Continued if Some(pid) == leader => self.front.continue_like_command(),
+                Change::Ended(exit) => {
+                    for program in self.kept.iter_mut().filter(|program| program.root.pid == pid) {
+                        program.exit = Some(exit);
+                    }
+                }
+                Change::Stopped(_) | Change::Continued => {}
+            }
+        }
+        if self.attempts.was_killed_at_gate(&self.tree) {
+            self.feed(Event::End { cause: Cause::Signal(Signal::KILL), within: None });
+        }
+        if !self.machine.has_processes() {
+            return;
+        }
+        if self.tree.is_empty() {
+            self.note_last_exit();
+            self.feed(Event::Empty);
+            if self.machine.is_pausing() {
+                self.on_pause();
+            }
+        } else if let Some(effect) = self.machine.repeated_effect(clock::awake()) {
+            self.apply(effect);
+        }
+    }
+
+    fn on_leader_exit(&mut self, child: Exit) {
+        let end = self.tree.backend.end_attempt(child, &mut self.recorder.state.live);
+        self.tree.add_leftovers(end.ended);
+        let exit = match self.attempts.refusal().map_or(end.exit, Err) {
+            Ok(exit) => exit,
+            // A program is often missing for a moment while it is being built again.
+            Err(refusal) if matches!(refusal.code, 126 | 127) && self.machine.restarts_after_failure() => {
+                self.fail_generation(&refusal)
+            }
+            Err(refusal) => {
+                self.recorder.state.live.record.attempts.pop();
+                return self.refuse(refusal);
+            }
+        };
+        attempts::record_exit(&mut self.recorder.state.live, exit);
+        self.process.signals.await_cause(exit);
+        self.catch_up_with_signals(!self.machine.may_continue());
+        // The command may have exited since this turn began, and a kill for memory must be known before its exit is.
+        let news = self.tree.backend.poll(Wake { by_source: false, by_child: true }, &mut self.recorder.state);
+        self.on_news(news);
+        self.keep_by_rule();
+        self.feed(Event::LeaderExited(exit));
+        self.note_heir();
+    }
+
+    /// Lets keep rules spare their programs, once, just before the first member is signalled.
+    pub(super) fn keep_by_rule(&mut self) {
+        let has_rules = !self.tree.plan.spec.keep.is_empty() && !self.is_tending;
+        if has_rules && !self.stopper.has_begun() && !self.tree.is_empty() {
+            kept::select(&self.recorder.state, &mut self.tree, self.attempts.group, &mut self.kept);
+        }
+    }
+}

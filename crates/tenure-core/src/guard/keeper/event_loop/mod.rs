@@ -1,0 +1,240 @@
+//! The keeper's one loop. Each turn waits, tells the machine what has happened, and carries out the machine's effects.
+//!
+//! Work that can take long, such as git or a readiness test, is done by helpers. The loop itself waits only for a few
+//! answers from other guards, each under a short time limit.
+
+mod answers;
+mod caller;
+mod children;
+mod generations;
+mod starts;
+mod tending;
+
+use std::time::Duration;
+
+use tenure_sys::fd::AsFd;
+use tenure_sys::{clock, debug};
+
+use super::attempts::Attempts;
+use super::front_link::FrontLink;
+use super::kept::{self, Kept};
+use super::limits::LimitMonitor;
+use super::machine::{Effect, Event, Machine, Phase};
+use super::port_watcher::PortWatcher;
+use super::record::Recorder;
+use super::service::Service;
+use super::slot::SlotWait;
+use super::sources::{Source, Sources};
+use super::start::{GuardProcess, Started};
+use super::teardown::{Asking, Stopper, TEARDOWN_TICK};
+use super::tree::Tree;
+use crate::backend::Wake;
+use crate::model::verdict::{Cause, Ending, Refusal};
+
+pub(super) struct Keeper<'a> {
+    pub process: GuardProcess,
+    pub recorder: &'a mut Recorder,
+    pub tree: Tree<'a>,
+    pub kept: Vec<Kept>,
+    pub port_watcher: Option<PortWatcher>,
+    /// When an outer teardown needs the workload gone, with its session.
+    pub stop_by: Option<Duration>,
+    machine: Machine<'a>,
+    front: FrontLink,
+    attempts: Attempts,
+    stopper: Stopper,
+    service: Option<Service>,
+    slot: Option<SlotWait>,
+    limits: Option<LimitMonitor>,
+    foreign_pipes: Vec<u64>,
+    refusal: Option<Refusal>,
+    /// The task has its record, and only kept programs are left.
+    is_tending: bool,
+}
+
+impl<'a> Keeper<'a> {
+    pub fn new(
+        process: GuardProcess,
+        recorder: &'a mut Recorder,
+        tree: Tree<'a>,
+        front: FrontLink,
+        started: Started,
+    ) -> Self {
+        let spec = &tree.plan.spec;
+        Self {
+            process,
+            limits: LimitMonitor::new(&recorder.state.live.record.containment),
+            recorder,
+            kept: Vec::new(),
+            port_watcher: None,
+            stop_by: None,
+            machine: Machine::new(spec),
+            front,
+            attempts: started.attempts,
+            stopper: Stopper::default(),
+            service: started.service,
+            slot: SlotWait::new(spec),
+            foreign_pipes: started.foreign_pipes,
+            refusal: None,
+            is_tending: false,
+            tree,
+        }
+    }
+
+    /// Runs the workload. Returns once its tree is empty, or has been given up on.
+    pub fn run(&mut self) -> Result<Ending, Refusal> {
+        self.check_slot();
+        self.turn_until_over();
+        if let Some(service) = &mut self.service {
+            service.copy_last_output();
+        }
+        match self.refusal.take() {
+            Some(refusal) => Err(refusal),
+            None => Ok(Ending { shortage: self.tree.backend.shortage(), ..self.machine.ending() }),
+        }
+    }
+
+    /// After the task's record: watches the kept programs, and returns once the last of them has its own.
+    pub fn tend_kept_programs(&mut self) {
+        self.front.close();
+        (self.process.parent, self.service, self.limits, self.is_tending) = (None, None, None, true);
+        while !self.kept.is_empty() {
+            kept::lend_backend(&mut self.kept, 0, &mut self.tree);
+            (self.machine, self.stopper) = (Machine::tending(&self.tree.plan.spec), Stopper::default());
+            self.reap();
+            self.end_next_kept_program();
+            self.turn_until_over();
+            kept::record_end(&mut self.kept, &mut self.tree);
+        }
+    }
+
+    fn turn_until_over(&mut self) {
+        while self.machine.phase() != Phase::Over {
+            let woken = self.wait();
+            self.turn(&woken);
+        }
+    }
+
+    fn wait(&self) -> Vec<Source> {
+        let mut sources = Sources::default();
+        sources.add(Source::Front, self.front.source());
+        sources.add(Source::Signals, Some(self.process.signals.as_fd()));
+        sources.add(Source::Parent, self.process.parent.as_ref().map(AsFd::as_fd));
+        sources.add(Source::Launcher, self.recorder.attachments.control.as_ref().map(AsFd::as_fd));
+        sources.add(Source::Mailbox, self.recorder.state.file.as_ref().map(|file| file.mailbox.inbox.as_fd()));
+        sources.add(Source::Backend, self.tree.backend.event_source());
+        for ahead in self.slot.iter().flat_map(SlotWait::sources) {
+            sources.add(Source::Slot, Some(ahead));
+        }
+        if let Some(service) = &self.service {
+            service.add_sources(&mut sources);
+        }
+        for (index, program) in self.kept.iter().enumerate() {
+            program.add_sources(index, &mut sources);
+        }
+        let now = clock::awake();
+        let deadlines = [
+            self.machine.deadline(),
+            self.machine.repeated_effect(now).map(|_| now + TEARDOWN_TICK),
+            self.limits.as_ref().map(|limits| limits.next_sample),
+            self.tree.backend.next_poll(),
+        ];
+        sources.wait(deadlines.into_iter().flatten().min().map(|deadline| deadline.saturating_sub(now)))
+    }
+
+    /// Whatever starts a teardown is dealt with before the requests, so that no lease slips in after it.
+    fn turn(&mut self, woken: &[Source]) {
+        let is_ready = |source| woken.contains(&source);
+        let wake = Wake { by_source: is_ready(Source::Backend), by_child: is_ready(Source::Signals) };
+        let news = self.tree.backend.poll(wake, &mut self.recorder.state);
+        if is_ready(Source::Front) {
+            let events = self.front.receive();
+            self.on_front_events(events);
+        }
+        if is_ready(Source::Parent) {
+            self.process.parent = None;
+            self.feed(Event::End { cause: Cause::CallerLost, within: None });
+        }
+        if is_ready(Source::Launcher) {
+            self.on_launcher();
+        }
+        if is_ready(Source::Signals) {
+            self.take_own_signals();
+        }
+        self.on_news(news);
+        self.attend_to_service(woken);
+        if let Some(cap) = self.limits.as_mut().and_then(|limits| limits.check(&self.tree)) {
+            self.feed(Event::Abort(Cause::OverCap(cap)));
+        }
+        self.reap();
+        if let Some(until) = self.stopper.kill_deadline(&self.tree) {
+            self.feed(Event::StillEnding(until));
+        }
+        // The time comes after the reaping, so that a keeper which was held up does not give up on a tree that is gone.
+        self.feed(Event::Tick);
+        if is_ready(Source::Readiness) {
+            self.take_finding();
+        }
+        if is_ready(Source::Mailbox) {
+            let file = self.recorder.state.file.as_mut();
+            for envelope in file.map(|file| file.mailbox.receive()).unwrap_or_default() {
+                self.answer(envelope, None);
+            }
+        }
+        // A start comes after the requests, so that a workload which has been told to stop never runs.
+        if is_ready(Source::Slot) {
+            self.check_slot();
+        }
+        if is_ready(Source::Snapshot)
+            && self.service.as_mut().is_some_and(|it| it.take_snapshot(&mut self.recorder.state.live))
+        {
+            self.release();
+        }
+        self.attend_to_kept_programs(woken);
+    }
+
+    fn feed(&mut self, event: Event) {
+        let before = self.machine.phase();
+        let effects = self.machine.on(event, clock::awake());
+        if self.machine.phase() != before {
+            debug!("goes from {before:?} to {:?} on {event:?}", self.machine.phase());
+        }
+        for effect in effects {
+            self.apply(effect);
+        }
+        if !self.machine.is_running() {
+            self.leave_generation();
+        }
+    }
+
+    fn apply(&mut self, effect: Effect) {
+        match effect {
+            Effect::Start => self.start_next_attempt(),
+            Effect::Prepare => self.prepare(),
+            Effect::SignalLeader(signal) => {
+                self.stopper.signal_leader(&mut self.tree, signal, !self.machine.is_running())
+            }
+            Effect::AskRest { .. } | Effect::Kill if self.tree.is_empty() => {}
+            Effect::AskRest { within, not_group } => {
+                self.keep_by_rule();
+                let asked_group = if not_group { self.attempts.group } else { None };
+                // Output is finished only for a command that has ended by itself.
+                let foreign_pipes = self.machine.ending().cause.is_none().then_some(&self.foreign_pipes[..]);
+                self.stopper.ask_rest(&mut self.tree, Asking { within, asked_group, foreign_pipes });
+            }
+            Effect::Kill => {
+                self.keep_by_rule();
+                self.stopper.kill(&mut self.tree, !self.machine.may_continue());
+            }
+            // The loop ends with the machine's phase.
+            Effect::Finish => {}
+        }
+    }
+
+    fn refuse(&mut self, refusal: Refusal) {
+        if self.machine.phase() != Phase::Over {
+            self.refusal = Some(refusal);
+            self.feed(Event::Refused);
+        }
+    }
+}

@@ -1,0 +1,101 @@
+//! The part of the loop that deals with starting an attempt: the wait for a slot, the spawn, and the release at the gate.
+
+use tenure_sys::fd::{self};
+
+use super::Keeper;
+use crate::backend::News;
+use crate::guard::keeper::machine::{Event, Phase};
+use crate::guard::keeper::port_watcher::{self};
+use crate::guard::keeper::teardown::Stopper;
+use crate::model::verdict::Cause;
+
+impl Keeper<'_> {
+    pub(super) fn check_slot(&mut self) {
+        if self.machine.phase() != Phase::Queued {
+            return;
+        }
+        let Some(slot) = &mut self.slot else { return self.feed(Event::Admitted) };
+        match slot.check(&mut self.recorder.state) {
+            Ok(true) => {
+                self.slot = None;
+                if let Some((service, spec)) = self.service.as_mut().zip(self.tree.plan.spec.service.as_ref()) {
+                    // The lease, like the timeout, starts after the wait.
+                    service.renew(spec.ttl, &mut self.recorder.state);
+                }
+                self.feed(Event::Admitted);
+            }
+            Ok(false) if self.service.is_none() => self.recorder.report_once(),
+            Ok(false) => {}
+            Err(error) => self.refuse(error.into()),
+        }
+    }
+
+    pub(super) fn start_next_attempt(&mut self) {
+        self.leave_generation();
+        self.stopper = Stopper::default();
+        if let Some(service) = &mut self.service
+            && let Err(error) = service.begin_generation(&mut self.recorder.state.live, self.attempts.environment())
+        {
+            return self.refuse(error.into());
+        }
+        match self.attempts.spawn_next(self.machine.attempt(), !self.machine.may_continue(), &mut self.tree) {
+            Ok(()) => self.prepare(),
+            // Where no fork comes first, the spawn itself finds the program to be missing.
+            Err(refusal) if matches!(refusal.code, 126 | 127) && self.machine.restarts_after_failure() => {
+                self.feed(Event::Released);
+                let exit = self.fail_generation(&refusal);
+                self.feed(Event::LeaderExited(exit));
+            }
+            Err(refusal) => self.refuse(refusal),
+        }
+    }
+
+    pub(super) fn prepare(&mut self) {
+        let live = &self.recorder.state.live;
+        if !self.service.as_mut().is_some_and(|service| service.start_snapshot(live, &mut self.tree)) {
+            self.release();
+        }
+    }
+
+    pub(super) fn release(&mut self) {
+        if self.machine.phase() != Phase::Starting {
+            return;
+        }
+        if let Err(error) = self.attempts.record_start(&mut self.tree, &mut self.recorder.state) {
+            return self.refuse(error.into());
+        }
+        let is_first = self.machine.attempt() == 1;
+        if is_first {
+            self.front.await_witness();
+        }
+        let news = self.tree.backend.begin_attempt(self.machine.attempt());
+        self.attempts.release();
+        if is_first {
+            fd::close_inherited();
+            self.port_watcher = port_watcher::start(&self.recorder.attachments.bindings, &mut self.tree);
+        }
+        if self.service.is_none() {
+            self.recorder.report_once();
+        }
+        self.feed(Event::Released);
+        self.on_news(news);
+    }
+
+    pub(super) fn on_news(&mut self, news: News) {
+        if news.has_started || news.is_winding_up {
+            self.feed(Event::ClockStarts);
+        }
+        if news.has_started
+            && self.machine.is_running()
+            && let Some(service) = &mut self.service
+        {
+            let environment = self.attempts.environment().clone();
+            if let Err(error) = service.start_readiness_test(&self.recorder.state.live, environment, &mut self.tree) {
+                self.refuse(error.into());
+            }
+        }
+        if news.is_out_of_memory {
+            self.feed(Event::Abort(Cause::OutOfMemory));
+        }
+    }
+}
