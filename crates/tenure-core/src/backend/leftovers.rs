@@ -29,7 +29,7 @@ pub(crate) fn recordable(mut words: Vec<String>, omit_arguments: bool) -> Vec<St
     words
 }
 
-/// Lists processes that are about to be ended. It claims nothing of the result.
+/// Lists processes that are about to be ended. The state of the cleanup stays unknown.
 pub(crate) fn listing(pids: impl IntoIterator<Item = Pid>, omit_arguments: bool) -> Cleanup {
     let described = pids.into_iter().filter_map(|pid| describe(pid, omit_arguments));
     let mut ended: Vec<_> = described.map(|(process, _)| process).collect();
@@ -39,13 +39,13 @@ pub(crate) fn listing(pids: impl IntoIterator<Item = Pid>, omit_arguments: bool)
 }
 
 impl Cleanup {
-    /// For a tree that was not seen to be empty. With no survivor to name, its state is unknown.
+    /// Marks a tree that was not seen to be empty. With no survivor to name, its state is unknown.
     pub(crate) fn with_survivors(self, survivors: Vec<Process>) -> Self {
         let state = if survivors.is_empty() { CleanupState::Unknown } else { CleanupState::Survivors };
         Self { state, survivors, ..self }
     }
 
-    /// Takes back a claim of `clean` that rests on something else which is not `proven`.
+    /// Turns `clean` into `unknown`, unless the other fact that it depends on is `proven`.
     pub(crate) fn proven_if(mut self, proven: bool) -> Self {
         if !proven && self.state == CleanupState::Clean {
             self.state = CleanupState::Unknown;

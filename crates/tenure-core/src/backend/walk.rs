@@ -1,4 +1,4 @@
-//! Finding descendants, without ever taking a stranger for one.
+//! Finding descendants, without ever taking an unrelated process for one.
 
 use std::io;
 
@@ -25,14 +25,19 @@ impl Member {
         }
     }
 
-    /// `None` for a child, which its number is enough for.
+    /// `None` for a child, because its PID is enough to identify it.
     pub fn identity(self) -> Option<Identity> {
         if let Self::Deeper(identity) = self { Some(identity) } else { None }
     }
 
     pub fn signal(self, signals: &[Signal]) -> io::Result<()> {
         match self {
-            Self::Child(pid) => signals.iter().try_for_each(|signal| process::signal_child(pid, *signal)),
+            Self::Child(pid) => {
+                for signal in signals {
+                    process::signal_child(pid, *signal)?;
+                }
+                Ok(())
+            }
             Self::Deeper(identity) => process::signal(identity, signals),
         }
     }
@@ -53,9 +58,9 @@ pub(crate) fn descend(mut members: Vec<Member>, skip: Skip<'_>) -> Vec<Member> {
     while let Some(&parent) = members.get(next) {
         next += 1;
         let listed = procfs::children(parent.pid()).unwrap_or_default().into_iter().filter(|child| !skip(*child));
-        // A listed number may have been reused already, so each must name this parent itself.
+        // A listed PID may have been reused already, so each process must itself name this parent.
         let children: Vec<_> = listed.filter_map(procfs::stat).filter(|child| child.parent == parent.pid()).collect();
-        // And the parent's number may have changed hands during those reads.
+        // The parent's PID may also have been reused during those reads.
         if !children.is_empty() && !matches!(parent, Member::Deeper(identity) if !procfs::exists(identity)) {
             members.extend(children.iter().map(|child| Member::Deeper(child.identity)));
         }

@@ -73,7 +73,7 @@ fn wait_and_end_session(Orders { home, session, client }: &Orders) -> io::Result
     }
     // The hook returns as soon as it finds the FIFO, and the client's next command must find its session by then.
     store.bind_client(*client, session)?;
-    let post = store.take_post(session, *client)?;
+    let post = store.create_watcher_fifo(session, *client)?;
     let is_over = loop {
         match fd::wait([Some(handle.as_fd()), Some(post.fifo.as_fd())], None) {
             Ok([false, false]) => {}
@@ -81,7 +81,7 @@ fn wait_and_end_session(Orders { home, session, client }: &Orders) -> io::Result
         }
     };
     // This comes before the look at the others, so that of two watchers that leave together one sees that it is the last.
-    post.leave();
+    post.remove();
     // The client may have gone on to another conversation.
     if store.bound_session(*client).as_ref() == Some(session) {
         store.unbind_client(*client);

@@ -160,10 +160,11 @@ pub(crate) fn check_markers(expected: &str, sent: &[String]) -> Option<Objection
 /// The verdict on a run, given its attribution. The command's own failure comes first.
 pub(crate) fn weigh(verdict: Verdict, attribution: &[Attribution]) -> Verdict {
     let would_pass = verdict.outcome == Outcome::Succeeded || verdict.exit.status() == 0;
-    let gravest = attribution.iter().min_by_key(|service| service.verdict.rank()).filter(|_| would_pass);
-    let Some((service, complaint)) = gravest.and_then(|service| Some((service, service.complaint()?))) else {
+    if !would_pass {
         return verdict;
-    };
+    }
+    let Some(service) = attribution.iter().min_by_key(|service| service.verdict.rank()) else { return verdict };
+    let Some(complaint) = service.complaint() else { return verdict };
     let fails = service.verdict == Acceptance::Rejected && verdict.outcome == Outcome::Succeeded;
     Verdict {
         outcome: if fails { Outcome::Failed } else { verdict.outcome },

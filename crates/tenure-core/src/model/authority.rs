@@ -77,14 +77,15 @@ pub(crate) fn authorise(actor: &Actor, owner: &Lineage) -> Result<()> {
 
 /// The parent of a session that `actor` is the first to name.
 pub(crate) fn parent_of_new(actor: &Actor, name: &SessionName) -> Result<Option<SessionName>> {
-    match actor.standing {
-        _ if *name == actor.session => Ok(None),
-        Standing::Operator => Ok(None),
-        _ if name.is_reserved() => Err(Error::denied(format!(
-            "session names with '@', such as {name}, are given out by Tenure: choose another"
-        ))),
-        Standing::Workload | Standing::Environment | Standing::Conversation => Ok(Some(actor.session.clone())),
+    if *name == actor.session || actor.standing == Standing::Operator {
+        return Ok(None);
     }
+    if name.is_reserved() {
+        return Err(Error::denied(format!(
+            "session names with '@', such as {name}, are given out by Tenure: choose another"
+        )));
+    }
+    Ok(Some(actor.session.clone()))
 }
 
 /// Whether `actor` works in a child session without being in any session above it, and so may not

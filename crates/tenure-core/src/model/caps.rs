@@ -52,7 +52,7 @@ impl Cap {
         }
     }
 
-    /// Whether a keeper can hold it by looking now and then.
+    /// Whether a keeper can enforce it by measuring the tree at intervals.
     pub fn can_be_sampled(self) -> bool {
         self != Self::Cpus
     }
@@ -77,9 +77,9 @@ impl Limits {
     #[doc(hidden)]
     pub fn only(self, wanted: impl Fn(Cap) -> bool) -> Self {
         Self {
-            memory_bytes: self.memory_bytes.filter(|_| wanted(Cap::Memory)),
-            pids: self.pids.filter(|_| wanted(Cap::Pids)),
-            cpus: self.cpus.filter(|_| wanted(Cap::Cpus)),
+            memory_bytes: if self.memory_bytes.is_some() && wanted(Cap::Memory) { self.memory_bytes } else { None },
+            pids: if self.pids.is_some() && wanted(Cap::Pids) { self.pids } else { None },
+            cpus: if self.cpus.is_some() && wanted(Cap::Cpus) { self.cpus } else { None },
         }
     }
 
@@ -93,12 +93,12 @@ impl Limits {
         }
     }
 
-    /// What binds a process that is under both.
+    /// The caps that bind a process which is under both sets.
     pub(crate) fn tightest(self, other: Self) -> Self {
         Self {
-            memory_bytes: self.memory_bytes.into_iter().chain(other.memory_bytes).min(),
-            pids: self.pids.into_iter().chain(other.pids).min(),
-            cpus: self.cpus.into_iter().chain(other.cpus).reduce(f64::min),
+            memory_bytes: [self.memory_bytes, other.memory_bytes].into_iter().flatten().min(),
+            pids: [self.pids, other.pids].into_iter().flatten().min(),
+            cpus: [self.cpus, other.cpus].into_iter().flatten().reduce(f64::min),
         }
     }
 
@@ -131,7 +131,7 @@ impl fmt::Display for Limits {
 
 /// Digits with at most one point: no sign, exponent, `inf` or `NaN`.
 fn decimal(text: &str) -> Option<f64> {
-    text.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.').then(|| text.parse().ok())?
+    if text.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.') { text.parse().ok() } else { None }
 }
 
 /// `512M`, `1.5G`, `2GiB` or a number of bytes. Every unit is a power of 1024.
@@ -143,14 +143,16 @@ pub(crate) fn parse_size(text: &str) -> Result<u64> {
         Some("IB" | "I") => !known.is_empty(),
         _ => false,
     });
-    let bytes = decimal(number).zip(power).map(|(number, power)| number * (1u64 << (10 * power)) as f64);
-    bytes
-        .filter(|bytes| *bytes <= MAX_MEMORY as f64)
-        .map(|bytes| bytes as u64)
-        .ok_or_else(|| Error::usage(format!("'{}' is not a size: write it as 512M, 2G or 2GiB", printable(text))))
+    if let (Some(number), Some(power)) = (decimal(number), power) {
+        let bytes = number * (1u64 << (10 * power)) as f64;
+        if bytes <= MAX_MEMORY as f64 {
+            return Ok(bytes as u64);
+        }
+    }
+    Err(Error::usage(format!("'{}' is not a size: write it as 512M, 2G or 2GiB", printable(text))))
 }
 
-/// For people: at most one decimal.
+/// Formats a size for people, with at most one decimal.
 pub fn format_size(bytes: u64) -> String {
     let power = (bytes.max(1).ilog2() as usize / 10).min(UNITS.len() - 1);
     let tenths = (bytes as f64 * 10.0 / (1u64 << (10 * power)) as f64).round();
@@ -159,7 +161,7 @@ pub fn format_size(bytes: u64) -> String {
 
 /// `none` lifts what a default would set.
 pub(super) fn unless_none<T>(text: &str, parse: impl FnOnce(&str) -> Result<T>) -> Result<Option<T>> {
-    (text != "none").then(|| parse(text)).transpose()
+    if text == "none" { Ok(None) } else { parse(text).map(Some) }
 }
 
 pub fn parse_memory(text: &str) -> Result<Option<u64>> {

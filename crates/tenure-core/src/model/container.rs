@@ -78,12 +78,12 @@ fn is_word(text: &str, punctuation: &str) -> bool {
 
 pub fn parse_reference(text: &str) -> Result<String> {
     let fix = "write it as for `docker run`, such as alpine:3";
-    is_word(text, "._-/:@[]").then(|| text.to_owned()).ok_or_else(|| not("an image", text, fix))
+    if is_word(text, "._-/:@[]") { Ok(text.to_owned()) } else { Err(not("an image", text, fix)) }
 }
 
 pub(crate) fn parse_compose_service(text: &str) -> Result<String> {
     let fix = "give a name from `services` in the Compose file";
-    is_word(text, "._-").then(|| text.to_owned()).ok_or_else(|| not("a Compose service", text, fix))
+    if is_word(text, "._-") { Ok(text.to_owned()) } else { Err(not("a Compose service", text, fix)) }
 }
 
 pub fn parse_variable(text: &str) -> Result<(String, Option<String>)> {
@@ -94,13 +94,13 @@ pub fn parse_variable(text: &str) -> Result<(String, Option<String>)> {
 }
 
 pub fn parse_folder(text: &str) -> Result<String> {
-    text.starts_with('/').then(|| text.to_owned()).ok_or_else(|| not("a container's folder", text, "start it with /"))
+    if text.starts_with('/') { Ok(text.to_owned()) } else { Err(not("a container's folder", text, "start it with /")) }
 }
 
 impl FromStr for Mount {
     type Err = Error;
 
-    /// Read from the right, so that the source may hold a colon.
+    /// The text is read from the right, so that the source may hold a colon.
     fn from_str(text: &str) -> Result<Self> {
         let writable = text.strip_suffix(":rw");
         let (source, target) = (writable.or(text.strip_suffix(":ro")).unwrap_or(text).rsplit_once(':'))
@@ -149,7 +149,7 @@ impl FromStr for Network {
 }
 
 impl ContainerSpec {
-    /// What makes it the same service, beside its command. As on the host, its variables do not.
+    /// The settings that, with the command, make two services the same. As on the host, variables are not among them.
     pub(super) fn identity(&self) -> Vec<u8> {
         let bare = match self.clone() {
             Self::Image(image) => Self::Image(Image { variables: Vec::new(), pull: false, ..image }),
@@ -161,8 +161,11 @@ impl ContainerSpec {
 
 impl Image {
     pub fn network(&self) -> Network {
-        let usual = || if self.ports.is_empty() { Network::None } else { Network::Named("bridge".into()) };
-        self.network.clone().unwrap_or_else(usual)
+        match &self.network {
+            Some(network) => network.clone(),
+            None if self.ports.is_empty() => Network::None,
+            None => Network::Named("bridge".into()),
+        }
     }
 
     /// The port that the server is to listen on, so that it is reached at the `offered` one.

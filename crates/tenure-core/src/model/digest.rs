@@ -1,7 +1,5 @@
 //! A short fingerprint of some content, from which the content can't be recovered.
 
-use std::fmt::Write;
-
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
 
@@ -34,12 +32,9 @@ impl Hasher {
     }
 
     pub fn finish(self) -> Digest {
-        let mut text = String::with_capacity(32);
-        for byte in &self.0.finalize()[..16] {
-            // Writing to a string can't fail.
-            let _ = write!(text, "{byte:02x}");
-        }
-        Digest(text)
+        let mut first = [0; 16];
+        first.copy_from_slice(&self.0.finalize()[..16]);
+        Digest(format!("{:032x}", u128::from_be_bytes(first)))
     }
 }
 

@@ -35,8 +35,10 @@ impl Files {
 /// " (a.py, b.py and 3 more)", or nothing if the files are not known.
 impl fmt::Display for Files {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.is_empty() {
+            return Ok(());
+        }
         match self.count.saturating_sub(self.first.len()) {
-            _ if self.is_empty() => Ok(()),
             0 => write!(out, " ({})", self.first.join(", ")),
             more => write!(out, " ({} and {more} more)", self.first.join(", ")),
         }
@@ -75,7 +77,7 @@ impl fmt::Display for Change {
 /// Why a change could have been missed.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Doubt {
-    /// Nothing is said of it, as when the service declares no sources and is outside git.
+    /// This needs no warning, as when the service declares no sources and is outside git.
     Ordinary,
     /// Its declared sources can't all be read.
     Sources(String),
@@ -147,7 +149,7 @@ impl Findings {
         }
     }
 
-    /// Has nothing more said of the changes. The service is still not known to be fresh.
+    /// Drops the changes, so that no warning names them. The service is still not known to be fresh.
     pub fn forget_changes(&mut self) {
         self.changes.clear();
         self.doubts.push(Doubt::Ordinary);

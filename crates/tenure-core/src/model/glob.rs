@@ -36,12 +36,12 @@ pub(crate) struct Glob {
     levels: Vec<GlobSet>,
 }
 
-/// For a flag or a key, which keeps the text.
+/// Checks the glob of a flag or a key, and returns its text.
 pub fn check(text: &str) -> Result<String> {
     Glob::parse(text).map(|glob| glob.text)
 }
 
-/// For the globs of one service together.
+/// Checks the globs of one service together.
 pub(crate) fn check_all(globs: &[String]) -> Result<()> {
     if globs.len() > MAX_GLOBS {
         return Err(Error::usage(format!("there are {} globs: the most is {MAX_GLOBS}", globs.len())));

@@ -47,8 +47,10 @@ impl KeepRule {
         let shared = self.program == DAEMONS;
         let name = if shared {
             daemon_name(process)?
+        } else if process.runs(&self.program) {
+            self.program.as_str()
         } else {
-            process.runs(&self.program).then_some(self.program.as_str())?
+            return None;
         };
         Some(Keep { name: Name::for_program(name), ttl: self.ttl, shared })
     }

@@ -62,7 +62,11 @@ impl Term {
         // sleep was due during it.
         let slept = now.total.saturating_sub(now.awake) >= self.asleep_before + LEAST_SLEEP;
         let late = now.total >= self.end + LEAST_SLEEP;
-        (slept && late && !self.extended).then(|| Self { extended: true, ..Self::starting(now, AFTER_WAKING) })
+        if slept && late && !self.extended {
+            Some(Self { extended: true, ..Self::starting(now, AFTER_WAKING) })
+        } else {
+            None
+        }
     }
 }
 

@@ -30,7 +30,7 @@ pub struct Origin {
     pub terms: Terms,
     /// The ports of other services that were filled in to its command or variables.
     pub addresses: BTreeMap<Name, u16>,
-    /// That of `--port`. It is offered another if this one is taken.
+    /// The port of `--port`. The service is offered another if this one is taken.
     pub wanted_port: Option<u16>,
     pub offered_port: Option<u16>,
     /// Its command or variables have `{port}`, so it is meant to listen.

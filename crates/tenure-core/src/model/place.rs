@@ -7,14 +7,14 @@ use serde::{Deserialize, Serialize};
 
 use super::names::{SessionName, base32, stable_hash};
 
-/// On what `up` has started. It holds the path of the file.
+/// This label is on what `up` has started. It holds the path of the `tenure.toml`.
 pub(crate) const CONFIG_LABEL: &str = "tenure.config";
 
 /// A folder by its identity. Another folder that is later made at the same path is not the same.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Folder {
     pub path: String,
-    /// In text, because it may be larger than the numbers that JavaScript holds exactly.
+    /// It is text, because it may be larger than the numbers that JavaScript holds exactly.
     pub inode: String,
     /// `None` once the folder is only remembered. See [`Place::remembered`].
     pub device: Option<String>,
@@ -134,7 +134,7 @@ pub enum Resolution {
     Elsewhere(Vec<usize>),
     /// Two that it could mean.
     Ambiguous(usize, usize),
-    /// With a live one that is out of reach, if there is any.
+    /// None can be taken. It names a live one that is out of reach, if there is any.
     Missing(Option<(usize, Barrier)>),
 }
 

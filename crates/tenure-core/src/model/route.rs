@@ -41,7 +41,7 @@ impl Route {
         Some(Self { session: service.session.clone(), name: service.name.clone()?, place, pin: None })
     }
 
-    /// To the generation that the record shows.
+    /// The route to the generation that the record shows.
     pub fn pinned(service: &Record) -> Option<Self> {
         let lease = service.lease.as_ref()?;
         let pin = Pin { id: service.id.clone(), generation: lease.generation, marker: lease.marker.clone() };
@@ -53,13 +53,15 @@ impl Route {
         record.lease.is_some() && record.session == self.session && record.name.as_ref() == Some(&self.name)
     }
 
-    /// One label, because browsers take `localhost` for a public suffix: a page can set a cookie on
+    /// The host name is one label, because browsers take `localhost` for a public suffix: a page can set a cookie on
     /// any longer parent, but not on that. The words are for people, and the digest tells routes apart.
     pub fn label(&self) -> String {
         let (name, session) = (self.name.as_str(), self.session.as_str());
         let owner = session.split('@').find(|part| !part.is_empty()).unwrap_or_default();
         let mut words = vec![slug(name, 16), slug(owner, 15)];
-        words.extend(self.pin.as_ref().map(|pin| format!("g{}", pin.generation)));
+        if let Some(pin) = &self.pin {
+            words.push(format!("g{}", pin.generation));
+        }
         let identity = match (&self.pin, &self.place) {
             // The marker's random part gives a new origin even where a state folder was made afresh.
             (Some(pin), _) => pin.marker.clone(),
@@ -76,7 +78,7 @@ impl Route {
     }
 }
 
-/// Never two hyphens in a row, which would make `xn--` a broken international name.
+/// The result never has two hyphens in a row, which would make `xn--` a broken international name.
 fn slug(text: &str, limit: usize) -> String {
     let words: Vec<_> = text.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).collect();
     let mut slug = words.join("-").to_ascii_lowercase();
@@ -86,7 +88,9 @@ fn slug(text: &str, limit: usize) -> String {
 
 impl<'a> Host<'a> {
     pub fn parse(authority: &'a str, own_port: u16) -> Self {
-        let host = match authority.rsplit_once(':').filter(|_| !authority.ends_with(']')) {
+        // The colons of a bare IPv6 address do not start a port.
+        let with_port = if authority.ends_with(']') { None } else { authority.rsplit_once(':') };
+        let host = match with_port {
             Some((host, port)) if !port.starts_with('+') && port.parse() == Ok(own_port) => host,
             Some(_) => return Self::Foreign,
             None => authority,

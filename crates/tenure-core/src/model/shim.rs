@@ -49,7 +49,7 @@ pub struct Terms {
     pub slot: Option<Slot>,
 }
 
-/// A script and not a link, so that the program still runs once Tenure is gone. It calls only builtins,
+/// A shim is a script and not a link, so that the program still runs once Tenure is gone. It calls only builtins,
 /// since any other command may have a shim too.
 pub fn script(program: &Program, terms: &Terms, tenure: &str, miss_file: &str) -> String {
     let (tenure, miss_file) = (shell_word(tenure), shell_word(miss_file));
@@ -93,11 +93,14 @@ impl Trail {
     pub fn next(earlier: Option<Self>, pid: i32, candidates: usize) -> Option<Self> {
         let depth = earlier.map_or(0, |earlier| earlier.depth.saturating_add(1));
         let candidate = match earlier {
-            // The same process, or an endless chain of them: what was taken has led back here.
+            // This is the same process, or an endless chain of them, so the program that was chosen has led back here.
             Some(earlier) if earlier.pid == pid || depth > MAX_DEPTH => earlier.candidate.saturating_add(1),
             _ => 0,
         };
-        let last = candidates.checked_sub(1).filter(|_| depth < 2 * MAX_DEPTH)?;
+        if depth >= 2 * MAX_DEPTH {
+            return None;
+        }
+        let last = candidates.checked_sub(1)?;
         Some(Self { pid, depth, candidate: candidate.min(last) })
     }
 

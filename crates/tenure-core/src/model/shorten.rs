@@ -5,7 +5,7 @@ use super::text::clip;
 
 /// The most that a stored record takes. With the journal's count of records, it bounds the journal.
 pub const STORED: usize = 32 * 1024;
-/// A pod's termination log, and the most that one write puts into a pipe undivided; less a newline.
+/// The size of a pod's termination log, and the most that one write puts into a pipe undivided, less one for a newline.
 pub(crate) const ONE_WRITE: usize = 4095;
 
 /// The record's JSON in at most `limit` bytes, marked `shortened` if anything had to go.
@@ -46,7 +46,9 @@ fn cut(record: &mut Record, items: usize, chars: usize) {
     if let Some(cleanup) = &mut record.cleanup {
         cleanup.ended.truncate(items);
         cleanup.survivors.truncate(items.max(1));
-        cleanup.suspects.iter_mut().for_each(|suspects| suspects.truncate(items.max(1)));
+        if let Some(suspects) = &mut cleanup.suspects {
+            suspects.truncate(items.max(1));
+        }
         let left = cleanup.survivors.iter_mut().chain(cleanup.suspects.iter_mut().flatten());
         texts.extend(cleanup.ended.iter_mut().chain(left).map(|process| &mut process.command));
     }

@@ -52,10 +52,18 @@ pub(crate) fn blockers(ahead: &[u32], own: u32) -> Vec<usize> {
     if ahead.len() < limit as usize {
         return Vec::new();
     }
-    // The nearest, so that one end wakes few. The strictest too, since its end may raise the limit.
-    let strictest = ahead.iter().rposition(|places| *places == limit).filter(|_| limit < own);
+    let mut watched = Vec::new();
+    // The one with the smallest number is watched, since its end may raise the limit.
+    let mut strictest = None;
+    if limit < own {
+        strictest = ahead.iter().rposition(|places| *places == limit);
+        watched.extend(strictest);
+    }
+    // The rest are the nearest ones, so that the end of one workload wakes few waiters.
     let nearest = (0..ahead.len()).rev().filter(|index| Some(*index) != strictest);
-    strictest.into_iter().chain(nearest).take(limit as usize).collect()
+    watched.extend(nearest);
+    watched.truncate(limit as usize);
+    watched
 }
 
 #[cfg(test)]

@@ -83,7 +83,7 @@ pub enum OnExit {
 pub struct ServiceSpec {
     /// `None` lasts as long as the session.
     pub ttl: Option<Duration>,
-    /// A wish, until `serve` has reserved the port that the command is offered.
+    /// This is the preferred port, until `serve` has reserved the one that the command is offered.
     pub port: Option<u16>,
     pub strict_port: bool,
     pub ready: Ready,
@@ -164,8 +164,11 @@ impl Spec {
     /// Tells one command from another without holding its arguments.
     pub fn command_digest(&self) -> u64 {
         let bytes = self.command.iter().flat_map(|word| word.as_encoded_bytes().iter().copied().chain([0]));
-        let container = self.container.iter().flat_map(ContainerSpec::identity);
-        self.written_digest.unwrap_or_else(|| stable_hash(bytes.chain(container)))
+        if let Some(digest) = self.written_digest {
+            return digest;
+        }
+        let container = self.container.as_ref().map(ContainerSpec::identity).unwrap_or_default();
+        stable_hash(bytes.chain(container))
     }
 
     /// Refuses what is past a limit, whichever way it came in.
@@ -227,7 +230,10 @@ impl ServiceSpec {
     /// What a generation that timed out was being waited for, in brackets after a space. A test's
     /// own text is left out, since it may hold a secret.
     pub fn unmet(&self) -> String {
-        let port = self.port.filter(|_| self.strict_port).map_or("a TCP port".into(), |port| format!("port {port}"));
+        let port = match self.port {
+            Some(port) if self.strict_port => format!("port {port}"),
+            _ => "a TCP port".into(),
+        };
         match &self.ready {
             Ready::Tcp => format!(" (none of its processes was seen to listen on {port}; --ready sets another test)"),
             Ready::Http(_) => " (it gave no HTTP status from 200 to 399)".into(),

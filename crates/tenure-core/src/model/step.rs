@@ -14,7 +14,7 @@ pub(crate) struct Facts {
     /// It is `with --fresh`.
     pub must_be_fresh: bool,
     pub has_sources: bool,
-    /// It has none, and the worktree has changed since its last run.
+    /// It has no sources, and the worktree has changed since its last run.
     pub is_behind: bool,
     /// A service comes before or after it.
     pub has_services: bool,

@@ -34,7 +34,9 @@ pub fn printable_output(text: &str) -> String {
             rest = after;
         } else {
             let mut chars = rest.chars();
-            safe.extend(chars.next().into_iter().flat_map(char::escape_default));
+            if let Some(control) = chars.next() {
+                safe.extend(control.escape_default());
+            }
             rest = chars.as_str();
         }
     }
@@ -45,9 +47,13 @@ pub fn printable_output(text: &str) -> String {
 pub fn without_colours(line: &str) -> String {
     let mut parts = line.split("\x1b[");
     let first = parts.next().unwrap_or_default();
-    parts.fold(first.to_owned(), |plain, part| {
-        plain + part.split_once(|c: char| c.is_ascii_alphabetic()).map_or("", |(_, rest)| rest)
-    })
+    let mut plain = first.to_owned();
+    for part in parts {
+        if let Some((_, rest)) = part.split_once(|c: char| c.is_ascii_alphabetic()) {
+            plain += rest;
+        }
+    }
+    plain
 }
 
 /// What follows the last `/`.

@@ -32,7 +32,10 @@ impl Trace {
         let (version, trace_id, parent, flags) = (hex(2)?, hex(32)?, hex(16)?, hex(2)?);
         // A later version may add fields.
         let well_formed = version != "ff" && (version != "00" || fields.next().is_none());
-        (well_formed && is_id(trace_id, 32) && is_id(parent, 16)).then_some(Self {
+        if !(well_formed && is_id(trace_id, 32) && is_id(parent, 16)) {
+            return None;
+        }
+        Some(Self {
             trace_id: trace_id.into(),
             span_id: span_id(workload, 0),
             parent_span_id: parent.into(),

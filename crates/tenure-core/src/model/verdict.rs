@@ -130,12 +130,16 @@ fn explain_shortage(verdict: &mut Verdict, Ending { shortage, cause, .. }: Endin
     if killed && cause.is_none() && verdict.outcome == Outcome::Failed {
         verdict.outcome = Outcome::OutOfMemory;
     }
-    let notes = [
-        verdict.reason.take(),
-        killed.then(|| "the kernel killed a process of it for lack of memory".into()),
-        shortage.pids.then(|| "a fork was refused at a cap on processes".into()),
-    ];
-    verdict.reason = notes.into_iter().flatten().reduce(|first, second| format!("{first}; {second}"));
+    let mut notes = Vec::from_iter(verdict.reason.take());
+    if killed {
+        notes.push("the kernel killed a process of it for lack of memory".into());
+    }
+    if shortage.pids {
+        notes.push("a fork was refused at a cap on processes".into());
+    }
+    if !notes.is_empty() {
+        verdict.reason = Some(notes.join("; "));
+    }
 }
 
 fn ended_by_itself(spec: &Spec, ending: Ending) -> Verdict {

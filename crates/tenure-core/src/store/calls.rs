@@ -12,12 +12,12 @@ use crate::model::names::SessionName;
 use crate::model::record::Record;
 use crate::model::time::Timestamp;
 
-/// Of calls with one key. A call that is denied never ends, and may be tried again and again.
+/// The limit on open calls with one key. A call that is denied never ends, and may be retried without limit.
 const MAX_ALIKE: usize = 16;
 
 #[derive(Serialize, Deserialize)]
 pub struct OpenCall {
-    /// What stands for the command until it ends. It has the start and the folder.
+    /// The command's record until it ends. It has the start time and the folder.
     pub record: Record,
     /// The latest start of a call with the same key, while this one was open.
     pub latest_start: Timestamp,
@@ -47,8 +47,8 @@ impl Store {
         })
     }
 
-    /// Takes the latest of the open calls with this key. An end that is heard of late is given as `ended`,
-    /// since a call that began after it is another.
+    /// Takes the latest of the open calls with this key. If the end is reported late, `ended` is its time: a call
+    /// that began after that time is a different one.
     pub fn close_call(
         &self,
         session: &SessionName,
@@ -78,11 +78,15 @@ impl Store {
     ) -> io::Result<T> {
         let folder = self.calls_folder(session);
         // The hooks of calls that overlap can run at the same time.
-        let turn = open_or_create(&folder.join("lock"))?;
-        lock::take(&turn, 0)?;
+        let lock_file = open_or_create(&folder.join("lock"))?;
+        lock::take(&lock_file, 0)?;
         let path = folder.join(format!("{key:016x}.json"));
         // A damaged file is replaced, or it would keep every later call with its key from being noted.
-        let mut calls = read(&path).unwrap_or_default();
+        let mut calls = read(&path).unwrap_or_else(|error| {
+            // The error's own text may quote a command.
+            tenure_sys::debug!("replaces {}, which can't be read: {}", path.display(), error.kind());
+            Vec::new()
+        });
         let result = change(&mut calls);
         if !calls.is_empty() {
             replace(&path, &serde_json::to_vec(&calls)?)?;

@@ -5,20 +5,21 @@ use std::io::{self, Read, Write};
 use std::path::PathBuf;
 
 use tenure_sys::fd::{self, Pipe};
+use tenure_sys::log::LogFailure;
 use tenure_sys::{lock, procfs};
 
-use super::{Store, in_folder, names_in, open_or_create, replace};
+use super::{Store, in_folder, log_unless_missing, names_in, open_or_create, replace};
 use crate::model::names::SessionName;
 use crate::model::process::Identity;
 
 /// The FIFO of the process that watches one client for one session. It has a reader for as long
 /// as that process lives, and a byte in it says that the conversation is over.
-pub(crate) struct Post {
+pub(crate) struct WatcherFifo {
     path: PathBuf,
     pub fifo: Pipe,
 }
 
-/// Lines that are only ever added to. Hooks of one session take turns with it.
+/// An append-only file of lines. It is locked while it is open, so the hooks of one session take turns.
 pub struct Notes {
     file: File,
     text: String,
@@ -29,32 +30,33 @@ fn file_name(client: Identity) -> String {
 }
 
 impl Store {
-    fn posts(&self, session: &SessionName) -> PathBuf {
+    fn watchers_folder(&self, session: &SessionName) -> PathBuf {
         self.session_folder(session).join("watchers")
     }
 
-    /// A line to the watcher of this client, if it has one.
+    /// Opens the FIFO of this client's watcher for writing, if the client has a watcher.
     pub fn watcher(&self, session: &SessionName, client: Identity) -> io::Result<Option<Pipe>> {
-        fd::open_fifo(&self.posts(session).join(file_name(client)))
+        fd::open_fifo(&self.watchers_folder(session).join(file_name(client)))
     }
 
-    /// Replaces the post of a watcher that has died.
-    pub fn take_post(&self, session: &SessionName, client: Identity) -> io::Result<Post> {
-        let path = self.posts(session).join(file_name(client));
-        let _ = fs::remove_file(&path);
-        in_folder(&path, || fd::create_fifo(&path)).map(|fifo| Post { path, fifo })
+    /// Makes the FIFO for a new watcher, in place of that of any watcher that has died.
+    pub fn create_watcher_fifo(&self, session: &SessionName, client: Identity) -> io::Result<WatcherFifo> {
+        let path = self.watchers_folder(session).join(file_name(client));
+        log_unless_missing(fs::remove_file(&path));
+        in_folder(&path, || fd::create_fifo(&path)).map(|fifo| WatcherFifo { path, fifo })
     }
 
     pub fn is_watched(&self, session: &SessionName) -> bool {
-        let posts = self.posts(session);
-        names_in(&posts).unwrap_or_default().iter().any(|name| matches!(fd::open_fifo(&posts.join(name)), Ok(Some(_))))
+        let folder = self.watchers_folder(session);
+        let names = names_in(&folder).log_failure().unwrap_or_default();
+        names.iter().any(|name| matches!(fd::open_fifo(&folder.join(name)), Ok(Some(_))))
     }
 
     fn binding(&self, client: Identity) -> PathBuf {
         self.home.join("clients").join(file_name(client))
     }
 
-    /// Gives the descendants of a client its conversation, where their environment does not.
+    /// Records a client's session, for those of its descendants whose environment does not name the conversation.
     pub fn bind_client(&self, client: Identity, session: &SessionName) -> io::Result<()> {
         replace(&self.binding(client), session.as_str().as_bytes())
     }
@@ -64,7 +66,7 @@ impl Store {
     }
 
     pub fn unbind_client(&self, client: Identity) {
-        let _ = fs::remove_file(self.binding(client));
+        log_unless_missing(fs::remove_file(self.binding(client)));
     }
 
     pub fn notes(&self, session: &SessionName, topic: &str) -> io::Result<Notes> {
@@ -76,14 +78,14 @@ impl Store {
     }
 }
 
-impl Post {
-    pub fn leave(self) {
-        let _ = fs::remove_file(&self.path);
+impl WatcherFifo {
+    pub fn remove(self) {
+        log_unless_missing(fs::remove_file(&self.path));
     }
 }
 
 impl Notes {
-    /// As they were when they were opened.
+    /// The lines that the file had when it was opened.
     pub fn lines(&self) -> std::str::Lines<'_> {
         self.text.lines()
     }

@@ -8,6 +8,7 @@ use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
 
 use tenure_sys::lock;
+use tenure_sys::log::LogFailure;
 
 use super::{Store, open_or_create, replace};
 use crate::model::record::Record;
@@ -20,7 +21,7 @@ const BATCH_BYTES: u64 = 256 * 1024;
 pub(crate) struct Cursor<'a> {
     store: &'a Store,
     offsets: BTreeMap<u64, u64>,
-    _turn: File,
+    _lock: File,
 }
 
 /// Records that the cursor has not passed.
@@ -35,15 +36,16 @@ pub struct Batch {
 }
 
 impl Store {
-    /// Waits for any other holder. A damaged cursor starts over: a span twice is better than none.
+    /// Waits for any other holder. A damaged cursor starts over, because exporting a span twice is better than
+    /// losing it.
     pub fn cursor(&self) -> io::Result<Cursor<'_>> {
-        let turn = open_or_create(&self.journal_folder().join("export.lock"))?;
-        lock::take(&turn, 0)?;
+        let lock_file = open_or_create(&self.journal_folder().join("export.lock"))?;
+        lock::take(&lock_file, 0)?;
         let offsets = match fs::read(self.journal_folder().join(FILE)) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => BTreeMap::new(),
-            text => serde_json::from_slice(&text?).unwrap_or_default(),
+            text => serde_json::from_slice(&text?).log_failure().unwrap_or_default(),
         };
-        Ok(Cursor { store: self, offsets, _turn: turn })
+        Ok(Cursor { store: self, offsets, _lock: lock_file })
     }
 }
 
@@ -59,7 +61,7 @@ impl Cursor<'_> {
             ..Batch::default()
         };
         for (number, path) in closed {
-            // If it was dropped just now, this fails, and the next export tells of the loss.
+            // If the segment was dropped just now, this fails, and the next export reports the loss.
             if batch.fill(number, &File::open(path)?)? {
                 return Ok(Some(batch));
             }
@@ -83,7 +85,7 @@ impl Batch {
         let length = file.metadata()?.len();
         let offset = self.offsets.entry(number).or_default();
         if *offset > length {
-            // It is not the file that the cursor was in.
+            // The segment is not the file that the offset was taken in.
             *offset = 0;
         }
         let start = file.seek(SeekFrom::Start(*offset))?;

@@ -75,13 +75,16 @@ fn as_a_journal(input: &[u8], folder: &Path) {
 
     let mut backwards = Vec::new();
     let scanned = store.scan(0, |row| {
-        let _ = (row.id(), row.session());
+        // These must not panic on garbage.
+        _ = (row.id(), row.session());
         backwards.extend(row.record());
         ControlFlow::<()>::Continue(())
     });
     assert!(scanned.is_ok() && backwards.iter().rev().eq(&expected));
     assert_eq!(store.cursor().unwrap().next_batch().unwrap().unwrap().records, expected);
-    expected.iter().take(2).for_each(check_record);
+    for record in expected.iter().take(2) {
+        check_record(record);
+    }
 }
 
 pub(crate) const REQUESTS: Target = Target {
@@ -101,7 +104,9 @@ fn as_requests(input: &[u8]) {
     let mut unfinished = Vec::new();
     for read in input.chunks(MAX_SHORT_MESSAGE) {
         take_messages::<Reply>(&mut unfinished.clone(), read);
-        take_messages(&mut unfinished, read).iter().for_each(check_envelope);
+        for envelope in take_messages(&mut unfinished, read) {
+            check_envelope(&envelope);
+        }
         assert!(unfinished.len() < MAX_SHORT_MESSAGE);
     }
     let next: Vec<Envelope> = take_messages(&mut unfinished, b"{\"request\":\"Restart\"}\n");
@@ -118,5 +123,7 @@ fn check_envelope(envelope: &Envelope) {
 
 #[test]
 fn the_seeds_pass() {
-    [LIVE, JOURNAL, REQUESTS].into_iter().for_each(Target::check_seeds);
+    for target in [LIVE, JOURNAL, REQUESTS] {
+        target.check_seeds();
+    }
 }

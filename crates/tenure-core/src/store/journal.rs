@@ -11,6 +11,7 @@ use std::path::PathBuf;
 
 use tenure_sys::files::{self, FileExt};
 use tenure_sys::lock;
+use tenure_sys::log::LogFailure;
 
 use super::{Store, in_folder, names_in, open_or_create, publish, salvage};
 use crate::model::error::{Error, Result};
@@ -21,7 +22,7 @@ use crate::model::time::Timestamp;
 
 const CURRENT: &str = "current.jsonl";
 const CHUNK: u64 = 32 * 1024;
-/// Every record starts with this, and garbage that is counted as one would cost a real one its place.
+/// Records are counted by this prefix. If garbage were counted too, real records would be pruned too early.
 const RECORD_START: &[u8] = b"\n{\"schema\"";
 
 #[derive(Clone, Copy)]
@@ -77,9 +78,14 @@ impl Store {
         self.append_within(record, BOUNDS)
     }
 
-    /// For a record that will not be offered again.
+    /// Appends a record that the caller will not retry. A failure is noted in the session, so that a report knows of
+    /// it.
     pub fn append_or_note_loss(&self, record: &Record) -> io::Result<()> {
-        self.append(record).inspect_err(|_| drop(self.note_loss(&record.session, Timestamp::now())))
+        let appended = self.append(record);
+        if appended.is_err() {
+            self.note_loss(&record.session, Timestamp::now()).log_failure();
+        }
+        appended
     }
 
     /// Tries what a run must do to leave its record, and leaves nothing behind.
@@ -102,7 +108,7 @@ impl Store {
         }
         if file.stream_position().is_ok_and(|end| end >= bounds.segment_bytes) {
             // The record is safe, and the next writer tries again.
-            let _ = self.rotate(bounds);
+            self.rotate(bounds).log_failure();
         }
         Ok(())
     }
@@ -110,8 +116,8 @@ impl Store {
     /// A writer that opened the segment before the rename still appends to it, and is still read.
     fn rotate(&self, bounds: Bounds) -> io::Result<()> {
         let folder = self.journal_folder();
-        let turn = open_or_create(&folder.join("lock"))?;
-        if !lock::try_take(&turn, 0)? || fs::metadata(folder.join(CURRENT))?.len() < bounds.segment_bytes {
+        let lock_file = open_or_create(&folder.join("lock"))?;
+        if !lock::try_take(&lock_file, 0)? || fs::metadata(folder.join(CURRENT))?.len() < bounds.segment_bytes {
             return Ok(());
         }
         let mut segments = self.segments()?;
@@ -142,7 +148,10 @@ impl Store {
             }
             ControlFlow::<()>::Continue(())
         })?;
-        latest.iter().try_for_each(|(session, ended)| self.note_loss(session, *ended))
+        for (session, ended) in &latest {
+            self.note_loss(session, *ended)?;
+        }
+        Ok(())
     }
 
     fn segments(&self) -> io::Result<Vec<Segment>> {
@@ -184,7 +193,7 @@ impl Store {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
             file => file.map(Some),
         };
-        // The open segment first: if it is closed meanwhile, it is met twice and not missed.
+        // The open segment is opened before the listing. If it is closed meanwhile, it is met twice and not missed.
         let current = open(CURRENT)?;
         let mut already_read = None;
         if let Some(current) = &current {
@@ -205,9 +214,13 @@ impl Store {
     }
 
     pub fn find_record(&self, id: &Id) -> Result<Option<Record>> {
-        self.scan(0, |row| match row.id().filter(|found| found == id).and_then(|_| row.record()) {
-            Some(record) => ControlFlow::Break(record),
-            None => ControlFlow::Continue(()),
+        self.scan(0, |row| {
+            if row.id().as_ref() == Some(id)
+                && let Some(record) = row.record()
+            {
+                return ControlFlow::Break(record);
+            }
+            ControlFlow::Continue(())
         })
     }
 }
@@ -227,8 +240,10 @@ fn read_backwards<T>(file: &File, visit: &mut impl FnMut(Row<'_>) -> ControlFlow
         file.read_exact_at(&mut text, start)?;
         text.append(&mut carried);
         let mut line_end = text.len();
-        let starts = memchr::memrchr_iter(b'\n', &text).map(|newline| newline + 1).chain((start == 0).then_some(0));
-        for line_start in starts {
+        let after_newlines = memchr::memrchr_iter(b'\n', &text).map(|newline| newline + 1);
+        // Only the file's first chunk is sure to begin with a whole line.
+        let file_start = if start == 0 { Some(0) } else { None };
+        for line_start in after_newlines.chain(file_start) {
             let line = &text[line_start..line_end];
             line_end = line_start.saturating_sub(1);
             if !std::mem::take(&mut in_tail)

@@ -8,10 +8,11 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tenure_sys::files::{self, FileExt};
+use tenure_sys::log::LogFailure;
 use tenure_sys::{clock, fd, lock, procfs};
 
 use super::mailbox::{Address, Mailbox};
-use super::{Store, age, in_folder, names_in, private, salvage};
+use super::{Store, age, in_folder, log_unless_missing, names_in, private, salvage};
 use crate::model::attribution::Build;
 use crate::model::error::{Error, Result};
 use crate::model::names::{Id, SessionName};
@@ -24,6 +25,7 @@ use crate::model::time::{MAX_DURATION, Timestamp};
 
 const FRONT_BYTE: u32 = 0;
 const KEEPER_BYTE: u32 = 1;
+/// It is held by the process that cleans up after an abandoned workload.
 const SETTLER_BYTE: u32 = 2;
 /// A file is started afresh once it holds this many states.
 const MAX_STATES: u64 = 8;
@@ -43,12 +45,12 @@ pub(crate) struct Live {
     pub cgroup: Option<CgroupRef>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tracking: Option<Tracking>,
-    /// While the command runs in one.
+    /// The Docker container, while the command runs in one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub container: Option<ContainerRef>,
     /// The workloads that it was started in, innermost first.
     pub enclosing: Vec<Id>,
-    /// Its end is the end of its session.
+    /// When this workload ends, its session ends too.
     pub owns_session: bool,
     /// A program kept from a task: it is `leader`, and its keeper may tend others too.
     pub kept: bool,
@@ -68,7 +70,7 @@ pub(crate) struct Live {
     /// `None` for a task, a kept program, and a service of the first release.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub origin: Option<Box<Origin>>,
-    /// Of a service's current generation.
+    /// What a service's current generation found on disk before it started.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub snapshot: Option<Snapshot>,
 }
@@ -78,13 +80,13 @@ pub(crate) struct CgroupRef {
     pub path: String,
     /// The folder's inode, which is how the kernel names a cgroup. `None` until it is made.
     pub id: Option<u64>,
-    /// Likewise, of the cgroup under it that holds the command, if it has caps.
+    /// The inode of the child cgroup that holds the command, if the workload has caps.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub leaf: Option<u64>,
 }
 
 impl CgroupRef {
-    /// For a cgroup that is about to be made, so that its place is on record before it exists.
+    /// Describes a cgroup that is about to be made, so that its path is on record before it exists.
     pub fn planned(path: &std::path::Path) -> Option<Self> {
         Some(Self { path: path.to_str()?.to_owned(), id: None, leaf: None })
     }
@@ -98,20 +100,21 @@ impl CgroupRef {
 /// What it takes to find a workload's processes where orphans do not come back to its keeper.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Tracking {
-    /// The process that they go to instead.
+    /// The process that orphans go to instead.
     pub adopter: Pid,
     /// The OS session that the workload was started from, and shares with strangers.
     pub session: Option<Pid>,
-    /// The coalition that it was started in.
-    pub clan: Option<u64>,
-    /// Each comes after its sponsor.
+    /// The macOS coalition that the workload was started in.
+    #[serde(rename = "clan")]
+    pub coalition: Option<u64>,
+    /// The members that have been found. Each comes after its sponsor.
     pub known: Vec<Tracked>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Tracked {
     pub process: Identity,
-    /// The member that it counts as being under, and so is spared with.
+    /// The member that this process counts as a descendant of. If that one is spared, so is this one.
     pub sponsor: Option<Identity>,
 }
 
@@ -163,10 +166,10 @@ impl Live {
         Address { id: self.record.id.clone(), session: self.record.session.clone() }
     }
 
-    /// Its front and keeper, if their numbers mean anything here.
+    /// Its front and keeper. There are none if their PIDs are of another boot or PID namespace.
     pub fn guards(&self) -> impl Iterator<Item = Identity> + use<> {
-        let visible = self.realm.same_pids(procfs::realm());
-        [self.front, self.keeper].into_iter().flatten().filter(move |_| visible)
+        let guards = if self.realm.same_pids(procfs::realm()) { [self.front, self.keeper] } else { [None, None] };
+        guards.into_iter().flatten()
     }
 
     fn line(&self) -> io::Result<Vec<u8>> {
@@ -209,14 +212,14 @@ impl LiveFile {
         match written {
             Ok((file, length)) => Ok(Self { file, path, length, states: 1, mailbox }),
             Err(error) => {
-                let _ = fs::remove_file(&draft);
+                log_unless_missing(fs::remove_file(&draft));
                 mailbox.remove();
                 Err(error)
             }
         }
     }
 
-    /// Swaps the description shared with front, whose lock it would keep alive, for one of the keeper's own.
+    /// Opens the file again for the keeper. The inherited file description would keep front's lock alive.
     pub fn take_as_keeper(&mut self) -> io::Result<()> {
         let own = File::options().write(true).open(&self.path)?;
         lock::take(&own, KEEPER_BYTE)?;
@@ -224,7 +227,7 @@ impl LiveFile {
         Ok(())
     }
 
-    /// Appends, so that a failed write leaves the state before it.
+    /// Appends the new state, so that a failed write leaves the previous one readable.
     pub fn update(&mut self, live: &Live) -> io::Result<()> {
         let line = live.line()?;
         let afresh = self.states >= MAX_STATES;
@@ -236,7 +239,7 @@ impl LiveFile {
     }
 
     pub fn remove(&self) {
-        let _ = files::remove(&self.path);
+        log_unless_missing(files::remove(&self.path));
         self.mailbox.remove();
     }
 }
@@ -263,7 +266,7 @@ impl Entry {
     }
 }
 
-/// The sole right to settle an abandoned workload.
+/// The sole right to clean up after a workload whose guards have died, and to write its record.
 pub(crate) struct Claim {
     _lock: File,
     files: [PathBuf; 2],
@@ -271,7 +274,9 @@ pub(crate) struct Claim {
 
 impl Claim {
     pub fn remove(self) {
-        self.files.iter().for_each(|path| drop(files::remove(path)));
+        for path in &self.files {
+            log_unless_missing(files::remove(path));
+        }
     }
 }
 
@@ -300,7 +305,8 @@ impl Store {
 
     /// A live workload, and the live ones that it was started in.
     pub fn with_enclosing(&self, id: Option<Id>) -> Result<Vec<Entry>> {
-        let Some(inner) = id.map(|id| self.entry(&id)).transpose()?.flatten() else { return Ok(Vec::new()) };
+        let Some(id) = id else { return Ok(Vec::new()) };
+        let Some(inner) = self.entry(&id)? else { return Ok(Vec::new()) };
         let outer = inner.live.enclosing.clone();
         let mut entries = vec![inner];
         for id in &outer {
@@ -309,7 +315,7 @@ impl Store {
         Ok(entries)
     }
 
-    /// Quicker than a listing.
+    /// This is quicker than [`Self::entries`].
     pub fn has_entries(&self) -> bool {
         fd::has_entries(&self.live_folder())
     }
@@ -325,14 +331,14 @@ impl Store {
             file => file?,
         };
         let guarded = is_guarded(&file)?;
-        // Read after the locks: a guard that ended in order has removed the file by then.
+        // This is checked after the locks, because a guard that ends normally removes the file before its lock goes.
         let metadata = file.metadata()?;
         if files::is_removed(&file, &metadata, &path) {
             return Ok(None);
         }
         let mut text = Vec::with_capacity(metadata.len().min(MAX_FILE) as usize + 1);
         // What can't be read is damage to this workload alone.
-        let _ = (&file).take(MAX_FILE).read_to_end(&mut text);
+        (&file).take(MAX_FILE).read_to_end(&mut text).log_failure();
         // A grace beyond the limit would overflow the clock of whoever stops the workload.
         let is_sound = |live: &Live| live.record.id == *id && live.grace <= MAX_DURATION;
         let whole = text
@@ -340,13 +346,13 @@ impl Store {
             .find_map(|line| serde_json::from_slice::<Live>(line).ok().filter(is_sound));
         let damaged = whole.is_none();
         let live = whole.unwrap_or_else(|| {
-            self.stand_in(id, &text, metadata.modified().map_or_else(|_| Timestamp::now(), Timestamp::at))
+            self.placeholder(id, &text, metadata.modified().map_or_else(|_| Timestamp::now(), Timestamp::at))
         });
         Ok(Some(Entry { live, guarded, damaged }))
     }
 
-    fn stand_in(&self, id: &Id, remains: &[u8], written: Timestamp) -> Live {
-        let names = names_in(&self.live_folder()).unwrap_or_default();
+    fn placeholder(&self, id: &Id, remains: &[u8], written: Timestamp) -> Live {
+        let names = names_in(&self.live_folder()).log_failure().unwrap_or_default();
         let by_mailbox =
             names.iter().filter_map(|name| Address::from_file_name(name)).find(|address| address.id == *id);
         let session = by_mailbox
@@ -358,8 +364,8 @@ impl Store {
         Live { realm: Realm::default(), ..Live::new(record) }
     }
 
-    /// Waits for any other settler, but not past `deadline`. `None` if that one is still at work, or if the workload
-    /// is guarded or has been settled.
+    /// Waits for any other holder of the claim, but not past `deadline`. Returns `None` if that one is still at work,
+    /// or if the workload is guarded or has already been cleaned up.
     pub fn claim(&self, address: &Address, deadline: Option<Duration>) -> io::Result<Option<Claim>> {
         let path = self.live_path(&address.id);
         let file = match File::options().write(true).open(&path) {
@@ -385,23 +391,23 @@ impl Store {
     /// back a folder that was deleted.
     pub fn clear_debris(&self) {
         let folder = self.live_folder();
-        let _ = super::create_folder(&folder);
-        let names: BTreeMap<_, _> =
-            names_in(&folder).unwrap_or_default().into_iter().map(|name| (name.clone(), folder.join(name))).collect();
+        super::create_folder(&folder).log_failure();
+        let names = names_in(&folder).log_failure().unwrap_or_default();
+        let names: BTreeMap<_, _> = names.into_iter().map(|name| (name.clone(), folder.join(name))).collect();
         for (name, path) in &names {
             let Some((stem, _)) = name.split_once('.') else { continue };
             if names.contains_key(stem) || age(path).is_none_or(|age| age < DEBRIS_AGE) {
                 continue;
             }
             if name.ends_with(".draft") || name.ends_with(".panic") || matches!(fd::open_fifo(path), Ok(None)) {
-                let _ = fs::remove_file(path);
+                log_unless_missing(fs::remove_file(path));
             }
         }
     }
 }
 
 fn is_guarded(file: &File) -> io::Result<bool> {
-    // Front first: the keeper takes its lock while it still shares front's.
+    // Front's lock is checked first. The keeper takes its own while it still shares front's, so this order sees no gap.
     Ok(lock::is_held(file, FRONT_BYTE)? || lock::is_held(file, KEEPER_BYTE)?)
 }
 

@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use tenure_sys::fd::Pipe;
 use tenure_sys::files;
 
-use super::private;
 use super::services::ServiceFolder;
+use super::{log_unless_missing, private};
 
 const FILE_LIMIT: u64 = 4 << 20;
 const NEWER: &str = "log";
@@ -73,7 +73,7 @@ impl LogWriter {
         self.end_line();
     }
 
-    /// A line in Tenure's own words.
+    /// Adds a line of Tenure's own to the log.
     pub fn note(&mut self, text: &str) {
         self.end_line();
         self.write(format!("tenure: {text}\n").as_bytes());
@@ -91,7 +91,7 @@ impl LogWriter {
                 super::open_or_create(&self.folder.join(CUT))?;
             }
             // A log that someone deleted has nothing to keep.
-            let _ = fs::rename(self.folder.join(NEWER), self.folder.join(OLDER));
+            log_unless_missing(fs::rename(self.folder.join(NEWER), self.folder.join(OLDER)));
             self.file = open_newer(&self.folder)?;
             self.length = self.file.metadata()?.len();
         }
@@ -127,21 +127,20 @@ impl LogReader {
     /// What has been written since the last call: at most three files' worth.
     pub fn read_new(&mut self) -> io::Result<Vec<u8>> {
         let mut output = Vec::new();
-        // Opened before the read: if it is another file, ours is complete.
+        // The current file is opened before the read. If it is not ours, then ours has been rotated and is complete.
         let newer = File::open(self.folder.join(NEWER));
         self.file.read_to_end(&mut output)?;
         if let Ok(newer) = newer
             && files::id(&newer).ok() != Some(files::id(&self.file)?)
         {
             if files::is_removed(&self.file, &self.file.metadata()?, &self.folder.join(OLDER)) {
-                // Rotated at least twice while the reader was away.
+                // The log was rotated at least twice since the last read.
                 output.extend_from_slice(b"\ntenure: output may be cut here: it came faster than it was read\n");
-                let older = File::open(self.folder.join(OLDER));
-                let is_unread = |older: &File| files::id(older).ok() != files::id(&newer).ok();
-                older
-                    .into_iter()
-                    .filter(is_unread)
-                    .try_for_each(|mut older| older.read_to_end(&mut output).map(drop))?;
+                if let Ok(mut older) = File::open(self.folder.join(OLDER))
+                    && files::id(&older).ok() != files::id(&newer).ok()
+                {
+                    older.read_to_end(&mut output)?;
+                }
             }
             self.file = newer;
             self.file.read_to_end(&mut output)?;
@@ -159,7 +158,9 @@ pub(crate) fn tail(output: &[u8], count: usize) -> &[u8] {
 
 pub(super) fn remove_if(folder: &Path, is_old: impl Fn(&Path) -> bool) {
     if is_old(&folder.join(NEWER)) {
-        [OLDER, CUT, NEWER].iter().for_each(|name| drop(fs::remove_file(folder.join(name))));
+        for name in [OLDER, CUT, NEWER] {
+            log_unless_missing(fs::remove_file(folder.join(name)));
+        }
         super::services::remove_notes(folder);
     }
 }

@@ -121,7 +121,7 @@ impl<T: DeserializeOwned> Mailbox<T> {
         Ok(Self { inbox: Inbox::new(in_folder(&path, || fd::create_fifo(&path))?), path })
     }
 
-    /// It does not wait.
+    /// Returns the messages that have arrived, and does not wait for any.
     pub fn receive(&mut self) -> Vec<T> {
         self.inbox.receive().unwrap_or_default()
     }
@@ -213,7 +213,7 @@ impl Connection {
     }
 }
 
-/// Ready once both guards are gone.
+/// The descriptor becomes ready once both guards are gone.
 impl AsFd for Connection {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.fifo.as_fd()
@@ -240,8 +240,10 @@ impl Store {
         let Some(connection) = self.connect(address)? else { return Ok(None) };
         let deadline = timeout.map(|timeout| clock::awake() + timeout);
         connection.exchange(request, || {
-            let is_late = deadline.is_some_and(|deadline| clock::awake() >= deadline);
-            is_late.then(|| Err(io::Error::new(io::ErrorKind::TimedOut, "its keeper does not answer")))
+            if deadline.is_some_and(|deadline| clock::awake() >= deadline) {
+                return Some(Err(io::Error::new(io::ErrorKind::TimedOut, "its keeper does not answer")));
+            }
+            None
         })
     }
 

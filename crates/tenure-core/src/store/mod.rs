@@ -25,6 +25,7 @@ use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
 use tenure_sys::files::{self, private};
+use tenure_sys::log::LogFailure;
 
 use crate::model::error::{Error, Result};
 
@@ -42,22 +43,31 @@ impl Store {
         if let Some(home) = std::env::var_os("TENURE_HOME").filter(|home| !home.is_empty()) {
             return Self::open_at(Path::new(&home));
         }
-        let usual = files::default_state_folder();
+        let default = files::default_state_folder();
         // Under sudo, HOME may still be another user's: a folder made there would lock them out.
-        let own = |path: &&PathBuf| {
+        let is_own = |path: &Path| {
             path.ancestors().find_map(|part| fs::metadata(part).ok()).is_some_and(|found| files::is_own(&found))
         };
-        match usual.as_ref().filter(own).map(|usual| Self::open_at(usual)) {
-            Some(Ok(store)) => Ok(store),
-            // Moving elsewhere would hide the workloads that are recorded there.
-            Some(Err(error)) if usual.is_some_and(|usual| usual.join("format").exists()) => Err(error),
-            _ => Self::open_in_temp(),
+        if let Some(default) = default
+            && is_own(&default)
+        {
+            match Self::open_at(&default) {
+                Ok(store) => return Ok(store),
+                // Moving elsewhere would hide the workloads that are recorded there.
+                Err(error) if default.join("format").exists() => return Err(error),
+                Err(error) => tenure_sys::debug!("falls back to a temporary state folder: {error}"),
+            }
         }
+        Self::open_in_temp()
     }
 
     fn open_in_temp() -> Result<Self> {
         let home = files::spare_state_folder();
-        let _ = files::private_folder().create(&home);
+        if let Err(error) = files::private_folder().create(&home)
+            && error.kind() != io::ErrorKind::AlreadyExists
+        {
+            tenure_sys::debug!("cannot make {}: {error}", home.display());
+        }
         // Anyone can plant a folder or a link of this name.
         match fs::symlink_metadata(&home) {
             Ok(found) if found.is_dir() && files::is_private(&found) => Self::open_at(&home),
@@ -93,9 +103,10 @@ impl Store {
 
     fn initialise(&self) -> io::Result<()> {
         create_folder(&self.home)?;
-        // An empty folder was made for us. One with other things in it is not ours to close off.
+        // An empty folder was made for Tenure, so it is made private. One with other things in it keeps its
+        // permissions.
         if fs::read_dir(&self.home)?.next().is_none() {
-            let _ = files::close_off(&self.home);
+            files::close_off(&self.home).log_failure();
         }
         for name in FOLDERS {
             let folder = self.home.join(name);
@@ -149,7 +160,7 @@ fn publish(path: &Path, content: &[u8], publish: impl FnOnce(&Path) -> io::Resul
     let published = in_folder(path, || private().write(true).create_new(true).open(&draft))
         .and_then(|mut file| file.write_all(content))
         .and_then(|()| publish(&draft));
-    let _ = fs::remove_file(&draft);
+    log_unless_missing(fs::remove_file(&draft));
     published
 }
 
@@ -167,6 +178,14 @@ pub(crate) fn names_in(folder: &Path) -> io::Result<Vec<String>> {
     match fs::read_dir(folder) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
         entries => entries?.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect(),
+    }
+}
+
+/// Logs the failure of a removal or a rename, unless the file was not there.
+#[track_caller]
+pub(crate) fn log_unless_missing(result: io::Result<()>) {
+    if !result.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::NotFound) {
+        result.log_failure();
     }
 }
 

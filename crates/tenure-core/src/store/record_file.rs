@@ -7,13 +7,13 @@ use std::path::{Path, PathBuf};
 use tenure_sys::fd;
 use tenure_sys::files::{self, FileExt};
 
-use super::private;
+use super::{log_unless_missing, private};
 use crate::model::error::{Error, Result};
 use crate::model::record::Record;
 use crate::model::shorten;
 
 pub struct RecordFile {
-    /// What it holds, for an error.
+    /// What the file holds, as an error message names it.
     what: &'static str,
     shown: PathBuf,
     target: Target,
@@ -85,11 +85,11 @@ impl RecordFile {
 
     /// Removes an earlier run's record, which would pass for this one's if no guard lived to write it.
     pub fn clear(&self) {
-        let _ = match &self.target {
+        log_unless_missing(match &self.target {
             Target::Replaced(path) => fs::remove_file(path),
             Target::Overwritten(file) => file.set_len(0),
             Target::Stream(_) => Ok(()),
-        };
+        });
     }
 
     pub fn write(&self, record: &Record) -> Result<()> {
@@ -118,7 +118,10 @@ fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
     // The command may have cleaned the folder away, as `make clean` does.
     let (draft, mut file) = super::in_folder(path, || create_draft(path))?;
     let written = file.write_all(content).and_then(|()| file.sync_data()).and_then(|()| files::rename(&draft, path));
-    written.inspect_err(|_| drop(fs::remove_file(&draft)))
+    if written.is_err() {
+        log_unless_missing(fs::remove_file(&draft));
+    }
+    written
 }
 
 fn failure(what: &str, path: &Path, error: &io::Error) -> Error {

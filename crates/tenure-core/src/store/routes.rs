@@ -6,8 +6,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use tenure_sys::files::FileExt;
+use tenure_sys::log::LogFailure;
 
-use super::{Store, age, names_in, open_or_create, replace};
+use super::{Store, age, log_unless_missing, names_in, open_or_create, replace};
 use crate::model::route::Route;
 
 /// A route to a service that is gone is kept this long, to say what replaced it.
@@ -33,7 +34,7 @@ impl Store {
         replace(&self.route_folder().join(label), &serde_json::to_vec(route)?)
     }
 
-    /// A damaged route is none, and is written again the next time that its URL is asked for.
+    /// A damaged route counts as missing. It is written again the next time that its URL is asked for.
     pub fn route(&self, label: &str) -> Option<Route> {
         let route: Route = serde_json::from_slice(&fs::read(self.route_folder().join(label)).ok()?).ok()?;
         (route.label() == label).then_some(route)
@@ -49,19 +50,19 @@ impl Store {
 
     /// Removes old routes to names that are not live, with their counts.
     pub fn prune_routes(&self) {
-        let Ok(entries) = self.entries() else { return };
+        let Some(entries) = self.entries().log_failure() else { return };
         let is_live = |route: Route| entries.iter().any(|entry| route.names(&entry.live.record));
-        for name in names_in(&self.route_folder()).unwrap_or_default() {
+        for name in names_in(&self.route_folder()).log_failure().unwrap_or_default() {
             let (path, label) = (self.route_folder().join(&name), name.split('.').next().unwrap_or_default());
             if age(&path).is_some_and(|age| age > RETENTION) && !self.route(label).is_some_and(is_live) {
-                let _ = fs::remove_file(path);
+                log_unless_missing(fs::remove_file(path));
             }
         }
     }
 }
 
 impl CountFile {
-    /// In place and at one width, so that it is one write which needs no new space.
+    /// The count is overwritten in place at a fixed width, so that it takes one write and no new disk space.
     pub fn write(&self, count: u64) -> io::Result<()> {
         self.0.write_all_at(format!("{count:020}\n").as_bytes(), 0)
     }

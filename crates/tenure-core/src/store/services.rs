@@ -1,4 +1,4 @@
-//! What outlasts a service: its generation counter, its port and notes on it. Also the ports that are spoken for.
+//! What outlasts a service: its generation counter, its port and notes on it. Also the locks that reserve ports.
 
 use std::fs::{self, File};
 use std::io;
@@ -6,9 +6,10 @@ use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use tenure_sys::log::LogFailure;
 use tenure_sys::{files, lock};
 
-use super::{Store, create_folder, names_in, open_or_create, replace};
+use super::{Store, create_folder, log_unless_missing, names_in, open_or_create, replace};
 use crate::model::names::{Name, SessionName};
 use crate::model::place::Place;
 use crate::model::record::Record;
@@ -19,7 +20,7 @@ const SOURCE_DIGESTS: &str = "sources";
 #[derive(Clone)]
 pub(crate) struct ServiceFolder {
     path: PathBuf,
-    /// For all places. It has the generation counter, and all files of a service that has no place.
+    /// The folder that all places share. It has the generation counter, and all files of a service that has no place.
     shared: PathBuf,
 }
 
@@ -66,7 +67,7 @@ impl Store {
         Some(self.service_folder(&record.session, record.name.as_ref()?, record.place.as_ref()))
     }
 
-    /// Waits until no other `up` is at work in this session and place. The turn lasts while the file is open.
+    /// Waits until no other `up` is at work in this session and place. The lock is held while the file is open.
     pub fn take_turn_to_start(&self, session: &SessionName, place: &Place) -> io::Result<File> {
         let file = open_or_create(&self.session_folder(session).join(format!("up@{}", place.key())))?;
         lock::take(&file, 0).map(|()| file)
@@ -82,7 +83,7 @@ impl Store {
 impl PortHold {
     /// Also holds the port that the service turned out to take, if nobody else does.
     pub fn extend_to(&self, port: u16) {
-        let _ = lock::try_take(&self.file, port.into());
+        lock::try_take(&self.file, port.into()).log_failure();
     }
 }
 
@@ -91,7 +92,7 @@ impl ServiceFolder {
         &self.path
     }
 
-    /// Waits until no other caller is starting this name here. The turn lasts while the file is open.
+    /// Waits until no other caller is starting this name here. The lock is held while the file is open.
     pub fn take_turn(&self) -> io::Result<File> {
         let file = open_or_create(&self.path.join("lock"))?;
         lock::take(&file, 0)?;
@@ -104,8 +105,8 @@ impl ServiceFolder {
     pub fn next_generation(&self) -> io::Result<u64> {
         let counter = |generation: u64| self.shared.join(format!("generation.{generation}"));
         create_folder(&self.shared)?;
-        let turn = open_or_create(&self.shared.join("lock"))?;
-        lock::take(&turn, 1)?;
+        let lock_file = open_or_create(&self.shared.join("lock"))?;
+        lock::take(&lock_file, 1)?;
         let last = names_in(&self.shared)?
             .iter()
             .filter_map(|name| name.strip_prefix("generation.")?.parse::<u64>().ok())
@@ -118,7 +119,7 @@ impl ServiceFolder {
         Ok(next)
     }
 
-    /// The first release kept it in the shared folder.
+    /// The first release kept the port in the shared folder, so that is read too.
     pub fn last_port(&self) -> Option<u16> {
         let text = fs::read_to_string(self.path.join("port")).or_else(|_| fs::read_to_string(self.shared.join("port")));
         text.ok()?.trim().parse().ok()
@@ -127,7 +128,7 @@ impl ServiceFolder {
     pub fn remember_port(&self, port: u16) {
         if self.last_port() != Some(port) {
             // Only a preference is lost if this fails.
-            let _ = replace(&self.path.join("port"), format!("{port}\n").as_bytes());
+            replace(&self.path.join("port"), format!("{port}\n").as_bytes()).log_failure();
         }
     }
 
@@ -148,6 +149,6 @@ impl ServiceFolder {
 /// Removes the files that can be large from the folder of a service that ended long ago.
 pub(super) fn remove_notes(folder: &Path) {
     for name in [SOURCE_DIGESTS, Note::Worktree.file_name(), Note::LastSeen.file_name()] {
-        let _ = fs::remove_file(folder.join(name));
+        log_unless_missing(fs::remove_file(folder.join(name)));
     }
 }

@@ -7,8 +7,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tenure_sys::lock;
+use tenure_sys::log::LogFailure;
 
-use super::{Store, age, create_folder, names_in, open_or_create, publish, replace};
+use super::{Store, age, create_folder, log_unless_missing, names_in, open_or_create, publish, replace};
 use crate::model::authority::{Lineage, MAX_DEPTH};
 use crate::model::names::SessionName;
 use crate::model::time::Timestamp;
@@ -16,7 +17,8 @@ use crate::model::time::Timestamp;
 /// Logs of ended services, and ended sessions whose names never return, are kept this long.
 const RETENTION: Duration = Duration::from_secs(7 * 86_400);
 const MAX_FORMER_PARENTS: usize = 100;
-/// Enders hold one byte each, so that none waits for another. Any byte means "ending".
+/// Each process that is ending the session locks one of these bytes, so that none waits for another. A lock on any of
+/// them means that the session is ending.
 const ENDER_BYTES: u32 = 64;
 const CHANGE_BYTE: u32 = ENDER_BYTES;
 const OWNER_BYTE: u32 = ENDER_BYTES + 1;
@@ -95,7 +97,7 @@ impl Store {
         Some(written.map_or(used, |written| Timestamp::at(written).plus(Duration::from_secs(2)).min(used)))
     }
 
-    /// Whether it is known and has not ended. Every run asks, and mostly need not parse the file.
+    /// Whether the session is known and has not ended. Every run asks this, so the common case does not parse the file.
     pub fn is_open(&self, name: &SessionName) -> bool {
         const UNENDED: &[u8] = br#","ended":null,"#;
         fs::read(self.session_file(name)).is_ok_and(|text| text.windows(UNENDED.len()).any(|part| part == UNENDED))
@@ -130,7 +132,7 @@ impl Store {
                 && let (Some(forgotten), until) = session.former_parents.remove(0)
             {
                 // If even this fails, the write of the session fails too.
-                let _ = self.note_loss(&forgotten, until);
+                self.note_loss(&forgotten, until).log_failure();
             }
             Session { parent, created: Timestamp::now(), ended: None, ..session }
         })
@@ -141,10 +143,10 @@ impl Store {
     }
 
     fn change_session(&self, name: &SessionName, change: impl FnOnce(Session) -> Session) -> io::Result<()> {
-        let turn = open_or_create(&self.session_folder(name).join("lock"))?;
-        lock::take(&turn, CHANGE_BYTE)?;
-        self.session(name)
-            .map_or(Ok(()), |session| replace(&self.session_file(name), &serde_json::to_vec(&change(session))?))
+        let lock_file = open_or_create(&self.session_folder(name).join("lock"))?;
+        lock::take(&lock_file, CHANGE_BYTE)?;
+        let Some(session) = self.session(name) else { return Ok(()) };
+        replace(&self.session_file(name), &serde_json::to_vec(&change(session))?)
     }
 
     pub fn lineage(&self, name: &SessionName) -> Lineage {
@@ -155,7 +157,7 @@ impl Store {
         }
     }
 
-    /// A lock and not a mark, so that an ender which is killed leaves the session usable.
+    /// This takes a lock and writes nothing, so that the session stays usable if the caller is killed.
     pub fn begin_ending(&self, name: &SessionName) -> io::Result<Ending> {
         let file = open_or_create(&self.session_folder(name).join("lock"))?;
         for byte in 0..ENDER_BYTES {
@@ -166,8 +168,8 @@ impl Store {
         Ok(Ending { _lock: file })
     }
 
-    /// Of several workloads that own one session, only the holder of this may wait for the others.
-    /// `None` if another has it.
+    /// If several workloads own one session, only the one that holds this lock may wait for the others.
+    /// Returns `None` if another holds it.
     pub fn lead_owners(&self, name: &SessionName) -> io::Result<Option<File>> {
         let file = open_or_create(&self.session_folder(name).join("lock"))?;
         Ok(lock::try_take(&file, OWNER_BYTE)?.then_some(file))
@@ -182,12 +184,12 @@ impl Store {
     }
 
     /// Notes that a record of this session, of a workload that ended at `ended`, is gone. The time
-    /// is the note's own, because an empty file can still be made on a full disk.
+    /// is kept as the note's modification time, because an empty file can still be made on a full disk.
     pub fn note_loss(&self, name: &SessionName, ended: Timestamp) -> io::Result<()> {
         let latest = self.lost_until(name).map_or(ended, |earlier| earlier.max(ended));
         // A session that could not be registered has no folder yet. A single-use one may have been pruned.
         if !name.is_single_use() {
-            let _ = create_folder(&self.session_folder(name));
+            create_folder(&self.session_folder(name)).log_failure();
         }
         match File::create(self.session_folder(name).join("lost")) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
@@ -202,25 +204,26 @@ impl Store {
     /// Removes what is past [`RETENTION`] in sessions with nothing live. Generation counters
     /// stay for every name that can be used again.
     pub fn prune_sessions(&self) {
-        let Ok(entries) = self.entries() else { return };
+        let Some(entries) = self.entries().log_failure() else { return };
         let in_use: Vec<SessionName> = entries.into_iter().map(|entry| entry.live.record.session).collect();
         let is_old = |path: &std::path::Path| age(path).is_some_and(|age| age > RETENTION);
-        for name in self.session_names().unwrap_or_default().iter().filter(|name| !in_use.contains(name)) {
+        for name in self.session_names().log_failure().unwrap_or_default().iter().filter(|name| !in_use.contains(name))
+        {
             if name.is_single_use()
                 && is_old(&self.session_file(name))
                 && self.session(name).is_some_and(|session| session.ended.is_some())
             {
-                let _ = fs::remove_dir_all(self.session_folder(name));
+                log_unless_missing(fs::remove_dir_all(self.session_folder(name)));
                 continue;
             }
             let tested = self.tested_folder(name);
-            for note in names_in(&tested).unwrap_or_default().iter().map(|note| tested.join(note)) {
+            for note in names_in(&tested).log_failure().unwrap_or_default().iter().map(|note| tested.join(note)) {
                 if is_old(&note) {
-                    let _ = fs::remove_file(note);
+                    log_unless_missing(fs::remove_file(note));
                 }
             }
             let services = self.session_folder(name).join("services");
-            for service in names_in(&services).unwrap_or_default() {
+            for service in names_in(&services).log_failure().unwrap_or_default() {
                 super::log::remove_if(&services.join(service), is_old);
             }
         }

@@ -9,7 +9,7 @@ use std::{fs, io};
 use tenure_sys::lock;
 
 use super::mailbox::{Address, Connection};
-use super::{Store, names_in, open_or_create};
+use super::{Store, log_unless_missing, names_in, open_or_create};
 use crate::model::names::Id;
 use crate::model::slot::{self, Slot};
 
@@ -51,13 +51,13 @@ impl Store {
 }
 
 impl Queue<'_> {
-    /// The live ones, in order. The others are removed: an id is never used again.
+    /// Returns the live tickets in order. The others are removed, which is safe because an id is never used again.
     fn tickets(&self) -> io::Result<Vec<Ticket>> {
         let mut live = Vec::new();
         for ticket in names_in(&self.folder)?.iter().filter_map(|name| Ticket::from_file_name(name)) {
             match self.store.connect(&ticket.holder)? {
                 Some(_) => live.push(ticket),
-                None => drop(fs::remove_file(self.folder.join(ticket.file_name()))),
+                None => log_unless_missing(fs::remove_file(self.folder.join(ticket.file_name()))),
             }
         }
         live.sort_by_key(|ticket| ticket.number);
@@ -70,8 +70,8 @@ impl Queue<'_> {
 
     /// Returns the new ticket's number. The holder's mailbox must be open.
     pub fn join(&self, holder: Address) -> io::Result<u64> {
-        let turn = open_or_create(&self.folder.join("lock"))?;
-        lock::take(&turn, 0)?;
+        let lock_file = open_or_create(&self.folder.join("lock"))?;
+        lock::take(&lock_file, 0)?;
         let number = self.tickets()?.last().map_or(0, |last| last.number.saturating_add(1));
         open_or_create(&self.folder.join(Ticket { number, places: self.places, holder }.file_name()))?;
         Ok(number)
@@ -83,9 +83,9 @@ impl Queue<'_> {
             let mut ahead = self.tickets()?;
             ahead.retain(|ticket| ticket.number < number);
             let blockers = slot::blockers(&Vec::from_iter(ahead.iter().map(|ticket| ticket.places)), self.places);
-            let lines = blockers.iter().map(|index| self.store.connect(&ahead[*index].holder));
-            // Otherwise one has ended since it was listed.
-            if let Some(watched) = lines.collect::<io::Result<Option<Vec<_>>>>()? {
+            let connections = blockers.iter().map(|index| self.store.connect(&ahead[*index].holder));
+            // If one of them has ended since it was listed, the queue is read again.
+            if let Some(watched) = connections.collect::<io::Result<Option<Vec<_>>>>()? {
                 return Ok((!watched.is_empty()).then_some(Blocked { ahead: ahead.len(), watched }));
             }
         }

@@ -7,7 +7,7 @@ use std::{fs, io};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{Store, age, names_in, replace};
+use super::{Store, age, log_unless_missing, names_in, replace};
 use crate::model::names::{Id, SessionName};
 
 /// A session that has more notes than this loses the older half.
@@ -25,7 +25,7 @@ impl Store {
             names.sort_by_cached_key(|name| age(&folder.join(name)).unwrap_or(Duration::ZERO));
             for name in &names[MAX_NOTES / 2..] {
                 // Another run may have removed it first.
-                let _ = fs::remove_file(folder.join(name));
+                log_unless_missing(fs::remove_file(folder.join(name)));
             }
         }
         replace(&folder.join(run.as_str()), &serde_json::to_vec(code)?)

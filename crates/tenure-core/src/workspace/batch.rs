@@ -1,4 +1,4 @@
-//! Taking the stamps of many files, side by side and each relative to its folder.
+//! Taking the stamps of many files in parallel. Each file is examined relative to its open folder.
 
 use std::ffi::OsString;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError, mpsc};
 use std::{io, thread};
 
+use tenure_sys::log::LogFailure;
 use walkdir::cursor::Dir;
 
 use super::content::Stamp;
@@ -23,9 +24,9 @@ pub(super) struct Batch {
     /// A stamp is `None` until it is taken, and for what turns out to be no regular file.
     pub files: Vec<(OsString, Option<Stamp>)>,
     folder_stamp: Option<Stamp>,
-    /// A number for all of its names and stamps.
+    /// A hash of all of its names and stamps.
     signature: u64,
-    /// Why one of them could not be examined.
+    /// Why one of the files could not be examined.
     pub error: Option<String>,
 }
 
@@ -69,7 +70,7 @@ impl Batch {
             }
             let mut hasher = in_folder.clone();
             (name, stamp.map(|stamp| stamp.hash)).hash(&mut hasher);
-            // A sum, because a folder lists its files in any order.
+            // The hashes are summed, because a folder lists its files in any order.
             self.signature = self.signature.wrapping_add(hasher.finish());
         }
     }
@@ -93,11 +94,11 @@ pub(super) fn stamp_all<T>(root: &Path, find: impl FnOnce(&mut dyn FnMut(Batch))
             files += batch.files.len();
             if threads < most_threads && files > threads * FILES_PER_THREAD {
                 // If no thread can be made, this one does the work afterwards.
-                let _ = thread::Builder::new().spawn_scoped(scope, work);
+                thread::Builder::new().spawn_scoped(scope, work).log_failure();
                 threads += 1;
             }
-            // The receiver outlives this.
-            let _ = sender.send(batch);
+            // This can't fail, because the receiver outlives the sender.
+            sender.send(batch).log_failure();
         });
         drop(sender);
         work();

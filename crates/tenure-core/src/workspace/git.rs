@@ -6,6 +6,7 @@ use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
 use tenure_sys::fd::{self, Pipe};
+use tenure_sys::log::LogFailure;
 use tenure_sys::{clock, files, process, shell, spawn};
 
 use crate::model::process::Pid;
@@ -102,7 +103,7 @@ fn run(worktree: &Path, arguments: &[&str]) -> Result<Vec<u8>, String> {
     let output = collect(&mut git, &reader);
     if !matches!(git.try_wait(), Ok(Some(_))) {
         process::kill_group_of_child(git.id() as Pid);
-        let _ = git.kill().and_then(|()| git.wait());
+        git.kill().and_then(|()| git.wait()).log_failure();
     }
     output.map_err(|why| format!("`git {}` {why} in {}", arguments[0], worktree.display()))
 }

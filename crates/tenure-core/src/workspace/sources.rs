@@ -1,7 +1,7 @@
 //! One digest of the content of a service's `sources`.
 //!
 //! Files are read only if their stamps differ from those in a cache beside the service's log. The
-//! cache only saves time: without it the digest is the same. Likewise, no folder is read again while
+//! cache only saves time: without it the digest is the same. Likewise, no folder is listed again while
 //! all stamps are as they were.
 
 use std::collections::BTreeMap;
@@ -14,6 +14,7 @@ use std::time::SystemTime;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tenure_sys::files;
+use tenure_sys::log::LogFailure;
 
 use super::batch::{self, Batch};
 use super::content::{self, Stamp};
@@ -45,8 +46,10 @@ impl Scan {
     /// The files that have changed since the sources had the digest `earlier`. They can be named only
     /// if no other scan has seen a third state in between. `None` if nothing has changed.
     pub fn changes_since(&self, earlier: &Digest) -> Option<Files> {
+        if self.digest == *earlier {
+            return None;
+        }
         match &self.previous {
-            _ if self.digest == *earlier => None,
             Some((previous, files)) if previous == earlier => Some(files.clone()),
             _ => Some(Files::default()),
         }
@@ -109,7 +112,7 @@ pub(crate) fn scan(store: &Store, service: &ServiceFolder, root: &Path, globs: &
 
     let globs: Vec<Glob> =
         globs.iter().map(|text| Glob::parse(text)).collect::<Result<_, _>>().map_err(|it| it.to_string())?;
-    // Taken first, so that a file which is written to during the scan does not count as settled.
+    // The time is taken first, so that a file which is written to during the scan does not count as settled.
     let began = SystemTime::now();
     let listing = Listing::of(root, &globs, store.home())?;
     let signature = batch::signature(&listing.batches);
@@ -138,7 +141,7 @@ pub(crate) fn scan(store: &Store, service: &ServiceFolder, root: &Path, globs: &
         [serde_json::to_vec(&summary), serde_json::to_vec(&layout), serde_json::to_vec(&digests)]
     {
         // If this fails, as in a sandbox, the next scan reads the changed files again.
-        let _ = store::replace(&service.source_digests(), &[first, second, third].join(&b'\n'));
+        store::replace(&service.source_digests(), &[first, second, third].join(&b'\n')).log_failure();
     }
     Ok(summary.scan)
 }
@@ -176,7 +179,7 @@ fn next_line<T: DeserializeOwned>(cache: &mut Option<BufReader<File>>) -> Option
     serde_json::from_slice(&line).ok()
 }
 
-/// Also returns why the first unreadable file is so.
+/// Returns the digests, and the error for the first file that could not be read.
 fn read_files(
     root: &Path,
     listing: &Listing,

@@ -19,7 +19,7 @@ pub(super) struct Listing {
     pub batches: Vec<Batch>,
     /// A reason to think that the list is not whole.
     pub doubt: Option<String>,
-    /// What it leads to may come into being outside every folder that was read.
+    /// A link has no target. The target may appear later, outside every folder that was read.
     pub has_dangling_link: bool,
 }
 
@@ -41,8 +41,12 @@ impl Listing {
         let (excluded, included): (Vec<&Glob>, Vec<&Glob>) = globs.iter().partition(|glob| glob.excludes);
         let (doubt, has_dangling_link, other_worktrees, files, entries) = Default::default();
         let mut walk = Walk { root, excluded, state_folder, doubt, has_dangling_link, other_worktrees, files, entries };
-        let (mut batches, walked) =
-            batch::stamp_all(root, |hand_over| included.iter().try_for_each(|glob| walk.follow(glob, hand_over)));
+        let (mut batches, walked) = batch::stamp_all(root, |hand_over| -> Result<(), String> {
+            for glob in included {
+                walk.follow(glob, hand_over)?;
+            }
+            Ok(())
+        });
         walked?;
         batches.retain(|batch| !walk.other_worktrees.iter().any(|other| batch.folder.starts_with(other)));
         let doubt = walk.doubt.or_else(|| batches.iter().filter_map(|batch| batch.error.clone()).min());

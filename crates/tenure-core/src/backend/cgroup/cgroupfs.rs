@@ -7,6 +7,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use tenure_sys::log::LogFailure;
 use tenure_sys::spawn::{Gated, Parent, Program};
 use tenure_sys::{clock, fd, process, procfs};
 
@@ -17,7 +18,7 @@ use crate::model::process::Pid;
 use crate::model::record::Kind;
 use crate::plan::Plan;
 use crate::store::live::{CgroupRef, Live};
-use crate::store::{Store, names_in};
+use crate::store::{Store, log_unless_missing, names_in};
 
 /// A process stays in its cgroup for a moment after it has closed its files, or been reaped.
 pub(crate) const EXIT_TIMEOUT: Duration = Duration::from_millis(500);
@@ -63,22 +64,29 @@ pub(crate) fn folder_of(cgroup: &str) -> Option<PathBuf> {
 /// How the kernel names the cgroup that `/proc` shows as `path`.
 pub(crate) fn id_of(path: &str) -> Option<u64> {
     let mount = DEFAULT_MOUNTS.iter().find(|mount| Path::new(mount).join("cgroup.controllers").exists())?;
-    Some(fs::metadata(format!("{mount}{path}")).ok().filter(|_| !path.contains("/.."))?.ino())
+    let folder = fs::metadata(format!("{mount}{path}")).ok()?;
+    // Such a path is outside this cgroup namespace.
+    if path.contains("/..") { None } else { Some(folder.ino()) }
 }
 
-/// Only the nearest unit counts: a user's manager is delegated too, and runs what is under it.
+/// Only the nearest unit counts. A user's manager is itself delegated, but it manages the cgroups under it.
 fn is_delegated(cgroup: &Path) -> bool {
     let is_unit = |folder: &&Path| {
         folder.extension().is_some_and(|kind| ["scope", "service", "slice"].iter().any(|unit| kind == *unit))
     };
     let Some(unit) = cgroup.ancestors().find(is_unit) else { return false };
     let marked = |name: &str| rustix::fs::getxattr(unit, name, &mut [0; 8]).is_ok();
-    controllers::is_our_scope(unit)
-        || marked("user.delegate")
-        || transient_user_unit(unit).map_or_else(|| marked("trusted.delegate"), |file| asks_for_delegation(&file))
+    if controllers::is_our_scope(unit) || marked("user.delegate") {
+        return true;
+    }
+    match transient_user_unit(unit) {
+        Some(file) => asks_for_delegation(&file),
+        None => marked("trusted.delegate"),
+    }
 }
 
-/// Where a user's manager would describe this unit. The one in systemd 252 marks no cgroup.
+/// The file in which a user's manager would describe this unit. In systemd 252 that manager marks no cgroup as
+/// delegated, so only the file tells.
 fn transient_user_unit(unit: &Path) -> Option<PathBuf> {
     let user = unit.parent()?.iter().find_map(|part| part.to_str()?.strip_prefix("user@")?.strip_suffix(".service"))?;
     Some(Path::new(&format!("/run/user/{user}/systemd/transient")).join(unit.file_name()?))
@@ -94,10 +102,12 @@ pub(crate) fn locate(live: &Live) -> Option<&Path> {
     look_for(live).ok()?
 }
 
-/// [`locate`], for a caller that must not take one which it can't look at for one that is gone.
+/// Like [`locate`], but a cgroup that can't be examined is an error, and is not taken to be gone.
 pub(crate) fn look_for(live: &Live) -> io::Result<Option<&Path>> {
-    let recorded = live.cgroup.as_ref().filter(|_| live.realm.same_boot(procfs::realm()));
-    let Some(CgroupRef { path, id: Some(id), .. }) = recorded else { return Ok(None) };
+    let Some(CgroupRef { path, id: Some(id), .. }) = &live.cgroup else { return Ok(None) };
+    if !live.realm.same_boot(procfs::realm()) {
+        return Ok(None);
+    }
     match fs::metadata(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         found => Ok((found?.ino() == *id).then_some(Path::new(path))),
@@ -130,7 +140,7 @@ pub(crate) fn write(cgroup: &Path, file: &str, value: &str) -> io::Result<()> {
     File::options().write(true).open(cgroup.join(file))?.write_all(value.as_bytes())
 }
 
-/// 0 is this process.
+/// A `pid` of 0 means this process.
 pub(crate) fn move_into(cgroup: &Path, pid: Pid) -> io::Result<()> {
     write(cgroup, "cgroup.procs", &pid.to_string())
 }
@@ -157,7 +167,8 @@ pub(crate) fn kill(cgroup: &Path) -> io::Result<()> {
 }
 
 fn children(cgroup: &Path) -> Vec<PathBuf> {
-    let entries = fs::read_dir(cgroup).into_iter().flatten().flatten();
+    let Ok(entries) = fs::read_dir(cgroup) else { return Vec::new() };
+    let entries = entries.flatten();
     entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).map(|entry| entry.path()).collect()
 }
 
@@ -177,12 +188,21 @@ pub(crate) fn is_populated(cgroup: &Path) -> bool {
 /// The kernel refuses to remove a cgroup that holds a process, so `true` proves that it was empty.
 fn remove(cgroup: &Path) -> bool {
     let removed = || fs::remove_dir(cgroup).map_or_else(|error| error.kind() == io::ErrorKind::NotFound, |()| true);
-    removed() || (children(cgroup).iter().filter(|child| !remove(child)).count() == 0 && removed())
+    if removed() {
+        return true;
+    }
+    let mut has_children = false;
+    for child in children(cgroup) {
+        if !remove(&child) {
+            has_children = true;
+        }
+    }
+    !has_children && removed()
 }
 
 /// Polls, because the kernel holds back a change of `cgroup.events` for up to 10 ms.
-pub(crate) fn remove_when_empty(cgroup: &Path, patience: Duration) -> bool {
-    let deadline = clock::awake() + patience;
+pub(crate) fn remove_when_empty(cgroup: &Path, timeout: Duration) -> bool {
+    let deadline = clock::awake() + timeout;
     let mut pause = Duration::from_micros(50);
     while !remove(cgroup) {
         if clock::awake() >= deadline {
@@ -227,13 +247,13 @@ pub(crate) fn move_guard(store: &Store, owner: &Id, parent: &Path) -> io::Result
 /// guards are on their way out.
 pub(crate) fn remove_noted(store: &Store, just_ended: &[Id]) {
     let notes = store.guard_cgroups();
-    for name in names_in(&notes).unwrap_or_default() {
+    for name in names_in(&notes).log_failure().unwrap_or_default() {
         let Some(owner) = name.split('.').next().and_then(|id| id.parse().ok()) else { continue };
         let Ok(cgroup) = fs::read_link(notes.join(&name)) else { continue };
         let is_ours = cgroup.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"tenure-"));
-        let patience = if just_ended.contains(&owner) { EXIT_TIMEOUT } else { Duration::ZERO };
-        if is_ours && matches!(store.entry(&owner), Ok(None)) && remove_when_empty(&cgroup, patience) {
-            let _ = fs::remove_file(notes.join(name));
+        let timeout = if just_ended.contains(&owner) { EXIT_TIMEOUT } else { Duration::ZERO };
+        if is_ours && matches!(store.entry(&owner), Ok(None)) && remove_when_empty(&cgroup, timeout) {
+            log_unless_missing(fs::remove_file(notes.join(name)));
         }
     }
 }

@@ -3,6 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use tenure_sys::log::LogFailure;
 use tenure_sys::procfs;
 
 use super::cgroupfs;
@@ -55,7 +56,7 @@ fn is_capped_workload(cgroup: &Path) -> bool {
     has_our_name(cgroup) && cgroup.join(LEAF).is_dir()
 }
 
-/// One that Tenure starts processes in, so that it must never have controllers for its children.
+/// Whether Tenure starts processes in this cgroup. If so, it must never enable controllers for its children.
 fn is_our_leaf(cgroup: &Path) -> bool {
     if has_our_name(cgroup) {
         !is_our_scope(cgroup) && !is_capped_workload(cgroup)
@@ -69,7 +70,8 @@ pub(crate) fn is_under_caps(cgroup: &Path) -> bool {
     cgroup.ancestors().any(|folder| is_our_scope(folder) || is_capped_workload(folder))
 }
 
-/// The kernel's rule for a cgroup whose children have controllers. Only the root, which has no type, is exempt.
+/// The kernel gives controllers only to the children of a cgroup that holds no process. The root, which has no
+/// `cgroup.type`, is exempt.
 fn is_vacant(cgroup: &Path) -> bool {
     text(cgroup, "cgroup.procs").is_some_and(|pids| pids.is_empty() || !cgroup.join("cgroup.type").exists())
 }
@@ -79,8 +81,8 @@ pub(crate) fn holds_only_us(cgroup: &Path) -> bool {
     !is_our_leaf(cgroup) && text(cgroup, "cgroup.procs").is_some_and(|pids| pids == format!("{}\n", std::process::id()))
 }
 
-/// Where a capped cgroup can be made: the nearest vacant one from `start` upwards. The way leaves
-/// no cap behind, and at most one cgroup that Tenure did not make.
+/// Where a capped cgroup can be made: the nearest vacant one from `start` upwards. The search never leaves a cgroup
+/// that has a cap, and leaves at most one that Tenure did not make.
 pub(crate) fn vacant_parent(start: &Path) -> Option<PathBuf> {
     let mut foreign = 0;
     for folder in start.ancestors().take_while(|folder| cgroupfs::check_ours(folder).is_ok()) {
@@ -103,27 +105,35 @@ pub(crate) fn offers(parent: &Path, cap: Cap) -> bool {
         || (is_capped_workload(parent) && parent.parent().is_some_and(|outer| offers(outer, cap)))
 }
 
-/// Only on demand: a controller changes how the kernel treats every child of `parent`.
+/// Enables a controller. That is done only on demand, because it changes how the kernel treats every child of `parent`.
 pub(super) fn enable(parent: &Path, cap: Cap) {
     // With processes in `parent`, `pids` and `cpu` would be accepted and make its children unusable.
     if lists(parent, "cgroup.subtree_control", cap) || !offers(parent, cap) || !is_vacant(parent) {
         return;
     }
-    if let Some(outer) = parent.parent().filter(|_| is_capped_workload(parent)) {
+    if let Some(outer) = parent.parent()
+        && is_capped_workload(parent)
+    {
         enable(outer, cap);
     }
-    // The cap is then not read back.
-    let _ = cgroupfs::write(parent, "cgroup.subtree_control", &format!("+{}", controller(cap)));
+    // If this fails, the cap is missing when it is read back, and that is reported.
+    cgroupfs::write(parent, "cgroup.subtree_control", &format!("+{}", controller(cap))).log_failure();
 }
 
 /// Returns the caps that the kernel now holds.
 pub(super) fn apply(cgroup: &Path, wanted: Limits) -> Limits {
-    let set = |file, value: Option<String>| value.is_some_and(|value| cgroupfs::write(cgroup, file, &value).is_ok());
-    set("memory.max", wanted.memory_bytes.map(|bytes| bytes.to_string()));
-    set("pids.max", wanted.pids.map(|pids| pids.to_string()));
-    set("cpu.max", wanted.cpus.map(|cpus| format!("{:.0} {CPU_PERIOD_MICROS}", cpus * CPU_PERIOD_MICROS)));
+    let set = |file: &str, value: &str| cgroupfs::write(cgroup, file, value).log_failure().is_some();
+    if let Some(bytes) = wanted.memory_bytes {
+        set("memory.max", &bytes.to_string());
+    }
+    if let Some(pids) = wanted.pids {
+        set("pids.max", &pids.to_string());
+    }
+    if let Some(cpus) = wanted.cpus {
+        set("cpu.max", &format!("{:.0} {CPU_PERIOD_MICROS}", cpus * CPU_PERIOD_MICROS));
+    }
     // v2 has no cap on the sum of memory and swap, so the whole of it goes to memory.
-    let counts_swap = || set("memory.swap.max", Some("0".into())) || !has_swap();
+    let counts_swap = || set("memory.swap.max", "0") || !has_swap();
     limits(cgroup).only(|cap| wanted.has(cap) && (cap != Cap::Memory || counts_swap()))
 }
 

@@ -15,12 +15,12 @@ pub(super) struct Census {
     pub seen: Vec<Seen>,
     /// Every process that lives is in `seen`, or descends from one that is alive there.
     pub is_complete: bool,
-    /// Those that were on their way out, or zombies.
+    /// The processes that were exiting, or were zombies.
     pub ending: HashSet<Pid>,
 }
 
 /// A process that died before it was read may have forked after it was listed. So the table is
-/// listed again, and its newcomers are read, until none of them has.
+/// listed again, and the new entries are read, until a round finds no process that has died.
 pub(super) fn take(keeper: Identity, adopter: Pid) -> Census {
     let mut census = Census::default();
     let mut listed = HashSet::new();
@@ -28,22 +28,33 @@ pub(super) fn take(keeper: Identity, adopter: Pid) -> Census {
         let mut pids = procfs::all_pids();
         // An empty list is a failure to read it.
         census.is_complete = !pids.is_empty();
-        // The highest first: they are mostly the newest, and the soonest gone.
+        // The highest PIDs are read first, because they are mostly the newest processes and the soonest gone.
         pids.sort_unstable_by(|a, b| b.cmp(a));
         let mut died = HashSet::new();
-        for pid in pids.into_iter().filter(|pid| listed.insert(*pid)) {
-            let (seen, is_steady) = read(pid, keeper, adopter).unzip();
-            census.seen.extend(seen);
-            died.extend((is_steady != Some(true)).then_some(pid));
+        for pid in pids {
+            if !listed.insert(pid) {
+                continue;
+            }
+            let mut stayed_alive = false;
+            if let Some((seen, is_alive)) = read(pid, keeper, adopter) {
+                census.seen.push(seen);
+                stayed_alive = is_alive;
+            }
+            if !stayed_alive {
+                died.insert(pid);
+            }
         }
-        // Their children are read again, as the orphans that they now are.
+        // The children of those that died are read again, as the orphans that they now are.
         let is_stale = |seen: &mut Seen| match seen.parent {
             Parentage::Child(parent) => died.contains(&parent.pid),
             Parentage::Orphan => false,
             Parentage::Unread => is_younger(seen.identity, keeper),
         };
-        let stale = census.seen.extract_if(.., is_stale).filter(|seen| listed.remove(&seen.identity.pid)).count();
-        census.is_complete &= died.is_empty() && stale == 0;
+        let mut must_read_again = false;
+        for stale in census.seen.extract_if(.., is_stale) {
+            must_read_again |= listed.remove(&stale.identity.pid);
+        }
+        census.is_complete &= died.is_empty() && !must_read_again;
         census.ending.extend(died);
         if census.is_complete {
             break;
@@ -52,7 +63,7 @@ pub(super) fn take(keeper: Identity, adopter: Pid) -> Census {
     census
 }
 
-/// Also says whether it was alive for all of the reading.
+/// Reads one process, and says whether it stayed alive for all of the reading.
 fn read(pid: Pid, keeper: Identity, adopter: Pid) -> Option<(Seen, bool)> {
     let stat = procfs::stat(pid)?;
     let mut seen = Seen {
@@ -61,7 +72,7 @@ fn read(pid: Pid, keeper: Identity, adopter: Pid) -> Option<(Seen, bool)> {
         origin: None,
         group: None,
         session: lineage::session_of(pid),
-        clan: None,
+        coalition: None,
         marker: Vec::new(),
         is_guard: false,
         is_zombie: stat.zombie,
@@ -76,10 +87,10 @@ fn read(pid: Pid, keeper: Identity, adopter: Pid) -> Option<(Seen, bool)> {
         let outside = (stat.parent == 0).then_some(Identity { pid: 0, start: 0 });
         seen.parent = parent.or(outside).map_or(Parentage::Unread, Parentage::Child);
     } else {
-        (seen.parent, seen.clan, seen.marker) = (Parentage::Orphan, lineage::clan_of(pid), marker::of(pid));
+        (seen.parent, seen.coalition, seen.marker) = (Parentage::Orphan, lineage::clan_of(pid), marker::of(pid));
         seen.is_guard = stat.name.starts_with("tenure-") || (stat.name == "tenure" && seen.session == Some(pid));
     }
-    // Last, because either number may have changed hands during those reads.
+    // This check comes last, because the PID of the process or of its parent may have been reused during those reads.
     let after = procfs::stat(pid).filter(|after| after.identity == stat.identity)?;
     seen.is_zombie = after.zombie;
     if after.parent != stat.parent {

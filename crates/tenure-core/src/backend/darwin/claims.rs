@@ -1,6 +1,6 @@
-//! Which processes of a census are a workload's, and which of the others might be. Pure.
+//! Which processes of a census are a workload's, and which of the others might be. There is no I/O here.
 //!
-//! A process whose parent lives is what its parent is. So all other evidence is about orphans.
+//! A process whose parent lives is a member if its parent is one. So all other evidence is about orphans.
 
 use std::collections::{HashMap, HashSet};
 
@@ -16,8 +16,8 @@ pub(super) struct Seen {
     pub origin: Option<u64>,
     pub group: Option<Pid>,
     pub session: Option<Pid>,
-    /// Inherited, and not to be changed without privilege.
-    pub clan: Option<u64>,
+    /// Its macOS coalition. That is inherited, and can't be changed without privilege.
+    pub coalition: Option<u64>,
     /// The keepers that its environment names, outermost first.
     pub marker: Vec<Identity>,
     /// A keeper, a helper or a detached front, which ends by its own rules.
@@ -35,15 +35,15 @@ pub(super) enum Parentage {
 
 #[derive(Debug, Default, PartialEq)]
 pub(super) struct Claims {
-    /// Those that were known and those that are new. Each comes after its sponsor.
+    /// The members that were known, and the new ones. Each comes after its sponsor.
     pub members: Vec<Tracked>,
     /// Orphans that nothing shows to be the workload's, and nothing shows not to be.
     pub suspects: Vec<Identity>,
 }
 
-enum Finding {
+enum Membership {
     Member { sponsor: Option<Identity> },
-    Stranger,
+    Unrelated,
     Suspect,
 }
 
@@ -52,11 +52,12 @@ pub(super) fn is_younger(process: Identity, than: Identity) -> bool {
     (process.start, process.pid) > (than.start, than.pid)
 }
 
-struct Inquiry<'a> {
+struct Classifier<'a> {
     keeper: Identity,
     tracking: &'a Tracking,
     present: HashMap<Identity, &'a Seen>,
-    /// No descendant can be in one of these but the caller's: a process is only ever born into an OS session.
+    /// The OS sessions of processes that are older than the keeper. No descendant can be in one of these but the
+    /// caller's, because a process can't join an existing OS session.
     older_sessions: HashSet<Pid>,
     members: Vec<Tracked>,
     claimed: HashSet<Identity>,
@@ -65,9 +66,9 @@ struct Inquiry<'a> {
 }
 
 /// `tracking.known` is what earlier censuses found, whether it is still there or not.
-pub(super) fn weigh(keeper: Identity, tracking: &Tracking, census: &[Seen]) -> Claims {
+pub(super) fn classify(keeper: Identity, tracking: &Tracking, census: &[Seen]) -> Claims {
     let (mut open, older): (Vec<_>, Vec<_>) = census.iter().partition(|seen| is_younger(seen.identity, keeper));
-    let mut inquiry = Inquiry {
+    let mut classifier = Classifier {
         keeper,
         tracking,
         present: census.iter().map(|seen| (seen.identity, seen)).collect(),
@@ -76,33 +77,36 @@ pub(super) fn weigh(keeper: Identity, tracking: &Tracking, census: &[Seen]) -> C
         claimed: HashSet::new(),
         sessions: HashMap::new(),
     };
-    tracking.known.iter().for_each(|member| inquiry.claim(*member));
+    for member in &tracking.known {
+        classifier.claim(*member);
+    }
     open.sort_by_key(|seen| (seen.identity.start, seen.identity.pid));
-    // Again until nothing is new: a process can be vouched for by a younger one in its OS session.
+    // This repeats until it finds no new member, because a younger member in the same OS session can prove an older
+    // one.
     loop {
-        open.retain(|seen| !inquiry.claimed.contains(&seen.identity));
-        let (before, mut suspects) = (inquiry.members.len(), Vec::new());
+        open.retain(|seen| !classifier.claimed.contains(&seen.identity));
+        let (before, mut suspects) = (classifier.members.len(), Vec::new());
         for seen in &open {
-            match inquiry.examine(seen) {
-                Finding::Member { sponsor } => inquiry.claim(Tracked { process: seen.identity, sponsor }),
-                Finding::Suspect => suspects.push(seen.identity),
-                Finding::Stranger => {}
+            match classifier.examine(seen) {
+                Membership::Member { sponsor } => classifier.claim(Tracked { process: seen.identity, sponsor }),
+                Membership::Suspect => suspects.push(seen.identity),
+                Membership::Unrelated => {}
             }
         }
-        if inquiry.members.len() == before {
-            return Claims { members: inquiry.members, suspects };
+        if classifier.members.len() == before {
+            return Claims { members: classifier.members, suspects };
         }
     }
 }
 
-impl Inquiry<'_> {
+impl Classifier<'_> {
     fn claim(&mut self, member: Tracked) {
         if !self.claimed.insert(member.process) {
             return;
         }
         self.members.push(member);
         if let Some(seen) = self.present.get(&member.process) {
-            // macOS gives no session for a zombie, but one that has its number can only be its own.
+            // macOS gives no session for a zombie. A session whose ID is the zombie's PID can only be one that it made.
             let session = seen.session.unwrap_or(seen.identity.pid);
             if is_made_inside(session, self.keeper, self.tracking) && !self.older_sessions.contains(&session) {
                 self.sessions.entry(session).or_insert(member.process);
@@ -110,43 +114,46 @@ impl Inquiry<'_> {
         }
     }
 
-    fn examine(&self, seen: &Seen) -> Finding {
+    fn examine(&self, seen: &Seen) -> Membership {
         match seen.parent {
             // A debugger becomes the parent of what it attaches to.
-            Parentage::Child(parent) if seen.origin.is_some_and(|origin| origin != parent.start) => Finding::Stranger,
-            Parentage::Child(parent) if parent == self.keeper => Finding::Member { sponsor: None },
-            Parentage::Child(parent) if self.claimed.contains(&parent) => Finding::Member { sponsor: Some(parent) },
-            // Also with the marker: a daemon that was already running may work in its client's environment.
-            Parentage::Child(_) | Parentage::Unread => Finding::Stranger,
+            Parentage::Child(parent) if seen.origin.is_some_and(|origin| origin != parent.start) => {
+                Membership::Unrelated
+            }
+            Parentage::Child(parent) if parent == self.keeper => Membership::Member { sponsor: None },
+            Parentage::Child(parent) if self.claimed.contains(&parent) => Membership::Member { sponsor: Some(parent) },
+            // This holds even with the marker, since a daemon that was already running may use its client's
+            // environment.
+            Parentage::Child(_) | Parentage::Unread => Membership::Unrelated,
             Parentage::Orphan => self.examine_orphan(seen),
         }
     }
 
-    fn examine_orphan(&self, seen: &Seen) -> Finding {
+    fn examine_orphan(&self, seen: &Seen) -> Membership {
         if let Some(origin) = seen.origin {
             let forker = self.members.iter().map(|member| member.process).find(|member| member.start == origin);
             if forker.is_some() || origin == self.keeper.start {
-                return Finding::Member { sponsor: forker };
+                return Membership::Member { sponsor: forker };
             }
             if origin < self.keeper.start {
-                return Finding::Stranger;
+                return Membership::Unrelated;
             }
         }
         let is_elsewhere = |session| Some(session) != self.tracking.session && self.older_sessions.contains(&session);
-        let clans_differ = seen.clan.zip(self.tracking.clan).is_some_and(|(its, ours)| its != ours);
-        if clans_differ || seen.session.is_some_and(is_elsewhere) {
-            return Finding::Stranger;
+        let coalitions_differ = seen.coalition.zip(self.tracking.coalition).is_some_and(|(its, ours)| its != ours);
+        if coalitions_differ || seen.session.is_some_and(is_elsewhere) {
+            return Membership::Unrelated;
         }
         let mut inner = seen.marker.iter().rev().take_while(|keeper| **keeper != self.keeper);
         let is_marked = seen.marker.contains(&self.keeper);
         let companion = seen.session.and_then(|session| self.sessions.get(&session)).copied();
         // A keeper further in has the first claim, and may hold a lease for it.
         match inner.find(|keeper| self.present.get(keeper).is_some_and(|keeper| !keeper.is_zombie)) {
-            Some(keeper) if self.claimed.contains(keeper) => Finding::Member { sponsor: Some(*keeper) },
-            Some(_) => Finding::Stranger,
-            None if is_marked || companion.is_some() => Finding::Member { sponsor: companion },
-            None if seen.is_zombie || seen.is_guard || self.is_of_earlier_workload(seen) => Finding::Stranger,
-            None => Finding::Suspect,
+            Some(keeper) if self.claimed.contains(keeper) => Membership::Member { sponsor: Some(*keeper) },
+            Some(_) => Membership::Unrelated,
+            None if is_marked || companion.is_some() => Membership::Member { sponsor: companion },
+            None if seen.is_zombie || seen.is_guard || self.is_of_earlier_workload(seen) => Membership::Unrelated,
+            None => Membership::Suspect,
         }
     }
 
@@ -156,19 +163,19 @@ impl Inquiry<'_> {
     }
 }
 
-/// For the OS session of a member: whether only descendants can be in it.
+/// Whether only descendants can be in this OS session, given that a member is in it.
 pub(super) fn is_made_inside(session: Pid, keeper: Identity, tracking: &Tracking) -> bool {
     session > 1 && session != keeper.pid && tracking.session.is_some_and(|callers| callers != session)
 }
 
-/// Drops some members. Whoever they sponsored passes to their own sponsors, and so stays under any lease.
+/// Drops some members. Those that they sponsored pass to the next sponsor up, and so stay under any lease.
 pub(super) fn without(members: &[Tracked], mut is_dropped: impl FnMut(Identity) -> bool) -> Vec<Tracked> {
-    let mut heirs = HashMap::new();
+    let mut replacements = HashMap::new();
     let mut left = Vec::new();
     for member in members {
-        let sponsor = member.sponsor.and_then(|sponsor| heirs.get(&sponsor).copied().unwrap_or(Some(sponsor)));
+        let sponsor = member.sponsor.and_then(|sponsor| replacements.get(&sponsor).copied().unwrap_or(Some(sponsor)));
         if is_dropped(member.process) {
-            heirs.insert(member.process, sponsor);
+            replacements.insert(member.process, sponsor);
         } else {
             left.push(Tracked { sponsor, ..*member });
         }
@@ -190,7 +197,7 @@ pub(super) fn unskipped(members: &[Tracked], mut skip: impl FnMut(Identity) -> b
     left
 }
 
-/// These members with their sponsors, and theirs.
+/// The `wanted` members, with the whole chain of sponsors of each.
 pub(super) fn with_sponsors(members: &[Tracked], mut wanted: HashSet<Identity>) -> Vec<Tracked> {
     for member in members.iter().rev() {
         if wanted.contains(&member.process) {

@@ -1,6 +1,6 @@
 //! Containment by tracking, for a system where orphans go to init and nothing holds a tree together.
 //!
-//! A census of all processes is weighed against what is known, whenever a member forks or exits.
+//! Whenever a member forks or exits, all processes are read (a census) and compared with the known members.
 //! Only members are signalled. An orphan that can be shown neither to be one nor not to be is a
 //! suspect: it is left alone, and the cleanup is then not called clean.
 //!

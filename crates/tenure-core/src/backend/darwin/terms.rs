@@ -1,4 +1,4 @@
-//! When the `darwin` back end is the one, and which options it can honour.
+//! When the `darwin` back end is chosen, and which options it can honour.
 
 use tenure_sys::lineage;
 
@@ -12,11 +12,15 @@ const MAX_ATTEMPTS: u32 = 32;
 
 /// What can be claimed for the workload. `None` if it is for another back end.
 pub(super) fn of(spec: &Spec) -> Result<Option<Containment>> {
+    if spec.container.is_some() {
+        if lineage::IS_NEEDED {
+            return Err(Error::usage(
+                "--image and `compose` services need Linux, where Tenure can be a container's init; run `docker run` as the command",
+            ));
+        }
+        return Ok(None);
+    }
     match spec.backend {
-        _ if spec.container.is_some() && lineage::IS_NEEDED => Err(Error::usage(
-            "--image and `compose` services need Linux, where Tenure can be a container's init; run `docker run` as the command",
-        )),
-        _ if spec.container.is_some() => Ok(None),
         Some(BackendName::Darwin) if !lineage::IS_POSSIBLE => {
             Err(Error::usage("the darwin back end is for macOS; leave out --backend"))
         }
@@ -34,7 +38,9 @@ fn claim(spec: &Spec) -> Result<Containment> {
     if spec.slice.is_some() && !spec.best_effort {
         return Err(Error::system("cannot use --slice: macOS has no slices; pass --best-effort to go without"));
     }
-    if let Some(cap) = spec.limits.caps().next().filter(|_| !spec.best_effort) {
+    if let Some(cap) = spec.limits.caps().next()
+        && !spec.best_effort
+    {
         let instead = if cap.can_be_sampled() { "sample it" } else { "go without" };
         return Err(Error::system(format!(
             "cannot enforce --{}: macOS can't cap a tree of processes; pass --best-effort to {instead}",
@@ -43,6 +49,9 @@ fn claim(spec: &Spec) -> Result<Containment> {
     }
     let names = |limits: Limits| limits.caps().map(|cap| cap.name().to_owned());
     let (limits, dropped) = (spec.limits.only(Cap::can_be_sampled), spec.limits.only(|cap| !cap.can_be_sampled()));
-    let unenforced = names(dropped).chain(spec.slice.as_ref().map(|_| "slice".to_owned())).collect();
+    let mut unenforced: Vec<String> = names(dropped).collect();
+    if spec.slice.is_some() {
+        unenforced.push("slice".to_owned());
+    }
     Ok(Containment { limits, sampled: names(limits).collect(), unenforced, ..Containment::default() })
 }

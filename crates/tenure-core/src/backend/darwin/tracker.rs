@@ -45,16 +45,19 @@ struct State {
 }
 
 impl Tracker {
-    /// In front, before it forks the keeper.
+    /// Front calls this before it forks the keeper.
     pub fn new() -> io::Result<Self> {
         let own = process::own_pid();
-        let (session, clan) = (lineage::session_of(own), lineage::clan_of(own));
-        Ok(Self::with(None, Tracking { adopter: lineage::adopter()?, session, clan, known: Vec::new() }))
+        let (session, coalition) = (lineage::session_of(own), lineage::clan_of(own));
+        Ok(Self::with(None, Tracking { adopter: lineage::adopter()?, session, coalition, known: Vec::new() }))
     }
 
-    /// For any other process, from what the keeper has published.
+    /// Makes a tracker for any other process, from what the keeper has published.
     pub fn of(live: &Live) -> Option<Self> {
-        let mut tracking = live.tracking.clone().filter(|_| live.realm.same_pids(procfs::realm()))?;
+        let mut tracking = live.tracking.clone()?;
+        if !live.realm.same_pids(procfs::realm()) {
+            return None;
+        }
         tracking.known.extend(live.leader.map(|process| Tracked { process, sponsor: None }));
         Some(Self::with(Some(live.keeper?), tracking))
     }
@@ -65,7 +68,7 @@ impl Tracker {
         Self { state: RefCell::new(state), fork_events: OnceCell::new() }
     }
 
-    /// In the keeper, before it starts anything.
+    /// The keeper calls this before it starts anything.
     pub fn begin(&self, keeper: Identity) {
         let state = &mut *self.state.borrow_mut();
         (state.keeper, state.next_census) = (Some(keeper), clock::awake());
@@ -74,7 +77,7 @@ impl Tracker {
         }
     }
 
-    /// In front, once the keeper has died. `live` is the latest state that front could read.
+    /// Front calls this once the keeper has died. `live` is the latest state that front could read.
     pub fn take_over(&self, live: &Live) {
         match Self::of(live) {
             Some(published) => self.state.swap(&published.state),
@@ -96,7 +99,7 @@ impl Tracker {
         self.fork_events.get().map(AsFd::as_fd)
     }
 
-    /// When [`Self::look_if_due`] is next due, unless the source rings first.
+    /// When [`Self::look_if_due`] is next due, unless [`Self::source`] becomes readable first.
     pub fn next_look(&self) -> Option<Duration> {
         let state = self.state.borrow();
         (state.is_out_of_date || self.fork_events.get().is_none()).then_some(state.next_census)
@@ -111,16 +114,17 @@ impl Tracker {
         }
     }
 
-    /// Takes a census now. That is worth it just before a member dies, while it still vouches for its children.
+    /// Takes a census now. That is worth it just before a member dies, while its children still name it as their
+    /// parent.
     pub fn look(&self) {
         let state = &mut *self.state.borrow_mut();
-        let (earlier, patience) = (state.suspects.clone(), clock::awake() + EXEC_TIME);
+        let (earlier, deadline) = (state.suspects.clone(), clock::awake() + EXEC_TIME);
         let is_busy = |suspect: &Identity| procfs::stat(suspect.pid).is_some_and(|stat| stat.busy);
-        // Those that were at rest before a census, and so showed it their real environment.
+        // These suspects were idle before a census, so they were not in an exec and showed their real environment.
         let mut at_rest: HashSet<Identity> = earlier.into_iter().collect();
         loop {
             state.look(self.fork_events.get());
-            if state.suspects.iter().all(|suspect| at_rest.contains(suspect)) || clock::awake() >= patience {
+            if state.suspects.iter().all(|suspect| at_rest.contains(suspect)) || clock::awake() >= deadline {
                 return;
             }
             std::thread::sleep(Duration::from_millis(2));
@@ -146,7 +150,7 @@ impl Tracker {
         }
     }
 
-    /// As of the latest census.
+    /// The living members, as of the latest census.
     fn known(&self, skip: Skip<'_>) -> Vec<Identity> {
         let state = self.state.borrow();
         let living: HashSet<_> = state.census.seen.iter().filter(|it| !it.is_zombie).map(|it| it.identity).collect();
@@ -160,7 +164,7 @@ impl State {
         let Some(keeper) = self.keeper else { return };
         let began = clock::awake();
         self.census = census::take(keeper, self.tracking.adopter);
-        let found = claims::weigh(keeper, &self.tracking, &self.census.seen);
+        let found = claims::classify(keeper, &self.tracking, &self.census.seen);
         let known: HashSet<_> = self.tracking.known.iter().map(|member| member.process).collect();
         let members: HashSet<_> = found.members.iter().map(|member| member.process).collect();
         let present: Vec<_> = self.census.seen.iter().filter(|seen| members.contains(&seen.identity)).collect();
@@ -168,13 +172,15 @@ impl State {
         self.is_out_of_date = !self.census.is_complete;
         for seen in &present {
             let (is_new, is_orphan) = (!known.contains(&seen.identity), seen.parent == Parentage::Orphan);
-            fork_events.iter().filter(|_| is_new).for_each(|fork_events| fork_events.watch(seen.identity.pid));
-            // A new member may have forked before it was watched. The news of an exit comes before the
+            if is_new && let Some(fork_events) = fork_events {
+                fork_events.watch(seen.identity.pid);
+            }
+            // A new member may have forked before it was watched. The event for an exit comes before the
             // process is a zombie, and nothing tells when that follows, or when init has reaped it.
             self.is_out_of_date |= is_new || (is_orphan && self.census.ending.contains(&seen.identity.pid));
             self.has_had_orphans |= is_orphan;
         }
-        // One that has gone is remembered until a census has shown all that it forked.
+        // A member that has gone is remembered until a complete census has shown all that it forked.
         let present: HashSet<_> = present.iter().map(|seen| seen.identity).collect();
         self.tracking.known =
             claims::without(&found.members, |member| self.census.is_complete && !present.contains(&member));
@@ -190,9 +196,14 @@ impl Tracker {
     pub fn spawn(&self, program: &Program, parent: Parent) -> io::Result<Gated> {
         let gated = program.spawn(parent, None)?;
         let state = &mut *self.state.borrow_mut();
-        // While it is at the gate, so that its first fork is heard of and its children's origin is known.
-        state.tracking.known.extend(procfs::identity(gated.pid).map(|process| Tracked { process, sponsor: None }));
-        self.fork_events.get().iter().for_each(|fork_events| fork_events.watch(gated.pid));
+        // The process is registered before it may run, so that its first fork is reported and its children's origin is
+        // known.
+        if let Some(process) = procfs::identity(gated.pid) {
+            state.tracking.known.push(Tracked { process, sponsor: None });
+        }
+        if let Some(fork_events) = self.fork_events.get() {
+            fork_events.watch(gated.pid);
+        }
         state.census.is_complete = false;
         Ok(gated)
     }
@@ -202,7 +213,8 @@ impl Tracker {
         self.known(skip).into_iter().map(Member::Deeper).collect()
     }
 
-    /// Only a complete census can show that. Suspects do not count: waiting would not settle them.
+    /// Only a complete census can show that the tree is empty. Suspects do not count, since waiting would not settle
+    /// them.
     pub fn is_empty(&self, skip: Option<Skip<'_>>) -> bool {
         let mut nobody = |_| false;
         let skip: Skip<'_> = match skip {
@@ -231,7 +243,7 @@ impl Tracker {
             seen.session.is_some_and(|session| claims::is_made_inside(session, keeper, &state.tracking))
         });
         for group in inside.filter_map(|seen| seen.group).collect::<HashSet<_>>() {
-            // A number is not given out while a group has it, so a stranger with it means that ours has ended.
+            // A PID is not reused while a group has it as its ID. If an unrelated process has it, our group has ended.
             if procfs::identity(group).is_none_or(|leader| members.contains(&leader)) {
                 lineage::kill_group(group);
             }

@@ -10,6 +10,7 @@ use std::time::Duration;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tenure_sys::fd;
+use tenure_sys::log::LogFailure;
 
 use super::notes::Notes;
 use crate::model::caps::Limits;
@@ -27,7 +28,7 @@ pub(super) const SOCKET: &str = "/.tenure/socket";
 
 /// What the keeper tells the relay. The two are always the same program.
 #[derive(Serialize, Deserialize)]
-pub(super) struct RelayOrders {
+pub(super) struct RelayConfig {
     pub keeper: Pid,
     pub notes: Notes,
     pub session: SessionName,
@@ -40,7 +41,7 @@ pub(super) struct RelayOrders {
 
 /// The relay's first message. Neither command nor variables pass through the engine, which would store them.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Job {
+pub(super) struct InitConfig {
     /// After an upgrade, init is the newer program and the relay is still the older one.
     #[serde(default)]
     pub version: Version,
@@ -49,21 +50,23 @@ pub(super) struct Job {
     pub signal: Signal,
     pub grace: Duration,
     pub on_exit: OnExit,
-    /// When init ends the container by itself, for a keeper that is alive but stopped.
+    /// After this long init ends the container by itself, in case the keeper is alive but stopped.
     pub lifetime: Option<Duration>,
     pub omit_arguments: bool,
 }
 
+/// What the relay asks of init.
 #[derive(Serialize, Deserialize)]
-pub(super) enum Order {
+pub(super) enum InitRequest {
     SignalCommand(Signal),
     SignalAll(Signal),
     /// The command has been asked to stop.
     WindDown,
 }
 
+/// What init reports to the relay.
 #[derive(Serialize, Deserialize)]
-pub(super) enum News {
+pub(super) enum InitEvent {
     Here { net_namespace: u64 },
     Refused(Refusal),
     Exited { exit: Exit, out_of_memory: bool },
@@ -80,7 +83,7 @@ impl Channel {
 
     /// If the other has gone, the next [`Self::receive`] says so.
     pub fn send(&self, message: &impl Serialize) {
-        let line = wire::encode(message).unwrap_or_default();
+        let line = wire::encode(message).log_failure().unwrap_or_default();
         let mut rest = &line[..];
         while let Ok(sent @ 1..) = rustix::net::send(self.0.get_ref(), rest, tenure_sys::sockets::NO_SIGNAL) {
             rest = &rest[sent..];

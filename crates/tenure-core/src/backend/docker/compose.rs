@@ -10,6 +10,7 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use serde_json::{Value, json};
+use tenure_sys::log::LogFailure;
 use tenure_sys::{clock, lock};
 
 use super::describe::{Additions, Overrides, words};
@@ -21,7 +22,7 @@ use crate::model::error::{Cannot, Error, Result};
 use crate::model::names::{SessionName, stable_hash};
 
 const PROJECT_LABEL: &str = "com.docker.compose.project";
-/// What would start other containers, or this one again, behind the keeper's back.
+/// These keys are dropped, because they would start other containers, or this one again, without the keeper knowing.
 const DROPPED: [&str; 6] = ["depends_on", "links", "profiles", "scale", "command", "develop"];
 
 /// The hash keeps apart the same session name of two users, or in two folders.
@@ -70,10 +71,13 @@ impl<'a> Project<'a> {
         let mut command = self.command();
         command.args(["config", "--format", "json", service]).stdin(Stdio::null()).stderr(Stdio::inherit());
         let output = command.output().cannot("run Compose")?;
-        let model = serde_json::from_slice(&output.stdout).ok().filter(|_| output.status.success());
-        model.filter(|model: &Value| model["services"][service].is_object()).ok_or_else(|| {
-            Error::usage(format!("Compose cannot read a service '{service}' from {}", self.folder.display()))
-        })
+        if output.status.success()
+            && let Ok(model) = serde_json::from_slice::<Value>(&output.stdout)
+            && model["services"][service].is_object()
+        {
+            return Ok(model);
+        }
+        Err(Error::usage(format!("Compose cannot read a service '{service}' from {}", self.folder.display())))
     }
 
     /// Makes the container without starting it, and leaves alone one that is already there. The
@@ -82,13 +86,15 @@ impl<'a> Project<'a> {
         let mut command = self.command();
         command.args(["--file", "-", "up", "--no-start", "--no-deps", "--no-recreate", service]);
         let mut compose = command.stdin(Stdio::piped()).spawn()?;
-        // If it stops reading, its status says why.
-        let _ = compose.stdin.take().map(|mut input| input.write_all(model.to_string().as_bytes()));
+        if let Some(mut input) = compose.stdin.take() {
+            // If Compose stops reading, its status says why.
+            input.write_all(model.to_string().as_bytes()).log_failure();
+        }
         Ok(compose.wait()?.success())
     }
 }
 
-/// Cuts `model` down to one service and fits it out. Returns what that service was to run.
+/// Cuts `model` down to one service, and gives that Tenure's additions. Returns what the service was to run.
 pub(crate) fn fit(model: &mut Value, name: &str, additions: &Additions) -> Overrides {
     // Compose writes a dollar doubled, and reads it so.
     let escape = |text: &str| text.replace('$', "$$");
@@ -125,7 +131,9 @@ pub(crate) fn fit(model: &mut Value, name: &str, additions: &Additions) -> Overr
         service[map] = entries.into();
     };
     add("environment", additions.variable.0, &additions.variable.1);
-    additions.labels.iter().for_each(|(key, value)| add("labels", key, value));
+    for (key, value) in &additions.labels {
+        add("labels", key, value);
+    }
     model["services"] = json!({ name: service });
     overrides
 }
@@ -156,21 +164,28 @@ fn ports(service: &Value, mut offered: Option<u16>) -> Vec<Value> {
         Some(vec![json!({ "target": first.trim_end_matches("/tcp").parse::<u16>().ok()? })])
     };
     let listed = service["ports"].as_array().filter(|ports| !ports.is_empty()).cloned().or_else(exposed);
-    let publish = |port: Value| {
+    let mut published = Vec::new();
+    for port in listed.unwrap_or_default() {
         let protocol = port["protocol"].as_str().unwrap_or("tcp");
-        let host = offered.take_if(|_| protocol == "tcp").map(|port| port.to_string()).unwrap_or_default();
-        json!({ "target": port["target"], "protocol": protocol, "host_ip": "127.0.0.1", "published": host })
-    };
-    listed.unwrap_or_default().into_iter().map(publish).collect()
+        let mut host = String::new();
+        if protocol == "tcp"
+            && let Some(offered) = offered.take()
+        {
+            host = offered.to_string();
+        }
+        published
+            .push(json!({ "target": port["target"], "protocol": protocol, "host_ip": "127.0.0.1", "published": host }));
+    }
+    published
 }
 
 fn byte_of(project: &str) -> u32 {
     (stable_hash(project.bytes()) >> 34) as u32
 }
 
-/// Held while a container is made: two services that start together would each make the network,
-/// and one that ends would remove it.
-pub(crate) fn take_turn(notes: &Notes, project: &str) -> io::Result<File> {
+/// This lock is held while a container is made. Otherwise two services that start together would each make the
+/// network, and one that ends would remove it.
+pub(crate) fn lock_project(notes: &Notes, project: &str) -> io::Result<File> {
     let locks = notes.project_locks()?;
     lock::take(&locks, byte_of(project)).map(|()| locks)
 }
@@ -181,14 +196,16 @@ pub(super) fn remove_if_unused(notes: &Notes, engine: &Engine, project: &str) ->
     let (locks, deadline) = (notes.project_locks()?, clock::awake() + REMOVAL_TIMEOUT / 4);
     while !lock::try_take(&locks, byte_of(project))? {
         if clock::awake() >= deadline {
-            // Only a start takes this long, and that service will come here in its turn.
+            // Only a starting service holds the lock this long, and it will do this cleanup when it ends.
             return Ok(());
         }
         std::thread::sleep(Duration::from_millis(20));
     }
     if engine.labelled(&label)?.is_empty() {
         // The engine refuses if somebody else's container has joined one, and then it is theirs to keep.
-        engine.networks(&label)?.iter().for_each(|network| drop(engine.remove_network(&network.id)));
+        for network in engine.networks(&label)? {
+            engine.remove_network(&network.id).log_failure();
+        }
     }
     Ok(())
 }

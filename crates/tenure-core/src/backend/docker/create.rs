@@ -1,4 +1,4 @@
-//! The relay's first half: having the container made. Each step is noted before it is taken.
+//! How the relay has the container made. Each step is written to the notes before it is taken.
 
 use std::io;
 
@@ -7,7 +7,7 @@ use tenure_sys::signals::Inheritance;
 use super::compose::{self, Project};
 use super::describe::{self, Additions, Overrides};
 use super::engine::{self, Engine};
-use super::notes::Order;
+use super::notes::CreateRequest;
 use super::relay::Relay;
 use super::removal::{self, WORKLOAD_LABEL};
 use crate::model::container::{Image, Network};
@@ -21,21 +21,22 @@ use crate::store::live::Entry;
 use crate::workspace::place;
 
 impl Relay {
-    /// Each attempt is gone before the next begins.
+    /// Removes the previous attempt's container, which must be gone before the next is made.
     pub(super) fn remove_earlier(&self) -> Result<()> {
-        let remove = |order| removal::remove(&self.orders.notes.workload, order);
-        self.account.order.iter().try_for_each(remove).cannot("remove the container of the last attempt")
+        let Some(request) = &self.status.request else { return Ok(()) };
+        removal::remove(&self.config.notes.workload, request).cannot("remove the container of the last attempt")
     }
 
-    fn note_order(&mut self, engine: &Engine, additions: &Additions, project: Option<&str>) -> Result<()> {
+    fn note_request(&mut self, engine: &Engine, additions: &Additions, project: Option<&str>) -> Result<()> {
         let (engine, name, project) = (engine.clone(), additions.name.clone(), project.map(String::from));
-        self.account.order = Some(Order { engine, name, project, unanswered_since: Some(Timestamp::now()), id: None });
+        self.status.request =
+            Some(CreateRequest { engine, name, project, unanswered_since: Some(Timestamp::now()), id: None });
         self.save()
     }
 
     fn note_answer(&mut self, id: Option<&String>) -> Result<()> {
-        if let Some(order) = &mut self.account.order {
-            (order.id, order.unanswered_since) = (id.cloned(), None);
+        if let Some(request) = &mut self.status.request {
+            (request.id, request.unanswered_since) = (id.cloned(), None);
         }
         self.save()
     }
@@ -55,7 +56,7 @@ impl Relay {
         self.find_image(engine, image)?;
         // From here on a signal waits for the engine's answer, so that the container is known.
         Inheritance::take_over();
-        self.note_order(engine, additions, None)?;
+        self.note_request(engine, additions, None)?;
         let created = engine.create(&additions.name, &description);
         if created.as_ref().err().is_none_or(engine::is_refusal) {
             self.note_answer(created.as_ref().ok())?;
@@ -71,7 +72,7 @@ impl Relay {
                 "the image {reference} is not on this machine: add --pull, or fetch or build it with `docker`"
             ))),
             Err(_) => {
-                if !self.orders.spec.quiet {
+                if !self.config.spec.quiet {
                     say(format_args!("pulling {reference}"));
                 }
                 engine.pull(reference).cannot(format_args!("pull {reference}"))
@@ -81,7 +82,7 @@ impl Relay {
     }
 
     fn container_of(&self, service: &Name) -> Result<String> {
-        let session = &self.orders.session;
+        let session = &self.config.session;
         let mut entries = Store::open()?.entries()?;
         entries.retain(|Entry { live, guarded, .. }| {
             *guarded
@@ -94,7 +95,7 @@ impl Relay {
         let here = std::env::current_dir().ok().map(|folder| place::around(&folder));
         let lookup = Lookup {
             session: session.clone(),
-            places: self.orders.place.iter().cloned().chain(here).collect(),
+            places: self.config.place.iter().cloned().chain(here).collect(),
             is_exclusive: false,
             named_the_session: false,
             purpose: Purpose::Use,
@@ -117,25 +118,27 @@ impl Relay {
         service: &str,
         additions: &Additions,
     ) -> Result<(String, Overrides)> {
-        let (notes, name) = (self.orders.notes.clone(), &additions.name);
+        let (notes, name) = (self.config.notes.clone(), &additions.name);
         let label = format!("{WORKLOAD_LABEL}={}", notes.workload);
-        // Before anything is noted: with no engine there will be nothing to clean up.
+        // The engine is tried before anything is noted, so that there is nothing to clean up if it is missing.
         engine.labelled(&label).cannot(format_args!("start {service}"))?;
         let folder = &std::env::current_dir().cannot("find the working folder")?;
-        let project_name = compose::project_name(Store::open()?.home(), &self.orders.session, folder);
+        let project_name = compose::project_name(Store::open()?.home(), &self.config.session, folder);
         let project = Project::open(&project_name, engine, folder)?;
         let mut model = project.model(service)?;
         let overrides = compose::fit(&mut model, service, additions);
         compose::cap(&mut model["services"][service], self.wanted_limits());
 
-        let _turn = compose::take_turn(&notes, &project_name).cannot("lock the Compose project")?;
-        self.note_order(engine, additions, Some(&project_name))?;
+        let _lock = compose::lock_project(&notes, &project_name).cannot("lock the Compose project")?;
+        self.note_request(engine, additions, Some(&project_name))?;
         let succeeded = project.create(&model, service).cannot("run Compose")?;
         Inheritance::take_over();
         let made = engine.labelled(&label).cannot("find the container")?.into_iter().find(|it| it.is_named(name));
         self.note_answer(made.as_ref().map(|made| &made.id))?;
+        if !succeeded {
+            return Err(Error::system(format!("Compose could not create {service}")));
+        }
         match made {
-            _ if !succeeded => Err(Error::system(format!("Compose could not create {service}"))),
             Some(made) => Ok((made.id, overrides)),
             None => Err(Error::usage(format!(
                 "project {project_name} already has a container for {service}: stop the service that runs it, or run `tenure sweep`"

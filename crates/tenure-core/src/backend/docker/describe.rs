@@ -10,11 +10,11 @@ use crate::model::container::{Image, Mount};
 use crate::model::signal::Signal;
 use crate::store::live::Published;
 
-/// For the caps that the caller leaves open.
+/// These apply where the caller sets no cap.
 pub(crate) const DEFAULT_LIMITS: Limits = Limits { memory_bytes: Some(1 << 30), pids: Some(512), cpus: Some(2.0) };
 const NOBODY: &str = "65534:65534";
 const TMP_OPTIONS: &str = "rw,noexec,nosuid,nodev,size=64m,mode=1777";
-/// A quota is taken where a number of CPUs above the machine's would be refused.
+/// The CPU cap is given as a quota, because the engine refuses a number of CPUs above the machine's.
 const CPU_PERIOD: f64 = 100_000.0;
 
 /// What Tenure adds to any container, so that its own program is the first process there.
@@ -28,7 +28,7 @@ pub(crate) struct Additions {
     pub offered: Option<u16>,
 }
 
-/// The caller, so that files in a mount are the caller's; but never root.
+/// The container runs as the caller, so that files in a mount are the caller's. It never runs as root.
 pub(crate) fn default_user(user: u32, group: u32) -> String {
     if user == 0 { NOBODY.into() } else { format!("{user}:{group}") }
 }
@@ -78,7 +78,7 @@ pub(crate) fn container(image: &Image, additions: &Additions, network: &str, use
 }
 
 /// The caps that the engine kept. It drops one that the kernel lacks, with no more than a warning.
-/// Where there is swap, a cap on memory alone is none.
+/// Where there is swap, a cap on memory alone does not count.
 pub(crate) fn limits(inspected: &Value, has_swap: bool) -> Limits {
     let number = |name: &str| inspected["HostConfig"][name].as_u64().filter(|number| *number > 0);
     let by_quota =
@@ -96,15 +96,19 @@ pub(crate) fn dropped(asked: Limits, kept: Limits) -> Vec<String> {
 }
 
 pub(crate) fn published(inspected: &Value) -> Vec<Published> {
-    let ports = inspected["NetworkSettings"]["Ports"].as_object().into_iter().flatten();
-    let bindings =
-        ports.flat_map(|(port, bindings)| bindings.as_array().into_iter().flatten().map(move |it| (port, it)));
-    let read = |(port, binding): (&String, &Value)| {
+    let Some(ports) = inspected["NetworkSettings"]["Ports"].as_object() else { return Vec::new() };
+    let read = |port: &str, binding: &Value| {
         let host =
             SocketAddr::new(binding["HostIp"].as_str()?.parse().ok()?, binding["HostPort"].as_str()?.parse().ok()?);
         Some(Published { host, inside: port.strip_suffix("/tcp")?.parse().ok()? })
     };
-    bindings.filter_map(read).collect()
+    let mut published = Vec::new();
+    for (port, bindings) in ports {
+        if let Some(bindings) = bindings.as_array() {
+            published.extend(bindings.iter().filter_map(|binding| read(port, binding)));
+        }
+    }
+    published
 }
 
 pub(crate) fn shares_network(inspected: &Value) -> bool {
@@ -129,9 +133,12 @@ pub(super) fn words(list: &Value) -> Option<Vec<String>> {
 /// What the engine would run: a new entry point also discards the image's command.
 pub(crate) fn own_command(image: &Value, overrides: Overrides) -> Vec<String> {
     let of_image = |name: &str| words(&image["Config"][name]);
-    let command = overrides.command.or_else(|| of_image("Cmd").filter(|_| overrides.entrypoint.is_none()));
+    let command = match overrides.command {
+        None if overrides.entrypoint.is_none() => of_image("Cmd"),
+        command => command,
+    };
     let entrypoint = overrides.entrypoint.or_else(|| of_image("Entrypoint")).filter(|words| words != &[""]);
-    [entrypoint, command].into_iter().flatten().flatten().collect()
+    [entrypoint.unwrap_or_default(), command.unwrap_or_default()].concat()
 }
 
 #[cfg(test)]

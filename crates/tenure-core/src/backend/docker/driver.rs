@@ -9,8 +9,8 @@ use tenure_sys::log::LogFailure;
 use tenure_sys::spawn::{Gated, Parent, Program};
 use tenure_sys::{fd, process, startup};
 
-use super::channel::RelayOrders;
-use super::notes::{Account, Notes};
+use super::channel::RelayConfig;
+use super::notes::{ContainerStatus, Notes};
 use super::removal;
 use crate::backend::leftovers::recordable;
 use crate::backend::walk::{Member, Skip};
@@ -76,13 +76,13 @@ struct Docker {
 
 impl Docker {
     /// What the relay has noted of this attempt.
-    fn account(&self) -> Option<Account> {
+    fn account(&self) -> Option<ContainerStatus> {
         self.notes.read().log_failure().filter(|account| account.attempt == self.attempt)
     }
 }
 
 /// Puts the container on record. Returns whether it is new there.
-fn record_container(account: &Account, live: &mut Live) -> bool {
+fn record_container(account: &ContainerStatus, live: &mut Live) -> bool {
     let Some(running) = &account.running else { return false };
     if account.running == live.container {
         return false;
@@ -111,7 +111,7 @@ impl Backend for Docker {
     /// variable, and fills in the container's own port.
     fn program(&self, plan: &Plan, mut command: Command) -> Result<Program> {
         let enclosing = plan.enclosing.iter().map(|outer| outer.record.containment.limits);
-        let orders = RelayOrders {
+        let orders = RelayConfig {
             keeper: process::own_pid(),
             notes: self.notes.clone(),
             session: plan.session.clone(),

@@ -26,10 +26,11 @@ const MAX_BODY: u64 = 64 << 20;
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Engine {
     pub socket: PathBuf,
-    patience: Duration,
+    #[serde(rename = "patience")]
+    timeout: Duration,
 }
 
-/// One line of an inventory.
+/// One entry in the engine's list of containers or networks.
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub(crate) struct Listed {
@@ -66,7 +67,7 @@ struct Refused {
 }
 
 impl Engine {
-    /// The one that `DOCKER_HOST` names, else the usual one. It may not be there.
+    /// The engine that `DOCKER_HOST` names, or else the default one. It may not be running.
     pub fn locate() -> Result<Self> {
         let socket = match std::env::var_os("DOCKER_HOST").filter(|host| !host.is_empty()) {
             None => PathBuf::from(DEFAULT_SOCKET),
@@ -80,10 +81,10 @@ impl Engine {
                 }
             },
         };
-        Ok(Self { socket, patience: DEFAULT_TIMEOUT })
+        Ok(Self { socket, timeout: DEFAULT_TIMEOUT })
     }
 
-    /// For a question in passing. Connecting to the usual socket would have systemd start an idle engine.
+    /// The engine, if it seems to be running. Connecting to the default socket would have systemd start an idle one.
     pub fn if_running() -> Option<Self> {
         let is_up = |socket: &Path| {
             Path::new(if socket == DEFAULT_SOCKET { DEFAULT_PID_FILE.as_ref() } else { socket }).exists()
@@ -91,16 +92,16 @@ impl Engine {
         Self::locate().ok().filter(|engine| is_up(&engine.socket))
     }
 
-    pub fn with_timeout(&self, patience: Duration) -> Self {
-        Self { patience, ..self.clone() }
+    pub fn with_timeout(&self, timeout: Duration) -> Self {
+        Self { timeout, ..self.clone() }
     }
 
     /// Returns the connection at the start of the body. A 404 is `NotFound`.
     fn open(&self, method: &str, path: &str, body: Option<&Value>) -> io::Result<BufReader<UnixStream>> {
         let exchange = || {
             let mut stream = UnixStream::connect(&self.socket)?;
-            stream.set_read_timeout(Some(self.patience))?;
-            stream.set_write_timeout(Some(self.patience))?;
+            stream.set_read_timeout(Some(self.timeout))?;
+            stream.set_write_timeout(Some(self.timeout))?;
             let body = body.map(Value::to_string).unwrap_or_default();
             let headers = format!("Host: docker\r\nContent-Type: application/json\r\nContent-Length: {}", body.len());
             stream.write_all(format!("{method} {path} HTTP/1.0\r\n{headers}\r\n\r\n{body}").as_bytes())?;
@@ -120,7 +121,7 @@ impl Engine {
 
     fn unreachable(&self, cause: &io::Error) -> io::Error {
         let why = match cause.kind() {
-            io::ErrorKind::WouldBlock => format!("was silent for {} s", self.patience.as_secs()),
+            io::ErrorKind::WouldBlock => format!("was silent for {} s", self.timeout.as_secs()),
             io::ErrorKind::PermissionDenied => "is closed to this user; join the group that owns the socket".into(),
             _ => format!("does not answer: {cause}; start it, or set DOCKER_HOST"),
         };
@@ -178,7 +179,7 @@ impl Engine {
         self.open("POST", &format!("/containers/{}/start", encode(id)), None).map(drop)
     }
 
-    /// Kills it first, and takes its anonymous volumes with it.
+    /// Kills the container, and removes it with its anonymous volumes.
     pub fn remove(&self, id: &str) -> io::Result<()> {
         self.open("DELETE", &format!("/containers/{}?force=1&v=1", encode(id)), None).map(drop)
     }

@@ -7,12 +7,13 @@ use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use tenure_sys::environment::Environment;
+use tenure_sys::log::LogFailure;
 use tenure_sys::process::{self, Change};
 use tenure_sys::signals::{Inheritance, Signals};
 use tenure_sys::spawn::{Parent, Program};
 use tenure_sys::{clock, procfs};
 
-use super::channel::{self, Channel, Job, News, Order};
+use super::channel::{self, Channel, InitConfig, InitEvent, InitRequest};
 use crate::backend::leftovers;
 use crate::model::process::Pid;
 use crate::model::record::{Exit, Usage};
@@ -23,7 +24,7 @@ use crate::role::Role;
 use crate::stderr::say;
 
 struct Init {
-    job: Job,
+    config: InitConfig,
     channel: Channel,
     program: Program,
     /// The command, until it is reaped.
@@ -48,60 +49,64 @@ pub(in crate::backend) fn run() -> ! {
 impl Init {
     fn start(inheritance: Inheritance) -> io::Result<Self> {
         let mut channel = Channel::new(UnixStream::connect(channel::SOCKET)?);
-        channel.send(&News::Here { net_namespace: procfs::realm().net_namespace });
-        let job = channel.receive::<Job>().filter(|job| !job.command.is_empty());
-        // The relay has given up, and says why itself.
-        let Some(job) = job else { process::exit_now(125) };
+        channel.send(&InitEvent::Here { net_namespace: procfs::realm().net_namespace });
+        let config = channel.receive::<InitConfig>().filter(|config| !config.command.is_empty());
+        // Without a command the relay has given up, and it reports the reason itself.
+        let Some(config) = config else { process::exit_now(125) };
         let mut environment = Environment::default();
-        for (name, value) in &job.variables {
+        for (name, value) in &config.variables {
             environment.set(name, value);
         }
-        let program = Program::new(&job.command, environment, inheritance)?;
+        let program = Program::new(&config.command, environment, inheritance)?;
         let leader = Some(program.spawn(Parent::ThisProcess, None)?.release());
-        let end_at = job.lifetime.map(|lifetime| clock::awake() + lifetime);
-        Ok(Self { job, channel, program, leader, status: 137, rest_at: None, rest_asked: false, end_at })
+        let end_at = config.lifetime.map(|lifetime| clock::awake() + lifetime);
+        Ok(Self { config, channel, program, leader, status: 137, rest_at: None, rest_asked: false, end_at })
     }
 
     fn watch(mut self, signals: &Signals) -> io::Result<u8> {
         while process::has_children() && self.end_at.is_none_or(|end| clock::awake() < end) {
-            let rest_at = self.rest_at.filter(|_| !self.rest_asked);
+            let rest_at = if self.rest_asked { None } else { self.rest_at };
             if rest_at.is_some_and(|at| clock::awake() >= at) {
                 self.ask_rest();
                 continue;
             }
-            let timeout = rest_at.into_iter().chain(self.end_at).min().map(|at| at.saturating_sub(clock::awake()));
-            let [ordered, _] = self.channel.wait(signals.as_fd(), timeout)?;
-            if ordered {
-                let Some(order) = self.channel.receive() else { break };
-                self.obey(&order);
+            let wake_at = [rest_at, self.end_at].into_iter().flatten().min();
+            let timeout = wake_at.map(|at| at.saturating_sub(clock::awake()));
+            let [has_request, _] = self.channel.wait(signals.as_fd(), timeout)?;
+            if has_request {
+                let Some(request) = self.channel.receive() else { break };
+                self.handle(&request);
             }
             // Sender 0 is outside the container, as with `docker stop`.
             for received in signals.take().into_iter().filter(|it| it.sender == 0 && it.signal != Signal::CHLD) {
-                self.obey(&Order::SignalCommand(received.signal));
+                self.handle(&InitRequest::SignalCommand(received.signal));
             }
             self.reap();
         }
-        self.channel.send(&News::Used(usage()));
+        self.channel.send(&InitEvent::Used(usage()));
         Ok(self.status)
     }
 
-    fn obey(&mut self, order: &Order) {
-        match (order, self.leader) {
-            (Order::SignalCommand(signal), Some(leader)) => drop(process::signal_child(leader, *signal)),
-            // With no command left, the rest are about to be asked, each once.
-            (Order::SignalCommand(_), None) => {}
-            (Order::SignalAll(signal), _) => process::signal_namespace(*signal),
-            (Order::WindDown, Some(_)) => self.ask_rest_within(self.job.grace / 2),
-            (Order::WindDown, None) => self.ask_rest_within(Duration::ZERO),
+    fn handle(&mut self, request: &InitRequest) {
+        match (request, self.leader) {
+            (InitRequest::SignalCommand(signal), Some(leader)) => {
+                process::signal_child(leader, *signal).log_failure();
+            }
+            // The command has ended. The other processes are about to be asked to stop, and must be asked only once.
+            (InitRequest::SignalCommand(_), None) => {}
+            (InitRequest::SignalAll(signal), _) => process::signal_namespace(*signal),
+            (InitRequest::WindDown, Some(_)) => self.ask_rest_within(self.config.grace / 2),
+            (InitRequest::WindDown, None) => self.ask_rest_within(Duration::ZERO),
         }
     }
 
     fn ask_rest_within(&mut self, delay: Duration) {
-        self.rest_at = self.rest_at.into_iter().chain([clock::awake() + delay]).min();
+        let at = clock::awake() + delay;
+        self.rest_at = Some(self.rest_at.map_or(at, |planned| planned.min(at)));
     }
 
     fn reap(&mut self) {
-        // Bounded, so that a tree which forks and exits without end can't hold off an order.
+        // The loop is bounded, so that a tree which forks and exits without end can't hold off a request.
         for (pid, change) in std::iter::from_fn(process::next_change).take(4096) {
             if let Change::Ended(exit) = change
                 && self.leader.take_if(|leader| *leader == pid).is_some()
@@ -116,12 +121,13 @@ impl Init {
         let refusal = self
             .program
             .failure()
-            .map(|failure| Refusal::of_failed_start(failure, &self.job.command[0].to_string_lossy()));
+            .map(|failure| Refusal::of_failed_start(failure, &self.config.command[0].to_string_lossy()));
         let out_of_memory = cgroup_figure("memory.events", "oom_kill ").is_some_and(|kills| kills > 0);
-        self.channel.send(&refusal.map_or(News::Exited { exit, out_of_memory }, News::Refused));
-        if self.job.on_exit == OnExit::Kill || self.rest_at.is_some() {
+        self.channel.send(&refusal.map_or(InitEvent::Exited { exit, out_of_memory }, InitEvent::Refused));
+        if self.config.on_exit == OnExit::Kill || self.rest_at.is_some() {
             self.ask_rest_within(Duration::ZERO);
-            self.end_at = self.end_at.into_iter().chain([clock::awake() + self.job.grace]).min();
+            let end = clock::awake() + self.config.grace;
+            self.end_at = Some(self.end_at.map_or(end, |planned| planned.min(end)));
         }
     }
 
@@ -129,16 +135,18 @@ impl Init {
         self.rest_asked = true;
         let rest: Vec<_> =
             procfs::all_pids().into_iter().filter(|pid| *pid != 1 && Some(*pid) != self.leader).collect();
-        self.channel.send(&News::Leftovers(leftovers::listing(rest.iter().copied(), self.job.omit_arguments)));
+        self.channel.send(&InitEvent::Leftovers(leftovers::listing(rest.iter().copied(), self.config.omit_arguments)));
         for identity in rest.into_iter().filter_map(procfs::identity) {
-            let _ = process::signal(identity, &[self.job.signal, Signal::CONT]);
+            process::signal(identity, &[self.config.signal, Signal::CONT]).log_failure();
         }
     }
 }
 
 /// A figure of the container's cgroup, which is the root of its cgroup namespace.
 fn cgroup_figure(file: &str, key: &str) -> Option<u64> {
-    procfs::own_cgroup().filter(|own| own == "/")?;
+    if procfs::own_cgroup()? != "/" {
+        return None;
+    }
     let text = std::fs::read_to_string(format!("/sys/fs/cgroup/{file}")).ok()?;
     text.lines().find_map(|line| line.strip_prefix(key)?.parse().ok())
 }

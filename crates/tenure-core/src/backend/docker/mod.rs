@@ -7,8 +7,8 @@
 //!                          (the engine starts init as the container's first process)
 //! ```
 //!
-//! The keeper treats the relay as the command. Each of the two ends when the one before it does. The keeper then
-//! removes the container, and proves that.
+//! The keeper treats the relay as the command. The relay ends when the keeper does, and init when the relay does. After
+//! the relay has ended, the keeper removes the container and checks that it is gone.
 
 mod additions;
 mod channel;

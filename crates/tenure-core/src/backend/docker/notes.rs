@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use tenure_sys::fd;
+use tenure_sys::log::LogFailure;
 
 use super::engine::Engine;
 use crate::model::caps::Limits;
@@ -26,12 +27,13 @@ pub(crate) struct Notes {
     folder: PathBuf,
 }
 
-/// What is known of the latest attempt. Those before it have been proven gone.
+/// What is known of the latest attempt's container. Those of earlier attempts have been proven gone.
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub(crate) struct Account {
+pub(crate) struct ContainerStatus {
     pub attempt: u32,
-    pub order: Option<Order>,
+    #[serde(rename = "order")]
+    pub request: Option<CreateRequest>,
     /// Set once the command has been started.
     pub running: Option<ContainerRef>,
     pub image: String,
@@ -49,14 +51,18 @@ pub(crate) struct Account {
 
 /// A container that was asked for.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(crate) struct Order {
+pub(crate) struct CreateRequest {
     pub engine: Engine,
     pub name: String,
     pub project: Option<String>,
-    /// When it was asked for, until the answer comes. The engine may make it after the asker has died.
+    /// When the request was sent, until the answer comes. The engine may make the container after the relay has died.
     pub unanswered_since: Option<Timestamp>,
     pub id: Option<String>,
 }
+
+/// The files in a workload's folder. Released keepers and their state use these names.
+const NOTIFIER_FILE: &str = "bell";
+const STATUS_FILE: &str = "account";
 
 pub(super) fn home(store: &Store) -> PathBuf {
     store.home().join("containers")
@@ -71,34 +77,41 @@ impl Notes {
 
     /// Returns a FIFO that is readable once [`Self::notify`] has been called.
     pub(super) fn create(&self) -> io::Result<File> {
-        self.folder.parent().map_or(Ok(()), store::create_folder)?;
+        if let Some(parent) = self.folder.parent() {
+            store::create_folder(parent)?;
+        }
         fs::DirBuilder::new().mode(0o700).create(&self.folder)?;
-        fd::create_fifo(&self.folder.join("bell"))
+        fd::create_fifo(&self.folder.join(NOTIFIER_FILE))
     }
 
     pub fn notify(&self) {
-        let _ = fd::open_fifo(&self.folder.join("bell")).map(|bell| bell.map(|mut bell| bell.write(&[1])));
+        if let Some(Some(mut notifier)) = fd::open_fifo(&self.folder.join(NOTIFIER_FILE)).log_failure() {
+            notifier.write(&[1]).log_failure();
+        }
     }
 
-    /// Empty before the first write. A file that can't be read is an error: a container may exist.
-    pub fn read(&self) -> io::Result<Account> {
-        match fs::read(self.folder.join("account")) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound && self.folder.is_dir() => Ok(Account::default()),
+    /// The status is empty before the first write. A file that can't be read is an error, since a container may exist.
+    pub fn read(&self) -> io::Result<ContainerStatus> {
+        match fs::read(self.folder.join(STATUS_FILE)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound && self.folder.is_dir() => {
+                Ok(ContainerStatus::default())
+            }
             json => Ok(serde_json::from_slice(&json?)?),
         }
     }
 
-    pub fn write(&self, account: &Account) -> io::Result<()> {
-        store::replace(&self.folder.join("account"), &serde_json::to_vec(account)?)
+    pub fn write(&self, status: &ContainerStatus) -> io::Result<()> {
+        store::replace(&self.folder.join(STATUS_FILE), &serde_json::to_vec(status)?)
     }
 
     pub fn socket(&self) -> PathBuf {
         self.folder.join("socket")
     }
 
-    /// Open to any user, as the container's may be any. Only the mount leads past the private folder.
+    /// Any user may connect, because the container may run as any. The folder is private, so only the mount leads
+    /// there.
     pub fn listen(&self) -> io::Result<UnixListener> {
-        let _ = fs::remove_file(self.socket());
+        store::log_unless_missing(fs::remove_file(self.socket()));
         // A socket's path has room for only 107 bytes.
         let folder = File::open(&self.folder)?;
         let listener = UnixListener::bind(format!("/proc/self/fd/{}/socket", folder.as_raw_fd()))?;
@@ -106,12 +119,12 @@ impl Notes {
         Ok(listener)
     }
 
-    /// Has a byte to lock for each Compose project.
+    /// Opens the file that has a byte to lock for each Compose project.
     pub(super) fn project_locks(&self) -> io::Result<File> {
         store::open_or_create(&self.folder.parent().unwrap_or(Path::new("/")).join("projects.lock"))
     }
 
     pub(super) fn discard(&self) {
-        let _ = fs::remove_dir_all(&self.folder);
+        store::log_unless_missing(fs::remove_dir_all(&self.folder));
     }
 }

@@ -7,6 +7,7 @@ use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::thread;
 
+use tenure_sys::log::LogFailure;
 use tenure_sys::{fd, process};
 
 use crate::model::signal::Signal;
@@ -16,15 +17,24 @@ use crate::model::signal::Signal;
 pub(super) fn connect(attached: BufReader<UnixStream>) -> io::Result<File> {
     let (finished, unfinished) = fd::pipe()?;
     let mut input = attached.get_ref().try_clone()?;
-    // Unbuffered copies of the descriptors.
-    let sinks = [io::stdout().as_fd(), io::stderr().as_fd()].map(|sink| sink.try_clone_to_owned().ok().map(File::from));
+    // The descriptors are duplicated, so that writes to them are not buffered.
+    let sinks = [io::stdout().as_fd(), io::stderr().as_fd()]
+        .map(|sink| sink.try_clone_to_owned().log_failure().map(File::from));
     thread::Builder::new().spawn(move || {
-        let _ = copy_plainly(&mut io::stdin(), &mut input);
-        let _ = input.shutdown(Shutdown::Write);
+        copy_without_splice(&mut io::stdin(), &mut input).log_failure();
+        input.shutdown(Shutdown::Write).log_failure();
     })?;
     thread::Builder::new().spawn(move || {
         // The command learns of a closed pipe as it would outside, when the relay passes this on.
-        let _ = split_frames(attached, sinks, || drop(process::signal_child(process::own_pid(), Signal::PIPE)));
+        let on_closed = || {
+            process::signal_child(process::own_pid(), Signal::PIPE).log_failure();
+        };
+        // The end of the stream is the ordinary way for this to return.
+        if let Err(error) = split_frames(attached, sinks, on_closed)
+            && error.kind() != io::ErrorKind::UnexpectedEof
+        {
+            tenure_sys::debug!("cannot read the container's output: {error}");
+        }
         drop(unfinished);
     })?;
     Ok(finished)
@@ -32,7 +42,7 @@ pub(super) fn connect(attached: BufReader<UnixStream>) -> io::Result<File> {
 
 /// `io::copy` would splice, which locks a pipe against its other users for as long as it waits.
 /// Like its output, the caller's input may be set not to block.
-fn copy_plainly(from: &mut (impl Read + AsFd), to: &mut impl Write) -> io::Result<()> {
+fn copy_without_splice(from: &mut (impl Read + AsFd), to: &mut impl Write) -> io::Result<()> {
     let mut buffer = vec![0; 64 * 1024];
     loop {
         match from.read(&mut buffer) {
@@ -58,7 +68,8 @@ fn split_frames(
             let data = &mut buffer[..left.min(64 * 1024)];
             frames.read_exact(data)?;
             left -= data.len();
-            if let Some(Err(error)) = sinks[usize::from(stream != 1)].as_mut().map(|sink| write_patiently(sink, data))
+            if let Some(sink) = &mut sinks[usize::from(stream != 1)]
+                && let Err(error) = write_blocking(sink, data)
                 && error.kind() == io::ErrorKind::BrokenPipe
             {
                 on_closed();
@@ -68,7 +79,7 @@ fn split_frames(
 }
 
 /// The caller's pipe may be set not to block, as Node's are.
-fn write_patiently(sink: &mut (impl Write + AsFd), mut data: &[u8]) -> io::Result<()> {
+fn write_blocking(sink: &mut (impl Write + AsFd), mut data: &[u8]) -> io::Result<()> {
     while !data.is_empty() {
         match sink.write(data) {
             Ok(written) => data = &data[written..],

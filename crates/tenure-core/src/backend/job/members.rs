@@ -10,8 +10,8 @@ use crate::model::process::Identity;
 use crate::store::live::Live;
 
 pub(crate) fn holds_this_process(live: &Live) -> bool {
-    let keeper = live.keeper.filter(|_| live.realm.same_pids(procfs::realm()));
-    keeper.is_some_and(|keeper| Job::of(keeper).is_ok_and(|job| job.holds(process::own_pid())))
+    let Some(keeper) = live.keeper else { return false };
+    live.realm.same_pids(procfs::realm()) && Job::of(keeper).is_ok_and(|job| job.holds(process::own_pid()))
 }
 
 /// The members of a keeper's job. `None` if that process has none, or it can't be listed.
@@ -26,7 +26,7 @@ pub(super) struct Survey {
 }
 
 pub(super) fn survey(job: &Job, skip: Skip<'_>) -> Option<Survey> {
-    // A listed number may have changed hands, so each is asked about again.
+    // A listed PID may have been reused, so each process is checked against the job again.
     let listed = job.processes().ok()?;
     let read = listed.iter().copied().filter_map(procfs::stat);
     let mut found: Vec<_> = read.filter(|stat| job.holds(stat.identity.pid) && procfs::exists(stat.identity)).collect();

@@ -6,7 +6,7 @@ use crate::model::record::{BackendName, Containment, Kind};
 use crate::model::signal::Signal;
 use crate::model::spec::Spec;
 
-/// What can be claimed for the workload, but for its caps.
+/// Checks the options, and returns what the record can claim for the workload, apart from its caps.
 pub(super) fn admit(spec: &Spec) -> Result<Containment> {
     if spec.container.is_some() {
         return Err(Error::usage(
@@ -31,7 +31,10 @@ pub(super) fn admit(spec: &Spec) -> Result<Containment> {
         (spec.slice.is_some(), "slice", "Windows has no slices"),
     ];
     let mut unenforced = Vec::new();
-    for (_, flag, why) in lacking.into_iter().filter(|(is_asked, ..)| *is_asked) {
+    for (is_asked, flag, why) in lacking {
+        if !is_asked {
+            continue;
+        }
         if !spec.best_effort {
             return Err(Error::system(format!("cannot use --{flag}: {why}; pass --best-effort to go without")));
         }
@@ -40,10 +43,12 @@ pub(super) fn admit(spec: &Spec) -> Result<Containment> {
     Ok(Containment { backend: BackendName::Job, breakaway: spec.allow_breakaway, unenforced, ..Containment::default() })
 }
 
-/// Adds the caps, of which the job was seen to hold `held`.
+/// Adds the caps to `containment`. `held` are those that were read back from the job.
 pub(super) fn account(spec: &Spec, held: Limits, containment: &mut Containment) -> Result<()> {
     let missing = spec.limits.only(|cap| !held.has(cap));
-    if let Some(cap) = missing.caps().next().filter(|_| !spec.best_effort) {
+    if let Some(cap) = missing.caps().next()
+        && !spec.best_effort
+    {
         let instead = if cap.can_be_sampled() { "sample it" } else { "go without" };
         return Err(Error::system(format!(
             "cannot enforce --{}: this system's job objects do not hold that limit; pass --best-effort to {instead}",

@@ -21,7 +21,7 @@ use crate::model::slice::SliceName;
 const SERVICE: &str = "org.freedesktop.systemd1";
 const ROOT: &str = "/org/freedesktop/systemd1";
 const MANAGER: &str = "org.freedesktop.systemd1.Manager";
-/// For each call. It is D-Bus's usual limit.
+/// The limit for each call, which is also D-Bus's default.
 pub(crate) const TIMEOUT: Duration = Duration::from_secs(25);
 
 pub struct Manager {
@@ -46,8 +46,8 @@ pub fn is_booted() -> bool {
     Path::new("/run/systemd/system").exists()
 }
 
-/// Not `DBUS_SESSION_BUS_ADDRESS`, which may name a bus without systemd. Agent clients strip
-/// `XDG_RUNTIME_DIR`, and `su` leaves another user's, so the usual place is tried too.
+/// `DBUS_SESSION_BUS_ADDRESS` is not used, because it may name a bus without systemd. Agent clients strip
+/// `XDG_RUNTIME_DIR`, and `su` leaves another user's, so the default path is tried first.
 fn reach_bus() -> io::Result<UnixStream> {
     if !is_booted() {
         return Err(io::Error::other("systemd does not run here"));
@@ -143,7 +143,8 @@ impl Manager {
         Ok(self.property::<Vec<String>>(slice.as_str(), "Unit", "DropInPaths")?.iter().any(is_own))
     }
 
-    /// A slice that only runs counts too, unless it is one that should have been installed with caps.
+    /// A slice that is active and has no file counts too, unless it is a standard one, which should be installed with
+    /// caps.
     pub fn has_slice(&self, slice: &SliceName) -> io::Result<bool> {
         Ok(self.is_defined(slice)? || (!SliceName::standard().contains(slice) && self.is_active(slice)?))
     }
@@ -165,7 +166,7 @@ impl Manager {
     /// Moves this process into a new, delegated scope, and returns once systemd has done so.
     /// With `own_task_cap`, the manager's default cap on a unit's tasks is lifted.
     pub fn enter_scope(&self, unit: &str, slice: &SliceName, description: &str, own_task_cap: bool) -> io::Result<()> {
-        // From another PID namespace our number would name a stranger. 0 is whoever asks.
+        // From another PID namespace our PID would name an unrelated process. systemd takes 0 to mean the caller.
         let pid = if self.shares_pids { std::process::id() } else { 0 };
         let mut properties = vec![
             ("Description", Variant::from(description)),
@@ -175,7 +176,9 @@ impl Manager {
             ("CollectMode", "inactive-or-failed".into()),
             ("PIDs", vec![pid].into()),
         ];
-        properties.extend(own_task_cap.then(|| ("TasksMax", u64::MAX.into())));
+        if own_task_cap {
+            properties.push(("TasksMax", u64::MAX.into()));
+        }
         let mut ends = wait_for(&self.runtime, async {
             let rule = MatchRule::builder().msg_type(zbus::message::Type::Signal).interface(MANAGER);
             MessageStream::for_match_rule(rule.member("JobRemoved").build()?, &self.bus, None).await
@@ -186,7 +189,8 @@ impl Manager {
             let start = self.bus.call_method(Some(SERVICE), ROOT, Some(MANAGER), "StartTransientUnit", &body);
             let mut start = std::pin::pin!(start);
             let mut is_queued = false;
-            // Both at once: unread news of other callers' jobs would hold up the reply.
+            // The reply and the signals are polled together, because unread signals about other jobs would hold up the
+            // reply.
             poll_fn(|context| {
                 if !is_queued {
                     is_queued = start.as_mut().poll(context)?.is_ready();

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use tenure_sys::fd;
+use tenure_sys::log::LogFailure;
 use tenure_sys::spawn::Program;
 
 use super::manager;
@@ -26,9 +27,11 @@ struct StartingPoint {
 }
 
 fn needs_scope(backend: Option<BackendName>, from: StartingPoint) -> bool {
+    // Nested work stays under the outer caps, even if it can't have its own there.
+    if from.nested && from.in_slice {
+        return false;
+    }
     match backend {
-        // Nested work stays under the outer caps, even if it can't have its own there.
-        _ if from.nested && from.in_slice => false,
         None => !(from.in_slice && from.gives_every_cap),
         Some(backend) => backend == BackendName::Systemd,
     }
@@ -46,11 +49,11 @@ pub(crate) struct Placement {
 }
 
 pub(crate) struct Built {
-    /// `None` if there is none to be had, so that only ancestry holds the workload.
+    /// `None` if no cgroup can be made. The workload is then held by ancestry alone.
     pub cgroup: Option<Cgroup>,
     /// `None` if the cgroup is not in a scope of its own.
     pub(super) holder: Option<ScopeHolder>,
-    /// Why the place that would have given everything was not to be had.
+    /// Why the placement that would have met every request failed.
     obstacle: Option<String>,
 }
 
@@ -58,7 +61,7 @@ fn is_in(cgroup: Option<&Path>, wanted: &SliceName) -> bool {
     cgroup.and_then(SliceName::around).is_some_and(|slice| slice.is_within(wanted))
 }
 
-/// Also says whether this process must leave it first.
+/// Finds the cgroup to make a capped one in, and says whether this process must leave it first.
 fn find_parent(start: Option<&Path>) -> Result<(PathBuf, bool), String> {
     let start = start.ok_or("cgroup v2 is not mounted")?;
     cgroupfs::check_ours(start).map_err(|why| why.to_string())?;
@@ -100,7 +103,7 @@ impl Placement {
             nested: start.as_deref().is_some_and(controllers::is_under_caps),
             gives_every_cap: found.as_ref().is_ok_and(|(parent, _)| gives(parent) == spec.limits.caps().count()),
         };
-        // A parent that gives nothing is not worth leaving the caller's cgroup for.
+        // It is not worth leaving the caller's cgroup for a parent that offers none of the caps.
         let found = found.and_then(|(parent, occupied)| match spec.limits.caps().next() {
             Some(cap) if gives(&parent) == 0 => Err(lacks(&parent, cap)),
             _ => Ok((parent, occupied)),
@@ -112,12 +115,19 @@ impl Placement {
 
     /// The cgroup that front must move down from before [`Self::build`].
     pub fn to_vacate(&self) -> Option<PathBuf> {
-        self.parent.clone().ok().filter(|_| self.occupied && !(self.scoped && manager::is_booted()))
+        let parent = self.parent.as_ref().ok()?;
+        if !self.occupied || (self.scoped && manager::is_booted()) {
+            return None;
+        }
+        Some(parent.clone())
     }
 
     /// `None` if only systemd can tell.
     pub fn planned_cgroup(&self) -> Option<PathBuf> {
-        let parent = self.parent.as_ref().ok().filter(|_| !self.scoped)?;
+        if self.scoped {
+            return None;
+        }
+        let parent = self.parent.as_ref().ok()?;
         Some(parent.join(cgroupfs::name_for(&self.id)))
     }
 
@@ -131,11 +141,14 @@ impl Placement {
     /// [`Self::build`] and [`Self::account`] together.
     pub fn create(&self, first: Option<&Program>, containment: &mut Containment) -> Result<Built> {
         let built = self.build(first)?;
-        self.account(&built, containment).inspect_err(|_| built.remove())?;
+        if let Err(error) = self.account(&built, containment) {
+            built.remove();
+            return Err(error);
+        }
         Ok(built)
     }
 
-    /// Sets up the best that there is, which may hold less than was asked for.
+    /// Sets up the best placement that is available, which may enforce less than was asked for.
     /// `first` is what this very process will spawn in it next.
     pub fn build(&self, first: Option<&Program>) -> Result<Built> {
         let mut obstacles = Vec::new();
@@ -186,24 +199,31 @@ impl Placement {
         match self.spec.backend {
             Some(BackendName::Subreaper) => Ok(None),
             Some(BackendName::Cgroup) => create().map(Some).map_err(no_cgroup),
-            _ => Ok(create().ok()),
+            _ => Ok(create().log_failure()),
         }
     }
 
-    /// Says in `containment` what holds. Refuses what falls short, unless that was allowed.
+    /// Records in `containment` what is enforced. It fails if that is less than was asked for, without `--best-effort`.
     pub fn account(&self, built: &Built, containment: &mut Containment) -> Result<()> {
         let spec = &self.spec;
         let held = built.caps();
         let missing = spec.limits.only(|cap| !held.has(cap));
         let cgroup = built.path().or_else(cgroupfs::own);
         let missed_slice = spec.slice.as_ref().filter(|slice| !is_in(cgroup.as_deref(), slice));
-        if let Some(slice) = missed_slice.filter(|_| !spec.best_effort) {
-            let why = built.obstacle.as_deref().filter(|_| self.scoped).unwrap_or("that takes the systemd back end");
+        if let Some(slice) = missed_slice
+            && !spec.best_effort
+        {
+            let why = match &built.obstacle {
+                Some(obstacle) if self.scoped => obstacle.as_str(),
+                _ => "that takes the systemd back end",
+            };
             return Err(Error::system(format!(
                 "cannot run in {slice}: {why}; see `tenure doctor`, or pass --best-effort to stay in the caller's slice"
             )));
         }
-        if let Some(cap) = missing.caps().next().filter(|_| !spec.best_effort) {
+        if let Some(cap) = missing.caps().next()
+            && !spec.best_effort
+        {
             let fix = if spec.backend == Some(BackendName::Subreaper) { "leave out --backend" } else { way_to_caps() };
             let instead = if cap.can_be_sampled() { "sample it" } else { "go without" };
             return Err(Error::system(format!(
@@ -217,7 +237,9 @@ impl Placement {
         containment.limits = held.or(missing.only(Cap::can_be_sampled));
         containment.sampled = names(missing.only(Cap::can_be_sampled)).collect();
         containment.unenforced.extend(names(missing.only(|cap| !cap.can_be_sampled())));
-        containment.unenforced.extend(missed_slice.map(|_| "slice".to_owned()));
+        if missed_slice.is_some() {
+            containment.unenforced.push("slice".to_owned());
+        }
         Ok(())
     }
 }
@@ -244,20 +266,24 @@ impl Built {
         self.cgroup.as_ref().map(|cgroup| cgroup.path().into())
     }
 
-    /// For one that nothing has been spawned in.
+    /// Removes the cgroup. Nothing may have been spawned in it.
     pub fn remove(&self) {
         if let Some(cgroup) = &self.cgroup {
             cgroup.remove();
         }
     }
 
-    /// For a cap that it does not hold.
+    /// Explains why this cap is not enforced.
     pub fn why_not(&self, cap: Cap) -> String {
+        if let Some(obstacle) = &self.obstacle {
+            return obstacle.clone();
+        }
         let cgroup = self.path().unwrap_or_default();
-        self.obstacle.clone().unwrap_or_else(|| match cgroup.parent() {
-            _ if controllers::limits(&cgroup).has(cap) => "this kernel does not count swap for a cgroup".into(),
-            parent => lacks(parent.unwrap_or(&cgroup), cap),
-        })
+        if controllers::limits(&cgroup).has(cap) {
+            "this kernel does not count swap for a cgroup".into()
+        } else {
+            lacks(cgroup.parent().unwrap_or(&cgroup), cap)
+        }
     }
 }
 

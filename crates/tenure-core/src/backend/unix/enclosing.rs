@@ -10,8 +10,8 @@ use crate::model::names::Id;
 use crate::store::Store;
 use crate::store::live::{Entry, Live};
 
-/// By ancestry, then by cgroup. The environment is only a hint of where to look, except across a
-/// PID namespace, where there is no ancestry to check it against.
+/// Finds the workloads by ancestry, and then by cgroup. The environment is only a hint of where to look, except across
+/// a PID namespace, where there is no ancestry to check it against.
 pub(crate) fn enclosing(store: &Store) -> Result<Vec<Live>> {
     let ancestors = procfs::ancestors();
     let hint = std::env::var("TENURE_WORKLOAD").ok().and_then(|id| id.parse().ok());
@@ -44,13 +44,14 @@ pub(crate) fn enclosing(store: &Store) -> Result<Vec<Live>> {
 
 /// The tracked workloads that have this process, or an ancestor, as an orphan. Innermost first.
 fn adopted_by(store: &Store, ancestors: &[Stat], found: &[Live]) -> Result<Vec<Live>> {
-    let line: Vec<Stat> = procfs::own_stat().into_iter().chain(ancestors.iter().cloned()).collect();
+    let mut lineage = Vec::from_iter(procfs::own_stat());
+    lineage.extend_from_slice(ancestors);
     let others = store.entries()?.into_iter().map(|entry| entry.live);
     let mut adopters: Vec<Live> = others
-        .filter(|live| found.iter().all(|known| known.keeper != live.keeper) && darwin::has_adopted(live, &line))
+        .filter(|live| found.iter().all(|known| known.keeper != live.keeper) && darwin::has_adopted(live, &lineage))
         .collect();
     // One keeper can tend several kept programs.
-    let is_ours = |live: &Live| line.iter().any(|stat| Some(stat.identity) == live.leader);
+    let is_ours = |live: &Live| lineage.iter().any(|stat| Some(stat.identity) == live.leader);
     adopters.sort_by_key(|live| Reverse((live.keeper.map(|keeper| (keeper.start, keeper.pid)), is_ours(live))));
     adopters.dedup_by_key(|live| live.keeper);
     Ok(adopters)

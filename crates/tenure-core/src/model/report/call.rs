@@ -70,7 +70,9 @@ impl<'a> Call<'a> {
             };
             match (flag, value.split_once('=')) {
                 ("--name", _) => name = value.parse().ok(),
-                ("--label", Some((key, value))) => drop(labels.insert(key.into(), value.into())),
+                ("--label", Some((key, value))) => {
+                    labels.insert(key.into(), value.into());
+                }
                 _ => {}
             }
         }

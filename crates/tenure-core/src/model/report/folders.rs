@@ -21,8 +21,10 @@ pub enum OnDisk {
 }
 
 pub(super) fn of(record: &Record) -> Folders {
-    let label = record.labels.get(LABEL).filter(|_| record.reported_by.is_some());
-    label.and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default()
+    if record.reported_by.is_none() {
+        return Folders::new();
+    }
+    record.labels.get(LABEL).and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default()
 }
 
 pub(super) fn real(record: &Record, folder: String) -> String {
@@ -42,14 +44,16 @@ pub fn survey(record: &Record, output: &str, look: impl Fn(&str) -> OnDisk) -> F
             let path = match &step.target {
                 Some(target) => target.clone(),
                 None if runs_nothing(step) => continue,
-                None => spellings::usual(&step.words, &step.folder).1,
+                None => spellings::canonical(&step.words, &step.folder).1,
             };
             if seen.len() >= MAX_FOLDERS || seen.contains(&path) {
                 continue;
             }
             seen.push(path.clone());
             match look(&path) {
-                OnDisk::Folder(real) if real != path => drop(folders.insert(path, Found::At(real))),
+                OnDisk::Folder(real) if real != path => {
+                    folders.insert(path, Found::At(real));
+                }
                 OnDisk::Nothing if step.target.is_some() => {
                     folders.insert(path, absence(step, &steps, output));
                     continue 'reading;
@@ -69,7 +73,7 @@ fn absence(cd: &Step, steps: &[Step], output: &str) -> Found {
     }
     // The first command that runs in a folder does not remove it, and nor does a test.
     let after = steps.iter().skip_while(|step| step.target != cd.target).filter(|step| !runs_nothing(step));
-    if after.skip(1).all(|step| spellings::is_test(&spellings::usual(&step.words, &step.folder).0)) {
+    if after.skip(1).all(|step| spellings::is_test(&spellings::canonical(&step.words, &step.folder).0)) {
         Found::Missing
     } else {
         Found::Gone
@@ -78,7 +82,7 @@ fn absence(cd: &Step, steps: &[Step], output: &str) -> Found {
 
 /// Whether it only looks something up, or ends the shell.
 fn runs_nothing(step: &Step) -> bool {
-    let (words, _) = spellings::usual(&step.words, &step.folder);
+    let (words, _) = spellings::canonical(&step.words, &step.folder);
     step.words[0] == "exit" || look_ups::classify(&words) == Some(look_ups::Kind::LookUp)
 }
 

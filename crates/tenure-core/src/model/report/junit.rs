@@ -42,7 +42,12 @@ pub fn document(report: &Report) -> io::Result<Vec<u8>> {
     writer.write_event(Event::Decl(BytesDecl::new("1.0", Some("UTF-8"), None)))?;
     writer.create_element("testsuites").with_attributes(totals).write_inner_content(|writer| {
         let suite = writer.create_element("testsuite").with_attributes(totals);
-        suite.write_inner_content(|writer| cases.iter().try_for_each(|case| write_case(writer, case)))?;
+        suite.write_inner_content(|writer| {
+            for case in &cases {
+                write_case(writer, case)?;
+            }
+            Ok(())
+        })?;
         Ok(())
     })?;
     let mut document = writer.into_inner();

@@ -165,7 +165,7 @@ pub(super) fn runs(record: &Record, workloads: &[&Record], find_place: PlaceFind
             runs.push(run);
         }
     }
-    // In `sed -i … && pytest` the test stands for the failure, since nobody repeats an edit.
+    // In `sed -i … && pytest` the failure is counted for the test alone, since nobody repeats an edit.
     if runs.iter().any(|run| run.is_test && run.grade == Grade::Fail) {
         runs.retain(|run| !run.is_chore);
     }
@@ -181,7 +181,7 @@ fn has_harmless_cause(record: &Record, steps: &[Step], status: u32) -> bool {
         }
         let was_not_found = missing.is_some_and(|label| not_found::concerns(label, step));
         let was_refused = step.target.as_ref().is_some_and(|target| folders.get(target) == Some(&Found::Refused));
-        let (words, _) = spellings::usual(&step.words, &step.folder);
+        let (words, _) = spellings::canonical(&step.words, &step.folder);
         let is_answer = look_ups::may_give(&words, step.inputs.contains_key(PIPE), status);
         // A step that is not proven may have run because a test failed, as in `npm test || cat log`.
         let can_end_the_line = step.status.proven || (was_not_found && step.may_repeat);
@@ -198,7 +198,7 @@ pub(super) fn runs_alone(record: &Record, workloads: &[&Record]) -> Vec<Run> {
 }
 
 fn of_step(record: &Record, step: &Step, grade: Grade, is_alone: bool) -> Option<Run> {
-    let (words, _) = spellings::usual(&step.words, &step.folder);
+    let (words, _) = spellings::canonical(&step.words, &step.folder);
     let kind = look_ups::classify(&words);
     // Among other commands, these only pass on a failure.
     let is_flow = matches!(words[..], ["exit" | "false", ..]) && !is_alone;

@@ -60,7 +60,7 @@ pub(super) enum Kind {
     Chore,
 }
 
-/// `words` are in their [usual spelling](super::spellings::usual).
+/// `words` are in their [canonical spelling](super::spellings::canonical).
 pub(super) fn classify(words: &[&str]) -> Option<Kind> {
     let (first, arguments) = words.split_first()?;
     if matches!(arguments, ["--version"] | ["--help"] | [_, "--help"] | [_, _, "--help" | "--version"]) {

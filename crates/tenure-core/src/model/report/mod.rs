@@ -156,7 +156,7 @@ impl Report {
         }
     }
 
-    /// A repeat makes up for an outcome. It does not end the processes that an earlier run may have left.
+    /// A repeat replaces an earlier run's outcome, but does not end the processes that the earlier run may have left.
     fn add_if_not_clean(&mut self, record: Record) {
         let grade = Grade::of_cleanup(&record);
         if record.reported_by.is_none() && grade != Grade::Pass {

@@ -26,7 +26,7 @@ impl<'a> Wanted<'a> {
         {
             return Some(Self::Module(module));
         }
-        match spellings::usual(&step.words, &step.folder).0[..] {
+        match spellings::canonical(&step.words, &step.folder).0[..] {
             ["npm", "run", script, ..] => Some(Self::Script(script)),
             // With more targets, an earlier one may have run.
             ["make", target] => Some(Self::Target(target)),
@@ -113,7 +113,7 @@ fn says_not_found(line: &str, program: &str) -> bool {
 /// Whether only the search of `PATH` can have failed, if this step ended with 127. A test runner or a
 /// script is not taken for a mistake in typing, since the hook's `PATH` may not be the shell's.
 fn is_unknown_program(step: &Step) -> bool {
-    let (words, _) = spellings::usual(&step.words, &step.folder);
+    let (words, _) = spellings::canonical(&step.words, &step.folder);
     let is_listed = look_ups::classify(&words).is_some() || spellings::is_test(&words);
     let program = &step.words[0];
     let is_name = program.chars().all(|c| c.is_alphanumeric() || "-_".contains(c));

@@ -1,4 +1,4 @@
-//! How a test run bears on another that is not the same command. All words are in their usual spelling.
+//! How a test run bears on another that is not the same command. All words are in their canonical spelling.
 
 use super::look_ups;
 use super::spellings::{self, SCRIPT_RUNNERS, TESTS};

@@ -26,7 +26,7 @@ pub(super) struct Run {
     pub grade: Grade,
     /// Its status was not seen, so it replaces no earlier result.
     pub is_unseen: bool,
-    /// False if it only makes up for earlier runs, because its record counts under another subject.
+    /// False if it only replaces earlier runs, because its record counts under another subject.
     pub counts: bool,
     /// Whether an agent is told of it before it stops, if it has not passed.
     pub is_notable: bool,
@@ -67,7 +67,7 @@ impl Run {
     }
 
     pub fn of_step(record: &Record, step: &Step, grade: Grade) -> Self {
-        let (words, folder) = spellings::usual(&step.words, &step.folder);
+        let (words, folder) = spellings::canonical(&step.words, &step.folder);
         let folder = folders::real(record, folder);
         let subject = |words: &[&str]| Subject::command(record, &step.inputs, words, &folder);
         let mut run = Self::new(record, Some(subject(&words)), grade);

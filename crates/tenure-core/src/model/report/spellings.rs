@@ -54,8 +54,8 @@ pub(super) const SCRIPT_NAMES: &str = "test, tests, e2e, build, compile, lint, c
 /// The words of pnpm, Yarn and Bun that the tables know as their own commands, and not as scripts.
 const BUILT_IN: &str = "install, i, ci, add, remove, ls, list, why, outdated, dlx, workspace, workspaces";
 
-/// A command in its usual spelling, and the folder that it works in.
-pub(super) fn usual<'a>(words: &'a [String], start: &str) -> (Vec<&'a str>, String) {
+/// A command in its canonical spelling, and the folder that it works in.
+pub(super) fn canonical<'a>(words: &'a [String], start: &str) -> (Vec<&'a str>, String) {
     let mut words: Vec<&str> = words.iter().map(String::as_str).collect();
     let mut place = start.to_owned();
     let mut skipped = 0;
@@ -94,7 +94,7 @@ pub(super) fn usual<'a>(words: &'a [String], start: &str) -> (Vec<&'a str>, Stri
         ["vitest", "run", ..] => drop(words.remove(1)),
         _ => {}
     }
-    // Again, since the program may have changed.
+    // The flags are dropped again, since the program may have changed.
     drop_neutral_flags(&mut words);
     (words, place)
 }
@@ -140,7 +140,7 @@ fn drop_neutral_flags(words: &mut Vec<&str>) {
     *words = kept;
 }
 
-/// Whether a command in its usual spelling is a test or a build.
+/// Whether a command in its canonical spelling is a test or a build.
 pub(super) fn is_test(words: &[&str]) -> bool {
     let Some((first, arguments)) = words.split_first() else { return false };
     let program = match base_name(first) {

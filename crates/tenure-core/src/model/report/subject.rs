@@ -57,14 +57,14 @@ impl Subject {
         Self::Verbatim { session, folder, words, inputs: significant(inputs) }
     }
 
-    /// `words` and `folder` are in their usual spelling.
+    /// `words` and `folder` are in their canonical spelling.
     pub fn command(record: &Record, inputs: &Inputs, words: &[&str], folder: &str) -> Self {
         let words = words.iter().map(|word| (*word).to_owned()).collect();
         Self::Command { session: record.session.clone(), folder: folder.into(), words, inputs: significant(inputs) }
     }
 }
 
-/// Those that may change which tests run.
+/// The inputs that may change which tests run.
 pub(super) fn significant(inputs: &Inputs) -> Inputs {
     let mut inputs = inputs.clone();
     inputs.retain(|name, _| !has_entry(NEUTRAL_VARIABLES, &[name]));

@@ -17,11 +17,11 @@ const MAX_LINE: usize = 256 * 1024;
 const MAX_BRACKETS: usize = 12;
 const MAX_KEYWORDS: usize = 128;
 const MAX_COMMANDS: usize = 1024;
-/// Of `sh -c` and `eval`.
+/// The limit on the nesting of `sh -c` and `eval`.
 const MAX_NESTING: usize = 4;
-/// Of `;`, `&` and `|`, and in a line with arithmetic of its operators too. Each may add a level to the tree.
+/// The limit on `;`, `&` and `|`, and on the operators of any arithmetic. Each may add a level to the tree.
 const MAX_OPERATORS: usize = 1024;
-/// Of all the text that variables add. Each assignment or loop can multiply it.
+/// The limit on all the text that variables add. Each assignment or loop can multiply it.
 const MAX_EXPANSION: usize = 1 << 20;
 
 /// Stands in a word for text that only running the line would give.
@@ -156,14 +156,20 @@ impl Reader {
     }
 
     fn each<'a>(&mut self, nodes: impl IntoIterator<Item = &'a Node>, input: &Sources) -> Sources {
-        nodes.into_iter().flat_map(|node| self.node(node, input)).collect()
+        let mut output = Sources::new();
+        for node in nodes {
+            output.extend(self.node(node, input));
+        }
+        output
     }
 
     /// Returns what the node's output is made from.
     fn node(&mut self, node: &Node, input: &Sources) -> Sources {
         use NodeKind::*;
+        if self.commands.len() >= MAX_COMMANDS {
+            return Sources::new();
+        }
         match &node.kind {
-            _ if self.commands.len() >= MAX_COMMANDS => Sources::new(),
             Command { assignments, words, redirects } => self.simple(assignments, words, redirects, input),
             Pipeline { commands, .. } => commands.iter().fold(input.clone(), |input, next| self.node(next, &input)),
             List { items } => self.each(items.iter().map(|item| &item.command), input),
@@ -211,14 +217,22 @@ impl Reader {
             return self.inner(&script, &sources, &input);
         }
         match name {
-            "export" | "local" | "declare" | "readonly" => arguments.iter().for_each(|word| self.assign(word)),
-            "read" => self.variables.extend(
-                arguments.iter().map(|name| (name.text.clone(), Word { text: UNKNOWN.into(), sources: input.clone() })),
-            ),
+            "export" | "local" | "declare" | "readonly" => {
+                for word in arguments {
+                    self.assign(word);
+                }
+            }
+            "read" => {
+                for name in arguments {
+                    self.variables.insert(name.text.clone(), Word { text: UNKNOWN.into(), sources: input.clone() });
+                }
+            }
             _ => {}
         }
         // `tenure run -- COMMAND` and the like run both.
-        if let Some(dashes) = arguments.iter().position(|word| word.text == "--").filter(|_| name == "tenure") {
+        if name == "tenure"
+            && let Some(dashes) = arguments.iter().position(|word| word.text == "--")
+        {
             let inner: Vec<_> = arguments[dashes + 1..].iter().map(|word| &word.text).collect();
             self.inner(&shell_line(&inner), &sources, &input);
         }
@@ -231,7 +245,9 @@ impl Reader {
     fn inner(&mut self, script: &str, sources: &Sources, input: &Sources) -> Sources {
         let first = self.commands.len();
         let output = self.script(script, input);
-        self.commands[first..].iter_mut().for_each(|inner| inner.sources.extend(sources));
+        for inner in &mut self.commands[first..] {
+            inner.sources.extend(sources);
+        }
         output
     }
 

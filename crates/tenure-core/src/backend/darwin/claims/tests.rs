@@ -17,7 +17,7 @@ fn orphan(pid: Pid) -> Seen {
         origin: None,
         group: None,
         session: Some(CALLERS_SESSION),
-        clan: Some(1),
+        coalition: Some(1),
         marker: Vec::new(),
         is_guard: false,
         is_zombie: false,
@@ -38,9 +38,9 @@ fn in_session(session: Pid, seen: Seen) -> Seen {
 
 /// With the caller's shell, and an older process in OS session 20.
 fn weighed(known: &[Tracked], census: &[Seen]) -> Claims {
-    let tracking = Tracking { adopter: 1, session: Some(CALLERS_SESSION), clan: Some(1), known: known.into() };
+    let tracking = Tracking { adopter: 1, session: Some(CALLERS_SESSION), coalition: Some(1), known: known.into() };
     let older = [orphan(CALLERS_SESSION), in_session(20, orphan(21)), in_session(KEEPER, orphan(KEEPER))];
-    weigh(id(KEEPER), &tracking, &[census, &older].concat())
+    classify(id(KEEPER), &tracking, &[census, &older].concat())
 }
 
 /// The members and the suspects.
@@ -104,7 +104,7 @@ fn the_marker_does_not_claim_work_that_was_handed_to_another() {
     let census = [
         Seen { parent: Parentage::Child(id(21)), ..marked(101, &[KEEPER]) },
         in_session(20, marked(102, &[KEEPER])),
-        Seen { clan: Some(2), ..marked(103, &[KEEPER]) },
+        Seen { coalition: Some(2), ..marked(103, &[KEEPER]) },
         marked(99, &[KEEPER]),
     ];
     assert_eq!(pids(&census), (vec![], vec![]));

@@ -296,7 +296,9 @@ impl Reader<'_> {
             let first = self.steps.len();
             self.subshell(own, |reader| {
                 reader.shell.in_pipeline |= commands.len() > 1;
-                reader.shell.inputs.extend(upstream.map(|hash| (PIPE.to_owned(), hash)));
+                if let Some(hash) = upstream {
+                    reader.shell.inputs.insert(PIPE.to_owned(), hash);
+                }
                 reader.node(command, own);
             });
             let text: Vec<_> = self.steps[first..].iter().map(|step| (&step.words, &step.inputs)).collect();

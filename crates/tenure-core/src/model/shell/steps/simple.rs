@@ -123,7 +123,7 @@ impl Reader<'_> {
                 if rest.len() > 1 {
                     self.assign(&format!("@={:?}", &rest[1..]));
                 }
-                if let Some(input) = input.filter(|_| has_c) {
+                if has_c && let Some(input) = input {
                     self.assign(&format!("<={input}"));
                 }
                 return self.script(script, status);
