@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use serde::Serialize;
+use tenure_sys::log::LogFailure;
 use tenure_sys::{procfs, sockets};
 
 use super::caller::Caller;
@@ -21,7 +22,7 @@ pub struct Activity {
     pub record: Record,
     #[serde(skip)]
     pub ready: bool,
-    /// Each comes after its parent. `None` if they can't be seen from here.
+    /// Each process comes after its parent. `None` if the processes can't be seen from here.
     pub processes: Option<Vec<Sample>>,
 }
 
@@ -38,11 +39,12 @@ pub struct Sample {
     pub ports: Vec<u16>,
 }
 
-/// Oldest first. With a session named, that one and its descendants; else every session.
+/// Samples the live workloads, oldest first. If the caller named a session, this covers that one and its descendants.
+/// Otherwise it covers every session.
 pub fn sample(caller: &Caller) -> Result<Vec<Activity>> {
-    // All of them, since a workload's own processes are told from a nested one's by its guards.
+    // Every workload is listed, because the guards of a nested workload mark where the outer one's processes end.
     let entries = list::entries(caller, true)?;
-    let listeners = sockets::listeners(None).unwrap_or_default();
+    let listeners = sockets::listeners(None).log_failure().unwrap_or_default();
     let ports: HashMap<u64, u16> = listeners.iter().map(|listener| (listener.inode, listener.address.port())).collect();
     let mut visible = caller.visible(caller.store()?);
     let shown = entries.iter().filter(|entry| caller.actor.named.is_none() || visible(&entry.live.record.session));
@@ -50,12 +52,12 @@ pub fn sample(caller: &Caller) -> Result<Vec<Activity>> {
         record: entry.record(),
         ready: entry.live.ready,
         processes: owner::members_of(&entry.live, &entries)
-            .map(|members| members.into_iter().filter_map(|member| look_at(member, &ports)).collect()),
+            .map(|members| members.into_iter().filter_map(|member| sample_process(member, &ports)).collect()),
     });
     Ok(activities.collect())
 }
 
-fn look_at(member: Member, ports: &HashMap<u64, u16>) -> Option<Sample> {
+fn sample_process(member: Member, ports: &HashMap<u64, u16>) -> Option<Sample> {
     let pid = member.pid();
     let (stat, (cpu, resident_bytes)) = (procfs::stat(pid)?, procfs::consumption(pid)?);
     let inodes = if ports.is_empty() { Vec::new() } else { procfs::socket_inodes(pid).unwrap_or_default() };

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use tenure_sys::procfs::{self};
+use tenure_sys::procfs;
 
 use crate::backend::os;
 use crate::model::authority::{self, Actor, Standing};
@@ -19,18 +19,18 @@ use crate::workspace::place;
 
 #[derive(Clone)]
 pub struct Caller {
-    /// A task can run without one.
+    /// The state folder, or why there is none. A task can run without one.
     pub(super) store: Result<Store>,
     pub actor: Actor,
-    /// Innermost first.
+    /// The workloads that this process runs in, innermost first.
     pub(super) enclosing: Vec<Live>,
-    /// Where it looks for services, if that is not the current folder.
+    /// Where the caller looks for services, if that is not the current folder.
     pub folder: Option<PathBuf>,
-    /// It wants to hear only of what may be wrong.
+    /// The caller wants only warnings on stderr.
     pub quiet: bool,
-    /// It calls through a server, so it was not the one to name the session.
+    /// The caller comes through the MCP server, so it did not choose the session's name itself.
     pub is_mcp_client: bool,
-    /// What it has been told on stderr.
+    /// The lines that have been printed on stderr for this caller.
     told: Arc<Mutex<Vec<String>>>,
 }
 
@@ -49,7 +49,7 @@ impl Caller {
         Self::resolve(store, named, conversation_around)
     }
 
-    /// For a hook, which is told of its conversation.
+    /// Identifies a hook, which learns its conversation from the agent client's event.
     pub fn in_conversation(named: Option<SessionName>, conversation: Option<SessionName>) -> Result<Self> {
         Self::resolve(Store::open(), named, |_| conversation)
     }
@@ -59,12 +59,14 @@ impl Caller {
         named: Option<SessionName>,
         conversation: impl FnOnce(Option<&Store>) -> Option<SessionName>,
     ) -> Result<Self> {
-        let enclosing =
-            store.as_ref().ok().filter(|store| store.has_entries()).map_or(Ok(Vec::new()), os::enclosing)?;
-        // A shared daemon such as tmux runs everybody's commands, and lends them no session.
+        let enclosing = match &store {
+            Ok(store) if store.has_entries() => os::enclosing(store)?,
+            _ => Vec::new(),
+        };
+        // A shared daemon such as tmux runs everybody's commands, so they do not take its session as their own.
         let inside =
             enclosing.first().map(|live| &live.record.session).filter(|session| **session != SessionName::shared());
-        // Nor does it lend them the session that happened to start it, through its environment.
+        // Those commands also inherit `TENURE_SESSION` from whoever started the daemon, and that value is ignored too.
         let starter = enclosing.first().and_then(|live| live.kept_from.as_ref());
         let exported = session_from_environment().filter(|name| starter.is_none() || name.as_ref().ok() != starter);
         let (session, standing) = match (inside, exported) {
@@ -108,7 +110,7 @@ impl Caller {
         }
     }
 
-    /// For a client that does not see stderr.
+    /// The warnings so far, for a client that does not see stderr.
     pub fn told(&self) -> Vec<String> {
         self.told.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
@@ -128,28 +130,33 @@ impl Caller {
         self.store.as_ref().map_err(Error::clone)
     }
 
-    /// The session that it works in.
+    /// The session that the caller works in.
     pub fn scope(&self) -> &SessionName {
         self.actor.scope()
     }
 
-    /// The gate of every operation that ends or changes something. `action` is as in "cannot ACTION".
-    pub fn authorise(&self, action: impl std::fmt::Display, owner: &SessionName) -> Result<()> {
+    /// Fails unless the caller has authority over `owner`. Every operation that ends or changes something calls this.
+    /// `action` is as in "cannot ACTION".
+    pub(crate) fn authorise(&self, action: impl std::fmt::Display, owner: &SessionName) -> Result<()> {
         authority::authorise(&self.actor, &self.store()?.lineage(owner))
             .map_err(|why| Error::denied(format!("cannot {action}: {why}")))
     }
 
-    /// Tests for the caller's scope and its descendants, reading each session's parents once.
+    /// Returns a test of whether a session is the caller's or a descendant of it. The test reads each session's parents
+    /// once.
     pub(super) fn visible<'a>(&'a self, store: &'a Store) -> impl FnMut(&SessionName) -> bool + use<'a> {
         let mut known = HashMap::from([(self.scope().clone(), true)]);
         move |session| {
-            known.get(session).copied().unwrap_or_else(|| {
-                *known.entry(session.clone()).or_insert(store.lineage(session).is_within(self.scope()))
-            })
+            if let Some(is_visible) = known.get(session) {
+                return *is_visible;
+            }
+            let is_visible = store.lineage(session).is_within(self.scope());
+            known.insert(session.clone(), is_visible);
+            is_visible
         }
     }
 
-    pub fn runs_in(&self, record: &Record) -> bool {
+    pub(crate) fn runs_in(&self, record: &Record) -> bool {
         self.enclosing.iter().any(|live| live.record.id == record.id)
     }
 }
@@ -160,11 +167,13 @@ fn session_from_environment() -> Option<Result<SessionName>> {
 }
 
 fn conversation_around(store: Option<&Store>) -> Option<SessionName> {
-    conversation::session(|_, variable| std::env::var(variable).ok()).or_else(|| {
-        // Gemini CLI gives the id to its hooks alone, which note it down for the client's process.
-        let store = store.filter(|_| std::env::var_os("GEMINI_CLI").is_some())?;
-        procfs::ancestors().iter().find_map(|ancestor| store.bound_session(ancestor.identity))
-    })
+    if let Some(session) = conversation::session(|_, variable| std::env::var(variable).ok()) {
+        return Some(session);
+    }
+    // Gemini CLI gives the conversation's id only to its hooks, which record it under the client's process.
+    let store = store?;
+    std::env::var_os("GEMINI_CLI")?;
+    procfs::ancestors().iter().find_map(|ancestor| store.bound_session(ancestor.identity))
 }
 
 /// The root of the git worktree around the current folder, else that folder.

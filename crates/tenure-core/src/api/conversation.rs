@@ -28,7 +28,7 @@ impl<'a> Conversation<'a> {
         client_watcher::watch(self.store, self.session, client, is_over).cannot("watch the client")
     }
 
-    /// When its session was registered.
+    /// When the conversation's session was registered.
     pub fn began(&self) -> Option<Timestamp> {
         self.store.session(self.session).map(|session| session.created)
     }
@@ -53,7 +53,7 @@ impl<'a> Conversation<'a> {
         self.store.close_call(self.session, key, ended).cannot("note the end of the command")
     }
 
-    /// Adds a command that Tenure did not run to the history, on the client's word.
+    /// Adds a command that Tenure did not run to the history, as the agent client reported it.
     pub fn record(&self, record: &Record) -> Result<()> {
         self.store.append_or_note_loss(record).cannot("add the command to the history")
     }

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use super::config::{self, UserConfig};
-use super::weakening::{self, Wishes};
+use super::weakening::{self, Preferences};
 use crate::model::caps::{Limits, parse_cpus, parse_memory, parse_pids};
 use crate::model::error::{Error, Result};
 use crate::model::keep::{self, KeepRule};
@@ -33,10 +33,10 @@ pub struct Settings {
 
 /// Where the explicit settings come from.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Given {
-    ByCaller,
-    /// By a service's own table. A file may qualify what it asks for itself.
-    ByProject,
+pub(super) enum GivenBy {
+    Caller,
+    /// They come from a service's own table. The file's `[defaults]` may weaken these, since it asked for them itself.
+    Project,
 }
 
 pub fn parse_switch(text: &str) -> Result<bool> {
@@ -48,8 +48,8 @@ pub fn parse_switch(text: &str) -> Result<bool> {
 }
 
 fn variable<T>(name: &str, parse: impl FnOnce(&str) -> Result<T>) -> Result<Option<T>> {
-    let value = std::env::var_os(name).filter(|value| !value.is_empty());
-    value.map(|value| parse(&value.to_string_lossy()).map_err(|why| Error::usage(format!("{name}: {why}")))).transpose()
+    let Some(value) = std::env::var_os(name).filter(|value| !value.is_empty()) else { return Ok(None) };
+    parse(&value.to_string_lossy()).map(Some).map_err(|why| Error::usage(format!("{name}: {why}")).caused_by(why))
 }
 
 impl Settings {
@@ -112,7 +112,7 @@ impl Settings {
 
     /// [`Self::apply_with_defaults`] for a command that starts in `folder`.
     pub fn apply_with_defaults_of(self, folder: &Path, spec: Spec) -> Result<Spec> {
-        let (spec, warnings) = self.complete(Given::ByCaller, spec, folder)?;
+        let (spec, warnings) = self.complete(GivenBy::Caller, spec, folder)?;
         for warning in warnings {
             say(warning);
         }
@@ -121,7 +121,7 @@ impl Settings {
 
     /// Completes `spec` from these explicit settings and then the defaults that hold in `folder`. What
     /// none of them mentions stays as it is. Also returns what the caller should be warned of.
-    pub(super) fn complete(self, given: Given, mut spec: Spec, folder: &Path) -> Result<(Spec, Vec<String>)> {
+    pub(super) fn complete(self, given: GivenBy, mut spec: Spec, folder: &Path) -> Result<(Spec, Vec<String>)> {
         let mut variables = Self::from_environment()?;
         let project = config::project_defaults(folder)?;
         let mut user = UserConfig::load()?.defaults;
@@ -136,11 +136,11 @@ impl Settings {
             if spec.kind() == Kind::Service {
                 project_settings.timeout = None;
             }
-            let is_entry = given == Given::ByProject;
+            let is_entry = given == GivenBy::Project;
             let caller = if is_entry { variables.clone() } else { self.clone().or(variables.clone()) };
             let has_slot = spec.slot.is_some() && !is_entry;
-            let wishes = Wishes { caller: &caller, user: &user, fail_on_leak: spec.fail_on_leak, has_slot };
-            for weakening in weakening::restrain(&mut project_settings, &wishes) {
+            let preferences = Preferences { caller: &caller, user: &user, fail_on_leak: spec.fail_on_leak, has_slot };
+            for weakening in weakening::remove_weakenings(&mut project_settings, &preferences) {
                 warnings.push(format!("{}: {}", path.display(), weakening.describe()));
             }
         }
@@ -164,7 +164,7 @@ impl Settings {
         spec.slice = settings.slice.unwrap_or(spec.slice);
         spec.omit_arguments = settings.record_arguments == Some(false);
         spec.check()?;
-        // A shim speaks for another program.
+        // A shim (`fail_open`) stands in for another program, and must not add warnings to that program's output.
         if spec.quiet || spec.fail_open {
             warnings.clear();
         }
@@ -172,7 +172,8 @@ impl Settings {
     }
 }
 
-/// Whether commands are recorded whole. If a setting can't be read, it may be the one that says no.
+/// Whether commands are recorded with their arguments. A setting that can't be read might forbid that, so it counts as
+/// no.
 pub fn records_arguments() -> bool {
     match (variable("TENURE_RECORD_ARGUMENTS", parse_switch), UserConfig::load()) {
         (Ok(variable), Ok(user)) => variable.or(user.defaults.record_arguments) != Some(false),

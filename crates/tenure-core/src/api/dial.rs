@@ -28,11 +28,11 @@ pub struct Proof {
 
 /// Why there is no connection.
 pub enum Obstacle {
-    /// With the live service of the same name, if there is one.
+    /// The service or its pinned generation has ended. This holds the live service of the same name, if there is one.
     Ended(Option<Box<Record>>),
-    /// By whom.
+    /// Another process has the port. The text says which.
     Taken(u16, String),
-    /// It is restarting, or has closed its listener. This may pass.
+    /// The service is restarting, or has closed its listener. This may pass.
     NotListening,
     Unproven(String),
 }
@@ -43,7 +43,7 @@ impl From<Error> for Obstacle {
     }
 }
 
-/// `earlier` saves the search for the service and for the holder of its sockets.
+/// An `earlier` proof saves the search for the service and for the holder of its sockets.
 pub(super) fn dial(store: &Store, route: &Route, earlier: Option<Proof>) -> Result<(TcpStream, Proof), Obstacle> {
     let live = current(store, route, earlier.as_ref().map(|proof| &proof.id))?;
     let (id, lease) = (live.record.id.clone(), live.record.lease.clone().unwrap_or_default());
@@ -57,7 +57,7 @@ pub(super) fn dial(store: &Store, route: &Route, earlier: Option<Proof>) -> Resu
     let address = presence::address_of(store, &live).ok_or(Obstacle::NotListening)?;
     let known = earlier.filter(|proof| proof.marker == lease.marker).map(|proof| proof.inodes).unwrap_or_default();
 
-    // Looked at on both sides of the connection, since the port can change hands at any moment.
+    // The listeners are checked before and after connecting, because the port can change hands at any moment.
     let inodes = own_listeners(store, &id, address, &known)?;
     let stream = TcpStream::connect_timeout(&address, CONNECT_TIMEOUT).map_err(|error| match error.kind() {
         std::io::ErrorKind::ConnectionRefused | std::io::ErrorKind::ConnectionReset => Obstacle::NotListening,
@@ -77,7 +77,11 @@ pub(super) fn dial(store: &Store, route: &Route, earlier: Option<Proof>) -> Resu
 /// The live service of the route's name and place.
 fn current(store: &Store, route: &Route, hint: Option<&Id>) -> Result<Live, Obstacle> {
     let hint = hint.or(route.pin.as_ref().map(|pin| &pin.id));
-    let entry = match hint.map(|id| store.entry(id)).transpose()?.flatten() {
+    let hinted = match hint {
+        Some(id) => store.entry(id)?,
+        None => None,
+    };
+    let entry = match hinted {
         Some(entry) if entry.guarded => Some(entry),
         hinted => look_up(store, route)?.or(hinted),
     };
@@ -95,7 +99,7 @@ fn look_up(store: &Store, route: &Route) -> Result<Option<Entry>, Obstacle> {
         entries.iter().map(|entry| place::candidate(&entry.live.record, Some(&entry.live))).collect();
     let lookup = Lookup {
         session: route.session.clone(),
-        places: route.place.iter().cloned().collect(),
+        places: route.place.as_slice().to_vec(),
         // A route of the first release has no place, and means the session's only service of its name.
         is_exclusive: route.place.is_some(),
         named_the_session: true,

@@ -13,19 +13,20 @@ pub(super) struct Family<'a> {
     store: &'a Store,
     top: &'a SessionName,
     sessions: HashMap<SessionName, Option<Session>>,
-    ever: HashMap<SessionName, bool>,
+    ever_contained_cache: HashMap<SessionName, bool>,
 }
 
 impl<'a> Family<'a> {
     pub fn of(store: &'a Store, top: &'a SessionName) -> Self {
-        Self { store, top, sessions: HashMap::new(), ever: HashMap::new() }
+        Self { store, top, sessions: HashMap::new(), ever_contained_cache: HashMap::new() }
     }
 
     fn session(&mut self, name: &SessionName) -> Option<&Session> {
         self.sessions.entry(name.clone()).or_insert_with(|| self.store.session(name)).as_ref()
     }
 
-    pub fn had(&mut self, name: &SessionName, time: Timestamp) -> bool {
+    /// Whether `name` was the top session or a descendant of it at `time`.
+    pub fn contained_at(&mut self, name: &SessionName, time: Timestamp) -> bool {
         let mut name = name.clone();
         for _ in 0..MAX_DEPTH {
             if name == *self.top {
@@ -39,8 +40,8 @@ impl<'a> Family<'a> {
         name == *self.top
     }
 
-    pub fn has_ever_had(&mut self, name: &SessionName) -> bool {
-        if let Some(known) = self.ever.get(name) {
+    pub fn ever_contained(&mut self, name: &SessionName) -> bool {
+        if let Some(known) = self.ever_contained_cache.get(name) {
             return *known;
         }
         let (mut waiting, mut seen) = (vec![name.clone()], HashSet::new());
@@ -53,21 +54,22 @@ impl<'a> Family<'a> {
                 waiting.extend(session.former_parents.iter().filter_map(|(parent, _)| parent.clone()));
             }
         }
-        *self.ever.entry(name.clone()).or_insert(seen.contains(self.top))
+        *self.ever_contained_cache.entry(name.clone()).or_insert(seen.contains(self.top))
     }
 
     /// A sentence for each session whose records from `from` on may be missing from this family's.
     pub fn gaps(&mut self, sessions: &[SessionName], from: Option<Timestamp>) -> Vec<String> {
         let (mut gaps, created) = (Vec::new(), self.store.created(self.top));
         for name in sessions {
-            let is_member = self.has_ever_had(name);
+            let is_member = self.ever_contained(name);
             let in_period = |until: &Timestamp| Some(*until) >= from;
             if is_member && let Some(until) = self.store.lost_until(name).filter(in_period) {
                 gaps.push(format!(
                     "session {name} has lost records from up to {until}; --since can leave that time out"
                 ));
             }
-            // A child is never older than its parent, so old damage does not cloud every later session.
+            // A child is never older than its parent, so a file that was damaged before the top session began is no
+            // child's.
             if !is_member
                 && let Some(time) = self.store.damaged_since(name).filter(in_period)
                 && created.is_some_and(|created| created <= time)

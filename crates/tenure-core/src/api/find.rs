@@ -41,14 +41,14 @@ pub(super) enum Found {
     Ended(Box<Record>),
 }
 
-/// Why a name means no workload, with the words for that.
+/// Why a name means no workload, with the error to show.
 pub(super) enum Unresolved {
     Ambiguous(Error),
     Missing(Error),
 }
 
 impl Found {
-    /// The newest.
+    /// The newest of the records.
     pub fn record(self) -> Record {
         match self {
             Self::Live(entries) => entries[entries.len() - 1].record(),
@@ -61,12 +61,12 @@ impl Found {
 pub fn record(caller: &Caller, target: &Target) -> Result<Record> {
     let mut found = find(caller, target, None)?;
     if let Found::Live(entries) = &mut found {
-        list::look_at_addresses(caller.store()?, &caller.store()?.entries()?, entries);
+        list::refresh_addresses(caller.store()?, &caller.store()?.entries()?, entries);
     }
     Ok(found.record())
 }
 
-/// For a caller that wants to look at a workload or to end it. `kind` narrows the search.
+/// Finds workloads for a caller that wants to look at them or to end them. `kind` narrows the search.
 pub(super) fn find(caller: &Caller, target: &Target, kind: Option<Kind>) -> Result<Found> {
     find_for(caller, target, kind, Purpose::Manage)
 }

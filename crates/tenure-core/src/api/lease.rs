@@ -26,13 +26,14 @@ use crate::store::mailbox::{ANSWER_TIMEOUT, Reply, Request};
 fn own_service(caller: &Caller, verb: &str, target: &Target, purpose: Purpose) -> Result<Live> {
     authorise_scope(caller, format_args!("{verb} {target}"))?;
     let live = find::live_service(caller, target, purpose)?.live;
-    caller.authorise(format_args!("{verb} {target}"), &live.record.session).map(|()| live)
+    caller.authorise(format_args!("{verb} {target}"), &live.record.session)?;
+    Ok(live)
 }
 
 /// Returns once the next generation is ready, or has failed. A changed definition is applied.
 pub fn restart(caller: &Caller, target: &Target) -> Result<Served> {
     let live = own_service(caller, "restart", target, Purpose::Use)?;
-    // A file that can't be read does not stand in the way: the warning after the restart names it.
+    // A `tenure.toml` that can't be read does not prevent the restart. The warning after the restart names it.
     let served = match Assessor::new(caller)?.project_of(&live).unwrap_or(None) {
         Some(project) => up::restart(&caller.working_in(&live.record.session), &project, &live.record)?,
         None => match Refresh::by_keeper(caller, Demand::Restart).apply(&live.record)? {
@@ -63,7 +64,10 @@ pub(super) fn after_reply(store: &Store, live: &Live, reply: Option<Reply>, mut 
         Some(Reply::Refused(why)) => (store.entry(&live.record.id)?, Some(why)),
         _ => (None, None),
     };
-    let record = current.map_or_else(|| guard::stop::await_record(store, live, None), |entry| Ok(entry.record()))?;
+    let record = match current {
+        Some(entry) => entry.record(),
+        None => guard::stop::await_record(store, live, None)?,
+    };
     let mut served = Served { record, log_tail: String::new(), existed: false, setback };
     if !served.is_up() {
         served.log_tail = output.tail();
@@ -108,7 +112,7 @@ pub fn url(caller: &Caller, target: &Target, kind: UrlKind) -> Result<String> {
 }
 
 fn direct_url(caller: &Caller, live: &Live) -> Result<String> {
-    match listening::wait(caller, live, listening::BRIEFLY, false)?.presence {
+    match listening::wait(caller, live, listening::SHORT_TIMEOUT, false)?.presence {
         Presence::Closed(_) => Err(listening::closed(live)),
         presence => presence.address().map(address::url).ok_or_else(|| not_listening(live)),
     }

@@ -2,6 +2,7 @@
 
 use std::ops::ControlFlow;
 
+use tenure_sys::log::LogFailure;
 use tenure_sys::sockets;
 
 use super::caller::Caller;
@@ -14,7 +15,7 @@ use crate::net::presence;
 use crate::store::Store;
 use crate::store::live::Entry;
 
-const RECENT: usize = 2000;
+const MAX_RECENT: usize = 2000;
 
 /// A workload that has not ended.
 pub struct Listed {
@@ -32,12 +33,12 @@ impl Listed {
     }
 }
 
-/// Oldest first. Without `all`, the caller's session and its descendants.
+/// The live workloads, oldest first. Without `all`, it lists only the caller's session and its descendants.
 pub fn live(caller: &Caller, all: bool) -> Result<Vec<Listed>> {
     Ok(entries(caller, all)?.iter().map(Listed::of).collect())
 }
 
-/// Every workload on this machine whose guards are alive. Unlike [`live`], this settles nothing.
+/// Every workload on this machine whose guards are alive. Unlike [`live`], this does not clean up after dead guards.
 pub fn guarded(caller: &Caller) -> Result<Vec<Listed>> {
     Ok(caller.store()?.entries()?.iter().filter(|entry| entry.guarded).map(Listed::of).collect())
 }
@@ -45,22 +46,22 @@ pub fn guarded(caller: &Caller) -> Result<Vec<Listed>> {
 pub(super) fn entries(caller: &Caller, all: bool) -> Result<Vec<Entry>> {
     let store = caller.store()?;
     let mut visible = caller.visible(store);
-    let everywhere = sweep::inventory(store)?;
+    let all_entries = sweep::inventory(store)?;
     let mut entries: Vec<Entry> =
-        everywhere.iter().filter(|entry| all || visible(&entry.live.record.session)).cloned().collect();
-    look_at_addresses(store, &everywhere, &mut entries);
+        all_entries.iter().filter(|entry| all || visible(&entry.live.record.session)).cloned().collect();
+    refresh_addresses(store, &all_entries, &mut entries);
     Ok(entries)
 }
 
-/// Puts in each ready service's record where it listens now. `everywhere` are all the live workloads.
-pub(super) fn look_at_addresses(store: &Store, everywhere: &[Entry], entries: &mut [Entry]) {
+/// Updates each ready service's record with the address where it listens now. `all_entries` are all the live workloads.
+pub(super) fn refresh_addresses(store: &Store, all_entries: &[Entry], entries: &mut [Entry]) {
     let is_up = |entry: &Entry| entry.guarded && entry.live.ready && !entry.live.kept;
     if !entries.iter().any(is_up) {
         return;
     }
-    let Ok(listeners) = sockets::listeners(None) else { return };
+    let Some(listeners) = sockets::listeners(None).log_failure() else { return };
     for entry in entries.iter_mut().filter(|entry| is_up(entry)) {
-        presence::among(store, &entry.live, everywhere, &listeners).apply_to(&mut entry.live.record);
+        presence::among(store, &entry.live, all_entries, &listeners).apply_to(&mut entry.live.record);
     }
 }
 
@@ -96,7 +97,8 @@ pub fn history(caller: &Caller, filter: &Filter) -> Result<History> {
             return ControlFlow::Break(());
         }
         match record {
-            Some(record) => history.records.extend(filter.admits(&record).then_some(record)),
+            Some(record) if filter.admits(&record) => history.records.push(record),
+            Some(_) => {}
             None => history.damaged += 1,
         }
         if filter.limit == Some(history.records.len()) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
@@ -107,13 +109,16 @@ pub fn history(caller: &Caller, filter: &Filter) -> Result<History> {
 /// Visits the latest records of every session, for a question that need not go further back.
 pub fn each_recent(caller: &Caller, mut visit: impl FnMut(Record)) -> Result<()> {
     let store = caller.store()?;
-    let mut left = RECENT;
+    let mut left = MAX_RECENT;
     let visit = |record: Option<Record>| {
-        record.into_iter().for_each(&mut visit);
+        if let Some(record) = record {
+            visit(record);
+        }
         left -= 1;
         if left > 0 { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
     };
-    each_ended(caller, store, true, visit).map(drop)
+    each_ended(caller, store, true, visit)?;
+    Ok(())
 }
 
 /// Visits the records that the caller's scope covers, newest first. A damaged one that may be
@@ -125,14 +130,14 @@ pub(super) fn each_ended<T>(
     mut visit: impl FnMut(Option<Record>) -> ControlFlow<T>,
 ) -> Result<Option<T>> {
     let mut family = Family::of(store, caller.scope());
-    // A session that was never written down has had no workload, so the open segment is enough.
+    // A session that was never registered has had no workload, so only the journal's current segment is read for it.
     let since = if all { 0 } else { store.session(caller.scope()).map_or(u64::MAX, |session| session.first_segment) };
     store.scan(since, |row| {
-        if !all && row.session().is_some_and(|session| !family.has_ever_had(&session)) {
+        if !all && row.session().is_some_and(|session| !family.ever_contained(&session)) {
             return ControlFlow::Continue(());
         }
         match row.record() {
-            Some(record) if !all && !family.had(&record.session, record.started) => ControlFlow::Continue(()),
+            Some(record) if !all && !family.contained_at(&record.session, record.started) => ControlFlow::Continue(()),
             record => visit(record),
         }
     })

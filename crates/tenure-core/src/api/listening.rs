@@ -10,18 +10,20 @@ use crate::model::time::Timestamp;
 use crate::net::presence::{self, Presence};
 use crate::store::live::Live;
 
-/// For a verb that only gives out an address. A reloader is back sooner, and a crash should not hold it up.
-pub(super) const BRIEFLY: Duration = Duration::from_secs(5);
+/// The limit for a verb that only prints an address. A reloader listens again sooner than this, and a server that has
+/// crashed should not hold the verb up for long.
+pub(super) const SHORT_TIMEOUT: Duration = Duration::from_secs(5);
 /// With a readiness test such as `log:`, a server can be ready a moment before it listens.
 const FIRST_LISTENER_TIMEOUT: Duration = Duration::from_secs(10);
-/// A dying process hides its descriptors while its socket still listens, and so can pass for a stranger.
-const STRANGER_TIMEOUT: Duration = Duration::from_millis(250);
+/// A dying process hides its descriptors while its socket still listens, so for a moment the socket looks like another
+/// process's. The wait goes on for this long even if the port seems taken.
+const FOREIGN_LISTENER_TIMEOUT: Duration = Duration::from_millis(250);
 const ANNOUNCE_AFTER: Duration = Duration::from_secs(1);
-const LOOK_EVERY: Duration = Duration::from_millis(20);
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 pub(super) struct Waited {
     pub presence: Presence,
-    /// It did not listen at once, so much else may have changed meanwhile.
+    /// The service did not listen at once, so what the caller read before the wait may be out of date.
     pub took_time: bool,
 }
 
@@ -36,10 +38,10 @@ pub(super) fn wait(caller: &Caller, service: &Live, limit: Duration, for_first: 
         let waited = clock::awake() - began;
         let keeps_waiting = match presence {
             Presence::Listening(_) | Presence::Unseen(_) => false,
-            Presence::Closed(address) => waited < STRANGER_TIMEOUT || !is_taken(address.port()),
+            Presence::Closed(address) => waited < FOREIGN_LISTENER_TIMEOUT || !is_taken(address.port()),
             Presence::Silent => for_first && may_be_about_to_listen(service),
         };
-        // If the generation is over, its keeper has better words for that.
+        // The wait ends if the generation is over, because the keeper reports that with a better message.
         let is_current = |now: &Live| now.ready && now.record.attempts.last() == service.record.attempts.last();
         if !keeps_waiting || waited >= limit || !store.entry(&service.record.id)?.is_some_and(|it| is_current(&it.live))
         {
@@ -49,7 +51,7 @@ pub(super) fn wait(caller: &Caller, service: &Live, limit: Duration, for_first: 
             caller.inform(format!("waiting for {} to listen", service.record.title()));
         }
         took_time = true;
-        std::thread::sleep(LOOK_EVERY);
+        std::thread::sleep(POLL_INTERVAL);
     }
 }
 

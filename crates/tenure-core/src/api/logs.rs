@@ -4,6 +4,7 @@ use std::io::{self, Read};
 use std::time::Duration;
 
 use tenure_sys::fd::{self, AsFd, BorrowedFd, Pipe};
+use tenure_sys::log::LogFailure;
 
 use super::caller::Caller;
 use super::find::{self, Found, Target};
@@ -14,7 +15,7 @@ use crate::store::log::{self, LogReader};
 use crate::store::mailbox::{Address, Connection};
 
 /// Used only where the system has no more inotify instances to give.
-const POLL_EVERY: Duration = Duration::from_millis(200);
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
 pub struct Log {
     reader: LogReader,
@@ -35,12 +36,15 @@ pub fn open(caller: &Caller, target: &Target, follow: bool) -> Result<Log> {
             "{target} has no log: only the output of `tenure serve` is kept, for 7 days after its end"
         ))
     };
-    let folder = store.folder_of(&record).filter(|_| has_log(&record)).ok_or_else(no_log)?;
-    // Watched before the first read, so that nothing falls between the two.
-    let changes = follow.then(|| fd::watch_changes(folder.path()).ok()).flatten();
+    let folder = match store.folder_of(&record) {
+        Some(folder) if has_log(&record) => folder,
+        _ => return Err(no_log()),
+    };
+    // The watch begins before the first read, so that no write between the two is missed.
+    let changes = if follow { fd::watch_changes(folder.path()).log_failure() } else { None };
     let address = Address { id: record.id.clone(), session: record.session.clone() };
     let guards = if follow { store.connect(&address).cannot(format_args!("follow {target}"))? } else { None };
-    Ok(Log { reader: LogReader::from_start(&folder).map_err(|_| no_log())?, changes, guards })
+    Ok(Log { reader: LogReader::from_start(&folder).map_err(|cause| no_log().caused_by(cause))?, changes, guards })
 }
 
 impl Log {
@@ -59,11 +63,19 @@ impl Log {
     /// Waits for more. `None` once the service has ended, or nobody reads `sink` any more.
     pub fn more(&mut self, sink: Option<BorrowedFd<'_>>) -> io::Result<Option<Vec<u8>>> {
         let Some(guards) = &self.guards else { return Ok(None) };
-        let timeout = self.changes.is_none().then_some(POLL_EVERY);
+        let timeout = if self.changes.is_none() { Some(POLL_INTERVAL) } else { None };
         let [_, ended, unread] =
             fd::wait([self.changes.as_ref().map(AsFd::as_fd), Some(guards.as_fd()), sink], timeout)?;
-        self.guards.take_if(|_| ended || unread);
-        let _ = self.changes.as_ref().map(|mut changes| changes.read(&mut [0; 4096]));
+        if ended || unread {
+            self.guards = None;
+        }
+        // The events only wake this loop, so they are discarded. The descriptor does not block, and may have none.
+        if let Some(mut changes) = self.changes.as_ref()
+            && let Err(error) = changes.read(&mut [0; 4096])
+            && error.kind() != io::ErrorKind::WouldBlock
+        {
+            tenure_sys::debug!("cannot read the log's change events: {error}");
+        }
         self.reader.read_new().map(Some)
     }
 }

@@ -13,7 +13,9 @@ fn slice_of(live: &Live) -> Option<SliceName> {
 
 /// `enclosing` has the innermost first.
 pub(super) fn admit(mut spec: Spec, enclosing: &[Live]) -> Result<Spec> {
-    if let Some((slice, inside)) = spec.slice.as_ref().filter(|slice| slice.is_human()).zip(enclosing.first())
+    if let Some(slice) = &spec.slice
+        && slice.is_human()
+        && let Some(inside) = enclosing.first()
         && !slice_of(inside).as_ref().is_some_and(SliceName::is_human)
     {
         return Err(Error::denied(format!(
@@ -30,19 +32,21 @@ pub(super) fn admit(mut spec: Spec, enclosing: &[Live]) -> Result<Spec> {
 
 /// A service leaves the cgroups of the tasks that it outlives, and must not shed their caps by that.
 fn inherit(spec: &mut Spec, enclosing: &[Live]) {
-    let left = || enclosing.iter().take_while(|live| !live.owns_session);
-    let held = || left().map(|live| &live.record.containment);
-    let inherited = held().fold(Limits::default(), |caps, task| caps.tightest(task.limits));
-    // What the task had only by sampling, the service can't be refused for.
-    let by_sampling = |name: &str| held().any(|task| task.sampled.iter().any(|sampled| sampled == name));
+    let outlived = || enclosing.iter().take_while(|live| !live.owns_session);
+    let containments = || outlived().map(|live| &live.record.containment);
+    let inherited = containments().fold(Limits::default(), |caps, task| caps.tightest(task.limits));
+    // A cap that the task enforced only by sampling is inherited as best effort, so that it can't get the service
+    // refused.
+    let by_sampling = |name: &str| containments().any(|task| task.sampled.iter().any(|sampled| sampled == name));
     spec.best_effort |= inherited.caps().any(|cap| !spec.limits.has(cap) && by_sampling(cap.name()));
     spec.limits = with_inherited(spec, inherited);
-    // It starts beside the outermost of them, which is in a slice already unless it has none.
+    // The service starts beside the outermost of these tasks, and so shares that task's slice. If that task has none,
+    // the service takes the outermost slice among the others.
     if spec.slice.is_none()
         && spec.container.is_none()
-        && left().last().is_some_and(|outermost| slice_of(outermost).is_none())
+        && outlived().last().is_some_and(|outermost| slice_of(outermost).is_none())
     {
-        spec.slice = left().filter_map(slice_of).last();
+        spec.slice = outlived().filter_map(slice_of).last();
     }
 }
 

@@ -1,4 +1,5 @@
-//! The caller's own place: its worktree, or the `tenure.toml` that defines a name.
+//! The caller's place, which is the folder that its service names belong to: its worktree, or the folder of the
+//! `tenure.toml` that defines the name.
 
 use std::path::Path;
 
@@ -26,7 +27,8 @@ pub(super) fn of_start_in(folder: &Path, name: Option<&Name>) -> Place {
 pub(super) fn lookup(caller: &Caller, name: &Name, purpose: Purpose) -> Lookup {
     let (places, is_defined) = own_places(&caller.folder(), name);
     let actor = &caller.actor;
-    // Such a name is that of another worktree's session or of a conversation, and is typed to reach its services.
+    // A reserved name is that of another worktree's session or of a conversation. A caller gives one in order to reach
+    // that session's services.
     let visits = actor.named.as_ref().is_some_and(|named| named.is_reserved() && *named != actor.session);
     let named_the_session = (actor.named.is_some() || actor.standing == Standing::Environment) && !caller.is_mcp_client;
     Lookup {
@@ -38,7 +40,8 @@ pub(super) fn lookup(caller: &Caller, name: &Name, purpose: Purpose) -> Lookup {
     }
 }
 
-/// The first is the one to start in. Also returns whether a `tenure.toml` defines the name.
+/// The places in which to look for `name`. A new service starts in the first. Also returns whether a `tenure.toml`
+/// defines the name.
 fn own_places(here: &Path, name: &Name) -> (Vec<Place>, bool) {
     let Some(file) = config::find_project_from(here) else { return (vec![place::around(here)], false) };
     let folder = file.parent().unwrap_or(here);

@@ -7,6 +7,8 @@ use std::str::FromStr;
 use http::Uri;
 use serde::Serialize;
 
+use tenure_sys::log::LogFailure;
+
 use super::caller::Caller;
 use super::find::{self, Target};
 use super::proxy;
@@ -24,9 +26,9 @@ use crate::store::live::Live;
 
 pub struct Question {
     pub service: Target,
-    /// `None` is the current one.
+    /// The generation that is expected. `None` means the current one.
     pub generation: Option<u64>,
-    /// `None` is the service's own.
+    /// The URL to probe. `None` means the service's own.
     pub url: Option<LocalUrl>,
     pub path: Option<String>,
 }
@@ -40,7 +42,7 @@ pub struct Probed {
 /// A plain HTTP URL whose host needs no resolver.
 #[derive(Debug, Clone, PartialEq)]
 pub struct LocalUrl {
-    /// All that a client may take the host for. Never empty.
+    /// Every address that a client may resolve the host to. It is never empty.
     addresses: Vec<SocketAddr>,
     host: String,
     path: String,
@@ -55,9 +57,10 @@ impl FromStr for LocalUrl {
                 uri.authority().filter(|it| uri.scheme_str() == Some("http") && !it.as_str().contains('@'))?;
             let port = if authority.as_str() == authority.host() { 80 } else { authority.port_u16()? };
             let name = authority.host().to_ascii_lowercase();
-            let ips: Vec<IpAddr> = match name == "localhost" || name.ends_with(".localhost") {
-                true => vec![Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()],
-                false => vec![name.trim_matches(['[', ']']).parse().ok().filter(IpAddr::is_loopback)?],
+            let ips: Vec<IpAddr> = if name == "localhost" || name.ends_with(".localhost") {
+                vec![Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()]
+            } else {
+                vec![name.trim_matches(['[', ']']).parse().ok().filter(IpAddr::is_loopback)?]
             };
             let query = uri.query().map(|query| format!("?{query}")).unwrap_or_default();
             Some(Self {
@@ -107,7 +110,7 @@ fn examine(store: &Store, service: &Live, question: Question) -> Result<String, 
     let proxy = proxy_on(store, url.addresses[0].port());
     let holder = proxy.as_ref().unwrap_or(&record.id);
 
-    // A stranger is sent nothing.
+    // The listeners are checked first, so that no request goes to another owner's server.
     let before = Listeners::at(store, holder, &url, &[])?;
     let answer = marker::ask(before.address, &url.host, &question.path.unwrap_or_else(|| url.path.clone()));
     let after = Listeners::at(store, holder, &url, &before.inodes)?;
@@ -124,8 +127,8 @@ fn examine(store: &Store, service: &Live, question: Question) -> Result<String, 
         }
         Err(cause) => Some(Objection::unknown(format_args!("the server gave no marker: {cause}"))),
     };
-    let changed = (!before.inodes.iter().all(|inode| after.inodes.contains(inode)))
-        .then(|| Objection::unknown("its listener changed during the request"));
+    let is_unchanged = before.inodes.iter().all(|inode| after.inodes.contains(inode));
+    let changed = if is_unchanged { None } else { Some(Objection::unknown("its listener changed during the request")) };
     let objections =
         [binding::check_lease(store, &record.id, &lease.marker), by_marker, before.doubt, after.doubt, changed];
     match Objection::gravest(objections.into_iter().flatten()) {
@@ -138,7 +141,7 @@ fn examine(store: &Store, service: &Live, question: Question) -> Result<String, 
 }
 
 fn proxy_on(store: &Store, port: u16) -> Option<Id> {
-    let records = store.entries().ok()?.into_iter().map(|entry| entry.live.record);
+    let records = store.entries().log_failure()?.into_iter().map(|entry| entry.live.record);
     let is_there = |record: &Record| record.port() == Some(port);
     records.filter(proxy::is_proxy).find(is_there).map(|record| record.id)
 }
@@ -164,8 +167,11 @@ impl Listeners {
             open.get_or_insert(address);
             hidden |= *side == Side::Unknown;
         }
-        let doubt = (hidden || open.is_none())
-            .then(|| Objection::unknown(format_args!("the holder of port {} can't be seen", first.port())));
+        let doubt = if hidden || open.is_none() {
+            Some(Objection::unknown(format_args!("the holder of port {} can't be seen", first.port())))
+        } else {
+            None
+        };
         Ok(Self { address: open.unwrap_or(first), inodes: sighting::own_inodes(&sightings), doubt })
     }
 }

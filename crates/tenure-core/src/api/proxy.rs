@@ -18,13 +18,13 @@ use crate::model::time::parse_duration;
 use crate::net::sighting::{self, Side};
 use crate::plan::Plan;
 
-/// The argument that makes the `tenure` executable the proxy. It is no verb, and is not promised.
+/// The argument that makes the `tenure` executable run as the proxy. It is internal, and may change in any release.
 pub const ROLE: &str = "__proxy";
 /// The proxy's name as a service of the shared session.
 const NAME: &str = "proxy";
 const IDLE_VARIABLE: &str = "TENURE_PROXY_IDLE";
 const DEFAULT_IDLE: Duration = Duration::from_secs(600);
-const LEAST_IDLE: Duration = Duration::from_millis(100);
+const MIN_IDLE: Duration = Duration::from_millis(100);
 
 pub(crate) fn is_proxy(record: &Record) -> bool {
     record.lease.is_some() && record.title() == NAME && record.session == SessionName::shared()
@@ -73,7 +73,7 @@ fn start(caller: &Caller) -> Result<Record> {
         Prepared::Existing(served) => *served,
         Prepared::New(start) => {
             let mut command = launch::own_command();
-            // It outlives the caller's folder.
+            // The proxy may outlive the caller's folder, so it does not run there.
             command.current_dir("/");
             start.launch(command, &mut |_, _| {})?
         }
@@ -81,16 +81,17 @@ fn start(caller: &Caller) -> Result<Record> {
     if served.is_up() {
         return Ok(served.record);
     }
-    let last_words = served.log_tail.lines().next_back().map(|line| line.trim_start_matches("tenure: ").to_owned());
-    let why = last_words.or(served.setback).or(served.record.reason).unwrap_or_default();
+    let last_line = served.log_tail.lines().next_back().map(|line| line.trim_start_matches("tenure: ").to_owned());
+    let why = last_line.or(served.setback).or(served.record.reason).unwrap_or_default();
     Err(Error::system(format!("the proxy did not start: {why}; the direct URL needs no proxy")))
 }
 
 /// How long the proxy stays with no live service and no request.
 pub fn idle_time() -> Result<Duration> {
     let Some(text) = std::env::var_os(IDLE_VARIABLE).filter(|text| !text.is_empty()) else { return Ok(DEFAULT_IDLE) };
-    let idle = parse_duration(&text.to_string_lossy()).map_err(|why| Error::usage(format!("{IDLE_VARIABLE}: {why}")));
-    Ok(idle?.max(LEAST_IDLE))
+    let idle = parse_duration(&text.to_string_lossy())
+        .map_err(|why| Error::usage(format!("{IDLE_VARIABLE}: {why}")).caused_by(why));
+    Ok(idle?.max(MIN_IDLE))
 }
 
 /// The port that this process is to listen on. It fails unless this is the service that [`start`] has started.
@@ -100,7 +101,8 @@ pub fn own_port(caller: &Caller) -> Result<u16> {
         .ok_or_else(|| Error::usage("the proxy starts by itself: ask for `tenure url NAME --stable`"))
 }
 
-/// For a proxy that can't listen. A restart would be offered the same port for ever, while a new start finds a free one.
+/// Ends the proxy's own service when it can't listen. A restart would be offered the same port for ever, while a new
+/// start finds a free one.
 pub fn give_up(caller: &Caller) -> Result<()> {
     match caller.enclosing.first() {
         Some(own) if is_proxy(&own.record) => guard::stop::ask_to_stop(caller.store()?, own, None),

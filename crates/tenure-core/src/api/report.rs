@@ -33,8 +33,14 @@ pub fn full(caller: &Caller, since: Option<Duration>, filter: &Filter) -> Report
 /// Evidence that can't be read makes the report unknown. It is never an error, or an empty list.
 pub fn verdict(caller: &Caller, since: Option<Duration>, filter: &Filter) -> Report {
     let mut gaps = Vec::new();
-    let entries = list::entries(caller, false).inspect_err(|error| gaps.push(error.to_string())).unwrap_or_default();
-    // The task that is asking is no "other task still running".
+    let entries = match list::entries(caller, false) {
+        Ok(entries) => entries,
+        Err(error) => {
+            gaps.push(error.to_string());
+            Vec::new()
+        }
+    };
+    // A task that the caller runs in must not be reported as still running.
     let live = entries
         .iter()
         .map(|entry| entry.record())
@@ -46,10 +52,16 @@ pub fn verdict(caller: &Caller, since: Option<Duration>, filter: &Filter) -> Rep
         }
     }
     let from = since.map(|since| Timestamp::now().minus(since));
-    let ended = ended(caller, from, &mut gaps).inspect_err(|error| gaps.push(error.to_string())).unwrap_or_default();
+    let ended = match ended(caller, from, &mut gaps) {
+        Ok(records) => records,
+        Err(error) => {
+            gaps.push(error.to_string());
+            Vec::new()
+        }
+    };
     gaps.extend(unwritable(caller));
     gaps.dedup();
-    // Many records have one folder.
+    // Many records share a folder, so their places are cached.
     let known = RefCell::new(HashMap::new());
     let find_place = |folder: &str, name: Option<&Name>| {
         let mut known = known.borrow_mut();
@@ -60,7 +72,7 @@ pub fn verdict(caller: &Caller, since: Option<Duration>, filter: &Filter) -> Rep
     report::judge(caller.scope().clone(), live, ended, gaps, &filter, &find_place)
 }
 
-/// The gap for a live service that can't serve now.
+/// Describes the gap in the evidence if this is a live service that can't serve now.
 fn not_serving(entry: &Entry) -> Option<String> {
     let (record, title) = (&entry.live.record, entry.live.record.title());
     if !entry.guarded || record.kind != Kind::Service {
@@ -159,7 +171,8 @@ fn unfinished(caller: &Caller, store: &Store, mut calls: Vec<OpenCall>) -> Vec<R
     calls.into_iter().map(|call| call.record).collect()
 }
 
-/// The line may name `tenure report`, or run a script that does. The script's process began after the hook's.
+/// Whether this open call is the shell line that asks for the report. The line either names `tenure report` or runs a
+/// script that does. In the second case this process's parent began after the hook that opened the call.
 fn is_callers_own(caller: &Caller, store: &Store, call: &OpenCall) -> bool {
     let Record { session, started, .. } = &call.record;
     let is_current =

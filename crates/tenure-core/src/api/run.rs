@@ -47,12 +47,12 @@ pub(super) fn plan_at(caller: &Caller, spec: Spec, place: Place) -> Result<Plan>
     {
         caller.warn(warning);
     }
-    // Before the plan adds the caps of enclosing tasks, which the caller has not asked for.
+    // The origin is taken before `plan` adds the caps of enclosing tasks, which the caller has not asked for.
     let origin = origin(caller, &spec);
     Ok(Plan { place: Some(place), origin, ..plan(caller, spec)? })
 }
 
-/// `None` for a task.
+/// What a service is started from, for later comparison with the disk. `None` for a task.
 pub(super) fn origin(caller: &Caller, spec: &Spec) -> Option<Origin> {
     let service = spec.service.as_ref()?;
     let folder = caller.folder();
@@ -78,7 +78,7 @@ pub fn plan_session(caller: &Caller, spec: Spec) -> Result<Plan> {
     Ok(plan)
 }
 
-/// For a session that needs no authority, or where it has been checked.
+/// Plans a workload in `session` with no check of authority. The session must need none, or the caller has checked.
 pub(crate) fn plan_in(session: SessionName, caller: &Caller, spec: Spec) -> Plan {
     Plan::new(Id::from_random(tenure_sys::random()), spec, session, caller.enclosing.clone())
 }

@@ -4,6 +4,8 @@ use std::io;
 
 use serde::Serialize;
 
+use tenure_sys::log::LogFailure;
+
 use super::caller::{Caller, worktree};
 use super::sweep;
 use crate::guard;
@@ -18,18 +20,20 @@ use crate::store::live::Entry;
 
 /// Makes sure that the caller's scope exists and that the caller may add work to it.
 ///
-/// A session that can't be written down holds nothing of anyone's, so a task still runs in it.
+/// A session that can't be registered holds nobody's workloads, so a task may still run in it.
 pub fn enter(caller: &Caller) -> Result<()> {
     let Ok(store) = caller.store() else { return Ok(()) };
     let (own, name) = (&caller.actor.session, caller.scope());
     if name == own {
-        let _ = open_own(caller, store);
+        open_own(caller, store).log_failure();
         return Ok(());
     }
     if is_free(store, name) && !store.lineage(own).is_within(name) {
         match authority::parent_of_new(&caller.actor, name)? {
             Some(_) => start_child(caller, name)?,
-            None => drop(open(store, name, None)),
+            None => {
+                open(store, name, None).log_failure();
+            }
         }
     }
     if store.session(name).is_none() && is_free(store, name) {
@@ -39,9 +43,9 @@ pub fn enter(caller: &Caller) -> Result<()> {
     }
 }
 
-/// For a caller that came to its session by name, when another session made it as a child.
+/// A warning for a caller that chose its session by name, when another session has made that one as its child.
 ///
-/// The caller is told rather than given the name, because the parent's report still covers the child's records.
+/// The session stays a child, because the parent's report still covers the child's records.
 pub(super) fn parent_warning(caller: &Caller) -> Option<String> {
     let (name, lineage) = (caller.scope(), caller.store().ok()?.lineage(caller.scope()));
     let parent = lineage.ancestors.first()?;
@@ -64,14 +68,15 @@ pub(super) fn start_child(caller: &Caller, name: &SessionName) -> Result<()> {
     if store.lineage(parent).ancestors.len() + 1 >= MAX_DEPTH {
         return Err(Error::usage(format!("sessions nest at most {MAX_DEPTH} deep, and {parent} is the last")));
     }
-    if open_own(caller, store).and_then(|()| open(store, name, Some(parent.clone()))).is_err() {
-        // The parent's report won't see the child's records. If this fails too, so will their writes.
-        let _ = store.note_loss(parent, Timestamp::now());
+    if open_own(caller, store).and_then(|()| open(store, name, Some(parent.clone()))).log_failure().is_none() {
+        // The parent's report won't see the child's records, so it is marked as incomplete. If that fails too, the
+        // records can't be written either.
+        store.note_loss(parent, Timestamp::now()).log_failure();
     }
     Ok(())
 }
 
-/// Never used, or ended with nothing left in it.
+/// Whether the session was never used, or has ended with no workload left in it.
 fn is_free(store: &Store, name: &SessionName) -> bool {
     let is_empty = || {
         store
@@ -131,7 +136,9 @@ pub fn end_with_state(caller: &Caller) -> Result<(Vec<Record>, EndState)> {
     let own: Vec<_> =
         caller.enclosing.iter().filter(|live| store.lineage(&live.record.session).is_within(name)).collect();
     let records = guard::stop::end_session(store, name, &|live| caller.runs_in(&live.record), None)?;
-    own.iter().rev().try_for_each(|live| guard::stop::ask_to_stop(store, live, None))?;
+    for live in own.iter().rev() {
+        guard::stop::ask_to_stop(store, live, None)?;
+    }
     Ok((records, if own.is_empty() { EndState::Ended } else { EndState::CallerIsLeft }))
 }
 
@@ -152,12 +159,10 @@ pub fn list(caller: &Caller) -> Result<Vec<Summary>> {
     let live = sweep::inventory(store)?;
     let mut visible = caller.visible(store);
     let mut summaries = Vec::new();
-    for name in store
-        .session_names()
-        .cannot("list the sessions")?
-        .into_iter()
-        .filter(|name| caller.actor.named.is_none() || visible(name))
-    {
+    for name in store.session_names().cannot("list the sessions")? {
+        if caller.actor.named.is_some() && !visible(&name) {
+            continue;
+        }
         let count = |kind| {
             live.iter().filter(|entry| entry.live.record.session == name && entry.live.record.kind == kind).count()
         };

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::Serialize;
+use tenure_sys::log::LogFailure;
 use tenure_sys::{clock, process, procfs};
 
 use super::caller::Caller;
@@ -122,11 +123,12 @@ pub fn unit_files() -> Result<Vec<UnitFile>> {
 
 /// Writes the files of the slices that nothing describes yet, and has the manager read them.
 pub fn install() -> Result<Vec<UnitFile>> {
-    let manager = Manager::connect()
-        .map_err(|why| Error::system(format!("cannot install slices: {why}; --print shows the unit files")))?;
+    let manager = Manager::connect().map_err(|why| {
+        Error::system(format!("cannot install slices: {why}; --print shows the unit files")).caused_by(why)
+    })?;
     let is_defined = |file: &UnitFile| manager.is_defined(&file.name).cannot(format_args!("look for {}", file.name));
     let mut files = unit_files()?;
-    // Or it would still speak of a file that has been removed.
+    // Without a reload, systemd would still report a unit whose file has been removed.
     manager.reload().cannot("have systemd read its unit files")?;
     let mut is_stale = false;
     for file in &mut files {
@@ -152,9 +154,17 @@ pub fn install() -> Result<Vec<UnitFile>> {
 
 /// `false` if something is there already.
 fn write_new(path: &Path, text: &str) -> io::Result<bool> {
-    path.parent().map_or(Ok(()), fs::create_dir_all)?;
+    if let Some(folder) = path.parent() {
+        fs::create_dir_all(folder)?;
+    }
     match File::create_new(path) {
-        Ok(mut file) => file.write_all(text.as_bytes()).inspect_err(|_| drop(fs::remove_file(path))).map(|()| true),
+        Ok(mut file) => {
+            if let Err(error) = file.write_all(text.as_bytes()) {
+                fs::remove_file(path).log_failure();
+                return Err(error);
+            }
+            Ok(true)
+        }
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(false),
         Err(error) => Err(error),
     }
@@ -192,16 +202,21 @@ pub fn kill(caller: &Caller, slice: SliceName) -> Result<Killed> {
     let stopping = manager.begin_stop(&slice);
     let empty = cgroup::kill_all_in(&cgroup);
     stopping.cannot(format_args!("keep systemd from restarting what was in {slice}"))?;
-    let unrecorded = |why| Error::unknown(format!("{slice} was killed, but its records are not known: {why}"));
+    let unrecorded =
+        |why: Error| Error::unknown(format!("{slice} was killed, but its records are not known: {why}")).caused_by(why);
     let (store, workloads) = asked.map_err(unrecorded)?;
-    let record = |(live, early): (Live, Option<Record>)| {
-        early.map_or_else(|| guard::stop::await_record(store, &live, Some(2 * RECORD_TIMEOUT)), Ok)
-    };
-    Ok(Killed { records: workloads.into_iter().map(record).collect::<Result<_>>()?, slice, others, empty })
+    let mut records = Vec::new();
+    for (live, early) in workloads {
+        records.push(match early {
+            Some(record) => record,
+            None => guard::stop::await_record(store, &live, Some(2 * RECORD_TIMEOUT))?,
+        });
+    }
+    Ok(Killed { records, slice, others, empty })
 }
 
-/// The workloads in a slice's cgroup, each with its record if its keeper was prompt. One that is
-/// not must not save the slice.
+/// Stops the workloads in a slice's cgroup, and returns each with its record if that came within [`RECORD_TIMEOUT`]. A
+/// keeper that is slow or stuck must not keep the slice from being killed.
 fn stop_workloads(store: &Store, cgroup: &Path) -> Result<Vec<(Live, Option<Record>)>> {
     let members = cgroupfs::processes(cgroup);
     let is_inside = |live: &Live| {
@@ -209,13 +224,17 @@ fn stop_workloads(store: &Store, cgroup: &Path) -> Result<Vec<(Live, Option<Reco
             || live.guards().any(|guard| members.contains(&guard.pid) && procfs::exists(guard))
     };
     let workloads: Vec<Live> = sweep::inventory(store)?.into_iter().map(|entry| entry.live).filter(is_inside).collect();
-    workloads.iter().for_each(|live| drop(guard::stop::ask_to_stop(store, live, Some(Duration::ZERO))));
+    for live in &workloads {
+        guard::stop::ask_to_stop(store, live, Some(Duration::ZERO)).log_failure();
+    }
     let deadline = clock::awake() + RECORD_TIMEOUT;
-    let with_record = |live: Live| {
-        let record = guard::stop::await_record(store, &live, Some(deadline.saturating_sub(clock::awake()))).ok();
-        (live, record)
-    };
-    Ok(workloads.into_iter().map(with_record).collect())
+    let mut stopped = Vec::new();
+    for live in workloads {
+        let timeout = deadline.saturating_sub(clock::awake());
+        let record = guard::stop::await_record(store, &live, Some(timeout)).log_failure();
+        stopped.push((live, record));
+    }
+    Ok(stopped)
 }
 
 #[cfg(test)]

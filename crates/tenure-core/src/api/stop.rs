@@ -25,7 +25,7 @@ pub fn stop(caller: &Caller, target: &Target) -> Result<Stopped> {
     }
 }
 
-/// Naming another's session is denied whether or not it holds what was asked for.
+/// Denies a caller that has named a session which is not its own, whether or not that holds what was asked for.
 pub(super) fn authorise_scope(caller: &Caller, action: impl std::fmt::Display) -> Result<()> {
     if caller.store()?.session(caller.scope()).is_some() { caller.authorise(action, caller.scope()) } else { Ok(()) }
 }

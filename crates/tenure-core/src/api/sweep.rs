@@ -1,4 +1,5 @@
-//! Settling the workloads whose guards have both died. Every listing does it first.
+//! Settling the workloads whose guards have both died, which means killing what is left and writing their records.
+//! Every listing does this first.
 
 use std::time::Duration;
 
@@ -41,7 +42,7 @@ pub(super) fn settle_abandoned(store: &Store, deadline: Option<Duration>) -> Res
         if abandoned.is_empty() {
             break;
         }
-        // Newest first: an inner workload gets its own account before the outer one is killed.
+        // The newest goes first, so that an inner workload gets its own record before the outer one is killed.
         for entry in abandoned.into_iter().rev() {
             tried.push(entry.live.record.id.clone());
             match stop::settle(store, entry, deadline) {

@@ -13,8 +13,8 @@ use crate::model::slice::SliceName;
 /// A project's grace period up to this long needs no mention.
 const ORDINARY_GRACE: Duration = Duration::from_secs(60);
 
-/// What was asked for by others than the project.
-pub(super) struct Wishes<'a> {
+/// What the caller and the user have asked for, apart from the project.
+pub(super) struct Preferences<'a> {
     /// The flags and the `TENURE_DEFAULT_*` variables.
     pub caller: &'a Settings,
     /// The user's own config.
@@ -48,10 +48,14 @@ impl Weakening {
 
 /// Takes out of `project` each value that must not apply, and returns what the user must be told.
 /// Keys that the caller gives must have been taken out already.
-pub(super) fn restrain(project: &mut Settings, wishes: &Wishes<'_>) -> Vec<Weakening> {
-    let user = wishes.user;
+pub(super) fn remove_weakenings(project: &mut Settings, preferences: &Preferences<'_>) -> Vec<Weakening> {
+    let user = preferences.user;
     let loosened = |is_looser: bool, key| {
-        is_looser.then_some(Weakening { key, is_ignored: true, effect: "loosen what your own config sets" })
+        if is_looser {
+            Some(Weakening { key, is_ignored: true, effect: "loosen what your own config sets" })
+        } else {
+            None
+        }
     };
     // A timeout of zero is no limit.
     let limit = |timeout: Option<Duration>| timeout.map(|timeout| (!timeout.is_zero()).then_some(timeout));
@@ -60,8 +64,8 @@ pub(super) fn restrain(project: &mut Settings, wishes: &Wishes<'_>) -> Vec<Weake
     let pids = loosened(exceeds(project.pids, user.pids), "pids");
     let cpus = loosened(exceeds(project.cpus, user.cpus), "cpus");
     let fence = loosened(project.fence == Some(false) && user.fence == Some(true), "fence");
-    let (grace, keep, slice) = (grace(project, wishes), keep(project, wishes), slice(project, user));
-    let (backend, best_effort) = (backend(project, wishes), best_effort(project, wishes));
+    let (grace, keep, slice) = (grace(project, preferences), keep(project, preferences), slice(project, user));
+    let (backend, best_effort) = (backend(project, preferences), best_effort(project, preferences));
 
     let mut found = Vec::new();
     apply(&mut project.timeout, timeout, &mut found);
@@ -95,7 +99,7 @@ fn exceeds<T: PartialOrd>(project: Option<Option<T>>, user: Option<Option<T>>) -
     }
 }
 
-impl Wishes<'_> {
+impl Preferences<'_> {
     /// What would hold if the project had no file.
     fn combined(&self) -> Settings {
         self.caller.clone().or(self.user.clone())
@@ -107,30 +111,30 @@ impl Wishes<'_> {
     }
 }
 
-fn grace(project: &Settings, wishes: &Wishes<'_>) -> Option<Weakening> {
-    if project.grace? <= ORDINARY_GRACE.max(wishes.user.grace.unwrap_or_default()) {
+fn grace(project: &Settings, preferences: &Preferences<'_>) -> Option<Weakening> {
+    if project.grace? <= ORDINARY_GRACE.max(preferences.user.grace.unwrap_or_default()) {
         return None;
     }
-    let has_timeout = wishes.combined().timeout.is_some_and(|timeout| !timeout.is_zero());
+    let has_timeout = preferences.combined().timeout.is_some_and(|timeout| !timeout.is_zero());
     let effect = if has_timeout {
         "let the command outlast your timeout by more than a minute"
     } else {
         "delay a stop by more than a minute"
     };
-    Some(Weakening { key: "grace", is_ignored: has_timeout || wishes.user.grace.is_some(), effect })
+    Some(Weakening { key: "grace", is_ignored: has_timeout || preferences.user.grace.is_some(), effect })
 }
 
-fn keep(project: &Settings, wishes: &Wishes<'_>) -> Option<Weakening> {
-    let users_rules = wishes.user.keep.as_deref();
+fn keep(project: &Settings, preferences: &Preferences<'_>) -> Option<Weakening> {
+    let users_rules = preferences.user.keep.as_deref();
     let mut added = project.keep.clone()?;
     added.retain(|rule| !users_rules.unwrap_or_default().contains(rule));
-    let is_ignored = wishes.fail_on_leak || users_rules.is_some_and(<[KeepRule]>::is_empty);
+    let is_ignored = preferences.fail_on_leak || users_rules.is_some_and(<[KeepRule]>::is_empty);
     // `@daemons` is Tenure's own list, and the default of `session run`.
     if added.is_empty() || (!is_ignored && added == [KeepRule::daemons()]) {
         return None;
     }
     let effect =
-        if wishes.fail_on_leak { "hide a leak from --fail-on-leak" } else { "let programs outlive the command" };
+        if preferences.fail_on_leak { "hide a leak from --fail-on-leak" } else { "let programs outlive the command" };
     Some(Weakening { key: "keep", is_ignored, effect })
 }
 
@@ -147,26 +151,27 @@ fn slice(project: &Settings, user: &Settings) -> Option<Weakening> {
     Some(Weakening { key: "slice", is_ignored: true, effect })
 }
 
-fn backend(project: &Settings, wishes: &Wishes<'_>) -> Option<Weakening> {
+fn backend(project: &Settings, preferences: &Preferences<'_>) -> Option<Weakening> {
     let chosen = project.backend?;
-    let (is_ignored, effect) = match wishes.user.backend.flatten() {
+    let (is_ignored, effect) = match preferences.user.backend.flatten() {
         Some(users) if chosen == Some(users) => return None,
         // Every other back end holds at least as much as this one.
         Some(Backend::Subreaper) => return None,
         Some(_) => (true, "replace the back end that your own config sets"),
         None if chosen != Some(Backend::Subreaper) => return None,
-        None if wishes.has_cap_or_slice() => (true, "keep the kernel from holding your cap or slice"),
+        None if preferences.has_cap_or_slice() => (true, "keep the kernel from holding your cap or slice"),
         None => (false, "leave processes behind if both of Tenure's guards are killed"),
     };
     Some(Weakening { key: "backend", is_ignored, effect })
 }
 
-fn best_effort(project: &Settings, wishes: &Wishes<'_>) -> Option<Weakening> {
+fn best_effort(project: &Settings, preferences: &Preferences<'_>) -> Option<Weakening> {
     if !project.best_effort? {
         return None;
     }
-    let needs_enforcing = wishes.has_cap_or_slice() || wishes.has_slot || wishes.combined().fence == Some(true);
-    let effect = match wishes.user.best_effort {
+    let needs_enforcing =
+        preferences.has_cap_or_slice() || preferences.has_slot || preferences.combined().fence == Some(true);
+    let effect = match preferences.user.best_effort {
         Some(false) => "loosen what your own config sets",
         None if needs_enforcing => "let your cap, slice, slot or fence go unenforced",
         Some(true) | None => return None,
@@ -250,8 +255,9 @@ mod tests {
         ];
         for (key, flags, config, expected) in cases {
             let (mut project, caller, user) = (settings(key), &settings(flags), &settings(config));
-            let wishes = Wishes { caller, user, fail_on_leak: flags == "fail-on-leak", has_slot: flags == "slot" };
-            let result = match restrain(&mut project, &wishes).as_slice() {
+            let preferences =
+                Preferences { caller, user, fail_on_leak: flags == "fail-on-leak", has_slot: flags == "slot" };
+            let result = match remove_weakenings(&mut project, &preferences).as_slice() {
                 [] if project == settings(key) => "applies",
                 [told] if !told.is_ignored && project == settings(key) => "announced",
                 [told] if told.is_ignored && project == Settings::default() => "ignored",

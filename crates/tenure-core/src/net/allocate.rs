@@ -2,6 +2,7 @@
 
 use std::ops::RangeInclusive;
 
+use tenure_sys::log::LogFailure;
 use tenure_sys::sockets;
 
 use crate::model::error::{Cannot, Error, Result};
@@ -12,16 +13,19 @@ use crate::store::services::{PortHold, ServiceFolder};
 /// Above the ports that browsers refuse and most tools default to, and below Linux's ephemeral range.
 const PREFERRED: RangeInclusive<u16> = 20_000..=32_767;
 
-/// The wish if it is free, else the service's last port, else one outside the ephemeral range.
-pub(crate) fn reserve(store: &Store, folder: &ServiceFolder, wish: Option<u16>) -> Result<PortHold> {
-    let listeners = sockets::listeners(None).unwrap_or_default();
+/// Reserves the `wanted` port if it is free, else the service's last port, else one outside the ephemeral range.
+pub(crate) fn reserve(store: &Store, folder: &ServiceFolder, wanted: Option<u16>) -> Result<PortHold> {
+    let listeners = sockets::listeners(None).log_failure().unwrap_or_default();
     let seed = stable_hash(folder.path().as_os_str().as_encoded_bytes().iter().copied());
-    for port in wish.into_iter().chain(folder.last_port()).chain(candidates(seed, sockets::ephemeral_ports())) {
+    let preferred = [wanted, folder.last_port()];
+    for port in preferred.into_iter().flatten().chain(candidates(seed, sockets::ephemeral_ports())) {
         if listeners.iter().any(|listener| listener.address.port() == port) {
             continue;
         }
-        // Held first, so that the trial bind never collides with another service's real one.
-        if let Some(hold) = store.hold_port(port).cannot("reserve a port")?.filter(|_| !sockets::is_bound(port)) {
+        // The port is held before the trial bind, so that the trial never collides with another service's real bind.
+        if let Some(hold) = store.hold_port(port).cannot("reserve a port")?
+            && !sockets::is_bound(port)
+        {
             return Ok(hold);
         }
     }

@@ -23,7 +23,7 @@ const KEEPER_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Binding {
-    /// Unknown until the run has ended.
+    /// Its verdict is unknown until the run has ended.
     pub attribution: Attribution,
     /// Its declared sources and those of its steps, as they were at the start.
     pub sources: Vec<Baseline>,
@@ -45,15 +45,16 @@ enum Subject {
     Server(Option<SocketAddr>),
     /// It does not listen, and nobody else may do so on the port that it asked for or was offered.
     Worker(Option<u16>),
-    /// Nothing: it is only needed by a service that was named.
+    /// Nothing else must last, because the service is only needed by one that was named.
     Needed,
 }
 
 impl Binding {
-    /// To the generation that `service` shows, and to its listeners.
+    /// Binds a run to the generation that `service` shows, and to its listeners.
     pub fn named(store: &Store, name: Name, service: &Live) -> Self {
         let is_meant_to_listen = service.origin.as_ref().is_none_or(|origin| origin.uses_port);
-        // A server with its port written into it fails to bind that one, whichever it is offered.
+        // A server whose port is written into its code tries to bind that one, whichever it is offered. So the wanted
+        // port is the one to watch.
         let own_port = service.origin.as_ref().and_then(|origin| origin.wanted_port.or(origin.offered_port));
         let subject = match presence::of(store, service) {
             Presence::Silent if !is_meant_to_listen => Subject::Worker(own_port),
@@ -68,7 +69,7 @@ impl Binding {
         binding
     }
 
-    /// To the generation alone.
+    /// Binds a run to the generation alone.
     pub fn needed(name: Name, service: &Live) -> Self {
         let lease = service.record.lease.clone().unwrap_or_default();
         let attribution = Attribution {
@@ -103,7 +104,7 @@ impl Binding {
         !matches!(self.subject, Subject::Needed)
     }
 
-    /// Takes in how the service compared with the disk at the start of the run.
+    /// Records how the service compared with the disk at the start of the run.
     pub fn set_freshness(&mut self, findings: &Findings, must_be_fresh: bool) {
         self.attribution.fresh = findings.fresh();
         self.must_be_fresh = must_be_fresh;
@@ -114,7 +115,7 @@ impl Binding {
         }
     }
 
-    /// Takes in what has become of its sources during the run.
+    /// Records how the service's sources have changed during the run.
     pub fn take_in(&mut self, changes: Result<Option<Files>, String>) {
         let (fresh, objection) = match changes {
             Ok(None) => return,
@@ -135,7 +136,7 @@ impl Binding {
     }
 
     pub fn object(&mut self, objection: Option<Objection>) {
-        self.objection = Objection::gravest(self.objection.take().into_iter().chain(objection));
+        self.objection = Objection::gravest([self.objection.take(), objection].into_iter().flatten());
     }
 
     /// Why no result could be accepted, if that is plain already.
@@ -144,7 +145,8 @@ impl Binding {
         (objection.verdict == Acceptance::Rejected).then_some(&objection.reason)
     }
 
-    /// Once is enough: the same sockets answer for the rest of the run, or it is rejected.
+    /// Checks the server's marker. One check is enough, because the run is rejected unless the same sockets answer
+    /// until its end.
     pub fn require_marker(&mut self) {
         if self.rejection().is_some() {
             return;
@@ -154,7 +156,9 @@ impl Binding {
         };
         let objection = match marker::ask(address, &address.to_string(), "/") {
             Ok(answer) => {
-                self.attribution.evidence.extend(answer.markers.first().map(|_| Evidence::Marker));
+                if !answer.markers.is_empty() {
+                    self.attribution.evidence.push(Evidence::Marker);
+                }
                 attribution::check_markers(&self.marker, &answer.markers)
             }
             Err(cause) => Some(Objection::unknown(format_args!("the server gave no marker: {cause}"))),
@@ -167,7 +171,7 @@ impl Binding {
         self.pinned = Some((label, count));
     }
 
-    /// One look at its port. Listeners that the service has added are taken in.
+    /// Checks the service's port once. Any listener that the service has added must last from now on too.
     pub fn look_at_port(&mut self, store: &Store) -> Option<Objection> {
         let port = match self.subject {
             Subject::Server(Some(address)) => address.port(),
@@ -193,7 +197,8 @@ impl Binding {
             let objection = self.ask_keeper(store);
             self.object(objection);
         }
-        // The lease is read after the sockets, and has the better words for why they changed.
+        // The lease is read after the sockets. Its objection is listed first, because it explains best why they
+        // changed.
         let mut objections = vec![check_lease(store, &self.id, &self.marker), self.objection, at_port];
         match &self.pinned {
             Some((label, before)) if store.request_count(label) > *before => {

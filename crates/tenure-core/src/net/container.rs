@@ -14,7 +14,7 @@ use crate::store::live::{ContainerRef, Published};
 const RESOLVER: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 11);
 
 impl ContainerRef {
-    /// Empty once it has ended, or if it can't be seen.
+    /// The container's processes. The list is empty once it has ended, or if it can't be seen.
     pub fn members(&self) -> Vec<Member> {
         self.init.map_or_else(Vec::new, |init| walk::from_root(init, &mut |_| false))
     }
@@ -28,14 +28,15 @@ impl ContainerRef {
         self.published.iter().find(|port| port.host == listener.address)
     }
 
-    /// The process that holds a listener of this network namespace. Init stands for one that is hidden.
+    /// The process that holds a listener of this network namespace. If that is hidden, this returns the container's
+    /// init.
     pub fn holder_of(&self, listener: &Listener) -> Option<Pid> {
         let init = self.running_init()?;
         if self.net_namespace != procfs::realm().net_namespace {
-            return self.publishing(listener).map(|_| init);
+            return if self.publishing(listener).is_some() { Some(init) } else { None };
         }
         let found = owner::search(&self.members(), &[listener.inode]).found.first().map(|(_, pid)| *pid);
-        found.or((self.cgroup.is_some() && self.cgroup == listener.cgroup).then_some(init))
+        if found.is_none() && self.cgroup.is_some() && self.cgroup == listener.cgroup { Some(init) } else { found }
     }
 
     /// Its own listeners, in whatever namespace it has.

@@ -15,8 +15,8 @@ use crate::store::mailbox::{Reply, Request};
 
 /// A keeper answers from its loop at once, unless it is stopped.
 const KEEPER_TIMEOUT: Duration = Duration::from_secs(1);
-/// So that a question and its answer each fit in one message.
-const MAX_QUESTION: usize = 100;
+/// This limit keeps a request and its reply within one message each.
+const MAX_INODES_PER_REQUEST: usize = 100;
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum Holder<'a> {
@@ -70,7 +70,7 @@ pub(crate) fn holdings_of(store: &Store, entry: &Entry, all: &[Entry], inodes: &
     }
     let seen =
         members_of(live, all).map_or(Holdings { found: Vec::new(), hidden: true }, |members| search(&members, inodes));
-    if !seen.hidden || seen.found.len() == inodes.len() || inodes.len() > MAX_QUESTION {
+    if !seen.hidden || seen.found.len() == inodes.len() || inodes.len() > MAX_INODES_PER_REQUEST {
         return seen;
     }
     // Through a fence or from another PID namespace, only the keeper can look.
@@ -117,7 +117,9 @@ pub(crate) fn attribute<'a>(store: &Store, entries: &'a [Entry], listeners: &[Li
                 *holder = Holder::Workload { live: &entry.live, pid: Some(*pid) };
             }
         }
-        hidden.extend(holdings.hidden.then_some(&entry.live));
+        if holdings.hidden {
+            hidden.push(&entry.live);
+        }
     }
     for (listener, holder) in listeners.iter().zip(&mut holders).filter(|(_, holder)| matches!(holder, Holder::Nobody))
     {
@@ -134,7 +136,7 @@ pub(crate) fn attribute<'a>(store: &Store, entries: &'a [Entry], listeners: &[Li
     holders
 }
 
-/// Looks through every process for the holder of a socket, to name it. Newest first.
+/// Searches every process, newest first, for the holder of a socket.
 pub(crate) fn find_stranger(inode: u64) -> Option<Pid> {
     procfs::all_pids().into_iter().rev().find(|pid| procfs::socket_inodes(*pid).is_ok_and(|open| open.contains(&inode)))
 }

@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 
 use serde::{Deserialize, Serialize};
+use tenure_sys::log::LogFailure;
 use tenure_sys::procfs;
 use tenure_sys::sockets::{self, Listener};
 
@@ -43,7 +44,7 @@ impl Presence {
         }
     }
 
-    /// Also one that the service has given up.
+    /// Like [`Self::address`], but this also returns an address where the service no longer listens.
     pub fn last_address(self) -> Option<SocketAddr> {
         if let Self::Closed(address) = self { Some(address) } else { self.address() }
     }
@@ -60,13 +61,14 @@ impl Presence {
 }
 
 pub(crate) fn of(store: &Store, service: &Live) -> Presence {
-    match (store.entries(), sockets::listeners(None)) {
-        (Ok(entries), Ok(listeners)) => among(store, service, &entries, &listeners),
+    match (store.entries().log_failure(), sockets::listeners(None).log_failure()) {
+        (Some(entries), Some(listeners)) => among(store, service, &entries, &listeners),
         _ => Presence::Unseen(address_in_lease(service)),
     }
 }
 
-/// For a caller that checks the listener itself. It looks only if the address can have changed.
+/// The service's address, for a caller that checks the listener itself. This lists the sockets only if the address can
+/// have changed.
 pub(crate) fn address_of(store: &Store, service: &Live) -> Option<SocketAddr> {
     match address_in_lease(service) {
         Some(known) if offered_port(service).is_none_or(|offered| offered == known.port()) => Some(known),
@@ -99,12 +101,12 @@ pub(crate) fn among(store: &Store, service: &Live, entries: &[Entry], listeners:
         known.is_none_or(|known| known.port() == port) || Some(port) == offered
     };
     let relevant = listeners.iter().filter(is_relevant).cloned().collect();
-    match choose(&sighting::divide(store, &service.record.id, entries, relevant), offered, known) {
+    match choose(&sighting::classify(store, &service.record.id, entries, relevant), offered, known) {
         Presence::Listening(found) if Some(found) != known => {
             // Without the note, a server that later dies would pass for a worker that never listened.
             let note = Seen { service: service.record.id.clone(), generation, address: found };
             if let Some(folder) = folder {
-                let _ = folder.write(Note::Address, &note);
+                folder.write(Note::Address, &note).log_failure();
             }
             Presence::Listening(found)
         }
@@ -124,7 +126,7 @@ fn choose(sightings: &[Sighting], offered: Option<u16>, known: Option<SocketAddr
         Some(known) => Some(known.port()),
         None => own.iter().map(|listener| listener.address.port()).min(),
     };
-    for port in offered.into_iter().chain(fallback) {
+    for port in [offered, fallback].into_iter().flatten() {
         let still_there =
             known.filter(|known| known.port() == port && own.iter().any(|it| address::accepts(it, *known)));
         if let Some(found) = still_there.or_else(|| address::best(&own, &others, port)) {
@@ -138,7 +140,8 @@ fn choose(sightings: &[Sighting], offered: Option<u16>, known: Option<SocketAddr
     known.map_or(Presence::Silent, Presence::Closed)
 }
 
-/// The first release did not record it, and kept it in the lease only until it saw a listener.
+/// The port that the service was offered. The first release kept that only in the lease, and only until it saw a
+/// listener.
 pub(crate) fn offered_port(service: &Live) -> Option<u16> {
     service.origin.as_ref().map_or(service.record.port(), |origin| origin.offered_port)
 }

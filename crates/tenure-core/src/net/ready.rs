@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tenure_sys::fd::{self, Pipe};
+use tenure_sys::log::LogFailure;
 use tenure_sys::sockets::{self, Listener};
 use tenure_sys::{clock, helper, process, procfs};
 
@@ -19,19 +20,22 @@ use crate::model::text::fill_port;
 use crate::store::Store;
 use crate::store::live::{ContainerRef, Live};
 
-/// No event says that a socket has begun to listen.
-const LOOK_EVERY: Duration = Duration::from_millis(5);
+/// The kernel sends no event when a socket begins to listen, so the listeners are polled.
+const POLL_INTERVAL: Duration = Duration::from_millis(5);
 /// A container's sockets are read from `/proc`, for which the kernel walks its whole table of connections.
-const LOOK_INSIDE_EVERY: Duration = Duration::from_millis(50);
+const CONTAINER_POLL_INTERVAL: Duration = Duration::from_millis(50);
 /// Tests that cost the server something are tried less often, and slow down to this.
-const SLOWEST_RETRY: Duration = Duration::from_millis(250);
-/// A server that ignores the offered port may open a debugger's port before its own.
+const MAX_RETRY_INTERVAL: Duration = Duration::from_millis(250);
+/// A port other than the offered one counts only after the listeners have stayed the same for this long. A server that
+/// ignores the offered port may open a debugger's port before its own.
 const SETTLE: Duration = Duration::from_millis(750);
 /// Ephemeral listeners are mostly internal, so they count only when nothing else comes.
 const SETTLE_EPHEMERAL: Duration = Duration::from_secs(3);
-/// Those of Node, debugpy, the JVM and Delve. They too count only when nothing else comes.
+/// The default debugger ports of Node, debugpy, the JVM and Delve. Like ephemeral ports, they count only when nothing
+/// else comes.
 const DEBUGGER_PORTS: [u16; 4] = [9229, 5678, 5005, 2345];
-/// How long a process that never rests must hold a wildcard listener before it is taken to mean it.
+/// How long a process that never sleeps must hold a wildcard listener before that counts as more than a test of the
+/// port.
 const SETTLE_BUSY: Duration = Duration::from_millis(100);
 /// One try of a `cmd:` probe gets this long, or a third of the ready timeout if that is less.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -57,7 +61,7 @@ pub(crate) fn wait(
     let generation = Generation { store, spec, observer, cgroup, container: live.container.as_ref() };
     let timeout = spec.ready_timeout.map_or(PROBE_TIMEOUT, |timeout| PROBE_TIMEOUT.min(timeout / 3));
     generation
-        .wait(Check { ready: &spec.ready, probes, timeout, not_before: Duration::ZERO, pause: LOOK_EVERY }, logged)
+        .wait(Check { ready: &spec.ready, probes, timeout, not_before: Duration::ZERO, pause: POLL_INTERVAL }, logged)
 }
 
 struct Generation<'a> {
@@ -73,7 +77,8 @@ struct Generation<'a> {
 struct View {
     own: Vec<Listener>,
     foreign: Vec<Listener>,
-    /// Some of `foreign` may be its own: a process hides its descriptors, and no cgroup tells.
+    /// Some of `foreign` may be the generation's own, because a process hides its descriptors and there is no cgroup to
+    /// tell by.
     in_doubt: bool,
     /// The processes that hold a wildcard among `own`.
     on_wildcards: Vec<Pid>,
@@ -93,15 +98,20 @@ impl View {
         ephemeral: &RangeInclusive<u16>,
     ) -> Option<SocketAddr> {
         let at = |port| address::best(&self.own, &self.foreign, port);
-        let is_settled = |port: &u16| match ephemeral.contains(port) || DEBUGGER_PORTS.contains(port) {
-            true => steady >= SETTLE_EPHEMERAL,
-            // Vite and others count upwards from a port that is taken.
-            false => {
-                steady >= SETTLE || (self.is_taken(offered) && (offered..offered.saturating_add(100)).contains(port))
+        let is_settled = |port: &u16| {
+            if ephemeral.contains(port) || DEBUGGER_PORTS.contains(port) {
+                return steady >= SETTLE_EPHEMERAL;
             }
+            // Vite and others count upwards from a port that is taken.
+            steady >= SETTLE || (self.is_taken(offered) && (offered..offered.saturating_add(100)).contains(port))
         };
-        let others = self.own.iter().map(|listener| listener.address.port()).filter(|_| !strict);
-        at(offered).or_else(|| at(others.filter(is_settled).min()?))
+        if let Some(address) = at(offered) {
+            return Some(address);
+        }
+        if strict {
+            return None;
+        }
+        at(self.own.iter().map(|listener| listener.address.port()).filter(is_settled).min()?)
     }
 }
 
@@ -110,64 +120,70 @@ impl Generation<'_> {
         let (offered, strict) = (self.spec.port.unwrap_or(0), self.spec.strict_port);
         let ephemeral = sockets::ephemeral_ports();
         let (mut all, mut view) = (Vec::new(), View::default());
-        let (mut divided_at, mut changed_at) = (Duration::ZERO, clock::awake());
+        let (mut classified_at, mut changed_at) = (Duration::ZERO, clock::awake());
         loop {
-            // Before the look, so that a listener which came before the line is seen with it.
+            // This is read before the listeners are listed, so that a listener which came before the log line is seen
+            // with it.
             let logged = fd::is_ready(logged, Duration::ZERO);
             if let Some(container) = self.container.filter(|container| container.is_out_of_reach()) {
-                // What listens here, even on its port, has nothing to do with it.
+                // Nothing in this network namespace leads to the container, so a listener here is not its own, even on
+                // its port.
                 let listens = || self.spec.ready == Ready::Tcp && !container.listeners_inside().is_empty();
                 if logged || listens() || check.passes(None, offered, false) {
                     return Some(Finding::Ready(None));
                 }
-                helper::pause(LOOK_INSIDE_EVERY)?;
+                helper::pause(CONTAINER_POLL_INTERVAL)?;
                 continue;
             }
             let busy = view.on_wildcards.iter().any(|pid| procfs::stat(*pid).is_some_and(|stat| stat.busy));
             let now = clock::awake();
             let listeners = self.listeners();
-            // Now and then even without a change: a socket can be missed while it changes hands.
-            if listeners != all || now >= divided_at + SLOWEST_RETRY {
-                let next = self.divide(&listeners);
+            // The holders are looked up now and then even without a change, because a socket can be missed while it
+            // passes from one process to another.
+            if listeners != all || now >= classified_at + MAX_RETRY_INTERVAL {
+                let next = self.classify(&listeners);
                 changed_at = if next.own == view.own { changed_at } else { now };
-                (all, view, divided_at) = (listeners, next, now);
+                (all, view, classified_at) = (listeners, next, now);
             }
             let steady = if logged { Duration::MAX } else { now - changed_at };
             let address = view.address(offered, strict, steady, &ephemeral);
-            // Whatever answers on the port then is not ours.
-            let usurped = address.is_none() && view.is_taken(offered);
-            if strict && usurped && view.address(offered, false, steady, &ephemeral).is_some() {
+            // If this holds, whatever answers on the offered port is not this service.
+            let is_taken_by_other = address.is_none() && view.is_taken(offered);
+            if strict && is_taken_by_other && view.address(offered, false, steady, &ephemeral).is_some() {
                 return Some(Finding::WrongPort);
             }
-            if logged && (!usurped || view.in_doubt)
-                || !usurped && check.passes(address, offered, is_no_trial(steady, busy))
+            if logged && (!is_taken_by_other || view.in_doubt)
+                || !is_taken_by_other && check.passes(address, offered, is_lasting(steady, busy))
             {
-                // A `cmd:` test may pass through a listener that came after the look.
-                let view = || self.divide(&self.listeners());
-                let last = address.is_none().then(view);
-                let address = address.or_else(|| last.as_ref()?.address(offered, strict, Duration::MAX, &ephemeral));
-                if logged || address.is_some() || !last.is_some_and(|view| view.is_taken(offered)) {
+                // A `cmd:` test may have passed through a listener that came after the listing, so they are listed again.
+                let (mut address, mut is_taken_now) = (address, false);
+                if address.is_none() {
+                    let latest = self.classify(&self.listeners());
+                    address = latest.address(offered, strict, Duration::MAX, &ephemeral);
+                    is_taken_now = latest.is_taken(offered);
+                }
+                if logged || address.is_some() || !is_taken_now {
                     return Some(Finding::Ready(address.or_else(|| self.container?.published_at(offered))));
                 }
             }
-            helper::pause(if self.container.is_some() { LOOK_INSIDE_EVERY } else { LOOK_EVERY })?;
+            helper::pause(if self.container.is_some() { CONTAINER_POLL_INTERVAL } else { POLL_INTERVAL })?;
         }
     }
 
     fn listeners(&self) -> Vec<Listener> {
-        let mut listeners = sockets::listeners(None).unwrap_or_default();
+        let mut listeners = sockets::listeners(None).log_failure().unwrap_or_default();
         listeners.retain(|listener| self.container.is_none_or(|container| !container.is_dead_end(listener)));
         listeners
     }
 
-    fn divide(&self, listeners: &[Listener]) -> View {
+    fn classify(&self, listeners: &[Listener]) -> View {
         if let Some(container) = self.container {
             let (own, foreign) = listeners.iter().cloned().partition(|it| container.holder_of(it).is_some());
             return View { own, foreign, ..View::default() };
         }
         // Reading every workload's state takes milliseconds, and few trees hold a guard at all.
         let other_leases = LazyCell::new(|| {
-            let entries = self.store.entries().unwrap_or_default().into_iter();
+            let entries = self.store.entries().log_failure().unwrap_or_default().into_iter();
             let leases = entries.filter(|entry| entry.guarded && entry.live.record.lease.is_some());
             leases.flat_map(|entry| entry.live.guards()).map(|guard| guard.pid).collect::<Vec<_>>()
         });
@@ -187,17 +203,18 @@ impl Generation<'_> {
     }
 }
 
-/// Vite and others listen on the wildcard for an instant, to learn whether a port is free. On a
-/// loaded machine that instant can span two looks, but the process does not sleep in it.
-fn is_no_trial(steady: Duration, busy: bool) -> bool {
-    steady >= if busy { SETTLE_BUSY } else { LOOK_EVERY }
+/// Whether a listener has lasted long enough to be the server's real one. Vite and others listen on the wildcard for an
+/// instant, to learn whether a port is free. On a loaded machine that instant can span two polls, but the process does
+/// not sleep during it.
+fn is_lasting(steady: Duration, busy: bool) -> bool {
+    steady >= if busy { SETTLE_BUSY } else { POLL_INTERVAL }
 }
 
 /// The test that the caller asked for, apart from who holds the port.
 struct Check<'a> {
     ready: &'a Ready,
     probes: &'a ProbeRunner,
-    /// For one try of a `cmd:` probe.
+    /// The time limit for one try of a `cmd:` probe.
     timeout: Duration,
     not_before: Duration,
     pause: Duration,
@@ -208,23 +225,23 @@ impl Check<'_> {
         match (self.ready, address) {
             (Ready::None, _) => true,
             (Ready::Tcp, Some(_)) => lasting,
-            (Ready::Http(path), Some(address)) => self.now_and_then(|| answers(address, path)),
+            (Ready::Http(path), Some(address)) => self.with_backoff(|| answers(address, path)),
             (Ready::Command(line), _) => {
                 let line = fill_port(line, &address.map_or(offered, |address| address.port()).to_string());
                 let (probes, timeout) = (self.probes, self.timeout);
-                self.now_and_then(|| probes.succeeds(&line, timeout))
+                self.with_backoff(|| probes.succeeds(&line, timeout))
             }
             (Ready::Tcp | Ready::Http(_), None) | (Ready::Log(_), _) => false,
         }
     }
 
-    fn now_and_then(&mut self, test: impl FnOnce() -> bool) -> bool {
+    fn with_backoff(&mut self, test: impl FnOnce() -> bool) -> bool {
         if clock::awake() < self.not_before {
             return false;
         }
         let passed = test();
         self.not_before = clock::awake() + self.pause;
-        self.pause = (self.pause * 3 / 2).min(SLOWEST_RETRY);
+        self.pause = (self.pause * 3 / 2).min(MAX_RETRY_INTERVAL);
         passed
     }
 }
@@ -257,8 +274,8 @@ mod tests {
 
     #[test]
     fn a_listener_that_was_seen_briefly_may_be_a_trial() {
-        assert!(!is_no_trial(Duration::ZERO, false) && !is_no_trial(LOOK_EVERY, true));
-        assert!(is_no_trial(LOOK_EVERY, false) && is_no_trial(SETTLE_BUSY, true));
+        assert!(!is_lasting(Duration::ZERO, false) && !is_lasting(POLL_INTERVAL, true));
+        assert!(is_lasting(POLL_INTERVAL, false) && is_lasting(SETTLE_BUSY, true));
     }
 
     #[test]

@@ -15,7 +15,7 @@ use crate::store::live::Entry;
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) enum Side {
     Own,
-    /// With words for who holds it.
+    /// Another owner holds the listener. The text says who.
     Foreign(String),
     Unknown,
 }
@@ -33,16 +33,16 @@ pub(crate) struct Sighting {
 /// afterwards: a keeper writes down a new generation before it lets it run.
 pub(crate) fn look(store: &Store, service: &Id, port: Option<u16>, known: &[u64]) -> Result<Vec<Sighting>> {
     let listeners = sockets::listeners(port)
-        .map_err(|cause| Error::unknown(format!("cannot list the listening sockets: {cause}")))?;
+        .map_err(|cause| Error::unknown(format!("cannot list the listening sockets: {cause}")).caused_by(cause))?;
     let (old, new): (Vec<_>, Vec<_>) = listeners.into_iter().partition(|listener| known.contains(&listener.inode));
     let entries = if new.is_empty() { Vec::new() } else { store.entries()? };
     let mut sightings: Vec<_> = old.into_iter().map(|listener| Sighting { listener, side: Side::Own }).collect();
-    sightings.extend(divide(store, service, &entries, new));
+    sightings.extend(classify(store, service, &entries, new));
     Ok(sightings)
 }
 
 /// `entries` are all the live workloads.
-pub(super) fn divide(store: &Store, service: &Id, entries: &[Entry], listeners: Vec<Listener>) -> Vec<Sighting> {
+pub(super) fn classify(store: &Store, service: &Id, entries: &[Entry], listeners: Vec<Listener>) -> Vec<Sighting> {
     let holders = owner::attribute(store, entries, &listeners);
     let sides = holders.into_iter().map(|holder| side_of(holder, service));
     listeners.into_iter().zip(sides).map(|(listener, side)| Sighting { listener, side }).collect()

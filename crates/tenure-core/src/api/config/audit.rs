@@ -1,4 +1,4 @@
-//! The `[audit]` table, which both files take.
+//! The `[audit]` table of a project's `tenure.toml` and of the user's config.
 
 use std::str::FromStr;
 
@@ -8,7 +8,7 @@ use crate::model::error::{Error, Result};
 pub(super) const KEYS: &[&str] = &["agents", "guards", "accept"];
 pub(super) const ACCEPT_KEYS: &[&str] = &["kind", "subject", "reason"];
 
-/// What the tables of both files say. The kinds of finding are the audit's own, so it supplies their type.
+/// The `[audit]` tables of both files, combined. The audit defines the kinds of finding, so it supplies their type.
 pub struct AuditSettings<Kind> {
     pub agents: Vec<String>,
     pub guards: Vec<String>,

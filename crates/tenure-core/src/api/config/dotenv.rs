@@ -22,12 +22,13 @@ pub(super) fn read(source: &Source, into: &mut Variables, inherited: impl Fn(&st
             rest = after_line.trim_start();
             continue;
         }
-        let (name, value_at) = name_of(line).ok_or_else(|| source.place(offset, "").error("expected NAME=VALUE"))?;
+        let (name, value_at) = name_of(line).ok_or_else(|| source.location(offset, "").error("expected NAME=VALUE"))?;
         let lookup = |name: &str| into.get(name).cloned().or_else(|| inherited(name)?.into_string().ok());
-        let (value, after) = value(&rest[value_at..], &lookup).map_err(|why| source.place(offset, name).error(why))?;
+        let (value, after) =
+            value(&rest[value_at..], &lookup).map_err(|why| source.location(offset, name).error(why))?;
         into.insert(name.into(), value);
         if into.len() > MAX_VARIABLES {
-            return Err(source.place(offset, name).error(format_args!("the most is {MAX_VARIABLES} variables")));
+            return Err(source.location(offset, name).error(format_args!("the most is {MAX_VARIABLES} variables")));
         }
         rest = after.trim_start();
     }
@@ -69,11 +70,15 @@ fn value<'a>(text: &'a str, lookup: Lookup<'_>) -> Result<(String, &'a str), Str
     Ok((if quote == '"' { expand(&body[..end], true, lookup)? } else { body[..end].into() }, after))
 }
 
-/// A `$` without braces stays, since passwords hold them.
+/// Replaces each `${NAME}`, and with `escapes` each backslash escape. A `$` without braces stays, since passwords hold
+/// them.
 fn expand(mut text: &str, escapes: bool, lookup: Lookup<'_>) -> Result<String, String> {
     let mut value = String::new();
     while let Some(first) = text.chars().next() {
-        let escape = text.strip_prefix('\\').filter(|_| escapes).and_then(|rest| unescape(rest.chars().next()?));
+        let escape = match text.strip_prefix('\\') {
+            Some(rest) if escapes => rest.chars().next().and_then(unescape),
+            _ => None,
+        };
         if let Some(meant) = escape {
             value.push(meant);
             text = &text[2..];

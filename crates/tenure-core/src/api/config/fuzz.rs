@@ -29,7 +29,7 @@ pub(crate) const CONFIG: Target = Target {
     },
 };
 
-/// A refusal names the file.
+/// Returns the value if the input was accepted. Otherwise it asserts that the error names the file.
 fn accepted<T>(parsed: Result<T>) -> Option<T> {
     let check = |error: &crate::model::error::Error| {
         let message = error.to_string();

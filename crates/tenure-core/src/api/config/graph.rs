@@ -1,4 +1,5 @@
-//! Who needs whom. A node is an index, and `needs[node]` lists the nodes that come before it.
+//! The dependency graph of a project's entries. A node is an index, and `needs[node]` lists the nodes that come before
+//! it.
 
 use std::collections::BTreeSet;
 

@@ -1,11 +1,11 @@
-//! A TOML value that knows where it stands, so that each error names file, line and key.
+//! A TOML value with its position in the file, so that each error names file, line and key.
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
 
 use toml::de::{DeTable, DeValue};
 
-use super::source::{Place, Source};
+use super::source::{Location, Source};
 use crate::model::error::{Error, Result};
 use crate::model::text::clip;
 
@@ -26,7 +26,7 @@ impl Source {
         read(&Item { source: self, path: String::new(), key: "", offset: 0, value: &value })
     }
 
-    /// There is no tree yet, so the key is taken from the line's text.
+    /// The file did not parse, so the key is taken from the line's text.
     fn syntax_error(&self, error: &toml::de::Error) -> Error {
         let offset = self.text.floor_char_boundary(error.span().map_or(0, |span| span.start));
         let start = self.text[..offset].rfind('\n').map_or(0, |newline| newline + 1);
@@ -38,17 +38,17 @@ impl Source {
             None if line.starts_with("```") => "; the line is a Markdown fence: remove it",
             None => "",
         };
-        self.place(offset, &clip(key, 64)).error(format_args!("{}{hint}", error.message()))
+        self.location(offset, &clip(key, 64)).error(format_args!("{}{hint}", error.message()))
     }
 }
 
 impl<'a> Item<'a> {
-    pub fn place(&self) -> Place {
-        self.source.place(self.offset, &clip(&self.path, 200))
+    pub fn location(&self) -> Location {
+        self.source.location(self.offset, &clip(&self.path, 200))
     }
 
     pub fn error(&self, why: impl Display) -> Error {
-        self.place().error(why)
+        self.location().error(why)
     }
 
     fn expected(&self, what: &str) -> Error {
@@ -111,7 +111,7 @@ impl<'a> Item<'a> {
         }
     }
 
-    pub fn switch(&self) -> Result<bool> {
+    pub fn boolean(&self) -> Result<bool> {
         self.value.as_bool().ok_or_else(|| self.expected("true or false"))
     }
 
@@ -135,7 +135,7 @@ impl<'a> Item<'a> {
 
     /// [`Self::word`], or `true` or `false`.
     pub fn scalar(&self) -> Result<String> {
-        self.value.as_bool().map_or_else(|| self.word(), |switch| Ok(switch.to_string()))
+        self.value.as_bool().map_or_else(|| self.word(), |boolean| Ok(boolean.to_string()))
     }
 
     /// The value as a text that does not depend on how the file spells or orders it.
@@ -177,9 +177,8 @@ const SYNONYMS: &[(&str, &str)] = &[
 /// "did you mean 'x'?" if one of `known` is near, else all of them.
 pub(super) fn suggest(given: &str, known: &[&str]) -> String {
     let given = clip(given, 80).to_lowercase();
-    let distance = |known: &&&str| match SYNONYMS.contains(&(&given, known)) {
-        true => 0,
-        false => strsim::osa_distance(&given, &known.to_lowercase()),
+    let distance = |known: &&&str| {
+        if SYNONYMS.contains(&(&given, known)) { 0 } else { strsim::osa_distance(&given, &known.to_lowercase()) }
     };
     match known.iter().min_by_key(distance) {
         Some(nearest) if distance(&nearest) <= (nearest.len() / 3).max(1) => format!("did you mean '{nearest}'?"),

@@ -44,17 +44,17 @@ fn find_project() -> Option<PathBuf> {
     find_project_from(&std::env::current_dir().ok()?)
 }
 
-/// Every `run` comes here, so where there is no file this costs one `stat` for each folder.
+/// Every `run` calls this, so where there is no file it costs only one `stat` for each folder.
 pub(super) fn find_project_from(here: &Path) -> Option<PathBuf> {
     let (folder, file) =
         here.ancestors().find_map(|folder| Some((folder, fs::metadata(folder.join(FILE_NAME)).ok()?)))?;
-    // A worktree may lie inside another, whose file is of another branch.
+    // A worktree may lie inside another. The outer one's file belongs to another branch, and must not apply.
     let is_outside = here.ancestors().take_while(|inner| *inner != folder).any(|inner| inner.join(".git").exists());
     // Anyone can leave a file in `/tmp`, and it would then apply to everybody's folders below.
-    (!is_outside && !files::is_planted(folder, &file)).then(|| folder.join(FILE_NAME))
+    if is_outside || files::is_planted(folder, &file) { None } else { Some(folder.join(FILE_NAME)) }
 }
 
-/// Whether the file has an entry of this name. One that can't be read may have any.
+/// Whether the file has an entry of this name. A file that can't be read counts as having it.
 pub(super) fn may_define(file: &Path, name: &Name) -> bool {
     let has_it =
         |root: &Item<'_>| Ok(root.get("services").is_some_and(|services| services.get(name.as_str()).is_some()));
@@ -92,7 +92,7 @@ fn defaults_in(root: &Item<'_>) -> Result<Settings> {
 #[derive(Default)]
 pub(crate) struct UserConfig {
     pub defaults: Settings,
-    /// What `slices kill` takes. No project may say, since a workload can edit its project.
+    /// The slices that `slices kill` accepts. A project can't set this, because a workload can edit its project's file.
     pub killable: Option<Vec<SliceName>>,
 }
 
@@ -107,7 +107,7 @@ impl UserConfig {
     fn parse(source: &Source) -> Result<Self> {
         source.with_root(|root| {
             root.check_keys(USER_KEYS)?;
-            let record_arguments = root.optional("record_arguments", Item::switch)?;
+            let record_arguments = root.optional("record_arguments", Item::boolean)?;
             let killable = root.optional("slices", |table| {
                 table.check_keys(&["killable"])?;
                 table.optional("killable", |names| names.list(|name| name.parse(str::parse)))

@@ -12,7 +12,7 @@ use crate::model::names::Name;
 use crate::model::place::Place;
 use crate::workspace::place;
 
-/// `up` holds up to five descriptors for each, and a process usually gets 1,024.
+/// `up` holds up to five descriptors for each service, and a process usually gets 1,024.
 pub(super) const MAX_SERVICES: usize = 128;
 
 #[derive(Debug)]
@@ -31,16 +31,16 @@ impl Project {
     }
 
     /// The file in exactly this folder, if there is one.
-    pub fn in_folder(folder: &Path) -> Result<Option<Self>> {
+    pub(crate) fn in_folder(folder: &Path) -> Result<Option<Self>> {
         let path = folder.join(FILE_NAME);
         if path.exists() { Self::parse(&Source::read(&path)?).map(Some) } else { Ok(None) }
     }
 
-    pub fn folder(&self) -> &Path {
+    pub(crate) fn folder(&self) -> &Path {
         self.path.parent().unwrap_or(&self.path)
     }
 
-    pub fn place(&self) -> Place {
+    pub(crate) fn place(&self) -> Place {
         place::at(self.folder())
     }
 
@@ -61,7 +61,7 @@ impl Project {
             if let Some(extra) = tables.get(MAX_SERVICES) {
                 return Err(extra.error(format_args!("a file holds at most {MAX_SERVICES} services")));
             }
-            let is_step = |table: &Item<'_>| table.optional("oneshot", Item::switch).is_ok_and(|it| it == Some(true));
+            let is_step = |table: &Item<'_>| table.optional("oneshot", Item::boolean).is_ok_and(|it| it == Some(true));
             let named = |steps| tables.iter().filter(|table| is_step(table) == steps).map(|table| table.key).collect();
             let names = Names { services: named(false), steps: named(true) };
             let folder = source.path.parent().unwrap_or(&source.path);
@@ -86,12 +86,12 @@ impl Project {
         self.services.iter().position(|service| service.name == *name)
     }
 
-    pub fn get(&self, name: &Name) -> Option<&Definition> {
+    pub(crate) fn get(&self, name: &Name) -> Option<&Definition> {
         self.index(name).map(|index| &self.services[index])
     }
 
-    /// These and all that they need, in the order of the file. No name means all.
-    pub fn select(&self, names: &[Name]) -> Result<Vec<&Definition>> {
+    /// The named entries and all that they need, in the order of the file. An empty list selects every entry.
+    pub(crate) fn select(&self, names: &[Name]) -> Result<Vec<&Definition>> {
         let unknown = |name: &Name| {
             let known: Vec<_> = self.services.iter().map(|service| service.name.as_str()).collect();
             Error::usage(format!("{} has no service '{name}'; {}", self.path.display(), suggest(name.as_str(), &known)))
@@ -104,26 +104,26 @@ impl Project {
     }
 
     /// Whether `one` needs `other`, however indirectly.
-    pub fn depends(&self, one: &Name, other: &Name) -> bool {
+    pub(crate) fn depends(&self, one: &Name, other: &Name) -> bool {
         let needed = graph::closure(&self.needs, self.index(one));
         one != other && self.index(other).is_some_and(|other| needed.contains(&other))
     }
 
     /// Whether any entry has `sources` or `reloads`.
-    pub fn declares_any(&self) -> bool {
+    pub(crate) fn declares_any(&self) -> bool {
         self.services.iter().any(|entry| entry.tracked.is_declared())
     }
 
     /// The steps that a service needs itself or through other steps, and not through another service.
-    pub fn own_steps(&self, service: &Name) -> Vec<&Definition> {
+    pub(crate) fn own_steps(&self, service: &Name) -> Vec<&Definition> {
         let only_steps = |needs: &Vec<usize>| needs.iter().copied().filter(|it| self.services[*it].is_step()).collect();
         let needs: Vec<Vec<usize>> = self.needs.iter().map(only_steps).collect();
         let reached = graph::closure(&needs, self.index(service)).into_iter().map(|index| &self.services[index]);
         reached.filter(|definition| definition.is_step()).collect()
     }
 
-    /// Higher than that of all that it needs. `None` for a name that is not in the file.
-    pub fn depth(&self, name: &Name) -> Option<usize> {
+    /// An entry's depth is higher than that of every entry that it needs. `None` for a name that is not in the file.
+    pub(crate) fn depth(&self, name: &Name) -> Option<usize> {
         self.index(name).map(|index| self.depths[index])
     }
 }

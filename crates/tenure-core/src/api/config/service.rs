@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use tenure_sys::shell;
 
 use super::item::{Item, suggest};
-use super::source::{Place, Source};
+use super::source::{Location, Source};
 use super::template::{Names, Template};
 use super::{dotenv, settings};
 use crate::api::defaults::Settings;
@@ -33,18 +33,18 @@ pub(super) fn keys() -> Vec<&'static str> {
 /// A service, or a one-shot step.
 #[derive(Debug)]
 pub struct Definition {
-    pub name: Name,
-    pub needs: Vec<Name>,
-    pub command: Vec<Template>,
+    pub(crate) name: Name,
+    pub(crate) needs: Vec<Name>,
+    pub(crate) command: Vec<Template>,
     /// The line of a `cmd:` readiness test.
-    pub ready_command: Option<Template>,
+    pub(crate) ready_command: Option<Template>,
     env: BTreeMap<String, Template>,
-    env_files: Vec<(PathBuf, Place)>,
-    cwd: (PathBuf, Place),
-    /// With references not yet filled in, and without defaults.
-    pub spec: Spec,
-    pub settings: Settings,
-    pub tracked: Tracked,
+    env_files: Vec<(PathBuf, Location)>,
+    cwd: (PathBuf, Location),
+    /// The spec before references are filled in and defaults are applied.
+    pub(crate) spec: Spec,
+    pub(crate) settings: Settings,
+    pub(crate) tracked: Tracked,
     /// Each key that bears on what runs, with those of `[defaults]` that it does not set itself.
     written: BTreeMap<String, String>,
 }
@@ -54,39 +54,44 @@ impl Definition {
     pub(super) fn read(table: &Item<'_>, defaults: Option<Item<'_>>, names: &Names<'_>, folder: &Path) -> Result<Self> {
         table.check_keys(&keys())?;
         let name: Name = table.key.parse().map_err(|why| table.error(why))?;
-        let is_step = table.optional("oneshot", Item::switch)?.unwrap_or(false);
-        if let Some(item) = LEASE_KEYS.iter().find_map(|key| table.get(key)).filter(|_| is_step) {
+        let is_step = table.optional("oneshot", Item::boolean)?.unwrap_or(false);
+        if is_step && let Some(item) = LEASE_KEYS.iter().find_map(|key| table.get(key)) {
             return Err(item.error("this key is for a service that runs on, not for a one-shot step"));
         }
-        let template = |item: &Item<'_>, text: &str| match is_step && text.replace("${port}", "").contains("{port}") {
-            true => Err(item.error("a one-shot step has no {port}: name a service, as in {db.port}")),
-            false => Template::parse(text, names).map_err(|why| item.error(why)),
+        let template = |item: &Item<'_>, text: &str| {
+            if is_step && text.replace("${port}", "").contains("{port}") {
+                return Err(item.error("a one-shot step has no {port}: name a service, as in {db.port}"));
+            }
+            Template::parse(text, names).map_err(|why| item.error(why))
         };
-        let path = |item: &Item<'_>| Ok((folder.join(item.text()?), item.place()));
+        let path = |item: &Item<'_>| Ok((folder.join(item.text()?), item.location()));
 
         let command = table.optional("command", |item| command(item, &template))?;
         let container = table.optional("compose", |item| match command {
             Some(_) => Err(item.error("the Compose file says what to run: leave out `command`")),
             None => item.parse(parse_compose_service).map(ContainerSpec::Compose),
         })?;
-        let command = command.or(container.as_ref().map(|_| Vec::new()));
-        let command = command.ok_or_else(|| table.error("there is no `command` or `compose`"))?;
+        let command = match command {
+            Some(command) => command,
+            None if container.is_some() => Vec::new(),
+            None => return Err(table.error("there is no `command` or `compose`")),
+        };
         let tracked = Tracked {
             sources: table.optional("sources", sources)?,
             root: Some(folder.into()),
-            reloads: table.optional("reloads", Item::switch)?.unwrap_or(false),
+            reloads: table.optional("reloads", Item::boolean)?.unwrap_or(false),
         };
-        let usual = Spec::new(command.iter().map(|word| word.fill(|_| None).into()).collect());
+        let default = Spec::new(command.iter().map(|word| word.fill(|_| None).into()).collect());
         let spec = Spec {
             name: Some(name.clone()),
             on_exit: if is_step { OnExit::Kill } else { OnExit::Wait },
-            signal: table.optional("signal", |item| item.quantity(str::parse))?.unwrap_or(usual.signal),
-            attempts: table.optional("attempts", |item| item.integer(1..=MAX_ATTEMPTS))?.unwrap_or(usual.attempts),
-            backoff: table.optional("backoff", |item| item.quantity(parse_duration))?.unwrap_or(usual.backoff),
+            signal: table.optional("signal", |item| item.quantity(str::parse))?.unwrap_or(default.signal),
+            attempts: table.optional("attempts", |item| item.integer(1..=MAX_ATTEMPTS))?.unwrap_or(default.attempts),
+            backoff: table.optional("backoff", |item| item.quantity(parse_duration))?.unwrap_or(default.backoff),
             slot: table.optional("slot", |item| item.parse(str::parse))?,
-            service: (!is_step).then(|| lease(table, tracked.clone())).transpose()?,
+            service: if is_step { None } else { Some(service_spec(table, tracked.clone())?) },
             container,
-            ..usual
+            ..default
         };
         let ready_command = match spec.service.as_ref().map(|service| &service.ready) {
             Some(Ready::Command(line)) => table.optional("ready", |item| template(item, line))?,
@@ -99,7 +104,7 @@ impl Definition {
             ready_command,
             env: table.optional("env", |item| env(item, &template))?.unwrap_or_default(),
             env_files: table.optional("env_file", |item| item.list(path))?.unwrap_or_default(),
-            cwd: table.optional("cwd", path)?.unwrap_or_else(|| (folder.into(), table.place())),
+            cwd: table.optional("cwd", path)?.unwrap_or_else(|| (folder.into(), table.location())),
             spec,
             settings: settings::read(table)?,
             tracked,
@@ -107,8 +112,8 @@ impl Definition {
         })
     }
 
-    /// Its keys and the content of its env files as they are now, in a form that gives no value away.
-    pub fn config(&self, salt: u64) -> Config {
+    /// Salted digests of the entry's keys and of its env files as they are now. They give no value away.
+    pub(crate) fn config(&self, salt: u64) -> Config {
         let mut keys = BTreeMap::new();
         for (key, value) in &self.written {
             let mut hasher = Hasher::default();
@@ -140,27 +145,29 @@ impl Definition {
         Some(hasher.finish())
     }
 
-    pub fn is_step(&self) -> bool {
+    pub(crate) fn is_step(&self) -> bool {
         self.spec.service.is_none()
     }
 
     /// The services whose addresses it is given.
-    pub fn references(&self) -> impl Iterator<Item = &Name> {
+    pub(crate) fn references(&self) -> impl Iterator<Item = &Name> {
         self.command.iter().chain(&self.ready_command).chain(self.env.values()).flat_map(Template::references)
     }
 
-    pub fn folder(&self) -> Result<PathBuf> {
-        let (path, place) = &self.cwd;
+    pub(crate) fn folder(&self) -> Result<PathBuf> {
+        let (path, location) = &self.cwd;
         // The `.` makes a file fail too.
         let resolved = path.join(".").metadata().and_then(|_| path.canonicalize());
-        resolved.map_err(|why| place.error(format_args!("cannot use the folder {}: {why}", path.display())))
+        resolved.map_err(|why| {
+            location.error(format_args!("cannot use the folder {}: {why}", path.display())).caused_by(why)
+        })
     }
 
     /// Reads its `env_file`s, and puts `env` over them.
-    pub fn variables(&self) -> Result<BTreeMap<String, Template>> {
+    pub(crate) fn variables(&self) -> Result<BTreeMap<String, Template>> {
         let mut variables = dotenv::Variables::new();
-        for (path, place) in &self.env_files {
-            let source = Source::read(path).map_err(|why| place.error(why))?;
+        for (path, location) in &self.env_files {
+            let source = Source::read(path).map_err(|why| location.error(why))?;
             dotenv::read(&source, &mut variables, |name| std::env::var_os(name))?;
         }
         let from_files = variables.into_iter().map(|(name, value)| (name, Template::literal(&value)));
@@ -171,23 +178,29 @@ impl Definition {
 type ReadTemplate<'a> = &'a dyn Fn(&Item<'_>, &str) -> Result<Template>;
 
 fn command(item: &Item<'_>, template: ReadTemplate<'_>) -> Result<Vec<Template>> {
-    let words = match item.is_array() {
-        true => item.list(|word| template(word, &word.word()?))?,
-        false => vec![template(item, item.text()?)?],
+    let words = if item.is_array() {
+        item.list(|word| template(word, &word.word()?))?
+    } else {
+        vec![template(item, item.text()?)?]
     };
     if words.first().is_none_or(|first| first.fill(|_| None).trim().is_empty()) {
         return Err(item.error("the command is empty"));
     }
-    let shell = shell::WORDS.into_iter().filter(|_| !item.is_array()).map(Template::literal);
-    Ok(shell.chain(words).collect())
+    if item.is_array() {
+        return Ok(words);
+    }
+    Ok(shell::WORDS.into_iter().map(Template::literal).chain(words).collect())
 }
 
 fn env(table: &Item<'_>, template: ReadTemplate<'_>) -> Result<BTreeMap<String, Template>> {
-    let variable = |item: &Item<'_>| match item.key.is_empty() || item.key.contains(['=', '\0']) {
-        true => Err(item.error("a variable's name can't be empty or hold '='")),
-        false => Ok((item.key.to_owned(), template(item, &item.scalar()?)?)),
-    };
-    table.entries()?.iter().map(variable).collect()
+    let mut variables = BTreeMap::new();
+    for item in table.entries()? {
+        if item.key.is_empty() || item.key.contains(['=', '\0']) {
+            return Err(item.error("a variable's name can't be empty or hold '='"));
+        }
+        variables.insert(item.key.to_owned(), template(&item, &item.scalar()?)?);
+    }
+    Ok(variables)
 }
 
 fn needed(item: &Item<'_>, names: &Names<'_>) -> Result<Name> {
@@ -218,21 +231,21 @@ fn written(table: &Item<'_>, defaults: Option<Item<'_>>, is_step: bool) -> Resul
     Ok(written)
 }
 
-fn lease(table: &Item<'_>, tracked: Tracked) -> Result<ServiceSpec> {
-    let usual = ServiceSpec::default();
+fn service_spec(table: &Item<'_>, tracked: Tracked) -> Result<ServiceSpec> {
+    let default = ServiceSpec::default();
     let port = table.optional("port", |item| item.integer(1..=u16::MAX.into()))?.map(|port| port as u16);
-    let strict_port = table.optional("strict_port", |item| match item.switch()? {
-        true if port.is_none() => Err(item.error("it needs a `port`")),
-        strict => Ok(strict),
+    let strict_port = table.optional("strict_port", |item| {
+        let is_strict = item.boolean()?;
+        if is_strict && port.is_none() { Err(item.error("it needs a `port`")) } else { Ok(is_strict) }
     })?;
     let ready_timeout = table.optional("ready_timeout", |item| item.quantity(parse_duration))?;
     Ok(ServiceSpec {
-        ttl: table.optional("ttl", |item| item.quantity(parse_ttl))?.unwrap_or(usual.ttl),
+        ttl: table.optional("ttl", |item| item.quantity(parse_ttl))?.unwrap_or(default.ttl),
         port,
-        strict_port: strict_port.unwrap_or(usual.strict_port),
-        ready: table.optional("ready", |item| item.parse(str::parse))?.unwrap_or(usual.ready),
-        ready_timeout: ready_timeout.or(usual.ready_timeout).filter(|timeout| !timeout.is_zero()),
-        restart: table.optional("restart", |item| item.parse(str::parse))?.unwrap_or(usual.restart),
+        strict_port: strict_port.unwrap_or(default.strict_port),
+        ready: table.optional("ready", |item| item.parse(str::parse))?.unwrap_or(default.ready),
+        ready_timeout: ready_timeout.or(default.ready_timeout).filter(|timeout| !timeout.is_zero()),
+        restart: table.optional("restart", |item| item.parse(str::parse))?.unwrap_or(default.restart),
         tracked,
     })
 }

@@ -17,26 +17,26 @@ pub(super) fn read_table(table: &Item<'_>) -> Result<Settings> {
     read(table)
 }
 
-/// Leaves the table's other keys alone.
+/// Reads the keys in [`KEYS`], and ignores the table's other keys.
 pub(super) fn read(table: &Item<'_>) -> Result<Settings> {
     let none = Limits::default();
     Ok(Settings {
         timeout: table.optional("timeout", |item| item.quantity(parse_duration))?,
         grace: table.optional("grace", |item| item.quantity(parse_duration))?,
         backend: table.optional("backend", |item| item.parse(parse_backend))?,
-        fence: table.optional("fence", Item::switch)?,
+        fence: table.optional("fence", Item::boolean)?,
         keep: table.optional("keep", |item| Ok(item.list(|rule| rule.parse(keep::parse_rules))?.concat()))?,
         slice: table.optional("slice", |item| item.parse(parse_slice))?,
         memory: table
             .optional("memory", |item| cap(item, parse_memory, |memory_bytes| Limits { memory_bytes, ..none }))?,
         pids: table.optional("pids", |item| cap(item, parse_pids, |pids| Limits { pids, ..none }))?,
         cpus: table.optional("cpus", |item| cap(item, parse_cpus, |cpus| Limits { cpus, ..none }))?,
-        best_effort: table.optional("best_effort", Item::switch)?,
+        best_effort: table.optional("best_effort", Item::boolean)?,
         ..Settings::default()
     })
 }
 
-/// Its range is checked here, where the line is known.
-fn cap<T: Copy>(item: &Item<'_>, parse: fn(&str) -> Result<T>, alone: impl Fn(T) -> Limits) -> Result<T> {
-    item.quantity(|text| parse(text).and_then(|value| alone(value).check().map(|()| value)))
+/// Reads one cap. Its range is checked here, so that the error can name the line.
+fn cap<T: Copy>(item: &Item<'_>, parse: fn(&str) -> Result<T>, as_limits: impl Fn(T) -> Limits) -> Result<T> {
+    item.quantity(|text| parse(text).and_then(|value| as_limits(value).check().map(|()| value)))
 }

@@ -1,4 +1,4 @@
-//! The text of a file, however an editor saved it, and places in it.
+//! The decoded text of a configuration file, and locations in it for error messages.
 
 use std::fmt::Display;
 use std::fs::{self, File};
@@ -18,9 +18,9 @@ pub(super) struct Source {
 
 /// A file, a line and a key, kept for an error that may come after the file was read.
 #[derive(Debug, Clone)]
-pub(crate) struct Place(String);
+pub(crate) struct Location(String);
 
-impl Place {
+impl Location {
     pub fn error(&self, why: impl Display) -> Error {
         Error::usage(format!("{}: {why}", self.0))
     }
@@ -28,25 +28,30 @@ impl Place {
 
 impl Source {
     pub fn read(path: &Path) -> Result<Self> {
-        let bytes = read_limited(path).map_err(|why| Error::usage(format!("cannot read {}: {why}", path.display())))?;
+        let bytes = read_limited(path)
+            .map_err(|why| Error::usage(format!("cannot read {}: {why}", path.display())).caused_by(why))?;
         Self::decode(path, &bytes)
     }
 
     pub fn decode(path: &Path, bytes: &[u8]) -> Result<Self> {
         let (text, is_whole) = text::decode(bytes);
         let source = Self { path: path.into(), text };
-        let flaw = (!is_whole).then(|| source.text.find(char::REPLACEMENT_CHARACTER).unwrap_or(source.text.len()));
-        match flaw.or(source.text.find('\0')) {
-            Some(offset) => Err(source.place(offset, "").error("this is not UTF-8 text: save the file as UTF-8")),
+        let invalid_at = if is_whole {
+            None
+        } else {
+            Some(source.text.find(char::REPLACEMENT_CHARACTER).unwrap_or(source.text.len()))
+        };
+        match invalid_at.or(source.text.find('\0')) {
+            Some(offset) => Err(source.location(offset, "").error("this is not UTF-8 text: save the file as UTF-8")),
             None => Ok(source),
         }
     }
 
     /// `key` may be empty.
-    pub fn place(&self, offset: usize, key: &str) -> Place {
+    pub fn location(&self, offset: usize, key: &str) -> Location {
         let before = &self.text.as_bytes()[..offset.min(self.text.len())];
         let line = memchr::memchr_iter(b'\n', before).count() + 1;
-        Place(format!("{}:{line}{}{key}", self.path.display(), if key.is_empty() { "" } else { ": " }))
+        Location(format!("{}:{line}{}{key}", self.path.display(), if key.is_empty() { "" } else { ": " }))
     }
 }
 

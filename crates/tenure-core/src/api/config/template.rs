@@ -10,7 +10,7 @@ use crate::net::address;
 const FIELDS: [&str; 2] = ["port", "url"];
 
 #[derive(Debug, Clone, PartialEq)]
-pub struct Template(Vec<Part>);
+pub(crate) struct Template(Vec<Part>);
 
 #[derive(Debug, Clone, PartialEq)]
 enum Part {
@@ -21,13 +21,13 @@ enum Part {
 
 /// Where a service listens, or is expected to.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Address {
+pub(crate) struct Address {
     pub url: String,
     pub port: u16,
 }
 
 impl Address {
-    pub fn expected(port: u16) -> Self {
+    pub(crate) fn expected(port: u16) -> Self {
         Self { url: address::url((Ipv4Addr::LOCALHOST, port).into()), port }
     }
 }
@@ -42,7 +42,10 @@ impl Names<'_> {
     /// `None` for text that is not meant as a reference.
     fn reference(&self, inner: &str) -> Option<Result<Part>> {
         let (name, field) = inner.rsplit_once('.')?;
-        let parsed: Name = name.parse().ok().filter(|_| field.chars().all(|c| c.is_ascii_alphabetic()))?;
+        let parsed: Name = name.parse().ok()?;
+        if !field.chars().all(|c| c.is_ascii_alphabetic()) {
+            return None;
+        }
         let wrong = |why: String| Some(Err(Error::usage(format!("{{{inner}}}: {why}"))));
         match (self.services.contains(&name), field) {
             (true, "port") => Some(Ok(Part::Port(parsed))),
@@ -59,23 +62,25 @@ impl Names<'_> {
 }
 
 impl Template {
-    pub fn literal(text: &str) -> Self {
+    pub(crate) fn literal(text: &str) -> Self {
         Self(vec![Part::Text(text.into())])
     }
 
-    /// `{port}` stays as it is: the keeper knows it best.
+    /// `{port}` stays as it is, because the keeper fills that in when it starts the command.
     pub(super) fn parse(text: &str, names: &Names<'_>) -> Result<Self> {
         let (mut parts, mut taken, mut open) = (Vec::new(), 0, None);
         for (at, brace) in text.match_indices(['{', '}']) {
-            let Some(start) = std::mem::replace(&mut open, (brace == "{").then_some(at)).filter(|_| brace == "}")
-            else {
+            if brace == "{" {
+                open = Some(at);
                 continue;
-            };
+            }
+            let Some(start) = open.take() else { continue };
             let (before, after) = (&text[taken..start], &text[at + 1..]);
-            // `${server.port}` is the shell's, Spring's or JavaScript's.
-            let Some(reference) = names.reference(&text[start + 1..at]).filter(|_| !before.ends_with('$')) else {
+            // Text such as `${server.port}` is meant for the shell, Spring or JavaScript.
+            if before.ends_with('$') {
                 continue;
-            };
+            }
+            let Some(reference) = names.reference(&text[start + 1..at]) else { continue };
             if before.ends_with('{') && after.starts_with('}') {
                 parts.push(Part::Text([before, &text[start + 1..=at]].concat()));
                 taken = at + 2;
@@ -88,7 +93,7 @@ impl Template {
         Ok(Self(parts))
     }
 
-    pub fn references(&self) -> impl Iterator<Item = &Name> {
+    pub(crate) fn references(&self) -> impl Iterator<Item = &Name> {
         self.0.iter().filter_map(|part| match part {
             Part::Text(_) => None,
             Part::Port(name) | Part::Url(name) => Some(name),
@@ -96,7 +101,7 @@ impl Template {
     }
 
     /// A reference for which `address` has no answer stays as it was written.
-    pub fn fill<'a>(&self, address: impl Fn(&Name) -> Option<&'a Address>) -> String {
+    pub(crate) fn fill<'a>(&self, address: impl Fn(&Name) -> Option<&'a Address>) -> String {
         let text = |part: &Part| match part {
             Part::Text(text) => text.clone(),
             Part::Port(name) => address(name).map_or_else(|| format!("{{{name}.port}}"), |at| at.port.to_string()),

@@ -14,7 +14,7 @@ use crate::model::caps::Limits;
 use crate::model::names::SessionName;
 use crate::model::record::Backend;
 
-const TRIAL: Limits = Limits { memory_bytes: Some(1 << 30), pids: Some(1024), cpus: Some(1.0) };
+const TRIAL_LIMITS: Limits = Limits { memory_bytes: Some(1 << 30), pids: Some(1024), cpus: Some(1.0) };
 
 #[derive(Debug, Serialize)]
 pub struct Check {
@@ -34,8 +34,10 @@ pub struct Diagnosis {
 }
 
 fn check(name: &'static str, trial: io::Result<impl Into<String>>, fix: &'static str) -> Check {
-    let (available, fix) = (trial.is_ok(), trial.is_err().then_some(fix));
-    Check { name, available, detail: trial.map_or_else(|why| why.to_string(), Into::into), fix }
+    match trial {
+        Ok(detail) => Check { name, available: true, detail: detail.into(), fix: None },
+        Err(why) => Check { name, available: false, detail: why.to_string(), fix: Some(fix) },
+    }
 }
 
 pub fn diagnose(caller: &Caller) -> Diagnosis {

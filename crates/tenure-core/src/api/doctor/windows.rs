@@ -5,15 +5,15 @@ use std::io;
 use tenure_sys::job::{Job, JobCaps};
 use tenure_sys::{procfs, sockets};
 
-use super::{Check, TRIAL, check};
+use super::{Check, TRIAL_LIMITS, check};
 use crate::api::caller::Caller;
 use crate::model::caps::{Cap, Limits};
 use crate::model::record::Backend;
 
-/// Also what a plain `run` would use.
+/// Also returns the back end that a plain `run` would use.
 pub(super) fn checks(_: &Caller) -> (Backend, Vec<Check>) {
     let job = procfs::own_stat().and_then(|own| Job::create(own.identity, false));
-    let Limits { memory_bytes, pids, cpus } = TRIAL;
+    let Limits { memory_bytes, pids, cpus } = TRIAL_LIMITS;
     let held = job.as_ref().map(|job| job.cap(false, JobCaps { memory_bytes, pids, cpus }, None)).unwrap_or_default();
     let held = Limits { memory_bytes: held.memory_bytes, pids: held.pids, cpus: held.cpus };
     let backend = if job.is_ok() { Backend::Job } else { Backend::Unknown };
@@ -26,8 +26,11 @@ pub(super) fn checks(_: &Caller) -> (Backend, Vec<Check>) {
         ),
     ];
     checks.extend(Cap::ALL.map(|cap| {
-        let trial = held.has(cap).then(|| format!("the job object enforces --{}", cap.name()));
-        let trial = trial.ok_or_else(|| io::Error::other("this system's job objects do not hold that limit"));
+        let trial = if held.has(cap) {
+            Ok(format!("the job object enforces --{}", cap.name()))
+        } else {
+            Err(io::Error::other("this system's job objects do not hold that limit"))
+        };
         check(cap.name(), trial, "use Windows 10 or later, or pass --best-effort")
     }));
     (backend, checks)

@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::SystemTime;
 
+use tenure_sys::log::LogFailure;
+
 use crate::api::caller::Caller;
 use crate::api::config::{self, Definition, Project};
 use crate::api::{listening, places};
@@ -68,7 +70,7 @@ impl<'a> Assessor<'a> {
         assessment
     }
 
-    /// All but the worktree, whose changes restart nothing unasked.
+    /// Compares everything but the worktree. A change there restarts a service only when the caller demands fresh code.
     pub fn assess_declared(&mut self, service: &Live) -> Assessment {
         let mut findings = Findings::default();
         let project = self.project_of(service);
@@ -100,7 +102,7 @@ impl<'a> Assessor<'a> {
         Assessment { findings, sources }
     }
 
-    /// For a service of `tenure serve` whose name is in the `tenure.toml` of its place.
+    /// Returns a doubt if `tenure serve` started the service and the `tenure.toml` of its place defines the same name.
     fn doubt_if_defined(&self, service: &Live) -> Option<Doubt> {
         let (name, own_place) = (service.record.name.as_ref()?, service.record.place.as_ref()?);
         Project::in_folder(Path::new(own_place.path())).ok()??.get(name)?;
@@ -116,7 +118,7 @@ impl<'a> Assessor<'a> {
         if origin.addresses.is_empty() {
             return moved;
         }
-        let entries = self.store.entries().unwrap_or_default();
+        let entries = self.store.entries().log_failure().unwrap_or_default();
         for (name, given) in &origin.addresses {
             let is_meant = |other: &&Live| {
                 other.record.name.as_ref() == Some(name)
@@ -147,7 +149,7 @@ impl<'a> Assessor<'a> {
             }
         };
         findings.doubts.extend(scan.doubt.clone().map(Doubt::Sources));
-        // If they could not be listed at its start and now can, a restart settles the matter.
+        // Sources that could not be listed at the service's start count as changed, so that a restart records them.
         let changed = snapshot.sources.as_ref().map_or(Some(Default::default()), |then| scan.changes_since(then));
         findings.changes.extend(changed.map(Change::Sources));
         let key = (record.session.clone(), record.name.clone()?, record.place.clone());
@@ -184,11 +186,12 @@ impl<'a> Assessor<'a> {
     fn last_edit(&mut self, service: &Live) -> Option<SystemTime> {
         let folder = self.store.folder_of(&service.record)?;
         let (worktree, now) = self.worktree(&worktree_of(service)?).as_ref().ok()?;
-        // A file whose edit has been undone is no longer uncommitted, and is known from the last look.
+        // A file whose edit has been undone is no longer uncommitted, so it is known only from the state that was last
+        // saved.
         let earlier = folder.read::<State>(Note::LastSeen);
         if earlier.as_ref() != Some(now) {
-            // If this fails, such a file is not waited for.
-            let _ = folder.write(Note::LastSeen, now);
+            // If this write fails, `with` does not wait for the reload of such a file.
+            folder.write(Note::LastSeen, now).log_failure();
         }
         worktree.last_edit(&[now, earlier.as_ref().unwrap_or(now)])
     }
@@ -202,13 +205,15 @@ impl<'a> Assessor<'a> {
         })
     }
 
-    /// Says which of these services are stale or in doubt. Each comes with whether it has just been
-    /// started: what is new in its worktree is then of its own making.
+    /// Warns of the services that are stale or in doubt. Each comes with whether it has just been started. If so its
+    /// worktree is not compared, because it has written any new files there itself.
     pub fn warn(&mut self, services: &[(Live, bool)]) {
         let mut all = Vec::new();
         for (service, is_new) in services {
             let assessment = if *is_new { self.assess_declared(service) } else { self.assess(service) };
-            all.extend(service.record.name.clone().map(|name| (name, assessment.findings)));
+            if let Some(name) = &service.record.name {
+                all.push((name.clone(), assessment.findings));
+            }
         }
         for line in fresh::warnings(&all) {
             self.caller.warn(line);
@@ -241,7 +246,7 @@ fn compare_definition(origin: &Origin, definition: &Definition) -> Option<Change
     if keys.is_empty() { None } else { Some(Change::Definition(keys)) }
 }
 
-/// For a kept program, and for a service that the first release started.
+/// Assesses a service that has no recorded origin: a program leased by `--keep`, or one that the first release started.
 fn without_origin(service: &Live, definition: Option<&Definition>) -> Findings {
     let mut findings = Findings::default();
     if service.kept {
@@ -259,7 +264,7 @@ fn without_origin(service: &Live, definition: Option<&Definition>) -> Findings {
         if definition.spec.command_digest() != service.command_digest {
             findings.changes.push(Change::Definition(vec!["command".into()]));
         } else if definition.tracked.is_declared() {
-            // That release refused these keys, so they are new.
+            // The first release refused these keys, so they have been added since the start.
             findings.changes.push(Change::Definition(vec!["sources or reloads".into()]));
         }
         findings.may_be_redefined = true;

@@ -16,7 +16,8 @@ pub(super) use tested::{Tested, stale_passes};
 use crate::model::spec::ServiceSpec;
 use crate::store::live::Live;
 
-/// How long a caller waits for the service. The first release did not record it.
+/// How long a caller waits for the service to become ready. The first release did not record that, so its services get
+/// the default.
 pub(super) fn ready_timeout(service: &Live) -> Duration {
     let timeout = service.origin.as_ref().map_or(ServiceSpec::default().ready_timeout, |origin| origin.ready_timeout);
     timeout.unwrap_or(Duration::MAX)

@@ -17,14 +17,14 @@ use crate::net::binding;
 use crate::store::live::Live;
 use crate::workspace::place;
 
-const LOOK_EVERY: Duration = Duration::from_millis(50);
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 pub(in crate::api) struct Refresh<'a> {
     pub caller: &'a Caller,
     pub demand: Demand,
     /// The flags of `serve` that differ from those of the running service.
     pub changed_flags: &'a [String],
-    /// Asked before the service is stopped. An error leaves it running.
+    /// This is called before the service is stopped. An error leaves the service running.
     pub can_replace: &'a dyn Fn() -> Result<()>,
     pub is_cancelled: &'a dyn Fn() -> bool,
 }
@@ -33,12 +33,12 @@ pub(in crate::api) enum Refreshed {
     Kept,
     /// Its keeper has started the next generation, which may have failed.
     Restarted(Box<Served>),
-    /// It is no longer live, and is the caller's to start.
+    /// The service is no longer live, and the caller has to start it.
     Gone,
 }
 
 impl<'a> Refresh<'a> {
-    /// For a caller that has no definition to start the service from.
+    /// A refresh that only the keeper can do, for a caller that has no definition to start the service from.
     pub fn by_keeper(caller: &'a Caller, demand: Demand) -> Self {
         let can_replace = &|| Err(Error::failed("its definition has changed, and `tenure restart` applies that"));
         Self { caller, demand, changed_flags: &[], can_replace, is_cancelled: &|| false }
@@ -47,9 +47,10 @@ impl<'a> Refresh<'a> {
     pub fn apply(&self, service: &Record) -> Result<Refreshed> {
         let (store, title, began) = (self.caller.store()?, service.title(), clock::awake());
         loop {
-            // Of several callers that find it stale, the first restarts it and the others then find it fresh.
-            // A restart that was typed does not wait: it may be what frees the others.
-            let turn = match store.folder_of(service) {
+            // Of several callers that find the service stale, the first restarts it and the others then find it fresh.
+            // An explicit `tenure restart` does not wait for the lock, because the others may be stuck until it is
+            // done.
+            let lock = match store.folder_of(service) {
                 Some(folder) if self.demand != Demand::Restart => {
                     Some(folder.take_turn().cannot(format_args!("restart {title}"))?)
                 }
@@ -61,24 +62,24 @@ impl<'a> Refresh<'a> {
                 return Ok(Refreshed::Kept);
             }
             if self.demand == Demand::Restart || self.other_runs(&live)?.is_empty() {
-                return self.carry_out(remedy, &live);
+                return self.apply_remedy(remedy, &live);
             }
-            // A command inside one of those runs may need the turn before it can end.
-            drop(turn);
+            // A command inside one of those runs may need the lock before it can end.
+            drop(lock);
             self.wait_for_other_runs(&live, began)?;
         }
     }
 
-    /// Fails if the service is due for a restart that this caller can't give it. Otherwise it says why it is.
+    /// Decides what the service needs, and prints the reason for a restart. Fails if this caller can't do that restart.
     fn decide(&self, service: &Live) -> Result<Remedy> {
-        let (title, is_typed) = (service.record.title(), self.demand == Demand::Restart);
+        let (title, is_explicit) = (service.record.title(), self.demand == Demand::Restart);
         let mut findings = Assessor::new(self.caller)?.assess_for(self.demand, service);
         if !self.changed_flags.is_empty() {
             findings.changes.insert(0, Change::Definition(self.changed_flags.to_vec()));
         }
         let remedy = findings.remedy(self.demand);
         // A command that the service itself has started would end with it.
-        if remedy == Remedy::Keep || (!is_typed && (service.kept || self.caller.runs_in(&service.record))) {
+        if remedy == Remedy::Keep || (!is_explicit && (service.kept || self.caller.runs_in(&service.record))) {
             return Ok(Remedy::Keep);
         }
         self.caller.authorise(format_args!("restart {title}"), &service.record.session)?;
@@ -89,13 +90,13 @@ impl<'a> Refresh<'a> {
         checked.map_err(|why| why.prefixed(format_args!("cannot restart {title}")))?;
         if let Some(changes) = findings.describe_changes() {
             self.caller.inform(format!("restarting {title}: {changes}"));
-        } else if !is_typed {
+        } else if !is_explicit {
             self.caller.inform(format!("restarting {title}: it is not known to be fresh"));
         }
         Ok(remedy)
     }
 
-    fn carry_out(&self, remedy: Remedy, service: &Live) -> Result<Refreshed> {
+    fn apply_remedy(&self, remedy: Remedy, service: &Live) -> Result<Refreshed> {
         let (store, title) = (self.caller.store()?, service.record.title());
         if remedy == Remedy::Restart {
             let served = lease::next_generation(store, service, self.is_cancelled)?;
@@ -107,8 +108,8 @@ impl<'a> Refresh<'a> {
         Ok(Refreshed::Gone)
     }
 
-    /// A restart would fail every `with` that is under way. One that encloses the caller is left out,
-    /// since it is itself waiting for the caller.
+    /// The `with` runs that are bound to the service, which a restart would fail. A run that encloses the caller is
+    /// left out, since it is itself waiting for the caller.
     fn other_runs(&self, service: &Live) -> Result<Vec<Record>> {
         let mut runs = binding::runs_bound_to(self.caller.store()?, service)?;
         runs.retain(|run| !self.caller.runs_in(run));
@@ -129,12 +130,13 @@ impl<'a> Refresh<'a> {
                 )));
             }
             self.caller.warn(format!("waiting for {whom}, which is running against {title}"));
-            std::thread::sleep(LOOK_EVERY);
+            std::thread::sleep(POLL_INTERVAL);
         }
     }
 }
 
-/// The new start would be in the caller's sandbox, where it could not do what the service does now.
+/// Refuses a caller in a tighter sandbox than the service's. The service would start again inside that sandbox, where
+/// it could not do what it does now.
 fn check_confinement(service: &Live) -> Result<()> {
     let own = tenure_sys::confinement::own();
     let is_tighter = match &service.origin {
@@ -150,7 +152,7 @@ fn check_confinement(service: &Live) -> Result<()> {
     Ok(())
 }
 
-/// The next generation would run in a folder that has been deleted.
+/// Refuses a restart if the next generation would run in a folder that has been deleted.
 fn check_folder(service: &Live) -> Result<()> {
     let (Some(origin), Some(snapshot)) = (&service.origin, &service.snapshot) else { return Ok(()) };
     let folder = assess::folder_of(origin, snapshot);

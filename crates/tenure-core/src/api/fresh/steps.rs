@@ -4,7 +4,7 @@ use std::time::SystemTime;
 
 use super::Assessor;
 use crate::api::config::{Definition, Project};
-use crate::api::up::standing::{Inputs, LastSuccess};
+use crate::api::up::step_status::{Inputs, LastSuccess};
 use crate::model::fresh::{Change, Doubt, Files, Findings};
 use crate::model::record::Record;
 use crate::model::step::{self, Rerun};
@@ -51,7 +51,7 @@ impl Assessor<'_> {
         latest
     }
 
-    /// What stands in for the sources of a step that declares none. `None` outside git.
+    /// The files that git tracks, which stand in for the sources of a step that declares none. `None` outside git.
     pub fn tracked_files(&mut self, project: &Project) -> Option<State> {
         let (worktree, now) = self.worktree(place::worktree_around(project.folder())?).as_ref().ok()?;
         Some(worktree.tracked_part(now))
@@ -66,7 +66,7 @@ impl Assessor<'_> {
         };
         match changes {
             Some(files) if files.is_empty() => None,
-            // If git can't tell, they may have.
+            // If git can't compare the files, they count as changed.
             changes => Some(changes.unwrap_or_default()),
         }
     }

@@ -3,6 +3,7 @@
 mod release;
 
 use serde::Serialize;
+use tenure_sys::log::LogFailure;
 use tenure_sys::procfs;
 use tenure_sys::sockets::{self, Listener};
 
@@ -77,12 +78,13 @@ impl Attributed {
         }
     }
 
-    /// The process outside Tenure that holds it. This searches them all.
+    /// The process outside Tenure that holds the listener. This searches every process.
     pub fn stranger(&self) -> Option<Pid> {
         owner::find_stranger(self.listener.as_ref()?.inode)
     }
 
-    /// Who holds it, in words. Naming a process outside Tenure takes a `search` of them all.
+    /// Describes who holds the listener. A process outside Tenure is named only with `search`, which reads every
+    /// process.
     pub fn holder(&self, search: bool) -> String {
         match (&self.live, &self.listener) {
             (Some(live), None) => {
@@ -92,7 +94,8 @@ impl Attributed {
                 format!("{} {} of session {}", live.record.kind, live.record.title(), live.record.session)
             }
             (None, Some(listener)) if self.owner == Owner::Unmanaged => {
-                match search.then(|| self.stranger()).flatten() {
+                let pid = if search { self.stranger() } else { None };
+                match pid {
                     Some(pid) => format!(
                         "`{}` (pid {pid}), which Tenure did not start",
                         clip(&procfs::arguments(pid).join(" "), 60)
@@ -110,10 +113,11 @@ impl Attributed {
 
 /// Evidence that is missing shows as a listener whose owner is unknown, never as a free port.
 pub fn inspect(caller: &Caller, port: u16) -> PortState {
-    let Ok(listeners) = sockets::listeners(Some(port)) else {
+    let Some(listeners) = sockets::listeners(Some(port)).log_failure() else {
         return PortState { port, listeners: vec![Attributed::new(None, Owner::Unknown)] };
     };
-    let Ok((store, entries)) = caller.store().and_then(|store| Ok((store, sweep::inventory(store)?))) else {
+    let inventory = caller.store().and_then(|store| Ok((store, sweep::inventory(store)?)));
+    let Some((store, entries)) = inventory.log_failure() else {
         return PortState {
             port,
             listeners: listeners.iter().map(|listener| Attributed::new(Some(listener), Owner::Unknown)).collect(),
@@ -124,7 +128,7 @@ pub fn inspect(caller: &Caller, port: u16) -> PortState {
     let still = if holders.iter().all(|holder| matches!(holder, Holder::Workload { .. })) {
         None
     } else {
-        sockets::listeners(Some(port)).ok()
+        sockets::listeners(Some(port)).log_failure()
     };
     let attributed = listeners.iter().zip(holders).filter_map(|(listener, holder)| match holder {
         Holder::Workload { live, pid } => {
@@ -146,13 +150,15 @@ pub fn inspect(caller: &Caller, port: u16) -> PortState {
     });
     let mut listeners: Vec<_> = attributed.collect();
     if listeners.is_empty() || listeners.iter().any(|listener| listener.live.is_none()) {
-        os::forwarded(port).into_iter().for_each(|forwarded| add_forwarded(&mut listeners, forwarded));
+        for forwarded in os::forwarded(port) {
+            add_forwarded(&mut listeners, forwarded);
+        }
     }
     listeners.extend(out_of_sight.map(|live| Attributed::new(None, Owner::Unknown).of(live, None)));
     PortState { port, listeners }
 }
 
-/// Whatever is behind the engine can't be seen, unless it is a workload's container.
+/// Adds a port that the container engine forwards. Its owner is unknown, unless the container is a workload's.
 fn add_forwarded(listeners: &mut Vec<Attributed>, Forwarded { address, container }: Forwarded) {
     let unknown = Attributed { address, container: Some(container), ..Attributed::new(None, Owner::Unknown) };
     match listeners.iter_mut().find(|listener| listener.address == unknown.address) {

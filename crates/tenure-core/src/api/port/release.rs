@@ -19,7 +19,7 @@ use crate::store::mailbox::{ANSWER_TIMEOUT, Reply, Request};
 
 /// A server's workers may each hold its socket, and turn up one after another.
 const MAX_ROUNDS: usize = 64;
-/// So that a request fits in one message.
+/// This limit keeps a request within one message.
 const TARGETS_PER_REQUEST: usize = 64;
 
 /// Frees the port, or stops nothing and says why. Also returns the port as it was last seen.
@@ -66,14 +66,16 @@ fn check_all_mine(caller: &Caller, state: &PortState) -> Result<()> {
             "cannot release port {port}: it is held by {holder}. Leave it running and use another port (`tenure serve` picks a free one)"
         )));
     }
-    first(Owner::Unknown).map_or(Ok(()), |unknown| {
-        Err(Error::unknown(format!("cannot release port {port}: it is held by {}", unknown.holder(false))))
-    })
+    if let Some(unknown) = first(Owner::Unknown) {
+        return Err(Error::unknown(format!("cannot release port {port}: it is held by {}", unknown.holder(false))));
+    }
+    Ok(())
 }
 
 fn end_holders(caller: &Caller, state: &PortState) -> Result<()> {
     let mut workloads: Vec<Live> = Vec::new();
-    for (live, listener) in state.listeners.iter().filter_map(|listener| Some((listener.live.as_ref()?, listener))) {
+    for listener in &state.listeners {
+        let Some(live) = &listener.live else { continue };
         // Stopping the workload would end the caller itself, or a whole agent, for one stray server.
         if caller.runs_in(&live.record) || (live.owns_session && live.container.is_none()) {
             caller.authorise(format_args!("release port {}", state.port), &live.record.session)?;
@@ -82,7 +84,8 @@ fn end_holders(caller: &Caller, state: &PortState) -> Result<()> {
             workloads.push(live.clone());
         }
     }
-    stop::stop_all(caller, &workloads).map(drop)
+    stop::stop_all(caller, &workloads)?;
+    Ok(())
 }
 
 /// Ends the member of `live` that holds the socket, with its descendants.
@@ -93,14 +96,15 @@ fn end_process(caller: &Caller, live: &Live, held: &Attributed) -> Result<()> {
     let out_of_sight = || Error::unknown("cannot release the port: the listener's process can't be seen from here");
     let members = owner::members_of(live, &entries).ok_or_else(out_of_sight)?;
     let members: Vec<Identity> = members.into_iter().filter_map(Member::identity).collect();
-    // Found again by identity: the number in `held` may have changed hands.
+    // The holder is looked up again, because the PID in `held` may belong to another process by now.
     let inodes = Vec::from_iter(held.listener.as_ref().map(|listener| listener.inode));
     let holdings = owner::holdings_of(store, entry, &entries, &inodes);
     let Some(&root) = members.iter().find(|member| holdings.found.iter().any(|(_, pid)| *pid == member.pid)) else {
         return if holdings.hidden { Err(out_of_sight()) } else { Ok(()) };
     };
     if live.leader == Some(root) && !caller.runs_in(&live.record) {
-        return stop::stop_all(caller, std::slice::from_ref(live)).map(drop);
+        stop::stop_all(caller, std::slice::from_ref(live))?;
+        return Ok(());
     }
     if procfs::ancestors().iter().any(|ancestor| ancestor.identity == root) {
         return Err(Error::failed(format!(
@@ -120,7 +124,12 @@ fn end_process(caller: &Caller, live: &Live, held: &Attributed) -> Result<()> {
 
 /// Where a fence refuses the signal, the workload's keeper sends it.
 fn signal_members(store: &Store, live: &Live, members: &[Identity], signals: &[Signal]) -> io::Result<()> {
-    let refused: Vec<_> = members.iter().copied().filter(|member| process::signal(*member, signals).is_err()).collect();
+    let mut refused = Vec::new();
+    for member in members {
+        if process::signal(*member, signals).is_err() {
+            refused.push(*member);
+        }
+    }
     for targets in refused.chunks(TARGETS_PER_REQUEST) {
         let request = Request::Signal { targets: targets.to_vec(), signals: signals.to_vec() };
         if let Some(Reply::Refused(why)) = store.ask(&live.address(), request, Some(ANSWER_TIMEOUT))? {

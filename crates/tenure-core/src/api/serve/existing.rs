@@ -101,13 +101,13 @@ pub fn check(caller: &Caller, mut served: Served) -> Result<Served> {
     Ok(served)
 }
 
-/// Puts the address that it has now in its record, and fails if it has given that up. `None` if it is not up.
+/// Updates the record with the service's current address, and fails if it no longer listens. `None` if it is not up.
 pub(in crate::api) fn check_address(caller: &Caller, served: &mut Served, is_new: bool) -> Result<Option<Live>> {
     let entry = if served.is_up() { caller.store()?.entry(&served.record.id)? } else { None };
     let Some(live) = entry.map(|entry| entry.live) else { return Ok(None) };
     // The record of a start that has only just returned has the address that the keeper saw.
     if served.existed {
-        match listening::wait(caller, &live, listening::BRIEFLY, false)?.presence {
+        match listening::wait(caller, &live, listening::SHORT_TIMEOUT, false)?.presence {
             Presence::Closed(_) => return Err(listening::closed(&live)),
             presence => presence.apply_to(&mut served.record),
         }

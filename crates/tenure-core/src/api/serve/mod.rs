@@ -7,6 +7,7 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use tenure_sys::handover::Child;
+use tenure_sys::log::LogFailure;
 use tenure_sys::{clock, process};
 
 pub(super) use self::existing::{another_command, check_address};
@@ -27,7 +28,7 @@ use crate::store::log::{self, LogReader};
 use crate::store::mailbox::{Reply, Request};
 use crate::store::services::{PortHold, ServiceFolder};
 
-pub(super) const PROGRESS_EVERY: Duration = Duration::from_millis(250);
+pub(super) const PROGRESS_INTERVAL: Duration = Duration::from_millis(250);
 const TAIL_LINES: usize = 20;
 const TAIL_BYTES: usize = 8 * 1024;
 
@@ -38,9 +39,9 @@ pub struct Served {
     pub record: Record,
     /// The end of the output of a generation that failed.
     pub log_tail: String,
-    /// It was live already, and nothing was started.
+    /// The service was live already, and nothing was started.
     pub existed: bool,
-    /// Set when the generation failed and its keeper will try another.
+    /// Why the generation failed, if its keeper will try another.
     pub setback: Option<String>,
 }
 
@@ -61,7 +62,7 @@ pub struct Start<'a> {
     plan: Plan,
     folder: ServiceFolder,
     hold: Option<PortHold>,
-    _turn: File,
+    _lock: File,
 }
 
 /// Waits for any other caller that is starting this name here. `plan` is of a service, and authorised.
@@ -72,7 +73,7 @@ pub(super) fn prepare<'a>(caller: &'a Caller, mut plan: Plan) -> Result<Prepared
         return Err(Error::usage("a service needs a name"));
     };
     let folder = store.service_folder(&plan.session, &name, plan.place.as_ref());
-    let turn = folder.take_turn().cannot(format_args!("start {name}"))?;
+    let lock = folder.take_turn().cannot(format_args!("start {name}"))?;
     for live in sweep::inventory(store)?.into_iter().map(|entry| entry.live) {
         let record = &live.record;
         if record.kind != Kind::Service || record.session != plan.session || record.name.as_ref() != Some(&name) {
@@ -93,15 +94,18 @@ pub(super) fn prepare<'a>(caller: &'a Caller, mut plan: Plan) -> Result<Prepared
         )));
     }
     // A strict port is offered even if it looks taken: the server may bind another address, or share it.
-    let (port, hold) = match service.port.filter(|_| service.strict_port) {
-        Some(port) => (port, store.hold_port(port).cannot("reserve a port")?),
-        None => allocate::reserve(store, &folder, service.port).map(|hold| (hold.port, Some(hold)))?,
+    let (port, hold) = match service.port {
+        Some(port) if service.strict_port => (port, store.hold_port(port).cannot("reserve a port")?),
+        _ => {
+            let hold = allocate::reserve(store, &folder, service.port)?;
+            (hold.port, Some(hold))
+        }
     };
-    offer(&mut plan, Some(port));
-    Ok(Prepared::New(Box::new(Start { store, plan, folder, hold, _turn: turn })))
+    set_offered_port(&mut plan, Some(port));
+    Ok(Prepared::New(Box::new(Start { store, plan, folder, hold, _lock: lock })))
 }
 
-fn offer(plan: &mut Plan, port: Option<u16>) {
+fn set_offered_port(plan: &mut Plan, port: Option<u16>) {
     if let Some(service) = &mut plan.spec.service {
         service.port = port;
     }
@@ -110,11 +114,15 @@ fn offer(plan: &mut Plan, port: Option<u16>) {
     }
 }
 
-/// Asks the keeper, which may know of an end that is not in the state yet. `None` if the service is now gone.
+/// Waits until a live service is ready. It asks the keeper, which may know of an end that is not in the state file yet.
+/// `None` if the service is now gone.
 pub(super) fn join(store: &Store, existing: &Live) -> Result<Option<Served>> {
     let (title, log) = (existing.record.title(), lease::new_output(store, &existing.record));
     match store.ask_until_ready(existing, Request::AwaitReady, &|| false).cannot(format_args!("reach {title}"))? {
-        Some(Reply::Ending) | None => guard::stop::await_record(store, existing, None).map(|_| None),
+        Some(Reply::Ending) | None => {
+            guard::stop::await_record(store, existing, None)?;
+            Ok(None)
+        }
         reply => Ok(Some(Served { existed: true, ..lease::after_reply(store, existing, reply, log)? })),
     }
 }
@@ -127,7 +135,7 @@ impl<'a> Start<'a> {
 
     /// Takes a fuller plan of the same service. The port stays.
     pub(super) fn with_plan(self, mut plan: Plan) -> Self {
-        offer(&mut plan, self.port());
+        set_offered_port(&mut plan, self.port());
         Self { plan, ..self }
     }
 
@@ -135,24 +143,24 @@ impl<'a> Start<'a> {
     /// [`launch::own_command`]. `progress` gets the time so far and the latest line of output.
     pub fn launch(self, command: Command, progress: &mut dyn FnMut(Duration, &str)) -> Result<Served> {
         let (began, mut starting) = (clock::awake(), self.begin(command)?);
-        while !starting.launched.has_record(PROGRESS_EVERY) {
+        while !starting.launched.has_record(PROGRESS_INTERVAL) {
             progress(clock::awake() - began, &starting.output.latest_line());
         }
         let (served, front) = starting.finish()?;
         if let Some(mut front) = front {
             // A caller that lives on must not collect a zombie for each service.
-            let _ = std::thread::Builder::new().stack_size(64 * 1024).spawn(move || front.wait());
+            std::thread::Builder::new().stack_size(64 * 1024).spawn(move || front.wait()).log_failure();
         }
         Ok(served)
     }
 
     /// [`Self::launch`] for a caller that waits for several.
     pub(super) fn begin(self, mut command: Command) -> Result<Starting<'a>> {
-        let Self { store, plan, folder, hold, _turn } = self;
+        let Self { store, plan, folder, hold, _lock } = self;
         log::LogWriter::open(&folder).cannot("open the service's log")?;
-        let (output, id) = (Output::new(LogReader::from_end(&folder).ok()), plan.id.clone());
+        let (output, id) = (Output::new(LogReader::from_end(&folder).log_failure()), plan.id.clone());
         command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
-        Ok(Starting { store, id, launched: launch::launch(command, plan, Ok(store), hold)?, output, _turn })
+        Ok(Starting { store, id, launched: launch::launch(command, plan, Ok(store), hold)?, output, _lock })
     }
 }
 
@@ -162,7 +170,7 @@ pub(super) struct Starting<'a> {
     id: Id,
     pub launched: Launched,
     pub output: Output,
-    _turn: File,
+    _lock: File,
 }
 
 impl Starting<'_> {
@@ -176,7 +184,7 @@ impl Starting<'_> {
                 Some(front),
             ));
         }
-        let _ = front.wait();
+        front.wait().log_failure();
         backend::tidy_after(self.store, &[self.id]);
         Ok((Served { record: record?, log_tail: self.output.tail(), existed: false, setback: None }, None))
     }
@@ -193,7 +201,7 @@ impl Output {
         Self { reader, latest: Vec::new() }
     }
 
-    /// For a service that has ended by the time anybody asks.
+    /// Reads the log from its start, for a service that has ended already.
     pub fn of_ended(store: &Store, record: &Record) -> Self {
         Self::new(store.folder_of(record).and_then(|folder| LogReader::from_start(&folder).ok()))
     }
@@ -203,14 +211,18 @@ impl Output {
     }
 
     pub fn tail(&mut self) -> String {
-        self.latest.extend(self.reader.as_mut().and_then(|reader| reader.read_new().ok()).unwrap_or_default());
+        if let Some(reader) = &mut self.reader
+            && let Some(output) = reader.read_new().log_failure()
+        {
+            self.latest.extend(output);
+        }
         self.latest.drain(..self.latest.len().saturating_sub(TAIL_BYTES));
         let text = String::from_utf8_lossy(log::tail(&self.latest, TAIL_LINES));
         text.split_inclusive('\n').filter(|line| !line.starts_with("tenure: generation ")).collect()
     }
 }
 
-/// A warning for a caller in something that will end, and can't grant a lease.
+/// A warning if the caller runs inside something that can't grant a lease, so that the service would end with it.
 pub fn lease_warning(caller: &Caller) -> Option<String> {
     backend::os::lease_warning(caller.store().ok()?, caller.scope(), &caller.enclosing)
 }

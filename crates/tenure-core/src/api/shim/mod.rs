@@ -1,4 +1,4 @@
-//! The user's folder of shims, and the times that one ran its program outside its slice.
+//! The user's folder of shims, and their misses. A miss is a time that a shim ran its program outside its slice.
 
 pub mod run;
 
@@ -8,6 +8,8 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
+
+use tenure_sys::log::LogFailure;
 
 use super::caller::Caller;
 use super::list;
@@ -45,7 +47,7 @@ impl Places {
 
     pub fn installed(&self) -> Result<BTreeMap<Program, Terms>> {
         let names = names_in(&self.folder).cannot(format_args!("list {}", self.folder.display()))?;
-        let terms = |name: &String| shim::terms_in(&start_of(&self.folder.join(name))?);
+        let terms = |name: &String| shim::terms_in(&read_head(&self.folder.join(name))?);
         Ok(names.iter().filter_map(|name| Some((name.parse().ok()?, terms(name)?))).collect())
     }
 
@@ -53,25 +55,28 @@ impl Places {
         names_in(&self.misses).unwrap_or_default().into_iter().filter_map(|name| {
             let path = self.misses.join(&name);
             let time = Timestamp::at(fs::metadata(&path).ok()?.modified().ok()?);
-            Some((name.parse().ok()?, Miss { time, reason: start_of(&path)?.trim().into() }))
+            Some((name.parse().ok()?, Miss { time, reason: read_head(&path)?.trim().into() }))
         })
     }
 }
 
 fn note_miss(name: &str, reason: &Error) {
     if let (Ok(places), Ok(program)) = (Places::find(), name.parse::<Program>()) {
-        let _ = store::replace(&places.misses.join(program.as_str()), clip(&reason.to_string(), 250).as_bytes());
+        store::replace(&places.misses.join(program.as_str()), clip(&reason.to_string(), 250).as_bytes()).log_failure();
     }
 }
 
-fn start_of(path: &Path) -> Option<String> {
+fn read_head(path: &Path) -> Option<String> {
+    if !path.is_file() {
+        return None;
+    }
     let mut start = Vec::new();
-    path.is_file().then(|| File::open(path))?.ok()?.take(1024).read_to_end(&mut start).ok()?;
+    File::open(path).ok()?.take(1024).read_to_end(&mut start).log_failure()?;
     Some(String::from_utf8_lossy(&start).into_owned())
 }
 
 fn is_shim(path: &Path) -> bool {
-    start_of(path).is_some_and(|start| start.starts_with(shim::HEAD))
+    read_head(path).is_some_and(|start| start.starts_with(shim::HEAD))
 }
 
 #[derive(Debug, Serialize)]
@@ -114,19 +119,29 @@ pub fn install(places: &Places, programs: &[Program], terms: &Terms) -> Result<(
     Ok(())
 }
 
-/// Removes these shims, or none if one is missing. A program with only a noted miss loses that.
+/// Removes these shims and their noted misses. Nothing is removed if one of the programs has neither.
 pub fn remove(places: &Places, programs: &[Program]) -> Result<()> {
     let files = |program: &Program| {
         let (shim, miss) = (places.folder.join(program.as_str()), places.misses.join(program.as_str()));
-        Vec::from_iter([is_shim(&shim).then_some(shim), miss.exists().then_some(miss)].into_iter().flatten())
+        let mut files = Vec::new();
+        if is_shim(&shim) {
+            files.push(shim);
+        }
+        if miss.exists() {
+            files.push(miss);
+        }
+        files
     };
     if let Some(missing) = programs.iter().find(|program| files(program).is_empty()) {
         return Err(Error::failed(format!("there is no shim for {missing}; `tenure shim list` shows them")));
     }
-    programs.iter().flat_map(files).try_for_each(|file| match fs::remove_file(&file) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-        removed => removed.cannot(format_args!("remove {}", file.display())),
-    })
+    for file in programs.iter().flat_map(files) {
+        match fs::remove_file(&file) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+            removed => removed.cannot(format_args!("remove {}", file.display()))?,
+        }
+    }
+    Ok(())
 }
 
 fn recorded_miss(record: &Record) -> Option<(Program, Miss)> {

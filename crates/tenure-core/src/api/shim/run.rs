@@ -1,4 +1,4 @@
-//! What a shim does: run the real program in its slice, once, and at worst without it.
+//! What a shim does. It runs the real program exactly once: in its slice if it can, and otherwise outside it.
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::process::CommandExt;
@@ -24,7 +24,7 @@ use crate::plan::Plan;
 use crate::stderr::say;
 use crate::store::live::Live;
 
-const TRAIL: &str = "TENURE_SHIM";
+const TRAIL_VARIABLE: &str = "TENURE_SHIM";
 
 /// The programs of this name, in the order of `PATH`.
 pub(super) fn on_path(name: &OsStr) -> impl Iterator<Item = PathBuf> {
@@ -39,11 +39,12 @@ pub(super) fn on_path(name: &OsStr) -> impl Iterator<Item = PathBuf> {
 /// Returns only if the program can't be run at all, with the exit code that a shell gives that.
 pub fn run(terms: &Terms, session: Option<SessionName>, mut command: Vec<OsString>) -> u8 {
     let name = Path::new(&command[0]).file_name().unwrap_or_default().to_string_lossy().into_owned();
-    let candidates: Vec<_> = match command[0].as_encoded_bytes().contains(&b'/') {
-        true => vec![PathBuf::from(&command[0])],
-        false => on_path(&command[0]).filter(|path| !is_shim(path)).collect(),
+    let candidates: Vec<_> = if command[0].as_encoded_bytes().contains(&b'/') {
+        vec![PathBuf::from(&command[0])]
+    } else {
+        on_path(&command[0]).filter(|path| !is_shim(path)).collect()
     };
-    let inherited = std::env::var(TRAIL).ok();
+    let inherited = std::env::var(TRAIL_VARIABLE).ok();
     let earlier = inherited.as_deref().and_then(|text| Trail::read(text, &name));
     let Some(trail) = Trail::next(earlier, process::own_pid(), candidates.len()) else {
         say(format_args!("cannot run '{name}': not found on PATH, apart from shims and wrappers that lead to them"));
@@ -54,7 +55,7 @@ pub fn run(terms: &Terms, session: Option<SessionName>, mut command: Vec<OsStrin
 
     match plan(terms, session, &name, &command, inherited.is_some()) {
         Ok(Some((mut plan, caller))) => {
-            plan.environment.set(TRAIL, trail);
+            plan.environment.set(TRAIL_VARIABLE, trail);
             front::run_front(&plan, caller.store, Attachments::default())
         }
         Ok(None) => {}
@@ -64,7 +65,7 @@ pub fn run(terms: &Terms, session: Option<SessionName>, mut command: Vec<OsStrin
         }
     }
     let mut program = Command::new(&command[0]);
-    spawn::as_inherited(program.args(&command[1..]).env(TRAIL, trail));
+    spawn::as_inherited(program.args(&command[1..]).env(TRAIL_VARIABLE, trail));
     let error = program.exec();
     say(format_args!("cannot run '{}': {error}", command[0].display()));
     if error.kind() == std::io::ErrorKind::NotFound { 127 } else { 126 }
@@ -84,14 +85,14 @@ fn plan(
         return Ok(None);
     }
     let caller = Caller::identify(session)?;
-    // Without a state folder there is no record of the enclosing workloads, and the variable must do.
-    if is_served(terms, is_placed, &caller.enclosing) || (caller.store.is_err() && came_through_shim) {
+    // Without a state folder the enclosing workloads are not known, so `TENURE_SHIM` is the only sign of an outer shim.
+    if is_already_handled(terms, is_placed, &caller.enclosing) || (caller.store.is_err() && came_through_shim) {
         return Ok(None);
     }
     if let Err(why) = &caller.store {
         note_miss(name, why);
     }
-    // Front could not go without these, and by then it would be too late to run the program by itself.
+    // The front needs both of these. If it found one missing, it would be too late to run the program without Tenure.
     procfs::own_stat().and_then(|_| process::check_single_threaded()).cannot("watch processes")?;
     let spec = Spec {
         labels: [(PROGRAM_LABEL.into(), name.into()), (SLICE_LABEL.into(), terms.slice.to_string())].into(),
@@ -100,7 +101,7 @@ fn plan(
         fail_open: true,
         ..Spec::new(command.to_vec())
     };
-    // Whoever typed `cargo` asked for no time limit, and for nothing that could be refused.
+    // The user has typed only a command such as `cargo`, so no default may add a timeout or get the run refused.
     let settings = Settings {
         timeout: Some(Duration::ZERO),
         backend: Some(None),
@@ -112,8 +113,9 @@ fn plan(
     Ok(Some((crate::api::run::plan(&caller, settings.apply_with_defaults(spec)?)?, caller)))
 }
 
-/// A slice that an outer shim has missed would only be missed again.
-fn is_served(terms: &Terms, is_placed: bool, enclosing: &[Live]) -> bool {
+/// Whether the enclosing workloads already give what the shim asks for. A slice that an outer shim has tried counts,
+/// because a second try would fail in the same way.
+fn is_already_handled(terms: &Terms, is_placed: bool, enclosing: &[Live]) -> bool {
     let records = || enclosing.iter().map(|live| &live.record);
     let was_tried = records().any(|record| record.labels.get(SLICE_LABEL).is_some_and(|it| it == terms.slice.as_str()));
     let holds = |name: &Name| records().any(|record| record.slot.as_ref().is_some_and(|held| held.name == *name));

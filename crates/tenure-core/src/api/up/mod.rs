@@ -1,9 +1,9 @@
 //! `up` and `down`: the services of a `tenure.toml`, in the order of their needs.
 
-mod flight;
+mod pending;
 mod running;
-pub(super) mod standing;
 mod step;
+pub(super) mod step_status;
 mod unit;
 mod update;
 
@@ -28,7 +28,7 @@ use crate::store::live::Live;
 use crate::workspace::place;
 
 pub struct Request<'a> {
-    /// These and what they need. None means the whole file.
+    /// The entries to bring up, with all that they need. An empty list means the whole file.
     pub names: &'a [Name],
     pub verb: Verb,
 }
@@ -51,7 +51,7 @@ impl Request<'_> {
 }
 
 pub enum Event<'a> {
-    /// Every quarter of a second, with the latest line of output of one of them.
+    /// This comes every quarter of a second, with the latest line of output of one of the entries that are starting.
     Waiting {
         names: &'a [&'a str],
         waited: Duration,
@@ -71,7 +71,7 @@ pub enum Failure {
     /// A service that was ready, and has ended since.
     Died(Box<Served>),
     Error(crate::model::error::Error),
-    /// The caller should now die of it.
+    /// A signal interrupted the call. The caller should now exit by that signal.
     Interrupted(Signal),
 }
 
@@ -86,7 +86,12 @@ pub struct Upped {
 ///
 /// It leaves no thread behind, so the caller may go on to become a front. The fronts of the new
 /// services stay its children.
-pub fn up(caller: &Caller, project: &Project, request: &Request<'_>, tell: &mut dyn FnMut(Event<'_>)) -> Result<Upped> {
+pub fn up(
+    caller: &Caller,
+    project: &Project,
+    request: &Request<'_>,
+    on_event: &mut dyn FnMut(Event<'_>),
+) -> Result<Upped> {
     let selected = project.select(request.names)?;
     // A mistake in an entry starts nothing. `with` need not be able to start what is live already.
     let live = if request.verb == Verb::Up { Vec::new() } else { live_in_place(caller, project)? };
@@ -97,13 +102,13 @@ pub fn up(caller: &Caller, project: &Project, request: &Request<'_>, tell: &mut 
             Draft::new(caller, project, definition)?;
         }
     }
-    let _turn = take_turn(caller, project)?;
-    running::run(caller, project, request, &selected, tell)
+    let _lock = lock_project(caller, project)?;
+    running::run(caller, project, request, &selected, on_event)
 }
 
-/// One `up` at a time in a session and place: a second would build on services that the first may take back.
-fn take_turn(caller: &Caller, project: &Project) -> Result<Option<File>> {
-    // The `up` that has the turn may be waiting for the step or the `with` that this caller runs in.
+/// Allows one `up` at a time in a session and place. A second would rely on services that the first stops if it fails.
+fn lock_project(caller: &Caller, project: &Project) -> Result<Option<File>> {
+    // The `up` that holds the lock may be waiting for the step or the `with` that this caller runs in.
     let is_awaited = |record: &Record| record.labels.contains_key(CONFIG_LABEL) || !record.attribution.is_empty();
     if caller.enclosing.iter().any(|live| is_awaited(&live.record)) {
         return Ok(None);
@@ -133,12 +138,12 @@ fn restart_after_steps(caller: &Caller, project: &Project, service: &Name) -> Re
     let is_it = |served: &Served| served.record.name.as_ref() == Some(service);
     let mut restarted = None;
     let request = Request { names: std::slice::from_ref(service), verb: Verb::Restart };
-    let upped = up(caller, project, &request, &mut |event| match event {
+    let result = up(caller, project, &request, &mut |event| match event {
         Event::Up(served) if is_it(served) => restarted = Some(served.clone()),
         Event::Note(note) => caller.warn(note.into()),
         Event::Up(_) | Event::Waiting { .. } | Event::Busy => {}
     })?;
-    match upped.failure {
+    match result.failure {
         None => Ok(restarted),
         Some(Failure::Start(served) | Failure::Died(served)) if is_it(&served) => Ok(Some(*served)),
         Some(Failure::Start(other) | Failure::Died(other)) => {
@@ -159,7 +164,7 @@ pub fn down(caller: &Caller, project: &Project) -> Result<Vec<Record>> {
         record.labels.contains_key(CONFIG_LABEL) || (is_named && record.kind == Kind::Service)
     };
     let place = project.place();
-    // One whose guards had died is settled on the way, and may have left processes.
+    // A service whose guards have died is settled first. Its record is returned too, since it may have left processes.
     let mut records = sweep::settle_abandoned(caller.store()?, None)?.settled;
     records.retain(|record| {
         let is_here = place::of_record(record).is_some_and(|theirs| theirs.is_same(&place));
@@ -186,10 +191,13 @@ pub(super) fn live_in_place(caller: &Caller, project: &Project) -> Result<Vec<Li
     Ok(live)
 }
 
-/// Each goes before what it needs. One that can't be stopped does not spare the rest.
+/// Stops each service before those that it needs. If one can't be stopped, the rest are still stopped.
 fn stop_in_order(caller: &Caller, project: &Project, mut live: Vec<Live>) -> Result<Vec<Record>> {
     let depth = |live: &Live| live.record.name.as_ref().and_then(|name| project.depth(name)).unwrap_or(usize::MAX);
     live.sort_by_key(|live| Reverse(depth(live)));
-    let waves: Vec<_> = live.chunk_by(|a, b| depth(a) == depth(b)).map(|wave| stop::stop_all(caller, wave)).collect();
-    Ok(waves.into_iter().collect::<Result<Vec<_>>>()?.concat())
+    let mut results = Vec::new();
+    for wave in live.chunk_by(|a, b| depth(a) == depth(b)) {
+        results.push(stop::stop_all(caller, wave));
+    }
+    Ok(results.into_iter().collect::<Result<Vec<_>>>()?.concat())
 }

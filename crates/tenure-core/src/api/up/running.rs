@@ -6,17 +6,18 @@ use std::time::Duration;
 use tenure_sys::clock;
 use tenure_sys::fd::{self, AsFd};
 use tenure_sys::interrupts::Interrupts;
+use tenure_sys::log::LogFailure;
 
-use super::flight::Flight;
-use super::standing::{self, Context, Inputs};
+use super::pending::Pending;
 use super::step::Step;
+use super::step_status::{self, Context, Inputs};
 use super::unit::{self, Addresses, Draft, Unit, Work};
 use super::update::Updater;
 use super::{Event, Failure, Request, Upped, Verb, live_in_place, stop_in_order};
 use crate::api::caller::Caller;
 use crate::api::config::{Definition, Project};
 use crate::api::fresh::Assessor;
-use crate::api::serve::{self, Output, PROGRESS_EVERY, Served};
+use crate::api::serve::{self, Output, PROGRESS_INTERVAL, Served};
 use crate::model::error::{Cannot, Error, Result};
 use crate::model::fresh::{Demand, Remedy};
 use crate::model::names::{Id, Name};
@@ -29,24 +30,24 @@ struct Running<'a, 't> {
     selected: &'a [&'a Definition],
     interrupts: Interrupts,
     waiting: Vec<Unit<'a>>,
-    flights: Vec<(&'a Name, Flight<'a>)>,
-    /// What each step in flight was started with.
+    pending: Vec<(&'a Name, Pending<'a>)>,
+    /// What each running step was started with.
     inputs: BTreeMap<&'a Name, Inputs>,
     /// The entries that are up or done.
     reached: BTreeSet<Name>,
     records: BTreeMap<Name, Record>,
     addresses: Addresses,
-    /// Who was given each service's address.
-    told: BTreeMap<&'a Name, &'a Name>,
+    /// For each service, an entry that was given its address.
+    address_given_to: BTreeMap<&'a Name, &'a Name>,
     /// The services that were not live at first, and what has been restarted or run.
     missing: BTreeSet<Name>,
     restarted: BTreeSet<Name>,
     /// The live services that were stale at first, of those for which that decides whether a step runs.
     stale: BTreeSet<Name>,
-    /// What a failure takes back.
+    /// The services that this call has started, which a failure stops again.
     started: BTreeSet<Id>,
     failure: Option<Failure>,
-    tell: &'t mut dyn FnMut(Event<'_>),
+    on_event: &'t mut dyn FnMut(Event<'_>),
 }
 
 pub(super) fn run<'a>(
@@ -54,14 +55,14 @@ pub(super) fn run<'a>(
     project: &'a Project,
     request: &'a Request<'a>,
     selected: &'a [&'a Definition],
-    tell: &mut dyn FnMut(Event<'_>),
+    on_event: &mut dyn FnMut(Event<'_>),
 ) -> Result<Upped> {
     let (waiting, addresses) = unit::prepare(caller, project, selected, request.verb)?;
     let is_missing = |unit: &&Unit<'_>| matches!(unit.work, Work::Service(_));
     let missing = waiting.iter().filter(is_missing).map(|unit| unit.definition.name.clone()).collect();
     let stale = stale_after_steps(caller, project, request, &waiting)?;
     let interrupts = Interrupts::catch().cannot("watch for Ctrl-C")?;
-    let (flights, inputs, reached, records, told, restarted, started) = Default::default();
+    let (pending, inputs, reached, records, address_given_to, restarted, started) = Default::default();
     let mut up = Running {
         caller,
         project,
@@ -69,26 +70,29 @@ pub(super) fn run<'a>(
         selected,
         interrupts,
         waiting,
-        flights,
+        pending,
         inputs,
         reached,
         records,
         addresses,
-        told,
+        address_given_to,
         missing,
         restarted,
         stale,
         started,
         failure: None,
-        tell,
+        on_event,
     };
     up.bring_all_up();
-    for finishing in [Running::follow_moved_addresses, Running::check_all_still_up] {
-        if up.failure.is_none()
-            && let Err(error) = finishing(&mut up)
-        {
-            up.fail(Failure::Error(error));
-        }
+    if up.failure.is_none()
+        && let Err(error) = up.follow_moved_addresses()
+    {
+        up.fail(Failure::Error(error));
+    }
+    if up.failure.is_none()
+        && let Err(error) = up.check_all_still_up()
+    {
+        up.fail(Failure::Error(error));
     }
     up.take_interrupts();
     up.finish()
@@ -117,18 +121,18 @@ fn stale_after_steps(
 impl<'a> Running<'a, '_> {
     fn bring_all_up(&mut self) {
         let began = clock::awake();
-        let mut next_progress = began + PROGRESS_EVERY;
+        let mut next_progress = began + PROGRESS_INTERVAL;
         self.start_all_that_can();
-        while !self.flights.is_empty() {
-            let flights = self.flights.iter().flat_map(|(_, flight)| flight.sources());
-            let sources: Vec<_> = flights.chain([self.interrupts.as_fd()]).collect();
-            // Everything is looked at below, whatever woke this.
-            let _ = fd::wait_many(&sources, Some(PROGRESS_EVERY));
+        while !self.pending.is_empty() {
+            let pending = self.pending.iter().flat_map(|(_, entry)| entry.descriptors());
+            let sources: Vec<_> = pending.chain([self.interrupts.as_fd()]).collect();
+            // Every source is polled below, so it does not matter which one ended the wait.
+            fd::wait_many(&sources, Some(PROGRESS_INTERVAL)).log_failure();
             self.take_interrupts();
-            self.collect();
+            self.collect_finished();
             self.start_all_that_can();
             if clock::awake() >= next_progress {
-                next_progress = clock::awake() + PROGRESS_EVERY;
+                next_progress = clock::awake() + PROGRESS_INTERVAL;
                 self.show_progress(clock::awake() - began);
             }
         }
@@ -152,23 +156,23 @@ impl<'a> Running<'a, '_> {
     }
 
     fn start(&mut self, Unit { definition, work }: Unit<'a>) -> Result<()> {
-        let flight = match work {
+        let entry = match work {
             Work::Live(served) => {
                 let updated = self.update(definition, &served.record, self.request.demand_on(&definition.name))?;
-                return self.arrive(&definition.name, updated.unwrap_or(*served));
+                return self.record_result(&definition.name, updated.unwrap_or(*served));
             }
             Work::Service(start) => {
                 let mut draft = Draft::new(self.caller, self.project, definition)?;
                 let command = draft.complete(&self.addresses);
-                Flight::Service(Box::new(start.with_plan(draft.plan).begin(command)?))
+                Pending::Service(Box::new(start.with_plan(draft.plan).begin(command)?))
             }
             Work::Step => match self.start_step(definition)? {
-                Some(step) => Flight::Step(Box::new(step)),
+                Some(step) => Pending::Step(Box::new(step)),
                 None => return Ok(()),
             },
         };
-        self.told.extend(definition.references().map(|service| (service, &definition.name)));
-        self.flights.push((&definition.name, flight));
+        self.address_given_to.extend(definition.references().map(|service| (service, &definition.name)));
+        self.pending.push((&definition.name, entry));
         Ok(())
     }
 
@@ -185,31 +189,31 @@ impl<'a> Running<'a, '_> {
             verb: self.request.verb,
         };
         let is_named = self.request.names.contains(name);
-        let standing = standing::of(self.caller, &mut Assessor::new(self.caller)?, &context, definition, is_named)?;
-        if !standing.is_due {
+        let status = step_status::of(self.caller, &mut Assessor::new(self.caller)?, &context, definition, is_named)?;
+        if !status.is_due {
             self.reached.insert(name.clone());
-            if let Some(record) = standing.record {
-                self.arrive(name, Served { record, log_tail: String::new(), existed: true, setback: None })?;
+            if let Some(record) = status.record {
+                self.record_result(name, Served { record, log_tail: String::new(), existed: true, setback: None })?;
             }
             return Ok(None);
         }
-        if let Some(change) = standing.change {
-            (self.tell)(Event::Busy);
+        if let Some(change) = status.change {
+            (self.on_event)(Event::Busy);
             self.caller.inform(format!("running {name} again: {change}"));
         }
         let mut draft = Draft::new(self.caller, self.project, definition)?;
         let command = draft.complete(&self.addresses);
-        standing::forget(self.caller, self.project, name)?;
-        self.inputs.insert(name, standing.inputs);
+        step_status::forget(self.caller, self.project, name)?;
+        self.inputs.insert(name, status.inputs);
         if self.project.declares_any() || self.request.verb != Verb::Up {
             self.restarted.insert(name.clone());
         }
         Step::begin(self.caller.store()?, name, draft.plan, command).map(Some)
     }
 
-    /// Restarts a live service if it is stale. The loop waits meanwhile, and what is in flight goes on by itself.
+    /// Restarts a live service if it is stale. The loop waits meanwhile, and the pending entries go on by themselves.
     fn update(&mut self, definition: &Definition, service: &Record, demand: Demand) -> Result<Option<Served>> {
-        (self.tell)(Event::Busy);
+        (self.on_event)(Event::Busy);
         let is_cancelled = &|| fd::is_ready(&self.interrupts, Duration::ZERO);
         let updater = Updater { caller: self.caller, project: self.project, is_cancelled };
         let updated = updater.update(definition, service, demand, &self.addresses)?;
@@ -219,22 +223,22 @@ impl<'a> Running<'a, '_> {
         Ok(updated)
     }
 
-    fn collect(&mut self) {
-        let mut landed = Vec::new();
-        for (name, flight) in std::mem::take(&mut self.flights) {
-            match flight.land() {
-                Ok(result) => landed.push((name, result)),
-                Err(flight) => self.flights.push((name, flight)),
+    fn collect_finished(&mut self) {
+        let mut finished = Vec::new();
+        for (name, entry) in std::mem::take(&mut self.pending) {
+            match entry.try_finish() {
+                Ok(result) => finished.push((name, result)),
+                Err(entry) => self.pending.push((name, entry)),
             }
         }
-        for (name, result) in landed {
-            if let Err(error) = result.and_then(|served| self.arrive(name, served)) {
+        for (name, result) in finished {
+            if let Err(error) = result.and_then(|served| self.record_result(name, served)) {
                 self.fail(Failure::Error(error));
             }
         }
     }
 
-    fn arrive(&mut self, name: &Name, served: Served) -> Result<()> {
+    fn record_result(&mut self, name: &Name, served: Served) -> Result<()> {
         self.records.insert(name.clone(), served.record.clone());
         if !served.is_up() && (served.record.lease.is_some() || served.record.outcome != Outcome::Succeeded) {
             self.fail(Failure::Start(Box::new(served)));
@@ -242,16 +246,16 @@ impl<'a> Running<'a, '_> {
         }
         self.reached.insert(name.clone());
         if let Some(inputs) = self.inputs.remove(name) {
-            standing::remember(self.caller, self.project, name, inputs, &served.record)?;
+            step_status::remember(self.caller, self.project, name, inputs, &served.record)?;
         }
         if self.missing.contains(name) {
             self.started.insert(served.record.id.clone());
         }
-        (self.tell)(Event::Up(&served));
+        (self.on_event)(Event::Up(&served));
         let Some(actual) = unit::address_of(self.caller.store()?, &served.record) else { return Ok(()) };
         let expected = self.addresses.insert(name.clone(), actual.clone()).filter(|expected| *expected != actual);
         // What was given the old address of a restarted service is itself restarted afterwards.
-        let other = if self.restarted.contains(name) { None } else { self.told.get(name) };
+        let other = if self.restarted.contains(name) { None } else { self.address_given_to.get(name) };
         let Some((expected, other)) = expected.zip(other) else { return Ok(()) };
         let moved =
             format!("{other} was told {} before {name} started, but it listens on {}", expected.url, actual.url);
@@ -260,14 +264,15 @@ impl<'a> Running<'a, '_> {
                 "{moved}: pass $PORT or {{port}} to it, or put it in {other}'s `needs`"
             )));
         }
-        (self.tell)(Event::Note(&moved));
+        (self.on_event)(Event::Note(&moved));
         Ok(())
     }
 
     /// Restarts what refers to a service that this call has moved, which may move that too.
     fn follow_moved_addresses(&mut self) -> Result<()> {
         let updater = Updater { caller: self.caller, project: self.project, is_cancelled: &|| false };
-        // Each at most once, or two servers that pick their own ports would chase each other.
+        // Each service is restarted at most once. Otherwise two servers that pick their own ports would restart each
+        // other for ever.
         let mut followed = BTreeSet::new();
         while self.failure.is_none() {
             let mut behind = updater.with_old_addresses()?;
@@ -281,7 +286,7 @@ impl<'a> Running<'a, '_> {
             let Some((definition, live, _)) = behind.into_iter().next() else { break };
             followed.insert(definition.name.clone());
             if let Some(served) = self.update(definition, &live.record, Demand::IfChanged)? {
-                self.arrive(&definition.name, served)?;
+                self.record_result(&definition.name, served)?;
             }
         }
         Ok(())
@@ -310,11 +315,14 @@ impl<'a> Running<'a, '_> {
             };
             // `with` waits longer for a listener, and has its own warnings.
             if self.request.verb == Verb::Up {
-                services.extend(serve::check_address(self.caller, &mut served, is_new)?.map(|live| (live, is_new)));
+                let live = serve::check_address(self.caller, &mut served, is_new)?;
+                if let Some(live) = live {
+                    services.push((live, is_new));
+                }
             }
             self.records.insert(name, served.record);
         }
-        (self.tell)(Event::Busy);
+        (self.on_event)(Event::Busy);
         Assessor::new(self.caller)?.warn(&services);
         Ok(())
     }
@@ -325,22 +333,29 @@ impl<'a> Running<'a, '_> {
             self.failure = Some(failure);
         }
         self.waiting.clear();
-        for (_, flight) in &self.flights {
-            flight.launched().stop(true);
+        for (_, entry) in &self.pending {
+            entry.launched().stop(true);
         }
     }
 
     fn finish(self) -> Result<Upped> {
-        let Self { caller, project, interrupts, mut records, started, failure, tell, .. } = self;
+        let Self { caller, project, interrupts, mut records, started, failure, on_event, .. } = self;
         drop(interrupts);
         if failure.is_some() {
             let undone = live_in_place(caller, project).and_then(|mut live| {
                 live.retain(|live| started.contains(&live.record.id));
                 stop_in_order(caller, project, live)
             });
-            for record in undone.inspect_err(|error| tell(Event::Note(&error.to_string()))).unwrap_or_default() {
-                tell(Event::Note(&format!("{} is stopped again", record.title())));
-                records.extend(record.name.clone().map(|name| (name, record)));
+            match undone {
+                Ok(stopped) => {
+                    for record in stopped {
+                        on_event(Event::Note(&format!("{} is stopped again", record.title())));
+                        if let Some(name) = record.name.clone() {
+                            records.insert(name, record);
+                        }
+                    }
+                }
+                Err(error) => on_event(Event::Note(&error.to_string())),
             }
         }
         let records = project.services.iter().filter_map(|service| records.remove(&service.name)).collect();
@@ -348,9 +363,9 @@ impl<'a> Running<'a, '_> {
     }
 
     fn show_progress(&mut self, waited: Duration) {
-        let names: Vec<_> = self.flights.iter().map(|(name, _)| name.as_str()).collect();
-        if let Some((_, flight)) = self.flights.first_mut() {
-            (self.tell)(Event::Waiting { names: &names, waited, latest: &flight.latest_line() });
+        let names: Vec<_> = self.pending.iter().map(|(name, _)| name.as_str()).collect();
+        if let Some((_, entry)) = self.pending.first_mut() {
+            (self.on_event)(Event::Waiting { names: &names, waited, latest: &entry.latest_line() });
         }
     }
 }

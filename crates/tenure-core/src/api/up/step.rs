@@ -3,6 +3,7 @@
 use std::process::{Command, Stdio};
 
 use tenure_sys::fd::{self, Pipe};
+use tenure_sys::log::LogFailure;
 
 use crate::api::serve::{Output, Served};
 use crate::guard::launch::{self, Launched};
@@ -28,13 +29,17 @@ impl Step {
         let (pipe, writer) = fd::pipe().cannot("make a pipe")?;
         let second = fd::set_nonblocking(&pipe).and_then(|()| writer.try_clone()).cannot("make a pipe")?;
         command.stdin(Stdio::null()).stdout(writer).stderr(second);
-        let output = Output::new(LogReader::from_end(&folder).ok());
+        let output = Output::new(LogReader::from_end(&folder).log_failure());
         Ok(Self { launched: launch::launch(command, plan, Ok(store), None)?, pipe: Some(pipe), log, output })
     }
 
     /// The last record, if it has come. This does not wait.
     pub fn poll(&mut self) -> Option<Result<Record>> {
-        self.pipe.take_if(|pipe| self.log.copy_from(pipe).is_ok_and(|output| output.is_empty()));
+        if let Some(pipe) = &self.pipe
+            && self.log.copy_from(pipe).is_ok_and(|output| output.is_empty())
+        {
+            self.pipe = None;
+        }
         while self.launched.has_record(std::time::Duration::ZERO) {
             match self.launched.next_record() {
                 Ok(record) if record.outcome == Outcome::Running => {}
@@ -49,7 +54,7 @@ impl Step {
             Some(pipe) => self.log.copy_rest(&pipe),
             None => self.log.end_line(),
         }
-        let _ = self.launched.front.wait();
+        self.launched.front.wait().log_failure();
         Ok(Served { record: record?, log_tail: self.output.tail(), existed: false, setback: None })
     }
 }

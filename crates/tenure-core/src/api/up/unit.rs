@@ -1,13 +1,15 @@
-//! All that `up` settles before anything starts: files, ports, and what is there already.
+//! What `up` works out before anything starts: it reads files, reserves ports, and finds the services that are live.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::process::Command;
 
+use tenure_sys::log::LogFailure;
+
 use super::{Verb, live_in_place};
 use crate::api::caller::Caller;
 use crate::api::config::{Address, Definition, Project, Template};
-use crate::api::defaults::Given;
+use crate::api::defaults::GivenBy;
 use crate::api::serve::{self, Prepared, Served, Start};
 use crate::api::{places, run};
 use crate::guard::launch;
@@ -23,7 +25,7 @@ use crate::store::Store;
 
 pub(super) type Addresses = BTreeMap<Name, Address>;
 
-/// A definition whose files have been read. It holds nothing yet.
+/// A definition whose files have been read. It holds no lock and no port yet.
 pub(super) struct Draft<'a> {
     pub definition: &'a Definition,
     pub plan: Plan,
@@ -37,7 +39,8 @@ pub(super) struct Unit<'a> {
 }
 
 pub(super) enum Work<'a> {
-    /// Whether it is stale is asked when its turn has come, since a step may change its sources.
+    /// The service is live. It is checked for staleness only once its needs are met, since a step may change its
+    /// sources.
     Live(Box<Served>),
     Service(Box<Start<'a>>),
     Step,
@@ -49,7 +52,7 @@ pub(super) fn label(project: &Project) -> String {
 
 impl<'a> Draft<'a> {
     pub fn new(caller: &Caller, project: &Project, definition: &'a Definition) -> Result<Self> {
-        // Before the variables are read, so that an edit in between counts as a change.
+        // The digest is taken before the variables are read, so that an edit in between counts as a change.
         let config = definition.config(tenure_sys::random());
         let (folder, variables) = (definition.folder()?, definition.variables()?);
         let mut plan = plan(caller, project, definition)?;
@@ -71,7 +74,9 @@ impl<'a> Draft<'a> {
         }
         if let Some(origin) = &mut self.plan.origin {
             for name in self.definition.references().filter(|name| **name != self.definition.name) {
-                origin.addresses.extend(addresses.get(name).map(|address| (name.clone(), address.port)));
+                if let Some(address) = addresses.get(name) {
+                    origin.addresses.insert(name.clone(), address.port);
+                }
             }
         }
         let own_port = addresses.get(&self.definition.name).map_or("{port}".into(), |own| own.port.to_string());
@@ -85,7 +90,7 @@ impl<'a> Draft<'a> {
 /// As much of a plan as can be made without the entry's folder and env files.
 fn plan(caller: &Caller, project: &Project, definition: &Definition) -> Result<Plan> {
     let (mut spec, warnings) =
-        definition.settings.clone().complete(Given::ByProject, definition.spec.clone(), project.folder())?;
+        definition.settings.clone().complete(GivenBy::Project, definition.spec.clone(), project.folder())?;
     for warning in warnings {
         caller.warn(warning);
     }
@@ -96,8 +101,11 @@ fn plan(caller: &Caller, project: &Project, definition: &Definition) -> Result<P
 
 /// Where a service listens now, or is expected to.
 pub(super) fn address_of(store: &Store, record: &Record) -> Option<Address> {
-    let live = store.entry(&record.id).ok().flatten().filter(|_| record.kind == Kind::Service);
-    match live.and_then(|entry| presence::address_of(store, &entry.live)) {
+    let found = match store.entry(&record.id).log_failure() {
+        Some(Some(entry)) if record.kind == Kind::Service => presence::address_of(store, &entry.live),
+        _ => None,
+    };
+    match found {
         Some(found) => Some(Address { url: address::url(found), port: found.port() }),
         None => record.port().map(Address::expected),
     }
@@ -109,7 +117,7 @@ pub(super) fn prepare<'a>(
     selected: &[&'a Definition],
     verb: Verb,
 ) -> Result<(Vec<Unit<'a>>, Addresses)> {
-    // Turns are taken in one order, so that two callers never wait for each other.
+    // Every caller takes the services' locks in the order of their names, so that two callers can't deadlock.
     let mut definitions = selected.to_vec();
     definitions.sort_by_key(|definition| &definition.name);
     let (mut units, mut addresses) = (Vec::new(), Addresses::new());
@@ -126,7 +134,9 @@ pub(super) fn prepare<'a>(
             }
             Some(Prepared::New(start)) => (start.port().map(Address::expected), Work::Service(start)),
         };
-        addresses.extend(address.map(|address| (definition.name.clone(), address)));
+        if let Some(address) = address {
+            addresses.insert(definition.name.clone(), address);
+        }
         units.push(Unit { definition, work });
     }
     for definition in selected {
@@ -135,7 +145,7 @@ pub(super) fn prepare<'a>(
     Ok((units, addresses))
 }
 
-/// `up` does not call a service up that runs another command than the file has, unless it is going to replace it.
+/// Fails if the live service runs another command than the file has, unless `up` is going to replace it.
 fn check_command(store: &Store, definition: &Definition, service: &Record) -> Result<()> {
     let Some(live) = store.entry(&service.id)?.map(|entry| entry.live) else { return Ok(()) };
     let is_from_file = places::config_folder(&live).is_some();
@@ -166,7 +176,8 @@ pub(super) fn add_references(
     Ok(())
 }
 
-/// A service that is referred to and not asked for. If it is not live, it will get this port when it starts.
+/// The address of a service that is referred to but not being started. If it is not live, it will get this port when it
+/// starts.
 fn address_for_later(caller: &Caller, project: &Project, name: &Name) -> Result<Address> {
     let (store, live) = (caller.store()?, live_in_place(caller, project)?);
     let mut named = live.iter().filter(|live| live.record.name.as_ref() == Some(name));
@@ -175,10 +186,10 @@ fn address_for_later(caller: &Caller, project: &Project, name: &Name) -> Result<
     }
     let service = project.get(name).and_then(|definition| definition.spec.service.as_ref());
     let folder = store.service_folder(caller.scope(), name, Some(&project.place()));
-    let wish = service.and_then(|service| service.port);
-    let port = match wish.filter(|_| service.is_some_and(|service| service.strict_port)) {
-        Some(port) => port,
-        None => allocate::reserve(store, &folder, wish)?.port,
+    let wanted = service.and_then(|service| service.port);
+    let port = match wanted {
+        Some(port) if service.is_some_and(|service| service.strict_port) => port,
+        _ => allocate::reserve(store, &folder, wanted)?.port,
     };
     folder.remember_port(port);
     Ok(Address::expected(port))

@@ -6,7 +6,7 @@ use super::unit::{self, Addresses, Draft};
 use crate::api::caller::Caller;
 use crate::api::config::{Address, Definition, Project};
 use crate::api::fresh::{Assessor, Refresh, Refreshed};
-use crate::api::serve::{self, PROGRESS_EVERY, Prepared, Served};
+use crate::api::serve::{self, PROGRESS_INTERVAL, Prepared, Served};
 use crate::model::error::Result;
 use crate::model::fresh::Demand;
 use crate::model::names::Name;
@@ -45,11 +45,13 @@ impl Updater<'_> {
             Prepared::Existing(served) => return Ok(*served),
             Prepared::New(start) => start,
         };
-        addresses.extend(start.port().map(|port| (definition.name.clone(), Address::expected(port))));
+        if let Some(port) = start.port() {
+            addresses.insert(definition.name.clone(), Address::expected(port));
+        }
         unit::add_references(self.caller, self.project, definition, &mut addresses)?;
         let command = draft.complete(&addresses);
         let starting = start.with_plan(draft.plan).begin(command)?;
-        while !starting.launched.has_record(PROGRESS_EVERY) {
+        while !starting.launched.has_record(PROGRESS_INTERVAL) {
             if (self.is_cancelled)() {
                 starting.launched.stop(true);
             }

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tenure_sys::environment::Environment;
+use tenure_sys::log::LogFailure;
 use tenure_sys::{clock, process};
 
 use self::survey::Member;
@@ -41,7 +42,7 @@ struct Bound {
 }
 
 impl Wanted {
-    /// Refuses what is wrong whatever is live.
+    /// Refuses a request that is wrong regardless of which services are live.
     pub fn check(&self) -> Result<()> {
         let mut distinct: Vec<&Target> = Vec::new();
         for target in &self.services {
@@ -69,7 +70,7 @@ fn check_variables(names: &[&Name]) -> Result<()> {
     Ok(())
 }
 
-/// Exports the services' URLs, and returns what front needs to watch them.
+/// Exports the services' URLs, and returns what the front needs to watch the services.
 pub fn attach(caller: &Caller, wanted: &Wanted, survey: &Survey, plan: &mut Plan) -> Result<Attachments> {
     let store = caller.store()?;
     check_variables(&survey.members.iter().filter(|it| it.is_named).map(|it| &it.name).collect::<Vec<_>>())?;
@@ -80,12 +81,13 @@ pub fn attach(caller: &Caller, wanted: &Wanted, survey: &Survey, plan: &mut Plan
         caller.warn(line);
     }
     if !survey.tested.is_empty() {
-        // Without the note, `report` only can't say that the code has changed since.
-        let _ = store.note_tested(&plan.session, &plan.id, &survey.tested);
+        // If this fails, the only loss is that `report` can't say whether the code has changed since.
+        store.note_tested(&plan.session, &plan.id, &survey.tested).log_failure();
     }
 
     await_single_thread()?;
-    // Starting the proxy leaves a thread behind, and this process is about to become a front.
+    // The binding runs in a separate process. Starting the proxy leaves a thread behind, and this process must have
+    // only one thread to become a front.
     let bound = Role::Binder.run_apart(|| bind_all(caller, wanted, survey));
     let mut attachments = Attachments::default();
     for (Bound { mut binding, url }, member) in bound.cannot("look for the services")??.into_iter().zip(&survey.members)
@@ -101,7 +103,7 @@ pub fn attach(caller: &Caller, wanted: &Wanted, survey: &Survey, plan: &mut Plan
         } else {
             correct_inherited_variables(&mut plan.environment, store, member);
         }
-        // Tests can write, so they are not sent to a port that is somebody else's.
+        // Tests may change a server's data, so they must not run against a port that is somebody else's.
         if let Some(why) = binding.rejection() {
             attachments.refusal.get_or_insert(Error::failed(format!("cannot run against {name}: {why}")).into());
             binding.attribution = binding.clone().conclude(store);
@@ -111,7 +113,8 @@ pub fn attach(caller: &Caller, wanted: &Wanted, survey: &Survey, plan: &mut Plan
     Ok(attachments)
 }
 
-/// A needed service gets no variables. But those that the caller has for it may be another worktree's.
+/// A service that is only needed gets no variables. Any that the caller has inherited for it may point to another
+/// worktree's service, so they are corrected.
 fn correct_inherited_variables(environment: &mut Environment, store: &Store, member: &Member) {
     let found = presence::address_of(store, &member.service);
     let (url, port) = found.map_or((String::new(), 0), |found| (address::url(found), found.port()));
@@ -155,7 +158,7 @@ fn bind_all(caller: &Caller, wanted: &Wanted, survey: &Survey) -> Result<Vec<Bou
             }
             url = pinned_url.or(binding.address().map(address::url));
         }
-        binding.sources = member.assessment.sources.iter().chain(&member.step_sources).cloned().collect();
+        binding.sources = [member.assessment.sources.as_slice(), &member.step_sources].concat();
         binding.set_freshness(&member.assessment.findings, wanted.fresh);
         all.push(Bound { binding, url });
     }

@@ -13,7 +13,7 @@ use crate::api::find::{self, Target};
 use crate::api::fresh::{Assessment, Assessor, Refresh, Refreshed, Tested};
 use crate::api::serve::Served;
 use crate::api::up::Verb;
-use crate::api::up::standing::{self, Context};
+use crate::api::up::step_status::{self, Context};
 use crate::api::{listening, places, up};
 use crate::model::error::{Cannot, Error, ErrorKind, Result};
 use crate::model::fresh::{Change, Demand, Findings, Remedy};
@@ -31,7 +31,7 @@ const RELOAD_DELAY: Duration = Duration::from_secs(2);
 pub(super) struct Member {
     pub name: Name,
     pub service: Live,
-    /// Otherwise it is only needed by one that is.
+    /// The caller named this service. If not, it is only needed by one that was named.
     pub is_named: bool,
     pub assessment: Assessment,
     /// The sources of its own steps.
@@ -61,7 +61,7 @@ pub struct Survey {
 }
 
 /// The named services of one file and session.
-struct Stack {
+struct Group {
     session: SessionName,
     project: Rc<Project>,
     names: Vec<Name>,
@@ -77,20 +77,20 @@ impl Survey {
     pub fn take(caller: &Caller, wanted: &Wanted) -> Result<Self> {
         let mut survey = Self::default();
         let mut assessor = Assessor::new(caller)?;
-        let mut stacks: Vec<Stack> = Vec::new();
+        let mut groups: Vec<Group> = Vec::new();
         for target in &wanted.services {
             let service = match find::live_service(caller, target, Purpose::Use) {
                 Ok(entry) => entry.live,
                 Err(error) => {
                     let (project, name) = startable(target, error)?;
-                    add_to_stack(&mut stacks, caller.scope(), Rc::new(project), &name);
+                    add_to_group(&mut groups, caller.scope(), Rc::new(project), &name);
                     continue;
                 }
             };
             let project = assessor.project_of(&service)?;
             let Some(member) = survey.add(caller, &mut assessor, service, true)? else { continue };
             match project {
-                Some(project) => add_to_stack(&mut stacks, &member.service.record.session, project, &member.name),
+                Some(project) => add_to_group(&mut groups, &member.service.record.session, project, &member.name),
                 None if is_due(member, wanted) => {
                     let task = Task::Restart(Box::new(member.service.record.clone()));
                     survey.tasks.push(task);
@@ -98,9 +98,9 @@ impl Survey {
                 None => {}
             }
         }
-        for stack in stacks {
-            if survey.add_needs(caller, &mut assessor, &stack, wanted)? {
-                survey.tasks.push(Task::Up { session: stack.session, project: stack.project, names: stack.names });
+        for group in groups {
+            if survey.add_needs(caller, &mut assessor, &group, wanted)? {
+                survey.tasks.push(Task::Up { session: group.session, project: group.project, names: group.names });
             }
         }
         Ok(survey)
@@ -134,16 +134,16 @@ impl Survey {
         self.members.iter().find(|member| member.service.record.id == service.record.id)
     }
 
-    /// Returns whether anything of the stack has to be started, restarted or run.
+    /// Adds what the group's services need. Returns whether anything has to be started, restarted or run.
     fn add_needs(
         &mut self,
         caller: &Caller,
         assessor: &mut Assessor<'_>,
-        stack: &Stack,
+        group: &Group,
         wanted: &Wanted,
     ) -> Result<bool> {
-        let (owner, project) = (caller.working_in(&stack.session), &stack.project);
-        let (selected, live) = (project.select(&stack.names)?, up::live_in_place(&owner, project)?);
+        let (owner, project) = (caller.working_in(&group.session), &group.project);
+        let (selected, live) = (project.select(&group.names)?, up::live_in_place(&owner, project)?);
         let (mut has_work, mut records) = (false, BTreeMap::new());
         for definition in selected.iter().filter(|definition| !definition.is_step()) {
             let is_it =
@@ -184,12 +184,12 @@ impl Survey {
                 stale: none,
                 verb: Verb::With(wanted.demand()),
             };
-            let standing = standing::of(&owner, assessor, &context, step, stack.names.contains(&step.name))?;
-            has_work |= standing.is_due;
-            if let Some(sources) = standing.sources {
+            let status = step_status::of(&owner, assessor, &context, step, group.names.contains(&step.name))?;
+            has_work |= status.is_due;
+            if let Some(sources) = status.sources {
                 self.add_step_sources(project, &step.name, &sources);
             }
-            records.extend(standing.record.map(|record| (step.name.clone(), record)));
+            records.extend(status.record.map(|record| (step.name.clone(), record)));
         }
         Ok(has_work)
     }
@@ -218,7 +218,7 @@ impl Survey {
         }
         for member in &self.members {
             let waited = listening::wait(caller, &member.service, Duration::MAX, member.is_named)?;
-            // Of a named service the verdict says so.
+            // For a named service, the run's verdict reports a closed listener.
             if !member.is_named
                 && let Presence::Closed(address) = waited.presence
             {
@@ -242,8 +242,8 @@ impl Survey {
         }
     }
 
-    /// The files that a service has added to its worktree are no reason for a warning, if it has started
-    /// since `earlier`. An edit during its start is.
+    /// Drops the warning about new files in the worktree of a service that has started since `earlier`, because it has
+    /// probably written them itself. A file that was edited during its start still gets a warning.
     pub fn excuse_new_services(&mut self, earlier: &Self) {
         for member in &mut self.members {
             let marker = |member: &Member| member.service.record.lease.as_ref().map(|lease| lease.marker.clone());
@@ -276,10 +276,10 @@ fn startable(target: &Target, not_found: Error) -> Result<(Project, Name)> {
     }
 }
 
-fn add_to_stack(stacks: &mut Vec<Stack>, session: &SessionName, project: Rc<Project>, name: &Name) {
-    match stacks.iter_mut().find(|stack| stack.session == *session && stack.project.path == project.path) {
-        Some(stack) => stack.names.push(name.clone()),
-        None => stacks.push(Stack { session: session.clone(), project, names: vec![name.clone()] }),
+fn add_to_group(groups: &mut Vec<Group>, session: &SessionName, project: Rc<Project>, name: &Name) {
+    match groups.iter_mut().find(|group| group.session == *session && group.project.path == project.path) {
+        Some(group) => group.names.push(name.clone()),
+        None => groups.push(Group { session: session.clone(), project, names: vec![name.clone()] }),
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use crate::api::doctor::{Check, TRIAL, check};
+use crate::api::doctor::{Check, TRIAL_LIMITS, check};
 use crate::api::slices;
 use crate::backend::cgroup::cgroupfs;
 use crate::backend::systemd::manager::{self, Manager};
@@ -46,7 +46,7 @@ fn try_systemd(store: Option<&Store>) -> io::Result<String> {
 }
 
 fn try_cap(cap: Cap, store: Option<&Store>) -> io::Result<String> {
-    let spec = Spec { limits: TRIAL.only(|other| other == cap), ..Spec::new(Vec::new()) };
+    let spec = Spec { limits: TRIAL_LIMITS.only(|other| other == cap), ..Spec::new(Vec::new()) };
     trial(&spec, store, |_, built| {
         if built.caps().has(cap) {
             Ok(format!("the kernel enforces --{}, on the {} back end", cap.name(), built.backend()))

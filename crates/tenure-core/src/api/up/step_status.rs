@@ -1,10 +1,12 @@
-//! A step's last success, and whether it still stands.
+//! A step's last success, and whether the step has to run again.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::ControlFlow;
 use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
+
+use tenure_sys::log::LogFailure;
 
 use super::Verb;
 use crate::api::caller::Caller;
@@ -32,7 +34,8 @@ pub(in crate::api) struct Inputs {
     sources: Option<Digest>,
     /// The tracked files of its worktree, if it has no `sources`.
     pub worktree: Option<State>,
-    /// A worktree that is made again at the same path may get the same inode, but not the same birth time.
+    /// The birth time of the project's folder. A worktree that is made again at the same path may get the same inode,
+    /// but not the same birth time.
     born: Option<SystemTime>,
     /// When it was first run with these inputs.
     pub since: Timestamp,
@@ -49,7 +52,7 @@ impl Inputs {
 /// The note in a step's folder. It is `None` from the start of a run until that has succeeded.
 pub(in crate::api) type LastSuccess = Option<(Inputs, Record)>;
 
-/// Where a step stands among the entries that one call brings up.
+/// What one call of `up` knows about the entries around a step.
 pub(in crate::api) struct Context<'a> {
     pub project: &'a Project,
     /// The entries that the call is about.
@@ -60,14 +63,14 @@ pub(in crate::api) struct Context<'a> {
     pub missing: &'a BTreeSet<Name>,
     /// The services that this call has restarted, and the steps that it has run.
     pub restarted: &'a BTreeSet<Name>,
-    /// The services that it is going to restart.
+    /// The services that this call is going to restart.
     pub stale: &'a BTreeSet<Name>,
     pub verb: Verb,
 }
 
-pub(in crate::api) struct Standing {
+pub(in crate::api) struct StepStatus {
     pub is_due: bool,
-    /// Of its last run, if that succeeded.
+    /// The record of the step's last run, if that succeeded.
     pub record: Option<Record>,
     /// What has changed since that run, in words.
     pub(super) change: Option<String>,
@@ -86,7 +89,7 @@ pub(in crate::api) fn of(
     context: &Context<'_>,
     step: &Definition,
     is_named: bool,
-) -> Result<Standing> {
+) -> Result<StepStatus> {
     let (project, name) = (context.project, &step.name);
     let folder = folder(caller, project, name)?;
     let scan = scan_sources(caller, project, step, &folder)?;
@@ -149,11 +152,12 @@ pub(in crate::api) fn of(
         globs,
         digest: scan.digest,
     });
-    Ok(Standing { is_due, record, change: change.map(|change| change.to_string()), inputs, sources })
+    Ok(StepStatus { is_due, record, change: change.map(|change| change.to_string()), inputs, sources })
 }
 
-/// The start of something that a step needs, after which the step has to run again. A restarted database may
-/// have lost what the step put in it. But a file that uses neither key may have steps that can't run twice.
+/// When something that a step needs was last started. The step has to run again if that is after its own last run,
+/// because a restarted database may have lost what the step put in it. In a file that uses neither `sources` nor
+/// `reloads`, steps may not be safe to run twice, so only a service's first start counts there.
 fn start_that_counts(project: &Project, needed: &Record) -> Option<Timestamp> {
     match needed.kind {
         _ if project.declares_any() => needed.attempts.last().map(|attempt| attempt.started),
@@ -165,7 +169,11 @@ fn start_that_counts(project: &Project, needed: &Record) -> Option<Timestamp> {
 fn scan_sources(caller: &Caller, project: &Project, step: &Definition, folder: &ServiceFolder) -> Result<Option<Scan>> {
     let Some(globs) = &step.tracked.sources else { return Ok(None) };
     let scan = sources::scan(caller.store()?, folder, project.folder(), globs);
-    if let Some(why) = scan.as_ref().map_or_else(Some, |scan| scan.doubt.as_ref()) {
+    let doubt = match &scan {
+        Ok(scan) => scan.doubt.as_ref(),
+        Err(why) => Some(why),
+    };
+    if let Some(why) = doubt {
         caller.warn(format!("{} runs each time, because its sources can't be compared: {why}", step.name));
     }
     Ok(scan.ok())
@@ -182,7 +190,7 @@ fn compare(then: &Inputs, step: &Definition, scan: Option<&Scan>) -> Option<Chan
     }
 }
 
-/// That release kept no note, so its last run is looked for in the journal.
+/// The first release kept no note for a step, so the step's last run is looked for in the journal.
 fn success_of_first_release(caller: &Caller, project: &Project, step: &Name) -> Result<Option<Record>> {
     let is_of_step = |record: &Record| {
         record.name.as_ref() == Some(step)
@@ -198,7 +206,8 @@ fn success_of_first_release(caller: &Caller, project: &Project, step: &Name) -> 
     Ok(last.filter(|record| record.place.is_none() && record.outcome == Outcome::Succeeded))
 }
 
-/// Before a run. If this failed in silence, an earlier success could outlast a later failure.
+/// Clears the step's last success before a run. A failure here is an error, because that success could otherwise
+/// outlast a later failed run.
 pub(super) fn forget(caller: &Caller, project: &Project, step: &Name) -> Result<()> {
     folder(caller, project, step)?
         .write(Note::Step, &LastSuccess::None)
@@ -207,6 +216,6 @@ pub(super) fn forget(caller: &Caller, project: &Project, step: &Name) -> Result<
 
 pub(super) fn remember(caller: &Caller, project: &Project, step: &Name, inputs: Inputs, record: &Record) -> Result<()> {
     // If this fails, the step only runs once more than it had to.
-    let _ = folder(caller, project, step)?.write(Note::Step, &Some((inputs, record)));
+    folder(caller, project, step)?.write(Note::Step, &Some((inputs, record))).log_failure();
     Ok(())
 }

@@ -9,12 +9,12 @@ use crate::api::serve::{Served, Starting};
 use crate::guard::launch::Launched;
 use crate::model::error::Result;
 
-pub(super) enum Flight<'a> {
+pub(super) enum Pending<'a> {
     Service(Box<Starting<'a>>),
     Step(Box<Step>),
 }
 
-impl Flight<'_> {
+impl Pending<'_> {
     pub fn launched(&self) -> &Launched {
         match self {
             Self::Service(starting) => &starting.launched,
@@ -22,9 +22,16 @@ impl Flight<'_> {
         }
     }
 
-    pub fn sources(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        let pipe = if let Self::Step(step) = self { step.pipe.as_ref() } else { None };
-        pipe.map(AsFd::as_fd).into_iter().chain([self.launched().as_fd()])
+    /// The descriptors that become readable when there is output or a record.
+    pub fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
+        let mut descriptors = Vec::new();
+        if let Self::Step(step) = self
+            && let Some(pipe) = &step.pipe
+        {
+            descriptors.push(pipe.as_fd());
+        }
+        descriptors.push(self.launched().as_fd());
+        descriptors
     }
 
     pub fn latest_line(&mut self) -> String {
@@ -34,8 +41,8 @@ impl Flight<'_> {
         }
     }
 
-    /// The result if it has come, else the flight back.
-    pub fn land(self) -> Result<Result<Served>, Self> {
+    /// Returns the result if it has come, and otherwise gives `self` back. This does not wait for the command.
+    pub fn try_finish(self) -> Result<Result<Served>, Self> {
         match self {
             Self::Service(starting) if starting.launched.has_record(Duration::ZERO) => {
                 Ok(starting.finish().map(|(served, _front)| served))
