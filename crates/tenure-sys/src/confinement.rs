@@ -12,7 +12,7 @@ pub struct Confinement {
     /// The names of its PID, network, mount and user namespaces.
     pub namespaces: Vec<String>,
     pub in_host_pid_namespace: bool,
-    /// Landlock and an ordinary user's seccomp filter both need this, so it shows a fence too.
+    /// Landlock and an unprivileged seccomp filter both need this flag, so it is also set inside Tenure's signal fence.
     pub no_new_privileges: bool,
     pub seccomp_filters: u32,
 }

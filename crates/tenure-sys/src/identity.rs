@@ -12,16 +12,16 @@ pub struct Identity {
     pub start: u64,
 }
 
-/// Where a front is started. It matters where a process can't leave what it was born in.
+/// Where front is started. This matters on Windows, where a process can't leave the job that it was created in.
 #[derive(Debug, Clone, Copy)]
 pub enum StartPlace {
-    /// With its caller.
+    /// Front stays in its caller's job.
     Attached,
-    /// Away from its caller, which is in no workload.
+    /// Front is detached from its caller, which is in no workload.
     Detached,
-    /// Away from its caller, where this keeper itself is.
+    /// Front is detached from its caller, and starts in the jobs that this keeper itself is in.
     Beside(Identity),
-    /// Away from its caller, among this keeper's members.
+    /// Front is detached from its caller, and starts as a member of this keeper's workload.
     Inside(Identity),
 }
 
@@ -32,7 +32,7 @@ pub struct InputPipe {
     pub has_work: bool,
 }
 
-/// Where identities and port numbers mean something.
+/// The boot and the namespaces within which PIDs and port numbers are valid.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Realm {
     pub boot: String,
@@ -46,7 +46,7 @@ impl Realm {
         !self.boot.is_empty() && self.boot == other.boot
     }
 
-    /// Whether all could be read here that was read there.
+    /// Whether the boot and the PID namespace are known here wherever they are known in `other`.
     pub fn knows_as_much_as(&self, other: &Self) -> bool {
         (!self.boot.is_empty() || other.boot.is_empty()) && (self.pid_namespace != 0 || other.pid_namespace == 0)
     }

@@ -5,7 +5,7 @@ use std::path::Path;
 /// Some parsers, and what must hold of whatever they read. A target signals nothing and runs nothing.
 #[derive(Clone, Copy)]
 pub struct Target {
-    /// As `scripts/fuzz` takes it.
+    /// The name that `scripts/fuzz` takes.
     pub name: &'static str,
     /// Inputs to start from.
     pub seeds: &'static [&'static str],
@@ -16,7 +16,9 @@ pub struct Target {
 impl Target {
     pub fn check_seeds(self) {
         let folder = tempfile::TempDir::with_prefix(self.name).unwrap();
-        self.seeds.iter().for_each(|seed| (self.check)(seed.as_bytes(), folder.path()));
+        for seed in self.seeds {
+            (self.check)(seed.as_bytes(), folder.path());
+        }
     }
 }
 

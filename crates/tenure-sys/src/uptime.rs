@@ -5,8 +5,8 @@ use std::time::Duration;
 /// One reading of two clocks that the wall clock does not move.
 #[derive(Debug, Clone, Copy)]
 pub struct Uptime {
-    /// Since boot, with time asleep.
+    /// The time since boot, including time asleep.
     pub total: Duration,
-    /// Since boot, without it.
+    /// The time since boot, not counting time asleep.
     pub awake: Duration,
 }

@@ -17,7 +17,7 @@ fn read(clock: libc::clockid_t) -> Duration {
 /// Here every process has a start value of its own.
 pub const STARTS_ARE_TICKS: bool = false;
 
-/// `mach_absolute_time`. Here the clocks that are called monotonic count sleep.
+/// Reads `mach_absolute_time`, because the clocks that macOS calls monotonic count sleep.
 pub fn awake() -> Duration {
     read(libc::CLOCK_UPTIME_RAW)
 }
@@ -26,7 +26,7 @@ pub fn uptime() -> Uptime {
     Uptime { awake: awake(), total: read(libc::CLOCK_MONOTONIC_RAW) }
 }
 
-/// Now, as the start of a process is given: the unique id of the newest.
+/// The current time, in the unit of the start time of a process. Here that is the unique id of the newest process.
 pub fn ticks() -> u64 {
     procfs::all_pids().into_iter().filter_map(procfs::identity).map(|process| process.start).max().unwrap_or(0)
 }
@@ -39,11 +39,12 @@ impl Alarm {
         kqueue::open().map(Self)
     }
 
-    /// Also clears an alarm that has rung. `None` turns it off.
+    /// Sets the time, and clears an alarm that has already fired. `None` turns the alarm off.
     pub fn set(&self, at: Option<Duration>) -> io::Result<()> {
         // With this flag an interval goes on through sleep (event.h).
         let timer = kqueue::event(libc::EVFILT_TIMER, 0, libc::NOTE_USECONDS | libc::NOTE_MACH_CONTINUOUS_TIME);
-        let _ = kqueue::change(self.as_fd(), libc::kevent { flags: libc::EV_DELETE, ..timer });
+        // This fails if no timer is set, which is expected.
+        kqueue::change(self.as_fd(), libc::kevent { flags: libc::EV_DELETE, ..timer }).ok();
         let Some(left) = at.map(|at| at.saturating_sub(uptime().total)) else { return Ok(()) };
         let data = (left.as_micros() + 1).try_into().map_err(io::Error::other)?;
         kqueue::change(self.as_fd(), libc::kevent { flags: libc::EV_ADD | libc::EV_ONESHOT, data, ..timer })

@@ -19,10 +19,10 @@ use super::{clock, lacks};
 use crate::checked;
 
 pub(crate) const NO_ACCESS: OFlags = OFlags::RDONLY;
-/// A pipe can only raise SIGIO (sys_pipe.c).
+/// [`continue_on_event`] does not work here, because a pipe can only raise SIGIO (sys_pipe.c).
 pub const CAN_CONTINUE: bool = false;
 /// How often the write end of a FIFO is tried.
-const TRY_EVERY: Duration = Duration::from_millis(10);
+const SINK_POLL_INTERVAL: Duration = Duration::from_millis(10);
 /// `select` refuses a timeout of more than some years.
 const LONGEST_WAIT: Duration = Duration::from_secs(86_400);
 
@@ -44,7 +44,9 @@ pub fn create_fifo(path: &Path) -> io::Result<File> {
 fn select(descriptors: &[RawFd], for_writing: bool, timeout: Option<Duration>) -> io::Result<Vec<RawFd>> {
     let bound = descriptors.iter().max().map_or(0, |highest| highest + 1);
     let mut set = vec![FdSetElement::default(); fd_set_num_elements(descriptors.len(), bound)];
-    descriptors.iter().for_each(|fd| fd_set_insert(&mut set, *fd));
+    for fd in descriptors {
+        fd_set_insert(&mut set, *fd);
+    }
     let timeout = timeout.and_then(|timeout| timeout.min(LONGEST_WAIT).try_into().ok());
     let (read, write) = if for_writing { (None, Some(&mut set[..])) } else { (Some(&mut set[..]), None) };
     // SAFETY: the callers hold each descriptor open, and the set has room for the highest.
@@ -77,8 +79,13 @@ pub fn wait_many(sources: &[BorrowedFd<'_>], timeout: Option<Duration>) -> io::R
         let mut ready: Vec<_> =
             sinks.iter().filter(|sink| has_lost_its_readers(***sink)).map(|sink| sink.as_raw_fd()).collect();
         let left = deadline.map(|deadline| deadline.saturating_sub(clock::awake()));
-        let limits = [left, (!sinks.is_empty()).then_some(TRY_EVERY), (!ready.is_empty()).then_some(Duration::ZERO)];
-        ready.extend(select(&readable, false, limits.into_iter().flatten().min())?);
+        let mut limit = left;
+        if !ready.is_empty() {
+            limit = Some(Duration::ZERO);
+        } else if !sinks.is_empty() {
+            limit = Some(left.map_or(SINK_POLL_INTERVAL, |left| left.min(SINK_POLL_INTERVAL)));
+        }
+        ready.extend(select(&readable, false, limit)?);
         if !ready.is_empty() || left == Some(Duration::ZERO) {
             return Ok(sources.iter().map(|source| ready.contains(&source.as_raw_fd())).collect());
         }
@@ -97,7 +104,7 @@ pub(crate) fn open_descriptors() -> Vec<RawFd> {
     super::procfs::own_descriptors()
 }
 
-/// Bits 0 to 2: that standard descriptor is closed.
+/// A mask in which bits 0 to 2 say which standard descriptors are closed.
 pub(crate) fn closed_standard() -> u8 {
     // SAFETY: the call only reads the number.
     (0..3).filter(|fd| unsafe { libc::fcntl(*fd, libc::F_GETFD) } == -1).map(|fd| 1 << fd).sum()

@@ -35,8 +35,9 @@ pub(super) fn take(queue: BorrowedFd<'_>) -> Vec<libc::kevent> {
 }
 
 /// Makes the queue readable.
-pub(super) fn ring(queue: BorrowedFd<'_>) -> io::Result<()> {
-    [0, libc::NOTE_TRIGGER].into_iter().try_for_each(|flags| change(queue, event(libc::EVFILT_USER, 0, flags)))
+pub(super) fn trigger(queue: BorrowedFd<'_>) -> io::Result<()> {
+    change(queue, event(libc::EVFILT_USER, 0, 0))?;
+    change(queue, event(libc::EVFILT_USER, 0, libc::NOTE_TRIGGER))
 }
 
 /// A queue that is made anew in the child of a fork, where the old number is no longer its own.
@@ -49,7 +50,7 @@ impl Renewable {
 
     pub fn get(&self, renew: impl FnOnce() -> io::Result<OwnedFd>) -> BorrowedFd<'_> {
         if self.0.get().0 != process::own_pid() {
-            // A guard that can't hear is better dead: the other one then cleans up.
+            // A guard with no queue would miss its events. It exits, so that the other guard cleans up.
             let Ok(queue) = renew() else { process::exit_now(125) };
             self.0.set((process::own_pid(), queue.into_raw_fd()));
         }

@@ -6,6 +6,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use super::kqueue;
 use super::libproc::{self, Coalitions, Unique};
 use crate::identity::Pid;
+use crate::log::LogFailure;
 
 /// Whether there is no other way to hold a tree.
 pub const IS_NEEDED: bool = true;
@@ -44,7 +45,10 @@ impl ForkEvents {
     /// The watch ends with the process. One that has gone is no error.
     pub fn watch(&self, pid: Pid) {
         let events = libc::NOTE_FORK | libc::NOTE_EXEC | libc::NOTE_EXIT;
-        let _ = kqueue::change(self.as_fd(), kqueue::event(libc::EVFILT_PROC, pid as usize, events));
+        let watched = kqueue::change(self.as_fd(), kqueue::event(libc::EVFILT_PROC, pid as usize, events));
+        if watched.as_ref().is_err_and(|error| error.raw_os_error() != Some(libc::ESRCH)) {
+            watched.log_failure();
+        }
     }
 
     pub fn take(&self) -> bool {

@@ -11,6 +11,7 @@ use super::kqueue::{self, Renewable};
 use super::{lacks, procfs};
 use crate::fd;
 use crate::identity::{Identity, Pid};
+use crate::log::LogFailure;
 use crate::process::{exit_now, parent_pid, signal_child};
 use crate::signal::Signal;
 
@@ -22,7 +23,8 @@ pub(crate) const RESIDENT_UNIT: u64 = 1;
 pub fn die_with(parent: Pid) -> bool {
     let watch = |handle: Handle| {
         std::thread::Builder::new().spawn(move || {
-            let _ = fd::wait([Some(handle.as_fd())], None);
+            // The process exits even if the wait fails. Nothing is logged, since another thread may be in a fork.
+            fd::wait([Some(handle.as_fd())], None).ok();
             exit_now(0)
         })
     };
@@ -50,9 +52,9 @@ fn watch_exit(process: Identity) -> io::Result<OwnedFd> {
     let queue = kqueue::open()?;
     let watched =
         kqueue::change(queue.as_fd(), kqueue::event(libc::EVFILT_PROC, process.pid as usize, libc::NOTE_EXIT));
-    // Checked afterwards: if the number is still this process's, so is the watch.
+    // The identity is checked after the watch is added. If the PID still belongs to this process, so does the watch.
     if !procfs::is_running(process) || watched.as_ref().is_err_and(|error| error.raw_os_error() == Some(libc::ESRCH)) {
-        return kqueue::ring(queue.as_fd()).map(|()| queue);
+        return kqueue::trigger(queue.as_fd()).map(|()| queue);
     }
     watched.map(|()| queue)
 }
@@ -73,7 +75,10 @@ impl AsFd for Handle {
 /// There is no handle to signal through, so the identity is checked just before each. Numbers are
 /// given out in turn (kern_fork.c): one would have to be freed and come up again between the two calls.
 pub fn signal(target: Identity, signals: &[Signal]) -> io::Result<()> {
-    for signal in signals.iter().take_while(|_| procfs::exists(target)) {
+    for signal in signals {
+        if !procfs::exists(target) {
+            break;
+        }
         match signal_child(target.pid, *signal) {
             Err(error) if error.raw_os_error() != Some(libc::ESRCH) => return Err(error),
             _ => {}
@@ -83,7 +88,7 @@ pub fn signal(target: Identity, signals: &[Signal]) -> io::Result<()> {
 }
 
 pub(crate) fn forbid_core_dump() {
-    let _ = rustix::process::setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) });
+    rustix::process::setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) }).log_failure();
 }
 
 pub(crate) fn has_one_thread() -> io::Result<bool> {

@@ -12,7 +12,7 @@ use super::libproc::{self, Unique, info};
 use crate::identity::{Identity, Pid, Realm};
 use crate::process;
 
-/// There is only one.
+/// macOS has no PID namespaces, so every process counts as being in the host's.
 pub const HOST_PID_NAMESPACE: u64 = 0;
 
 // From proc_info.h.
@@ -34,7 +34,7 @@ pub struct Stat {
     pub has_terminal: bool,
     pub halted: bool,
     pub zombie: bool,
-    /// Only in [`own_stat`].
+    /// Where the arguments are in memory. Only [`own_stat`] fills this in.
     pub(crate) arguments: Range<usize>,
 }
 
@@ -68,7 +68,7 @@ pub fn own_stat() -> io::Result<Stat> {
     // SAFETY: the C library keeps this many pointers to C strings for the life of the process.
     let words = unsafe { std::slice::from_raw_parts(*libc::_NSGetArgv(), *libc::_NSGetArgc() as usize) };
     let start = words.first().map_or(0, |word| word.expose_provenance());
-    // As far as they still lie end to end, as the kernel put them.
+    // The range covers the arguments as far as they still lie end to end, as the kernel put them.
     let end = words.iter().fold(start, |end, word| {
         // SAFETY: as above.
         if word.addr() == end { end + unsafe { CStr::from_ptr(*word) }.count_bytes() + 1 } else { end }
@@ -80,7 +80,8 @@ pub fn own_stat() -> io::Result<Stat> {
 
 /// The kernel's own process is number 0, and nobody's parent but launchd's.
 pub fn identity(pid: Pid) -> Option<Identity> {
-    info::<Unique>(pid).filter(|_| pid > 0).map(|unique| Identity { pid, start: unique.id })
+    let unique: Unique = info(pid)?;
+    if pid > 0 { Some(Identity { pid, start: unique.id }) } else { None }
 }
 
 /// A zombie still exists: its number is not free yet.
@@ -103,7 +104,7 @@ pub fn ancestors() -> Vec<Stat> {
     std::iter::successors(stat(process::parent_pid()), |child| stat(child.parent)).take(4096).collect()
 }
 
-/// Zombies too, and all under one lock (proc_info.c).
+/// The list includes zombies, and the kernel makes it under one lock (proc_info.c).
 fn pids(kind: u32, which: Pid) -> io::Result<Vec<Pid>> {
     // SAFETY: the pointer and size describe `room`.
     let fill =
@@ -131,7 +132,7 @@ fn strings(pid: Pid) -> Option<(Vec<String>, Vec<String>)> {
     let words = rest.split(|byte| *byte == 0).skip(1).skip_while(|word| word.is_empty());
     let mut words = words.map(|word| String::from_utf8_lossy(word).into_owned());
     let mut arguments: Vec<_> = words.by_ref().take(u32::from_ne_bytes(*count) as usize).collect();
-    // A title leaves empty words behind it.
+    // A process that has overwritten its command line leaves empty words at the end.
     while arguments.pop_if(|word| word.is_empty()).is_some() {}
     Some((arguments, words.filter(|word| word.contains('=')).collect()))
 }

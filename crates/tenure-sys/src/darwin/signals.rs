@@ -22,19 +22,20 @@ static OWN: AtomicU32 = AtomicU32::new(0);
 /// kqueue hears of a signal even if it is blocked or ignored, but not of its sender (kern_sig.c).
 pub struct Signals {
     queue: Renewable,
-    /// Those that came before the queue was there.
+    /// The signals that arrived before the queue was opened.
     early: Cell<Vec<Signal>>,
 }
 
 fn listen(early: &Cell<Vec<Signal>>) -> io::Result<OwnedFd> {
     let queue = kqueue::open()?;
-    // kqueue tells even of STOP. Front would read it once it is continued, and stop the command again.
+    // kqueue reports even STOP, so that is left out. Front would read it once it is continued, and stop the command
+    // again.
     for number in (1..32).filter(|number| *number != libc::SIGSTOP as usize) {
         kqueue::change(queue.as_fd(), kqueue::event(libc::EVFILT_SIGNAL, number, 0))?;
     }
     // SIGCHLD is discarded by default even while it is blocked, so one may have been missed.
     early.set([pending(), vec![Signal::CHLD]].concat());
-    kqueue::ring(queue.as_fd())?;
+    kqueue::trigger(queue.as_fd())?;
     Ok(queue)
 }
 
@@ -53,7 +54,9 @@ impl Signals {
         for event in events {
             let (signal, bit) = (Signal::from_number(event.ident as i32), 1 << event.ident);
             let own = isize::from(OWN.fetch_and(!bit, Relaxed) & bit != 0);
-            signals.extend((event.data > own && !signals.contains(&signal)).then_some(signal));
+            if event.data > own && !signals.contains(&signal) {
+                signals.push(signal);
+            }
         }
         // Any CONT may be the keeper's own, which must not go back to the command.
         let received = |signal| Received { signal, sender: 0, by_kernel: false, by_pipe: signal == Signal::CONT };

@@ -53,18 +53,25 @@ pub fn listeners(port: Option<u16>) -> io::Result<Vec<Listener>> {
     let (mut rest, mut found) = (&table[..], Vec::new());
     // Each row starts with its length. The first and last are short, and only give counts (tcp_subr.c).
     while let Some(length) = bytes(rest, 0).map(u32::from_ne_bytes) {
-        let (row, later) = rest
-            .split_at_checked(length as usize)
-            .filter(|_| length > 0)
-            .ok_or_else(|| io::Error::other("the kernel's table of sockets is malformed"))?;
-        found.extend(read_row(row).filter(|listener| port.is_none_or(|port| listener.address.port() == port)));
+        let (row, later) = match rest.split_at_checked(length as usize) {
+            Some(parts) if length > 0 => parts,
+            _ => return Err(io::Error::other("the kernel's table of sockets is malformed")),
+        };
+        if let Some(listener) = read_row(row)
+            && port.is_none_or(|port| listener.address.port() == port)
+        {
+            found.push(listener);
+        }
         rest = later;
     }
     Ok(found)
 }
 
 fn read_row(row: &[u8]) -> Option<Listener> {
-    let families = *row.get(row::FAMILIES).filter(|_| bytes(row, row::STATE) == Some(TCPS_LISTEN.to_ne_bytes()))?;
+    if bytes(row, row::STATE) != Some(TCPS_LISTEN.to_ne_bytes()) {
+        return None;
+    }
+    let families = *row.get(row::FAMILIES)?;
     let ip = match families & INP_IPV6 {
         0 => IpAddr::from(bytes::<4>(row, row::ADDRESS + 12)?),
         _ => IpAddr::from(bytes::<16>(row, row::ADDRESS)?),
@@ -84,7 +91,10 @@ pub(super) fn number_of(pid: Pid, fd: RawFd) -> Option<u64> {
     // SAFETY: the pointer and size describe `socket`.
     unsafe { libc::proc_pidfdinfo(pid, fd, PROC_PIDFDSOCKETINFO, socket.as_mut_ptr().cast(), info::SIZE as _) };
     let is_tcp = bytes(&socket, info::KIND) == Some(SOCKINFO_TCP.to_ne_bytes());
-    bytes(&socket, info::GENERATION).filter(|_| is_tcp).map(u64::from_ne_bytes)
+    if !is_tcp {
+        return None;
+    }
+    bytes(&socket, info::GENERATION).map(u64::from_ne_bytes)
 }
 
 /// Whether a server would find the port in use, also by a socket that does not listen. With

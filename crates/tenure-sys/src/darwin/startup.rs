@@ -13,8 +13,10 @@ pub fn own_program() -> PathBuf {
         libc::dladdr(own_program as *const libc::c_void, &raw mut image) != 0
             && *image.dli_fbase.cast::<u32>().add(3) == MH_EXECUTE
     };
-    let own = super::procfs::executable(crate::process::own_pid()).filter(|_| linked_in);
-    own.as_deref().unwrap_or("tenure").into()
+    match super::procfs::executable(crate::process::own_pid()) {
+        Some(own) if linked_in => own.into(),
+        _ => "tenure".into(),
+    }
 }
 
 /// Whether this program was started with raised privileges, and so must not obey its environment.
@@ -23,7 +25,7 @@ pub fn is_privileged_exec() -> bool {
     unsafe { libc::issetugid() != 0 }
 }
 
-/// None that a container could load.
+/// The list is empty, because a Linux container could load none of this program's libraries.
 pub fn shared_objects() -> Vec<(PathBuf, bool)> {
     Vec::new()
 }

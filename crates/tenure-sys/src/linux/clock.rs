@@ -23,7 +23,7 @@ pub fn uptime() -> Uptime {
     Uptime { awake: awake(), total: read(ClockId::Boottime) }
 }
 
-/// Now, as the start of a process is given.
+/// The current time, in the unit of the start time of a process.
 pub fn ticks() -> u64 {
     read(ClockId::Boottime).as_millis() as u64 * rustix::param::clock_ticks_per_second() / 1000
 }
@@ -39,7 +39,7 @@ impl Alarm {
         )?))
     }
 
-    /// Also clears an alarm that has rung. `None` turns it off.
+    /// Sets the time, and clears an alarm that has already fired. `None` turns the alarm off.
     pub fn set(&self, at: Option<Duration>) -> io::Result<()> {
         let it_value = at.unwrap_or_default().try_into().map_err(io::Error::other)?;
         rustix::time::timerfd_settime(

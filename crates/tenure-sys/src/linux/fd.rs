@@ -61,7 +61,7 @@ pub(crate) fn open_descriptors() -> Vec<RawFd> {
     probe_open().unwrap_or_else(super::procfs::own_descriptors)
 }
 
-/// Bits 0 to 2: that standard descriptor is closed.
+/// A mask in which bits 0 to 2 say which standard descriptors are closed.
 pub(crate) fn closed_standard() -> u8 {
     let mut standard = [0, 1, 2].map(|fd| libc::pollfd { fd, events: 0, revents: 0 });
     // SAFETY: the pointer and count describe `standard`.
@@ -77,7 +77,7 @@ fn probe_open() -> Option<Vec<RawFd>> {
     if count == 0 {
         return None;
     }
-    // The open ones are mostly the very first.
+    // The open descriptors are usually the very lowest numbers, so those are tried first.
     [LOW.min(count), LOW].into_iter().find_map(|range| {
         let mut probes = Vec::from_iter((0..range).map(|fd| libc::pollfd { fd: fd as RawFd, events: 0, revents: 0 }));
         // SAFETY: the pointer and count describe `probes`.

@@ -7,6 +7,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 
 use super::procfs;
 use crate::identity::Pid;
+use crate::log::LogFailure;
 use crate::{fd, process};
 
 /// Whether there is no other way to hold a tree.
@@ -23,7 +24,7 @@ pub fn adopter() -> io::Result<Pid> {
             while process::parent_pid() == parent {
                 std::thread::sleep(std::time::Duration::from_micros(100));
             }
-            let _ = question.write_all(&process::parent_pid().to_ne_bytes());
+            question.write_all(&process::parent_pid().to_ne_bytes()).log_failure();
         }
         process::exit_now(0)
     };
@@ -38,7 +39,7 @@ pub fn origin_of(_: Pid) -> Option<u64> {
     None
 }
 
-/// A cgroup is inherited as a coalition is.
+/// The cgroup stands in for a macOS resource coalition, since a child inherits both.
 pub fn clan_of(pid: Pid) -> Option<u64> {
     let mut hasher = DefaultHasher::new();
     procfs::cgroup_of(pid)?.hash(&mut hasher);

@@ -1,7 +1,5 @@
 //! What Linux has of its own. `unix` offers it, with the rest.
 
-#[cfg(target_arch = "x86_64")]
-pub(super) mod borrowed_spawn;
 pub mod clock;
 pub mod fd;
 pub mod fence;
@@ -11,6 +9,8 @@ pub mod lineage;
 mod mounts;
 pub mod process;
 pub mod procfs;
+#[cfg(target_arch = "x86_64")]
+pub(super) mod shared_memory_spawn;
 pub mod signals;
 pub mod sockets;
 pub mod spawn;

@@ -28,12 +28,17 @@ pub(super) fn parse_mount(line: &[u8]) -> Option<Mount> {
 fn unescape(mut field: &[u8]) -> PathBuf {
     let mut path = Vec::new();
     while let [first, rest @ ..] = field {
-        let octal = rest
-            .get(..3)
-            .filter(|_| *first == b'\\')
-            .and_then(|digits| u8::from_str_radix(std::str::from_utf8(digits).ok()?, 8).ok());
-        path.push(octal.unwrap_or(*first));
-        field = &rest[if octal.is_some() { 3 } else { 0 }..];
+        if *first == b'\\'
+            && let Some(digits) = rest.get(..3)
+            && let Ok(digits) = std::str::from_utf8(digits)
+            && let Ok(byte) = u8::from_str_radix(digits, 8)
+        {
+            path.push(byte);
+            field = &rest[3..];
+        } else {
+            path.push(*first);
+            field = rest;
+        }
     }
     OsString::from_vec(path).into()
 }

@@ -10,23 +10,25 @@ use rustix::process::PidfdFlags;
 use super::procfs;
 use crate::checked;
 use crate::identity::{Identity, Pid};
+use crate::log::LogFailure;
 use crate::process::{own_pid, parent_pid, signal_child};
 use crate::signal::Signal;
 
-/// Has a wait also see a child that ends with another signal than SIGCHLD.
+/// This flag makes a wait also see a child whose exit signal is not SIGCHLD.
 pub(crate) const ANY_CHILD: libc::c_int = libc::__WALL;
 /// The bytes in a unit of `ru_maxrss`.
 pub(crate) const RESIDENT_UNIT: u64 = 1024;
 
-/// `false` if the parent is gone already. The kernel watches the parent's thread, so this is
-/// only for the child of a process with one thread.
+/// Has this process killed when its parent ends, and returns `false` if the parent is gone already. The kernel watches
+/// the parent's thread, so this is only for the child of a process with one thread.
 pub fn die_with(parent: Pid) -> bool {
     rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL)).is_ok()
         && parent_pid() == parent
 }
 
 pub fn set_name(name: &CStr) {
-    let _ = rustix::thread::set_name(name);
+    // A failure is not logged, because logging allocates and the witness, which calls this, shares front's allocator.
+    rustix::thread::set_name(name).ok();
 }
 
 pub fn become_subreaper() -> io::Result<()> {
@@ -52,7 +54,7 @@ pub fn open_handle(pid: Pid) -> io::Result<Handle> {
 /// Sends each signal to exactly this process. One that has gone is no error.
 pub fn signal(target: Identity, signals: &[Signal]) -> io::Result<()> {
     let handle = open_handle(target.pid);
-    // Checked after the open: if the number is still this process's, so is the handle.
+    // The identity is checked after the open. If the PID still belongs to the target, so does the handle.
     match procfs::identity(target.pid) {
         Some(found) if found == target => {}
         None if crate::process::group_of(target.pid).is_some() => {
@@ -61,25 +63,32 @@ pub fn signal(target: Identity, signals: &[Signal]) -> io::Result<()> {
         _ => return Ok(()),
     }
     for signal in signals {
-        let by_handle = handle.as_ref().ok().map(|handle| {
+        let by_handle = if let Ok(handle) = &handle {
             let (fd, no_info) = (std::os::fd::AsRawFd::as_raw_fd(handle), std::ptr::null::<libc::siginfo_t>());
             // SAFETY: the call takes integers and a null pointer, which it documents as allowed.
-            checked(unsafe { libc::syscall(libc::SYS_pidfd_send_signal, fd, signal.number(), no_info, 0) })
-        });
+            checked(unsafe { libc::syscall(libc::SYS_pidfd_send_signal, fd, signal.number(), no_info, 0) }).map(drop)
+        } else {
+            Err(io::ErrorKind::Unsupported.into())
+        };
         let is_gone = |error: &io::Error| error.raw_os_error() == Some(libc::ESRCH);
         let sent = match by_handle {
-            Some(Ok(_)) => Ok(()),
-            Some(Err(error)) if is_gone(&error) => Err(error),
-            // No pidfds (before Linux 5.3, or under seccomp): the check just made is all there is.
-            _ => signal_child(target.pid, *signal),
+            Ok(()) => Ok(()),
+            Err(error) if is_gone(&error) => Err(error),
+            // Before Linux 5.3, or under seccomp, there are no pidfds. Only the check above then guards against a
+            // reused PID.
+            Err(_) => signal_child(target.pid, *signal),
         };
-        sent.or_else(|error| if is_gone(&error) { Ok(()) } else { Err(error) })?;
+        if let Err(error) = sent
+            && !is_gone(&error)
+        {
+            return Err(error);
+        }
     }
     Ok(())
 }
 
 pub(crate) fn forbid_core_dump() {
-    let _ = rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable);
+    rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable).log_failure();
 }
 
 pub(crate) fn has_one_thread() -> io::Result<bool> {

@@ -46,7 +46,7 @@ pub(super) fn parse_stat(text: &[u8]) -> Option<Stat> {
     // The name may hold anything, brackets and spaces too.
     let (open, close) = (text.iter().position(|byte| *byte == b'(')?, text.iter().rposition(|byte| *byte == b')')?);
     let fields: Vec<&str> = std::str::from_utf8(&text[close + 1..]).ok()?.split_ascii_whitespace().collect();
-    // Numbered as in proc_pid_stat(5).
+    // The fields are numbered as in proc_pid_stat(5).
     let field = |number: usize| fields.get(number - 3)?.parse::<u64>().ok();
     let (state, threads) = (*fields.first()?, field(20)?);
     let killed = field(31)? & 1 << (libc::SIGKILL - 1) != 0 || field(9)? & PF_SIGNALED != 0;
@@ -109,7 +109,7 @@ fn local_pid(shown: Pid) -> Option<Pid> {
 
 pub fn stat(pid: Pid) -> Option<Stat> {
     let path = format!("{}/stat", folder(pid)?);
-    // Most callers take `None` for "gone", so a shortage gets a moment to pass.
+    // Most callers take `None` for "gone", so the read is tried again after a shortage of descriptors or memory.
     let is_shortage =
         |error: &io::Error| matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM));
     let text = read_short(&path).or_else(|error| {
@@ -148,7 +148,8 @@ pub fn is_running(process: Identity) -> bool {
 pub fn is_ending(pid: Pid) -> bool {
     let Some(tasks) = folder(pid).map(|folder| format!("{folder}/task")) else { return false };
     let stat = |thread| parse_stat(&read_short(format!("{tasks}/{thread}/stat")).ok()?);
-    numbered_entries(&tasks).into_iter().flatten().filter_map(stat).any(|thread| thread.dying && thread.runnable)
+    let Ok(threads) = numbered_entries(&tasks) else { return false };
+    threads.filter_map(stat).any(|thread| thread.dying && thread.runnable)
 }
 
 /// The parent, its parent, and so on, as far as they can be seen.
@@ -161,7 +162,8 @@ fn numbered_entries(folder: &str) -> io::Result<impl Iterator<Item = i32> + use<
 }
 
 pub fn all_pids() -> Vec<Pid> {
-    numbered_entries("/proc").into_iter().flatten().filter_map(local_pid).collect()
+    let Ok(shown) = numbered_entries("/proc") else { return Vec::new() };
+    shown.filter_map(local_pid).collect()
 }
 
 /// How many threads the machine has, without listing them.
@@ -174,14 +176,14 @@ pub fn children(pid: Pid) -> io::Result<Vec<Pid>> {
     static LISTED: OnceLock<bool> = OnceLock::new();
     let folder = folder(pid).ok_or(io::ErrorKind::NotFound)?;
     if !*LISTED.get_or_init(|| Path::new("/proc/thread-self/children").exists()) {
-        // A kernel without CONFIG_PROC_CHILDREN.
+        // The kernel was built without CONFIG_PROC_CHILDREN, so every process has to be read.
         return Ok(all_pids()
             .into_iter()
             .filter(|other| stat(*other).is_some_and(|stat| stat.parent == pid))
             .collect());
     }
     let tasks = format!("{folder}/task");
-    // The folder has two links and one more for each thread, which spares listing it for most.
+    // The folder has two links and one more for each thread. With one thread, it need not be listed.
     let lists = match fs::metadata(&tasks)?.nlink() {
         3 => vec![fs::read_to_string(format!("{tasks}/{}/children", &folder["/proc/".len()..]))?],
         _ => numbered_entries(&tasks)?
@@ -207,7 +209,8 @@ pub fn environment(pid: Pid) -> Vec<String> {
 fn strings_in(pid: Pid, file: &str) -> Vec<String> {
     let mut bytes = Vec::new();
     if let Some(file) = folder(pid).and_then(|folder| File::open(format!("{folder}/{file}")).ok()) {
-        let _ = file.take(MAX_COMMAND_LINE).read_to_end(&mut bytes);
+        // The read fails if the process has gone, which is expected.
+        file.take(MAX_COMMAND_LINE).read_to_end(&mut bytes).ok();
     }
     match String::from_utf8_lossy(&bytes).trim_end_matches('\0') {
         "" => Vec::new(),
@@ -268,7 +271,7 @@ pub fn pending_signals(pid: Pid) -> Option<Vec<Signal>> {
 }
 
 pub fn own_descriptors() -> Vec<RawFd> {
-    numbered_entries("/proc/self/fd").into_iter().flatten().collect()
+    numbered_entries("/proc/self/fd").map(Iterator::collect).unwrap_or_default()
 }
 
 /// This process's place in the cgroup v2 hierarchy.
@@ -277,7 +280,7 @@ pub fn own_cgroup() -> Option<String> {
     text.lines().find_map(|line| line.strip_prefix("0::")).map(String::from)
 }
 
-/// Another process's place there.
+/// Another process's place in the cgroup v2 hierarchy.
 pub fn cgroup_of(pid: Pid) -> Option<String> {
     line_of(&format!("{}/cgroup", folder(pid)?), "0::")
 }

@@ -114,7 +114,7 @@ fn read_listener(message: &[u8]) -> Option<Listener> {
     Some(listener)
 }
 
-/// Slower and without cgroups, but it needs no socket, which a sandbox may deny.
+/// This is slower than netlink and gives no cgroups, but it needs no socket, which a sandbox may deny.
 fn from_proc() -> io::Result<Vec<Listener>> {
     from_tables("/proc/net")
 }
@@ -134,7 +134,11 @@ fn from_tables(folder: &str) -> io::Result<Vec<Listener>> {
 
 pub(super) fn parse_row(row: &str) -> Option<Listener> {
     let fields: Vec<&str> = row.split_whitespace().collect();
-    let (address, port) = fields.get(1).filter(|_| fields.get(3) == Some(&"0A"))?.split_once(':')?;
+    // State 0A is TCP_LISTEN.
+    if fields.get(3) != Some(&"0A") {
+        return None;
+    }
+    let (address, port) = fields.get(1)?.split_once(':')?;
     // The address is printed as 32-bit words in the machine's byte order.
     let word = |at: usize| Some(u32::from_str_radix(address.get(at * 8..at * 8 + 8)?, 16).ok()?.to_ne_bytes());
     let ip = match address.len() {

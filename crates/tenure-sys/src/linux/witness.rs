@@ -13,8 +13,8 @@ use crate::identity::Pid;
 use crate::process;
 use crate::signal::Signal;
 
-/// In 16-byte units, which is the alignment that a stack needs.
-const STACK: usize = 1024;
+/// The size of the witness's stack, in units of 16 bytes, which is the alignment that a stack needs.
+const STACK_UNITS: usize = 1024;
 
 pub enum Witness {
     Idle(IdleWitness),
@@ -63,7 +63,7 @@ extern "C" fn idle(front: *mut libc::c_void) -> libc::c_int {
 
 impl IdleWitness {
     fn start() -> io::Result<Self> {
-        let mut stack = Box::new_uninit_slice(STACK);
+        let mut stack = Box::new_uninit_slice(STACK_UNITS);
         let flags = libc::CLONE_VM | libc::CLONE_FILES | libc::CLONE_FS | libc::SIGCHLD;
         let front = std::ptr::without_provenance_mut(process::own_pid() as usize);
         // SAFETY: the child writes only to this stack, which is freed after the child is reaped.

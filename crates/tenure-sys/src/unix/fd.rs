@@ -67,12 +67,13 @@ pub fn close_inherited() {
     }
 }
 
-/// For a process that outlives its caller, which may be waiting for the end of this stream.
+/// Points stderr at nothing. A process that outlives its caller does this, since the caller may be waiting for the
+/// stream to end.
 pub fn silence_stderr() {
     point_at_nothing(&[2]);
 }
 
-/// Closing the descriptors instead would let a later `open` take their numbers.
+/// Points the descriptors at `/dev/null`. Closing them instead would let a later `open` take their numbers.
 ///
 /// This is not public, because it changes the file behind a descriptor that some Rust value may own. The standard
 /// streams have no owner, and in a forked helper the owners never run again.
@@ -149,7 +150,9 @@ pub fn inherited_inodes() -> Vec<u64> {
             let mut stat: libc::stat = std::mem::zeroed();
             checked(libc::fstat(fd, &raw mut stat)).map(|_| stat.st_ino)
         };
-        inodes.extend(found);
+        if let Ok(inode) = found {
+            inodes.push(inode);
+        }
     }
     inodes
 }

@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use super::user_id;
+use crate::log::LogFailure;
 
 pub fn default_state_folder() -> Option<PathBuf> {
     std::env::home_dir().filter(|home| home.is_absolute()).map(|home| home.join(".local/state/tenure"))
@@ -55,13 +56,13 @@ pub fn is_planted(folder: &Path, file: &Metadata) -> bool {
 pub fn create_like(path: &Path, old: Option<&Metadata>) -> io::Result<File> {
     let file = File::options().write(true).create_new(true).mode(old.map_or(0o666, |_| 0o600)).open(path)?;
     if let Some(old) = old {
-        let _ = std::os::unix::fs::fchown(&file, Some(old.uid()), Some(old.gid()));
+        std::os::unix::fs::fchown(&file, Some(old.uid()), Some(old.gid())).log_failure();
         file.set_permissions(old.permissions())?;
     }
     Ok(file)
 }
 
-/// Tells the files of one folder apart, through renames.
+/// A number that tells the files of one folder apart, and survives a rename.
 pub fn id(file: &File) -> io::Result<u64> {
     Ok(file.metadata()?.ino())
 }
@@ -102,17 +103,17 @@ pub fn remove(path: &Path) -> io::Result<()> {
     fs::remove_file(path)
 }
 
-/// Either file may be open.
+/// Renames a file. Both it and the file that it replaces may be open.
 pub fn rename(from: &Path, to: &Path) -> io::Result<()> {
     fs::rename(from, to)
 }
 
-/// For [`append`].
+/// Opens a file for [`append`].
 pub fn open_to_append(path: &Path) -> io::Result<File> {
     private().append(true).create(true).open(path)
 }
 
-/// One write, which no other writer's comes into.
+/// Appends with a single write, so that the bytes do not mix with another writer's.
 pub fn append(mut file: &File, bytes: &[u8]) -> io::Result<usize> {
     file.write(bytes)
 }

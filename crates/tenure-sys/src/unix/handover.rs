@@ -11,7 +11,7 @@ use super::fd::{self, Pipe};
 use super::{process, spawn, startup};
 use crate::identity::StartPlace;
 
-/// How the new process knows something that it was handed.
+/// The number by which the new process finds a descriptor that it was handed.
 pub type Number = i32;
 
 pub struct Handed {
@@ -21,7 +21,8 @@ pub struct Handed {
     pub lent: Lent,
 }
 
-/// What the launcher must hold until the new process has answered. A child inherits all at once.
+/// What the launcher must keep open until the new process has answered. On Unix that is nothing, since a child inherits
+/// its descriptors as it starts.
 pub struct Lent;
 
 pub fn own_command() -> Command {
@@ -30,8 +31,8 @@ pub fn own_command() -> Command {
     command
 }
 
-/// The variable gets `prefix`, and then the text by which [`take_orders`] finds `orders`. A process that is to be
-/// detached sees to that itself.
+/// Starts the process. The variable is set to `prefix`, followed by the text by which [`take_orders`] finds `orders`. A
+/// process that is to be detached detaches itself.
 pub fn spawn(
     mut command: Command,
     _: StartPlace,

@@ -41,13 +41,13 @@ pub fn start(name: &CStr, work: impl FnOnce() + Send + 'static) -> io::Result<Pi
     fork(name, |_| work())
 }
 
-/// For the helper itself. `None` tells it to return, which a process that can be killed never needs.
+/// Sleeps in a helper. `None` would tell the helper to return, but here it is a process and is killed instead.
 pub fn pause(time: Duration) -> Option<()> {
     std::thread::sleep(time);
     Some(())
 }
 
-/// It must not have been reaped.
+/// Whether the helper is still running. It must not have been reaped.
 pub fn is_at_work(helper: Pid) -> bool {
     procfs::stat(helper).is_some_and(|stat| !stat.dying)
 }

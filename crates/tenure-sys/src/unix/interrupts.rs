@@ -1,6 +1,7 @@
-//! Hearing of Ctrl-C, TERM and HUP in a verb that has something to undo.
+//! Catches Ctrl-C, TERM and HUP, for a verb that has something to undo before it exits.
 //!
-//! A handler and not a signalfd, because a blocked signal would stay blocked in what the verb starts.
+//! This uses a handler and not a signalfd, because a blocked signal would stay blocked in the programs that the verb
+//! starts.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -34,13 +35,17 @@ fn handle(signal: Signal, handler: libc::sighandler_t) -> libc::sighandler_t {
 }
 
 impl Interrupts {
-    /// One that was ignored stays ignored.
+    /// Installs the handlers. A signal that was ignored stays ignored.
     pub fn catch() -> io::Result<Self> {
         let (reader, writer) = fd::pipe()?;
         fd::set_nonblocking(&reader).and_then(|()| fd::set_nonblocking(&writer))?;
         WRITER.store(writer.as_raw_fd(), Ordering::Relaxed);
-        let caught = [Signal::INT, Signal::TERM, Signal::HUP].into_iter().filter(|it| !signals::is_ignored_now(*it));
-        let previous = caught.map(|signal| (signal, handle(signal, note as *const () as libc::sighandler_t))).collect();
+        let mut previous = Vec::new();
+        for signal in [Signal::INT, Signal::TERM, Signal::HUP] {
+            if !signals::is_ignored_now(signal) {
+                previous.push((signal, handle(signal, note as *const () as libc::sighandler_t)));
+            }
+        }
         Ok(Self { reader, _writer: writer, previous })
     }
 
@@ -58,7 +63,9 @@ impl AsFd for Interrupts {
 
 impl Drop for Interrupts {
     fn drop(&mut self) {
-        self.previous.iter().for_each(|(signal, handler)| _ = handle(*signal, *handler));
+        for (signal, handler) in &self.previous {
+            handle(*signal, *handler);
+        }
         WRITER.store(-1, Ordering::Relaxed);
     }
 }

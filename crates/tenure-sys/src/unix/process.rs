@@ -70,7 +70,7 @@ pub fn may_exist(process: crate::identity::Identity) -> bool {
     procfs::identity(process.pid).map_or_else(|| group_of(process.pid).is_some(), |found| found == process)
 }
 
-/// The machine's, whatever caps this process is under.
+/// The number of the machine's CPUs, whatever caps this process is under.
 pub fn online_cpus() -> usize {
     // SAFETY: the call takes and returns an integer.
     usize::try_from(unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) }).unwrap_or(1).max(1)
@@ -85,7 +85,7 @@ pub fn start_os_session() -> io::Result<()> {
 /// For a process that has a child in its group: leaves that group, so that a signal to the group misses it.
 pub fn leave_process_group() -> io::Result<()> {
     if super::native::is_gvisor() {
-        // There, `setsid` by a process with a child in its own orphaned group deadlocks the whole sandbox.
+        // On gVisor, `setsid` by a process with a child in its own orphaned group deadlocks the whole sandbox.
         return Ok(rustix::process::setpgid(None, None)?);
     }
     start_os_session()
@@ -152,7 +152,7 @@ pub fn has_stopped(child: Pid) -> bool {
     matches!(rustix::process::waitid(WaitId::Pid(child), WaitIdOptions::STOPPED | WaitIdOptions::NOHANG), Ok(Some(_)))
 }
 
-/// Counts zombies too.
+/// Whether this process has a child. A zombie counts as one.
 pub fn has_children() -> bool {
     may_have(WaitId::All)
 }

@@ -6,7 +6,8 @@ use std::process::Command;
 /// The words before a line that is for the shell.
 pub const WORDS: [&str; 2] = ["/bin/sh", "-c"];
 
-/// What is sent to its process group does not reach the caller's, nor the other way round.
+/// Gives the command a process group of its own, so that a signal to its group or to the caller's does not reach the
+/// other.
 pub fn in_own_group(command: &mut Command) -> &mut Command {
     command.process_group(0)
 }

@@ -7,6 +7,7 @@ pub use super::native::signals::*;
 use super::{process, startup};
 use crate::exit::Exit;
 use crate::identity::Pid;
+use crate::log::LogFailure;
 use crate::signal::Signal;
 
 pub(crate) fn set_of(signals: &[Signal]) -> libc::sigset_t {
@@ -107,7 +108,7 @@ impl Inheritance {
         let mask = change_mask(libc::SIG_SETMASK, &full_set());
         let ignore_child = is_ignored_now(Signal::CHLD);
         if ignore_child {
-            // Ignored, it would have the kernel discard the exit status of every child.
+            // An ignored SIGCHLD would have the kernel discard the exit status of every child.
             set_ignored(Signal::CHLD, false);
         }
         Self { mask, ignore_child, ignore_pipe: startup::pipe_was_ignored() }
@@ -132,7 +133,8 @@ impl Inheritance {
 }
 
 impl Signals {
-    /// For when the command has exited. Only a Windows console can tell the command of a Ctrl-C long before its keeper.
+    /// Does nothing here. On Windows this waits for a Ctrl-C that the console has sent to the command long before its
+    /// keeper.
     pub fn await_cause(&self, _exit: Exit) {}
 }
 
@@ -158,7 +160,7 @@ pub struct Received {
 pub fn stop_self(signal: Signal, overtaken: impl FnOnce() -> bool) {
     let set = set_of(&[signal]);
     expect_own(signal);
-    let _ = process::signal_child(process::own_pid(), signal);
+    process::signal_child(process::own_pid(), signal).log_failure();
     if overtaken() {
         discard(signal);
     } else {
@@ -167,14 +169,14 @@ pub fn stop_self(signal: Signal, overtaken: impl FnOnce() -> bool) {
     }
 }
 
-/// Ends this process in the same way, so that a shell treats it as it would the command.
+/// Ends this process with the command's exit code or signal, so that a shell treats it as it would the command.
 pub fn exit_as(exit: Exit) -> ! {
     if let Some(signal) = exit.signal {
         // A core of Tenure would overwrite the command's.
         process::forbid_core_dump();
         set_ignored(signal, false);
         change_mask(libc::SIG_UNBLOCK, &set_of(&[signal]));
-        let _ = process::signal_child(process::own_pid(), signal);
+        process::signal_child(process::own_pid(), signal).log_failure();
     }
     // PID 1 is immune to its own signal, and gets here too.
     process::exit_now(exit.status() as u8)

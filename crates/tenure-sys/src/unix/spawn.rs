@@ -1,4 +1,4 @@
-//! Starting the command, held at a gate until its keeper is ready for it.
+//! Starts the command. The new process waits on a pipe, its gate, until the keeper is ready for it to exec.
 
 use std::convert::Infallible;
 use std::ffi::{CStr, CString, OsStr, OsString, c_char};
@@ -17,7 +17,8 @@ use crate::environment::Environment;
 use crate::identity::Pid;
 use crate::log::LogFailure;
 
-const AFRESH: u8 = 2;
+/// Sent through the gate, this byte tells the process to discard its pending signals before the exec.
+const DISCARD_SIGNALS: u8 = 2;
 /// The first byte of a failure's message. The second is the error number.
 const SET_UP_FAILED: u8 = 0;
 pub(crate) const EXEC_FAILED: u8 = 1;
@@ -31,7 +32,8 @@ pub struct Program {
     fence: Option<Fence>,
     /// A service's stdin and output. It also gets an OS session of its own.
     pub detached: Option<(File, File)>,
-    /// A kill for memory takes every process that shares it, so a capped command gets a copy of its own.
+    /// Whether the child may share the keeper's memory until its exec. The OOM killer kills every process that shares
+    /// the memory of its victim, so a capped command must not.
     pub may_borrow_memory: bool,
 }
 
@@ -54,19 +56,20 @@ pub struct Gated {
     gate: File,
 }
 
-/// Where a process will wait. One that is made before a fork can be opened from either side of it.
+/// The pipe on which a new process waits before its exec. If it is made before a fork, either side can release the
+/// process.
 pub struct Gate {
-    latch: File,
-    handle: File,
+    reader: File,
+    writer: File,
 }
 
 impl Gate {
     pub fn new() -> io::Result<Self> {
-        fd::pipe().map(|(latch, handle)| Self { latch, handle })
+        fd::pipe().map(|(reader, writer)| Self { reader, writer })
     }
 
     pub fn holding(self, pid: Pid) -> Gated {
-        Gated { pid, gate: self.handle }
+        Gated { pid, gate: self.writer }
     }
 }
 
@@ -77,10 +80,11 @@ impl Gated {
         self.pid
     }
 
-    /// For one that has waited through earlier attempts, whose signals were not meant for it.
+    /// Releases a process that has waited through earlier attempts. It discards their signals, which were not meant for
+    /// it.
     pub fn release_afresh(mut self) {
         process::signal_child(self.pid, crate::signal::Signal::CONT).log_failure();
-        self.gate.write_all(&[AFRESH]).log_failure();
+        self.gate.write_all(&[DISCARD_SIGNALS]).log_failure();
     }
 }
 
@@ -111,11 +115,11 @@ impl Program {
         let variables = self.variables()?;
         #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
         if self.may_borrow_memory && parent == Parent::ThisProcess && self.fence.is_none() && self.detached.is_none() {
-            let pipes = [&gate.latch, &gate.handle, &self.failures.1].map(std::os::fd::AsRawFd::as_raw_fd);
+            let pipes = [&gate.reader, &gate.writer, &self.failures.1].map(std::os::fd::AsRawFd::as_raw_fd);
             // An emulator may refuse such a clone, and still allow a fork.
             let path = self.environment.get("PATH");
             let command = (&self.arguments[..], &variables[..], path.as_deref());
-            if let Ok(pid) = super::native::borrowed_spawn::spawn(command, self.signals, pipes, cgroup) {
+            if let Ok(pid) = super::native::shared_memory_spawn::spawn(command, self.signals, pipes, cgroup) {
                 return Ok(gate.holding(pid));
             }
         }
@@ -125,18 +129,19 @@ impl Program {
         if pid != 0 {
             return Ok(gate.holding(pid));
         }
-        let Gate { mut latch, handle } = gate;
-        drop(handle);
+        let Gate { mut reader, writer } = gate;
+        drop(writer);
         let mut word = [0];
-        if latch.read_exact(&mut word).is_ok() {
-            if word == [AFRESH] {
+        if reader.read_exact(&mut word).is_ok() {
+            if word == [DISCARD_SIGNALS] {
                 super::signals::discard_all();
             }
             let (stage, error) = match self.become_command(&arguments, &variable_list) {
                 Err(Failure::SetUp(error)) => (SET_UP_FAILED, error),
                 Err(Failure::Exec(error)) => (EXEC_FAILED, error),
             };
-            let _ = (&self.failures.1).write_all(&[stage, error.raw_os_error().unwrap_or(libc::EINVAL) as u8]);
+            // A failure is not logged, because this child must keep to plain system calls. Its exit code still shows.
+            (&self.failures.1).write_all(&[stage, error.raw_os_error().unwrap_or(libc::EINVAL) as u8]).ok();
         }
         process::exit_now(127)
     }
@@ -183,13 +188,15 @@ impl Program {
         } else {
             super::startup::close_again();
         }
-        self.fence.as_ref().map_or(Ok(()), Fence::enter)?;
+        if let Some(fence) = &self.fence {
+            fence.enter()?;
+        }
         self.signals.restore();
         Ok(())
     }
 
-    /// Asked once the process has exited. Waiting for the exec instead would hang the keeper on a
-    /// child that was stopped just before it.
+    /// Says why the process did not become the command. Call this once it has exited: waiting for the exec instead
+    /// would hang the keeper on a child that was stopped just before it.
     pub fn failure(&self) -> Option<Failure> {
         let mut message = [0; 2];
         (&self.failures.0).read_exact(&mut message).ok()?;
@@ -207,7 +214,10 @@ pub fn pass_on(command: &mut Command, descriptors: Vec<RawFd>) {
     // SAFETY: the closure only calls `fcntl`, which is safe between fork and exec.
     unsafe {
         command.pre_exec(move || {
-            descriptors.iter().try_for_each(|fd| checked(libc::fcntl(*fd, libc::F_SETFD, 0)).map(drop))
+            for fd in &descriptors {
+                checked(libc::fcntl(*fd, libc::F_SETFD, 0))?;
+            }
+            Ok(())
         })
     };
 }

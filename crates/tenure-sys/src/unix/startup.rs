@@ -12,7 +12,7 @@ use super::procfs::Stat;
 use super::{checked, fd, process, signals};
 use crate::signal::Signal;
 
-/// Bits 0 to 2: that standard descriptor was closed.
+/// What [`observe`] found. Bits 0 to 2 say which standard descriptors were closed, and bit 3 is [`PIPE_IGNORED`].
 static FOUND: AtomicU8 = AtomicU8::new(0);
 const PIPE_IGNORED: u8 = 1 << 3;
 /// Where this process's own arguments are in its memory. A fork has them at the same place.
@@ -29,7 +29,8 @@ macro_rules! before_main {
                 // SAFETY: this is a constructor.
                 $function(unsafe { $crate::startup::BeforeMain::new() });
             }
-            // On Linux the earliest priority open to programs, so that no other constructor has started a thread.
+            // On Linux this has the earliest priority that is open to programs, so that no other constructor has
+            // started a thread.
             #[used]
             #[cfg_attr(target_os = "linux", unsafe(link_section = ".init_array.00101"))]
             #[cfg_attr(target_os = "macos", unsafe(link_section = "__DATA,__mod_init_func"))]

@@ -5,6 +5,8 @@ use std::io;
 use rustix::stdio::{stdin, stdout};
 use rustix::termios::{self, OptionalActions, Termios};
 
+use crate::log::LogFailure;
+
 /// Whether the terminal on stdout takes escape sequences.
 pub fn takes_escapes() -> bool {
     true
@@ -22,7 +24,7 @@ impl RawMode {
         Ok(Self(before))
     }
 
-    /// Unbuffered, so that no key waits where `poll` can't see it. Empty after a hangup.
+    /// Reads the keys with no buffer, so that none waits where `poll` can't see it. The result is empty after a hangup.
     pub fn typed(&self) -> Vec<u8> {
         let mut keys = [0; 1024];
         let length = rustix::io::read(stdin(), &mut keys).unwrap_or(0);
@@ -32,11 +34,11 @@ impl RawMode {
 
 impl Drop for RawMode {
     fn drop(&mut self) {
-        let _ = termios::tcsetattr(stdin(), OptionalActions::Now, &self.0);
+        termios::tcsetattr(stdin(), OptionalActions::Now, &self.0).log_failure();
     }
 }
 
-/// Columns and rows. A serial line knows neither.
+/// The terminal's columns and rows. A serial line reports neither, and is taken for 80 by 24.
 pub fn size() -> (u16, u16) {
     let known = termios::tcgetwinsize(stdout()).ok().filter(|size| size.ws_col > 0 && size.ws_row > 0);
     known.map_or((80, 24), |size| (size.ws_col, size.ws_row))

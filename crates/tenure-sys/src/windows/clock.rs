@@ -10,7 +10,7 @@ use windows_sys::Win32::System::WindowsProgramming::QueryUnbiasedInterruptTime;
 use super::fd::{AsFd, BorrowedFd};
 use crate::uptime::Uptime;
 
-/// From the system's unit of 100 ns.
+/// Converts from the system's unit of 100 ns.
 pub(super) fn duration(ticks: u64) -> Duration {
     Duration::from_micros(ticks / 10)
 }
@@ -34,7 +34,7 @@ pub fn uptime() -> Uptime {
     Uptime { awake: awake(), total: Duration::from_millis(unsafe { GetTickCount64() }) }
 }
 
-/// Now, as the start of a process is given.
+/// The current time, in the unit of the start time of a process.
 pub fn ticks() -> u64 {
     let mut now = Default::default();
     // SAFETY: `now` outlives the call.
@@ -51,7 +51,7 @@ impl Alarm {
         Ok(Self(Cell::new(None)))
     }
 
-    /// Also clears an alarm that has rung. `None` turns it off.
+    /// Sets the time, and clears an alarm that has already fired. `None` turns the alarm off.
     pub fn set(&self, at: Option<Duration>) -> io::Result<()> {
         self.0.set(at);
         Ok(())

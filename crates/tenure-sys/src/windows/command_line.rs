@@ -12,7 +12,7 @@ use super::shell;
 /// What can be started without asking the desktop, in the usual order of `PATHEXT`.
 const PROGRAMS: [&str; 2] = ["com", "exe"];
 const SCRIPTS: [&str; 2] = ["bat", "cmd"];
-/// In UTF-16 units. `cmd` takes less than others do.
+/// The longest command lines, in UTF-16 units. `cmd` takes less than other programs do.
 const MAX_LINE: usize = 32_766;
 const MAX_SCRIPT_LINE: usize = 8191;
 const QUOTE: u16 = b'"' as u16;
@@ -41,7 +41,7 @@ fn is_one_of(path: &Path, extensions: &[&str]) -> bool {
     name.rsplit_once('.').is_some_and(|(_, extension)| extensions.contains(&extension))
 }
 
-/// As a shell would, except that a bare name is never looked for in the current folder.
+/// Finds a program as a shell would, except that a bare name is never looked for in the current folder.
 pub(super) fn find(program: &OsStr) -> io::Result<PathBuf> {
     let (name, known) = (Path::new(program), [PROGRAMS, SCRIPTS].concat());
     let listed = std::env::var("PATHEXT").unwrap_or_default().to_ascii_lowercase();
@@ -51,20 +51,26 @@ pub(super) fn find(program: &OsStr) -> io::Result<PathBuf> {
     });
     let is_bare = name.file_name() == Some(program);
     let search_path = std::env::var_os("PATH").unwrap_or_default();
-    let folders: Vec<PathBuf> = match is_bare {
-        true => {
-            std::env::split_paths(&search_path).filter(|it| *it != Path::new("")).chain([system_folder()]).collect()
-        }
-        false => vec![PathBuf::new()],
+    let folders: Vec<PathBuf> = if is_bare {
+        std::env::split_paths(&search_path).filter(|it| *it != Path::new("")).chain([system_folder()]).collect()
+    } else {
+        vec![PathBuf::new()]
     };
-    let candidates = folders.iter().map(|folder| folder.join(name)).flat_map(|path| {
-        let extended: Vec<_> = extensions.iter().map(|extension| path.with_added_extension(extension)).collect();
-        // Beside `npm.cmd` lies `npm`, a script for another shell.
-        let (first, last) =
-            if is_one_of(&path, &known) { (Some(path), None) } else { (None, (!is_bare).then_some(path)) };
-        first.into_iter().chain(extended).chain(last)
-    });
-    std::path::absolute(candidates.into_iter().find(|path| path.is_file()).ok_or(io::ErrorKind::NotFound)?)
+    for folder in folders {
+        let path = folder.join(name);
+        let is_known = is_one_of(&path, &known);
+        let mut candidates: Vec<_> = extensions.iter().map(|it| path.with_added_extension(it)).collect();
+        // A bare name with no known extension is not tried as it is: beside `npm.cmd` lies `npm`, a script for another shell.
+        if is_known {
+            candidates.insert(0, path);
+        } else if !is_bare {
+            candidates.push(path);
+        }
+        if let Some(found) = candidates.into_iter().find(|path| path.is_file()) {
+            return std::path::absolute(found);
+        }
+    }
+    Err(io::ErrorKind::NotFound.into())
 }
 
 /// `words` is not empty.
@@ -79,7 +85,9 @@ pub(super) fn prepare(words: &[OsString]) -> io::Result<Call> {
     }
     let mut line = Vec::new();
     for word in words {
-        line.extend((!line.is_empty()).then_some(u16::from(b' ')));
+        if !line.is_empty() {
+            line.push(u16::from(b' '));
+        }
         let is_plain = !word.is_empty() && !word.as_encoded_bytes().iter().any(|byte| b" \t\n\x0b\"".contains(byte));
         if is_plain { line.extend(word.encode_wide()) } else { quote(word, false, &mut line) }
     }
@@ -87,9 +95,12 @@ pub(super) fn prepare(words: &[OsString]) -> io::Result<Call> {
 }
 
 fn within(line: &[u16], limit: usize) -> io::Result<OsString> {
-    let too_long =
-        || io::Error::other(format!("its command line is longer than the {limit} characters that Windows takes"));
-    (line.len() <= limit).then(|| OsString::from_wide(line)).ok_or_else(too_long)
+    if line.len() > limit {
+        return Err(io::Error::other(format!(
+            "its command line is longer than the {limit} characters that Windows takes"
+        )));
+    }
+    Ok(OsString::from_wide(line))
 }
 
 /// With `/s`, `cmd` takes off the outer quotes and reads the rest as it is.
@@ -119,8 +130,8 @@ fn script_line(script: &Path, arguments: &[OsString]) -> io::Result<Vec<u16>> {
     Ok(line)
 }
 
-/// By the rules of the C runtime. For a script a quote is doubled, since `cmd` takes no notice of
-/// a backslash, and would read what follows as unquoted.
+/// Quotes a word by the rules of the C runtime. For a script a quote is doubled, since `cmd` takes no notice of a
+/// backslash, and would read what follows as unquoted.
 fn quote(word: &OsStr, for_script: bool, line: &mut Vec<u16>) {
     let mut backslashes = 0;
     line.push(QUOTE);
@@ -154,7 +165,10 @@ pub(super) fn split(line: &str) -> Vec<String> {
         }
         backslashes = if letter == '\\' { backslashes + 1 } else { 0 };
     }
-    words.into_iter().chain(word).collect()
+    if let Some(last) = word {
+        words.push(last);
+    }
+    words
 }
 
 #[cfg(test)]

@@ -38,9 +38,11 @@ pub(super) struct Suspended {
 
 impl Suspended {
     pub fn resume(&mut self) {
-        // If it was killed meanwhile, its exit status will say so.
-        // SAFETY: the handle is open.
-        self.thread.take().map(|thread| unsafe { ResumeThread(thread.as_raw_handle()) });
+        if let Some(thread) = self.thread.take() {
+            // If it was killed meanwhile, its exit status will say so.
+            // SAFETY: the handle is open.
+            unsafe { ResumeThread(thread.as_raw_handle()) };
+        }
     }
 }
 

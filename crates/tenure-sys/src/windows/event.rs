@@ -22,7 +22,7 @@ impl Event {
         by_name(name, |name| unsafe { owned(CreateEventW(null(), 1, 0, name)) }).map(Self)
     }
 
-    /// Only to set it.
+    /// Opens an existing event, with only the right to set it.
     pub(super) fn open(name: &str) -> io::Result<Self> {
         // SAFETY: the name ends with a NUL, and the result is a new handle.
         by_name(name, |name| unsafe { owned(OpenEventW(EVENT_MODIFY_STATE, 0, name)) }).map(Self)

@@ -14,11 +14,11 @@ use super::pipe::{self, Listening};
 pub use super::pipe::{Pipe, input_pipe, pipe, set_nonblocking};
 use super::{clock, terminal};
 
-/// One wait takes no more handles. Any beyond that are looked at in between.
+/// One wait takes at most this many handles. Any beyond that are polled between waits.
 const MAX_HANDLES: usize = 64;
-const LOOK_AT_REST: Duration = Duration::from_millis(10);
-/// So that a time which passed while the machine slept is noticed.
-const LOOK_AT_CLOCK: Duration = Duration::from_secs(5);
+const OVERFLOW_POLL_INTERVAL: Duration = Duration::from_millis(10);
+/// The clock is read this often, so that a time which passed while the machine slept is noticed.
+const CLOCK_POLL_INTERVAL: Duration = Duration::from_secs(5);
 
 /// Something to wait for.
 #[derive(Clone, Copy)]
@@ -114,10 +114,11 @@ fn sleep_on(sources: &[BorrowedFd<'_>], longest: Option<Duration>) -> io::Result
     let (mut handles, mut listening, mut limits) = (Vec::new(), Vec::new(), Vec::from_iter(longest));
     for source in sources {
         match *source {
-            BorrowedFd::Time(at) => {
-                limits.extend(at.map(|at| at.saturating_sub(clock::uptime().total).min(LOOK_AT_CLOCK)))
+            BorrowedFd::Time(None) => {}
+            BorrowedFd::Time(Some(at)) => {
+                limits.push(at.saturating_sub(clock::uptime().total).min(CLOCK_POLL_INTERVAL))
             }
-            _ if handles.len() == MAX_HANDLES => limits.push(LOOK_AT_REST),
+            _ if handles.len() == MAX_HANDLES => limits.push(OVERFLOW_POLL_INTERVAL),
             BorrowedFd::Object(handle) => handles.push(handle.as_raw_handle()),
             BorrowedFd::Pipe(handle) => {
                 let Some(read) = Listening::start(handle)? else { return Ok(()) };
@@ -143,7 +144,7 @@ pub fn is_ready(source: impl AsFd, within: Duration) -> bool {
     wait([Some(source.as_fd())], Some(within)).is_ok_and(|[ready]| ready)
 }
 
-/// There is no asking ahead: a write waits for room.
+/// Windows can't say in advance whether a write would block, so the write itself waits for room.
 pub fn is_writable(_sink: impl AsFd, _within: Duration) -> bool {
     true
 }
@@ -169,7 +170,7 @@ pub fn duplicate_for_writing(number: i32) -> io::Result<File> {
     }
 }
 
-/// Only folders can be.
+/// On Windows only a folder can be a mount point, and callers ask about files.
 pub fn is_mount_point(_path: &Path) -> bool {
     false
 }

@@ -17,21 +17,21 @@ use super::{lock, procfs, random};
 use crate::identity::Identity;
 
 const HEAD: usize = 96;
-/// Unread bytes.
+/// The most unread bytes that the file may hold.
 const CAPACITY: u64 = 1 << 20;
 /// The byte that is locked to change the file's length.
-const TURN: u32 = 0;
+const LENGTH_LOCK: u32 = 0;
 
 pub struct Reader {
     pub(super) file: File,
-    pub(super) bell: Event,
+    pub(super) event: Event,
     position: AtomicU64,
 }
 
 pub struct Writer {
     pub(super) file: File,
-    bell: Event,
-    /// The process.
+    event: Event,
+    /// A handle to the reader's process.
     pub(super) reader: OwnedHandle,
 }
 
@@ -39,10 +39,10 @@ pub struct Writer {
 pub fn create_fifo(path: &Path) -> io::Result<Pipe> {
     let file = File::options().read(true).write(true).create_new(true).open(path)?;
     let name = format!("bell-{:016x}", random());
-    let bell = Event::named(&name)?;
+    let event = Event::named(&name)?;
     let head = serde_json::to_string(&(procfs::own_stat()?.identity, name))?;
     file.write_all_at(format!("{head:0$}\n", HEAD - 1).as_bytes(), 0)?;
-    Ok(Pipe::FifoReader(Reader { file, bell, position: AtomicU64::new(HEAD as u64) }))
+    Ok(Pipe::FifoReader(Reader { file, event, position: AtomicU64::new(HEAD as u64) }))
 }
 
 /// The write end, or `None` if it is gone or nobody reads it. A wait wakes for it when the reader's process ends.
@@ -51,7 +51,7 @@ pub fn open_fifo(path: &Path) -> io::Result<Option<Pipe>> {
         let (file, mut head) = (File::options().read(true).write(true).open(path)?, [0; HEAD]);
         file.read_exact_at(&mut head, 0).map_err(|_| io::ErrorKind::NotFound)?;
         let (reader, name): (Identity, String) = serde_json::from_slice(&head).map_err(|_| io::ErrorKind::NotFound)?;
-        io::Result::Ok(Writer { reader: procfs::open_exactly(reader, 0)?, bell: Event::open(&name)?, file })
+        io::Result::Ok(Writer { reader: procfs::open_exactly(reader, 0)?, event: Event::open(&name)?, file })
     };
     match open() {
         Ok(writer) => Ok(Some(Pipe::FifoWriter(writer))),
@@ -62,16 +62,16 @@ pub fn open_fifo(path: &Path) -> io::Result<Option<Pipe>> {
 }
 
 impl Reader {
-    /// Whole lines only.
+    /// Reads whole lines only.
     pub(super) fn read(&self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.bell.reset();
+        self.event.reset();
         let position = self.position.load(Relaxed);
         let length = std::os::windows::fs::FileExt::seek_read(&self.file, buffer, position)?;
         let is_full = length == buffer.len();
         let taken = memchr::memrchr(b'\n', &buffer[..length]).map_or(if is_full { length } else { 0 }, |end| end + 1);
         self.position.store(position + taken as u64, Relaxed);
         if is_full {
-            self.bell.set();
+            self.event.set();
         } else {
             self.shorten()?;
         }
@@ -80,12 +80,12 @@ impl Reader {
 
     /// Starts the file afresh if all of it has been read. It never waits for a writer.
     fn shorten(&self) -> io::Result<()> {
-        if lock::try_take(&self.file, TURN)? {
+        if lock::try_take(&self.file, LENGTH_LOCK)? {
             let is_read = self.file.metadata().is_ok_and(|found| found.len() == self.position.load(Relaxed));
             if is_read && self.file.set_len(HEAD as u64).is_ok() {
                 self.position.store(HEAD as u64, Relaxed);
             }
-            lock::release(&self.file, TURN);
+            lock::release(&self.file, LENGTH_LOCK);
         }
         Ok(())
     }
@@ -93,13 +93,13 @@ impl Reader {
 
 impl Writer {
     pub(super) fn write(&self, bytes: &[u8]) -> io::Result<usize> {
-        lock::take(&self.file, TURN)?;
+        lock::take(&self.file, LENGTH_LOCK)?;
         let written = self.file.metadata().and_then(|found| match found.len() {
             end if end > CAPACITY => Err(io::ErrorKind::WouldBlock.into()),
             end => self.file.write_all_at(bytes, end),
         });
-        lock::release(&self.file, TURN);
-        self.bell.set();
+        lock::release(&self.file, LENGTH_LOCK);
+        self.event.set();
         written.map(|()| bytes.len())
     }
 }

@@ -46,7 +46,7 @@ impl FileExt for File {
     }
 }
 
-/// Not from `LOCALAPPDATA`, which some agent clients strip from only some of their children.
+/// This does not use `LOCALAPPDATA`, which some agent clients strip from only some of their children.
 pub fn default_state_folder() -> Option<PathBuf> {
     std::env::home_dir().filter(|home| home.is_absolute()).map(|home| home.join(r"AppData\Local\tenure"))
 }
@@ -115,7 +115,7 @@ pub fn create_like(path: &Path, _old: Option<&Metadata>) -> io::Result<File> {
     File::create_new(path)
 }
 
-/// Tells the files of one folder apart, through renames.
+/// A number that tells the files of one folder apart, and survives a rename.
 pub fn id(file: &File) -> io::Result<u64> {
     volume_and_index(file).map(|(_, index)| index)
 }
@@ -163,7 +163,7 @@ pub fn remove(path: &Path) -> io::Result<()> {
     fs::remove_file(if fs::rename(path, &aside).is_ok() { &aside } else { path })
 }
 
-/// Either file may be open.
+/// Renames a file. Both it and the file that it replaces may be open.
 pub fn rename(from: &Path, to: &Path) -> io::Result<()> {
     for pause in RENAME_PAUSES {
         match fs::rename(from, to) {
@@ -175,12 +175,13 @@ pub fn rename(from: &Path, to: &Path) -> io::Result<()> {
     fs::rename(from, to)
 }
 
-/// For [`append`]. A lock takes the right to read.
+/// Opens a file for [`append`]. It is opened for reading too, because a lock needs that right.
 pub fn open_to_append(path: &Path) -> io::Result<File> {
     File::options().read(true).append(true).create(true).open(path)
 }
 
-/// One write, which no other writer's comes into. Not every file system sees to that by itself.
+/// Appends under a lock, so that the bytes do not mix with another writer's. Not every file system sees to that by
+/// itself.
 pub fn append(mut file: &File, bytes: &[u8]) -> io::Result<usize> {
     lock::take(file, 0)?;
     let written = file.write(bytes);

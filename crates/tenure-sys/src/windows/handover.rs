@@ -18,8 +18,9 @@ use super::fd::{self, AsFd, Pipe};
 use super::job::Job;
 use super::{command_line, lock, owned, procfs, startup};
 use crate::identity::{Identity, StartPlace};
+use crate::log::LogFailure;
 
-/// How the new process knows something that it was handed.
+/// The number by which the new process finds a handle that it was handed.
 pub type Number = usize;
 
 pub struct Child {
@@ -95,7 +96,9 @@ fn detach(command: &Command, place: StartPlace) -> io::Result<Child> {
     let mut variables: Vec<_> = std::env::vars_os().collect();
     for (name, value) in command.get_envs() {
         variables.retain(|(other, _)| !other.eq_ignore_ascii_case(name));
-        variables.extend(value.map(|value| (name.into(), value.into())));
+        if let Some(value) = value {
+            variables.push((name.into(), value.into()));
+        }
     }
     let as_parent = |keeper: Identity| procfs::open_exactly(keeper, PROCESS_CREATE_PROCESS).map(Some);
     let (parent, job) = match place {
@@ -108,9 +111,13 @@ fn detach(command: &Command, place: StartPlace) -> io::Result<Child> {
         let (job, parent, variables, folder) = (job.as_ref(), parent.as_ref(), Some(&variables[..]), folder.as_deref());
         create(&call, &Options { flags, job, parent, variables, folder, ..Options::default() })
     };
-    // Also out of a job that is not Tenure's, if that one allows it.
-    let escaped = job.is_none().then(|| with_flags(CREATE_NO_WINDOW | CREATE_BREAKAWAY_FROM_JOB).ok()).flatten();
-    let mut made = escaped.map_or_else(|| with_flags(CREATE_NO_WINDOW), Ok)?;
+    // The process also leaves a job that is not Tenure's, if that job allows it.
+    let escaped =
+        if job.is_none() { with_flags(CREATE_NO_WINDOW | CREATE_BREAKAWAY_FROM_JOB).log_failure() } else { None };
+    let mut made = match escaped {
+        Some(made) => made,
+        None => with_flags(CREATE_NO_WINDOW)?,
+    };
     let process = made.process.try_clone()?;
     made.resume();
     Ok(Child { stdin: None, stdout: None, stderr: None, process })

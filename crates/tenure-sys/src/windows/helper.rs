@@ -14,33 +14,38 @@ use std::time::Duration;
 use super::locked;
 use crate::identity::Pid;
 
-/// Its number, its thread, and a sender that dismisses it when it is dropped.
+/// A helper's number, its thread, and a sender that cancels the helper when it is dropped.
 type Helper = (Pid, JoinHandle<()>, Sender<()>);
 
 static HELPERS: Mutex<Vec<Helper>> = Mutex::new(Vec::new());
 
-thread_local!(static DISMISSAL: OnceCell<Receiver<()>> = const { OnceCell::new() });
+thread_local!(static CANCELLATION: OnceCell<Receiver<()>> = const { OnceCell::new() });
 
-/// [`super::process::end_child`] dismisses it.
+/// Runs `work` on a thread. [`super::process::end_child`] cancels it.
 pub fn start(name: &CStr, work: impl FnOnce() + Send + 'static) -> io::Result<Pid> {
     static NEXT: AtomicI32 = AtomicI32::new(-1);
-    let (employment, dismissal) = mpsc::channel();
+    let (canceller, cancellation) = mpsc::channel();
     let thread = std::thread::Builder::new().name(name.to_string_lossy().into_owned()).spawn(|| {
-        DISMISSAL.with(|own| drop(own.set(dismissal)));
+        CANCELLATION.with(|own| {
+            own.get_or_init(|| cancellation);
+        });
         work();
     })?;
     let number = NEXT.fetch_sub(1, Relaxed);
-    locked(&HELPERS).push((number, thread, employment));
+    locked(&HELPERS).push((number, thread, canceller));
     Ok(number)
 }
 
-pub(super) fn dismiss(helper: Pid) {
+pub(super) fn cancel(helper: Pid) {
     locked(&HELPERS).retain(|(number, ..)| *number != helper);
 }
 
-/// For the helper itself. `None` tells it to return.
+/// Sleeps in a helper. `None` means that the helper has been cancelled, and must return.
 pub fn pause(time: Duration) -> Option<()> {
-    DISMISSAL.with(|own| (own.get()?.recv_timeout(time) == Err(RecvTimeoutError::Timeout)).then_some(()))
+    CANCELLATION.with(|own| match own.get()?.recv_timeout(time) {
+        Err(RecvTimeoutError::Timeout) => Some(()),
+        _ => None,
+    })
 }
 
 pub fn is_at_work(helper: Pid) -> bool {

@@ -1,4 +1,4 @@
-//! Hearing of Ctrl-C, Ctrl-Break and a closing console in a verb that has something to undo.
+//! Catches Ctrl-C, Ctrl-Break and a closing console, for a verb that has something to undo before it exits.
 
 use std::io;
 

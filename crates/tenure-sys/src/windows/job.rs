@@ -24,10 +24,11 @@ use super::fd::{AsFd, BorrowedFd};
 use super::{by_name, checked, clock, is_error, owned, process, procfs, signals};
 use crate::exit::Exit;
 use crate::identity::{Identity, Pid};
+use crate::log::LogFailure;
 use crate::signal::Signal;
 
 /// A job's messages may be lost, so its keeper is also woken this often, in milliseconds.
-const LOOK_EVERY: u32 = 1000;
+const POLL_INTERVAL: u32 = 1000;
 /// A rate is in hundredths of a percent of the whole machine.
 const FULL_RATE: f64 = 10_000.0;
 
@@ -46,7 +47,7 @@ pub struct Job(OwnedHandle);
 pub struct Refused {
     pub allocations: AtomicU64,
     pub processes: AtomicU64,
-    bell: Event,
+    event: Event,
 }
 
 fn name_for(keeper: Identity) -> String {
@@ -59,7 +60,8 @@ fn is_in(process: HANDLE, job: HANDLE) -> bool {
     unsafe { IsProcessInJob(process, job, &raw mut inside) != 0 && inside != 0 }
 }
 
-/// With the right to ask about its jobs. Windows is content with less than Wine, and gives no more for some.
+/// Opens a process with the right to ask about its jobs. Wine needs the full query right. Windows needs only the
+/// limited one, and for some processes grants no more.
 fn open_to_ask(pid: Pid) -> io::Result<OwnedHandle> {
     procfs::open(pid, PROCESS_QUERY_INFORMATION).or_else(|_| procfs::open(pid, 0))
 }
@@ -78,7 +80,8 @@ impl Job {
                 SetLastError(0);
                 owned(CreateJobObjectW(null(), name))?
             };
-            // Whoever made that one could keep it open, and its members alive.
+            // A job of this name that exists already is refused, because its creator could keep it open and its members
+            // alive.
             let error = io::Error::last_os_error();
             if is_error(&error, ERROR_ALREADY_EXISTS) { Err(error) } else { Ok(Self(job)) }
         })?;
@@ -91,7 +94,7 @@ impl Job {
         job.set_limits(false, JobCaps::default()).map(|()| job)
     }
 
-    /// To ask about it. Drop it soon: it keeps the members alive if the keeper is killed.
+    /// Opens a keeper's job for queries. Drop it soon, because it keeps the members alive if the keeper is killed.
     pub fn of(keeper: Identity) -> io::Result<Self> {
         Self::open(keeper, JOB_OBJECT_QUERY)
     }
@@ -145,9 +148,10 @@ impl Job {
         self.limits().BasicLimitInformation.LimitFlags & flag != 0
     }
 
-    /// Returns those that it is then seen to hold. `outer_cpus` is the CPU cap around it, of which its own is a share.
+    /// Sets the caps, and returns those that the job is then seen to hold. `outer_cpus` is the CPU cap around the job,
+    /// of which its own is a share.
     pub fn cap(&self, breakaway: bool, caps: JobCaps, outer_cpus: Option<f64>) -> JobCaps {
-        let _ = self.set_limits(breakaway, caps);
+        self.set_limits(breakaway, caps).log_failure();
         let holds_rate = |cpus: &f64| {
             let whole = outer_cpus.unwrap_or(f64::INFINITY).min(process::online_cpus() as f64);
             let flags = JOB_OBJECT_CPU_RATE_CONTROL_ENABLE | JOB_OBJECT_CPU_RATE_CONTROL_HARD_CAP;
@@ -157,13 +161,19 @@ impl Job {
             self.set(class, &rate).and_then(|()| self.get::<[u32; 2]>(class)).is_ok_and(|held| held == rate)
         };
         JobCaps {
-            memory_bytes: caps.memory_bytes.filter(|_| self.has_limit(JOB_OBJECT_LIMIT_JOB_MEMORY)),
-            pids: caps.pids.filter(|_| self.has_limit(JOB_OBJECT_LIMIT_ACTIVE_PROCESS)),
+            memory_bytes: match caps.memory_bytes {
+                Some(bytes) if self.has_limit(JOB_OBJECT_LIMIT_JOB_MEMORY) => Some(bytes),
+                _ => None,
+            },
+            pids: match caps.pids {
+                Some(pids) if self.has_limit(JOB_OBJECT_LIMIT_ACTIVE_PROCESS) => Some(pids),
+                _ => None,
+            },
             cpus: caps.cpus.filter(holds_rate),
         }
     }
 
-    /// With those of the jobs nested in it.
+    /// The job's processes, including those of the jobs nested in it.
     pub fn processes(&self) -> io::Result<Vec<Pid>> {
         let head = std::mem::offset_of!(JOBOBJECT_BASIC_PROCESS_ID_LIST, ProcessIdList) / size_of::<usize>();
         let mut list = vec![0usize; 256];
@@ -199,7 +209,8 @@ impl Job {
         self.accounts().ok().map(|accounts| accounts.TotalProcesses)
     }
 
-    /// By its own account. The count can include a process that has ended while others hold handles to it.
+    /// Whether the job has no process. Its count can include one that has ended while others hold handles to it, so its
+    /// list is asked too.
     pub fn is_empty(&self) -> bool {
         self.accounts().is_ok_and(|accounts| accounts.ActiveProcesses == 0)
             || self.processes().is_ok_and(|listed| listed.is_empty())
@@ -224,7 +235,7 @@ impl Job {
         let link =
             JOBOBJECT_ASSOCIATE_COMPLETION_PORT { CompletionKey: null_mut(), CompletionPort: port.as_raw_handle() };
         self.set(JobObjectAssociateCompletionPortInformation, &link)?;
-        let refused = Arc::new(Refused { allocations: 0.into(), processes: 0.into(), bell: Event::new()? });
+        let refused = Arc::new(Refused { allocations: 0.into(), processes: 0.into(), event: Event::new()? });
         let (job, counts) = (Arc::downgrade(self), refused.clone());
         std::thread::Builder::new().spawn(move || while take_message(&port, &job, &counts).is_some() {})?;
         Ok(refused)
@@ -243,7 +254,7 @@ fn take_message(port: &OwnedHandle, job: &Weak<Job>, refused: &Refused) -> Optio
     let (mut message, mut detail) = (0, null_mut());
     // SAFETY: the handle is open and the pointers outlive the call. A job's message has a PID in place of a pointer.
     let got = unsafe {
-        GetQueuedCompletionStatus(port.as_raw_handle(), &raw mut message, &mut 0, &raw mut detail, LOOK_EVERY)
+        GetQueuedCompletionStatus(port.as_raw_handle(), &raw mut message, &mut 0, &raw mut detail, POLL_INTERVAL)
     };
     let (job, pid) = (job.upgrade()?, detail as usize as Pid);
     let is_own_cap = |flag, pid| job.has_limit(flag) && !job.has_nested_cap(flag, pid);
@@ -251,16 +262,18 @@ fn take_message(port: &OwnedHandle, job: &Weak<Job>, refused: &Refused) -> Optio
         JOB_OBJECT_MSG_NEW_PROCESS => {
             // The number may be a stranger's by now.
             let member = open_to_ask(pid).ok().filter(|process| job.holds_handle(process));
-            let _ = member.map(|member| process::adopt(pid, member));
+            if let Some(member) = member {
+                process::adopt(pid, member).log_failure();
+            }
         }
         JOB_OBJECT_MSG_JOB_MEMORY_LIMIT if is_own_cap(JOB_OBJECT_LIMIT_JOB_MEMORY, Some(pid)) => {
             refused.allocations.fetch_add(1, SeqCst);
-            refused.bell.set();
+            refused.event.set();
         }
         JOB_OBJECT_MSG_ACTIVE_PROCESS_LIMIT if is_own_cap(JOB_OBJECT_LIMIT_ACTIVE_PROCESS, None) => {
             refused.processes.fetch_add(1, SeqCst);
         }
-        _ => signals::ring(),
+        _ => signals::wake(),
     }
     Some(())
 }
@@ -273,13 +286,13 @@ impl AsHandle for Job {
 
 impl Refused {
     pub fn reset(&self) -> io::Result<()> {
-        self.bell.reset();
+        self.event.reset();
         Ok(())
     }
 }
 
 impl AsFd for Arc<Refused> {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.bell.as_fd()
+        self.event.as_fd()
     }
 }

@@ -15,9 +15,9 @@ use windows_sys::Win32::System::IO::{OVERLAPPED, OVERLAPPED_0, OVERLAPPED_0_0};
 use super::{checked, is_error};
 
 /// The upper half of a byte's offset.
-const FIRST_HAND: u32 = 1 << 30;
-/// A lock can't be handed to another process, so that one takes the byte's twin here.
-const SECOND_HAND: u32 = FIRST_HAND + 1;
+const OWN_REGION: u32 = 1 << 30;
+/// A lock can't be handed to another process, so that process locks the same byte in this region instead.
+const HANDED_OVER_REGION: u32 = OWN_REGION + 1;
 
 /// `false` if another holds it.
 fn request(file: &File, region: u32, byte: u32, flags: u32) -> io::Result<bool> {
@@ -35,7 +35,7 @@ fn unlock(file: &File, region: u32, byte: u32) {
     unsafe { UnlockFile(file.as_raw_handle(), byte, region, 1, 0) };
 }
 
-/// The trial is a shared lock, so that those who only ask never see each other.
+/// This tries a shared lock, so that two processes that only ask never see each other.
 fn is_taken(file: &File, region: u32, byte: u32) -> io::Result<bool> {
     let is_free = request(file, region, byte, LOCKFILE_FAIL_IMMEDIATELY)?;
     if is_free {
@@ -46,8 +46,8 @@ fn is_taken(file: &File, region: u32, byte: u32) -> io::Result<bool> {
 
 /// `false` if another holds it, or is asking at this moment.
 pub fn try_take(file: &File, byte: u32) -> io::Result<bool> {
-    let taken = request(file, FIRST_HAND, byte, LOCKFILE_EXCLUSIVE_LOCK | LOCKFILE_FAIL_IMMEDIATELY)?;
-    if taken && is_taken(file, SECOND_HAND, byte)? {
+    let taken = request(file, OWN_REGION, byte, LOCKFILE_EXCLUSIVE_LOCK | LOCKFILE_FAIL_IMMEDIATELY)?;
+    if taken && is_taken(file, HANDED_OVER_REGION, byte)? {
         release(file, byte);
         return Ok(false);
     }
@@ -55,19 +55,19 @@ pub fn try_take(file: &File, byte: u32) -> io::Result<bool> {
 }
 
 pub fn take(file: &File, byte: u32) -> io::Result<()> {
-    request(file, FIRST_HAND, byte, LOCKFILE_EXCLUSIVE_LOCK).map(drop)
+    request(file, OWN_REGION, byte, LOCKFILE_EXCLUSIVE_LOCK).map(drop)
 }
 
 /// Keeps [`try_take`] from a byte that another process still holds, and will let go of.
 pub(super) fn take_over(file: &File, byte: u32) -> io::Result<()> {
-    request(file, SECOND_HAND, byte, LOCKFILE_EXCLUSIVE_LOCK | LOCKFILE_FAIL_IMMEDIATELY).map(drop)
+    request(file, HANDED_OVER_REGION, byte, LOCKFILE_EXCLUSIVE_LOCK | LOCKFILE_FAIL_IMMEDIATELY).map(drop)
 }
 
 pub(super) fn release(file: &File, byte: u32) {
-    unlock(file, FIRST_HAND, byte);
+    unlock(file, OWN_REGION, byte);
 }
 
 /// Whether another open of this file holds it.
 pub fn is_held(file: &File, byte: u32) -> io::Result<bool> {
-    is_taken(file, FIRST_HAND, byte)
+    is_taken(file, OWN_REGION, byte)
 }

@@ -53,7 +53,7 @@ pub fn input_pipe() -> io::Result<(File, File)> {
     Ok((OwnedHandle::from(reader).into(), OwnedHandle::from(writer).into()))
 }
 
-/// For a read end.
+/// Works only on a read end.
 pub fn set_nonblocking(pipe: &Pipe) -> io::Result<()> {
     let Pipe::Reader { blocks, .. } = pipe else { return Err(io::ErrorKind::Unsupported.into()) };
     blocks.store(false, Relaxed);
@@ -121,7 +121,7 @@ impl Pipe {
         Self::Reader { handle, blocks: AtomicBool::new(true) }
     }
 
-    /// For a write end.
+    /// Works only on a write end.
     pub fn try_clone(&self) -> io::Result<Self> {
         let Self::Writer(file) = self else { return Err(io::ErrorKind::Unsupported.into()) };
         file.try_clone().map(Self::Writer)
@@ -183,7 +183,7 @@ impl AsFd for Pipe {
         match self {
             Self::Reader { handle, .. } => BorrowedFd::Pipe(handle.as_handle()),
             Self::Writer(_) => BorrowedFd::Time(None),
-            Self::FifoReader(fifo) => fifo.bell.as_fd(),
+            Self::FifoReader(fifo) => fifo.event.as_fd(),
             Self::FifoWriter(fifo) => fifo.reader.as_fd(),
         }
     }

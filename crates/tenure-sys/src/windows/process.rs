@@ -22,7 +22,7 @@ use crate::exit::Exit;
 use crate::identity::{Identity, Pid};
 use crate::signal::Signal;
 
-/// In the order of their births.
+/// The children, oldest first.
 static CHILDREN: Mutex<Vec<Child>> = Mutex::new(Vec::new());
 
 /// Whether a guard can be two processes, and a helper a process of its own.
@@ -87,7 +87,7 @@ pub fn may_exist(process: Identity) -> bool {
 
 pub fn kill_group_of_child(_child: Pid) {}
 
-/// Only the first ever happens here.
+/// Only `Ended` ever happens on Windows.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Change {
     Ended(Exit),
@@ -109,10 +109,10 @@ impl Drop for Child {
     }
 }
 
-/// Has the end of this process come as a signal, and then from [`next_change`].
+/// Makes the process a child. Its end then wakes whoever waits for signals, and [`next_change`] reports it.
 pub(super) fn adopt(pid: Pid, process: OwnedHandle) -> io::Result<()> {
     extern "system" fn on_end(_: *mut c_void, _: bool) {
-        signals::ring();
+        signals::wake();
     }
     let (mut children, mut wait) = (locked(&CHILDREN), null_mut());
     if children.iter().all(|child| child.pid != pid) {
@@ -132,7 +132,10 @@ pub(super) fn status_of(process: &OwnedHandle) -> Option<u32> {
 
 /// `None` while it runs. Its status alone would not tell: one that runs has 259, and any may exit with that.
 pub(super) fn exit_of(process: &OwnedHandle) -> Option<Exit> {
-    fd::is_ready(process, Duration::ZERO).then(|| status_of(process)).flatten().map(Exit::with_code)
+    if !fd::is_ready(process, Duration::ZERO) {
+        return None;
+    }
+    status_of(process).map(Exit::with_code)
 }
 
 /// Reaps the next child that has ended.
@@ -142,16 +145,18 @@ pub fn next_change() -> Option<(Pid, Change)> {
     Some((children.remove(place).pid, Change::Ended(exit)))
 }
 
-/// With those that have ended and are not yet reaped.
+/// The children, including those that have ended and are not yet reaped.
 pub fn children() -> Vec<Pid> {
     locked(&CHILDREN).iter().map(|child| child.pid).collect()
 }
 
-/// Kills a child or dismisses a helper.
+/// Kills a child or cancels a helper.
 pub fn end_child(child: Pid) {
-    helper::dismiss(child);
+    helper::cancel(child);
     let process = locked(&CHILDREN).iter().find(|it| it.pid == child).and_then(|it| it.process.try_clone().ok());
-    if let Some(process) = process.filter(|_| signal_child(child, Signal::KILL).is_ok()) {
+    if let Some(process) = process
+        && signal_child(child, Signal::KILL).is_ok()
+    {
         fd::is_ready(&process, Duration::from_secs(5));
         locked(&CHILDREN).retain(|it| it.pid != child);
     }
@@ -160,10 +165,13 @@ pub fn end_child(child: Pid) {
 /// Signals a child that has not been reaped, whose number therefore can't have changed hands.
 pub fn signal_child(child: Pid, sent: Signal) -> io::Result<()> {
     if sent == Signal::CHLD {
-        signals::ring();
+        signals::wake();
     }
     let is_child = locked(&CHILDREN).iter().any(|it| it.pid == child);
-    procfs::identity(child).filter(|_| is_child).map_or(Ok(()), |child| signal(child, &[sent]))
+    match procfs::identity(child) {
+        Some(child) if is_child => signal(child, &[sent]),
+        _ => Ok(()),
+    }
 }
 
 /// Sends each signal to exactly this process. One that has gone is no error. One that can't be

@@ -35,7 +35,7 @@ pub struct Stat {
     pub name: String,
     /// 0 once the parent has gone.
     pub parent: Pid,
-    /// None of these three is told here.
+    /// Windows reports none of these three, so they are always false.
     pub busy: bool,
     pub halted: bool,
     pub dying: bool,
@@ -54,7 +54,8 @@ pub(super) fn open(pid: Pid, rights: u32) -> io::Result<OwnedHandle> {
 
 /// `NotFound` also if the number is another's by now.
 pub(super) fn open_exactly(target: Identity, rights: u32) -> io::Result<OwnedHandle> {
-    // First without the rights, which a stranger would refuse. That handle holds the number.
+    // The process is first opened without the rights, which an unrelated process would refuse. That handle keeps the
+    // PID from being reused.
     let held = open(target.pid, 0)?;
     if times(&held).map(|(start, _)| start) != Some(target.start) {
         return Err(io::Error::new(io::ErrorKind::NotFound, "the process has ended"));
@@ -139,7 +140,7 @@ pub fn ancestors() -> Vec<Stat> {
 }
 
 /// Every process, with the number that its parent had.
-fn census() -> io::Result<Vec<(Pid, Pid)>> {
+fn snapshot_processes() -> io::Result<Vec<(Pid, Pid)>> {
     let mut entry = PROCESSENTRY32W { dwSize: size_of::<PROCESSENTRY32W>() as u32, ..Default::default() };
     let mut all = Vec::new();
     // SAFETY: the snapshot is a new handle, and `entry` states its size and outlives the calls.
@@ -155,17 +156,18 @@ fn census() -> io::Result<Vec<(Pid, Pid)>> {
 }
 
 pub fn all_pids() -> Vec<Pid> {
-    census().unwrap_or_default().into_iter().map(|(pid, _)| pid).collect()
+    snapshot_processes().unwrap_or_default().into_iter().map(|(pid, _)| pid).collect()
 }
 
-/// What a search of every process for a socket costs. No descriptors are read, so next to nothing.
+/// Callers use this for the cost of searching every process for a socket. Here that reads no descriptors, so it is
+/// zero.
 pub fn task_count() -> Option<usize> {
     Some(0)
 }
 
 /// It may list the orphans of an earlier process with this number, which [`stat`] tells apart.
 pub fn children(pid: Pid) -> io::Result<Vec<Pid>> {
-    Ok(census()?.into_iter().filter(|(_, parent)| *parent == pid).map(|(child, _)| child).collect())
+    Ok(snapshot_processes()?.into_iter().filter(|(_, parent)| *parent == pid).map(|(child, _)| child).collect())
 }
 
 /// Copies values out of another process. Any bits must be a valid `T`.

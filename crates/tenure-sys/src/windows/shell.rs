@@ -15,10 +15,10 @@ use super::{command_line, helper, process};
 
 /// The words before a line that is for the shell. Such a line is passed on as it is.
 pub const WORDS: [&str; 4] = ["cmd", "/d", "/s", "/c"];
-const LOOK_EVERY: Duration = Duration::from_millis(5);
+const POLL_INTERVAL: Duration = Duration::from_millis(5);
 
-/// For a helper. The line has no input or output. It runs in a job of its own, so all that it starts ends when this
-/// returns, which is after `timeout` at the latest.
+/// Runs a shell line in a helper, with no input or output. It runs in a job of its own, so all that it starts ends when
+/// this returns, which is after `timeout` at the latest.
 pub fn succeeds(line: &str, timeout: Duration) -> bool {
     let deadline = super::clock::awake() + timeout;
     let status = || {
@@ -31,14 +31,14 @@ pub fn succeeds(line: &str, timeout: Duration) -> bool {
             match process::exit_of(&shell.process) {
                 Some(exit) => return exit.code,
                 None if super::clock::awake() >= deadline => return None,
-                None => helper::pause(LOOK_EVERY)?,
+                None => helper::pause(POLL_INTERVAL)?,
             }
         }
     };
     status() == Some(0)
 }
 
-/// A console of its own, with no window, so that a Ctrl-C on either does not reach the other.
+/// Gives the command a console of its own with no window, so that a Ctrl-C on either console does not reach the other.
 pub fn in_own_group(command: &mut Command) -> &mut Command {
     command.creation_flags(CREATE_NO_WINDOW)
 }

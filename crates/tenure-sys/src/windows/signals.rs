@@ -28,7 +28,7 @@ const MAX_PENDING: usize = 32;
 /// The console tells each process in turn, and a command can be gone before its keeper is told.
 const CTRL_C_TIMEOUT: Duration = Duration::from_millis(500);
 
-static BELL: OnceLock<Event> = OnceLock::new();
+static WAKE_EVENT: OnceLock<Event> = OnceLock::new();
 static PENDING: Mutex<Vec<Received>> = Mutex::new(Vec::new());
 /// The handler is never removed: that call waits for a handler that is running.
 static LISTENING: AtomicBool = AtomicBool::new(false);
@@ -43,7 +43,7 @@ pub const KEEPER_SHARES_TERMINAL: bool = true;
 #[derive(Debug, Clone, Copy)]
 pub struct Received {
     pub signal: Signal,
-    /// Never known.
+    /// This is always 0, since Windows does not name the sender.
     pub sender: Pid,
     /// Raised by the console, and so in every process on it.
     pub by_kernel: bool,
@@ -73,8 +73,10 @@ pub fn was_ignored(_: Signal) -> bool {
 }
 
 /// Wakes whoever waits for signals.
-pub(super) fn ring() {
-    BELL.get().into_iter().for_each(Event::set);
+pub(super) fn wake() {
+    if let Some(event) = WAKE_EVENT.get() {
+        event.set();
+    }
 }
 
 fn raise(signal: Signal, by_kernel: bool) {
@@ -83,7 +85,7 @@ fn raise(signal: Signal, by_kernel: bool) {
     if pending.len() < MAX_PENDING {
         pending.push(Received { signal, sender: 0, by_kernel });
     }
-    ring();
+    wake();
 }
 
 /// The system runs this on a new thread.
@@ -122,12 +124,12 @@ impl Signals {
     }
 
     pub(super) fn of_console() -> io::Result<Self> {
-        let bell = Event::new()?;
-        if BELL.get().is_none() {
+        let event = Event::new()?;
+        if WAKE_EVENT.get().is_none() {
             // SAFETY: the handler has the right signature, and lasts as long as the program.
             checked(unsafe { SetConsoleCtrlHandler(Some(on_console_event), 1) })?;
         }
-        let signals = Self(BELL.get_or_init(|| bell));
+        let signals = Self(WAKE_EVENT.get_or_init(|| event));
         LISTENING.store(true, SeqCst);
         Ok(signals)
     }
@@ -140,7 +142,7 @@ impl Signals {
         std::mem::take(&mut locked(&PENDING))
     }
 
-    /// For when the command has ended like this: waits for a Ctrl-C that is still on its way here.
+    /// If the command was ended by Ctrl-C, waits until the console has sent that Ctrl-C to this process too.
     pub fn await_cause(&self, exit: Exit) {
         let deadline = super::clock::awake() + CTRL_C_TIMEOUT;
         let is_awaited = || !OWNS_CONSOLE.load(SeqCst) && !CONSOLE_TOLD.load(SeqCst);
@@ -182,7 +184,7 @@ fn on_console() -> Vec<u32> {
     }
 }
 
-/// A new command has been told nothing.
+/// Notes that the new command has not been asked to stop yet.
 pub(super) fn begin_attempt() {
     CONSOLE_TOLD.store(false, SeqCst);
 }
@@ -202,7 +204,7 @@ pub(super) fn ask_to_stop(process: Identity) -> bool {
     (is_told || may_tell) && on_console().contains(&process.pid.cast_unsigned()) && (is_told || tell_console())
 }
 
-/// Ends this process in the same way, with all 32 bits of the status.
+/// Ends this process as the command ended, with all 32 bits of the status.
 pub fn exit_as(exit: Exit) -> ! {
     let by_ctrl_c = exit.signal == Some(Signal::INT);
     std::process::exit(if by_ctrl_c { STATUS_CONTROL_C_EXIT } else { exit.status().cast_signed() })

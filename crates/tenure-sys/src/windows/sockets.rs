@@ -19,10 +19,10 @@ pub struct Listener {
     pub address: SocketAddr,
     /// The PID of the process that bound it, and above that a hash of its address and of when that was.
     pub inode: u64,
-    /// Not told.
+    /// This is always 0, since Windows does not report the user.
     pub user: u32,
     pub cgroup: Option<u64>,
-    /// Never: such a socket is listed once for each family.
+    /// This is always false, since such a socket is listed once for each family.
     pub dual_stack: bool,
 }
 

@@ -59,7 +59,10 @@ pub fn own_program() -> PathBuf {
     let linked_in = unsafe {
         GetModuleHandleExW(flags, own_program as *const u16, &raw mut module) != 0 && module == GetModuleHandleW(null())
     };
-    std::env::current_exe().ok().filter(|_| linked_in).unwrap_or("tenure.exe".into())
+    match std::env::current_exe() {
+        Ok(own) if linked_in => own,
+        _ => "tenure.exe".into(),
+    }
 }
 
 /// No program gains rights by being run with its caller's environment.

@@ -6,6 +6,7 @@ use std::os::windows::io::{AsHandle, AsRawHandle, BorrowedHandle};
 use windows_sys::Win32::System::Console::*;
 
 use super::checked;
+use crate::log::LogFailure;
 
 /// Returns the mode as it was.
 fn change_mode(stream: impl AsRawHandle, change: impl FnOnce(u32) -> u32) -> io::Result<u32> {
@@ -50,7 +51,7 @@ impl RawMode {
 
 impl Drop for RawMode {
     fn drop(&mut self) {
-        let _ = change_mode(io::stdin(), |_| self.0);
+        change_mode(io::stdin(), |_| self.0).log_failure();
     }
 }
 

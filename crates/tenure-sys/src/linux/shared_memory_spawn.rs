@@ -16,21 +16,22 @@ use crate::identity::Pid;
 use crate::signals::Inheritance;
 use crate::spawn::EXEC_FAILED;
 
-/// In 16-byte units, which is the alignment that a stack needs.
-const STACK: usize = 1024;
+/// The size of the child's stack, in units of 16 bytes, which is the alignment that a stack needs.
+const STACK_UNITS: usize = 1024;
 const SHELL: &CStr = c"/bin/sh";
 const DEFAULT_PATH: &str = "/bin:/usr/bin";
 
 /// All that the child needs. It is never freed, since nothing tells the keeper of the exec.
 struct ChildData {
-    /// The two ends of its gate, and where to tell of a failure.
+    /// The read and write ends of the pipe that the child waits on before its exec, and the pipe for reporting a
+    /// failure.
     pipes: [RawFd; 3],
     /// Bits 0 to 2 are the standard descriptors to close.
     closed: u8,
     signals: Inheritance,
     /// Where the program may be, in order.
     places: Vec<CString>,
-    /// With a spare place in front, for a script that needs the shell.
+    /// The list has a spare entry in front, for a script that needs the shell.
     arguments: Vec<*const c_char>,
     environment: Vec<*const c_char>,
 }
@@ -51,7 +52,7 @@ pub(crate) fn spawn(
         arguments: leak([SHELL].into_iter().chain(arguments.iter().map(CString::as_c_str))),
         environment: leak(variables.iter().map(CString::as_c_str)),
     }));
-    let stack: &mut [MaybeUninit<u128>] = Box::leak(Box::new_uninit_slice(STACK));
+    let stack: &mut [MaybeUninit<u128>] = Box::leak(Box::new_uninit_slice(STACK_UNITS));
     let (flags, exit_signal) = (libc::CLONE_VM as u64, libc::SIGCHLD as u64);
     // SAFETY: the stack and the data are the child's alone, and are never freed.
     let result = unsafe {
@@ -76,7 +77,7 @@ pub(crate) fn spawn(
     if result < 0 { Err(io::Error::from_raw_os_error(-result as i32)) } else { Ok(result as Pid) }
 }
 
-/// The search of `execvp`. An empty entry is the current folder.
+/// The paths that `execvp` would try, in order. An empty entry of `PATH` is the current folder.
 fn places(program: &CStr, path: &[u8]) -> Vec<CString> {
     let name = program.to_bytes();
     if name.is_empty() || name.contains(&b'/') {
@@ -139,14 +140,14 @@ unsafe fn system_call(call: c_long, [first, second, third, fourth]: [usize; 4]) 
 }
 
 extern "C" fn run(data: &mut ChildData) -> ! {
-    let [latch, gate, failures] = data.pipes.map(|fd| fd as usize);
+    let [gate_reader, gate_writer, failures] = data.pipes.map(|fd| fd as usize);
     let mut byte = 0_u8;
     // SAFETY: the descriptors are this process's own copies, and each buffer has the length given.
     unsafe {
-        system_call(libc::SYS_close, [gate, 0, 0, 0]);
+        system_call(libc::SYS_close, [gate_writer, 0, 0, 0]);
         let mut read = -c_long::from(libc::EINTR);
         while read == -c_long::from(libc::EINTR) {
-            read = system_call(libc::SYS_read, [latch, (&raw mut byte).expose_provenance(), 1, 0]);
+            read = system_call(libc::SYS_read, [gate_reader, (&raw mut byte).expose_provenance(), 1, 0]);
         }
         if read == 1 {
             for fd in 0..3 {
