@@ -17,7 +17,7 @@ pub(crate) enum Client {
 
 /// When a hook is called, whatever the client's word for it.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(super) enum Moment {
+pub(super) enum EventKind {
     Start,
     BeforeShell,
     AfterShell,
@@ -34,8 +34,8 @@ impl Client {
         }
     }
 
-    pub(super) fn events(self) -> &'static [(&'static str, Moment)] {
-        use Moment::*;
+    pub(super) fn events(self) -> &'static [(&'static str, EventKind)] {
+        use EventKind::*;
         match self {
             Self::Claude => &[
                 ("SessionStart", Start),
@@ -70,9 +70,9 @@ impl Client {
     }
 
     /// How long the client is to wait for a hook, in its own unit.
-    pub(super) fn timeout(self, moment: Moment) -> u32 {
-        // The most that Codex allows at the end.
-        let seconds = if moment == Moment::End { 3 } else { 10 };
+    pub(super) fn timeout(self, kind: EventKind) -> u32 {
+        // Codex allows no more than 3 seconds at the end of a session.
+        let seconds = if kind == EventKind::End { 3 } else { 10 };
         if self == Self::Gemini { seconds * 1000 } else { seconds }
     }
 
@@ -104,7 +104,7 @@ impl Client {
         }
     }
 
-    // No answer has a word for "allow": in Claude Code that would skip the user's own prompt.
+    // None of these answers says "allow", because Claude Code would then skip its own permission prompt.
 
     pub(super) fn tell(self, text: &str) -> Value {
         json!({"hookSpecificOutput": {"hookEventName": "SessionStart", "additionalContext": text}})
@@ -120,7 +120,7 @@ impl Client {
     }
 
     /// Gives the agent one more turn, with `reason` as its prompt.
-    pub(super) fn hold_back(self, reason: &str) -> Value {
+    pub(super) fn block_stop(self, reason: &str) -> Value {
         json!({"decision": if self == Self::Gemini { "deny" } else { "block" }, "reason": reason})
     }
 }

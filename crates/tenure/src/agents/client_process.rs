@@ -7,7 +7,7 @@ use tenure_sys::procfs::{self, Stat};
 
 use super::client::Client;
 
-/// Room for a shell, a script of the user's own and a package's launcher.
+/// How many ancestors are checked. A shell, a user's script and a package's launcher may stand between client and hook.
 const MAX_DISTANCE: usize = 5;
 
 /// Whether this is the command line of a hook, or of a shell or launcher that only runs one.
@@ -20,7 +20,10 @@ pub(super) fn runs_hook(arguments: &[String]) -> bool {
 /// The process that called this hook: the nearest ancestor with the client's name, else the
 /// nearest that does more than run the hook.
 pub(super) fn find_client(client: Client) -> Option<Identity> {
-    let stated = std::env::var("CLAUDE_PID").ok().and_then(|pid| pid.parse().ok()).filter(|_| client == Client::Claude);
+    let stated = match client {
+        Client::Claude => std::env::var("CLAUDE_PID").ok().and_then(|pid| pid.parse().ok()),
+        Client::Codex | Client::Gemini => None,
+    };
     let has_its_name = |stat: &Stat| {
         // Under an interpreter, the name is that of the script.
         let is_named = |word: &String| base_name(word).split('.').next() == Some(client.name());

@@ -11,7 +11,7 @@ const WORKTREE: [&str; 2] = ["$(git rev-parse --show-toplevel)", "`git rev-parse
 /// `path` is a result of [`folder::join`], so it may have parts that the shell expands.
 pub(super) fn folder(path: &str) -> OnDisk {
     let Some(expanded) = expand(path) else { return OnDisk::NotKnown };
-    // Looking up the dot takes the permission that `cd` needs.
+    // Looking up `.` in a folder needs the same search permission as `cd`.
     if !expanded.join(".").is_dir() {
         return OnDisk::Nothing;
     }

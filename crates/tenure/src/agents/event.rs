@@ -8,7 +8,7 @@ use tenure_core::model::record::{Exit, Outcome};
 use tenure_core::model::shell::folder;
 use tenure_core::model::signal::Signal;
 
-use super::client::{Client, Moment};
+use super::client::{Client, EventKind};
 
 const IN_BACKGROUND: &str = "it ran in the background, where its status is not reported";
 pub(super) const NO_END: &str = "the client has not reported its end: it still runs, was cut off or was denied";
@@ -16,7 +16,7 @@ pub(super) const NO_STATUS: &str = "the client did not report its status";
 
 pub(super) struct Event {
     pub client: Client,
-    pub moment: Moment,
+    pub kind: EventKind,
     json: Value,
 }
 
@@ -54,9 +54,12 @@ impl Finished {
 impl Event {
     /// `None` for an event that is of no concern here.
     pub fn new(client: Client, json: Value) -> Option<Self> {
-        let (_, moment) = *client.events().iter().find(|(name, _)| json["hook_event_name"] == *name)?;
-        let is_about_a_tool = matches!(moment, Moment::BeforeShell | Moment::AfterShell);
-        (!is_about_a_tool || json["tool_name"] == client.shell_tool()).then_some(Self { client, moment, json })
+        let (_, kind) = *client.events().iter().find(|(name, _)| json["hook_event_name"] == *name)?;
+        let is_about_a_tool = matches!(kind, EventKind::BeforeShell | EventKind::AfterShell);
+        if is_about_a_tool && json["tool_name"] != client.shell_tool() {
+            return None;
+        }
+        Some(Self { client, kind, json })
     }
 
     pub fn text(&self, field: &str) -> Option<&str> {
@@ -67,12 +70,12 @@ impl Event {
         self.json["tool_input"]["command"].as_str()
     }
 
-    /// The agent is stopping again, after a hook has held it back.
-    pub fn was_held_back(&self) -> bool {
+    /// Whether the agent is stopping again, after a hook has blocked its earlier stop.
+    pub fn was_stop_blocked(&self) -> bool {
         self.json["stop_hook_active"] == true
     }
 
-    /// The same in the events before and after one call of the shell. Without an id, calls may share it.
+    /// A key that is the same in the events before and after one shell call. Calls that have no id may share a key.
     pub fn call(&self) -> u64 {
         let line = self.shell_line().unwrap_or_default();
         match self.text("tool_use_id") {
@@ -103,7 +106,7 @@ impl Event {
             Client::Gemini => {
                 by_gemini(line, response["llmContent"].as_str().unwrap_or_default(), !response["error"].is_null())
             }
-            // Its event has only the output. The status is in its transcript.
+            // Codex's event has only the output. The status is in its transcript.
             Client::Codex => Finished::unknown(line, "Codex has no transcript to take its status from"),
         };
         Some(Finished { took: self.json["duration_ms"].as_u64().map(Duration::from_millis), ..finished })
@@ -126,7 +129,7 @@ impl Event {
         } else if response["backgroundTaskId"].is_string() {
             Finished::unknown(line, IN_BACKGROUND)
         } else if response["returnCodeInterpretation"].is_string() {
-            // A status that is no failure and is not given, such as grep's 1.
+            // The client took a nonzero status for success, such as grep's 1, and does not say which status it was.
             Finished::without_exit(line, Outcome::Succeeded)
         } else {
             Finished::with_exit(line, Exit::with_code(0))

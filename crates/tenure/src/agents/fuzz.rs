@@ -7,9 +7,9 @@ use tenure_core::model::time::Timestamp;
 use tenure_core::model::{report, shell};
 use tenure_sys::testing::Target;
 
-use super::aim::{self, Aim};
 use super::client::Client;
 use super::event::{Event, Finished};
+use super::kill_targets::{self, KillTarget};
 use super::transcript;
 
 pub(crate) const HOOK: Target = Target {
@@ -27,11 +27,17 @@ pub(crate) const HOOK: Target = Target {
     ],
     check: |input, _| {
         let Ok(json) = serde_json::from_slice::<serde_json::Value>(input) else { return };
-        transcript::command_in(&json).inspect(|(finished, _)| check_finished(finished));
+        if let Some((finished, _)) = transcript::command_in(&json) {
+            check_finished(&finished);
+        }
         for client in [Client::Claude, Client::Codex, Client::Gemini] {
             let Some(event) = Event::new(client, json.clone()) else { continue };
-            event.finished().inspect(check_finished);
-            event.shell_line().map(aim::of_line);
+            if let Some(finished) = event.finished() {
+                check_finished(&finished);
+            }
+            if let Some(line) = event.shell_line() {
+                kill_targets::of_line(line);
+            }
         }
     },
 };
@@ -55,7 +61,7 @@ pub(crate) const SHELL: Target = Target {
     ],
     check: |input, _| {
         let line = &String::from_utf8_lossy(input);
-        assert!(aim::of_line(line).iter().all(|aim| !matches!(aim, Aim::Pid(..0))));
+        assert!(kill_targets::of_line(line).iter().all(|target| !matches!(target, KillTarget::Pid(..0))));
         for (place, command) in shell::commands(line).iter().enumerate() {
             assert!(command.sources.iter().chain(&command.input).all(|source| *source < place));
         }
@@ -63,11 +69,16 @@ pub(crate) const SHELL: Target = Target {
         let mut record = Record::blank(Id::from_random(0), SessionName::shared(), Timestamp::at(std::time::UNIX_EPOCH));
         record.command = command;
         report::summary::of(&record, &[]);
-        assert_eq!(aim::of_line(&format!("echo {}", shell_word(line))), [], "quoted text was taken for a command");
+        assert_eq!(
+            kill_targets::of_line(&format!("echo {}", shell_word(line))),
+            [],
+            "quoted text was taken for a command"
+        );
     },
 };
 
 #[test]
 fn the_seeds_pass() {
-    [HOOK, SHELL].into_iter().for_each(Target::check_seeds);
+    HOOK.check_seeds();
+    SHELL.check_seeds();
 }

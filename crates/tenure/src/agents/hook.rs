@@ -1,4 +1,4 @@
-//! Answering one event. Each stands alone: an earlier one may never have come.
+//! Answers one hook event. Nothing here relies on an earlier event, which may never have been delivered.
 
 use std::io::Read;
 
@@ -11,9 +11,9 @@ use tenure_core::model::error::{Cannot, Result};
 use tenure_core::model::names::SessionName;
 use tenure_core::model::process::Identity;
 
-use super::client::{Client, Moment};
+use super::client::{Client, EventKind};
 use super::event::Event;
-use super::{aim, client_process, debrief, kills, reported};
+use super::{client_process, kill_targets, kills, reported, stop_summary};
 
 /// An event holds a command's output, which clients cut far shorter than this.
 const MAX_EVENT: u64 = 16 << 20;
@@ -37,21 +37,21 @@ pub(crate) fn answer(client: Client, named: Option<SessionName>, input: impl Rea
     let Some(event) = Event::new(client, json) else { return Ok(None) };
     let own = event.text("session_id").map(|id| SessionName::for_conversation(client.name(), id));
     let caller = Caller::in_conversation(named, conversation_of(&event))?;
-    // A client that another has started works in the outer one's session, which is not its to end.
+    // A client that was started by another client works in the outer one's session, and must not end that session.
     let is_own = caller.actor.standing == Standing::Conversation && own.as_ref() == Some(caller.scope());
-    let process = is_own.then(|| client_process::find_client(client)).flatten();
+    let process = if is_own { client_process::find_client(client) } else { None };
     // If either of these fails, the event is still answered.
     let has_entered =
         caller.require_state_folder().and_then(|()| session::enter(&caller)).inspect_err(|error| say(error)).is_ok();
-    if has_entered && let Err(error) = attend(&caller, &event, process) {
+    if has_entered && let Err(error) = record_and_watch(&caller, &event, process) {
         say(error);
     }
 
-    Ok(match event.moment {
-        Moment::Start => Some(client.tell(BRIEFING)),
-        Moment::BeforeShell => {
-            let aims = event.shell_line().map(aim::of_line).filter(|aims| !aims.is_empty());
-            let objection = aims.and_then(|aims| kills::objection(&caller, process, &aims));
+    Ok(match event.kind {
+        EventKind::Start => Some(client.tell(BRIEFING)),
+        EventKind::BeforeShell => {
+            let targets = event.shell_line().map(kill_targets::of_line).unwrap_or_default();
+            let objection = if targets.is_empty() { None } else { kills::objection(&caller, process, &targets) };
             if has_entered
                 && objection.is_none()
                 && let Err(error) = reported::note_start(&caller, &event)
@@ -60,8 +60,10 @@ pub(crate) fn answer(client: Client, named: Option<SessionName>, input: impl Rea
             }
             objection.map(|why| client.deny(&why))
         }
-        Moment::Stop if !event.was_held_back() => debrief::news(&caller)?.map(|news| client.hold_back(&news)),
-        Moment::AfterShell | Moment::Stop | Moment::End => None,
+        EventKind::Stop if !event.was_stop_blocked() => {
+            stop_summary::unreported(&caller)?.map(|summary| client.block_stop(&summary))
+        }
+        EventKind::AfterShell | EventKind::Stop | EventKind::End => None,
     })
 }
 
@@ -77,13 +79,17 @@ fn parse(bytes: &[u8]) -> serde_json::Result<Value> {
 /// The session that the client's shell commands take from their environment.
 fn conversation_of(event: &Event) -> Option<SessionName> {
     conversation::session(|client, variable| {
-        let stated = event.text("session_id").filter(|_| client == event.client.name());
-        stated.map(String::from).or_else(|| std::env::var(variable).ok())
+        if client == event.client.name()
+            && let Some(stated) = event.text("session_id")
+        {
+            return Some(stated.into());
+        }
+        std::env::var(variable).ok()
     })
 }
 
 /// Records what has ended, and sees that the client is watched.
-fn attend(caller: &Caller, event: &Event, process: Option<Identity>) -> Result<()> {
+fn record_and_watch(caller: &Caller, event: &Event, process: Option<Identity>) -> Result<()> {
     caller.require_state_folder()?;
     // The client is watched even if its command can't be recorded.
     if let Err(error) = reported::follow(caller, event) {
@@ -91,7 +97,7 @@ fn attend(caller: &Caller, event: &Event, process: Option<Identity>) -> Result<(
     }
     match process {
         Some(process) => {
-            api::conversation::Conversation::of(caller)?.watch_client(process, event.moment == Moment::End)
+            api::conversation::Conversation::of(caller)?.watch_client(process, event.kind == EventKind::End)
         }
         None => Ok(()),
     }

@@ -12,9 +12,10 @@ use serde::Serialize;
 use tenure_core::api::caller::worktree;
 use tenure_core::model::error::{Cannot, Error, Result};
 use tenure_core::model::text::shell_word;
+use tenure_sys::log::LogFailure;
 use tenure_sys::{fd, files};
 
-use super::client::{Client, Moment};
+use super::client::{Client, EventKind};
 
 const MAX_FILE: u64 = 4 << 20;
 
@@ -42,9 +43,10 @@ pub(crate) struct Hook {
 
 pub(crate) fn init(request: &Request) -> Result<Change> {
     let client = request.client;
-    let folder = match request.user {
-        true => client.user_folder().ok_or_else(|| Error::usage("there is no home folder: set HOME"))?,
-        false => worktree().join(client.folder()),
+    let folder = if request.user {
+        client.user_folder().ok_or_else(|| Error::usage("there is no home folder: set HOME"))?
+    } else {
+        worktree().join(client.folder())
     };
     let path = folder.join(client.settings_file());
     let untouched =
@@ -53,9 +55,10 @@ pub(crate) fn init(request: &Request) -> Result<Change> {
         read(&path).map_err(|error| error.to_string()).and_then(|text| parse(client, &text)).map_err(untouched)?;
     let mut change = Change { file: path.to_string_lossy().into_owned(), ..Change::default() };
     let settings = root.object_value_or_create().ok_or_else(|| untouched("it is not a JSON object".into()))?;
-    match request.undo {
-        true => change.removed = remove(client, &settings),
-        false => change.added = add(client, &settings, &hook_command(client)?).map_err(untouched)?,
+    if request.undo {
+        change.removed = remove(client, &settings);
+    } else {
+        change.added = add(client, &settings, &hook_command(client)?).map_err(untouched)?;
     }
     if !(request.dry_run || change.added.is_empty() && change.removed.is_empty()) {
         write(&path, &root.to_string()).cannot(format_args!("write {}", path.display()))?;
@@ -68,11 +71,12 @@ pub(crate) fn init(request: &Request) -> Result<Change> {
 /// missing or broken `tenure` blocks nothing: Gemini CLI takes most failing statuses as a denial.
 fn hook_command(client: Client) -> Result<String> {
     let search_path = std::env::var_os("PATH").unwrap_or_default();
-    let program = match std::env::split_paths(&search_path)
-        .any(|folder| folder.join("tenure").with_extension(std::env::consts::EXE_EXTENSION).is_file())
-    {
-        true => "tenure".into(),
-        false => std::env::current_exe().cannot("find this program")?.to_string_lossy().into_owned(),
+    let is_on_path = std::env::split_paths(&search_path)
+        .any(|folder| folder.join("tenure").with_extension(std::env::consts::EXE_EXTENSION).is_file());
+    let program = if is_on_path {
+        "tenure".into()
+    } else {
+        std::env::current_exe().cannot("find this program")?.to_string_lossy().into_owned()
     };
     Ok(format!("{} hook {client} || true", shell_word(&program)))
 }
@@ -83,7 +87,10 @@ fn read(path: &Path) -> io::Result<String> {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(text),
         Ok(found) if !found.is_file() => Err(io::Error::other("it is not a regular file")),
         Ok(found) if found.len() > MAX_FILE => Err(io::Error::other("it is larger than 4 MiB")),
-        _ => File::open(path)?.read_to_string(&mut text).map(|_| text),
+        _ => {
+            File::open(path)?.read_to_string(&mut text)?;
+            Ok(text)
+        }
     }
 }
 
@@ -114,26 +121,29 @@ fn add(client: Client, settings: &CstObject, command: &str) -> Result<Vec<Hook>,
     check_single(settings, "hooks")?;
     let events = settings.object_value_or_create("hooks").ok_or("its \"hooks\" is not an object")?;
     let mut added = Vec::new();
-    for &(event, moment) in client.events() {
+    for &(event, kind) in client.events() {
         check_single(&events, event)?;
         let groups = events.array_value_or_create(event).ok_or_else(|| format!("its \"{event}\" is not an array"))?;
         if ours_in(client, &groups).is_empty() {
-            groups.append(group(client, moment, command));
+            groups.append(group(client, kind, command));
             added.push(Hook { event: event.into(), command: command.into() });
         }
     }
     Ok(added)
 }
 
-fn group(client: Client, moment: Moment, command: &str) -> CstInputValue {
+fn group(client: Client, kind: EventKind, command: &str) -> CstInputValue {
     let hook = CstInputValue::Object(vec![
         ("type".into(), "command".into()),
         ("command".into(), command.into()),
-        ("timeout".into(), CstInputValue::Number(client.timeout(moment).to_string())),
+        ("timeout".into(), CstInputValue::Number(client.timeout(kind).to_string())),
     ]);
-    let matcher = matches!(moment, Moment::BeforeShell | Moment::AfterShell)
-        .then(|| ("matcher".into(), client.shell_tool().into()));
-    CstInputValue::Object(matcher.into_iter().chain([("hooks".into(), CstInputValue::Array(vec![hook]))]).collect())
+    let mut fields = Vec::new();
+    if matches!(kind, EventKind::BeforeShell | EventKind::AfterShell) {
+        fields.push(("matcher".into(), client.shell_tool().into()));
+    }
+    fields.push(("hooks".into(), CstInputValue::Array(vec![hook])));
+    CstInputValue::Object(fields)
 }
 
 /// Each hook of ours under one event, with its group and its command.
@@ -147,13 +157,17 @@ fn ours_in(client: Client, groups: &CstArray) -> Vec<(CstObject, CstNode, String
     let mut ours = Vec::new();
     for group in groups.elements().iter().filter_map(CstNode::as_object) {
         for hook in group.array_value("hooks").map(|hooks| hooks.elements()).unwrap_or_default() {
-            ours.extend(command_of(&hook).filter(is_ours).map(|command| (group.clone(), hook, command)));
+            if let Some(command) = command_of(&hook)
+                && is_ours(&command)
+            {
+                ours.push((group.clone(), hook, command));
+            }
         }
     }
     ours
 }
 
-/// Also removes what that leaves empty.
+/// Removes Tenure's hooks, and every group, event or `hooks` object that this leaves empty.
 fn remove(client: Client, settings: &CstObject) -> Vec<Hook> {
     let Some(events) = settings.object_value("hooks") else { return Vec::new() };
     let mut removed = Vec::new();
@@ -171,13 +185,16 @@ fn remove(client: Client, settings: &CstObject) -> Vec<Hook> {
             event.remove();
         }
     }
-    if let Some(property) = settings.get("hooks").filter(|_| events.properties().is_empty()) {
+    if let Some(property) = settings.get("hooks")
+        && events.properties().is_empty()
+    {
         property.remove();
     }
     removed
 }
 
-/// Replaces the file whole, through any link, with its owner and mode. One that says nothing is removed.
+/// Replaces the file atomically, through any link, and keeps its owner and mode. A file that would hold only `{}` is
+/// removed.
 fn write(path: &Path, text: &str) -> io::Result<()> {
     let is_link = path.is_symlink();
     let target: PathBuf = if is_link { fs::canonicalize(path)? } else { path.into() };
@@ -187,7 +204,10 @@ fn write(path: &Path, text: &str) -> io::Result<()> {
     }
     let folder = target.parent().unwrap_or(Path::new("."));
     if !is_link && text.split_whitespace().collect::<String>() == "{}" {
-        return fs::remove_file(&target).map(|()| drop(fs::remove_dir(folder)));
+        fs::remove_file(&target)?;
+        // The folder goes too if it is now empty. It usually holds other files, so a failure is expected.
+        fs::remove_dir(folder).ok();
+        return Ok(());
     }
     fs::create_dir_all(folder)?;
     let draft = folder.join(format!(".tenure-{:016x}", tenure_sys::random()));
@@ -195,5 +215,8 @@ fn write(path: &Path, text: &str) -> io::Result<()> {
         file.write_all(text.as_bytes())?;
         file.sync_data().and_then(|()| files::rename(&draft, &target))
     });
-    written.inspect_err(|_| drop(fs::remove_file(&draft)))
+    if written.is_err() {
+        fs::remove_file(&draft).log_failure();
+    }
+    written
 }

@@ -9,39 +9,44 @@ use tenure_core::model::conversation;
 use tenure_core::model::names::SessionName;
 use tenure_core::model::process::{Identity, Pid};
 use tenure_core::model::text::{clip, printable};
+use tenure_sys::log::LogFailure;
 use tenure_sys::procfs;
 
-use super::aim::Aim;
+use super::kill_targets::KillTarget;
 
 const STOP_YOUR_OWN: &str = "To stop something of your own, use `tenure stop NAME` (`tenure ps` lists them), \
                              `tenure port PORT --release`, or `kill` with the PID that you started.";
 
 /// Why the kill should not run, and what to do instead. `client` is given where the client runs
 /// outside any workload, so that only ancestry and environment tell what its commands started.
-pub(super) fn objection(caller: &Caller, client: Option<Identity>, aims: &[Aim]) -> Option<String> {
+pub(super) fn objection(caller: &Caller, client: Option<Identity>, targets: &[KillTarget]) -> Option<String> {
     // Without the state folder nothing is known to be foreign, and a fault of ours must block nothing.
-    let owners = processes::owners(caller, client).ok()?;
-    let mut above = owners.guards.clone();
-    above.extend(procfs::ancestors().iter().map(|stat| stat.identity.pid));
-    let census = Census { caller, owners, above };
-    let why = aims.iter().find_map(|aim| match aim {
-        Aim::Port(port) => census.on_port(*port),
-        Aim::Matching { pattern, whole_line } => census.matching(pattern, *whole_line),
-        // A bare number may be one that the user gave. Only another session's is surely a mistake.
-        Aim::Pid(pid) => census.other_session(*pid).map(|_| census.objection_to(*pid)),
-        Aim::Anyone => Some(format!("it picks what to kill from all processes on this machine. {STOP_YOUR_OWN}")),
+    let owners = processes::owners(caller, client).log_failure()?;
+    let mut protected = owners.guards.clone();
+    protected.extend(procfs::ancestors().iter().map(|stat| stat.identity.pid));
+    let check = KillCheck { caller, owners, protected };
+    let why = targets.iter().find_map(|target| match target {
+        KillTarget::Port(port) => check.on_port(*port),
+        KillTarget::Matching { pattern, whole_line } => check.matching(pattern, *whole_line),
+        // The user may have supplied a bare PID, so it is refused only if it belongs to another session.
+        KillTarget::Pid(pid) if check.other_session(*pid).is_some() => Some(check.objection_to(*pid)),
+        KillTarget::Pid(_) => None,
+        KillTarget::AnyProcess => {
+            Some(format!("it picks what to kill from all processes on this machine. {STOP_YOUR_OWN}"))
+        }
     })?;
     Some(format!("Tenure did not let this command run: {}", printable(&why)))
 }
 
-struct Census<'a> {
+struct KillCheck<'a> {
     caller: &'a Caller,
     owners: Owners,
-    /// The hook, the client and what they run under. They are of the session, and not for the agent to end.
-    above: HashSet<Pid>,
+    /// The hook, the client, their ancestors and their guards. They belong to the session, but the agent must not end
+    /// them.
+    protected: HashSet<Pid>,
 }
 
-impl Census<'_> {
+impl KillCheck<'_> {
     fn other_session(&self, pid: Pid) -> Option<&SessionName> {
         self.owners.others.get(&pid)
     }
@@ -55,7 +60,7 @@ impl Census<'_> {
             };
             conversation::session(read).as_ref() == Some(self.caller.scope())
         };
-        !self.above.contains(&pid)
+        !self.protected.contains(&pid)
             && self.other_session(pid).is_none()
             && (self.owners.own.contains(&pid) || carries_id())
     }
@@ -79,12 +84,13 @@ impl Census<'_> {
         let matches = |pid: Pid| {
             let arguments = if whole_line { procfs::arguments(pid).join(" ") } else { String::new() };
             let is_live = |stat: &procfs::Stat| !stat.dying;
-            match arguments.is_empty() {
-                true => procfs::stat(pid).filter(is_live).is_some_and(|stat| pattern.is_match(&stat.name)),
-                false => pattern.is_match(&arguments),
+            if arguments.is_empty() {
+                procfs::stat(pid).filter(is_live).is_some_and(|stat| pattern.is_match(&stat.name))
+            } else {
+                pattern.is_match(&arguments)
             }
         };
-        // The hook and its shell will be gone by then.
+        // The hook and its shell will have exited before the kill runs.
         let is_hook = |pid: Pid| super::client_process::runs_hook(&procfs::arguments(pid));
         let foreign =
             procfs::all_pids().into_iter().find(|pid| matches(*pid) && !self.is_own(*pid) && !is_hook(*pid))?;
@@ -96,7 +102,7 @@ impl Census<'_> {
             Some(session) => format!("belongs to session {session}"),
             None => "you did not start".into(),
         };
-        // Only the name: another's arguments may hold secrets, and this text goes to a model.
+        // Only the name is shown, because another's arguments may hold secrets and this text goes to a model.
         let name = procfs::stat(pid).map(|stat| stat.name).unwrap_or_default();
         format!("it would kill `{}` (pid {pid}), which {whose}. {STOP_YOUR_OWN}", clip(&name, 40))
     }

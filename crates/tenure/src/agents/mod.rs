@@ -1,16 +1,16 @@
-//! Fitting round coding agents' clients. `docs/clients.md` describes it.
+//! Hooks and an MCP server for the clients of coding agents. `docs/clients.md` describes them.
 
-mod aim;
 pub(crate) mod client;
 mod client_process;
-mod debrief;
 mod disk;
 mod event;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzz;
 pub(crate) mod hook;
 pub(crate) mod init;
+mod kill_targets;
 mod kills;
 pub(crate) mod mcp;
 mod reported;
+mod stop_summary;
 mod transcript;

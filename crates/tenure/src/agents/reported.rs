@@ -1,4 +1,4 @@
-//! Recording a shell command that Tenure did not run, on its client's word.
+//! Records a shell command that Tenure did not run, from what its client reports.
 
 use std::path::Path;
 
@@ -11,16 +11,17 @@ use tenure_core::model::record::{Cleanup, Kind, Outcome, Record};
 use tenure_core::model::report::{folders, line, not_found, summary};
 use tenure_core::model::time::Timestamp;
 use tenure_core::model::{shell, shorten};
+use tenure_sys::log::LogFailure;
 use tenure_sys::procfs;
 
-use super::client::{Client, Moment};
+use super::client::{Client, EventKind};
 use super::event::{self, Event, Finished, NO_END};
 use super::{disk, transcript};
 
 /// When and where a command ran.
 struct Span {
     folder: Option<String>,
-    /// A time that is surely not after its start. One that is worked out from a duration can be.
+    /// A time that is surely not after the command's start. A start that is worked out from a duration can be too late.
     not_before: Option<Timestamp>,
     ended: Timestamp,
 }
@@ -28,7 +29,7 @@ struct Span {
 /// Records the commands that have ended.
 pub(super) fn follow(caller: &Caller, event: &Event) -> Result<()> {
     let (conversation, client) = (Conversation::of(caller)?, event.client);
-    // Opening a FIFO would wait.
+    // Only a regular file is read, because opening a FIFO would block.
     let transcript = event.text("transcript_path").filter(|path| client == Client::Codex && Path::new(path).is_file());
     if let Some(path) = transcript {
         let record = |finished: Finished, folder, ended: Timestamp| {
@@ -45,17 +46,17 @@ pub(super) fn follow(caller: &Caller, event: &Event) -> Result<()> {
         let caught_up = transcript::catch_up(&conversation, path, record);
         if caught_up.is_err() {
             // If this fails too, the state folder can't be written, and `report` finds that out itself.
-            let _ = conversation.note_loss();
+            conversation.note_loss().log_failure();
         }
         return caught_up.cannot("read the transcript");
     }
-    if event.moment == Moment::AfterShell
+    if event.kind == EventKind::AfterShell
         && let Some(finished) = event.finished()
     {
         let mut span = Span { folder: event.folder(), not_before: None, ended: Timestamp::now() };
         if let Some(call) = close_call(caller, event.call(), None) {
-            // Of calls that overlap and look alike, any may be the one that has ended. What is no pass
-            // is taken for the latest to start, so that none of the others makes up for it.
+            // When identical calls overlap, any of them may be the one that has ended. A call that did not pass is
+            // given the latest start, so that a pass by one of the others can't supersede it.
             let has_passed = finished.exit.is_some_and(|exit| exit.status() == 0);
             span.not_before = Some(if has_passed { call.record.started } else { call.latest_start });
             span.folder = call.record.cwd;
@@ -85,14 +86,15 @@ pub(super) fn note_start(caller: &Caller, event: &Event) -> Result<()> {
 
 /// If the call stays open, the report takes its command for unknown. Its end is still recorded.
 fn close_call(caller: &Caller, key: u64, ended: Option<Timestamp>) -> Option<OpenCall> {
-    let closed = Conversation::of(caller).ok()?.close_call(key, ended);
+    let closed = Conversation::of(caller).log_failure()?.close_call(key, ended);
     closed.inspect_err(|error| say(error)).ok()?
 }
 
 fn record(caller: &Caller, client: Client, finished: Finished, span: Span) -> Result<()> {
     let mut record = new_record(caller, client, &finished, &span);
     add_folders(&mut record, &finished.output);
-    if let Some(exit) = finished.exit.filter(|_| finished.outcome == Outcome::Failed)
+    if finished.outcome == Outcome::Failed
+        && let Some(exit) = finished.exit
         && let Some(missing) =
             not_found::find(&line::steps_of(&record), exit.status(), &finished.output, disk::is_on_path)
     {
@@ -102,7 +104,7 @@ fn record(caller: &Caller, client: Client, finished: Finished, span: Span) -> Re
     let mut workloads = Vec::new();
     if calls_tenure {
         // If they can't be read, the line is recorded as though it had left none.
-        workloads = report::recent_workloads(caller, span.not_before).unwrap_or_default();
+        workloads = report::recent_workloads(caller, span.not_before).log_failure().unwrap_or_default();
         let earliest = workloads.first().map_or(record.started, |first| first.started.min(record.started));
         let mut widened = record.clone();
         widened.started = earliest;

@@ -30,21 +30,33 @@ pub(super) fn scan(paths: &[PathBuf], rules: &Rules) -> Vec<Finding> {
         let read = match fs::metadata(&path) {
             // A link to a folder could lead out of the given ones, or round in a circle.
             Ok(found) if found.is_dir() && !is_given && path.is_symlink() => Ok(()),
-            Ok(found) if found.is_dir() => entries(&path).map(|entries| {
-                let is_wanted = |entry: &PathBuf| match path.ends_with(".git") {
-                    true => entry.ends_with("hooks"),
-                    false => !SKIPPED.iter().any(|name| entry.ends_with(name) && entry.is_dir()),
-                };
-                pending.extend(entries.into_iter().rev().filter(is_wanted).map(|entry| (entry, false)));
-            }),
+            Ok(found) if found.is_dir() => children_to_visit(&path).map(|children| pending.extend(children)),
             Ok(found) if found.is_file() => judge(&path, is_given, rules).map(|found| findings.extend(found)),
             Ok(_) if is_given => Err(io::Error::other("it is neither a file nor a folder")),
             Err(error) if is_given || error.kind() != io::ErrorKind::NotFound => Err(error),
             _ => Ok(()),
         };
-        findings.extend(read.err().map(|error| unread(path.display(), error, FIX)));
+        if let Err(error) = read {
+            findings.push(unread(path.display(), error, FIX));
+        }
     }
     findings
+}
+
+/// A folder's entries for the stack of [`scan`]. They are in reverse order, and marked as not given by the user.
+fn children_to_visit(folder: &Path) -> io::Result<Vec<(PathBuf, bool)>> {
+    let mut children = Vec::new();
+    for entry in entries(folder)?.into_iter().rev() {
+        let is_wanted = if folder.ends_with(".git") {
+            entry.ends_with("hooks")
+        } else {
+            !SKIPPED.iter().any(|name| entry.ends_with(name) && entry.is_dir())
+        };
+        if is_wanted {
+            children.push((entry, false));
+        }
+    }
+    Ok(children)
 }
 
 fn entries(folder: &Path) -> io::Result<Vec<PathBuf>> {
@@ -55,7 +67,8 @@ fn entries(folder: &Path) -> io::Result<Vec<PathBuf>> {
 
 fn read_up_to(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    File::open(path)?.take(limit).read_to_end(&mut bytes).map(|_| bytes)
+    File::open(path)?.take(limit).read_to_end(&mut bytes)?;
+    Ok(bytes)
 }
 
 fn read(path: &Path) -> io::Result<String> {

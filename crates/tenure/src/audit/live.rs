@@ -14,6 +14,7 @@ use tenure_core::model::record::Record;
 use tenure_core::model::slice::SliceName;
 use tenure_core::model::text::shell_word;
 use tenure_core::model::time::Timestamp;
+use tenure_sys::log::LogFailure;
 use tenure_sys::procfs;
 
 use super::unread;
@@ -24,8 +25,9 @@ const SEE_DOCTOR: &str = "see `tenure doctor`";
 
 pub(super) fn inspect(caller: &Caller, rules: &Rules) -> Vec<Finding> {
     let (mut findings, mut machine) = (Vec::new(), Machine::default());
-    // Workloads both before and after the processes, so that a guard which comes or goes is still known as one.
-    let earlier = workloads(caller, false).unwrap_or_default();
+    // Workloads are listed both before and after the processes, so that a guard which starts or ends meanwhile is still
+    // recognised.
+    let earlier = workloads(caller, false).log_failure().unwrap_or_default();
     machine.processes = procfs::all_pids().into_iter().filter_map(process).map(|it| (it.pid, it)).collect();
     match workloads(caller, true) {
         Ok(later) => machine.workloads = earlier.into_iter().chain(later).collect(),
@@ -50,7 +52,8 @@ pub(super) fn inspect(caller: &Caller, rules: &Rules) -> Vec<Finding> {
     findings
 }
 
-/// `None` for another user's, or one that has gone. Root's manager is the system's, so root takes only its own too.
+/// Returns `None` for a process that has gone or is another user's. That holds for root too, although its manager is
+/// the system's.
 fn process(pid: Pid) -> Option<Process> {
     let stat = procfs::stat(pid).filter(|stat| !stat.dying && procfs::real_user(pid) == Some(tenure_sys::user_id()))?;
     let process = Process {
@@ -95,20 +98,18 @@ fn uncapped_slices(manager: &Manager, rules: &Rules) -> io::Result<Vec<Finding>>
         let slice = slices::describe(manager, name.clone(), &rules.killable)?;
         let held = slice.limits.unwrap_or(slice.configured);
         let lost: Vec<_> = slice.configured.caps().filter(|cap| !held.has(*cap)).map(Cap::name).collect();
-        let (reason, fix) = match () {
-            _ if !lost.is_empty() => {
-                (format!("the kernel does not hold its cap on {}", lost.join(", ")), SEE_DOCTOR.into())
-            }
-            _ if !held.is_empty() => continue,
-            _ if slice.installed || (slice.active && !SliceName::standard().contains(name)) => {
-                let user = if slices::is_system() { "" } else { " --user" };
-                ("it has no caps".into(), format!("systemctl{user} set-property {name} MemoryMax=50% TasksMax=15%"))
-            }
-            // Every scope that names no other goes to agent.slice.
-            _ if slice.active || *name == SliceName::agent() => {
-                ("it is not installed, so systemd makes it with no caps".into(), "run `tenure slices install`".into())
-            }
-            _ => continue,
+        let (reason, fix) = if !lost.is_empty() {
+            (format!("the kernel does not hold its cap on {}", lost.join(", ")), SEE_DOCTOR.into())
+        } else if !held.is_empty() {
+            continue;
+        } else if slice.installed || (slice.active && !SliceName::standard().contains(name)) {
+            let user = if slices::is_system() { "" } else { " --user" };
+            ("it has no caps".into(), format!("systemctl{user} set-property {name} MemoryMax=50% TasksMax=15%"))
+        } else if slice.active || *name == SliceName::agent() {
+            // agent.slice counts even while it is inactive, because every scope that names no other slice goes there.
+            ("it is not installed, so systemd makes it with no caps".into(), "run `tenure slices install`".into())
+        } else {
+            continue;
         };
         findings.push(Verdict::Escape.of(Kind::SliceWithoutCaps, name, reason, fix));
     }
@@ -124,15 +125,19 @@ fn shims(manager: &Manager) -> io::Result<Option<Finding>> {
     let is_there =
         manager.environment()?.iter().filter_map(|it| it.strip_prefix("PATH=")).any(|path| places.is_on(path));
     let folder = places.folder.to_string_lossy();
-    let fix = match slices::is_system() {
-        true => "add it to PATH in DefaultEnvironment= of /etc/systemd/system.conf".into(),
-        false => format!(
+    let fix = if slices::is_system() {
+        "add it to PATH in DefaultEnvironment= of /etc/systemd/system.conf".into()
+    } else {
+        format!(
             "put PATH={}:$PATH in ~/.config/environment.d/tenure.conf, and run `systemctl --user daemon-reload`",
             shell_word(&folder)
-        ),
+        )
     };
     let reason = "it is not on the PATH of systemd's manager, so what that starts goes round the shims";
-    Ok((!is_there).then(|| Verdict::Escape.of(Kind::ShimsNotOnPath, &folder, reason, fix)))
+    if is_there {
+        return Ok(None);
+    }
+    Ok(Some(Verdict::Escape.of(Kind::ShimsNotOnPath, &folder, reason, fix)))
 }
 
 fn transient_services(manager: &Manager) -> io::Result<Vec<Transient>> {

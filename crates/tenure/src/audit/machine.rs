@@ -53,9 +53,9 @@ pub(crate) struct Workload {
     pub slice: Option<SliceName>,
     /// It asked for a slice and, as it was allowed to, runs without.
     pub degraded: bool,
-    /// None once it has ended.
+    /// This is empty once the workload has ended.
     pub guards: Vec<Pid>,
-    /// Another workload's guards stand behind its own.
+    /// It runs inside another workload, whose guards clean up if its own are killed.
     pub nested: bool,
     pub command: String,
     pub started: Timestamp,
@@ -73,7 +73,7 @@ pub(crate) struct Machine {
 #[derive(Debug)]
 pub(crate) struct Transient {
     pub unit: String,
-    /// `systemd-run` makes it of the command line.
+    /// `systemd-run` sets this to the command line.
     pub description: String,
     pub started: Timestamp,
 }
@@ -102,7 +102,7 @@ impl Process {
             && self.arguments.split_first().is_some_and(|(it, rest)| is_shell(it) && rest.iter().all(is_option))
     }
 
-    fn whereabouts(&self) -> String {
+    fn location(&self) -> String {
         format!("process {} is in {}", self.pid, self.slice().map_or("no slice".into(), |slice| slice.to_string()))
     }
 }
@@ -116,7 +116,7 @@ struct Judge<'a> {
 
 /// Why a process outside the slices is taken for agent work.
 enum Origin {
-    /// It comes from inside. The words say how that is known.
+    /// It was started from inside a slice. The text says how that is known.
     Inside(String),
     Agent,
 }
@@ -124,7 +124,7 @@ enum Origin {
 pub(crate) fn judge(machine: &Machine, rules: &Rules) -> Vec<Finding> {
     let guarded = machine.workloads.iter().flat_map(|it| it.guards.iter().map(move |guard| (*guard, it))).collect();
     let judge = Judge { machine, rules, guarded, by_id: machine.workloads.iter().map(|it| (&it.id, it)).collect() };
-    let each = |process| if judge.is_inside(process) { judge.misplaced(process) } else { judge.strayed(process) };
+    let each = |process| if judge.is_inside(process) { judge.misplaced(process) } else { judge.escaped(process) };
     let mut findings: Vec<Finding> = machine.processes.values().filter_map(each).collect();
     let is_new = |it: &&Transient| !findings.iter().any(|finding| finding.subject.starts_with(&it.unit));
     let of_units: Vec<Finding> = machine.transient.iter().filter(is_new).filter_map(|it| judge.transient(it)).collect();
@@ -162,23 +162,23 @@ impl<'a> Judge<'a> {
 
     /// Something inside a killable slice that a kill should spare.
     fn misplaced(&self, process: &Process) -> Option<Finding> {
-        // Only the front is named, for both of a pair.
+        // A workload has two guards, and only front is reported.
         let outermost =
             self.guarded.get(&process.pid).filter(|it| !it.nested && it.guards.first() == Some(&process.pid));
         if outermost.is_some() || process.name == "tenure-proxy" || self.rules.is_guard(&process.arguments) {
             let what =
                 outermost.map_or("a guard".into(), |workload| format!("the guard of workload {}", workload.title));
-            let reason =
-                format!("{} and is {what}: the slice's caps or a kill of it take it too", process.whereabouts());
+            let reason = format!("{} and is {what}: the slice's caps or a kill of it take it too", process.location());
             let fix = "start it from outside the slice; an agent belongs under `tenure session run --slice agent`";
             return Some(Verdict::Escape.of(Kind::GuardInSlice, process.subject(), reason, fix));
         }
         let is_persons = |parent: &Process| !self.is_inside(parent) || TERMINALS.contains(&parent.name.as_str());
-        (process.is_interactive_shell() && self.parent(process).is_none_or(is_persons)).then(|| {
-            let reason = format!("{} and is a person's shell: a kill of the slice takes it too", process.whereabouts());
+        if process.is_interactive_shell() && self.parent(process).is_none_or(is_persons) {
+            let reason = format!("{} and is a person's shell: a kill of the slice takes it too", process.location());
             let fix = "leave that shell, and put only the agent in the slice";
-            Verdict::Escape.of(Kind::ShellInSlice, process.subject(), reason, fix)
-        })
+            return Some(Verdict::Escape.of(Kind::ShellInSlice, process.subject(), reason, fix));
+        }
+        None
     }
 
     fn origin(&self, process: &Process) -> Option<Origin> {
@@ -196,18 +196,21 @@ impl<'a> Judge<'a> {
         let by_mark = || marked.filter(|it| self.is_sliced(it)).map(|it| workload(it));
         let is_degraded = || self.ancestors(process).any(|it| self.guarded.get(&it.pid).is_some_and(|it| it.degraded));
         let is_agent = || self.rules.is_agent(&process.arguments) && !is_degraded();
-        by_ancestry.or_else(by_mark).map(Origin::Inside).or_else(|| is_agent().then_some(Origin::Agent))
+        if let Some(how) = by_ancestry.or_else(by_mark) {
+            return Some(Origin::Inside(how));
+        }
+        is_agent().then_some(Origin::Agent)
     }
 
     /// The topmost process of agent work that is outside the killable slices.
-    fn strayed(&self, process: &Process) -> Option<Finding> {
+    fn escaped(&self, process: &Process) -> Option<Finding> {
         let origin = self.origin(process)?;
         let mut same_unit = self.ancestors(process).take_while(|it| it.unit() == process.unit()).peekable();
         let host = same_unit.peek().copied().filter(|parent| !self.is_guard(parent));
         if same_unit.any(|ancestor| self.origin(ancestor).is_some()) {
             return None;
         }
-        let (subject, here) = (process.subject(), process.whereabouts());
+        let (subject, here) = (process.subject(), process.location());
         let launch = "start it with `tenure session run --slice agent`";
         let (what, is_from_inside) = match origin {
             Origin::Agent if process.has_terminal && self.ancestors(process).any(Process::is_interactive_shell) => {
@@ -260,7 +263,7 @@ impl<'a> Judge<'a> {
         let by_workload = workloads.iter().find(|it| asks(&it.command)).map(|it| format!("workload {}", it.title));
         let by_process =
             || older.iter().find(|it| asks(&it.arguments.join(" "))).map(|it| format!("process {}", it.pid));
-        let here = format!("{}, in a unit that was made with no slice", first.whereabouts());
+        let here = format!("{}, in a unit that was made with no slice", first.location());
         let (verdict, reason) = match by_workload.or_else(by_process) {
             Some(asker) => (Verdict::Escape, format!("{here} by {asker}, which is in a killable slice")),
             None if workloads.is_empty() && older.is_empty() => return None,

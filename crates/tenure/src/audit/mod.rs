@@ -45,7 +45,8 @@ fn audit(caller: &Caller, paths: &[PathBuf]) -> Result<Audit> {
         findings.extend(live::inspect(caller, &rules));
         findings.extend(files::installed_units(&rules));
     } else {
-        // Someone who checks launchers in a container has been told all that there is to know.
+        // Without systemd, given paths can still be checked in full, as in a container. With no paths, nothing was
+        // checked.
         let verdict = if paths.is_empty() { Verdict::Unknown } else { Verdict::ByDesign };
         let reason = "systemd does not run here, so there are no slices, and only the given paths were read";
         findings.push(verdict.of(Kind::Unread, "systemd", reason, "audit the machine that the agents run on"));

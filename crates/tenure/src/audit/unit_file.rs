@@ -9,7 +9,9 @@ pub(crate) fn judge(subject: &str, texts: &[String], any_program: bool, rules: &
     let (mut slice, mut starts, mut in_service) = ("", Vec::new(), false);
     let texts: Vec<_> = texts.iter().map(|text| text.replace("\\\n", " ")).collect();
     for line in texts.iter().flat_map(|text| text.lines()).map(str::trim) {
-        match line.split_once('=').map(|(key, value)| (key.trim(), value.trim())).filter(|_| in_service) {
+        let setting =
+            if in_service { line.split_once('=').map(|(key, value)| (key.trim(), value.trim())) } else { None };
+        match setting {
             Some(("Slice", value)) => slice = value,
             Some(("ExecStart", "")) => starts.clear(),
             Some(("ExecStart", value)) => starts.push(value.trim_start_matches(['-', '+', '!', ':', '@'])),

@@ -11,7 +11,7 @@ pub(super) struct Arguments {
 }
 
 pub(super) fn main(arguments: Arguments, _: &Common) -> Result<u8> {
-    // Into memory first, because the generator panics if a write fails.
+    // The script is generated in memory, because the generator panics if a write fails.
     let mut script = Vec::new();
     clap_complete::generate(arguments.shell, &mut super::command(), "tenure", &mut script);
     output::print(script).map(|()| 0)

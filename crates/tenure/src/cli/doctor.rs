@@ -1,3 +1,5 @@
+//! `tenure doctor`: shows what this machine offers, and how to get what it lacks.
+
 use clap::Args;
 use tenure_core::api::doctor::{self, Check};
 use tenure_core::api::say;
@@ -29,9 +31,9 @@ pub(super) fn main(arguments: Arguments, common: &Common) -> Result<u8> {
         let checks = list(diagnosis.checks.iter().flat_map(rows));
         format!("{checks}\nA run here uses the {} back end, in session {}.\n", diagnosis.backend, diagnosis.session)
     })?;
-    missing
-        .iter()
-        .for_each(|check| say(format_args!("{} is required, and is not available: {}", check.name, check.detail)));
+    for check in &missing {
+        say(format_args!("{} is required, and is not available: {}", check.name, check.detail));
+    }
     Ok(u8::from(!missing.is_empty()))
 }
 

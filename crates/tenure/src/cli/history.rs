@@ -1,3 +1,5 @@
+//! `tenure history`: lists the workloads that have ended.
+
 use clap::Args;
 use tenure_core::api::list::{self, Filter};
 use tenure_core::api::say;
@@ -9,7 +11,7 @@ use super::options::parse_label;
 use super::table::{Cell, table};
 use super::{Common, Format, output};
 
-/// A screenful. JSON has no limit unless it is given one, since a program can't see that it was cut.
+/// The default limit for a table. JSON has no default limit, since a program can't see that the list was cut.
 const SCREENFUL: usize = 20;
 
 #[derive(Args)]
@@ -33,8 +35,8 @@ pub(super) struct Arguments {
 pub(super) fn main(arguments: Arguments, common: &Common) -> Result<u8> {
     let Arguments { all, limit, labels, outcome, format } = arguments;
     let caller = common.caller()?;
-    let history =
-        list::history(&caller, &Filter { all, limit: limit.or((!format.json).then_some(SCREENFUL)), labels, outcome })?;
+    let limit = if format.json { limit } else { limit.or(Some(SCREENFUL)) };
+    let history = list::history(&caller, &Filter { all, limit, labels, outcome })?;
     format.print(&history.records, || match history.records.as_slice() {
         [] if all => "No records.\n".into(),
         [] => format!("No records in session {}.\n", caller.scope()),

@@ -15,7 +15,12 @@ pub(super) struct Arguments {
 /// Always exits 0: to a client, another status may mean "block".
 pub(super) fn main(arguments: Arguments, common: &Common) -> Result<u8> {
     let answer = hook::answer(arguments.client, common.session.clone(), std::io::stdin().lock());
-    if let Err(error) = answer.and_then(|answer| answer.map_or(Ok(()), |json| output::print(format!("{json}\n")))) {
+    let printed = match answer {
+        Ok(Some(json)) => output::print(format!("{json}\n")),
+        Ok(None) => Ok(()),
+        Err(error) => Err(error),
+    };
+    if let Err(error) = printed {
         say(error);
     }
     Ok(0)

@@ -40,7 +40,10 @@ impl ImageOptions {
         let Some(reference) = image else { return Ok(spec) };
         let mounts = mount.into_iter().map(locate).collect::<Result<_>>()?;
         let image = Image { reference, pull, mounts, variables, ports, network, user, workdir };
-        if let Some((service, port)) = spec.service.as_mut().filter(|it| it.port.is_none()).zip(image.fixed_port()) {
+        if let Some(service) = &mut spec.service
+            && service.port.is_none()
+            && let Some(port) = image.fixed_port()
+        {
             (service.port, service.strict_port) = (Some(port), true);
         }
         Ok(Spec { container: Some(ContainerSpec::Image(image)), ..spec })

@@ -1,3 +1,5 @@
+//! `tenure init`: adds Tenure's hooks to a client's settings, or removes them, and prints the change.
+
 use clap::Args;
 use tenure_core::model::error::Result;
 use tenure_core::model::text::printable;

@@ -1,3 +1,5 @@
+//! `tenure logs`: prints or follows a service's output.
+
 use std::io::{self, IsTerminal};
 
 use clap::Args;

@@ -38,7 +38,9 @@ fn the_manuals_commands_parse() {
                     _ => false,
                 };
                 let error = objection.filter(|error| !is_excused(error));
-                refused.extend(error.map(|error| format!("{}: {script}\n{error}", path.display())));
+                if let Some(error) = error {
+                    refused.push(format!("{}: {script}\n{error}", path.display()));
+                }
             }
         }
     }

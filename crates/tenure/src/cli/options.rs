@@ -17,7 +17,7 @@ use tenure_core::model::slot::Slot;
 use tenure_core::model::spec::{OnExit, Spec, parse_backend};
 use tenure_core::model::time::parse_duration;
 
-// Aliases, because clap gives `Option<Option<_>>` and `Vec<Vec<_>>` meanings of their own.
+// These aliases hide the nesting from clap, which gives `Option<Option<_>>` and `Vec<Vec<_>>` meanings of their own.
 type BackendOrAuto = Option<Backend>;
 type OrNone<T> = Option<T>;
 type KeepRules = Vec<KeepRule>;
@@ -112,7 +112,8 @@ pub(super) fn parse_label(text: &str) -> Result<(String, String)> {
 }
 
 impl RunOptions {
-    /// As if no other flag were given. So no flag may have a default that only clap knows.
+    /// Builds the options without clap, as if no other flag were given. So no flag may have a default that only clap
+    /// knows.
     pub fn plain(timeout: Option<Duration>, quiet: bool, command: Vec<OsString>) -> Self {
         Self { timeout, quiet, command, ..Self::default() }
     }
@@ -142,7 +143,7 @@ impl RunOptions {
             grace: self.grace,
             backend: self.backend,
             fence: self.fence,
-            keep: (!self.keep.is_empty()).then(|| self.keep.concat()),
+            keep: if self.keep.is_empty() { None } else { Some(self.keep.concat()) },
             best_effort: self.best_effort,
             memory: self.memory,
             pids: self.pids,

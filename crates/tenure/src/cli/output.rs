@@ -12,7 +12,7 @@ use tenure_core::model::time::{Timestamp, format_duration};
 use super::Format;
 use super::table::{Cell, Tone};
 
-/// A reader that has seen enough, as `head` has, is no failure.
+/// Writes to stdout. It is no failure if the reader has closed the pipe, as `head` does.
 pub(crate) fn print(text: impl AsRef<[u8]>) -> Result<()> {
     let mut stdout = io::stdout().lock();
     match stdout.write_all(text.as_ref()).and_then(|()| stdout.flush()) {
@@ -88,7 +88,7 @@ pub(crate) fn duration(record: &Record) -> Option<String> {
         .map(format_duration)
 }
 
-/// "web: stopped (signal TERM)".
+/// One line that says how a workload ended, such as "web: stopped (signal TERM)".
 pub(crate) fn ending(record: &Record) -> String {
     let exit = record.exit.map(|exit| format!(" ({exit})")).unwrap_or_default();
     let cleanup = if record.is_clean() { "" } else { "; some of its processes may be left" };

@@ -1,3 +1,5 @@
+//! `tenure port`: says who listens on a port, and frees it on request.
+
 use std::io::IsTerminal;
 
 use clap::Args;

@@ -1,3 +1,5 @@
+//! `tenure ps`: lists the live workloads.
+
 use clap::Args;
 use tenure_core::api::list;
 use tenure_core::api::list::Listed;
@@ -29,7 +31,8 @@ pub(super) fn main(arguments: Arguments, common: &Common) -> Result<u8> {
             };
         }
         let mixed = arguments.all || records.iter().any(|record| record.session != *caller.scope());
-        // Two services of one name in one session are told apart by their places.
+        // One session can have two services of one name in different worktrees. The folder is then shown to tell them
+        // apart.
         let mut places = records.iter().filter_map(|record| record.place.as_ref());
         let is_spread = places.next().is_some_and(|first| places.any(|other| !other.is_same(first)));
         let rows = records.iter().zip(&entries).map(|(record, entry)| {

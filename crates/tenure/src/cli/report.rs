@@ -1,3 +1,5 @@
+//! `tenure report`: prints the session's verdict, and writes it as JUnit XML on request.
+
 use std::collections::HashSet;
 use std::path::PathBuf;
 use std::time::Duration;

@@ -1,3 +1,5 @@
+//! `tenure run`: turns this process into the front of a task.
+
 use clap::Args;
 use tenure_core::api::caller::Caller;
 use tenure_core::api::{Attachments, Plan, run};
@@ -35,7 +37,8 @@ pub(super) fn become_front(
     base: Spec,
     plan: fn(&Caller, Spec) -> Result<Plan>,
 ) -> Result<u8> {
-    // First, because `std` makes two faulting probes if the first file that it asks about is missing.
+    // The caller is identified before the options are resolved, for speed: if the first file that `std` asks about is
+    // missing, it probes for `statx` with two calls that fault.
     let caller = common.caller()?;
     let (spec, record_file) = arguments.options.resolve(Spec { name: arguments.name, ..base })?;
     let plan = plan(&caller, spec)?;

@@ -1,3 +1,5 @@
+//! `tenure serve`: starts a service, and prints how that went. Other verbs that start services print through this too.
+
 use std::io::{self, IsTerminal, Write};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
@@ -17,11 +19,12 @@ use tenure_core::model::spec::{OnExit, Ready, Restart, ServiceSpec, Spec};
 use tenure_core::model::text::{printable, printable_output};
 use tenure_core::model::time::{format_duration, parse_duration};
 use tenure_sys::fd;
+use tenure_sys::log::LogFailure;
 
 use super::options::RunOptions;
 use super::{Common, Format, output, table};
 
-/// An alias, because clap gives `Option<Option<_>>` a meaning of its own.
+/// This alias hides the nesting from clap, which gives `Option<Option<_>>` a meaning of its own.
 pub(crate) type Ttl = Option<Duration>;
 
 #[derive(Args)]
@@ -61,14 +64,14 @@ pub(crate) struct Arguments {
 pub(crate) fn main(arguments: Arguments, common: &Common) -> Result<u8> {
     let Arguments { name, ttl, port, strict_port, ready, ready_timeout, restart, sources, reloads, format, options } =
         arguments;
-    let usual = ServiceSpec::default();
+    let default = ServiceSpec::default();
     let service = ServiceSpec {
-        ttl: ttl.unwrap_or(usual.ttl),
+        ttl: ttl.unwrap_or(default.ttl),
         port,
         strict_port,
-        ready: ready.unwrap_or(usual.ready),
-        ready_timeout: ready_timeout.or(usual.ready_timeout).filter(|timeout| !timeout.is_zero()),
-        restart: restart.unwrap_or(usual.restart),
+        ready: ready.unwrap_or(default.ready),
+        ready_timeout: ready_timeout.or(default.ready_timeout).filter(|timeout| !timeout.is_zero()),
+        restart: restart.unwrap_or(default.restart),
         tracked: Tracked::from_flags(sources, reloads)?,
     };
     let (spec, record_file) = options.resolve(Spec {
@@ -97,15 +100,25 @@ pub(crate) fn main(arguments: Arguments, common: &Common) -> Result<u8> {
         }
     };
     let served = serve::check(&caller, served)?;
-    record_file.map(|file| file.write(&served.record)).transpose()?;
-    let got = served.record.port();
-    if let Some(wish) =
-        port.filter(|wish| !served.existed && if served.is_up() { !quiet && got != Some(*wish) } else { strict_port })
-    {
-        name_holder(&caller, wish);
+    if let Some(file) = record_file {
+        file.write(&served.record)?;
     }
-    serve::lease_warning(&caller).filter(|_| served.is_up() && !served.existed && !quiet).iter().for_each(say);
-    tell(&served, format, quiet)
+    if let Some(wanted) = port
+        && !served.existed
+    {
+        let was_taken = if served.is_up() { !quiet && served.record.port() != Some(wanted) } else { strict_port };
+        if was_taken {
+            name_holder(&caller, wanted);
+        }
+    }
+    if let Some(warning) = serve::lease_warning(&caller)
+        && served.is_up()
+        && !served.existed
+        && !quiet
+    {
+        say(warning);
+    }
+    print_result(&served, format, quiet)
 }
 
 fn name_holder(caller: &Caller, port: u16) {
@@ -115,9 +128,9 @@ fn name_holder(caller: &Caller, port: u16) {
 }
 
 /// Prints how a start or a restart went, and returns the exit code. Stdout gets the URL alone.
-pub(crate) fn tell(served: &Served, format: Format, quiet: bool) -> Result<u8> {
+pub(crate) fn print_result(served: &Served, format: Format, quiet: bool) -> Result<u8> {
     let record = &served.record;
-    let url = record.lease.as_ref().and_then(|lease| lease.url.as_ref()).filter(|_| served.is_up());
+    let url = if served.is_up() { record.lease.as_ref().and_then(|lease| lease.url.as_ref()) } else { None };
     if served.is_up() && !quiet && !format.json {
         let (generation, left) =
             (record.lease.as_ref().map_or(0, |lease| lease.generation), output::time_left(record).unwrap_or_default());
@@ -125,21 +138,21 @@ pub(crate) fn tell(served: &Served, format: Format, quiet: bool) -> Result<u8> {
         say(format_args!("{} {state} (generation {generation}, lease: {left})", record.title()));
     }
     format.print(record, || url.map(|url| format!("{}\n", printable(url))).unwrap_or_default())?;
-    Ok(if served.is_up() { 0 } else { tell_failure(served) })
+    Ok(if served.is_up() { 0 } else { print_failure(served) })
 }
 
 /// Says why a service is not up, with the end of its log, and returns the exit code.
-pub(crate) fn tell_failure(served: &Served) -> u8 {
-    tell_why_down(served, "did not start")
+pub(crate) fn print_failure(served: &Served) -> u8 {
+    print_why_down(served, "did not start")
 }
 
-pub(crate) fn tell_why_down(served: &Served, what: &str) -> u8 {
+pub(crate) fn print_why_down(served: &Served, what: &str) -> u8 {
     let record = &served.record;
     let exit = record.exit.map(|exit| format!(" ({exit})")).unwrap_or_default();
     let why = served.setback.clone().or(record.reason.clone()).unwrap_or_else(|| format!("{}{exit}", record.outcome));
     let log = if served.log_tail.is_empty() { "" } else { "; its log ends with:" };
     say(format_args!("{} {what}: {why}{log}", record.title()));
-    let _ = io::stderr().write_all(printable_output(&served.log_tail).as_bytes());
+    io::stderr().write_all(printable_output(&served.log_tail).as_bytes()).log_failure();
     failure_code(record)
 }
 
@@ -164,7 +177,7 @@ impl<'a> Progress<'a> {
         Self { what, enabled: !quiet && io::stderr().is_terminal(), shown: false }
     }
 
-    /// For a wait that blocks: on another caller's start, or on a restart.
+    /// Shows the line while `wait` blocks, as it does on another caller's start or on a restart.
     pub fn during<T>(mut self, wait: impl FnOnce() -> T) -> T {
         if !self.enabled {
             return wait();
@@ -172,11 +185,13 @@ impl<'a> Progress<'a> {
         let (began, (waiting, done)) = (Instant::now(), mpsc::channel::<()>());
         thread::scope(|scope| {
             let _waiting = waiting;
-            let _ = thread::Builder::new().spawn_scoped(scope, move || {
-                while done.recv_timeout(Duration::from_secs(1)) == Err(RecvTimeoutError::Timeout) {
-                    self.show(began.elapsed(), "");
-                }
-            });
+            thread::Builder::new()
+                .spawn_scoped(scope, move || {
+                    while done.recv_timeout(Duration::from_secs(1)) == Err(RecvTimeoutError::Timeout) {
+                        self.show(began.elapsed(), "");
+                    }
+                })
+                .log_failure();
             wait()
         })
     }
@@ -187,7 +202,7 @@ impl<'a> Progress<'a> {
 
     pub fn erase(&mut self) {
         if std::mem::take(&mut self.shown) {
-            let _ = io::stderr().write_all(b"\r\x1b[K");
+            io::stderr().write_all(b"\r\x1b[K").log_failure();
         }
     }
 
@@ -199,11 +214,8 @@ impl<'a> Progress<'a> {
                 format_duration(Duration::from_secs(waited.as_secs())),
                 printable(latest.trim())
             );
-            let _ = write!(
-                io::stderr(),
-                "\r\x1b[K{}",
-                table::fit(&line, fd::terminal_columns(io::stderr()).unwrap_or(80) - 1)
-            );
+            write!(io::stderr(), "\r\x1b[K{}", table::fit(&line, fd::terminal_columns(io::stderr()).unwrap_or(80) - 1))
+                .log_failure();
             self.shown = true;
         }
     }

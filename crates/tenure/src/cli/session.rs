@@ -1,3 +1,5 @@
+//! `tenure session`: runs, ends and lists sessions.
+
 use clap::{Args, Subcommand};
 use tenure_core::api::caller::Caller;
 use tenure_core::api::session::EndState;
@@ -34,20 +36,20 @@ enum Action {
 
 pub(super) fn main(arguments: Arguments, common: &Common) -> Result<u8> {
     match arguments.action {
-        Action::Run(arguments) => run::become_front(
-            *arguments,
-            common,
-            // On Windows nothing can be kept.
-            Spec { keep: Vec::from_iter(cfg!(unix).then(KeepRule::daemons)), ..Spec::new(Vec::new()) },
-            api::run::plan_session,
-        ),
+        Action::Run(arguments) => {
+            // On Windows no process can be kept.
+            let keep = if cfg!(unix) { vec![KeepRule::daemons()] } else { Vec::new() };
+            run::become_front(*arguments, common, Spec { keep, ..Spec::new(Vec::new()) }, api::run::plan_session)
+        }
         Action::End { name, format } => end(name, format, common),
         Action::List(format) => list(format, common),
     }
 }
 
 fn end(name: Option<SessionName>, format: Format, common: &Common) -> Result<u8> {
-    if let Some((name, flag)) = name.as_ref().zip(common.session.as_ref()).filter(|(name, flag)| name != flag) {
+    if let (Some(name), Some(flag)) = (&name, &common.session)
+        && name != flag
+    {
         return Err(Error::usage(format!("both {name} and --session {flag} were given: name the session once")));
     }
     let caller = Caller::identify(name.or(common.session.clone()))?;

@@ -1,3 +1,5 @@
+//! `tenure shim`: installs, removes, lists and runs the wrappers that send programs into a slice.
+
 use std::ffi::OsString;
 
 use clap::{Args, Subcommand};
@@ -83,9 +85,12 @@ pub(super) fn main(arguments: Arguments, common: &Common) -> Result<u8> {
         Action::List(format) => (Places::find()?, format),
     };
     let shims = shim::list(&common.caller()?, &places)?;
-    format.print(&shims, || match shims.is_empty() {
-        true => "No shims.\n".into(),
-        false => table(["PROGRAM", "SLICE", "SLOT", "STATE", "LAST MISS"], shims.iter().map(row)),
+    format.print(&shims, || {
+        if shims.is_empty() {
+            "No shims.\n".into()
+        } else {
+            table(["PROGRAM", "SLICE", "SLOT", "STATE", "LAST MISS"], shims.iter().map(row))
+        }
     })?;
     if !format.json && shims.iter().any(|shim| shim.path.is_some() && !shim.active) {
         let folder = places.folder.to_string_lossy();

@@ -1,3 +1,5 @@
+//! `tenure show`: prints one workload's record.
+
 use clap::Args;
 use tenure_core::api::find::{self, Target};
 use tenure_core::model::attribution::Attribution;
@@ -49,30 +51,37 @@ fn describe(record: &Record) -> String {
     fields.add("Source", record.reported_by.as_ref().map(|client| format!("reported by {client}, not observed")));
     fields.add("Started", [format!("{} ({})", record.started, output::ago(record.started))]);
     fields.add("Took", output::duration(record));
-    let attempts = record.attempts.iter().filter(|_| record.attempts.len() > 1);
-    fields.add(
-        "Attempts",
-        attempts.map(|attempt| {
-            format!("{}  {}", attempt.started, attempt.exit.map_or("no exit".into(), |exit| exit.to_string()))
-        }),
-    );
+    if record.attempts.len() > 1 {
+        let attempts = record.attempts.iter();
+        fields.add(
+            "Attempts",
+            attempts.map(|attempt| {
+                format!("{}  {}", attempt.started, attempt.exit.map_or("no exit".into(), |exit| exit.to_string()))
+            }),
+        );
+    }
     if let Some(lease) = &record.lease {
         fields.add("Generation", [lease.generation]);
         fields.add("URL", &lease.url);
         fields.add("Health", lease.health.map(|health| health.to_string().replace('_', " ")));
-        fields.add("Lease", output::time_left(record).filter(|_| record.ended.is_none()));
+        if record.ended.is_none() {
+            fields.add("Lease", output::time_left(record));
+        }
     }
     fields.add("Against", record.attribution.iter().map(describe_attribution));
     if let Some(cleanup) = &record.cleanup {
         let process = |process: &Process| format!("{} (pid {})", process.command, process.pid);
         let unlisted = cleanup.ended_count.saturating_sub(cleanup.ended.len());
         fields.add("Cleanup", [cleanup.state]);
-        fields.add(
-            "Ended",
-            cleanup.ended.iter().map(process).chain((unlisted > 0).then(|| format!("and {unlisted} more"))),
-        );
+        let mut ended: Vec<_> = cleanup.ended.iter().map(process).collect();
+        if unlisted > 0 {
+            ended.push(format!("and {unlisted} more"));
+        }
+        fields.add("Ended", ended);
         fields.add("Survivors", cleanup.survivors.iter().map(process));
-        fields.add("Suspects", cleanup.suspects.iter().flatten().map(process));
+        if let Some(suspects) = &cleanup.suspects {
+            fields.add("Suspects", suspects.iter().map(process));
+        }
     }
     fields.add(
         "Retained",
@@ -89,10 +98,12 @@ fn describe(record: &Record) -> String {
         "Back end",
         [format!("{}{}", record.containment.backend, if record.containment.fence { ", fenced" } else { "" })],
     );
-    fields.add("Container", record.containment.container.iter().map(|it| format!("{:.12} of {}", it.id, it.image)));
+    fields.add("Container", record.containment.container.as_ref().map(|it| format!("{:.12} of {}", it.id, it.image)));
     let containment = &record.containment;
     fields.add("Slice", &containment.slice);
-    fields.add("Caps", (!containment.limits.is_empty()).then_some(containment.limits));
+    if !containment.limits.is_empty() {
+        fields.add("Caps", [containment.limits]);
+    }
     fields.add("Sampled", &containment.sampled);
     fields.add("Unenforced", &containment.unenforced);
     fields.add("CPU time", record.usage.cpu_seconds.map(|seconds| format!("{seconds:.2}s")));
@@ -100,11 +111,13 @@ fn describe(record: &Record) -> String {
         "Peak memory",
         record.usage.peak_memory_bytes.map(|bytes| format!("{:.1} MiB", bytes as f64 / f64::from(1 << 20))),
     );
-    fields.add("Note", record.shortened.then_some("long lists and texts were shortened"));
+    if record.shortened {
+        fields.add("Note", ["long lists and texts were shortened"]);
+    }
     list(fields.0)
 }
 
-/// "web, generation 3, of session a, at 1f0c2d9a41be (dirty): accepted".
+/// One line such as "web, generation 3, of session a, at 1f0c2d9a41be (dirty): accepted".
 fn describe_attribution(service: &Attribution) -> String {
     let Attribution { name, session, generation, verdict, reason, build, fresh, .. } = service;
     let build = build.as_ref().map_or(String::new(), |build| {

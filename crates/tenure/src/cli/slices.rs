@@ -1,3 +1,5 @@
+//! `tenure slices`: installs, lists and kills systemd slices.
+
 use clap::{Args, Subcommand};
 use tenure_core::api::slices::{self, Slice, UnitFile};
 use tenure_core::model::caps::format_size;
@@ -99,11 +101,12 @@ fn row(slice: &Slice) -> [Cell; 6] {
 fn kill(name: SliceName, format: Format, common: &Common) -> Result<u8> {
     let killed = slices::kill(&common.caller()?, name)?;
     format.print(&killed, || {
-        let others = counted(killed.others, "other process", "other processes");
-        let others = (killed.others > 0).then(|| format!("Killed {others}.\n"));
+        let mut text: String = killed.records.iter().map(output::ending).collect();
+        if killed.others > 0 {
+            text += &format!("Killed {}.\n", counted(killed.others, "other process", "other processes"));
+        }
         let state = if killed.empty { "is empty" } else { "still holds processes that KILL did not end" };
-        let endings = killed.records.iter().map(output::ending);
-        endings.chain(others).chain([format!("{} {state}.\n", killed.slice)]).collect()
+        text + &format!("{} {state}.\n", killed.slice)
     })?;
     Ok(if killed.empty { output::code_for_cleanup(&killed.records) } else { 2 })
 }

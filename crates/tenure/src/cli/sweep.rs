@@ -17,7 +17,9 @@ pub(super) fn main(arguments: Arguments, _: &Common) -> Result<u8> {
         [] if unsettled.is_empty() && sweep.failures.is_empty() => "Nothing to settle.\n".into(),
         settled => history::ended(settled, true),
     })?;
-    sweep.failures.iter().for_each(say);
+    for failure in &sweep.failures {
+        say(failure);
+    }
     for id in &unsettled {
         say(format_args!("could not settle {id}; sweep again from outside any sandbox or fence"));
     }

@@ -10,7 +10,7 @@ use super::output;
 
 const GAP: usize = 2;
 /// The last column is cut to the terminal's width, but never to less than this.
-const LEAST_LAST: usize = 16;
+const MIN_LAST_COLUMN: usize = 16;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Tone {
@@ -70,12 +70,14 @@ fn layout<const N: usize>(
 ) -> String {
     let shown: Vec<usize> = (0..N).filter(|column| rows.iter().any(|row| !row[*column].text.is_empty())).collect();
     let Some((&last, leading)) = shown.split_last() else { return String::new() };
-    rows.splice(..0, headings.map(|headings| headings.map(|heading| Cell::toned(heading, Tone::Heading))));
+    if let Some(headings) = headings {
+        rows.insert(0, headings.map(|heading| Cell::toned(heading, Tone::Heading)));
+    }
     let widths: Vec<usize> = leading
         .iter()
         .map(|column| rows.iter().map(|row| row[*column].text.width().max(1)).max().unwrap_or(0) + GAP)
         .collect();
-    let room = columns.map_or(usize::MAX, |columns| columns.saturating_sub(widths.iter().sum()).max(LEAST_LAST));
+    let room = columns.map_or(usize::MAX, |columns| columns.saturating_sub(widths.iter().sum()).max(MIN_LAST_COLUMN));
     let mut text = String::new();
     for mut row in rows {
         let mut line = String::new();
@@ -95,7 +97,7 @@ fn layout<const N: usize>(
     text
 }
 
-/// At most `columns` wide on a terminal.
+/// Cuts the text so that it is at most `columns` wide on a terminal.
 pub(crate) fn fit(text: &str, columns: usize) -> String {
     if text.width() <= columns {
         return text.into();

@@ -1,3 +1,5 @@
+//! `tenure with`: gets services ready, and then runs a task against them.
+
 use clap::Args;
 use tenure_core::api::caller::Caller;
 use tenure_core::api::find::Target;
@@ -45,7 +47,9 @@ pub(super) fn main(arguments: Arguments, common: &Common) -> Result<u8> {
     caller.quiet = spec.quiet;
     let mut plan = run::plan(&caller, spec)?;
     // Services can take long to start, and an earlier pass must not outlive a kill in that time.
-    record_file.iter().for_each(|file| file.clear());
+    if let Some(file) = &record_file {
+        file.clear();
+    }
     // A refusal is recorded, so that it takes the place of an earlier pass in the report too.
     let attachments = prepare(&caller, &wanted, &mut plan).unwrap_or_else(Attachments::refusing);
     run::become_front(caller, &plan, attachments.recording_to(record_file))
@@ -80,7 +84,7 @@ fn carry_out(caller: &Caller, wanted: &Wanted, task: &Task) -> Result<u8> {
         }
         Task::Restart(service) => {
             let failed = Task::restart(caller, wanted, service)?;
-            Ok(failed.map_or(0, |served| super::serve::tell_failure(&served)))
+            Ok(failed.map_or(0, |served| super::serve::print_failure(&served)))
         }
     }
 }

@@ -43,7 +43,9 @@ impl Exporter {
         let headers = if own_headers.is_empty() { pairs("OTEL_EXPORTER_OTLP_HEADERS")? } else { own_headers };
         let mut resource = BTreeMap::from([("service.name".into(), "tenure".into())]);
         resource.extend(pairs("OTEL_RESOURCE_ATTRIBUTES")?);
-        resource.extend(variable("OTEL_SERVICE_NAME").map(|name| ("service.name".into(), name)));
+        if let Some(name) = variable("OTEL_SERVICE_NAME") {
+            resource.insert("service.name".into(), name);
+        }
         Ok(Self { collector: Collector::new(&url, headers)?, resource })
     }
 

@@ -41,21 +41,19 @@ pub(crate) fn main(arguments: Arguments, common: &Common) -> Result<u8> {
     let (exporter, caller) = (Exporter::new(arguments.endpoint)?, common.caller()?);
     caller.require_state_folder()?;
     let mut tally = Tally::default();
-    // Held to the end, so that a second signal does not cut the last batch short.
-    let interrupts = arguments.follow.then(Interrupts::catch).transpose().cannot("catch signals")?;
+    // The signals stay caught until this function returns, so that a second one does not cut the last batch short.
+    let interrupts = if arguments.follow { Some(Interrupts::catch().cannot("catch signals")?) } else { None };
     if let Some(interrupts) = &interrupts {
         follow(&exporter, &caller, interrupts, &mut tally);
     }
     let sent = exporter.catch_up(&caller, &mut tally);
     arguments.format.print(&tally, || format!("Sent {}.\n", counted(tally.sent, "record", "records")))?;
-    let code = tell_losses(&tally);
-    Ok(sent.map_or_else(
-        |error| {
-            say(format_args!("{error}; the rest is kept for the next export"));
-            error.exit_code()
-        },
-        |()| code,
-    ))
+    let code = print_losses(&tally);
+    if let Err(error) = sent {
+        say(format_args!("{error}; the rest is kept for the next export"));
+        return Ok(error.exit_code());
+    }
+    Ok(code)
 }
 
 fn follow(exporter: &Exporter, caller: &Caller, interrupts: &Interrupts, tally: &mut Tally) {
@@ -74,8 +72,8 @@ fn follow(exporter: &Exporter, caller: &Caller, interrupts: &Interrupts, tally: 
     }
 }
 
-/// Returns the exit code.
-fn tell_losses(tally: &Tally) -> u8 {
+/// Says what was lost on the way, and returns the exit code.
+fn print_losses(tally: &Tally) -> u8 {
     if tally.damaged > 0 {
         say(format_args!("passed over {}", counted(tally.damaged, "damaged record", "damaged records")));
     }

@@ -10,6 +10,7 @@ use tenure_core::model::error::{Cannot, Error, Result};
 use tenure_core::model::names::Id;
 use tenure_core::model::record::{Outcome, Record};
 use tenure_sys::fd::{self, AsFd};
+use tenure_sys::log::LogFailure;
 
 /// A running task. Dropping it kills the task, and waits until every process of it is gone.
 #[must_use = "dropping the handle kills the workload"]
@@ -34,7 +35,7 @@ impl Handle {
         let front = &mut launched.front;
         let (stdin, stdout, stderr) = (front.stdin.take(), front.stdout.take(), front.stderr.take());
         if !is_running {
-            let _ = front.wait();
+            front.wait().log_failure();
         }
         let first = first?;
         Ok(Self {
@@ -67,7 +68,7 @@ impl Handle {
         let ended = self.ended.get_or_insert_with(|| {
             let record = self.launched.next_record();
             // A host that ignores SIGCHLD has no child to wait for.
-            let _ = self.launched.front.wait();
+            self.launched.front.wait().log_failure();
             record
         });
         ended.clone()
@@ -79,7 +80,7 @@ impl Handle {
     ///
     /// As [`Self::wait`].
     pub fn try_wait(&mut self) -> Result<Option<Record>, Error> {
-        (self.ended.is_some() || self.launched.has_record(Duration::ZERO)).then(|| self.wait()).transpose()
+        if self.ended.is_some() || self.launched.has_record(Duration::ZERO) { self.wait().map(Some) } else { Ok(None) }
     }
 
     /// [`Self::wait`] for async code, on any runtime. Cancelling it leaves the task running.
@@ -90,13 +91,16 @@ impl Handle {
     pub async fn wait_async(&mut self) -> Result<Record, Error> {
         self.stdin = None;
         std::future::poll_fn(|context| {
-            // Stored before the look, so that an end between the two still wakes this task.
+            // The waker is stored before the task is checked, so that an end between the two still wakes the caller.
             let watched =
                 self.waker.lock().unwrap_or_else(PoisonError::into_inner).replace(context.waker().clone()).is_some();
             match self.try_wait().transpose() {
                 Some(ended) => Poll::Ready(ended),
                 None if watched => Poll::Pending,
-                None => self.watch().map_or_else(|error| Poll::Ready(Err(error)), |()| Poll::Pending),
+                None => match self.watch() {
+                    Ok(()) => Poll::Pending,
+                    Err(error) => Poll::Ready(Err(error)),
+                },
             }
         })
         .await
@@ -108,13 +112,15 @@ impl Handle {
             std::thread::Builder::new().name("tenure-wait".into()).spawn(move || {
                 while matches!(fd::wait([Some(reports.as_fd())], None), Ok([false])) {}
                 let waiting = waker.lock().unwrap_or_else(PoisonError::into_inner).take();
-                waiting.into_iter().for_each(Waker::wake);
+                if let Some(waker) = waiting {
+                    waker.wake();
+                }
             })
         });
-        started
-            .map(drop)
-            .inspect_err(|_| *self.waker.lock().unwrap_or_else(PoisonError::into_inner) = None)
-            .cannot("watch the workload")
+        if started.is_err() {
+            *self.waker.lock().unwrap_or_else(PoisonError::into_inner) = None;
+        }
+        started.map(drop).cannot("watch the workload")
     }
 
     /// Asks the task to stop, and returns at once. It is killed after its grace period.
@@ -137,7 +143,7 @@ impl Drop for Handle {
     fn drop(&mut self) {
         if self.ended.is_none() {
             self.launched.stop(false);
-            let _ = self.await_record();
+            self.await_record().log_failure();
         }
     }
 }

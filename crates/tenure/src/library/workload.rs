@@ -1,4 +1,4 @@
-//! The builder.
+//! The builder that describes a task and starts it.
 
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
@@ -26,7 +26,7 @@ use super::Handle;
 pub struct Workload {
     spec: Spec,
     settings: Settings,
-    /// It has the streams and the folder, which the command inherits from it.
+    /// The command that starts front. It holds the streams and the folder, which the workload inherits from front.
     front: Command,
     /// The variables are the command's alone, since the guards need this program's own to start at all.
     environment: Environment,

@@ -9,15 +9,17 @@ use std::time::Duration;
 
 use hyper::server::conn::http1;
 use hyper_util::rt::TokioIo;
+use tenure_sys::log::LogFailure;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::{Proxy, forward, locked};
 
-/// Also the most of a body that is held at once.
+/// The largest request head. It is also the most of a body that is held at once.
 const MAX_HEAD: usize = 64 * 1024;
-// In seconds, which one timer for each connection counts. A request then costs no timer of its own.
+// These timeouts are in seconds. Each connection has one timer that counts them, so a request needs no timer of its
+// own.
 const HEAD_TIMEOUT: u32 = 5;
 const IDLE_TIMEOUT: u32 = 75;
 const READER_TIMEOUT: u32 = 60;
@@ -29,14 +31,14 @@ const TOO_MANY: &[u8] =
 /// What a connection is waiting for, and for how many seconds it has.
 #[derive(Debug, Clone, Copy, PartialEq)]
 enum Phase {
-    /// Counted from its first byte, so that a trickle gains no time.
+    /// The time counts from the head's first byte, so that a client gains nothing by sending slowly.
     Head(u32),
     /// The service may take as long as it likes: it could be at a breakpoint.
     Answer,
     Idle(u32),
 }
 
-struct Pace {
+struct Timers {
     phase: Phase,
     /// For how long the client has not taken what was written to it.
     blocked: Option<u32>,
@@ -44,75 +46,78 @@ struct Pace {
     silent: bool,
 }
 
-impl Pace {
+impl Timers {
     /// Counts a second, and says whether the client has had too many.
     fn is_overdue(&mut self) -> bool {
-        let (seconds, patience) = match (&mut self.blocked, &mut self.phase) {
+        let (seconds, timeout) = match (&mut self.blocked, &mut self.phase) {
             (Some(seconds), _) => (seconds, READER_TIMEOUT),
             (None, Phase::Head(seconds)) => (seconds, HEAD_TIMEOUT),
             (None, Phase::Idle(seconds)) => (seconds, IDLE_TIMEOUT),
             (None, Phase::Answer) => return false,
         };
         *seconds += 1;
-        *seconds >= patience
+        *seconds >= timeout
     }
 }
 
 /// Lasts from a request's head to the end of its response.
-pub(super) struct Turn(Arc<Mutex<Pace>>);
+pub(super) struct ActiveRequest(Arc<Mutex<Timers>>);
 
-impl Turn {
-    fn begin(pace: &Arc<Mutex<Pace>>) -> Self {
-        locked(pace).phase = Phase::Answer;
-        Self(pace.clone())
+impl ActiveRequest {
+    fn begin(timers: &Arc<Mutex<Timers>>) -> Self {
+        locked(timers).phase = Phase::Answer;
+        Self(timers.clone())
     }
 }
 
-impl Drop for Turn {
+impl Drop for ActiveRequest {
     fn drop(&mut self) {
         locked(&self.0).phase = Phase::Idle(0);
     }
 }
 
-pub(super) async fn accept(proxy: Arc<Proxy>, listener: TcpListener, seats: Arc<Semaphore>) {
+pub(super) async fn accept(proxy: Arc<Proxy>, listener: TcpListener, permits: Arc<Semaphore>) {
     loop {
-        match (listener.accept().await, seats.clone().try_acquire_owned()) {
-            (Ok((stream, _)), Ok(seat)) => drop(tokio::spawn(converse(proxy.clone(), stream, seat))),
-            (Ok((stream, _)), Err(_)) => drop(stream.into_std().and_then(|mut stream| stream.write(TOO_MANY))),
-            // Out of descriptors or memory, which others will give back.
+        match (listener.accept().await, permits.clone().try_acquire_owned()) {
+            (Ok((stream, _)), Ok(permit)) => drop(tokio::spawn(serve_connection(proxy.clone(), stream, permit))),
+            (Ok((stream, _)), Err(_)) => {
+                stream.into_std().and_then(|mut stream| stream.write(TOO_MANY)).log_failure();
+            }
+            // The process is out of descriptors or memory, which other connections will give back.
             (Err(_), _) => tokio::time::sleep(Duration::from_millis(20)).await,
         }
     }
 }
 
-async fn converse(proxy: Arc<Proxy>, stream: TcpStream, seat: OwnedSemaphorePermit) {
-    let _ = stream.set_nodelay(true);
-    let pace = Arc::new(Mutex::new(Pace { phase: Phase::Head(0), blocked: None, silent: true }));
+async fn serve_connection(proxy: Arc<Proxy>, stream: TcpStream, permit: OwnedSemaphorePermit) {
+    stream.set_nodelay(true).log_failure();
+    let timers = Arc::new(Mutex::new(Timers { phase: Phase::Head(0), blocked: None, silent: true }));
     let service = hyper::service::service_fn(|request| {
-        let (proxy, turn) = (proxy.clone(), Turn::begin(&pace));
-        async move { Ok::<_, Infallible>(forward::answer(proxy, request, turn).await) }
+        let (proxy, active) = (proxy.clone(), ActiveRequest::begin(&timers));
+        async move { Ok::<_, Infallible>(forward::answer(proxy, request, active).await) }
     });
-    let socket = TokioIo::new(Socket { stream, pace: pace.clone(), _seat: seat });
+    let socket = TokioIo::new(Socket { stream, timers: timers.clone(), _permit: permit });
     let mut connection = http1::Builder::new().max_buf_size(MAX_HEAD).serve_connection(socket, service).with_upgrades();
     while tokio::time::timeout(Duration::from_secs(1), &mut connection).await.is_err() {
-        if locked(&pace).is_overdue() {
+        if locked(&timers).is_overdue() {
             return;
         }
     }
 }
 
-/// Notes the client's pace. After an upgrade it passes to the tunnel, and the seat with it.
+/// A client's socket, which updates the timers as it is used. After an upgrade it passes to the tunnel, with its
+/// permit.
 struct Socket {
     stream: TcpStream,
-    pace: Arc<Mutex<Pace>>,
-    _seat: OwnedSemaphorePermit,
+    timers: Arc<Mutex<Timers>>,
+    _permit: OwnedSemaphorePermit,
 }
 
 impl Drop for Socket {
     fn drop(&mut self) {
-        let pace = locked(&self.pace);
-        if pace.phase == Phase::Head(HEAD_TIMEOUT) && !pace.silent {
-            let _ = self.stream.try_write(TOO_SLOW);
+        let timers = locked(&self.timers);
+        if timers.phase == Phase::Head(HEAD_TIMEOUT) && !timers.silent {
+            self.stream.try_write(TOO_SLOW).log_failure();
         }
     }
 }
@@ -121,9 +126,9 @@ impl AsyncRead for Socket {
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         let read = Pin::new(&mut self.stream).poll_read(cx, buffer);
         if read.is_ready() {
-            let mut pace = locked(&self.pace);
-            if std::mem::take(&mut pace.silent) || matches!(pace.phase, Phase::Idle(_)) {
-                pace.phase = Phase::Head(0);
+            let mut timers = locked(&self.timers);
+            if std::mem::take(&mut timers.silent) || matches!(timers.phase, Phase::Idle(_)) {
+                timers.phase = Phase::Head(0);
             }
         }
         read
@@ -133,8 +138,8 @@ impl AsyncRead for Socket {
 impl AsyncWrite for Socket {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
         let written = Pin::new(&mut self.stream).poll_write(cx, bytes);
-        let mut pace = locked(&self.pace);
-        pace.blocked = written.is_pending().then(|| pace.blocked.unwrap_or(0));
+        let mut timers = locked(&self.timers);
+        timers.blocked = if written.is_pending() { Some(timers.blocked.unwrap_or(0)) } else { None };
         written
     }
 
@@ -152,8 +157,8 @@ mod tests {
     use super::*;
 
     fn seconds_allowed(phase: Phase, blocked: Option<u32>) -> Option<u32> {
-        let mut pace = Pace { phase, blocked, silent: false };
-        (1..10_000).find(|_| pace.is_overdue())
+        let mut timers = Timers { phase, blocked, silent: false };
+        (1..10_000).find(|_| timers.is_overdue())
     }
 
     #[test]

@@ -13,9 +13,10 @@ use hyper::upgrade::OnUpgrade;
 use hyper::{Method, Request, Response, StatusCode, Uri, Version};
 use hyper_util::rt::TokioIo;
 use tenure_core::model::route::Host;
+use tenure_sys::log::LogFailure;
 use tokio::time::Sleep;
 
-use super::client::Turn;
+use super::client::ActiveRequest;
 use super::pages::{self, Page};
 use super::upstream::{Link, Upstream};
 use super::{Proxy, headers};
@@ -23,15 +24,15 @@ use super::{Proxy, headers};
 /// The longest pause in a request's body.
 const UPLOAD_TIMEOUT: Duration = Duration::from_secs(15);
 
-pub(super) async fn answer(proxy: Arc<Proxy>, request: Request<Incoming>, turn: Turn) -> Response<Download> {
+pub(super) async fn answer(proxy: Arc<Proxy>, request: Request<Incoming>, active: ActiveRequest) -> Response<Download> {
     proxy.asked.store(true, Relaxed);
     match route(&proxy, request).await {
-        Ok(response) => response.map(|source| Download { source, _turn: turn }),
-        Err(page) => page.into_response().map(|html| Download { source: Source::Page(Some(html)), _turn: turn }),
+        Ok(response) => response.map(|source| Download { source, _active: active }),
+        Err(page) => page.into_response().map(|html| Download { source: Source::Page(Some(html)), _active: active }),
     }
 }
 
-/// The error is whatever the proxy says in its own name.
+/// The error is a page that the proxy itself answers with, which includes its front page.
 async fn route(proxy: &Arc<Proxy>, mut request: Request<Incoming>) -> Result<Response<Source>, Page> {
     if request.method() == Method::CONNECT {
         return Err(pages::foreign_host());
@@ -47,12 +48,13 @@ async fn route(proxy: &Arc<Proxy>, mut request: Request<Incoming>) -> Result<Res
         *request.uri_mut() = request.uri().path_and_query().cloned().map_or_else(Uri::default, Uri::from);
     }
     *request.version_mut() = Version::HTTP_11;
-    let upgrade = headers::prepare_request(request.headers_mut(), &host).then(|| hyper::upgrade::on(&mut request));
+    let wants_upgrade = headers::prepare_request(request.headers_mut(), &host);
+    let upgrade = if wants_upgrade { Some(hyper::upgrade::on(&mut request)) } else { None };
 
     let request = request.map(|body| Upload { body: (!body.is_end_stream()).then_some(body), pause: None });
     let (mut response, link) = exchange(proxy, &upstream, request).await?;
     let switched = response.status() == StatusCode::SWITCHING_PROTOCOLS;
-    if let Some(client) = upgrade.filter(|_| switched) {
+    if switched && let Some(client) = upgrade {
         tokio::spawn(tunnel(client, hyper::upgrade::on(&mut response)));
     }
     finish_head(&mut response, &link, &host);
@@ -78,23 +80,23 @@ async fn exchange(
         let is_reused = idle.is_some();
         let mut link = match idle.take() {
             Some(link) => link,
-            // Boxed, so that the usual request does not carry its state.
+            // The future is boxed, so that a request on a reused connection does not carry its large state.
             None => Box::pin(upstream.connect())
                 .await
                 .map_err(|obstacle| pages::refusal(&proxy.routes, proxy.port, &upstream.route, obstacle))?,
         };
         // The service may be closing a connection just as it is reused.
-        let spare = (is_reused && request.method().is_idempotent() && request.body().body.is_none())
-            .then(|| without_body(&request));
+        let may_retry = is_reused && request.method().is_idempotent() && request.body().body.is_none();
+        let retry_copy = if may_retry { Some(without_body(&request)) } else { None };
         let number = upstream.count_request();
         match link.sender.try_send_request(request).await {
             Ok(response) => {
                 upstream.write_count(number);
                 return Ok((response, link));
             }
-            Err(mut failure) => match failure.take_message().or(spare).filter(|_| is_reused) {
-                Some(again) => request = again,
-                None => return Err(describe(proxy, upstream, failure.error())),
+            Err(mut failure) => match failure.take_message().or(retry_copy) {
+                Some(again) if is_reused => request = again,
+                _ => return Err(describe(proxy, upstream, failure.error())),
             },
         }
     }
@@ -117,7 +119,7 @@ fn describe(proxy: &Proxy, upstream: &Upstream, error: &hyper::Error) -> Page {
 
 async fn tunnel(client: OnUpgrade, service: OnUpgrade) {
     if let (Ok(client), Ok(service)) = (client.await, service.await) {
-        let _ = tokio::io::copy_bidirectional(&mut TokioIo::new(client), &mut TokioIo::new(service)).await;
+        tokio::io::copy_bidirectional(&mut TokioIo::new(client), &mut TokioIo::new(service)).await.log_failure();
     }
 }
 
@@ -161,7 +163,7 @@ impl Body for Upload {
 /// A response's body. Its end frees the connections on both sides for another request.
 pub(super) struct Download {
     source: Source,
-    _turn: Turn,
+    _active: ActiveRequest,
 }
 
 enum Source {
@@ -172,8 +174,10 @@ enum Source {
 impl Drop for Source {
     fn drop(&mut self) {
         // A connection with part of a body unread never becomes ready, and so is never taken again.
-        if let Self::Service { link, upstream, .. } = self {
-            link.take().into_iter().for_each(|link| upstream.give_back(link));
+        if let Self::Service { link, upstream, .. } = self
+            && let Some(link) = link.take()
+        {
+            upstream.give_back(link);
         }
     }
 }

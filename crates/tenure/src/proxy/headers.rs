@@ -14,7 +14,10 @@ static FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto"
 /// The one host that a request is for. A target in absolute form overrides the header.
 pub(super) fn host<B>(request: &Request<B>) -> Option<HeaderValue> {
     let mut hosts = request.headers().get_all(HOST).iter();
-    let only = hosts.next().filter(|_| hosts.next().is_none())?;
+    let only = hosts.next()?;
+    if hosts.next().is_some() {
+        return None;
+    }
     request.uri().authority().map_or_else(|| Some(only.clone()), |target| target.as_str().parse().ok())
 }
 
@@ -22,16 +25,20 @@ pub(super) fn host<B>(request: &Request<B>) -> Option<HeaderValue> {
 /// so that its links and its checks of `Origin` hold.
 pub(super) fn prepare_request(headers: &mut HeaderMap, host: &HeaderValue) -> bool {
     let protocol = drop_hop_headers(headers);
-    // hyper has answered it.
+    // hyper has already answered `Expect: 100-continue`.
     headers.remove(EXPECT);
     headers.insert(HOST, host.clone());
     headers.insert(&FORWARDED_HOST, host.clone());
     headers.insert(&FORWARDED_PROTO, HeaderValue::from_static("http"));
-    protocol.map(|protocol| ask_for_upgrade(headers, protocol)).is_some()
+    let Some(protocol) = protocol else { return false };
+    ask_for_upgrade(headers, protocol);
+    true
 }
 
 pub(super) fn prepare_response(headers: &mut HeaderMap, status: StatusCode, marker: &HeaderValue) {
-    if let Some(protocol) = drop_hop_headers(headers).filter(|_| status == StatusCode::SWITCHING_PROTOCOLS) {
+    if let Some(protocol) = drop_hop_headers(headers)
+        && status == StatusCode::SWITCHING_PROTOCOLS
+    {
         ask_for_upgrade(headers, protocol);
     }
     if headers.contains_key(TRANSFER_ENCODING) {
@@ -52,7 +59,10 @@ fn drop_hop_headers(headers: &mut HeaderMap) -> Option<HeaderValue> {
         let lists = headers.get_all(CONNECTION).iter().flat_map(|list| list.as_bytes().split(|byte| *byte == b','));
         lists.into_iter().any(|token| token.trim_ascii().eq_ignore_ascii_case(name.as_bytes()))
     };
-    let protocol = headers.get(UPGRADE).filter(|_| is_listed("upgrade")).cloned();
+    let protocol = match headers.get(UPGRADE) {
+        Some(protocol) if is_listed("upgrade") => Some(protocol.clone()),
+        _ => None,
+    };
     let has_options = headers.get_all(CONNECTION).iter().any(|list| list != "keep-alive");
     let is_hop = |name: &&HeaderName| match name.as_str() {
         "connection" | "keep-alive" | "proxy-connection" | "proxy-authorization" | "upgrade" => true,
@@ -72,7 +82,10 @@ pub(super) fn keep_redirect_here(headers: &mut HeaderMap, service: SocketAddr, h
         let (authority, rest) = target.split_at(target.find(['/', '?', '#']).unwrap_or(target.len()));
         let name = authority.strip_suffix(&format!(":{}", service.port()))?;
         let is_own = ["localhost", "127.0.0.1", "[::1]", "0.0.0.0"].contains(&name) || authority == service.to_string();
-        format!("http://{}{rest}", host.to_str().ok().filter(|_| is_own)?).parse().ok()
+        if !is_own {
+            return None;
+        }
+        format!("http://{}{rest}", host.to_str().ok()?).parse().ok()
     };
     if let Some(location) = rewritten() {
         headers.insert(LOCATION, location);

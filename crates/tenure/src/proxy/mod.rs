@@ -1,7 +1,7 @@
 //! The proxy: one loopback port that routes by host name, to sockets whose holder it has checked.
 //!
-//! It is a process of its own, with one thread for all traffic. What may block, as a look at
-//! another process does, runs on spare threads. `docs/attribution.md` gives its behaviour and limits.
+//! It is a process of its own, with one thread for all traffic. Work that may block, such as inspecting another
+//! process, runs on other threads. `docs/attribution.md` gives its behaviour and limits.
 
 mod client;
 mod forward;
@@ -21,6 +21,7 @@ use tenure_core::api::caller::Caller;
 use tenure_core::api::routes::Routes;
 use tenure_core::api::{proxy, say};
 use tenure_core::model::error::{Cannot, Result};
+use tenure_sys::log::LogFailure;
 use tenure_sys::{clock, fd, process};
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::sync::Semaphore;
@@ -28,7 +29,7 @@ use tokio::sync::Semaphore;
 use self::upstream::Upstream;
 
 const MAX_CLIENTS: u64 = 4096;
-/// Descriptors that are kept back from clients, for state files and for looks at the kernel.
+/// Descriptors that are kept back from clients, for state files and for queries of the kernel.
 const SPARE_DESCRIPTORS: u64 = 64;
 
 struct Proxy {
@@ -36,7 +37,7 @@ struct Proxy {
     port: u16,
     /// The routes that are in use, by label.
     upstreams: Mutex<HashMap<String, Arc<Upstream>>>,
-    /// A request has come since the last look.
+    /// A request has come since the last check for idleness.
     asked: AtomicBool,
 }
 
@@ -58,9 +59,9 @@ fn serve(routes: Routes, port: u16, idle: Duration) -> Result<()> {
     let served = runtime.block_on(async {
         // Each client may need a second descriptor for its service.
         let descriptors = fd::open_files_limit()[0].unwrap_or(u64::MAX).saturating_sub(SPARE_DESCRIPTORS);
-        let seats = Arc::new(Semaphore::new((descriptors / 2).clamp(1, MAX_CLIENTS) as usize));
+        let permits = Arc::new(Semaphore::new((descriptors / 2).clamp(1, MAX_CLIENTS) as usize));
         for listener in listen(port).cannot(format_args!("listen on port {port}"))? {
-            tokio::spawn(client::accept(proxy.clone(), listener, seats.clone()));
+            tokio::spawn(client::accept(proxy.clone(), listener, permits.clone()));
         }
         proxy.until_idle(idle).await;
         Ok(())
@@ -69,12 +70,11 @@ fn serve(routes: Routes, port: u16, idle: Duration) -> Result<()> {
     served
 }
 
-/// Both families, because clients try both for a name under `localhost`, and the other one
-/// must not be a stranger's.
+/// Listens on both IPv4 and IPv6. Clients try both for a name under `localhost`, so no other program may hold either.
 fn listen(port: u16) -> io::Result<Vec<TcpListener>> {
     let bind = |socket: io::Result<TcpSocket>, address: SocketAddr| {
         let socket = socket?;
-        // On Windows it would share the port with a live listener, and is not needed after a dead one.
+        // On Windows, `SO_REUSEADDR` would share the port with a live listener, and is not needed after a dead one.
         socket.set_reuseaddr(cfg!(unix))?;
         socket.bind(address)?;
         socket.listen(MAX_CLIENTS as u32)
@@ -82,9 +82,13 @@ fn listen(port: u16) -> io::Result<Vec<TcpListener>> {
     let v6 = match bind(TcpSocket::new_v6(), (Ipv6Addr::LOCALHOST, port).into()) {
         Err(error) if error.kind() == io::ErrorKind::AddrInUse => return Err(error),
         // The machine may have no IPv6.
-        other => other.ok(),
+        other => other.log_failure(),
     };
-    Ok(v6.into_iter().chain([bind(TcpSocket::new_v4(), (Ipv4Addr::LOCALHOST, port).into())?]).collect())
+    let v4 = bind(TcpSocket::new_v4(), (Ipv4Addr::LOCALHOST, port).into())?;
+    Ok(match v6 {
+        Some(v6) => vec![v6, v4],
+        None => vec![v4],
+    })
 }
 
 impl Proxy {
@@ -107,14 +111,14 @@ impl Proxy {
         let label = label.to_ascii_lowercase();
         let route = self.routes.find(&label)?;
         let upstream = upstreams.entry(label).or_insert_with_key(|label| {
-            tokio::spawn(self.clone().tend(label.clone()));
+            tokio::spawn(self.clone().expire_idle(label.clone()));
             Arc::new(Upstream::new(self.routes.clone(), route))
         });
         Some(upstream.clone())
     }
 
     /// Closes a route's idle connections, and forgets the route once nothing uses it.
-    async fn tend(self: Arc<Self>, label: String) {
+    async fn expire_idle(self: Arc<Self>, label: String) {
         loop {
             tokio::time::sleep(upstream::KEEP_IDLE / 2).await;
             let mut upstreams = locked(&self.upstreams);

@@ -1,4 +1,4 @@
-//! What the proxy says in its own name: its front page and its refusals.
+//! The pages that the proxy itself serves: its front page and its refusals.
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
@@ -27,7 +27,7 @@ impl Page {
         Self { status, title: title.to_string(), body: body.into() }
     }
 
-    fn with_way_home(mut self, port: u16) -> Self {
+    fn with_front_page_link(mut self, port: u16) -> Self {
         self.body += &format!("<footer>{}</footer>\n", link(&format!("http://localhost:{port}/"), "All services"));
         self
     }
@@ -84,11 +84,10 @@ pub(super) fn front(routes: &Routes, port: u16) -> Page {
     for service in &services {
         sessions.entry(&service.record.session).or_default().push(service);
     }
-    let mut body = String::from(match sessions.is_empty() {
-        true => "<p>No service is running. Start one with <code>tenure serve NAME -- COMMAND</code>.</p>\n",
-        false => {
-            "<p class=\"dim\">A stable link follows its service through restarts. A pinned link reaches one generation and nothing else.</p>\n"
-        }
+    let mut body = String::from(if sessions.is_empty() {
+        "<p>No service is running. Start one with <code>tenure serve NAME -- COMMAND</code>.</p>\n"
+    } else {
+        "<p class=\"dim\">A stable link follows its service through restarts. A pinned link reaches one generation and nothing else.</p>\n"
     });
     for (session, mut services) in sessions {
         services.sort_by_key(|service| &service.record.name);
@@ -171,20 +170,21 @@ pub(super) fn refusal(routes: &Routes, port: u16, route: &Route, obstacle: Obsta
             paragraph(format_args!("The request was not sent: {why}.")),
         ),
     };
-    page.with_way_home(port)
+    page.with_front_page_link(port)
 }
 
 pub(super) fn no_answer(port: u16, route: &Route, cause: impl Display) -> Page {
     let body = paragraph(format_args!("The request was sent to it in session {}: {cause}.", route.session));
-    Page::new(StatusCode::BAD_GATEWAY, format_args!("{} gave no answer", subject(route)), body).with_way_home(port)
+    Page::new(StatusCode::BAD_GATEWAY, format_args!("{} gave no answer", subject(route)), body)
+        .with_front_page_link(port)
 }
 
 pub(super) fn unknown_host(port: u16) -> Page {
     let body = "<p><code>tenure url NAME --stable</code> prints the address of a service.</p>\n";
-    Page::new(StatusCode::NOT_FOUND, "No service has this address", body).with_way_home(port)
+    Page::new(StatusCode::NOT_FOUND, "No service has this address", body).with_front_page_link(port)
 }
 
-/// It names nothing: a page from elsewhere can point its own host name at loopback, and read this.
+/// This page names no service, because another site can point its own host name at loopback and read it.
 pub(super) fn foreign_host() -> Page {
     let body = paragraph("This proxy answers only to its own names under localhost.");
     Page::new(StatusCode::MISDIRECTED_REQUEST, "This is not that host", body)

@@ -8,20 +8,21 @@ use hyper::header::HeaderValue;
 use hyper_util::rt::TokioIo;
 use tenure_core::api::routes::{CountFile, Obstacle, Proof, Routes};
 use tenure_core::model::route::Route;
+use tenure_sys::log::LogFailure;
 
 use super::forward::Upload;
 use super::locked;
 
-/// Below the keep-alive time of common servers, so that a request seldom meets their close.
+/// This is below the keep-alive time of common servers, so that a request seldom races with their close.
 pub(super) const KEEP_IDLE: Duration = Duration::from_secs(1);
 /// How long a request waits for a service that is restarting.
 const RESTART_TIMEOUT: Duration = Duration::from_secs(10);
 /// A dying process hides its descriptors while its socket still listens, and so can pass for a
 /// stranger. A refusal has to hold for this long.
-const SECOND_LOOK: Duration = Duration::from_millis(100);
+const CONFIRM_REFUSAL_TIMEOUT: Duration = Duration::from_millis(100);
 const MAX_RESPONSE_HEAD: usize = 256 * 1024;
 
-/// A connection that was proven to end in one generation. It can't come to end anywhere else.
+/// A connection whose other end was proven to be one generation of the service. That can't change while it is open.
 pub(super) struct Link {
     pub sender: SendRequest<Upload>,
     pub marker: HeaderValue,
@@ -31,7 +32,7 @@ pub(super) struct Link {
 pub(super) struct Upstream {
     pub route: Route,
     routes: Routes,
-    /// With the time that each was last used, oldest first.
+    /// The idle connections, oldest first, each with the time that it was last used.
     idle: Mutex<Vec<(Link, Instant)>>,
     proof: Mutex<Option<Proof>>,
     count: Mutex<Count>,
@@ -62,7 +63,7 @@ impl Upstream {
         }
     }
 
-    /// Returns whether none is left.
+    /// Closes the connections that have been idle too long, and returns whether none is left.
     pub fn close_idle(&self) -> bool {
         let mut idle = locked(&self.idle);
         idle.retain(|(link, since)| since.elapsed() < KEEP_IDLE && !link.sender.is_closed());
@@ -78,22 +79,23 @@ impl Upstream {
                 this.routes.connect(&this.route, earlier)
             });
             let obstacle = match dialled.await.map_err(unproven)? {
-                Ok((stream, proof)) => return self.shake_hands(stream, proof).await,
+                Ok((stream, proof)) => return self.handshake(stream, proof).await,
                 Err(obstacle) => obstacle,
             };
-            let patience = match obstacle {
+            let timeout = match obstacle {
                 Obstacle::Ended(_) => Duration::ZERO,
-                Obstacle::Taken(..) | Obstacle::Unproven(_) => SECOND_LOOK,
+                Obstacle::Taken(..) | Obstacle::Unproven(_) => CONFIRM_REFUSAL_TIMEOUT,
                 Obstacle::NotListening => RESTART_TIMEOUT,
             };
-            if began.elapsed() >= patience {
+            if began.elapsed() >= timeout {
                 return Err(obstacle);
             }
-            tokio::time::sleep((began.elapsed() / 4).clamp(SECOND_LOOK / 20, SECOND_LOOK)).await;
+            tokio::time::sleep((began.elapsed() / 4).clamp(CONFIRM_REFUSAL_TIMEOUT / 20, CONFIRM_REFUSAL_TIMEOUT))
+                .await;
         }
     }
 
-    async fn shake_hands(&self, stream: std::net::TcpStream, proof: Proof) -> Result<Link, Obstacle> {
+    async fn handshake(&self, stream: std::net::TcpStream, proof: Proof) -> Result<Link, Obstacle> {
         let (marker, address) = (HeaderValue::from_str(&proof.marker).map_err(unproven)?, proof.address);
         *locked(&self.proof) = Some(proof);
         stream.set_nonblocking(true).and_then(|()| stream.set_nodelay(true)).map_err(unproven)?;
@@ -120,10 +122,10 @@ impl Upstream {
             return;
         }
         if count.file.is_none() {
-            count.file = self.routes.open_count(&self.route).ok();
+            count.file = self.routes.open_count(&self.route).log_failure();
         }
         // A count that can't be written leaves a run unknown. It is no reason to refuse a request.
-        if count.file.as_ref().is_some_and(|file| file.write(count.sent).is_ok()) {
+        if count.file.as_ref().is_some_and(|file| file.write(count.sent).log_failure().is_some()) {
             count.written = count.sent;
         }
     }

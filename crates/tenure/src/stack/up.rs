@@ -1,3 +1,5 @@
+//! `tenure up`: starts the services of a `tenure.toml`, and prints how that goes.
+
 use std::io::{self, Write};
 
 use clap::Args;
@@ -10,9 +12,10 @@ use tenure_core::model::error::Result;
 use tenure_core::model::names::Name;
 use tenure_core::model::record::{Exit, Kind, Record};
 use tenure_core::model::text::printable_output;
+use tenure_sys::log::LogFailure;
 use tenure_sys::signals;
 
-use crate::cli::serve::{Progress, tell_failure, tell_why_down};
+use crate::cli::serve::{Progress, print_failure, print_why_down};
 use crate::cli::table::{self, Cell};
 use crate::cli::{Common, Format, output};
 
@@ -38,21 +41,22 @@ pub(crate) fn main(arguments: Arguments, common: &Common) -> Result<u8> {
     caller.quiet = quiet || format.json;
     let (records, code) = bring_up(&caller, &project, &Request { names: &names, verb: Verb::Up })?;
     let url = |record: &Record| Some([Cell::new(record.title()), Cell::new(record.lease.as_ref()?.url.as_ref()?)]);
-    format.print(&records, || table::list(records.iter().filter(|_| code == 0).filter_map(url)))?;
+    let listed = if code == 0 { &records[..] } else { &[] };
+    format.print(&records, || table::list(listed.iter().filter_map(url)))?;
     Ok(code)
 }
 
 /// Says on stderr how it goes. Returns the records and the exit code; after Ctrl-C it does not return.
 pub(crate) fn bring_up(caller: &Caller, project: &Project, request: &Request<'_>) -> Result<(Vec<Record>, u8)> {
     let (mut progress, mut any_new) = (Progress::new("", caller.quiet), false);
-    let upped = up::up(caller, project, request, &mut |event| match event {
+    let result = up::up(caller, project, request, &mut |event| match event {
         Event::Waiting { names, waited, latest } => progress.show_for(&names.join(", "), waited, latest),
         Event::Up(served) => {
             any_new |= served.is_up() && !served.existed;
             progress.erase();
-            // `with` speaks only of what it has done.
+            // `tenure with` mentions only the services that it has started.
             if request.verb == Verb::Up || !served.existed {
-                caller.inform(arrival(served));
+                caller.inform(ready_message(served));
             }
         }
         Event::Busy => progress.erase(),
@@ -62,21 +66,25 @@ pub(crate) fn bring_up(caller: &Caller, project: &Project, request: &Request<'_>
         }
     })?;
     drop(progress);
-    let code = match upped.failure {
+    let code = match result.failure {
         None => {
-            serve::lease_warning(caller).filter(|_| any_new).iter().for_each(say);
+            if let Some(warning) = serve::lease_warning(caller)
+                && any_new
+            {
+                say(warning);
+            }
             0
         }
-        Some(Failure::Start(served)) if served.record.kind == Kind::Service => tell_failure(&served),
-        Some(Failure::Start(served)) => tell_failed_step(&served),
-        Some(Failure::Died(served)) => tell_why_down(&served, "was ready, and has ended since"),
+        Some(Failure::Start(served)) if served.record.kind == Kind::Service => print_failure(&served),
+        Some(Failure::Start(served)) => print_failed_step(&served),
+        Some(Failure::Died(served)) => print_why_down(&served, "was ready, and has ended since"),
         Some(Failure::Error(error)) => return Err(error),
         Some(Failure::Interrupted(signal)) => signals::exit_as(Exit::by_signal(signal)),
     };
-    Ok((upped.records, code))
+    Ok((result.records, code))
 }
 
-fn arrival(Served { record, existed, .. }: &Served) -> String {
+fn ready_message(Served { record, existed, .. }: &Served) -> String {
     let name = record.title();
     match (record.kind, existed) {
         (Kind::Service, true) => format!("{name} is already running"),
@@ -86,10 +94,10 @@ fn arrival(Served { record, existed, .. }: &Served) -> String {
     }
 }
 
-fn tell_failed_step(Served { record, log_tail, .. }: &Served) -> u8 {
+fn print_failed_step(Served { record, log_tail, .. }: &Served) -> u8 {
     let reason = record.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
     let log = if log_tail.is_empty() { "" } else { "; its output ends with:" };
     say(format_args!("{}{reason}{log}", output::ending(record).trim_end()));
-    let _ = io::stderr().write_all(printable_output(log_tail).as_bytes());
+    io::stderr().write_all(printable_output(log_tail).as_bytes()).log_failure();
     crate::cli::serve::failure_code(record)
 }

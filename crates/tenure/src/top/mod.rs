@@ -95,7 +95,8 @@ impl Top {
             if let Some(signal) = interrupts.take() {
                 return Ok(Some(signal));
             }
-            for key in if typed { terminal.backend().keys() } else { Vec::new() } {
+            let keys = if typed { terminal.backend().keys() } else { Vec::new() };
+            for key in keys {
                 if key == Key::Interrupt || (key == Key::Plain(b'q') && matches!(self.mode, Mode::List)) {
                     return Ok(None);
                 }
@@ -188,14 +189,17 @@ impl Top {
         })
     }
 
-    /// The question named the session, so this is `tenure stop ID --session SESSION`, with its authority.
+    /// The confirmation prompt named the session, so this has the authority of `tenure stop ID --session SESSION`.
     fn stop(&mut self, id: Id, title: &str, session: SessionName) {
         let stop =
             move || stop::stop(&Caller::identify(Some(session))?, &Target::Id(id)).map(|stopped| stopped.records);
-        let started = std::thread::Builder::new().spawn(stop).map(|thread| self.stops.push(thread));
-        self.notice = Some(
-            started.map_or_else(|error| format!("cannot stop {title}: {error}"), |()| format!("Stopping {title}…")),
-        );
+        self.notice = Some(match std::thread::Builder::new().spawn(stop) {
+            Ok(thread) => {
+                self.stops.push(thread);
+                format!("Stopping {title}…")
+            }
+            Err(error) => format!("cannot stop {title}: {error}"),
+        });
     }
 
     fn collect_stops(&mut self) {

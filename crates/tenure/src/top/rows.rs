@@ -61,7 +61,7 @@ impl Meter {
     pub fn update(&mut self, activities: &[Activity], now: Duration) {
         let samples = || activities.iter().flat_map(processes);
         if let Some(elapsed) = self.at.replace(now).map(|before| (now - before).as_secs_f64()) {
-            // One that is new has used all of its time since the last sample.
+            // A process that is new has used all of its CPU time since the last sample.
             let used =
                 |sample: &Sample| sample.cpu_seconds - self.seconds.get(&(sample.pid, sample.start)).unwrap_or(&0.0);
             self.rates = samples().map(|sample| (sample.pid, used(sample).max(0.0) / elapsed)).collect();
@@ -70,12 +70,13 @@ impl Meter {
     }
 
     fn total<'a>(&self, samples: impl IntoIterator<Item = &'a Sample>) -> Load {
-        samples.into_iter().fold(Load::default(), |mut load, sample| {
+        let mut load = Load::default();
+        for sample in samples {
             load.cpu = self.rates.get(&sample.pid).map(|rate| rate + load.cpu.unwrap_or(0.0));
             load.memory += sample.resident_bytes;
             load.ports.extend(&sample.ports);
-            load
-        })
+        }
+        load
     }
 }
 
@@ -85,7 +86,9 @@ fn processes(activity: &Activity) -> &[Sample] {
 
 pub(super) fn rows(activities: &[Activity], meter: &Meter, folded: &HashSet<Id>) -> Vec<Row> {
     let mut sessions: BTreeMap<&SessionName, Vec<&Activity>> = BTreeMap::new();
-    activities.iter().for_each(|activity| sessions.entry(&activity.record.session).or_default().push(activity));
+    for activity in activities {
+        sessions.entry(&activity.record.session).or_default().push(activity);
+    }
     let mut rows = Vec::new();
     for (session, members) in sessions {
         let is_seen = members.iter().all(|activity| activity.processes.is_some());
@@ -125,7 +128,7 @@ fn workload(activity: &Activity, meter: &Meter, is_folded: bool) -> Row {
     }
 }
 
-/// With a stack of its own, since a tree can be as deep as the machine has processes.
+/// Adds a row for each process. It does not recurse, since a tree can be as deep as the machine has processes.
 fn add_tree(rows: &mut Vec<Row>, activity: &Activity, meter: &Meter) {
     let known: HashSet<Pid> = processes(activity).iter().map(|sample| sample.pid).collect();
     let mut children: HashMap<Option<Pid>, Vec<&Sample>> = HashMap::new();

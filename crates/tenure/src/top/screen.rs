@@ -1,6 +1,6 @@
-//! Ratatui's way to an ANSI terminal, and the keys that come back.
+//! A ratatui back end for ANSI terminals, and a parser for their keys.
 //!
-//! The usual back ends bring an event loop and signal handlers of their own, and a dozen crates.
+//! Ratatui's own back ends bring an event loop, signal handlers and a dozen crates.
 
 use std::io::{self, BufWriter, Stdout, Write};
 
@@ -8,6 +8,7 @@ use ratatui_core::backend::{Backend, ClearType, WindowSize};
 use ratatui_core::buffer::Cell;
 use ratatui_core::layout::{Position, Size};
 use ratatui_core::style::{Color, Modifier};
+use tenure_sys::log::LogFailure;
 use tenure_sys::terminal::{self, RawMode};
 
 /// The alternate screen, with no wrapping at the last column.
@@ -67,8 +68,11 @@ impl Screen {
 
 impl Drop for Screen {
     fn drop(&mut self) {
-        let _ =
-            self.out.write_all(LEAVE).and_then(|()| self.out.write_all(b"\x1b[?25h")).and_then(|()| self.out.flush());
+        self.out
+            .write_all(LEAVE)
+            .and_then(|()| self.out.write_all(b"\x1b[?25h"))
+            .and_then(|()| self.out.flush())
+            .log_failure();
     }
 }
 
@@ -85,7 +89,7 @@ impl Backend for Screen {
                 self.set_style(cell)?;
             }
             self.out.write_all(cell.symbol().as_bytes())?;
-            // Terminals disagree on the width of much else.
+            // Terminals disagree on the width of characters outside ASCII, so the cursor is set again after one.
             next = cell.symbol().is_ascii().then_some((x + 1, y));
         }
         if style.is_some() { self.out.write_all(b"\x1b[0m") } else { Ok(()) }
@@ -97,7 +101,8 @@ impl Backend for Screen {
 
     /// Never fails: ratatui would print the error as it is dropped, and panic after a hangup.
     fn show_cursor(&mut self) -> io::Result<()> {
-        self.out.write_all(b"\x1b[?25h").or(Ok(()))
+        self.out.write_all(b"\x1b[?25h").log_failure();
+        Ok(())
     }
 
     fn get_cursor_position(&mut self) -> io::Result<Position> {

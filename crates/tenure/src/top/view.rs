@@ -33,7 +33,9 @@ pub(super) fn draw(top: &mut Top, buffer: &mut Buffer) {
             put(buffer, 0, &format!("Log of {title}"), BOLD);
             let end = lines.len().saturating_sub(*back);
             let shown = &lines[end.saturating_sub(top.page + 1)..end];
-            shown.iter().zip(1..).for_each(|(line, y)| put(buffer, y, line, Style::new()));
+            for (line, y) in shown.iter().zip(1..) {
+                put(buffer, y, line, Style::new());
+            }
             "↑↓ scroll  q back"
         }
         Mode::List | Mode::Confirm { .. } => {
@@ -52,7 +54,9 @@ pub(super) fn draw(top: &mut Top, buffer: &mut Buffer) {
     let foot: Vec<char> = printable(&foot).chars().collect();
     let lines = foot.chunks(area.width.max(1).into()).take(area.height.into());
     for (line, y) in lines.rev().zip((0..area.height).rev()) {
-        (0..area.width).for_each(|x| buffer[(x, y)].reset());
+        for x in 0..area.width {
+            buffer[(x, y)].reset();
+        }
         put(buffer, y, &String::from_iter(line), style);
     }
 }
@@ -84,7 +88,7 @@ fn list(top: &mut Top, buffer: &mut Buffer) {
     }
 }
 
-/// A column that does not fit has no width. The command goes first, and the name never.
+/// A column that does not fit gets no width. The command's is the first to be dropped, and the name's never is.
 fn widths(screen: usize, name: usize, ports: usize) -> [usize; 7] {
     let mut widths = [0; 7];
     widths[NAME] = screen.min(14);
@@ -96,7 +100,10 @@ fn widths(screen: usize, name: usize, ports: usize) -> [usize; 7] {
     }
     let more = left.min(name.min(32).saturating_sub(widths[NAME]));
     widths[NAME] += more;
-    widths[COMMAND] = Some((left - more).saturating_sub(GAP)).filter(|width| *width >= 10).unwrap_or(0);
+    let rest = (left - more).saturating_sub(GAP);
+    if rest >= 10 {
+        widths[COMMAND] = rest;
+    }
     widths
 }
 

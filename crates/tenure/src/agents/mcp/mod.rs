@@ -71,14 +71,14 @@ impl ServerHandler for Server {
     ) -> Result<CallToolResponse, ErrorData> {
         let unknown = || ErrorData::invalid_params(format!("there is no tool named {}", clip(&request.name, 64)), None);
         let tool = tools::named(&request.name).ok_or_else(unknown)?;
-        let Ok(turn) = Arc::clone(&self.calls).try_acquire_owned() else {
+        let Ok(permit) = Arc::clone(&self.calls).try_acquire_owned() else {
             let busy = Error::failed(format!("{MAX_CALLS} calls are under way: wait for one, or cancel it"));
             return Ok(result(Err(busy)).into());
         };
         let (session, arguments) = (self.session.clone(), Value::Object(request.arguments.unwrap_or_default()));
         let answer = tokio::task::spawn_blocking(move || {
-            let _turn = turn;
-            // Identified anew each time, since the workloads around this process can end.
+            let _permit = permit;
+            // The caller is identified for each call, since the workloads around this process can end.
             let mut caller = Caller::identify(session)?;
             caller.is_mcp_client = true;
             let call = Call { caller, arguments, is_cancelled: &|| context.ct.is_cancelled() };

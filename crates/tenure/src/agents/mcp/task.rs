@@ -9,13 +9,14 @@ use tenure_core::model::error::{Cannot, Result};
 use tenure_core::model::record::{Outcome, Record};
 use tenure_core::model::text::without_colours;
 use tenure_sys::fd::{self, AsFd, Pipe};
+use tenure_sys::log::LogFailure;
 use tenure_sys::shell;
 
 use super::tools::Call;
 
-/// All of it goes into a model's context.
+/// The output is kept short, because all of it goes into a model's context.
 const MAX_OUTPUT: usize = 16 * 1024;
-const NOTICE_CANCELLATION_WITHIN: Duration = Duration::from_millis(200);
+const CANCELLATION_POLL_INTERVAL: Duration = Duration::from_millis(200);
 /// The most that an unprivileged process can make a pipe hold, by default.
 const LARGEST_PIPE: u64 = 1 << 20;
 
@@ -50,11 +51,12 @@ pub(super) fn run(call: &Call<'_>, mut front: Command, plan: Plan) -> Result<(Re
     let (pipe, writer) = fd::pipe().cannot("make a pipe")?;
     fd::set_nonblocking(&pipe).cannot("make a pipe")?;
     front.stdin(Stdio::null()).stdout(writer.try_clone().cannot("make a pipe")?).stderr(writer);
-    // Or a script's `kill 0` would reach this server and its client.
+    // In this server's process group, a script's `kill 0` would reach the server and its client.
     shell::in_own_group(&mut front);
     let mut launched = api::run::launch(&call.caller, front, plan)?;
     let (mut output, mut is_open, mut was_stopped) = (Tail::default(), true, false);
-    // The record is the end, and the pipe is not: a kept program may hold that open for hours.
+    // The task is over when its record arrives. The pipe can't show that, since a kept program may hold it open for
+    // hours.
     let record = loop {
         if launched.has_record(Duration::ZERO) {
             match launched.next_record() {
@@ -62,15 +64,17 @@ pub(super) fn run(call: &Call<'_>, mut front: Command, plan: Plan) -> Result<(Re
                 ended => break ended,
             }
         }
-        let _ = fd::wait([Some(launched.as_fd()), is_open.then(|| pipe.as_fd())], Some(NOTICE_CANCELLATION_WITHIN));
+        fd::wait([Some(launched.as_fd()), is_open.then(|| pipe.as_fd())], Some(CANCELLATION_POLL_INTERVAL))
+            .log_failure();
         is_open = is_open && output.read(&pipe);
-        if (call.is_cancelled)() && !std::mem::replace(&mut was_stopped, true) {
+        if (call.is_cancelled)() && !was_stopped {
+            was_stopped = true;
             launched.stop(true);
         }
     };
     output.read(&pipe);
-    // Closed first, or a guard with something to say could block on a full pipe.
+    // The pipe is closed before the wait, because a guard that prints a message could block on a full pipe.
     drop(pipe);
-    let _ = launched.front.wait();
+    launched.front.wait().log_failure();
     Ok((record?, output))
 }

@@ -90,12 +90,11 @@ fn not_a_folder(path: &Path) -> Error {
 
 fn front_in(folder: Option<PathBuf>) -> Result<Command> {
     let mut front = api::own_command();
-    match folder {
-        Some(folder) if !folder.is_dir() => {
+    if let Some(folder) = folder {
+        if !folder.is_dir() {
             return Err(not_a_folder(&folder));
         }
-        Some(folder) => _ = front.current_dir(folder),
-        None => {}
+        front.current_dir(folder);
     }
     Ok(front)
 }
@@ -104,7 +103,9 @@ fn run(call: &Call<'_>) -> Result<Answer> {
     let arguments::Run { command, name, cwd, timeout } = call.arguments()?;
     let (timeout, front) = (optional("timeout", timeout, parse_duration)?, front_in(cwd)?);
     let mut spec = Settings { timeout, ..Settings::default() }.apply_with_defaults(Spec { name, ..shell(command) })?;
-    spec.timeout = spec.timeout.or(timeout.is_none().then_some(DEFAULT_TIMEOUT));
+    if spec.timeout.is_none() && timeout.is_none() {
+        spec.timeout = Some(DEFAULT_TIMEOUT);
+    }
     let (record, output) = task::run(call, front, plan(&call.caller, spec)?)?;
     Ok(Answer {
         is_good: Grade::of(&record) == Grade::Pass,
@@ -115,12 +116,12 @@ fn run(call: &Call<'_>) -> Result<Answer> {
 fn serve(call: &Call<'_>) -> Result<Answer> {
     let arguments::Serve { name, command, cwd, port, ready, ready_timeout, ttl, sources, reloads } =
         call.arguments()?;
-    let (usual, caller, front) = (ServiceSpec::default(), call.caller_in(cwd.as_deref())?, front_in(cwd)?);
-    let ready_timeout = optional("ready_timeout", ready_timeout, parse_duration)?.or(usual.ready_timeout);
+    let (default, caller, front) = (ServiceSpec::default(), call.caller_in(cwd.as_deref())?, front_in(cwd)?);
+    let ready_timeout = optional("ready_timeout", ready_timeout, parse_duration)?.or(default.ready_timeout);
     let service = ServiceSpec {
-        ttl: optional("ttl", ttl, parse_ttl)?.unwrap_or(usual.ttl),
+        ttl: optional("ttl", ttl, parse_ttl)?.unwrap_or(default.ttl),
         port: port.map(checked_port).transpose()?,
-        ready: optional("ready", ready, str::parse)?.unwrap_or(usual.ready),
+        ready: optional("ready", ready, str::parse)?.unwrap_or(default.ready),
         ready_timeout: ready_timeout.filter(|timeout| !timeout.is_zero()),
         tracked: Tracked::from_flags(sources.unwrap_or_default(), reloads.unwrap_or(false))?,
         ..ServiceSpec::default()
@@ -132,7 +133,7 @@ fn serve(call: &Call<'_>) -> Result<Answer> {
         Prepared::New(start) => start.launch(front, &mut |_, _| {})?,
     };
     let served = api::serve::check(&caller, served)?;
-    let url = served.record.lease.as_ref().and_then(|lease| lease.url.as_ref()).filter(|_| served.is_up());
+    let url = if served.is_up() { served.record.lease.as_ref().and_then(|lease| lease.url.as_ref()) } else { None };
     let output = without_colours(&served.log_tail);
     Ok(Answer {
         is_good: served.is_up(),

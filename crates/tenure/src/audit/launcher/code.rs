@@ -65,8 +65,10 @@ fn tokens(mut rest: &str, language: Language) -> (Vec<Token<'_>>, Vec<usize>) {
             }
             _ => (Some(Mark(first)), first.len_utf8()),
         };
-        lines.extend(token.is_some().then_some(line));
-        tokens.extend(token);
+        if let Some(token) = token {
+            lines.push(line);
+            tokens.push(token);
+        }
         line += rest[..length].matches('\n').count();
         rest = &rest[length..];
     }
@@ -91,7 +93,9 @@ fn string(source: &str, is_python: bool, is_formatted: bool) -> (String, usize) 
             (field, rest) = rest.split_once('}').unwrap_or((rest, ""));
             // Between two of these marks stands an expression, to be looked up later.
             text.extend([UNKNOWN.to_string(), field.trim_start_matches('{').replace(UNKNOWN, ""), UNKNOWN.into()]);
-        } else if let Some(escaped) = rest.chars().next().filter(|_| c == '\\') {
+        } else if c == '\\'
+            && let Some(escaped) = rest.chars().next()
+        {
             text.push(if escaped == '\n' { ' ' } else { escaped });
             rest = &rest[escaped.len_utf8()..];
         } else {
@@ -118,7 +122,11 @@ pub(super) fn commands(text: &str, language: Language) -> Vec<Command> {
             [Name(name), Mark('='), rest @ ..] => {
                 let on_line = lines[at + 2..].iter().take(MAX_TOKENS).take_while(|line| **line == lines[at]).count();
                 let is_parameter = at > 0 && matches!(source.tokens[at - 1], Mark('(' | ','));
-                (*name, items(&rest[..on_line]).0.first().filter(|_| !is_parameter).map(|item| source.word(item)))
+                if is_parameter {
+                    (*name, None)
+                } else {
+                    (*name, items(&rest[..on_line]).0.first().map(|item| source.word(item)))
+                }
             }
             _ => continue,
         };
@@ -136,7 +144,9 @@ fn items<'t, 'a>(tokens: &'t [Token<'a>]) -> (Vec<&'t [Token<'a>]>, &'t [Token<'
             Mark('(' | '[' | '{') => depth += 1,
             Mark(')' | ']' | '}') if depth > 0 => depth -= 1,
             Mark(mark @ (',' | ';' | ')' | ']' | '}')) if depth == 0 => {
-                items.extend((start < at).then(|| &tokens[start..at]));
+                if start < at {
+                    items.push(&tokens[start..at]);
+                }
                 start = at + 1;
                 if *mark != ',' {
                     return (items, &tokens[start..]);
@@ -145,7 +155,9 @@ fn items<'t, 'a>(tokens: &'t [Token<'a>]) -> (Vec<&'t [Token<'a>]>, &'t [Token<'
             _ => {}
         }
     }
-    items.extend((start < tokens.len()).then(|| &tokens[start..]));
+    if start < tokens.len() {
+        items.push(&tokens[start..]);
+    }
     (items, &[])
 }
 
@@ -178,7 +190,7 @@ impl Source<'_> {
             let text: String = texts.iter().map(|text| self.filled(text)).collect();
             match &term[texts.len()..] {
                 [] | [Mark('.'), Name("split"), ..] => text,
-                // `"…" % name` and `"…".format(name)`.
+                // These are Python's `"…" % name` and `"…".format(name)`.
                 [Mark('%'), ..] | [Mark('.'), Name("format"), ..] if !texts.is_empty() => {
                     let is_field = |word: &str| word.find(['%', '{']);
                     let word =
@@ -235,7 +247,12 @@ impl Source<'_> {
         words.extend(arguments.iter().map(|item| self.word(item)));
         let is_joined = matches!(after, [Mark('+'), ..] | [Mark('.'), Name("concat"), ..]);
         let stored = is_joined || matches!(before, [.., Mark('=') | Name("return"), Mark('[')]);
-        words.extend(is_joined.then(|| UNKNOWN.to_string()));
-        words.get(1)?.starts_with(['-', UNKNOWN]).then_some(Command { line: 0, words, stored, unread: false })
+        if is_joined {
+            words.push(UNKNOWN.to_string());
+        }
+        if !words.get(1)?.starts_with(['-', UNKNOWN]) {
+            return None;
+        }
+        Some(Command { line: 0, words, stored, unread: false })
     }
 }

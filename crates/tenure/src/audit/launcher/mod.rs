@@ -102,7 +102,7 @@ pub(super) fn commands(text: &str, language: Language) -> Vec<Command> {
 pub(crate) fn judge(path: &str, text: &str, language: Language, rules: &Rules) -> Vec<Finding> {
     let mut findings = Vec::new();
     let names_a_slice = text.contains("--slice") || text.contains("Slice");
-    if let Some((before, _)) = text.split_once("StartTransientUnit").filter(|_| !names_a_slice) {
+    if !names_a_slice && let Some((before, _)) = text.split_once("StartTransientUnit") {
         let subject = format!("{path}:{}", before.matches('\n').count() + 1);
         let reason = "it asks systemd for a unit directly, and the file names no slice";
         findings.push(Verdict::Unknown.of(Kind::ScopeWithoutSlice, subject, reason, "pass the Slice property"));
@@ -117,7 +117,7 @@ pub(crate) fn judge(path: &str, text: &str, language: Language, rules: &Rules) -
             let fix = "write --slice=agent, or give the variable a default, as in ${SLICE:-agent}";
             Verdict::Unknown.of(kind, &subject, reason, fix)
         };
-        findings.extend(match &call.slice {
+        let finding = match &call.slice {
             Some(slice) if is_human(slice) && !call.is_for_a_person() => {
                 let reason = "systemd-run starts this in the slice for people's terminals, which nothing caps or kills";
                 Some(Verdict::Escape.of(Kind::RouteToHuman, &subject, reason, "use --slice=agent or --slice=build"))
@@ -130,7 +130,10 @@ pub(crate) fn judge(path: &str, text: &str, language: Language, rules: &Rules) -
                 let reason = "systemd-run is given no slice, so its command leaves the caller's slice and caps";
                 Some(Verdict::Escape.of(kind, &subject, reason, "add --slice=agent, or use `tenure run --slice agent`"))
             }
-        });
+        };
+        if let Some(finding) = finding {
+            findings.push(finding);
+        }
     }
     let mut judged: HashSet<String> = findings.iter().map(|finding| finding.subject.clone()).collect();
     for command in commands.iter().filter(|command| command.unread) {
@@ -145,7 +148,7 @@ pub(crate) fn judge(path: &str, text: &str, language: Language, rules: &Rules) -
     findings
 }
 
-/// Nothing of the name is known, so there may be none.
+/// Whether no part of the slice's name is known, so that it may be empty at run time.
 fn is_blank(slice: &str) -> bool {
     slice.trim_end_matches(".slice").chars().all(|c| c == UNKNOWN)
 }
@@ -158,7 +161,8 @@ pub(super) fn after_dashes(words: &[String]) -> &[String] {
     words.iter().position(|word| word == "--").map_or(&[], |dashes| &words[dashes + 1..])
 }
 
-/// A guard belongs outside, and so does Tenure when it puts the work in a slice itself.
+/// Whether the command may run outside the slices. A guard may, and so may Tenure when it puts the work in a slice
+/// itself.
 pub(super) fn needs_no_slice(words: &[String], rules: &Rules) -> bool {
     match words {
         [first, verb, rest @ ..] if base_name(first) == "tenure" && !verb.contains(UNKNOWN) => {
@@ -178,7 +182,10 @@ fn arguments(words: &[String]) -> Option<&[String]> {
     let is_mention = before.iter().any(|word| MENTIONING.contains(&word.as_str()))
         || before.windows(2).any(|pair| pair[0] == "command" && pair[1].starts_with('-'));
     let is_called = before.last().is_none_or(|word| ["exec", "sudo"].contains(&word.as_str()));
-    let first = after.first().filter(|_| !is_mention)?;
+    if is_mention {
+        return None;
+    }
+    let first = after.first()?;
     (is_called || first.starts_with(['-', UNKNOWN])).then_some(after)
 }
 
@@ -207,7 +214,8 @@ impl<'a> Call<'a> {
                 _ => break,
             };
             let takes_next = attached.is_none() && WITH_VALUE.contains(&name);
-            let value = attached.or(after.first().filter(|_| takes_next).map(String::as_str)).unwrap_or_default();
+            let value = if takes_next { after.first().map(String::as_str) } else { attached };
+            let value = value.unwrap_or_default();
             rest = after.get(usize::from(takes_next)..).unwrap_or_default();
             match name {
                 "help" | "h" | "version" => return None,
