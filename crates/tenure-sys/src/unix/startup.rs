@@ -99,6 +99,7 @@ pub(super) fn pipe_was_ignored() -> bool {
 }
 
 /// The standard descriptors that the caller had closed, as bits 0 to 2.
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 pub(crate) fn closed_by_caller() -> u8 {
     FOUND.load(Relaxed) & !PIPE_IGNORED
 }
