@@ -100,8 +100,8 @@ impl Role {
     }
 
     /// Waits for `work`, which may start threads. The caller keeps its single thread, and so can still fork.
-    pub fn run_apart<T: Serialize + DeserializeOwned>(self, work: impl FnOnce() -> T) -> io::Result<T> {
-        let output = helper::run_apart(self.process_name(), || {
+    pub fn run_in_child<T: Serialize + DeserializeOwned>(self, work: impl FnOnce() -> T) -> io::Result<T> {
+        let output = helper::run_in_child(self.process_name(), || {
             debug!("is {self:?}");
             wire::encode(&work()).unwrap_or_default()
         })?;

@@ -27,7 +27,7 @@ pub struct Proof {
 }
 
 /// Why there is no connection.
-pub enum Obstacle {
+pub enum ConnectError {
     /// The service or its pinned generation has ended. This holds the live service of the same name, if there is one.
     Ended(Option<Box<Record>>),
     /// Another process has the port. The text says which.
@@ -37,31 +37,31 @@ pub enum Obstacle {
     Unproven(String),
 }
 
-impl From<Error> for Obstacle {
+impl From<Error> for ConnectError {
     fn from(error: Error) -> Self {
         Self::Unproven(error.to_string())
     }
 }
 
 /// An `earlier` proof saves the search for the service and for the holder of its sockets.
-pub(super) fn dial(store: &Store, route: &Route, earlier: Option<Proof>) -> Result<(TcpStream, Proof), Obstacle> {
+pub(super) fn dial(store: &Store, route: &Route, earlier: Option<Proof>) -> Result<(TcpStream, Proof), ConnectError> {
     let live = current(store, route, earlier.as_ref().map(|proof| &proof.id))?;
     let (id, lease) = (live.record.id.clone(), live.record.lease.clone().unwrap_or_default());
     let is_ending = !live.ready && lease.url.is_some();
     match &route.pin {
-        Some(pin) if pin.marker != lease.marker => return Err(Obstacle::Ended(Some(Box::new(live.record)))),
-        Some(_) if is_ending => return Err(Obstacle::Ended(None)),
-        _ if !live.ready => return Err(Obstacle::NotListening),
+        Some(pin) if pin.marker != lease.marker => return Err(ConnectError::Ended(Some(Box::new(live.record)))),
+        Some(_) if is_ending => return Err(ConnectError::Ended(None)),
+        _ if !live.ready => return Err(ConnectError::NotListening),
         _ => {}
     }
-    let address = presence::address_of(store, &live).ok_or(Obstacle::NotListening)?;
+    let address = presence::address_of(store, &live).ok_or(ConnectError::NotListening)?;
     let known = earlier.filter(|proof| proof.marker == lease.marker).map(|proof| proof.inodes).unwrap_or_default();
 
     // The listeners are checked before and after connecting, because the port can change hands at any moment.
     let inodes = own_listeners(store, &id, address, &known)?;
     let stream = TcpStream::connect_timeout(&address, CONNECT_TIMEOUT).map_err(|error| match error.kind() {
-        std::io::ErrorKind::ConnectionRefused | std::io::ErrorKind::ConnectionReset => Obstacle::NotListening,
-        _ => Obstacle::Unproven(format!("cannot connect to {address}: {error}")),
+        std::io::ErrorKind::ConnectionRefused | std::io::ErrorKind::ConnectionReset => ConnectError::NotListening,
+        _ => ConnectError::Unproven(format!("cannot connect to {address}: {error}")),
     })?;
     let still_held = own_listeners(store, &id, address, &inodes)?;
     let same_generation = |live: Live| live.record.lease.is_some_and(|now| now.marker == lease.marker);
@@ -70,12 +70,12 @@ pub(super) fn dial(store: &Store, route: &Route, earlier: Option<Proof>) -> Resu
     {
         Ok((stream, Proof { id, marker: lease.marker, address, inodes: still_held }))
     } else {
-        Err(Obstacle::NotListening)
+        Err(ConnectError::NotListening)
     }
 }
 
 /// The live service of the route's name and place.
-fn current(store: &Store, route: &Route, hint: Option<&Id>) -> Result<Live, Obstacle> {
+fn current(store: &Store, route: &Route, hint: Option<&Id>) -> Result<Live, ConnectError> {
     let hint = hint.or(route.pin.as_ref().map(|pin| &pin.id));
     let hinted = match hint {
         Some(id) => store.entry(id)?,
@@ -87,12 +87,14 @@ fn current(store: &Store, route: &Route, hint: Option<&Id>) -> Result<Live, Obst
     };
     match entry {
         Some(entry) if entry.guarded && !entry.damaged => Ok(entry.live),
-        Some(_) => Err(Obstacle::Unproven("its state is damaged, or its guards are gone; run `tenure sweep`".into())),
-        None => Err(Obstacle::Ended(None)),
+        Some(_) => {
+            Err(ConnectError::Unproven("its state is damaged, or its guards are gone; run `tenure sweep`".into()))
+        }
+        None => Err(ConnectError::Ended(None)),
     }
 }
 
-fn look_up(store: &Store, route: &Route) -> Result<Option<Entry>, Obstacle> {
+fn look_up(store: &Store, route: &Route) -> Result<Option<Entry>, ConnectError> {
     let mut entries = store.entries()?;
     entries.retain(|entry| route.names(&entry.live.record));
     let candidates: Vec<Candidate> =
@@ -109,19 +111,21 @@ fn look_up(store: &Store, route: &Route) -> Result<Option<Entry>, Obstacle> {
         Resolution::Here(found) | Resolution::Elsewhere(found) => {
             Ok(found.last().map(|index| entries.swap_remove(*index)))
         }
-        Resolution::Ambiguous(..) => {
-            Err(Obstacle::Unproven("it is live in several folders; ask `tenure url --stable` for a new address".into()))
-        }
+        Resolution::Ambiguous(..) => Err(ConnectError::Unproven(
+            "it is live in several folders; ask `tenure url --stable` for a new address".into(),
+        )),
         Resolution::Missing(_) => Ok(None),
     }
 }
 
-fn own_listeners(store: &Store, id: &Id, address: SocketAddr, known: &[u64]) -> Result<Vec<u64>, Obstacle> {
+fn own_listeners(store: &Store, id: &Id, address: SocketAddr, known: &[u64]) -> Result<Vec<u64>, ConnectError> {
     let sightings = sighting::look(store, id, Some(address.port()), known)?;
     match sighting::side_at(&sightings, address) {
         Some(Side::Own) => Ok(sighting::own_inodes(&sightings)),
-        Some(Side::Foreign(holder)) => Err(Obstacle::Taken(address.port(), holder.clone())),
-        Some(Side::Unknown) => Err(Obstacle::Unproven(format!("the holder of {address} can't be seen from the proxy"))),
-        None => Err(Obstacle::NotListening),
+        Some(Side::Foreign(holder)) => Err(ConnectError::Taken(address.port(), holder.clone())),
+        Some(Side::Unknown) => {
+            Err(ConnectError::Unproven(format!("the holder of {address} can't be seen from the proxy")))
+        }
+        None => Err(ConnectError::NotListening),
     }
 }

@@ -59,7 +59,7 @@ pub(super) fn new_output(store: &Store, record: &Record) -> Output {
 
 /// What became of a service whose keeper was asked to say when it is ready.
 pub(super) fn after_reply(store: &Store, live: &Live, reply: Option<Reply>, mut output: Output) -> Result<Served> {
-    let (current, setback) = match reply {
+    let (current, retry_reason) = match reply {
         Some(Reply::Done) => (store.entry(&live.record.id)?, None),
         Some(Reply::Refused(why)) => (store.entry(&live.record.id)?, Some(why)),
         _ => (None, None),
@@ -68,7 +68,7 @@ pub(super) fn after_reply(store: &Store, live: &Live, reply: Option<Reply>, mut 
         Some(entry) => entry.record(),
         None => guard::stop::await_record(store, live, None)?,
     };
-    let mut served = Served { record, log_tail: String::new(), existed: false, setback };
+    let mut served = Served { record, log_tail: String::new(), existed: false, retry_reason };
     if !served.is_up() {
         served.log_tail = output.tail();
     }

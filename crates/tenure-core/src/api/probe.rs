@@ -6,7 +6,6 @@ use std::str::FromStr;
 
 use http::Uri;
 use serde::Serialize;
-
 use tenure_sys::log::LogFailure;
 
 use super::caller::Caller;

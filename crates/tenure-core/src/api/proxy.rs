@@ -82,7 +82,7 @@ fn start(caller: &Caller) -> Result<Record> {
         return Ok(served.record);
     }
     let last_line = served.log_tail.lines().next_back().map(|line| line.trim_start_matches("tenure: ").to_owned());
-    let why = last_line.or(served.setback).or(served.record.reason).unwrap_or_default();
+    let why = last_line.or(served.retry_reason).or(served.record.reason).unwrap_or_default();
     Err(Error::system(format!("the proxy did not start: {why}; the direct URL needs no proxy")))
 }
 

@@ -5,7 +5,7 @@ use std::net::TcpStream;
 
 use super::caller::Caller;
 use super::dial;
-pub use super::dial::{Obstacle, Proof};
+pub use super::dial::{ConnectError, Proof};
 use super::list::Listed;
 use super::proxy::is_proxy;
 use crate::model::error::Result;
@@ -48,7 +48,7 @@ impl Routes {
 
     /// Connects to the generation that the route stands for, and to nothing else. This blocks.
     /// An `earlier` proof saves the search for the service and for the holder of its sockets.
-    pub fn connect(&self, route: &Route, earlier: Option<Proof>) -> Result<(TcpStream, Proof), Obstacle> {
+    pub fn connect(&self, route: &Route, earlier: Option<Proof>) -> Result<(TcpStream, Proof), ConnectError> {
         dial::dial(&self.store, route, earlier)
     }
 

@@ -3,7 +3,6 @@
 use std::io;
 
 use serde::Serialize;
-
 use tenure_sys::log::LogFailure;
 
 use super::caller::{Caller, worktree};

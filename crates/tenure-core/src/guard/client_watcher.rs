@@ -22,7 +22,7 @@ use crate::wire;
 const LOOK_EVERY: Duration = Duration::from_millis(1);
 
 #[derive(Serialize, Deserialize)]
-struct Orders {
+struct Config {
     home: OsString,
     session: SessionName,
     client: Identity,
@@ -39,10 +39,10 @@ pub(crate) fn watch(store: &Store, session: &SessionName, client: Identity, is_o
 
 /// Returns the FIFO of the new watcher, once that is in place.
 fn launch(store: &Store, session: &SessionName, client: Identity) -> io::Result<Pipe> {
-    let orders = wire::encode(&Orders { home: store.home().into(), session: session.clone(), client })?;
+    let argument = wire::encode(&Config { home: store.home().into(), session: session.clone(), client })?;
     let mut command = handover::own_command();
     command.arg("watcher").current_dir("/");
-    command.env(role::VARIABLE, Role::ClientWatcher.prefix() + &String::from_utf8_lossy(&orders));
+    command.env(role::VARIABLE, Role::ClientWatcher.prefix() + &String::from_utf8_lossy(&argument));
     let mut watcher = handover::spawn_detached(command)?;
     loop {
         let has_ended = handover::has_ended(&mut watcher);
@@ -54,17 +54,17 @@ fn launch(store: &Store, session: &SessionName, client: Identity) -> io::Result<
     }
 }
 
-/// The watcher's life. `orders` is from the role's variable.
-pub(super) fn run(orders: &str) -> ! {
+/// The whole of the watcher's process. `argument` is from the role's variable.
+pub(super) fn run(argument: &str) -> ! {
     Role::ClientWatcher.assume(&["watcher"]);
     process::start_os_session().log_failure();
     // A client waits until the pipes of its hook have closed.
     fd::close_inherited();
-    wire::decode(orders.as_bytes()).and_then(|orders| wait_and_end_session(&orders)).log_failure();
+    wire::decode(argument.as_bytes()).and_then(|argument| wait_and_end_session(&argument)).log_failure();
     process::exit_now(0)
 }
 
-fn wait_and_end_session(Orders { home, session, client }: &Orders) -> io::Result<()> {
+fn wait_and_end_session(Config { home, session, client }: &Config) -> io::Result<()> {
     let store = Store::open_at(home.as_ref()).map_err(io::Error::other)?;
     let handle = process::open_handle(client.pid)?;
     // If the number is still the client's after the open, so is the handle.
@@ -73,15 +73,15 @@ fn wait_and_end_session(Orders { home, session, client }: &Orders) -> io::Result
     }
     // The hook returns as soon as it finds the FIFO, and the client's next command must find its session by then.
     store.bind_client(*client, session)?;
-    let post = store.create_watcher_fifo(session, *client)?;
+    let watcher = store.create_watcher_fifo(session, *client)?;
     let is_over = loop {
-        match fd::wait([Some(handle.as_fd()), Some(post.fifo.as_fd())], None) {
+        match fd::wait([Some(handle.as_fd()), Some(watcher.fifo.as_fd())], None) {
             Ok([false, false]) => {}
             woken => break woken.is_ok(),
         }
     };
     // This comes before the look at the others, so that of two watchers that leave together one sees that it is the last.
-    post.remove();
+    watcher.remove();
     // The client may have gone on to another conversation.
     if store.bound_session(*client).as_ref() == Some(session) {
         store.unbind_client(*client);

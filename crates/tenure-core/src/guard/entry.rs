@@ -27,7 +27,7 @@ pub(crate) fn enter_role_if_launched(before_main: BeforeMain) {
         return;
     }
     let error = match role {
-        Some((role, orders)) => enter(before_main, variable, role, orders).err(),
+        Some((role, argument)) => enter(before_main, variable, role, argument).err(),
         None => None,
     };
     let error = error.unwrap_or_else(|| Error::usage(format!("{variable} is for Tenure's own processes: unset it")));
@@ -41,9 +41,9 @@ fn find_variable() -> Option<(&'static str, OsString)> {
         return Some((role::VARIABLE, value));
     }
     for (variable, role) in OLD_VARIABLES {
-        if let Some(orders) = std::env::var_os(variable) {
+        if let Some(argument) = std::env::var_os(variable) {
             let mut value = OsString::from(role.prefix());
-            value.push(orders);
+            value.push(argument);
             return Some((variable, value));
         }
     }
@@ -51,21 +51,21 @@ fn find_variable() -> Option<(&'static str, OsString)> {
 }
 
 /// Returns `Ok` only if `role` is none that a process is launched into.
-fn enter(before_main: BeforeMain, variable: &str, role: Role, orders: &str) -> Result<()> {
+fn enter(before_main: BeforeMain, variable: &str, role: Role, argument: &str) -> Result<()> {
     if startup::is_privileged_exec() {
         return Err(Error::system(launch::PRIVILEGED));
     }
     if role == Role::Front {
-        handover::check_launcher(orders).cannot("reach the program that launched this workload")?;
+        handover::check_launcher(argument).cannot("reach the program that launched this workload")?;
     }
     before_main.leave_threads_behind().cannot("start a keeper")?;
     // Without this, each descendant that contains Tenure would take itself for the role.
     process::set_variable(variable, None).cannot("start a keeper")?;
     startup::prepare();
     match role {
-        Role::Front => return Err(launch::become_front(orders)),
-        Role::ClientWatcher => client_watcher::run(orders),
-        _ => backend::os::run_role(role, orders),
+        Role::Front => return Err(launch::become_front(argument)),
+        Role::ClientWatcher => client_watcher::run(argument),
+        _ => backend::os::run_role(role, argument),
     }
     Ok(())
 }

@@ -122,7 +122,7 @@ impl AsFd for Launched {
     }
 }
 
-/// The other side of [`launch`]. `address` says where the orders are. It returns only if there is no workload to run.
+/// The other side of [`launch`]. `address` says where the plan is. It returns only if there is no workload to run.
 pub(super) fn become_front(address: &str) -> Error {
     match receive_orders(address) {
         Ok((plan, store, attachments)) => front::run_front(&plan, store, attachments),
@@ -131,7 +131,7 @@ pub(super) fn become_front(address: &str) -> Error {
 }
 
 fn receive_orders(address: &str) -> Result<(Plan, Result<Store>, Attachments)> {
-    let control = handover::take_orders(address).cannot("reach the program that launched this workload")?;
+    let control = handover::take_plan_pipe(address).cannot("reach the program that launched this workload")?;
     // The launcher sends nothing more until it has a report, so the buffer takes no request along with this.
     let Orders { plan, home, report, port, .. } =
         wire::read(&mut BufReader::new(&control)).cannot("read the workload's description")?;

@@ -61,7 +61,7 @@ impl Binding {
             presence => Subject::Server(presence.last_address()),
         };
         let mut binding = Self { subject, ..Self::needed(name, service) };
-        let objection = binding.look_at_port(store);
+        let objection = binding.check_port(store);
         binding.object(objection);
         if !binding.inodes.is_empty() {
             binding.attribution.evidence.push(Evidence::Listener);
@@ -116,7 +116,7 @@ impl Binding {
     }
 
     /// Records how the service's sources have changed during the run.
-    pub fn take_in(&mut self, changes: Result<Option<Files>, String>) {
+    pub fn record_source_changes(&mut self, changes: Result<Option<Files>, String>) {
         let (fresh, objection) = match changes {
             Ok(None) => return,
             Ok(Some(files)) => {
@@ -172,7 +172,7 @@ impl Binding {
     }
 
     /// Checks the service's port once. Any listener that the service has added must last from now on too.
-    pub fn look_at_port(&mut self, store: &Store) -> Option<Objection> {
+    pub fn check_port(&mut self, store: &Store) -> Option<Objection> {
         let port = match self.subject {
             Subject::Server(Some(address)) => address.port(),
             Subject::Server(None) => return Some(Objection::unknown("it listens on no port")),
@@ -192,7 +192,7 @@ impl Binding {
 
     /// The verdict at the end of a run, or on one that is refused.
     pub fn conclude(mut self, store: &Store) -> Attribution {
-        let at_port = self.look_at_port(store);
+        let at_port = self.check_port(store);
         if self.address().is_none() && check_lease(store, &self.id, &self.marker).is_none() {
             let objection = self.ask_keeper(store);
             self.object(objection);

@@ -95,8 +95,9 @@ impl LogWriter {
             self.file = open_newer(&self.folder)?;
             self.length = self.file.metadata()?.len();
         }
-        self.length += bytes.len() as u64;
+        // Only what was written counts. Otherwise a full disk would rotate the log until none of it was left.
         self.file.write_all(bytes)?;
+        self.length += bytes.len() as u64;
         self.at_line_start = bytes.ends_with(b"\n");
         Ok(())
     }

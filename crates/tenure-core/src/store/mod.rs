@@ -106,7 +106,7 @@ impl Store {
         // An empty folder was made for Tenure, so it is made private. One with other things in it keeps its
         // permissions.
         if fs::read_dir(&self.home)?.next().is_none() {
-            files::close_off(&self.home).log_failure();
+            files::make_private(&self.home).log_failure();
         }
         for name in FOLDERS {
             let folder = self.home.join(name);
@@ -170,7 +170,7 @@ pub(crate) fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
 
 /// [`replace`] for a script.
 pub(crate) fn replace_program(path: &Path, content: &[u8]) -> io::Result<()> {
-    publish(path, content, |draft| files::close_off(draft).and_then(|()| fs::rename(draft, path)))
+    publish(path, content, |draft| files::make_private(draft).and_then(|()| fs::rename(draft, path)))
 }
 
 /// The names in a folder. One that is missing is empty.

@@ -68,7 +68,7 @@ impl Store {
     }
 
     /// Waits until no other `up` is at work in this session and place. The lock is held while the file is open.
-    pub fn take_turn_to_start(&self, session: &SessionName, place: &Place) -> io::Result<File> {
+    pub fn lock_for_up(&self, session: &SessionName, place: &Place) -> io::Result<File> {
         let file = open_or_create(&self.session_folder(session).join(format!("up@{}", place.key())))?;
         lock::take(&file, 0).map(|()| file)
     }
@@ -93,7 +93,7 @@ impl ServiceFolder {
     }
 
     /// Waits until no other caller is starting this name here. The lock is held while the file is open.
-    pub fn take_turn(&self) -> io::Result<File> {
+    pub fn lock(&self) -> io::Result<File> {
         let file = open_or_create(&self.path.join("lock"))?;
         lock::take(&file, 0)?;
         Ok(file)

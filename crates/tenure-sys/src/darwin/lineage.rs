@@ -29,7 +29,7 @@ pub fn origin_of(pid: Pid) -> Option<u64> {
 }
 
 /// Its resource coalition. A child has its parent's, and each app or job of launchd a new one.
-pub fn clan_of(pid: Pid) -> Option<u64> {
+pub fn coalition_of(pid: Pid) -> Option<u64> {
     libproc::info::<Coalitions>(pid).map(|coalitions| coalitions.resource).filter(|id| *id != 0)
 }
 

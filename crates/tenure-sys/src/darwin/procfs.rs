@@ -247,6 +247,11 @@ pub fn pending_signals(_pid: Pid) -> Option<Vec<crate::signal::Signal>> {
     None
 }
 
+/// Only [`input_pipe`] would make these useful.
+pub fn pipe_inodes(_pid: Pid) -> Vec<u64> {
+    Vec::new()
+}
+
 /// This system does not show how much of another process's input is unread.
 pub fn input_pipe(_pid: Pid) -> Option<crate::identity::InputPipe> {
     None

@@ -40,7 +40,7 @@ pub fn origin_of(_: Pid) -> Option<u64> {
 }
 
 /// The cgroup stands in for a macOS resource coalition, since a child inherits both.
-pub fn clan_of(pid: Pid) -> Option<u64> {
+pub fn coalition_of(pid: Pid) -> Option<u64> {
     let mut hasher = DefaultHasher::new();
     procfs::cgroup_of(pid)?.hash(&mut hasher);
     Some(hasher.finish())

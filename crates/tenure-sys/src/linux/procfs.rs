@@ -245,6 +245,16 @@ pub fn executable(pid: Pid) -> Option<String> {
 
 /// The inodes of the sockets that `pid` has open. An error means that they are hidden.
 pub fn socket_inodes(pid: Pid) -> io::Result<Vec<u64>> {
+    open_inodes(pid, "socket:[")
+}
+
+/// The inodes of the pipes that `pid` has open, as far as they can be seen.
+pub fn pipe_inodes(pid: Pid) -> Vec<u64> {
+    open_inodes(pid, "pipe:[").unwrap_or_default()
+}
+
+/// The link of a descriptor that has no path reads `KIND:[INODE]`.
+fn open_inodes(pid: Pid, prefix: &str) -> io::Result<Vec<u64>> {
     let mut inodes = Vec::new();
     let Some(folder) = folder(pid) else { return Ok(inodes) };
     let vanished = |error: &io::Error| error.kind() == io::ErrorKind::NotFound;
@@ -255,7 +265,7 @@ pub fn socket_inodes(pid: Pid) -> io::Result<Vec<u64>> {
     for entry in entries.flatten() {
         match fs::read_link(entry.path()) {
             Ok(link) => inodes.extend(
-                link.to_str().and_then(|link| link.strip_prefix("socket:[")?.strip_suffix(']')?.parse::<u64>().ok()),
+                link.to_str().and_then(|link| link.strip_prefix(prefix)?.strip_suffix(']')?.parse::<u64>().ok()),
             ),
             Err(error) if vanished(&error) => {}
             Err(error) => return Err(error),

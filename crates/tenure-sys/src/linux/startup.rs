@@ -40,8 +40,9 @@ pub fn shared_objects() -> Vec<(PathBuf, bool)> {
         // SAFETY: the loader passes a valid description, whose name is null or a C string, and our own vector.
         unsafe {
             let name = (!(*object).dlpi_name.is_null()).then(|| std::ffi::CStr::from_ptr((*object).dlpi_name));
-            // The executable has no name here, and the vDSO no path.
-            if let Some(path) = name.and_then(|name| name.to_str().ok()).filter(|name| name.contains('/')) {
+            // The executable has no name here with glibc, and is /proc/self/exe with musl. The vDSO has no path.
+            let is_library = |name: &&str| name.contains('/') && *name != "/proc/self/exe";
+            if let Some(path) = name.and_then(|name| name.to_str().ok()).filter(is_library) {
                 let is_loader = (*object).dlpi_addr == libc::getauxval(libc::AT_BASE);
                 (*found.cast::<Vec<(PathBuf, bool)>>()).push((path.into(), is_loader));
             }

@@ -34,7 +34,7 @@ pub fn private_folder() -> DirBuilder {
 }
 
 /// Gives the user every right to a folder or a program, and others none.
-pub fn close_off(path: &Path) -> io::Result<()> {
+pub fn make_private(path: &Path) -> io::Result<()> {
     fs::set_permissions(path, Permissions::from_mode(0o700))
 }
 

@@ -31,22 +31,22 @@ pub fn own_command() -> Command {
     command
 }
 
-/// Starts the process. The variable is set to `prefix`, followed by the text by which [`take_orders`] finds `orders`. A
+/// Starts the process. The variable is set to `prefix`, followed by the text by which [`take_plan_pipe`] finds `plan`. A
 /// process that is to be detached detaches itself.
 pub fn spawn(
     mut command: Command,
     _: StartPlace,
     (variable, prefix): (&str, &str),
-    orders: Pipe,
+    plan: Pipe,
     report: Pipe,
     lock: Option<File>,
 ) -> io::Result<Handed> {
-    let orders = above_standard_streams(orders)?;
+    let plan = above_standard_streams(plan)?;
     let report = above_standard_streams(report)?;
     let lock = lock.map(above_standard_streams).transpose()?;
-    let passed = [Some(&orders), Some(&report), lock.as_ref()];
+    let passed = [Some(&plan), Some(&report), lock.as_ref()];
     spawn::pass_on(&mut command, passed.iter().flatten().map(|file| file.as_raw_fd()).collect());
-    let child = command.env(variable, format!("{prefix}{}:{}", process::own_pid(), orders.as_raw_fd())).spawn()?;
+    let child = command.env(variable, format!("{prefix}{}:{}", process::own_pid(), plan.as_raw_fd())).spawn()?;
     Ok(Handed { child, report: report.as_raw_fd(), lock: lock.as_ref().map(File::as_raw_fd), lent: Lent })
 }
 
@@ -64,7 +64,7 @@ pub fn check_launcher(address: &str) -> io::Result<()> {
 }
 
 /// Takes the pipe that the launcher has named in the variable.
-pub fn take_orders(address: &str) -> io::Result<Pipe> {
+pub fn take_plan_pipe(address: &str) -> io::Result<Pipe> {
     let number = address.split_once(':').and_then(|(_, number)| number.parse().ok());
     fd::adopt(number.ok_or(io::ErrorKind::InvalidInput)?)
 }

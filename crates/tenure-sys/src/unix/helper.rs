@@ -48,13 +48,13 @@ pub fn pause(time: Duration) -> Option<()> {
 }
 
 /// Whether the helper is still running. It must not have been reaped.
-pub fn is_at_work(helper: Pid) -> bool {
+pub fn is_running(helper: Pid) -> bool {
     procfs::stat(helper).is_some_and(|stat| !stat.dying)
 }
 
 /// Waits for `work` and returns its output. It runs in a child, so threads that it starts do not keep this process
 /// from forking later.
-pub fn run_apart(name: &CStr, work: impl FnOnce() -> Vec<u8>) -> io::Result<Vec<u8>> {
+pub fn run_in_child(name: &CStr, work: impl FnOnce() -> Vec<u8>) -> io::Result<Vec<u8>> {
     let (mut reader, writer) = fd::pipe()?;
     let child = fork(name, move |_| {
         fd::write_to_pipe(&writer, &work()).log_failure();

@@ -34,7 +34,7 @@ pub struct Program {
     pub detached: Option<(File, File)>,
     /// Whether the child may share the keeper's memory until its exec. The OOM killer kills every process that shares
     /// the memory of its victim, so a capped command must not.
-    pub may_borrow_memory: bool,
+    pub may_share_memory: bool,
 }
 
 /// Why a spawned process did not become the command.
@@ -82,7 +82,7 @@ impl Gated {
 
     /// Releases a process that has waited through earlier attempts. It discards their signals, which were not meant for
     /// it.
-    pub fn release_afresh(mut self) {
+    pub fn release_discarding_signals(mut self) {
         process::signal_child(self.pid, crate::signal::Signal::CONT).log_failure();
         self.gate.write_all(&[DISCARD_SIGNALS]).log_failure();
     }
@@ -96,7 +96,7 @@ impl Program {
         let arguments = command.iter().map(|word| CString::new(word.as_bytes())).collect::<Result<_, _>>()?;
         let failures = fd::pipe()?;
         fd::set_nonblocking(&failures.0)?;
-        Ok(Self { arguments, signals, failures, environment, fence: None, detached: None, may_borrow_memory: false })
+        Ok(Self { arguments, signals, failures, environment, fence: None, detached: None, may_share_memory: false })
     }
 
     /// Puts the command's tree in a fence, which keeps its signals inside it. It fails where the kernel has none.
@@ -114,7 +114,7 @@ impl Program {
         process::check_single_threaded()?;
         let variables = self.variables()?;
         #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
-        if self.may_borrow_memory && parent == Parent::ThisProcess && self.fence.is_none() && self.detached.is_none() {
+        if self.may_share_memory && parent == Parent::ThisProcess && self.fence.is_none() && self.detached.is_none() {
             let pipes = [&gate.reader, &gate.writer, &self.failures.1].map(std::os::fd::AsRawFd::as_raw_fd);
             // An emulator may refuse such a clone, and still allow a fork.
             let path = self.environment.get("PATH");

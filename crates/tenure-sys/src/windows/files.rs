@@ -81,7 +81,7 @@ fn user() -> io::Result<String> {
 }
 
 /// Gives the user and the system every right to a folder and to what is made in it, and others none.
-pub fn close_off(path: &Path) -> io::Result<()> {
+pub fn make_private(path: &Path) -> io::Result<()> {
     let (rules, mut parsed) = (wide(format!("D:P(A;OICI;FA;;;{})(A;OICI;FA;;;SY)", user()?)), null_mut());
     // SAFETY: both texts end with a NUL, and `parsed` is freed after its one use.
     unsafe {

@@ -1,7 +1,7 @@
 //! Running this program again, and handing pipes and a lock to the new process.
 //!
 //! No handle is inherited, since another thread's child would get it too. The new process copies
-//! its orders' pipe out of the launcher, and the launcher copies the rest into it.
+//! its plan's pipe out of the launcher, and the launcher copies the rest into it.
 
 use std::ffi::OsString;
 use std::fs::File;
@@ -51,7 +51,7 @@ pub struct Handed {
 
 /// What the launcher must hold until the new process has answered.
 pub struct Lent {
-    _orders: OwnedHandle,
+    _plan: OwnedHandle,
     _lock: Option<File>,
 }
 
@@ -59,17 +59,17 @@ pub fn own_command() -> Command {
     Command::new(startup::own_program())
 }
 
-/// The variable gets `prefix`, and then the text by which [`take_orders`] finds `orders`.
+/// The variable gets `prefix`, and then the text by which [`take_plan_pipe`] finds `plan`.
 pub fn spawn(
     mut command: Command,
     place: StartPlace,
     (variable, prefix): (&str, &str),
-    orders: Pipe,
+    plan: Pipe,
     report: Pipe,
     lock: Option<File>,
 ) -> io::Result<Handed> {
-    let (orders, report) = (OwnedHandle::from(orders), OwnedHandle::from(report));
-    let address = (procfs::own_stat()?.identity, orders.as_raw_handle() as Number);
+    let (plan, report) = (OwnedHandle::from(plan), OwnedHandle::from(report));
+    let address = (procfs::own_stat()?.identity, plan.as_raw_handle() as Number);
     command.env(variable, format!("{prefix}{}", serde_json::to_string(&address)?));
     let child = match place {
         StartPlace::Attached => {
@@ -83,7 +83,7 @@ pub fn spawn(
         duplicate(None, handle.as_handle().as_raw_handle(), Some(&child.process), false).map(|copy| copy as Number)
     };
     let (report, given) = (give(&report)?, lock.as_ref().map(|file| give(file)).transpose()?);
-    Ok(Handed { child, report, lock: given, lent: Lent { _orders: orders, _lock: lock } })
+    Ok(Handed { child, report, lock: given, lent: Lent { _plan: plan, _lock: lock } })
 }
 
 /// Starts a process with a hidden console of its own and no handle of ours.
@@ -123,16 +123,16 @@ fn detach(command: &Command, place: StartPlace) -> io::Result<Child> {
     Ok(Child { stdin: None, stdout: None, stderr: None, process })
 }
 
-/// Nothing to check: [`take_orders`] copies the pipe out of exactly the process that wrote `address`.
+/// Nothing to check: [`take_plan_pipe`] copies the pipe out of exactly the process that wrote `address`.
 pub fn check_launcher(_address: &str) -> io::Result<()> {
     Ok(())
 }
 
 /// Takes the pipe that the launcher has named in the variable. It fails if the launcher has died.
-pub fn take_orders(address: &str) -> io::Result<Pipe> {
-    let (launcher, orders): (Identity, Number) = serde_json::from_str(address)?;
+pub fn take_plan_pipe(address: &str) -> io::Result<Pipe> {
+    let (launcher, plan): (Identity, Number) = serde_json::from_str(address)?;
     let launcher = procfs::open_exactly(launcher, PROCESS_DUP_HANDLE)?;
-    let copy = duplicate(Some(&launcher), orders as _, None, false)?;
+    let copy = duplicate(Some(&launcher), plan as _, None, false)?;
     take(copy as Number).map(Pipe::reader)
 }
 

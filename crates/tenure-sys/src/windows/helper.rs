@@ -48,12 +48,12 @@ pub fn pause(time: Duration) -> Option<()> {
     })
 }
 
-pub fn is_at_work(helper: Pid) -> bool {
+pub fn is_running(helper: Pid) -> bool {
     locked(&HELPERS).iter().any(|(number, thread, _)| *number == helper && !thread.is_finished())
 }
 
 /// Nothing forks here, so threads that `work` leaves behind do no harm.
-pub fn run_apart(_name: &CStr, work: impl FnOnce() -> Vec<u8>) -> io::Result<Vec<u8>> {
+pub fn run_in_child(_name: &CStr, work: impl FnOnce() -> Vec<u8>) -> io::Result<Vec<u8>> {
     Ok(work())
 }
 

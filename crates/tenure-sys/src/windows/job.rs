@@ -205,7 +205,7 @@ impl Job {
     }
 
     /// How many processes it has ever held.
-    pub fn births(&self) -> Option<u32> {
+    pub fn total_processes(&self) -> Option<u32> {
         self.accounts().ok().map(|accounts| accounts.TotalProcesses)
     }
 

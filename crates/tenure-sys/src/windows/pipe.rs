@@ -20,7 +20,7 @@ use super::event::Event;
 use super::fd::{AsFd, BorrowedFd};
 use super::{checked, fifo, is_error, owned, random, wide};
 
-/// A quota, not an allocation. The longest orders to a front fit in it.
+/// A quota, not an allocation. The longest plan for a front fits in it.
 const CAPACITY: u32 = 1 << 20;
 
 pub enum Pipe {

@@ -56,7 +56,7 @@ impl Gated {
     }
 
     /// No signal can be pending in a suspended process.
-    pub fn release_afresh(self) {
+    pub fn release_discarding_signals(self) {
         self.release();
     }
 }

@@ -127,7 +127,7 @@ fn by_pattern(command: &Simple) -> Vec<KillTarget> {
         return Vec::new();
     }
     let Some(pattern) = operands(command, &WIDE_FLAGS).next() else {
-        let selects_by_user = command.texts().any(|word| WIDE_FLAGS[..3].contains(&word));
+        let selects_by_user = command.texts().any(|word| ["-u", "-U", "-G", "--euid", "--uid"].contains(&word));
         return if selects_by_user { vec![KillTarget::AnyProcess] } else { Vec::new() };
     };
     if has_flag(command, 'v', "--inverse") {
@@ -254,7 +254,7 @@ mod tests {
     fn a_target_that_cannot_be_told_is_any_process() {
         assert_targets(
             &[KillTarget::AnyProcess],
-            &["kill -9 -1", "pkill -u me", "pkill -f \"$APP\"", "fuser -k $PORT/tcp"],
+            &["kill -9 -1", "pkill -u me", "pkill --euid me", "pkill -f \"$APP\"", "fuser -k $PORT/tcp"],
         );
     }
 

@@ -83,7 +83,7 @@ async fn exchange(
             // The future is boxed, so that a request on a reused connection does not carry its large state.
             None => Box::pin(upstream.connect())
                 .await
-                .map_err(|obstacle| pages::refusal(&proxy.routes, proxy.port, &upstream.route, obstacle))?,
+                .map_err(|error| pages::refusal(&proxy.routes, proxy.port, &upstream.route, error))?,
         };
         // The service may be closing a connection just as it is reused.
         let may_retry = is_reused && request.method().is_idempotent() && request.body().body.is_none();

@@ -7,7 +7,7 @@ use hyper::body::Bytes;
 use hyper::header::{CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, HeaderValue, X_CONTENT_TYPE_OPTIONS};
 use hyper::{Response, StatusCode};
 use tenure_core::api::list::Listed;
-use tenure_core::api::routes::{Obstacle, Routes};
+use tenure_core::api::routes::{ConnectError, Routes};
 use tenure_core::model::record::Record;
 use tenure_core::model::route::Route;
 use tenure_core::model::text::{clip, printable, shell_line};
@@ -126,12 +126,12 @@ fn subject(route: &Route) -> String {
     }
 }
 
-pub(super) fn refusal(routes: &Routes, port: u16, route: &Route, obstacle: Obstacle) -> Page {
+pub(super) fn refusal(routes: &Routes, port: u16, route: &Route, error: ConnectError) -> Page {
     let (subject, name, session) = (subject(route), &route.name, &route.session);
     let stable = || link_to(routes, port, Some(Route { pin: None, ..route.clone() }), "stable address");
     let gone = if route.pin.is_some() { StatusCode::GONE } else { StatusCode::SERVICE_UNAVAILABLE };
-    let page = match obstacle {
-        Obstacle::Ended(Some(successor)) => {
+    let page = match error {
+        ConnectError::Ended(Some(successor)) => {
             let next = link_to(routes, port, Route::pinned(&successor), generation(&successor));
             let body = format!(
                 "<p>In session {} it was replaced by {next}.</p>\n\
@@ -141,7 +141,7 @@ pub(super) fn refusal(routes: &Routes, port: u16, route: &Route, obstacle: Obsta
             );
             Page::new(gone, format_args!("{subject} has ended"), body)
         }
-        Obstacle::Ended(None) if route.pin.is_some() => {
+        ConnectError::Ended(None) if route.pin.is_some() => {
             let body = format!(
                 "<p>Nothing has replaced it in session {} yet. The {} will reach what does.</p>\n",
                 escape(session),
@@ -149,22 +149,22 @@ pub(super) fn refusal(routes: &Routes, port: u16, route: &Route, obstacle: Obsta
             );
             Page::new(gone, format_args!("{subject} has ended"), body)
         }
-        Obstacle::Ended(_) => Page::new(
+        ConnectError::Ended(_) => Page::new(
             gone,
             format_args!("{name} is not running"),
             paragraph(format_args!("Start it in session {session}, and this address will work again.")),
         ),
-        Obstacle::Taken(taken, holder) => Page::new(
+        ConnectError::Taken(taken, holder) => Page::new(
             gone,
             format_args!("{subject} has lost its port"),
             paragraph(format_args!("Port {taken} now has a listener of {holder}. The request was not sent there.")),
         ),
-        Obstacle::NotListening => Page::new(
+        ConnectError::NotListening => Page::new(
             StatusCode::SERVICE_UNAVAILABLE,
             format_args!("{subject} is not listening"),
             format!("<p>See <code>tenure logs {} --session {}</code>.</p>\n", escape(name), escape(session)),
         ),
-        Obstacle::Unproven(why) => Page::new(
+        ConnectError::Unproven(why) => Page::new(
             StatusCode::BAD_GATEWAY,
             format_args!("{subject} can't be reached"),
             paragraph(format_args!("The request was not sent: {why}.")),

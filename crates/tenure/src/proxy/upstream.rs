@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use hyper::client::conn::http1::{self, SendRequest};
 use hyper::header::HeaderValue;
 use hyper_util::rt::TokioIo;
-use tenure_core::api::routes::{CountFile, Obstacle, Proof, Routes};
+use tenure_core::api::routes::{ConnectError, CountFile, Proof, Routes};
 use tenure_core::model::route::Route;
 use tenure_sys::log::LogFailure;
 
@@ -70,7 +70,7 @@ impl Upstream {
         idle.is_empty()
     }
 
-    pub async fn connect(self: &Arc<Self>) -> Result<Link, Obstacle> {
+    pub async fn connect(self: &Arc<Self>) -> Result<Link, ConnectError> {
         let began = Instant::now();
         loop {
             let this = self.clone();
@@ -78,24 +78,24 @@ impl Upstream {
                 let earlier = locked(&this.proof).clone();
                 this.routes.connect(&this.route, earlier)
             });
-            let obstacle = match dialled.await.map_err(unproven)? {
+            let error = match dialled.await.map_err(unproven)? {
                 Ok((stream, proof)) => return self.handshake(stream, proof).await,
-                Err(obstacle) => obstacle,
+                Err(error) => error,
             };
-            let timeout = match obstacle {
-                Obstacle::Ended(_) => Duration::ZERO,
-                Obstacle::Taken(..) | Obstacle::Unproven(_) => CONFIRM_REFUSAL_TIMEOUT,
-                Obstacle::NotListening => RESTART_TIMEOUT,
+            let timeout = match error {
+                ConnectError::Ended(_) => Duration::ZERO,
+                ConnectError::Taken(..) | ConnectError::Unproven(_) => CONFIRM_REFUSAL_TIMEOUT,
+                ConnectError::NotListening => RESTART_TIMEOUT,
             };
             if began.elapsed() >= timeout {
-                return Err(obstacle);
+                return Err(error);
             }
             tokio::time::sleep((began.elapsed() / 4).clamp(CONFIRM_REFUSAL_TIMEOUT / 20, CONFIRM_REFUSAL_TIMEOUT))
                 .await;
         }
     }
 
-    async fn handshake(&self, stream: std::net::TcpStream, proof: Proof) -> Result<Link, Obstacle> {
+    async fn handshake(&self, stream: std::net::TcpStream, proof: Proof) -> Result<Link, ConnectError> {
         let (marker, address) = (HeaderValue::from_str(&proof.marker).map_err(unproven)?, proof.address);
         *locked(&self.proof) = Some(proof);
         stream.set_nonblocking(true).and_then(|()| stream.set_nodelay(true)).map_err(unproven)?;
@@ -131,6 +131,6 @@ impl Upstream {
     }
 }
 
-fn unproven(cause: impl std::fmt::Display) -> Obstacle {
-    Obstacle::Unproven(cause.to_string())
+fn unproven(cause: impl std::fmt::Display) -> ConnectError {
+    ConnectError::Unproven(cause.to_string())
 }

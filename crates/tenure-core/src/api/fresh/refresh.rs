@@ -52,7 +52,7 @@ impl<'a> Refresh<'a> {
             // done.
             let lock = match store.folder_of(service) {
                 Some(folder) if self.demand != Demand::Restart => {
-                    Some(folder.take_turn().cannot(format_args!("restart {title}"))?)
+                    Some(folder.lock().cannot(format_args!("restart {title}"))?)
                 }
                 _ => None,
             };

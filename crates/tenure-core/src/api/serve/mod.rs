@@ -42,12 +42,12 @@ pub struct Served {
     /// The service was live already, and nothing was started.
     pub existed: bool,
     /// Why the generation failed, if its keeper will try another.
-    pub setback: Option<String>,
+    pub retry_reason: Option<String>,
 }
 
 impl Served {
     pub fn is_up(&self) -> bool {
-        self.record.outcome == Outcome::Running && self.setback.is_none()
+        self.record.outcome == Outcome::Running && self.retry_reason.is_none()
     }
 }
 
@@ -73,7 +73,7 @@ pub(super) fn prepare<'a>(caller: &'a Caller, mut plan: Plan) -> Result<Prepared
         return Err(Error::usage("a service needs a name"));
     };
     let folder = store.service_folder(&plan.session, &name, plan.place.as_ref());
-    let lock = folder.take_turn().cannot(format_args!("start {name}"))?;
+    let lock = folder.lock().cannot(format_args!("start {name}"))?;
     for live in sweep::inventory(store)?.into_iter().map(|entry| entry.live) {
         let record = &live.record;
         if record.kind != Kind::Service || record.session != plan.session || record.name.as_ref() != Some(&name) {
@@ -180,13 +180,13 @@ impl Starting<'_> {
         let mut front = self.launched.front;
         if record.as_ref().is_ok_and(|record| record.outcome == Outcome::Running) {
             return Ok((
-                Served { record: record?, log_tail: String::new(), existed: false, setback: None },
+                Served { record: record?, log_tail: String::new(), existed: false, retry_reason: None },
                 Some(front),
             ));
         }
         front.wait().log_failure();
         backend::tidy_after(self.store, &[self.id]);
-        Ok((Served { record: record?, log_tail: self.output.tail(), existed: false, setback: None }, None))
+        Ok((Served { record: record?, log_tail: self.output.tail(), existed: false, retry_reason: None }, None))
     }
 }
 

@@ -8,7 +8,6 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
-
 use tenure_sys::log::LogFailure;
 
 use super::caller::Caller;

@@ -75,7 +75,7 @@ pub enum Failure {
     Interrupted(Signal),
 }
 
-pub struct Upped {
+pub struct UpResult {
     /// The latest record of each service and step that was reached, in the order of the file.
     pub records: Vec<Record>,
     /// With a failure, what this call had started is stopped again, and nothing else.
@@ -91,7 +91,7 @@ pub fn up(
     project: &Project,
     request: &Request<'_>,
     on_event: &mut dyn FnMut(Event<'_>),
-) -> Result<Upped> {
+) -> Result<UpResult> {
     let selected = project.select(request.names)?;
     // A mistake in an entry starts nothing. `with` need not be able to start what is live already.
     let live = if request.verb == Verb::Up { Vec::new() } else { live_in_place(caller, project)? };
@@ -113,11 +113,7 @@ fn lock_project(caller: &Caller, project: &Project) -> Result<Option<File>> {
     if caller.enclosing.iter().any(|live| is_awaited(&live.record)) {
         return Ok(None);
     }
-    caller
-        .store()?
-        .take_turn_to_start(caller.scope(), &project.place())
-        .map(Some)
-        .cannot("wait for another `tenure up`")
+    caller.store()?.lock_for_up(caller.scope(), &project.place()).map(Some).cannot("wait for another `tenure up`")
 }
 
 /// Restarts one service of the file, with its definition as that is now. `None` if the file does not define it.

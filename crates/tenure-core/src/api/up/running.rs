@@ -13,7 +13,7 @@ use super::step::Step;
 use super::step_status::{self, Context, Inputs};
 use super::unit::{self, Addresses, Draft, Unit, Work};
 use super::update::Updater;
-use super::{Event, Failure, Request, Upped, Verb, live_in_place, stop_in_order};
+use super::{Event, Failure, Request, UpResult, Verb, live_in_place, stop_in_order};
 use crate::api::caller::Caller;
 use crate::api::config::{Definition, Project};
 use crate::api::fresh::Assessor;
@@ -56,7 +56,7 @@ pub(super) fn run<'a>(
     request: &'a Request<'a>,
     selected: &'a [&'a Definition],
     on_event: &mut dyn FnMut(Event<'_>),
-) -> Result<Upped> {
+) -> Result<UpResult> {
     let (waiting, addresses) = unit::prepare(caller, project, selected, request.verb)?;
     let is_missing = |unit: &&Unit<'_>| matches!(unit.work, Work::Service(_));
     let missing = waiting.iter().filter(is_missing).map(|unit| unit.definition.name.clone()).collect();
@@ -193,7 +193,10 @@ impl<'a> Running<'a, '_> {
         if !status.is_due {
             self.reached.insert(name.clone());
             if let Some(record) = status.record {
-                self.record_result(name, Served { record, log_tail: String::new(), existed: true, setback: None })?;
+                self.record_result(
+                    name,
+                    Served { record, log_tail: String::new(), existed: true, retry_reason: None },
+                )?;
             }
             return Ok(None);
         }
@@ -308,8 +311,8 @@ impl<'a> Running<'a, '_> {
                     let record = store.find_record(&record.id)?.unwrap_or(record);
                     let log_tail = Output::of_ended(store, &record).tail();
                     self.records.insert(name, record.clone());
-                    let setback = joined.and_then(|served| served.setback);
-                    self.fail(Failure::Died(Box::new(Served { record, log_tail, existed: true, setback })));
+                    let retry_reason = joined.and_then(|served| served.retry_reason);
+                    self.fail(Failure::Died(Box::new(Served { record, log_tail, existed: true, retry_reason })));
                     return Ok(());
                 }
             };
@@ -338,7 +341,7 @@ impl<'a> Running<'a, '_> {
         }
     }
 
-    fn finish(self) -> Result<Upped> {
+    fn finish(self) -> Result<UpResult> {
         let Self { caller, project, interrupts, mut records, started, failure, on_event, .. } = self;
         drop(interrupts);
         if failure.is_some() {
@@ -359,7 +362,7 @@ impl<'a> Running<'a, '_> {
             }
         }
         let records = project.services.iter().filter_map(|service| records.remove(&service.name)).collect();
-        Ok(Upped { records, failure })
+        Ok(UpResult { records, failure })
     }
 
     fn show_progress(&mut self, waited: Duration) {

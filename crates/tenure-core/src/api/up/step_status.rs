@@ -5,7 +5,6 @@ use std::ops::ControlFlow;
 use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
-
 use tenure_sys::log::LogFailure;
 
 use super::Verb;

@@ -88,7 +88,7 @@ pub fn attach(caller: &Caller, wanted: &Wanted, survey: &Survey, plan: &mut Plan
     await_single_thread()?;
     // The binding runs in a separate process. Starting the proxy leaves a thread behind, and this process must have
     // only one thread to become a front.
-    let bound = Role::Binder.run_apart(|| bind_all(caller, wanted, survey));
+    let bound = Role::Binder.run_in_child(|| bind_all(caller, wanted, survey));
     let mut attachments = Attachments::default();
     for (Bound { mut binding, url }, member) in bound.cannot("look for the services")??.into_iter().zip(&survey.members)
     {

@@ -185,7 +185,7 @@ impl Backend for Cgroup {
 
     fn program(&self, _: &Plan, command: Command) -> Result<Program> {
         let mut program = command.into_program()?;
-        program.may_borrow_memory = self.capped.is_none();
+        program.may_share_memory = self.capped.is_none();
         Ok(program)
     }
 

@@ -87,7 +87,7 @@ fn read(pid: Pid, keeper: Identity, adopter: Pid) -> Option<(Seen, bool)> {
         let outside = (stat.parent == 0).then_some(Identity { pid: 0, start: 0 });
         seen.parent = parent.or(outside).map_or(Parentage::Unread, Parentage::Child);
     } else {
-        (seen.parent, seen.coalition, seen.marker) = (Parentage::Orphan, lineage::clan_of(pid), marker::of(pid));
+        (seen.parent, seen.coalition, seen.marker) = (Parentage::Orphan, lineage::coalition_of(pid), marker::of(pid));
         seen.is_guard = stat.name.starts_with("tenure-") || (stat.name == "tenure" && seen.session == Some(pid));
     }
     // This check comes last, because the PID of the process or of its parent may have been reused during those reads.

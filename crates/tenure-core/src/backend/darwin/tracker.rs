@@ -48,7 +48,7 @@ impl Tracker {
     /// Front calls this before it forks the keeper.
     pub fn new() -> io::Result<Self> {
         let own = process::own_pid();
-        let (session, coalition) = (lineage::session_of(own), lineage::clan_of(own));
+        let (session, coalition) = (lineage::session_of(own), lineage::coalition_of(own));
         Ok(Self::with(None, Tracking { adopter: lineage::adopter()?, session, coalition, known: Vec::new() }))
     }
 

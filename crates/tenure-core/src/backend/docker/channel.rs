@@ -7,6 +7,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
+use rustix::io::retry_on_intr;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tenure_sys::fd;
@@ -85,7 +86,9 @@ impl Channel {
     pub fn send(&self, message: &impl Serialize) {
         let line = wire::encode(message).log_failure().unwrap_or_default();
         let mut rest = &line[..];
-        while let Ok(sent @ 1..) = rustix::net::send(self.0.get_ref(), rest, tenure_sys::sockets::NO_SIGNAL) {
+        while !rest.is_empty() {
+            let sent = retry_on_intr(|| rustix::net::send(self.0.get_ref(), rest, tenure_sys::sockets::NO_SIGNAL));
+            let Some(sent) = sent.log_failure() else { return };
             rest = &rest[sent..];
         }
     }

@@ -76,27 +76,27 @@ struct Docker {
 
 impl Docker {
     /// What the relay has noted of this attempt.
-    fn account(&self) -> Option<ContainerStatus> {
-        self.notes.read().log_failure().filter(|account| account.attempt == self.attempt)
+    fn container_status(&self) -> Option<ContainerStatus> {
+        self.notes.read().log_failure().filter(|status| status.attempt == self.attempt)
     }
 }
 
 /// Puts the container on record. Returns whether it is new there.
-fn record_container(account: &ContainerStatus, live: &mut Live) -> bool {
-    let Some(running) = &account.running else { return false };
-    if account.running == live.container {
+fn record_container(status: &ContainerStatus, live: &mut Live) -> bool {
+    let Some(running) = &status.running else { return false };
+    if status.running == live.container {
         return false;
     }
     let containment = &mut live.record.containment;
-    containment.container = Some(ContainerInfo { id: running.id.clone(), image: account.image.clone() });
-    containment.limits = account.limits;
-    for cap in &account.unenforced {
+    containment.container = Some(ContainerInfo { id: running.id.clone(), image: status.image.clone() });
+    containment.limits = status.limits;
+    for cap in &status.unenforced {
         if !containment.unenforced.contains(cap) {
             containment.unenforced.push(cap.clone());
         }
     }
-    if !account.own_command.is_empty() {
-        live.record.command = recordable(account.own_command.clone(), live.record.arguments_omitted);
+    if !status.own_command.is_empty() {
+        live.record.command = recordable(status.own_command.clone(), live.record.arguments_omitted);
     }
     live.container = Some(running.clone());
     true
@@ -111,7 +111,7 @@ impl Backend for Docker {
     /// variable, and fills in the container's own port.
     fn program(&self, plan: &Plan, mut command: Command) -> Result<Program> {
         let enclosing = plan.enclosing.iter().map(|outer| outer.record.containment.limits);
-        let orders = RelayConfig {
+        let config = RelayConfig {
             keeper: process::own_pid(),
             notes: self.notes.clone(),
             session: plan.session.clone(),
@@ -119,8 +119,8 @@ impl Backend for Docker {
             spec: Spec { command: Vec::new(), ..plan.spec.clone() },
             outer_limits: enclosing.fold(Limits::default(), Limits::tightest),
         };
-        let orders = wire::encode(&orders).cannot("describe the container")?;
-        command.environment.set(role::VARIABLE, Role::ContainerRelay.prefix() + &String::from_utf8_lossy(&orders));
+        let config = wire::encode(&config).cannot("describe the container")?;
+        command.environment.set(role::VARIABLE, Role::ContainerRelay.prefix() + &String::from_utf8_lossy(&config));
         // The two words before the command are only room for the relay's title.
         command.words = vec![startup::own_program().into(), "container-relay".into(), plan.id.as_str().into()];
         command.words.extend(plan.spec.command.iter().cloned());
@@ -138,14 +138,16 @@ impl Backend for Docker {
     }
 
     fn end_attempt(&mut self, relay: Exit, live: &mut Live) -> AttemptEnd {
-        let Some(account) = self.account() else { return AttemptEnd { exit: Ok(relay), ended: Cleanup::default() } };
-        record_container(&account, live);
-        live.container = None;
-        let exit = match account.refusal {
-            Some(refusal) => Err(refusal),
-            None => Ok(account.exit.unwrap_or(relay)),
+        let Some(status) = self.container_status() else {
+            return AttemptEnd { exit: Ok(relay), ended: Cleanup::default() };
         };
-        AttemptEnd { exit, ended: account.leftovers }
+        record_container(&status, live);
+        live.container = None;
+        let exit = match status.refusal {
+            Some(refusal) => Err(refusal),
+            None => Ok(status.exit.unwrap_or(relay)),
+        };
+        AttemptEnd { exit, ended: status.leftovers }
     }
 
     fn event_source(&self) -> Option<BorrowedFd<'_>> {
@@ -157,12 +159,12 @@ impl Backend for Docker {
             return News::NONE;
         }
         while fd::is_ready(&self.notifier, Duration::ZERO) && rustix::io::read(&self.notifier, &mut [0; 16]).is_ok() {}
-        let Some(account) = self.account() else { return News::NONE };
+        let Some(status) = self.container_status() else { return News::NONE };
         let relay_is_running = state.live.record.attempts.last().is_some_and(|attempt| attempt.ended.is_none());
-        if account.running.is_none() || !relay_is_running {
+        if status.running.is_none() || !relay_is_running {
             return News::NONE;
         }
-        if !record_container(&account, &mut state.live) {
+        if !record_container(&status, &mut state.live) {
             return News { is_winding_up: true, ..News::NONE };
         }
         state.save();
@@ -183,7 +185,7 @@ impl Backend for Docker {
     }
 
     fn shortage(&self) -> Shortage {
-        Shortage { memory: self.account().is_some_and(|account| account.out_of_memory), pids: false }
+        Shortage { memory: self.container_status().is_some_and(|status| status.out_of_memory), pids: false }
     }
 
     fn usage(&self) -> Usage {

@@ -48,7 +48,7 @@ impl Driver for JobDriver {
         let keeper = procfs::own_stat().cannot("identify the keeper")?.identity;
         let job = Arc::new(Job::create(keeper, spec.allow_breakaway).cannot("make a job object")?);
         let held = if spec.limits.is_empty() { None } else { Some(apply_caps(&job, plan)) };
-        terms::account(spec, held.unwrap_or_default(), &mut terms)?;
+        terms::record_enforcement(spec, held.unwrap_or_default(), &mut terms)?;
         let refused = job.watch().cannot("watch a job object")?;
         state.live.record.containment = terms;
         // The job ends with this process, so a sweep has nothing to find that was made before this.
@@ -167,9 +167,9 @@ impl Backend for InJob {
             return self.job.is_empty() && process::children().is_empty();
         };
         // One that started another and ended during the look would hide both, so none may have been born.
-        let births = self.job.births();
+        let total_processes = self.job.total_processes();
         survey(&self.job, skip).is_some_and(|survey| survey.members.is_empty() && !survey.has_hidden)
-            && self.job.births() == births
+            && self.job.total_processes() == total_processes
     }
 
     fn kill_all(&self) {

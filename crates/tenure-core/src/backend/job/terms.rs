@@ -44,7 +44,7 @@ pub(super) fn admit(spec: &Spec) -> Result<Containment> {
 }
 
 /// Adds the caps to `containment`. `held` are those that were read back from the job.
-pub(super) fn account(spec: &Spec, held: Limits, containment: &mut Containment) -> Result<()> {
+pub(super) fn record_enforcement(spec: &Spec, held: Limits, containment: &mut Containment) -> Result<()> {
     let missing = spec.limits.only(|cap| !held.has(cap));
     if let Some(cap) = missing.caps().next()
         && !spec.best_effort

@@ -67,7 +67,7 @@ impl Backend for Subreaper {
 
     fn program(&self, _: &Plan, command: Command) -> Result<Program> {
         let mut program = command.into_program()?;
-        program.may_borrow_memory = true;
+        program.may_share_memory = true;
         Ok(program)
     }
 

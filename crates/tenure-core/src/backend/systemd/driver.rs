@@ -29,7 +29,7 @@ impl Driver for SystemdDriver {
 
     fn create(&self, plan: &Plan, state: &mut WorkloadState) -> Result<Box<dyn Backend>> {
         let outside_tasks = cgroupfs::service_parent(plan);
-        let placement = Placement::survey(&plan.spec, &plan.id, outside_tasks.clone());
+        let placement = Placement::plan(&plan.spec, &plan.id, outside_tasks.clone());
         subreaper::adopt_orphans()?;
         state.live.cgroup = placement.planned_cgroup().and_then(|path| CgroupRef::planned(&path));
         cgroup::publish_outside_tasks(plan, state)?;

@@ -54,7 +54,7 @@ pub(crate) struct Built {
     /// `None` if the cgroup is not in a scope of its own.
     pub(super) holder: Option<ScopeHolder>,
     /// Why the placement that would have met every request failed.
-    obstacle: Option<String>,
+    error: Option<String>,
 }
 
 fn is_in(cgroup: Option<&Path>, wanted: &SliceName) -> bool {
@@ -91,7 +91,7 @@ pub(crate) fn way_to_caps() -> &'static str {
 
 impl Placement {
     /// `beside` is the cgroup to start from, if not the caller's. Nothing is changed yet.
-    pub fn survey(spec: &Spec, id: &Id, beside: Option<PathBuf>) -> Self {
+    pub fn plan(spec: &Spec, id: &Id, beside: Option<PathBuf>) -> Self {
         let start = beside.or_else(cgroupfs::own);
         let found = match spec.backend {
             Some(BackendName::Subreaper) => Err("the subreaper back end has no cgroup".into()),
@@ -138,10 +138,10 @@ impl Placement {
         self.scoped && self.start.as_ref().is_some_and(is_closed) && manager::is_booted()
     }
 
-    /// [`Self::build`] and [`Self::account`] together.
+    /// [`Self::build`] and [`Self::record_enforcement`] together.
     pub fn create(&self, first: Option<&Program>, containment: &mut Containment) -> Result<Built> {
         let built = self.build(first)?;
-        if let Err(error) = self.account(&built, containment) {
+        if let Err(error) = self.record_enforcement(&built, containment) {
             built.remove();
             return Err(error);
         }
@@ -176,7 +176,7 @@ impl Placement {
                 self.build_uncapped(&name)?
             }
         };
-        Ok(Built { cgroup, holder: None, obstacle: (!obstacles.is_empty()).then(|| obstacles.join(", and ")) })
+        Ok(Built { cgroup, holder: None, error: (!obstacles.is_empty()).then(|| obstacles.join(", and ")) })
     }
 
     fn build_scope(&self, first: Option<&Program>) -> Result<Built> {
@@ -187,7 +187,7 @@ impl Placement {
         let (holder, scope) =
             ScopeHolder::start(ScopeSpec { id: &self.id, slice: &slice, slice_must_exist, limits, first })?;
         let cgroup = Cgroup::create_capped(scope.join(cgroupfs::name_for(&self.id)), limits);
-        Ok(Built { cgroup: Some(cgroup.map_err(scope_holder::failure)?), holder: Some(holder), obstacle: None })
+        Ok(Built { cgroup: Some(cgroup.map_err(scope_holder::failure)?), holder: Some(holder), error: None })
     }
 
     fn build_uncapped(&self, name: &str) -> Result<Option<Cgroup>> {
@@ -204,7 +204,7 @@ impl Placement {
     }
 
     /// Records in `containment` what is enforced. It fails if that is less than was asked for, without `--best-effort`.
-    pub fn account(&self, built: &Built, containment: &mut Containment) -> Result<()> {
+    pub fn record_enforcement(&self, built: &Built, containment: &mut Containment) -> Result<()> {
         let spec = &self.spec;
         let held = built.caps();
         let missing = spec.limits.only(|cap| !held.has(cap));
@@ -213,8 +213,8 @@ impl Placement {
         if let Some(slice) = missed_slice
             && !spec.best_effort
         {
-            let why = match &built.obstacle {
-                Some(obstacle) if self.scoped => obstacle.as_str(),
+            let why = match &built.error {
+                Some(error) if self.scoped => error.as_str(),
                 _ => "that takes the systemd back end",
             };
             return Err(Error::system(format!(
@@ -275,8 +275,8 @@ impl Built {
 
     /// Explains why this cap is not enforced.
     pub fn why_not(&self, cap: Cap) -> String {
-        if let Some(obstacle) = &self.obstacle {
-            return obstacle.clone();
+        if let Some(error) = &self.error {
+            return error.clone();
         }
         let cgroup = self.path().unwrap_or_default();
         if controllers::limits(&cgroup).has(cap) {

@@ -31,9 +31,9 @@ const ENGINE_TIMEOUT: Duration = Duration::from_secs(10);
 const ENGINE_CGROUP: &str = "/system.slice/docker.service";
 
 /// Runs a role that belongs to a back end. It returns only if there is no such role here.
-pub(crate) fn run_role(role: Role, orders: &str) {
+pub(crate) fn run_role(role: Role, argument: &str) {
     match role {
-        Role::ContainerRelay => docker::relay::run(orders),
+        Role::ContainerRelay => docker::relay::run(argument),
         Role::ContainerInit => docker::init::run(),
         _ => {}
     }

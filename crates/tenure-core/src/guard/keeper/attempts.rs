@@ -164,7 +164,7 @@ impl Attempts {
     pub fn release(&mut self) {
         match self.waiting.take() {
             Some(Waiting::AtGate(gated)) => _ = gated.release(),
-            Some(Waiting::SpawnedInAdvance(gated)) => gated.release_afresh(),
+            Some(Waiting::SpawnedInAdvance(gated)) => gated.release_discarding_signals(),
             Some(Waiting::Released(_)) | None => {}
         }
     }

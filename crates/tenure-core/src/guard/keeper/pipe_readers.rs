@@ -14,37 +14,66 @@ use crate::model::teardown::Time;
 
 /// A reader that has nothing to read and does nothing for this long is not going to finish.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(1);
+/// A shell needs far less CPU time than this to set up the input of a process that it has forked.
+const SETUP_TIME: Duration = Duration::from_millis(20);
 
 pub(super) struct PipeReader {
     pub process: Identity,
+    /// Whether the pipe has been seen as its input. Until then it is only a process that may be about to read one.
+    is_confirmed: bool,
     /// The CPU time of the reader and its descendants, at the latest look.
     used: Duration,
     active_at: Time,
 }
 
 impl PipeReader {
-    /// `None` unless this orphan reads a pipe of the workload's own. `foreign_pipes` are those that came from outside.
+    /// `None` unless this orphan reads a pipe of the workload's own, or may be about to. `foreign_pipes` are those that
+    /// came from outside.
     pub fn recognise(orphan: Pid, foreign_pipes: &[u64], now: Time) -> Option<Self> {
-        let pipe = procfs::input_pipe(orphan)?;
-        // A server may have been started with a pipe for its input, and does not end with it.
-        if foreign_pipes.contains(&pipe.inode) || listening_port(orphan).is_some() {
+        // In this order, a process that sets up its input between the two checks passes one of them.
+        if !may_be_setting_up_a_pipe(orphan, foreign_pipes) && !reads_own_pipe(orphan, foreign_pipes) {
             return None;
         }
-        Some(Self { process: procfs::identity(orphan)?, used: Duration::ZERO, active_at: now })
+        Some(Self { process: procfs::identity(orphan)?, is_confirmed: false, used: Duration::ZERO, active_at: now })
     }
 
     /// Whether it is worth waiting for any longer.
-    pub fn is_at_work(&mut self, now: Time) -> bool {
+    pub fn may_finish(&mut self, foreign_pipes: &[u64], now: Time) -> bool {
+        if !self.is_confirmed {
+            let is_setting_up = may_be_setting_up_a_pipe(self.process.pid, foreign_pipes);
+            self.is_confirmed = reads_own_pipe(self.process.pid, foreign_pipes);
+            if !self.is_confirmed {
+                return is_setting_up;
+            }
+        }
         let mut is_active = false;
         let mut used = Duration::ZERO;
         for member in walk::from_root(self.process, &mut |_| false) {
             is_active |= procfs::stat(member.pid()).is_some_and(|stat| stat.busy);
             is_active |= procfs::input_pipe(member.pid()).is_some_and(|pipe| pipe.has_work);
-            used += procfs::consumption(member.pid()).unwrap_or_default().0;
+            used += cpu_time(member.pid());
         }
         if is_active || used != self.used {
             (self.used, self.active_at) = (used, now);
         }
         now < self.active_at + IDLE_TIMEOUT
     }
+}
+
+fn reads_own_pipe(pid: Pid, foreign_pipes: &[u64]) -> bool {
+    let Some(pipe) = procfs::input_pipe(pid) else { return false };
+    // A server may have been started with a pipe for its input, and does not end with it.
+    !foreign_pipes.contains(&pipe.inode) && listening_port(pid).is_none()
+}
+
+/// On a busy machine, the command can exit before the process that it forked has run at all. That process then has the
+/// pipe open, but has not yet made it its input.
+fn may_be_setting_up_a_pipe(pid: Pid, foreign_pipes: &[u64]) -> bool {
+    procfs::stat(pid).is_some_and(|stat| stat.busy)
+        && cpu_time(pid) < SETUP_TIME
+        && procfs::pipe_inodes(pid).iter().any(|inode| !foreign_pipes.contains(inode))
+}
+
+fn cpu_time(pid: Pid) -> Duration {
+    procfs::consumption(pid).unwrap_or_default().0
 }

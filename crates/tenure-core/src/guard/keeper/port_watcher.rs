@@ -38,7 +38,7 @@ fn watch(store: &Store, mut bindings: Vec<Binding>, pipe: &Pipe) {
             if reported[index] == Acceptance::Rejected {
                 continue;
             }
-            let Some(objection) = binding.look_at_port(store) else { continue };
+            let Some(objection) = binding.check_port(store) else { continue };
             if objection.verdict != reported[index] {
                 reported[index] = objection.verdict;
                 // A watcher that has ended early makes the verdict unknown, so nothing is lost in silence.
@@ -62,7 +62,7 @@ pub(super) fn attribute(
 ) -> Vec<Attribution> {
     let mut was_watched = false;
     if let Some(mut watcher) = watcher {
-        was_watched = tree.helpers.contains(&watcher.pid) && helper::is_at_work(watcher.pid);
+        was_watched = tree.helpers.contains(&watcher.pid) && helper::is_running(watcher.pid);
         while let Some(seen) = watcher.receive().filter(|seen| !seen.is_empty()) {
             for (index, objection) in seen {
                 bindings[index].object(Some(objection));
@@ -76,8 +76,8 @@ pub(super) fn attribute(
         }
         for sources in std::mem::take(&mut binding.sources) {
             // A scan starts threads, and the keeper may have to fork again.
-            let changes = Role::Sources.run_apart(|| sources.changes(store));
-            binding.take_in(changes.unwrap_or_else(|error| Err(error.to_string())));
+            let changes = Role::Sources.run_in_child(|| sources.changes(store));
+            binding.record_source_changes(changes.unwrap_or_else(|error| Err(error.to_string())));
         }
         attribution.push(binding.conclude(store));
     }

@@ -102,8 +102,12 @@ impl Stopper {
             return;
         }
         // A reader that has still not finished gets the last tenth of the grace period to stop in.
-        let may_finish = asking.foreign_pipes.is_some() && asking.within > tree.plan.spec.grace / 10;
-        self.readers.retain_mut(|reader| may_finish && reader.is_at_work(now));
+        match asking.foreign_pipes {
+            Some(foreign_pipes) if asking.within > tree.plan.spec.grace / 10 => {
+                self.readers.retain_mut(|reader| reader.may_finish(foreign_pipes, now));
+            }
+            _ => self.readers.clear(),
+        }
 
         let signalled_at = self.look_deeper.take_if(|(due, _)| now >= *due).map(|(_, ticks)| ticks);
         let mut done = if signalled_at.is_some() { HashSet::new() } else { tree.asked.clone() };

@@ -98,7 +98,7 @@ impl Machine {
     }
 
     /// Why a test can't run here, if it can't.
-    pub fn obstacle(&mut self, user: User, needs: &[Need]) -> Option<String> {
+    pub fn error(&mut self, user: User, needs: &[Need]) -> Option<String> {
         let path = self.search_path();
         [None]
             .into_iter()

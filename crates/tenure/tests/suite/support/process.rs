@@ -83,6 +83,18 @@ impl Process {
         self.wait_until_stopped();
     }
 
+    /// Freezes a keeper for as long as the test needs. A front that runs would continue it after a second.
+    pub fn freeze_with_front(&self) {
+        self.parent().freeze();
+        self.freeze();
+    }
+
+    pub fn continue_with_front(&self) {
+        let front = self.parent();
+        front.signal(Signal::CONT);
+        self.signal(Signal::CONT);
+    }
+
     /// Kills it with the descendants that it has now. This is for tidying up: it proves nothing.
     pub fn kill_tree(&self) {
         let _ = os::send(self, Signal::STOP);

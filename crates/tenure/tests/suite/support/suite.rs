@@ -130,7 +130,7 @@ impl Test {
             return placeholder;
         }
         let misplaced = self.linux_only.filter(|_| !cfg!(target_os = "linux")).map(|why| format!("needs Linux: {why}"));
-        match misplaced.or_else(|| machine.obstacle(self.user, &self.needs)) {
+        match misplaced.or_else(|| machine.error(self.user, &self.needs)) {
             None => {
                 let path = machine.search_path();
                 Trial::test(name, move || Ok(self.run(&World::new(&path, self.user, self.backend, &self.needs))?))

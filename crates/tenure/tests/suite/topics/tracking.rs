@@ -41,13 +41,13 @@ fn behind_its_back(world: &World, options: &str, script: &str, count: usize) -> 
     let script = format!("echo ready $$; read go; ({script}) >>orphans; echo done; read code; exit $code");
     let mut run = world.command(format!("tenure run {options} --")).sh(script).start();
     let keeper = run.ready().parent();
-    keeper.freeze();
+    keeper.freeze_with_front();
     run.say("go");
     run.expect("done");
     eventually("the orphans are ready", || world.read("orphans").lines().count() == count);
     let orphans = world.read("orphans");
     let orphans = orphans.lines().map(|line| Process::open(line["ready ".len()..].parse().unwrap())).collect();
-    keeper.signal(Signal::CONT);
+    keeper.continue_with_front();
     (run, orphans)
 }
 

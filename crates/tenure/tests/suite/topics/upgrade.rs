@@ -44,10 +44,8 @@ pub fn register(suite: &mut Suite) {
         a_workload_that_lost_its_guards_is_settled,
     ];
     suite.add(tests.needs(Need::Released).on(&[Backend::SUBREAPER, Backend::CGROUP]));
-    suite.add(
-        both_ways![the_state_folder_opens_whole, a_log_is_read_while_its_service_lives_and_afterwards]
-            .needs(Need::Released),
-    );
+    suite.add(both_ways![the_state_folder_opens_whole].needs(Need::Released));
+    suite.add(tests![an_old_log_is_read_while_its_service_lives_and_afterwards].needs(Need::Released));
     suite.add(tests![a_keeper_refuses_a_request_that_it_does_not_know]);
 }
 
@@ -81,7 +79,9 @@ fn a_service_is_listed_renewed_restarted_and_stopped(world: &World, Pair { first
     world.run(format!("{first} stop web")).exits(0);
 }
 
-fn a_log_is_read_while_its_service_lives_and_afterwards(world: &World, Pair { first, second }: Pair) {
+/// This holds one way only. New logs are kept for each place, where the released executable does not look.
+fn an_old_log_is_read_while_its_service_lives_and_afterwards(world: &World) {
+    let (first, second) = ("released", "tenure");
     let listening = format!("listening {}", serve(world, first, "web -- fixture listener").port);
     let generations = || world.run(format!("{second} logs web")).exits(0).count(&listening);
     eventually("the line is in the log", || generations() == 1);

@@ -27,7 +27,7 @@ pub(super) fn checks(store: Option<&Store>) -> Vec<Check> {
 
 fn trial<T>(spec: &Spec, store: Option<&Store>, judge: impl FnOnce(&Placement, &Built) -> T) -> io::Result<T> {
     let id = Id::from_random(tenure_sys::random());
-    let placement = Placement::survey(spec, &id, None);
+    let placement = Placement::plan(spec, &id, None);
     if let Some((store, cgroup)) = store.zip(placement.to_vacate()) {
         cgroupfs::move_guard(store, &id, &cgroup)?;
     }
@@ -41,7 +41,8 @@ fn try_systemd(store: Option<&Store>) -> io::Result<String> {
     Manager::connect()?;
     let spec = Spec { backend: Some(Backend::Systemd), ..Spec::new(Vec::new()) };
     let mut containment = Containment::default();
-    trial(&spec, store, |placement, built| placement.account(built, &mut containment))?.map_err(io::Error::other)?;
+    trial(&spec, store, |placement, built| placement.record_enforcement(built, &mut containment))?
+        .map_err(io::Error::other)?;
     Ok(format!("workloads can run in a scope in {}", containment.slice.unwrap_or_default()))
 }
 

@@ -175,11 +175,11 @@ fn it_moves_when_its_port_is_taken(world: &World) {
     let before = proxy.url("stable", "a");
     let process = listener_of(world, &before);
     let keeper = process.parent();
-    keeper.freeze();
+    keeper.freeze_with_front();
     process.signal(Signal::KILL);
     process.wait_until_gone();
     let _forger = forger(world, &format!("127.0.0.1:{}", port_of(&before)), &json!("x"));
-    keeper.signal(Signal::CONT);
+    keeper.continue_with_front();
     keeper.wait_until_gone();
     let after = proxy.url("stable", "a");
     assert_ne!(port_of(&after), port_of(&before));

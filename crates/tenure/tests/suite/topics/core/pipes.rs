@@ -8,7 +8,7 @@ pub fn register(suite: &mut Suite) {
         gzip_finishes_its_archive,
         a_reader_may_work_on_after_the_end_of_its_input,
         a_leftover_beside_a_reader_is_ended_at_once,
-        a_leftover_that_never_reads_its_pipe_is_not_waited_for,
+        a_leftover_with_nothing_to_read_is_not_waited_for,
         a_reader_gets_no_more_than_the_grace_period,
         a_pipe_from_the_caller_does_not_count,
     ];
@@ -68,17 +68,18 @@ fn a_leftover_beside_a_reader_is_ended_at_once(world: &World) {
     assert!(text(&world.read_json("record")["cleanup"]["ended"][0]["command"]).starts_with("fixture"));
 }
 
-fn a_leftover_that_never_reads_its_pipe_is_not_waited_for(world: &World) {
-    for last_step in ["true", "echo unread >&5"] {
-        run_bash(world, &format!("exec 5> >(exec sleep $FOREVER 9>\"$TETHER\"); {last_step}")).exits(1);
-        assert_leftovers(world, 1);
-    }
+fn a_leftover_with_nothing_to_read_is_not_waited_for(world: &World) {
+    run_bash(world, "exec 5> >(exec sleep $FOREVER 9>\"$TETHER\")").exits(1);
+    assert_leftovers(world, 1);
 }
 
+/// One of these works for ever, and the other never gets to the line that waits for it.
 fn a_reader_gets_no_more_than_the_grace_period(world: &World) {
-    let script = "exec 5> >(exec 9>\"$TETHER\"; read -r line; while ((SECONDS < ${FOREVER%.*})); do :; done); echo >&5";
-    world.command("tenure run --grace 200ms --fail-on-leak --record record -- bash -c").arg(script).run().exits(1);
-    assert_leftovers(world, 1);
+    for reader in ["read -r line; while ((SECONDS < ${FOREVER%.*})); do :; done", "exec sleep $FOREVER"] {
+        let script = format!("exec 5> >(exec 9>\"$TETHER\"; {reader}); echo >&5");
+        world.command("tenure run --grace 200ms --fail-on-leak --record record -- bash -c").arg(script).run().exits(1);
+        assert_leftovers(world, 1);
+    }
 }
 
 /// One of these writers keeps the reader busy, and the other leaves it waiting.

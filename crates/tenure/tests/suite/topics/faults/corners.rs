@@ -74,11 +74,11 @@ fn a_backlog_of_zombies_is_reaped(world: &World) {
     let keeper = command.parent();
     let children = || keeper.read(&format!("task/{}/children", keeper.pid)).split_whitespace().count();
     // So that it hears of them all by one SIGCHLD.
-    keeper.freeze();
+    keeper.freeze_with_front();
     run.say("go");
     run.expect("orphaned");
     assert!(children() > BACKLOG);
-    keeper.signal(Signal::CONT);
+    keeper.continue_with_front();
     eventually("only the command is left", || children() == 1);
     run.say("go");
     run.finish().exits(0);
