@@ -11,7 +11,7 @@ use tenure_sys::log::LogFailure;
 use tenure_sys::{clock, process, procfs};
 
 use super::caller::Caller;
-use super::config::UserConfig;
+use super::config::killable_slices;
 use super::sweep;
 use crate::backend::cgroup::{self, cgroupfs, controllers};
 use crate::backend::systemd::manager;
@@ -65,11 +65,6 @@ fn connect() -> Result<Manager> {
     Manager::connect().cannot("use slices")
 }
 
-/// The slices that `slices kill` takes, with those nested in them.
-pub fn killable() -> Result<Vec<SliceName>> {
-    Ok(UserConfig::load()?.killable.unwrap_or_else(|| vec![SliceName::agent(), SliceName::build()]))
-}
-
 /// `None` if the slice does not run, or its folder can't be seen from here.
 fn cgroup_of(manager: &Manager, slice: &SliceName) -> io::Result<Option<PathBuf>> {
     let cgroup: String = manager.property(slice.as_str(), "Slice", "ControlGroup")?;
@@ -98,7 +93,7 @@ pub fn describe(manager: &Manager, name: SliceName, killable: &[SliceName]) -> i
 
 /// The standard slices, the killable ones, and all that run.
 pub fn list() -> Result<Vec<Slice>> {
-    let (manager, killable) = (connect()?, killable()?);
+    let (manager, killable) = (connect()?, killable_slices()?);
     let running = manager.units(&["*.slice"]).cannot("list the slices")?.into_iter().filter(|unit| unit.active);
     let mut names: BTreeSet<SliceName> = running.filter_map(|unit| unit.name.parse().ok()).collect();
     names.extend(SliceName::standard().into_iter().chain(killable.iter().cloned()));
@@ -176,7 +171,7 @@ pub fn kill(caller: &Caller, slice: SliceName) -> Result<Killed> {
     if caller.actor.standing != Standing::Operator || !caller.enclosing.is_empty() {
         return deny("only an operator may, from outside every workload and without TENURE_SESSION");
     }
-    if !slice.is_killable(&killable()?) {
+    if !slice.is_killable(&killable_slices()?) {
         return deny("it is not listed as killable; `tenure slices list` shows which are");
     }
     let manager = connect()?;

@@ -38,18 +38,19 @@ pub(crate) trait Driver {
         Recovery::NoEvidence
     }
 
-    /// For a workload of its own whose members are not simply the keeper's descendants.
+    /// Every driver is asked about every workload. It answers if the workload is its own, and the members are not simply
+    /// the keeper's descendants.
     fn observe(&self, _live: &Live) -> Option<Observer> {
         None
     }
 
-    /// How long [`Backend::release`] may take, for a workload of its own.
+    /// How long [`Backend::release`] may take. It is zero for another driver's workload.
     fn time_to_release(&self, _live: &Live) -> Duration {
         Duration::ZERO
     }
 
-    /// Gives back what [`Backend::release`] had to leave for later, and returns what still fails. It may wait for
-    /// the guards of `just_ended`, which are on their way out, and for anything else only if this `is_sweep`.
+    /// Gives back what [`Backend::release`] had to leave for later, and returns what still fails. It may always wait
+    /// for the guards of `just_ended`, which are about to exit. It may wait for anything else only if `is_sweep` is set.
     fn tidy(&self, _store: &Store, _just_ended: &[Id], _is_sweep: bool) -> Vec<Error> {
         Vec::new()
     }
@@ -116,7 +117,8 @@ pub(crate) trait Backend {
         None
     }
 
-    /// `true` must be proof, also while members are forking and exiting.
+    /// `true` must be proof, also while members are forking and exiting. `skip` picks the children that are spared, and
+    /// is `None` if there are none.
     fn is_empty(&self, skip: Option<Skip<'_>>) -> bool;
 
     fn signal(&self, member: Member, signals: &[Signal]) -> io::Result<()> {
@@ -176,7 +178,8 @@ pub(crate) struct Wake {
 pub(crate) struct News {
     /// The command runs. Its time limits count from now, and a service can be tested.
     pub has_started: bool,
-    /// The command has exited, and the time that the back end takes to wind up must not make that a timeout.
+    /// The command has exited, but the back end is still cleaning up. The timeout's clock starts again, so that a slow
+    /// cleanup is not recorded as a timeout.
     pub is_winding_up: bool,
     /// The kernel has killed a process for the workload's own memory cap.
     pub is_out_of_memory: bool,

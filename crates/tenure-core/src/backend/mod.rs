@@ -1,7 +1,8 @@
 //! What holds a workload's processes. [`interface`] has the two traits, and each back end has a folder.
 //!
 //! `unix` and `windows` list the back ends of their system, and offer the few things that depend on the system
-//! rather than on one back end. Nothing outside this folder asks which back end a workload has.
+//! rather than on one back end. No code outside this folder acts on which back end a workload has. Only `doctor` and
+//! `api/weakening.rs` name back ends, to describe the machine and to compare settings.
 
 pub(crate) mod cap_counts;
 mod interface;

@@ -29,7 +29,7 @@ use crate::wire::{self, Version};
 
 /// The launcher's first message. The two can be of different releases, if the launcher is in a shared library.
 #[derive(Serialize, Deserialize)]
-struct Orders {
+struct LaunchRequest {
     #[serde(default)]
     version: Version,
     plan: Plan,
@@ -87,7 +87,7 @@ pub(crate) fn launch(
     debug!("has launched the front of workload {}", plan.id);
     let home = store.map(|store| store.home().into()).map_err(Error::clone);
     // If front has died, its missing report says so.
-    wire::write(&control, &Orders { version: Version::CURRENT, plan, home, report, port: port.zip(lock) })
+    wire::write(&control, &LaunchRequest { version: Version::CURRENT, plan, home, report, port: port.zip(lock) })
         .log_failure();
     Ok(Launched { front: child, control, reports: BufReader::new(reports), _lent: lent })
 }
@@ -133,7 +133,7 @@ pub(super) fn become_front(address: &str) -> Error {
 fn receive_orders(address: &str) -> Result<(Plan, Result<Store>, Attachments)> {
     let control = handover::take_plan_pipe(address).cannot("reach the program that launched this workload")?;
     // The launcher sends nothing more until it has a report, so the buffer takes no request along with this.
-    let Orders { plan, home, report, port, .. } =
+    let LaunchRequest { plan, home, report, port, .. } =
         wire::read(&mut BufReader::new(&control)).cannot("read the workload's description")?;
     let mut attachments = Attachments { control: Some(control), ..Attachments::default() };
     attachments.report = Some(handover::take_report(report).cannot("take over the report pipe")?);

@@ -19,6 +19,7 @@ pub mod record;
 pub mod report;
 pub mod route;
 pub mod shell;
+#[cfg(unix)]
 pub mod shim;
 pub mod shorten;
 pub mod slice;
@@ -29,6 +30,7 @@ pub(crate) mod teardown;
 pub mod text;
 pub mod time;
 pub mod trace;
+#[cfg(unix)]
 pub mod units;
 pub mod verdict;
 

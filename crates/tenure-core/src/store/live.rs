@@ -86,11 +86,6 @@ pub(crate) struct CgroupRef {
 }
 
 impl CgroupRef {
-    /// Describes a cgroup that is about to be made, so that its path is on record before it exists.
-    pub fn planned(path: &std::path::Path) -> Option<Self> {
-        Some(Self { path: path.to_str()?.to_owned(), id: None, leaf: None })
-    }
-
     /// The cgroup that the kernel names for the command's sockets.
     pub fn of_sockets(&self) -> Option<u64> {
         self.leaf.or(self.id)

@@ -121,11 +121,6 @@ impl Store {
     pub fn home(&self) -> &Path {
         &self.home
     }
-
-    /// Notes of the cgroups that guards have moved into, and so can't remove themselves.
-    pub fn guard_cgroups(&self) -> PathBuf {
-        self.home.join("cgroups")
-    }
 }
 
 fn unusable(home: &Path, cause: impl std::fmt::Display) -> Error {
@@ -155,7 +150,7 @@ fn in_folder<T>(path: &Path, create: impl Fn() -> io::Result<T>) -> io::Result<T
 }
 
 /// Writes a draft beside `path` and has `publish` put it in place, so that no reader sees a part.
-fn publish(path: &Path, content: &[u8], publish: impl FnOnce(&Path) -> io::Result<()>) -> io::Result<()> {
+pub(crate) fn publish(path: &Path, content: &[u8], publish: impl FnOnce(&Path) -> io::Result<()>) -> io::Result<()> {
     let draft = path.with_extension(format!("{:016x}.draft", tenure_sys::random()));
     let published = in_folder(path, || private().write(true).create_new(true).open(&draft))
         .and_then(|mut file| file.write_all(content))
@@ -166,11 +161,6 @@ fn publish(path: &Path, content: &[u8], publish: impl FnOnce(&Path) -> io::Resul
 
 pub(crate) fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
     publish(path, content, |draft| files::rename(draft, path))
-}
-
-/// [`replace`] for a script.
-pub(crate) fn replace_program(path: &Path, content: &[u8]) -> io::Result<()> {
-    publish(path, content, |draft| files::make_private(draft).and_then(|()| fs::rename(draft, path)))
 }
 
 /// The names in a folder. One that is missing is empty.

@@ -9,8 +9,8 @@ use crate::identity::Pid;
 use crate::log::LogFailure;
 
 /// Whether there is no other way to hold a tree.
-pub const IS_NEEDED: bool = true;
-pub const IS_POSSIBLE: bool = true;
+pub const NEEDS_TRACKING: bool = true;
+pub const CAN_TRACK: bool = true;
 
 /// launchd's PID, and as the first fork also its unique id.
 const LAUNCHD: Pid = 1;

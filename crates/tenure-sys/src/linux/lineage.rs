@@ -11,8 +11,8 @@ use crate::log::LogFailure;
 use crate::{fd, process};
 
 /// Whether there is no other way to hold a tree.
-pub const IS_NEEDED: bool = false;
-pub const IS_POSSIBLE: bool = cfg!(debug_assertions);
+pub const NEEDS_TRACKING: bool = false;
+pub const CAN_TRACK: bool = cfg!(debug_assertions);
 
 /// The process that orphans go to. Nothing says which ancestor is a subreaper, so an orphan is made and asked.
 pub fn adopter() -> io::Result<Pid> {

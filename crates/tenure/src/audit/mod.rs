@@ -37,7 +37,7 @@ pub(crate) fn main(arguments: Arguments, common: &Common) -> Result<u8> {
 
 /// Gathers the findings and judges them. It only reads.
 fn audit(caller: &Caller, paths: &[PathBuf]) -> Result<Audit> {
-    let killable = slices::killable()?;
+    let killable = tenure_core::api::config::killable_slices()?;
     let AuditSettings { agents, guards, accepted } = config::audit_settings()?;
     let rules = Rules { agents, guards, accepted, killable };
     let mut findings = files::scan(paths, &rules);

@@ -88,6 +88,11 @@ fn defaults_in(root: &Item<'_>) -> Result<Settings> {
     root.get("defaults").map_or_else(|| Ok(Settings::default()), |table| settings::read_table(&table))
 }
 
+/// The slices that `slices kill` accepts.
+pub fn killable_slices() -> Result<Vec<SliceName>> {
+    Ok(UserConfig::load()?.killable.unwrap_or_else(|| vec![SliceName::agent(), SliceName::build()]))
+}
+
 /// The user's own file.
 #[derive(Default)]
 pub(crate) struct UserConfig {

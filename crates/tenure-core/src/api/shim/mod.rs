@@ -8,6 +8,7 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
+use tenure_sys::files;
 use tenure_sys::log::LogFailure;
 
 use super::caller::Caller;
@@ -113,7 +114,8 @@ pub fn install(places: &Places, programs: &[Program], terms: &Terms) -> Result<(
     for program in programs {
         let (path, miss_file) = (path_of(program), places.misses.join(program.as_str()));
         let script = shim::script(program, terms, &tenure.to_string_lossy(), &miss_file.to_string_lossy());
-        store::replace_program(&path, script.as_bytes()).cannot(format_args!("write {}", path.display()))?;
+        let make_executable = |draft: &Path| files::make_private(draft).and_then(|()| fs::rename(draft, &path));
+        store::publish(&path, script.as_bytes(), make_executable).cannot(format_args!("write {}", path.display()))?;
     }
     Ok(())
 }

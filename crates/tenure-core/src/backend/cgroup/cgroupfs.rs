@@ -218,13 +218,13 @@ pub(crate) fn remove_when_empty(cgroup: &Path, timeout: Duration) -> bool {
 pub(crate) fn note(store: &Store, owner: &Id, cgroup: &Path) -> io::Result<()> {
     std::os::unix::fs::symlink(
         cgroup,
-        store.guard_cgroups().join(format!("{owner}.{:08x}", tenure_sys::random() as u32)),
+        guard_cgroup_notes(store).join(format!("{owner}.{:08x}", tenure_sys::random() as u32)),
     )
 }
 
 /// The cgroups that were noted for `owner`.
 pub(crate) fn noted_for(store: &Store, owner: &Id) -> io::Result<Vec<PathBuf>> {
-    let notes = store.guard_cgroups();
+    let notes = guard_cgroup_notes(store);
     let is_owners = |name: &String| name.split('.').next() == Some(owner.as_str());
     Ok(names_in(&notes)?.into_iter().filter(is_owners).flat_map(|name| fs::read_link(notes.join(name))).collect())
 }
@@ -232,6 +232,11 @@ pub(crate) fn noted_for(store: &Store, owner: &Id) -> io::Result<Vec<PathBuf>> {
 /// The workload that a cgroup is named for.
 pub(crate) fn workload_of(cgroup: &Path) -> Option<Id> {
     cgroup.file_name()?.to_str()?.strip_prefix("tenure-")?.parse().ok()
+}
+
+/// The folder of notes on the cgroups that guards have moved into, and so can't remove themselves.
+fn guard_cgroup_notes(store: &Store) -> PathBuf {
+    store.home().join("cgroups")
 }
 
 /// Moves this process out of the tasks that it is about to outlive. It can't remove a cgroup
@@ -246,7 +251,7 @@ pub(crate) fn move_guard(store: &Store, owner: &Id, parent: &Path) -> io::Result
 /// Removes the noted cgroups whose owners have ended. It waits for those of `just_ended`, whose
 /// guards are on their way out.
 pub(crate) fn remove_noted(store: &Store, just_ended: &[Id]) {
-    let notes = store.guard_cgroups();
+    let notes = guard_cgroup_notes(store);
     for name in names_in(&notes).log_failure().unwrap_or_default() {
         let Some(owner) = name.split('.').next().and_then(|id| id.parse().ok()) else { continue };
         let Ok(cgroup) = fs::read_link(notes.join(&name)) else { continue };

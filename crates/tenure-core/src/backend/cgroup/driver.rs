@@ -1,6 +1,7 @@
 //! When a workload without caps gets a cgroup, and where.
 
 use std::io;
+use std::path::Path;
 
 use tenure_sys::log::LogFailure;
 
@@ -57,6 +58,13 @@ impl Driver for CgroupDriver {
 pub(in crate::backend) fn no_cgroup(why: io::Error) -> Error {
     Error::system(format!("cannot use the cgroup back end: {why}; use --backend subreaper, or see `tenure doctor`"))
         .caused_by(why)
+}
+
+impl CgroupRef {
+    /// Describes a cgroup that is about to be made, so that its path is on record before it exists.
+    pub fn planned(path: &Path) -> Option<Self> {
+        Some(Self { path: path.to_str()?.to_owned(), id: None, leaf: None })
+    }
 }
 
 /// Publishes the state. A service's front then leaves the cgroups of the tasks that the service will outlive,

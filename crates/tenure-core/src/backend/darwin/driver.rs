@@ -106,7 +106,7 @@ impl Targets for Abandoned<'_> {
 
 /// Whether this process may be in a tracked workload that its ancestors do not show.
 pub(in crate::backend) fn may_be_inside() -> bool {
-    lineage::IS_NEEDED || (lineage::IS_POSSIBLE && !marker::inherited().is_empty())
+    lineage::NEEDS_TRACKING || (lineage::CAN_TRACK && !marker::inherited().is_empty())
 }
 
 /// Whether a tracked workload has one of `line` as an orphan. That is a process, its parent, and so on.

@@ -13,7 +13,7 @@ const MAX_ATTEMPTS: u32 = 32;
 /// What can be claimed for the workload. `None` if it is for another back end.
 pub(super) fn of(spec: &Spec) -> Result<Option<Containment>> {
     if spec.container.is_some() {
-        if lineage::IS_NEEDED {
+        if lineage::NEEDS_TRACKING {
             return Err(Error::usage(
                 "--image and `compose` services need Linux, where Tenure can be a container's init; run `docker run` as the command",
             ));
@@ -21,11 +21,11 @@ pub(super) fn of(spec: &Spec) -> Result<Option<Containment>> {
         return Ok(None);
     }
     match spec.backend {
-        Some(BackendName::Darwin) if !lineage::IS_POSSIBLE => {
+        Some(BackendName::Darwin) if !lineage::CAN_TRACK => {
             Err(Error::usage("the darwin back end is for macOS; leave out --backend"))
         }
         Some(BackendName::Darwin) => claim(spec).map(Some),
-        _ if !lineage::IS_NEEDED => Ok(None),
+        _ if !lineage::NEEDS_TRACKING => Ok(None),
         Some(other) => Err(Error::usage(format!("macOS has no {other} back end; leave out --backend"))),
         None => claim(spec).map(Some),
     }

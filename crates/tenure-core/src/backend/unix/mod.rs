@@ -24,7 +24,8 @@ use crate::role::Role;
 use crate::store::Store;
 use crate::store::live::Live;
 
-/// A workload gets the first that accepts it. After a crash, the first that finds evidence of its own recovers it.
+/// A workload gets the first that accepts it. `CgroupDriver` accepts all that name no back end, so a new default goes
+/// before it. After a crash, the first that finds evidence of its own recovers it.
 pub(super) const DRIVERS: &[&dyn Driver] = &[&DarwinDriver, &DockerDriver, &SystemdDriver, &CgroupDriver, &Subreaper];
 
 const ENGINE_TIMEOUT: Duration = Duration::from_secs(10);

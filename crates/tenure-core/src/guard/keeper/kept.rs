@@ -7,8 +7,8 @@ use tenure_sys::log::LogFailure;
 use tenure_sys::signals::Signals;
 use tenure_sys::{clock, process, procfs};
 
+use super::event_sources::{Source, Sources};
 use super::lease_timer::LeaseTimer;
-use super::sources::{Source, Sources};
 use super::tree::Tree;
 use super::{lease_request, teardown};
 use crate::backend::walk::{self, Member};

@@ -348,7 +348,7 @@ impl<'a> Machine<'a> {
         self.is_last = true;
         let grace = within.unwrap_or(Duration::MAX).min(self.spec.grace);
         // A command that had already ended by itself keeps its result, unless its caller is gone or has interrupted
-        // it. A restart is no ending.
+        // it. A final stop also replaces a pending restart as the cause.
         let overrules = matches!(cause, Cause::Signal(_) | Cause::FrontLost) && self.ending.cause.is_none();
         if overrules || self.ending.cause == Some(Cause::Restart) {
             self.ending.cause = Some(cause);

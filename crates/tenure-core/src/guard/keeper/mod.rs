@@ -5,6 +5,7 @@
 
 mod attempts;
 mod event_loop;
+mod event_sources;
 mod front_link;
 mod helper;
 mod kept;
@@ -22,7 +23,6 @@ pub(super) mod run;
 mod service;
 mod slot;
 mod snapshot;
-mod sources;
 mod spawner;
 pub(super) mod start;
 pub(super) mod teardown;

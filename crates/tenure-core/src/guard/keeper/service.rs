@@ -10,11 +10,11 @@ use tenure_sys::fd::{self, AsFd, Pipe};
 use tenure_sys::log::LogFailure;
 use tenure_sys::spawn::Program;
 
+use super::event_sources::{Source, Sources};
 use super::helper::Helper;
 use super::lease_timer::LeaseTimer;
 use super::readiness::Readiness;
 use super::snapshot::{self, Noted};
-use super::sources::{Source, Sources};
 use super::tree::Tree;
 use crate::backend::os::ProbeRunner;
 use crate::model::error::{Cannot, Error, Result};

@@ -59,7 +59,7 @@ pub(super) struct Asking<'a> {
     pub within: Duration,
     /// A process group that has had the signal already.
     pub asked_group: Option<Pid>,
-    /// If readers of the workload's own pipes may finish, the pipes that are not its own.
+    /// `Some` lets the readers of the workload's own pipes finish. It lists the pipes that came from outside.
     pub foreign_pipes: Option<&'a [u64]>,
 }
 

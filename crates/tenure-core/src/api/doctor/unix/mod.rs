@@ -19,7 +19,7 @@ pub(super) fn checks(caller: &Caller) -> (Backend, Vec<Check>) {
     let (subreaper, cgroup) = (procfs::own_stat(), try_cgroup());
     let backend = match (&subreaper, &cgroup) {
         (Err(_), _) => Backend::Unknown,
-        _ if lineage::IS_NEEDED => Backend::Darwin,
+        _ if lineage::NEEDS_TRACKING => Backend::Darwin,
         (_, Ok(_)) => Backend::Cgroup,
         (_, Err(_)) => Backend::Subreaper,
     };
@@ -56,12 +56,12 @@ pub(super) fn checks(caller: &Caller) -> (Backend, Vec<Check>) {
         ),
     ];
     checks.extend(caps::checks(caller.store().ok()));
-    if lineage::IS_NEEDED {
+    if lineage::NEEDS_TRACKING {
         for check in checks.iter_mut().filter(|check| check.name != "ports") {
             (check.available, check.detail, check.fix) = (false, "not on macOS".into(), None);
         }
     }
-    if lineage::IS_POSSIBLE {
+    if lineage::CAN_TRACK {
         let tracking =
             procfs::own_stat().map(|_| "descendants are tracked, and the record says if one may have been missed");
         checks.insert(0, check("darwin", tracking, "let the sandbox read information about processes"));

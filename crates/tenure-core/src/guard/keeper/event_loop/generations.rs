@@ -4,8 +4,8 @@ use tenure_sys::procfs;
 
 use super::Keeper;
 use crate::guard::keeper::attempts::{self};
+use crate::guard::keeper::event_sources::Source;
 use crate::guard::keeper::machine::{Event, Phase};
-use crate::guard::keeper::sources::Source;
 use crate::model::record::Exit;
 use crate::model::verdict::{Cause, Refusal};
 use crate::net::ready::Finding;

@@ -16,6 +16,7 @@ use tenure_sys::fd::AsFd;
 use tenure_sys::{clock, debug};
 
 use super::attempts::Attempts;
+use super::event_sources::{Source, Sources};
 use super::front_link::FrontLink;
 use super::kept::{self, Kept};
 use super::limits::LimitMonitor;
@@ -24,7 +25,6 @@ use super::port_watcher::PortWatcher;
 use super::record::Recorder;
 use super::service::Service;
 use super::slot::SlotWait;
-use super::sources::{Source, Sources};
 use super::start::{GuardProcess, Started};
 use super::teardown::{Asking, Stopper, TEARDOWN_TICK};
 use super::tree::Tree;
@@ -218,7 +218,7 @@ impl<'a> Keeper<'a> {
             Effect::AskRest { within, not_group } => {
                 self.keep_by_rule();
                 let asked_group = if not_group { self.attempts.group } else { None };
-                // Output is finished only for a command that has ended by itself.
+                // Readers of the command's output may finish only if the command has exited by itself.
                 let foreign_pipes = self.machine.ending().cause.is_none().then_some(&self.foreign_pipes[..]);
                 self.stopper.ask_rest(&mut self.tree, Asking { within, asked_group, foreign_pipes });
             }

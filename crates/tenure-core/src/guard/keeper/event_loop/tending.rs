@@ -1,9 +1,9 @@
 //! The part of the loop that deals with kept programs: their requests, their leases, and the start of their teardowns.
 
 use super::Keeper;
+use crate::guard::keeper::event_sources::Source;
 use crate::guard::keeper::kept::{self};
 use crate::guard::keeper::machine::{Event, Phase};
-use crate::guard::keeper::sources::Source;
 
 impl Keeper<'_> {
     pub(super) fn attend_to_kept_programs(&mut self, woken: &[Source]) {
