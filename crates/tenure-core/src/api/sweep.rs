@@ -8,7 +8,7 @@ use tenure_sys::clock;
 use crate::backend;
 use crate::guard::stop;
 use crate::model::error::{Error, Result};
-use crate::model::names::Id;
+use crate::model::names::{Id, SessionName};
 use crate::model::record::Record;
 use crate::store::Store;
 use crate::store::live::Entry;
@@ -59,6 +59,18 @@ pub(super) fn settle_abandoned(store: &Store, deadline: Option<Duration>) -> Res
 /// Every live workload, oldest first. One that is abandoned and can't be settled is listed, as unknown.
 pub(crate) fn inventory(store: &Store) -> Result<Vec<Entry>> {
     Ok(settle_abandoned(store, Some(clock::awake() + LISTING_TIMEOUT))?.remaining)
+}
+
+/// [`inventory`] for a caller that is about to start a service in `session`. If the `session run` that owns it has lost
+/// its guards, that is settled in full first. Otherwise a later listing would end the session, with the new service.
+pub(crate) fn inventory_before_start(store: &Store, session: &SessionName) -> Result<Vec<Entry>> {
+    let entries = inventory(store)?;
+    for entry in &entries {
+        if !entry.guarded && entry.live.owns_session && store.lineage(session).is_within(&entry.live.record.session) {
+            return Ok(settle_abandoned(store, None)?.remaining);
+        }
+    }
+    Ok(entries)
 }
 
 /// Also clears away files that nothing needs any more.

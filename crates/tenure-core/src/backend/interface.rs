@@ -81,7 +81,7 @@ pub(crate) trait Backend {
         true
     }
 
-    /// The process of this attempt is about to pass its gate. Returns [`News::STARTED`], unless that comes later.
+    /// Comes before the process of this attempt can pass its gate. Returns [`News::STARTED`], unless that comes later.
     fn begin_attempt(&mut self, _attempt: u32) -> News {
         News::STARTED
     }

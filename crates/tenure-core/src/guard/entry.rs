@@ -37,7 +37,7 @@ pub(crate) fn enter_role_if_launched(before_main: BeforeMain) {
 
 /// The name of the variable that is set, and its value in today's form.
 fn find_variable() -> Option<(&'static str, OsString)> {
-    if let Some(value) = std::env::var_os(role::VARIABLE) {
+    if let Some(value) = std::env::var_os(role::VARIABLE).filter(|value| !value.is_empty()) {
         return Some((role::VARIABLE, value));
     }
     for (variable, role) in OLD_VARIABLES {
@@ -58,9 +58,12 @@ fn enter(before_main: BeforeMain, variable: &str, role: Role, argument: &str) ->
     if role == Role::Front {
         handover::check_launcher(argument).cannot("reach the program that launched this workload")?;
     }
-    before_main.leave_threads_behind().cannot("start a keeper")?;
-    // Without this, each descendant that contains Tenure would take itself for the role.
-    process::set_variable(variable, None).cannot("start a keeper")?;
+    // The relay must stay the keeper's own child. Threads do it no harm, and it keeps the variable from its children.
+    if role != Role::ContainerRelay {
+        before_main.leave_threads_behind().cannot("start a keeper")?;
+        // Without this, each descendant that contains Tenure would take itself for the role.
+        process::set_variable(variable, None).cannot("start a keeper")?;
+    }
     startup::prepare();
     match role {
         Role::Front => return Err(launch::become_front(argument)),

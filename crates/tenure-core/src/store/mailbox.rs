@@ -3,10 +3,9 @@
 //! A FIFO needs no socket, and works across PID namespaces and through a fence. Both guards hold
 //! it open until the record is written, so a writer also learns from it when the workload is over.
 
-use std::fs;
-use std::io::{self};
 use std::path::PathBuf;
 use std::time::Duration;
+use std::{fs, io};
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};

@@ -124,6 +124,11 @@ pub fn next_change() -> Option<(Pid, Change)> {
     wait_for(-1, libc::WNOHANG | libc::WUNTRACED | libc::WCONTINUED)
 }
 
+/// Reaps every child that has ended. Unlike [`next_change`], it leaves the report of a stop for [`has_stopped`].
+pub fn reap_all_ended() {
+    while wait_for(-1, libc::WNOHANG).is_some() {}
+}
+
 /// Waits for one child to end, and returns how it did.
 pub fn reap(child: Pid) -> Option<Exit> {
     match wait_for(child, 0)? {

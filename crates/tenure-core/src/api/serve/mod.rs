@@ -74,7 +74,7 @@ pub(super) fn prepare<'a>(caller: &'a Caller, mut plan: Plan) -> Result<Prepared
     };
     let folder = store.service_folder(&plan.session, &name, plan.place.as_ref());
     let lock = folder.lock().cannot(format_args!("start {name}"))?;
-    for live in sweep::inventory(store)?.into_iter().map(|entry| entry.live) {
+    for live in sweep::inventory_before_start(store, &plan.session)?.into_iter().map(|entry| entry.live) {
         let record = &live.record;
         if record.kind != Kind::Service || record.session != plan.session || record.name.as_ref() != Some(&name) {
             continue;

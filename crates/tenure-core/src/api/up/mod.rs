@@ -177,7 +177,7 @@ pub fn down(caller: &Caller, project: &Project) -> Result<Vec<Record>> {
 }
 
 fn live_in_scope(caller: &Caller) -> Result<Vec<Live>> {
-    let all = sweep::inventory(caller.store()?)?.into_iter().map(|entry| entry.live);
+    let all = sweep::inventory_before_start(caller.store()?, caller.scope())?.into_iter().map(|entry| entry.live);
     Ok(all.filter(|live| live.record.session == *caller.scope()).collect())
 }
 

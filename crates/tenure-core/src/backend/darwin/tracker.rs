@@ -7,9 +7,8 @@ use std::time::Duration;
 
 use tenure_sys::fd::{AsFd, BorrowedFd};
 use tenure_sys::lineage::{self, ForkEvents};
-use tenure_sys::procfs::{self};
 use tenure_sys::spawn::{Gated, Parent, Program};
-use tenure_sys::{clock, process};
+use tenure_sys::{clock, process, procfs};
 
 use super::census::{self, Census};
 use super::claims::{self, Parentage};

@@ -20,6 +20,7 @@ use super::removal::REMOVAL_TIMEOUT;
 use crate::model::caps::Limits;
 use crate::model::error::{Cannot, Error, Result};
 use crate::model::names::{SessionName, stable_hash};
+use crate::role;
 
 const PROJECT_LABEL: &str = "com.docker.compose.project";
 /// These keys are dropped, because they would start other containers, or this one again, without the keeper knowing.
@@ -45,7 +46,7 @@ impl<'a> Project<'a> {
     pub fn open(name: &'a str, engine: &'a Engine, folder: &'a Path) -> Result<Self> {
         let works = |program: &[&str]| {
             let mut command = Command::new(program[0]);
-            command.args(&program[1..]).args(["version", "--short"]).stdin(Stdio::null());
+            command.args(&program[1..]).args(["version", "--short"]).stdin(Stdio::null()).env_remove(role::VARIABLE);
             command.output().is_ok_and(|output| output.status.success() && !output.stdout.starts_with(b"1."))
         };
         let program = [&["docker", "compose"][..], &["docker-compose"]].into_iter().find(|program| works(program));
@@ -59,6 +60,7 @@ impl<'a> Project<'a> {
         command
             .args(&self.program[1..])
             .args(["--ansi", "never", "--project-name", self.name])
+            .env_remove(role::VARIABLE)
             .current_dir(self.folder);
         command.env("DOCKER_HOST", format!("unix://{}", self.engine.socket.display())).env_remove("DOCKER_CONTEXT");
         // The project's other containers are the session's other services.

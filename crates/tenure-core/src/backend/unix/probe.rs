@@ -6,7 +6,7 @@
 use std::ffi::OsString;
 use std::fs::File;
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use tenure_sys::environment::Environment;
@@ -42,7 +42,7 @@ impl ProbeRunner {
         let containment = &service.record.containment;
         let mut is_loose = containment.backend == BackendName::Docker;
         // From a login's session, only systemd can put a process into a scope.
-        if cgroup.is_some() && !cgroupfs::own().is_some_and(|own| fd::may_write(&own.join("cgroup.procs"))) {
+        if cgroup.as_deref().is_some_and(|path| !may_move_into(path)) {
             (cgroup, is_loose) = (None, true);
         }
         Self { environment, has_fence: containment.fence, cgroup, is_loose }
@@ -89,12 +89,19 @@ impl ProbeRunner {
     }
 }
 
+/// The kernel lets a process move between two cgroups if it may write to their nearest common ancestor.
+fn may_move_into(cgroup: &Path) -> bool {
+    let Some(own) = cgroupfs::own() else { return false };
+    let common = cgroup.ancestors().find(|ancestor| own.starts_with(ancestor));
+    common.is_some_and(|common| fd::may_write(&common.join("cgroup.procs")))
+}
+
 /// All that is under this process.
 struct Descendants;
 
 impl Targets for Descendants {
     fn are_gone(&mut self) -> bool {
-        while process::next_change().is_some() {}
+        process::reap_all_ended();
         subreaper::is_empty(None)
     }
 

@@ -102,7 +102,7 @@ impl Attempts {
         let waiting = match &mut self.later {
             LaterAttempts::ByKeeper => Waiting::AtGate(self.spawn_here(attempt, tree).map_err(|it| self.explain(it))?),
             LaterAttempts::BySpawner(spawner) if tree.helpers.contains(&spawner.pid) => {
-                Waiting::Released(spawner.spawn(attempt).cannot("start the next attempt")?)
+                Waiting::Released(spawner.spawn(attempt, is_last).cannot("start the next attempt")?)
             }
             LaterAttempts::BySpawner(_) => return Err(was_killed().into()),
             LaterAttempts::InAdvance(spawned) => match spawned.pop() {
@@ -111,10 +111,6 @@ impl Attempts {
             },
         };
         self.hold(waiting, tree);
-        if is_last && matches!(self.later, LaterAttempts::BySpawner(_)) {
-            // The spawner holds the caller's descriptors, and exits once its pipe has closed.
-            self.later = LaterAttempts::ByKeeper;
-        }
         Ok(())
     }
 

@@ -22,9 +22,7 @@ const MAX_LINE: usize = 64 * 1024;
 
 pub(super) struct Readiness {
     pub helper: Helper<Finding>,
-    /// For `--ready log:`, until the line has come.
-    log: Option<LogMatcher>,
-    /// Tells the helper that it has. Closing the pipe would not do, since a forked helper holds this end too.
+    /// Tells the helper that the line of `--ready log:` has come. Closing the pipe would not do, since a forked helper holds this end too.
     line_has_come: Pipe,
 }
 
@@ -36,12 +34,6 @@ impl Readiness {
         probes: ProbeRunner,
         tree: &mut Tree<'_>,
     ) -> io::Result<Self> {
-        let log = match &spec.ready {
-            Ready::Log(pattern) => {
-                Regex::new(pattern).ok().map(|pattern| LogMatcher { pattern, unfinished: Vec::new() })
-            }
-            _ => None,
-        };
         let (logged, line_has_come) = fd::pipe()?;
         let spec = spec.clone();
         let helper = Helper::start(Role::Readiness, tree, move |findings| {
@@ -49,16 +41,11 @@ impl Readiness {
                 wire::send(findings, &finding).log_failure();
             }
         })?;
-        Ok(Self { helper, log, line_has_come })
+        Ok(Self { helper, line_has_come })
     }
 
-    /// Takes the service's output as the keeper reads it. The log file would not do, because that is rotated, and a
-    /// service can print more than it holds between two looks.
-    pub fn take_output(&mut self, output: &[u8]) {
-        if self.log.as_mut().is_some_and(|log| log.matches(output)) {
-            self.log = None;
-            fd::write_to_pipe(&self.line_has_come, b"\n").log_failure();
-        }
+    pub fn report_log_match(&self) {
+        fd::write_to_pipe(&self.line_has_come, b"\n").log_failure();
     }
 
     pub fn source(&self) -> BorrowedFd<'_> {
@@ -66,22 +53,30 @@ impl Readiness {
     }
 }
 
-struct LogMatcher {
+/// Looks for the line of `--ready log:` in the output as the keeper reads it. The log file would not do, because that is
+/// rotated, and a service can print more than it holds between two looks.
+pub(super) struct LogMatcher {
     pattern: Regex,
     /// The last line so far, which may not have its end yet.
     unfinished: Vec<u8>,
+    pub has_matched: bool,
 }
 
 impl LogMatcher {
-    fn matches(&mut self, output: &[u8]) -> bool {
+    /// `None` for any other kind of test.
+    pub fn new(ready: &Ready) -> Option<Self> {
+        let Ready::Log(pattern) = ready else { return None };
+        Some(Self { pattern: Regex::new(pattern).log_failure()?, unfinished: Vec::new(), has_matched: false })
+    }
+
+    pub fn take_output(&mut self, output: &[u8]) {
         self.unfinished.extend_from_slice(output);
         let matches = |line: &str| {
             self.pattern.is_match(line) || (line.contains('\x1b') && self.pattern.is_match(&without_colours(line)))
         };
-        let has_matched = String::from_utf8_lossy(&self.unfinished).lines().any(matches);
+        self.has_matched |= String::from_utf8_lossy(&self.unfinished).lines().any(matches);
         let line_start = memchr::memrchr(b'\n', &self.unfinished).map_or(0, |newline| newline + 1);
         self.unfinished.drain(..line_start.max(self.unfinished.len().saturating_sub(MAX_LINE)));
-        has_matched
     }
 }
 
@@ -91,8 +86,11 @@ mod tests {
 
     #[test]
     fn a_line_is_matched_across_reads_and_through_colours() {
-        let mut log = LogMatcher { pattern: Regex::new("^ready in").unwrap(), unfinished: Vec::new() };
-        assert!(!log.matches(b"not ready in time\n\x1b[1mrea"));
-        assert!(log.matches(b"dy\x1b[0m in 3 ms"));
+        let mut log = LogMatcher::new(&Ready::Log("^ready in".into())).unwrap();
+        log.take_output(b"not ready in time\n\x1b[1mrea");
+        assert!(!log.has_matched);
+        log.take_output(b"dy\x1b[0m in 3 ms");
+        log.take_output(b"\nand more\n");
+        assert!(log.has_matched);
     }
 }

@@ -74,7 +74,7 @@ fn end_helpers(tree: &mut Tree<'_>, signals: &Signals, was_cut_short: bool) {
     for helper in tree.helpers.clone() {
         tree.end_helper(helper);
     }
-    if was_cut_short {
+    if was_cut_short || tree.has_helper_orphans {
         teardown::end_tree(tree, signals, Duration::ZERO);
     }
 }

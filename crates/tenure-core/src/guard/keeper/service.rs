@@ -13,7 +13,7 @@ use tenure_sys::spawn::Program;
 use super::event_sources::{Source, Sources};
 use super::helper::Helper;
 use super::lease_timer::LeaseTimer;
-use super::readiness::Readiness;
+use super::readiness::{LogMatcher, Readiness};
 use super::snapshot::{self, Noted};
 use super::tree::Tree;
 use crate::backend::os::ProbeRunner;
@@ -56,6 +56,9 @@ pub(super) struct Service {
     snapshot: Option<Helper<Noted>>,
     /// From a generation's start until it is ready.
     readiness: Option<Readiness>,
+    /// For `--ready log:`, from before a generation runs. A container can print its line before the keeper has heard
+    /// that it has started.
+    log_matcher: Option<LogMatcher>,
     /// The reply tokens of the callers that wait for it to be ready.
     waiters: Vec<Id>,
 }
@@ -85,6 +88,7 @@ impl Service {
             stdin,
             snapshot: None,
             readiness: None,
+            log_matcher: None,
             waiters: Vec::new(),
         })
     }
@@ -119,10 +123,15 @@ impl Service {
             (live.snapshot, live.build) = (Some(snapshot::of_folder(&self.cwd)), None);
         }
         live.ready = false;
-        live.has_loose_probe =
-            matches!(self.spec.ready, Ready::Command(_)) && ProbeRunner::new(live, environment.clone()).is_loose();
         self.note(&format!("generation {generation} started at {}", Timestamp::now()));
+        self.log_matcher = LogMatcher::new(&self.spec.ready);
         Ok(())
+    }
+
+    /// Whether a generation's probe will run where a sweep would not find it. That is known only after the spawn, which
+    /// may be what gives the service its cgroup.
+    pub fn has_loose_probe(&self, live: &Live) -> bool {
+        matches!(self.spec.ready, Ready::Command(_)) && ProbeRunner::new(live, Environment::default()).is_loose()
     }
 
     /// A build may have replaced the folder since the last generation. But if the whole place has been moved or
@@ -179,6 +188,7 @@ impl Service {
         let probes = ProbeRunner::new(live, environment);
         let started = Readiness::start(&self.spec, self.store.clone(), live.clone(), probes, tree);
         self.readiness = Some(started.cannot("start the readiness test")?);
+        self.report_log_match();
         Ok(())
     }
 
@@ -213,8 +223,17 @@ impl Service {
 
     pub fn copy_output(&mut self) {
         let output = self.log.copy_from(&self.output).unwrap_or_default();
-        if let Some(readiness) = &mut self.readiness {
-            readiness.take_output(&output);
+        if let Some(matcher) = &mut self.log_matcher {
+            matcher.take_output(&output);
+        }
+        self.report_log_match();
+    }
+
+    fn report_log_match(&mut self) {
+        if let Some(readiness) = &self.readiness
+            && self.log_matcher.take_if(|matcher| matcher.has_matched).is_some()
+        {
+            readiness.report_log_match();
         }
     }
 

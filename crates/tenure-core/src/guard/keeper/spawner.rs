@@ -30,7 +30,7 @@ impl Spawner {
         let (results, report) = fd::pipe()?;
         let pid = Role::Spawner.fork(move |_| {
             let mut next_attempt = BufReader::new(next_attempt);
-            while let Ok(attempt) = wire::read::<u32>(&mut next_attempt) {
+            while let Ok((attempt, is_last)) = wire::read::<(u32, bool)>(&mut next_attempt) {
                 program.environment.set(ATTEMPT_VARIABLE, attempt.to_string());
                 let spawned = backend.spawn(program, Parent::OurParent);
                 let result = spawned.as_ref().map(|gated| gated.pid).map_err(io::Error::to_string);
@@ -38,14 +38,19 @@ impl Spawner {
                 if let (Ok(()), Ok(gated)) = (wire::send(&report, &result), spawned) {
                     gated.release();
                 }
+                // No end of file would come, since the fork has a copy of the pipe's other end.
+                if is_last {
+                    return;
+                }
             }
         })?;
         Ok(Self { pid, attempts, results: BufReader::new(results) })
     }
 
     /// Returns the attempt's process, which the spawner releases itself. The spawner must not have been reaped.
-    pub fn spawn(&mut self, attempt: u32) -> io::Result<Pid> {
-        wire::send(&self.attempts, &attempt)?;
+    /// After the last attempt it exits, and so closes the caller's descriptors.
+    pub fn spawn(&mut self, attempt: u32, is_last: bool) -> io::Result<Pid> {
+        wire::send(&self.attempts, &(attempt, is_last))?;
         // A SIGSTOP of the caller's group stops the spawner too.
         while process::signal_child(self.pid, Signal::CONT).is_ok()
             && !fd::is_ready(self.results.get_ref(), TEARDOWN_TICK)

@@ -40,6 +40,8 @@ pub(in crate::guard) struct Tree<'a> {
     pub asked: HashSet<Pid>,
     /// The children that have had their KILL in this attempt.
     pub killed: HashSet<Pid>,
+    /// Whether a helper was ended while it ran something. Those processes are killed, but still have to be reaped.
+    pub has_helper_orphans: bool,
     /// A leftover that was a server.
     pub listening: Option<Listening>,
     /// Processes that outlive the workload, with all that is under them.
@@ -65,6 +67,7 @@ impl<'a> Tree<'a> {
             helpers: Vec::new(),
             asked: HashSet::new(),
             killed: HashSet::new(),
+            has_helper_orphans: false,
             listening: None,
             leases: Vec::new(),
             cleanup: Cleanup::default(),
@@ -169,6 +172,7 @@ impl<'a> Tree<'a> {
         self.helpers.retain(|other| *other != helper);
         let under_it = walk::descend(vec![Member::Child(helper)], &mut |_| false).split_off(1);
         process::end_child(helper);
+        self.has_helper_orphans |= !under_it.is_empty();
         for process in under_it {
             process.signal(&[Signal::KILL]).log_failure();
         }

@@ -130,7 +130,7 @@ fn take_callers(signals: &Signals) -> Vec<Received> {
     let mut received = signals.take();
     if own == 1 {
         // Every orphan in the namespace comes here, the workload's or not.
-        while process::next_change().is_some() {}
+        process::reap_all_ended();
     }
     received
         .retain(|it| it.signal != Signal::CHLD && it.sender != own && !it.by_pipe && !signals::was_ignored(it.signal));

@@ -3,8 +3,7 @@
 use std::io::Read;
 use std::time::Duration;
 
-use tenure_sys::process::{self};
-use tenure_sys::signals;
+use tenure_sys::{process, signals};
 
 use super::Keeper;
 use crate::guard::attachments::KILL;

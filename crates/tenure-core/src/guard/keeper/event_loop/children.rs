@@ -5,9 +5,8 @@ use tenure_sys::process::Change;
 
 use super::Keeper;
 use crate::backend::Wake;
-use crate::guard::keeper::attempts::{self};
-use crate::guard::keeper::kept::{self};
 use crate::guard::keeper::machine::Event;
+use crate::guard::keeper::{attempts, kept};
 use crate::model::process::Pid;
 use crate::model::record::Exit;
 use crate::model::signal::Signal;

@@ -3,7 +3,7 @@
 use tenure_sys::procfs;
 
 use super::Keeper;
-use crate::guard::keeper::attempts::{self};
+use crate::guard::keeper::attempts;
 use crate::guard::keeper::event_sources::Source;
 use crate::guard::keeper::machine::{Event, Phase};
 use crate::model::record::Exit;

@@ -28,7 +28,7 @@ use super::slot::SlotWait;
 use super::start::{GuardProcess, Started};
 use super::teardown::{Asking, Stopper, TEARDOWN_TICK};
 use super::tree::Tree;
-use crate::backend::Wake;
+use crate::backend::{News, Wake};
 use crate::model::verdict::{Cause, Ending, Refusal};
 
 pub(super) struct Keeper<'a> {
@@ -47,6 +47,8 @@ pub(super) struct Keeper<'a> {
     slot: Option<SlotWait>,
     limits: Option<LimitMonitor>,
     foreign_pipes: Vec<u64>,
+    /// What the back end has said of the attempt that is starting. It takes effect when that passes its gate.
+    news_at_release: News,
     refusal: Option<Refusal>,
     /// The task has its record, and only kept programs are left.
     is_tending: bool,
@@ -75,6 +77,7 @@ impl<'a> Keeper<'a> {
             service: started.service,
             slot: SlotWait::new(spec),
             foreign_pipes: started.foreign_pipes,
+            news_at_release: News::NONE,
             refusal: None,
             is_tending: false,
             tree,

@@ -1,11 +1,11 @@
 //! The part of the loop that deals with starting an attempt: the wait for a slot, the spawn, and the release at the gate.
 
-use tenure_sys::fd::{self};
+use tenure_sys::fd;
 
 use super::Keeper;
 use crate::backend::News;
 use crate::guard::keeper::machine::{Event, Phase};
-use crate::guard::keeper::port_watcher::{self};
+use crate::guard::keeper::port_watcher;
 use crate::guard::keeper::teardown::Stopper;
 use crate::model::verdict::Cause;
 
@@ -38,6 +38,8 @@ impl Keeper<'_> {
         {
             return self.refuse(error.into());
         }
+        // A spawner releases the attempt by itself, so the back end must hear of it first.
+        self.news_at_release = self.tree.backend.begin_attempt(self.machine.attempt());
         match self.attempts.spawn_next(self.machine.attempt(), !self.machine.may_continue(), &mut self.tree) {
             Ok(()) => self.prepare(),
             // Where no fork comes first, the spawn itself finds the program to be missing.
@@ -61,14 +63,16 @@ impl Keeper<'_> {
         if self.machine.phase() != Phase::Starting {
             return;
         }
+        let live = &mut self.recorder.state.live;
+        live.has_loose_probe = self.service.as_ref().is_some_and(|service| service.has_loose_probe(live));
         if let Err(error) = self.attempts.record_start(&mut self.tree, &mut self.recorder.state) {
             return self.refuse(error.into());
         }
         let is_first = self.machine.attempt() == 1;
         if is_first {
             self.front.await_witness();
+            self.news_at_release = self.tree.backend.begin_attempt(1);
         }
-        let news = self.tree.backend.begin_attempt(self.machine.attempt());
         self.attempts.release();
         if is_first {
             fd::close_inherited();
@@ -78,7 +82,7 @@ impl Keeper<'_> {
             self.recorder.report_once();
         }
         self.feed(Event::Released);
-        self.on_news(news);
+        self.on_news(self.news_at_release);
     }
 
     pub(super) fn on_news(&mut self, news: News) {

@@ -2,7 +2,7 @@
 
 use super::Keeper;
 use crate::guard::keeper::event_sources::Source;
-use crate::guard::keeper::kept::{self};
+use crate::guard::keeper::kept;
 use crate::guard::keeper::machine::{Event, Phase};
 
 impl Keeper<'_> {

@@ -11,6 +11,7 @@ pub fn register(suite: &mut Suite) {
         a_service_does_not_live_on_through_its_probe,
         a_listener_of_the_probe_is_not_the_services,
         no_record_says_clean_while_a_probe_lives,
+        a_probe_that_outlasts_its_service_is_no_survivor,
     ];
     suite.add(contained.on(&[Backend::SUBREAPER, Backend::CGROUP]));
     suite.add(tests![a_try_gets_a_third_of_a_short_ready_timeout, a_try_is_limited_without_a_ready_timeout]);
@@ -107,4 +108,11 @@ fn a_probe_runs_inside_the_fence(world: &World) {
         assert_eq!(world.read("status"), status, "the status of `kill` with {flag:?}");
         world.run("tenure stop web").exits(0);
     }
+}
+
+fn a_probe_that_outlasts_its_service_is_no_survivor(world: &World) {
+    sys::make_fifo(&world.path("quit"));
+    serve(world, ": >quit; fixture idle; true", "-- timeout $FOREVER cat quit").run().exits(1);
+    assert_includes(&world.show("web"), json!({"cleanup": {"state": "clean"}}));
+    world.assert_all_settled();
 }

@@ -3,13 +3,17 @@
 use crate::support::*;
 
 pub fn register(suite: &mut Suite) {
-    let tests = tests![port_does_not_wait_for_a_lost_session, ps_does_not_wait_for_a_lost_session];
+    let tests = tests![
+        port_does_not_wait_for_a_lost_session,
+        ps_does_not_wait_for_a_lost_session,
+        a_new_service_is_not_ended_with_a_lost_session
+    ];
     suite.add(tests.on(&[Backend::SUBREAPER, Backend::CGROUP]));
 }
 
-/// Kills both guards of a `session run` whose service ignores TERM for longer than the test waits.
-fn lose_a_session(world: &World) -> Served {
-    let serve = "tenure serve web --grace $FOREVER -- fixture with ignore=TERM -- fixture listener";
+/// Kills both guards of a `session run` whose service ignores TERM.
+fn lose_a_session(world: &World, grace: &str) -> Served {
+    let serve = format!("tenure serve web --grace {grace} -- fixture with ignore=TERM -- fixture listener");
     let session = world.command("tenure session run --session lost --name agent --grace $FOREVER --");
     let mut agent = session.sh(format!("{serve} && exec fixture idle")).start();
     let keeper = agent.ready().parent();
@@ -28,7 +32,7 @@ fn assert_it_is_settled_later(world: &World, web: &Served) {
 }
 
 fn port_does_not_wait_for_a_lost_session(world: &World) {
-    let web = lose_a_session(world);
+    let web = lose_a_session(world, "$FOREVER");
     // The first call finds the loss, and the second finds a teardown that has begun.
     for _ in 0..2 {
         let port = world.run(format!("tenure port {} --session other --json", spare_port())).exits(0).json();
@@ -38,8 +42,18 @@ fn port_does_not_wait_for_a_lost_session(world: &World) {
 }
 
 fn ps_does_not_wait_for_a_lost_session(world: &World) {
-    let web = lose_a_session(world);
+    let web = lose_a_session(world, "$FOREVER");
     world.run("tenure ps").exits(0);
     world.run("tenure ps --all").exits(0);
     assert_it_is_settled_later(world, &web);
+}
+
+/// The old service takes longer to stop than a listing waits.
+fn a_new_service_is_not_ended_with_a_lost_session(world: &World) {
+    let old = lose_a_session(world, "1s");
+    let new = world.serve("api --session lost -- fixture listener");
+    old.server.wait_until_gone();
+    world.run("tenure ps --all").exits(0);
+    new.assert_untouched();
+    world.run("tenure stop api --session lost").exits(0);
 }
