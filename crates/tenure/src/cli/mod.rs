@@ -231,6 +231,11 @@ mod tests {
         super::command().debug_assert();
     }
 
+    /// The verb with its arguments, which include the global ones. The whole would also list the declared verbs.
+    fn meaning(parsed: Result<clap::ArgMatches, clap::Error>) -> Result<Option<(String, clap::ArgMatches)>, String> {
+        parsed.map(|mut matches| matches.remove_subcommand()).map_err(|error| error.to_string())
+    }
+
     #[test]
     fn a_line_means_the_same_with_one_verb_declared_as_with_all() {
         let endings = ["", "--help", "--jsno", "--json", "web", "--session s web", "--name n -- true", "run -- true"];
@@ -239,8 +244,8 @@ mod tests {
             for ending in endings {
                 let line = format!("tenure {first} {ending}");
                 let words: Vec<_> = line.split_whitespace().map(std::ffi::OsString::from).collect();
-                let expected = super::command().try_get_matches_from(&words).map_err(|error| error.to_string());
-                assert_eq!(super::parse(&words).map_err(|error| error.to_string()), expected, "{line}");
+                let expected = meaning(super::command().try_get_matches_from(&words));
+                assert_eq!(meaning(super::parse(&words)), expected, "{line}");
                 accepted += usize::from(expected.is_ok());
             }
         }

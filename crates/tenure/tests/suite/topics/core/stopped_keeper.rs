@@ -13,6 +13,7 @@ pub fn register(suite: &mut Suite) {
         session_end_returns,
         port_returns,
     ]);
+    suite.add(tests![a_timeout_fires_under_pid_1].needs(Need::Namespaces));
 }
 
 /// It does not wait to see the keeper stopped, since Tenure may continue it at once.
@@ -27,6 +28,13 @@ fn a_timeout_fires(world: &World) {
     world.run_into_timeout(|timeout| world.command(format!("tenure run --timeout {timeout} --")).sh(script)).exits(124);
     world.assert_all_settled();
     assert_includes(&world.last_record(), json!({"outcome": "timed_out", "cleanup": {"state": "clean"}}));
+}
+
+/// PID 1 reaps every orphan, and must not take the report of the keeper's stop along with those.
+fn a_timeout_fires_under_pid_1(world: &World) {
+    let run = |timeout| world.command(format!("fixture with pid-namespace -- tenure run --timeout {timeout} --"));
+    world.run_into_timeout(|timeout| run(timeout).sh("kill -STOP $PPID; exec fixture idle")).exits(124);
+    world.assert_nothing_left();
 }
 
 /// No `tenure` command runs between the signal and the end of the server.
