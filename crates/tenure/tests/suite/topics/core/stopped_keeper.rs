@@ -32,8 +32,9 @@ fn a_timeout_fires(world: &World) {
 
 /// PID 1 reaps every orphan, and must not take the report of the keeper's stop along with those.
 fn a_timeout_fires_under_pid_1(world: &World) {
-    let run = |timeout| world.command(format!("fixture with pid-namespace -- tenure run --timeout {timeout} --"));
-    world.run_into_timeout(|timeout| run(timeout).sh("kill -STOP $PPID; exec fixture idle")).exits(124);
+    let script = "kill -STOP $PPID; exec fixture idle";
+    let run = "fixture with pid-namespace -- tenure run --timeout";
+    world.run_into_timeout(|timeout| world.command(format!("{run} {timeout} --")).sh(script)).exits(124);
     world.assert_nothing_left();
 }
 
