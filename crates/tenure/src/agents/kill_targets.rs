@@ -297,6 +297,9 @@ mod tests {
             assert!(of_line(&chain(1024)).len() <= 1);
             assert_targets(&[], &[&chain(60_000)]);
         }
+        let group = |lines| format!("pkill node\n{{ {}{} }}", "a;".repeat(1000), "a\n".repeat(lines));
+        assert_targets(&[matching("node", false)], &[&group(2000)]);
+        assert_targets(&[], &[&group(100_000)]);
     }
 
     proptest! {

@@ -21,6 +21,8 @@ const MAX_COMMANDS: usize = 1024;
 const MAX_NESTING: usize = 4;
 /// The limit on `;`, `&` and `|`, and on the operators of any arithmetic. Each may add a level to the tree.
 const MAX_OPERATORS: usize = 1024;
+/// The limit on line breaks. Inside a group, a loop or a substitution, each of those adds a level too.
+const MAX_LINE_BREAKS: usize = 2048;
 /// The limit on all the text that variables add. Each assignment or loop can multiply it.
 const MAX_EXPANSION: usize = 1 << 20;
 
@@ -115,6 +117,7 @@ fn is_within_limits(line: &str) -> bool {
     let operators = line.bytes().filter(|byte| chaining.contains(byte)).count();
     line.len() <= MAX_LINE
         && operators <= MAX_OPERATORS
+        && line.matches('\n').count() <= MAX_LINE_BREAKS
         && !brackets_nest_deeper_than(line, MAX_BRACKETS)
         && keywords.nth(MAX_KEYWORDS).is_none()
 }
