@@ -72,7 +72,9 @@ impl Meter {
     fn total<'a>(&self, samples: impl IntoIterator<Item = &'a Sample>) -> Load {
         let mut load = Load::default();
         for sample in samples {
-            load.cpu = self.rates.get(&sample.pid).map(|rate| rate + load.cpu.unwrap_or(0.0));
+            if let Some(rate) = self.rates.get(&sample.pid) {
+                load.cpu = Some(load.cpu.unwrap_or(0.0) + rate);
+            }
             load.memory += sample.resident_bytes;
             load.ports.extend(&sample.ports);
         }
