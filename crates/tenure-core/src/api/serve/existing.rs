@@ -1,5 +1,7 @@
 //! What `serve` does when the name is live already, and what it checks before it gives out a URL.
 
+use tenure_sys::log::LogFailure;
+
 use super::{Prepared, Served, prepare};
 use crate::api::caller::Caller;
 use crate::api::fresh::{Assessor, Refresh, Refreshed};
@@ -103,7 +105,12 @@ pub fn check(caller: &Caller, mut served: Served) -> Result<Served> {
 
 /// Updates the record with the service's current address, and fails if it no longer listens. `None` if it is not up.
 pub(in crate::api) fn check_address(caller: &Caller, served: &mut Served, is_new: bool) -> Result<Option<Live>> {
-    let entry = if served.is_up() { caller.store()?.entry(&served.record.id)? } else { None };
+    if !served.is_up() {
+        return Ok(None);
+    }
+    let entry = caller.store()?.entry(&served.record.id);
+    // A new service is read only for warnings. An error here would report a failed start, and leave the service running.
+    let entry = if served.existed { entry? } else { entry.log_failure().flatten() };
     let Some(live) = entry.map(|entry| entry.live) else { return Ok(None) };
     // The record of a start that has only just returned has the address that the keeper saw.
     if served.existed {
