@@ -2,6 +2,7 @@
 
 use super::call::Call;
 use super::run::{self, Run};
+use super::stash::Stash;
 use super::subject::{self, Inputs, PlaceFinder, Subject};
 use super::{Grade, folders, look_ups, not_found, spellings, summary};
 use crate::model::names::Id;
@@ -167,7 +168,10 @@ pub(super) fn runs(record: &Record, workloads: &[&Record], find_place: PlaceFind
     }
     // In `sed -i … && pytest` the failure is counted for the test alone, since nobody repeats an edit.
     if runs.iter().any(|run| run.is_test && run.grade == Grade::Fail) {
-        runs.retain(|run| !run.is_chore);
+        runs.retain(|run| !run.is_chore || run.stash.is_some());
+        for run in runs.iter_mut().filter(|run| run.is_chore) {
+            (run.counts, run.subject) = (false, None);
+        }
     }
     runs
 }
@@ -200,6 +204,11 @@ pub(super) fn runs_alone(record: &Record, workloads: &[&Record]) -> Vec<Run> {
 fn of_step(record: &Record, step: &Step, grade: Grade, is_alone: bool) -> Option<Run> {
     let (words, _) = spellings::canonical(&step.words, &step.folder);
     let kind = look_ups::classify(&words);
+    let stash = Stash::of(&words);
+    if stash.is_some() && grade == Grade::Unknown {
+        // A chore with a masked status does not count, but this one bears on the runs around it.
+        return Some(Run { stash, counts: false, is_test: false, ..Run::new(record, None, Grade::Pass) });
+    }
     // Among other commands, these only pass on a failure.
     let is_flow = matches!(words[..], ["exit" | "false", ..]) && !is_alone;
     if is_flow || kind == Some(look_ups::Kind::LookUp) || (kind.is_some() && grade == Grade::Unknown) {
@@ -209,6 +218,7 @@ fn of_step(record: &Record, step: &Step, grade: Grade, is_alone: bool) -> Option
     Some(Run {
         is_test,
         is_chore: kind.is_some(),
+        stash,
         is_notable: is_test,
         is_the_clients: true,
         ..Run::of_step(record, step, grade)

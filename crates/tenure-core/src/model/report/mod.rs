@@ -12,6 +12,7 @@ mod related;
 mod run;
 mod spellings;
 mod standing;
+mod stash;
 mod subject;
 pub mod summary;
 mod table;
@@ -137,6 +138,7 @@ fn runs_by_start(live: &[Record], ended: &[Record], find_place: PlaceFinder<'_>)
     }
     // The sort is stable, so of two that started in one millisecond the later to end comes first.
     runs.sort_by_key(|(_, run)| std::cmp::Reverse(run.started));
+    stash::doubt_passes(&mut runs, ended, find_place);
     runs
 }
 

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::stash::Stash;
 use super::subject::{Inputs, PlaceFinder, Subject};
 use super::{Grade, folders, related, spellings};
 use crate::model::names::{Name, SessionName};
@@ -20,6 +21,7 @@ pub(super) struct Run {
     /// It is a test or a build, or Tenure was to run it.
     pub is_test: bool,
     pub is_chore: bool,
+    pub stash: Option<Stash>,
     /// A client ran it without Tenure.
     pub is_the_clients: bool,
     pub started: Timestamp,
@@ -54,6 +56,7 @@ impl Run {
             runner: None,
             is_test: true,
             is_chore: false,
+            stash: None,
             is_the_clients: false,
             started: record.started,
             grade,

@@ -1,6 +1,33 @@
 //! Which later runs make up for an earlier one, or only keep the agent from being held back.
 
 use super::*;
+
+#[test]
+fn a_pass_while_changes_are_stashed_replaces_nothing() {
+    let (fails, passes) = (("npm test", 1), ("npm test", 0));
+    for stashed in [
+        &[("git stash && npm test && git stash pop", 0)][..],
+        &[("git stash -u; npm test", 0), ("git stash pop", 0)],
+        &[("git stash push -m x", 0), passes, ("git stash apply | tail", 0)],
+    ] {
+        assert_eq!(after(&[&[fails], stashed].concat()), Fail, "{stashed:?}");
+        assert!(holds_back(&[&[fails], stashed].concat()), "{stashed:?}");
+        assert_eq!(after(stashed), Grade::Unknown, "{stashed:?}");
+        assert_eq!(after(&[&[fails], stashed, &[passes]].concat()), Pass, "{stashed:?}");
+    }
+    // These passes are of what is on disk in the end.
+    assert_eq!(after(&[fails, ("git stash", 0), passes]), Pass);
+    assert_eq!(after(&[fails, passes, ("git stash && npm ci && git stash pop", 0)]), Pass);
+}
+
+#[test]
+fn a_stash_bears_on_what_tenure_ran_in_its_own_worktree() {
+    let around = |folder: &str| {
+        let git = |line| Record { cwd: Some(folder.into()), ..reported(line, 0) };
+        verdict(&[], &[git("git stash pop"), workload("npm test", 0), git("git stash"), workload("npm test", 1)])
+    };
+    assert_eq!([around("/p/web"), around("/other")], [Fail, Pass]);
+}
 use crate::model::attribution::{Acceptance, Attribution};
 
 /// A `tenure with` of the given services.
