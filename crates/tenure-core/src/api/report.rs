@@ -81,6 +81,10 @@ fn not_serving(entry: &Entry) -> Option<String> {
         Some(format!("service {title} is not ready: it is starting, restarting or ending"))
     } else if record.lease.as_ref()?.health == Some(Health::NotListening) {
         Some(format!("service {title} is running but not listening; see `tenure logs {title}`"))
+    } else if let Some(exit) = entry.live.failed_command
+        && record.lease.as_ref()?.url.is_none()
+    {
+        Some(format!("the command of service {title} has failed ({exit}); see `tenure logs {title}`"))
     } else {
         None
     }

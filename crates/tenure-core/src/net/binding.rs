@@ -196,6 +196,8 @@ impl Binding {
         if self.address().is_none() && check_lease(store, &self.id, &self.marker).is_none() {
             let objection = self.ask_keeper(store);
             self.object(objection);
+            // The keeper has answered, so it has saved any exit that came before the question.
+            self.object(check_command(store, &self.id));
         }
         // The lease is read after the sockets. Its objection is listed first, because it explains best why they
         // changed.
@@ -263,6 +265,20 @@ pub(crate) fn check_lease(store: &Store, service: &Id, marker: &str) -> Option<O
         _ if !live.ready => Some(Objection::rejected("it has ended, or is being stopped")),
         _ => None,
     }
+}
+
+/// A service lives while any of its processes does. If its command has failed, only a listener shows that what is left
+/// still does the work.
+fn check_command(store: &Store, service: &Id) -> Option<Objection> {
+    let live = match store.entry(service) {
+        Ok(entry) => entry?.live,
+        Err(error) => return Some(Objection::unknown(error)),
+    };
+    let exit = live.failed_command?;
+    if presence::of(store, &live).address().is_some() {
+        return None;
+    }
+    Some(Objection::rejected(format_args!("its command has failed ({exit}), and only what it started is left")))
 }
 
 /// A stranger at any address of the port counts, since a client that says `localhost` may reach it.

@@ -18,7 +18,7 @@ use crate::model::error::{Error, Result};
 use crate::model::names::{Id, SessionName};
 use crate::model::origin::{Origin, Snapshot};
 use crate::model::process::{Identity, Pid, Realm};
-use crate::model::record::{Outcome, Record};
+use crate::model::record::{Exit, Outcome, Record};
 use crate::model::shorten;
 use crate::model::spec::DEFAULT_GRACE;
 use crate::model::time::{MAX_DURATION, Timestamp};
@@ -62,6 +62,9 @@ pub(crate) struct Live {
     /// A `cmd:` probe may be running outside the back end, where nothing would find it once both guards are dead.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_loose_probe: bool,
+    /// How the command of a service's current generation has failed. Processes that it started may live on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub failed_command: Option<Exit>,
     pub grace: Duration,
     pub command_digest: u64,
     /// What a service's current generation was started from.
@@ -149,6 +152,7 @@ impl Live {
             kept_from: None,
             ready: false,
             has_loose_probe: false,
+            failed_command: None,
             grace: DEFAULT_GRACE,
             command_digest: 0,
             build: None,

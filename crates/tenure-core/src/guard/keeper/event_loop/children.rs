@@ -61,6 +61,9 @@ impl Keeper<'_> {
             }
         };
         attempts::record_exit(&mut self.recorder.state.live, exit);
+        if self.service.is_some() && self.machine.is_running() && !self.tree.plan.spec.accepts(exit) {
+            self.recorder.state.live.failed_command = Some(exit);
+        }
         self.process.signals.await_cause(exit);
         self.catch_up_with_signals(!self.machine.may_continue());
         // The command may have exited since this turn began, and a kill for memory must be known before its exit is.

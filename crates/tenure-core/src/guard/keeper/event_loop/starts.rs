@@ -64,6 +64,7 @@ impl Keeper<'_> {
             return;
         }
         let live = &mut self.recorder.state.live;
+        live.failed_command = None;
         live.has_loose_probe = self.service.as_ref().is_some_and(|service| service.has_loose_probe(live));
         if let Err(error) = self.attempts.record_start(&mut self.tree, &mut self.recorder.state) {
             return self.refuse(error.into());

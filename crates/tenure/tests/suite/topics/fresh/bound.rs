@@ -14,6 +14,7 @@ pub fn register(suite: &mut Suite) {
         the_offered_port_wins_once_it_listens,
         serve_says_when_the_offered_port_was_ignored,
         a_worker_is_bound_by_its_generation,
+        a_worker_that_has_crashed_does_not_live_on_through_its_child,
         a_server_that_is_not_listening_is_no_worker,
         a_server_that_could_not_have_its_port_is_no_worker,
         a_stranger_on_the_port_of_what_it_needs_refuses_the_run,
@@ -122,6 +123,23 @@ fn a_worker_is_bound_by_its_generation(world: &World) {
     // With somebody on its port, it may be a server that could not bind.
     let _stranger = TcpListener::bind(("127.0.0.1", port)).unwrap();
     shell.run("tenure with jobs -- echo ran").exits(1).prints("");
+}
+
+fn a_worker_that_has_crashed_does_not_live_on_through_its_child(world: &World) {
+    let shell = Shell::in_folder(world, "one");
+    let file = r#"
+        services.jobs = { command = "echo $$ > pid; fixture idle & cat crash; exit 3", ready = "log:ready" }
+        services.web = { command = "exec fixture app", needs = "jobs" }"#;
+    shell.write("tenure.toml", file);
+    shell.write("crash.sh", "echo > crash; while kill -0 $(cat pid) 2>/dev/null; do :; done");
+    shell.run("mkfifo crash && tenure up").exits(0);
+    shell.test("").exits(0);
+    shell.run("tenure with web -- sh crash.sh").exits(1).mentions("its command has failed (exit 3)");
+    shell.run("tenure with jobs -- true").exits(1).mentions("its command has failed (exit 3)");
+    let report = shell.run("tenure report --name jobs").exits(2).stdout.clone();
+    assert!(report.contains("the command of service jobs has failed"), "{report}");
+    shell.run("tenure restart jobs").exits(0);
+    shell.test("").exits(0);
 }
 
 fn a_server_that_is_not_listening_is_no_worker(world: &World) {
