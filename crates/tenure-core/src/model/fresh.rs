@@ -155,6 +155,16 @@ impl Findings {
         self.doubts.push(Doubt::Ordinary);
     }
 
+    /// For a service that has just started. It has probably written the files that are new since its steps ran, so no
+    /// warning names those. It is still not known to be fresh.
+    pub fn excuse_new_files_since_steps(&mut self) {
+        for doubt in &mut self.doubts {
+            if matches!(doubt, Doubt::Step(_, files) if files.are_all_new) {
+                *doubt = Doubt::Ordinary;
+            }
+        }
+    }
+
     /// What has changed, in words. `None` if nothing has.
     pub fn describe_changes(&self) -> Option<String> {
         let changes: Vec<String> = self.changes.iter().map(Change::to_string).collect();

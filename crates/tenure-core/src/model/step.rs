@@ -46,22 +46,13 @@ pub(crate) fn is_due(facts: Facts) -> bool {
     !(facts.success_stands && facts.has_services)
 }
 
-/// When a step was first run with the inputs that it last had.
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Rerun {
-    pub since: SystemTime,
-    /// When its sources were last written before that, if they were the reason for it.
-    pub due_from: Option<SystemTime>,
-}
-
-/// Whether a service that needs the step, and whose generation began at `started`, may run what the step made earlier.
-pub(crate) fn outdates(rerun: Rerun, started: SystemTime, service: &Tracked) -> bool {
-    if rerun.since <= started || service.reloads {
-        return false;
-    }
-    // A new migration is no reason to restart a service that has said what it is made from. But if the edit came
-    // before its start, it may have taken the edited sources for its own while it ran the old build.
-    service.sources.is_none() || rerun.due_from.is_none_or(|edited| edited <= started)
+/// Whether a service that needs a step may still run what the step made earlier. The service's generation began at
+/// `started`, and the step was first run with its latest inputs at `rerun`.
+///
+/// Nothing tells a build from a migration, so both count, unless the service has said that no file matters to it.
+pub(crate) fn outdates(rerun: SystemTime, started: SystemTime, service: &Tracked) -> bool {
+    let needs_no_file = service.sources.as_ref().is_some_and(Vec::is_empty);
+    rerun > started && !service.reloads && !needs_no_file
 }
 
 #[cfg(test)]
@@ -90,14 +81,14 @@ mod tests {
     }
 
     #[test]
-    fn a_rerun_outdates_a_service_with_sources_only_if_that_started_while_the_step_was_due() {
+    fn a_rerun_outdates_an_older_service_unless_it_reloads_or_needs_no_file() {
         let at = |seconds| SystemTime::UNIX_EPOCH + std::time::Duration::from_secs(seconds);
-        let rerun = Rerun { since: at(20), due_from: Some(at(10)) };
-        let (neither, declared) = (Tracked::default(), Tracked { sources: Some(Vec::new()), ..Tracked::default() });
-        assert_eq!([5, 15, 25].map(|started| outdates(rerun, at(started), &neither)), [true, true, false]);
-        assert_eq!([5, 15, 25].map(|started| outdates(rerun, at(started), &declared)), [false, true, false]);
-        assert!(outdates(Rerun { due_from: None, ..rerun }, at(5), &declared));
-        assert!(!outdates(rerun, at(15), &Tracked { reloads: true, ..neither }));
+        let with_sources = |globs| Tracked { sources: Some(globs), ..Tracked::default() };
+        for service in [Tracked::default(), with_sources(vec!["app.py".into()])] {
+            assert_eq!([15, 20, 25].map(|started| outdates(at(20), at(started), &service)), [true, false, false]);
+        }
+        assert!(!outdates(at(20), at(15), &with_sources(Vec::new())));
+        assert!(!outdates(at(20), at(15), &Tracked { reloads: true, ..Tracked::default() }));
     }
 
     #[test]

@@ -33,8 +33,6 @@ const MAX_BYTES: u64 = 4 << 30;
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Scan {
     pub digest: Digest,
-    /// When the latest of them was written.
-    pub written: Option<SystemTime>,
     /// Why a change may have been missed.
     #[serde(skip)]
     pub doubt: Option<String>,
@@ -134,8 +132,7 @@ pub(crate) fn scan(store: &Store, service: &ServiceFolder, root: &Path, globs: &
     let is_settled =
         unreadable.is_none() && listing.batches.iter().flat_map(Batch::all_stamps).all(|it| it.is_settled(began));
     let layout = if is_settled { layout_of(root, &listing) } else { None };
-    let written = listing.batches.iter().flat_map(Batch::file_stamps).map(|stamp| stamp.changed).max();
-    let scan = Scan { digest, written, doubt: listing.doubt.or(unreadable), previous };
+    let scan = Scan { digest, doubt: listing.doubt.or(unreadable), previous };
     let summary = Summary { request, signature: is_settled.then_some(signature), scan };
     if let [Ok(first), Ok(second), Ok(third)] =
         [serde_json::to_vec(&summary), serde_json::to_vec(&layout), serde_json::to_vec(&digests)]

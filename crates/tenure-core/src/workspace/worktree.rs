@@ -73,6 +73,15 @@ impl Worktree {
         tracked
     }
 
+    /// Adds to `other` what [`Self::tracked_part`] leaves out of `state`.
+    pub fn copy_untracked_part(&self, state: &State, other: &mut State) {
+        for path in self.status.untracked.iter().chain(&self.status.env_files) {
+            if let Some((name, digest)) = state.uncommitted.get_key_value(&content::name(path)) {
+                other.uncommitted.insert(name.clone(), digest.clone());
+            }
+        }
+    }
+
     /// The files that differ between `before` and `now`, which is this worktree's own state.
     pub fn changes(&self, before: &State, now: &State) -> Result<Files, String> {
         let mut changed = BTreeSet::new();

@@ -210,7 +210,10 @@ impl<'a> Assessor<'a> {
     pub fn warn(&mut self, services: &[(Live, bool)]) {
         let mut all = Vec::new();
         for (service, is_new) in services {
-            let assessment = if *is_new { self.assess_declared(service) } else { self.assess(service) };
+            let mut assessment = if *is_new { self.assess_declared(service) } else { self.assess(service) };
+            if *is_new {
+                assessment.findings.excuse_new_files_since_steps();
+            }
             if let Some(name) = &service.record.name {
                 all.push((name.clone(), assessment.findings));
             }

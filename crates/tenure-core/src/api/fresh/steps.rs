@@ -7,7 +7,7 @@ use crate::api::config::{Definition, Project};
 use crate::api::up::step_status::{Inputs, LastSuccess};
 use crate::model::fresh::{Change, Doubt, Files, Findings};
 use crate::model::record::Record;
-use crate::model::step::{self, Rerun};
+use crate::model::step;
 use crate::store::services::Note;
 use crate::workspace::place;
 use crate::workspace::worktree::State;
@@ -28,8 +28,7 @@ impl Assessor<'_> {
                 Some(None) => findings.doubts.push(doubt("did not succeed the last time")),
                 Some(Some((then, _))) if !then.has_definition(step) => findings.doubts.push(doubt("has changed")),
                 Some(Some((then, _))) => {
-                    let rerun = Rerun { since: then.since.into(), due_from: then.due_from };
-                    if step::outdates(rerun, generation.started.into(), &findings.tracked) {
+                    if step::outdates(then.since.into(), generation.started.into(), &findings.tracked) {
                         findings.changes.push(Change::Step(step.name.clone()));
                     }
                     if let Some(files) = self.changes_since_step(project, &then) {
@@ -51,17 +50,27 @@ impl Assessor<'_> {
         latest
     }
 
-    /// The files that git tracks, which stand in for the sources of a step that declares none. `None` outside git.
+    /// The files that git tracks. With [`Self::add_untracked_files`] they stand in for the sources of a step that
+    /// declares none. `None` outside git.
     pub fn tracked_files(&mut self, project: &Project) -> Option<State> {
         let (worktree, now) = self.worktree(place::worktree_around(project.folder())?).as_ref().ok()?;
         Some(worktree.tracked_part(now))
     }
 
-    /// The tracked files that have changed since a step with no `sources` was run, if any have.
+    /// This comes after the step's run, so that what the step has written is not taken for an edit. If git gives no
+    /// answer, each untracked file counts as a change later.
+    pub fn add_untracked_files(&mut self, project: &Project, noted: &mut State) {
+        let Some(root) = place::worktree_around(project.folder()) else { return };
+        if let Ok((worktree, now)) = self.worktree(root) {
+            worktree.copy_untracked_part(now, noted);
+        }
+    }
+
+    /// The files that have changed since a step with no `sources` was run, if any have.
     pub fn changes_since_step(&mut self, project: &Project, then: &Inputs) -> Option<Files> {
         let before = then.worktree.as_ref()?;
         let changes = match self.worktree(place::worktree_around(project.folder())?) {
-            Ok((worktree, now)) => worktree.changes(before, &worktree.tracked_part(now)).ok(),
+            Ok((worktree, now)) => worktree.changes(before, now).ok(),
             Err(_) => None,
         };
         match changes {

@@ -31,15 +31,13 @@ use crate::workspace::worktree::State;
 pub(in crate::api) struct Inputs {
     config: Config,
     sources: Option<Digest>,
-    /// The tracked files of its worktree, if it has no `sources`.
+    /// Its worktree, if it has no `sources`. The untracked files are as the run has left them.
     pub worktree: Option<State>,
     /// The birth time of the project's folder. A worktree that is made again at the same path may get the same inode,
     /// but not the same birth time.
     born: Option<SystemTime>,
     /// When it was first run with these inputs.
     pub since: Timestamp,
-    /// When its sources had last been written by then. `None` if they were not the reason for that run.
-    pub due_from: Option<SystemTime>,
 }
 
 impl Inputs {
@@ -98,17 +96,14 @@ pub(in crate::api) fn of(
         born: project.folder().metadata().and_then(|found| found.created()).ok(),
         worktree: None,
         since: Timestamp::now(),
-        due_from: None,
     };
     let (mut change, mut is_behind, mut is_in_doubt) = (None, false, step.tracked.sources.is_some());
     let record = match folder.read::<LastSuccess>(Note::Step) {
         Some(Some((then, record))) if then.born == inputs.born => {
             change = compare(&then, step, scan.as_ref());
             is_behind = assessor.changes_since_step(project, &then).is_some();
-            match &change {
-                None if !is_behind => (inputs.since, inputs.due_from) = (then.since, then.due_from),
-                Some(Change::Sources(_)) => inputs.due_from = scan.as_ref().and_then(|scan| scan.written),
-                _ => {}
+            if change.is_none() && !is_behind {
+                inputs.since = then.since;
             }
             is_in_doubt &= scan.as_ref().is_none_or(|scan| scan.doubt.is_some());
             Some(record)
@@ -213,7 +208,16 @@ pub(super) fn forget(caller: &Caller, project: &Project, step: &Name) -> Result<
         .cannot(format_args!("note the start of {step}"))
 }
 
-pub(super) fn remember(caller: &Caller, project: &Project, step: &Name, inputs: Inputs, record: &Record) -> Result<()> {
+pub(super) fn remember(
+    caller: &Caller,
+    project: &Project,
+    step: &Name,
+    mut inputs: Inputs,
+    record: &Record,
+) -> Result<()> {
+    if let Some(noted) = &mut inputs.worktree {
+        Assessor::new(caller)?.add_untracked_files(project, noted);
+    }
     // If this fails, the step only runs once more than it had to.
     folder(caller, project, step)?.write(Note::Step, &Some((inputs, record))).log_failure();
     Ok(())

@@ -248,10 +248,13 @@ impl Survey {
         for member in &mut self.members {
             let marker = |member: &Member| member.service.record.lease.as_ref().map(|lease| lease.marker.clone());
             let is_new = earlier.members.iter().all(|old| marker(old) != marker(member));
-            if is_new
-                && matches!(&member.assessment.findings.changes[..], [Change::Worktree(files)] if files.are_all_new)
-            {
-                member.assessment.findings.forget_changes();
+            if !is_new {
+                continue;
+            }
+            let findings = &mut member.assessment.findings;
+            findings.excuse_new_files_since_steps();
+            if matches!(&findings.changes[..], [Change::Worktree(files)] if files.are_all_new) {
+                findings.forget_changes();
             }
         }
     }

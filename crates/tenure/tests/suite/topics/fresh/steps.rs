@@ -11,6 +11,7 @@ pub fn register(suite: &mut Suite) {
         a_step_follows_a_step_that_has_run_again,
         a_failed_or_changed_step_is_not_passed_over,
         a_server_that_started_before_its_build_is_restarted,
+        a_server_whose_sources_miss_its_build_is_restarted,
         a_steps_sources_are_part_of_the_code_that_was_tested,
         a_reloader_gets_time_to_see_what_a_step_has_made,
         without_either_key_a_restart_runs_no_step_again,
@@ -19,7 +20,8 @@ pub fn register(suite: &mut Suite) {
         tests![
             a_server_that_is_older_than_its_build_is_named,
             a_restart_without_the_build_is_not_fresh,
-            a_build_with_no_sources_is_not_skipped_in_silence
+            a_build_with_no_sources_is_not_skipped_in_silence,
+            a_build_with_no_sources_depends_on_files_that_git_does_not_track_yet,
         ]
         .needs(Need::Program("git")),
     );
@@ -108,13 +110,40 @@ fn a_restart_without_the_build_is_not_fresh(world: &World) {
 fn a_build_with_no_sources_is_not_skipped_in_silence(world: &World) {
     let shell = Shell::in_repository(world);
     write_project(shell, "", "sources = 'code'");
-    shell.run(format!("git rm -q code && {COMMIT} && tenure up && echo > untracked")).exits(0);
+    shell.run(format!("git rm -q code && {COMMIT} && tenure up")).exits(0);
     shell.test("").exits(0).is_quiet();
     shell.write("source", "second");
     shell.test("").exits(0).prints("first\n").mentions("give build its `sources`");
     assert_eq!(shell.fresh(), None);
     shell.test("--fresh").exits(0).prints("second\n");
     assert_eq!(shell.fresh(), Some(true));
+}
+
+/// Git neither tracks nor ignores `source` and `code`.
+fn a_build_with_no_sources_depends_on_files_that_git_does_not_track_yet(world: &World) {
+    let shell = Shell::in_repository(world);
+    shell.run(format!("git rm -q code && {COMMIT} --allow-empty")).exits(0);
+    write_project(shell, "", "sources = 'code'");
+    shell.run("tenure up").exits(0);
+    shell.test("").exits(0).is_quiet();
+    assert_eq!(shell.fresh(), Some(true));
+    for (file, served) in [("source", "first\n"), ("new-page", "second\n")] {
+        shell.write(file, "second");
+        shell.test("").exits(0).prints(served).mentions(&format!("since build ran ({file})"));
+        assert_eq!(shell.fresh(), None);
+        shell.test("--fresh").exits(0).prints("second\n");
+        assert_eq!(shell.fresh(), Some(true));
+    }
+}
+
+fn a_server_whose_sources_miss_its_build_is_restarted(world: &World) {
+    let shell = Shell::in_folder(world, "one");
+    write_project(shell, "sources = 'source'", "sources = 'server'");
+    shell.run("touch server && tenure up").exits(0);
+    shell.write("source", "second");
+    shell.test("").exits(0).prints("second\n").mentions("build has run again");
+    shell.test("").exits(0).is_quiet();
+    assert_eq!((shell.generation("web"), shell.fresh()), (json!(2), Some(true)));
 }
 
 /// Its sources are those of the build, so it has seen the edit and not the build's result.
