@@ -1,7 +1,11 @@
 //! The cost of wrapping a command that does nothing, for one caller and for many.
 
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
+
+use rustix::fs::{Advice, fadvise};
 
 use crate::Result;
 use crate::measure::{Report, Target, median, race, time};
@@ -17,7 +21,8 @@ const TURNS: usize = 9;
 pub fn run(rig: &Rig, report: &mut Report) -> Result {
     let timeout = installed("timeout").ok_or("GNU timeout is not installed")?;
     let peer = || rig.command(&timeout, "10 /bin/true");
-    let plain = || rig.tenure("run -- /bin/true");
+    let packaged = install(rig, &rig.tenure, "packaged")?;
+    let plain = || rig.command(&packaged, "run -- /bin/true");
     let mut compare = |what: &str, command, target| -> Result {
         let times = race(ROUNDS, &mut [command, peer()])?;
         report.ratio(&format!("{what} / timeout"), times[0], times[1], target);
@@ -35,9 +40,17 @@ pub fn run(rig: &Rig, report: &mut Report) -> Result {
         ("--grace 5s", Target::None),
         ("--backend subreaper", Target::None),
     ] {
-        compare(format!("run {flags}").trim_end(), rig.tenure(&format!("run {flags} -- /bin/true")), target)?;
+        let command = rig.command(&packaged, &format!("run {flags} -- /bin/true"));
+        compare(format!("run {flags}").trim_end(), command, target)?;
     }
-    if let Some(from_cargo) = std::env::var_os("TENURE_BENCH_INSTALLED") {
+    let from_disk = install(rig, &rig.tenure, "from-disk")?;
+    drop_from_page_cache(&from_disk)?;
+    for flags in ["", ALL_THREE] {
+        let command = rig.command(&from_disk, &format!("run {flags} -- /bin/true"));
+        compare(format!("as after a reboot: run {flags}").trim_end(), command, TARGET)?;
+    }
+    if let Some(built) = std::env::var_os("TENURE_BENCH_INSTALLED") {
+        let from_cargo = install(rig, Path::new(&built), "from-cargo")?;
         for flags in ["", ALL_THREE] {
             let command = rig.command(&from_cargo, &format!("run {flags} -- /bin/true"));
             compare(format!("cargo install: run {flags}").trim_end(), command, Target::None)?;
@@ -49,6 +62,20 @@ pub fn run(rig: &Rig, report: &mut Report) -> Result {
     let what = format!("runs a second from {CALLERS} callers / timeout's");
     report.ratio(&what, median(peers), median(ours), Target::AtLeast(0.9));
     Ok(())
+}
+
+/// Copies an executable, as a package does. How a file came into the page cache decides the size of its pieces there,
+/// and so what mapping it costs. A copy gives each run of the benchmark the same start.
+fn install(rig: &Rig, executable: &Path, name: &str) -> Result<PathBuf> {
+    let copy = rig.folder.path().join(name);
+    fs::copy(executable, &copy)?;
+    File::open(&copy)?.sync_all()?;
+    Ok(copy)
+}
+
+/// The next start then reads the file from disk, which leaves it in single pages.
+fn drop_from_page_cache(executable: &Path) -> Result {
+    Ok(fadvise(File::open(executable)?, 0, None, Advice::DontNeed)?)
 }
 
 /// The time that all the callers take together.
