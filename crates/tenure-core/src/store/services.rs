@@ -7,11 +7,12 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tenure_sys::log::LogFailure;
-use tenure_sys::{files, lock};
+use tenure_sys::{files, lock, process, procfs};
 
 use super::{Store, create_folder, log_unless_missing, names_in, open_or_create, replace};
 use crate::model::names::{Name, SessionName};
 use crate::model::place::Place;
+use crate::model::process::Identity;
 use crate::model::record::Record;
 
 const SOURCE_DIGESTS: &str = "sources";
@@ -68,15 +69,39 @@ impl Store {
     }
 
     /// Waits until no other `up` is at work in this session and place. The lock is held while the file is open.
-    pub fn lock_for_up(&self, session: &SessionName, place: &Place) -> io::Result<File> {
-        let file = open_or_create(&self.session_folder(session).join(format!("up@{}", place.key())))?;
-        lock::take(&file, 0).map(|()| file)
+    pub fn lock_for_up(&self, session: &SessionName, place: &Place) -> io::Result<UpLock> {
+        let path = self.session_folder(session).join(format!("up@{}", place.key()));
+        Ok(UpLock { file: open_or_create(&path)?, holder_note: path.with_added_extension("holder") })
     }
 
     /// `None` if another service holds it.
     pub fn hold_port(&self, port: u16) -> io::Result<Option<PortHold>> {
         let file = open_or_create(&self.home.join("ports"))?;
         Ok(lock::try_take(&file, port.into())?.then_some(PortHold { port, file }))
+    }
+}
+
+/// The right to run `up` in one session and place.
+pub(crate) struct UpLock {
+    file: File,
+    /// This file says who has taken the lock last.
+    holder_note: PathBuf,
+}
+
+impl UpLock {
+    /// `false` if another caller holds it.
+    pub fn try_take(&self) -> io::Result<bool> {
+        let is_taken = lock::try_take(&self.file, 0)?;
+        if is_taken {
+            // Without this note, those who wait only can't say for whom.
+            let note = serde_json::to_vec(&procfs::identity(process::own_pid()))?;
+            replace(&self.holder_note, &note).log_failure();
+        }
+        Ok(is_taken)
+    }
+
+    pub fn holder(&self) -> Option<Identity> {
+        serde_json::from_slice(&fs::read(&self.holder_note).ok()?).ok()
     }
 }
 

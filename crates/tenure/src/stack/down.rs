@@ -13,7 +13,12 @@ pub(crate) struct Arguments {
 }
 
 pub(crate) fn main(arguments: Arguments, common: &Common) -> Result<u8> {
-    let (caller, project) = (common.caller()?, Project::require()?);
+    let caller = common.caller()?;
+    // The services know which file they came from, so a merge conflict in it need not keep them running.
+    let project = Project::require_even_if_broken(|error| {
+        caller.warn(error.to_string());
+        caller.warn("stopping what `up` has started from that file, the latest first".into());
+    })?;
     let records = up::down(&caller, &project)?;
     arguments.format.print(&records, || {
         if records.is_empty() {

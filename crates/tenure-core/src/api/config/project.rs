@@ -53,6 +53,17 @@ impl Project {
         })
     }
 
+    /// Like [`Self::require`], but a file that can't be read counts as an empty one, and `warn` gets the error.
+    pub fn require_even_if_broken(warn: impl FnOnce(Error)) -> Result<Self> {
+        match (Self::require(), find_project()) {
+            (Err(error), Some(path)) => {
+                warn(error);
+                Ok(Self { path, services: Vec::new(), needs: Vec::new(), depths: Vec::new() })
+            }
+            (result, _) => result,
+        }
+    }
+
     pub(super) fn parse(source: &Source) -> Result<Self> {
         source.with_root(|root| {
             root.check_keys(PROJECT_KEYS)?;

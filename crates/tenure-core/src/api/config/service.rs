@@ -127,18 +127,14 @@ impl Definition {
         Config { salt, keys }
     }
 
-    /// The caller's own variables must not count, since each caller has others. So the files are read
-    /// once as if each were set to its own name, and once as if each were empty, which brings out the
-    /// defaults. `None` if they can't be read.
+    /// The caller's own variables must not count, since each caller has others. `None` if the files can't be read.
     fn digest_of_env_files(&self) -> Option<Digest> {
         let mut hasher = Hasher::default();
-        let (mut if_set, mut if_empty) = (dotenv::Variables::new(), dotenv::Variables::new());
+        let mut variables = dotenv::Variables::new();
         for (path, _) in &self.env_files {
-            let source = Source::read(path).ok()?;
-            dotenv::read(&source, &mut if_set, |name| Some(format!("\0{name}\0").into())).ok()?;
-            dotenv::read(&source, &mut if_empty, |_| Some("".into())).ok()?;
+            dotenv::read_for_comparison(&Source::read(path).ok()?, &mut variables).ok()?;
         }
-        for (name, value) in if_set.iter().chain(&if_empty) {
+        for (name, value) in &variables {
             hasher.add_field(name);
             hasher.add_field(value);
         }
@@ -164,11 +160,28 @@ impl Definition {
     }
 
     /// Reads its `env_file`s, and puts `env` over them.
-    pub(crate) fn variables(&self) -> Result<BTreeMap<String, Template>> {
+    pub(crate) fn variables(&self, warn: impl Fn(String)) -> Result<BTreeMap<String, Template>> {
         let mut variables = dotenv::Variables::new();
+        let mut uses_port = None;
         for (path, location) in &self.env_files {
             let source = Source::read(path).map_err(|why| location.error(why))?;
-            dotenv::read(&source, &mut variables, |name| std::env::var_os(name))?;
+            let surprises = dotenv::read(&source, &mut variables, |name| std::env::var_os(name))?;
+            if let Some(line) = surprises.unset {
+                warn(
+                    line.describe("a ${NAME} in it is not set, and counts as empty; write ${NAME:-} if that is meant"),
+                );
+            }
+            if let Some(key) = surprises.port.into_iter().find(|key| !self.env.contains_key(key)) {
+                uses_port = Some((key, path));
+            }
+        }
+        if let (Some(service), Some((key, path))) = (&self.spec.service, uses_port)
+            && service.port.is_none_or(|port| variables.get("PORT") != Some(&port.to_string()))
+        {
+            let (name, file) = (&self.name, path.display());
+            warn(format!(
+                "{file} makes {key} from ${{PORT}}, but {name} gets another port; set {key} in its `env`, with {{port}}"
+            ));
         }
         let from_files = variables.into_iter().map(|(name, value)| (name, Template::literal(&value)));
         Ok(from_files.chain(self.env.clone()).collect())

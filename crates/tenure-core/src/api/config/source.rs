@@ -22,7 +22,11 @@ pub(crate) struct Location(String);
 
 impl Location {
     pub fn error(&self, why: impl Display) -> Error {
-        Error::usage(format!("{}: {why}", self.0))
+        Error::usage(self.describe(why))
+    }
+
+    pub fn describe(&self, what: impl Display) -> String {
+        format!("{}: {what}", self.0)
     }
 }
 

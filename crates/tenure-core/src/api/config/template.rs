@@ -43,7 +43,7 @@ impl Names<'_> {
     fn reference(&self, inner: &str) -> Option<Result<Part>> {
         let (name, field) = inner.rsplit_once('.')?;
         let parsed: Name = name.parse().ok()?;
-        if !field.chars().all(|c| c.is_ascii_alphabetic()) {
+        if !field.chars().all(|c| c.is_ascii_alphanumeric() || c == '_' || c == '-') {
             return None;
         }
         let wrong = |why: String| Some(Err(Error::usage(format!("{{{inner}}}: {why}"))));
@@ -139,7 +139,12 @@ mod tests {
 
     #[test]
     fn a_near_miss_is_an_error() {
-        for (text, hint) in [("{bd.port}", "mean 'db'"), ("{db.prot}", "mean 'port'"), ("{seed.url}", "one-shot")] {
+        for (text, hint) in [
+            ("{bd.port}", "mean 'db'"),
+            ("{db.prot}", "mean 'port'"),
+            ("{seed.url}", "one-shot"),
+            ("{db.base_url}", "no 'base_url'"),
+        ] {
             assert!(fill(text).unwrap_err().to_string().contains(hint), "{text}");
         }
     }

@@ -4,11 +4,11 @@ mod pending;
 mod running;
 mod step;
 pub(super) mod step_status;
+mod turn;
 mod unit;
 mod update;
 
 use std::cmp::Reverse;
-use std::fs::File;
 use std::time::Duration;
 
 use self::unit::{Addresses, Draft};
@@ -18,7 +18,7 @@ use super::config::Project;
 use super::fresh::Assessor;
 use super::serve::Served;
 use super::{places, stop, sweep};
-use crate::model::error::{Cannot, Error, Result};
+use crate::model::error::{Error, Result};
 use crate::model::fresh::Demand;
 use crate::model::names::Name;
 use crate::model::place::CONFIG_LABEL;
@@ -102,18 +102,8 @@ pub fn up(
             Draft::new(caller, project, definition)?;
         }
     }
-    let _lock = lock_project(caller, project)?;
+    let _lock = turn::take(caller, project, &selected)?;
     running::run(caller, project, request, &selected, on_event)
-}
-
-/// Allows one `up` at a time in a session and place. A second would rely on services that the first stops if it fails.
-fn lock_project(caller: &Caller, project: &Project) -> Result<Option<File>> {
-    // The `up` that holds the lock may be waiting for the step or the `with` that this caller runs in.
-    let is_awaited = |record: &Record| record.labels.contains_key(CONFIG_LABEL) || !record.attribution.is_empty();
-    if caller.enclosing.iter().any(|live| is_awaited(&live.record)) {
-        return Ok(None);
-    }
-    caller.store()?.lock_for_up(caller.scope(), &project.place()).map(Some).cannot("wait for another `tenure up`")
 }
 
 /// Restarts one service of the file, with its definition as that is now. `None` if the file does not define it.
@@ -189,10 +179,14 @@ pub(super) fn live_in_place(caller: &Caller, project: &Project) -> Result<Vec<Li
 
 /// Stops each service before those that it needs. If one can't be stopped, the rest are still stopped.
 fn stop_in_order(caller: &Caller, project: &Project, mut live: Vec<Live>) -> Result<Vec<Record>> {
-    let depth = |live: &Live| live.record.name.as_ref().and_then(|name| project.depth(name)).unwrap_or(usize::MAX);
-    live.sort_by_key(|live| Reverse(depth(live)));
+    // What the file no longer names goes first. Its needs are not known, but they were started before it.
+    let rank = |live: &Live| match live.record.name.as_ref().and_then(|name| project.depth(name)) {
+        Some(depth) => (depth, None),
+        None => (usize::MAX, Some(live.record.started)),
+    };
+    live.sort_by_key(|live| Reverse(rank(live)));
     let mut results = Vec::new();
-    for wave in live.chunk_by(|a, b| depth(a) == depth(b)) {
+    for wave in live.chunk_by(|a, b| rank(a) == rank(b)) {
         results.push(stop::stop_all(caller, wave));
     }
     Ok(results.into_iter().collect::<Result<Vec<_>>>()?.concat())

@@ -54,7 +54,7 @@ impl<'a> Draft<'a> {
     pub fn new(caller: &Caller, project: &Project, definition: &'a Definition) -> Result<Self> {
         // The digest is taken before the variables are read, so that an edit in between counts as a change.
         let config = definition.config(tenure_sys::random());
-        let (folder, variables) = (definition.folder()?, definition.variables()?);
+        let (folder, variables) = (definition.folder()?, definition.variables(|line| caller.warn(line))?);
         let mut plan = plan(caller, project, definition)?;
         if let Some(origin) = &mut plan.origin {
             origin.folder = folder.clone().into();

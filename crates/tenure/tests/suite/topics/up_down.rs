@@ -20,6 +20,9 @@ pub fn register(suite: &mut Suite) {
         a_service_that_leaves_its_promised_port_fails,
         down_finds_what_has_left_the_file_and_spares_the_rest,
         a_mistake_starts_nothing,
+        down_needs_no_readable_file,
+        up_does_not_wait_for_ever_for_a_stopped_up,
+        an_env_file_that_may_surprise_gets_a_line,
     ]);
     suite.add(tests![down_does_not_pass_over_a_lost_service].on(&[Backend::SUBREAPER]));
 }
@@ -232,7 +235,7 @@ fn down_finds_what_has_left_the_file_and_spares_the_rest(world: &World) {
 }
 
 fn a_mistake_starts_nothing(world: &World) {
-    world.write(".env", "A=1\nhunter2\n");
+    world.write(".env", "A=1\nhunter 2\n");
     for (line, error) in [
         ("comand = 'x'", "tenure.toml:4: services.b.comand: unknown key; did you mean 'command'?"),
         ("needs = ['b']", "tenure.toml:4: services.b.needs: there is a dependency cycle"),
@@ -246,6 +249,50 @@ fn a_mistake_starts_nothing(world: &World) {
         assert_printable(&world.run("tenure up").exits(125).mentions(error).stderr);
     }
     assert!(!world.path("ran").exists() && world.history().is_empty());
+}
+
+fn down_needs_no_readable_file(world: &World) {
+    world.write("tenure.toml", STACK);
+    up(world, "");
+    world.write("tenure.toml", format!("<<<<<<< HEAD{STACK}=======\n>>>>>>> other\n"));
+    let stopped = world.run("tenure down --json").exits(0).mentions("tenure.toml:1").json();
+    assert_includes(&stopped, json!([{"name": "web"}, {"name": "api"}, {"name": "db"}]));
+    world.assert_nothing_left();
+}
+
+fn up_does_not_wait_for_ever_for_a_stopped_up(world: &World) {
+    let file = r#"
+        services.gate = { command = "touch begun; cat open", oneshot = true }
+        services.web = { command = "exec fixture reveal", needs = "gate" }
+        services.other = { command = "exec fixture reveal", ready_timeout = "1500ms" }"#;
+    world.write("tenure.toml", file);
+    world.run("mkfifo open").exits(0);
+    let first = world.command("tenure up web").start();
+    eventually("the step runs", || world.path("begun").exists());
+    first.signal(Signal::STOP);
+    let obstacle = format!("another tenure (pid {}) was stopped", first.process.pid);
+    world.run("tenure up other").exits(1).mentions(&format!("waiting, because {obstacle}")).mentions("`fg`");
+    first.signal(Signal::CONT);
+    world.write("open", "");
+    first.finish().exits(0);
+    down(world);
+}
+
+fn an_env_file_that_may_surprise_gets_a_line(world: &World) {
+    world.write(".env", "PORT=3000\nAPP_URL=http://localhost:${PORT}\nB=<${NOT_SET}>\n");
+    let file = "[services.web]\ncommand = 'exec fixture reveal'\nenv_file = '.env'\n";
+    world.write("tenure.toml", file);
+    let started = world.run("tenure up --json");
+    started.exits(0).mentions("makes APP_URL from ${PORT}").mentions(".env:3: B: a ${NAME} in it is not set");
+    assert_eq!(ask(&started.list()[0])["env"]["B"], "<>");
+    down(world);
+
+    // With the advice followed, nothing is said.
+    world.write(".env", "PORT=3000\nAPP_URL=http://localhost:${PORT}\nB=<${NOT_SET:-}>\n");
+    world.write("tenure.toml", format!("{file}env.APP_URL = 'http://localhost:{{port}}'"));
+    let web = world.run("tenure up --json").exits(0).is_quiet().list().remove(0);
+    assert_eq!(ask(&web)["env"]["APP_URL"], format!("http://localhost:{}", port(&web)));
+    down(world);
 }
 
 fn down_does_not_pass_over_a_lost_service(world: &World) {
