@@ -236,7 +236,7 @@ impl ServiceSpec {
         };
         match &self.ready {
             Ready::Tcp => format!(" (none of its processes was seen to listen on {port}; --ready sets another test)"),
-            Ready::Http(_) => " (it gave no HTTP status from 200 to 399)".into(),
+            Ready::Http(_) => " (it gave no answer to an HTTP request)".into(),
             Ready::Log(_) => " (no line of its output matched; it may buffer what it writes to a pipe)".into(),
             Ready::Command(_) => " (the --ready command did not succeed against it)".into(),
             Ready::None => String::new(),

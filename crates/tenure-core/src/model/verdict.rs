@@ -7,6 +7,7 @@ use super::error::Error;
 use super::record::{CleanupState, Exit, Kind, Outcome};
 use super::signal::Signal;
 use super::spec::{ServiceSpec, Spec};
+use super::text::shell_word;
 use super::time::format_duration;
 
 /// Why an attempt was cut short. The first cause stays.
@@ -54,10 +55,22 @@ impl Refusal {
                 } else {
                     "not found on PATH"
                 };
-                Refusal { code: 127, reason: format!("cannot run '{program}': {why}") }
+                Refusal { code: 127, reason: format!("cannot run '{program}': {why}{}", shell_advice(program)) }
             }
             Failure::Exec(cause) => Refusal { code: 126, reason: format!("cannot run '{program}': {cause}") },
         }
+    }
+}
+
+/// Tenure runs no shell, and a user may have written the command for one.
+fn shell_advice(program: &str) -> String {
+    let first_word = program.split_whitespace().next().unwrap_or_default();
+    if first_word != program && !first_word.is_empty() {
+        format!("; if that is a whole command line, write `-- sh -c {}`", shell_word(program))
+    } else if program.split_once('=').is_some_and(|(name, _)| !name.contains(std::path::is_separator)) {
+        format!("; to set a variable, write `-- env {} …`", shell_word(program))
+    } else {
+        String::new()
     }
 }
 
@@ -76,6 +89,8 @@ pub struct Ending {
     pub between_attempts: bool,
     /// A service's generation passed its readiness test.
     pub was_ready: bool,
+    /// The latest HTTP status with which it failed that test.
+    pub last_status: Option<u16>,
     /// `exit` is only a launcher's, and how its server ended is not known.
     pub unseen: bool,
     pub shortage: Shortage,
@@ -169,7 +184,10 @@ fn cut_short(spec: &Spec, ending: Ending, cause: Cause) -> Verdict {
         Cause::Timeout => (Outcome::TimedOut, Exit::with_code(124), format!("timed out after {}", after(spec.timeout))),
         Cause::ReadyTimeout => {
             let limit = spec.service.as_ref().and_then(|service| service.ready_timeout);
-            let unmet = spec.service.as_ref().map(ServiceSpec::unmet).unwrap_or_default();
+            let unmet = match ending.last_status {
+                Some(status) => format!(" (its last HTTP status was {status}, and the test needs 200 to 399)"),
+                None => spec.service.as_ref().map(ServiceSpec::unmet).unwrap_or_default(),
+            };
             (Outcome::TimedOut, Exit::with_code(124), format!("it was not ready after {}{unmet}", after(limit)))
         }
         Cause::WrongPort => {

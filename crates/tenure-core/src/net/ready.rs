@@ -5,6 +5,8 @@ use std::net::SocketAddr;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use ::http::header::{ACCEPT, USER_AGENT};
+use ::http::{HeaderMap, HeaderValue, StatusCode};
 use serde::{Deserialize, Serialize};
 use tenure_sys::fd::{self, Pipe};
 use tenure_sys::log::LogFailure;
@@ -39,29 +41,35 @@ const DEBUGGER_PORTS: [u16; 4] = [9229, 5678, 5005, 2345];
 const SETTLE_BUSY: Duration = Duration::from_millis(100);
 /// One try of a `cmd:` probe gets this long, or a third of the ready timeout if that is less.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(10);
+/// With no ready timeout, a request that has had no answer for this long is sent again.
+const UNLIMITED_TRY: Duration = Duration::from_secs(600);
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Finding {
     Ready(Option<SocketAddr>),
     WrongPort,
+    /// An `http:` test has got a status that does not pass, and that differs from the one before. The test goes on.
+    Status(u16),
 }
 
 /// Waits until the generation in `live` is ready. `logged` becomes readable once the line of `--ready log:` has come.
-/// `None` if the helper is dismissed first.
+/// `on_status` gets each [`Finding::Status`]. `None` if the helper is dismissed first.
 pub(crate) fn wait(
     store: &Store,
     spec: &ServiceSpec,
     live: &Live,
     probes: &ProbeRunner,
     logged: &Pipe,
+    on_status: &dyn Fn(Finding),
 ) -> Option<Finding> {
     let cgroup = live.cgroup.as_ref().and_then(|cgroup| cgroup.of_sockets());
     // The keeper's own helper is in the keeper's PID namespace, even where a sandbox hides which one that is.
     let observer = backend::observe_from_inside(live);
     let generation = Generation { store, spec, observer, cgroup, container: live.container.as_ref() };
     let timeout = spec.ready_timeout.map_or(PROBE_TIMEOUT, |timeout| PROBE_TIMEOUT.min(timeout / 3));
-    generation
-        .wait(Check { ready: &spec.ready, probes, timeout, not_before: Duration::ZERO, pause: POLL_INTERVAL }, logged)
+    let (not_before, pause) = (Duration::ZERO, POLL_INTERVAL);
+    let check = Check { spec, probes, timeout, not_before, pause, last_status: None, on_status };
+    generation.wait(check, logged)
 }
 
 struct Generation<'a> {
@@ -212,51 +220,62 @@ fn is_lasting(steady: Duration, busy: bool) -> bool {
 
 /// The test that the caller asked for, apart from who holds the port.
 struct Check<'a> {
-    ready: &'a Ready,
+    spec: &'a ServiceSpec,
     probes: &'a ProbeRunner,
     /// The time limit for one try of a `cmd:` probe.
     timeout: Duration,
     not_before: Duration,
     pause: Duration,
+    last_status: Option<StatusCode>,
+    on_status: &'a dyn Fn(Finding),
 }
 
 impl Check<'_> {
     fn passes(&mut self, address: Option<SocketAddr>, offered: u16, lasting: bool) -> bool {
-        match (self.ready, address) {
+        match (&self.spec.ready, address) {
             (Ready::None, _) => true,
             (Ready::Tcp, Some(_)) => lasting,
-            (Ready::Http(path), Some(address)) => self.with_backoff(|| answers(address, path)),
+            (Ready::Http(path), Some(address)) => self.with_backoff(|check| check.answers(address, path)),
             (Ready::Command(line), _) => {
                 let line = fill_port(line, &address.map_or(offered, |address| address.port()).to_string());
-                let (probes, timeout) = (self.probes, self.timeout);
-                self.with_backoff(|| probes.succeeds(&line, timeout))
+                self.with_backoff(|check| check.probes.succeeds(&line, check.timeout))
             }
             (Ready::Tcp | Ready::Http(_), None) | (Ready::Log(_), _) => false,
         }
     }
 
-    fn with_backoff(&mut self, test: impl FnOnce() -> bool) -> bool {
+    fn with_backoff(&mut self, test: impl FnOnce(&mut Self) -> bool) -> bool {
         if clock::awake() < self.not_before {
             return false;
         }
-        let passed = test();
+        let passed = test(self);
         self.not_before = clock::awake() + self.pause;
         self.pause = (self.pause * 3 / 2).min(MAX_RETRY_INTERVAL);
         passed
     }
-}
 
-/// Whether a GET gives a status from 200 to 399. The keeper ends the wait at the ready timeout.
-fn answers(address: SocketAddr, path: &str) -> bool {
-    let request = http::Request {
-        addresses: &[address],
-        host: &address.to_string(),
-        path,
-        headers: Default::default(),
-        connect_timeout: Duration::from_secs(2),
-        timeout: Duration::from_secs(30),
-    };
-    request.get().is_ok_and(|head| head.status.is_success() || head.status.is_redirection())
+    /// Whether a GET gives a status from 200 to 399.
+    fn answers(&mut self, address: SocketAddr, path: &str) -> bool {
+        // Some servers answer only a request that has these, as curl's does.
+        let mut headers = HeaderMap::new();
+        headers.insert(ACCEPT, HeaderValue::from_static("*/*"));
+        headers.insert(USER_AGENT, HeaderValue::from_static("tenure"));
+        let request = http::Request {
+            addresses: &[address],
+            host: &address.to_string(),
+            path,
+            headers,
+            connect_timeout: Duration::from_secs(2),
+            // A first answer may wait for a build, so only the keeper cuts it short, at the ready timeout.
+            timeout: self.spec.ready_timeout.unwrap_or(UNLIMITED_TRY),
+        };
+        let Ok(head) = request.get() else { return false };
+        let passes = head.status.is_success() || head.status.is_redirection();
+        if !passes && self.last_status.replace(head.status) != Some(head.status) {
+            (self.on_status)(Finding::Status(head.status.as_u16()));
+        }
+        passes
+    }
 }
 
 #[cfg(test)]

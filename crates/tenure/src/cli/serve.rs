@@ -1,5 +1,6 @@
 //! `tenure serve`: starts a service, and prints how that went. Other verbs that start services print through this too.
 
+use std::ffi::OsString;
 use std::io::{self, IsTerminal, Write};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
@@ -16,7 +17,7 @@ use tenure_core::model::names::Name;
 use tenure_core::model::origin::Tracked;
 use tenure_core::model::record::{Outcome, Record};
 use tenure_core::model::spec::{OnExit, Ready, Restart, ServiceSpec, Spec};
-use tenure_core::model::text::{printable, printable_output};
+use tenure_core::model::text::{printable, printable_output, shell_line};
 use tenure_core::model::time::{format_duration, parse_duration};
 use tenure_sys::fd;
 use tenure_sys::log::LogFailure;
@@ -118,7 +119,22 @@ pub(crate) fn main(arguments: Arguments, common: &Common) -> Result<u8> {
     {
         say(warning);
     }
-    print_result(&served, format, quiet)
+    let code = print_result(&served, format, quiet)?;
+    if !served.is_up() && is_after_dashes(&name) {
+        let line = shell_line(&[&[name.to_string()], &served.record.command[..]].concat());
+        say(format_args!(
+            "{name} was taken for the service's name; if it is the program, write `tenure serve NAME -- {line}`"
+        ));
+    }
+    Ok(code)
+}
+
+/// The parser takes the first word for the name, also in `tenure serve -- npm run dev`.
+fn is_after_dashes(name: &Name) -> bool {
+    let words: Vec<_> = std::env::args_os().collect();
+    let Some(dashes) = words.iter().position(|word| word == "--") else { return false };
+    let is_name = |word: &OsString| word == name.as_str();
+    words.get(dashes + 1).is_some_and(is_name) && !words[..dashes].iter().any(is_name)
 }
 
 fn name_holder(caller: &Caller, port: u16) {

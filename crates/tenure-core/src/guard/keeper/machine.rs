@@ -44,6 +44,10 @@ pub(super) enum Event {
     ClockStarts,
     /// A service's generation has passed its readiness test.
     Ready,
+    /// It has answered that test with this HTTP status.
+    NotReady {
+        status: u16,
+    },
     LeaderExited(Exit),
     /// The last process of a service has ended, some time after its command.
     LastExited(Exit),
@@ -230,6 +234,7 @@ impl<'a> Machine<'a> {
             Event::Released => return self.on_released(now),
             Event::ClockStarts => self.clock = Some(now),
             Event::Ready if self.is_running() => (self.ending.was_ready, self.has_served) = (true, true),
+            Event::NotReady { status } => self.ending.last_status = Some(status),
             Event::LeaderExited(exit) => return self.on_leader_exit(exit, now),
             // A launcher's success says nothing of the server that it has left. A command's failure stands.
             Event::LastExited(exit) if self.command_was_launcher() => self.ending.exit = Some(exit),

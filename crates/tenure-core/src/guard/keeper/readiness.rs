@@ -22,7 +22,8 @@ const MAX_LINE: usize = 64 * 1024;
 
 pub(super) struct Readiness {
     pub helper: Helper<Finding>,
-    /// Tells the helper that the line of `--ready log:` has come. Closing the pipe would not do, since a forked helper holds this end too.
+    /// Tells the helper that the line of `--ready log:` has come. Closing the pipe would not do, since a forked helper
+    /// holds this end too.
     line_has_come: Pipe,
 }
 
@@ -37,8 +38,11 @@ impl Readiness {
         let (logged, line_has_come) = fd::pipe()?;
         let spec = spec.clone();
         let helper = Helper::start(Role::Readiness, tree, move |findings| {
-            if let Some(finding) = ready::wait(&store, &spec, &live, &probes, &logged) {
+            let send = |finding: Finding| {
                 wire::send(findings, &finding).log_failure();
+            };
+            if let Some(finding) = ready::wait(&store, &spec, &live, &probes, &logged, &send) {
+                send(finding);
             }
         })?;
         Ok(Self { helper, line_has_come })

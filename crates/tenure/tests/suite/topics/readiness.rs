@@ -10,6 +10,9 @@ pub fn register(suite: &mut Suite) {
     suite.add(tests![
         exit_0_with_nothing_left_is_a_failed_start,
         http_waits_for_a_good_status,
+        http_asks_as_curl_does,
+        a_timeout_names_the_last_status,
+        a_line_that_was_meant_for_a_shell_gets_advice,
         a_command_and_a_log_line_can_be_the_test,
         an_old_log_line_does_not_count,
         a_log_line_does_not_lease_a_strangers_port,
@@ -92,6 +95,22 @@ fn http_waits_for_a_good_status(world: &World) {
     assert!(caller.process.is_alive());
     world.write("up", "");
     Served::from(caller.finish().exits(0).json());
+}
+
+fn http_asks_as_curl_does(world: &World) {
+    world.serve("web --ready http:/ -- fixture listener needs-accept");
+}
+
+fn a_timeout_names_the_last_status(world: &World) {
+    let line = "tenure serve web --ready http:/ --ready-timeout 3s -- fixture listener healthy=never";
+    world.run(line).exits(124).mentions("its last HTTP status was 503");
+}
+
+fn a_line_that_was_meant_for_a_shell_gets_advice(world: &World) {
+    world.run("tenure serve -- npm run dev").exits(127).mentions("`tenure serve NAME -- npm run dev`");
+    world.command("tenure serve web --").arg("npm run dev").run().exits(127).mentions("`-- sh -c 'npm run dev'`");
+    world.run("tenure serve web -- A=1 npm start").exits(127).mentions("`-- env A=1 …`");
+    assert!(!world.run("tenure serve absent -- absent").exits(127).stderr.contains("write `"));
 }
 
 fn a_command_and_a_log_line_can_be_the_test(world: &World) {
