@@ -12,7 +12,7 @@ use tenure_sys::log::LogFailure;
 use tenure_sys::{clock, fd, lock, procfs};
 
 use super::mailbox::{Address, Mailbox};
-use super::{Store, age, in_folder, log_unless_missing, names_in, private, salvage};
+use super::{Store, age, in_folder, listing, log_unless_missing, names_in, private, salvage};
 use crate::model::attribution::Build;
 use crate::model::error::{Error, Result};
 use crate::model::names::{Id, SessionName};
@@ -294,12 +294,15 @@ impl Store {
 
     /// Every live workload, oldest first. A failure is an error, never an empty list.
     pub fn entries(&self) -> Result<Vec<Entry>> {
-        let files: Vec<_> =
-            fs::read_dir(self.live_folder()).and_then(Iterator::collect).map_err(|error| self.unreadable(&error))?;
-        let ids = files.iter().filter_map(|file: &fs::DirEntry| file.file_name().to_str()?.parse().ok());
-        let mut entries: Vec<Entry> = ids.filter_map(|id| self.entry(&id).transpose()).collect::<Result<_>>()?;
+        let mut entries = listing::read_all(|| self.live_ids(), |id| self.entry(id))?;
         entries.sort_by_key(|entry| entry.live.record.started);
         Ok(entries)
+    }
+
+    fn live_ids(&self) -> Result<Vec<Id>> {
+        let files: Vec<fs::DirEntry> =
+            fs::read_dir(self.live_folder()).and_then(Iterator::collect).map_err(|error| self.unreadable(&error))?;
+        Ok(files.iter().filter_map(|file| file.file_name().to_str()?.parse().ok()).collect())
     }
 
     /// A live workload, and the live ones that it was started in.

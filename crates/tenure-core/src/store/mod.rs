@@ -8,6 +8,7 @@ pub(crate) mod cursor;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzz;
 pub(crate) mod journal;
+mod listing;
 pub(crate) mod live;
 pub(crate) mod log;
 pub(crate) mod mailbox;
