@@ -74,7 +74,12 @@ pub(super) fn select(task: &WorkloadState, tree: &mut Tree<'_>, group: Option<Pi
                     tree.spare(program.id().clone(), vec![program.root]);
                     kept.push(program);
                 }
-                None => refused.push(stat.identity),
+                None => {
+                    // Its workers often match the rule too, and must not be kept without it.
+                    let workers = walk::from_root(stat.identity, &mut |_| false).into_iter();
+                    refused.push(stat.identity);
+                    refused.extend(workers.filter_map(Member::identity));
+                }
             },
             None if may_wait && candidates.iter().any(|stat| stat.busy) => std::thread::sleep(SETTLE_PAUSE),
             None => return,
