@@ -50,6 +50,10 @@ struct Part<'a> {
 }
 
 impl Part<'_> {
+    fn has(&self, workload: &Record) -> bool {
+        self.recorded.is_some_and(|own| own.id == workload.id)
+    }
+
     /// Whether its workload failed before `line` ended. A service may well fail later.
     fn has_failed(&self, line: &Record) -> bool {
         let ended_in_time = |workload: &Record| workload.ended.is_some() && workload.ended <= line.ended;
@@ -65,17 +69,23 @@ fn parts<'a>(record: &Record, steps: &'a [Step], workloads: &[&'a Record]) -> Ve
     if ending != Ending::Unseen {
         during = &during[..during.partition_point(|workload| Some(workload.started) <= record.ended)];
     }
-    let mut parts = Vec::new();
-    for step in steps {
+    // The line is read from its end, so that of two equal calls the later one gets the later record.
+    let mut parts: Vec<Part<'_>> = Vec::new();
+    for step in steps.iter().rev() {
         let call = Call::of(&step.words);
         let mut recorded = None;
         if let Some(call) = &call {
-            let mut candidates = during.iter().copied().filter(|workload| call.may_have_left(workload));
+            let candidates = during.iter().copied().filter(|workload| call.may_have_left(workload));
+            let is_free = |workload: &&Record| !parts.iter().any(|part| part.has(workload));
             // Without an end to the line, the last of them may be that of a much later call.
-            recorded = if ending == Ending::Unseen { candidates.next() } else { candidates.next_back() };
+            if ending != Ending::Unseen {
+                recorded = candidates.clone().rfind(is_free);
+            }
+            recorded = recorded.or(candidates.clone().next());
         }
         parts.push(Part { step, call, recorded });
     }
+    parts.reverse();
     // A record that does not fit the line's status is that of another call.
     let may_have_failed = |part: &Part<'_>| part.recorded.is_none() || part.has_failed(record);
     let is_explained = parts.iter().any(|part| part.step.status.blamed && may_have_failed(part));
@@ -299,6 +309,6 @@ pub fn calls_tenure(record: &Record) -> bool {
 pub fn recorded_calls<'a>(record: &Record, workloads: &[&'a Record]) -> Vec<&'a Record> {
     let steps = steps_of(record);
     let parts = parts(record, &steps, workloads);
-    let is_left = |workload: &&Record| parts.iter().any(|part| part.recorded.is_some_and(|it| it.id == workload.id));
+    let is_left = |workload: &&Record| parts.iter().any(|part| part.has(workload));
     workloads.iter().copied().filter(is_left).collect()
 }

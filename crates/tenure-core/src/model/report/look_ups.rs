@@ -98,11 +98,7 @@ pub(super) fn classify(words: &[&str]) -> Option<Kind> {
                 file.starts_with(".env") || matches!(file, "activate" | "env" | "nvm.sh" | ".bashrc" | ".profile");
             return sets_variables.then_some(Kind::LookUp);
         }
-        "git" => {
-            while let ["-C" | "-c", _, rest @ ..] | ["--no-pager", rest @ ..] = arguments {
-                arguments = rest;
-            }
-        }
+        "git" => arguments = after_gits_own_options(arguments),
         _ => {}
     }
     let words = [&[program], arguments].concat();
@@ -113,6 +109,13 @@ pub(super) fn classify(words: &[&str]) -> Option<Kind> {
     } else {
         None
     }
+}
+
+pub(super) fn after_gits_own_options<'a>(mut arguments: &'a [&'a str]) -> &'a [&'a str] {
+    while let ["-C" | "-c", _, rest @ ..] | ["--no-pager", rest @ ..] = arguments {
+        arguments = rest;
+    }
+    arguments
 }
 
 /// Whether this is a look-up that may well have ended with `status`. One that reads a pipe misses no file.

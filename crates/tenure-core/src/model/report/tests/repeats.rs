@@ -9,6 +9,9 @@ fn a_pass_while_changes_are_stashed_replaces_nothing() {
         &[("git stash && npm test && git stash pop", 0)][..],
         &[("git stash -u; npm test", 0), ("git stash pop", 0)],
         &[("git stash push -m x", 0), passes, ("git stash apply | tail", 0)],
+        &[("git -C . stash && npm test && git --no-pager stash branch x", 0)],
+        &[("git stash", 0), passes, ("git stash", 0), ("git stash pop", 0)],
+        &[("git stash && git stash && git stash pop", 0), passes, ("git stash && git stash pop && git stash pop", 0)],
     ] {
         assert_eq!(after(&[&[fails], stashed].concat()), Fail, "{stashed:?}");
         assert!(holds_back(&[&[fails], stashed].concat()), "{stashed:?}");
@@ -17,7 +20,27 @@ fn a_pass_while_changes_are_stashed_replaces_nothing() {
     }
     // These passes are of what is on disk in the end.
     assert_eq!(after(&[fails, ("git stash", 0), passes]), Pass);
+    let both = ("git stash && git stash pop", 0);
+    assert_eq!(after(&[fails, both, passes, both]), Pass);
     assert_eq!(after(&[fails, passes, ("git stash && npm ci && git stash pop", 0)]), Pass);
+}
+
+#[test]
+fn equal_calls_in_one_line_get_their_records_in_order() {
+    let judge = |line: &str, first_status, second_status| {
+        let whole = reported(line, 0);
+        let at = |seconds| whole.started.plus(Duration::from_secs(seconds));
+        let call = |seconds: u64, status| Record {
+            id: Id::from_random(seconds),
+            command: vec!["pytest".into()],
+            started: at(seconds),
+            ended: Some(at(seconds)),
+            ..workload("", status)
+        };
+        verdict(&[], &[Record { ended: Some(at(9)), ..whole.clone() }, call(5, second_status), call(2, first_status)])
+    };
+    assert_eq!(judge("tenure run -- pytest; git stash; tenure run -- pytest; git stash pop", 1, 0), Fail);
+    assert_eq!(judge("git stash; tenure run -- pytest; git stash pop; tenure run -- pytest", 1, 0), Pass);
 }
 
 #[test]
