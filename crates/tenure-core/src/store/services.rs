@@ -68,7 +68,7 @@ impl Store {
         Some(self.service_folder(&record.session, record.name.as_ref()?, record.place.as_ref()))
     }
 
-    /// Waits until no other `up` is at work in this session and place. The lock is held while the file is open.
+    /// Opens the lock on which `up`s take turns. It is not taken yet.
     pub fn lock_for_up(&self, session: &SessionName, place: &Place) -> io::Result<UpLock> {
         let path = self.session_folder(session).join(format!("up@{}", place.key()));
         Ok(UpLock { file: open_or_create(&path)?, holder_note: path.with_added_extension("holder") })
@@ -117,7 +117,7 @@ impl ServiceFolder {
         &self.path
     }
 
-    /// Waits until no other caller is starting this name here. The lock is held while the file is open.
+    /// Opens the lock on which `up`s take turns. It is not taken yet.
     pub fn lock(&self) -> io::Result<File> {
         let file = open_or_create(&self.path.join("lock"))?;
         lock::take(&file, 0)?;

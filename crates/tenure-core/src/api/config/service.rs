@@ -132,7 +132,11 @@ impl Definition {
         let mut hasher = Hasher::default();
         let mut variables = dotenv::Variables::new();
         for (path, _) in &self.env_files {
-            dotenv::read_for_comparison(&Source::read(path).ok()?, &mut variables).ok()?;
+            let source = Source::read(path).ok()?;
+            // A default that no caller has needed yet may be malformed. Every edit of such a file counts.
+            if dotenv::read_for_comparison(&source, &mut variables).is_err() {
+                hasher.add_field(&source.text);
+            }
         }
         for (name, value) in &variables {
             hasher.add_field(name);

@@ -50,7 +50,10 @@ impl Names<'_> {
         match (self.services.contains(&name), field) {
             (true, "port") => Some(Ok(Part::Port(parsed))),
             (true, "url") => Some(Ok(Part::Url(parsed))),
-            (true, _) => wrong(format!("a service has no '{field}'; {}", suggest(field, &FIELDS))),
+            (true, _) => wrong(format!(
+                "a service has no '{field}'; {} (for the text itself, write {{{{{inner}}}}})",
+                suggest(field, &FIELDS)
+            )),
             _ if !FIELDS.contains(&field) => None,
             _ if self.steps.contains(&name) => wrong(format!("{name} is a one-shot step, which has no {field}")),
             _ => wrong(format!(

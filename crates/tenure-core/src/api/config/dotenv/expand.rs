@@ -10,7 +10,7 @@ const MAX_DEPTH: usize = 16;
 pub(super) enum Mode {
     /// A `${…}` becomes its value.
     Resolve,
-    /// It becomes all that its value could be made from, apart from the caller's variables.
+    /// It becomes a text that changes with any edit that could change its value, whichever variables a caller has.
     Describe,
 }
 
@@ -82,7 +82,7 @@ impl<'a> Expander<'a> {
         }
     }
 
-    /// No file holds a NUL, so that sets the parts apart.
+    /// The name, the file's own value for it, the operator and the operand. NULs divide them, since no file holds one.
     fn describe(&mut self, inner: &str) -> Result<String, String> {
         if is_name(inner)
             && let Some(value) = self.get(inner)
@@ -127,7 +127,7 @@ fn split_at_closing_brace(text: &str) -> Result<(&str, &str), String> {
 
 /// The name, the operator and its operand. The last two are empty for a plain name.
 fn split_form(inner: &str) -> Result<(&str, &str, &str), String> {
-    for operator in [":-", ":?", ":+", "?", "+", "-"] {
+    for operator in [":-", ":?", ":+", "-", "?", "+"] {
         if let Some((name, operand)) = inner.split_once(operator)
             && is_name(name)
         {

@@ -72,7 +72,7 @@ fn read_as(
             let name = name_in(without_comment(line)).ok_or_else(not_a_variable)?;
             let value = match mode {
                 Mode::Resolve => inherited(name).and_then(|value| value.into_string().ok()),
-                Mode::Describe => Some(format!("\0{}", into.get(name).map_or("", |it| it.trim_start_matches('\0')))),
+                Mode::Describe => Some(into.get(name).map_or("\0".into(), |earlier| format!("\0={earlier}"))),
             };
             (name, value, after_line)
         };
@@ -122,7 +122,9 @@ fn value<'a>(text: &'a str, expander: &mut Expander<'_>) -> Result<(String, &'a 
         }
         // Backticks that don't enclose the whole value are part of it, as in a password.
         Some('`') => {
-            if let Ok((body, after)) = quoted(trimmed, '`') {
+            if let Ok((body, after)) = quoted(trimmed, '`')
+                && !has_only_assignments_after_first_line(body)
+            {
                 return Ok((body.into(), after));
             }
         }
@@ -130,6 +132,13 @@ fn value<'a>(text: &'a str, expander: &mut Expander<'_>) -> Result<(String, &'a 
     }
     let (line, after) = text.split_once('\n').unwrap_or((text, ""));
     Ok((expander.expand(without_comment(line).trim(), false)?, after))
+}
+
+/// Two values that each hold one backtick look like one value of several lines.
+fn has_only_assignments_after_first_line(text: &str) -> bool {
+    let Some((_, rest)) = text.split_once('\n') else { return false };
+    rest.split('\n').map(str::trim).all(|line| line.is_empty() || line.starts_with('#') || assignment(line).is_some())
+        && rest.contains('=')
 }
 
 /// The text inside the quotes that `text` starts with, and the lines after them.

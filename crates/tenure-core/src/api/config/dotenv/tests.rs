@@ -43,6 +43,8 @@ fn the_forms_of_compose_and_of_node_are_read() {
         ("A=`one\ntwo`", "one\ntwo"),
         ("A=`a`b", "`a`b"),
         ("A=`a", "`a"),
+        ("A=`a\nC=c`", "`a"),
+        ("A=${U-a+b}${U-a?b}${B+a-b}", "a+ba?ba-b"),
         ("A=1\nA\nexport U # note", "1"),
         ("HOME=x\nHOME\nA=${HOME}", "/h"),
     ] {
@@ -66,6 +68,7 @@ fn a_comparison_sees_each_edit_that_some_caller_would() {
     for text in ["A=${U:?m}\nB=1", "A=${U:+${V:-1}}", "A=${U-1}", "A=1\nA", "B=1\nA=${B:-d}\nB=x", "A=${U1}"] {
         assert_ne!(describe(text), describe(&text.replace('1', "2")), "{text}");
     }
+    assert_ne!(describe("A=\nA"), describe("A"));
     assert_eq!(describe("A=1\nB=${U:-d}"), describe("# note\nB=\"${U:-d}\"\n\nexport A='1'"));
 }
 
