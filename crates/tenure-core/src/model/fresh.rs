@@ -192,7 +192,7 @@ pub(crate) fn warnings(services: &[(Name, Findings)]) -> Vec<String> {
                 }
                 Doubt::Step(step, files) if findings.changes.is_empty() => lines.push(format!(
                     "{name} may be stale: the worktree has changed since {step} ran{files}. \
-                     Use `with --fresh`, or give {step} its `sources`"
+                     Use `with --fresh`, give {step} its `sources`, or have git ignore what is only output"
                 )),
                 Doubt::Step(..) | Doubt::Ordinary => {}
             }

@@ -57,8 +57,8 @@ impl Assessor<'_> {
         Some(worktree.tracked_part(now))
     }
 
-    /// This comes after the step's run, so that what the step has written is not taken for an edit. If git gives no
-    /// answer, each untracked file counts as a change later.
+    /// Adds the files that git does not track to `noted`. They are read after the step's run, so that its own output is
+    /// not taken for an edit. If git gives no answer, each of them counts as a change later.
     pub fn add_untracked_files(&mut self, project: &Project, noted: &mut State) {
         let Some(root) = place::worktree_around(project.folder()) else { return };
         if let Ok((worktree, now)) = self.worktree(root) {

@@ -33,6 +33,8 @@ struct Running<'a, 't> {
     pending: Vec<(&'a Name, Pending<'a>)>,
     /// What each running step was started with.
     inputs: BTreeMap<&'a Name, Inputs>,
+    /// The steps that this call has run to a success, and that are compared with the whole worktree.
+    done: Vec<(Name, Inputs, Record)>,
     /// The entries that are up or done.
     reached: BTreeSet<Name>,
     records: BTreeMap<Name, Record>,
@@ -62,7 +64,7 @@ pub(super) fn run<'a>(
     let missing = waiting.iter().filter(is_missing).map(|unit| unit.definition.name.clone()).collect();
     let stale = stale_after_steps(caller, project, request, &waiting)?;
     let interrupts = Interrupts::catch().cannot("watch for Ctrl-C")?;
-    let (pending, inputs, reached, records, address_given_to, restarted, started) = Default::default();
+    let (pending, inputs, done, reached, records, address_given_to, restarted, started) = Default::default();
     let mut up = Running {
         caller,
         project,
@@ -72,6 +74,7 @@ pub(super) fn run<'a>(
         waiting,
         pending,
         inputs,
+        done,
         reached,
         records,
         addresses,
@@ -249,7 +252,9 @@ impl<'a> Running<'a, '_> {
         }
         self.reached.insert(name.clone());
         if let Some(inputs) = self.inputs.remove(name) {
-            step_status::remember(self.caller, self.project, name, inputs, &served.record)?;
+            self.done.push((name.clone(), inputs, served.record.clone()));
+            step_status::remember(self.caller, self.project, &mut self.done)?;
+            self.done.retain(|(_, inputs, _)| inputs.worktree.is_some());
         }
         if self.missing.contains(name) {
             self.started.insert(served.record.id.clone());

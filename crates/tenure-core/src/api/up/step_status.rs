@@ -26,7 +26,8 @@ use crate::workspace::place;
 use crate::workspace::sources::{self, Baseline, Scan};
 use crate::workspace::worktree::State;
 
-/// What a step is run with. It is noted before the run, so that an edit during the run counts as a change.
+/// What a step is run with. All but the untracked files is noted before the run, so that an edit during the run
+/// counts as a change.
 #[derive(Serialize, Deserialize)]
 pub(in crate::api) struct Inputs {
     config: Config,
@@ -97,12 +98,12 @@ pub(in crate::api) fn of(
         worktree: None,
         since: Timestamp::now(),
     };
-    let (mut change, mut is_behind, mut is_in_doubt) = (None, false, step.tracked.sources.is_some());
+    let (mut change, mut edited, mut is_in_doubt) = (None, None, step.tracked.sources.is_some());
     let record = match folder.read::<LastSuccess>(Note::Step) {
         Some(Some((then, record))) if then.born == inputs.born => {
             change = compare(&then, step, scan.as_ref());
-            is_behind = assessor.changes_since_step(project, &then).is_some();
-            if change.is_none() && !is_behind {
+            edited = assessor.changes_since_step(project, &then);
+            if change.is_none() && edited.is_none() {
                 inputs.since = then.since;
             }
             is_in_doubt &= scan.as_ref().is_none_or(|scan| scan.doubt.is_some());
@@ -117,7 +118,7 @@ pub(in crate::api) fn of(
         is_named,
         is_for_with: context.verb != Verb::Up,
         must_be_fresh: context.verb == Verb::With(Demand::Fresh),
-        is_behind,
+        is_behind: edited.is_some(),
         has_sources: step.tracked.sources.is_some(),
         success_stands: record.is_some() && change.is_none() && !is_in_doubt,
         ..Facts::default()
@@ -146,6 +147,9 @@ pub(in crate::api) fn of(
         globs,
         digest: scan.digest,
     });
+    if facts.must_be_fresh {
+        change = change.or(edited.map(Change::Worktree));
+    }
     Ok(StepStatus { is_due, record, change: change.map(|change| change.to_string()), inputs, sources })
 }
 
@@ -208,17 +212,16 @@ pub(super) fn forget(caller: &Caller, project: &Project, step: &Name) -> Result<
         .cannot(format_args!("note the start of {step}"))
 }
 
-pub(super) fn remember(
-    caller: &Caller,
-    project: &Project,
-    step: &Name,
-    mut inputs: Inputs,
-    record: &Record,
-) -> Result<()> {
-    if let Some(noted) = &mut inputs.worktree {
-        Assessor::new(caller)?.add_untracked_files(project, noted);
+/// Notes the successes of the steps that one call has run so far. The earlier ones are noted again, because what a later
+/// step has written is no edit for them either.
+pub(super) fn remember(caller: &Caller, project: &Project, steps: &mut [(Name, Inputs, Record)]) -> Result<()> {
+    let mut assessor = Assessor::new(caller)?;
+    for (step, inputs, record) in steps {
+        if let Some(noted) = &mut inputs.worktree {
+            assessor.add_untracked_files(project, noted);
+        }
+        // If this fails, the step only runs once more than it had to.
+        folder(caller, project, step)?.write(Note::Step, &Some((inputs, record))).log_failure();
     }
-    // If this fails, the step only runs once more than it had to.
-    folder(caller, project, step)?.write(Note::Step, &Some((inputs, record))).log_failure();
     Ok(())
 }

@@ -22,6 +22,7 @@ pub fn register(suite: &mut Suite) {
             a_restart_without_the_build_is_not_fresh,
             a_build_with_no_sources_is_not_skipped_in_silence,
             a_build_with_no_sources_depends_on_files_that_git_does_not_track_yet,
+            what_a_later_step_writes_is_no_edit,
         ]
         .needs(Need::Program("git")),
     );
@@ -134,6 +135,21 @@ fn a_build_with_no_sources_depends_on_files_that_git_does_not_track_yet(world: &
         shell.test("--fresh").exits(0).prints("second\n");
         assert_eq!(shell.fresh(), Some(true));
     }
+}
+
+fn what_a_later_step_writes_is_no_edit(world: &World) {
+    let shell = Shell::in_repository(world);
+    let file = r#"
+        services.first = { command = "echo >> first.out", oneshot = true }
+        services.second = { command = "echo >> second.out", oneshot = true, needs = "first" }
+        services.web = { command = "exec fixture app", needs = "second", sources = "code" }"#;
+    shell.write("tenure.toml", file);
+    shell.run("tenure up").exits(0);
+    shell.test("--fresh").exits(0).is_quiet();
+    shell.write("new", "");
+    shell.test("--fresh").exits(0).mentions("running first again: the worktree has changed (new)");
+    shell.test("--fresh").exits(0).is_quiet();
+    assert_eq!((world.read("one/first.out").len(), shell.fresh()), (2, Some(true)));
 }
 
 fn a_server_whose_sources_miss_its_build_is_restarted(world: &World) {
