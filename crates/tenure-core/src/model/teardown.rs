@@ -127,6 +127,14 @@ mod tests {
     }
 
     #[test]
+    fn the_processes_are_counted_only_now_and_then() {
+        let mut deadline = KillDeadline::new(Duration::ZERO);
+        assert!(!deadline.is_count_due(COUNT_EVERY / 2) && deadline.is_count_due(COUNT_EVERY));
+        deadline.note_count(COUNT_EVERY * 3, 1, false);
+        assert!(!deadline.is_count_due(COUNT_EVERY * 3) && deadline.is_count_due(COUNT_EVERY * 4));
+    }
+
+    #[test]
     fn what_does_not_die_is_given_five_seconds() {
         assert_eq!(gives_up(|_| (1, false)), 5);
         assert_eq!(gives_up(|second| (2 - second % 2, false)), 5);
