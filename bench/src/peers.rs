@@ -20,7 +20,8 @@ pub fn run(rig: &Rig, report: &mut Report) -> Result {
         Ok(())
     };
     let rounds = if systemd_run(rig).is_some() { 100 } else { 2000 };
-    compare("tenure run", Some(rig.tenure("run -- /bin/true")), rounds)?;
+    let packaged = crate::start::install(rig, &rig.tenure, "packaged")?;
+    compare("tenure run", Some(rig.command(packaged, "run -- /bin/true")), rounds)?;
     compare("tini -s", installed("tini").map(|tini| rig.command(tini, "-s -- /bin/true")), rounds)?;
     compare("systemd-run --scope", systemd_run(rig), 100)?;
     // Its daemon starts during the warm-up. It does not wait for the command, and so is flattered.

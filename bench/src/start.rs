@@ -66,7 +66,7 @@ pub fn run(rig: &Rig, report: &mut Report) -> Result {
 
 /// Copies an executable, as a package does. How a file came into the page cache decides the size of its pieces there,
 /// and so what mapping it costs. A copy gives each run of the benchmark the same start.
-fn install(rig: &Rig, executable: &Path, name: &str) -> Result<PathBuf> {
+pub fn install(rig: &Rig, executable: &Path, name: &str) -> Result<PathBuf> {
     let copy = rig.folder.path().join(name);
     fs::copy(executable, &copy)?;
     File::open(&copy)?.sync_all()?;
