@@ -88,9 +88,13 @@ fn tmux_outlives_the_session_that_started_it(world: &World) {
 fn sccache_outlives_the_session_that_started_it(world: &World) {
     let port = spare_port();
     let own = format!("SCCACHE_SERVER_PORT={port} SCCACHE_DIR=\"$PWD/cache\" SCCACHE_IDLE_TIMEOUT=120");
+    let listens = format!("grep -q \":{port:04X} 00000000:0000 0A\" /proc/net/tcp");
+    world.write("listens", format!("until {listens}; do :; done"));
+    // `--start-server` of sccache 0.4 spawns the server before it opens the socket on which that reports, and so fails
+    // now and then. This is how it runs the server.
+    let start = format!("{own} SCCACHE_START_SERVER=1 sccache && timeout $FOREVER sh listens");
     // The listener is looked for first, because a client starts a server where it finds none.
-    let use_it = format!("grep -q ':{port:04X} 00000000:0000 0A' /proc/net/tcp && {own} sccache --zero-stats");
-    share(world, "sccache", &format!("{own} sccache --start-server"), &use_it);
+    share(world, "sccache", &start, &format!("{listens} && {own} sccache --zero-stats"));
 }
 
 fn a_plain_run_ends_tmux(world: &World) {
