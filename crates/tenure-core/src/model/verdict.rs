@@ -232,6 +232,22 @@ mod tests {
     }
 
     #[test]
+    fn a_failed_start_has_the_shells_status_and_advice_only_for_shell_syntax() {
+        let refuse = |kind: std::io::ErrorKind, program| Refusal::of_failed_start(Failure::Exec(kind.into()), program);
+        assert_eq!(refuse(std::io::ErrorKind::PermissionDenied, "x").code, 126);
+        for (program, ending) in [
+            ("x", "not found on PATH"),
+            (" ", "not found on PATH"),
+            ("./a=b", "no such interpreter for it"),
+            ("npm test", "`-- sh -c 'npm test'`"),
+            ("A=1", "`-- env A=1 …`"),
+        ] {
+            let Refusal { code, reason } = refuse(std::io::ErrorKind::NotFound, program);
+            assert!(code == 127 && reason.ends_with(ending), "{reason}");
+        }
+    }
+
+    #[test]
     fn statuses_come_in_their_order_of_precedence() {
         assert_eq!(judged(&strict(), 7, Some(Cause::Timeout), Survivors, true), (TimedOut, 124));
         assert_eq!(judged(&strict(), 7, None, Survivors, true), (Failed, 7));
