@@ -56,6 +56,34 @@ fn play(machine: &mut Machine<'_>, events: &[(u64, Event)]) -> Vec<Effect> {
 }
 
 #[test]
+fn the_earlier_time_limit_applies_and_a_tie_is_a_timeout() {
+    for (ready_timeout, limit) in [(3, (4, Cause::ReadyTimeout)), (5, (6, Cause::Timeout)), (9, (6, Cause::Timeout))] {
+        let service = ServiceSpec { ready_timeout: Some(at(ready_timeout)), ..ServiceSpec::default() };
+        let spec = Spec { timeout: Some(at(5)), service: Some(service), ..Spec::new(Vec::new()) };
+        let mut machine = Machine::new(&spec);
+        machine.on(Event::ClockStarts, at(1));
+        assert_eq!(machine.time_limit(), Some((at(limit.0), limit.1)));
+    }
+}
+
+#[test]
+fn only_a_service_that_has_served_restarts_after_a_failure() {
+    for (restart, restarts) in [(Restart::Always, true), (Restart::Never, false)] {
+        let spec = Spec { service: Some(ServiceSpec { restart, ..ServiceSpec::default() }), ..Spec::new(Vec::new()) };
+        let mut machine = Machine::new(&spec);
+        machine.on(Event::Released, at(0));
+        assert!(!machine.restarts_after_failure());
+        machine.on(Event::Ready, at(1));
+        assert_eq!(machine.restarts_after_failure(), restarts);
+    }
+}
+
+#[test]
+fn no_attempt_follows_a_kept_program() {
+    assert!(!Machine::tending(&Spec { attempts: 3, ..Spec::new(Vec::new()) }).may_continue());
+}
+
+#[test]
 fn a_timeout_asks_the_leader_then_the_rest_then_kills_then_gives_up() {
     let spec = Spec { timeout: Some(at(60)), ..task() };
     let mut machine = running(&spec);
