@@ -79,6 +79,16 @@ fn only_a_service_that_has_served_restarts_after_a_failure() {
 }
 
 #[test]
+fn a_later_attempt_does_not_queue_again() {
+    let spec = Spec { attempts: 2, backoff: Duration::ZERO, ..Spec::new(Vec::new()) };
+    let mut machine = Machine::new(&spec);
+    for event in [Event::Admitted, Event::Released, Event::LeaderExited(Exit::with_code(1)), Event::Empty] {
+        machine.on(event, at(0));
+    }
+    assert_eq!((machine.attempt(), machine.phase()), (2, Phase::Starting));
+}
+
+#[test]
 fn no_attempt_follows_a_kept_program() {
     assert!(!Machine::tending(&Spec { attempts: 3, ..Spec::new(Vec::new()) }).may_continue());
 }
