@@ -117,7 +117,7 @@ impl ServiceFolder {
         &self.path
     }
 
-    /// Opens the lock on which `up`s take turns. It is not taken yet.
+    /// Waits until no other caller is starting this name here. The lock is held while the file is open.
     pub fn lock(&self) -> io::Result<File> {
         let file = open_or_create(&self.path.join("lock"))?;
         lock::take(&file, 0)?;

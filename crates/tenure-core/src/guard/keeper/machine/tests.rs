@@ -69,9 +69,8 @@ fn the_earlier_time_limit_applies_and_a_tie_is_a_timeout() {
 #[test]
 fn only_a_service_that_has_served_restarts_after_a_failure() {
     for (restart, restarts) in [(Restart::Always, true), (Restart::Never, false)] {
-        let spec = Spec { service: Some(ServiceSpec { restart, ..ServiceSpec::default() }), ..Spec::new(Vec::new()) };
-        let mut machine = Machine::new(&spec);
-        machine.on(Event::Released, at(0));
+        let spec = service(restart);
+        let mut machine = running(&spec);
         assert!(!machine.restarts_after_failure());
         machine.on(Event::Ready, at(1));
         assert_eq!(machine.restarts_after_failure(), restarts);
@@ -81,8 +80,8 @@ fn only_a_service_that_has_served_restarts_after_a_failure() {
 #[test]
 fn a_later_attempt_does_not_queue_again() {
     let spec = Spec { attempts: 2, backoff: Duration::ZERO, ..Spec::new(Vec::new()) };
-    let mut machine = Machine::new(&spec);
-    for event in [Event::Admitted, Event::Released, Event::LeaderExited(Exit::with_code(1)), Event::Empty] {
+    let mut machine = running(&spec);
+    for event in [exited(1), Event::Empty] {
         machine.on(event, at(0));
     }
     assert_eq!((machine.attempt(), machine.phase()), (2, Phase::Starting));

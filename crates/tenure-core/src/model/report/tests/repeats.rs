@@ -1,6 +1,7 @@
 //! Which later runs make up for an earlier one, or only keep the agent from being held back.
 
 use super::*;
+use crate::model::attribution::{Acceptance, Attribution};
 
 #[test]
 fn a_pass_while_changes_are_stashed_replaces_nothing() {
@@ -51,7 +52,6 @@ fn a_stash_bears_on_what_tenure_ran_in_its_own_worktree() {
     };
     assert_eq!([around("/p/web"), around("/other")], [Fail, Pass]);
 }
-use crate::model::attribution::{Acceptance, Attribution};
 
 /// A `tenure with` of the given services.
 fn with(services: &[&str], status: u32) -> Record {
