@@ -300,9 +300,8 @@ impl Store {
     }
 
     fn live_ids(&self) -> Result<Vec<Id>> {
-        let files: Vec<fs::DirEntry> =
-            fs::read_dir(self.live_folder()).and_then(Iterator::collect).map_err(|error| self.unreadable(&error))?;
-        Ok(files.iter().filter_map(|file| file.file_name().to_str()?.parse().ok()).collect())
+        let names = files::list(&self.live_folder()).map_err(|error| self.unreadable(&error))?;
+        Ok(names.iter().filter_map(|name| name.parse().ok()).collect())
     }
 
     /// A live workload, and the live ones that it was started in.

@@ -32,11 +32,17 @@ pub(crate) fn is_in_place(folder: &Folder) -> bool {
 /// The place whose folder is `path` itself.
 pub(crate) fn at(path: &Path) -> Place {
     // A submodule has a git folder of its own in each worktree, so it goes by the worktree that has it.
-    let mut roots = path.ancestors().filter(|folder| folder.join(".git").exists());
-    let root = roots.clone().find(|root| !is_submodule(root)).or(roots.next());
+    let innermost = worktree_around(path);
+    let mut root = innermost;
+    while let Some(submodule) = root
+        && is_submodule(submodule)
+    {
+        root = submodule.parent().and_then(worktree_around);
+    }
+    let root = root.or(innermost);
     let git = root.map(|root| {
         let repository = shared_git_folder(root).unwrap_or_else(|| git_folder(root));
-        let repository = repository.canonicalize().unwrap_or(repository);
+        let repository = files::canonical(&repository).unwrap_or(repository);
         Checkout { worktree: folder_at(root), repository: repository.to_string_lossy().into_owned() }
     });
     Place { folder: folder_at(path), git }

@@ -13,8 +13,8 @@ use rustix::fs::{Mode, OFlags};
 
 pub use super::mounts::mounts;
 use crate::identity::{Identity, InputPipe, Pid, Realm};
-use crate::process;
 use crate::signal::Signal;
+use crate::{files, process};
 
 /// The kernel gives the first PID namespace this fixed inode.
 pub const HOST_PID_NAMESPACE: u64 = 0xEFFF_FFFC;
@@ -158,7 +158,7 @@ pub fn ancestors() -> Vec<Stat> {
 }
 
 fn numbered_entries(folder: &str) -> io::Result<impl Iterator<Item = i32> + use<>> {
-    Ok(fs::read_dir(folder)?.flatten().filter_map(|entry| entry.file_name().to_str()?.parse().ok()))
+    Ok(files::list(Path::new(folder))?.into_iter().filter_map(|name| name.parse().ok()))
 }
 
 pub fn all_pids() -> Vec<Pid> {
@@ -258,12 +258,12 @@ fn open_inodes(pid: Pid, prefix: &str) -> io::Result<Vec<u64>> {
     let mut inodes = Vec::new();
     let Some(folder) = folder(pid) else { return Ok(inodes) };
     let vanished = |error: &io::Error| error.kind() == io::ErrorKind::NotFound;
-    let entries = match fs::read_dir(format!("{folder}/fd")) {
+    let descriptors = match numbered_entries(&format!("{folder}/fd")) {
         Err(error) if vanished(&error) => return Ok(inodes),
-        entries => entries?,
+        descriptors => descriptors?,
     };
-    for entry in entries.flatten() {
-        match fs::read_link(entry.path()) {
+    for descriptor in descriptors {
+        match fs::read_link(format!("{folder}/fd/{descriptor}")) {
             Ok(link) => inodes.extend(
                 link.to_str().and_then(|link| link.strip_prefix(prefix)?.strip_suffix(']')?.parse::<u64>().ok()),
             ),

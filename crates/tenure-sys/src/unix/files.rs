@@ -1,6 +1,6 @@
 //! Files that are private to the user, and what can be asked of an open one.
 
-use std::ffi::OsStr;
+use std::ffi::{CStr, CString, OsStr};
 use std::fs::{self, DirBuilder, File, Metadata, OpenOptions, Permissions};
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
@@ -8,6 +8,8 @@ pub use std::os::unix::fs::FileExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use rustix::fs::{Mode, OFlags};
 
 use super::user_id;
 use crate::log::LogFailure;
@@ -31,6 +33,31 @@ pub fn private_folder() -> DirBuilder {
     let mut builder = DirBuilder::new();
     builder.mode(0o700);
     builder
+}
+
+/// The names in a folder. `fs::read_dir` takes its buffer from the C library, and musl maps and unmaps memory for each.
+pub fn list(folder: &Path) -> io::Result<Vec<String>> {
+    let opened = rustix::fs::open(folder, OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?;
+    let mut names = Vec::new();
+    for entry in rustix::fs::Dir::new(opened)? {
+        let name = entry?.file_name().to_string_lossy().into_owned();
+        if name != "." && name != ".." {
+            names.push(name);
+        }
+    }
+    Ok(names)
+}
+
+/// As `fs::canonicalize`, which would start musl's allocator for this one result, at the cost of four system calls.
+pub fn canonical(path: &Path) -> io::Result<PathBuf> {
+    let path = CString::new(path.as_os_str().as_bytes())?;
+    let mut buffer = [0u8; libc::PATH_MAX as usize];
+    // SAFETY: `path` ends with a zero, and the buffer has the size that `realpath` asks for.
+    if unsafe { libc::realpath(path.as_ptr(), buffer.as_mut_ptr().cast()) }.is_null() {
+        return Err(io::Error::last_os_error());
+    }
+    let resolved = CStr::from_bytes_until_nul(&buffer).map_err(io::Error::other)?;
+    Ok(OsStr::from_bytes(resolved.to_bytes()).into())
 }
 
 /// Gives the user every right to a folder or a program, and others none.

@@ -59,6 +59,15 @@ pub fn private() -> OpenOptions {
     File::options()
 }
 
+pub fn canonical(path: &Path) -> io::Result<PathBuf> {
+    path.canonicalize()
+}
+
+/// The names in a folder.
+pub fn list(folder: &Path) -> io::Result<Vec<String>> {
+    fs::read_dir(folder)?.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()
+}
+
 pub fn private_folder() -> DirBuilder {
     DirBuilder::new()
 }
