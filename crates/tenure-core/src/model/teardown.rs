@@ -1,6 +1,7 @@
 //! The one sequence by which Tenure ends a set of processes: ask them to stop, kill them, and at last give up.
 //!
-//! The keeper's state machine follows it, and so does `backend::terminate` for a caller that can wait.
+//! The keeper's state machine and a container's init follow it, and so does `backend::terminate` for a caller that
+//! can wait.
 
 use std::time::Duration;
 

@@ -1,10 +1,11 @@
 //! The first process in a container. When it exits the kernel kills all the others, so its exit is
 //! the container's lifetime: no keeper, engine or program in the image is needed for that.
+//!
+//! It follows the steps of [`Teardown`], and its own exit is the step that kills.
 
 use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
-use std::time::Duration;
 
 use tenure_sys::environment::Environment;
 use tenure_sys::log::LogFailure;
@@ -19,6 +20,7 @@ use crate::model::process::Pid;
 use crate::model::record::{Exit, Usage};
 use crate::model::signal::Signal;
 use crate::model::spec::OnExit;
+use crate::model::teardown::{Teardown, Time};
 use crate::model::verdict::Refusal;
 use crate::role::Role;
 use crate::stderr::say;
@@ -30,10 +32,11 @@ struct Init {
     /// The command, until it is reaped.
     leader: Option<Pid>,
     status: u8,
-    /// When all but the command are asked to stop.
-    rest_at: Option<Duration>,
+    teardown: Option<Teardown>,
+    /// Whether all but the command have been asked to stop.
     rest_asked: bool,
-    end_at: Option<Duration>,
+    /// When the container ends, even if nobody has asked for that.
+    expires_at: Option<Time>,
 }
 
 pub(in crate::backend) fn run() -> ! {
@@ -59,18 +62,19 @@ impl Init {
         }
         let program = Program::new(&config.command, environment, inheritance)?;
         let leader = Some(program.spawn(Parent::ThisProcess, None)?.release());
-        let end_at = config.lifetime.map(|lifetime| clock::awake() + lifetime);
-        Ok(Self { config, channel, program, leader, status: 137, rest_at: None, rest_asked: false, end_at })
+        let expires_at = config.lifetime.map(|lifetime| clock::awake() + lifetime);
+        Ok(Self { config, channel, program, leader, status: 137, teardown: None, rest_asked: false, expires_at })
     }
 
     fn watch(mut self, signals: &Signals) -> io::Result<u8> {
-        while process::has_children() && self.end_at.is_none_or(|end| clock::awake() < end) {
-            let rest_at = if self.rest_asked { None } else { self.rest_at };
-            if rest_at.is_some_and(|at| clock::awake() >= at) {
-                self.ask_rest();
-                continue;
+        while process::has_children() {
+            let now = clock::awake();
+            self.advance(now);
+            let is_time_to_kill = self.leader.is_none() && matches!(self.teardown, Some(Teardown::Killing { .. }));
+            if is_time_to_kill || self.expires_at.is_some_and(|end| now >= end) {
+                break;
             }
-            let wake_at = [rest_at, self.end_at].into_iter().flatten().min();
+            let wake_at = [self.step_deadline(), self.expires_at].into_iter().flatten().min();
             let timeout = wake_at.map(|at| at.saturating_sub(clock::awake()));
             let [has_request, _] = self.channel.wait(signals.as_fd(), timeout)?;
             if has_request {
@@ -95,14 +99,37 @@ impl Init {
             // The command has ended. The other processes are about to be asked to stop, and must be asked only once.
             (InitRequest::SignalCommand(_), None) => {}
             (InitRequest::SignalAll(signal), _) => process::signal_namespace(*signal),
-            (InitRequest::WindDown, Some(_)) => self.ask_rest_within(self.config.grace / 2),
-            (InitRequest::WindDown, None) => self.ask_rest_within(Duration::ZERO),
+            (InitRequest::WindDown, _) if self.teardown.is_some() => {}
+            (InitRequest::WindDown, Some(_)) => {
+                self.teardown = Some(Teardown::asking_leader(self.config.grace, clock::awake()));
+            }
+            (InitRequest::WindDown, None) => self.start_asking_all(),
         }
     }
 
-    fn ask_rest_within(&mut self, delay: Duration) {
-        let at = clock::awake() + delay;
-        self.rest_at = Some(self.rest_at.map_or(at, |planned| planned.min(at)));
+    fn start_asking_all(&mut self) {
+        let now = clock::awake();
+        self.teardown = Some(Teardown::asking_all(now + self.config.grace, now));
+    }
+
+    /// When the current step is over. While the command runs, the time to kill is the keeper's to choose.
+    fn step_deadline(&self) -> Option<Time> {
+        match self.teardown? {
+            Teardown::AskingAll { .. } | Teardown::Killing { .. } if self.leader.is_some() => None,
+            step => Some(step.deadline()),
+        }
+    }
+
+    /// Takes the next step if it is due, and asks the other processes to stop once their turn has come.
+    fn advance(&mut self, now: Time) {
+        let Some(mut step) = self.teardown else { return };
+        if self.step_deadline().is_some_and(|deadline| now >= deadline) {
+            step = step.next(now).unwrap_or(step);
+            self.teardown = Some(step);
+        }
+        if !self.rest_asked && !matches!(step, Teardown::AskingLeader { .. }) {
+            self.ask_rest();
+        }
     }
 
     fn reap(&mut self) {
@@ -124,10 +151,8 @@ impl Init {
             .map(|failure| Refusal::of_failed_start(failure, &self.config.command[0].to_string_lossy()));
         let out_of_memory = cgroup_figure("memory.events", "oom_kill ").is_some_and(|kills| kills > 0);
         self.channel.send(&refusal.map_or(InitEvent::Exited { exit, out_of_memory }, InitEvent::Refused));
-        if self.config.on_exit == OnExit::Kill || self.rest_at.is_some() {
-            self.ask_rest_within(Duration::ZERO);
-            let end = clock::awake() + self.config.grace;
-            self.end_at = Some(self.end_at.map_or(end, |planned| planned.min(end)));
+        if self.config.on_exit == OnExit::Kill || self.teardown.is_some() {
+            self.start_asking_all();
         }
     }
 
