@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::config::{self, UserConfig};
 use super::weakening::{self, Preferences};
+use crate::backend;
 use crate::model::caps::{Limits, parse_cpus, parse_memory, parse_pids};
 use crate::model::error::{Error, Result};
 use crate::model::keep::{self, KeepRule};
@@ -164,6 +165,7 @@ impl Settings {
         spec.slice = settings.slice.unwrap_or(spec.slice);
         spec.omit_arguments = settings.record_arguments == Some(false);
         spec.check()?;
+        backend::check_choice(&spec)?;
         // A shim (`fail_open`) stands in for another program, and must not add warnings to that program's output.
         if spec.quiet || spec.fail_open {
             warnings.clear();

@@ -13,12 +13,13 @@ use tenure_sys::{clock, process, procfs};
 use super::caller::Caller;
 use super::config::killable_slices;
 use super::sweep;
-use crate::backend::cgroup::{self, cgroupfs, controllers};
+use crate::backend::cgroup::{self, cgroupfs};
 use crate::backend::systemd::manager;
 pub use crate::backend::systemd::manager::{Manager, is_booted, is_system};
+use crate::backend::systemd::slices::cgroup_of;
+pub use crate::backend::systemd::slices::{Slice, describe};
 use crate::guard;
 use crate::model::authority::Standing;
-use crate::model::caps::Limits;
 use crate::model::error::{Cannot, Error, Result};
 use crate::model::record::Record;
 use crate::model::slice::SliceName;
@@ -28,21 +29,6 @@ use crate::store::live::Live;
 
 /// How long keepers have to record their own workloads before the rest is killed. Afterwards they have twice that.
 const RECORD_TIMEOUT: Duration = Duration::from_secs(5);
-
-#[derive(Debug, Serialize)]
-pub struct Slice {
-    pub name: SliceName,
-    /// A unit file or a drop-in describes it.
-    pub installed: bool,
-    pub active: bool,
-    pub killable: bool,
-    /// What systemd was told. It accepts a cap that it can't enforce.
-    pub configured: Limits,
-    /// What the kernel holds. Unknown while the slice has no cgroup.
-    pub limits: Option<Limits>,
-    pub processes: usize,
-    pub memory_bytes: Option<u64>,
-}
 
 #[derive(Debug, Serialize)]
 pub struct UnitFile {
@@ -63,32 +49,6 @@ pub struct Killed {
 
 fn connect() -> Result<Manager> {
     Manager::connect().cannot("use slices")
-}
-
-/// `None` if the slice does not run, or its folder can't be seen from here.
-fn cgroup_of(manager: &Manager, slice: &SliceName) -> io::Result<Option<PathBuf>> {
-    let cgroup: String = manager.property(slice.as_str(), "Slice", "ControlGroup")?;
-    Ok(cgroupfs::folder_of(&cgroup).filter(|folder| folder.ends_with(slice.as_str())))
-}
-
-pub fn describe(manager: &Manager, name: SliceName, killable: &[SliceName]) -> io::Result<Slice> {
-    let cap = |key| manager.property::<u64>(name.as_str(), "Slice", key).map(|cap| (cap != u64::MAX).then_some(cap));
-    let configured = Limits {
-        memory_bytes: cap("MemoryMax")?,
-        pids: cap("TasksMax")?,
-        cpus: cap("CPUQuotaPerSecUSec")?.map(|micros| micros as f64 / 1e6),
-    };
-    let cgroup = cgroup_of(manager, &name)?;
-    Ok(Slice {
-        installed: manager.is_defined(&name)?,
-        active: manager.is_active(&name)?,
-        killable: name.is_killable(killable),
-        configured,
-        limits: cgroup.as_deref().map(controllers::limits),
-        processes: cgroup.as_deref().map_or(0, |cgroup| cgroupfs::processes(cgroup).len()),
-        memory_bytes: cgroup.and_then(|cgroup| controllers::number(&cgroup, "memory.current")),
-        name,
-    })
 }
 
 /// The standard slices, the killable ones, and all that run.
@@ -234,6 +194,7 @@ fn stop_workloads(store: &Store, cgroup: &Path) -> Result<Vec<(Live, Option<Reco
 
 #[cfg(test)]
 mod tests {
+    use crate::model::caps::Limits;
     use serde_json::json;
 
     use super::*;

@@ -6,8 +6,8 @@
 use std::time::Duration;
 
 use super::defaults::Settings;
+use crate::backend;
 use crate::model::keep::KeepRule;
-use crate::model::record::Backend;
 use crate::model::slice::SliceName;
 
 /// A project's grace period up to this long needs no mention.
@@ -156,9 +156,9 @@ fn backend(project: &Settings, preferences: &Preferences<'_>) -> Option<Weakenin
     let (is_ignored, effect) = match preferences.user.backend.flatten() {
         Some(users) if chosen == Some(users) => return None,
         // Every other back end holds at least as much as this one.
-        Some(Backend::Subreaper) => return None,
+        Some(users) if backend::is_weakest(users) => return None,
         Some(_) => (true, "replace the back end that your own config sets"),
-        None if chosen != Some(Backend::Subreaper) => return None,
+        None if !chosen.is_some_and(backend::is_weakest) => return None,
         None if preferences.has_cap_or_slice() => (true, "keep the kernel from holding your cap or slice"),
         None => (false, "leave processes behind if both of Tenure's guards are killed"),
     };

@@ -10,6 +10,7 @@ use tenure_sys::process::{self, Change};
 use tenure_sys::signals::Inheritance;
 use tenure_sys::spawn::{Gated, Parent, Program};
 
+use super::trial::Trial;
 use super::walk::{Member, Skip};
 use crate::model::error::{Cannot, Error, Result};
 use crate::model::names::Id;
@@ -32,6 +33,9 @@ pub(crate) trait Driver {
     /// Sets the back end up, in front. It must publish `state` before it makes anything that a sweep would have to
     /// find, and then say in `state` what holds the workload.
     fn create(&self, plan: &Plan, state: &mut WorkloadState) -> Result<Box<dyn Backend>>;
+
+    /// Tries out what this back end needs of the machine, with no command, and leaves nothing behind.
+    fn try_out(&self, store: Option<&Store>) -> Trial;
 
     /// Ends what is left after both guards have died. `spared` processes and their descendants are left alone.
     fn recover(&self, _store: &Store, _live: &Live, _spared: &[Pid]) -> Recovery {

@@ -1,13 +1,13 @@
 //! What holds a workload's processes. [`interface`] has the two traits, and each back end has a folder.
 //!
 //! `unix` and `windows` list the back ends of their system, and offer the few things that depend on the system
-//! rather than on one back end. No code outside this folder acts on which back end a workload has. Only `doctor` and
-//! `api/weakening.rs` name back ends, to describe the machine and to compare settings.
+//! rather than on one back end. No code outside this folder asks which back end a workload has.
 
 pub(crate) mod cap_counts;
 mod interface;
 pub(crate) mod leftovers;
 pub(crate) mod terminate;
+pub(crate) mod trial;
 pub(crate) mod walk;
 
 #[cfg(unix)]
@@ -31,11 +31,13 @@ use std::time::Duration;
 
 pub(crate) use self::interface::*;
 use self::os::DRIVERS;
+use self::trial::Trial;
 use self::walk::Member;
 use crate::model::error::{Error, Result};
 use crate::model::names::Id;
 use crate::model::process::Pid;
-use crate::model::record::Cleanup;
+use crate::model::record::{BackendName, Cleanup};
+use crate::model::spec::Spec;
 use crate::plan::Plan;
 use crate::store::Store;
 use crate::store::live::Live;
@@ -53,12 +55,42 @@ pub(crate) struct Forwarded {
 
 /// Chooses a back end, publishes the workload's state, and sets the back end up. Nothing is spawned yet.
 pub(crate) fn create(plan: &Plan, state: &mut WorkloadState) -> Result<Box<dyn Backend>> {
+    choose(&plan.spec)?.create(plan, state)
+}
+
+fn choose(spec: &Spec) -> Result<&'static dyn Driver> {
     for driver in DRIVERS {
-        if driver.accepts(&plan.spec)? {
-            return driver.create(plan, state);
+        if driver.accepts(spec)? {
+            return Ok(*driver);
         }
     }
-    Err(Error::usage(format!("'{}' is not a back end", plan.spec.backend.unwrap_or_default())))
+    Err(Error::usage(format!("'{}' is not a back end", spec.backend.unwrap_or_default())))
+}
+
+/// Refuses a workload that names a back end which would not take it.
+pub(crate) fn check_choice(spec: &Spec) -> Result<()> {
+    if spec.backend.is_some() {
+        choose(spec)?;
+    }
+    Ok(())
+}
+
+/// Whether this is the back end that holds least: it has no caps, and nothing holds its processes once both guards
+/// have died.
+pub(crate) fn is_weakest(name: BackendName) -> bool {
+    name == BackendName::Subreaper
+}
+
+/// Tries out every back end, and what else this system offers.
+pub(crate) fn try_out(store: Option<&Store>) -> Trial {
+    let mut all = Trial::default();
+    for driver in DRIVERS {
+        let trial = driver.try_out(store);
+        all.checks.extend(trial.checks);
+        all.takes_plain_run = all.takes_plain_run.or(trial.takes_plain_run);
+    }
+    os::add_checks(&mut all);
+    all
 }
 
 /// Ends what can be found of a workload whose guards have both died. `None` if processes may be left which another

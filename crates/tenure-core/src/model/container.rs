@@ -8,7 +8,6 @@ use serde::{Deserialize, Serialize};
 
 use super::error::{Error, Result};
 use super::names::Name;
-use super::record::Backend;
 use super::spec::{Ready, Spec};
 use super::text::printable;
 
@@ -184,7 +183,6 @@ impl Image {
 pub(super) fn check(spec: &Spec) -> Result<()> {
     let refuse = |why: &str| Err(Error::usage(why));
     let image = match &spec.container {
-        None if spec.backend == Some(Backend::Docker) => return refuse("the docker back end needs --image"),
         None => return Ok(()),
         Some(_) if spec.slice.is_some() && !spec.best_effort => {
             return refuse("a container runs in the engine's slice, not in yours: add --slice none or --best-effort");

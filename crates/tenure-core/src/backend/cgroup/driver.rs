@@ -8,6 +8,7 @@ use tenure_sys::log::LogFailure;
 use super::workload::Cgroup;
 use super::{cgroupfs, recover};
 use crate::backend::subreaper::{self, Subreaper};
+use crate::backend::trial::{Check, Trial};
 use crate::backend::{Backend, Driver, Recovery};
 use crate::model::error::{Error, Result};
 use crate::model::names::Id;
@@ -45,6 +46,12 @@ impl Driver for CgroupDriver {
         }
     }
 
+    fn try_out(&self, _: Option<&Store>) -> Trial {
+        let fix = "work in a delegated cgroup, as in `systemd-run --user --scope --slice=agent -p Delegate=yes $SHELL`; \
+                   it matters if both guards are killed at once";
+        Trial::of_default(BackendName::Cgroup, Check::new("cgroup", try_cgroup(), fix))
+    }
+
     fn recover(&self, store: &Store, live: &Live, spared: &[Pid]) -> Recovery {
         recover::recover(store, live, spared)
     }
@@ -53,6 +60,12 @@ impl Driver for CgroupDriver {
         cgroupfs::remove_noted(store, just_ended);
         Vec::new()
     }
+}
+
+fn try_cgroup() -> io::Result<String> {
+    let parent = cgroupfs::own_if_ours()?;
+    Cgroup::create(parent.join(cgroupfs::name_for(&Id::from_random(tenure_sys::random()))))?.remove();
+    Ok(format!("workloads get a cgroup in {}", parent.display()))
 }
 
 pub(in crate::backend) fn no_cgroup(why: io::Error) -> Error {

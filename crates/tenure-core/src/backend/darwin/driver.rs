@@ -11,6 +11,7 @@ use super::tracker::Tracker;
 use super::workload::{self, Tracked};
 use super::{claims, marker, terms};
 use crate::backend::terminate::{self, Targets};
+use crate::backend::trial::{Check, Trial};
 use crate::backend::walk::Member;
 use crate::backend::{Backend, Driver, Observer, Recovery, cgroup, leftovers};
 use crate::model::error::{Cannot, Result};
@@ -36,6 +37,20 @@ impl Driver for DarwinDriver {
         state.live.record.containment = Containment { backend: BackendName::Darwin, ..terms };
         let tracker = Rc::new(Tracker::new().cannot("track processes")?);
         Ok(Box::new(Tracked::new(tracker, state.store().cloned(), plan.spec.omit_arguments)))
+    }
+
+    fn try_out(&self, _: Option<&Store>) -> Trial {
+        if !lineage::CAN_TRACK {
+            return Trial::default();
+        }
+        let found =
+            procfs::own_stat().map(|_| "descendants are tracked, and the record says if one may have been missed");
+        let check = Check::new("darwin", found, "let the sandbox read information about processes");
+        if lineage::NEEDS_TRACKING {
+            Trial::of_default(BackendName::Darwin, check)
+        } else {
+            Trial { checks: vec![check], takes_plain_run: None }
+        }
     }
 
     fn recover(&self, store: &Store, live: &Live, spared: &[Pid]) -> Recovery {

@@ -10,9 +10,11 @@ use tenure_sys::spawn::{Gated, Parent, Program};
 use tenure_sys::{fd, process, startup};
 
 use super::channel::RelayConfig;
+use super::engine::Engine;
 use super::notes::{ContainerStatus, Notes};
 use super::removal;
 use crate::backend::leftovers::recordable;
+use crate::backend::trial::{Check, Trial};
 use crate::backend::walk::{Member, Skip};
 use crate::backend::{AttemptEnd, Backend, Command, Driver, News, Recovery, Remaining, Wake, cgroup, subreaper};
 use crate::model::caps::Limits;
@@ -28,6 +30,8 @@ use crate::store::Store;
 use crate::store::live::Live;
 use crate::store::state::WorkloadState;
 use crate::wire;
+
+const TRIAL_TIMEOUT: Duration = Duration::from_secs(20);
 
 pub(in crate::backend) struct DockerDriver;
 
@@ -48,6 +52,11 @@ impl Driver for DockerDriver {
         Ok(Box::new(Docker { notes, notifier, attempt: 0 }))
     }
 
+    fn try_out(&self, _: Option<&Store>) -> Trial {
+        let fix = "run a Docker engine on this machine; only --image and `compose` services need one";
+        Trial { checks: vec![Check::new("docker", try_engine(), fix)], takes_plain_run: None }
+    }
+
     /// The relay has died with the keeper. Without proof the notes stay, so that `sweep` can try again.
     fn recover(&self, store: &Store, live: &Live, _: &[Pid]) -> Recovery {
         if live.record.containment.backend != BackendName::Docker {
@@ -65,6 +74,14 @@ impl Driver for DockerDriver {
     fn tidy(&self, store: &Store, _: &[Id], is_sweep: bool) -> Vec<Error> {
         if is_sweep { removal::release_noted(store) } else { Vec::new() }
     }
+}
+
+fn try_engine() -> io::Result<String> {
+    let engine = Engine::locate().map_err(io::Error::other)?.with_timeout(TRIAL_TIMEOUT);
+    if !engine.socket.exists() {
+        return Err(io::Error::other(format!("there is no engine's socket at {}", engine.socket.display())));
+    }
+    Ok(format!("Docker {} answers at {}", engine.version()?, engine.socket.display()))
 }
 
 struct Docker {

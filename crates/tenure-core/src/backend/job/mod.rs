@@ -3,6 +3,7 @@
 
 mod members;
 mod terms;
+mod trial;
 
 use std::io;
 use std::sync::Arc;
@@ -18,6 +19,7 @@ use tenure_sys::{clock, process, procfs};
 use self::members::survey;
 pub(super) use self::members::{holds_this_process, under};
 use super::cap_counts::Refusals;
+use super::trial::Trial;
 use super::walk::{Member, Skip};
 use super::{Backend, Driver, News, Recovery, Remaining, Wake, terminate};
 use crate::model::caps::{Cap, Limits};
@@ -61,6 +63,10 @@ impl Driver for JobDriver {
             holds_leases: plan.owns_session,
             before_attempt: Refusals::default(),
         }))
+    }
+
+    fn try_out(&self, _: Option<&Store>) -> Trial {
+        trial::try_out()
     }
 
     /// The system killed the members when the keeper's handle closed, but nobody saw the job empty.

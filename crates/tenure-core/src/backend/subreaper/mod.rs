@@ -7,6 +7,7 @@ use std::io;
 use tenure_sys::spawn::{Gated, Parent, Program};
 use tenure_sys::{process, procfs};
 
+use super::trial::{Check, Trial};
 use super::walk::{self, Member, Skip};
 use super::{Backend, Command, Driver, Recovery, Remaining, cgroup, terminate};
 use crate::model::error::{Cannot, Result};
@@ -29,6 +30,11 @@ impl Driver for Subreaper {
         adopt_orphans()?;
         cgroup::publish_outside_tasks(plan, state)?;
         Ok(Self::start(&mut state.live))
+    }
+
+    fn try_out(&self, _: Option<&Store>) -> Trial {
+        let found = procfs::own_stat().map(|_| "every descendant is found and ended, with no privilege");
+        Trial::of_default(BackendName::Subreaper, Check::new("subreaper", found, "mount a proc file system on /proc"))
     }
 
     fn recover(&self, _: &Store, live: &Live, spared: &[Pid]) -> Recovery {

@@ -7,8 +7,10 @@ use tenure_sys::spawn::{Gated, Parent, Program};
 
 use super::placement::{Built, Placement};
 use super::scope::Scope;
+use super::trial;
 use crate::backend::cgroup::{self, cgroupfs};
 use crate::backend::subreaper::{self, Subreaper};
+use crate::backend::trial::Trial;
 use crate::backend::walk::{Member, Skip};
 use crate::backend::{Backend, Driver, Remaining};
 use crate::model::error::Result;
@@ -44,6 +46,10 @@ impl Driver for SystemdDriver {
             return Ok(Box::new(Deferred { placement, plan: plan.clone(), store }));
         }
         place(&placement, plan, store.as_ref(), None, &mut state.live)
+    }
+
+    fn try_out(&self, store: Option<&Store>) -> Trial {
+        Trial { checks: trial::checks(store), takes_plain_run: None }
     }
 }
 

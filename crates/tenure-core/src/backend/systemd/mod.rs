@@ -10,8 +10,10 @@
 
 mod driver;
 pub(crate) mod manager;
-pub(crate) mod placement;
+mod placement;
 mod scope;
 mod scope_holder;
+pub(crate) mod slices;
+mod trial;
 
 pub(super) use self::driver::SystemdDriver;

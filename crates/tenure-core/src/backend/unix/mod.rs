@@ -2,6 +2,7 @@
 
 mod enclosing;
 mod probe;
+mod trial;
 
 use std::time::Duration;
 
@@ -11,6 +12,7 @@ use tenure_sys::sockets::Listener;
 
 pub(crate) use self::enclosing::enclosing;
 pub(crate) use self::probe::ProbeRunner;
+pub(super) use self::trial::add_checks;
 use super::cgroup::{CgroupDriver, cgroupfs};
 use super::darwin::DarwinDriver;
 use super::docker::engine::Engine;

@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use tenure_sys::environment::Environment;
-use tenure_sys::sockets::Listener;
+use tenure_sys::sockets::{self, Listener};
 
 use super::job::{self, JobDriver};
+use super::trial::{Check, Trial};
 use super::{Driver, Forwarded, OUTSIDE_THE_SANDBOX};
 use crate::model::error::Result;
 use crate::model::names::SessionName;
@@ -16,6 +17,12 @@ use crate::store::Store;
 use crate::store::live::{Entry, Live};
 
 pub(super) const DRIVERS: &[&dyn Driver] = &[&JobDriver];
+
+/// Tries out what belongs to no back end.
+pub(super) fn add_checks(trial: &mut Trial) {
+    let found = sockets::listeners(Some(1)).map(|_| "listeners can be seen and attributed");
+    trial.checks.push(Check::new("ports", found, "let the sandbox read the table of TCP sockets"));
+}
 
 /// The job back end has no role of its own.
 pub(crate) fn run_role(_: Role, _orders: &str) {}

@@ -1,15 +1,15 @@
-//! Doctor's checks of caps and slices. A cap is tried the way a run would set it up, with no command.
+//! Trying out systemd, its slices and each cap. A cap is tried the way a run would set it up, with no command.
 
 use std::io;
 
-use crate::api::doctor::{Check, TRIAL_LIMITS, check};
-use crate::api::slices;
+use super::manager::{self, Manager};
+use super::placement::{self, Built, Placement};
+use super::slices;
 use crate::backend::cgroup::cgroupfs;
-use crate::backend::systemd::manager::{self, Manager};
-use crate::backend::systemd::placement::{self, Built, Placement};
+use crate::backend::trial::{Check, TRIAL_LIMITS};
 use crate::model::caps::Cap;
 use crate::model::names::Id;
-use crate::model::record::{Backend, Containment};
+use crate::model::record::{BackendName, Containment};
 use crate::model::slice::SliceName;
 use crate::model::spec::Spec;
 use crate::store::Store;
@@ -18,10 +18,10 @@ pub(super) fn checks(store: Option<&Store>) -> Vec<Check> {
     let fix = placement::way_to_caps();
     let to_systemd = if manager::is_booted() { fix } else { "use a machine that systemd runs; caps also work without" };
     let mut checks = vec![
-        check("systemd", try_systemd(store), to_systemd),
-        check("slices", try_slices(), "run `tenure slices install`, which needs systemd"),
+        Check::new("systemd", try_systemd(store), to_systemd),
+        Check::new("slices", try_slices(), "run `tenure slices install`, which needs systemd"),
     ];
-    checks.extend(Cap::ALL.map(|cap| check(cap.name(), try_cap(cap, store), fix)));
+    checks.extend(Cap::ALL.map(|cap| Check::new(cap.name(), try_cap(cap, store), fix)));
     checks
 }
 
@@ -39,7 +39,7 @@ fn trial<T>(spec: &Spec, store: Option<&Store>, judge: impl FnOnce(&Placement, &
 
 fn try_systemd(store: Option<&Store>) -> io::Result<String> {
     Manager::connect()?;
-    let spec = Spec { backend: Some(Backend::Systemd), ..Spec::new(Vec::new()) };
+    let spec = Spec { backend: Some(BackendName::Systemd), ..Spec::new(Vec::new()) };
     let mut containment = Containment::default();
     trial(&spec, store, |placement, built| placement.record_enforcement(built, &mut containment))?
         .map_err(io::Error::other)?;
