@@ -9,6 +9,7 @@ use crate::backend;
 use crate::model::caps::{Limits, parse_cpus, parse_memory, parse_pids};
 use crate::model::error::{Error, Result};
 use crate::model::keep::{self, KeepRule};
+use crate::model::lease::parse_ttl;
 use crate::model::record::{Backend, Kind};
 use crate::model::slice::{SliceName, parse_slice};
 use crate::model::spec::{Spec, parse_backend};
@@ -29,6 +30,7 @@ pub struct Settings {
     pub pids: Option<Option<u64>>,
     pub cpus: Option<Option<f64>>,
     pub slice: Option<Option<SliceName>>,
+    pub ttl: Option<Option<Duration>>,
     pub record_arguments: Option<bool>,
 }
 
@@ -66,6 +68,7 @@ impl Settings {
             pids: variable("TENURE_DEFAULT_PIDS", parse_pids)?,
             cpus: variable("TENURE_DEFAULT_CPUS", parse_cpus)?,
             slice: variable("TENURE_DEFAULT_SLICE", parse_slice)?,
+            ttl: variable("TENURE_DEFAULT_TTL", parse_ttl)?,
             record_arguments: variable("TENURE_RECORD_ARGUMENTS", parse_switch)?,
         })
     }
@@ -82,6 +85,7 @@ impl Settings {
             pids: self.pids.or(weaker.pids),
             cpus: self.cpus.or(weaker.cpus),
             slice: self.slice.or(weaker.slice),
+            ttl: self.ttl.or(weaker.ttl),
             record_arguments: self.record_arguments.or(weaker.record_arguments),
         }
     }
@@ -102,6 +106,7 @@ impl Settings {
             pids: unless(self.pids, stronger.pids.is_some()),
             cpus: unless(self.cpus, stronger.cpus.is_some()),
             slice: unless(self.slice, stronger.slice.is_some()),
+            ttl: unless(self.ttl, stronger.ttl.is_some()),
             ..self
         }
     }
@@ -136,6 +141,8 @@ impl Settings {
             project_settings = defaults.without(&self).without(&variables);
             if spec.kind() == Kind::Service {
                 project_settings.timeout = None;
+            } else {
+                project_settings.ttl = None;
             }
             let is_entry = given == GivenBy::Project;
             let caller = if is_entry { variables.clone() } else { self.clone().or(variables.clone()) };
@@ -163,6 +170,9 @@ impl Settings {
             cpus: settings.cpus.unwrap_or(spec.limits.cpus),
         };
         spec.slice = settings.slice.unwrap_or(spec.slice);
+        if let Some(service) = &mut spec.service {
+            service.ttl = settings.ttl.unwrap_or(service.ttl);
+        }
         spec.omit_arguments = settings.record_arguments == Some(false);
         spec.check()?;
         backend::check_choice(&spec)?;

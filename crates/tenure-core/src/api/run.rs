@@ -63,6 +63,7 @@ pub(super) fn origin(caller: &Caller, spec: &Spec) -> Option<Origin> {
         wanted_port: service.port,
         uses_port: spec.command.iter().any(|word| has_port(&word.to_string_lossy())),
         ready_timeout: service.ready_timeout,
+        ttl: service.ttl,
         confinement: tenure_sys::confinement::own(),
         ..Origin::default()
     })

@@ -63,6 +63,7 @@ pub(super) fn remove_weakenings(project: &mut Settings, preferences: &Preference
     let memory = loosened(exceeds(project.memory, user.memory), "memory");
     let pids = loosened(exceeds(project.pids, user.pids), "pids");
     let cpus = loosened(exceeds(project.cpus, user.cpus), "cpus");
+    let ttl = loosened(exceeds(project.ttl, user.ttl), "ttl");
     let fence = loosened(project.fence == Some(false) && user.fence == Some(true), "fence");
     let (grace, keep, slice) = (grace(project, preferences), keep(project, preferences), slice(project, user));
     let (backend, best_effort) = (backend(project, preferences), best_effort(project, preferences));
@@ -77,6 +78,7 @@ pub(super) fn remove_weakenings(project: &mut Settings, preferences: &Preference
     apply(&mut project.memory, memory, &mut found);
     apply(&mut project.pids, pids, &mut found);
     apply(&mut project.cpus, cpus, &mut found);
+    apply(&mut project.ttl, ttl, &mut found);
     apply(&mut project.best_effort, best_effort, &mut found);
     found
 }

@@ -37,6 +37,15 @@ pub struct Origin {
     pub uses_port: bool,
     pub ready_timeout: Option<Duration>,
     pub confinement: Confinement,
+    /// It belongs to the one stack of its worktree, and ends with that worktree.
+    #[serde(default)]
+    pub in_worktree_stack: bool,
+    /// The term that it was started with. In a worktree's stack, each use starts that again.
+    #[serde(default)]
+    pub ttl: Option<Duration>,
+    /// The entries of its file that it needs, however indirectly. None of them expires while it lives.
+    #[serde(default)]
+    pub needs: Vec<Name>,
 }
 
 /// An entry of a `tenure.toml`, as it was read.

@@ -101,6 +101,9 @@ pub(super) struct RunOptions {
     command: Vec<OsString>,
     #[command(flatten)]
     image: super::image::ImageOptions,
+    /// The `--ttl` of `serve`, which has defaults as the options here do.
+    #[arg(skip)]
+    ttl: Option<OrNone<Duration>>,
 }
 
 pub(super) fn parse_label(text: &str) -> Result<(String, String)> {
@@ -116,6 +119,10 @@ impl RunOptions {
     /// knows.
     pub fn plain(timeout: Option<Duration>, quiet: bool, command: Vec<OsString>) -> Self {
         Self { timeout, quiet, command, ..Self::default() }
+    }
+
+    pub fn with_ttl(self, ttl: Option<OrNone<Duration>>) -> Self {
+        Self { ttl, ..self }
     }
 
     /// `base` holds the verb's own defaults. The record's path is tried here, before anything starts.
@@ -149,6 +156,7 @@ impl RunOptions {
             pids: self.pids,
             cpus: self.cpus,
             slice: self.slice,
+            ttl: self.ttl,
             ..Settings::default()
         };
         Ok((settings.apply_with_defaults(spec)?, self.record.as_deref().map(RecordFile::open).transpose()?))

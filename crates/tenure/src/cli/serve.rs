@@ -67,7 +67,7 @@ pub(crate) fn main(arguments: Arguments, common: &Common) -> Result<u8> {
         arguments;
     let default = ServiceSpec::default();
     let service = ServiceSpec {
-        ttl: ttl.unwrap_or(default.ttl),
+        ttl: default.ttl,
         port,
         strict_port,
         ready: ready.unwrap_or(default.ready),
@@ -75,7 +75,7 @@ pub(crate) fn main(arguments: Arguments, common: &Common) -> Result<u8> {
         restart: restart.unwrap_or(default.restart),
         tracked: Tracked::from_flags(sources, reloads)?,
     };
-    let (spec, record_file) = options.resolve(Spec {
+    let (spec, record_file) = options.with_ttl(ttl).resolve(Spec {
         name: Some(name.clone()),
         on_exit: OnExit::Wait,
         service: Some(service),

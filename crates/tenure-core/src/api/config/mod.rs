@@ -36,7 +36,7 @@ use crate::model::names::Name;
 use crate::model::slice::SliceName;
 
 const FILE_NAME: &str = "tenure.toml";
-const PROJECT_KEYS: &[&str] = &["defaults", "services", "audit"];
+const PROJECT_KEYS: &[&str] = &["scope", "defaults", "services", "audit"];
 const USER_KEYS: &[&str] = &["defaults", "record_arguments", "slices", "audit"];
 
 /// The nearest `tenure.toml` at or above the current folder, within its git worktree.

@@ -10,6 +10,7 @@ use super::{FILE_NAME, PROJECT_KEYS, defaults_in, find_project, graph};
 use crate::model::error::{Error, Result};
 use crate::model::names::Name;
 use crate::model::place::Place;
+use crate::model::text::printable;
 use crate::workspace::place;
 
 /// `up` holds up to five descriptors for each service, and a process usually gets 1,024.
@@ -20,6 +21,7 @@ pub struct Project {
     pub path: PathBuf,
     /// In the order of the file.
     pub services: Vec<Definition>,
+    is_worktree_stack: bool,
     needs: Vec<Vec<usize>>,
     depths: Vec<usize>,
 }
@@ -44,6 +46,11 @@ impl Project {
         place::at(self.folder())
     }
 
+    /// Whether the file has `scope = "worktree"`. A caller outside that worktree's sessions still gets a stack of its own.
+    pub fn is_worktree_stack(&self) -> bool {
+        self.is_worktree_stack
+    }
+
     pub fn require() -> Result<Self> {
         Self::find()?.ok_or_else(|| {
             Error::usage(format!(
@@ -58,7 +65,7 @@ impl Project {
         match (Self::require(), find_project()) {
             (Err(error), Some(path)) => {
                 warn(error);
-                Ok(Self { path, services: Vec::new(), needs: Vec::new(), depths: Vec::new() })
+                Ok(Self { path, services: Vec::new(), is_worktree_stack: false, needs: Vec::new(), depths: Vec::new() })
             }
             (result, _) => result,
         }
@@ -68,6 +75,7 @@ impl Project {
         source.with_root(|root| {
             root.check_keys(PROJECT_KEYS)?;
             defaults_in(root)?;
+            let is_worktree_stack = root.optional("scope", |item| item.parse(is_worktree_scope))?.unwrap_or(false);
             let tables = root.optional("services", Item::entries)?.unwrap_or_default();
             if let Some(extra) = tables.get(MAX_SERVICES) {
                 return Err(extra.error(format_args!("a file holds at most {MAX_SERVICES} services")));
@@ -89,7 +97,7 @@ impl Project {
                 let why = format!("there is a dependency cycle: {}", names.collect::<Vec<_>>().join(" -> "));
                 first.get("needs").as_ref().unwrap_or(first).error(why)
             })?;
-            Ok(Self { path: source.path.clone(), services, needs, depths })
+            Ok(Self { path: source.path.clone(), services, is_worktree_stack, needs, depths })
         })
     }
 
@@ -136,5 +144,13 @@ impl Project {
     /// An entry's depth is higher than that of every entry that it needs. `None` for a name that is not in the file.
     pub(crate) fn depth(&self, name: &Name) -> Option<usize> {
         self.index(name).map(|index| self.depths[index])
+    }
+}
+
+fn is_worktree_scope(text: &str) -> Result<bool> {
+    match text {
+        "session" => Ok(false),
+        "worktree" => Ok(true),
+        _ => Err(Error::usage(format!("'{}' is not one of session, worktree", printable(text)))),
     }
 }

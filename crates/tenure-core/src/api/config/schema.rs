@@ -41,6 +41,9 @@ struct TextOrList;
 #[derive(JsonSchema)]
 #[schemars(title = "tenure.toml", deny_unknown_fields, transform = all_keys_are_optional)]
 struct Project {
+    /// Whether each session has a stack of its own, or a person and their agents share one in each worktree.
+    #[schemars(extend("enum" = ["session", "worktree"]))]
+    scope: String,
     defaults: Defaults,
     audit: Audit,
     /// What `tenure up` starts.
@@ -104,6 +107,9 @@ struct Defaults {
     cpus: TextOrNumber,
     /// Run even where the kernel can't enforce what was asked, and record that.
     best_effort: bool,
+    /// End a service after this long, or with none only when its session ends.
+    #[schemars(example = &"8h")]
+    ttl: TextOrNumber,
 }
 
 /// A service, or a one-shot step.
@@ -136,9 +142,6 @@ struct Service {
     /// Fail if it is not ready after this long; 0 is never.
     #[schemars(example = &"2m")]
     ready_timeout: TextOrNumber,
-    /// End it after this long, or with none only when its session ends.
-    #[schemars(example = &"2h")]
-    ttl: TextOrNumber,
     /// Offer this port if it is free.
     #[schemars(range(min = 1))]
     port: u16,

@@ -14,7 +14,6 @@ use crate::model::container::{ContainerSpec, parse_compose_service};
 use crate::model::digest::{Digest, Hasher};
 use crate::model::error::Result;
 use crate::model::glob;
-use crate::model::lease::parse_ttl;
 use crate::model::names::Name;
 use crate::model::origin::{Config, Tracked};
 use crate::model::spec::{MAX_ATTEMPTS, OnExit, Ready, ServiceSpec, Spec};
@@ -27,7 +26,9 @@ const KEYS: &[&str] = &[
 const LEASE_KEYS: &[&str] = &["ready", "ready_timeout", "ttl", "port", "strict_port", "restart", "reloads"];
 
 pub(super) fn keys() -> Vec<&'static str> {
-    [KEYS, LEASE_KEYS, settings::KEYS].concat()
+    let mut keys = [KEYS, LEASE_KEYS].concat();
+    keys.extend(settings::KEYS.iter().filter(|key| !LEASE_KEYS.contains(key)));
+    keys
 }
 
 /// A service, or a one-shot step.
@@ -237,8 +238,8 @@ fn sources(item: &Item<'_>) -> Result<Vec<String>> {
 fn written(table: &Item<'_>, defaults: Option<Item<'_>>, is_step: bool) -> Result<BTreeMap<String, String>> {
     let mut written = BTreeMap::new();
     for item in defaults.as_ref().map(Item::entries).transpose()?.unwrap_or_default() {
-        // A default timeout does not apply to a service.
-        if is_step || item.key != "timeout" {
+        // A default timeout does not apply to a service, and a step has no lease.
+        if item.key != if is_step { "ttl" } else { "timeout" } {
             written.insert(item.key.to_owned(), item.canonical()?);
         }
     }
@@ -257,7 +258,8 @@ fn service_spec(table: &Item<'_>, tracked: Tracked) -> Result<ServiceSpec> {
     })?;
     let ready_timeout = table.optional("ready_timeout", |item| item.quantity(parse_duration))?;
     Ok(ServiceSpec {
-        ttl: table.optional("ttl", |item| item.quantity(parse_ttl))?.unwrap_or(default.ttl),
+        // The entry's own `ttl` is among its settings.
+        ttl: default.ttl,
         port,
         strict_port: strict_port.unwrap_or(default.strict_port),
         ready: table.optional("ready", |item| item.parse(str::parse))?.unwrap_or(default.ready),

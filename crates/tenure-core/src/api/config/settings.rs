@@ -5,12 +5,13 @@ use crate::api::defaults::Settings;
 use crate::model::caps::{Limits, parse_cpus, parse_memory, parse_pids};
 use crate::model::error::Result;
 use crate::model::keep;
+use crate::model::lease::parse_ttl;
 use crate::model::slice::parse_slice;
 use crate::model::spec::parse_backend;
 use crate::model::time::parse_duration;
 
 pub(super) const KEYS: &[&str] =
-    &["timeout", "grace", "backend", "fence", "keep", "slice", "memory", "pids", "cpus", "best_effort"];
+    &["timeout", "grace", "backend", "fence", "keep", "slice", "memory", "pids", "cpus", "best_effort", "ttl"];
 
 pub(super) fn read_table(table: &Item<'_>) -> Result<Settings> {
     table.check_keys(KEYS)?;
@@ -32,6 +33,7 @@ pub(super) fn read(table: &Item<'_>) -> Result<Settings> {
         pids: table.optional("pids", |item| cap(item, parse_pids, |pids| Limits { pids, ..none }))?,
         cpus: table.optional("cpus", |item| cap(item, parse_cpus, |cpus| Limits { cpus, ..none }))?,
         best_effort: table.optional("best_effort", Item::boolean)?,
+        ttl: table.optional("ttl", |item| item.quantity(parse_ttl))?,
         ..Settings::default()
     })
 }

@@ -119,7 +119,6 @@ fn serve(call: &Call<'_>) -> Result<Answer> {
     let (default, caller, front) = (ServiceSpec::default(), call.caller_in(cwd.as_deref())?, front_in(cwd)?);
     let ready_timeout = optional("ready_timeout", ready_timeout, parse_duration)?.or(default.ready_timeout);
     let service = ServiceSpec {
-        ttl: optional("ttl", ttl, parse_ttl)?.unwrap_or(default.ttl),
         port: port.map(checked_port).transpose()?,
         ready: optional("ready", ready, str::parse)?.unwrap_or(default.ready),
         ready_timeout: ready_timeout.filter(|timeout| !timeout.is_zero()),
@@ -127,7 +126,8 @@ fn serve(call: &Call<'_>) -> Result<Answer> {
         ..ServiceSpec::default()
     };
     let spec = Spec { name: Some(name), on_exit: OnExit::Wait, service: Some(service), ..shell(command) };
-    let plan = api::run::plan_service(&caller, Settings::default().apply_with_defaults(spec)?)?;
+    let settings = Settings { ttl: optional("ttl", ttl, parse_ttl)?, ..Settings::default() };
+    let plan = api::run::plan_service(&caller, settings.apply_with_defaults(spec)?)?;
     let served = match api::serve::claim(&caller, plan)? {
         Prepared::Existing(served) => *served,
         Prepared::New(start) => start.launch(front, &mut |_, _| {})?,
