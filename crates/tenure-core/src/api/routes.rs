@@ -6,44 +6,91 @@ use std::net::TcpStream;
 use super::caller::Caller;
 use super::dial;
 pub use super::dial::{ConnectError, Proof};
-use super::list::Listed;
-use super::proxy::is_proxy;
+use super::list::{self, Listed};
+use super::proxy::{is_proxy, stable};
 use crate::model::error::Result;
+use crate::model::place::CONFIG_LABEL;
 use crate::model::route::Route;
+use crate::model::route::stack::site_folder;
+use crate::net::protocol;
 use crate::store::Store;
+use crate::store::live::Entry;
 pub use crate::store::routes::CountFile;
+use crate::workspace::{branch, place};
 
 #[derive(Clone)]
 pub struct Routes {
     store: Store,
 }
 
+/// A live service, as the proxy's front page shows it.
+pub struct Service {
+    pub listed: Listed,
+    pub speaks_http: bool,
+    pub is_in_stack: bool,
+    /// The path of its worktree, or outside git of its place.
+    pub worktree: Option<String>,
+    pub branch: Option<String>,
+}
+
+/// A kept daemon has no port.
+fn can_be_reached(entry: &Entry) -> bool {
+    entry.guarded && entry.live.record.port().is_some() && !is_proxy(&entry.live.record)
+}
+
 impl Routes {
-    /// Also removes the routes that have long had no service.
+    /// Also removes the routes that have long had no service, and the names of worktrees that are long gone.
     pub fn open(caller: &Caller) -> Result<Self> {
         let store = caller.store()?.clone();
         store.prune_routes();
+        store.prune_hosts();
         Ok(Self { store })
     }
 
-    /// `label` is the first part of the route's host name, in lower case.
-    pub fn find(&self, label: &str) -> Option<Route> {
-        self.store.route(label)
+    /// `host` is the one or two labels before `.localhost`, in lower case.
+    pub fn find(&self, host: &str) -> Option<Route> {
+        if host.contains('.') { self.store.host_route(host) } else { self.store.route(host) }
     }
 
-    pub fn publish(&self, route: &Route) -> io::Result<()> {
-        self.store.publish_route(route)
+    /// Whether a worktree has this label.
+    pub fn is_site(&self, label: &str) -> bool {
+        self.store.is_site(label)
     }
 
-    /// The live services that a route could lead to. A kept daemon has no port, and so is not among them.
-    pub fn services(&self) -> Result<Vec<Listed>> {
-        let mut services = Vec::new();
-        for entry in self.store.entries()? {
-            if entry.guarded && entry.live.record.port().is_some() && !is_proxy(&entry.live.record) {
-                services.push(Listed::of(&entry));
+    /// Writes a route down, and returns its host as [`Self::find`] takes it.
+    pub fn publish(&self, route: &Route, is_in_stack: bool) -> Result<String> {
+        stable::publish(&self.store, route, is_in_stack)
+    }
+
+    /// Whether the route's service has had a name in a worktree's stack.
+    pub fn is_in_stack(&self, route: &Route) -> bool {
+        self.store.held_host(route).is_some()
+    }
+
+    /// Whether anything is live that a route could lead to. A step counts too: the services after it may have been
+    /// given stable URLs already, however long it takes.
+    pub fn is_needed(&self) -> Result<bool> {
+        let is_step = |entry: &Entry| entry.guarded && entry.live.record.labels.contains_key(CONFIG_LABEL);
+        Ok(self.store.entries()?.iter().any(|entry| can_be_reached(entry) || is_step(entry)))
+    }
+
+    /// The live services that a route could lead to. This blocks.
+    pub fn services(&self) -> Result<Vec<Service>> {
+        let all = self.store.entries()?;
+        let mut entries: Vec<Entry> = all.iter().filter(|entry| can_be_reached(entry)).cloned().collect();
+        list::refresh_addresses(&self.store, &all, &mut entries);
+        let describe = |entry: &Entry| {
+            let place = place::of_live(&entry.live);
+            let git = place.as_ref().and_then(|place| place.git.as_ref());
+            Service {
+                listed: Listed::of(entry),
+                speaks_http: protocol::speaks_http(&entry.live.record, &entry.live, &all),
+                is_in_stack: stable::is_in_stack(&entry.live),
+                worktree: place.as_ref().map(|place| site_folder(place).to_owned()),
+                branch: git.and_then(|git| branch::of(git.worktree.path.as_ref())),
             }
-        }
-        Ok(services)
+        };
+        Ok(entries.iter().map(describe).collect())
     }
 
     /// Connects to the generation that the route stands for, and to nothing else. This blocks.

@@ -8,5 +8,6 @@ pub(crate) mod http;
 pub(crate) mod marker;
 pub(crate) mod owner;
 pub(crate) mod presence;
+pub(crate) mod protocol;
 pub(crate) mod ready;
 pub(crate) mod sighting;

@@ -1,6 +1,7 @@
 //! The user's own files: which place a folder is in, and whether the code there has changed.
 
 mod batch;
+pub(crate) mod branch;
 mod content;
 mod git;
 pub(crate) mod place;

@@ -19,7 +19,7 @@ use tokio::time::Sleep;
 use super::client::ActiveRequest;
 use super::pages::{self, Page};
 use super::upstream::{Link, Upstream};
-use super::{Proxy, headers};
+use super::{Proxy, front_page, headers};
 
 /// The longest pause in a request's body.
 const UPLOAD_TIMEOUT: Duration = Duration::from_secs(15);
@@ -40,9 +40,12 @@ async fn route(proxy: &Arc<Proxy>, mut request: Request<Incoming>) -> Result<Res
     let host = headers::host(&request).ok_or_else(|| pages::malformed("A request needs one Host header."))?;
     let upstream = match Host::parse(host.to_str().unwrap_or_default(), proxy.port) {
         Host::Label(label) => proxy.upstream(label).ok_or_else(|| pages::unknown_host(proxy.port))?,
+        Host::InStack(name) => {
+            proxy.upstream(name).ok_or_else(|| pages::unknown_in_stack(&proxy.routes, proxy.port, name))?
+        }
         Host::Foreign => return Err(pages::foreign_host()),
         Host::FrontPage if request.uri().path() != "/" => return Err(pages::unknown_host(proxy.port)),
-        Host::FrontPage => return Err(pages::front(&proxy.routes, proxy.port)),
+        Host::FrontPage => return Err(front_page::make(proxy.routes.clone(), proxy.port).await),
     };
     if request.uri().authority().is_some() {
         *request.uri_mut() = request.uri().path_and_query().cloned().map_or_else(Uri::default, Uri::from);

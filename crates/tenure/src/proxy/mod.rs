@@ -5,6 +5,7 @@
 
 mod client;
 mod forward;
+mod front_page;
 mod headers;
 mod pages;
 mod upstream;
@@ -35,7 +36,7 @@ const SPARE_DESCRIPTORS: u64 = 64;
 struct Proxy {
     routes: Routes,
     port: u16,
-    /// The routes that are in use, by label.
+    /// The routes that are in use, by host.
     upstreams: Mutex<HashMap<String, Arc<Upstream>>>,
     /// A request has come since the last check for idleness.
     asked: AtomicBool,
@@ -96,8 +97,7 @@ impl Proxy {
         let mut needed = clock::awake();
         while clock::awake() < needed + idle {
             tokio::time::sleep(idle / 20).await;
-            let has_services = self.routes.services().is_ok_and(|services| !services.is_empty());
-            if self.asked.swap(false, Relaxed) || has_services {
+            if self.asked.swap(false, Relaxed) || self.routes.is_needed().unwrap_or(false) {
                 needed = clock::awake();
             }
         }

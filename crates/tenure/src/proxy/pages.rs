@@ -1,18 +1,16 @@
-//! The pages that the proxy itself serves: its front page and its refusals.
+//! The pages that the proxy itself serves, and among them its refusals.
 
-use std::collections::BTreeMap;
 use std::fmt::Display;
 
 use hyper::body::Bytes;
 use hyper::header::{CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, HeaderValue, X_CONTENT_TYPE_OPTIONS};
 use hyper::{Response, StatusCode};
-use tenure_core::api::list::Listed;
 use tenure_core::api::routes::{ConnectError, Routes};
+use tenure_core::model::place::Place;
 use tenure_core::model::record::Record;
-use tenure_core::model::route::Route;
-use tenure_core::model::text::{clip, printable, shell_line};
-
-const MAX_COMMAND: usize = 200;
+use tenure_core::model::route::{self, Route};
+use tenure_core::model::text::printable;
+use tenure_sys::log::LogFailure;
 
 pub(super) struct Page {
     status: StatusCode,
@@ -23,7 +21,7 @@ pub(super) struct Page {
 }
 
 impl Page {
-    fn new(status: StatusCode, title: impl Display, body: impl Into<String>) -> Self {
+    pub fn new(status: StatusCode, title: impl Display, body: impl Into<String>) -> Self {
         Self { status, title: title.to_string(), body: body.into() }
     }
 
@@ -54,68 +52,28 @@ impl Page {
     }
 }
 
-fn escape(text: impl Display) -> String {
+pub(super) fn escape(text: impl Display) -> String {
     let entities = [('&', "&amp;"), ('<', "&lt;"), ('>', "&gt;"), ('"', "&quot;"), ('\'', "&#39;")];
     entities.iter().fold(printable(&text.to_string()).into_owned(), |text, (raw, entity)| text.replace(*raw, entity))
 }
 
-fn paragraph(text: impl Display) -> String {
+pub(super) fn paragraph(text: impl Display) -> String {
     format!("<p>{}</p>\n", escape(text))
 }
 
-fn link(url: &str, text: impl Display) -> String {
+pub(super) fn link(url: &str, text: impl Display) -> String {
     format!("<a href=\"{}\">{}</a>", escape(url), escape(text))
 }
 
 /// Publishes the route, so that the link works. Where that fails there is only the text.
-fn link_to(routes: &Routes, port: u16, route: Option<Route>, text: impl Display) -> String {
-    match route.filter(|route| routes.publish(route).is_ok()) {
-        Some(route) => link(&route.url(port), text),
+pub(super) fn link_to(routes: &Routes, port: u16, route: Option<Route>, text: impl Display) -> String {
+    match route.and_then(|route| routes.publish(&route, routes.is_in_stack(&route)).log_failure()) {
+        Some(host) => link(&route::url(&host, port), text),
         None => escape(text),
     }
 }
 
-pub(super) fn front(routes: &Routes, port: u16) -> Page {
-    let services = match routes.services() {
-        Ok(services) => services,
-        Err(error) => return Page::new(StatusCode::INTERNAL_SERVER_ERROR, "Services", paragraph(error)),
-    };
-    let mut sessions: BTreeMap<_, Vec<&Listed>> = BTreeMap::new();
-    for service in &services {
-        sessions.entry(&service.record.session).or_default().push(service);
-    }
-    let mut body = String::from(if sessions.is_empty() {
-        "<p>No service is running. Start one with <code>tenure serve NAME -- COMMAND</code>.</p>\n"
-    } else {
-        "<p class=\"dim\">A stable link follows its service through restarts. A pinned link reaches one generation and nothing else.</p>\n"
-    });
-    for (session, mut services) in sessions {
-        services.sort_by_key(|service| &service.record.name);
-        let rows: String = services.iter().map(|service| row(routes, port, service)).collect();
-        body += &format!(
-            "<h2>Session {}</h2>\n<table>\n<tr><th>Stable<th>Pinned<th>Direct<th>Command\n{rows}</table>\n",
-            escape(session)
-        );
-    }
-    Page::new(StatusCode::OK, "Services", body)
-}
-
-fn row(routes: &Routes, port: u16, service: &Listed) -> String {
-    let record = &service.record;
-    let direct = match record.lease.as_ref().and_then(|lease| lease.url.as_ref()) {
-        _ if !service.is_ready => "<span class=\"dim\">not ready</span>".into(),
-        Some(url) => link(url, url.trim_start_matches("http://")),
-        None => String::new(),
-    };
-    format!(
-        "<tr><td>{}<td>{}<td>{direct}<td><code>{}</code>\n",
-        link_to(routes, port, Route::stable(record), record.title()),
-        link_to(routes, port, Route::pinned(record), generation(record)),
-        escape(clip(&shell_line(&record.command), MAX_COMMAND)),
-    )
-}
-
-fn generation(record: &Record) -> String {
+pub(super) fn generation(record: &Record) -> String {
     format!("generation {}", record.lease.as_ref().map_or(0, |lease| lease.generation))
 }
 
@@ -148,6 +106,13 @@ pub(super) fn refusal(routes: &Routes, port: u16, route: &Route, error: ConnectE
                 stable()
             );
             Page::new(gone, format_args!("{subject} has ended"), body)
+        }
+        ConnectError::Ended(_) if routes.is_in_stack(route) => {
+            let folder = escape(route.place.as_ref().map_or("", Place::path));
+            let body = format!(
+                "<p>Run <code>tenure up</code> in <code>{folder}</code>, and this address will work again.</p>\n"
+            );
+            Page::new(gone, format_args!("{name} is not running"), body)
         }
         ConnectError::Ended(_) => Page::new(
             gone,
@@ -182,6 +147,12 @@ pub(super) fn no_answer(port: u16, route: &Route, cause: impl Display) -> Page {
 pub(super) fn unknown_host(port: u16) -> Page {
     let body = "<p><code>tenure url NAME --stable</code> prints the address of a service.</p>\n";
     Page::new(StatusCode::NOT_FOUND, "No service has this address", body).with_front_page_link(port)
+}
+
+/// `name` is `SERVICE.SITE`.
+pub(super) fn unknown_in_stack(routes: &Routes, port: u16, name: &str) -> Page {
+    let site = name.rsplit('.').next().unwrap_or_default().to_ascii_lowercase();
+    if routes.is_site(&site) { unknown_host(port) } else { foreign_host() }
 }
 
 /// This page names no service, because another site can point its own host name at loopback and read it.

@@ -1,10 +1,12 @@
 //! `tenure up`: starts the services of a `tenure.toml`, and prints how that goes.
 
+use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use clap::Args;
 use tenure_core::api::caller::Caller;
 use tenure_core::api::config::Project;
+use tenure_core::api::proxy::stable;
 use tenure_core::api::say;
 use tenure_core::api::serve::{self, Served};
 use tenure_core::api::up::{self, Event, Failure, Request, Verb};
@@ -40,10 +42,33 @@ pub(crate) fn main(arguments: Arguments, common: &Common) -> Result<u8> {
     let mut caller = common.caller()?;
     caller.quiet = quiet || format.json;
     let (records, code) = bring_up(&caller, &project, &Request { names: &names, verb: Verb::Up })?;
-    let url = |record: &Record| Some([Cell::new(record.title()), Cell::new(record.lease.as_ref()?.url.as_ref()?)]);
     let listed = if code == 0 { &records[..] } else { &[] };
-    format.print(&records, || table::list(listed.iter().filter_map(url)))?;
+    let urls = url_table(listed, &stable_urls(&caller, &project, listed));
+    format.print(&records, || urls)?;
     Ok(code)
+}
+
+/// The stable URLs of a worktree's stack. The services are up whether or not the proxy starts.
+fn stable_urls(caller: &Caller, project: &Project, records: &[Record]) -> BTreeMap<Name, String> {
+    if !project.is_worktree_stack() {
+        return BTreeMap::new();
+    }
+    stable::urls_in_stack(caller, records).unwrap_or_else(|error| {
+        caller.warn(format!("the services have only their direct URLs: {error}"));
+        BTreeMap::new()
+    })
+}
+
+/// A service's stable URL comes before its direct one.
+fn url_table(records: &[Record], stable_urls: &BTreeMap<Name, String>) -> String {
+    let row = |record: &Record| {
+        let (name, direct) = (record.name.as_ref()?, record.lease.as_ref()?.url.as_ref()?);
+        Some(match stable_urls.get(name) {
+            Some(stable) => [Cell::new(name), Cell::new(stable), Cell::new(direct)],
+            None => [Cell::new(name), Cell::new(direct), Cell::new("")],
+        })
+    };
+    table::list(records.iter().filter_map(row))
 }
 
 /// Says on stderr how it goes. Returns the records and the exit code; after Ctrl-C it does not return.
@@ -72,6 +97,10 @@ pub(crate) fn bring_up(caller: &Caller, project: &Project, request: &Request<'_>
                 && any_new
             {
                 say(warning);
+            }
+            // A person's bookmarks must work also when an agent's `with` has started the stack.
+            if any_new && request.verb != Verb::Up {
+                stable_urls(caller, project, &result.records);
             }
             0
         }

@@ -37,7 +37,7 @@ use crate::model::slice::SliceName;
 
 const FILE_NAME: &str = "tenure.toml";
 const PROJECT_KEYS: &[&str] = &["scope", "defaults", "services", "audit"];
-const USER_KEYS: &[&str] = &["defaults", "record_arguments", "slices", "audit"];
+const USER_KEYS: &[&str] = &["defaults", "record_arguments", "proxy_port", "slices", "audit"];
 
 /// The nearest `tenure.toml` at or above the current folder, within its git worktree.
 fn find_project() -> Option<PathBuf> {
@@ -99,6 +99,7 @@ pub(crate) struct UserConfig {
     pub defaults: Settings,
     /// The slices that `slices kill` accepts. A project can't set this, because a workload can edit its project's file.
     pub killable: Option<Vec<SliceName>>,
+    pub proxy_port: Option<u16>,
 }
 
 impl UserConfig {
@@ -117,7 +118,9 @@ impl UserConfig {
                 table.check_keys(&["killable"])?;
                 table.optional("killable", |names| names.list(|name| name.parse(str::parse)))
             })?;
-            Ok(Self { defaults: Settings { record_arguments, ..defaults_in(root)? }, killable: killable.flatten() })
+            let proxy_port = root.optional("proxy_port", |item| Ok(item.integer(1..=65_535)? as u16))?;
+            let defaults = Settings { record_arguments, ..defaults_in(root)? };
+            Ok(Self { defaults, killable: killable.flatten(), proxy_port })
         })
     }
 }

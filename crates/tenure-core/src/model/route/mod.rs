@@ -1,5 +1,7 @@
 //! The host names that the proxy answers to, and what each one stands for.
 
+pub(crate) mod stack;
+
 use serde::{Deserialize, Serialize};
 
 use super::names::{Id, Name, SessionName, base32, stable_hash};
@@ -30,6 +32,8 @@ pub enum Host<'a> {
     FrontPage,
     /// Letters of either case, digits and hyphens, so it is safe as a file name.
     Label(&'a str),
+    /// The two labels before `localhost`, as in `api.shop`. Any that come before those are the service's to tell apart.
+    InStack(&'a str),
     Foreign,
 }
 
@@ -72,10 +76,11 @@ impl Route {
         words.retain(|word| !word.is_empty());
         words.join("-")
     }
+}
 
-    pub fn url(&self, proxy_port: u16) -> String {
-        format!("http://{}.localhost:{proxy_port}", self.label())
-    }
+/// `host` is what comes before `.localhost`. Port 80 is left out, as it is in the `Origin` that a browser sends.
+pub fn url(host: &str, proxy_port: u16) -> String {
+    if proxy_port == 80 { format!("http://{host}.localhost") } else { format!("http://{host}.localhost:{proxy_port}") }
 }
 
 /// The result never has two hyphens in a row, which would make `xn--` a broken international name.
@@ -99,8 +104,14 @@ impl<'a> Host<'a> {
             (1..=MAX_LABEL).contains(&label.len())
                 && label.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
         };
-        match host.split_once('.') {
-            Some((label, parent)) if parent.eq_ignore_ascii_case("localhost") && is_label(label) => Self::Label(label),
+        match host.rsplit_once('.') {
+            Some((labels, last)) if last.eq_ignore_ascii_case("localhost") && labels.split('.').all(is_label) => {
+                match labels.rmatch_indices('.').nth(1) {
+                    Some((dot, _)) => Self::InStack(&labels[dot + 1..]),
+                    None if labels.contains('.') => Self::InStack(labels),
+                    None => Self::Label(labels),
+                }
+            }
             _ if host.eq_ignore_ascii_case("localhost") || host == "127.0.0.1" || host == "[::1]" => Self::FrontPage,
             _ => Self::Foreign,
         }
@@ -138,9 +149,16 @@ mod tests {
             assert_eq!(Host::parse(own, 81), Host::FrontPage, "{own}");
         }
         let foreign =
-            ["", "localhost:82", "a.localhost:82", "a.b.localhost", "a.localhost.test", ".localhost", "a.test"];
+            ["", "localhost:82", "a.localhost:82", "a..localhost", "a.localhost.test", ".localhost", "a.test"];
         for host in foreign.into_iter().chain(["../x.localhost", "u@a.localhost", "127.0.0.2:81", "localhost:+81"]) {
             assert_eq!(Host::parse(host, 81), Host::Foreign, "{host}");
+        }
+    }
+
+    #[test]
+    fn a_subdomain_belongs_to_the_last_two_labels() {
+        for host in ["api.shop.localhost", "a.api.shop.localhost:81", "a.b.api.shop.LOCALHOST"] {
+            assert_eq!(Host::parse(host, 81), Host::InStack("api.shop"), "{host}");
         }
     }
 

@@ -1,5 +1,7 @@
 //! The proxy's routes and request counts. They are files, so that killing the proxy loses nothing.
 
+mod hosts;
+
 use std::fs::{self, File};
 use std::io;
 use std::path::PathBuf;

@@ -1,0 +1,198 @@
+//! Pinned and stable URLs, and starting the proxy that answers them.
+
+pub mod stable;
+
+use std::time::Duration;
+
+use tenure_sys::handover::Child;
+use tenure_sys::log::LogFailure;
+use tenure_sys::startup;
+
+use super::caller::Caller;
+use super::config::UserConfig;
+use super::serve::{self, Prepared};
+use super::{listening, run};
+use crate::guard;
+use crate::guard::launch;
+use crate::model::error::{Cannot, Error, Result};
+use crate::model::names::SessionName;
+use crate::model::record::Record;
+use crate::model::route::{self, Route};
+use crate::model::spec::{Restart, ServiceSpec, Spec};
+use crate::model::time::parse_duration;
+use crate::net::sighting::{self, Side};
+use crate::plan::Plan;
+use crate::store::Store;
+use crate::store::live::Entry;
+
+/// The argument that makes the `tenure` executable run as the proxy. It is internal, and may change in any release.
+pub const ROLE: &str = "__proxy";
+/// The proxy's name as a service of the shared session.
+const NAME: &str = "proxy";
+const STOP_COMMAND: &str = "`tenure stop proxy --session @shared`";
+const PORT_VARIABLE: &str = "TENURE_PROXY_PORT";
+const IDLE_VARIABLE: &str = "TENURE_PROXY_IDLE";
+const DEFAULT_IDLE: Duration = Duration::from_secs(600);
+const MIN_IDLE: Duration = Duration::from_millis(100);
+
+pub(crate) fn is_proxy(record: &Record) -> bool {
+    record.lease.is_some() && record.title() == NAME && record.session == SessionName::shared()
+}
+
+/// The URL of a route that has a single label. It works once this returns.
+pub(super) fn url(caller: &Caller, route: &Route) -> Result<String> {
+    url_of(caller, route, false)
+}
+
+/// Like [`url`], but a stable route of a worktree's stack gets its name there.
+pub(super) fn url_of(caller: &Caller, route: &Route, is_in_stack: bool) -> Result<String> {
+    if route.session == SessionName::shared() && route.name.as_str() == NAME {
+        return Err(Error::usage("the proxy has no route to itself: leave out --pinned and --stable"));
+    }
+    let host = stable::publish(caller.store()?, route, is_in_stack)?;
+    let (port, front) = find_or_start(caller)?;
+    if let Some(mut front) = front {
+        // A caller that lives on, as the MCP server does, must not collect a zombie for each proxy.
+        std::thread::Builder::new().stack_size(64 * 1024).spawn(move || front.wait()).log_failure();
+    }
+    Ok(route::url(&host, port))
+}
+
+/// The port of the proxy, which is started if need be. This leaves no thread behind, so the caller may go on to become
+/// a front.
+pub(super) fn port(caller: &Caller) -> Result<u16> {
+    Ok(find_or_start(caller)?.0)
+}
+
+/// Returns the proxy's port, and its front if that is now the caller's child.
+fn find_or_start(caller: &Caller) -> Result<(u16, Option<Child>)> {
+    idle_time()?;
+    let (store, chosen) = (caller.store()?, ChosenPort::read()?);
+    let is_usable = |Entry { live, guarded, .. }: &Entry| {
+        *guarded && live.ready && live.origin.is_some() && is_proxy(&live.record) && holds_its_port(store, &live.record)
+    };
+    let (proxy, front) = match store.entries()?.into_iter().find(is_usable) {
+        Some(entry) => (entry.live.record, None),
+        None => start(caller, chosen.as_ref())?,
+    };
+    let port = proxy.port().unwrap_or_default();
+    match chosen {
+        Some(chosen) if chosen.port != port => Err(Error::failed(format!(
+            "the proxy is running on port {port}, but {} asks for {}: stop it with {STOP_COMMAND}, and ask again",
+            chosen.source, chosen.port
+        ))),
+        _ => Ok((port, front)),
+    }
+}
+
+fn holds_its_port(store: &Store, proxy: &Record) -> bool {
+    let port = proxy.port().unwrap_or_default();
+    let sightings = sighting::look(store, &proxy.id, Some(port), &[]).log_failure().unwrap_or_default();
+    !sightings.is_empty() && !sightings.iter().any(|seen| matches!(seen.side, Side::Foreign(_)))
+}
+
+/// The port that the user has set. A project can't set one, because any workload can edit its file.
+struct ChosenPort {
+    port: u16,
+    source: &'static str,
+}
+
+impl ChosenPort {
+    fn read() -> Result<Option<Self>> {
+        let Some(text) = std::env::var_os(PORT_VARIABLE).filter(|text| !text.is_empty()) else {
+            return Ok(UserConfig::load()?.proxy_port.map(|port| Self { port, source: "proxy_port in your config" }));
+        };
+        match text.to_string_lossy().trim().parse() {
+            Ok(port @ 1..) => Ok(Some(Self { port, source: PORT_VARIABLE })),
+            _ => Err(Error::usage(format!("{PORT_VARIABLE}: use a number from 1 to 65535"))),
+        }
+    }
+
+    fn check_free(&self) -> Result<()> {
+        let Self { port, source } = self;
+        if listening::is_taken(*port) {
+            return Err(Error::failed(format!(
+                "the proxy can't have port {port}, which {source} asks for: it is taken. \
+                 See `tenure port {port}`, or set another"
+            )));
+        }
+        Ok(())
+    }
+}
+
+/// Returns the record of the proxy once it is ready, whoever started it.
+fn start(caller: &Caller, chosen: Option<&ChosenPort>) -> Result<(Record, Option<Child>)> {
+    let (store, session) = (caller.store()?, SessionName::shared());
+    store.register_session(&session, None).cannot("start the proxy")?;
+    let service = ServiceSpec {
+        ttl: None,
+        restart: Restart::OnFailure,
+        port: chosen.map(|chosen| chosen.port),
+        strict_port: chosen.is_some(),
+        ..ServiceSpec::default()
+    };
+    let spec = Spec {
+        name: Some(NAME.parse()?),
+        backoff: Duration::from_millis(50),
+        service: Some(service),
+        ..Spec::new(vec![startup::own_program().into(), ROLE.into()])
+    };
+    let plan = Plan { origin: run::origin(caller, &spec), ..run::plan_in(session, caller, spec) };
+    let mut prepared = serve::prepare(caller, plan.clone())?;
+    // The first release's proxy knows neither places nor the names of a worktree's stack. The new one takes its port.
+    if let Prepared::Existing(served) = &prepared
+        && let Some(old) = store.entry(&served.record.id)?.filter(|entry| entry.live.origin.is_none())
+    {
+        guard::stop::stop_all(store, &[old.live], None)?;
+        prepared = serve::prepare(caller, plan)?;
+    }
+    let (served, front) = match prepared {
+        Prepared::Existing(served) => (*served, None),
+        Prepared::New(start) => {
+            if let Some(chosen) = chosen {
+                chosen.check_free()?;
+            }
+            let mut command = launch::own_command();
+            // The proxy may outlive the caller's folder, so it does not run there.
+            command.current_dir("/");
+            start.begin(command)?.finish()?
+        }
+    };
+    if !served.is_up() {
+        let last_line = served.log_tail.lines().next_back().map(|line| line.trim_start_matches("tenure: ").to_owned());
+        let why = last_line.or(served.retry_reason).or(served.record.reason).unwrap_or_default();
+        return Err(Error::system(format!("the proxy did not start: {why}; the direct URL needs no proxy")));
+    }
+    if !holds_its_port(store, &served.record) {
+        return Err(Error::unknown(format!(
+            "port {} is not the proxy's here: it may have been started in another network namespace. \
+             Stop it with {STOP_COMMAND}, or use the direct URL",
+            served.record.port().unwrap_or_default()
+        )));
+    }
+    Ok((served.record, front))
+}
+
+/// How long the proxy stays with no live service and no request.
+pub fn idle_time() -> Result<Duration> {
+    let Some(text) = std::env::var_os(IDLE_VARIABLE).filter(|text| !text.is_empty()) else { return Ok(DEFAULT_IDLE) };
+    let idle = parse_duration(&text.to_string_lossy())
+        .map_err(|why| Error::usage(format!("{IDLE_VARIABLE}: {why}")).caused_by(why));
+    Ok(idle?.max(MIN_IDLE))
+}
+
+/// The port that this process is to listen on. It fails unless this is the service that [`start`] has started.
+pub fn own_port(caller: &Caller) -> Result<u16> {
+    let own = caller.workload().filter(|record| is_proxy(record));
+    own.and_then(Record::port)
+        .ok_or_else(|| Error::usage("the proxy starts by itself: ask for `tenure url NAME --stable`"))
+}
+
+/// Ends the proxy's own service when it can't listen. A restart would be offered the same port for ever, while a new
+/// start finds a free one.
+pub fn give_up(caller: &Caller) -> Result<()> {
+    match caller.enclosing.first() {
+        Some(own) if is_proxy(&own.record) => guard::stop::ask_to_stop(caller.store()?, own, None),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,98 @@
+//! The proxy's front page: every live service, by worktree.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use hyper::StatusCode;
+use tenure_core::api::routes::{Routes, Service};
+use tenure_core::model::record::Health;
+use tenure_core::model::route::{self, Route};
+use tenure_core::model::text::{clip, shell_line};
+use tenure_sys::log::LogFailure;
+
+use super::pages::{Page, escape, generation, link, link_to, paragraph};
+
+const TITLE: &str = "Services";
+const MAX_COMMAND: usize = 200;
+
+/// This inspects other processes, so it runs off the thread that carries the traffic.
+pub(super) async fn make(routes: Routes, port: u16) -> Page {
+    let made = tokio::task::spawn_blocking(move || routes.services().map(|services| body(&routes, port, services)));
+    match made.await {
+        Ok(Ok(body)) => Page::new(StatusCode::OK, TITLE, body),
+        Ok(Err(error)) => Page::new(StatusCode::INTERNAL_SERVER_ERROR, TITLE, paragraph(error)),
+        Err(error) => Page::new(StatusCode::INTERNAL_SERVER_ERROR, TITLE, paragraph(error)),
+    }
+}
+
+fn body(routes: &Routes, port: u16, services: Vec<Service>) -> String {
+    if services.is_empty() {
+        return "<p>No service is running. Start some with <code>tenure up</code>, or one with \
+                <code>tenure serve NAME -- COMMAND</code>.</p>\n"
+            .into();
+    }
+    let mut worktrees: BTreeMap<Option<String>, Vec<Service>> = BTreeMap::new();
+    for service in services {
+        worktrees.entry(service.worktree.clone()).or_default().push(service);
+    }
+    let mut body = String::new();
+    for services in worktrees.values_mut() {
+        services.sort_by_key(|it| (!it.is_in_stack, it.listed.record.session.clone(), it.listed.record.name.clone()));
+        body += &format!("<section>\n{}", heading(&services[0]));
+        let owner = |service: &Service| (service.is_in_stack, service.listed.record.session.clone());
+        for owned in services.chunk_by(|one, other| owner(one) == owner(other)) {
+            if !owned[0].is_in_stack {
+                body += &format!("<h3>Session {}</h3>\n", escape(&owned[0].listed.record.session));
+            }
+            let rows: String = owned.iter().map(|service| row(routes, port, service)).collect();
+            body += &format!("<ul>\n{rows}</ul>\n");
+        }
+        body += "</section>\n";
+    }
+    body + "<footer>The first link of a service follows it through restarts. A pinned link reaches one generation and \
+            nothing else, and a direct one goes past the proxy.</footer>\n"
+}
+
+fn heading(service: &Service) -> String {
+    let Some(path) = &service.worktree else { return "<h2>In no folder</h2>\n".into() };
+    let name = Path::new(path).file_name().map_or(path.into(), |name| name.to_string_lossy());
+    let branch = service.branch.as_ref().map(|branch| format!(" <span class=\"branch\">{}</span>", escape(branch)));
+    format!("<h2>{}{} <span class=\"path\">{}</span></h2>\n", escape(name), branch.unwrap_or_default(), escape(path))
+}
+
+fn row(routes: &Routes, port: u16, service: &Service) -> String {
+    let (record, (state, tone)) = (&service.listed.record, state(service));
+    let direct = record.lease.as_ref().and_then(|lease| lease.url.as_deref());
+    let (address, other_links) = match direct {
+        Some(direct) if service.speaks_http => {
+            let pinned = link_to(routes, port, Route::pinned(record), generation(record));
+            (stable_link(routes, port, service), format!("pinned: {pinned} · {}", link(direct, "direct")))
+        }
+        // Without a `url`, a database's address has the scheme of HTTP too.
+        _ => (escape(direct.unwrap_or_default().trim_start_matches("http://")), generation(record)),
+    };
+    let command = escape(clip(&shell_line(&record.command), MAX_COMMAND));
+    format!(
+        "<li><b>{}</b> <span class=\"state {tone}\">{state}</span> <span>{address}</span> <small>{other_links}</small> \
+         <code title=\"{command}\">{command}</code>\n",
+        escape(record.title()),
+    )
+}
+
+fn stable_link(routes: &Routes, port: u16, service: &Service) -> String {
+    let route = Route::stable(&service.listed.record);
+    let Some(host) = route.and_then(|route| routes.publish(&route, service.is_in_stack).log_failure()) else {
+        return String::new();
+    };
+    let url = route::url(&host, port);
+    link(&url, url.trim_start_matches("http://"))
+}
+
+/// The words for a service's state, and the class that colours them.
+fn state(service: &Service) -> (&'static str, &'static str) {
+    match service.listed.record.lease.as_ref().and_then(|lease| lease.health) {
+        Some(Health::NotListening) => ("not listening", "bad"),
+        _ if service.listed.is_ready => ("ready", "good"),
+        _ => ("not ready", "doubt"),
+    }
+}
