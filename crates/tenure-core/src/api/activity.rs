@@ -7,11 +7,13 @@ use tenure_sys::log::LogFailure;
 use tenure_sys::{procfs, sockets};
 
 use super::caller::Caller;
-use super::list;
+use super::list::{self, Listed};
+use super::overview::{self, Staleness};
 use crate::backend::walk::Member;
 use crate::model::error::Result;
 use crate::model::process::Pid;
 use crate::model::record::Record;
+use crate::model::status::Status;
 use crate::model::text::clip;
 use crate::net::owner;
 
@@ -21,7 +23,7 @@ const MAX_COMMAND: usize = 512;
 pub struct Activity {
     pub record: Record,
     #[serde(skip)]
-    pub ready: bool,
+    pub status: Status,
     /// Each process comes after its parent. `None` if the processes can't be seen from here.
     pub processes: Option<Vec<Sample>>,
 }
@@ -40,21 +42,31 @@ pub struct Sample {
 }
 
 /// Samples the live workloads, oldest first. If the caller named a session, this covers that one and its descendants.
-/// Otherwise it covers every session.
-pub fn sample(caller: &Caller) -> Result<Vec<Activity>> {
+/// Otherwise it covers every session. With `staleness`, stale services are marked, and those that have just died follow.
+pub fn sample(caller: &Caller, mut staleness: Option<&mut Staleness>) -> Result<Vec<Activity>> {
     // Every workload is listed, because the guards of a nested workload mark where the outer one's processes end.
     let entries = list::entries(caller, true)?;
     let listeners = sockets::listeners(None).log_failure().unwrap_or_default();
     let ports: HashMap<u64, u16> = listeners.iter().map(|listener| (listener.inode, listener.address.port())).collect();
     let mut visible = caller.visible(caller.store()?);
-    let shown = entries.iter().filter(|entry| caller.actor.named.is_none() || visible(&entry.live.record.session));
-    let activities = shown.map(|entry| Activity {
-        record: entry.record(),
-        ready: entry.live.ready,
-        processes: owner::members_of(&entry.live, &entries)
-            .map(|members| members.into_iter().filter_map(|member| sample_process(member, &ports)).collect()),
-    });
-    Ok(activities.collect())
+    let (all, mut shown) = (caller.actor.named.is_none(), entries.clone());
+    shown.retain(|entry| all || visible(&entry.live.record.session));
+    if let Some(staleness) = &mut staleness {
+        staleness.update(caller, &shown);
+    }
+    let mut activities = Vec::new();
+    for entry in &shown {
+        let listed = staleness.as_ref().map_or_else(|| Listed::of(entry), |staleness| staleness.listed(entry));
+        let processes = owner::members_of(&entry.live, &entries)
+            .map(|members| members.into_iter().filter_map(|member| sample_process(member, &ports)).collect());
+        activities.push(Activity { record: listed.record, status: listed.status, processes });
+    }
+    if staleness.is_some() {
+        for dead in overview::just_died(caller, all, &shown) {
+            activities.push(Activity { record: dead.record, status: dead.status, processes: Some(Vec::new()) });
+        }
+    }
+    Ok(activities)
 }
 
 fn sample_process(member: Member, ports: &HashMap<u64, u16>) -> Option<Sample> {

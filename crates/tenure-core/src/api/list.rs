@@ -11,25 +11,30 @@ use super::sweep;
 use crate::model::error::Result;
 use crate::model::process::Pid;
 use crate::model::record::{Outcome, Record};
+use crate::model::status::Status;
+use crate::model::time::Timestamp;
 use crate::net::presence;
 use crate::store::Store;
 use crate::store::live::Entry;
 
 const MAX_RECENT: usize = 2000;
 
-/// A workload that has not ended.
+/// A workload that has not ended, or in an overview a service that has just died.
 pub struct Listed {
     pub record: Record,
     /// It is a service whose current generation has passed its readiness test.
     pub is_ready: bool,
     /// Its front and keeper. Empty if they have died.
     pub guards: Vec<Pid>,
+    pub status: Status,
 }
 
 impl Listed {
     pub(super) fn of(entry: &Entry) -> Self {
         let guards = if entry.guarded { entry.live.guards().map(|guard| guard.pid).collect() } else { Vec::new() };
-        Self { record: entry.record(), is_ready: entry.live.ready, guards }
+        let (record, live) = (entry.record(), &entry.live);
+        let status = Status::of_live(&record, live.ready, live.failed_command, &live.monitoring, Timestamp::now());
+        Self { record, is_ready: live.ready, guards, status }
     }
 }
 

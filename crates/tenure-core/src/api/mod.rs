@@ -17,6 +17,7 @@ pub mod lease;
 pub mod list;
 mod listening;
 pub mod logs;
+pub mod overview;
 mod placement;
 mod places;
 pub mod port;

@@ -197,6 +197,10 @@ words! {
 words! {
     /// What a look at a live service has shown.
     Health, "a state of health" {
+        /// It passes its health test.
+        Healthy = "healthy",
+        /// It has failed its health test three times in a row, and has not passed it since.
+        Unhealthy = "unhealthy",
         /// It has listened, and no longer does, though some of its processes live.
         NotListening = "not_listening",
     }
@@ -213,6 +217,15 @@ pub struct Attempt {
     pub ended: Option<Timestamp>,
     /// How it ended.
     pub exit: Option<Exit>,
+    /// Why a service's keeper ended this generation, if that was for its health or for a change of its sources.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+}
+
+impl Attempt {
+    pub(crate) fn starting(started: Timestamp) -> Self {
+        Self { started, ended: None, exit: None, reason: None }
+    }
 }
 
 /// What became of the command's descendants.
@@ -280,7 +293,7 @@ pub struct Lease {
     pub marker: String,
     /// When it ends. `None` is with its session.
     pub expires: Option<Timestamp>,
-    /// `None` unless something is seen to be wrong with it.
+    /// `None` if it has no result of a health test, and nothing is seen to be wrong with it.
     pub health: Option<Health>,
 }
 

@@ -16,7 +16,7 @@ use tenure_sys::log::LogFailure;
 use super::{Store, in_folder, names_in, open_or_create, publish, salvage};
 use crate::model::error::{Error, Result};
 use crate::model::names::{Id, SessionName};
-use crate::model::record::Record;
+use crate::model::record::{Kind, Record};
 use crate::model::shorten;
 use crate::model::time::Timestamp;
 
@@ -61,6 +61,14 @@ impl Row<'_> {
 
     pub fn session(&self) -> Option<SessionName> {
         salvage(self.0, "session")
+    }
+
+    pub fn kind(&self) -> Option<Kind> {
+        salvage::<String>(self.0, "kind")?.parse().ok()
+    }
+
+    pub fn ended(&self) -> Option<Timestamp> {
+        salvage(self.0, "ended")
     }
 
     /// `None` if the line is damaged.

@@ -15,6 +15,7 @@ use super::mailbox::{Address, Mailbox};
 use super::{Store, age, in_folder, listing, log_unless_missing, names_in, private, salvage};
 use crate::model::attribution::Build;
 use crate::model::error::{Error, Result};
+use crate::model::monitoring::Monitoring;
 use crate::model::names::{Id, SessionName};
 use crate::model::origin::{Origin, Snapshot};
 use crate::model::process::{Identity, Pid, Realm};
@@ -76,6 +77,8 @@ pub(crate) struct Live {
     /// What a service's current generation found on disk before it started.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub snapshot: Option<Snapshot>,
+    #[serde(default, skip_serializing_if = "Monitoring::is_default")]
+    pub monitoring: Monitoring,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -158,6 +161,7 @@ impl Live {
             build: None,
             origin: None,
             snapshot: None,
+            monitoring: Monitoring::default(),
         }
     }
 

@@ -1,12 +1,14 @@
-//! `tenure ps`: lists the live workloads.
+//! `tenure ps`: lists the live workloads, and for a person also the services that have just died.
 
 use clap::Args;
-use tenure_core::api::list;
-use tenure_core::api::list::Listed;
+use tenure_core::api::caller::Caller;
+use tenure_core::api::list::{self, Listed};
+use tenure_core::api::overview;
 use tenure_core::model::error::Result;
-use tenure_core::model::record::{Health, Kind, Outcome, Record};
+use tenure_core::model::record::Record;
+use tenure_core::model::status::{Level, Status};
 
-use super::table::{Cell, table};
+use super::table::{Cell, Tone, table};
 use super::{Common, Format, output};
 
 #[derive(Args)]
@@ -18,53 +20,49 @@ pub(super) struct Arguments {
     format: Format,
 }
 
-pub(super) fn main(arguments: Arguments, common: &Common) -> Result<u8> {
+pub(super) fn main(Arguments { all, format }: Arguments, common: &Common) -> Result<u8> {
     let caller = common.caller()?;
-    let entries = list::live(&caller, arguments.all)?;
-    let records: Vec<Record> = entries.iter().map(|entry| entry.record.clone()).collect();
-    arguments.format.print(&records, || {
-        if records.is_empty() {
-            return if arguments.all {
-                "Nothing is running.\n".into()
-            } else {
-                format!("Nothing is running in session {}.\n", caller.scope())
-            };
-        }
-        let mixed = arguments.all || records.iter().any(|record| record.session != *caller.scope());
-        // One session can have two services of one name in different worktrees. The folder is then shown to tell them
-        // apart.
-        let mut places = records.iter().filter_map(|record| record.place.as_ref());
-        let is_spread = places.next().is_some_and(|first| places.any(|other| !other.is_same(first)));
-        let rows = records.iter().zip(&entries).map(|(record, entry)| {
-            let awaited = record.slot.as_ref().filter(|slot| slot.waited_seconds.is_none());
-            let state = match (record.kind, awaited) {
-                (_, Some(slot)) if record.outcome == Outcome::Running => {
-                    Cell::new(format_args!("waits for slot {}", slot.name))
-                }
-                (Kind::Service, _) if record.outcome == Outcome::Running => Cell::new(service_state(entry)),
-                _ => output::outcome(record),
-            };
-            [
-                Cell::new(&record.id),
-                Cell::optional(mixed.then_some(&record.session)),
-                Cell::optional(record.name.as_ref()),
-                state,
-                Cell::new(output::ago(record.started)),
-                Cell::optional(record.lease.as_ref().and_then(|lease| lease.url.as_ref())),
-                Cell::optional(output::time_left(record)),
-                Cell::optional(if is_spread { record.cwd.as_ref() } else { None }),
-                Cell::new(output::command(record)),
-            ]
-        });
-        table(["ID", "SESSION", "NAME", "STATE", "STARTED", "URL", "LEASE", "FOLDER", "COMMAND"], rows)
-    })?;
+    let entries = if format.json { list::live(&caller, all)? } else { overview::list(&caller, all)? };
+    let records: Vec<&Record> = entries.iter().map(|entry| &entry.record).collect();
+    format.print(&records, || describe(&caller, &entries, all))?;
     Ok(0)
 }
 
-fn service_state(entry: &Listed) -> &'static str {
-    match entry.record.lease.as_ref().and_then(|lease| lease.health) {
-        Some(Health::NotListening) => "not listening",
-        _ if entry.is_ready => "ready",
-        _ => "not ready",
+fn describe(caller: &Caller, entries: &[Listed], all: bool) -> String {
+    if entries.is_empty() {
+        return if all {
+            "Nothing is running.\n".into()
+        } else {
+            format!("Nothing is running in session {}.\n", caller.scope())
+        };
     }
+    let mixed = all || entries.iter().any(|entry| entry.record.session != *caller.scope());
+    // One session can have two services of one name in different worktrees. The folder is then shown to tell them apart.
+    let mut places = entries.iter().filter_map(|entry| entry.record.place.as_ref());
+    let is_spread = places.next().is_some_and(|first| places.any(|other| !other.is_same(first)));
+    let rows = entries.iter().map(|Listed { record, status, .. }| {
+        let lease = if record.ended.is_none() { record.lease.as_ref() } else { None };
+        [
+            Cell::new(&record.id),
+            Cell::optional(mixed.then_some(&record.session)),
+            Cell::optional(record.name.as_ref()),
+            state(status),
+            Cell::new(output::ago(record.started)),
+            Cell::optional(lease.and_then(|lease| lease.url.as_ref())),
+            Cell::optional(lease.and_then(|_| output::time_left(record))),
+            Cell::optional(if is_spread { record.cwd.as_ref() } else { None }),
+            Cell::new(output::command(record)),
+        ]
+    });
+    table(["ID", "SESSION", "NAME", "STATE", "STARTED", "URL", "LEASE", "FOLDER", "COMMAND"], rows)
+}
+
+fn state(status: &Status) -> Cell {
+    let tone = match status.level {
+        Level::Plain => Tone::Plain,
+        Level::Good => Tone::Good,
+        Level::Doubt => Tone::Doubt,
+        Level::Bad => Tone::Bad,
+    };
+    Cell::toned(&status.text, tone)
 }

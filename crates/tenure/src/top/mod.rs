@@ -14,6 +14,7 @@ use ratatui_core::terminal::Terminal;
 use tenure_core::api::activity::{self, Activity};
 use tenure_core::api::caller::Caller;
 use tenure_core::api::find::Target;
+use tenure_core::api::overview::Staleness;
 use tenure_core::api::{logs, stop};
 use tenure_core::model::error::{Cannot, Error, Result};
 use tenure_core::model::names::{Id, SessionName};
@@ -41,15 +42,15 @@ pub(crate) struct Arguments {
 
 pub(crate) fn main(arguments: Arguments, common: &Common) -> Result<u8> {
     let caller = common.caller()?;
-    let activities = activity::sample(&caller)?;
     if arguments.format.json {
-        return arguments.format.print(&activities, String::new).map(|()| 0);
+        return arguments.format.print(&activity::sample(&caller, None)?, String::new).map(|()| 0);
     }
     let is_dumb = std::env::var_os("TERM").is_some_and(|name| name == "dumb");
     if is_dumb || !io::stdin().is_terminal() || !io::stdout().is_terminal() {
         return Err(Error::usage("top needs a terminal: use `tenure top --json` or `tenure ps --all`"));
     }
     let mut top = Top::default();
+    let activities = activity::sample(&caller, Some(&mut top.staleness))?;
     top.show(activities);
     match top.watch(&caller).cannot("use the terminal")? {
         Some(signal) => signals::exit_as(Exit::by_signal(signal)),
@@ -60,6 +61,7 @@ pub(crate) fn main(arguments: Arguments, common: &Common) -> Result<u8> {
 #[derive(Default)]
 struct Top {
     activities: Vec<Activity>,
+    staleness: Staleness,
     meter: Meter,
     folded: HashSet<Id>,
     rows: Vec<Row>,
@@ -111,7 +113,7 @@ impl Top {
     }
 
     fn refresh(&mut self, caller: &Caller) {
-        match activity::sample(caller) {
+        match activity::sample(caller, Some(&mut self.staleness)) {
             Ok(activities) => self.show(activities),
             Err(error) => self.notice = Some(format!("This is out of date: {error}")),
         }
@@ -177,6 +179,7 @@ impl Top {
         let record = record.ok_or_else(|| Error::usage("Move to a workload first."))?;
         let (id, title, session) = (record.id.clone(), record.title().to_owned(), record.session.clone());
         Ok(match letter {
+            b's' if record.ended.is_some() => return Err(Error::usage(format!("{title} has ended already."))),
             b's' => Mode::Confirm { id, title, session },
             b'l' => Mode::Log { lines: read_log(caller, &id)?, id, title, back: 0 },
             _ => {

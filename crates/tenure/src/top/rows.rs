@@ -6,7 +6,7 @@ use std::time::Duration;
 use tenure_core::api::activity::{Activity, Sample};
 use tenure_core::model::names::{Id, SessionName};
 use tenure_core::model::process::Pid;
-use tenure_core::model::record::{Kind, Outcome};
+use tenure_core::model::status::Level;
 use tenure_core::model::text::base_name;
 
 use crate::cli::output;
@@ -35,6 +35,7 @@ pub(super) struct Row {
     pub indent: String,
     pub name: String,
     pub state: String,
+    pub level: Level,
     pub lease: String,
     pub command: String,
     /// `None` where the processes can't be seen.
@@ -111,18 +112,29 @@ pub(super) fn rows(activities: &[Activity], meter: &Meter, folded: &HashSet<Id>)
 impl Row {
     fn new(subject: Subject, indent: &str, name: &str) -> Self {
         let [state, lease, command] = Default::default();
-        Self { subject, indent: indent.into(), name: name.into(), state, lease, command, load: None }
+        Self {
+            subject,
+            indent: indent.into(),
+            name: name.into(),
+            state,
+            level: Level::Plain,
+            lease,
+            command,
+            load: None,
+        }
     }
 }
 
 fn workload(activity: &Activity, meter: &Meter, is_folded: bool) -> Row {
     let record = &activity.record;
-    let state = match (record.kind, record.outcome) {
-        (Kind::Service, Outcome::Running) => if activity.ready { "ready" } else { "not ready" }.into(),
-        (_, outcome) => outcome.to_string(),
-    };
+    if record.ended.is_some() {
+        let row = Row::new(Subject::Workload(record.id.clone()), " × ", record.title());
+        let (state, level) = (activity.status.text.clone(), activity.status.level);
+        return Row { state, level, command: output::command(record), load: Some(Load::default()), ..row };
+    }
     Row {
-        state,
+        state: activity.status.text.clone(),
+        level: activity.status.level,
         lease: output::time_left(record).unwrap_or_default(),
         command: output::command(record),
         load: activity.processes.as_ref().map(|samples| meter.total(samples)),

@@ -3,6 +3,7 @@
 use ratatui_core::buffer::Buffer;
 use ratatui_core::layout::Rect;
 use ratatui_core::style::{Color, Style};
+use tenure_core::model::status::Level;
 use tenure_core::model::text::{counted, printable};
 use unicode_width::UnicodeWidthStr;
 
@@ -69,13 +70,14 @@ fn put(buffer: &mut Buffer, y: u16, text: &str, style: Style) {
 
 fn list(top: &mut Top, buffer: &mut Buffer) {
     let sessions = top.rows.iter().filter(|row| row.subject.workload().is_none()).count();
-    let workloads = counted(top.activities.len(), "workload", "workloads");
+    let live = top.activities.iter().filter(|activity| activity.record.ended.is_none()).count();
+    let workloads = counted(live, "workload", "workloads");
     put(buffer, 0, &format!("tenure: {workloads} in {}", counted(sessions, "session", "sessions")), BOLD);
     if top.rows.is_empty() {
         return put(buffer, 2, "Nothing is running.", Style::new());
     }
     let longest = |column: usize| top.rows.iter().map(|row| cell(row, column).width()).max().unwrap_or(0);
-    let widths = widths(buffer.area.width.into(), longest(NAME), longest(PORTS));
+    let widths = widths(buffer.area.width.into(), longest(NAME), longest(STATE), longest(PORTS));
     line(buffer, 1, &widths, |column| (HEADINGS[column].into(), DIM));
 
     top.first = top.first.min(top.rows.len().saturating_sub(top.page));
@@ -89,7 +91,7 @@ fn list(top: &mut Top, buffer: &mut Buffer) {
 }
 
 /// A column that does not fit gets no width. The command's is the first to be dropped, and the name's never is.
-fn widths(screen: usize, name: usize, ports: usize) -> [usize; 7] {
+fn widths(screen: usize, name: usize, state: usize, ports: usize) -> [usize; 7] {
     let mut widths = [0; 7];
     widths[NAME] = screen.min(14);
     let mut left = screen - widths[NAME];
@@ -97,6 +99,11 @@ fn widths(screen: usize, name: usize, ports: usize) -> [usize; 7] {
         if left >= GAP + width {
             (widths[column], left) = (width, left - GAP - width);
         }
+    }
+    // What is wrong with a service matters more than the end of a long name, or the command.
+    if widths[STATE] > 0 {
+        let more = left.min(state.min(40).saturating_sub(widths[STATE]));
+        (widths[STATE], left) = (widths[STATE] + more, left - more);
     }
     let more = left.min(name.min(32).saturating_sub(widths[NAME]));
     widths[NAME] += more;
@@ -134,12 +141,13 @@ fn cell(row: &Row, column: usize) -> String {
 }
 
 fn style(row: &Row, column: usize) -> Style {
-    match (&row.subject, column, row.state.as_str()) {
+    match (&row.subject, column, row.level) {
         (Subject::Session(_), ..) => BOLD.fg(Color::Cyan),
         (Subject::Process(..), ..) => DIM,
         (_, NAME, _) => BOLD,
-        (_, STATE, "ready") => Style::new().fg(Color::Green),
-        (_, STATE, state) if state != "running" => Style::new().fg(Color::Yellow),
+        (_, STATE, Level::Good) => Style::new().fg(Color::Green),
+        (_, STATE, Level::Doubt) => Style::new().fg(Color::Yellow),
+        (_, STATE, Level::Bad) => Style::new().fg(Color::Red),
         _ => Style::new(),
     }
 }
@@ -161,6 +169,7 @@ fn size(bytes: u64) -> String {
 mod tests {
     use tenure_core::api::activity::{Activity, Sample};
     use tenure_core::model::record::{Outcome, Record};
+    use tenure_core::model::status::Status;
 
     use super::*;
 
@@ -179,7 +188,11 @@ mod tests {
         let mut record = Record::sample("web", Outcome::Running);
         record.command = vec![command.clone()];
         let mut top = Top::default();
-        top.show(vec![Activity { record, ready: true, processes: Some((1..30).map(sample).collect()) }]);
+        top.show(vec![Activity {
+            record,
+            status: Status::new("ready", Level::Good),
+            processes: Some((1..30).map(sample).collect()),
+        }]);
         for (width, height) in (0..100u16).flat_map(|width| [0, 1, 2, 3, 4, 12].map(|height| (width, height))) {
             (top.selected, top.notice) = (usize::from(width) % 31, width.is_multiple_of(2).then(|| command.clone()));
             let mut buffer = Buffer::empty(Rect::new(0, 0, width, height));

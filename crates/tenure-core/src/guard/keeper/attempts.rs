@@ -140,7 +140,7 @@ impl Attempts {
             record.attempts.remove(0);
             record.shortened = true;
         }
-        record.attempts.push(Attempt { started: Timestamp::now(), ended: None, exit: None });
+        record.attempts.push(Attempt::starting(Timestamp::now()));
         state.live.leader = identity_of_younger(self.front, leader);
         match state.try_save() {
             // A generation that ran without being written down would be taken for the one before it.

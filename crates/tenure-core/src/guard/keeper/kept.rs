@@ -195,7 +195,7 @@ impl Kept {
             command,
             arguments_omitted: plan.spec.omit_arguments,
             outcome: Outcome::Running,
-            attempts: vec![Attempt { started: now, ended: None, exit: None }],
+            attempts: vec![Attempt::starting(now)],
             containment: Containment {
                 fence: of_task.fence,
                 slice: of_task.slice.clone(),
