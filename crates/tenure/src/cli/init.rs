@@ -1,4 +1,5 @@
-//! `tenure init`: adds Tenure's hooks to a client's settings, or removes them, and prints the change.
+//! `tenure init CLIENT`: adds Tenure's hooks to a client's settings, or removes them, and prints the change. With no
+//! client it is `stack::init`.
 
 use clap::Args;
 use tenure_core::model::error::Result;
@@ -10,13 +11,13 @@ use crate::agents::init::{self, Change, Request};
 
 #[derive(Args)]
 pub(super) struct Arguments {
-    /// claude, codex or gemini
-    client: Client,
+    /// claude, codex or gemini; without one, tenure.toml is written
+    client: Option<Client>,
     /// Change your own settings, for every project, instead of this project's
-    #[arg(long)]
+    #[arg(long, requires = "client")]
     user: bool,
     /// Take the hooks out again
-    #[arg(long)]
+    #[arg(long, requires = "client")]
     undo: bool,
     /// Show the change, and write nothing
     #[arg(long)]
@@ -27,6 +28,7 @@ pub(super) struct Arguments {
 
 pub(super) fn main(arguments: Arguments, _: &Common) -> Result<u8> {
     let Arguments { client, user, undo, dry_run, format } = arguments;
+    let Some(client) = client else { return crate::stack::init::main(dry_run, format) };
     let request = Request { client, user, undo, dry_run };
     let change = init::init(&request)?;
     format.print(&change, || describe(&request, &change))?;

@@ -2,4 +2,5 @@
 
 pub(crate) mod down;
 pub(crate) mod env;
+pub(crate) mod init;
 pub(crate) mod up;

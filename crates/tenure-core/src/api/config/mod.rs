@@ -3,6 +3,7 @@
 //! `docs/config.md` describes them, and `docs/tenure.schema.json` is generated from `schema.rs`.
 
 mod audit;
+pub mod detect;
 mod dotenv;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzz;

@@ -8,12 +8,14 @@ use std::path::{Path, PathBuf};
 use crate::model::error::{Error, Result};
 use crate::model::text;
 
-const MAX_BYTES: u64 = 1 << 20;
+pub(super) const MAX_BYTES: u64 = 1 << 20;
 
 pub(super) struct Source {
     pub path: PathBuf,
     /// Without a byte order mark, and with LF at the end of each line.
     pub text: String,
+    /// The text was made from the file, so its lines are not the file's.
+    is_generated: bool,
 }
 
 /// A file, a line and a key, kept for an error that may come after the file was read.
@@ -37,9 +39,13 @@ impl Source {
         Self::decode(path, &bytes)
     }
 
+    pub fn generated(path: &Path, text: String) -> Self {
+        Self { path: path.into(), text, is_generated: true }
+    }
+
     pub fn decode(path: &Path, bytes: &[u8]) -> Result<Self> {
         let (text, is_whole) = text::decode(bytes);
-        let source = Self { path: path.into(), text };
+        let source = Self { path: path.into(), text, is_generated: false };
         let invalid_at = if is_whole {
             None
         } else {
@@ -53,6 +59,9 @@ impl Source {
 
     /// `key` may be empty.
     pub fn location(&self, offset: usize, key: &str) -> Location {
+        if self.is_generated {
+            return Location(self.path.display().to_string());
+        }
         let before = &self.text.as_bytes()[..offset.min(self.text.len())];
         let line = memchr::memchr_iter(b'\n', before).count() + 1;
         Location(format!("{}:{line}{}{key}", self.path.display(), if key.is_empty() { "" } else { ": " }))
