@@ -33,6 +33,11 @@ impl Plan {
         Self { id, spec, session, enclosing, owns_session: false, place: None, origin: None, environment }
     }
 
+    /// Whether a service's lease belongs to a session that no `session run` around its caller ends.
+    pub(crate) fn outlives_callers_session(&self) -> bool {
+        self.session == SessionName::shared() || self.origin.as_ref().is_some_and(|origin| origin.in_worktree_stack)
+    }
+
     pub fn with_environment(self, environment: Environment) -> Self {
         Self { environment, ..self }
     }

@@ -30,6 +30,10 @@ pub struct Caller {
     pub quiet: bool,
     /// The caller comes through the MCP server, so it did not choose the session's name itself.
     pub is_mcp_client: bool,
+    /// The scope that it had before [`Self::working_in`] changed that.
+    first_scope: Option<SessionName>,
+    /// Its scope holds a worktree's stack, which it has been found to share.
+    in_worktree_stack: bool,
     /// The lines that have been printed on stderr for this caller.
     told: Arc<Mutex<Vec<String>>>,
 }
@@ -78,16 +82,50 @@ impl Caller {
             },
         };
         let actor = Actor { session, standing, named };
-        Ok(Self { store, actor, enclosing, folder: None, quiet: false, is_mcp_client: false, told: Arc::default() })
+        Ok(Self {
+            store,
+            actor,
+            enclosing,
+            folder: None,
+            quiet: false,
+            is_mcp_client: false,
+            first_scope: None,
+            in_worktree_stack: false,
+            told: Arc::default(),
+        })
     }
 
     /// The same caller, as if it had named `session`. That gives it no authority which it did not have.
     pub fn working_in(&self, session: &SessionName) -> Self {
         let mut caller = self.clone();
         if session != self.scope() {
-            caller.actor.named = Some(session.clone());
+            caller.first_scope.get_or_insert_with(|| self.scope().clone());
+            (caller.actor.named, caller.in_worktree_stack) = (Some(session.clone()), false);
         }
         caller
+    }
+
+    /// [`Self::working_in`], with the right to start and restart a worktree's stack there. Only `sharing` may grant that.
+    pub(super) fn working_in_stack(&self, stack: &SessionName) -> Self {
+        Self { in_worktree_stack: true, ..self.working_in(stack) }
+    }
+
+    /// Whether what it starts from a `tenure.toml` belongs to a worktree's one stack.
+    pub fn in_worktree_stack(&self) -> bool {
+        self.in_worktree_stack
+    }
+
+    /// Whether it works in a session where it has found a service, and not in the one that it came with.
+    pub(super) fn is_redirected(&self) -> bool {
+        self.first_scope.is_some()
+    }
+
+    /// The session on whose behalf it acts: the one that it came with, unless it has only named that and has no
+    /// authority there.
+    pub(super) fn user(&self) -> &SessionName {
+        let (own, first) = (&self.actor.session, self.first_scope.as_ref().unwrap_or(self.scope()));
+        let is_within_own = || self.store().is_ok_and(|store| store.lineage(first).is_within(own));
+        if first == own || self.actor.standing == Standing::Operator || is_within_own() { first } else { own }
     }
 
     pub fn folder(&self) -> PathBuf {

@@ -1,9 +1,10 @@
 //! From an id or a name to the workloads that it means.
 
+use std::cmp::Reverse;
 use std::ops::ControlFlow;
 
 use super::caller::Caller;
-use super::{list, places, sweep};
+use super::{list, places, sharing, sweep};
 use crate::model::error::{Error, Result};
 use crate::model::names::{Id, Name};
 use crate::model::place::{Barrier, CONFIG_LABEL, Candidate, Place, Purpose, Reach, Resolution, resolve};
@@ -108,11 +109,11 @@ pub(super) fn by_name(
 ) -> Result<Result<Found, Unresolved>> {
     let store = caller.store()?;
     let has_name = |record: &Record| record.name.as_ref() == Some(name) && kind.is_none_or(|kind| kind == record.kind);
-    let mut visible = caller.visible(store);
+    let (mut visible, mut is_shared) = (caller.visible(store), sharing::is_shared_with(caller));
     let (live, out_of_sight): (Vec<&Entry>, Vec<&Entry>) = entries
         .iter()
         .filter(|entry| has_name(&entry.live.record))
-        .partition(|entry| visible(&entry.live.record.session));
+        .partition(|entry| visible(&entry.live.record.session) || is_shared(&entry.live.record));
     let lookup = places::lookup(caller, name, purpose);
     let mut candidates: Vec<Candidate> = live.iter().map(|entry| candidate(entry)).collect();
 
@@ -121,14 +122,15 @@ pub(super) fn by_name(
     if !candidates.iter().any(|candidate| lookup.reach(candidate) == Reach::Here) {
         list::each_ended(caller, store, false, |record| {
             let Some(record) = record.filter(has_name) else { return ControlFlow::Continue(()) };
-            let candidate = place::candidate(&record, None);
-            let reach = lookup.reach(&candidate);
+            let reach = lookup.reach(&place::candidate(&record, None));
             if reach == Reach::Here || (reach == Reach::Elsewhere && ended.is_empty()) {
-                candidates.push(candidate);
                 ended.push(record);
             }
             if reach == Reach::Here { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
         })?;
+        ended.extend(sharing::last_ended(caller, name, &lookup.places)?.filter(has_name));
+        ended.sort_by_key(|record| Reverse(record.ended));
+        candidates.extend(ended.iter().map(|record| place::candidate(record, None)));
     }
 
     let chosen = match resolve(&lookup, &candidates) {

@@ -8,7 +8,7 @@ use super::find::{self, Found, Target, Unresolved};
 use super::fresh::{Assessor, Refresh, Refreshed};
 use super::serve::{self, Output, Served};
 use super::stop::authorise_scope;
-use super::{listening, sweep, up};
+use super::{listening, sharing, sweep, up};
 use crate::guard;
 use crate::model::error::{Cannot, Error, Result};
 use crate::model::fresh::Demand;
@@ -26,7 +26,14 @@ use crate::store::mailbox::{ANSWER_TIMEOUT, Reply, Request};
 fn own_service(caller: &Caller, verb: &str, target: &Target, purpose: Purpose) -> Result<Live> {
     authorise_scope(caller, format_args!("{verb} {target}"))?;
     let live = find::live_service(caller, target, purpose)?.live;
-    caller.authorise(format_args!("{verb} {target}"), &live.record.session)?;
+    match purpose {
+        Purpose::Use => sharing::authorise_restart(caller, format_args!("{verb} {target}"), &live)?,
+        // A new term may be a shorter one, so it takes the right to stop the service.
+        Purpose::Manage => sharing::authorise_stop(caller, format_args!("{verb} {target}"), &live)?,
+    }
+    if purpose == Purpose::Use {
+        sharing::note_service(caller, &live);
+    }
     Ok(live)
 }
 
@@ -103,6 +110,7 @@ pub enum UrlKind {
 
 pub fn url(caller: &Caller, target: &Target, kind: UrlKind) -> Result<String> {
     let live = find::live_service(caller, target, Purpose::Use)?.live;
+    sharing::note_service(caller, &live);
     let route = match kind {
         UrlKind::Direct => return direct_url(caller, &live),
         UrlKind::Pinned => Route::pinned(&live.record),
@@ -135,8 +143,9 @@ pub fn environment(caller: &Caller) -> Result<(BTreeMap<String, String>, Vec<Str
     let store = caller.store()?;
     let mut services = sweep::inventory(store)?;
     services.retain(|entry| entry.guarded && entry.live.record.kind == Kind::Service);
-    let mut visible = caller.visible(store);
-    let seen = services.iter().map(|entry| &entry.live.record).filter(|record| visible(&record.session));
+    let (mut visible, mut is_shared) = (caller.visible(store), sharing::is_shared_with(caller));
+    let records = services.iter().map(|entry| &entry.live.record);
+    let seen = records.filter(|record| visible(&record.session) || is_shared(record));
     let names: BTreeSet<&Name> = seen.filter_map(|record| record.name.as_ref()).collect();
     let (mut claims, mut ambiguous) = (BTreeMap::<String, Vec<_>>::new(), Vec::new());
     for name in names {
@@ -144,6 +153,7 @@ pub fn environment(caller: &Caller) -> Result<(BTreeMap<String, String>, Vec<Str
             Ok(Found::Live(entries)) => {
                 for live in entries.iter().map(|entry| &entry.live) {
                     let Some(found) = presence::of(store, live).address() else { continue };
+                    sharing::note_service(caller, live);
                     let pair = variables(name.as_str(), &address::url(found), found.port());
                     claims.entry(pair[0].0.clone()).or_default().push((live.record.session == *caller.scope(), pair));
                 }

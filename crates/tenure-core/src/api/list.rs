@@ -7,6 +7,7 @@ use tenure_sys::sockets;
 
 use super::caller::Caller;
 use super::family::Family;
+use super::sharing::{self, Shared};
 use super::sweep;
 use crate::model::error::Result;
 use crate::model::process::Pid;
@@ -26,6 +27,8 @@ pub struct Listed {
     pub is_ready: bool,
     /// Its front and keeper. Empty if they have died.
     pub guards: Vec<Pid>,
+    /// In an overview, who has started a service of a worktree's stack.
+    pub shared: Option<Shared>,
     pub status: Status,
 }
 
@@ -34,11 +37,12 @@ impl Listed {
         let guards = if entry.guarded { entry.live.guards().map(|guard| guard.pid).collect() } else { Vec::new() };
         let (record, live) = (entry.record(), &entry.live);
         let status = Status::of_live(&record, live.ready, live.failed_command, &live.monitoring, Timestamp::now());
-        Self { record, is_ready: live.ready, guards, status }
+        Self { record, is_ready: live.ready, guards, status, shared: None }
     }
 }
 
-/// The live workloads, oldest first. Without `all`, it lists only the caller's session and its descendants.
+/// The live workloads, oldest first. Without `all`, it lists only the caller's session, its descendants and the stacks
+/// that it shares.
 pub fn live(caller: &Caller, all: bool) -> Result<Vec<Listed>> {
     Ok(entries(caller, all)?.iter().map(Listed::of).collect())
 }
@@ -49,11 +53,20 @@ pub fn guarded(caller: &Caller) -> Result<Vec<Listed>> {
 }
 
 pub(super) fn entries(caller: &Caller, all: bool) -> Result<Vec<Entry>> {
+    let mut is_shared = sharing::is_shared_with(caller);
+    own_entries_and(caller, |record| all || is_shared(record))
+}
+
+/// The live workloads of the caller's session and its descendants, and the others that `is_wanted` picks.
+pub(super) fn own_entries_and(caller: &Caller, mut is_wanted: impl FnMut(&Record) -> bool) -> Result<Vec<Entry>> {
     let store = caller.store()?;
     let mut visible = caller.visible(store);
     let all_entries = sweep::inventory(store)?;
-    let mut entries: Vec<Entry> =
-        all_entries.iter().filter(|entry| all || visible(&entry.live.record.session)).cloned().collect();
+    let mut entries: Vec<Entry> = all_entries
+        .iter()
+        .filter(|entry| is_wanted(&entry.live.record) || visible(&entry.live.record.session))
+        .cloned()
+        .collect();
     refresh_addresses(store, &all_entries, &mut entries);
     Ok(entries)
 }

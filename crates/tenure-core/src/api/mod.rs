@@ -29,6 +29,7 @@ pub mod routes;
 pub mod run;
 pub mod serve;
 pub mod session;
+pub mod sharing;
 #[cfg(unix)]
 pub mod shim;
 #[cfg(unix)]

@@ -10,6 +10,7 @@ use tenure_sys::log::LogFailure;
 use super::caller::Caller;
 use super::fresh::Assessor;
 use super::list::{self, Listed};
+use super::sharing;
 use crate::model::error::Result;
 use crate::model::names::{Id, SessionName};
 use crate::model::record::{Kind, Outcome, Record};
@@ -29,7 +30,10 @@ pub fn list(caller: &Caller, all: bool) -> Result<Vec<Listed>> {
     let entries = list::entries(caller, all)?;
     let mut staleness = Staleness::default();
     staleness.update(caller, &entries);
-    let mut listed: Vec<Listed> = entries.iter().map(|entry| staleness.listed(entry)).collect();
+    let mut listed = Vec::new();
+    for entry in &entries {
+        listed.push(Listed { shared: sharing::describe(caller, &entry.live), ..staleness.listed(entry) });
+    }
     listed.extend(just_died(caller, all, &entries));
     Ok(listed)
 }
@@ -94,7 +98,7 @@ pub(super) fn just_died(caller: &Caller, all: bool, entries: &[Entry]) -> Vec<Li
         let is_recent = record.ended >= Some(recently) && others.iter().all(|other| other.outcome != Outcome::Stopped);
         if !is_replaced && (is_outlived || is_recent) {
             let status = Status::of_dead(record, now);
-            dead.push(Listed { record: record.clone(), is_ready: false, guards: Vec::new(), status });
+            dead.push(Listed { record: record.clone(), is_ready: false, guards: Vec::new(), status, shared: None });
         }
     }
     dead.reverse();
@@ -115,6 +119,7 @@ fn are_in_one_stack(one: &Record, other: &Record) -> bool {
 fn ended_services(caller: &Caller, all: bool, since: Timestamp) -> Result<Vec<Record>> {
     let store = caller.store()?;
     let (mut visible, mut services, mut searched) = (caller.visible(store), Vec::new(), 0);
+    let mut is_shared = sharing::is_shared_with(caller);
     store.scan(0, |row| {
         searched += 1;
         if searched > MAX_SEARCHED || row.ended().is_some_and(|ended| ended < since) {
@@ -124,7 +129,7 @@ fn ended_services(caller: &Caller, all: bool, since: Timestamp) -> Result<Vec<Re
         if row.kind() == Some(Kind::Service)
             && let Some(record) = row.record()
             && is_placed(&record)
-            && (all || visible(&record.session))
+            && (all || visible(&record.session) || is_shared(&record))
         {
             services.push(record);
         }

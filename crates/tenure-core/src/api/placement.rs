@@ -11,8 +11,8 @@ fn slice_of(live: &Live) -> Option<SliceName> {
     live.record.containment.slice.as_ref()?.parse().ok()
 }
 
-/// `enclosing` has the innermost first.
-pub(super) fn admit(mut spec: Spec, enclosing: &[Live]) -> Result<Spec> {
+/// `enclosing` has the innermost first. A service of a worktree's stack outlives all of them, also a `session run`.
+pub(super) fn admit(mut spec: Spec, enclosing: &[Live], in_worktree_stack: bool) -> Result<Spec> {
     if let Some(slice) = &spec.slice
         && slice.is_human()
         && let Some(inside) = enclosing.first()
@@ -25,14 +25,14 @@ pub(super) fn admit(mut spec: Spec, enclosing: &[Live]) -> Result<Spec> {
         )));
     }
     if spec.kind() == Kind::Service {
-        inherit(&mut spec, enclosing);
+        inherit(&mut spec, enclosing, in_worktree_stack);
     }
     Ok(spec)
 }
 
 /// A service leaves the cgroups of the tasks that it outlives, and must not shed their caps by that.
-fn inherit(spec: &mut Spec, enclosing: &[Live]) {
-    let outlived = || enclosing.iter().take_while(|live| !live.owns_session);
+fn inherit(spec: &mut Spec, enclosing: &[Live], outlives_all: bool) {
+    let outlived = || enclosing.iter().take_while(|live| outlives_all || !live.owns_session);
     let containments = || outlived().map(|live| &live.record.containment);
     let inherited = containments().fold(Limits::default(), |caps, task| caps.tightest(task.limits));
     // A cap that the task enforced only by sampling is inherited as best effort, so that it can't get the service

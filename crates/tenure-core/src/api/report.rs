@@ -9,6 +9,7 @@ use tenure_sys::procfs;
 
 use super::caller::Caller;
 use super::family::Family;
+use super::sharing::Used;
 use super::{fresh, list, places};
 use crate::model::error::Result;
 use crate::model::names::Name;
@@ -33,7 +34,12 @@ pub fn full(caller: &Caller, since: Option<Duration>, filter: &Filter) -> Report
 /// Evidence that can't be read makes the report unknown. It is never an error, or an empty list.
 pub fn verdict(caller: &Caller, since: Option<Duration>, filter: &Filter) -> Report {
     let mut gaps = Vec::new();
-    let entries = match list::entries(caller, false) {
+    let used = Used::by(caller).unwrap_or_else(|error| {
+        gaps.push(format!("cannot read which services of a worktree's stack the session has used: {error}"));
+        Used::default()
+    });
+    gaps.extend(used.gaps(caller));
+    let entries = match list::own_entries_and(caller, |record| used.covers(record)) {
         Ok(entries) => entries,
         Err(error) => {
             gaps.push(error.to_string());
@@ -52,7 +58,7 @@ pub fn verdict(caller: &Caller, since: Option<Duration>, filter: &Filter) -> Rep
         }
     }
     let from = since.map(|since| Timestamp::now().minus(since));
-    let ended = match ended(caller, from, &mut gaps) {
+    let ended = match ended(caller, &used, from, &mut gaps) {
         Ok(records) => records,
         Err(error) => {
             gaps.push(error.to_string());
@@ -130,7 +136,7 @@ pub fn recent_workloads(caller: &Caller, from: Option<Timestamp>) -> Result<Vec<
 }
 
 /// The records of the whole session, since one from before `from` may be the repeat of a later one.
-fn ended(caller: &Caller, from: Option<Timestamp>, gaps: &mut Vec<String>) -> Result<Vec<Record>> {
+fn ended(caller: &Caller, used: &Used, from: Option<Timestamp>, gaps: &mut Vec<String>) -> Result<Vec<Record>> {
     let store = caller.store()?;
     let (mut records, mut damaged) = (Vec::new(), 0);
     let mut in_period = true;
@@ -145,6 +151,7 @@ fn ended(caller: &Caller, from: Option<Timestamp>, gaps: &mut Vec<String>) -> Re
         }
         ControlFlow::<()>::Continue(())
     })?;
+    records.extend(used.ended(caller)?);
     if damaged > 0 {
         gaps.push(format!(
             "the journal has {} that may be this session's",

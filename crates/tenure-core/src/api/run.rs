@@ -12,6 +12,7 @@ use crate::model::names::{Id, SessionName};
 use crate::model::origin::{Origin, Terms};
 use crate::model::place::Place;
 use crate::model::spec::Spec;
+use crate::model::stack::Starter;
 use crate::model::text::has_port;
 use crate::plan::Plan;
 
@@ -27,7 +28,7 @@ pub fn plan(caller: &Caller, spec: Spec) -> Result<Plan> {
              for a script that calls itself"
         )));
     }
-    let spec = placement::admit(spec, &caller.enclosing)?;
+    let spec = placement::admit(spec, &caller.enclosing, caller.in_worktree_stack())?;
     session::enter(caller)?;
     Ok(plan_in(caller.scope().clone(), caller, spec))
 }
@@ -55,7 +56,11 @@ pub(super) fn plan_at(caller: &Caller, spec: Spec, place: Place) -> Result<Plan>
 /// What a service is started from, for later comparison with the disk. `None` for a task.
 pub(super) fn origin(caller: &Caller, spec: &Spec) -> Option<Origin> {
     let service = spec.service.as_ref()?;
-    let folder = caller.folder();
+    let (folder, mut starter) = (caller.folder(), None);
+    if caller.in_worktree_stack() {
+        let was_fenced = caller.enclosing.iter().any(|live| live.record.containment.fence);
+        starter = Some(Starter { session: caller.user().clone(), was_fenced });
+    }
     Some(Origin {
         folder: folder.canonicalize().unwrap_or(folder).into(),
         tracked: service.tracked.clone(),
@@ -63,6 +68,8 @@ pub(super) fn origin(caller: &Caller, spec: &Spec) -> Option<Origin> {
         wanted_port: service.port,
         uses_port: spec.command.iter().any(|word| has_port(&word.to_string_lossy())),
         ready_timeout: service.ready_timeout,
+        in_worktree_stack: caller.in_worktree_stack(),
+        starter,
         ttl: service.ttl,
         confinement: tenure_sys::confinement::own(),
         ..Origin::default()

@@ -27,6 +27,10 @@ pub fn enter(caller: &Caller) -> Result<()> {
         open_own(caller, store).log_failure();
         return Ok(());
     }
+    if caller.in_worktree_stack() {
+        open(store, name, None).log_failure();
+        return Ok(());
+    }
     if is_free(store, name) && !store.lineage(own).is_within(name) {
         match authority::parent_of_new(&caller.actor, name)? {
             Some(_) => start_child(caller, name)?,
@@ -86,7 +90,7 @@ fn is_free(store: &Store, name: &SessionName) -> bool {
 }
 
 /// A conversation is a child of its worktree's session, so that a person there sees its services.
-fn open_own(caller: &Caller, store: &Store) -> io::Result<()> {
+pub(super) fn open_own(caller: &Caller, store: &Store) -> io::Result<()> {
     let own = &caller.actor.session;
     if store.is_open(own) {
         return Ok(());
@@ -103,6 +107,28 @@ fn open(store: &Store, name: &SessionName, parent: Option<SessionName>) -> io::R
         None => store.register_session(name, parent),
         Some(session) if session.ended.is_some() && is_free(store, name) => store.reopen_session(name, parent),
         Some(_) => Ok(()),
+    }
+}
+
+/// The session that `name` is short for, as `shop` is for `shop@k3x9a0b`. `None` if it is short for none, or is itself
+/// a session's name.
+pub fn in_full(caller: &Caller, name: &SessionName) -> Result<Option<SessionName>> {
+    let Ok(store) = caller.store() else { return Ok(None) };
+    if name.is_reserved() || *name == caller.actor.session || store.session(name).is_some() {
+        return Ok(None);
+    }
+    let mut matches = store.session_names().cannot("list the sessions")?;
+    matches.retain(|other| other.as_str().split_once('@').is_some_and(|(stem, _)| stem == name.as_str()));
+    if matches.len() > 1 {
+        matches.retain(|other| store.is_open(other));
+        matches.sort();
+    }
+    match &matches[..] {
+        [one, other, ..] => Err(Error::usage(format!(
+            "{name} is short for {} sessions, such as {one} and {other}: give the whole name from `tenure session list`",
+            matches.len()
+        ))),
+        _ => Ok(matches.pop()),
     }
 }
 

@@ -2,6 +2,7 @@
 
 use super::caller::Caller;
 use super::find::{self, Found, Target};
+use super::sharing;
 use crate::guard;
 use crate::model::error::{Error, Result};
 use crate::model::record::Record;
@@ -25,6 +26,29 @@ pub fn stop(caller: &Caller, target: &Target) -> Result<Stopped> {
     }
 }
 
+/// [`stop`] for several targets, side by side. Nothing is stopped unless all are found and may be stopped.
+pub fn stop_each(caller: &Caller, targets: &[Target]) -> Result<Vec<Record>> {
+    authorise_scope(caller, "stop them")?;
+    let (mut workloads, mut ended): (Vec<Live>, Vec<Record>) = Default::default();
+    for target in targets {
+        match find::find(caller, target, None)? {
+            Found::Live(entries) => {
+                for live in entries.into_iter().map(|entry| entry.live) {
+                    if workloads.iter().all(|known| known.record.id != live.record.id) {
+                        workloads.push(live);
+                    }
+                }
+            }
+            Found::Ended(record) => {
+                caller.inform(format!("{target} had already ended"));
+                ended.push(*record);
+            }
+        }
+    }
+    ended.extend(stop_all(caller, &workloads)?);
+    Ok(ended)
+}
+
 /// Denies a caller that has named a session which is not its own, whether or not that holds what was asked for.
 pub(super) fn authorise_scope(caller: &Caller, action: impl std::fmt::Display) -> Result<()> {
     if caller.store()?.session(caller.scope()).is_some() { caller.authorise(action, caller.scope()) } else { Ok(()) }
@@ -33,7 +57,7 @@ pub(super) fn authorise_scope(caller: &Caller, action: impl std::fmt::Display) -
 /// Nothing is stopped unless the caller may stop them all.
 pub(crate) fn stop_all(caller: &Caller, workloads: &[Live]) -> Result<Vec<Record>> {
     for live in workloads {
-        caller.authorise(format_args!("stop {}", live.record.title()), &live.record.session)?;
+        sharing::authorise_stop(caller, format_args!("stop {}", live.record.title()), live)?;
     }
     guard::stop::stop_all(caller.store()?, workloads, None)
 }

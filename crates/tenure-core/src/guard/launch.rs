@@ -18,7 +18,6 @@ use tenure_sys::{debug, startup};
 use super::attachments::{Attachments, KILL, STOP};
 use super::front;
 use crate::model::error::{Cannot, Error, Result};
-use crate::model::names::SessionName;
 use crate::model::process::StartPlace;
 use crate::model::record::{Kind, Record};
 use crate::plan::Plan;
@@ -51,12 +50,12 @@ pub fn own_command() -> Command {
     handover::own_command()
 }
 
-/// A service outlives the tasks around it, and stays in its session unless that is the shared one.
+/// A service outlives the tasks around it, and stays in its session unless another one holds its lease.
 fn start_place(plan: &Plan) -> StartPlace {
     if plan.spec.kind() == Kind::Task {
         return StartPlace::Attached;
     }
-    let stays = plan.session != SessionName::shared() || plan.enclosing.iter().all(|live| !live.owns_session);
+    let stays = !plan.outlives_callers_session() || plan.enclosing.iter().all(|live| !live.owns_session);
     // A service's keeper has left the tasks around it already.
     let host = plan.enclosing.iter().find(|live| stays && (live.owns_session || live.record.kind == Kind::Service));
     match host.or(plan.enclosing.last()).and_then(|live| Some((live.keeper?, stays && live.owns_session))) {

@@ -117,6 +117,8 @@ pub struct Findings {
     pub doubts: Vec<Doubt>,
     /// It has a definition that can't be compared with the one that it was started from.
     pub may_be_redefined: bool,
+    /// Its file has `scope = "worktree"`, so a changed definition restarts it even if it declares nothing.
+    pub follows_definition: bool,
 }
 
 impl Findings {
@@ -133,13 +135,14 @@ impl Findings {
     }
 
     pub fn remedy(&self, demand: Demand) -> Remedy {
+        let is_redefined = |change: &Change| matches!(change, Change::Definition(_) | Change::Address(_));
         let is_due = match demand {
-            Demand::IfDeclared => self.tracked.is_declared() && !self.changes.is_empty(),
+            Demand::IfDeclared if self.tracked.is_declared() => !self.changes.is_empty(),
+            Demand::IfDeclared => self.follows_definition && self.changes.iter().any(is_redefined),
             Demand::IfChanged => !self.changes.is_empty(),
             Demand::Fresh => !self.changes.is_empty() || !self.doubts.is_empty(),
             Demand::Restart => true,
         };
-        let is_redefined = |change: &Change| matches!(change, Change::Definition(_) | Change::Address(_));
         if !is_due {
             Remedy::Keep
         } else if self.may_be_redefined || self.changes.iter().any(is_redefined) {

@@ -26,6 +26,7 @@ pub mod shorten;
 pub mod slice;
 pub mod slot;
 pub mod spec;
+pub mod stack;
 pub mod status;
 pub mod step;
 pub(crate) mod teardown;

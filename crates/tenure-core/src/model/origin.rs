@@ -18,6 +18,7 @@ use super::place::Folder;
 use super::record::Record;
 use super::slice::SliceName;
 use super::spec::Spec;
+use super::stack::Starter;
 
 /// The same for all generations of one service.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -40,6 +41,9 @@ pub struct Origin {
     /// It belongs to the one stack of its worktree, and ends with that worktree.
     #[serde(default)]
     pub in_worktree_stack: bool,
+    /// Only a service of a worktree's stack has one.
+    #[serde(default)]
+    pub starter: Option<Starter>,
     /// The term that it was started with. In a worktree's stack, each use starts that again.
     #[serde(default)]
     pub ttl: Option<Duration>,

@@ -19,6 +19,8 @@ pub enum Cause {
     CallerLost,
     Stopped,
     Expired,
+    /// The worktree whose stack it belongs to has been removed or moved.
+    WorktreeGone,
     Restart,
     ReadyTimeout,
     WrongPort,
@@ -210,6 +212,7 @@ fn cut_short(spec: &Spec, ending: Ending, cause: Cause) -> Verdict {
         }
         Cause::CallerLost => (Outcome::Interrupted, never_zero, "its caller went away".into()),
         Cause::Stopped | Cause::Restart => (Outcome::Stopped, on_request, "it was asked to stop".into()),
+        Cause::WorktreeGone => (Outcome::Stopped, on_request, "its worktree was removed or moved".into()),
         Cause::Expired => (Outcome::Expired, on_request, "its lease ran out".into()),
     };
     Verdict { outcome, exit, reason: Some(reason) }

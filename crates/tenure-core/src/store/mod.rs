@@ -18,6 +18,7 @@ pub(crate) mod routes;
 pub(crate) mod services;
 pub(crate) mod sessions;
 pub(crate) mod slots;
+mod stacks;
 pub(crate) mod state;
 mod tested;
 

@@ -36,6 +36,10 @@ pub(crate) enum Note {
     Address,
     /// What a step last succeeded with.
     Step,
+    /// Who has last restarted it, in a worktree's stack.
+    Restart,
+    /// Who else has used it since it was last started, in a worktree's stack.
+    OtherUse,
 }
 
 impl Note {
@@ -45,6 +49,8 @@ impl Note {
             Self::LastSeen => "last-seen",
             Self::Address => "address",
             Self::Step => "step",
+            Self::Restart => "restart",
+            Self::OtherUse => "other-use",
         }
     }
 }

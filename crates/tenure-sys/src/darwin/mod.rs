@@ -11,6 +11,7 @@ mod libproc;
 pub mod lineage;
 pub mod process;
 pub mod procfs;
+pub mod removal;
 pub mod signals;
 pub mod sockets;
 pub mod spawn;

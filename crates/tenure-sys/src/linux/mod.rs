@@ -9,6 +9,7 @@ pub mod lineage;
 mod mounts;
 pub mod process;
 pub mod procfs;
+pub mod removal;
 #[cfg(target_arch = "x86_64")]
 pub(super) mod shared_memory_spawn;
 pub mod signals;

@@ -16,6 +16,7 @@ pub mod lock;
 mod pipe;
 pub mod process;
 pub mod procfs;
+pub mod removal;
 pub mod shell;
 pub mod signals;
 pub mod sockets;

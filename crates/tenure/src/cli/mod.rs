@@ -122,7 +122,16 @@ pub(crate) struct Common {
     /// Work in this session instead of your own
     #[arg(long, global = true, value_name = "NAME")]
     pub session: Option<SessionName>,
+    /// The verb takes a session's name without its digest.
+    #[arg(skip)]
+    takes_short_name: bool,
 }
+
+/// A verb that can start work takes a new name for a new session, so it is not among these. Nor is `report`: a job that
+/// has run nothing must not get the verdict of a worktree with the same name.
+const TAKE_SHORT_NAMES: &[&str] = &[
+    "ps", "history", "show", "stop", "wait", "restart", "renew", "logs", "url", "env", "down", "probe", "port", "top",
+];
 
 /// The flag of every verb that does not run a command in the foreground.
 #[derive(Args, Clone, Copy)]
@@ -134,8 +143,19 @@ pub(crate) struct Format {
 
 impl Common {
     pub fn caller(&self) -> Result<Caller> {
-        Caller::identify(self.session.clone())
+        if self.takes_short_name { by_short_name(self.session.clone()) } else { Caller::identify(self.session.clone()) }
     }
+}
+
+/// The caller in the session that `name` is, or is short for.
+fn by_short_name(name: Option<SessionName>) -> Result<Caller> {
+    let mut caller = Caller::identify(name.clone())?;
+    if let Some(name) = name
+        && let Some(full) = tenure_core::api::session::in_full(&caller, &name)?
+    {
+        caller.actor.named = Some(full);
+    }
+    Ok(caller)
 }
 
 fn root() -> clap::Command {
@@ -180,7 +200,7 @@ fn describe_misuse(mut usage: clap::Error) -> String {
 }
 
 fn take(shortcut: Shortcut<'_>) -> Result<u8> {
-    let common = Common { session: None };
+    let common = Common { session: None, takes_short_name: false };
     match shortcut {
         Shortcut::Run(line) => run::main(run::Arguments::from(line), &common),
         Shortcut::Port { port, json } => {
@@ -195,7 +215,8 @@ fn take(shortcut: Shortcut<'_>) -> Result<u8> {
 fn parse_and_dispatch(words: &[OsString]) -> Result<Result<u8>, clap::Error> {
     let matches = parse(words)?;
     let (name, arguments) = matches.subcommand().unwrap_or(("", &matches));
-    dispatch(name, arguments, &Common::from_arg_matches(&matches)?)
+    let common = Common { takes_short_name: TAKE_SHORT_NAMES.contains(&name), ..Common::from_arg_matches(&matches)? };
+    dispatch(name, arguments, &common)
 }
 
 /// The `tenure` executable. Not part of the library's interface.

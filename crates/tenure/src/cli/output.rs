@@ -71,13 +71,13 @@ pub(crate) fn ago(time: Timestamp) -> String {
 
 /// What is left of a service's lease.
 pub(crate) fn time_left(record: &Record) -> Option<String> {
-    Some(
-        record
-            .lease
-            .as_ref()?
-            .expires
-            .map_or("no limit".into(), |expires| format_duration(expires.since(Timestamp::now()))),
-    )
+    let now = Timestamp::now();
+    Some(match record.lease.as_ref()?.expires {
+        None => "no limit".into(),
+        // A `with`, or a service that needs this one, holds a lease past its term.
+        Some(expires) if expires < now && record.ended.is_none() => "while needed".into(),
+        Some(expires) => format_duration(expires.since(now)),
+    })
 }
 
 pub(crate) fn duration(record: &Record) -> Option<String> {

@@ -4,12 +4,18 @@ use clap::Args;
 use tenure_core::api::caller::Caller;
 use tenure_core::api::list::{self, Listed};
 use tenure_core::api::overview;
+use tenure_core::api::sharing::Shared;
+use tenure_core::model::caps::format_size;
 use tenure_core::model::error::Result;
 use tenure_core::model::record::Record;
 use tenure_core::model::status::{Level, Status};
+use tenure_core::model::text::clip;
 
 use super::table::{Cell, Tone, table};
 use super::{Common, Format, output};
+
+/// The start of a conversation's id is enough to tell it from the others.
+const MAX_STARTER: usize = 24;
 
 #[derive(Args)]
 pub(super) struct Arguments {
@@ -40,7 +46,7 @@ fn describe(caller: &Caller, entries: &[Listed], all: bool) -> String {
     // One session can have two services of one name in different worktrees. The folder is then shown to tell them apart.
     let mut places = entries.iter().filter_map(|entry| entry.record.place.as_ref());
     let is_spread = places.next().is_some_and(|first| places.any(|other| !other.is_same(first)));
-    let rows = entries.iter().map(|Listed { record, status, .. }| {
+    let rows = entries.iter().map(|Listed { record, status, shared, .. }| {
         let lease = if record.ended.is_none() { record.lease.as_ref() } else { None };
         [
             Cell::new(&record.id),
@@ -50,11 +56,30 @@ fn describe(caller: &Caller, entries: &[Listed], all: bool) -> String {
             Cell::new(output::ago(record.started)),
             Cell::optional(lease.and_then(|lease| lease.url.as_ref())),
             Cell::optional(lease.and_then(|_| output::time_left(record))),
+            Cell::optional(shared.as_ref().map(|shared| last_start(record, shared))),
             Cell::optional(if is_spread { record.cwd.as_ref() } else { None }),
             Cell::new(output::command(record)),
         ]
     });
-    table(["ID", "SESSION", "NAME", "STATE", "STARTED", "URL", "LEASE", "FOLDER", "COMMAND"], rows)
+    table(["ID", "SESSION", "NAME", "STATE", "STARTED", "URL", "LEASE", "NOTE", "FOLDER", "COMMAND"], rows)
+}
+
+/// Who has last started a service of a worktree's stack, and the limits that it has from them.
+fn last_start(service: &Record, Shared { start, starter, is_fenced }: &Shared) -> String {
+    let starter = clip(starter, MAX_STARTER);
+    let mut parts = vec![if start.is_restart {
+        format!("restarted by {starter} {}", output::ago(start.at))
+    } else {
+        format!("started by {starter}")
+    }];
+    let limits = service.containment.limits;
+    parts.extend(limits.memory_bytes.map(|bytes| format!("memory {}", format_size(bytes))));
+    parts.extend(limits.pids.map(|pids| format!("pids {pids}")));
+    parts.extend(limits.cpus.map(|cpus| format!("cpus {cpus}")));
+    if *is_fenced {
+        parts.push("fenced".into());
+    }
+    parts.join(", ")
 }
 
 fn state(status: &Status) -> Cell {

@@ -1,7 +1,6 @@
 //! `tenure session`: runs, ends and lists sessions.
 
 use clap::{Args, Subcommand};
-use tenure_core::api::caller::Caller;
 use tenure_core::api::session::EndState;
 use tenure_core::api::{self, say, session};
 use tenure_core::model::error::{Error, Result};
@@ -10,7 +9,7 @@ use tenure_core::model::names::SessionName;
 use tenure_core::model::spec::Spec;
 
 use super::table::{Cell, table};
-use super::{Common, Format, output, run};
+use super::{Common, Format, by_short_name, output, run};
 
 #[derive(Args)]
 #[command(subcommand_required = true, arg_required_else_help = true)]
@@ -52,7 +51,7 @@ fn end(name: Option<SessionName>, format: Format, common: &Common) -> Result<u8>
     {
         return Err(Error::usage(format!("both {name} and --session {flag} were given: name the session once")));
     }
-    let caller = Caller::identify(name.or(common.session.clone()))?;
+    let caller = by_short_name(name.or(common.session.clone()))?;
     let (records, state) = session::end_with_state(&caller)?;
     let (name, code) = (caller.scope(), output::code_for_cleanup(&records));
     let summary = match state {
@@ -69,7 +68,7 @@ fn end(name: Option<SessionName>, format: Format, common: &Common) -> Result<u8>
 }
 
 fn list(format: Format, common: &Common) -> Result<u8> {
-    let sessions = session::list(&common.caller()?)?;
+    let sessions = session::list(&by_short_name(common.session.clone())?)?;
     format.print(&sessions, || {
         let rows = sessions.iter().map(|session| {
             let name = Cell::new(format_args!("{}{}", session.name, if session.current { " (yours)" } else { "" }));

@@ -7,15 +7,21 @@ use super::{Common, Format, output};
 
 #[derive(Args)]
 pub(super) struct Arguments {
-    /// The workload; a name means every live one with that name
-    #[arg(value_name = "ID|NAME")]
-    target: Target,
+    /// The workloads; a name means every live one with that name
+    #[arg(value_name = "ID|NAME", required = true)]
+    targets: Vec<Target>,
     #[command(flatten)]
     format: Format,
 }
 
 pub(super) fn main(arguments: Arguments, common: &Common) -> Result<u8> {
-    let Stopped { records, had_ended } = stop::stop(&common.caller()?, &arguments.target)?;
+    let caller = common.caller()?;
+    let [target] = &arguments.targets[..] else {
+        let records = stop::stop_each(&caller, &arguments.targets)?;
+        arguments.format.print(&records, || records.iter().map(output::ending).collect())?;
+        return Ok(output::code_for_cleanup(&records));
+    };
+    let Stopped { records, had_ended } = stop::stop(&caller, target)?;
     let note = if had_ended { "Nothing was stopped: it had already ended. " } else { "" };
     arguments
         .format

@@ -2,12 +2,16 @@ use clap::Args;
 use tenure_core::api::config::Project;
 use tenure_core::api::up;
 use tenure_core::model::error::Result;
+use tenure_core::model::names::Name;
 use tenure_core::model::text::printable;
 
 use crate::cli::{Common, Format, output};
 
 #[derive(Args)]
 pub(crate) struct Arguments {
+    /// Stop only these, and what needs them
+    #[arg(value_name = "NAME")]
+    names: Vec<Name>,
     #[command(flatten)]
     format: Format,
 }
@@ -19,9 +23,12 @@ pub(crate) fn main(arguments: Arguments, common: &Common) -> Result<u8> {
         caller.warn(error.to_string());
         caller.warn("stopping what `up` has started from that file, the latest first".into());
     })?;
-    let records = up::down(&caller, &project)?;
+    let records = up::down(&caller, &project, &arguments.names)?;
     arguments.format.print(&records, || {
         if records.is_empty() {
+            if !arguments.names.is_empty() {
+                return "Nothing that you named is running.\n".into();
+            }
             let file = project.path.display().to_string();
             return format!("Nothing of {} is running in session {}.\n", printable(&file), caller.scope());
         }

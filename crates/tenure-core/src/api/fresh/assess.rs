@@ -9,12 +9,13 @@ use tenure_sys::log::LogFailure;
 
 use crate::api::caller::Caller;
 use crate::api::config::{self, Definition, Project};
-use crate::api::{listening, places};
+use crate::api::{listening, places, sharing};
 use crate::model::error::Result;
 use crate::model::fresh::{self, Change, Demand, Doubt, Findings};
 use crate::model::names::Name;
 use crate::model::origin::{Origin, Snapshot};
-use crate::model::record::Kind;
+use crate::model::record::{Kind, Record};
+use crate::model::stack;
 use crate::net::presence;
 use crate::store::Store;
 use crate::store::live::Live;
@@ -78,9 +79,12 @@ impl<'a> Assessor<'a> {
             (Ok(Some(project)), Some(name)) => project.get(name),
             _ => None,
         };
-        let (Some(origin), Some(snapshot)) = (&service.origin, &service.snapshot) else {
-            return Assessment { findings: without_origin(service, definition), sources: None };
+        let Some((origin, snapshot)) = service.origin.as_ref().zip(service.snapshot.as_ref()) else {
+            let mut findings = without_origin(service, definition);
+            compare_scope(&service.record, &project, &mut findings);
+            return Assessment { findings, sources: None };
         };
+        compare_scope(&service.record, &project, &mut findings);
         findings.tracked = definition.map_or(&origin.tracked, |definition| &definition.tracked).clone();
         match (definition, &project) {
             (Some(definition), _) => findings.changes.extend(compare_definition(origin, definition)),
@@ -247,6 +251,17 @@ fn compare_definition(origin: &Origin, definition: &Definition) -> Option<Change
         keys.push("cwd".into());
     }
     if keys.is_empty() { None } else { Some(Change::Definition(keys)) }
+}
+
+/// Notes whether the file shares its stack, and whether that was so at the service's start.
+fn compare_scope(service: &Record, project: &Result<Option<Rc<Project>>>, findings: &mut Findings) {
+    let Ok(Some(project)) = project else { return };
+    findings.follows_definition = project.is_worktree_stack();
+    // Any other session has a stack of its own, whatever the file says.
+    let should_be_shared = project.is_worktree_stack() && service.session == sharing::session_of(project.folder());
+    if should_be_shared != stack::is_of_worktree_stack(service) {
+        findings.changes.push(Change::Definition(vec!["scope".into()]));
+    }
 }
 
 /// Assesses a service that has no recorded origin: a program leased by `--keep`, or one that the first release started.

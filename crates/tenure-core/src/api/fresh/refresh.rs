@@ -7,7 +7,8 @@ use tenure_sys::{clock, procfs};
 use super::assess::{self, Assessor};
 use crate::api::caller::Caller;
 use crate::api::serve::Served;
-use crate::api::{lease, stop};
+use crate::api::{lease, sharing};
+use crate::guard;
 use crate::model::error::{Cannot, Error, Result};
 use crate::model::fresh::{Change, Demand, Remedy};
 use crate::model::record::Record;
@@ -82,7 +83,7 @@ impl<'a> Refresh<'a> {
         if remedy == Remedy::Keep || (!is_explicit && (service.kept || self.caller.runs_in(&service.record))) {
             return Ok(Remedy::Keep);
         }
-        self.caller.authorise(format_args!("restart {title}"), &service.record.session)?;
+        sharing::authorise_restart(self.caller, format_args!("restart {title}"), service)?;
         let checked = match remedy {
             Remedy::Replace => check_confinement(service).and_then(|()| (self.can_replace)()),
             _ => check_folder(service),
@@ -99,10 +100,12 @@ impl<'a> Refresh<'a> {
     fn apply_remedy(&self, remedy: Remedy, service: &Live) -> Result<Refreshed> {
         let (store, title) = (self.caller.store()?, service.record.title());
         if remedy == Remedy::Restart {
+            sharing::note_restart(self.caller, &service.record);
             let served = lease::next_generation(store, service, self.is_cancelled)?;
             return Ok(Refreshed::Restarted(Box::new(served)));
         }
-        if !stop::stop_all(self.caller, std::slice::from_ref(service))?.iter().all(Record::is_clean) {
+        // The right to restart it has been checked, and covers this stop.
+        if !guard::stop::stop_all(store, std::slice::from_ref(service), None)?.iter().all(Record::is_clean) {
             return Err(Error::unknown(format!("{title} was not started again: some of its processes may be left")));
         }
         Ok(Refreshed::Gone)

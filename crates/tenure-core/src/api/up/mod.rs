@@ -1,5 +1,6 @@
 //! `up` and `down`: the services of a `tenure.toml`, in the order of their needs.
 
+mod down;
 mod pending;
 mod running;
 mod step;
@@ -8,24 +9,23 @@ mod turn;
 mod unit;
 mod update;
 
-use std::cmp::Reverse;
 use std::time::Duration;
 
+pub use self::down::down;
+use self::down::undo;
 use self::unit::{Addresses, Draft};
 use self::update::Updater;
 use super::caller::Caller;
-use super::config::Project;
+use super::config::{Definition, Project};
 use super::fresh::Assessor;
 use super::serve::Served;
-use super::{places, stop, sweep};
+use super::{places, sharing, sweep};
 use crate::model::error::{Error, Result};
 use crate::model::fresh::Demand;
 use crate::model::names::Name;
-use crate::model::place::CONFIG_LABEL;
-use crate::model::record::{Kind, Record};
+use crate::model::record::Record;
 use crate::model::signal::Signal;
 use crate::store::live::Live;
-use crate::workspace::place;
 
 pub struct Request<'a> {
     /// The entries to bring up, with all that they need. An empty list means the whole file.
@@ -93,6 +93,7 @@ pub fn up(
     on_event: &mut dyn FnMut(Event<'_>),
 ) -> Result<UpResult> {
     let selected = project.select(request.names)?;
+    let caller = &sharing::enter(caller, project)?;
     // A mistake in an entry starts nothing. `with` need not be able to start what is live already.
     let live = if request.verb == Verb::Up { Vec::new() } else { live_in_place(caller, project)? };
     for definition in &selected {
@@ -103,7 +104,23 @@ pub fn up(
         }
     }
     let _lock = turn::take(caller, project, &selected)?;
+    sharing::tell_of_other_stacks(caller, project, caller.scope())?;
+    if caller.in_worktree_stack() {
+        note_use(caller, project, &selected)?;
+    }
     running::run(caller, project, request, &selected, on_event)
+}
+
+/// This comes before anything starts, so that a failed start is in the caller's report, and no lease runs out meanwhile.
+fn note_use(caller: &Caller, project: &Project, selected: &[&Definition]) -> Result<()> {
+    let (place, live) = (project.place(), live_in_place(caller, project)?);
+    for name in selected.iter().map(|definition| &definition.name) {
+        sharing::note_entry(caller, caller.scope(), name, &place);
+        if let Some(service) = live.iter().find(|live| live.record.name.as_ref() == Some(name)) {
+            sharing::note_service(caller, service);
+        }
+    }
+    Ok(())
 }
 
 /// Restarts one service of the file, with its definition as that is now. `None` if the file does not define it.
@@ -112,6 +129,7 @@ pub(super) fn restart(caller: &Caller, project: &Project, service: &Record) -> R
     if definition.tracked.is_declared() && !project.own_steps(&definition.name).is_empty() {
         return restart_after_steps(caller, project, &definition.name);
     }
+    let caller = &sharing::enter(caller, project)?;
     let updater = Updater { caller, project, is_cancelled: &|| false };
     let served = updater.update(definition, service, Demand::Restart, &Addresses::new())?;
     let mut behind = updater.with_old_addresses()?;
@@ -141,31 +159,6 @@ fn restart_after_steps(caller: &Caller, project: &Project, service: &Name) -> Re
     }
 }
 
-/// Stops the file's services in the caller's session, and returns their records.
-pub fn down(caller: &Caller, project: &Project) -> Result<Vec<Record>> {
-    stop::authorise_scope(caller, "stop the services")?;
-    // The label finds a service that has since been taken out of the file.
-    let is_of_file = |record: &Record| {
-        let is_named = record.name.as_ref().is_some_and(|name| project.get(name).is_some());
-        record.labels.contains_key(CONFIG_LABEL) || (is_named && record.kind == Kind::Service)
-    };
-    let place = project.place();
-    // A service whose guards have died is settled first. Its record is returned too, since it may have left processes.
-    let mut records = sweep::settle_abandoned(caller.store()?, None)?.settled;
-    records.retain(|record| {
-        let is_here = place::of_record(record).is_some_and(|theirs| theirs.is_same(&place));
-        record.session == *caller.scope() && is_of_file(record) && is_here
-    });
-    let mut live = live_in_scope(caller)?;
-    live.retain(|live| is_of_file(&live.record));
-    for service in &live {
-        places::warn_if_left_behind(caller, service, &place);
-    }
-    live.retain(|live| places::is_in(live, &place));
-    records.extend(stop_in_order(caller, project, live)?);
-    Ok(records)
-}
-
 fn live_in_scope(caller: &Caller) -> Result<Vec<Live>> {
     let all = sweep::inventory_before_start(caller.store()?, caller.scope())?.into_iter().map(|entry| entry.live);
     Ok(all.filter(|live| live.record.session == *caller.scope()).collect())
@@ -175,19 +168,4 @@ pub(super) fn live_in_place(caller: &Caller, project: &Project) -> Result<Vec<Li
     let (place, mut live) = (project.place(), live_in_scope(caller)?);
     live.retain(|live| places::is_in(live, &place));
     Ok(live)
-}
-
-/// Stops each service before those that it needs. If one can't be stopped, the rest are still stopped.
-fn stop_in_order(caller: &Caller, project: &Project, mut live: Vec<Live>) -> Result<Vec<Record>> {
-    // What the file no longer names goes first. Its needs are not known, but they were started before it.
-    let rank = |live: &Live| match live.record.name.as_ref().and_then(|name| project.depth(name)) {
-        Some(depth) => (depth, None),
-        None => (usize::MAX, Some(live.record.started)),
-    };
-    live.sort_by_key(|live| Reverse(rank(live)));
-    let mut results = Vec::new();
-    for wave in live.chunk_by(|a, b| rank(a) == rank(b)) {
-        results.push(stop::stop_all(caller, wave));
-    }
-    Ok(results.into_iter().collect::<Result<Vec<_>>>()?.concat())
 }

@@ -13,7 +13,7 @@ use super::step::Step;
 use super::step_status::{self, Context, Inputs};
 use super::unit::{self, Addresses, Draft, Unit, Work};
 use super::update::Updater;
-use super::{Event, Failure, Request, UpResult, Verb, live_in_place, stop_in_order};
+use super::{Event, Failure, Request, UpResult, Verb, live_in_place, undo};
 use crate::api::caller::Caller;
 use crate::api::config::{Definition, Project};
 use crate::api::fresh::Assessor;
@@ -352,7 +352,7 @@ impl<'a> Running<'a, '_> {
         if failure.is_some() {
             let undone = live_in_place(caller, project).and_then(|mut live| {
                 live.retain(|live| started.contains(&live.record.id));
-                stop_in_order(caller, project, live)
+                undo(caller, project, live)
             });
             match undone {
                 Ok(stopped) => {

@@ -18,6 +18,7 @@ use crate::model::names::Name;
 use crate::model::place::CONFIG_LABEL;
 use crate::model::record::{Kind, Record};
 use crate::model::spec::Ready;
+use crate::model::stack;
 use crate::model::text::{clip, fill_port, has_port};
 use crate::net::{address, allocate, presence};
 use crate::plan::Plan;
@@ -59,6 +60,8 @@ impl<'a> Draft<'a> {
         if let Some(origin) = &mut plan.origin {
             origin.folder = folder.clone().into();
             origin.config = Some(config);
+            let needed = project.select(std::slice::from_ref(&definition.name))?.into_iter().map(|it| &it.name);
+            origin.needs = needed.filter(|name| **name != definition.name).cloned().collect();
             origin.uses_port |= variables.values().any(|value| has_port(&value.fill(|_| None)));
         }
         Ok(Self { definition, plan, folder, variables })
@@ -95,6 +98,9 @@ fn plan(caller: &Caller, project: &Project, definition: &Definition) -> Result<P
         caller.warn(warning);
     }
     spec.labels.insert(CONFIG_LABEL.into(), label(project));
+    if caller.in_worktree_stack() {
+        spec.labels.insert(stack::SCOPE_LABEL.into(), stack::WORKTREE.into());
+    }
     spec.written_digest = Some(spec.command_digest());
     run::plan_at(caller, spec, project.place())
 }
@@ -128,7 +134,7 @@ pub(super) fn prepare<'a>(
             None => (None, Work::Step),
             Some(Prepared::Existing(served)) => {
                 if verb == Verb::Up {
-                    check_command(caller.store()?, definition, &served.record)?;
+                    check_command(caller.store()?, project, definition, &served.record)?;
                 }
                 (address_of(caller.store()?, &served.record), Work::Live(served))
             }
@@ -146,10 +152,11 @@ pub(super) fn prepare<'a>(
 }
 
 /// Fails if the live service runs another command than the file has, unless `up` is going to replace it.
-fn check_command(store: &Store, definition: &Definition, service: &Record) -> Result<()> {
+fn check_command(store: &Store, project: &Project, definition: &Definition, service: &Record) -> Result<()> {
     let Some(live) = store.entry(&service.id)?.map(|entry| entry.live) else { return Ok(()) };
     let is_from_file = places::config_folder(&live).is_some();
-    if live.command_digest == definition.spec.command_digest() || (is_from_file && definition.tracked.is_declared()) {
+    let is_replaced = is_from_file && (definition.tracked.is_declared() || project.is_worktree_stack());
+    if live.command_digest == definition.spec.command_digest() || is_replaced {
         return Ok(());
     }
     let title = service.title();

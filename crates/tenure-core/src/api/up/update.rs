@@ -7,6 +7,7 @@ use crate::api::caller::Caller;
 use crate::api::config::{Address, Definition, Project};
 use crate::api::fresh::{Assessor, Refresh, Refreshed};
 use crate::api::serve::{self, PROGRESS_INTERVAL, Prepared, Served};
+use crate::api::sharing;
 use crate::model::error::Result;
 use crate::model::fresh::Demand;
 use crate::model::names::Name;
@@ -34,7 +35,13 @@ impl Updater<'_> {
         match (Refresh { can_replace, is_cancelled, ..Refresh::by_keeper(caller, demand) }).apply(service)? {
             Refreshed::Kept => Ok(None),
             Refreshed::Restarted(served) => Ok(Some(*served)),
-            Refreshed::Gone => self.start(definition, addresses.clone()).map(Some),
+            Refreshed::Gone => {
+                let served = self.start(definition, addresses.clone())?;
+                if !served.existed {
+                    sharing::note_restart(caller, &served.record);
+                }
+                Ok(Some(served))
+            }
         }
     }
 

@@ -13,7 +13,7 @@ use self::survey::Member;
 pub use self::survey::{Survey, Task};
 use super::caller::Caller;
 use super::find::Target;
-use super::{lease, proxy};
+use super::{lease, proxy, sharing};
 use crate::guard::attachments::Attachments;
 use crate::model::error::{Cannot, Error, Result};
 use crate::model::fresh;
@@ -79,6 +79,9 @@ pub fn attach(caller: &Caller, wanted: &Wanted, survey: &Survey, plan: &mut Plan
     findings.extend(survey.referred.iter().cloned());
     for line in fresh::warnings(&findings) {
         caller.warn(line);
+    }
+    for member in &survey.members {
+        sharing::note_service(caller, &member.service);
     }
     if !survey.tested.is_empty() {
         // If this fails, the only loss is that `report` can't say whether the code has changed since.

@@ -13,7 +13,7 @@ use tenure_sys::{clock, fd, process, procfs};
 
 use super::controllers;
 use crate::backend::systemd::manager;
-use crate::model::names::{Id, SessionName};
+use crate::model::names::Id;
 use crate::model::process::Pid;
 use crate::model::record::Kind;
 use crate::plan::Plan;
@@ -128,7 +128,7 @@ pub(crate) fn service_parent(plan: &Plan) -> Option<PathBuf> {
     if plan.spec.kind() != Kind::Service {
         return None;
     }
-    lease_parent(&plan.enclosing, plan.session == SessionName::shared())
+    lease_parent(&plan.enclosing, plan.outlives_callers_session())
 }
 
 /// Where the cgroup was to be made, if its id was never recorded.

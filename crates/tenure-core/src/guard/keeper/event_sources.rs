@@ -31,6 +31,10 @@ pub(super) enum Source {
     Readiness,
     /// The service's lease has run out.
     Lease,
+    /// A service that has held that lease past its term has ended.
+    Dependent,
+    /// The service's worktree may have gone.
+    Worktree,
     /// A request has come to the mailbox of the kept program at this index.
     KeptMailbox(usize),
     /// The lease of that program has run out.

@@ -4,6 +4,7 @@
 //! that the machine returns. The other files are the parts that the loop works with, and none of them knows the loop.
 
 mod attempts;
+mod dependents;
 mod event_loop;
 mod event_sources;
 mod front_link;
@@ -27,3 +28,4 @@ mod spawner;
 pub(super) mod start;
 pub(super) mod teardown;
 pub(super) mod tree;
+mod worktree_watch;

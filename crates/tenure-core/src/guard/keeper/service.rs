@@ -10,12 +10,14 @@ use tenure_sys::fd::{self, AsFd, Pipe};
 use tenure_sys::log::LogFailure;
 use tenure_sys::spawn::Program;
 
+use super::dependents;
 use super::event_sources::{Source, Sources};
 use super::helper::Helper;
 use super::lease_timer::LeaseTimer;
 use super::readiness::{LogMatcher, Readiness};
 use super::snapshot::{self, Noted};
 use super::tree::Tree;
+use super::worktree_watch::WorktreeWatch;
 use crate::backend::os::ProbeRunner;
 use crate::model::error::{Cannot, Error, Result};
 use crate::model::lease::marker;
@@ -29,7 +31,7 @@ use crate::role::{self, Role};
 use crate::store::Store;
 use crate::store::live::Live;
 use crate::store::log::LogWriter;
-use crate::store::mailbox::Reply;
+use crate::store::mailbox::{Connection, Reply};
 use crate::store::services::ServiceFolder;
 use crate::store::state::WorkloadState;
 use crate::wire;
@@ -38,6 +40,8 @@ use crate::workspace::place;
 const MAX_WAITERS: usize = 4096;
 /// How often a lease that has run out is looked at again, while a `with` holds it.
 const HELD_LEASE_PAUSE: Duration = Duration::from_millis(250);
+/// How long it lasts after a service that held it has ended. That one may be about to start with a new definition.
+const AFTER_DEPENDENT: Duration = Duration::from_secs(2);
 
 pub(super) struct Service {
     spec: ServiceSpec,
@@ -48,6 +52,9 @@ pub(super) struct Service {
     /// While it is open, the inode of the service's place can't pass to a new folder.
     _place: Option<File>,
     timer: LeaseTimer,
+    /// A service that needs this one, once the term has run out.
+    dependent: Option<Connection>,
+    pub worktree: Option<WorktreeWatch>,
     log: LogWriter,
     output: Pipe,
     /// It is never written to. Some servers quit when their stdin ends.
@@ -84,6 +91,8 @@ impl Service {
             cwd: std::env::current_dir().unwrap_or_default(),
             _place: held_place,
             timer,
+            dependent: None,
+            worktree: WorktreeWatch::of(&state.live)?,
             output,
             stdin,
             snapshot: None,
@@ -96,6 +105,10 @@ impl Service {
     pub fn add_sources<'a>(&'a self, sources: &mut Sources<'a>) {
         sources.add(Source::Output, Some(self.output.as_fd()));
         sources.add(Source::Lease, Some(self.timer.as_fd()));
+        sources.add(Source::Dependent, self.dependent.as_ref().map(AsFd::as_fd));
+        if let Some(worktree) = &self.worktree {
+            worktree.add_sources(sources);
+        }
         sources.add(Source::Snapshot, self.snapshot.as_ref().map(AsFd::as_fd));
         sources.add(Source::Readiness, self.readiness.as_ref().map(Readiness::source));
     }
@@ -254,11 +267,21 @@ impl Service {
             state.save();
             return false;
         }
+        self.dependent = dependents::find(&self.store, &state.live);
+        if self.dependent.is_some() {
+            return false;
+        }
         let is_held = binding::runs_bound_to(&self.store, &state.live).is_ok_and(|runs| !runs.is_empty());
         !(is_held && self.timer.start(Some(HELD_LEASE_PAUSE)).is_ok())
     }
 
+    pub fn on_dependent_ended(&mut self) {
+        self.dependent = None;
+        self.timer.start(Some(AFTER_DEPENDENT)).log_failure();
+    }
+
     pub fn renew(&mut self, ttl: Option<Duration>, state: &mut WorkloadState) -> Reply {
+        self.dependent = None;
         let reply = self.timer.renew(ttl, &mut state.live);
         state.save();
         reply

@@ -50,6 +50,7 @@ mod tracking;
 mod up_down;
 mod upgrade;
 mod verbs;
+mod worktree_stack;
 
 use crate::support::Suite;
 
@@ -104,6 +105,7 @@ pub fn all() -> Suite {
     up_down::register(&mut suite);
     upgrade::register(&mut suite);
     verbs::register(&mut suite);
+    worktree_stack::register(&mut suite);
     linux_only::TESTS.iter().for_each(|(reason, names)| suite.only_on_linux(reason, names));
     suite
 }
