@@ -4,7 +4,7 @@
 use std::path::Path;
 
 use super::caller::Caller;
-use super::config;
+use super::config::{self, Project, detect, stack_file};
 use crate::model::authority::Standing;
 use crate::model::names::Name;
 use crate::model::place::{CONFIG_LABEL, Lookup, Place, Purpose};
@@ -13,7 +13,7 @@ use crate::workspace::place;
 
 /// The place in which the caller starts a service of this name.
 pub(super) fn for_start(caller: &Caller, name: &Name) -> Place {
-    of_start_in(&caller.folder(), Some(name))
+    places_of(caller, name).0.swap_remove(0)
 }
 
 /// The place of what is started in `folder`: a service or a step of this name, or else a task.
@@ -25,7 +25,7 @@ pub(super) fn of_start_in(folder: &Path, name: Option<&Name>) -> Place {
 }
 
 pub(super) fn lookup(caller: &Caller, name: &Name, purpose: Purpose) -> Lookup {
-    let (places, is_defined) = own_places(&caller.folder(), name);
+    let (places, is_defined) = places_of(caller, name);
     let actor = &caller.actor;
     // A reserved name is that of another worktree's session or of a conversation. A caller gives one in order to reach
     // that session's services.
@@ -38,6 +38,29 @@ pub(super) fn lookup(caller: &Caller, name: &Name, purpose: Purpose) -> Lookup {
         named_the_session,
         purpose,
     }
+}
+
+/// [`own_places`], where a Procfile or a `dev` script that is running counts as a `tenure.toml`.
+fn places_of(caller: &Caller, name: &Name) -> (Vec<Place>, bool) {
+    let here = caller.folder();
+    let (mut places, is_defined) = own_places(&here, name);
+    if config::find_project_from(&here).is_some() || !detect::folders_from(&here).any(detect::may_have_stack) {
+        return (places, is_defined);
+    }
+    if let Some(file) = stack_file::in_use(caller)
+        && let Some(folder) = file.parent()
+    {
+        if Project::read(&file).is_ok_and(|project| project.get(name).is_some()) {
+            return (vec![place::at(folder)], true);
+        }
+        places.push(place::at(folder));
+    } else if place::worktree_around(&here).is_some() {
+        // The stack may have ended. Inside a worktree, only `up` starts services in the place of a subfolder.
+        places.extend(
+            detect::folders_from(&here).find_map(detect::file_in).as_deref().and_then(Path::parent).map(place::at),
+        );
+    }
+    (places, false)
 }
 
 /// The places in which to look for `name`. A new service starts in the first. Also returns whether a `tenure.toml`

@@ -15,6 +15,7 @@ mod schema;
 mod service;
 mod settings;
 mod source;
+pub(super) mod stack_file;
 mod template;
 #[cfg(test)]
 mod tests;

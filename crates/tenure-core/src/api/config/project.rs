@@ -6,7 +6,7 @@ use super::item::{Item, suggest};
 use super::service::Definition;
 use super::source::Source;
 use super::template::Names;
-use super::{FILE_NAME, PROJECT_KEYS, defaults_in, find_project, graph};
+use super::{FILE_NAME, PROJECT_KEYS, defaults_in, find_project, graph, stack_file};
 use crate::model::error::{Error, Result};
 use crate::model::names::Name;
 use crate::model::place::Place;
@@ -51,23 +51,20 @@ impl Project {
         self.is_worktree_stack
     }
 
+    /// The project around the current folder. With no `tenure.toml`, a Procfile or a `dev` script stands in.
     pub fn require() -> Result<Self> {
-        Self::find()?.ok_or_else(|| {
-            Error::usage(format!(
-                "there is no {FILE_NAME} here or above in this worktree; write one with a [services.NAME] table and \
-                 a `command`, or use `tenure serve`"
-            ))
-        })
+        Self::read(&stack_file::require()?)
     }
 
     /// Like [`Self::require`], but a file that can't be read counts as an empty one, and `warn` gets the error.
     pub fn require_even_if_broken(warn: impl FnOnce(Error)) -> Result<Self> {
-        match (Self::require(), find_project()) {
-            (Err(error), Some(path)) => {
+        let path = stack_file::require()?;
+        match Self::read(&path) {
+            Err(error) => {
                 warn(error);
                 Ok(Self { path, services: Vec::new(), is_worktree_stack: false, needs: Vec::new(), depths: Vec::new() })
             }
-            (result, _) => result,
+            read => read,
         }
     }
 

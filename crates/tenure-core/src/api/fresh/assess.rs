@@ -8,7 +8,7 @@ use std::time::SystemTime;
 use tenure_sys::log::LogFailure;
 
 use crate::api::caller::Caller;
-use crate::api::config::{self, Definition, Project};
+use crate::api::config::{Definition, Project, stack_file};
 use crate::api::{listening, places, sharing};
 use crate::model::error::Result;
 use crate::model::fresh::{self, Change, Demand, Doubt, Findings};
@@ -49,11 +49,11 @@ impl<'a> Assessor<'a> {
             return Ok(None);
         };
         // The caller's own file comes first, because the worktree may have been moved since the start.
-        let own = config::find_project_from(&self.caller.folder());
+        let own = stack_file::around(&self.caller.folder());
         let own = own.as_deref().and_then(Path::parent).filter(|folder| places::is_in(service, &place::at(folder)));
         let folder = own.unwrap_or(recorded);
         if !self.projects.contains_key(folder) {
-            self.projects.insert(folder.into(), Project::in_folder(folder)?.map(Rc::new));
+            self.projects.insert(folder.into(), Project::of_record(folder, &service.record)?.map(Rc::new));
         }
         Ok(self.projects[folder].clone().filter(|project| project.get(name).is_some_and(|it| !it.is_step())))
     }
@@ -90,7 +90,9 @@ impl<'a> Assessor<'a> {
             (Some(definition), _) => findings.changes.extend(compare_definition(origin, definition)),
             (None, Err(error)) => findings.doubts.push(Doubt::Other(error.to_string())),
             (None, Ok(_)) if origin.config.is_some() => {
-                findings.doubts.push(Doubt::Other("its tenure.toml no longer defines it".into()));
+                findings
+                    .doubts
+                    .push(Doubt::Other(format!("its {} no longer defines it", stack_file::name_of(&service.record))));
             }
             (None, Ok(_)) => findings.doubts.extend(self.doubt_if_defined(service)),
         }

@@ -16,7 +16,7 @@ pub use self::rights::Shared;
 pub(super) use self::rights::{authorise_restart, authorise_stop, describe, note_restart};
 pub(super) use self::uses::{Used, note_entry, note_service};
 use super::caller::{Caller, worktree};
-use super::config::{self, Project};
+use super::config::{Project, stack_file};
 use super::{places, session};
 use crate::model::authority::Standing;
 use crate::model::error::{Cannot, Result};
@@ -88,7 +88,7 @@ fn stack_of_person(caller: &Caller) -> Option<SessionName> {
     if caller.actor.standing != Standing::Operator || *caller.user() != caller.actor.session {
         return None;
     }
-    Some(session_of(config::find_project_from(&caller.folder())?.parent()?))
+    Some(session_of(stack_file::around(&caller.folder())?.parent()?))
 }
 
 /// Returns a test of whether a record is of a stack that the caller shares.

@@ -82,7 +82,7 @@ impl Survey {
             let service = match find::live_service(caller, target, Purpose::Use) {
                 Ok(entry) => entry.live,
                 Err(error) => {
-                    let (project, name) = startable(target, error)?;
+                    let (project, name) = startable(caller, target, error)?;
                     add_to_group(&mut groups, caller.scope(), Rc::new(project), &name);
                     continue;
                 }
@@ -265,9 +265,9 @@ fn is_due(member: &Member, wanted: &Wanted) -> bool {
 }
 
 /// The caller's file, if it defines a name that is not live. Otherwise the reason why it was not found.
-fn startable(target: &Target, not_found: Error) -> Result<(Project, Name)> {
+fn startable(caller: &Caller, target: &Target, not_found: Error) -> Result<(Project, Name)> {
     let Target::Name(name) = target else { return Err(not_found) };
-    match Project::find()? {
+    match Project::in_use(caller)? {
         Some(project) if not_found.kind() == ErrorKind::Failed => match project.get(name) {
             Some(definition) if !definition.is_step() => Ok((project, name.clone())),
             Some(_) => {

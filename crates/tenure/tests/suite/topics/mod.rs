@@ -27,6 +27,7 @@ mod manuals;
 mod matrix;
 mod mcp;
 mod nested;
+mod no_config;
 mod pid1;
 mod ports;
 mod readiness;
@@ -82,6 +83,7 @@ pub fn all() -> Suite {
     matrix::register(&mut suite);
     mcp::register(&mut suite);
     nested::register(&mut suite);
+    no_config::register(&mut suite);
     pid1::register(&mut suite);
     ports::register(&mut suite);
     readiness::register(&mut suite);

@@ -27,7 +27,7 @@ use super::{FILE_NAME, Project, dotenv};
 use crate::model::error::{Error, Result};
 use crate::workspace::place;
 
-const PACKAGE: &str = "package.json";
+pub(super) const PACKAGE: &str = "package.json";
 /// In the order in which they count.
 pub(super) const FILE_NAMES: [&str; 3] = ["Procfile.dev", "Procfile", PACKAGE];
 /// The file that marks a project with no Procfile, and the server that it has.
@@ -51,7 +51,7 @@ pub(in crate::api) fn may_have_stack(folder: &Path) -> bool {
 }
 
 /// The file that `up` runs in exactly this folder. A `package.json` that can't be read may have a `dev` script.
-pub(super) fn file_in(folder: &Path) -> Option<PathBuf> {
+pub(in crate::api) fn file_in(folder: &Path) -> Option<PathBuf> {
     let name = FILE_NAMES.into_iter().find(|name| has_file(folder, name))?;
     if name == PACKAGE && Package::read(folder).is_ok_and(|it| it.is_none_or(|it| it.script("dev").is_none())) {
         return None;
