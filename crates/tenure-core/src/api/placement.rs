@@ -2,7 +2,6 @@
 
 use crate::model::caps::Limits;
 use crate::model::error::{Error, Result};
-use crate::model::record::Kind;
 use crate::model::slice::SliceName;
 use crate::model::spec::Spec;
 use crate::store::live::Live;
@@ -24,7 +23,7 @@ pub(super) fn admit(mut spec: Spec, enclosing: &[Live], in_worktree_stack: bool)
             inside.record.title()
         )));
     }
-    if spec.kind() == Kind::Service {
+    if spec.is_detached() {
         inherit(&mut spec, enclosing, in_worktree_stack);
     }
     Ok(spec)

@@ -1,5 +1,7 @@
 //! What a caller hands to the guards besides the plan.
 
+use std::fs::File;
+
 use tenure_sys::fd::Pipe;
 
 use crate::model::verdict::Refusal;
@@ -19,6 +21,8 @@ pub struct Attachments {
     /// Takes the record to that process once the workload has started, and again when it has ended.
     pub(crate) report: Option<Pipe>,
     pub(crate) port: Option<PortHold>,
+    /// The right to start a service's name, which front gives up once other callers can see the service.
+    pub(crate) start_lock: Option<File>,
     /// The services that the result is to be attributed to.
     pub(crate) bindings: Vec<Binding>,
     /// Why the command is not to run, when that is to be recorded.

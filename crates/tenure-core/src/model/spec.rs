@@ -91,6 +91,9 @@ pub struct ServiceSpec {
     pub restart: Restart,
     #[serde(default)]
     pub tracked: Tracked,
+    /// It keeps its caller's descriptors and process group, and the caller waits for it.
+    #[serde(default)]
+    pub foreground: bool,
 }
 
 /// The test of whether a generation has started.
@@ -151,6 +154,15 @@ impl Spec {
 
     pub fn kind(&self) -> Kind {
         if self.service.is_some() { Kind::Service } else { Kind::Task }
+    }
+
+    pub(crate) fn is_foreground_service(&self) -> bool {
+        self.service.as_ref().is_some_and(|service| service.foreground)
+    }
+
+    /// Whether it is a service that leaves its caller, and outlives the tasks around it.
+    pub(crate) fn is_detached(&self) -> bool {
+        self.service.as_ref().is_some_and(|service| !service.foreground)
     }
 
     pub fn program(&self) -> String {
@@ -222,6 +234,7 @@ impl Default for ServiceSpec {
             ready_timeout: Some(Duration::from_secs(60)),
             restart: Restart::Never,
             tracked: Tracked::default(),
+            foreground: false,
         }
     }
 }

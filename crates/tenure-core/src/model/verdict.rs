@@ -125,6 +125,9 @@ pub fn judge(spec: &Spec, ending: Ending, cleanup: CleanupState, leaked: bool) -
         Some(cause) => cut_short(spec, ending, cause),
         None => ended_by_itself(spec, ending),
     };
+    if spec.is_foreground_service() {
+        judge_in_foreground(&mut verdict, ending);
+    }
     explain_shortage(&mut verdict, ending);
     if verdict.outcome == Outcome::Succeeded && leaked && spec.fail_on_leak {
         verdict = Verdict {
@@ -139,6 +142,21 @@ pub fn judge(spec: &Spec, ending: Ending, cleanup: CleanupState, leaked: bool) -
         verdict.reason.get_or_insert_with(|| "some descendants may still be running".into());
     }
     verdict
+}
+
+/// The caller of a service in the foreground gets the command's own exit, and is the usual one to stop it.
+fn judge_in_foreground(verdict: &mut Verdict, ending: Ending) {
+    let is_by_request = matches!(verdict.outcome, Outcome::Stopped | Outcome::Expired);
+    // A service that was never ready has failed, so it does not exit 0.
+    if let Some(exit) = ending.exit.filter(|exit| ending.was_ready || exit.status() != 0)
+        && (is_by_request || ending.cause.is_none())
+        && verdict.outcome != Outcome::Unknown
+    {
+        verdict.exit = exit;
+    }
+    if verdict.outcome == Outcome::Interrupted && ending.was_ready && !ending.between_attempts {
+        verdict.outcome = Outcome::Stopped;
+    }
 }
 
 /// A command that fails after losing a process to a cap has run out of memory. Any other keeps its outcome.

@@ -19,7 +19,7 @@ use crate::model::monitoring::Monitoring;
 use crate::model::names::{Id, SessionName};
 use crate::model::origin::{Origin, Snapshot};
 use crate::model::process::{Identity, Pid, Realm};
-use crate::model::record::{Exit, Outcome, Record};
+use crate::model::record::{Exit, Kind, Outcome, Record};
 use crate::model::shorten;
 use crate::model::spec::DEFAULT_GRACE;
 use crate::model::time::{MAX_DURATION, Timestamp};
@@ -53,6 +53,9 @@ pub(crate) struct Live {
     pub enclosing: Vec<Id>,
     /// When this workload ends, its session ends too.
     pub owns_session: bool,
+    /// A service that keeps its caller's terminal, and ends with the tasks around it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub in_foreground: bool,
     /// A program kept from a task: it is `leader`, and its keeper may tend others too.
     pub kept: bool,
     /// The session of that task, which the program's environment still names.
@@ -151,6 +154,7 @@ impl Live {
             container: None,
             enclosing: Vec::new(),
             owns_session: false,
+            in_foreground: false,
             kept: false,
             kept_from: None,
             ready: false,
@@ -163,6 +167,11 @@ impl Live {
             snapshot: None,
             monitoring: Monitoring::default(),
         }
+    }
+
+    /// Whether it is a service that no caller waits for.
+    pub fn is_detached(&self) -> bool {
+        self.record.kind == Kind::Service && !self.in_foreground
     }
 
     pub fn address(&self) -> Address {

@@ -17,7 +17,6 @@ use super::live::Live;
 use super::{Store, in_folder};
 use crate::model::names::{Id, SessionName};
 use crate::model::process::{Identity, Pid};
-use crate::model::record::Kind;
 use crate::model::signal::Signal;
 use crate::wire::{self, Inbox, Version};
 
@@ -204,7 +203,7 @@ impl Connection {
         let Ok(Some(entry)) = self.store.entry(&self.workload) else { return };
         for guard in entry.live.guards() {
             // A task's front stops together with its command, as a shell expects.
-            let should_run = Some(guard) == entry.live.keeper || entry.live.record.kind == Kind::Service;
+            let should_run = Some(guard) == entry.live.keeper || entry.live.is_detached();
             if should_run && procfs::stat(guard.pid).is_some_and(|stat| stat.halted) {
                 process::signal(guard, &[Signal::CONT]).log_failure();
             }

@@ -121,7 +121,20 @@ pub fn is_mount_point(_: &Path) -> bool {
 
 /// kqueue would need a descriptor for each file. The caller looks on a timer instead.
 pub fn watch_changes(_: &Path) -> io::Result<File> {
+    watch_nothing()
+}
+
+pub fn watch_nothing() -> io::Result<File> {
     Err(lacks("inotify"))
+}
+
+pub fn watch_also(_watch: &File, _: &Path) -> io::Result<()> {
+    Err(lacks("inotify"))
+}
+
+/// Nothing to do: the kernel enlarges a pipe by itself, as far as it will.
+pub fn enlarge_pipe(_pipe: &File, _size: usize) -> io::Result<()> {
+    Ok(())
 }
 
 /// There are no cgroups to listen to.

@@ -112,9 +112,26 @@ pub fn is_mount_point(path: &Path) -> bool {
 
 /// Becomes readable when a file, or one in a folder, is written to or made.
 pub fn watch_changes(path: &Path) -> io::Result<File> {
-    let watch = inotify::init(inotify::CreateFlags::CLOEXEC | inotify::CreateFlags::NONBLOCK)?;
-    inotify::add_watch(&watch, path, inotify::WatchFlags::MODIFY | inotify::WatchFlags::CREATE)?;
-    Ok(watch.into())
+    let watch = watch_nothing()?;
+    watch_also(&watch, path)?;
+    Ok(watch)
+}
+
+/// A watch for [`watch_also`]. A user may have only 128, so one serves for many paths.
+pub fn watch_nothing() -> io::Result<File> {
+    Ok(inotify::init(inotify::CreateFlags::CLOEXEC | inotify::CreateFlags::NONBLOCK)?.into())
+}
+
+pub fn watch_also(watch: &File, path: &Path) -> io::Result<()> {
+    inotify::add_watch(watch, path, inotify::WatchFlags::MODIFY | inotify::WatchFlags::CREATE)?;
+    Ok(())
+}
+
+pub fn enlarge_pipe(pipe: &File, size: usize) -> io::Result<()> {
+    if rustix::pipe::fcntl_getpipe_size(pipe)? < size {
+        rustix::pipe::fcntl_setpipe_size(pipe, size)?;
+    }
+    Ok(())
 }
 
 /// Becomes readable when the kernel changes one of a cgroup's `events` files. Such a file signals

@@ -86,9 +86,14 @@ pub fn start_os_session() -> io::Result<()> {
 pub fn leave_process_group() -> io::Result<()> {
     if super::native::is_gvisor() {
         // On gVisor, `setsid` by a process with a child in its own orphaned group deadlocks the whole sandbox.
-        return Ok(rustix::process::setpgid(None, None)?);
+        return start_process_group();
     }
     start_os_session()
+}
+
+/// Leaves the caller's process group but not its OS session, so that a later child can join that group again.
+pub fn start_process_group() -> io::Result<()> {
+    Ok(rustix::process::setpgid(None, None)?)
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]

@@ -32,6 +32,8 @@ pub struct Program {
     fence: Option<Fence>,
     /// A service's stdin and output. It also gets an OS session of its own.
     pub detached: Option<(File, File)>,
+    /// The process group that it joins, if that is not its parent's.
+    group: Option<Pid>,
     /// Whether the child may share the keeper's memory until its exec. The OOM killer kills every process that shares
     /// the memory of its victim, so a capped command must not.
     pub may_share_memory: bool,
@@ -96,13 +98,27 @@ impl Program {
         let arguments = command.iter().map(|word| CString::new(word.as_bytes())).collect::<Result<_, _>>()?;
         let failures = fd::pipe()?;
         fd::set_nonblocking(&failures.0)?;
-        Ok(Self { arguments, signals, failures, environment, fence: None, detached: None, may_share_memory: false })
+        Ok(Self {
+            arguments,
+            signals,
+            failures,
+            environment,
+            fence: None,
+            detached: None,
+            group: None,
+            may_share_memory: false,
+        })
     }
 
     /// Puts the command's tree in a fence, which keeps its signals inside it. It fails where the kernel has none.
     pub fn add_fence(&mut self) -> io::Result<()> {
         self.fence = Some(Fence::new()?);
         Ok(())
+    }
+
+    /// Every later spawn joins the process group that this process is in now. This process must stay in its OS session.
+    pub fn keep_process_group(&mut self) {
+        self.group = process::group_of(0);
     }
 
     /// Forks, straight into `cgroup` if one is given.
@@ -114,7 +130,12 @@ impl Program {
         process::check_single_threaded()?;
         let variables = self.variables()?;
         #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
-        if self.may_share_memory && parent == Parent::ThisProcess && self.fence.is_none() && self.detached.is_none() {
+        if self.may_share_memory
+            && parent == Parent::ThisProcess
+            && self.fence.is_none()
+            && self.detached.is_none()
+            && self.group.is_none()
+        {
             let pipes = [&gate.reader, &gate.writer, &self.failures.1].map(std::os::fd::AsRawFd::as_raw_fd);
             // An emulator may refuse such a clone, and still allow a fork.
             let path = self.environment.get("PATH");
@@ -187,6 +208,10 @@ impl Program {
             rustix::stdio::dup2_stderr(output)?;
         } else {
             super::startup::close_again();
+        }
+        // A group that is led from outside this PID namespace reads as 0, and can't be joined.
+        if let Some(group) = self.group.and_then(rustix::process::Pid::from_raw) {
+            rustix::process::setpgid(None, Some(group))?;
         }
         if let Some(fence) = &self.fence {
             fence.enter()?;

@@ -185,7 +185,20 @@ pub fn may_write(path: &Path) -> bool {
 
 /// Windows holds back the news of a write until the file is flushed, so a follower looks on a timer.
 pub fn watch_changes(_path: &Path) -> io::Result<Pipe> {
+    watch_nothing()
+}
+
+pub fn watch_nothing() -> io::Result<Pipe> {
     Err(io::ErrorKind::Unsupported.into())
+}
+
+pub fn watch_also(_watch: &Pipe, _path: &Path) -> io::Result<()> {
+    Err(io::ErrorKind::Unsupported.into())
+}
+
+/// Nothing to do: a pipe keeps the size that it was made with.
+pub fn enlarge_pipe(_pipe: &Pipe, _size: usize) -> io::Result<()> {
+    Ok(())
 }
 
 pub fn open_files_limit() -> [Option<u64>; 2] {

@@ -80,6 +80,10 @@ pub fn leave_process_group() -> io::Result<()> {
     Ok(())
 }
 
+pub fn start_process_group() -> io::Result<()> {
+    Ok(())
+}
+
 /// Not known to be gone.
 pub fn may_exist(process: Identity) -> bool {
     procfs::exists(process)

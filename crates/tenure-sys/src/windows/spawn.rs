@@ -66,6 +66,9 @@ impl Program {
         Ok(Self { words: command.to_vec(), failure: Cell::new(None), environment, detached: None })
     }
 
+    /// Nothing to do: a command shares its keeper's console.
+    pub fn keep_process_group(&mut self) {}
+
     /// The job back end has refused `--fence` or recorded it as unenforced by now.
     pub fn add_fence(&mut self) -> io::Result<()> {
         Err(io::ErrorKind::Unsupported.into())

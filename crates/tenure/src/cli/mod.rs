@@ -10,7 +10,7 @@ mod image;
 mod init;
 #[cfg(windows)]
 mod linux_only;
-mod logs;
+pub(crate) mod logs;
 mod man;
 #[cfg(test)]
 mod manual;
@@ -91,7 +91,7 @@ verbs! {
     "serve" => serve: "Start a service under a lease, and return once it is ready",
     "restart" => restart: "Start a service's next generation",
     "renew" => renew: "Give a service's lease a new term, from now",
-    "logs" => logs: "Print a service's output",
+    "logs" => logs: "Print the output of services, interleaved if there are several",
     "url" => url: "Print a service's URL",
     "env" => env: "Print the URLs and ports of the session's services, for `eval`",
     "up" => up: "Start the services in tenure.toml, and return once they are ready",

@@ -34,7 +34,7 @@ impl Format {
 }
 
 /// JSON may hold DEL and the C1 controls raw, and a terminal acts on them.
-fn escape_remaining_controls(json: String) -> String {
+pub(super) fn escape_remaining_controls(json: String) -> String {
     let is_raw = |c: char| c.is_control() && c != '\n';
     if !json.contains(is_raw) {
         return json;

@@ -44,7 +44,7 @@ pub(crate) struct Arguments {
     /// How to tell that it is ready: tcp, http:PATH, log:REGEX, cmd:LINE or none [default: tcp]
     #[arg(long, value_name = "TEST")]
     ready: Option<Ready>,
-    /// Fail if it is not ready after this long; 0 is never [default: 1m]
+    /// Fail if it is not ready after this long; 0 is never [default: 1m, and 0 with --foreground]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     ready_timeout: Option<Duration>,
     /// When to start it again after it has ended: never, on-failure or always [default: never]
@@ -56,6 +56,9 @@ pub(crate) struct Arguments {
     /// It follows its own files, so a change of them is no reason to restart it
     #[arg(long)]
     reloads: bool,
+    /// Keep the terminal: give the command this stdin, stdout and stderr, and exit as it does
+    #[arg(long, conflicts_with = "json")]
+    foreground: bool,
     #[command(flatten)]
     format: Format,
     #[command(flatten)]
@@ -63,16 +66,31 @@ pub(crate) struct Arguments {
 }
 
 pub(crate) fn main(arguments: Arguments, common: &Common) -> Result<u8> {
-    let Arguments { name, ttl, port, strict_port, ready, ready_timeout, restart, sources, reloads, format, options } =
-        arguments;
+    let Arguments {
+        name,
+        ttl,
+        port,
+        strict_port,
+        ready,
+        ready_timeout,
+        restart,
+        sources,
+        reloads,
+        foreground,
+        format,
+        options,
+    } = arguments;
     let default = ServiceSpec::default();
+    // A debugger may wait for its user before the server listens.
+    let default_ready_timeout = if foreground { None } else { default.ready_timeout };
     let service = ServiceSpec {
         ttl: default.ttl,
         port,
         strict_port,
         ready: ready.unwrap_or(default.ready),
-        ready_timeout: ready_timeout.or(default.ready_timeout).filter(|timeout| !timeout.is_zero()),
+        ready_timeout: ready_timeout.or(default_ready_timeout).filter(|timeout| !timeout.is_zero()),
         restart: restart.unwrap_or(default.restart),
+        foreground,
         tracked: Tracked::from_flags(sources, reloads)?,
     };
     let (spec, record_file) = options.with_ttl(ttl).resolve(Spec {
@@ -81,7 +99,7 @@ pub(crate) fn main(arguments: Arguments, common: &Common) -> Result<u8> {
         service: Some(service),
         ..Spec::new(Vec::new())
     })?;
-    if spec.die_with_parent {
+    if spec.die_with_parent && !foreground {
         return Err(Error::usage(
             "--die-with-parent is for tasks: to tie a service to a command, start it under `tenure session run`",
         ));
@@ -92,6 +110,15 @@ pub(crate) fn main(arguments: Arguments, common: &Common) -> Result<u8> {
     // An earlier start's record must not outlive one that is refused.
     if let Some(file) = &record_file {
         file.clear();
+    }
+    if foreground {
+        let start = serve::claim_foreground(&caller, plan)?;
+        if let Some(wanted) = port
+            && (strict_port || (!quiet && start.port() != Some(wanted)))
+        {
+            name_holder(&caller, wanted);
+        }
+        start.become_front(record_file);
     }
     let served = match Progress::new(name.as_str(), quiet).during(|| serve::claim(&caller, plan))? {
         Prepared::Existing(served) => *served,

@@ -2,5 +2,6 @@
 
 pub(crate) mod down;
 pub(crate) mod env;
+mod follow;
 pub(crate) mod init;
 pub(crate) mod up;

@@ -9,7 +9,7 @@ use tenure_core::api::config::Project;
 use tenure_core::api::proxy::stable;
 use tenure_core::api::say;
 use tenure_core::api::serve::{self, Served};
-use tenure_core::api::up::{self, Event, Failure, Request, Verb};
+use tenure_core::api::up::{self, Event, Failure, Request, UpResult, Verb};
 use tenure_core::model::error::Result;
 use tenure_core::model::names::Name;
 use tenure_core::model::record::{Exit, Kind, Record};
@@ -17,6 +17,7 @@ use tenure_core::model::text::printable_output;
 use tenure_sys::log::LogFailure;
 use tenure_sys::signals;
 
+use super::follow::Follower;
 use crate::cli::serve::{Progress, print_failure, print_why_down};
 use crate::cli::table::{self, Cell};
 use crate::cli::{Common, Format, output};
@@ -26,6 +27,9 @@ pub(crate) struct Arguments {
     /// Start only these, and what they need
     #[arg(value_name = "NAME")]
     names: Vec<Name>,
+    /// Stay and print their output; Ctrl-C then stops what this call has started
+    #[arg(long, short, conflicts_with = "json")]
+    follow: bool,
     /// Print nothing but the URLs and errors
     #[arg(long, short)]
     quiet: bool,
@@ -34,18 +38,36 @@ pub(crate) struct Arguments {
 }
 
 pub(crate) fn main(arguments: Arguments, common: &Common) -> Result<u8> {
-    let Arguments { names, quiet, format } = arguments;
+    let Arguments { names, follow, quiet, format } = arguments;
     let project = Project::require()?;
     if project.services.is_empty() && !quiet {
         say(format_args!("{} has no [services.NAME] table, so there is nothing to start", project.path.display()));
     }
     let mut caller = common.caller()?;
     caller.quiet = quiet || format.json;
-    let (records, code) = bring_up(&caller, &project, &Request { names: &names, verb: Verb::Up })?;
+    let request = Request { names: &names, verb: Verb::Up };
+    if follow {
+        return bring_up_and_follow(&caller, &project, &request);
+    }
+    let (records, code) = bring_up(&caller, &project, &request)?;
     let listed = if code == 0 { &records[..] } else { &[] };
     let urls = url_table(listed, &stable_urls(&caller, &project, listed));
     format.print(&records, || urls)?;
     Ok(code)
+}
+
+fn bring_up_and_follow(caller: &Caller, project: &Project, request: &Request<'_>) -> Result<u8> {
+    let follower = Follower::start(caller, project, request.names)?;
+    let UpResult { records, mut failure, started } = start(caller, project, request, Progress::new("", true))?;
+    if let Some(started) = started {
+        return follower.stay(caller, project, &started, url_table(&records, &stable_urls(caller, project, &records)));
+    }
+    follower.finish().log_failure();
+    if let Some(Failure::Start(served) | Failure::Died(served)) = &mut failure {
+        // Its output has just been shown.
+        served.log_tail.clear();
+    }
+    report_failure(failure)
 }
 
 /// The stable URLs of a worktree's stack. The services are up whether or not the proxy starts.
@@ -73,8 +95,14 @@ fn url_table(records: &[Record], stable_urls: &BTreeMap<Name, String>) -> String
 
 /// Says on stderr how it goes. Returns the records and the exit code; after Ctrl-C it does not return.
 pub(crate) fn bring_up(caller: &Caller, project: &Project, request: &Request<'_>) -> Result<(Vec<Record>, u8)> {
-    let (mut progress, mut any_new) = (Progress::new("", caller.quiet), false);
-    let result = up::up(caller, project, request, &mut |event| match event {
+    let UpResult { records, failure, started } = start(caller, project, request, Progress::new("", caller.quiet))?;
+    drop(started);
+    Ok((records, report_failure(failure)?))
+}
+
+fn start(caller: &Caller, project: &Project, request: &Request<'_>, mut progress: Progress<'_>) -> Result<UpResult> {
+    let mut any_new = false;
+    let mut result = up::up(caller, project, request, &mut |event| match event {
         Event::Waiting { names, waited, latest } => progress.show_for(&names.join(", "), waited, latest),
         Event::Up(served) => {
             any_new |= served.is_up() && !served.existed;
@@ -91,26 +119,30 @@ pub(crate) fn bring_up(caller: &Caller, project: &Project, request: &Request<'_>
         }
     })?;
     drop(progress);
-    let code = match result.failure {
-        None => {
-            if let Some(warning) = serve::lease_warning(caller)
-                && any_new
-            {
-                say(warning);
-            }
-            // A person's bookmarks must work also when an agent's `with` has started the stack.
-            if any_new && request.verb != Verb::Up {
-                stable_urls(caller, project, &result.records);
-            }
-            0
+    if result.failure.is_none() && any_new {
+        if let Some(warning) = serve::lease_warning(caller) {
+            say(warning);
         }
-        Some(Failure::Start(served)) if served.record.kind == Kind::Service => print_failure(&served),
-        Some(Failure::Start(served)) => print_failed_step(&served),
-        Some(Failure::Died(served)) => print_why_down(&served, "was ready, and has ended since"),
-        Some(Failure::Error(error)) => return Err(error),
+        // A person's bookmarks must work also when an agent's `with` has started the stack.
+        if request.verb != Verb::Up {
+            // Ctrl-C is caught for as long as this lives.
+            result.started = None;
+            stable_urls(caller, project, &result.records);
+        }
+    }
+    Ok(result)
+}
+
+/// Returns the exit code. After Ctrl-C it does not return.
+fn report_failure(failure: Option<Failure>) -> Result<u8> {
+    match failure {
+        None => Ok(0),
+        Some(Failure::Start(served)) if served.record.kind == Kind::Service => Ok(print_failure(&served)),
+        Some(Failure::Start(served)) => Ok(print_failed_step(&served)),
+        Some(Failure::Died(served)) => Ok(print_why_down(&served, "was ready, and has ended since")),
+        Some(Failure::Error(error)) => Err(error),
         Some(Failure::Interrupted(signal)) => signals::exit_as(Exit::by_signal(signal)),
-    };
-    Ok((result.records, code))
+    }
 }
 
 fn ready_message(Served { record, existed, .. }: &Served) -> String {

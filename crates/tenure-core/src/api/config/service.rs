@@ -258,6 +258,7 @@ fn service_spec(table: &Item<'_>, tracked: Tracked) -> Result<ServiceSpec> {
     })?;
     let ready_timeout = table.optional("ready_timeout", |item| item.quantity(parse_duration))?;
     Ok(ServiceSpec {
+        foreground: false,
         // The entry's own `ttl` is among its settings.
         ttl: default.ttl,
         port,

@@ -1,6 +1,7 @@
 //! Starting a service, or finding that it is already there.
 
 mod existing;
+mod foreground;
 
 use std::fs::File;
 use std::process::{Command, Stdio};
@@ -12,6 +13,7 @@ use tenure_sys::{clock, process};
 
 pub(super) use self::existing::{another_command, check_address};
 pub use self::existing::{check, claim};
+pub use self::foreground::claim_foreground;
 use super::caller::Caller;
 use super::{lease, places, sweep};
 use crate::backend::{self, OUTSIDE_THE_SANDBOX};
@@ -217,8 +219,9 @@ impl Output {
             self.latest.extend(output);
         }
         self.latest.drain(..self.latest.len().saturating_sub(TAIL_BYTES));
-        let text = String::from_utf8_lossy(log::tail(&self.latest, TAIL_LINES));
-        text.split_inclusive('\n').filter(|line| !line.starts_with("tenure: generation ")).collect()
+        let text = String::from_utf8_lossy(&self.latest);
+        let own: String = text.split_inclusive('\n').filter(|line| !line.starts_with("tenure: generation ")).collect();
+        String::from_utf8_lossy(log::tail(own.as_bytes(), TAIL_LINES)).into_owned()
     }
 }
 

@@ -3,6 +3,7 @@
 mod down;
 mod pending;
 mod running;
+mod started;
 mod step;
 pub(super) mod step_status;
 mod turn;
@@ -13,6 +14,7 @@ use std::time::Duration;
 
 pub use self::down::down;
 use self::down::undo;
+pub use self::started::{End, Started};
 use self::unit::{Addresses, Draft};
 use self::update::Updater;
 use super::caller::Caller;
@@ -80,6 +82,8 @@ pub struct UpResult {
     pub records: Vec<Record>,
     /// With a failure, what this call had started is stopped again, and nothing else.
     pub failure: Option<Failure>,
+    /// `None` after a failure. A caller that does not stay in the foreground drops it.
+    pub started: Option<Started>,
 }
 
 /// Starts what is missing, and restarts what is stale and has `sources` or `reloads`.

@@ -13,7 +13,7 @@ use super::step::Step;
 use super::step_status::{self, Context, Inputs};
 use super::unit::{self, Addresses, Draft, Unit, Work};
 use super::update::Updater;
-use super::{Event, Failure, Request, UpResult, Verb, live_in_place, undo};
+use super::{Event, Failure, Request, Started, UpResult, Verb, live_in_place, undo};
 use crate::api::caller::Caller;
 use crate::api::config::{Definition, Project};
 use crate::api::fresh::Assessor;
@@ -348,8 +348,12 @@ impl<'a> Running<'a, '_> {
 
     fn finish(self) -> Result<UpResult> {
         let Self { caller, project, interrupts, mut records, started, failure, on_event, .. } = self;
-        drop(interrupts);
-        if failure.is_some() {
+        let mut kept = None;
+        if failure.is_none() {
+            let services = records.values().filter(|record| record.kind == Kind::Service).cloned().collect();
+            kept = Some(Started { caller: caller.clone(), interrupts, ids: started, services });
+        } else {
+            drop(interrupts);
             let undone = live_in_place(caller, project).and_then(|mut live| {
                 live.retain(|live| started.contains(&live.record.id));
                 undo(caller, project, live)
@@ -367,7 +371,7 @@ impl<'a> Running<'a, '_> {
             }
         }
         let records = project.services.iter().filter_map(|service| records.remove(&service.name)).collect();
-        Ok(UpResult { records, failure })
+        Ok(UpResult { records, failure, started: kept })
     }
 
     fn show_progress(&mut self, waited: Duration) {

@@ -36,7 +36,7 @@ impl Step {
     /// The last record, if it has come. This does not wait.
     pub fn poll(&mut self) -> Option<Result<Record>> {
         if let Some(pipe) = &self.pipe
-            && self.log.copy_from(pipe).is_ok_and(|output| output.is_empty())
+            && !self.log.copy_from(pipe, |_| {})
         {
             self.pipe = None;
         }

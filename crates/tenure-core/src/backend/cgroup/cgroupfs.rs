@@ -15,7 +15,6 @@ use super::controllers;
 use crate::backend::systemd::manager;
 use crate::model::names::Id;
 use crate::model::process::Pid;
-use crate::model::record::Kind;
 use crate::plan::Plan;
 use crate::store::live::{CgroupRef, Live};
 use crate::store::{Store, log_unless_missing, names_in};
@@ -123,9 +122,9 @@ pub(crate) fn lease_parent(enclosing: &[Live], shared: bool) -> Option<PathBuf> 
     found.last()?.parent().map(Path::to_path_buf)
 }
 
-/// [`lease_parent`] for a service. `None` for a task.
+/// [`lease_parent`] for a service. `None` for a task, and for a service in the foreground.
 pub(crate) fn service_parent(plan: &Plan) -> Option<PathBuf> {
-    if plan.spec.kind() != Kind::Service {
+    if !plan.spec.is_detached() {
         return None;
     }
     lease_parent(&plan.enclosing, plan.outlives_callers_session())

@@ -20,8 +20,7 @@ use crate::store::Store;
 
 /// Turns this process into the workload's front, and exits as the command did.
 pub(crate) fn run_front(plan: &Plan, store: Result<Store>, attachments: Attachments) -> ! {
-    let is_service = plan.spec.kind() == Kind::Service;
-    let inheritance = if is_service { Inheritance::start_afresh() } else { Inheritance::take_over() };
+    let inheritance = if plan.spec.is_detached() { Inheritance::start_afresh() } else { Inheritance::take_over() };
     panic::keep_for_record(store.as_ref().ok().cloned(), plan.id.clone());
     let mut recorder = Recorder::new(plan, store, attachments);
     if let Some(refusal) = recorder.attachments.refusal.take() {
@@ -35,7 +34,7 @@ fn set_up(plan: &Plan, inheritance: Inheritance) -> Result<GuardProcess> {
     let own = procfs::own_stat().cannot("watch processes")?;
     let is_service = plan.spec.kind() == Kind::Service;
     Role::Front.assume(&[if is_service { "serve" } else { "run" }, plan.id.as_str()]);
-    if is_service {
+    if plan.spec.is_detached() {
         process::start_os_session().cannot("detach the service")?;
         fd::close_inherited();
     }

@@ -12,5 +12,6 @@ use crate::plan::Plan;
 pub(super) fn run_guards(plan: &Plan, recorder: &mut Recorder, process: GuardProcess) -> Result<Exit> {
     recorder.state.live.front = Some(process.front);
     let backend = backend::create(plan, &mut recorder.state)?;
+    recorder.attachments.start_lock = None;
     Ok(run_keeper(plan, recorder, process, backend, None, |_, _| {}))
 }

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use crate::model::attribution::Attribution;
 use crate::model::names::Name;
-use crate::model::record::{Outcome, Process, Record};
+use crate::model::record::{Kind, Outcome, Process, Record};
 use crate::model::text::{clip, counted, shell_line};
 
 const NAMED: usize = 3;
@@ -32,7 +32,7 @@ pub(super) fn lines(record: &Record, listening: Option<&Listening>, quiet: bool,
         lines.extend(record.attribution.iter().filter_map(|service| service.warning.clone()));
     }
     let Some(cleanup) = &record.cleanup else { return lines };
-    if !quiet && cleanup.ended_count > 0 {
+    if !quiet && cleanup.ended_count > 0 && record.kind == Kind::Task {
         let count = counted(cleanup.ended_count, "leftover process", "leftover processes");
         lines.push(format!("ended {count}: {}", some_of(&cleanup.ended, cleanup.ended_count)));
         lines.extend(listening.map(|server| serve_line(server, record.arguments_omitted)));

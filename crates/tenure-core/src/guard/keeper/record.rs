@@ -68,6 +68,7 @@ fn first_state(plan: &Plan, attachments: &Attachments) -> Live {
     Live {
         enclosing: plan.enclosing.iter().map(|outer| outer.record.id.clone()).collect(),
         owns_session: plan.owns_session,
+        in_foreground: spec.is_foreground_service(),
         grace: spec.grace,
         // Only a service's command is ever compared, and a digest would give a weak secret away.
         command_digest: if spec.kind() == Kind::Service { spec.command_digest() } else { 0 },

@@ -56,6 +56,8 @@ pub(super) struct Service {
     dependent: Option<Connection>,
     pub worktree: Option<WorktreeWatch>,
     log: LogWriter,
+    /// The generation that the log has no closing line for yet.
+    pub unclosed_generation: Option<u64>,
     output: Pipe,
     /// It is never written to. Some servers quit when their stdin ends.
     stdin: File,
@@ -80,7 +82,11 @@ impl Service {
         let (input, stdin) = fd::input_pipe().cannot("make a pipe")?;
         let (output, its_output) = fd::pipe().cannot("make a pipe")?;
         fd::set_nonblocking(&output).cannot("make a pipe")?;
-        program.detached = Some((input, its_output));
+        if spec.foreground {
+            program.keep_process_group();
+        } else {
+            program.detached = Some((input, its_output));
+        }
         let mut timer = LeaseTimer::new()?;
         state.live.record.lease = Some(Lease { expires: timer.start(spec.ttl)?, ..Lease::default() });
         Ok(Self {
@@ -93,6 +99,7 @@ impl Service {
             timer,
             dependent: None,
             worktree: WorktreeWatch::of(&state.live)?,
+            unclosed_generation: None,
             output,
             stdin,
             snapshot: None,
@@ -103,7 +110,7 @@ impl Service {
     }
 
     pub fn add_sources<'a>(&'a self, sources: &mut Sources<'a>) {
-        sources.add(Source::Output, Some(self.output.as_fd()));
+        sources.add(Source::Output, (!self.spec.foreground).then(|| self.output.as_fd()));
         sources.add(Source::Lease, Some(self.timer.as_fd()));
         sources.add(Source::Dependent, self.dependent.as_ref().map(AsFd::as_fd));
         if let Some(worktree) = &self.worktree {
@@ -137,6 +144,10 @@ impl Service {
         }
         live.ready = false;
         self.note(&format!("generation {generation} started at {}", Timestamp::now()));
+        self.unclosed_generation = Some(generation);
+        if self.spec.foreground {
+            self.note("it runs in the foreground, so its output is not kept here");
+        }
         self.log_matcher = LogMatcher::new(&self.spec.ready);
         Ok(())
     }
@@ -235,10 +246,11 @@ impl Service {
     }
 
     pub fn copy_output(&mut self) {
-        let output = self.log.copy_from(&self.output).unwrap_or_default();
-        if let Some(matcher) = &mut self.log_matcher {
-            matcher.take_output(&output);
-        }
+        self.log.copy_from(&self.output, |output| {
+            if let Some(matcher) = &mut self.log_matcher {
+                matcher.take_output(output);
+            }
+        });
         self.report_log_match();
     }
 

@@ -60,7 +60,9 @@ pub(super) fn start(
         // `Live::guards` would be empty where a sandbox hides the boot's id.
         let guards: Option<Vec<_>> = [state.live.front, state.live.keeper].into_iter().collect();
         let guards = guards.ok_or("they can't be read").cannot("identify the service's guards")?;
-        lease_request::obtain_lease(&state.store.clone()?, &plan.id, &plan.session, &plan.enclosing, guards)?;
+        // A service in the foreground ends with the tasks around it, as its caller does.
+        let outlived = if spec.foreground { &[] } else { &plan.enclosing[..] };
+        lease_request::obtain_lease(&state.store.clone()?, &plan.id, &plan.session, outlived, guards)?;
         let service = service.insert(Service::new(spec, state, &mut program)?);
         service.begin_generation(&mut state.live, &mut program.environment)?;
     }
@@ -68,7 +70,9 @@ pub(super) fn start(
     attempts.spawn_first(tree, &mut state.live)?;
     debug!("has spawned the command, on the {} back end", state.live.record.containment.backend);
     // From here on a kill of the caller's process group misses the keeper, so the command may run.
-    process::leave_process_group().cannot("leave the caller's process group")?;
+    let left =
+        if plan.spec.is_foreground_service() { process::start_process_group() } else { process::leave_process_group() };
+    left.cannot("leave the caller's process group")?;
 
     let mut foreign_pipes = fd::inherited_inodes();
     foreign_pipes.extend(service.as_ref().and_then(Service::stdin_inode));

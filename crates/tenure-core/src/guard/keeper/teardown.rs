@@ -14,7 +14,6 @@ use super::tree::{Tree, is_one_of};
 use crate::backend::terminate::{self, Targets};
 use crate::backend::walk::Member;
 use crate::model::process::{Identity, Pid};
-use crate::model::record::Kind;
 use crate::model::signal::Signal;
 use crate::model::teardown::{KillDeadline, Time};
 use crate::plan::Plan;
@@ -193,7 +192,8 @@ impl Stopper {
     }
 
     fn find_nested(&mut self, tree: &Tree<'_>) {
-        let tasks = tree.started_inside(Some(Kind::Task));
+        let mut tasks = tree.started_inside(None);
+        tasks.retain(|live| !live.is_detached());
         self.nested = tasks.into_iter().map(|live| NestedTask { live, was_told: false }).collect();
     }
 

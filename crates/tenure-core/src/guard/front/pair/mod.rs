@@ -19,7 +19,7 @@ use crate::guard::keeper::run::run_keeper;
 use crate::guard::keeper::start::{GuardProcess, identity_of_younger};
 use crate::guard::link::{Link, ToFront, ToKeeper};
 use crate::model::error::{Cannot, Result};
-use crate::model::record::{Cleanup, Exit, Kind};
+use crate::model::record::{Cleanup, Exit};
 use crate::model::signal::Signal;
 use crate::plan::Plan;
 use crate::role::Role;
@@ -31,8 +31,8 @@ pub(super) fn run_guards(plan: &Plan, recorder: &mut Recorder, mut process: Guar
     fd::inherited();
     let (to_keeper, to_front) = make_link().cannot("make a pipe")?;
     let mut relay = Relay::new(to_keeper);
-    // A service's front is a new process, so it has no children even where it can't ask.
-    if process.front.pid == 1 || plan.spec.kind() == Kind::Service || !process::has_children() {
+    // A detached service's front is a new process, so it has no children even where it can't ask.
+    if process.front.pid == 1 || plan.spec.is_detached() || !process::has_children() {
         recorder.state.live.front = Some(process.front);
         return spawn_keeper(plan, recorder, process, Some(relay), to_front);
     }
@@ -50,6 +50,7 @@ pub(super) fn run_guards(plan: &Plan, recorder: &mut Recorder, mut process: Guar
         }
         Forked::Parent(mut second_front) => {
             drop(to_front);
+            (recorder.attachments.port, recorder.attachments.start_lock) = (None, None);
             relay.serve(&process.signals, &mut second_front, true);
             Ok(second_front.outcome().unwrap_or(Exit::with_code(2)))
         }
@@ -77,6 +78,7 @@ fn spawn_keeper(
     to_front: Link<ToKeeper>,
 ) -> Result<Exit> {
     let mut backend = backend::create(plan, &mut recorder.state)?;
+    recorder.attachments.start_lock = None;
     let mut keeper = match child::fork_guard() {
         Ok(Forked::Parent(keeper)) => keeper,
         Ok(Forked::Child(parent)) => {
@@ -102,7 +104,7 @@ fn spawn_keeper(
     recorder.attachments.port = None;
     // The relay must live until the keeper is done, because the keeper takes the end of the link for front's death.
     match &mut relay {
-        Some(relay) => relay.serve(&process.signals, &mut keeper, plan.spec.kind() == Kind::Task),
+        Some(relay) => relay.serve(&process.signals, &mut keeper, !plan.spec.is_detached()),
         None => wait_for(&mut keeper, &process.signals),
     }
     match keeper.outcome() {

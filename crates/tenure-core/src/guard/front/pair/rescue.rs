@@ -28,7 +28,9 @@ pub(super) fn rescue(plan: &Plan, recorder: &mut Recorder, backend: Box<dyn Back
     tree.backend.take_charge(&mut recorder.state.live).log_failure();
     // The keeper granted the leases, so front knows them only from the state folder.
     for service in tree.started_inside(Some(Kind::Service)) {
-        tree.spare(service.record.id.clone(), service.guards().collect());
+        if service.is_detached() {
+            tree.spare(service.record.id.clone(), service.guards().collect());
+        }
     }
     teardown::end_tree(&mut tree, signals, Duration::ZERO);
 

@@ -65,9 +65,9 @@ impl Keeper<'_> {
         self.feed(Event::Signal { signal, to_group, to_leader: to_group && is_in_group });
     }
 
-    /// No shell waits for a service's front.
+    /// No shell waits for the front of a detached service.
     pub(super) fn stop_front(&self, signal: Signal) {
-        if self.service.is_none() {
+        if !self.tree.plan.spec.is_detached() {
             self.front.stop_like_command(signal, self.tree.leader);
         }
     }

@@ -37,6 +37,7 @@ impl Keeper<'_> {
         }
         if self.tree.is_empty() {
             self.note_last_exit();
+            self.announce_end();
             self.feed(Event::Empty);
             if self.machine.is_pausing() {
                 self.on_pause();

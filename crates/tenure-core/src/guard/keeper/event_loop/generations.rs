@@ -57,6 +57,7 @@ impl Keeper<'_> {
         self.recorder.report_and_detach();
         service.tell_waiters(&Reply::Done);
         service.end_readiness_test(&mut self.tree);
+        self.announce_ready();
     }
 
     /// The current generation is on its way out, so it is tested no further and is not ready any more.

@@ -3,6 +3,7 @@
 //! Work that can take long, such as git or a readiness test, is done by helpers. The loop itself waits only for a few
 //! answers from other guards, each under a short time limit.
 
+mod announcements;
 mod answers;
 mod caller;
 mod children;
@@ -88,9 +89,7 @@ impl<'a> Keeper<'a> {
     pub fn run(&mut self) -> Result<Ending, Refusal> {
         self.check_slot();
         self.turn_until_over();
-        if let Some(service) = &mut self.service {
-            service.copy_last_output();
-        }
+        self.announce_end();
         match self.refusal.take() {
             Some(refusal) => Err(refusal),
             None => Ok(Ending { shortage: self.tree.backend.shortage(), ..self.machine.ending() }),

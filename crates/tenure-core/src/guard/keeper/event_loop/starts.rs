@@ -76,7 +76,10 @@ impl Keeper<'_> {
         }
         self.attempts.release();
         if is_first {
-            fd::close_inherited();
+            // The later generations of a service in the foreground need the caller's descriptors too.
+            if !self.tree.plan.spec.is_foreground_service() {
+                fd::close_inherited();
+            }
             self.port_watcher = port_watcher::start(&self.recorder.attachments.bindings, &mut self.tree);
         }
         if self.service.is_none() {

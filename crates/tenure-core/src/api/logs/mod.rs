@@ -1,20 +1,25 @@
 //! Reading and following a service's output.
 
+mod interleaved;
+mod lines;
+mod stack;
+
 use std::io::{self, Read};
 use std::time::Duration;
 
 use tenure_sys::fd::{self, AsFd, BorrowedFd, Pipe};
 use tenure_sys::log::LogFailure;
 
+pub use self::interleaved::{Interleaved, Lines};
 use super::caller::Caller;
 use super::find::{self, Found, Target};
 use crate::model::error::{Cannot, Error, Result};
 use crate::model::place::CONFIG_LABEL;
 use crate::model::record::{Kind, Record};
-use crate::store::log::{self, LogReader};
+use crate::store::log::{self, LogFolder, LogReader};
 use crate::store::mailbox::{Address, Connection};
 
-/// Used only where the system has no more inotify instances to give.
+/// Used only where the system has no inotify, or no more of it to give.
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
 pub struct Log {
@@ -26,25 +31,47 @@ pub struct Log {
 
 /// Opens the log of a live service, or of the last one with that name.
 pub fn open(caller: &Caller, target: &Target, follow: bool) -> Result<Log> {
-    // A one-shot step of `tenure up` is the one kind of task that has a log.
-    let has_log = |record: &Record| record.kind == Kind::Service || record.labels.contains_key(CONFIG_LABEL);
+    let (record, folder) = locate(caller, target)?;
+    // The watch begins before the first read, so that no write between the two is missed.
+    let changes = if follow { fd::watch_changes(&folder.path).log_failure() } else { None };
+    let guards = if follow { connect(caller, &record)? } else { None };
+    let reader = LogReader::from_start(&folder.path).map_err(|cause| no_log(target).caused_by(cause))?;
+    Ok(Log { reader, changes, guards })
+}
+
+/// A one-shot step of `tenure up` is the one kind of task that has a log.
+fn has_log(record: &Record) -> bool {
+    record.kind == Kind::Service || record.labels.contains_key(CONFIG_LABEL)
+}
+
+fn locate(caller: &Caller, target: &Target) -> Result<(Record, LogFolder)> {
     let step = || find::find(caller, target, Some(Kind::Task)).ok().map(Found::record).filter(has_log);
     let found = find::find(caller, target, Some(Kind::Service)).map(Found::record);
-    let (store, record) = (caller.store()?, found.or_else(|missing| step().ok_or(missing))?);
-    let no_log = || {
-        Error::failed(format!(
-            "{target} has no log: only the output of `tenure serve` is kept, for 7 days after its end"
-        ))
-    };
-    let folder = match store.folder_of(&record) {
-        Some(folder) if has_log(&record) => folder,
-        _ => return Err(no_log()),
-    };
-    // The watch begins before the first read, so that no write between the two is missed.
-    let changes = if follow { fd::watch_changes(folder.path()).log_failure() } else { None };
+    let record = found.or_else(|missing| step().ok_or(missing))?;
+    match caller.store()?.log_folder_of(&record) {
+        Some(folder) if has_log(&record) => Ok((record, folder)),
+        _ => Err(no_log(target)),
+    }
+}
+
+fn no_log(target: &Target) -> Error {
+    Error::failed(format!("{target} has no log: only the output of `tenure serve` is kept, for 7 days after its end"))
+}
+
+/// `None` if the workload has ended.
+fn connect(caller: &Caller, record: &Record) -> Result<Option<Connection>> {
     let address = Address { id: record.id.clone(), session: record.session.clone() };
-    let guards = if follow { store.connect(&address).cannot(format_args!("follow {target}"))? } else { None };
-    Ok(Log { reader: LogReader::from_start(&folder).map_err(|cause| no_log().caused_by(cause))?, changes, guards })
+    caller.store()?.connect(&address).cannot(format_args!("follow {}", record.title()))
+}
+
+/// A watch's events only wake its follower, so they are discarded. The descriptor does not block, and may have none.
+fn discard_events(watch: Option<&Pipe>) {
+    if let Some(mut watch) = watch
+        && let Err(error) = watch.read(&mut [0; 4096])
+        && error.kind() != io::ErrorKind::WouldBlock
+    {
+        tenure_sys::debug!("cannot read the log's change events: {error}");
+    }
 }
 
 impl Log {
@@ -69,13 +96,7 @@ impl Log {
         if ended || unread {
             self.guards = None;
         }
-        // The events only wake this loop, so they are discarded. The descriptor does not block, and may have none.
-        if let Some(mut changes) = self.changes.as_ref()
-            && let Err(error) = changes.read(&mut [0; 4096])
-            && error.kind() != io::ErrorKind::WouldBlock
-        {
-            tenure_sys::debug!("cannot read the log's change events: {error}");
-        }
+        discard_events(self.changes.as_ref());
         self.reader.read_new().map(Some)
     }
 }

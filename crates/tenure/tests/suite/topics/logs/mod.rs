@@ -1,9 +1,17 @@
 //! A service's output: kept, capped and followed.
 
+mod foreground;
+mod interleaved;
+mod up_follow;
+
 use crate::support::*;
 
 pub fn register(suite: &mut Suite) {
+    foreground::register(suite);
+    interleaved::register(suite);
+    up_follow::register(suite);
     suite.add(tests![
+        a_line_closes_each_generation,
         both_streams_are_kept_after_the_end,
         the_cap_holds_and_the_cut_is_noted,
         a_service_that_prints_without_end_can_be_stopped,
@@ -32,17 +40,49 @@ fn log_folder(world: &World) -> std::path::PathBuf {
         .unwrap()
 }
 
-fn bytes_on_disk(world: &World) -> usize {
+fn times_files(world: &World) -> Vec<std::path::PathBuf> {
     let files = log_folder(world).read_dir().unwrap().flatten();
-    files.filter_map(|file| file.metadata().ok()).map(|metadata| metadata.len() as usize).sum()
+    files.filter(|file| file.file_name().to_string_lossy().starts_with("times.")).map(|file| file.path()).collect()
+}
+
+/// The size of all but the lines' times. Those are in one file for each of the log's two.
+fn bytes_on_disk(world: &World) -> usize {
+    let size = |path: &std::path::PathBuf| path.metadata().map_or(0, |metadata| metadata.len() as usize);
+    let times = times_files(world);
+    assert!(times.len() <= 2 && times.iter().map(size).sum::<usize>() < MIB, "{times:?}");
+    let files = log_folder(world).read_dir().unwrap().flatten().map(|file| file.path());
+    files.filter(|path| !times.contains(path)).map(|path| size(&path)).sum()
+}
+
+fn a_line_closes_each_generation(world: &World) {
+    serve(world, "trap 'printf bye; exit 3' TERM; fixture idle & wait");
+    world.run("tenure restart web --session a").exits(0);
+    world.run("tenure stop web --session a").exits(0);
+    world.command("tenure serve web --session a --").sh("kill -KILL $$").run().exits(1);
+    let log = logs(world, "").stdout;
+    let without_time = |line: &str| line.split(' ').filter(|word| !word.ends_with('Z')).collect::<Vec<_>>().join(" ");
+    let lines: Vec<_> = log.lines().filter(|line| !line.starts_with("ready")).map(without_time).collect();
+    let expected = [
+        "tenure: generation 1 started at",
+        "bye",
+        "tenure: generation 1 ended at (exit 3): it was asked to restart",
+        "tenure: generation 2 started at",
+        "bye",
+        "tenure: generation 2 ended at (exit 3): it was asked to stop",
+        "tenure: generation 3 started at",
+        "tenure: generation 3 ended at (signal KILL): it was not ready yet",
+    ];
+    assert_eq!(lines, expected);
 }
 
 fn both_streams_are_kept_after_the_end(world: &World) {
     serve(world, "trap 'printf bye; exit' TERM; echo out; echo err >&2; fixture idle & wait");
     world.run("tenure stop web --session a").exits(0);
     assert!(logs(world, "").exits(0).stdout.contains("\nout\nerr\nready"));
-    logs(world, "--tail 1").prints("bye\n");
-    assert_eq!(logs(world, "--tail 1 --json").json(), json!({"lines": ["bye"]}));
+    let closing = logs(world, "--tail 1").stdout;
+    assert!(closing.starts_with("tenure: generation 1 ended at "), "{closing}");
+    logs(world, "--tail 2").prints(&format!("bye\n{closing}"));
+    assert_eq!(logs(world, "--tail 2 --json").json(), json!({"lines": ["bye", closing.trim_end()]}));
     world.run("tenure logs nothing").exits(1).mentions("nothing");
 }
 

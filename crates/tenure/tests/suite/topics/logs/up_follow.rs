@@ -1,0 +1,109 @@
+//! `up --follow`.
+
+use crate::support::*;
+
+pub fn register(suite: &mut Suite) {
+    suite.add(tests![
+        a_signal_stops_only_what_the_call_started,
+        output_shows_while_things_start,
+        a_closed_pipe_stops_the_services,
+        a_reader_that_is_stuck_does_not_hold_up_the_stop,
+        it_goes_on_after_a_death_and_ends_with_the_last_service,
+        down_ends_it_with_success,
+    ]);
+}
+
+const STACK: &str = r#"
+[services.db]
+command = ["fixture", "listener"]
+
+[services.migrate]
+command = "echo migrated; until [ ! -e hold ]; do sleep 0.01; done"
+oneshot = true
+needs = ["db"]
+
+[services.api]
+command = "trap 'echo bye; exit' TERM; fixture listener & wait"
+needs = ["migrate"]
+"#;
+
+fn live_names(world: &World) -> Vec<String> {
+    world.live().iter().map(|record| text(&record["name"]).to_owned()).collect()
+}
+
+/// Returns once all is up.
+fn follow(world: &World) -> Running {
+    world.write("tenure.toml", STACK);
+    let mut up = world.command("tenure up --follow").start();
+    up.expect("api  http");
+    up
+}
+
+fn a_signal_stops_only_what_the_call_started(world: &World) {
+    world.write("tenure.toml", STACK);
+    world.run("tenure up db").exits(0);
+    let db = Served::from(world.show("db"));
+    for signal in [Signal::INT, Signal::TERM, Signal::HUP] {
+        let up = follow(world);
+        let api = Served::from(world.show("api"));
+        up.signal_group(signal);
+        let output = up.finish();
+        output.dies_of(signal).mentions("left running: db");
+        api.assert_gone();
+        db.assert_untouched();
+        assert_eq!(["migrate | migrated", "api     | bye"].map(|line| output.count(line)), [1, 1], "{}", output.stdout);
+        assert!(!output.stdout.contains("db      |"), "{}", output.stdout);
+    }
+}
+
+fn output_shows_while_things_start(world: &World) {
+    world.write("tenure.toml", STACK);
+    world.write("hold", "");
+    let mut up = world.command("tenure up --follow").start();
+    up.expect("db      | listening");
+    up.expect("migrate | migrated");
+    up.signal(Signal::INT);
+    assert!(up.finish().dies_of(Signal::INT).stdout.contains("db      | tenure: generation 1 ended"));
+    world.wait_until_all_settled();
+
+    world.write("tenure.toml", STACK.replace("echo migrated", "echo broken; exit 3"));
+    let failed = world.run("tenure up --follow");
+    assert_eq!(failed.exits(1).mentions("migrate: failed (exit 3)").count("migrate | broken"), 1);
+    world.wait_until_all_settled();
+    world.run("tenure up --follow --json").exits(125);
+}
+
+fn a_closed_pipe_stops_the_services(world: &World) {
+    world.write("tenure.toml", STACK);
+    world.sh("(tenure up --follow; echo $? >status) | grep -q 'api  http'").run().exits(0);
+    assert_eq!(world.read("status"), "0\n");
+    world.wait_until_all_settled();
+}
+
+fn a_reader_that_is_stuck_does_not_hold_up_the_stop(world: &World) {
+    let flood = "yes | head -c 2000000; touch printed; exec fixture listener";
+    world.write("tenure.toml", format!("[services.web]\ncommand = '{flood}'\n"));
+    let up = world.sh("mkfifo stuck; exec tenure up --follow 1<>stuck 2>messages").start();
+    eventually("it is up", || world.path("printed").exists() && world.read("messages").contains("web is ready"));
+    up.signal(Signal::TERM);
+    up.finish().dies_of(Signal::TERM);
+    world.wait_until_all_settled();
+}
+
+fn it_goes_on_after_a_death_and_ends_with_the_last_service(world: &World) {
+    let mut up = follow(world);
+    Served::from(world.show("db")).server.signal(Signal::KILL);
+    up.expect("db      | tenure: generation 1 ended");
+    world.run("tenure wait db").exits(1);
+    assert_eq!(live_names(world), ["api"]);
+    world.run("tenure restart api").exits(0);
+    up.expect("api     | tenure: generation 2 started");
+    world.run("tenure stop api").exits(0);
+    up.finish().exits(1).mentions("db: failed (signal KILL)").mentions("no service is left");
+}
+
+fn down_ends_it_with_success(world: &World) {
+    let up = follow(world);
+    world.run("tenure down").exits(0);
+    assert_eq!(up.finish().exits(0).count("api     | bye"), 1);
+}
