@@ -116,7 +116,7 @@ pub fn url(caller: &Caller, target: &Target, kind: UrlKind) -> Result<String> {
         UrlKind::Pinned => Route::pinned(&live.record),
         UrlKind::Stable => Route::stable(&live.record),
     };
-    super::proxy::url(caller, &route.ok_or_else(|| not_listening(&live))?)
+    super::proxy::url_of(caller, &route.ok_or_else(|| not_listening(&live))?, super::proxy::stable::is_in_stack(&live))
 }
 
 fn direct_url(caller: &Caller, live: &Live) -> Result<String> {

@@ -2,16 +2,19 @@
 
 use std::io;
 use std::net::TcpStream;
+use std::sync::Arc;
 
 use super::caller::Caller;
 use super::dial;
 pub use super::dial::{ConnectError, Proof};
 use super::list::{self, Listed};
+use super::overview::{self, Staleness};
 use super::proxy::{is_proxy, stable};
 use crate::model::error::Result;
 use crate::model::place::CONFIG_LABEL;
 use crate::model::route::Route;
 use crate::model::route::stack::site_folder;
+use crate::model::stack;
 use crate::net::protocol;
 use crate::store::Store;
 use crate::store::live::Entry;
@@ -20,10 +23,11 @@ use crate::workspace::{branch, place};
 
 #[derive(Clone)]
 pub struct Routes {
+    caller: Arc<Caller>,
     store: Store,
 }
 
-/// A live service, as the proxy's front page shows it.
+/// A service, as the proxy's front page shows it.
 pub struct Service {
     pub listed: Listed,
     pub speaks_http: bool,
@@ -31,6 +35,15 @@ pub struct Service {
     /// The path of its worktree, or outside git of its place.
     pub worktree: Option<String>,
     pub branch: Option<String>,
+}
+
+impl Service {
+    fn new(listed: Listed, speaks_http: bool, is_in_stack: bool) -> Self {
+        let place = place::of_record(&listed.record);
+        let git = place.as_ref().and_then(|place| place.git.as_ref());
+        let branch = git.and_then(|git| branch::of(git.worktree.path.as_ref()));
+        Self { listed, speaks_http, is_in_stack, worktree: place.as_ref().map(|it| site_folder(it).into()), branch }
+    }
 }
 
 /// A kept daemon has no port.
@@ -44,7 +57,7 @@ impl Routes {
         let store = caller.store()?.clone();
         store.prune_routes();
         store.prune_hosts();
-        Ok(Self { store })
+        Ok(Self { caller: Arc::new(caller.clone()), store })
     }
 
     /// `host` is the one or two labels before `.localhost`, in lower case.
@@ -74,23 +87,23 @@ impl Routes {
         Ok(self.store.entries()?.iter().any(|entry| can_be_reached(entry) || is_step(entry)))
     }
 
-    /// The live services that a route could lead to. This blocks.
+    /// The live services that a route could lead to, and those that have just died. This blocks.
     pub fn services(&self) -> Result<Vec<Service>> {
         let all = self.store.entries()?;
         let mut entries: Vec<Entry> = all.iter().filter(|entry| can_be_reached(entry)).cloned().collect();
         list::refresh_addresses(&self.store, &all, &mut entries);
-        let describe = |entry: &Entry| {
-            let place = place::of_live(&entry.live);
-            let git = place.as_ref().and_then(|place| place.git.as_ref());
-            Service {
-                listed: Listed::of(entry),
-                speaks_http: protocol::speaks_http(&entry.live.record, &entry.live, &all),
-                is_in_stack: stable::is_in_stack(&entry.live),
-                worktree: place.as_ref().map(|place| site_folder(place).to_owned()),
-                branch: git.and_then(|git| branch::of(git.worktree.path.as_ref())),
-            }
-        };
-        Ok(entries.iter().map(describe).collect())
+        let mut staleness = Staleness::default();
+        staleness.update(&self.caller, &entries);
+        let mut services = Vec::new();
+        for entry @ Entry { live, .. } in &entries {
+            let speaks_http = protocol::speaks_http(&live.record, live, &all);
+            services.push(Service::new(staleness.listed(entry), speaks_http, stable::is_in_stack(live)));
+        }
+        for dead in overview::just_died(&self.caller, true, &all) {
+            let is_in_stack = stack::is_of_worktree_stack(&dead.record);
+            services.push(Service::new(dead, false, is_in_stack));
+        }
+        Ok(services)
     }
 
     /// Connects to the generation that the route stands for, and to nothing else. This blocks.

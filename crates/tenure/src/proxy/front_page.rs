@@ -1,14 +1,16 @@
-//! The proxy's front page: every live service, by worktree.
+//! The proxy's front page: the services, by worktree.
 
 use std::collections::BTreeMap;
 use std::path::Path;
 
 use hyper::StatusCode;
 use tenure_core::api::routes::{Routes, Service};
-use tenure_core::model::record::Health;
+use tenure_core::model::record::Record;
 use tenure_core::model::route::{self, Route};
+use tenure_core::model::status::{Level, Status};
 use tenure_core::model::text::{clip, shell_line};
 use tenure_sys::log::LogFailure;
+use tokio::sync::Semaphore;
 
 use super::pages::{Page, escape, generation, link, link_to, paragraph};
 
@@ -17,7 +19,13 @@ const MAX_COMMAND: usize = 200;
 
 /// This inspects other processes, so it runs off the thread that carries the traffic.
 pub(super) async fn make(routes: Routes, port: u16) -> Page {
-    let made = tokio::task::spawn_blocking(move || routes.services().map(|services| body(&routes, port, services)));
+    // Pages are made one at a time. A flood of them would take all the threads on which connections are checked.
+    static TURN: Semaphore = Semaphore::const_new(1);
+    let turn = TURN.acquire().await;
+    let made = tokio::task::spawn_blocking(move || {
+        let _turn = turn;
+        routes.services().map(|services| body(&routes, port, services))
+    });
     match made.await {
         Ok(Ok(body)) => Page::new(StatusCode::OK, TITLE, body),
         Ok(Err(error)) => Page::new(StatusCode::INTERNAL_SERVER_ERROR, TITLE, paragraph(error)),
@@ -49,8 +57,8 @@ fn body(routes: &Routes, port: u16, services: Vec<Service>) -> String {
         }
         body += "</section>\n";
     }
-    body + "<footer>The first link of a service follows it through restarts. A pinned link reaches one generation and \
-            nothing else, and a direct one goes past the proxy.</footer>\n"
+    body + "<footer>A service's first link follows its restarts. A pinned link reaches one generation, and a direct \
+            one skips the proxy.</footer>\n"
 }
 
 fn heading(service: &Service) -> String {
@@ -61,8 +69,8 @@ fn heading(service: &Service) -> String {
 }
 
 fn row(routes: &Routes, port: u16, service: &Service) -> String {
-    let (record, (state, tone)) = (&service.listed.record, state(service));
-    let direct = record.lease.as_ref().and_then(|lease| lease.url.as_deref());
+    let record = &service.listed.record;
+    let direct = record.lease.as_ref().and_then(|lease| lease.url.as_deref()).filter(|_| record.ended.is_none());
     let (address, other_links) = match direct {
         Some(direct) if service.speaks_http => {
             let pinned = link_to(routes, port, Route::pinned(record), generation(record));
@@ -71,12 +79,31 @@ fn row(routes: &Routes, port: u16, service: &Service) -> String {
         // Without a `url`, a database's address has the scheme of HTTP too.
         _ => (escape(direct.unwrap_or_default().trim_start_matches("http://")), generation(record)),
     };
-    let command = escape(clip(&shell_line(&record.command), MAX_COMMAND));
+    let command = escape(clip(&command(record), MAX_COMMAND));
     format!(
-        "<li><b>{}</b> <span class=\"state {tone}\">{state}</span> <span>{address}</span> <small>{other_links}</small> \
+        "<li><b>{}</b> {} <span>{address}</span> <small>{other_links}</small> \
          <code title=\"{command}\">{command}</code>\n",
         escape(record.title()),
+        state(&service.listed.status),
     )
+}
+
+/// A string of `tenure.toml` is shown as it was written, without the shell that runs it.
+fn command(record: &Record) -> String {
+    match &record.command[..] {
+        [shell, flag, line] if shell == "/bin/sh" && flag == "-c" => line.clone(),
+        words => shell_line(words),
+    }
+}
+
+fn state(status: &Status) -> String {
+    let level = match status.level {
+        Level::Plain => "plain",
+        Level::Good => "good",
+        Level::Doubt => "doubt",
+        Level::Bad => "bad",
+    };
+    format!("<span class=\"state {level}\">{}</span>", escape(&status.text))
 }
 
 fn stable_link(routes: &Routes, port: u16, service: &Service) -> String {
@@ -86,13 +113,4 @@ fn stable_link(routes: &Routes, port: u16, service: &Service) -> String {
     };
     let url = route::url(&host, port);
     link(&url, url.trim_start_matches("http://"))
-}
-
-/// The words for a service's state, and the class that colours them.
-fn state(service: &Service) -> (&'static str, &'static str) {
-    match service.listed.record.lease.as_ref().and_then(|lease| lease.health) {
-        Some(Health::NotListening) => ("not listening", "bad"),
-        _ if service.listed.is_ready => ("ready", "good"),
-        _ => ("not ready", "doubt"),
-    }
 }

@@ -4,21 +4,20 @@ use std::collections::BTreeMap;
 
 use crate::api::caller::Caller;
 use crate::api::config::Project;
+use crate::api::sharing;
 use crate::model::error::{Cannot, Result};
-use crate::model::names::{Name, SessionName};
+use crate::model::names::Name;
 use crate::model::record::Record;
 use crate::model::route::{self, Route};
 use crate::net::protocol;
 use crate::store::Store;
 use crate::store::live::Live;
-use crate::workspace::place::worktree_around;
 
 /// The stable URL of one of a project's services, which need not be running. `caller` works in the session that the
 /// service runs in. This starts the proxy if need be, and leaves no thread behind.
 pub fn url_in_project(caller: &Caller, project: &Project, name: &Name) -> Result<String> {
     let place = project.place();
-    let worktree = worktree_around(project.folder()).unwrap_or(project.folder());
-    let is_worktrees_session = *caller.scope() == SessionName::for_folder(worktree);
+    let is_worktrees_session = *caller.scope() == sharing::session_of(project.folder());
     let route =
         Route { session: caller.scope().clone(), name: name.clone(), place: Some(place.remembered()), pin: None };
     let host = publish(caller.store()?, &route, project.is_worktree_stack() && is_worktrees_session)?;
