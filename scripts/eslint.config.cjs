@@ -4,4 +4,5 @@ const globals = require("globals");
 module.exports = [
   require("@eslint/js").configs.recommended,
   { languageOptions: { globals: { ...globals.node, ...globals.browser, ...globals.serviceworker } } },
+  { files: ["**/*.jsx"], languageOptions: { parserOptions: { ecmaFeatures: { jsx: true } } } },
 ];
