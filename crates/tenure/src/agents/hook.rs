@@ -4,6 +4,7 @@ use std::io::Read;
 
 use serde_json::Value;
 use tenure_core::api::caller::Caller;
+use tenure_core::api::config::Project;
 use tenure_core::api::{self, say, session};
 use tenure_core::model::authority::Standing;
 use tenure_core::model::conversation;
@@ -29,6 +30,16 @@ Give `serve` the server's files with `--sources GLOB`, and `with` restarts it af
 - `tenure report` lists what failed and what still runs. It can't see a test's status behind `| tail`, `|| true` or \
 `; echo`: run the test alone, or start the line with `set -o pipefail;`. Your services end with this conversation.";
 
+const OF_SHARED_STACK: &str = "
+- This worktree has one stack, defined in tenure.toml, which you share with the user and which outlasts the conversation. \
+Don't serve a second copy: `tenure ps` lists it, `tenure with NAME -- COMMAND` starts what is missing, and \
+`tenure restart NAME` restarts a part. Leave it running.";
+
+fn briefing() -> String {
+    let has_shared_stack = matches!(Project::find(), Ok(Some(project)) if project.is_worktree_stack());
+    [BRIEFING, if has_shared_stack { OF_SHARED_STACK } else { "" }].concat()
+}
+
 /// What to print for the event on `input`, if anything.
 pub(crate) fn answer(client: Client, named: Option<SessionName>, input: impl Read) -> Result<Option<Value>> {
     let mut bytes = Vec::new();
@@ -48,7 +59,7 @@ pub(crate) fn answer(client: Client, named: Option<SessionName>, input: impl Rea
     }
 
     Ok(match event.kind {
-        EventKind::Start => Some(client.tell(BRIEFING)),
+        EventKind::Start => Some(client.tell(&briefing())),
         EventKind::BeforeShell => {
             let targets = event.shell_line().map(kill_targets::of_line).unwrap_or_default();
             let objection = if targets.is_empty() { None } else { kills::objection(&caller, process, &targets) };

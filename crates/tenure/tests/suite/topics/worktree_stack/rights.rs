@@ -9,6 +9,7 @@ pub fn register(suite: &mut Suite) {
             an_agent_uses_the_persons_stack,
             a_person_stops_the_stack_that_an_agent_started,
             a_starter_may_stop_until_another_has_used_it,
+            an_agent_is_told_of_the_stack,
             a_job_has_a_stack_of_its_own,
             a_cd_alone_gives_no_right,
             a_visitor_that_starts_the_stack_shares_it,
@@ -84,6 +85,15 @@ fn a_starter_may_stop_until_another_has_used_it(world: &World) {
     web.assert_gone();
     db.assert_untouched();
     stop_all(world);
+}
+
+fn an_agent_is_told_of_the_stack(world: &World) {
+    let person = User::person(world, SERVICES);
+    let start = r#"echo '{"hook_event_name": "SessionStart"}' | tenure hook claude"#;
+    let is_told = || person.job().run(start).exits(0).stdout.contains("has one stack");
+    assert!(!is_told());
+    world.write("shop/tenure.toml", stack());
+    assert!(is_told());
 }
 
 fn a_job_has_a_stack_of_its_own(world: &World) {
