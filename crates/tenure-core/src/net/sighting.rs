@@ -42,7 +42,7 @@ pub(crate) fn look(store: &Store, service: &Id, port: Option<u16>, known: &[u64]
 }
 
 /// `entries` are all the live workloads.
-pub(super) fn classify(store: &Store, service: &Id, entries: &[Entry], listeners: Vec<Listener>) -> Vec<Sighting> {
+pub(crate) fn classify(store: &Store, service: &Id, entries: &[Entry], listeners: Vec<Listener>) -> Vec<Sighting> {
     let holders = owner::attribute(store, entries, &listeners);
     let sides = holders.into_iter().map(|holder| side_of(holder, service));
     listeners.into_iter().zip(sides).map(|(listener, side)| Sighting { listener, side }).collect()

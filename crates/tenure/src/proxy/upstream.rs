@@ -20,6 +20,7 @@ const RESTART_TIMEOUT: Duration = Duration::from_secs(10);
 /// A dying process hides its descriptors while its socket still listens, and so can pass for a
 /// stranger. A refusal has to hold for this long.
 const CONFIRM_REFUSAL_TIMEOUT: Duration = Duration::from_millis(100);
+const MIN_RETRY_INTERVAL: Duration = Duration::from_millis(5);
 const MAX_RESPONSE_HEAD: usize = 256 * 1024;
 
 /// A connection whose other end was proven to be one generation of the service. That can't change while it is open.
@@ -90,8 +91,8 @@ impl Upstream {
             if began.elapsed() >= timeout {
                 return Err(error);
             }
-            tokio::time::sleep((began.elapsed() / 4).clamp(CONFIRM_REFUSAL_TIMEOUT / 20, CONFIRM_REFUSAL_TIMEOUT))
-                .await;
+            // The pauses grow with the wait, and so add at most a twentieth to it.
+            tokio::time::sleep((began.elapsed() / 20).clamp(MIN_RETRY_INTERVAL, CONFIRM_REFUSAL_TIMEOUT)).await;
         }
     }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tenure_sys::handover::Child;
 use tenure_sys::log::LogFailure;
-use tenure_sys::startup;
+use tenure_sys::{sockets, startup};
 
 use super::caller::Caller;
 use super::config::UserConfig;
@@ -50,7 +50,7 @@ pub(super) fn url_of(caller: &Caller, route: &Route, is_in_stack: bool) -> Resul
         return Err(Error::usage("the proxy has no route to itself: leave out --pinned and --stable"));
     }
     let host = stable::publish(caller.store()?, route, is_in_stack)?;
-    let (port, front) = find_or_start(caller)?;
+    let (port, front) = find_or_start(caller, &caller.store()?.entries()?)?;
     if let Some(mut front) = front {
         // A caller that lives on, as the MCP server does, must not collect a zombie for each proxy.
         std::thread::Builder::new().stack_size(64 * 1024).spawn(move || front.wait()).log_failure();
@@ -59,21 +59,22 @@ pub(super) fn url_of(caller: &Caller, route: &Route, is_in_stack: bool) -> Resul
 }
 
 /// The port of the proxy, which is started if need be. This leaves no thread behind, so the caller may go on to become
-/// a front.
-pub(super) fn port(caller: &Caller) -> Result<u16> {
-    Ok(find_or_start(caller)?.0)
+/// a front. `entries` are all the live workloads.
+fn port(caller: &Caller, entries: &[Entry]) -> Result<u16> {
+    Ok(find_or_start(caller, entries)?.0)
 }
 
 /// Returns the proxy's port, and its front if that is now the caller's child.
-fn find_or_start(caller: &Caller) -> Result<(u16, Option<Child>)> {
+fn find_or_start(caller: &Caller, entries: &[Entry]) -> Result<(u16, Option<Child>)> {
     idle_time()?;
     let (store, chosen) = (caller.store()?, ChosenPort::read()?);
-    let is_usable = |Entry { live, guarded, .. }: &Entry| {
-        *guarded && live.ready && live.origin.is_some() && is_proxy(&live.record) && holds_its_port(store, &live.record)
+    // One of the first release has no origin.
+    let is_ready = |Entry { live, guarded, .. }: &&Entry| {
+        *guarded && live.ready && live.origin.is_some() && is_proxy(&live.record)
     };
-    let (proxy, front) = match store.entries()?.into_iter().find(is_usable) {
-        Some(entry) => (entry.live.record, None),
-        None => start(caller, chosen.as_ref())?,
+    let (proxy, front) = match entries.iter().find(is_ready).map(|entry| &entry.live.record) {
+        Some(running) if holds_its_port(store, running, entries) => (running.clone(), None),
+        _ => start(caller, chosen.as_ref())?,
     };
     let port = proxy.port().unwrap_or_default();
     match chosen {
@@ -85,9 +86,9 @@ fn find_or_start(caller: &Caller) -> Result<(u16, Option<Child>)> {
     }
 }
 
-fn holds_its_port(store: &Store, proxy: &Record) -> bool {
-    let port = proxy.port().unwrap_or_default();
-    let sightings = sighting::look(store, &proxy.id, Some(port), &[]).log_failure().unwrap_or_default();
+fn holds_its_port(store: &Store, proxy: &Record, entries: &[Entry]) -> bool {
+    let listeners = sockets::listeners(Some(proxy.port().unwrap_or_default())).log_failure().unwrap_or_default();
+    let sightings = sighting::classify(store, &proxy.id, entries, listeners);
     !sightings.is_empty() && !sightings.iter().any(|seen| matches!(seen.side, Side::Foreign(_)))
 }
 
@@ -137,7 +138,8 @@ fn start(caller: &Caller, chosen: Option<&ChosenPort>) -> Result<(Record, Option
         service: Some(service),
         ..Spec::new(vec![startup::own_program().into(), ROLE.into()])
     };
-    let plan = Plan { origin: run::origin(caller, &spec), ..run::plan_in(session, caller, spec) };
+    // The proxy serves every worktree, so it must not count as part of the caller's stack.
+    let plan = Plan { origin: run::origin(&caller.working_in(&session), &spec), ..run::plan_in(session, caller, spec) };
     let mut prepared = serve::prepare(caller, plan.clone())?;
     // The first release's proxy knows neither places nor the names of a worktree's stack. The new one takes its port.
     if let Prepared::Existing(served) = &prepared
@@ -163,7 +165,7 @@ fn start(caller: &Caller, chosen: Option<&ChosenPort>) -> Result<(Record, Option
         let why = last_line.or(served.retry_reason).or(served.record.reason).unwrap_or_default();
         return Err(Error::system(format!("the proxy did not start: {why}; the direct URL needs no proxy")));
     }
-    if !holds_its_port(store, &served.record) {
+    if !holds_its_port(store, &served.record, &store.entries()?) {
         return Err(Error::unknown(format!(
             "port {} is not the proxy's here: it may have been started in another network namespace. \
              Stop it with {STOP_COMMAND}, or use the direct URL",

@@ -21,7 +21,7 @@ pub fn url_in_project(caller: &Caller, project: &Project, name: &Name) -> Result
     let route =
         Route { session: caller.scope().clone(), name: name.clone(), place: Some(place.remembered()), pin: None };
     let host = publish(caller.store()?, &route, project.is_worktree_stack() && is_worktrees_session)?;
-    Ok(route::url(&host, super::port(caller)?))
+    Ok(route::url(&host, super::port(caller, &caller.store()?.entries()?)?))
 }
 
 /// The stable URL of each of these services that is in a worktree's stack and speaks HTTP. If there is any, this
@@ -42,7 +42,7 @@ pub fn urls_in_stack(caller: &Caller, services: &[Record]) -> Result<BTreeMap<Na
     if hosts.is_empty() {
         return Ok(BTreeMap::new());
     }
-    let port = super::port(caller)?;
+    let port = super::port(caller, &entries)?;
     Ok(hosts.into_iter().map(|(name, host)| (name, route::url(&host, port))).collect())
 }
 
