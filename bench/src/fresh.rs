@@ -50,7 +50,7 @@ fn measure(rig: &Rig, files: usize) -> Result<(Vec<Duration>, Duration)> {
     Ok((times.into_iter().map(|with| with.saturating_sub(plain)).collect(), git))
 }
 
-fn make_repository(rig: &Rig, files: usize) -> Result {
+pub fn make_repository(rig: &Rig, files: usize) -> Result {
     let root = rig.folder.path();
     for number in 0..files {
         let index = number / FILES_IN_A_FOLDER;

@@ -14,6 +14,7 @@ mod rig;
 mod serve;
 mod sessions;
 mod soak;
+mod stack;
 mod start;
 mod teardown;
 
@@ -25,7 +26,7 @@ use rig::Rig;
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 type Benchmark = fn(&Rig, &mut Report) -> Result;
 
-const BENCHMARKS: [(&str, Benchmark); 12] = [
+const BENCHMARKS: [(&str, Benchmark); 13] = [
     ("start", start::run),
     ("peers", peers::run),
     ("teardown", teardown::run),
@@ -35,6 +36,7 @@ const BENCHMARKS: [(&str, Benchmark); 12] = [
     ("proxy", proxy::run),
     ("serve", serve::run),
     ("fresh", fresh::run),
+    ("stack", stack::run),
     ("sessions", sessions::run),
     ("hook", hook::run),
     ("soak", soak::run),

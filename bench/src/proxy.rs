@@ -17,8 +17,8 @@ const LOAD: &str = "--threads 1 --connections 64 --duration 3s --latency";
 /// Every server is a service, so that none can outlast the benchmark for long.
 const LEASE: &str = "--ttl 10m --json";
 
-struct Server {
-    port: u16,
+pub struct Server {
+    pub port: u16,
     host: String,
     pid: u64,
 }
@@ -133,7 +133,7 @@ fn start_nginx(rig: &Rig, nginx: &Path, name: &str, upstream: &str, locations: &
     server(rig, &rig.json(&format!("serve {name} {LEASE} -- sh {name}.sh {}", nginx.display()))?)
 }
 
-fn start_portless(rig: &Rig, origin: u16) -> Result<Option<Server>> {
+pub fn start_portless(rig: &Rig, origin: u16) -> Result<Option<Server>> {
     let paths = ["TENURE_BENCH_NODE", "TENURE_BENCH_PORTLESS"].map(|name| env::var_os(name).map(PathBuf::from));
     let [Some(node), Some(program)] = paths else { return Ok(None) };
     std::os::unix::fs::symlink(node, rig.folder.path().join("node"))?;
