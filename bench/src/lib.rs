@@ -6,6 +6,7 @@ mod fresh;
 mod hook;
 mod idle;
 mod journal;
+mod logs;
 mod measure;
 mod peers;
 mod port;
@@ -26,7 +27,7 @@ use rig::Rig;
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 type Benchmark = fn(&Rig, &mut Report) -> Result;
 
-const BENCHMARKS: [(&str, Benchmark); 13] = [
+const BENCHMARKS: [(&str, Benchmark); 14] = [
     ("start", start::run),
     ("peers", peers::run),
     ("teardown", teardown::run),
@@ -35,6 +36,7 @@ const BENCHMARKS: [(&str, Benchmark); 13] = [
     ("port", port::run),
     ("proxy", proxy::run),
     ("serve", serve::run),
+    ("logs", logs::run),
     ("fresh", fresh::run),
     ("stack", stack::run),
     ("sessions", sessions::run),
