@@ -135,6 +135,14 @@ pub fn is_pipe(stream: impl AsFd) -> bool {
         .is_ok_and(|stat| matches!(FileType::from_raw_mode(stat.st_mode), FileType::Fifo | FileType::Socket))
 }
 
+/// Whether [`wait`] wakes for it only once its reader has gone. A socket, such as systemd's for stdout, may also be
+/// readable while it is in use.
+pub fn is_write_end_of_pipe(stream: impl AsFd) -> bool {
+    use rustix::fs::FileType;
+    rustix::fs::fstat(&stream).is_ok_and(|stat| FileType::from_raw_mode(stat.st_mode) == FileType::Fifo)
+        && rustix::fs::fcntl_getfl(&stream).is_ok_and(|flags| flags & OFlags::ACCMODE == OFlags::WRONLY)
+}
+
 /// Writes to a pipe or a FIFO. If nobody reads it any more, that is an error and never a SIGPIPE.
 pub fn write_to_pipe(mut pipe: &Pipe, bytes: &[u8]) -> io::Result<()> {
     use std::io::Write;

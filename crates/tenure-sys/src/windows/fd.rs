@@ -154,6 +154,10 @@ pub fn is_pipe(_stream: impl AsFd) -> bool {
     false
 }
 
+pub fn is_write_end_of_pipe(stream: impl AsFd) -> bool {
+    is_pipe(stream)
+}
+
 /// Nothing to do: a service's keeper inherits no handle, and a task's ends with its tree.
 pub fn close_inherited() {}
 

@@ -84,6 +84,10 @@ impl Stack {
         let mut found = self.of_file()?;
         if self.includes_own {
             found.extend(self.in_session(self.caller.scope())?);
+        }
+        // Such a log that was passed over at first is an old one, of a name that has a newer log.
+        found.retain(|log| log.has_place);
+        if self.includes_own {
             found.extend(self.newly_live()?);
         }
         Ok(found)

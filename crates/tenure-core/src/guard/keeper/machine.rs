@@ -380,6 +380,11 @@ impl<'a> Machine<'a> {
                 self.restart_is_due = true;
                 Vec::new()
             }
+            (Cause::Restart, Phase::Running) => {
+                // A debugger survives Ctrl-C, so the exit that follows must not be put down to that.
+                self.sent.clear();
+                self.begin_stop(cause, self.spec.grace, true, now)
+            }
             // Nothing would hold a tree back during its grace period, so one that is over a sampled cap gets none.
             (Cause::OverCap(_), Phase::Running) => self.begin_stop(cause, Duration::ZERO, true, now),
             (Cause::OverCap(_), Phase::Stopping(Teardown::AskingLeader { .. } | Teardown::AskingAll { .. })) => {

@@ -18,6 +18,8 @@ pub(crate) struct LogFolder {
     pub name: Name,
     pub session: SessionName,
     pub path: PathBuf,
+    /// The first release had one log of each name for all places.
+    pub has_place: bool,
 }
 
 impl LogFolder {
@@ -31,18 +33,23 @@ impl Store {
     /// `None` for a workload with no name.
     pub fn log_folder_of(&self, record: &Record) -> Option<LogFolder> {
         let path = self.folder_of(record)?.path().into();
-        Some(LogFolder { name: record.name.clone()?, session: record.session.clone(), path })
+        Some(LogFolder {
+            name: record.name.clone()?,
+            session: record.session.clone(),
+            path,
+            has_place: record.place.is_some(),
+        })
     }
 
-    /// The session's folders in these places, or with `None` in all. Some may hold no log.
+    /// The session's folders in these places, or with `None` in all, and those that have no place. Some may hold no log.
     pub fn log_folders(&self, session: &SessionName, places: Option<&[Place]>) -> io::Result<Vec<LogFolder>> {
         let (services, mut found) = (self.session_folder(session).join("services"), Vec::new());
         for folder in names_in(&services)? {
             let Ok(name) = folder.split('@').next().unwrap_or_default().parse::<Name>() else { continue };
-            let path = services.join(folder);
+            let (has_place, path) = (folder.contains('@'), services.join(folder));
             let is_in = |place| self.service_folder(session, &name, Some(place)).path() == path;
-            if places.is_none_or(|places| places.iter().any(is_in)) {
-                found.push(LogFolder { name, session: session.clone(), path });
+            if !has_place || places.is_none_or(|places| places.iter().any(is_in)) {
+                found.push(LogFolder { name, session: session.clone(), path, has_place });
             }
         }
         Ok(found)

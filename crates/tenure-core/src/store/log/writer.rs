@@ -16,9 +16,9 @@ const FILE_LIMIT: u64 = 4 << 20;
 const READ_SIZE: usize = 64 * 1024;
 /// This many reads empty a pipe, which holds at most 1 MiB.
 const MAX_READS: usize = 16;
-/// The size that a pipe gets once it has been found full, so that the program and its keeper take turns less often.
-/// Other pipes stay small, because all of a user's pipes share one allowance.
-const BUSY_PIPE_SIZE: usize = 256 * 1024;
+/// A pipe that has been found full this often is enlarged, so that the program and its keeper take turns less often.
+/// Other pipes stay small, because all of a user's pipes share an allowance of 64 MiB.
+const BUSY_AFTER: usize = 16;
 
 pub(crate) struct LogWriter {
     folder: PathBuf,
@@ -28,7 +28,7 @@ pub(crate) struct LogWriter {
     length: u64,
     at_line_start: bool,
     dropped: usize,
-    has_enlarged_pipe: bool,
+    full_reads: usize,
 }
 
 fn open_newer(folder: &Path) -> io::Result<(File, Option<TimesWriter>)> {
@@ -49,7 +49,7 @@ impl LogWriter {
             times,
             at_line_start: true,
             dropped: 0,
-            has_enlarged_pipe: false,
+            full_reads: 0,
         })
     }
 
@@ -80,8 +80,11 @@ impl LogWriter {
             }
             self.write(&buffer[..length]);
             on_output(&buffer[..length]);
-            if length == READ_SIZE && !std::mem::replace(&mut self.has_enlarged_pipe, true) {
-                fd::enlarge_pipe(pipe, BUSY_PIPE_SIZE).log_failure();
+            if length == READ_SIZE && self.full_reads < BUSY_AFTER {
+                self.full_reads += 1;
+                if self.full_reads == BUSY_AFTER {
+                    fd::enlarge_pipe(pipe, MAX_READS * READ_SIZE).log_failure();
+                }
             }
         }
         true

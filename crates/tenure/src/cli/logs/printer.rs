@@ -48,7 +48,7 @@ impl Printer {
     pub fn follow(self, logs: &mut Interleaved, stop: Option<BorrowedFd<'_>>) -> Result<()> {
         let stdout = io::stdout();
         // The write end of a pipe polls as ready only once its reader has gone.
-        let stop: Vec<_> = stop.into_iter().chain(fd::is_pipe(&stdout).then(|| stdout.as_fd())).collect();
+        let stop: Vec<_> = stop.into_iter().chain(fd::is_write_end_of_pipe(&stdout).then(|| stdout.as_fd())).collect();
         while let Some(lines) = logs.more(&stop)? {
             if !self.print(logs.labels(), &lines)? {
                 break;

@@ -167,6 +167,11 @@ fn a_log_without_times_still_reads(world: &World) {
     assert_eq!(all[4], json!({"name": "web", "time": null, "text": "untimed"}));
     assert_eq!(all[5]["name"], "db");
 
+    // It has one log of a name for all places.
+    let placeless = world.state().join("sessions/c/services/old");
+    fs::create_dir_all(&placeless).and_then(|()| fs::write(placeless.join("log"), "kept\n")).unwrap();
+    world.command("tenure logs").env("TENURE_SESSION", "c").run().prints("old | kept\n");
+
     fs::write(&log, "other\n".repeat(50)).unwrap();
     let all = entries("web --timestamps");
     assert!(all.as_array().unwrap().iter().all(|entry| entry["time"].is_null()), "{all}");

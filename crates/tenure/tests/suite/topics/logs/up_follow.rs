@@ -10,6 +10,8 @@ pub fn register(suite: &mut Suite) {
         a_reader_that_is_stuck_does_not_hold_up_the_stop,
         it_goes_on_after_a_death_and_ends_with_the_last_service,
         down_ends_it_with_success,
+        in_a_worktrees_stack_it_leaves_what_another_has_used,
+        a_stdout_that_is_readable_is_no_closed_pipe,
     ]);
 }
 
@@ -80,6 +82,17 @@ fn a_closed_pipe_stops_the_services(world: &World) {
     world.wait_until_all_settled();
 }
 
+/// Systemd gives a service such a stdout.
+fn a_stdout_that_is_readable_is_no_closed_pipe(world: &World) {
+    world.write("tenure.toml", STACK);
+    let up = world.sh("mkfifo both; exec 3<>both; echo first >&3; exec tenure up --follow >&3 2>messages").start();
+    eventually("it is up", || world.path("messages").exists() && world.read("messages").contains("api is ready"));
+    world.run("tenure restart api").exits(0);
+    assert!(!up.process.ends_within(millis(200)));
+    up.signal(Signal::TERM);
+    up.finish().dies_of(Signal::TERM);
+}
+
 fn a_reader_that_is_stuck_does_not_hold_up_the_stop(world: &World) {
     let flood = "yes | head -c 2000000; touch printed; exec fixture listener";
     world.write("tenure.toml", format!("[services.web]\ncommand = '{flood}'\n"));
@@ -106,4 +119,21 @@ fn down_ends_it_with_success(world: &World) {
     let up = follow(world);
     world.run("tenure down").exits(0);
     assert_eq!(up.finish().exits(0).count("api     | bye"), 1);
+}
+
+fn in_a_worktrees_stack_it_leaves_what_another_has_used(world: &World) {
+    world.run("git init -q").exits(0);
+    world.write("tenure.toml", format!("scope = 'worktree'\n{STACK}"));
+    let agent = |id: &str, line: &str| world.command(line).env("CLAUDE_CODE_SESSION_ID", id);
+    let mut up = agent("one", "tenure up --follow").start();
+    up.expect("api     | listening");
+    up.expect("api  http");
+    let (db, api) = (Served::from(world.show("db")), Served::from(world.show("api")));
+    agent("two", "tenure with db -- true").run().exits(0);
+    up.signal(Signal::INT);
+    up.finish().dies_of(Signal::INT).mentions("left running: db");
+    db.assert_untouched();
+    api.assert_gone();
+    let logs = agent("three", "tenure logs").run();
+    assert_eq!(["migrate | migrated", "api     | bye"].map(|line| logs.count(line)), [1, 1], "{}", logs.stdout);
 }
