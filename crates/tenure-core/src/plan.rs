@@ -1,5 +1,7 @@
 //! A workload that has been authorised, and is ready for its guards.
 
+use std::ffi::OsString;
+
 use serde::{Deserialize, Serialize};
 use tenure_sys::environment::Environment;
 
@@ -25,12 +27,25 @@ pub struct Plan {
     /// Variables that are for the command alone, and not for its guards.
     #[serde(default)]
     pub(crate) environment: Environment,
+    /// The command for the record, if a URL with a password was filled in to the real one.
+    #[serde(default)]
+    pub(crate) recorded_command: Option<Vec<OsString>>,
 }
 
 impl Plan {
     pub(crate) fn new(id: Id, spec: Spec, session: SessionName, enclosing: Vec<Live>) -> Self {
         let environment = Environment::default();
-        Self { id, spec, session, enclosing, owns_session: false, place: None, origin: None, environment }
+        Self {
+            id,
+            spec,
+            session,
+            enclosing,
+            owns_session: false,
+            place: None,
+            origin: None,
+            recorded_command: None,
+            environment,
+        }
     }
 
     /// Whether a service's lease belongs to a session that no `session run` around its caller ends.

@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use tenure_sys::procfs;
 
+use super::config::FifoContents;
 use crate::backend::os;
 use crate::model::authority::{self, Actor, Standing};
 use crate::model::conversation;
@@ -34,6 +35,7 @@ pub struct Caller {
     first_scope: Option<SessionName>,
     /// Its scope holds a worktree's stack, which it has been found to share.
     in_worktree_stack: bool,
+    pub(super) fifo_contents: FifoContents,
     /// The lines that have been printed on stderr for this caller.
     told: Arc<Mutex<Vec<String>>>,
 }
@@ -91,6 +93,7 @@ impl Caller {
             is_mcp_client: false,
             first_scope: None,
             in_worktree_stack: false,
+            fifo_contents: FifoContents::default(),
             told: Arc::default(),
         })
     }

@@ -1,7 +1,10 @@
 //! Operations on a live service: restart, renew, and where it listens.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::SocketAddr;
 use std::time::Duration;
+
+use tenure_sys::log::LogFailure;
 
 use super::caller::Caller;
 use super::find::{self, Found, Target, Unresolved};
@@ -16,8 +19,8 @@ use crate::model::names::Name;
 use crate::model::place::Purpose;
 use crate::model::record::{Kind, Record};
 use crate::model::route::Route;
-use crate::net::address;
 use crate::net::presence::{self, Presence};
+use crate::net::url;
 use crate::store::Store;
 use crate::store::live::Live;
 use crate::store::log::LogReader;
@@ -35,6 +38,11 @@ fn own_service(caller: &Caller, verb: &str, target: &Target, purpose: Purpose) -
         sharing::note_service(caller, &live);
     }
     Ok(live)
+}
+
+/// The live service, if the caller has the right to restart it.
+pub(super) fn restartable(caller: &Caller, verb: &str, target: &Target) -> Result<Live> {
+    own_service(caller, verb, target, Purpose::Use)
 }
 
 /// Returns once the next generation is ready, or has failed. A changed definition is applied.
@@ -116,13 +124,48 @@ pub fn url(caller: &Caller, target: &Target, kind: UrlKind) -> Result<String> {
         UrlKind::Pinned => Route::pinned(&live.record),
         UrlKind::Stable => Route::stable(&live.record),
     };
+    check_plain_http(&live)?;
     super::proxy::url_of(caller, &route.ok_or_else(|| not_listening(&live))?, super::proxy::stable::is_in_stack(&live))
 }
 
 fn direct_url(caller: &Caller, live: &Live) -> Result<String> {
     match listening::wait(caller, live, listening::SHORT_TIMEOUT, false)?.presence {
         Presence::Closed(_) => Err(listening::closed(live)),
-        presence => presence.address().map(address::url).ok_or_else(|| not_listening(live)),
+        presence => {
+            let address = presence.address().ok_or_else(|| not_listening(live))?;
+            warn_of_rival(caller, live, address);
+            Ok(url::of(caller.store()?, live, address))
+        }
+    }
+}
+
+/// The URL of a service that has just been started or found, with the password that its record leaves out.
+pub fn url_with_password(caller: &Caller, service: &Record) -> Option<String> {
+    let recorded = service.lease.as_ref()?.url.clone()?;
+    let store = caller.store().ok()?;
+    match store.entry(&service.id).log_failure().flatten() {
+        Some(entry) if url::template_of(&entry.live).is_some() => {
+            Some(url::of(store, &entry.live, presence::address_of(store, &entry.live)?))
+        }
+        _ => Some(recorded),
+    }
+}
+
+pub(super) fn warn_of_rival(caller: &Caller, service: &Live, address: SocketAddr) {
+    if let Some(why) = caller.store().ok().and_then(|store| url::describe_rival(store, service, address)) {
+        caller.warn(format!("the URL of {} has {} as its host, because {why}", service.record.title(), address.ip()));
+    }
+}
+
+/// Refuses a route to a service whose `url` says that it speaks something else.
+pub(super) fn check_plain_http(service: &Live) -> Result<()> {
+    match url::template_of(service) {
+        Some(template) if !template.is_http() => Err(Error::usage(format!(
+            "the proxy speaks only plain HTTP, and the URL of {} is {}: leave out --pinned and --stable",
+            service.record.title(),
+            template.scheme()
+        ))),
+        _ => Ok(()),
     }
 }
 
@@ -139,7 +182,7 @@ pub fn variables(name: &str, url: &str, port: u16) -> [(String, String); 2] {
 
 /// The variables of every service that a name reaches from here, and the URL variables that are left
 /// out because several services would have them. The session's own services hide its descendants'.
-pub fn environment(caller: &Caller) -> Result<(BTreeMap<String, String>, Vec<String>)> {
+pub(super) fn environment(caller: &Caller) -> Result<(BTreeMap<String, String>, Vec<String>)> {
     let store = caller.store()?;
     let mut services = sweep::inventory(store)?;
     services.retain(|entry| entry.guarded && entry.live.record.kind == Kind::Service);
@@ -154,7 +197,7 @@ pub fn environment(caller: &Caller) -> Result<(BTreeMap<String, String>, Vec<Str
                 for live in entries.iter().map(|entry| &entry.live) {
                     let Some(found) = presence::of(store, live).address() else { continue };
                     sharing::note_service(caller, live);
-                    let pair = variables(name.as_str(), &address::url(found), found.port());
+                    let pair = variables(name.as_str(), &url::of(store, live, found), found.port());
                     claims.entry(pair[0].0.clone()).or_default().push((live.record.session == *caller.scope(), pair));
                 }
             }

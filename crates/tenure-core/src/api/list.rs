@@ -79,7 +79,7 @@ pub(super) fn refresh_addresses(store: &Store, all_entries: &[Entry], entries: &
     }
     let Some(listeners) = sockets::listeners(None).log_failure() else { return };
     for entry in entries.iter_mut().filter(|entry| is_up(entry)) {
-        presence::among(store, &entry.live, all_entries, &listeners).apply_to(&mut entry.live.record);
+        presence::among(store, &entry.live, all_entries, &listeners).apply_to(store, &mut entry.live);
     }
 }
 

@@ -1,7 +1,7 @@
 //! Whether an address is answered by one generation of one service, by listener and by marker.
 
 use std::io::ErrorKind::ConnectionRefused;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::SocketAddr;
 use std::str::FromStr;
 
 use http::Uri;
@@ -18,8 +18,9 @@ use crate::model::place::Purpose;
 use crate::model::record::Record;
 use crate::model::spec::parse_http_path;
 use crate::model::text::printable;
+use crate::model::url::loopback_addresses;
 use crate::net::sighting::{self, Side};
-use crate::net::{binding, marker, presence};
+use crate::net::{binding, marker, presence, url};
 use crate::store::Store;
 use crate::store::live::Live;
 
@@ -55,12 +56,7 @@ impl FromStr for LocalUrl {
             let authority =
                 uri.authority().filter(|it| uri.scheme_str() == Some("http") && !it.as_str().contains('@'))?;
             let port = if authority.as_str() == authority.host() { 80 } else { authority.port_u16()? };
-            let name = authority.host().to_ascii_lowercase();
-            let ips: Vec<IpAddr> = if name == "localhost" || name.ends_with(".localhost") {
-                vec![Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()]
-            } else {
-                vec![name.trim_matches(['[', ']']).parse().ok().filter(IpAddr::is_loopback)?]
-            };
+            let ips = Some(loopback_addresses(authority.host())).filter(|ips| !ips.is_empty())?;
             let query = uri.query().map(|query| format!("?{query}")).unwrap_or_default();
             Some(Self {
                 addresses: ips.into_iter().map(|ip| SocketAddr::new(ip, port)).collect(),
@@ -100,9 +96,22 @@ fn examine(store: &Store, service: &Live, question: Question) -> Result<String, 
     if !service.ready {
         return Err(Objection::unknown(format_args!("{name} is starting or stopping")));
     }
+    let template = url::template_of(service);
+    if let Some(template) = template.filter(|template| !template.is_http() && question.url.is_none()) {
+        let scheme = template.scheme();
+        return Err(Objection::unknown(format_args!(
+            "a probe speaks only plain HTTP, and the URL of {name} is {scheme}"
+        )));
+    }
     let direct = || {
         let address = presence::address_of(store, service)?;
-        Some(LocalUrl { addresses: vec![address], host: address.to_string(), path: "/".into() })
+        // Clients may have been given the host of its `url`, so a stranger at any address of that counts.
+        let (mut addresses, mut host) = (vec![address], address.to_string());
+        if let Some(template) = template.filter(|template| template.addresses(address.port()).contains(&address)) {
+            addresses.extend(template.addresses(address.port()));
+            host = format!("{}:{}", template.host(), address.port());
+        }
+        Some(LocalUrl { addresses, host, path: "/".into() })
     };
     let url = question.url.or_else(direct).ok_or_else(|| Objection::unknown("it listens on no port"))?;
     // The proxy checks the listener behind it, and sets the marker by what it found.

@@ -35,6 +35,7 @@ pub mod time;
 pub mod trace;
 #[cfg(unix)]
 pub mod units;
+pub mod url;
 pub mod verdict;
 
 // These values are defined beside the system calls that take and return them.

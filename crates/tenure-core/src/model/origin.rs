@@ -19,6 +19,7 @@ use super::record::Record;
 use super::slice::SliceName;
 use super::spec::Spec;
 use super::stack::Starter;
+use super::url::UrlTemplate;
 
 /// The same for all generations of one service.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -31,11 +32,17 @@ pub struct Origin {
     pub terms: Terms,
     /// The ports of other services that were filled in to its command or variables.
     pub addresses: BTreeMap<Name, u16>,
+    /// The port in the stable URLs that were filled in, if any were.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub proxy_port: Option<u16>,
     /// The port of `--port`. The service is offered another if this one is taken.
     pub wanted_port: Option<u16>,
     pub offered_port: Option<u16>,
     /// Its command or variables have `{port}`, so it is meant to listen.
     pub uses_port: bool,
+    /// Its `url`. This is the one value of the definition that is kept, since any caller may have to give it out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub url: Option<UrlTemplate>,
     pub ready_timeout: Option<Duration>,
     pub confinement: Confinement,
     /// It belongs to the one stack of its worktree, and ends with that worktree.

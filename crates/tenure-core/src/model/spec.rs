@@ -19,6 +19,7 @@ use super::slice::SliceName;
 use super::slot::Slot;
 use super::text::printable;
 use super::time::MAX_DURATION;
+use super::url::UrlTemplate;
 
 pub(crate) const DEFAULT_GRACE: Duration = Duration::from_secs(5);
 pub(crate) const MAX_ATTEMPTS: u32 = 10_000;
@@ -94,6 +95,9 @@ pub struct ServiceSpec {
     /// It keeps its caller's descriptors and process group, and the caller waits for it.
     #[serde(default)]
     pub foreground: bool,
+    /// The URL to give out. `None` is plain HTTP at the address that it listens on.
+    #[serde(default)]
+    pub url: Option<UrlTemplate>,
 }
 
 /// The test of whether a generation has started.
@@ -235,6 +239,7 @@ impl Default for ServiceSpec {
             restart: Restart::Never,
             tracked: Tracked::default(),
             foreground: false,
+            url: None,
         }
     }
 }
@@ -249,6 +254,9 @@ impl ServiceSpec {
         };
         match &self.ready {
             Ready::Tcp => format!(" (none of its processes was seen to listen on {port}; --ready sets another test)"),
+            Ready::Http(_) if self.url.as_ref().is_some_and(|url| !url.is_http()) => {
+                " (it gave no answer in plain HTTP, which is not what its URL has; use a tcp or cmd: test)".into()
+            }
             Ready::Http(_) => " (it gave no answer to an HTTP request)".into(),
             Ready::Log(_) => " (no line of its output matched; it may buffer what it writes to a pipe)".into(),
             Ready::Command(_) => " (the --ready command did not succeed against it)".into(),

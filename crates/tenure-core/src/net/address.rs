@@ -21,10 +21,6 @@ pub(crate) fn best(own: &[Listener], foreign: &[Listener], port: u16) -> Option<
     candidates.filter(|target| reaches(own, *target)).min_by_key(|target| reaches(foreign, *target))
 }
 
-pub(crate) fn url(address: SocketAddr) -> String {
-    format!("http://{address}")
-}
-
 #[cfg(test)]
 pub(crate) fn listener(address: &str, dual_stack: bool) -> Listener {
     Listener { address: address.parse().unwrap(), inode: 0, user: 0, cgroup: None, dual_stack }
@@ -35,7 +31,7 @@ mod tests {
     use super::*;
 
     fn best_of(own: Listener, foreign: &[Listener]) -> Option<String> {
-        best(&[own], foreign, 80).map(url)
+        best(&[own], foreign, 80).map(|address| format!("http://{address}"))
     }
 
     #[test]

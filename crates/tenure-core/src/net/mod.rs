@@ -11,3 +11,4 @@ pub(crate) mod presence;
 pub(crate) mod protocol;
 pub(crate) mod ready;
 pub(crate) mod sighting;
+pub(crate) mod url;

@@ -7,10 +7,10 @@ use tenure_sys::log::LogFailure;
 use tenure_sys::procfs;
 use tenure_sys::sockets::{self, Listener};
 
-use super::address;
 use super::sighting::{self, Side, Sighting};
+use super::{address, url};
 use crate::model::names::Id;
-use crate::model::record::{Health, Record};
+use crate::model::record::Health;
 use crate::store::Store;
 use crate::store::live::{Entry, Live};
 use crate::store::services::Note;
@@ -49,11 +49,15 @@ impl Presence {
         if let Self::Closed(address) = self { Some(address) } else { self.address() }
     }
 
-    /// Brings the lease in a record up to date.
-    pub fn apply_to(self, record: &mut Record) {
-        let Some(lease) = &mut record.lease else { return };
+    /// Brings the lease in a service's record up to date.
+    pub fn apply_to(self, store: &Store, service: &mut Live) {
+        let mut new_url = None;
+        if let Self::Listening(found) = self {
+            (new_url, service.listening) = (Some(url::for_record(store, service, found)), Some(found));
+        }
+        let Some(lease) = &mut service.record.lease else { return };
         match self {
-            Self::Listening(found) => (lease.port, lease.url) = (Some(found.port()), Some(address::url(found))),
+            Self::Listening(found) => (lease.port, lease.url) = (Some(found.port()), new_url),
             Self::Closed(_) => (lease.url, lease.health) = (None, Some(Health::NotListening)),
             Self::Unseen(_) | Self::Silent => {}
         }
@@ -147,7 +151,9 @@ pub(crate) fn offered_port(service: &Live) -> Option<u16> {
 }
 
 fn address_in_lease(service: &Live) -> Option<SocketAddr> {
-    service.record.lease.as_ref()?.url.as_ref()?.strip_prefix("http://")?.parse().ok()
+    let url = service.record.lease.as_ref()?.url.as_ref()?;
+    // The keeper of an earlier release notes only a URL, which is always of this form.
+    service.listening.or_else(|| url.strip_prefix("http://")?.parse().ok())
 }
 
 #[cfg(test)]

@@ -63,6 +63,9 @@ pub(crate) struct Live {
     pub kept_from: Option<SessionName>,
     /// A service's current generation has passed its readiness test.
     pub ready: bool,
+    /// The address that the URL in a service's lease was made from. It counts only while there is such a URL.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub listening: Option<std::net::SocketAddr>,
     /// A `cmd:` probe may be running outside the back end, where nothing would find it once both guards are dead.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_loose_probe: bool,
@@ -158,6 +161,7 @@ impl Live {
             kept: false,
             kept_from: None,
             ready: false,
+            listening: None,
             has_loose_probe: false,
             failed_command: None,
             grace: DEFAULT_GRACE,

@@ -130,6 +130,11 @@ impl ServiceFolder {
         Ok(file)
     }
 
+    /// Whether some caller has [`Self::lock`].
+    pub fn is_locked(&self) -> bool {
+        File::open(self.path.join("lock")).and_then(|file| lock::is_held(&file, 0)).unwrap_or(false)
+    }
+
     /// The count is the name of an empty file. Unlike a write, a rename can't be torn or cut short.
     ///
     /// All places share it, so that a session, a name and a generation mean one start.

@@ -53,6 +53,20 @@ pub(crate) fn around(path: &Path) -> Place {
     at(worktree_around(path).unwrap_or(path))
 }
 
+/// What the worktree around `path` is in the repository's main worktree, or outside git that folder itself. `None` if
+/// the repository is bare, or its git folder is not in a worktree.
+pub(crate) fn main_worktree(path: &Path) -> Option<PathBuf> {
+    let (Some(own), Some(checkout)) = (worktree_around(path), at(path).git) else { return Some(path.into()) };
+    let outer = Path::new(&checkout.worktree.path);
+    if !is_linked_worktree(outer) {
+        return Some(own.into());
+    }
+    let repository = Path::new(&checkout.repository);
+    let main = repository.parent().filter(|_| repository.ends_with(".git"))?;
+    // The two differ in a submodule.
+    Some(main.join(own.strip_prefix(outer).ok()?))
+}
+
 /// In a linked worktree and in a submodule, `.git` is a file that names the git folder.
 pub(super) fn git_folder(worktree: &Path) -> PathBuf {
     let own = worktree.join(".git");

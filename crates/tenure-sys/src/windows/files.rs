@@ -202,3 +202,12 @@ pub fn append(mut file: &File, bytes: &[u8]) -> io::Result<usize> {
 pub fn open_log(path: &Path) -> io::Result<File> {
     File::options().append(true).create(true).open(path)
 }
+
+/// No file in a folder is a pipe here.
+pub fn is_fifo(_found: &std::fs::Metadata) -> bool {
+    false
+}
+
+pub fn open_without_waiting(path: &Path) -> io::Result<File> {
+    File::open(path)
+}

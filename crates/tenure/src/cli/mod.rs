@@ -4,6 +4,7 @@
 
 mod completions;
 mod doctor;
+mod exec;
 mod history;
 mod hook;
 mod image;
@@ -93,10 +94,11 @@ verbs! {
     "renew" => renew: "Give a service's lease a new term, from now",
     "logs" => logs: "Print the output of services, interleaved if there are several",
     "url" => url: "Print a service's URL",
-    "env" => env: "Print the URLs and ports of the session's services, for `eval`",
+    "env" => env: "Print the services' URLs and ports, and the variables of tenure.toml, for `eval`",
     "up" => up: "Start the services in tenure.toml, and return once they are ready",
     "down" => down: "Stop the services in tenure.toml",
     "with" => with: "Run a command against services, and bind its result to their generations",
+    "exec" => exec: "Run a command where a service runs, with its variables",
     "probe" => probe: "Say whether a service's own generation is what answers",
     "port" => port: "Say who listens on a port, or free it if that is you",
     "session" => session: "Run, end or list sessions",

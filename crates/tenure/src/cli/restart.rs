@@ -17,5 +17,5 @@ pub(super) struct Arguments {
 pub(super) fn main(arguments: Arguments, common: &Common) -> Result<u8> {
     let (caller, name) = (common.caller()?, arguments.target.to_string());
     let served = serve::Progress::new(&name, false).during(|| lease::restart(&caller, &arguments.target))?;
-    serve::print_result(&served, arguments.format, false)
+    serve::print_result(&caller, &served, arguments.format, false)
 }

@@ -41,6 +41,9 @@ pub(crate) struct Arguments {
     /// Fail instead of taking another port
     #[arg(long, requires = "port")]
     strict_port: bool,
+    /// The URL to give out, such as `https://localhost:{port}` or `postgres://127.0.0.1:{port}/shop`
+    #[arg(long, value_name = "TEMPLATE")]
+    url: Option<String>,
     /// How to tell that it is ready: tcp, http:PATH, log:REGEX, cmd:LINE or none [default: tcp]
     #[arg(long, value_name = "TEST")]
     ready: Option<Ready>,
@@ -77,6 +80,7 @@ pub(crate) fn main(arguments: Arguments, common: &Common) -> Result<u8> {
         sources,
         reloads,
         foreground,
+        url,
         format,
         options,
     } = arguments;
@@ -92,6 +96,8 @@ pub(crate) fn main(arguments: Arguments, common: &Common) -> Result<u8> {
         restart: restart.unwrap_or(default.restart),
         foreground,
         tracked: Tracked::from_flags(sources, reloads)?,
+        // The parser's own error would quote the password.
+        url: url.map(|text| text.parse().map_err(|why: Error| why.prefixed("--url"))).transpose()?,
     };
     let (spec, record_file) = options.with_ttl(ttl).resolve(Spec {
         name: Some(name.clone()),
@@ -146,7 +152,7 @@ pub(crate) fn main(arguments: Arguments, common: &Common) -> Result<u8> {
     {
         say(warning);
     }
-    let code = print_result(&served, format, quiet)?;
+    let code = print_result(&caller, &served, format, quiet)?;
     if !served.is_up() && is_after_dashes(&name) {
         let line = shell_line(&[&[name.to_string()], &served.record.command[..]].concat());
         say(format_args!(
@@ -171,16 +177,16 @@ fn name_holder(caller: &Caller, port: u16) {
 }
 
 /// Prints how a start or a restart went, and returns the exit code. Stdout gets the URL alone.
-pub(crate) fn print_result(served: &Served, format: Format, quiet: bool) -> Result<u8> {
+pub(crate) fn print_result(caller: &Caller, served: &Served, format: Format, quiet: bool) -> Result<u8> {
     let record = &served.record;
-    let url = if served.is_up() { record.lease.as_ref().and_then(|lease| lease.url.as_ref()) } else { None };
+    let url = if served.is_up() { api::lease::url_with_password(caller, record) } else { None };
     if served.is_up() && !quiet && !format.json {
         let (generation, left) =
             (record.lease.as_ref().map_or(0, |lease| lease.generation), output::time_left(record).unwrap_or_default());
         let state = if served.existed { "is already running" } else { "is ready" };
         say(format_args!("{} {state} (generation {generation}, lease: {left})", record.title()));
     }
-    format.print(record, || url.map(|url| format!("{}\n", printable(url))).unwrap_or_default())?;
+    format.print(record, || url.map(|url| format!("{}\n", printable(&url))).unwrap_or_default())?;
     Ok(if served.is_up() { 0 } else { print_failure(served) })
 }
 

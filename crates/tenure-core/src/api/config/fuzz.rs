@@ -14,6 +14,7 @@ pub(crate) const CONFIG: Target = Target {
         "[defaults]\ngrace = '10s'\nmemory = '1G'\nkeep = ['tmux']\n[services.db]\ncompose = 'db'\nready = 'cmd:x {port}'\n",
         "[services.a]\ncommand = 'x'\noneshot = true\n[services.b]\ncommand = ['y', '{port}']\nneeds = ['a']\nttl = '2h'\n",
         "[services.a]\ncommand = 'x {{}} ${B}'\ncwd = 'a'\nenv = { A = '{a.url}', B = 1 }\nenv_file = '.env'\nport = 80\n",
+        "env_file = [{ path = '{main}/a', required = false }]\nenv.A = '{a.url}'\n[services.a]\ncommand = 'x \"{a.url}\"'\nurl = 'pg://u:p@localhost:{port}?a&b'\n",
         "record_arguments = false\n[slices]\nkillable = ['agent']\n",
         "# note\nexport A=1 # one\nB=\"${A}\\n$A\"\nC='x\ny'\nD=${E:-z}\n",
     ],

@@ -5,6 +5,9 @@
 mod audit;
 pub mod detect;
 mod dotenv;
+mod env;
+mod env_file;
+mod fifo;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzz;
 mod graph;
@@ -25,6 +28,9 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 pub use audit::{AcceptedFinding, AuditSettings};
+pub(crate) use env::Variables;
+pub(super) use fifo::FifoContents;
+pub(crate) use fifo::Wait;
 pub use project::Project;
 pub(crate) use service::Definition;
 pub(crate) use template::{Address, Template};
@@ -38,7 +44,7 @@ use crate::model::names::Name;
 use crate::model::slice::SliceName;
 
 const FILE_NAME: &str = "tenure.toml";
-const PROJECT_KEYS: &[&str] = &["scope", "defaults", "services", "audit"];
+const PROJECT_KEYS: &[&str] = &["scope", "env", "env_file", "defaults", "services", "audit"];
 const USER_KEYS: &[&str] = &["defaults", "record_arguments", "proxy_port", "slices", "audit"];
 
 /// The nearest `tenure.toml` at or above the current folder, within its git worktree.

@@ -1,16 +1,22 @@
 //! A whole `tenure.toml`, checked: each need and reference exists, and there is no cycle.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
+use tenure_sys::log::LogFailure;
+
+use super::env::{self, Env, EnvKeys};
 use super::item::{Item, suggest};
 use super::service::Definition;
 use super::source::Source;
 use super::template::Names;
 use super::{FILE_NAME, PROJECT_KEYS, defaults_in, find_project, graph, stack_file};
+use crate::api::caller::Caller;
 use crate::model::error::{Error, Result};
 use crate::model::names::Name;
 use crate::model::place::Place;
 use crate::model::text::printable;
+use crate::model::url::UrlTemplate;
 use crate::workspace::place;
 
 /// `up` holds up to five descriptors for each service, and a process usually gets 1,024.
@@ -21,6 +27,8 @@ pub struct Project {
     pub path: PathBuf,
     /// In the order of the file.
     pub services: Vec<Definition>,
+    /// The top-level `env` and `env_file`.
+    pub(crate) env: Env,
     is_worktree_stack: bool,
     needs: Vec<Vec<usize>>,
     depths: Vec<usize>,
@@ -30,6 +38,13 @@ impl Project {
     /// The project around the current folder, if there is one.
     pub fn find() -> Result<Option<Self>> {
         find_project().map(|path| Self::parse(&Source::read(&path)?)).transpose()
+    }
+
+    /// The caller's project, if it has top-level variables. A mistake in any other file does not concern them.
+    pub(in crate::api) fn in_use_if_it_has_env(caller: &Caller) -> Result<Option<Self>> {
+        let Some(file) = stack_file::in_use(caller) else { return Ok(None) };
+        let has_keys = || Source::read(&file).log_failure().is_some_and(|source| env::has_top_level_keys(&source));
+        if file.ends_with(FILE_NAME) && !has_keys() { Ok(None) } else { Self::read(&file).map(Some) }
     }
 
     /// The file in exactly this folder, if there is one.
@@ -62,7 +77,14 @@ impl Project {
         match Self::read(&path) {
             Err(error) => {
                 warn(error);
-                Ok(Self { path, services: Vec::new(), is_worktree_stack: false, needs: Vec::new(), depths: Vec::new() })
+                Ok(Self {
+                    path,
+                    services: Vec::new(),
+                    env: Env::default(),
+                    is_worktree_stack: false,
+                    needs: Vec::new(),
+                    depths: Vec::new(),
+                })
             }
             read => read,
         }
@@ -79,11 +101,17 @@ impl Project {
             }
             let is_step = |table: &Item<'_>| table.optional("oneshot", Item::boolean).is_ok_and(|it| it == Some(true));
             let named = |steps| tables.iter().filter(|table| is_step(table) == steps).map(|table| table.key).collect();
-            let names = Names { services: named(false), steps: named(true) };
+            let mut names = Names { services: named(false), steps: named(true), urls: Default::default() };
+            for table in &tables {
+                if let Some(url) = table.optional("url", |item| item.parse(str::parse))? {
+                    names.urls.insert(table.key, url);
+                }
+            }
             let folder = source.path.parent().unwrap_or(&source.path);
+            let top = Arc::new(EnvKeys::parse_top_level(root, &names, folder)?);
             let services: Vec<_> = tables
                 .iter()
-                .map(|table| Definition::read(table, root.get("defaults"), &names, folder))
+                .map(|table| Definition::read(table, root.get("defaults"), &top, &names, folder))
                 .collect::<Result<_>>()?;
 
             let index = |name: &Name| services.iter().position(|service| service.name == *name);
@@ -94,7 +122,14 @@ impl Project {
                 let why = format!("there is a dependency cycle: {}", names.collect::<Vec<_>>().join(" -> "));
                 first.get("needs").as_ref().unwrap_or(first).error(why)
             })?;
-            Ok(Self { path: source.path.clone(), services, is_worktree_stack, needs, depths })
+            Ok(Self {
+                path: source.path.clone(),
+                services,
+                env: Env { top, own: EnvKeys::default() },
+                is_worktree_stack,
+                needs,
+                depths,
+            })
         })
     }
 
@@ -104,6 +139,10 @@ impl Project {
 
     pub(crate) fn get(&self, name: &Name) -> Option<&Definition> {
         self.index(name).map(|index| &self.services[index])
+    }
+
+    pub(crate) fn url_of(&self, name: &Name) -> Option<&UrlTemplate> {
+        self.get(name)?.spec.service.as_ref()?.url.as_ref()
     }
 
     /// The named entries and all that they need, in the order of the file. An empty list selects every entry.

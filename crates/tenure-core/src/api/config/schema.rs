@@ -37,6 +37,23 @@ struct Scalar;
 #[schemars(inline, extend("type" = ["string", "array"], "items" = {"type": "string"}))]
 struct TextOrList;
 
+#[derive(JsonSchema)]
+#[schemars(inline, extend("type" = ["string", "object", "array"]))]
+#[serde(untagged)]
+enum EnvFiles {
+    One(EnvFile),
+    Several(Vec<EnvFile>),
+}
+
+#[derive(JsonSchema)]
+#[schemars(rename = "env_file", deny_unknown_fields, extend("type" = ["string", "object"], "required" = ["path"]))]
+struct EnvFile {
+    /// Relative to this file. {main} is the repository's main worktree.
+    path: String,
+    /// With false, the file may be missing.
+    required: bool,
+}
+
 /// A project's defaults and services, for Tenure.
 #[derive(JsonSchema)]
 #[schemars(title = "tenure.toml", deny_unknown_fields, transform = all_keys_are_optional)]
@@ -44,6 +61,11 @@ struct Project {
     /// Whether each session has a stack of its own, or a person and their agents share one in each worktree.
     #[schemars(extend("enum" = ["session", "worktree"]))]
     scope: String,
+    /// Variables for every entry, and for `with`, `exec` and `env`. References are filled in.
+    env: BTreeMap<String, Scalar>,
+    /// Files of NAME=VALUE lines, for every entry, and for `with`, `exec` and `env`.
+    #[schemars(example = &".env")]
+    env_file: EnvFiles,
     defaults: Defaults,
     audit: Audit,
     /// What `tenure up` starts.
@@ -117,7 +139,7 @@ struct Defaults {
 #[schemars(rename = "service", deny_unknown_fields, transform = all_keys_are_optional)]
 #[schemars(extend("oneOf" = [{"required": ["command"]}, {"required": ["compose"]}]))]
 struct Service {
-    /// A string goes to the shell, an array does not. {port}, {NAME.port} and {NAME.url} are filled in.
+    /// A string goes to the shell, an array does not. {port} and references such as {NAME.url} are filled in.
     #[schemars(length(min = 1), example = &"npm run dev", extend("type" = ["string", "array"]))]
     command: Vec<TextOrNumber>,
     /// In place of a command: a service of the Compose file in its folder.
@@ -135,7 +157,7 @@ struct Service {
     env: BTreeMap<String, Scalar>,
     /// Files of NAME=VALUE lines, relative to this file.
     #[schemars(example = &".env")]
-    env_file: TextOrList,
+    env_file: EnvFiles,
     /// How to tell that it is ready: tcp, http:PATH, log:REGEX, cmd:LINE or none.
     #[schemars(example = &"http:/health")]
     ready: String,
@@ -147,6 +169,9 @@ struct Service {
     port: u16,
     /// Fail instead of taking another port.
     strict_port: bool,
+    /// The URL to give out. Its host is localhost or a loopback address, and its port is {port}.
+    #[schemars(example = &"http://localhost:{port}")]
+    url: String,
     /// When to start it again after it has ended.
     #[schemars(example = &"on-failure")]
     restart: Restart,

@@ -2,13 +2,16 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use tenure_sys::shell;
 
+use super::env::{Env, EnvKeys, ReadTemplate};
+use super::fifo::Wait;
 use super::item::{Item, suggest};
-use super::source::{Location, Source};
+use super::settings;
+use super::source::Location;
 use super::template::{Names, Template};
-use super::{dotenv, settings};
 use crate::api::defaults::Settings;
 use crate::model::container::{ContainerSpec, parse_compose_service};
 use crate::model::digest::{Digest, Hasher};
@@ -23,7 +26,7 @@ const KEYS: &[&str] = &[
     "command", "compose", "oneshot", "needs", "cwd", "env", "env_file", "signal", "attempts", "backoff", "slot",
     "sources",
 ];
-const LEASE_KEYS: &[&str] = &["ready", "ready_timeout", "ttl", "port", "strict_port", "restart", "reloads"];
+const LEASE_KEYS: &[&str] = &["ready", "ready_timeout", "ttl", "port", "strict_port", "restart", "reloads", "url"];
 
 pub(super) fn keys() -> Vec<&'static str> {
     let mut keys = [KEYS, LEASE_KEYS].concat();
@@ -39,8 +42,7 @@ pub struct Definition {
     pub(crate) command: Vec<Template>,
     /// The line of a `cmd:` readiness test.
     pub(crate) ready_command: Option<Template>,
-    env: BTreeMap<String, Template>,
-    env_files: Vec<(PathBuf, Location)>,
+    pub(crate) env: Env,
     cwd: (PathBuf, Location),
     /// The spec before references are filled in and defaults are applied.
     pub(crate) spec: Spec,
@@ -52,7 +54,13 @@ pub struct Definition {
 
 impl Definition {
     /// `folder` holds the file.
-    pub(super) fn read(table: &Item<'_>, defaults: Option<Item<'_>>, names: &Names<'_>, folder: &Path) -> Result<Self> {
+    pub(super) fn read(
+        table: &Item<'_>,
+        defaults: Option<Item<'_>>,
+        top: &Arc<EnvKeys>,
+        names: &Names<'_>,
+        folder: &Path,
+    ) -> Result<Self> {
         table.check_keys(&keys())?;
         let name: Name = table.key.parse().map_err(|why| table.error(why))?;
         let is_step = table.optional("oneshot", Item::boolean)?.unwrap_or(false);
@@ -67,7 +75,7 @@ impl Definition {
         };
         let path = |item: &Item<'_>| Ok((folder.join(item.text()?), item.location()));
 
-        let command = table.optional("command", |item| command(item, &template))?;
+        let command = table.optional("command", |item| command(item, &template, names))?;
         let container = table.optional("compose", |item| match command {
             Some(_) => Err(item.error("the Compose file says what to run: leave out `command`")),
             None => item.parse(parse_compose_service).map(ContainerSpec::Compose),
@@ -95,55 +103,45 @@ impl Definition {
             ..default
         };
         let ready_command = match spec.service.as_ref().map(|service| &service.ready) {
-            Some(Ready::Command(line)) => table.optional("ready", |item| template(item, line))?,
+            Some(Ready::Command(line)) => table.optional("ready", |item| shell_line(item, line, &template, names))?,
             _ => None,
         };
-        Ok(Self {
+        let mut definition = Self {
             name,
             needs: table.optional("needs", |item| item.list(|need| needed(need, names)))?.unwrap_or_default(),
             command,
             ready_command,
-            env: table.optional("env", |item| env(item, &template))?.unwrap_or_default(),
-            env_files: table.optional("env_file", |item| item.list(path))?.unwrap_or_default(),
+            env: Env { top: top.clone(), own: EnvKeys::parse(table, &template, folder)? },
             cwd: table.optional("cwd", path)?.unwrap_or_else(|| (folder.into(), table.location())),
             spec,
             settings: settings::read(table)?,
             tracked,
             written: written(table, defaults, is_step)?,
-        })
+        };
+        // The `url` of another service is as much a part of this one's definition as the reference to it.
+        let referred = definition.templates().flat_map(Template::url_references).filter(|it| **it != definition.name);
+        let urls =
+            referred.filter_map(|name| Some((format!("the url of {name}"), names.urls.get(name.as_str())?.to_text())));
+        let urls: Vec<_> = urls.collect();
+        definition.written.extend(urls);
+        Ok(definition)
     }
 
     /// Salted digests of the entry's keys and of its env files as they are now. They give no value away.
     pub(crate) fn config(&self, salt: u64) -> Config {
         let mut keys = BTreeMap::new();
-        for (key, value) in &self.written {
+        let top_level = self.env.top_level_keys();
+        let written = self.written.iter().map(|(key, value)| (key.as_str(), value));
+        for (key, value) in written.chain(top_level.iter().map(|(key, value)| (*key, value))) {
             let mut hasher = Hasher::default();
             hasher.add_field(salt.to_le_bytes());
             hasher.add_field(value);
             if key == "env_file" {
-                hasher.add_field(self.digest_of_env_files().as_ref().map_or("", Digest::as_str));
+                hasher.add_field(self.env.digest_of_own_files().as_ref().map_or("", Digest::as_str));
             }
-            keys.insert(key.clone(), hasher.finish());
+            keys.insert(key.to_owned(), hasher.finish());
         }
         Config { salt, keys }
-    }
-
-    /// The caller's own variables must not count, since each caller has others. `None` if the files can't be read.
-    fn digest_of_env_files(&self) -> Option<Digest> {
-        let mut hasher = Hasher::default();
-        let mut variables = dotenv::Variables::new();
-        for (path, _) in &self.env_files {
-            let source = Source::read(path).ok()?;
-            // A default that no caller has needed yet may be malformed. Every edit of such a file counts.
-            if dotenv::read_for_comparison(&source, &mut variables).is_err() {
-                hasher.add_field(&source.text);
-            }
-        }
-        for (name, value) in &variables {
-            hasher.add_field(name);
-            hasher.add_field(value);
-        }
-        Some(hasher.finish())
     }
 
     pub(crate) fn is_step(&self) -> bool {
@@ -152,7 +150,11 @@ impl Definition {
 
     /// The services whose addresses it is given.
     pub(crate) fn references(&self) -> impl Iterator<Item = &Name> {
-        self.command.iter().chain(&self.ready_command).chain(self.env.values()).flat_map(Template::references)
+        self.templates().flat_map(Template::references)
+    }
+
+    pub(crate) fn templates(&self) -> impl Iterator<Item = &Template> {
+        self.command.iter().chain(&self.ready_command).chain(self.env.templates())
     }
 
     pub(crate) fn folder(&self) -> Result<PathBuf> {
@@ -164,42 +166,24 @@ impl Definition {
         })
     }
 
-    /// Reads its `env_file`s, and puts `env` over them.
-    pub(crate) fn variables(&self, warn: impl Fn(String)) -> Result<BTreeMap<String, Template>> {
-        let mut variables = dotenv::Variables::new();
-        let mut uses_port = None;
-        for (path, location) in &self.env_files {
-            let source = Source::read(path).map_err(|why| location.error(why))?;
-            let surprises = dotenv::read(&source, &mut variables, |name| std::env::var_os(name))?;
-            if let Some(line) = surprises.unset {
-                warn(
-                    line.describe("a ${NAME} in it is not set, and counts as empty; write ${NAME:-} if that is meant"),
-                );
-            }
-            if let Some(key) = surprises.port.into_iter().find(|key| !self.env.contains_key(key)) {
-                uses_port = Some((key, path));
-            }
-        }
-        if let (Some(service), Some((key, path))) = (&self.spec.service, uses_port)
-            && service.port.is_none_or(|port| variables.get("PORT") != Some(&port.to_string()))
-        {
-            let (name, file) = (&self.name, path.display());
-            warn(format!(
-                "{file} makes {key} from ${{PORT}}, but {name} gets another port; set {key} in its `env`, with {{port}}"
-            ));
-        }
-        let from_files = variables.into_iter().map(|(name, value)| (name, Template::literal(&value)));
-        Ok(from_files.chain(self.env.clone()).collect())
+    /// The writer of a FIFO may take as long as the entry's own start.
+    pub(crate) fn wait<'a>(&self, is_cancelled: &'a dyn Fn() -> bool) -> Wait<'a> {
+        let timeout = self.spec.service.as_ref().map_or(Wait::default().timeout, |service| service.ready_timeout);
+        Wait { timeout, is_cancelled }
     }
 }
 
-type ReadTemplate<'a> = &'a dyn Fn(&Item<'_>, &str) -> Result<Template>;
+fn shell_line(item: &Item<'_>, text: &str, template: ReadTemplate<'_>, names: &Names<'_>) -> Result<Template> {
+    let line = template(item, text)?;
+    line.check_for_shell(names).map_err(|why| item.error(why))?;
+    Ok(line)
+}
 
-fn command(item: &Item<'_>, template: ReadTemplate<'_>) -> Result<Vec<Template>> {
+fn command(item: &Item<'_>, template: ReadTemplate<'_>, names: &Names<'_>) -> Result<Vec<Template>> {
     let words = if item.is_array() {
         item.list(|word| template(word, &word.word()?))?
     } else {
-        vec![template(item, item.text()?)?]
+        vec![shell_line(item, item.text()?, template, names)?]
     };
     if words.first().is_none_or(|first| first.fill(|_| None).trim().is_empty()) {
         return Err(item.error("the command is empty"));
@@ -208,17 +192,6 @@ fn command(item: &Item<'_>, template: ReadTemplate<'_>) -> Result<Vec<Template>>
         return Ok(words);
     }
     Ok(shell::WORDS.into_iter().map(Template::literal).chain(words).collect())
-}
-
-fn env(table: &Item<'_>, template: ReadTemplate<'_>) -> Result<BTreeMap<String, Template>> {
-    let mut variables = BTreeMap::new();
-    for item in table.entries()? {
-        if item.key.is_empty() || item.key.contains(['=', '\0']) {
-            return Err(item.error("a variable's name can't be empty or hold '='"));
-        }
-        variables.insert(item.key.to_owned(), template(&item, &item.scalar()?)?);
-    }
-    Ok(variables)
 }
 
 fn needed(item: &Item<'_>, names: &Names<'_>) -> Result<Name> {
@@ -267,5 +240,6 @@ fn service_spec(table: &Item<'_>, tracked: Tracked) -> Result<ServiceSpec> {
         ready_timeout: ready_timeout.or(default.ready_timeout).filter(|timeout| !timeout.is_zero()),
         restart: table.optional("restart", |item| item.parse(str::parse))?.unwrap_or(default.restart),
         tracked,
+        url: table.optional("url", |item| item.parse(str::parse))?,
     })
 }

@@ -1,13 +1,13 @@
-//! Text with references to services: `{port}`, `{db.port}` and `{db.url}`.
+//! Text with references to services: `{port}`, `{db.port}`, `{db.url}` and `{web.stable_url}`.
 
-use std::net::Ipv4Addr;
+use std::collections::BTreeMap;
 
 use super::item::suggest;
 use crate::model::error::{Error, Result};
 use crate::model::names::Name;
-use crate::net::address;
+use crate::model::url::UrlTemplate;
 
-const FIELDS: [&str; 2] = ["port", "url"];
+const FIELDS: [&str; 3] = ["port", "url", "stable_url"];
 
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Template(Vec<Part>);
@@ -17,18 +17,21 @@ enum Part {
     Text(String),
     Port(Name),
     Url(Name),
+    StableUrl(Name),
 }
 
 /// Where a service listens, or is expected to.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Clone, PartialEq)]
 pub(crate) struct Address {
     pub url: String,
+    /// The URL without its password, for a record or a message.
+    pub shown: String,
     pub port: u16,
 }
 
 impl Address {
-    pub(crate) fn expected(port: u16) -> Self {
-        Self { url: address::url((Ipv4Addr::LOCALHOST, port).into()), port }
+    pub(crate) fn new(url: &UrlTemplate, port: u16) -> Self {
+        Self { url: url.fill(port), shown: url.without_secrets().fill(port), port }
     }
 }
 
@@ -36,6 +39,8 @@ impl Address {
 pub(super) struct Names<'a> {
     pub services: Vec<&'a str>,
     pub steps: Vec<&'a str>,
+    /// The `url` of each service that has one.
+    pub urls: BTreeMap<&'a str, UrlTemplate>,
 }
 
 impl Names<'_> {
@@ -50,6 +55,12 @@ impl Names<'_> {
         match (self.services.contains(&name), field) {
             (true, "port") => Some(Ok(Part::Port(parsed))),
             (true, "url") => Some(Ok(Part::Url(parsed))),
+            (true, "stable_url") => match self.urls.get(name) {
+                Some(url) if !url.is_http() => {
+                    wrong(format!("the proxy speaks only plain HTTP, not {}; use {{{name}.url}}", url.scheme()))
+                }
+                _ => Some(Ok(Part::StableUrl(parsed))),
+            },
             (true, _) => wrong(format!(
                 "a service has no '{field}'; {} (for the text itself, write {{{{{inner}}}}})",
                 suggest(field, &FIELDS)
@@ -96,22 +107,93 @@ impl Template {
         Ok(Self(parts))
     }
 
+    /// The services whose ports it depends on.
     pub(crate) fn references(&self) -> impl Iterator<Item = &Name> {
         self.0.iter().filter_map(|part| match part {
-            Part::Text(_) => None,
+            Part::Text(_) | Part::StableUrl(_) => None,
             Part::Port(name) | Part::Url(name) => Some(name),
         })
     }
 
+    pub(super) fn url_references(&self) -> impl Iterator<Item = &Name> {
+        self.0.iter().filter_map(|part| if let Part::Url(name) = part { Some(name) } else { None })
+    }
+
+    pub(crate) fn stable_references(&self) -> impl Iterator<Item = &Name> {
+        self.0.iter().filter_map(|part| if let Part::StableUrl(name) = part { Some(name) } else { None })
+    }
+
+    /// Refuses a line for the shell in which a URL would be read as more than a word.
+    pub(super) fn check_for_shell(&self, names: &Names<'_>) -> Result<()> {
+        let mut quote = None;
+        for part in &self.0 {
+            match part {
+                Part::Text(text) => quote = shell_quote_after(text, quote),
+                Part::Url(name) => {
+                    let Some(url) = names.urls.get(name.as_str()).map(UrlTemplate::to_text) else { continue };
+                    let special = match quote {
+                        None => "$&;()",
+                        Some('"') => "$",
+                        Some(_) => "",
+                    };
+                    if let Some(found) = url.chars().find(|c| special.contains(*c)) {
+                        let kind = if url.contains('$') { "single " } else { "" };
+                        return Err(Error::usage(format!(
+                            "{{{name}.url}} holds a {found}, which the shell would act on: put it in {kind}quotes"
+                        )));
+                    }
+                }
+                Part::Port(_) | Part::StableUrl(_) => {}
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn with_stable_urls(&self, urls: &BTreeMap<Name, String>) -> Self {
+        let mut parts = self.0.clone();
+        for part in &mut parts {
+            if let Part::StableUrl(name) = part
+                && let Some(url) = urls.get(name)
+            {
+                *part = Part::Text(url.clone());
+            }
+        }
+        Self(parts)
+    }
+
     /// A reference for which `address` has no answer stays as it was written.
     pub(crate) fn fill<'a>(&self, address: impl Fn(&Name) -> Option<&'a Address>) -> String {
+        self.fill_with(address, |at| &at.url)
+    }
+
+    /// Like [`Self::fill`], but a URL has no password.
+    pub(crate) fn fill_for_record<'a>(&self, address: impl Fn(&Name) -> Option<&'a Address>) -> String {
+        self.fill_with(address, |at| &at.shown)
+    }
+
+    fn fill_with<'a>(&self, address: impl Fn(&Name) -> Option<&'a Address>, url: fn(&Address) -> &String) -> String {
         let text = |part: &Part| match part {
             Part::Text(text) => text.clone(),
             Part::Port(name) => address(name).map_or_else(|| format!("{{{name}.port}}"), |at| at.port.to_string()),
-            Part::Url(name) => address(name).map_or_else(|| format!("{{{name}.url}}"), |at| at.url.clone()),
+            Part::Url(name) => address(name).map_or_else(|| format!("{{{name}.url}}"), |at| url(at).clone()),
+            Part::StableUrl(name) => format!("{{{name}.stable_url}}"),
         };
         self.0.iter().map(text).collect()
     }
+}
+
+/// The quote that is open after `text`, given the one that was open before it.
+fn shell_quote_after(text: &str, mut quote: Option<char>) -> Option<char> {
+    let mut chars = text.chars();
+    while let Some(c) = chars.next() {
+        match (quote, c) {
+            (None | Some('"'), '\\') => _ = chars.next(),
+            (None, '"' | '\'') => quote = Some(c),
+            (Some(open), _) if open == c => quote = None,
+            _ => {}
+        }
+    }
+    quote
 }
 
 #[cfg(test)]
@@ -121,8 +203,8 @@ mod tests {
     use super::*;
 
     fn fill(text: &str) -> Result<String> {
-        let names = Names { services: vec!["db", "api.v2"], steps: vec!["seed"] };
-        let address = Address::expected(5432);
+        let names = Names { services: vec!["db", "api.v2"], steps: vec!["seed"], urls: BTreeMap::new() };
+        let address = Address::new(&UrlTemplate::plain([127, 0, 0, 1].into()), 5432);
         Template::parse(text, &names).map(|template| template.fill(|_| Some(&address)))
     }
 
@@ -146,6 +228,7 @@ mod tests {
             ("{bd.port}", "mean 'db'"),
             ("{db.prot}", "mean 'port'"),
             ("{seed.url}", "one-shot"),
+            ("{bd.stable_url}", "mean 'db'"),
             ("{db.base_url}", "no 'base_url'"),
         ] {
             assert!(fill(text).unwrap_err().to_string().contains(hint), "{text}");

@@ -25,6 +25,7 @@ fn the_schema_and_the_manual_have_the_keys_of_the_parser() {
     let tables = [
         ("", PROJECT_KEYS),
         ("/definitions/audit", audit::KEYS),
+        ("/definitions/env_file", env_file::KEYS),
         ("/definitions/acceptance", audit::ACCEPT_KEYS),
         ("/definitions/defaults", settings::KEYS),
         ("/definitions/service", &service::keys()),
@@ -50,11 +51,12 @@ fn the_parser_takes_exactly_the_types_of_the_schema() {
             ("number", json!(1.5)),
             ("boolean", json!(false)),
             ("array", json!([text])),
-            ("object", json!({})),
+            ("object", if key == "env_file" { json!({"path": "a"}) } else { json!({}) }),
         ];
         let allows = |kind: &str| property["type"].to_string().contains(kind);
         for (kind, value) in samples {
             let command = if ["command", "compose"].contains(&key.as_str()) { "" } else { "command = 'x'" };
+            let value = value.to_string().replace("\":", "\" = ");
             let parsed = parse(format!("[services.db]\ncommand = 'x'\n[services.it]\n{command}\n{key} = {value}"));
             let is_allowed = allows(kind) || (kind == "integer" && allows("number"));
             assert_eq!(parsed.is_ok(), is_allowed, "{key} = {value}: {:?}", parsed.err());

@@ -9,7 +9,7 @@ use tenure_sys::log::LogFailure;
 
 use crate::api::caller::Caller;
 use crate::api::config::{Definition, Project, stack_file};
-use crate::api::{listening, places, sharing};
+use crate::api::{listening, places, proxy, sharing};
 use crate::model::error::Result;
 use crate::model::fresh::{self, Change, Demand, Doubt, Findings};
 use crate::model::names::Name;
@@ -121,10 +121,16 @@ impl<'a> Assessor<'a> {
     pub fn moved_addresses(&self, service: &Live) -> Vec<Name> {
         let (Some(origin), Some(own_place)) = (&service.origin, &service.record.place) else { return Vec::new() };
         let mut moved = Vec::new();
-        if origin.addresses.is_empty() {
+        if origin.addresses.is_empty() && origin.proxy_port.is_none() {
             return moved;
         }
         let entries = self.store.entries().log_failure().unwrap_or_default();
+        if let Some(given) = origin.proxy_port {
+            let running = entries.iter().map(|entry| &entry.live.record).find(|record| proxy::is_proxy(record));
+            if running.map_or_else(|| listening::is_taken(given), |proxy| proxy.port() != Some(given)) {
+                moved.extend("proxy".parse().ok());
+            }
+        }
         for (name, given) in &origin.addresses {
             let is_meant = |other: &&Live| {
                 other.record.name.as_ref() == Some(name)
@@ -237,7 +243,7 @@ pub(super) fn worktree_of(service: &Live) -> Option<PathBuf> {
 }
 
 /// Where the current generation was started. The origin has the exact bytes of a path that is not UTF-8.
-pub(super) fn folder_of(origin: &Origin, snapshot: &Snapshot) -> PathBuf {
+pub(in crate::api) fn folder_of(origin: &Origin, snapshot: &Snapshot) -> PathBuf {
     if origin.folder.to_string_lossy() == snapshot.folder.path {
         origin.folder.clone().into()
     } else {

@@ -9,7 +9,7 @@ mod tested;
 
 use std::time::Duration;
 
-pub(super) use assess::{Assessment, Assessor};
+pub(super) use assess::{Assessment, Assessor, folder_of};
 pub(super) use refresh::{Refresh, Refreshed};
 pub(super) use tested::{Tested, stale_passes};
 

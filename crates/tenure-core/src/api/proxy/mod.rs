@@ -60,7 +60,7 @@ pub(super) fn url_of(caller: &Caller, route: &Route, is_in_stack: bool) -> Resul
 
 /// The port of the proxy, which is started if need be. This leaves no thread behind, so the caller may go on to become
 /// a front. `entries` are all the live workloads.
-fn port(caller: &Caller, entries: &[Entry]) -> Result<u16> {
+pub(super) fn port(caller: &Caller, entries: &[Entry]) -> Result<u16> {
     Ok(find_or_start(caller, entries)?.0)
 }
 

@@ -5,13 +5,14 @@ use tenure_sys::log::LogFailure;
 use super::{Prepared, Served, prepare};
 use crate::api::caller::Caller;
 use crate::api::fresh::{Assessor, Refresh, Refreshed};
-use crate::api::{listening, places};
+use crate::api::{lease, listening, places};
 use crate::model::error::{Error, Result};
 use crate::model::fresh::Demand;
 use crate::model::origin::Origin;
 use crate::model::record::Record;
 use crate::model::text::{clip, shell_line};
 use crate::net::presence::{self, Presence};
+use crate::net::url;
 use crate::plan::Plan;
 use crate::store::live::Live;
 use crate::workspace::place;
@@ -68,6 +69,9 @@ fn compare(plan: &Plan, live: &Live) -> Result<Vec<String>> {
     let running = live.origin.as_deref();
     let terms = running.map_or_else(|| asked.terms.as_enforced(&live.record), |origin| origin.terms.clone());
     changed.extend(asked.terms.missing_from(&terms));
+    if asked.url.is_some() && asked.url != running.unwrap_or(&none).url {
+        changed.push("that --url".into());
+    }
     if asked.tracked.is_declared() {
         let tracked = &running.unwrap_or(&none).tracked;
         if asked.tracked.sources != tracked.sources {
@@ -111,13 +115,23 @@ pub(in crate::api) fn check_address(caller: &Caller, served: &mut Served, is_new
     let entry = caller.store()?.entry(&served.record.id);
     // A new service is read only for warnings. An error here would report a failed start, and leave the service running.
     let entry = if served.existed { entry? } else { entry.log_failure().flatten() };
-    let Some(live) = entry.map(|entry| entry.live) else { return Ok(None) };
+    let Some(mut live) = entry.map(|entry| entry.live) else { return Ok(None) };
     // The record of a start that has only just returned has the address that the keeper saw.
     if served.existed {
         match listening::wait(caller, &live, listening::SHORT_TIMEOUT, false)?.presence {
             Presence::Closed(_) => return Err(listening::closed(&live)),
-            presence => presence.apply_to(&mut served.record),
+            presence => presence.apply_to(caller.store()?, &mut live),
         }
+        served.record.lease = live.record.lease.clone();
+    } else if url::template_of(&live).is_some()
+        && let Some(address) = live.listening
+    {
+        // The keeper has not looked at who else the URL's host leads to.
+        Presence::Listening(address).apply_to(caller.store()?, &mut live);
+        served.record.lease = live.record.lease.clone();
+    }
+    if let Some(address) = live.listening {
+        lease::warn_of_rival(caller, &live, address);
     }
     if let (Some(offered), Some(taken)) = (presence::offered_port(&live), served.record.port())
         && is_new

@@ -135,6 +135,13 @@ impl<'a> Start<'a> {
         self.plan.spec.service.as_ref()?.port
     }
 
+    /// Notes the port now, for those who refer to the service while this start waits for its turn.
+    pub(super) fn announce_port(&self) {
+        if let Some(port) = self.port() {
+            self.folder.remember_port(port);
+        }
+    }
+
     /// Takes a fuller plan of the same service. The port stays.
     pub(super) fn with_plan(self, mut plan: Plan) -> Self {
         set_offered_port(&mut plan, self.port());

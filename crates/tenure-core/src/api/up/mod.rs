@@ -99,9 +99,11 @@ pub fn up(
     let selected = project.select(request.names)?;
     let caller = &sharing::enter(caller, project)?;
     // A mistake in an entry starts nothing. `with` need not be able to start what is live already.
-    let live = if request.verb == Verb::Up { Vec::new() } else { live_in_place(caller, project)? };
+    // And a FIFO is read only for what is sure to start.
+    let is_checked = |definition: &Definition| request.verb == Verb::Up && !definition.env.has_fifo();
+    let live = if selected.iter().all(|it| is_checked(it)) { Vec::new() } else { live_in_place(caller, project)? };
     for definition in &selected {
-        if request.verb == Verb::Up
+        if is_checked(definition)
             || !(definition.is_step() || live.iter().any(|it| it.record.name.as_ref() == Some(&definition.name)))
         {
             Draft::new(caller, project, definition)?;

@@ -17,6 +17,7 @@ use super::{Event, Failure, Request, Started, UpResult, Verb, live_in_place, und
 use crate::api::caller::Caller;
 use crate::api::config::{Definition, Project};
 use crate::api::fresh::Assessor;
+use crate::api::references;
 use crate::api::serve::{self, Output, PROGRESS_INTERVAL, Served};
 use crate::model::error::{Cannot, Error, Result};
 use crate::model::fresh::{Demand, Remedy};
@@ -165,8 +166,8 @@ impl<'a> Running<'a, '_> {
                 return self.record_result(&definition.name, updated.unwrap_or(*served));
             }
             Work::Service(start) => {
-                let mut draft = Draft::new(self.caller, self.project, definition)?;
-                let command = draft.complete(&self.addresses);
+                let mut draft = self.draft(definition)?;
+                let command = draft.complete(self.caller, self.project, &self.addresses)?;
                 Pending::Service(Box::new(start.with_plan(draft.plan).begin(command)?))
             }
             Work::Step => match self.start_step(definition)? {
@@ -177,6 +178,15 @@ impl<'a> Running<'a, '_> {
         self.address_given_to.extend(definition.references().map(|service| (service, &definition.name)));
         self.pending.push((&definition.name, entry));
         Ok(())
+    }
+
+    fn draft(&mut self, definition: &'a Definition) -> Result<Draft<'a>> {
+        if definition.env.has_fifo() {
+            (self.on_event)(Event::Busy);
+            let is_cancelled = &|| fd::is_ready(&self.interrupts, Duration::ZERO);
+            definition.env.await_fifos(self.caller, &definition.wait(is_cancelled))?;
+        }
+        Draft::new(self.caller, self.project, definition)
     }
 
     /// `None` if it does not have to run.
@@ -207,8 +217,8 @@ impl<'a> Running<'a, '_> {
             (self.on_event)(Event::Busy);
             self.caller.inform(format!("running {name} again: {change}"));
         }
-        let mut draft = Draft::new(self.caller, self.project, definition)?;
-        let command = draft.complete(&self.addresses);
+        let mut draft = self.draft(definition)?;
+        let command = draft.complete(self.caller, self.project, &self.addresses)?;
         step_status::forget(self.caller, self.project, name)?;
         self.inputs.insert(name, status.inputs);
         if self.project.declares_any() || self.request.verb != Verb::Up {
@@ -260,13 +270,15 @@ impl<'a> Running<'a, '_> {
             self.started.insert(served.record.id.clone());
         }
         (self.on_event)(Event::Up(&served));
-        let Some(actual) = unit::address_of(self.caller.store()?, &served.record) else { return Ok(()) };
+        let Some(actual) = references::of_record(self.caller.store()?, self.project, &served.record) else {
+            return Ok(());
+        };
         let expected = self.addresses.insert(name.clone(), actual.clone()).filter(|expected| *expected != actual);
         // What was given the old address of a restarted service is itself restarted afterwards.
         let other = if self.restarted.contains(name) { None } else { self.address_given_to.get(name) };
         let Some((expected, other)) = expected.zip(other) else { return Ok(()) };
         let moved =
-            format!("{other} was told {} before {name} started, but it listens on {}", expected.url, actual.url);
+            format!("{other} was told {} before {name} started, but it listens on {}", expected.shown, actual.shown);
         if expected.port != actual.port {
             return Err(Error::failed(format!(
                 "{moved}: pass $PORT or {{port}} to it, or put it in {other}'s `needs`"

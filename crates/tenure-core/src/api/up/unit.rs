@@ -1,37 +1,33 @@
 //! What `up` works out before anything starts: it reads files, reserves ports, and finds the services that are live.
 
-use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::process::Command;
 
-use tenure_sys::log::LogFailure;
-
-use super::{Verb, live_in_place};
+use super::Verb;
 use crate::api::caller::Caller;
-use crate::api::config::{Address, Definition, Project, Template};
+use crate::api::config::{Definition, Project, Template, Variables};
 use crate::api::defaults::GivenBy;
+pub(super) use crate::api::references::Addresses;
+use crate::api::references::{self, Standing};
 use crate::api::serve::{self, Prepared, Served, Start};
-use crate::api::{places, run};
+use crate::api::{places, proxy, run};
 use crate::guard::launch;
 use crate::model::error::Result;
 use crate::model::names::Name;
 use crate::model::place::CONFIG_LABEL;
-use crate::model::record::{Kind, Record};
+use crate::model::record::Record;
 use crate::model::spec::Ready;
 use crate::model::stack;
 use crate::model::text::{clip, fill_port, has_port};
-use crate::net::{address, allocate, presence};
 use crate::plan::Plan;
 use crate::store::Store;
-
-pub(super) type Addresses = BTreeMap<Name, Address>;
 
 /// A definition whose files have been read. It holds no lock and no port yet.
 pub(super) struct Draft<'a> {
     pub definition: &'a Definition,
     pub plan: Plan,
     folder: PathBuf,
-    variables: BTreeMap<String, Template>,
+    variables: Variables,
 }
 
 pub(super) struct Unit<'a> {
@@ -55,27 +51,39 @@ impl<'a> Draft<'a> {
     pub fn new(caller: &Caller, project: &Project, definition: &'a Definition) -> Result<Self> {
         // The digest is taken before the variables are read, so that an edit in between counts as a change.
         let config = definition.config(tenure_sys::random());
-        let (folder, variables) = (definition.folder()?, definition.variables(|line| caller.warn(line))?);
+        let (folder, variables) = (definition.folder()?, definition.env.read(caller, &definition.wait(&|| false))?);
+        references::warn_of_other_port(caller, project, Some(&definition.name), &variables, |_| None);
         let mut plan = plan(caller, project, definition)?;
         if let Some(origin) = &mut plan.origin {
             origin.folder = folder.clone().into();
             origin.config = Some(config);
             let needed = project.select(std::slice::from_ref(&definition.name))?.into_iter().map(|it| &it.name);
             origin.needs = needed.filter(|name| **name != definition.name).cloned().collect();
-            origin.uses_port |= variables.values().any(|value| has_port(&value.fill(|_| None)));
+            origin.uses_port |= variables.values.values().any(|value| has_port(&value.fill(|_| None)));
         }
         Ok(Self { definition, plan, folder, variables })
     }
 
     /// Fills in the references of its plan, and returns the command that starts its front.
-    pub fn complete(&mut self, addresses: &Addresses) -> Command {
-        let fill = |template: &Template| template.fill(|name| addresses.get(name));
+    pub fn complete(&mut self, caller: &Caller, project: &Project, addresses: &Addresses) -> Result<Command> {
+        let port_of = |name: &Name| addresses.get(name).map(|address| address.port);
+        references::warn_of_other_port(caller, project, Some(&self.definition.name), &self.variables, port_of);
+        let stable_urls = references::stable_urls(caller, project, self.definition.templates())?;
+        let fill = |template: &Template| template.with_stable_urls(&stable_urls).fill(|name| addresses.get(name));
         let spec = &mut self.plan.spec;
         spec.command = self.definition.command.iter().map(|word| fill(word).into()).collect();
+        let hide = |word: &Template| word.with_stable_urls(&stable_urls).fill_for_record(|name| addresses.get(name));
+        let recorded: Vec<_> = self.definition.command.iter().map(|word| hide(word).into()).collect();
+        if recorded != spec.command {
+            self.plan.recorded_command = Some(recorded);
+        }
         if let Some((service, line)) = spec.service.as_mut().zip(self.definition.ready_command.as_ref()) {
             service.ready = Ready::Command(fill(line));
         }
         if let Some(origin) = &mut self.plan.origin {
+            if !stable_urls.is_empty() {
+                origin.proxy_port = Some(proxy::port(caller, &caller.store()?.entries()?)?);
+            }
             for name in self.definition.references().filter(|name| **name != self.definition.name) {
                 if let Some(address) = addresses.get(name) {
                     origin.addresses.insert(name.clone(), address.port);
@@ -85,8 +93,8 @@ impl<'a> Draft<'a> {
         let own_port = addresses.get(&self.definition.name).map_or("{port}".into(), |own| own.port.to_string());
         let mut command = launch::own_command();
         command.current_dir(&self.folder).env("PWD", &self.folder);
-        command.envs(self.variables.iter().map(|(name, value)| (name, fill_port(&fill(value), &own_port))));
-        command
+        command.envs(self.variables.values.iter().map(|(name, value)| (name, fill_port(&fill(value), &own_port))));
+        Ok(command)
     }
 }
 
@@ -103,18 +111,6 @@ fn plan(caller: &Caller, project: &Project, definition: &Definition) -> Result<P
     }
     spec.written_digest = Some(spec.command_digest());
     run::plan_at(caller, spec, project.place())
-}
-
-/// Where a service listens now, or is expected to.
-pub(super) fn address_of(store: &Store, record: &Record) -> Option<Address> {
-    let found = match store.entry(&record.id).log_failure() {
-        Some(Some(entry)) if record.kind == Kind::Service => presence::address_of(store, &entry.live),
-        _ => None,
-    };
-    match found {
-        Some(found) => Some(Address { url: address::url(found), port: found.port() }),
-        None => record.port().map(Address::expected),
-    }
 }
 
 pub(super) fn prepare<'a>(
@@ -136,9 +132,12 @@ pub(super) fn prepare<'a>(
                 if verb == Verb::Up {
                     check_command(caller.store()?, project, definition, &served.record)?;
                 }
-                (address_of(caller.store()?, &served.record), Work::Live(served))
+                (references::of_record(caller.store()?, project, &served.record), Work::Live(served))
             }
-            Some(Prepared::New(start)) => (start.port().map(Address::expected), Work::Service(start)),
+            Some(Prepared::New(start)) => {
+                start.announce_port();
+                (start.port().map(|port| references::expected(project, &definition.name, port)), Work::Service(start))
+            }
         };
         if let Some(address) = address {
             addresses.insert(definition.name.clone(), address);
@@ -177,27 +176,12 @@ pub(super) fn add_references(
 ) -> Result<()> {
     for name in definition.references() {
         if !addresses.contains_key(name) {
-            addresses.insert(name.clone(), address_for_later(caller, project, name)?);
+            let (address, standing) = references::look_up(caller, project, name)?;
+            if let Standing::PortTaken(port) = standing {
+                references::warn_of_taken_port(caller, name, port, "what refers to it");
+            }
+            addresses.insert(name.clone(), address);
         }
     }
     Ok(())
-}
-
-/// The address of a service that is referred to but not being started. If it is not live, it will get this port when it
-/// starts.
-fn address_for_later(caller: &Caller, project: &Project, name: &Name) -> Result<Address> {
-    let (store, live) = (caller.store()?, live_in_place(caller, project)?);
-    let mut named = live.iter().filter(|live| live.record.name.as_ref() == Some(name));
-    if let Some(address) = named.find_map(|live| address_of(store, &live.record)) {
-        return Ok(address);
-    }
-    let service = project.get(name).and_then(|definition| definition.spec.service.as_ref());
-    let folder = store.service_folder(caller.scope(), name, Some(&project.place()));
-    let wanted = service.and_then(|service| service.port);
-    let port = match wanted {
-        Some(port) if service.is_some_and(|service| service.strict_port) => port,
-        _ => allocate::reserve(store, &folder, wanted)?.port,
-    };
-    folder.remember_port(port);
-    Ok(Address::expected(port))
 }

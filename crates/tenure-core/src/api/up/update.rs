@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 
 use super::unit::{self, Addresses, Draft};
 use crate::api::caller::Caller;
-use crate::api::config::{Address, Definition, Project};
+use crate::api::config::{Definition, Project};
 use crate::api::fresh::{Assessor, Refresh, Refreshed};
+use crate::api::references;
 use crate::api::serve::{self, PROGRESS_INTERVAL, Prepared, Served};
 use crate::api::sharing;
 use crate::model::error::Result;
@@ -31,7 +32,10 @@ impl Updater<'_> {
     ) -> Result<Option<Served>> {
         let Self { caller, project, is_cancelled } = *self;
         // A mistake in an env file must show while the service still runs.
-        let can_replace = &|| Draft::new(caller, project, definition).map(drop);
+        let can_replace = &|| {
+            definition.env.await_fifos(caller, &definition.wait(is_cancelled))?;
+            Draft::new(caller, project, definition).map(drop)
+        };
         match (Refresh { can_replace, is_cancelled, ..Refresh::by_keeper(caller, demand) }).apply(service)? {
             Refreshed::Kept => Ok(None),
             Refreshed::Restarted(served) => Ok(Some(*served)),
@@ -46,6 +50,7 @@ impl Updater<'_> {
     }
 
     fn start(&self, definition: &Definition, mut addresses: Addresses) -> Result<Served> {
+        definition.env.await_fifos(self.caller, &definition.wait(self.is_cancelled))?;
         let mut draft = Draft::new(self.caller, self.project, definition)?;
         let start = match serve::prepare(self.caller, draft.plan.clone())? {
             // Another caller has started it in the meantime.
@@ -53,10 +58,10 @@ impl Updater<'_> {
             Prepared::New(start) => start,
         };
         if let Some(port) = start.port() {
-            addresses.insert(definition.name.clone(), Address::expected(port));
+            addresses.insert(definition.name.clone(), references::expected(self.project, &definition.name, port));
         }
         unit::add_references(self.caller, self.project, definition, &mut addresses)?;
-        let command = draft.complete(&addresses);
+        let command = draft.complete(self.caller, self.project, &addresses)?;
         let starting = start.with_plan(draft.plan).begin(command)?;
         while !starting.launched.has_record(PROGRESS_INTERVAL) {
             if (self.is_cancelled)() {

@@ -1,5 +1,6 @@
 //! Binding a run to the services that it tests.
 
+mod env;
 mod survey;
 
 use std::time::Duration;
@@ -15,12 +16,13 @@ use super::caller::Caller;
 use super::find::Target;
 use super::{lease, proxy, sharing};
 use crate::guard::attachments::Attachments;
+use crate::model::attribution::Objection;
 use crate::model::error::{Cannot, Error, Result};
 use crate::model::fresh;
 use crate::model::names::Name;
 use crate::model::route::Route;
 use crate::net::binding::Binding;
-use crate::net::{address, presence};
+use crate::net::{presence, url};
 use crate::plan::Plan;
 use crate::role::Role;
 use crate::store::Store;
@@ -88,6 +90,7 @@ pub fn attach(caller: &Caller, wanted: &Wanted, survey: &Survey, plan: &mut Plan
         store.note_tested(&plan.session, &plan.id, &survey.tested).log_failure();
     }
 
+    let (files, mut named) = (env::read(caller, survey)?, Vec::new());
     await_single_thread()?;
     // The binding runs in a separate process. Starting the proxy leaves a thread behind, and this process must have
     // only one thread to become a front.
@@ -97,6 +100,9 @@ pub fn attach(caller: &Caller, wanted: &Wanted, survey: &Survey, plan: &mut Plan
     {
         let name = &member.name;
         if member.is_named {
+            if let Some(address) = binding.address() {
+                named.push(env::Named { member, address, pinned_url: url.clone().filter(|_| wanted.pinned) });
+            }
             let address = url.zip(binding.address());
             let (url, port) = address.as_ref().map_or(("", 0), |(url, address)| (url, address.port()));
             // Without an address, what an enclosing run exported must not stand in for one.
@@ -113,6 +119,10 @@ pub fn attach(caller: &Caller, wanted: &Wanted, survey: &Survey, plan: &mut Plan
         }
         attachments.bindings.push(binding);
     }
+    if attachments.refusal.is_none() && !files.is_empty() {
+        env::export(files, &named, &mut plan.environment)?;
+        await_single_thread()?;
+    }
     Ok(attachments)
 }
 
@@ -120,7 +130,7 @@ pub fn attach(caller: &Caller, wanted: &Wanted, survey: &Survey, plan: &mut Plan
 /// worktree's service, so they are corrected.
 fn correct_inherited_variables(environment: &mut Environment, store: &Store, member: &Member) {
     let found = presence::address_of(store, &member.service);
-    let (url, port) = found.map_or((String::new(), 0), |found| (address::url(found), found.port()));
+    let (url, port) = found.map_or((String::new(), 0), |found| (url::of(store, &member.service, found), found.port()));
     let variables = lease::variables(member.name.as_str(), &url, port);
     // If the port is right the URL stays too, since it may be the pinned one of an enclosing run.
     let [(url_name, _), (port_name, port)] = &variables;
@@ -133,7 +143,7 @@ fn correct_inherited_variables(environment: &mut Environment, store: &Store, mem
 }
 
 /// A scan of sources has joined its threads, but the kernel counts a thread for a moment after that.
-fn await_single_thread() -> Result<()> {
+pub(super) fn await_single_thread() -> Result<()> {
     let deadline = clock::awake() + THREAD_EXIT_TIMEOUT;
     loop {
         match process::check_single_threaded() {
@@ -150,6 +160,9 @@ fn bind_all(caller: &Caller, wanted: &Wanted, survey: &Survey) -> Result<Vec<Bou
         let (name, service) = (member.name.clone(), &member.service);
         let (mut binding, mut url) = (Binding::needed(name.clone(), service), None);
         if member.is_named {
+            if wanted.pinned {
+                lease::check_plain_http(service)?;
+            }
             let route = if wanted.pinned { Route::pinned(&service.record) } else { None };
             let pinned_url = route.as_ref().map(|route| proxy::url(caller, route)).transpose()?;
             binding = Binding::named(store, name, service);
@@ -159,7 +172,14 @@ fn bind_all(caller: &Caller, wanted: &Wanted, survey: &Survey) -> Result<Vec<Bou
             if let Some(route) = route {
                 binding.require_request(store, route.label());
             }
-            url = pinned_url.or(binding.address().map(address::url));
+            url = pinned_url.or(binding.address().map(|address| url::of(store, service, address)));
+        }
+        // What needs it has been given its `url`, and may reach a stranger by that.
+        if !member.is_named
+            && url::template_of(service).is_some()
+            && let Some(address) = presence::address_of(store, service)
+        {
+            binding.object(url::describe_rival(store, service, address).map(Objection::rejected));
         }
         binding.sources = [member.assessment.sources.as_slice(), &member.step_sources].concat();
         binding.set_freshness(&member.assessment.findings, wanted.fresh);

@@ -50,6 +50,7 @@ pub enum Task {
 pub struct Survey {
     /// The named services come first, in the order of their names.
     pub(super) members: Vec<Member>,
+    pub(super) groups: Vec<Group>,
     pub(super) tested: Tested,
     pub tasks: Vec<Task>,
     /// Services that should be live and are not.
@@ -61,9 +62,10 @@ pub struct Survey {
 }
 
 /// The named services of one file and session.
-struct Group {
-    session: SessionName,
-    project: Rc<Project>,
+#[derive(Clone)]
+pub(super) struct Group {
+    pub session: SessionName,
+    pub project: Rc<Project>,
     names: Vec<Name>,
 }
 
@@ -98,11 +100,13 @@ impl Survey {
                 None => {}
             }
         }
-        for group in groups {
-            if survey.add_needs(caller, &mut assessor, &group, wanted)? {
-                survey.tasks.push(Task::Up { session: group.session, project: group.project, names: group.names });
+        for group in &groups {
+            if survey.add_needs(caller, &mut assessor, group, wanted)? {
+                let Group { session, project, names } = group.clone();
+                survey.tasks.push(Task::Up { session, project, names });
             }
         }
+        survey.groups = groups;
         Ok(survey)
     }
 

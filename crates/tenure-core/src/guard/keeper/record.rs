@@ -44,7 +44,13 @@ fn place_of(plan: &Plan, cwd: Option<&Path>) -> Option<Place> {
 
 fn first_state(plan: &Plan, attachments: &Attachments) -> Live {
     let (spec, cwd) = (&plan.spec, std::env::current_dir().ok());
-    let words = spec.command.iter().map(|word| word.to_string_lossy().into_owned()).collect();
+    let words = plan
+        .recorded_command
+        .as_ref()
+        .unwrap_or(&spec.command)
+        .iter()
+        .map(|word| word.to_string_lossy().into_owned())
+        .collect();
     let traceparent = plan.environment.get(trace::VARIABLE).unwrap_or_default();
     let record = Record {
         parent: plan.enclosing.first().map(|outer| outer.record.id.clone()),

@@ -26,7 +26,7 @@ use crate::model::record::Lease;
 use crate::model::spec::{Ready, ServiceSpec};
 use crate::model::time::Timestamp;
 use crate::net::ready::Finding;
-use crate::net::{address, binding};
+use crate::net::{binding, url};
 use crate::role::{self, Role};
 use crate::store::Store;
 use crate::store::live::Live;
@@ -236,7 +236,8 @@ impl Service {
     pub fn mark_ready(&self, address: Option<SocketAddr>, live: &mut Live) {
         if let Some(lease) = &mut live.record.lease {
             if let Some(address) = address {
-                (lease.port, lease.url) = (Some(address.port()), Some(address::url(address)));
+                (lease.port, live.listening) = (Some(address.port()), Some(address));
+                lease.url = Some(url::for_new_lease(self.spec.url.as_ref(), address));
             }
             if let Some(port) = lease.port {
                 self.folder.remember_port(port);

@@ -46,7 +46,7 @@ impl<'a> Call<'a> {
         let (mut name, mut labels, mut operands) = (None, BTreeMap::new(), Vec::new());
         let mut rest = arguments;
         while let [word, after @ ..] = rest {
-            if matches!(operands[..], ["run"] | ["session", "run"]) && !word.starts_with('-') {
+            if matches!(operands[..], ["run"] | ["session", "run"] | ["exec", _]) && !word.starts_with('-') {
                 break;
             }
             rest = after;
@@ -77,7 +77,7 @@ impl<'a> Call<'a> {
             }
         }
         Some(match operands[..] {
-            ["run", ..] | ["session", "run", ..] => {
+            ["run" | "exec", ..] | ["session", "run", ..] => {
                 Self::Task { name, labels, services: BTreeSet::new(), command: rest }
             }
             ["with", ref services @ ..] => {

@@ -133,7 +133,7 @@ fn serve(call: &Call<'_>) -> Result<Answer> {
         Prepared::New(start) => start.launch(front, &mut |_, _| {})?,
     };
     let served = api::serve::check(&caller, served)?;
-    let url = if served.is_up() { served.record.lease.as_ref().and_then(|lease| lease.url.as_ref()) } else { None };
+    let url = if served.is_up() { api::lease::url_with_password(&caller, &served.record) } else { None };
     let output = without_colours(&served.log_tail);
     Ok(Answer {
         is_good: served.is_up(),

@@ -168,7 +168,7 @@ pub(super) fn needs_no_slice(words: &[String], rules: &Rules) -> bool {
         [first, verb, rest @ ..] if base_name(first) == "tenure" && !verb.contains(UNKNOWN) => {
             let mut options = rest.iter().take_while(|word| *word != "--");
             let starts_work =
-                ["run", "session", "serve", "with", "up"].contains(&verb.as_str()) || verb.starts_with('-');
+                ["run", "session", "serve", "with", "exec", "up"].contains(&verb.as_str()) || verb.starts_with('-');
             !starts_work || options.any(|word| word.starts_with("--slice"))
         }
         _ => rules.is_guard(words),

@@ -11,6 +11,7 @@ mod containers;
 mod core;
 mod defaults;
 mod docs;
+mod environment;
 #[cfg(target_os = "linux")]
 pub mod faults;
 mod fence;
@@ -68,6 +69,7 @@ pub fn all() -> Suite {
     core::register(&mut suite);
     defaults::register(&mut suite);
     docs::register(&mut suite);
+    environment::register(&mut suite);
     #[cfg(target_os = "linux")]
     faults::register(&mut suite);
     fence::register(&mut suite);

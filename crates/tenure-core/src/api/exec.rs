@@ -1,0 +1,98 @@
+//! Running a task where a service runs.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use tenure_sys::log::LogFailure;
+use tenure_sys::procfs;
+
+use super::caller::Caller;
+use super::config::{Definition, Project};
+use super::find::Target;
+use super::fresh::{self, Assessor};
+use super::references::Addresses;
+use super::variables::Unfilled;
+use super::{lease, run, with};
+use crate::model::error::{Cannot, Error, ErrorKind, Result};
+use crate::model::spec::Spec;
+use crate::model::text::fill_port;
+use crate::net::presence;
+use crate::plan::Plan;
+use crate::store::live::Live;
+use crate::workspace::place;
+
+/// Plans a task with the service's variables, and moves this process to the service's folder.
+pub fn enter(caller: &Caller, target: &Target, spec: Spec) -> Result<Plan> {
+    if spec.container.is_some() {
+        return Err(Error::usage("exec runs where the service does: leave out --image, or use `tenure with`"));
+    }
+    let service = lease::restartable(caller, "exec in", target).map_err(|error| explain_absence(target, error))?;
+    let project = Assessor::new(caller)?.project_of(&service)?;
+    let entry = project.as_ref().zip(service.record.name.as_ref()).and_then(|(project, name)| project.get(name));
+    check_reach(&service).map_err(|why| why.prefixed(format_args!("cannot exec in {target}")))?;
+    let folder = folder_of(&service, entry)?;
+    let mut plan = run::plan(caller, spec)?;
+
+    let mut owner = caller.working_in(&service.record.session);
+    let unfilled = match project.as_ref().zip(entry) {
+        Some((project, entry)) => Some(Unfilled::of_entry(owner, project, entry)?),
+        None => {
+            owner.folder = Some(folder.clone());
+            Unfilled::of_callers_file(&owner)?
+        }
+    };
+    let mut variables = BTreeMap::new();
+    if let Some(unfilled) = unfilled {
+        unfilled.fill(Addresses::new(), &mut variables)?;
+    }
+    let port = presence::offered_port(&service).map(|port| port.to_string());
+    for (name, value) in variables {
+        plan.environment.set(name, fill_port(&value, port.as_deref().unwrap_or("{port}")));
+    }
+    plan.environment.change("PORT", port);
+    plan.environment.set("PWD", &folder);
+    // A server that this task starts must not pass for the service, also if the caller itself has the marker.
+    plan.environment.remove("TENURE_MARKER");
+
+    std::env::set_current_dir(&folder).cannot(format_args!("enter {}", folder.display()))?;
+    with::await_single_thread()?;
+    Ok(plan)
+}
+
+/// The file says more than the live workloads do about a name that is not among them.
+fn explain_absence(target: &Target, error: Error) -> Error {
+    let Target::Name(name) = target else { return error };
+    let project = Project::find().log_failure().flatten();
+    match project.as_ref().and_then(|project| project.get(name)) {
+        Some(_) if error.kind() != ErrorKind::Failed => error,
+        Some(entry) if entry.is_step() => Error::failed(format!("{name} is a one-shot step, not a service")),
+        Some(_) => Error::failed(format!("{name} is not running; `tenure up {name}` starts it")),
+        None => error,
+    }
+}
+
+/// Refuses a service whose surroundings the caller's own child would not share.
+fn check_reach(service: &Live) -> Result<()> {
+    let container = service.record.containment.container.as_ref();
+    if service.container.is_some() || container.is_some() {
+        return Err(Error::usage("it runs in a container, and the command would run on the host; use `docker exec`"));
+    }
+    if service.realm.net_namespace != procfs::realm().net_namespace {
+        return Err(Error::usage("it runs in another network namespace, and the command would run in this one"));
+    }
+    if service.kept {
+        return Err(Error::usage("it was kept from a task, so its folder and variables are not known"));
+    }
+    Ok(())
+}
+
+/// The folder that the service runs in. If that has been moved or replaced, it is the one that a restart would take.
+fn folder_of(service: &Live, entry: Option<&Definition>) -> Result<PathBuf> {
+    match (&service.origin, &service.snapshot, entry) {
+        (Some(origin), Some(snapshot), _) if entry.is_none() || place::is_in_place(&snapshot.folder) => {
+            Ok(fresh::folder_of(origin, snapshot))
+        }
+        (_, _, Some(entry)) => entry.folder(),
+        _ => service.record.cwd.as_ref().map(PathBuf::from).ok_or_else(|| Error::failed("its folder is not known")),
+    }
+}

@@ -1,0 +1,155 @@
+//! What the references of a `tenure.toml` stand for now. None is ever filled in with a port that somebody else holds.
+
+use std::collections::BTreeMap;
+use std::net::{Ipv4Addr, SocketAddr};
+
+use tenure_sys::log::LogFailure;
+
+use super::caller::Caller;
+use super::config::{Address, Project, Template, Variables};
+use super::proxy::stable;
+use super::{listening, up};
+use crate::model::error::Result;
+use crate::model::names::Name;
+use crate::model::record::{Kind, Record};
+use crate::model::url::UrlTemplate;
+use crate::net::presence::{self, Presence};
+use crate::net::{allocate, url};
+use crate::store::Store;
+use crate::store::live::Live;
+
+pub(super) type Addresses = BTreeMap<Name, Address>;
+
+/// How a service stands that is referred to.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Standing {
+    Live,
+    /// It has the address that it will be offered.
+    NotRunning,
+    /// Somebody else has this port of its, so it has an address where nothing listens.
+    PortTaken(u16),
+}
+
+/// Where a service that does not listen yet is expected to.
+pub(super) fn expected(project: &Project, name: &Name, port: u16) -> Address {
+    match project.url_of(name) {
+        Some(template) => Address::new(template, port),
+        None => Address::new(&UrlTemplate::plain(Ipv4Addr::LOCALHOST.into()), port),
+    }
+}
+
+/// The address of a service that was seen to listen. The `url` is the file's, which is what freshness is judged by.
+pub(super) fn seen(store: &Store, project: &Project, name: &Name, service: &Live, found: SocketAddr) -> Address {
+    Address::new(&url::checked(store, service, project.url_of(name), found), found.port())
+}
+
+/// Where a service that has just been started or joined listens, or is expected to.
+pub(super) fn of_record(store: &Store, project: &Project, record: &Record) -> Option<Address> {
+    let name = record.name.as_ref()?;
+    if record.kind == Kind::Service
+        && let Some(Some(entry)) = store.entry(&record.id).log_failure()
+        && let Some(found) = presence::address_of(store, &entry.live)
+    {
+        return Some(seen(store, project, name, &entry.live, found));
+    }
+    record.port().map(|port| expected(project, name, port))
+}
+
+/// The address of a service that the caller is not starting.
+pub(super) fn look_up(caller: &Caller, project: &Project, name: &Name) -> Result<(Address, Standing)> {
+    let store = caller.store()?;
+    let folder = store.service_folder(caller.scope(), name, Some(&project.place()));
+    let unused = |taken: u16| {
+        let port = allocate::reserve(store, &folder, None)?.port;
+        Ok((expected(project, name, port), Standing::PortTaken(taken)))
+    };
+    // This is read first. A start that ends in between has made its service live.
+    let offered = if folder.is_locked() { folder.last_port() } else { None };
+    let is_it = |live: &Live| live.record.kind == Kind::Service && live.record.name.as_ref() == Some(name);
+    if let Some(service) = up::live_in_place(caller, project)?.into_iter().find(is_it) {
+        let presence = presence::of(store, &service);
+        if let Some(found) = presence.address() {
+            return Ok((seen(store, project, name, &service, found), Standing::Live));
+        }
+        if let Some(port) = presence.last_address().map(|last| last.port()).or(service.record.port()) {
+            // A service that is starting may have opened its port since the look above.
+            let is_taken = !matches!(presence, Presence::Unseen(_))
+                && listening::is_taken(port)
+                && presence::of(store, &service).address().is_none();
+            return if is_taken { unused(port) } else { Ok((expected(project, name, port), Standing::Live)) };
+        }
+    }
+    let service = project.get(name).and_then(|definition| definition.spec.service.as_ref());
+    let wanted = service.and_then(|service| service.port);
+    let port = match (wanted, offered) {
+        (Some(port), _) if service.is_some_and(|service| service.strict_port) => {
+            if listening::is_taken(port) {
+                return unused(port);
+            }
+            port
+        }
+        // An `up` has reserved this port for it, and is waiting for what it needs.
+        (_, Some(port)) if !listening::is_taken(port) => port,
+        _ => allocate::reserve(store, &folder, wanted)?.port,
+    };
+    folder.remember_port(port);
+    Ok((expected(project, name, port), Standing::NotRunning))
+}
+
+/// Warns of a variable that an env file makes from `${PORT}`, unless that is the port of the service that it is about.
+///
+/// `entry` is the one that gets the variables. `port_of` gives a service's port, where that is known.
+pub(super) fn warn_of_other_port(
+    caller: &Caller,
+    project: &Project,
+    entry: Option<&Name>,
+    variables: &Variables,
+    port_of: impl Fn(&Name) -> Option<u16>,
+) {
+    for is_top_level in [true, false] {
+        let made = variables.made_from_port.iter().rfind(|made| made.is_top_level == is_top_level);
+        let Some(made) = made else { continue };
+        let mut services = project.services.iter().filter_map(|it| Some((&it.name, it.spec.service.as_ref()?.port)));
+        let is_on_that_port = |name: &Name, wanted: Option<u16>| {
+            wanted.is_some() && wanted == made.port && port_of(name).is_none_or(|port| Some(port) == wanted)
+        };
+        let (key, file) = (&made.variable, made.file.display());
+        if is_top_level {
+            if !services.any(|(name, wanted)| is_on_that_port(name, wanted)) {
+                caller.warn(format!(
+                    "{file} makes {key} from ${{PORT}}, but each service gets another port; set {key} in [env], with \
+                     {{NAME.port}}"
+                ));
+            }
+        } else if let Some((name, wanted)) = services.find(|(name, _)| Some(*name) == entry)
+            && !is_on_that_port(name, wanted)
+        {
+            caller.warn(format!(
+                "{file} makes {key} from ${{PORT}}, but {name} gets another port; set {key} in its `env`, with {{port}}"
+            ));
+        }
+    }
+}
+
+/// `users` is what has been given another address in its place.
+pub(super) fn warn_of_taken_port(caller: &Caller, service: &Name, port: u16, users: &str) {
+    caller.warn(format!(
+        "somebody else has {service}'s port {port}, so an address where nothing listens is given to {users}; see \
+         `tenure port {port}`"
+    ));
+}
+
+/// The stable URLs that these templates refer to. If there is any, this starts the proxy.
+pub(super) fn stable_urls<'a>(
+    caller: &Caller,
+    project: &Project,
+    templates: impl Iterator<Item = &'a Template>,
+) -> Result<BTreeMap<Name, String>> {
+    let mut urls = BTreeMap::new();
+    for name in templates.flat_map(Template::stable_references) {
+        if !urls.contains_key(name) {
+            urls.insert(name.clone(), stable::url_in_project(caller, project, name)?);
+        }
+    }
+    Ok(urls)
+}

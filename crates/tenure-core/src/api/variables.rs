@@ -1,0 +1,113 @@
+//! The variables that a `tenure.toml` gives to the commands of `with` and `exec`, and that `env` prints.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+
+use super::caller::Caller;
+use super::config::{Definition, Project, Variables, Wait};
+use super::find::{self, Found};
+use super::references::{self, Addresses, Standing};
+use super::{lease, places, sharing, sweep};
+use crate::model::error::Result;
+use crate::model::names::Name;
+use crate::model::place::Purpose;
+use crate::model::record::Kind;
+
+/// The variables of one file, with its env files read and its references not filled in yet.
+pub(super) struct Unfilled {
+    /// It works in the session that has the file's services.
+    pub owner: Caller,
+    pub project: Rc<Project>,
+    entry: Option<Name>,
+    variables: Variables,
+}
+
+impl Unfilled {
+    /// Those of the top-level keys. `None` if the file has neither.
+    pub fn top_level(owner: Caller, project: Rc<Project>) -> Result<Option<Self>> {
+        if project.env.is_empty() {
+            return Ok(None);
+        }
+        let variables = project.env.read(&owner, &Wait::default())?;
+        Ok(Some(Self { owner, project, entry: None, variables }))
+    }
+
+    /// Those of the top-level keys of the caller's own file.
+    pub fn of_callers_file(caller: &Caller) -> Result<Option<Self>> {
+        match Project::in_use_if_it_has_env(caller)? {
+            Some(project) => Self::top_level(owner_of(caller, &project)?, Rc::new(project)),
+            None => Ok(None),
+        }
+    }
+
+    /// All that one entry gets.
+    pub fn of_entry(owner: Caller, project: &Rc<Project>, entry: &Definition) -> Result<Self> {
+        let variables = entry.env.read(&owner, &entry.wait(&|| false))?;
+        Ok(Self { owner, project: project.clone(), entry: Some(entry.name.clone()), variables })
+    }
+
+    /// Adds the variables that `into` does not have yet. `addresses` are those that the caller has settled on already.
+    pub fn fill(self, mut addresses: Addresses, into: &mut BTreeMap<String, String>) -> Result<()> {
+        let Self { owner, project, entry, mut variables } = self;
+        variables.values.retain(|name, _| !into.contains_key(name));
+        let referred: BTreeSet<&Name> = variables.values.values().flat_map(|value| value.references()).collect();
+        for service in referred {
+            if addresses.contains_key(service) {
+                continue;
+            }
+            let (address, standing) = references::look_up(&owner, &project, service)?;
+            addresses.insert(service.clone(), address);
+            let users = variables.values.iter().filter(|(_, value)| value.references().any(|name| name == service));
+            let users = users.map(|(name, _)| name.as_str()).collect::<Vec<_>>().join(", ");
+            match standing {
+                Standing::Live => {}
+                Standing::NotRunning => owner.inform(format!(
+                    "{service} is not running, so nothing answers at its address in {users} until `tenure up {service}`"
+                )),
+                Standing::PortTaken(port) => references::warn_of_taken_port(&owner, service, port, &users),
+            }
+        }
+        references::warn_of_other_port(&owner, &project, entry.as_ref(), &variables, |service| {
+            let known = addresses.get(service).map(|address| address.port);
+            known.or_else(|| references::look_up(&owner, &project, service).ok().map(|(address, _)| address.port))
+        });
+        let stable_urls = references::stable_urls(&owner, &project, variables.values.values())?;
+        for (name, value) in variables.values {
+            into.insert(name, value.with_stable_urls(&stable_urls).fill(|service| addresses.get(service)));
+        }
+        Ok(())
+    }
+}
+
+/// The caller, in the session whose services the file's names mean for it. That may be a descendant of its own.
+fn owner_of(caller: &Caller, project: &Project) -> Result<Caller> {
+    let (mut services, place) = (sweep::inventory(caller.store()?)?, project.place());
+    services.retain(|entry| entry.live.record.kind == Kind::Service && places::is_in(&entry.live, &place));
+    let live: BTreeSet<&Name> = services.iter().filter_map(|entry| entry.live.record.name.as_ref()).collect();
+    let mut sessions = Vec::new();
+    for name in live.into_iter().filter(|name| project.get(name).is_some()) {
+        if let Ok(Found::Live(entries)) = find::by_name(caller, &services, name, Some(Kind::Service), Purpose::Use)? {
+            sessions.extend(entries.into_iter().map(|entry| entry.live.record.session));
+        }
+    }
+    let stack = sharing::session_of(project.folder());
+    match sessions.first() {
+        Some(first) if sessions.iter().all(|session| session == first) => Ok(caller.working_in(first)),
+        // Unlike `up`, a look at the variables makes nobody a member of a worktree's stack.
+        None if project.is_worktree_stack() && sharing::stacks(caller).contains(&stack) => {
+            Ok(caller.working_in(&stack))
+        }
+        _ => Ok(caller.clone()),
+    }
+}
+
+/// What `tenure env` prints, and the URL variables that are left out because several services would have them.
+pub fn all(caller: &Caller) -> Result<(BTreeMap<String, String>, Vec<String>)> {
+    // The file comes first, since a FIFO can take long, and the addresses must be those of afterwards.
+    let of_file = Unfilled::of_callers_file(caller)?;
+    let (mut variables, ambiguous) = lease::environment(caller)?;
+    if let Some(of_file) = of_file {
+        of_file.fill(Addresses::new(), &mut variables)?;
+    }
+    Ok((variables, ambiguous))
+}
