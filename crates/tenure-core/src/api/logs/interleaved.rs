@@ -88,7 +88,11 @@ impl Interleaved {
         let labels = names.iter().map(Name::to_string).collect();
         let mut logs = Self::of_stack(caller, Stack::of_entries(caller, project, names)?, labels, true)?;
         for source in &mut logs.sources {
-            source.reader = LogReader::from_end(&source.folder).cannot("read the log")?;
+            match LogReader::from_end(&source.folder) {
+                Ok(reader) => source.reader = reader,
+                // The log is in the middle of a rotation, so its end is reached by reading.
+                Err(_) => drop(source.read(None, true)?),
+            }
         }
         Ok(logs)
     }
