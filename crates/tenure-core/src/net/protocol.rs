@@ -5,7 +5,7 @@
 use tenure_sys::log::LogFailure;
 use tenure_sys::{procfs, sockets};
 
-use super::owner;
+use super::{owner, url};
 use crate::model::record::Record;
 use crate::store::live::{Entry, Live};
 
@@ -47,8 +47,11 @@ const SERVER_SUFFIXES: &[&str] = &["", "-server", "-stack", "-stack-server", "-h
 /// `record` is the service's, with the address that it has now. `entries` are all the live workloads.
 pub(crate) fn speaks_http(record: &Record, service: &Live, entries: &[Entry]) -> bool {
     let Some(lease) = &record.lease else { return false };
-    if !lease.url.as_ref().is_some_and(|url| url.starts_with("http://")) {
+    if lease.url.is_none() {
         return false;
+    }
+    if let Some(template) = url::template_of(service) {
+        return template.is_http();
     }
     match &record.containment.container {
         Some(container) => !is_other_server(image_name(&container.image)),

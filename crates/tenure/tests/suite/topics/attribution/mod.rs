@@ -1,5 +1,6 @@
 //! A result names its server: `probe`, `with` and the proxy, judged by what the servers themselves saw.
 
+mod names;
 mod probe;
 mod proxy;
 mod traffic;
@@ -8,6 +9,7 @@ mod with;
 use crate::support::{Process, Running, Suite, Value, World, forever, http, seconds, text};
 
 pub fn register(suite: &mut Suite) {
+    names::register(suite);
     probe::register(suite);
     proxy::register(suite);
     traffic::register(suite);
