@@ -62,7 +62,7 @@ pub fn enter(caller: &Caller, target: &Target, spec: Spec) -> Result<Plan> {
 /// The file says more than the live workloads do about a name that is not among them.
 fn explain_absence(target: &Target, error: Error) -> Error {
     let Target::Name(name) = target else { return error };
-    let project = Project::find().log_failure().flatten();
+    let project = Project::require().log_failure();
     match project.as_ref().and_then(|project| project.get(name)) {
         Some(_) if error.kind() != ErrorKind::Failed => error,
         Some(entry) if entry.is_step() => Error::failed(format!("{name} is a one-shot step, not a service")),

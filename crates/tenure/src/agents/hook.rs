@@ -31,12 +31,12 @@ Give `serve` the server's files with `--sources GLOB`, and `with` restarts it af
 `; echo`: run the test alone, or start the line with `set -o pipefail;`. Your services end with this conversation.";
 
 const OF_SHARED_STACK: &str = "
-- This worktree has one stack, defined in tenure.toml, which you share with the user and which outlasts the conversation. \
+- This worktree has one stack, that of `tenure up`, which you share with the user and which outlasts the conversation. \
 Don't serve a second copy: `tenure ps` lists it, `tenure with NAME -- COMMAND` starts what is missing, and \
 `tenure restart NAME` restarts a part. Leave it running.";
 
-fn briefing() -> String {
-    let has_shared_stack = matches!(Project::find(), Ok(Some(project)) if project.is_worktree_stack());
+fn briefing(caller: &Caller) -> String {
+    let has_shared_stack = matches!(Project::in_use(caller), Ok(Some(project)) if project.is_worktree_stack());
     [BRIEFING, if has_shared_stack { OF_SHARED_STACK } else { "" }].concat()
 }
 
@@ -59,7 +59,7 @@ pub(crate) fn answer(client: Client, named: Option<SessionName>, input: impl Rea
     }
 
     Ok(match event.kind {
-        EventKind::Start => Some(client.tell(&briefing())),
+        EventKind::Start => Some(client.tell(&briefing(&caller))),
         EventKind::BeforeShell => {
             let targets = event.shell_line().map(kill_targets::of_line).unwrap_or_default();
             let objection = if targets.is_empty() { None } else { kills::objection(&caller, process, &targets) };

@@ -45,6 +45,9 @@ pub(crate) fn main(arguments: Arguments, common: &Common) -> Result<u8> {
     }
     let mut caller = common.caller()?;
     caller.quiet = quiet || format.json;
+    if let Some(line) = project.describe_if_detected(&caller.folder()) {
+        caller.inform(line);
+    }
     let request = Request { names: &names, verb: Verb::Up };
     if follow {
         return bring_up_and_follow(&caller, &project, &request);

@@ -9,6 +9,7 @@ use tenure_sys::log::LogFailure;
 use super::source::Source;
 use super::{FILE_NAME, Project, detect, find_project_from};
 use crate::api::caller::Caller;
+use crate::api::sharing;
 use crate::model::error::{Error, Result};
 use crate::model::place::CONFIG_LABEL;
 use crate::model::record::Record;
@@ -38,8 +39,8 @@ pub(in crate::api) fn in_use(caller: &Caller) -> Option<PathBuf> {
     let here = caller.folder();
     find_project_from(&here).or_else(|| {
         let store = caller.store().ok()?;
-        let mut is_visible = caller.visible(store);
-        running(store, &here, |record| is_visible(&record.session))
+        let (mut is_visible, mut is_shared) = (caller.visible(store), sharing::is_shared_with(caller));
+        running(store, &here, |record| is_visible(&record.session) || is_shared(record))
     })
 }
 
@@ -82,8 +83,8 @@ impl Project {
         if file.ends_with(FILE_NAME) { Self::parse(&Source::read(file)?) } else { detect::project(file) }
     }
 
-    /// The project of [`in_use`].
-    pub(in crate::api) fn in_use(caller: &Caller) -> Result<Option<Self>> {
+    /// The project of the caller's `tenure.toml`, or of a Procfile or `dev` script that is running.
+    pub fn in_use(caller: &Caller) -> Result<Option<Self>> {
         in_use(caller).map(|file| Self::read(&file)).transpose()
     }
 

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use tenure_sys::log::LogFailure;
 
 use crate::api::caller::Caller;
-use crate::api::config::{self, Project};
+use crate::api::config::{Project, stack_file};
 use crate::api::sharing;
 use crate::model::error::{Cannot, Result};
 use crate::model::names::{Id, Name, SessionName};
@@ -31,14 +31,15 @@ impl Stack {
     pub fn around(caller: &Caller) -> Self {
         let here = caller.folder();
         let (mut places, mut entries) = (vec![place::around(&here), place::at(&here)], None);
+        let file = stack_file::around(&here);
         // Logs are needed most when something is wrong, so a file that can't be read is no error.
-        if let Some(project) = Project::find().log_failure().flatten() {
+        if let Some(project) = file.as_deref().and_then(|file| Project::read(file).log_failure()) {
             let session = sharing::session_of(project.folder());
             if project.is_worktree_stack() && sharing::stacks(caller).contains(&session) {
                 entries = Some((session, project.services.iter().map(|entry| entry.name.clone()).collect()));
             }
             places.push(project.place());
-        } else if let Some(folder) = config::find_project_from(&here).as_deref().and_then(|file| file.parent()) {
+        } else if let Some(folder) = file.as_deref().and_then(|file| file.parent()) {
             places.push(place::at(folder));
         }
         let places = if caller.actor.named.is_some() { None } else { Some(places) };
