@@ -14,6 +14,7 @@ use super::references::Addresses;
 use super::variables::Unfilled;
 use super::{lease, run, with};
 use crate::model::error::{Cannot, Error, ErrorKind, Result};
+use crate::model::record::Backend;
 use crate::model::spec::Spec;
 use crate::model::text::fill_port;
 use crate::net::presence;
@@ -73,8 +74,8 @@ fn explain_absence(target: &Target, error: Error) -> Error {
 
 /// Refuses a service whose surroundings the caller's own child would not share.
 fn check_reach(service: &Live) -> Result<()> {
-    let container = service.record.containment.container.as_ref();
-    if service.container.is_some() || container.is_some() {
+    // The back end is known from the first moment, and the container only once it has started.
+    if service.record.containment.backend == Backend::Docker {
         return Err(Error::usage("it runs in a container, and the command would run on the host; use `docker exec`"));
     }
     if service.realm.net_namespace != procfs::realm().net_namespace {

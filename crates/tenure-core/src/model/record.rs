@@ -287,7 +287,7 @@ pub struct Lease {
     pub generation: u64,
     /// The port that it was seen to listen on; until then, the port that it was offered.
     pub port: Option<u16>,
-    /// An address at which its own listener was seen.
+    /// A URL at which its own listener was seen, with stars for any password.
     pub url: Option<String>,
     /// A token that only this generation was given.
     pub marker: String,

@@ -118,6 +118,21 @@ fn a_file_reads_the_same_however_it_was_saved() {
     assert_eq!(latin, "tenure.toml:2: this is not UTF-8 text: save the file as UTF-8");
 }
 
+/// With other digests than these, an upgrade would make each running service stale.
+#[test]
+fn a_file_without_top_level_keys_keeps_its_digests() {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join(".env"), "A=1\nB=${U:-x}\n").unwrap();
+    let text = "[services.web]\ncommand = 'sleep 60 # {web.url}'\nenv.A = 1\nenv_file = '.env'\n";
+    let project = Project::parse(&Source::decode(&folder.path().join(FILE_NAME), text.as_bytes()).unwrap()).unwrap();
+    let digests = json!({
+        "command": "15bc9115cb18975fd0256c127271e95d",
+        "env": "bbb8eb9e9e0accd4b96e8e0e8133c953",
+        "env_file": "f4731d9f8386a3a20d290e9555f9ec97",
+    });
+    assert_eq!(json!(project.services[0].config(14_965_967_911_724_402_931).keys), digests);
+}
+
 #[test]
 fn what_is_past_a_limit_is_refused() {
     let many: String = (0..129).map(|n| format!("services.s{n}.command = 'x'\n")).collect();

@@ -8,6 +8,7 @@ pub fn register(suite: &mut Suite) {
     suite.add(tests![
         exec_has_what_the_file_says_now,
         exec_needs_the_right_to_restart,
+        an_agent_may_exec_in_the_worktrees_stack_and_a_job_may_not,
         exec_never_runs_on_the_host_in_place_of_a_container,
     ]);
 }
@@ -46,14 +47,30 @@ fn exec_needs_the_right_to_restart(world: &World) {
     world.run("tenure stop web --session owner").exits(0);
 }
 
-/// There is no engine here, so the container is written into the service's state.
+fn an_agent_may_exec_in_the_worktrees_stack_and_a_job_may_not(world: &World) {
+    world.write(
+        "tenure.toml",
+        format!("scope = 'worktree'\nenv.API = '{{api.port}}'\n{API}url = 'tcp://localhost:{{port}}'"),
+    );
+    let agent = |line: &str| world.command(line).env("CLAUDE_CODE_SESSION_ID", "conversation").run();
+    let early = agent("tenure env --json").exits(0).json();
+    world.run("tenure up").exits(0);
+    let port = port(world, "api").to_string();
+    assert_eq!([&early["API"], &agent("tenure env --json").exits(0).json()["API"]], [&json!(port); 2]);
+    agent("tenure exec api -- printenv API").exits(0).prints(&format!("{port}\n"));
+    let by_id = format!("tenure exec {} -- echo ran", text(&world.show("api")["id"]));
+    world.command(by_id).env("TENURE_SESSION", "job").run().exits(3).prints("");
+    down(world);
+}
+
+/// There is no engine here, so the back end is written into the service's state.
 fn exec_never_runs_on_the_host_in_place_of_a_container(world: &World) {
     let web = world.serve("web -- fixture listener");
     world.run("tenure exec web --image box -- echo ran").exits(125).prints("");
     let path = world.state().join("live").join(web.id());
     let states = std::fs::read_to_string(&path).unwrap();
     let mut state: Value = serde_json::from_str(states.lines().rfind(|line| !line.is_empty()).unwrap()).unwrap();
-    state["record"]["containment"]["container"] = json!({"id": "0f", "image": "box"});
+    state["record"]["containment"]["backend"] = json!("docker");
     std::fs::write(&path, format!("{states}{state}\n")).unwrap();
     world.run("tenure exec web -- echo ran").exits(125).mentions("it runs in a container").prints("");
     std::fs::write(&path, states).unwrap();
