@@ -23,7 +23,9 @@ pub(crate) enum Role {
     Keeper,
     Spawner,
     Readiness,
+    Health,
     Sources,
+    SourceWatcher,
     Binder,
     PortWatcher,
     ScopeHolder,
@@ -33,12 +35,14 @@ pub(crate) enum Role {
 }
 
 impl Role {
-    const ALL: [Self; 11] = [
+    const ALL: [Self; 13] = [
         Self::Front,
         Self::Keeper,
         Self::Spawner,
         Self::Readiness,
+        Self::Health,
         Self::Sources,
+        Self::SourceWatcher,
         Self::Binder,
         Self::PortWatcher,
         Self::ScopeHolder,
@@ -55,7 +59,9 @@ impl Role {
             Self::Keeper => c"tenure-keeper",
             Self::Spawner => c"tenure-spawner",
             Self::Readiness => c"tenure-ready",
+            Self::Health => c"tenure-health",
             Self::Sources => c"tenure-sources",
+            Self::SourceWatcher => c"tenure-files",
             Self::Binder => c"tenure-with",
             Self::PortWatcher => c"tenure-lookout",
             Self::ScopeHolder => c"tenure-scope",

@@ -27,6 +27,7 @@ pub mod processes;
 pub mod proxy;
 mod references;
 pub mod report;
+pub mod restart;
 pub mod routes;
 pub mod run;
 pub mod serve;
@@ -42,6 +43,11 @@ pub mod up;
 pub mod variables;
 mod weakening;
 pub mod with;
+
+/// For the executable's hidden verb.
+pub mod source_watcher {
+    pub use crate::guard::source_watcher::{Notice, Notifier, ROLE, run};
+}
 
 pub use crate::guard::attachments::Attachments;
 pub use crate::guard::launch::{Launched, own_command};

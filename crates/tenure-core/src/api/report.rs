@@ -83,10 +83,16 @@ fn not_serving(entry: &Entry) -> Option<String> {
     let (record, title) = (&entry.live.record, entry.live.record.title());
     if !entry.guarded || record.kind != Kind::Service {
         None
+    } else if entry.live.monitoring.awaits_edit {
+        Some(format!("service {title} has ended, and waits for an edit; see `tenure logs {title}`"))
     } else if !entry.live.ready {
         Some(format!("service {title} is not ready: it is starting, restarting or ending"))
     } else if record.lease.as_ref()?.health == Some(Health::NotListening) {
         Some(format!("service {title} is running but not listening; see `tenure logs {title}`"))
+    } else if let Some(how) = &entry.live.monitoring.unhealthy {
+        Some(format!("service {title} is unhealthy: {how}"))
+    } else if entry.live.monitoring.awaits_health && entry.live.monitoring.times_unhealthy > 0 {
+        Some(format!("service {title} was unhealthy, and has not passed its health test since its restart"))
     } else if let Some(exit) = entry.live.failed_command
         && record.lease.as_ref()?.url.is_none()
     {

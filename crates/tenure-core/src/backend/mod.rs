@@ -123,6 +123,11 @@ pub(crate) fn observe(live: &Live) -> Option<Observer> {
 
 /// [`observe`] for a process that is known to be in the keeper's PID namespace.
 pub(crate) fn observe_from_inside(live: &Live) -> Option<Observer> {
+    let (observer, helpers) = (observe_with_helpers(live)?, live.monitoring.helpers.clone());
+    Some(Box::new(move |skip| observer(&mut |pid| helpers.iter().any(|helper| helper.pid == pid) || skip(pid))))
+}
+
+fn observe_with_helpers(live: &Live) -> Option<Observer> {
     if let Some(observer) = DRIVERS.iter().find_map(|driver| driver.observe(live)) {
         return Some(observer);
     }

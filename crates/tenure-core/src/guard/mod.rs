@@ -16,6 +16,8 @@ mod recover;
 
 pub(crate) mod stop;
 
+pub(crate) mod source_watcher;
+
 mod keeper;
 
 pub(crate) mod front;

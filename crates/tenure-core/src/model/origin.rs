@@ -77,13 +77,18 @@ pub struct Tracked {
     pub reloads: bool,
 }
 
-/// The protections that the caller asked for.
+/// The protections and the monitoring that the caller asked for.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Terms {
     pub limits: Limits,
     pub slice: Option<SliceName>,
     pub fence: bool,
     pub strict_port: Option<u16>,
+    /// It has a health test. The test itself may hold a secret.
+    #[serde(default)]
+    pub health: bool,
+    #[serde(default)]
+    pub watch: bool,
 }
 
 /// What one generation found on disk just before it started.
@@ -129,7 +134,9 @@ impl Terms {
             Some(service) if service.strict_port => service.port,
             _ => None,
         };
-        Self { limits: spec.limits, slice: spec.slice.clone(), fence: spec.fence, strict_port }
+        let health = spec.service.as_ref().is_some_and(|service| service.health.is_some());
+        let watch = spec.service.as_ref().is_some_and(|service| service.watch);
+        Self { limits: spec.limits, slice: spec.slice.clone(), fence: spec.fence, strict_port, health, watch }
     }
 
     /// The terms that the record of a service of the first release shows. It has no strict port, so
@@ -141,6 +148,8 @@ impl Terms {
             slice: held.slice.as_ref().and_then(|slice| slice.parse().ok()),
             fence: held.fence,
             strict_port: self.strict_port.and(service.port()),
+            health: false,
+            watch: false,
         }
     }
 
@@ -158,6 +167,8 @@ impl Terms {
             lacks(self.slice.as_ref(), running.slice.as_ref()).map(|slice| format!("--slice {}", slice.stem())),
             (self.fence && !running.fence).then(|| "--fence".into()),
             lacks(self.strict_port, running.strict_port).map(|port| format!("--port {port} --strict-port")),
+            (self.health && !running.health).then(|| "--health".into()),
+            (self.watch && !running.watch).then(|| "--watch".into()),
         ];
         flags.into_iter().flatten().collect()
     }

@@ -92,6 +92,12 @@ pub struct ServiceSpec {
     pub restart: Restart,
     #[serde(default)]
     pub tracked: Tracked,
+    /// The test that a ready generation must keep passing.
+    #[serde(default)]
+    pub health: Option<Ready>,
+    /// A change of its `sources` restarts it.
+    #[serde(default)]
+    pub watch: bool,
     /// It keeps its caller's descriptors and process group, and the caller waits for it.
     #[serde(default)]
     pub foreground: bool,
@@ -238,6 +244,8 @@ impl Default for ServiceSpec {
             ready_timeout: Some(Duration::from_secs(60)),
             restart: Restart::Never,
             tracked: Tracked::default(),
+            health: None,
+            watch: false,
             foreground: false,
             url: None,
         }
@@ -307,6 +315,16 @@ pub fn parse_http_path(text: &str) -> Result<String> {
         return Ok(text.to_owned());
     }
     Err(Error::usage(format!("'{}' is not a URL path: start it with / and percent-encode spaces", printable(text))))
+}
+
+/// A test that can be repeated. `none` is `None`.
+pub fn parse_health(text: &str) -> Result<Option<Ready>> {
+    const CHOICES: &str = "tcp, http:PATH, cmd:LINE, none";
+    match text.split_once(':').map_or(text, |(kind, _)| kind) {
+        "log" => Err(Error::usage(format!("a line of the log can't show that it is still healthy: use {CHOICES}"))),
+        "tcp" | "http" | "cmd" | "none" => text.parse().map(|test| Some(test).filter(|test| *test != Ready::None)),
+        _ => Err(not_one_of(text, CHOICES)),
+    }
 }
 
 impl FromStr for Ready {

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use super::lease::STEADY;
-use super::monitoring::Monitoring;
-use super::record::{Exit, Health, Kind, Outcome, Record};
+use super::monitoring::{Monitoring, WAS_UNHEALTHY};
+use super::record::{Attempt, Exit, Health, Kind, Outcome, Record};
 use super::signal::Signal;
-use super::time::Timestamp;
+use super::time::{Timestamp, format_duration};
 
 /// How long a service that has died is still listed, once nothing that ran beside it is live.
 pub(crate) const JUST_DIED: Duration = Duration::from_secs(600);
@@ -64,7 +64,7 @@ impl Status {
         };
         let exit = record.exit.map(|exit| format!(" ({exit})")).unwrap_or_default();
         let age = Duration::from_secs(now.since(record.ended.unwrap_or(now)).as_secs().max(1));
-        Self::new(format!("{what}{exit} {} ago", super::time::format_duration(age)), level)
+        Self::new(format!("{what}{exit} {} ago", format_duration(age)), level)
     }
 
     /// Adds something that does not keep the service from answering.
@@ -83,8 +83,14 @@ fn of_service(
     monitoring: &Monitoring,
     now: Timestamp,
 ) -> Status {
-    let last_exit = record.attempts.iter().rev().find_map(|attempt| attempt.exit);
-    let how = last_exit.map_or("no exit".into(), |exit| exit.to_string());
+    let was_unhealthy = |attempt: &Attempt| attempt.reason.as_ref().is_some_and(|why| why.starts_with(WAS_UNHEALTHY));
+    let last_ended = record.attempts.iter().rfind(|attempt| attempt.exit.is_some() || was_unhealthy(attempt));
+    let last_exit = last_ended.and_then(|attempt| attempt.exit);
+    let how = match last_exit {
+        _ if last_ended.is_some_and(was_unhealthy) => "unhealthy".into(),
+        Some(exit) => exit.to_string(),
+        None => "no exit".into(),
+    };
     if monitoring.awaits_edit {
         let has_failed = last_exit.is_none_or(|exit| exit.status() != 0);
         let (what, level) = if has_failed { ("failed", Level::Bad) } else { ("ended", Level::Doubt) };
@@ -104,9 +110,9 @@ fn of_service(
     let ready = if lease.health == Some(Health::Healthy) { "healthy" } else { "ready" };
     match (if has_lasted { 0 } else { monitoring.crashes }, is_ready) {
         (0, true) => Status::new(ready, Level::Good),
-        (0, false) => Status::new("not ready", Level::Doubt),
+        (0, false) if !record.attempts.last().is_some_and(was_unhealthy) => Status::new("not ready", Level::Doubt),
         (1, true) => Status::new(format!("{ready}, restarted ({how})"), Level::Doubt),
-        (1, false) => Status::new(format!("restarting ({how})"), Level::Doubt),
+        (0 | 1, false) => Status::new(format!("restarting ({how})"), Level::Doubt),
         (crashes, _) => Status::new(format!("crash loop ({crashes} times, {how})"), Level::Bad),
     }
 }
@@ -124,7 +130,7 @@ pub(crate) fn has_died(record: &Record) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::record::{Attempt, Lease};
+    use crate::model::record::Lease;
 
     /// The state of a service whose first generation exited 3, and whose second started `age` seconds ago.
     fn text(is_ready: bool, health: Option<Health>, crashes: u32, age: u64) -> String {

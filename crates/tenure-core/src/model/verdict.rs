@@ -24,6 +24,7 @@ pub enum Cause {
     Restart,
     ReadyTimeout,
     WrongPort,
+    Unhealthy,
     /// The kernel killed a process for the workload's own memory cap.
     OutOfMemory,
     /// Samples showed the tree to be past a cap.
@@ -213,6 +214,7 @@ fn cut_short(spec: &Spec, ending: Ending, cause: Cause) -> Verdict {
         Cause::WrongPort => {
             (Outcome::Failed, Exit::with_code(1), "its port is taken, and --strict-port allows no other".into())
         }
+        Cause::Unhealthy => (Outcome::Failed, Exit::with_code(1), "it was unhealthy".into()),
         Cause::OverCap(Cap::Pids) => {
             let cap = spec.limits.pids.unwrap_or_default();
             (Outcome::Failed, killed, format!("it was killed for passing its cap of {cap} processes and threads"))

@@ -35,6 +35,8 @@ pub(crate) struct Binding {
     /// A pinned route's label, and its count of requests before the run.
     pinned: Option<(String, u64)>,
     must_be_fresh: bool,
+    /// How often the service had been unhealthy before the run.
+    times_unhealthy: u64,
     objection: Option<Objection>,
 }
 
@@ -92,7 +94,11 @@ impl Binding {
             inodes: Vec::new(),
             pinned: None,
             must_be_fresh: false,
-            objection: None,
+            times_unhealthy: service.monitoring.times_unhealthy,
+            objection: service.monitoring.unhealthy.as_ref().map(|how| {
+                let title = service.record.title();
+                Objection::rejected(format_args!("it is unhealthy: {how}; `tenure restart {title}` starts it again"))
+            }),
         }
     }
 
@@ -199,9 +205,10 @@ impl Binding {
             // The keeper has answered, so it has saved any exit that came before the question.
             self.object(check_command(store, &self.id));
         }
-        // The lease is read after the sockets. Its objection is listed first, because it explains best why they
-        // changed.
-        let mut objections = vec![check_lease(store, &self.id, &self.marker), self.objection, at_port];
+        // The lease is read after the sockets. Its objection and that of the health test are listed first, because they
+        // explain best why the sockets changed.
+        let of_health = self.check_health(store);
+        let mut objections = vec![of_health, check_lease(store, &self.id, &self.marker), self.objection, at_port];
         match &self.pinned {
             Some((label, before)) if store.request_count(label) > *before => {
                 self.attribution.evidence.push(Evidence::Proxy)
@@ -212,6 +219,19 @@ impl Binding {
         let (verdict, reason) = Objection::gravest(objections.into_iter().flatten())
             .map_or((Acceptance::Accepted, None), |objection| (objection.verdict, Some(objection.reason)));
         Attribution { verdict, reason, ..self.attribution }
+    }
+
+    /// Objects if the service has become unhealthy, even if it has recovered since, or has never passed its test.
+    /// [`check_lease`] deals with a state that can't be read.
+    fn check_health(&self, store: &Store) -> Option<Objection> {
+        let now = store.entry(&self.id).ok()??.live.monitoring;
+        if now.times_unhealthy > self.times_unhealthy {
+            Some(Objection::rejected("it was unhealthy during the run"))
+        } else if now.awaits_health {
+            Some(Objection::unknown("it has not passed its health test yet"))
+        } else {
+            None
+        }
     }
 
     /// With no socket to show that the generation lives, its state file is not enough: on a full

@@ -4,6 +4,7 @@ pub(crate) mod address;
 pub(crate) mod allocate;
 pub(crate) mod binding;
 pub(crate) mod container;
+pub(crate) mod health;
 pub(crate) mod http;
 pub(crate) mod marker;
 pub(crate) mod owner;

@@ -150,7 +150,7 @@ pub(crate) fn offered_port(service: &Live) -> Option<u16> {
     service.origin.as_ref().map_or(service.record.port(), |origin| origin.offered_port)
 }
 
-fn address_in_lease(service: &Live) -> Option<SocketAddr> {
+pub(super) fn address_in_lease(service: &Live) -> Option<SocketAddr> {
     let url = service.record.lease.as_ref()?.url.as_ref()?;
     // The keeper of an earlier release notes only a URL, which is always of this form.
     service.listening.or_else(|| url.strip_prefix("http://")?.parse().ok())

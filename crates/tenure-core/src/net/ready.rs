@@ -62,17 +62,13 @@ pub(crate) fn wait(
     logged: &Pipe,
     on_status: &dyn Fn(Finding),
 ) -> Option<Finding> {
-    let cgroup = live.cgroup.as_ref().and_then(|cgroup| cgroup.of_sockets());
-    // The keeper's own helper is in the keeper's PID namespace, even where a sandbox hides which one that is.
-    let observer = backend::observe_from_inside(live);
-    let generation = Generation { store, spec, observer, cgroup, container: live.container.as_ref() };
     let timeout = spec.ready_timeout.map_or(PROBE_TIMEOUT, |timeout| PROBE_TIMEOUT.min(timeout / 3));
     let (not_before, pause) = (Duration::ZERO, POLL_INTERVAL);
     let check = Check { spec, probes, timeout, not_before, pause, last_status: None, on_status };
-    generation.wait(check, logged)
+    Generation::new(store, spec, live).wait(check, logged)
 }
 
-struct Generation<'a> {
+pub(super) struct Generation<'a> {
     store: &'a Store,
     spec: &'a ServiceSpec,
     observer: Option<Observer>,
@@ -82,18 +78,18 @@ struct Generation<'a> {
 
 /// The machine's listeners, divided by whether this generation's tree holds them.
 #[derive(Default)]
-struct View {
-    own: Vec<Listener>,
-    foreign: Vec<Listener>,
+pub(super) struct View {
+    pub own: Vec<Listener>,
+    pub foreign: Vec<Listener>,
     /// Some of `foreign` may be the generation's own, because a process hides its descriptors and there is no cgroup to
     /// tell by.
-    in_doubt: bool,
+    pub in_doubt: bool,
     /// The processes that hold a wildcard among `own`.
     on_wildcards: Vec<Pid>,
 }
 
 impl View {
-    fn is_taken(&self, port: u16) -> bool {
+    pub fn is_taken(&self, port: u16) -> bool {
         self.foreign.iter().any(|listener| listener.address.port() == port)
     }
 
@@ -123,7 +119,19 @@ impl View {
     }
 }
 
-impl Generation<'_> {
+impl<'a> Generation<'a> {
+    /// For a helper of the keeper.
+    pub fn new(store: &'a Store, spec: &'a ServiceSpec, live: &'a Live) -> Self {
+        let cgroup = live.cgroup.as_ref().and_then(|cgroup| cgroup.of_sockets());
+        // The keeper's own helper is in the keeper's PID namespace, even where a sandbox hides which one that is.
+        let observer = backend::observe_from_inside(live);
+        Self { store, spec, observer, cgroup, container: live.container.as_ref() }
+    }
+
+    pub fn look(&self) -> View {
+        self.classify(&self.listeners())
+    }
+
     fn wait(&self, mut check: Check<'_>, logged: &Pipe) -> Option<Finding> {
         let (offered, strict) = (self.spec.port.unwrap_or(0), self.spec.strict_port);
         let ephemeral = sockets::ephemeral_ports();
@@ -166,7 +174,7 @@ impl Generation<'_> {
                 // A `cmd:` test may have passed through a listener that came after the listing, so they are listed again.
                 let (mut address, mut is_taken_now) = (address, false);
                 if address.is_none() {
-                    let latest = self.classify(&self.listeners());
+                    let latest = self.look();
                     address = latest.address(offered, strict, Duration::MAX, &ephemeral);
                     is_taken_now = latest.is_taken(offered);
                 }
@@ -254,28 +262,37 @@ impl Check<'_> {
         passed
     }
 
-    /// Whether a GET gives a status from 200 to 399.
     fn answers(&mut self, address: SocketAddr, path: &str) -> bool {
-        // Some servers answer only a request that has these, as curl's does.
-        let mut headers = HeaderMap::new();
-        headers.insert(ACCEPT, HeaderValue::from_static("*/*"));
-        headers.insert(USER_AGENT, HeaderValue::from_static("tenure"));
-        let request = http::Request {
-            addresses: &[address],
-            host: &address.to_string(),
-            path,
-            headers,
-            connect_timeout: Duration::from_secs(2),
-            // A first answer may wait for a build, so only the keeper cuts it short, at the ready timeout.
-            timeout: self.spec.ready_timeout.unwrap_or(UNLIMITED_TRY),
-        };
-        let Ok(head) = request.get() else { return false };
-        let passes = head.status.is_success() || head.status.is_redirection();
-        if !passes && self.last_status.replace(head.status) != Some(head.status) {
-            (self.on_status)(Finding::Status(head.status.as_u16()));
+        // A first answer may wait for a build, so only the keeper cuts it short, at the ready timeout.
+        let timeout = self.spec.ready_timeout.unwrap_or(UNLIMITED_TRY);
+        let Some(status) = http_status(address, path, timeout) else { return false };
+        if !is_passing(status) && self.last_status.replace(status) != Some(status) {
+            (self.on_status)(Finding::Status(status.as_u16()));
         }
-        passes
+        is_passing(status)
     }
+}
+
+/// The status of a GET. `None` if there is no answer in time.
+pub(super) fn http_status(address: SocketAddr, path: &str, timeout: Duration) -> Option<StatusCode> {
+    // Some servers answer only a request that has these, as curl's does.
+    let mut headers = HeaderMap::new();
+    headers.insert(ACCEPT, HeaderValue::from_static("*/*"));
+    headers.insert(USER_AGENT, HeaderValue::from_static("tenure"));
+    let request = http::Request {
+        addresses: &[address],
+        host: &address.to_string(),
+        path,
+        headers,
+        connect_timeout: Duration::from_secs(2),
+        timeout,
+    };
+    request.get().ok().map(|head| head.status)
+}
+
+/// Whether it is from 200 to 399.
+pub(super) fn is_passing(status: StatusCode) -> bool {
+    status.is_success() || status.is_redirection()
 }
 
 #[cfg(test)]

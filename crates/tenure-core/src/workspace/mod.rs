@@ -3,6 +3,7 @@
 mod batch;
 pub(crate) mod branch;
 mod content;
+pub(crate) mod folders;
 mod git;
 pub(crate) mod place;
 pub(crate) mod sources;

@@ -41,6 +41,10 @@ pub(crate) struct Scan {
 }
 
 impl Scan {
+    pub fn without_names(self) -> Self {
+        Self { previous: None, ..self }
+    }
+
     /// The files that have changed since the sources had the digest `earlier`. They can be named only
     /// if no other scan has seen a third state in between. `None` if nothing has changed.
     pub fn changes_since(&self, earlier: &Digest) -> Option<Files> {

@@ -13,7 +13,7 @@ use crate::model::glob::{self, Glob};
 
 const MAX_FILES: usize = 200_000;
 /// Links can make a small tree look endless, even without a loop.
-const MAX_ENTRIES: usize = 2_000_000;
+pub(super) const MAX_ENTRIES: usize = 2_000_000;
 
 pub(super) struct Listing {
     pub batches: Vec<Batch>,

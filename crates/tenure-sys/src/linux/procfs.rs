@@ -5,7 +5,7 @@ use std::io::{self, Read};
 use std::ops::Range;
 use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::time::Duration;
 
@@ -251,6 +251,20 @@ pub fn socket_inodes(pid: Pid) -> io::Result<Vec<u64>> {
 /// The inodes of the pipes that `pid` has open, as far as they can be seen.
 pub fn pipe_inodes(pid: Pid) -> Vec<u64> {
     open_inodes(pid, "pipe:[").unwrap_or_default()
+}
+
+/// The files that `pid` has open for writing, as far as they can be seen.
+pub fn files_open_for_writing(pid: Pid) -> Vec<PathBuf> {
+    let mut files = Vec::new();
+    let Some(folder) = folder(pid) else { return files };
+    for descriptor in numbered_entries(&format!("{folder}/fd")).into_iter().flatten() {
+        let link = format!("{folder}/fd/{descriptor}");
+        // The mode of the link itself shows how the file was opened.
+        if fs::symlink_metadata(&link).is_ok_and(|found| found.mode() & libc::S_IWUSR != 0) {
+            files.extend(fs::read_link(&link));
+        }
+    }
+    files
 }
 
 /// The link of a descriptor that has no path reads `KIND:[INODE]`.

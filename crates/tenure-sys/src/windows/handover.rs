@@ -10,7 +10,7 @@ use std::os::windows::io::{AsHandle, AsRawHandle, OwnedHandle};
 use std::process::{ChildStderr, ChildStdin, ChildStdout, Command};
 
 use windows_sys::Win32::System::Threading::{
-    CREATE_BREAKAWAY_FROM_JOB, CREATE_NO_WINDOW, PROCESS_CREATE_PROCESS, PROCESS_DUP_HANDLE,
+    CREATE_BREAKAWAY_FROM_JOB, CREATE_NO_WINDOW, GetProcessId, PROCESS_CREATE_PROCESS, PROCESS_DUP_HANDLE,
 };
 
 use super::create::{Options, create, duplicate};
@@ -31,6 +31,11 @@ pub struct Child {
 }
 
 impl Child {
+    pub fn id(&self) -> u32 {
+        // SAFETY: the handle is open for as long as `self` lives.
+        unsafe { GetProcessId(self.process.as_raw_handle()) }
+    }
+
     pub fn wait(&mut self) -> io::Result<()> {
         fd::wait([Some(self.process.as_fd())], None).map(drop)
     }

@@ -246,6 +246,11 @@ pub fn pending_signals(_pid: Pid) -> Option<Vec<crate::signal::Signal>> {
     None
 }
 
+/// They are not looked for on this system.
+pub fn files_open_for_writing(_pid: Pid) -> Vec<std::path::PathBuf> {
+    Vec::new()
+}
+
 /// Only [`input_pipe`] would make these useful.
 pub fn pipe_inodes(_pid: Pid) -> Vec<u64> {
     Vec::new()

@@ -55,7 +55,7 @@ use self::shortcut::Shortcut;
 use self::{linux_only as audit, linux_only as shim, linux_only as slices};
 #[cfg(unix)]
 use crate::audit;
-use crate::stack::{down, env, up};
+use crate::stack::{down, env, up, watch};
 use crate::{export, proxy, top};
 
 /// Declares the verbs, each with its module and its line in the help.
@@ -90,7 +90,7 @@ verbs! {
     "stop" => stop: "Stop a workload, and return once it is gone",
     "wait" => wait: "Wait for workloads to end; fail if one failed",
     "serve" => serve: "Start a service under a lease, and return once it is ready",
-    "restart" => restart: "Start a service's next generation",
+    "restart" => restart: "Restart services, or start one of tenure.toml that has died",
     "renew" => renew: "Give a service's lease a new term, from now",
     "logs" => logs: "Print the output of services, interleaved if there are several",
     "url" => url: "Print a service's URL",
@@ -228,6 +228,7 @@ pub fn main() -> u8 {
     let parsed = match (shortcut::recognise(words.get(1..).unwrap_or_default()), words.as_slice()) {
         (Some(shortcut), _) => Ok(take(shortcut)),
         (None, [_, role]) if role == tenure_core::api::proxy::ROLE => Ok(proxy::become_proxy()),
+        (None, [_, role]) if role == tenure_core::api::source_watcher::ROLE => Ok(watch::become_watcher()),
         (None, _) => parse_and_dispatch(&words),
     };
     match parsed {

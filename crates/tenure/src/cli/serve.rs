@@ -16,7 +16,7 @@ use tenure_core::model::lease::parse_ttl;
 use tenure_core::model::names::Name;
 use tenure_core::model::origin::Tracked;
 use tenure_core::model::record::{Outcome, Record};
-use tenure_core::model::spec::{OnExit, Ready, Restart, ServiceSpec, Spec};
+use tenure_core::model::spec::{OnExit, Ready, Restart, ServiceSpec, Spec, parse_health};
 use tenure_core::model::text::{printable, printable_output, shell_line};
 use tenure_core::model::time::{format_duration, parse_duration};
 use tenure_sys::fd;
@@ -25,8 +25,9 @@ use tenure_sys::log::LogFailure;
 use super::options::RunOptions;
 use super::{Common, Format, output, table};
 
-/// This alias hides the nesting from clap, which gives `Option<Option<_>>` a meaning of its own.
+/// These aliases hide the nesting from clap, which gives `Option<Option<_>>` a meaning of its own.
 pub(crate) type Ttl = Option<Duration>;
+type HealthTest = Option<Ready>;
 
 #[derive(Args)]
 pub(crate) struct Arguments {
@@ -50,12 +51,18 @@ pub(crate) struct Arguments {
     /// Fail if it is not ready after this long; 0 is never [default: 1m, and 0 with --foreground]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     ready_timeout: Option<Duration>,
+    /// Keep testing it, every 5s; three failures in a row make it unhealthy: tcp, http:PATH, cmd:LINE or none
+    #[arg(long, value_name = "TEST", value_parser = parse_health)]
+    health: Option<HealthTest>,
     /// When to start it again after it has ended: never, on-failure or always [default: never]
     #[arg(long, value_name = "WHEN")]
     restart: Option<Restart>,
     /// The files that it is made from; `serve`, `up` and `with` restart it when they have changed
     #[arg(long, value_name = "GLOB", value_parser = glob::check)]
     sources: Vec<String>,
+    /// Restart it as soon as its --sources change
+    #[arg(long, requires = "sources")]
+    watch: bool,
     /// It follows its own files, so a change of them is no reason to restart it
     #[arg(long)]
     reloads: bool,
@@ -76,8 +83,10 @@ pub(crate) fn main(arguments: Arguments, common: &Common) -> Result<u8> {
         strict_port,
         ready,
         ready_timeout,
+        health,
         restart,
         sources,
+        watch,
         reloads,
         foreground,
         url,
@@ -95,6 +104,8 @@ pub(crate) fn main(arguments: Arguments, common: &Common) -> Result<u8> {
         ready_timeout: ready_timeout.or(default_ready_timeout).filter(|timeout| !timeout.is_zero()),
         restart: restart.unwrap_or(default.restart),
         foreground,
+        health: health.flatten(),
+        watch,
         tracked: Tracked::from_flags(sources, reloads)?,
         // The parser's own error would quote the password.
         url: url.map(|text| text.parse().map_err(|why: Error| why.prefixed("--url"))).transpose()?,

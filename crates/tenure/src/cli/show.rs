@@ -56,7 +56,9 @@ fn describe(record: &Record) -> String {
         fields.add(
             "Attempts",
             attempts.map(|attempt| {
-                format!("{}  {}", attempt.started, attempt.exit.map_or("no exit".into(), |exit| exit.to_string()))
+                let exit = attempt.exit.map_or("no exit".into(), |exit| exit.to_string());
+                let why = attempt.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
+                format!("{}  {exit}{why}", attempt.started)
             }),
         );
     }

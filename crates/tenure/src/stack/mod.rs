@@ -5,3 +5,4 @@ pub(crate) mod env;
 mod follow;
 pub(crate) mod init;
 pub(crate) mod up;
+pub(crate) mod watch;

@@ -54,7 +54,7 @@ pub(crate) fn main(arguments: Arguments, common: &Common) -> Result<u8> {
     }
     let (records, code) = bring_up(&caller, &project, &request)?;
     let listed = if code == 0 { &records[..] } else { &[] };
-    let urls = url_table(listed, &stable_urls(&caller, &project, listed));
+    let urls = urls(&caller, &project, listed);
     format.print(&records, || urls)?;
     Ok(code)
 }
@@ -63,7 +63,7 @@ fn bring_up_and_follow(caller: &Caller, project: &Project, request: &Request<'_>
     let follower = Follower::start(caller, project, request.names)?;
     let UpResult { records, mut failure, started } = start(caller, project, request, Progress::new("", true))?;
     if let Some(started) = started {
-        return follower.stay(caller, project, &started, url_table(&records, &stable_urls(caller, project, &records)));
+        return follower.stay(caller, project, &started, urls(caller, project, &records));
     }
     follower.finish().log_failure();
     if let Some(Failure::Start(served) | Failure::Died(served)) = &mut failure {
@@ -71,6 +71,11 @@ fn bring_up_and_follow(caller: &Caller, project: &Project, request: &Request<'_>
         served.log_tail.clear();
     }
     report_failure(failure)
+}
+
+/// The lines for stdout, once these services of the file are up.
+pub(crate) fn urls(caller: &Caller, project: &Project, records: &[Record]) -> String {
+    url_table(records, &stable_urls(caller, project, records))
 }
 
 /// The stable URLs of a worktree's stack. The services are up whether or not the proxy starts.
@@ -85,7 +90,7 @@ fn stable_urls(caller: &Caller, project: &Project, records: &[Record]) -> BTreeM
 }
 
 /// A service's stable URL comes before its direct one.
-fn url_table(records: &[Record], stable_urls: &BTreeMap<Name, String>) -> String {
+pub(crate) fn url_table(records: &[Record], stable_urls: &BTreeMap<Name, String>) -> String {
     let row = |record: &Record| {
         let (name, direct) = (record.name.as_ref()?, record.lease.as_ref()?.url.as_ref()?);
         Some(match stable_urls.get(name) {

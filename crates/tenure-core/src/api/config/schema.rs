@@ -164,6 +164,9 @@ struct Service {
     /// Fail if it is not ready after this long; 0 is never.
     #[schemars(example = &"2m")]
     ready_timeout: TextOrNumber,
+    /// A test that it must keep passing, every 5s: tcp, http:PATH, cmd:LINE or none.
+    #[schemars(example = &"http:/health")]
+    health: String,
     /// Offer this port if it is free.
     #[schemars(range(min = 1))]
     port: u16,
@@ -178,6 +181,8 @@ struct Service {
     /// Globs of the files that it is made from, relative to this file. A change restarts it.
     #[schemars(example = &"src/**")]
     sources: TextOrList,
+    /// Restart it as soon as its sources change.
+    watch: bool,
     /// It follows its own files, so a change of them does not restart it.
     reloads: bool,
     /// The signal that asks it to stop.

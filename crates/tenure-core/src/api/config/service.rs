@@ -19,14 +19,15 @@ use crate::model::error::Result;
 use crate::model::glob;
 use crate::model::names::Name;
 use crate::model::origin::{Config, Tracked};
-use crate::model::spec::{MAX_ATTEMPTS, OnExit, Ready, ServiceSpec, Spec};
+use crate::model::spec::{MAX_ATTEMPTS, OnExit, Ready, ServiceSpec, Spec, parse_health};
 use crate::model::time::parse_duration;
 
 const KEYS: &[&str] = &[
     "command", "compose", "oneshot", "needs", "cwd", "env", "env_file", "signal", "attempts", "backoff", "slot",
     "sources",
 ];
-const LEASE_KEYS: &[&str] = &["ready", "ready_timeout", "ttl", "port", "strict_port", "restart", "reloads", "url"];
+const LEASE_KEYS: &[&str] =
+    &["ready", "ready_timeout", "ttl", "port", "strict_port", "restart", "reloads", "url", "health", "watch"];
 
 pub(super) fn keys() -> Vec<&'static str> {
     let mut keys = [KEYS, LEASE_KEYS].concat();
@@ -42,6 +43,8 @@ pub struct Definition {
     pub(crate) command: Vec<Template>,
     /// The line of a `cmd:` readiness test.
     pub(crate) ready_command: Option<Template>,
+    /// The line of a `cmd:` health test.
+    pub(crate) health_command: Option<Template>,
     pub(crate) env: Env,
     cwd: (PathBuf, Location),
     /// The spec before references are filled in and defaults are applied.
@@ -106,11 +109,16 @@ impl Definition {
             Some(Ready::Command(line)) => table.optional("ready", |item| shell_line(item, line, &template, names))?,
             _ => None,
         };
+        let health_command = match spec.service.as_ref().and_then(|service| service.health.as_ref()) {
+            Some(Ready::Command(line)) => table.optional("health", |item| shell_line(item, line, &template, names))?,
+            _ => None,
+        };
         let mut definition = Self {
             name,
             needs: table.optional("needs", |item| item.list(|need| needed(need, names)))?.unwrap_or_default(),
             command,
             ready_command,
+            health_command,
             env: Env { top: top.clone(), own: EnvKeys::parse(table, &template, folder)? },
             cwd: table.optional("cwd", path)?.unwrap_or_else(|| (folder.into(), table.location())),
             spec,
@@ -154,7 +162,7 @@ impl Definition {
     }
 
     pub(crate) fn templates(&self) -> impl Iterator<Item = &Template> {
-        self.command.iter().chain(&self.ready_command).chain(self.env.templates())
+        self.command.iter().chain(&self.ready_command).chain(&self.health_command).chain(self.env.templates())
     }
 
     pub(crate) fn folder(&self) -> Result<PathBuf> {
@@ -230,6 +238,10 @@ fn service_spec(table: &Item<'_>, tracked: Tracked) -> Result<ServiceSpec> {
         if is_strict && port.is_none() { Err(item.error("it needs a `port`")) } else { Ok(is_strict) }
     })?;
     let ready_timeout = table.optional("ready_timeout", |item| item.quantity(parse_duration))?;
+    let watch = table.optional("watch", |item| match item.boolean()? {
+        true if tracked.sources.as_ref().is_none_or(Vec::is_empty) => Err(item.error("it needs `sources` to watch")),
+        is_watched => Ok(is_watched),
+    })?;
     Ok(ServiceSpec {
         foreground: false,
         // The entry's own `ttl` is among its settings.
@@ -239,6 +251,8 @@ fn service_spec(table: &Item<'_>, tracked: Tracked) -> Result<ServiceSpec> {
         ready: table.optional("ready", |item| item.parse(str::parse))?.unwrap_or(default.ready),
         ready_timeout: ready_timeout.or(default.ready_timeout).filter(|timeout| !timeout.is_zero()),
         restart: table.optional("restart", |item| item.parse(str::parse))?.unwrap_or(default.restart),
+        health: table.optional("health", |item| item.parse(parse_health))?.flatten(),
+        watch: watch.unwrap_or(default.watch),
         tracked,
         url: table.optional("url", |item| item.parse(str::parse))?,
     })

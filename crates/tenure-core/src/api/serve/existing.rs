@@ -107,7 +107,8 @@ pub fn check(caller: &Caller, mut served: Served) -> Result<Served> {
     Ok(served)
 }
 
-/// Updates the record with the service's current address, and fails if it no longer listens. `None` if it is not up.
+/// Updates the record with the service's current address, and fails if it no longer listens or is unhealthy. `None` if
+/// it is not up.
 pub(in crate::api) fn check_address(caller: &Caller, served: &mut Served, is_new: bool) -> Result<Option<Live>> {
     if !served.is_up() {
         return Ok(None);
@@ -133,13 +134,19 @@ pub(in crate::api) fn check_address(caller: &Caller, served: &mut Served, is_new
     if let Some(address) = live.listening {
         lease::warn_of_rival(caller, &live, address);
     }
+    let title = live.record.title();
+    if let Some(how) = live.monitoring.unhealthy.as_ref().filter(|_| !is_new) {
+        return Err(Error::failed(format!("{title} is unhealthy: {how}; `tenure restart {title}` starts it again")));
+    }
+    if let Some(why) = &live.monitoring.unwatched {
+        caller.warn(format!("the sources of {title} are not watched: {why}"));
+    }
     if let (Some(offered), Some(taken)) = (presence::offered_port(&live), served.record.port())
         && is_new
         && offered != taken
     {
         caller.inform(format!(
-            "{} ignored port {offered}, which it was offered as $PORT and {{port}}, and listens on {taken}",
-            live.record.title()
+            "{title} ignored port {offered}, which it was offered as $PORT and {{port}}, and listens on {taken}"
         ));
     }
     Ok(Some(live))

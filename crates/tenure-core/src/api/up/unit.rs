@@ -80,6 +80,9 @@ impl<'a> Draft<'a> {
         if let Some((service, line)) = spec.service.as_mut().zip(self.definition.ready_command.as_ref()) {
             service.ready = Ready::Command(fill(line));
         }
+        if let Some((service, line)) = spec.service.as_mut().zip(self.definition.health_command.as_ref()) {
+            service.health = Some(Ready::Command(fill(line)));
+        }
         if let Some(origin) = &mut self.plan.origin {
             if !stable_urls.is_empty() {
                 origin.proxy_port = Some(proxy::port(caller, &caller.store()?.entries()?)?);

@@ -1,6 +1,7 @@
 //! Binding a run to the services that it tests.
 
 mod env;
+mod health;
 mod survey;
 
 use std::time::Duration;

@@ -209,8 +209,8 @@ impl Survey {
         self.tested.sources.push(sources.clone());
     }
 
-    /// Gives reloaders time to notice an edit, and waits for the listeners that they have closed.
-    /// Returns whether that took time.
+    /// Gives reloaders time to notice an edit, and waits for the listeners that they have closed, and for the first
+    /// result of each health test. Returns whether that took time.
     pub fn await_listeners(&self, caller: &Caller) -> Result<bool> {
         let mut took_time = false;
         if let Some((edited, name)) = &self.last_edit
@@ -233,6 +233,7 @@ impl Survey {
                 caller.warn(listening::closed(&member.service).to_string());
             }
             took_time |= waited.took_time;
+            took_time |= super::health::await_first_result(caller, &member.service)?;
         }
         Ok(took_time)
     }

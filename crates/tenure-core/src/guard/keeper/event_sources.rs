@@ -29,6 +29,10 @@ pub(super) enum Source {
     Snapshot,
     /// The helper that tests a generation has finished.
     Readiness,
+    /// The helper that keeps testing a ready generation has a new finding.
+    Health,
+    /// The source watcher has something to report.
+    Watcher,
     /// The service's lease has run out.
     Lease,
     /// A service that has held that lease past its term has ended.

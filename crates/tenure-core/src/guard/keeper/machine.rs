@@ -27,6 +27,8 @@ pub(super) enum Phase {
     Pausing {
         until: Time,
     },
+    /// The tree is empty, and another generation follows only if the service's sources change or a caller asks for it.
+    AwaitingEdit,
     /// The task has its record, and the keeper stays on for the programs that were kept from it.
     Tending,
     Over,
@@ -48,6 +50,8 @@ pub(super) enum Event {
     NotReady {
         status: u16,
     },
+    /// Whether a change of the service's sources will be noticed from now on.
+    Watched(bool),
     LeaderExited(Exit),
     /// The last process of a service has ended, some time after its command.
     LastExited(Exit),
@@ -114,6 +118,9 @@ pub(super) struct Machine<'a> {
     has_served: bool,
     /// How many generations in a row have not lasted.
     short_lives: u32,
+    /// The same, counted from the latest restart that was asked for.
+    crashes: u32,
+    is_watched: bool,
 }
 
 impl<'a> Machine<'a> {
@@ -133,6 +140,8 @@ impl<'a> Machine<'a> {
             is_last: false,
             has_served: false,
             short_lives: 0,
+            crashes: 0,
+            is_watched: false,
         }
     }
 
@@ -159,7 +168,11 @@ impl<'a> Machine<'a> {
     }
 
     pub fn is_pausing(&self) -> bool {
-        matches!(self.phase, Phase::Pausing { .. })
+        matches!(self.phase, Phase::Pausing { .. } | Phase::AwaitingEdit)
+    }
+
+    pub fn crashes(&self) -> u32 {
+        self.crashes
     }
 
     /// Whether the attempt may have processes, so that [`Event::Empty`] would mean something.
@@ -180,7 +193,7 @@ impl<'a> Machine<'a> {
     }
 
     fn restarts(&self) -> bool {
-        self.spec.service.as_ref().is_some_and(|service| service.restart != Restart::Never)
+        self.is_watched || self.spec.service.as_ref().is_some_and(|service| service.restart != Restart::Never)
     }
 
     /// What must be done again to processes that have turned up since it was first done.
@@ -200,7 +213,7 @@ impl<'a> Machine<'a> {
             Phase::Running => self.time_limit().map(|(at, _)| at),
             Phase::Stopping(teardown) => Some(teardown.deadline()),
             Phase::Pausing { until } => Some(until),
-            Phase::Queued | Phase::Starting | Phase::Tending | Phase::Over => None,
+            Phase::Queued | Phase::Starting | Phase::AwaitingEdit | Phase::Tending | Phase::Over => None,
         }
     }
 
@@ -235,6 +248,8 @@ impl<'a> Machine<'a> {
             Event::ClockStarts => self.clock = Some(now),
             Event::Ready if self.is_running() => (self.ending.was_ready, self.has_served) = (true, true),
             Event::NotReady { status } => self.ending.last_status = Some(status),
+            Event::Watched(false) if self.phase == Phase::AwaitingEdit => return self.finish(),
+            Event::Watched(is_watched) => self.is_watched = is_watched,
             Event::LeaderExited(exit) => return self.on_leader_exit(exit, now),
             // A launcher's success says nothing of the server that it has left. A command's failure stands.
             Event::LastExited(exit) if self.command_was_launcher() => self.ending.exit = Some(exit),
@@ -278,7 +293,7 @@ impl<'a> Machine<'a> {
                 None => self.finish(),
             },
             Phase::Pausing { .. } => self.start_attempt(),
-            Phase::Queued | Phase::Starting | Phase::Tending | Phase::Over => Vec::new(),
+            Phase::Queued | Phase::Starting | Phase::AwaitingEdit | Phase::Tending | Phase::Over => Vec::new(),
         }
     }
 
@@ -359,7 +374,7 @@ impl<'a> Machine<'a> {
             self.ending.cause = Some(cause);
         }
         match &mut self.phase {
-            Phase::Queued | Phase::Starting | Phase::Pausing { .. } => {
+            Phase::Queued | Phase::Starting | Phase::Pausing { .. } | Phase::AwaitingEdit => {
                 (self.ending.cause, self.ending.between_attempts) = (Some(cause), true);
                 self.finish()
             }
@@ -374,8 +389,11 @@ impl<'a> Machine<'a> {
     }
 
     fn abort(&mut self, cause: Cause, now: Time) -> Vec<Effect> {
+        if cause == Cause::Restart {
+            self.crashes = 0;
+        }
         match (cause, self.phase) {
-            (Cause::Restart, Phase::Pausing { .. }) => self.start_attempt(),
+            (Cause::Restart, Phase::Pausing { .. } | Phase::AwaitingEdit) => self.start_attempt(),
             (Cause::Restart, Phase::Starting) => {
                 self.restart_is_due = true;
                 Vec::new()
@@ -412,6 +430,10 @@ impl<'a> Machine<'a> {
 
     fn on_empty(&mut self, now: Time) -> Vec<Effect> {
         match self.pause_before_next(now) {
+            None if self.is_watched && self.has_served && !self.is_last => {
+                self.phase = Phase::AwaitingEdit;
+                Vec::new()
+            }
             None => self.finish(),
             Some(Duration::ZERO) => self.start_attempt(),
             Some(pause) => {
@@ -421,7 +443,7 @@ impl<'a> Machine<'a> {
         }
     }
 
-    /// `None` if no attempt follows.
+    /// `None` if no attempt follows by itself.
     fn pause_before_next(&mut self, now: Time) -> Option<Duration> {
         let Ending { exit, cause, was_ready, unseen, .. } = self.ending;
         let exit = exit?;
@@ -438,8 +460,9 @@ impl<'a> Machine<'a> {
             && self.has_served
         {
             if was_ready && now >= self.released_at + STEADY {
-                self.short_lives = 0;
+                (self.short_lives, self.crashes) = (0, 0);
             }
+            self.crashes = self.crashes.saturating_add(1);
             let pause = restart_pause(self.spec.backoff, self.short_lives);
             self.short_lives = self.short_lives.saturating_add(1);
             let restarts = service.restart == Restart::Always || (service.restart == Restart::OnFailure && has_failed);
@@ -456,6 +479,8 @@ impl<'a> Machine<'a> {
             attempt: self.attempt.saturating_add(1),
             has_served: self.has_served,
             short_lives: self.short_lives,
+            crashes: self.crashes,
+            is_watched: self.is_watched,
             ..Self::new(self.spec)
         };
         vec![Effect::Start]

@@ -16,6 +16,7 @@ mod environment;
 pub mod faults;
 mod fence;
 mod fresh;
+mod health;
 mod hooks;
 mod inheritance;
 mod init;
@@ -74,6 +75,7 @@ pub fn all() -> Suite {
     faults::register(&mut suite);
     fence::register(&mut suite);
     fresh::register(&mut suite);
+    health::register(&mut suite);
     hooks::register(&mut suite);
     inheritance::register(&mut suite);
     init::register(&mut suite);

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use tenure_sys::log::LogFailure;
+use tenure_sys::procfs;
 use tenure_sys::signals::Signals;
 
 use crate::backend::Backend;
@@ -30,6 +31,13 @@ pub(super) fn rescue(plan: &Plan, recorder: &mut Recorder, backend: Box<dyn Back
     for service in tree.started_inside(Some(Kind::Service)) {
         if service.is_detached() {
             tree.spare(service.record.id.clone(), service.guards().collect());
+        }
+    }
+    // The keeper's helpers are on their way out, and are no leftovers of the service.
+    for helper in recorder.state.live.monitoring.helpers.iter().filter(|helper| procfs::exists(**helper)) {
+        if tree.backend.children().contains(&helper.pid) {
+            tree.helpers.push(helper.pid);
+            tree.end_helper(helper.pid);
         }
     }
     teardown::end_tree(&mut tree, signals, Duration::ZERO);

@@ -24,8 +24,10 @@ impl Keeper<'_> {
         let Some(generation) = service.unclosed_generation.take() else { return };
         let ending = self.machine.ending();
         let verdict = verdict::judge(&self.tree.plan.spec, ending, CleanupState::Clean, false);
+        let own_reason = self.recorder.state.live.record.attempts.last().and_then(|attempt| attempt.reason.clone());
         let reason = match (&self.refusal, ending.cause) {
             (Some(refusal), _) => Some(refusal.reason.clone()),
+            (None, Some(Cause::Restart | Cause::Unhealthy)) if own_reason.is_some() => own_reason,
             (None, Some(Cause::Restart)) => Some("it was asked to restart".into()),
             (None, None) if !ending.was_ready => Some("it was not ready yet".into()),
             (None, _) => verdict.reason,
@@ -43,7 +45,7 @@ impl Keeper<'_> {
     }
 
     /// The line is left out if stderr is full or held by Ctrl-S, since the loop must not block.
-    fn say_in_foreground(&self, text: &str) {
+    pub(super) fn say_in_foreground(&self, text: &str) {
         let spec = &self.tree.plan.spec;
         if spec.is_foreground_service() && !spec.quiet && fd::is_writable(std::io::stderr(), Duration::ZERO) {
             say(format_args!("{} {text}", self.recorder.state.live.record.title()));

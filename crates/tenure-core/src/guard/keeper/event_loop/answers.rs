@@ -42,7 +42,8 @@ impl Keeper<'_> {
             (Action::Renew { ttl }, None) => self.service.as_mut().map(|it| it.renew(ttl, &mut self.recorder.state)),
             (Action::AwaitReady { restart_first }, _) => {
                 let refusal = self.service.as_mut().and_then(|service| service.add_waiter(reply_to.as_ref()));
-                if restart_first {
+                // Nothing else would start a service that waits for an edit, and the caller would wait for ever.
+                if restart_first || self.machine.phase() == Phase::AwaitingEdit {
                     self.feed(Event::Abort(Cause::Restart));
                 }
                 refusal

@@ -1,6 +1,6 @@
 //! The part of the loop that deals with a service's generations: their readiness, their lease and their end.
 
-use tenure_sys::procfs;
+use tenure_sys::{clock, procfs};
 
 use super::Keeper;
 use crate::guard::keeper::attempts;
@@ -53,15 +53,22 @@ impl Keeper<'_> {
         self.note_heir();
         let Some(service) = &mut self.service else { return };
         service.mark_ready(address, &mut self.recorder.state.live);
+        let spec = self.tree.plan.spec.service.as_ref();
+        self.recorder.state.live.monitoring.awaits_health = spec.is_some_and(|spec| spec.health.is_some());
         self.recorder.state.save();
         self.recorder.report_and_detach();
         service.tell_waiters(&Reply::Done);
         service.end_readiness_test(&mut self.tree);
         self.announce_ready();
+        self.start_health_test(0);
+        if let Some(watch) = &mut self.watch {
+            watch.started_at = clock::awake();
+        }
     }
 
     /// The current generation is on its way out, so it is tested no further and is not ready any more.
     pub(super) fn leave_generation(&mut self) {
+        self.end_health_test();
         let Some(service) = &mut self.service else { return };
         service.end_readiness_test(&mut self.tree);
         if self.recorder.state.live.ready {
@@ -101,9 +108,19 @@ impl Keeper<'_> {
         }
     }
 
-    /// An attempt has ended, and another will follow.
+    /// An attempt has ended, and another will follow, or may after an edit.
     pub(super) fn on_pause(&mut self) {
+        let awaits_edit = self.machine.phase() == Phase::AwaitingEdit;
+        let monitoring = &mut self.recorder.state.live.monitoring;
+        (monitoring.awaits_edit, monitoring.crashes) = (awaits_edit, self.machine.crashes());
         self.recorder.state.save();
+        if awaits_edit {
+            self.note("it starts again when its sources change");
+            let exit = self.machine.ending().exit.map(|exit| format!(" ({exit})")).unwrap_or_default();
+            if let Some(service) = &mut self.service {
+                service.tell_waiters(&Reply::Refused(format!("it has ended{exit}, and waits for an edit")));
+            }
+        }
         // Those who wait for a first start wait through its attempts. Others should not wait out a crash loop.
         let is_first_start = self.recorder.attachments.report.is_some();
         if let Some(service) = &mut self.service

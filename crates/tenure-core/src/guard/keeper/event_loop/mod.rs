@@ -8,14 +8,19 @@ mod answers;
 mod caller;
 mod children;
 mod generations;
+mod health;
+mod monitors;
 mod starts;
 mod tending;
+mod watching;
 
 use std::time::Duration;
 
 use tenure_sys::fd::AsFd;
 use tenure_sys::{clock, debug};
 
+use self::health::HealthTest;
+use self::watching::Watch;
 use super::attempts::Attempts;
 use super::event_sources::{Source, Sources};
 use super::front_link::FrontLink;
@@ -45,6 +50,10 @@ pub(super) struct Keeper<'a> {
     attempts: Attempts,
     stopper: Stopper,
     service: Option<Service>,
+    /// While a generation with a health test is ready.
+    health: Option<HealthTest>,
+    /// For a service with `watch`.
+    watch: Option<Watch>,
     slot: Option<SlotWait>,
     limits: Option<LimitMonitor>,
     foreign_pipes: Vec<u64>,
@@ -76,6 +85,8 @@ impl<'a> Keeper<'a> {
             attempts: started.attempts,
             stopper: Stopper::default(),
             service: started.service,
+            health: None,
+            watch: spec.service.as_ref().is_some_and(|service| service.watch).then(Watch::default),
             slot: SlotWait::new(spec),
             foreign_pipes: started.foreign_pipes,
             news_at_release: News::NONE,
@@ -99,6 +110,7 @@ impl<'a> Keeper<'a> {
     /// After the task's record: watches the kept programs, and returns once the last of them has its own.
     pub fn tend_kept_programs(&mut self) {
         self.front.close();
+        self.watch = None;
         (self.process.parent, self.service, self.limits, self.is_tending) = (None, None, None, true);
         while !self.kept.is_empty() {
             kept::lend_backend(&mut self.kept, 0, &mut self.tree);
@@ -131,6 +143,8 @@ impl<'a> Keeper<'a> {
         if let Some(service) = &self.service {
             service.add_sources(&mut sources);
         }
+        sources.add(Source::Health, self.health.as_ref().map(|test| test.helper.as_fd()));
+        sources.add(Source::Watcher, self.watch.as_ref().and_then(Watch::source));
         for (index, program) in self.kept.iter().enumerate() {
             program.add_sources(index, &mut sources);
         }
@@ -140,6 +154,7 @@ impl<'a> Keeper<'a> {
             self.machine.repeated_effect(now).map(|_| now + TEARDOWN_TICK),
             self.limits.as_ref().map(|limits| limits.next_sample),
             self.tree.backend.next_poll(),
+            self.watch.as_ref().and_then(|watch| watch.next_look),
         ];
         sources.wait(deadlines.into_iter().flatten().min().map(|deadline| deadline.saturating_sub(now)))
     }
@@ -177,6 +192,9 @@ impl<'a> Keeper<'a> {
         if is_ready(Source::Readiness) {
             self.take_finding();
         }
+        if is_ready(Source::Health) {
+            self.take_health_findings();
+        }
         if is_ready(Source::Mailbox) {
             let file = self.recorder.state.file.as_mut();
             for envelope in file.map(|file| file.mailbox.receive()).unwrap_or_default() {
@@ -187,11 +205,15 @@ impl<'a> Keeper<'a> {
         if is_ready(Source::Slot) {
             self.check_slot();
         }
+        if is_ready(Source::Watcher) {
+            self.take_watcher_reports();
+        }
         if is_ready(Source::Snapshot)
             && self.service.as_mut().is_some_and(|it| it.take_snapshot(&mut self.recorder.state.live))
         {
             self.release();
         }
+        self.restart_if_sources_changed();
         self.attend_to_kept_programs(woken);
     }
 

@@ -33,6 +33,8 @@ impl Keeper<'_> {
     pub(super) fn start_next_attempt(&mut self) {
         self.leave_generation();
         self.stopper = Stopper::default();
+        let monitoring = &mut self.recorder.state.live.monitoring;
+        (monitoring.unhealthy, monitoring.awaits_edit, monitoring.crashes) = (None, false, self.machine.crashes());
         if let Some(service) = &mut self.service
             && let Err(error) = service.begin_generation(&mut self.recorder.state.live, self.attempts.environment())
         {
@@ -53,6 +55,9 @@ impl Keeper<'_> {
     }
 
     pub(super) fn prepare(&mut self) {
+        if self.prepare_watch() {
+            return;
+        }
         let live = &self.recorder.state.live;
         if !self.service.as_mut().is_some_and(|service| service.start_snapshot(live, &mut self.tree)) {
             self.release();
