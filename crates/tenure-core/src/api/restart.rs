@@ -1,7 +1,7 @@
 //! What the names given to `restart` mean: live services, and entries of the caller's `tenure.toml`.
 
 use super::caller::Caller;
-use super::config::Project;
+use super::config::{Project, stack_file};
 use super::find::{self, Found, Target};
 use super::{places, sharing};
 use crate::model::error::{Error, ErrorKind, Result};
@@ -23,11 +23,17 @@ pub struct Selection {
 pub fn select(caller: &Caller, targets: &[Target]) -> Result<Selection> {
     if targets.is_empty() {
         let project = Project::require().map_err(|why| why.prefixed("give a name, as in `tenure restart NAME`"))?;
+        if stack_file::in_use(caller).is_none() {
+            return Err(Error::failed(format!(
+                "nothing of {} is running; `tenure up` starts it",
+                project.path.display()
+            )));
+        }
         let names = project.services.iter().filter(|it| !it.is_step()).map(|it| it.name.clone()).collect();
         return Ok(Selection { of_file: Some((project, names)), others: Vec::new() });
     }
     // A file that can't be read does not prevent the restart of a live service.
-    let project = Project::in_use(caller);
+    let project = project_for(caller, targets);
     let readable = project.as_ref().ok().and_then(Option::as_ref);
     let (mut names, mut others, mut seen) = (Vec::new(), Vec::new(), Vec::new());
     for target in targets {
@@ -51,6 +57,19 @@ pub fn select(caller: &Caller, targets: &[Target]) -> Result<Selection> {
     }
     let of_file = if names.is_empty() { None } else { project?.map(|project| (project, names)) };
     Ok(Selection { of_file, others })
+}
+
+/// A Procfile or a `dev` script also counts when its last service has ended, if that is the one to restart.
+fn project_for(caller: &Caller, targets: &[Target]) -> Result<Option<Project>> {
+    if let Some(project) = Project::in_use(caller)? {
+        return Ok(Some(project));
+    }
+    let Some(file) = stack_file::around(&caller.folder()) else { return Ok(None) };
+    let was_started_from_it = |target| match find::find(caller, target, Some(Kind::Service)) {
+        Ok(Found::Ended(record)) => record.labels.get(CONFIG_LABEL).is_some_and(|label| file == *label),
+        Ok(Found::Live(_)) | Err(_) => false,
+    };
+    if targets.iter().any(was_started_from_it) { Project::read(&file).map(Some) } else { Ok(None) }
 }
 
 fn is_of_own_stack(caller: &Caller, service: &Record) -> bool {

@@ -32,13 +32,17 @@ impl Source {
         let start = self.text[..offset].rfind('\n').map_or(0, |newline| newline + 1);
         let line = self.text[start..].lines().next().unwrap_or_default().trim();
         let key = line.split_once('=').map_or(if line.starts_with('[') { line } else { "" }, |(key, _)| key.trim());
-        let hint = match line.chars().find(|c| "“”‘’\u{a0}".contains(*c)) {
-            Some('\u{a0}') => "; the line has a no-break space: use a plain one",
-            Some(_) => "; the line has curly quotes: use straight ones",
-            None if line.starts_with("```") => "; the line is a Markdown fence: remove it",
-            None => "",
-        };
-        self.location(offset, &clip(key, 64)).error(format_args!("{}{hint}", error.message()))
+        self.location(offset, &clip(key, 64)).error(format_args!("{}{}", error.message(), hint_for(line)))
+    }
+}
+
+/// The end of an error about a line that looks as if it was pasted from a web page.
+pub(super) fn hint_for(line: &str) -> &'static str {
+    match line.chars().find(|c| "“”‘’\u{a0}".contains(*c)) {
+        Some('\u{a0}') => "; the line has a no-break space: use a plain one",
+        Some(_) => "; the line has curly quotes: use straight ones",
+        None if line.starts_with("```") => "; the line is a Markdown fence: remove it",
+        None => "",
     }
 }
 

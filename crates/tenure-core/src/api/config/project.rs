@@ -10,7 +10,7 @@ use super::item::{Item, suggest};
 use super::service::Definition;
 use super::source::Source;
 use super::template::Names;
-use super::{FILE_NAME, PROJECT_KEYS, defaults_in, find_project, graph, stack_file};
+use super::{FILE_NAME, PROJECT_KEYS, defaults_in, graph, stack_file};
 use crate::api::caller::Caller;
 use crate::model::error::{Error, Result};
 use crate::model::names::Name;
@@ -35,11 +35,6 @@ pub struct Project {
 }
 
 impl Project {
-    /// The project around the current folder, if there is one.
-    pub fn find() -> Result<Option<Self>> {
-        find_project().map(|path| Self::parse(&Source::read(&path)?)).transpose()
-    }
-
     /// The caller's project, if it has top-level variables. A mistake in any other file does not concern them.
     pub(in crate::api) fn in_use_if_it_has_env(caller: &Caller) -> Result<Option<Self>> {
         let Some(file) = stack_file::in_use(caller) else { return Ok(None) };

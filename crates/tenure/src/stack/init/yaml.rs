@@ -5,7 +5,7 @@ use std::fmt::Display;
 use std::path::Path;
 use std::rc::Rc;
 
-use saphyr_parser::{Event, Parser};
+use saphyr_parser::{Event, Parser, ScanError};
 use tenure_core::model::error::{Error, Result};
 
 /// An alias shares its node, so only a merge can make the tree larger than its file.
@@ -52,6 +52,16 @@ pub(super) fn error_at(path: &Path, line: usize, why: impl Display) -> Error {
     Error::usage(format!("{}:{line}: {why}", path.display()))
 }
 
+fn syntax_error(path: &Path, text: &str, why: &ScanError) -> Error {
+    let line = why.marker().line();
+    // Such a space is text in YAML, so the parser may only fail some lines later.
+    let hint = match text.lines().take(line).position(|line| line.contains('\u{a0}')) {
+        Some(index) => format!("; line {} has a no-break space: use a plain one", index + 1),
+        None => String::new(),
+    };
+    error_at(path, line, format_args!("this is not valid YAML: {}{hint}", why.info()))
+}
+
 /// A list or a map whose end has not been read yet.
 struct Open {
     line: usize,
@@ -63,9 +73,7 @@ struct Open {
 pub(super) fn parse(path: &Path, text: &str) -> Result<Rc<Node>> {
     let (mut open, mut anchors, mut merged) = (Vec::<Open>::new(), HashMap::<usize, Rc<Node>>::new(), 0);
     for event in Parser::new_from_str(text) {
-        let (event, span) = event.map_err(|why| {
-            error_at(path, why.marker().line(), format_args!("this is not valid YAML: {}", why.info()))
-        })?;
+        let (event, span) = event.map_err(|why| syntax_error(path, text, &why))?;
         let line = span.start.line();
         let (node, anchor) = match event {
             Event::Scalar(text, _, anchor, _) => {

@@ -26,6 +26,9 @@ pub(super) fn of_line(name: Name, line: &str, program: &Program, kind: Kind, por
             }
         }
         Program::Builder => entry.kind = Kind::Worker,
+        Program::Database if !mentions_port(line) => {
+            entry.comments.push("Pass it {port}, or each worktree asks for the same port.".into());
+        }
         // It may be Next.js, behind a server of the project's own or another tool.
         Program::Node | Program::Several if kind == Kind::Server => entry.url = Some(LOCALHOST_URL),
         Program::Node | Program::Several | Program::Database | Program::Other => {}

@@ -94,7 +94,7 @@ impl Server {
 }
 
 /// The value of the last of these flags, in any of the forms `--port 1`, `--port=1` and `-p1`.
-fn value_of<'a>(arguments: &[&'a str], flags: &[&str]) -> Option<&'a str> {
+pub(super) fn value_of<'a>(arguments: &[&'a str], flags: &[&str]) -> Option<&'a str> {
     let mut value = None;
     for (index, word) in arguments.iter().enumerate() {
         for flag in flags {

@@ -8,6 +8,7 @@ use super::entry::{self, Ports};
 use super::outline::{Entry, Kind, Runs};
 use super::program::{self, PACKAGE_MANAGERS, Program, Scripts};
 use super::{PACKAGE, folders_from};
+use crate::api::config::item::hint_for;
 use crate::api::config::source::Source;
 use crate::model::error::{Error, Result};
 use crate::model::names::Name;
@@ -49,11 +50,7 @@ impl Package {
         match serde_json::from_str(&source.text) {
             Ok(value @ Value::Object(_)) => Ok(Self(value)),
             Ok(_) => Err(source.location(0, "").error("expected an object, in { }")),
-            Err(why) => {
-                let (file, line, message) = (source.path.display(), why.line().max(1), why.to_string());
-                let cause = message.split(" at line ").next().unwrap_or(&message);
-                Err(Error::usage(format!("{file}:{line}: this is not valid JSON: {cause}, at column {}", why.column())))
-            }
+            Err(why) => Err(syntax_error(source, &why)),
         }
     }
 
@@ -87,6 +84,14 @@ impl Package {
             || !self.0["dependencies"]["next"].is_null()
             || self.script("dev").is_some_and(entry::mentions_port)
     }
+}
+
+fn syntax_error(source: &Source, why: &serde_json::Error) -> Error {
+    let (file, number, message) = (source.path.display(), why.line().max(1), why.to_string());
+    let cause = message.split(" at line ").next().unwrap_or(&message);
+    let line = source.text.lines().nth(number - 1).unwrap_or_default().trim();
+    let hint = if line.starts_with("//") || line.starts_with("/*") { "; JSON has no comments" } else { hint_for(line) };
+    Error::usage(format!("{file}:{number}: this is not valid JSON: {cause}, at column {}{hint}", why.column()))
 }
 
 /// A workspace names its manager at the root, so the search goes upwards.

@@ -1,8 +1,8 @@
 //! What a shell line runs, as far as its text and the scripts that it calls tell. Nothing is run.
 
-use super::framework::Server;
+use super::framework::{Server, value_of};
 use crate::model::shell::{self, Simple};
-use crate::model::text::base_name;
+use crate::model::text::{base_name, shell_line};
 
 /// Scripts call each other, perhaps in a circle. These two limits bound the search.
 const MAX_DEPTH: usize = 3;
@@ -29,10 +29,10 @@ const LAUNCHERS: [&str; 16] = [
     "x",
 ];
 const FOLDER_FLAGS: [&str; 4] = ["--prefix", "--cwd", "--dir", "-C"];
-const WORKSPACE_FLAGS: [&str; 7] = ["-r", "--recursive", "--parallel", "--filter", "-F", "--workspaces", "-ws"];
+const WORKSPACE_FLAGS: [&str; 9] =
+    ["-r", "--recursive", "--parallel", "--filter", "-F", "-w", "--workspace", "--workspaces", "-ws"];
 /// The other flags of launchers that take a value.
-const VALUE_FLAGS: [&str; 9] =
-    ["--with", "--project", "--directory", "--env-file", "-e", "-f", "--require", "-w", "--workspace"];
+const VALUE_FLAGS: [&str; 7] = ["--with", "--project", "--directory", "--env-file", "-e", "-f", "--require"];
 const RUNNERS: [&str; 7] = ["concurrently", "lerna", "npm-run-all", "npm-run-all2", "nx", "run-p", "turbo"];
 const BUILDERS: [&str; 9] = ["babel", "esbuild", "rollup", "sass", "tailwindcss", "tsc", "tsdown", "tsup", "unbuild"];
 const DATABASES: [&str; 7] = ["mariadbd", "memcached", "mongod", "mysqld", "postgres", "redis-server", "valkey-server"];
@@ -101,48 +101,43 @@ fn passes_arguments_on(line: &str, last: &Simple) -> bool {
 
 fn of_command(command: &Simple, folder: &str, scripts: Scripts<'_>, depth: usize) -> Program {
     let words: Vec<&str> = [command.program()].into_iter().chain(command.texts()).collect();
-    let (mut folder, mut manager, mut is_node) = (folder.to_owned(), None, false);
-    let mut rest = &words[..];
-    while let [word, after @ ..] = rest {
-        let name = base_name(word);
-        let flag = word.split('=').next().unwrap_or(word);
-        if manager.is_some() && (WORKSPACE_FLAGS.contains(&flag) || *word == "workspaces") {
+    let at = end_of_launchers(&words);
+    let launchers = &words[..at];
+    let manager = launchers.iter().map(|word| base_name(word)).find(|name| PACKAGE_MANAGERS.contains(name));
+    let is_node = manager.is_some() || launchers.iter().any(|word| base_name(word) == "node");
+    let [name, arguments @ ..] = &words[at..] else { return if is_node { Program::Node } else { Program::Other } };
+    if let Some(manager) = manager {
+        // npm also takes its own flags after the script's name.
+        let flags = if manager == "npm" { words.split(|word| *word == "--").next().unwrap_or(&[]) } else { launchers };
+        let is_for_workspace = |word: &&str| WORKSPACE_FLAGS.contains(&word.split('=').next().unwrap_or(word));
+        if *name == "workspaces" || flags.iter().any(is_for_workspace) {
             return Program::Several;
         }
-        rest = after;
-        if FOLDER_FLAGS.contains(word) || VALUE_FLAGS.contains(word) {
-            if let Some(value) = rest.split_off_first()
-                && FOLDER_FLAGS.contains(word)
-            {
-                folder = format!("{folder}/{value}");
-            }
-        } else if PACKAGE_MANAGERS.contains(&name) {
-            (manager, is_node) = (Some(name), true);
-        } else if LAUNCHERS.contains(&name) || name.starts_with("python") {
-            is_node |= name == "node";
-        } else if !word.starts_with('-') && !word.contains('=') {
-            // These flags may also follow the script's name, and then it is another package's script.
-            let mut own_flags = rest.iter().take_while(|it| **it != "--").filter_map(|it| it.split('=').next());
-            if manager == Some("npm")
-                && own_flags.any(|it| ["--prefix", "-w", "--workspace"].contains(&it) || WORKSPACE_FLAGS.contains(&it))
-            {
-                return Program::Several;
-            }
-            let is_plain_call =
-                !words.iter().any(|it| ["-w", "--workspace"].contains(it) || it.starts_with("--prefix="));
-            return match manager {
-                Some(manager)
-                    if is_plain_call
-                        && depth < MAX_DEPTH
-                        && let Some(script) = scripts(&folder, word) =>
-                {
-                    of_script(manager, &script, rest, |line| in_folder(line, &folder, scripts, depth + 1))
-                }
-                _ => of_program(name, rest, is_node),
-            };
+        let folder = value_of(flags, &FOLDER_FLAGS).map_or(folder.into(), |inner| format!("{folder}/{inner}"));
+        if depth < MAX_DEPTH
+            && let Some(script) = scripts(&folder, name)
+        {
+            return of_script(manager, &script, arguments, |line| in_folder(line, &folder, scripts, depth + 1));
         }
     }
-    if is_node { Program::Node } else { Program::Other }
+    of_program(base_name(name), arguments, is_node)
+}
+
+/// The index of the first word that is no launcher, flag or variable.
+fn end_of_launchers(words: &[&str]) -> usize {
+    let mut at = 0;
+    while let Some(word) = words.get(at) {
+        let name = base_name(word);
+        let is_launcher = PACKAGE_MANAGERS.contains(&name) || LAUNCHERS.contains(&name) || name.starts_with("python");
+        if FOLDER_FLAGS.contains(word) || VALUE_FLAGS.contains(word) {
+            at += 2;
+        } else if is_launcher || word.starts_with('-') || word.contains('=') {
+            at += 1;
+        } else {
+            return at;
+        }
+    }
+    words.len()
 }
 
 /// A package manager adds its remaining arguments to the script. npm does so only with those after a `--`.
@@ -153,7 +148,7 @@ fn of_script(manager: &str, script: &str, arguments: &[&str], of_line: impl Fn(&
         None if manager == "npm" => &[],
         None => arguments,
     };
-    match of_line(format!("{script} {}", crate::model::text::shell_line(passed)).trim_end()) {
+    match of_line(format!("{script} {}", shell_line(passed)).trim_end()) {
         Program::Server(mut server) => {
             if manager == "npm" && dashes.is_none() {
                 server.port_arguments = server.port_arguments.map(|arguments| format!("-- {arguments}"));

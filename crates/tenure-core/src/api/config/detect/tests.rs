@@ -44,6 +44,8 @@ fn a_dev_script_gets_the_port_only_where_an_added_flag_reaches_the_server() {
         ("astro dev", " -- --port {port}"),
         ("npm run inner", " -- -- --port {port}"),
         ("cd site && yarn dev", " -- --port {port}"),
+        ("npm run dev --prefix site", " -- -- --port {port}"),
+        ("pnpm -C site dev", " -- --port {port}"),
         ("python manage.py runserver", " -- {port}"),
         ("astro dev --port 4000", ""),
         ("vite --port $PORT", ""),
@@ -149,6 +151,19 @@ fn a_mistake_in_a_procfile_names_its_line() {
     ] {
         let error = procfile(text, Ports::AsWritten).unwrap_err().to_string();
         assert!(error.starts_with(start), "{error}");
+    }
+}
+
+#[test]
+fn a_mistake_in_a_package_names_its_line() {
+    for (text, start, end) in [
+        ("{\n// note\n}", "p:2: ", "JSON has no comments"),
+        ("```json\n{}\n```", "p:1: ", "remove it"),
+        ("{\n\n“a”: 1}", "p:3: ", "straight ones"),
+        ("[]", "p:1: ", "an object, in { }"),
+    ] {
+        let error = Package::parse(&Source::decode(Path::new("p"), text.as_bytes()).unwrap()).unwrap_err().to_string();
+        assert!(error.starts_with(start) && error.ends_with(end), "{error}");
     }
 }
 

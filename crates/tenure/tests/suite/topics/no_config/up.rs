@@ -13,6 +13,7 @@ pub fn register(suite: &mut Suite) {
         a_release_runs_first_and_must_succeed,
         a_worker_that_cannot_start_fails_up,
         only_up_starts_a_procfile,
+        the_only_service_is_restarted_after_a_crash,
         an_agent_uses_the_stack_of_its_person,
         a_mistake_names_its_line_and_starts_nothing,
         the_search_ends_at_the_worktree,
@@ -150,7 +151,9 @@ fn a_worker_that_cannot_start_fails_up(world: &World) {
 
 fn only_up_starts_a_procfile(world: &World) {
     project(world, &[("Procfile", PROCFILE), (".env", "GREETING=hello\n")]);
-    world.run("tenure with web -- true").exits(1);
+    for line in ["tenure with web -- true", "tenure restart web", "tenure restart"] {
+        world.run(line).exits(1);
+    }
     assert_eq!(names(world), [""; 0]);
 
     // A service of `serve` has nothing to do with the line that has its name.
@@ -171,6 +174,15 @@ fn only_up_starts_a_procfile(world: &World) {
 
     world.write("Procfile", "not a Procfile");
     world.run("tenure run -- true").exits(0).is_quiet();
+}
+
+fn the_only_service_is_restarted_after_a_crash(world: &World) {
+    project(world, &[("shop/Procfile", "worker: read line < crash; exit 7")]);
+    run_in(world, "shop", "mkfifo crash && tenure up && echo > crash").exits(0);
+    eventually("the worker has ended", || world.history().iter().any(|record| record["name"] == "worker"));
+    run_in(world, "shop/src", "tenure restart worker").exits(0);
+    assert_eq!(names(world), ["worker"]);
+    down(world, "shop");
 }
 
 fn an_agent_uses_the_stack_of_its_person(world: &World) {
