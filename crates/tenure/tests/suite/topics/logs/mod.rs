@@ -135,16 +135,20 @@ fn following_ends_when_the_reader_leaves(world: &World) {
     world.sh("tenure logs web --session a --follow | grep -q ready").run().exits(0).is_quiet();
 }
 
+/// The ballast is larger than what the pipe may still hold when the server has printed all, which is 1 MiB.
 fn a_full_disk_does_not_stop_a_service(world: &World) {
-    world.write("server", "head -c 2000000 /dev/zero; touch printed; until [ -e go ]; do sleep 0.01; done; echo after");
+    world.write(
+        "server",
+        "head -c 4000000 /dev/zero; touch printed; until [ -e go ]; do sleep 0.01; done; echo; echo after",
+    );
     let script = r#"
         export TENURE_HOME=$PWD/small/state
-        head -c 200000 /dev/zero >small/ballast
+        head -c 1400000 /dev/zero >small/ballast
         tenure serve web --ready none -- sh server || exit
         until [ -e printed ]; do sleep 0.01; done
         rm small/ballast; touch go
         tenure wait web >/dev/null && tenure logs web | grep -a -e '^after' -e 'could not be written'"#;
     std::fs::create_dir(world.path("small")).unwrap();
-    let output = world.command("fixture with tmpfs=small:1m --").sh(script).run();
+    let output = world.command("fixture with tmpfs=small:3m --").sh(script).run();
     assert!(output.exits(0).stdout.contains("could not be written") && output.stdout.contains("after"));
 }
