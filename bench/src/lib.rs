@@ -18,6 +18,7 @@ mod soak;
 mod stack;
 mod start;
 mod teardown;
+mod watch;
 
 use std::process::ExitCode;
 
@@ -27,7 +28,7 @@ use rig::Rig;
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 type Benchmark = fn(&Rig, &mut Report) -> Result;
 
-const BENCHMARKS: [(&str, Benchmark); 14] = [
+const BENCHMARKS: [(&str, Benchmark); 15] = [
     ("start", start::run),
     ("peers", peers::run),
     ("teardown", teardown::run),
@@ -38,6 +39,7 @@ const BENCHMARKS: [(&str, Benchmark); 14] = [
     ("serve", serve::run),
     ("logs", logs::run),
     ("fresh", fresh::run),
+    ("watch", watch::run),
     ("stack", stack::run),
     ("sessions", sessions::run),
     ("hook", hook::run),
