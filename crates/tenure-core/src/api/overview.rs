@@ -118,6 +118,9 @@ fn are_in_one_stack(one: &Record, other: &Record) -> bool {
 /// The services that have ended since that time, newest first.
 fn ended_services(caller: &Caller, all: bool, since: Timestamp) -> Result<Vec<Record>> {
     let store = caller.store()?;
+    if !store.has_had_services() {
+        return Ok(Vec::new());
+    }
     let (mut visible, mut services, mut searched) = (caller.visible(store), Vec::new(), 0);
     let mut is_shared = sharing::is_shared_with(caller);
     store.scan(0, |row| {

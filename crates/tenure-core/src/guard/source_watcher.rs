@@ -161,7 +161,8 @@ impl<'a, N: Notifier> Watcher<'a, N> {
         let origin = service.origin.as_ref().ok_or("it has no folder")?;
         let root = Path::new(origin.tracked.root.as_ref().unwrap_or(&origin.folder));
         let globs = origin.tracked.sources.as_ref().ok_or("it has no `sources`")?;
-        let folders = Folders::new(root, globs, store.home()).map_err(|error| error.to_string())?;
+        let is_place = service.record.place.as_ref().is_some_and(|own| own.folder.is_same(&place::folder_at(root)));
+        let folders = Folders::new(root, !is_place, globs, store.home()).map_err(|error| error.to_string())?;
         Ok(Self { store, service, root, globs, reports, notifier, folders, outputs: BTreeSet::new() })
     }
 

@@ -15,6 +15,7 @@ use crate::model::place::Place;
 use crate::model::process::Identity;
 use crate::model::record::Record;
 
+const PORTS: &str = "ports";
 const SOURCE_DIGESTS: &str = "sources";
 
 /// The files of one service name in one session and place.
@@ -80,9 +81,14 @@ impl Store {
         Ok(UpLock { file: open_or_create(&path)?, holder_note: path.with_added_extension("holder") })
     }
 
+    /// The file of the ports' locks is made for the first service, and is never removed.
+    pub fn has_had_services(&self) -> bool {
+        self.home.join(PORTS).exists()
+    }
+
     /// `None` if another service holds it.
     pub fn hold_port(&self, port: u16) -> io::Result<Option<PortHold>> {
-        let file = open_or_create(&self.home.join("ports"))?;
+        let file = open_or_create(&self.home.join(PORTS))?;
         Ok(lock::try_take(&file, port.into())?.then_some(PortHold { port, file }))
     }
 }

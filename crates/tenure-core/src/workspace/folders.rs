@@ -19,6 +19,8 @@ const MARKS_OF_NOT_EDITED: [&str; 2] = ["pyvenv.cfg", "CACHEDIR.TAG"];
 
 pub(crate) struct Folders {
     root: PathBuf,
+    /// A build may remove the root and make it again, which only the folder above it shows.
+    root_may_be_replaced: bool,
     globs: Vec<Glob>,
     state_folder: PathBuf,
     /// By the folder's path without links, which is how some systems report it.
@@ -36,9 +38,10 @@ enum Interest {
 
 impl Folders {
     /// It knows no folder until [`Self::list`].
-    pub fn new(root: &Path, globs: &[String], state_folder: &Path) -> Result<Self> {
+    pub fn new(root: &Path, root_may_be_replaced: bool, globs: &[String], state_folder: &Path) -> Result<Self> {
         let globs = globs.iter().map(|text| Glob::parse(text)).collect::<Result<_>>()?;
-        Ok(Self { root: root.into(), globs, state_folder: state_folder.into(), interests: HashMap::new() })
+        let (root, state_folder) = (root.into(), state_folder.into());
+        Ok(Self { root, root_may_be_replaced, globs, state_folder, interests: HashMap::new() })
     }
 
     /// Finds the folders as they are now. It fails only if a limit is passed.
@@ -48,8 +51,11 @@ impl Folders {
             let start = if glob.base.is_empty() { self.root.clone() } else { self.root.join(&glob.base) };
             // Each folder on the way may be missing now, or be replaced later.
             for path in start.ancestors() {
-                found.extend(entry_at(path));
-                if !path.starts_with(&self.root) && path.exists() || path == self.root {
+                let is_root = path == self.root;
+                if !is_root || self.root_may_be_replaced {
+                    found.extend(entry_at(path));
+                }
+                if is_root || (!path.starts_with(&self.root) && path.exists()) {
                     break;
                 }
             }
@@ -168,7 +174,7 @@ mod tests {
         }
         fs::write(root.join("web/target/CACHEDIR.TAG"), "").unwrap();
         let globs = ["web/**/*.ts", "!web/tests", "missing/deep/*.py", "uv.lock"].map(String::from);
-        let mut folders = Folders::new(&root, &globs, &root.join("state")).unwrap();
+        let mut folders = Folders::new(&root, true, &globs, &root.join("state")).unwrap();
         let expected = [root.parent().unwrap().into(), root.clone(), root.join("web"), root.join("web/src")];
         assert_eq!(folders.list().unwrap(), expected.into());
 

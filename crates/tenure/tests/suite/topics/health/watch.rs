@@ -13,6 +13,7 @@ pub fn register(suite: &mut Suite) {
     suite.add(tests![an_edit_restarts_it_and_the_watcher_is_no_leak].on_each_backend().by_each_user());
     suite.add(tests![
         new_replaced_and_linked_folders_are_seen,
+        a_build_may_replace_the_services_own_folder,
         a_burst_is_settled,
         a_restart_waits_for_a_run_and_is_not_lost,
         an_edit_during_the_start_is_not_lost,
@@ -97,6 +98,16 @@ fn new_replaced_and_linked_folders_are_seen(world: &World) {
     stop(world);
 }
 
+fn a_build_may_replace_the_services_own_folder(world: &World) {
+    world.sh("git init -q && mkdir dist && echo one > dist/code").run().exits(0);
+    world.sh(format!("cd dist && {SERVE} -- fixture app")).run().exits(0);
+    for code in ["two", "three"] {
+        world.sh(format!("rm -r dist && mkdir dist && echo {code} > dist/code")).run().exits(0);
+        await_code(world, code);
+    }
+    stop(world);
+}
+
 fn a_burst_is_settled(world: &World) {
     serve(world, "tenure serve web --watch --sources code --sources part.* -- fixture app");
     let burst =
@@ -115,7 +126,7 @@ fn what_is_no_change_of_its_sources_leaves_it_alone(world: &World) {
     let watcher = helper(&server.parent(), "tenure-files");
     let descriptors = fs::read_dir(format!("/proc/{}/fdinfo", watcher.pid)).unwrap();
     let described: String = descriptors.filter_map(|entry| fs::read_to_string(entry.ok()?.path()).ok()).collect();
-    assert_eq!(described.matches("inotify wd:").count(), 3, "its folder, the one above, and src");
+    assert_eq!(described.matches("inotify wd:").count(), 2, "its folder, and src");
 
     let script = "touch code; echo > tests/deep/a; echo > .code.swp; mkdir src/__pycache__; echo > src/__pycache__/a; \
                   cp code tests/copy; mv tests/copy code";
