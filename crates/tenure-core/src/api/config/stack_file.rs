@@ -88,8 +88,8 @@ impl Project {
         in_use(caller).map(|file| Self::read(&file)).transpose()
     }
 
-    /// The project in the folder that a workload was started from. A Procfile does not stand in for a `tenure.toml` that
-    /// has been removed.
+    /// The project in the folder that a workload was started from. A Procfile does not stand in for a `tenure.toml`
+    /// that has been removed.
     pub(in crate::api) fn of_record(folder: &Path, record: &Record) -> Result<Option<Self>> {
         match Self::in_folder(folder)? {
             None if detected_file(record).is_some() => detect::file_in(folder).map(|it| Self::read(&it)).transpose(),

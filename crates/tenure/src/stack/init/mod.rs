@@ -110,10 +110,24 @@ fn describe(file: &str, outline: &Outline) -> String {
         text += &format!("{}\n", printable(note));
     }
     if has_new_ports {
-        text += "Each worktree gets ports of its own, so pass {NAME.url} or {NAME.port} where the code expects a fixed one.\n";
+        text += "Each worktree has its own ports: pass {NAME.url} or {NAME.port} where the code expects a fixed one.\n";
     }
     if !outline.entries.is_empty() {
         text += "Read it over, then run `tenure up`.\n";
     }
     text
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_that_appears_after_the_check_is_kept() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("tenure.toml");
+        fs::write(&path, "theirs").unwrap();
+        assert!(create(&path, "ours").unwrap_err().to_string().contains("exists already"));
+        assert_eq!(fs::read_to_string(&path).unwrap(), "theirs");
+    }
 }

@@ -1,6 +1,6 @@
 //! The services of a project that has no `tenure.toml`, found in its Procfile or `package.json`.
 //!
-//! They become the text of a `tenure.toml`. `tenure init` writes that text, and `tenure up` parses it as it would a file.
+//! They become the text of a `tenure.toml`. `tenure init` writes that text, and `tenure up` parses it.
 
 mod entry;
 mod framework;
@@ -102,8 +102,8 @@ pub fn read_text(path: &Path) -> Result<String> {
     Source::read(path).map(|source| source.text)
 }
 
-/// Where `tenure init` writes: the nearest folder of the worktree that has something to run or one of the `other` files.
-/// Outside git that is always `here`.
+/// Where `tenure init` writes: the nearest folder of the worktree that has something to run or one of the `other`
+/// files. Outside git that is always `here`.
 pub fn folder_for_init<'a>(here: &'a Path, other: &[&str]) -> &'a Path {
     let has_input = |folder: &&Path| {
         let has_workspaces = || Package::read(folder).is_ok_and(|it| it.is_some_and(|it| !it.workspaces().is_empty()));
@@ -119,7 +119,8 @@ pub fn existing_config(folder: &Path) -> Option<PathBuf> {
 }
 
 impl Outline {
-    /// What `tenure init` finds in a folder, apart from its Compose file. `pnpm_globs` are those of `pnpm-workspace.yaml`.
+    /// What `tenure init` finds in a folder, apart from its Compose file. `pnpm_globs` are those of
+    /// `pnpm-workspace.yaml`.
     pub fn of_folder(folder: &Path, pnpm_globs: Vec<String>) -> Result<Self> {
         // A Procfile already says how the packages are started.
         if let Some(file) = file_in(folder).filter(|file| !file.ends_with(PACKAGE)) {

@@ -4,7 +4,8 @@ pub fn register(suite: &mut Suite) {
     suite.add(tests![
         init_writes_a_file_that_runs,
         init_overwrites_nothing,
-        of_several_inits_at_once_one_writes,
+        a_failed_write_leaves_no_file,
+        with_nothing_to_run_it_writes_an_example,
         any_text_reaches_the_shell_as_it_was,
         each_package_of_a_workspace_is_a_service,
         a_compose_file_gives_what_the_commands_need,
@@ -41,11 +42,14 @@ fn init_overwrites_nothing(world: &World) {
     assert!(world.path("tenure.toml").is_symlink() && !world.path("elsewhere").exists());
 }
 
-fn of_several_inits_at_once_one_writes(world: &World) {
-    let inits: Vec<_> = (0..8).map(|_| world.command("tenure init").start()).collect();
-    let mut codes: Vec<_> = inits.into_iter().map(|init| init.finish().status.code()).collect();
-    codes.sort();
-    assert_eq!(codes, [0, 1, 1, 1, 1, 1, 1, 1].map(Some));
+fn a_failed_write_leaves_no_file(world: &World) {
+    // The limit also holds for stderr, which is a file here.
+    world.sh("trap '' XFSZ; ulimit -f 0; tenure init 2> /dev/null").run().exits(125);
+    assert!(!world.path("tenure.toml").exists());
+}
+
+fn with_nothing_to_run_it_writes_an_example(world: &World) {
+    assert!(world.run("tenure init").exits(0).stdout.contains("nothing to run was found"));
     world.run("tenure up").exits(0).mentions("nothing to start");
 }
 
