@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::names::{SessionName, base32, stable_hash};
 
 /// This label is on what `up` has started. It holds the path of the `tenure.toml`.
-pub(crate) const CONFIG_LABEL: &str = "tenure.config";
+pub const CONFIG_LABEL: &str = "tenure.config";
 
 /// A folder by its identity. Another folder that is later made at the same path is not the same.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

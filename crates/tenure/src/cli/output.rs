@@ -4,6 +4,7 @@ use std::io::{self, IsTerminal, Write};
 
 use serde::Serialize;
 use tenure_core::model::error::{Cannot, Result};
+use tenure_core::model::place::CONFIG_LABEL;
 use tenure_core::model::record::{Outcome, Record};
 use tenure_core::model::report::Grade;
 use tenure_core::model::text::{printable, shell_line};
@@ -58,8 +59,14 @@ pub(crate) fn outcome(record: &Record) -> Cell {
     Cell::toned(format_args!("{}{source}", record.outcome), tone)
 }
 
+/// A string of `tenure.toml` is shown as it was written, without the shell that runs it.
 pub(crate) fn command(record: &Record) -> String {
-    shell_line(&record.command) + if record.arguments_omitted { " …" } else { "" }
+    match record.command.split_last() {
+        Some((line, shell)) if shell == tenure_sys::shell::WORDS && record.labels.contains_key(CONFIG_LABEL) => {
+            line.clone()
+        }
+        _ => shell_line(&record.command) + if record.arguments_omitted { " …" } else { "" },
+    }
 }
 
 pub(crate) fn ago(time: Timestamp) -> String {

@@ -8,11 +8,12 @@ use tenure_core::api::routes::{Routes, Service};
 use tenure_core::model::record::Record;
 use tenure_core::model::route::{self, Route};
 use tenure_core::model::status::{Level, Status};
-use tenure_core::model::text::{clip, shell_line};
+use tenure_core::model::text::clip;
 use tenure_sys::log::LogFailure;
 use tokio::sync::Semaphore;
 
 use super::pages::{Page, escape, generation, link, link_to, paragraph};
+use crate::cli::output;
 
 const TITLE: &str = "Services";
 const MAX_COMMAND: usize = 200;
@@ -79,21 +80,13 @@ fn row(routes: &Routes, port: u16, service: &Service) -> String {
         // Without a `url`, a database's address has the scheme of HTTP too.
         _ => (escape(direct.unwrap_or_default().trim_start_matches("http://")), generation(record)),
     };
-    let command = escape(clip(&command(record), MAX_COMMAND));
+    let command = escape(clip(&output::command(record), MAX_COMMAND));
     format!(
         "<li><b>{}</b> {} <span>{address}</span> <small>{other_links}</small> \
          <code title=\"{command}\">{command}</code>\n",
         escape(record.title()),
         state(&service.listed.status),
     )
-}
-
-/// A string of `tenure.toml` is shown as it was written, without the shell that runs it.
-fn command(record: &Record) -> String {
-    match &record.command[..] {
-        [shell, flag, line] if shell == "/bin/sh" && flag == "-c" => line.clone(),
-        words => shell_line(words),
-    }
 }
 
 fn state(status: &Status) -> String {

@@ -53,7 +53,7 @@ pub(in crate::api) fn authorise_stop(caller: &Caller, action: impl Display, work
     let used_by = other_user(store, workload, &start).map(|user| name_for(caller, &user, workload));
     match stack::objection_to_stop(&start, is_own_start, used_by.as_deref()) {
         Some(why) => Err(Error::denied(format!(
-            "cannot {action}: it is of the worktree's stack (session {}), and {why}. Leave it running: \
+            "cannot {action}: it belongs to the worktree's stack (session {}), and {why}. Leave it running: \
              you may use it and restart it, and a person may stop it",
             record.session
         ))),
