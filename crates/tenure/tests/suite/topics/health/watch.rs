@@ -173,6 +173,7 @@ fn an_edit_during_the_start_is_not_lost(world: &World) {
     let starting = world.command(format!("{SERVE} -- fixture app closed=shut")).start();
     await_log(world, "web", "ready ");
     world.write("code", "two");
+    await_log(world, "web", "restarting: its sources have changed (code)");
     remove(world, "shut");
     starting.finish().exits(0);
     await_code(world, "two");
