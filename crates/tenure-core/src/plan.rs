@@ -50,7 +50,7 @@ impl Plan {
 
     /// Whether a service's lease belongs to a session that no `session run` around its caller ends.
     pub(crate) fn outlives_callers_session(&self) -> bool {
-        self.session == SessionName::shared() || self.origin.as_ref().is_some_and(|origin| origin.in_worktree_stack)
+        self.session == SessionName::shared() || self.origin.as_ref().is_some_and(|origin| origin.starter.is_some())
     }
 
     pub fn with_environment(self, environment: Environment) -> Self {

@@ -123,8 +123,8 @@ impl Caller {
         self.first_scope.is_some()
     }
 
-    /// The session on whose behalf it acts: the one that it came with, unless it has only named that and has no
-    /// authority there.
+    /// The session that counts as using a worktree's stack. That is the scope from before [`Self::working_in`]. But
+    /// `--session` must give no right, so if it has named a session that is not the caller's, this is the caller's own.
     pub(super) fn user(&self) -> &SessionName {
         let (own, first) = (&self.actor.session, self.first_scope.as_ref().unwrap_or(self.scope()));
         let is_within_own = || self.store().is_ok_and(|store| store.lineage(first).is_within(own));

@@ -13,8 +13,8 @@ use super::fresh::{self, Assessor};
 use super::references::Addresses;
 use super::variables::Unfilled;
 use super::{lease, run, with};
+use crate::backend;
 use crate::model::error::{Cannot, Error, ErrorKind, Result};
-use crate::model::record::Backend;
 use crate::model::spec::Spec;
 use crate::model::text::fill_port;
 use crate::net::presence;
@@ -74,8 +74,7 @@ fn explain_absence(target: &Target, error: Error) -> Error {
 
 /// Refuses a service whose surroundings the caller's own child would not share.
 fn check_reach(service: &Live) -> Result<()> {
-    // The back end is known from the first moment, and the container only once it has started.
-    if service.record.containment.backend == Backend::Docker {
+    if backend::runs_in_container(service) {
         return Err(Error::usage("it runs in a container, and the command would run on the host; use `docker exec`"));
     }
     if service.realm.net_namespace != procfs::realm().net_namespace {

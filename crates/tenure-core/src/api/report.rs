@@ -157,7 +157,9 @@ fn ended(caller: &Caller, used: &Used, from: Option<Timestamp>, gaps: &mut Vec<S
         }
         ControlFlow::<()>::Continue(())
     })?;
-    records.extend(used.ended(caller)?);
+    let (of_stacks, damaged_in_stacks) = used.ended(caller)?;
+    records.extend(of_stacks);
+    damaged += damaged_in_stacks;
     if damaged > 0 {
         gaps.push(format!(
             "the journal has {} that may be this session's",

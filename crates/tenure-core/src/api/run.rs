@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use super::caller::Caller;
-use super::{placement, places, session};
+use super::{placement, places, session, sharing};
 use crate::guard::attachments::Attachments;
 use crate::guard::front;
 use crate::guard::launch::{self, Launched};
@@ -12,7 +12,7 @@ use crate::model::names::{Id, SessionName};
 use crate::model::origin::{Origin, Terms};
 use crate::model::place::Place;
 use crate::model::spec::Spec;
-use crate::model::stack::Starter;
+use crate::model::stack::{self, Starter};
 use crate::model::text::has_port;
 use crate::plan::Plan;
 
@@ -37,11 +37,14 @@ pub fn plan(caller: &Caller, spec: Spec) -> Result<Plan> {
 pub fn plan_service(caller: &Caller, spec: Spec) -> Result<Plan> {
     let name = spec.name.as_ref().ok_or_else(|| Error::usage("a service needs a name"))?;
     let place = places::for_start(caller, name);
-    plan_at(caller, spec, place)
+    plan_at(&sharing::for_serve(caller, name, &place), spec, place)
 }
 
 /// A service or a step that belongs to `place`.
-pub(super) fn plan_at(caller: &Caller, spec: Spec, place: Place) -> Result<Plan> {
+pub(super) fn plan_at(caller: &Caller, mut spec: Spec, place: Place) -> Result<Plan> {
+    if caller.in_worktree_stack() {
+        spec.labels.insert(stack::SCOPE_LABEL.into(), stack::WORKTREE.into());
+    }
     if spec.service.is_some()
         && !spec.quiet
         && let Some(warning) = session::parent_warning(caller)
@@ -69,7 +72,6 @@ pub(super) fn origin(caller: &Caller, spec: &Spec) -> Option<Origin> {
         url: service.url.clone(),
         uses_port: service.url.is_some() || spec.command.iter().any(|word| has_port(&word.to_string_lossy())),
         ready_timeout: service.ready_timeout,
-        in_worktree_stack: caller.in_worktree_stack(),
         starter,
         ttl: service.ttl,
         confinement: tenure_sys::confinement::own(),

@@ -6,7 +6,7 @@ use serde::Serialize;
 use tenure_sys::log::LogFailure;
 
 use super::caller::{Caller, worktree};
-use super::sweep;
+use super::{sharing, sweep};
 use crate::guard;
 use crate::model::authority::{self, MAX_DEPTH, Standing};
 use crate::model::conversation;
@@ -112,6 +112,9 @@ fn open(store: &Store, name: &SessionName, parent: Option<SessionName>) -> io::R
 
 /// The session that `name` is short for, as `shop` is for `shop@k3x9a0b`. `None` if it is short for none, or is itself
 /// a session's name.
+///
+/// The caller's own session needs no name. So a script that is named after its folder, and ends its session before it has
+/// made that, does not end the person's.
 pub fn in_full(caller: &Caller, name: &SessionName) -> Result<Option<SessionName>> {
     let Ok(store) = caller.store() else { return Ok(None) };
     if name.is_reserved() || *name == caller.actor.session || store.session(name).is_some() {
@@ -128,6 +131,7 @@ pub fn in_full(caller: &Caller, name: &SessionName) -> Result<Option<SessionName
             "{name} is short for {} sessions, such as {one} and {other}: give the whole name from `tenure session list`",
             matches.len()
         ))),
+        [own] if *own == caller.actor.session => Ok(None),
         _ => Ok(matches.pop()),
     }
 }
@@ -157,6 +161,11 @@ pub fn end_with_state(caller: &Caller) -> Result<(Vec<Record>, EndState)> {
         return Err(Error::failed(format!("there is no session {name}; `tenure session list` shows them")));
     }
     caller.authorise(format_args!("end session {name}"), name)?;
+    if !caller.enclosing.is_empty() {
+        for entry in store.entries()?.iter().filter(|entry| is_inside(entry)) {
+            sharing::check_reach(caller, format_args!("end session {name}"), &entry.live)?;
+        }
+    }
     // The caller's own workloads come last and are not waited for: they are waiting for it.
     let own: Vec<_> =
         caller.enclosing.iter().filter(|live| store.lineage(&live.record.session).is_within(name)).collect();

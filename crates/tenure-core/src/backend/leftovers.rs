@@ -5,6 +5,7 @@ use tenure_sys::procfs;
 use crate::model::process::Pid;
 use crate::model::record::{Cleanup, CleanupState, Process};
 use crate::model::text::clip;
+use crate::model::url::hide_passwords;
 
 /// Reading a process's command costs more than ending it, so only this many are listed.
 pub(crate) const MAX_LISTED: usize = 50;
@@ -17,7 +18,7 @@ pub(crate) fn describe(pid: Pid, omit_arguments: bool) -> Option<(Process, Vec<S
     // A process that has set its title has it all in the first argument.
     let arguments =
         recordable(if arguments.is_empty() || omit_arguments { vec![stat.name] } else { arguments }, omit_arguments);
-    let command = clip(&arguments.join(" "), MAX_COMMAND).into_owned();
+    let command = clip(&hide_passwords(&arguments.join(" ")), MAX_COMMAND).into_owned();
     Some((Process { pid, start: stat.identity.start.to_string(), command }, arguments))
 }
 

@@ -81,6 +81,11 @@ pub(crate) fn is_weakest(name: BackendName) -> bool {
     name == BackendName::Subreaper
 }
 
+/// Whether the workload's command runs in a container, or is about to.
+pub(crate) fn runs_in_container(live: &Live) -> bool {
+    live.record.containment.backend == BackendName::Docker
+}
+
 /// Tries out every back end, and what else this system offers.
 pub(crate) fn try_out(store: Option<&Store>) -> Trial {
     let mut all = Trial::default();
@@ -124,7 +129,8 @@ pub(crate) fn observe(live: &Live) -> Option<Observer> {
 /// [`observe`] for a process that is known to be in the keeper's PID namespace.
 pub(crate) fn observe_from_inside(live: &Live) -> Option<Observer> {
     let (observer, helpers) = (observe_with_helpers(live)?, live.monitoring.helpers.clone());
-    Some(Box::new(move |skip| observer(&mut |pid| helpers.iter().any(|helper| helper.pid == pid) || skip(pid))))
+    let is_helper = move |pid| helpers.iter().any(|helper| helper.pid == pid && tenure_sys::procfs::exists(*helper));
+    Some(Box::new(move |skip| observer(&mut |pid| is_helper(pid) || skip(pid))))
 }
 
 fn observe_with_helpers(live: &Live) -> Option<Observer> {

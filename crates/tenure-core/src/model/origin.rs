@@ -45,9 +45,6 @@ pub struct Origin {
     pub url: Option<UrlTemplate>,
     pub ready_timeout: Option<Duration>,
     pub confinement: Confinement,
-    /// It belongs to the one stack of its worktree, and ends with that worktree.
-    #[serde(default)]
-    pub in_worktree_stack: bool,
     /// Only a service of a worktree's stack has one.
     #[serde(default)]
     pub starter: Option<Starter>,

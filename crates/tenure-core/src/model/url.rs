@@ -168,6 +168,20 @@ impl fmt::Debug for UrlTemplate {
     }
 }
 
+/// A command line with stars for the password of each URL in it, as in `psql postgres://me:***@localhost`.
+pub(crate) fn hide_passwords(line: &str) -> String {
+    let mut parts: Vec<String> = line.split("://").map(String::from).collect();
+    for part in parts.iter_mut().skip(1) {
+        let authority = part.split([' ', '/']).next().unwrap_or_default();
+        if let (Some(colon), Some(at)) = (authority.find(':'), authority.rfind('@'))
+            && colon < at
+        {
+            part.replace_range(colon + 1..at, HIDDEN);
+        }
+    }
+    parts.join("://")
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -205,6 +219,14 @@ mod tests {
             "",
         ] {
             assert!(!text.parse::<UrlTemplate>().unwrap_err().to_string().contains("hunter2"), "{text}");
+        }
+    }
+
+    #[test]
+    fn only_a_urls_password_is_hidden_in_a_line() {
+        assert_eq!(hide_passwords("psql pg://me:p@ss@db:5/x redis://:é@c"), "psql pg://me:***@db:5/x redis://:***@c");
+        for line in ["curl http://host:80/a@b", "ssh://git@host:22 a:b@c"] {
+            assert_eq!(hide_passwords(line), line);
         }
     }
 

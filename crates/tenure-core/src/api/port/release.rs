@@ -6,7 +6,7 @@ use tenure_sys::{process, procfs};
 
 use super::{Attributed, Owner, PortState, inspect};
 use crate::api::caller::Caller;
-use crate::api::{places, stop};
+use crate::api::{places, sharing, stop};
 use crate::backend::terminate;
 use crate::backend::walk::{self, Member};
 use crate::model::error::{Cannot, Error, Result};
@@ -78,7 +78,7 @@ fn end_holders(caller: &Caller, state: &PortState) -> Result<()> {
         let Some(live) = &listener.live else { continue };
         // Stopping the workload would end the caller itself, or a whole agent, for one stray server.
         if caller.runs_in(&live.record) || (live.owns_session && live.container.is_none()) {
-            caller.authorise(format_args!("release port {}", state.port), &live.record.session)?;
+            sharing::authorise_stop(caller, format_args!("release port {}", state.port), live)?;
             end_process(caller, live, listener)?;
         } else if workloads.iter().all(|known| known.record.id != live.record.id) {
             workloads.push(live.clone());

@@ -9,6 +9,7 @@ use crate::model::error::{Cannot, Result};
 use crate::model::names::Name;
 use crate::model::record::Record;
 use crate::model::route::{self, Route};
+use crate::model::stack;
 use crate::net::protocol;
 use crate::store::Store;
 use crate::store::live::Live;
@@ -47,7 +48,7 @@ pub fn urls_in_stack(caller: &Caller, services: &[Record]) -> Result<BTreeMap<Na
 }
 
 pub(in crate::api) fn is_in_stack(service: &Live) -> bool {
-    service.origin.as_ref().is_some_and(|origin| origin.in_worktree_stack)
+    stack::is_of_worktree_stack(&service.record)
 }
 
 /// Writes a route down for the proxy, and returns its host name without `.localhost`.

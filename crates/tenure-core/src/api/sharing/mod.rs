@@ -3,29 +3,30 @@
 //! Its services are leased to the worktree's session. A caller that shares it works in that session for the length of
 //! an `up`, and its own session is then called the *user*.
 
+mod ended;
+mod others;
 mod rights;
 mod uses;
 
-use std::collections::BTreeMap;
-use std::ops::ControlFlow;
 use std::path::Path;
 
 use tenure_sys::files;
 
+pub(super) use self::ended::last_ended;
+use self::others::running_from;
+pub(super) use self::others::tell_of_other_stacks;
 pub use self::rights::Shared;
-pub(super) use self::rights::{authorise_restart, authorise_stop, describe, note_restart};
+pub(super) use self::rights::{authorise_restart, authorise_stop, check_reach, describe, note_restart};
 pub(super) use self::uses::{Used, note_entry, note_service};
 use super::caller::{Caller, worktree};
 use super::config::{Project, stack_file};
-use super::{places, session};
+use super::session;
 use crate::model::authority::Standing;
 use crate::model::error::{Cannot, Result};
 use crate::model::names::{Name, SessionName};
 use crate::model::place::{CONFIG_LABEL, Place};
-use crate::model::record::{Kind, Record};
+use crate::model::record::Record;
 use crate::model::stack::{self, Asker};
-use crate::store::Store;
-use crate::store::live::Live;
 use crate::workspace::place;
 
 /// The session that holds the stack of a `tenure.toml` in `folder`.
@@ -44,18 +45,22 @@ pub fn enter(caller: &Caller, project: &Project) -> Result<Caller> {
         let has_right = caller.authorise("", &stack).is_ok() || stacks(caller).contains(&stack);
         return Ok(if has_right { caller.working_in_stack(&stack) } else { caller.clone() });
     }
-    // It has found the service in yet another session's stack.
+    // `with` or `restart` has found the service in some other session, whose stack is a separate one.
     if caller.is_redirected() {
         return Ok(caller.clone());
     }
     // This gives a new session its parent.
     session::enter(caller)?;
     let (user, running) = (caller.user(), running_from(store, project)?);
+    let is_in_stack = |record: &Record| {
+        record.session == stack && (stack::is_of_worktree_stack(record) || record.labels.contains_key(CONFIG_LABEL))
+    };
     let asker = Asker {
         is_member: stacks(caller).contains(&stack),
         is_visiting_agent: store.lineage(user).ancestors.last().is_some_and(SessionName::is_reserved),
         has_own_stack: running.iter().any(|live| live.record.session == *user),
-        stack_is_live: running.iter().any(|live| live.record.session == stack),
+        // The right is to the whole worktree, so what runs from its other files counts too, and so does a step.
+        stack_is_live: store.entries()?.iter().any(|entry| is_in_stack(&entry.live.record)),
     };
     if !stack::shares(asker) {
         return Ok(caller.clone());
@@ -66,11 +71,26 @@ pub fn enter(caller: &Caller, project: &Project) -> Result<Caller> {
     Ok(caller.working_in_stack(&stack))
 }
 
+/// The caller of `serve`. A person who serves one of the stack's entries by hand, as under a debugger, does so for all
+/// who share that stack.
+pub(super) fn for_serve(caller: &Caller, name: &Name, place: &Place) -> Caller {
+    let (folder, own) = (Path::new(place.path()), caller.scope());
+    if *own == session_of(folder)
+        && caller.authorise("", own).is_ok()
+        && let Ok(Some(project)) = Project::in_folder(folder)
+        && project.is_worktree_stack()
+        && project.get(name).is_some()
+    {
+        return caller.working_in_stack(own);
+    }
+    caller.clone()
+}
+
 /// The sessions whose stacks the caller shares.
 pub(super) fn stacks(caller: &Caller) -> Vec<SessionName> {
     let Ok(store) = caller.store() else { return Vec::new() };
     let user = caller.user();
-    // Such a conversation becomes a child of this folder's session when it first starts something.
+    // A conversation that has started nothing yet has no parent on record. It will get this folder's session.
     if caller.actor.standing == Standing::Conversation && !store.is_open(&caller.actor.session) {
         return vec![SessionName::for_folder(&worktree())];
     }
@@ -97,76 +117,4 @@ pub(super) fn is_shared_with(caller: &Caller) -> impl FnMut(&Record) -> bool + u
     move |record| {
         stack::is_of_worktree_stack(record) && known.get_or_insert_with(|| stacks(caller)).contains(&record.session)
     }
-}
-
-/// The latest record of this entry of a stack that the caller shares, and that is not in its own session.
-pub(super) fn last_ended(caller: &Caller, name: &Name, places: &[Place]) -> Result<Option<Record>> {
-    let store = caller.store()?;
-    for stack in stacks(caller).iter().filter(|stack| *stack != caller.scope()) {
-        // The journal is read only for an entry that has run.
-        let has_run = |place: &&Place| store.service_folder(stack, name, Some(place)).path().exists();
-        let Some(key) = places.iter().find(has_run).map(Place::key) else { continue };
-        let is_it = |record: &Record| {
-            record.name.as_ref() == Some(name) && record.place.as_ref().is_some_and(|place| place.key() == key)
-        };
-        let found = each_ended(store, stack, stack, |record| {
-            if is_it(&record) { ControlFlow::Break(record) } else { ControlFlow::Continue(()) }
-        })?;
-        if found.is_some() {
-            return Ok(found);
-        }
-    }
-    Ok(None)
-}
-
-/// Visits the records of a stack's services and steps, newest first, as far back as the start of session `since`.
-pub(super) fn each_ended<T>(
-    store: &Store,
-    stack: &SessionName,
-    since: &SessionName,
-    mut visit: impl FnMut(Record) -> ControlFlow<T>,
-) -> Result<Option<T>> {
-    store.scan(store.session(since).map_or(0, |session| session.first_segment), |row| {
-        if row.session().as_ref() != Some(stack) {
-            return ControlFlow::Continue(());
-        }
-        match row.record() {
-            Some(record) if stack::is_of_worktree_stack(&record) => visit(record),
-            _ => ControlFlow::Continue(()),
-        }
-    })
-}
-
-/// The live services that `up` has started from this file, in any session.
-fn running_from(store: &Store, project: &Project) -> Result<Vec<Live>> {
-    let (place, mut running) = (project.place(), Vec::new());
-    for entry in store.entries()? {
-        let record = &entry.live.record;
-        let is_from_a_file = record.kind == Kind::Service && record.labels.contains_key(CONFIG_LABEL);
-        if entry.guarded && is_from_a_file && places::is_in(&entry.live, &place) {
-            running.push(entry.live);
-        }
-    }
-    Ok(running)
-}
-
-/// Says so if a session other than `own` runs this file's services too, since both then write to the same folders.
-pub(super) fn tell_of_other_stacks(caller: &Caller, project: &Project, own: &SessionName) -> Result<()> {
-    let running = running_from(caller.store()?, project)?;
-    let mut others: BTreeMap<&SessionName, Vec<&Record>> = BTreeMap::new();
-    for record in running.iter().map(|live| &live.record).filter(|record| record.session != *own) {
-        others.entry(&record.session).or_default().push(record);
-    }
-    let Some((session, services)) = others.pop_first() else { return Ok(()) };
-    let names = services.iter().map(|record| record.title()).collect::<Vec<_>>().join(", ");
-    let more = if others.is_empty() { String::new() } else { format!(" (as do {} more)", others.len()) };
-    let advice = if stack::is_of_worktree_stack(services[0]) {
-        format!("that is the worktree's stack, and session {own} has a separate one")
-    } else if project.is_worktree_stack() {
-        "that is a separate stack".into()
-    } else {
-        "that is a separate stack. To share one, put scope = \"worktree\" at the top of tenure.toml".into()
-    };
-    caller.inform(format!("session {session} runs {names} from this folder{more}: {advice}"));
-    Ok(())
 }

@@ -9,6 +9,7 @@ use super::{is_shared_with, stack_of_person};
 use crate::api::caller::Caller;
 use crate::model::error::{Error, Result};
 use crate::model::names::{Id, SessionName};
+use crate::model::place::CONFIG_LABEL;
 use crate::model::record::Record;
 use crate::model::stack::{self, Start};
 use crate::model::time::Timestamp;
@@ -34,14 +35,34 @@ pub struct Shared {
 /// `action` is as in "cannot ACTION".
 pub(in crate::api) fn authorise_restart(caller: &Caller, action: impl Display, service: &Live) -> Result<()> {
     let record = &service.record;
-    if (caller.in_worktree_stack() && record.session == *caller.scope()) || is_shared_with(caller)(record) {
+    // It was started before its file had the key, and is about to be replaced with a shared one.
+    let is_joining =
+        caller.in_worktree_stack() && record.session == *caller.scope() && record.labels.contains_key(CONFIG_LABEL);
+    if is_joining || is_shared_with(caller)(record) {
         return Ok(());
     }
+    check_reach(caller, &action, service)?;
     caller.authorise(action, &record.session)
+}
+
+/// A command inside a stack's service or step is in the worktree's session, which is above the person's other work and
+/// all their agents. But any of those agents may have started it, so it reaches only what that entry has started.
+pub(in crate::api) fn check_reach(caller: &Caller, action: impl Display, workload: &Live) -> Result<()> {
+    match caller.enclosing.iter().map(|live| &live.record).find(|record| stack::is_of_worktree_stack(record)) {
+        Some(entry) if workload.record.id != entry.id && !workload.enclosing.contains(&entry.id) => {
+            Err(Error::denied(format!(
+                "cannot {action}: you are inside {} of the worktree's stack, which has not started {}. Leave it running",
+                entry.title(),
+                workload.record.title()
+            )))
+        }
+        _ => Ok(()),
+    }
 }
 
 pub(in crate::api) fn authorise_stop(caller: &Caller, action: impl Display, workload: &Live) -> Result<()> {
     let (store, record) = (caller.store()?, &workload.record);
+    check_reach(caller, &action, workload)?;
     let Err(denied) = caller.authorise(&action, &record.session) else { return Ok(()) };
     let Some(start) = last_start(store, workload).filter(|_| is_shared_with(caller)(record)) else {
         return Err(denied);

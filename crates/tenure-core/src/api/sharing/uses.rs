@@ -6,7 +6,8 @@ use std::ops::ControlFlow;
 
 use tenure_sys::log::LogFailure;
 
-use super::{each_ended, is_shared_with, rights};
+use super::ended::each_ended;
+use super::{is_shared_with, rights};
 use crate::api::caller::Caller;
 use crate::api::session;
 use crate::model::error::Result;
@@ -72,19 +73,21 @@ impl Used {
         self.uses.iter().any(|used| used.covers(record, self.until))
     }
 
-    /// The records that it covers, of workloads that have ended.
-    pub fn ended(&self, caller: &Caller) -> Result<Vec<Record>> {
+    /// The records that it covers, of workloads that have ended, and how many damaged ones it may cover.
+    pub fn ended(&self, caller: &Caller) -> Result<(Vec<Record>, usize)> {
         let stacks: BTreeSet<_> = self.uses.iter().map(|used| &used.stack).collect();
-        let mut records = Vec::new();
+        let (mut records, mut damaged) = (Vec::new(), 0);
         for stack in stacks {
             each_ended(caller.store()?, stack, caller.scope(), |record| {
-                if self.covers(&record) {
-                    records.push(record);
+                match record {
+                    Some(record) if self.covers(&record) => records.push(record),
+                    Some(_) => {}
+                    None => damaged += 1,
                 }
                 ControlFlow::<()>::Continue(())
             })?;
         }
-        Ok(records)
+        Ok((records, damaged))
     }
 
     /// A sentence for each of those stacks that has lost a record since it was used.

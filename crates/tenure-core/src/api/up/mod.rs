@@ -98,12 +98,12 @@ pub fn up(
 ) -> Result<UpResult> {
     let selected = project.select(request.names)?;
     let caller = &sharing::enter(caller, project)?;
-    // A mistake in an entry starts nothing. `with` need not be able to start what is live already.
-    // And a FIFO is read only for what is sure to start.
-    let is_checked = |definition: &Definition| request.verb == Verb::Up && !definition.env.has_fifo();
-    let live = if selected.iter().all(|it| is_checked(it)) { Vec::new() } else { live_in_place(caller, project)? };
+    // A mistake in an entry starts nothing, so the entries are read first. One that may not have to start is left out
+    // if the caller is `with`, or if reading it would use up a FIFO.
+    let is_always_read = |definition: &Definition| request.verb == Verb::Up && !definition.env.has_fifo();
+    let live = if selected.iter().all(|it| is_always_read(it)) { Vec::new() } else { live_in_place(caller, project)? };
     for definition in &selected {
-        if is_checked(definition)
+        if is_always_read(definition)
             || !(definition.is_step() || live.iter().any(|it| it.record.name.as_ref() == Some(&definition.name)))
         {
             Draft::new(caller, project, definition)?;

@@ -17,7 +17,6 @@ use crate::model::names::Name;
 use crate::model::place::CONFIG_LABEL;
 use crate::model::record::Record;
 use crate::model::spec::Ready;
-use crate::model::stack;
 use crate::model::text::{clip, fill_port, has_port};
 use crate::plan::Plan;
 use crate::store::Store;
@@ -109,9 +108,6 @@ fn plan(caller: &Caller, project: &Project, definition: &Definition) -> Result<P
         caller.warn(warning);
     }
     spec.labels.insert(CONFIG_LABEL.into(), label(project));
-    if caller.in_worktree_stack() {
-        spec.labels.insert(stack::SCOPE_LABEL.into(), stack::WORKTREE.into());
-    }
     spec.written_digest = Some(spec.command_digest());
     run::plan_at(caller, spec, project.place())
 }

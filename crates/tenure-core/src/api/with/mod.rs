@@ -175,7 +175,7 @@ fn bind_all(caller: &Caller, wanted: &Wanted, survey: &Survey) -> Result<Vec<Bou
             }
             url = pinned_url.or(binding.address().map(|address| url::of(store, service, address)));
         }
-        // What needs it has been given its `url`, and may reach a stranger by that.
+        // The services that need this one reach it by its `url`, whose host may also lead to a stranger's listener.
         if !member.is_named
             && url::template_of(service).is_some()
             && let Some(address) = presence::address_of(store, service)

@@ -118,7 +118,7 @@ pub(super) struct Machine<'a> {
     has_served: bool,
     /// How many generations in a row have not lasted.
     short_lives: u32,
-    /// The same, counted from the latest restart that was asked for.
+    /// How many generations in a row have not lasted since a caller or an edit last restarted the service.
     crashes: u32,
     is_watched: bool,
 }
@@ -374,6 +374,8 @@ impl<'a> Machine<'a> {
             self.ending.cause = Some(cause);
         }
         match &mut self.phase {
+            // The service has ended by itself, and a stop that only ends the wait must not hide how.
+            Phase::AwaitingEdit if !overrules => self.finish(),
             Phase::Queued | Phase::Starting | Phase::Pausing { .. } | Phase::AwaitingEdit => {
                 (self.ending.cause, self.ending.between_attempts) = (Some(cause), true);
                 self.finish()

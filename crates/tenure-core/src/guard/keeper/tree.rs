@@ -23,6 +23,8 @@ use crate::store::live::Live;
 const MAX_REAPED: usize = 4096;
 /// Only the first few leftovers are checked for listeners.
 const MAX_CHECKED: usize = 12;
+/// How often the processes under a helper are searched for, when it is ended.
+const MAX_SEARCHES: usize = 8;
 /// How long a guard may take to exit after it has written its record.
 const GUARD_EXIT_TIMEOUT: Duration = Duration::from_millis(500);
 
@@ -170,12 +172,22 @@ impl<'a> Tree<'a> {
             return;
         }
         self.helpers.retain(|other| *other != helper);
-        let under_it = walk::descend(vec![Member::Child(helper)], &mut |_| false).split_off(1);
-        process::end_child(helper);
-        self.has_helper_orphans |= !under_it.is_empty();
-        for process in under_it {
-            process.signal(&[Signal::KILL]).log_failure();
+        // A process that was forked after the last search would pass to the keeper, and be taken for a member. So the
+        // helper goes last, once a search finds nothing new under it.
+        Member::Child(helper).signal(&[Signal::STOP]).log_failure();
+        let mut killed = HashSet::new();
+        for _ in 0..MAX_SEARCHES {
+            let mut under_it = walk::descend(vec![Member::Child(helper)], &mut |_| false).split_off(1);
+            under_it.retain(|process| killed.insert(process.pid()));
+            if under_it.is_empty() {
+                break;
+            }
+            for process in under_it {
+                process.signal(&[Signal::KILL]).log_failure();
+            }
         }
+        process::end_child(helper);
+        self.has_helper_orphans |= !killed.is_empty();
     }
 
     pub fn begin_attempt(&mut self, leader: Pid) {
@@ -192,13 +204,18 @@ impl<'a> Tree<'a> {
             return;
         }
         if self.cleanup.ended.len() < MAX_LISTED {
-            let Some((process, arguments)) = describe(pid, self.plan.spec.omit_arguments) else { return };
+            let Some((process, arguments)) = describe(pid, self.omits_arguments()) else { return };
             if self.cleanup.ended.len() < MAX_CHECKED && self.listening.is_none() {
                 self.listening = listening_port(pid).map(|port| Listening { arguments, port });
             }
             self.cleanup.ended.push(process);
         }
         self.cleanup.ended_count += 1;
+    }
+
+    /// A command that is recorded without a password may have passed that on to its children.
+    fn omits_arguments(&self) -> bool {
+        self.plan.spec.omit_arguments || self.plan.recorded_command.is_some()
     }
 
     /// Takes in the leftovers that the back end has ended by itself.
@@ -259,7 +276,7 @@ impl<'a> Tree<'a> {
     fn with_survivors(&self, mut cleanup: Cleanup) -> Cleanup {
         let mut survivors = Vec::new();
         for member in self.members().into_iter().take(MAX_LISTED) {
-            survivors.push(match describe(member.pid(), self.plan.spec.omit_arguments) {
+            survivors.push(match describe(member.pid(), self.omits_arguments()) {
                 Some((process, _)) => process,
                 None => {
                     Process { pid: member.pid(), start: String::new(), command: "(killed, and not yet gone)".into() }

@@ -15,6 +15,7 @@ use tenure_sys::removal::RemovalWatch;
 use super::event_sources::{Source, Sources};
 use crate::model::error::{Cannot, Result};
 use crate::model::place::Folder;
+use crate::model::stack;
 use crate::store::live::Live;
 use crate::workspace::place;
 
@@ -31,7 +32,7 @@ impl WorktreeWatch {
     /// `None` unless the service is of a worktree's stack, and in git.
     pub fn of(service: &Live) -> Result<Option<Self>> {
         let checkout = service.record.place.as_ref().and_then(|place| place.git.as_ref());
-        let is_of_stack = service.origin.as_ref().is_some_and(|origin| origin.in_worktree_stack);
+        let is_of_stack = stack::is_of_worktree_stack(&service.record);
         let (Some(checkout), true) = (checkout, is_of_stack) else { return Ok(None) };
         let next_look = Alarm::new().cannot("set a timer for the worktree")?;
         let mut watch = Self { root: checkout.worktree.clone(), events: None, next_look };

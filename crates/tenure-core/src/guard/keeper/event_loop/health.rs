@@ -47,8 +47,15 @@ impl Keeper<'_> {
                 self.publish_helper(helper.pid);
                 self.health = Some(HealthTest { helper, helpers: earlier + 1 });
             }
-            Err(error) => self.note(&format!("its health is not tested: {error}")),
+            Err(error) => self.give_up_health_test(&format!("its health is not tested: {error}")),
         }
+    }
+
+    /// With no result to come, no run against this generation is accepted.
+    fn give_up_health_test(&mut self, why: &str) {
+        self.note(why);
+        self.recorder.state.live.monitoring.awaits_health = true;
+        self.recorder.state.save();
     }
 
     /// An unhealthy generation stays so on record, since nothing has shown otherwise.
@@ -67,7 +74,8 @@ impl Keeper<'_> {
             if helpers < MAX_HELPERS {
                 return self.start_health_test(helpers);
             }
-            return self.note("its health is no longer tested, because the helper for that keeps being killed");
+            return self
+                .give_up_health_test("its health is no longer tested, because the helper for that keeps being killed");
         };
         for finding in findings {
             // An earlier finding may have ended the generation.

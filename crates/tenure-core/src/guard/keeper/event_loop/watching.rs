@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use tenure_sys::clock;
 use tenure_sys::fd::{AsFd, BorrowedFd};
-use tenure_sys::log::LogFailure;
 
 use super::Keeper;
 use crate::guard::keeper::machine::{Event, Phase};
 use crate::guard::source_watcher::{Report, SourceWatcher};
+use crate::model::error::Result;
 use crate::model::fresh::{Change, Files};
 use crate::model::monitoring::RepeatedChange;
 use crate::model::record::Record;
@@ -18,7 +18,7 @@ use crate::model::verdict::Cause;
 use crate::net::binding;
 use crate::workspace::sources::Scan;
 
-/// How often the keeper looks whether the runs that it waits for have ended. No event tells of that.
+/// How often the keeper looks whether the runs that it waits for have ended.
 const LOOK_EVERY: Duration = Duration::from_millis(50);
 /// The same, once they have outlasted the service's ready timeout.
 const LOOK_EVERY_WHEN_LATE: Duration = Duration::from_secs(1);
@@ -149,8 +149,13 @@ impl Keeper<'_> {
                 .delay_restart(not_before, format!("{change} at each start, so restarts are slowed down. {fix}"));
         }
         match self.first_bound_run() {
-            Some(run) => self.wait_for_run(&run, &change, now - since),
-            None => {
+            Ok(Some(run)) => self.wait_for_run(&run, &change, now - since),
+            Err(error) => {
+                let why =
+                    format!("{change}; the restart waits, since a run against it could not be ruled out: {error}");
+                self.delay_restart(now + LOOK_EVERY_WHEN_LATE, why);
+            }
+            Ok(None) => {
                 self.note(&format!("restarting: {change}"));
                 if is_running {
                     self.record_why_ended(change);
@@ -161,11 +166,13 @@ impl Keeper<'_> {
     }
 
     /// A `with` that a restart would fail.
-    fn first_bound_run(&self) -> Option<Record> {
-        if !self.machine.is_running() {
-            return None;
+    fn first_bound_run(&self) -> Result<Option<Record>> {
+        match &self.tree.store {
+            Some(store) if self.machine.is_running() => {
+                Ok(binding::runs_bound_to(store, &self.recorder.state.live)?.into_iter().next())
+            }
+            _ => Ok(None),
         }
-        binding::runs_bound_to(self.tree.store.as_ref()?, &self.recorder.state.live).log_failure()?.into_iter().next()
     }
 
     /// The run is never failed, and there is no caller to give up to. So past the ready timeout the keeper says that the

@@ -13,6 +13,7 @@ pub fn register(suite: &mut Suite) {
         a_probe_does_not_pass_while_another_process_has_the_port,
         a_closed_listener_fails_the_tcp_test,
         a_probe_is_timed,
+        a_stop_hides_neither_ill_health_nor_a_crash_under_watch,
         a_test_that_cannot_be_repeated_is_refused,
     ]);
     suite.add(tests![a_hanging_probe_holds_nothing_up_and_is_not_the_services_own].on_each_backend());
@@ -27,6 +28,19 @@ fn await_health(world: &World, name: &str, health: &str) {
 #[track_caller]
 fn serve(world: &World, words: &str) -> Served {
     Served::from(paced(world, format!("tenure serve web --json {words}")).run().exits(0).json())
+}
+
+fn a_stop_hides_neither_ill_health_nor_a_crash_under_watch(world: &World) {
+    serve(world, "--health cmd:false -- fixture listener");
+    await_health(world, "web", "unhealthy");
+    world.run("tenure stop web").exits(0);
+    world.run("tenure report").exits(2);
+
+    world.write("code", "");
+    serve(world, "--watch --sources code -- fixture listener").server.signal(Signal::KILL);
+    await_state(world, "web", "waits for an edit");
+    world.run("tenure stop web").exits(0);
+    world.run("tenure report").exits(1);
 }
 
 fn nothing_calls_an_unhealthy_service_fine(world: &World) {

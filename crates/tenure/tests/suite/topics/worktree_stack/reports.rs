@@ -1,5 +1,7 @@
 //! The failures of a worktree's stack are in the report of whoever has used it.
 
+use std::fs;
+
 use super::{SHARED, User, stack, stop_all};
 use crate::support::{Need, Signal, Suite, World, eventually, tests};
 
@@ -27,6 +29,11 @@ fn a_crash_reaches_those_who_used_it(world: &World) {
 
     person.run("tenure up").exits(0);
     user.run("tenure report").exits(0);
+
+    let journal = world.state().join("journal/current.jsonl");
+    let damaged = fs::read_to_string(&journal).unwrap().replace(r#""outcome":"failed""#, r#""outcome":7"#);
+    fs::write(&journal, damaged).unwrap();
+    assert!(user.run("tenure report").exits(2).stdout.contains("damaged"));
     stop_all(world);
 }
 

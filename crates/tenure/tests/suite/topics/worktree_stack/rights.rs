@@ -13,6 +13,9 @@ pub fn register(suite: &mut Suite) {
             a_job_has_a_stack_of_its_own,
             a_cd_alone_gives_no_right,
             a_visitor_that_starts_the_stack_shares_it,
+            a_second_file_is_no_way_in,
+            an_entry_reaches_only_what_it_has_started,
+            a_service_under_a_persons_debugger_is_shared,
             a_changed_definition_restarts_it,
             adding_the_key_shares_a_running_stack,
             without_the_key_each_is_told_of_the_other,
@@ -140,6 +143,44 @@ fn a_visitor_that_starts_the_stack_shares_it(world: &World) {
     stop_all(world);
 }
 
+fn a_second_file_is_no_way_in(world: &World) {
+    let person = User::person(world, stack());
+    let (agent, there) = (person.agent("one"), person.add_worktree("fix"));
+    there.run("tenure up && mkdir docs && cp tenure.toml docs").exits(0);
+    let web = there.server("web");
+    agent.cd("fix/docs").run("tenure up").exits(0);
+    agent.cd("fix").run(format!("tenure restart {}", web.id())).exits(3);
+    web.assert_untouched();
+    stop_all(world);
+}
+
+fn an_entry_reaches_only_what_it_has_started(world: &World) {
+    let person = User::person(world, SHARED);
+    let (one, two) = (person.agent("one"), person.agent("two"));
+    person.run("tenure serve mine -- fixture listener").exits(0);
+    two.run("tenure serve theirs -- fixture listener").exits(0);
+    let (mine, theirs) = (person.server("mine"), two.server("theirs"));
+    let release = format!("port {} --release", mine.port);
+    let verbs = ["stop mine", "restart mine", "stop theirs", &release, "session end", "session end claude@two"];
+    let refused: String = verbs.map(|verb| format!("tenure {verb}; test $? = 3 || exit 1; ")).concat();
+    let step = format!("{refused} tenure serve own -- fixture listener && tenure stop own");
+    world.write("shop/tenure.toml", format!("{SHARED}services.step = {{ oneshot = true, command = '{step}' }}"));
+    one.run("tenure up").exits(0);
+    mine.assert_untouched();
+    theirs.assert_untouched();
+    stop_all(world);
+}
+
+fn a_service_under_a_persons_debugger_is_shared(world: &World) {
+    let person = User::person(world, stack());
+    let mut debugger = person.command("exec tenure serve web --foreground -- fixture listener").start();
+    let server = debugger.ready();
+    let agent = person.agent("one");
+    assert_eq!(agent.test(), server.pid);
+    agent.run("tenure stop web").exits(3);
+    stop_all(world);
+}
+
 fn a_changed_definition_restarts_it(world: &World) {
     let file = |setting: &str| format!("{SHARED}[services.web]\ncommand = 'SETTING={setting} exec fixture app'");
     let person = User::person(world, file("old"));
@@ -188,6 +229,8 @@ fn a_session_is_named_without_its_digest(world: &World) {
     web.assert_untouched();
     person.run("tenure up").exits(0);
     let main = person.server("web");
+    person.run("tenure session end shop").exits(1);
+    main.assert_untouched();
     person.cd("fix").run("tenure session end shop").exits(0);
     main.assert_gone();
     web.assert_untouched();
