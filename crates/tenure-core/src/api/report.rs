@@ -15,6 +15,7 @@ use crate::model::error::Result;
 use crate::model::names::Name;
 use crate::model::record::{Health, Kind, Record};
 use crate::model::report::{self, Filter, Report};
+use crate::model::status;
 use crate::model::text::counted;
 use crate::model::time::Timestamp;
 use crate::store::Store;
@@ -85,6 +86,8 @@ fn not_serving(entry: &Entry) -> Option<String> {
         None
     } else if entry.live.monitoring.awaits_edit {
         Some(format!("service {title} has ended, and waits for an edit; see `tenure logs {title}`"))
+    } else if status::keeps_failing(record, &entry.live.monitoring, Timestamp::now()) {
+        Some(format!("service {title} is in a crash loop; see `tenure logs {title}`"))
     } else if !entry.live.ready {
         Some(format!("service {title} is not ready: it is starting, restarting or ending"))
     } else if record.lease.as_ref()?.health == Some(Health::NotListening) {

@@ -37,7 +37,7 @@ pub fn plan(caller: &Caller, spec: Spec) -> Result<Plan> {
 pub fn plan_service(caller: &Caller, spec: Spec) -> Result<Plan> {
     let name = spec.name.as_ref().ok_or_else(|| Error::usage("a service needs a name"))?;
     let place = places::for_start(caller, name);
-    plan_at(&sharing::for_serve(caller, name, &place), spec, place)
+    plan_at(&sharing::for_serve(caller, name, &place)?, spec, place)
 }
 
 /// A service or a step that belongs to `place`.

@@ -9,6 +9,8 @@ use super::process::Identity;
 
 /// How the reason starts for a generation that was ended for its health.
 pub(crate) const WAS_UNHEALTHY: &str = "it was unhealthy";
+/// How the reason ends for a service that was stopped while it kept failing.
+pub(crate) const IN_CRASH_LOOP: &str = ", in a crash loop";
 /// How many restarts in a row the same files may cause just after a start, before they are slowed down.
 const MAX_QUICK_RESTARTS: u32 = 5;
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);

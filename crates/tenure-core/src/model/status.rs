@@ -83,7 +83,6 @@ fn of_service(
     monitoring: &Monitoring,
     now: Timestamp,
 ) -> Status {
-    let was_unhealthy = |attempt: &Attempt| attempt.reason.as_ref().is_some_and(|why| why.starts_with(WAS_UNHEALTHY));
     let last_ended = record.attempts.iter().rfind(|attempt| attempt.exit.is_some() || was_unhealthy(attempt));
     let last_exit = last_ended.and_then(|attempt| attempt.exit);
     let how = match last_exit {
@@ -115,6 +114,17 @@ fn of_service(
         (0 | 1, false) => Status::new(format!("restarting ({how})"), Level::Doubt),
         (crashes, _) => Status::new(format!("crash loop ({crashes} times, {how})"), Level::Bad),
     }
+}
+
+/// Whether a service has failed soon after several starts in a row, and its latest generation has not lasted yet.
+pub(crate) fn keeps_failing(record: &Record, monitoring: &Monitoring, now: Timestamp) -> bool {
+    let [.., before, latest] = &record.attempts[..] else { return false };
+    let has_failed = was_unhealthy(before) || before.exit.is_none_or(|exit| exit.status() != 0);
+    monitoring.crashes >= 2 && has_failed && latest.ended.unwrap_or(now).since(latest.started) < STEADY
+}
+
+fn was_unhealthy(attempt: &Attempt) -> bool {
+    attempt.reason.as_ref().is_some_and(|why| why.starts_with(WAS_UNHEALTHY))
 }
 
 /// Whether this is the record of a service that ran, and has ended without anybody asking for that.

@@ -178,6 +178,15 @@ impl Live {
         self.record.kind == Kind::Service && !self.in_foreground
     }
 
+    /// Whether it was started as an entry that needs `other`, however indirectly.
+    pub fn needs(&self, other: &Self) -> bool {
+        let (own, theirs) = (&self.record, &other.record);
+        let places = own.place.as_ref().zip(theirs.place.as_ref());
+        let is_beside_it = own.session == theirs.session && places.is_some_and(|(own, theirs)| own.is_same(theirs));
+        is_beside_it
+            && self.origin.as_ref().zip(theirs.name.as_ref()).is_some_and(|(origin, name)| origin.needs.contains(name))
+    }
+
     pub fn address(&self) -> Address {
         Address { id: self.record.id.clone(), session: self.record.session.clone() }
     }

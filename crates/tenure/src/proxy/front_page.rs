@@ -5,7 +5,6 @@ use std::path::Path;
 
 use hyper::StatusCode;
 use tenure_core::api::routes::{Routes, Service};
-use tenure_core::model::record::Record;
 use tenure_core::model::route::{self, Route};
 use tenure_core::model::status::{Level, Status};
 use tenure_core::model::text::clip;

@@ -40,18 +40,20 @@ pub(in crate::api) fn in_use(caller: &Caller) -> Option<PathBuf> {
     find_project_from(&here).or_else(|| {
         let store = caller.store().ok()?;
         let (mut is_visible, mut is_shared) = (caller.visible(store), sharing::is_shared_with(caller));
-        running(store, &here, |record| is_visible(&record.session) || is_shared(record))
+        running(store, &here, |record| {
+            detected_file(record).is_some() && (is_visible(&record.session) || is_shared(record))
+        })
     })
 }
 
-/// The file of the nearest folder at or above `here` from which `up` has started a live service with no `tenure.toml`.
+/// The file of the nearest folder at or above `here` from which `up` has started a live service. That folder has no
+/// `tenure.toml`, or has none any more.
 fn running(store: &Store, here: &Path, mut counts: impl FnMut(&Record) -> bool) -> Option<PathBuf> {
     let mut started = Vec::new();
     for entry in store.entries().log_failure()? {
         let record = entry.live.record;
-        if let Some(name) = detected_file(&record)
-            && counts(&record)
-        {
+        if record.labels.contains_key(CONFIG_LABEL) && counts(&record) {
+            let name = name_of(&record);
             started.extend(record.place.map(|place| (place.folder, name)));
         }
     }

@@ -62,12 +62,19 @@ impl<'a> Refresh<'a> {
             if remedy == Remedy::Keep {
                 return Ok(Refreshed::Kept);
             }
-            if self.demand == Demand::Restart || self.other_runs(&live)?.is_empty() {
+            let runs = self.other_runs(&live)?;
+            if self.demand == Demand::Restart || runs.is_empty() {
+                for run in &runs {
+                    self.caller.inform(format!("this fails {}, which is running against {title}", describe(run)));
+                }
                 return self.apply_remedy(remedy, &live);
             }
             // A command inside one of those runs may need the lock before it can end.
             drop(lock);
-            self.wait_for_other_runs(&live, began)?;
+            let (problem, fix) =
+                (format!("{title} is stale, and was not restarted"), format!("tenure restart {title}"));
+            self.wait_for_other_runs(&live, began)
+                .map_err(|why| Error::failed(format!("{problem}: {why}, or use `{fix}`")))?;
         }
     }
 
@@ -119,16 +126,16 @@ impl<'a> Refresh<'a> {
         Ok(runs)
     }
 
-    fn wait_for_other_runs(&self, service: &Live, began: Duration) -> Result<()> {
+    /// Fails once the service's ready timeout has passed since `began`.
+    pub fn wait_for_other_runs(&self, service: &Live, began: Duration) -> Result<()> {
         let (title, timeout) = (service.record.title(), super::ready_timeout(service));
         loop {
             let runs = self.other_runs(service)?;
             let Some(run) = runs.first() else { return Ok(()) };
-            let whom = format!("{} (`{}`)", run.title(), clip(&shell_line(&run.command), 60));
+            let whom = describe(run);
             if clock::awake() - began >= timeout || (self.is_cancelled)() {
                 return Err(Error::failed(format!(
-                    "{title} is stale, and was not restarted: {whom} is still running against it after {}. \
-                     Try again when that has ended, or use `tenure restart {title}`",
+                    "{whom} is still running against {title} after {}. Try again when that has ended",
                     format_duration(clock::awake() - began)
                 )));
             }
@@ -136,6 +143,10 @@ impl<'a> Refresh<'a> {
             std::thread::sleep(POLL_INTERVAL);
         }
     }
+}
+
+fn describe(run: &Record) -> String {
+    format!("{} (`{}`)", run.title(), clip(&shell_line(&run.command), 60))
 }
 
 /// Refuses a caller in a tighter sandbox than the service's. The service would start again inside that sandbox, where

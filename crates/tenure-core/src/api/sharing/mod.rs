@@ -11,6 +11,7 @@ mod uses;
 use std::path::Path;
 
 use tenure_sys::files;
+use tenure_sys::log::LogFailure;
 
 pub(super) use self::ended::last_ended;
 use self::others::running_from;
@@ -22,7 +23,7 @@ use super::caller::{Caller, worktree};
 use super::config::{Project, stack_file};
 use super::session;
 use crate::model::authority::Standing;
-use crate::model::error::{Cannot, Result};
+use crate::model::error::{Cannot, Error, Result};
 use crate::model::names::{Name, SessionName};
 use crate::model::place::{CONFIG_LABEL, Place};
 use crate::model::record::Record;
@@ -72,18 +73,23 @@ pub fn enter(caller: &Caller, project: &Project) -> Result<Caller> {
 }
 
 /// The caller of `serve`. A person who serves one of the stack's entries by hand, as under a debugger, does so for all
-/// who share that stack.
-pub(super) fn for_serve(caller: &Caller, name: &Name, place: &Place) -> Caller {
-    let (folder, own) = (Path::new(place.path()), caller.scope());
-    if *own == session_of(folder)
-        && caller.authorise("", own).is_ok()
-        && let Ok(Some(project)) = Project::in_folder(folder)
-        && project.is_worktree_stack()
-        && project.get(name).is_some()
-    {
-        return caller.working_in_stack(own);
+/// who share that stack. Any other who shares it is refused, since that name would then mean two services.
+pub(super) fn for_serve(caller: &Caller, name: &Name, place: &Place) -> Result<Caller> {
+    let folder = Path::new(place.path());
+    let project = Project::in_folder(folder).log_failure().flatten();
+    if !project.is_some_and(|project| project.is_worktree_stack() && project.get(name).is_some()) {
+        return Ok(caller.clone());
     }
-    caller.clone()
+    let stack = session_of(folder);
+    if *caller.scope() == stack && caller.authorise("", &stack).is_ok() {
+        Ok(caller.working_in_stack(&stack))
+    } else if stacks(caller).contains(&stack) {
+        Err(Error::failed(format!(
+            "{name} is a service of the worktree's stack, which you share: use `tenure up {name}`, or choose another name"
+        )))
+    } else {
+        Ok(caller.clone())
+    }
 }
 
 /// The sessions whose stacks the caller shares.

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use crate::api::caller::Caller;
 use crate::api::config::Project;
 use crate::api::places;
+use crate::model::authority::Standing;
 use crate::model::error::Result;
 use crate::model::names::SessionName;
 use crate::model::place::CONFIG_LABEL;
@@ -27,8 +28,17 @@ pub(super) fn running_from(store: &Store, project: &Project) -> Result<Vec<Live>
 }
 
 /// Says so if a session other than `own` runs this file's services too, since both then write to the same folders.
+/// Likewise for a service of `own` that the file no longer has, which may have been renamed.
 pub(in crate::api) fn tell_of_other_stacks(caller: &Caller, project: &Project, own: &SessionName) -> Result<()> {
     let running = running_from(caller.store()?, project)?;
+    for record in running.iter().map(|live| &live.record).filter(|record| record.session == *own) {
+        if let Some(name) = record.name.as_ref().filter(|name| project.get(name).is_none()) {
+            caller.warn(format!(
+                "{name} is no longer in {}, and still runs; `tenure stop {name}` ends it",
+                project.path.display()
+            ));
+        }
+    }
     let mut others: BTreeMap<&SessionName, Vec<&Record>> = BTreeMap::new();
     for record in running.iter().map(|live| &live.record).filter(|record| record.session != *own) {
         others.entry(&record.session).or_default().push(record);
@@ -43,6 +53,8 @@ pub(in crate::api) fn tell_of_other_stacks(caller: &Caller, project: &Project, o
     } else {
         "that is a separate stack. To share one, put scope = \"worktree\" at the top of tenure.toml".into()
     };
-    caller.inform(format!("session {session} runs {names} from this folder{more}: {advice}"));
+    let is_person = caller.actor.standing == Standing::Operator;
+    let way_out = if is_person { format!(". `tenure down --session {session}` stops it") } else { String::new() };
+    caller.inform(format!("session {session} runs {names} from this folder{more}: {advice}{way_out}"));
     Ok(())
 }

@@ -64,22 +64,33 @@ pub(in crate::api) fn authorise_stop(caller: &Caller, action: impl Display, work
     let (store, record) = (caller.store()?, &workload.record);
     check_reach(caller, &action, workload)?;
     let Err(denied) = caller.authorise(&action, &record.session) else { return Ok(()) };
-    let Some(start) = last_start(store, workload).filter(|_| is_shared_with(caller)(record)) else {
+    if !is_shared_with(caller)(record) {
         return Err(denied);
-    };
+    }
     if stack_of_person(caller).as_ref() == Some(&record.session) {
         return Ok(());
     }
-    let is_own_start = store.lineage(&start.by).is_within(caller.user());
-    let used_by = other_user(store, workload, &start).map(|user| name_for(caller, &user, workload));
-    match stack::objection_to_stop(&start, is_own_start, used_by.as_deref()) {
+    let mut why = objection(caller, store, workload);
+    for other in store.entries()?.iter().map(|entry| &entry.live) {
+        if why.is_none() && other.needs(workload) && objection(caller, store, other).is_some() {
+            why = Some(format!("{} needs it, which is not yours to stop", other.record.title()));
+        }
+    }
+    match why {
         Some(why) => Err(Error::denied(format!(
-            "cannot {action}: it belongs to the worktree's stack (session {}), and {why}. Leave it running: \
-             you may use it and restart it, and a person may stop it",
+            "cannot {action}: it belongs to the worktree's stack (session {}), and {why}. Leave it running: a person \
+             may stop it",
             record.session
         ))),
         None => Ok(()),
     }
+}
+
+fn objection(caller: &Caller, store: &Store, service: &Live) -> Option<String> {
+    let Some(start) = last_start(store, service) else { return Some("you did not start it".into()) };
+    let is_own_start = store.lineage(&start.by).is_within(caller.user());
+    let used_by = other_user(store, service, &start).map(|user| name_for(caller, &user, service));
+    stack::objection_to_stop(&start, is_own_start, used_by.as_deref())
 }
 
 /// `None` for a workload that is no service of a worktree's stack.

@@ -16,7 +16,7 @@ use super::update::Updater;
 use super::{Event, Failure, Request, Started, UpResult, Verb, live_in_place, undo};
 use crate::api::caller::Caller;
 use crate::api::config::{Definition, Project};
-use crate::api::fresh::Assessor;
+use crate::api::fresh::{Assessor, Refresh};
 use crate::api::references;
 use crate::api::serve::{self, Output, PROGRESS_INTERVAL, Served};
 use crate::model::error::{Cannot, Error, Result};
@@ -215,6 +215,9 @@ impl<'a> Running<'a, '_> {
         }
         if let Some(change) = status.change {
             (self.on_event)(Event::Busy);
+            if !is_named && self.request.verb != Verb::Restart {
+                self.wait_for_runs_around(name)?;
+            }
             self.caller.inform(format!("running {name} again: {change}"));
         }
         let mut draft = self.draft(definition)?;
@@ -225,6 +228,22 @@ impl<'a> Running<'a, '_> {
             self.restarted.insert(name.clone());
         }
         Step::begin(self.caller.store()?, name, draft.plan, command).map(Some)
+    }
+
+    /// A step that nobody has asked for by name must not change a database or a build under another caller's `with`.
+    fn wait_for_runs_around(&self, step: &Name) -> Result<()> {
+        let is_cancelled = &|| fd::is_ready(&self.interrupts, Duration::ZERO);
+        let (refresh, began) =
+            (Refresh { is_cancelled, ..Refresh::by_keeper(self.caller, Demand::IfChanged) }, clock::awake());
+        for service in live_in_place(self.caller, self.project)? {
+            let is_related = |name: &Name| self.project.depends(name, step) || self.project.depends(step, name);
+            if service.record.name.as_ref().is_some_and(is_related) {
+                let not_run =
+                    |why| Error::failed(format!("{step} was not run again: {why}, or use `tenure up {step}`"));
+                refresh.wait_for_other_runs(&service, began).map_err(not_run)?;
+            }
+        }
+        Ok(())
     }
 
     /// Restarts a live service if it is stale. The loop waits meanwhile, and the pending entries go on by themselves.

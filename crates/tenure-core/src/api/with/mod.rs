@@ -156,6 +156,10 @@ pub(super) fn await_single_thread() -> Result<()> {
 
 fn bind_all(caller: &Caller, wanted: &Wanted, survey: &Survey) -> Result<Vec<Bound>> {
     let store = caller.store()?;
+    // A service has been given a stable URL, which leads nowhere if the proxy has been stopped since.
+    if survey.members.iter().any(|it| it.service.origin.as_ref().is_some_and(|origin| origin.proxy_port.is_some())) {
+        proxy::port(caller, &store.entries()?)?;
+    }
     let mut all = Vec::new();
     for member in &survey.members {
         let (name, service) = (member.name.clone(), &member.service);

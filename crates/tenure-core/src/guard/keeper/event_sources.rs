@@ -37,7 +37,7 @@ pub(super) enum Source {
     Lease,
     /// A service that has held that lease past its term has ended.
     Dependent,
-    /// The service's worktree may have gone.
+    /// The workload's worktree may have gone.
     Worktree,
     /// A request has come to the mailbox of the kept program at this index.
     KeptMailbox(usize),

@@ -16,7 +16,10 @@ use crate::backend::Backend;
 use crate::guard::attachments::Attachments;
 use crate::guard::link::{Link, ToKeeper};
 use crate::model::attribution;
-use crate::model::record::Exit;
+use crate::model::monitoring::IN_CRASH_LOOP;
+use crate::model::record::{Exit, Outcome};
+use crate::model::status;
+use crate::model::time::Timestamp;
 use crate::model::verdict::{self, Cause, Ending, Refusal};
 use crate::plan::Plan;
 
@@ -101,6 +104,12 @@ fn conclude(
         Ok(ending) => verdict::judge(&tree.plan.spec, ending, cleanup.state, tree.has_leaked(&cleanup)),
         Err(refusal) => refusal.into(),
     };
-    let verdict = attribution::weigh(verdict, &record.attribution);
+    let mut verdict = attribution::weigh(verdict, &record.attribution);
+    let live = &recorder.state.live;
+    if matches!(verdict.outcome, Outcome::Stopped | Outcome::Expired)
+        && status::keeps_failing(&live.record, &live.monitoring, Timestamp::now())
+    {
+        verdict.reason.get_or_insert_default().push_str(IN_CRASH_LOOP);
+    }
     recorder.conclude(verdict, cleanup, tree.listening.as_ref())
 }

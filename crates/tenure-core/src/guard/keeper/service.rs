@@ -17,7 +17,6 @@ use super::lease_timer::LeaseTimer;
 use super::readiness::{LogMatcher, Readiness};
 use super::snapshot::{self, Noted};
 use super::tree::Tree;
-use super::worktree_watch::WorktreeWatch;
 use crate::backend::os::ProbeRunner;
 use crate::model::error::{Cannot, Error, Result};
 use crate::model::lease::marker;
@@ -54,7 +53,6 @@ pub(super) struct Service {
     timer: LeaseTimer,
     /// A service that needs this one, once the term has run out.
     dependent: Option<Connection>,
-    pub worktree: Option<WorktreeWatch>,
     log: LogWriter,
     /// The generation that the log has no closing line for yet.
     pub unclosed_generation: Option<u64>,
@@ -98,7 +96,6 @@ impl Service {
             _place: held_place,
             timer,
             dependent: None,
-            worktree: WorktreeWatch::of(&state.live)?,
             unclosed_generation: None,
             output,
             stdin,
@@ -113,9 +110,6 @@ impl Service {
         sources.add(Source::Output, (!self.spec.foreground).then(|| self.output.as_fd()));
         sources.add(Source::Lease, Some(self.timer.as_fd()));
         sources.add(Source::Dependent, self.dependent.as_ref().map(AsFd::as_fd));
-        if let Some(worktree) = &self.worktree {
-            worktree.add_sources(sources);
-        }
         sources.add(Source::Snapshot, self.snapshot.as_ref().map(AsFd::as_fd));
         sources.add(Source::Readiness, self.readiness.as_ref().map(Readiness::source));
     }

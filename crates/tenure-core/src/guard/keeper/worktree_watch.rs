@@ -1,4 +1,4 @@
-//! Noticing that a service's worktree has been removed or moved.
+//! Noticing that the worktree of a stack's service or step has been removed or moved.
 //!
 //! A folder that is some process's current one is not freed when it is removed, and so gives no event. The worktree's
 //! `.git` entry does.
@@ -29,10 +29,10 @@ pub(super) struct WorktreeWatch {
 }
 
 impl WorktreeWatch {
-    /// `None` unless the service is of a worktree's stack, and in git.
-    pub fn of(service: &Live) -> Result<Option<Self>> {
-        let checkout = service.record.place.as_ref().and_then(|place| place.git.as_ref());
-        let is_of_stack = stack::is_of_worktree_stack(&service.record);
+    /// `None` unless the workload is of a worktree's stack, and in git.
+    pub fn of(workload: &Live) -> Result<Option<Self>> {
+        let checkout = workload.record.place.as_ref().and_then(|place| place.git.as_ref());
+        let is_of_stack = stack::is_of_worktree_stack(&workload.record);
         let (Some(checkout), true) = (checkout, is_of_stack) else { return Ok(None) };
         let next_look = Alarm::new().cannot("set a timer for the worktree")?;
         let mut watch = Self { root: checkout.worktree.clone(), events: None, next_look };

@@ -4,6 +4,7 @@ use serde::Serialize;
 
 use super::line;
 use crate::model::attribution::Acceptance;
+use crate::model::monitoring::IN_CRASH_LOOP;
 use crate::model::record::{CleanupState, Health, Kind, Outcome, Record};
 
 /// Ordered so that the greatest of several is the grade of them all.
@@ -31,11 +32,12 @@ impl Grade {
             return line::runs_alone(record, &[]).iter().map(|run| run.grade).max().unwrap_or(Self::Pass);
         }
         let was_unhealthy = record.lease.as_ref().is_some_and(|lease| lease.health == Some(Health::Unhealthy));
+        let kept_failing = record.reason.as_ref().is_some_and(|reason| reason.ends_with(IN_CRASH_LOOP));
         let outcome = match record.outcome {
             // A command can succeed and still leave Tenure without the evidence for a pass.
             Outcome::Succeeded if record.tenure_exit != record.exit.map(|exit| exit.status()) => Self::Unknown,
             Outcome::Succeeded => Self::Pass,
-            Outcome::Stopped | Outcome::Expired if was_unhealthy => Self::Unknown,
+            Outcome::Stopped | Outcome::Expired if was_unhealthy || kept_failing => Self::Unknown,
             Outcome::Stopped | Outcome::Expired if record.kind == Kind::Service => Self::Pass,
             Outcome::Running | Outcome::Unknown => Self::Unknown,
             Outcome::Failed

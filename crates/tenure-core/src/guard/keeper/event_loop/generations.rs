@@ -20,9 +20,6 @@ impl Keeper<'_> {
         if woken.contains(&Source::Dependent) {
             service.on_dependent_ended();
         }
-        if woken.contains(&Source::Worktree) && service.worktree.as_mut().is_some_and(|it| it.has_gone()) {
-            return self.feed(Event::End { cause: Cause::WorktreeGone, within: None });
-        }
         if !woken.contains(&Source::Lease) {
             return;
         }

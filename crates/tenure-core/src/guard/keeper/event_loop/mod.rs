@@ -17,6 +17,7 @@ mod watching;
 use std::time::Duration;
 
 use tenure_sys::fd::AsFd;
+use tenure_sys::log::LogFailure;
 use tenure_sys::{clock, debug};
 
 use self::health::HealthTest;
@@ -34,6 +35,7 @@ use super::slot::SlotWait;
 use super::start::{GuardProcess, Started};
 use super::teardown::{Asking, Stopper, TEARDOWN_TICK};
 use super::tree::Tree;
+use super::worktree_watch::WorktreeWatch;
 use crate::backend::{News, Wake};
 use crate::model::verdict::{Cause, Ending, Refusal};
 
@@ -54,6 +56,7 @@ pub(super) struct Keeper<'a> {
     health: Option<HealthTest>,
     /// For a service with `watch`.
     watch: Option<Watch>,
+    worktree: Option<WorktreeWatch>,
     slot: Option<SlotWait>,
     limits: Option<LimitMonitor>,
     foreign_pipes: Vec<u64>,
@@ -76,6 +79,7 @@ impl<'a> Keeper<'a> {
         Self {
             process,
             limits: LimitMonitor::new(&recorder.state.live.record.containment),
+            worktree: WorktreeWatch::of(&recorder.state.live).log_failure().flatten(),
             recorder,
             kept: Vec::new(),
             port_watcher: None,
@@ -110,6 +114,7 @@ impl<'a> Keeper<'a> {
     /// After the task's record: watches the kept programs, and returns once the last of them has its own.
     pub fn tend_kept_programs(&mut self) {
         self.front.close();
+        self.worktree = None;
         self.watch = None;
         (self.process.parent, self.service, self.limits, self.is_tending) = (None, None, None, true);
         while !self.kept.is_empty() {
@@ -142,6 +147,9 @@ impl<'a> Keeper<'a> {
         }
         if let Some(service) = &self.service {
             service.add_sources(&mut sources);
+        }
+        if let Some(worktree) = &self.worktree {
+            worktree.add_sources(&mut sources);
         }
         sources.add(Source::Health, self.health.as_ref().map(|test| test.helper.as_fd()));
         sources.add(Source::Watcher, self.watch.as_ref().and_then(Watch::source));
@@ -177,6 +185,9 @@ impl<'a> Keeper<'a> {
         }
         if is_ready(Source::Signals) {
             self.take_own_signals();
+        }
+        if is_ready(Source::Worktree) && self.worktree.as_mut().is_some_and(WorktreeWatch::has_gone) {
+            self.feed(Event::End { cause: Cause::WorktreeGone, within: None });
         }
         self.on_news(news);
         self.attend_to_service(woken);

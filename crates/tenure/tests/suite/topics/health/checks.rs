@@ -13,6 +13,7 @@ pub fn register(suite: &mut Suite) {
         a_probe_does_not_pass_while_another_process_has_the_port,
         a_closed_listener_fails_the_tcp_test,
         a_probe_is_timed,
+        a_crash_loop_is_no_pass_also_after_a_stop,
         a_stop_hides_neither_ill_health_nor_a_crash_under_watch,
         a_test_that_cannot_be_repeated_is_refused,
     ]);
@@ -41,6 +42,18 @@ fn a_stop_hides_neither_ill_health_nor_a_crash_under_watch(world: &World) {
     await_state(world, "web", "waits for an edit");
     world.run("tenure stop web").exits(0);
     world.run("tenure report").exits(1);
+}
+
+fn a_crash_loop_is_no_pass_also_after_a_stop(world: &World) {
+    serve(world, "--restart on-failure --backoff 1ms -- fixture listener");
+    for generation in [2, 3] {
+        Served::from(world.show("web")).server.signal(Signal::KILL);
+        eventually("it is back", || lease(world, "web")["generation"] == generation);
+        world.run("tenure with web -- true").exits(0);
+        world.run("tenure report").exits(if generation == 2 { 0 } else { 2 });
+    }
+    world.run("tenure stop web").exits(0);
+    assert!(world.run("tenure report").exits(2).stdout.contains("in a crash loop"));
 }
 
 fn nothing_calls_an_unhealthy_service_fine(world: &World) {

@@ -13,6 +13,8 @@ pub fn register(suite: &mut Suite) {
         tests![
             it_ends_when_its_worktree_is_moved_or_deleted,
             a_replaced_git_entry_ends_nothing,
+            a_step_ends_with_its_worktree,
+            what_has_left_the_file_is_named_and_stopped,
             a_use_extends_the_lease,
             no_service_expires_before_one_that_needs_it,
             the_term_can_be_a_default,
@@ -73,6 +75,26 @@ fn it_outlives_the_session_that_started_it(world: &World) {
     person.run("tenure session run --record record.json -- tenure up").exits(0);
     assert_eq!(world.read_json("shop/record.json")["cleanup"]["state"], "clean");
     assert_eq!((person.test(), live_count(world)), (person.server("web").server.pid, 2));
+    stop_all(world);
+}
+
+fn a_step_ends_with_its_worktree(world: &World) {
+    let file = format!("{SHARED}services.step = {{ oneshot = true, command = 'exec fixture listener port=0' }}");
+    let person = User::person(world, file);
+    let up = person.add_worktree("fix").command("exec tenure up").start();
+    eventually("the step runs", || world.is_anything_left());
+    person.run("git worktree remove --force ../fix").exits(0);
+    up.finish().exits(1).mentions("its worktree was removed");
+    world.assert_all_settled();
+}
+
+fn what_has_left_the_file_is_named_and_stopped(world: &World) {
+    let person = User::person(world, stack());
+    person.run("tenure up").exits(0);
+    world.write("shop/tenure.toml", stack().replace("db", "cache"));
+    person.run("tenure up").exits(0).mentions("db is no longer in");
+    person.run("rm tenure.toml && tenure down").exits(0);
+    assert_eq!(live_count(world), 0);
     stop_all(world);
 }
 

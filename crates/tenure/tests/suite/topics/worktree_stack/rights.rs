@@ -13,6 +13,8 @@ pub fn register(suite: &mut Suite) {
             a_job_has_a_stack_of_its_own,
             a_cd_alone_gives_no_right,
             a_visitor_that_starts_the_stack_shares_it,
+            what_anothers_service_needs_is_not_stopped,
+            a_step_waits_for_anothers_run,
             a_second_file_is_no_way_in,
             an_entry_reaches_only_what_it_has_started,
             a_service_under_a_persons_debugger_is_shared,
@@ -42,6 +44,7 @@ fn an_agent_uses_the_persons_stack(world: &World) {
     }
     agent.run(format!("tenure port {} --release", db.port)).exits(3);
     agent.run(format!("tenure session end {}", text(&db.record["session"]))).exits(3);
+    agent.run("tenure serve db -- fixture listener").exits(1).mentions("tenure up db");
     agent.run("tenure session end").exits(0);
     web.assert_untouched();
 
@@ -140,6 +143,33 @@ fn a_visitor_that_starts_the_stack_shares_it(world: &World) {
     bystander.cd("fix").run(format!("tenure restart {}", web.id())).exits(3);
     agent.cd("fix").run("tenure restart web").exits(0);
     web.assert_gone();
+    stop_all(world);
+}
+
+fn what_anothers_service_needs_is_not_stopped(world: &World) {
+    let person = User::person(world, stack());
+    let agent = person.agent("one");
+    agent.run("tenure up").exits(0);
+    person.run("tenure url web").exits(0);
+    agent.run("tenure stop db").exits(3).mentions("web needs it");
+    stop_all(world);
+}
+
+fn a_step_waits_for_anothers_run(world: &World) {
+    let step = "[services.migrate]\noneshot = true\ncommand = 'cp new schema'\nsources = 'new'";
+    let web = "[services.web]\ncommand = 'exec fixture listener'\nsources = []\nneeds = 'migrate'";
+    let person = User::person(world, format!("{SHARED}{step}\n{web}"));
+    world.write("shop/new", "1");
+    let mut run = person.command("exec tenure with web -- fixture tree").start();
+    run.ready();
+    world.write("shop/new", "2");
+    let waiting = person.agent("one").command("exec tenure with web -- true 2> ../told").start();
+    let is_told = || std::fs::read_to_string(world.path("told")).is_ok_and(|told| told.contains("waiting for"));
+    support::eventually("the agent waits", is_told);
+    assert_eq!(world.read("shop/schema"), "1");
+    run.say("0");
+    waiting.finish().exits(0);
+    assert_eq!(world.read("shop/schema"), "2");
     stop_all(world);
 }
 
