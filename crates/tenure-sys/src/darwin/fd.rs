@@ -132,9 +132,9 @@ pub fn watch_also(_watch: &File, _: &Path) -> io::Result<()> {
     Err(lacks("inotify"))
 }
 
-/// Nothing to do: the kernel enlarges a pipe by itself, as far as it will.
+/// The kernel enlarges a pipe by itself, to 64 KiB at most, and takes no request for more.
 pub fn enlarge_pipe(_pipe: &File, _size: usize) -> io::Result<()> {
-    Ok(())
+    Err(io::ErrorKind::Unsupported.into())
 }
 
 /// There are no cgroups to listen to.

@@ -200,9 +200,9 @@ pub fn watch_also(_watch: &Pipe, _path: &Path) -> io::Result<()> {
     Err(io::ErrorKind::Unsupported.into())
 }
 
-/// Nothing to do: a pipe keeps the size that it was made with.
+/// A pipe keeps the size that it was made with.
 pub fn enlarge_pipe(_pipe: &Pipe, _size: usize) -> io::Result<()> {
-    Ok(())
+    Err(io::ErrorKind::Unsupported.into())
 }
 
 pub fn open_files_limit() -> [Option<u64>; 2] {

@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use tenure_sys::clock;
 use tenure_sys::environment::Environment;
 use tenure_sys::fd::{self, AsFd, Pipe};
 use tenure_sys::log::LogFailure;
@@ -106,12 +107,17 @@ impl Service {
         })
     }
 
-    pub fn add_sources<'a>(&'a self, sources: &mut Sources<'a>) {
-        sources.add(Source::Output, (!self.spec.foreground).then(|| self.output.as_fd()));
+    /// Returns when they must be added again, if one of them is left out for now.
+    pub fn add_sources<'a>(&'a self, sources: &mut Sources<'a>) -> Option<Duration> {
+        let paused_until = self.log.paused_until(clock::awake());
+        if !self.spec.foreground && paused_until.is_none() {
+            sources.add(Source::Output, Some(self.output.as_fd()));
+        }
         sources.add(Source::Lease, Some(self.timer.as_fd()));
         sources.add(Source::Dependent, self.dependent.as_ref().map(AsFd::as_fd));
         sources.add(Source::Snapshot, self.snapshot.as_ref().map(AsFd::as_fd));
         sources.add(Source::Readiness, self.readiness.as_ref().map(Readiness::source));
+        paused_until
     }
 
     /// The pipe that the service has as its input.

@@ -3,7 +3,9 @@
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
+use tenure_sys::clock;
 use tenure_sys::fd::{self, Pipe};
 use tenure_sys::log::LogFailure;
 
@@ -16,9 +18,13 @@ const FILE_LIMIT: u64 = 4 << 20;
 const READ_SIZE: usize = 64 * 1024;
 /// This many reads empty a pipe, which holds at most 1 MiB.
 const MAX_READS: usize = 16;
-/// A pipe that has been found full this often is enlarged, so that the program and its keeper take turns less often.
-/// Other pipes stay small, because all of a user's pipes share an allowance of 64 MiB.
-const BUSY_AFTER: usize = 16;
+const LARGE_PIPE: usize = MAX_READS * READ_SIZE;
+/// A program that writes as much as a large pipe holds within this time is busy, and gets such a pipe. Other pipes stay
+/// small, because all of a user's pipes share an allowance of 64 MiB.
+const BUSY_WITHIN: Duration = Duration::from_millis(100);
+/// A busy program's output gathers for this long between two copies. A wake-up for each write would cost more than the
+/// copy.
+const GATHER_FOR: Duration = Duration::from_micros(250);
 
 pub(crate) struct LogWriter {
     folder: PathBuf,
@@ -28,7 +34,12 @@ pub(crate) struct LogWriter {
     length: u64,
     at_line_start: bool,
     dropped: usize,
-    full_reads: usize,
+    /// When the latest count of bytes began, and how many have come since.
+    recent: (Duration, usize),
+    /// `None` until the program has been busy.
+    has_large_pipe: Option<bool>,
+    /// While the program is busy, when the next copy is due.
+    next_copy: Option<Duration>,
 }
 
 fn open_newer(folder: &Path) -> io::Result<(File, Option<TimesWriter>)> {
@@ -49,7 +60,9 @@ impl LogWriter {
             times,
             at_line_start: true,
             dropped: 0,
-            full_reads: 0,
+            recent: (Duration::ZERO, 0),
+            has_large_pipe: None,
+            next_copy: None,
         })
     }
 
@@ -71,7 +84,7 @@ impl LogWriter {
     /// `on_output` sees each part. Returns `false` at the pipe's end.
     pub fn copy_from(&mut self, mut pipe: &Pipe, mut on_output: impl FnMut(&[u8])) -> bool {
         // The buffer is on the heap and short-lived, because an idle keeper would keep a touched stack for good.
-        let mut buffer = vec![0; READ_SIZE];
+        let (mut buffer, mut copied) = (vec![0; READ_SIZE], 0);
         for _ in 0..MAX_READS {
             // The pipe does not block, so an error means that it is empty.
             let Ok(length) = pipe.read(&mut buffer) else { break };
@@ -80,14 +93,31 @@ impl LogWriter {
             }
             self.write(&buffer[..length]);
             on_output(&buffer[..length]);
-            if length == READ_SIZE && self.full_reads < BUSY_AFTER {
-                self.full_reads += 1;
-                if self.full_reads == BUSY_AFTER {
-                    fd::enlarge_pipe(pipe, MAX_READS * READ_SIZE).log_failure();
-                }
+            copied += length;
+        }
+        self.plan_next_copy(pipe, copied);
+        true
+    }
+
+    fn plan_next_copy(&mut self, pipe: &Pipe, copied: usize) {
+        let now = clock::awake();
+        if now > self.recent.0 + BUSY_WITHIN {
+            self.recent = (now, 0);
+        }
+        self.recent.1 += copied;
+        self.next_copy = None;
+        if self.recent.1 >= LARGE_PIPE {
+            let is_large = self.has_large_pipe.get_or_insert_with(|| fd::enlarge_pipe(pipe, LARGE_PIPE).is_ok());
+            // A pipe that was over half full would hold the program up during a pause.
+            if *is_large && copied < LARGE_PIPE / 2 {
+                self.next_copy = Some(now + GATHER_FOR);
             }
         }
-        true
+    }
+
+    /// Until this time, if it is given, the pipe need not be read.
+    pub fn paused_until(&self, now: Duration) -> Option<Duration> {
+        self.next_copy.filter(|due| now < *due)
     }
 
     /// Takes what is left in a pipe, and ends the line.

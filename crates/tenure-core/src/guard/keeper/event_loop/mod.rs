@@ -145,9 +145,7 @@ impl<'a> Keeper<'a> {
         for ahead in self.slot.iter().flat_map(SlotWait::sources) {
             sources.add(Source::Slot, Some(ahead));
         }
-        if let Some(service) = &self.service {
-            service.add_sources(&mut sources);
-        }
+        let output_is_paused_until = self.service.as_ref().and_then(|service| service.add_sources(&mut sources));
         if let Some(worktree) = &self.worktree {
             worktree.add_sources(&mut sources);
         }
@@ -159,6 +157,7 @@ impl<'a> Keeper<'a> {
         let now = clock::awake();
         let deadlines = [
             self.machine.deadline(),
+            output_is_paused_until,
             self.machine.repeated_effect(now).map(|_| now + TEARDOWN_TICK),
             self.limits.as_ref().map(|limits| limits.next_sample),
             self.tree.backend.next_poll(),
