@@ -15,7 +15,7 @@ use crate::measure::{Report, Target, median, race, time};
 use crate::proxy::start_portless;
 use crate::rig::{Rig, installed};
 
-const START_ROUNDS: usize = 21;
+const START_ROUNDS: usize = 61;
 const RUNNING_ROUNDS: usize = 200;
 const FILES: usize = 1_000;
 const NAMES: [&str; 3] = ["api", "docs", "web"];

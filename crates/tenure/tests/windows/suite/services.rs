@@ -22,6 +22,7 @@ super::tests![
     a_lease_in_a_foreign_job_is_said_not_to_last,
     a_lease_leaves_a_foreign_job_that_allows_it,
     up_starts_what_the_project_lists,
+    a_worktrees_stack_is_tested_watched_and_ends_with_it,
     a_conversation_ends_with_its_client,
 ];
 
@@ -192,6 +193,28 @@ fn up_starts_what_the_project_lists(world: &World) {
     assert!(world.run(&["logs", "step"]).stdout.contains("\"one two\""));
     world.run(&["down"]).exits(0);
     assert!(server.has_ended());
+}
+
+fn a_worktrees_stack_is_tested_watched_and_ends_with_it(world: &World) {
+    let project = format!(
+        "scope = 'worktree'\n[services.web]\ncommand = ['{}', 'fixture', 'server']\nhealth = 'http:/'\n\
+         sources = 'code'\nwatch = true\ngrace = '500ms'\n",
+        std::env::current_exe().unwrap().display()
+    );
+    for (name, text) in [("tenure.toml", &project[..]), ("code", "one"), (".git", "")] {
+        fs::write(world.path(name), text).unwrap();
+    }
+    let first = server_at(url(&world.run(&["up", "--json"]).exits(0).json()[0]));
+    fs::write(world.path("code"), "two").unwrap();
+    assert!(first.ends_within(PATIENCE));
+    let second = until("the next generation is healthy", || {
+        let record = world.run(&["show", "web", "--json"]).json();
+        (record["lease"]["generation"] == 2 && record["lease"]["health"] == "healthy").then(|| server_at(url(&record)))
+    });
+    assert!(world.run(&["logs"]).stdout.contains("web | tenure: generation 1 ended"));
+    fs::remove_file(world.path(".git")).unwrap();
+    assert!(second.ends_within(PATIENCE));
+    world.run(&["stop", "proxy", "--session", "@shared"]).exits(0);
 }
 
 fn a_conversation_ends_with_its_client(world: &World) {

@@ -18,6 +18,7 @@ pub const SCENARIOS: &[(&str, Scenario)] = &[
     ("lease", lease),
     ("renewal", renewal),
     ("restart", restart),
+    ("monitored", monitored),
     ("expiry", expiry),
     ("release", release),
     ("session", session),
@@ -166,6 +167,16 @@ fn restart(stage: &Stage) {
             stage.complain("a process of the old generation is left after a restart");
         }
     }
+}
+
+/// The keeper has a health helper and a source watcher beside the service, and replaces the first at a restart.
+fn monitored(stage: &Stage) {
+    fs::write("code", "").unwrap();
+    let line = serve_line(stage, "web litter").replacen(" -- ", " --health tcp --watch --sources code -- ", 1);
+    expect_success(stage, stage.run(&line));
+    stage.arm();
+    expect_success(stage, stage.run("tenure restart web"));
+    end(stage, "tenure stop web", "web");
 }
 
 fn expiry(stage: &Stage) {
