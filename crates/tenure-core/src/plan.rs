@@ -48,6 +48,12 @@ impl Plan {
         }
     }
 
+    /// The program's name for a message or a record.
+    pub(crate) fn recorded_program(&self) -> String {
+        let recorded = self.recorded_command.as_ref().and_then(|command| command.first());
+        recorded.map_or_else(|| self.spec.program(), |program| program.to_string_lossy().into_owned())
+    }
+
     /// Whether a service's lease belongs to a session that no `session run` around its caller ends.
     pub(crate) fn outlives_callers_session(&self) -> bool {
         self.session == SessionName::shared() || self.origin.as_ref().is_some_and(|origin| origin.starter.is_some())

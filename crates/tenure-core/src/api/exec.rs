@@ -33,6 +33,7 @@ pub fn enter(caller: &Caller, target: &Target, spec: Spec) -> Result<Plan> {
     check_reach(&service).map_err(|why| why.prefixed(format_args!("cannot exec in {target}")))?;
     let folder = folder_of(&service, entry)?;
     let mut plan = run::plan(caller, spec)?;
+    with::hide_passwords(caller, &mut plan);
 
     let mut owner = caller.working_in(&service.record.session);
     let unfilled = match project.as_ref().zip(entry) {
@@ -42,7 +43,8 @@ pub fn enter(caller: &Caller, target: &Target, spec: Spec) -> Result<Plan> {
             Unfilled::of_callers_file(&owner)?
         }
     };
-    let mut variables = BTreeMap::new();
+    // The service's own port is set below, so that of an env file need not be looked at.
+    let mut variables = BTreeMap::from([("PORT".into(), String::new())]);
     if let Some(unfilled) = unfilled {
         unfilled.fill(Addresses::new(), &mut variables)?;
     }

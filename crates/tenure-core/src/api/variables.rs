@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use super::caller::Caller;
-use super::config::{Definition, Project, Variables, Wait};
+use super::config::{Definition, Project, Template, Variables, Wait};
 use super::find::{self, Found};
 use super::references::{self, Addresses, Standing};
 use super::{lease, places, sharing, sweep};
@@ -12,6 +12,7 @@ use crate::model::error::Result;
 use crate::model::names::Name;
 use crate::model::place::Purpose;
 use crate::model::record::Kind;
+use crate::model::spec::Ready;
 
 /// The variables of one file, with its env files read and its references not filled in yet.
 pub(super) struct Unfilled {
@@ -50,6 +51,9 @@ impl Unfilled {
     pub fn fill(self, mut addresses: Addresses, into: &mut BTreeMap<String, String>) -> Result<()> {
         let Self { owner, project, entry, mut variables } = self;
         variables.values.retain(|name, _| !into.contains_key(name));
+        if entry.is_none() {
+            replace_port_of_file(&owner, &project, &mut variables);
+        }
         let referred: BTreeSet<&Name> = variables.values.values().flat_map(|value| value.references()).collect();
         for service in referred {
             if addresses.contains_key(service) {
@@ -76,6 +80,43 @@ impl Unfilled {
             into.insert(name, value.with_stable_urls(&stable_urls).fill(|service| addresses.get(service)));
         }
         Ok(())
+    }
+}
+
+/// The `PORT` of a top-level env file is the same in each worktree, so it may lead to another one's server. It becomes
+/// the port of the service that it stands for. Without a `PORT`, an app would read the file's for itself.
+fn replace_port_of_file(owner: &Caller, project: &Project, variables: &mut Variables) {
+    let Some(written) = &variables.port_of_file else { return };
+    if variables.values.remove("PORT").is_none() {
+        return;
+    }
+    match service_for_port(project, written.parse().ok()) {
+        Some(service) => _ = variables.values.insert("PORT".into(), Template::port_of(service)),
+        None => owner.warn(
+            "the env file's PORT is left out, since it may be another worktree's; set PORT in [env], with {NAME.port}"
+                .into(),
+        ),
+    }
+}
+
+/// The service that is offered this port, or else the only one that listens, or else `web`.
+fn service_for_port(project: &Project, port: Option<u16>) -> Option<&Name> {
+    let (mut offered, mut listening) = (Vec::new(), Vec::new());
+    for entry in &project.services {
+        let Some(service) = &entry.spec.service else { continue };
+        if port.is_some() && service.port == port {
+            offered.push(&entry.name);
+        }
+        // One whose URL names a protocol such as `postgres` is not what an app's `PORT` means.
+        let is_web_server = service.url.as_ref().is_none_or(|url| url.scheme().starts_with("http"));
+        if is_web_server && !matches!(service.ready, Ready::None) {
+            listening.push(&entry.name);
+        }
+    }
+    let candidates = if offered.is_empty() { listening } else { offered };
+    match candidates[..] {
+        [only] => Some(only),
+        _ => candidates.into_iter().find(|name| name.as_str() == "web"),
     }
 }
 

@@ -119,6 +119,8 @@ pub struct Findings {
     pub may_be_redefined: bool,
     /// Its file has `scope = "worktree"`, so a changed definition restarts it even if it declares nothing.
     pub follows_definition: bool,
+    /// It is of a Procfile or a `dev` script, which has no place for `sources` or `reloads`.
+    pub has_no_config: bool,
 }
 
 impl Findings {
@@ -168,6 +170,11 @@ impl Findings {
         }
     }
 
+    /// What has to come before advice to declare something.
+    fn way_to_declare(&self) -> &'static str {
+        if self.has_no_config { "run `tenure init` and " } else { "" }
+    }
+
     /// What has changed, in words. `None` if nothing has.
     pub fn describe_changes(&self) -> Option<String> {
         let changes: Vec<String> = self.changes.iter().map(Change::to_string).collect();
@@ -195,7 +202,8 @@ pub(crate) fn warnings(services: &[(Name, Findings)]) -> Vec<String> {
                 }
                 Doubt::Step(step, files) if findings.changes.is_empty() => lines.push(format!(
                     "{name} may be stale: the worktree has changed since {step} ran{files}. \
-                     Use `with --fresh`, give {step} its `sources`, or have git ignore what is only output"
+                     Use `with --fresh`, {}give {step} its `sources`, or have git ignore what is only output",
+                    findings.way_to_declare()
                 )),
                 Doubt::Step(..) | Doubt::Ordinary => {}
             }
@@ -210,7 +218,11 @@ pub(crate) fn warnings(services: &[(Name, Findings)]) -> Vec<String> {
     for (cause, findings, names) in causes {
         let (subject, name) = (names.join(", "), if names.len() == 1 { names[0] } else { "NAME" });
         let state = if findings.fresh() == Some(false) { "is stale" } else { "may be stale" };
-        let lasting = if findings.tracked.is_declared() { "" } else { ", or declare `sources` or `reloads`" };
+        let lasting = if findings.tracked.is_declared() {
+            String::new()
+        } else {
+            format!(", or {}declare `sources` or `reloads`", findings.way_to_declare())
+        };
         lines.push(format!("{subject} {state}: {cause}. Use `tenure restart {name}` or `with --fresh`{lasting}"));
     }
     lines

@@ -87,6 +87,22 @@ impl UrlTemplate {
         Self { login, rest, ..self.clone() }
     }
 
+    /// The text with stars for the secrets of this URL, wherever it has them.
+    pub(crate) fn hide_secrets_in(&self, text: &str) -> String {
+        let hidden = self.without_secrets();
+        let mut text = text.to_owned();
+        if let Some((login, shown)) = self.login.as_ref().zip(hidden.login) {
+            text = text.replace(&format!("://{login}@"), &format!("://{shown}@"));
+        }
+        // The port is not known here, so the parts around it are replaced one by one.
+        for (rest, shown) in self.rest.split(PORT).zip(hidden.rest.split(PORT)) {
+            if rest != shown {
+                text = text.replace(rest, shown);
+            }
+        }
+        text
+    }
+
     pub(crate) fn to_text(&self) -> String {
         let login = self.login.as_ref().map(|login| format!("{login}@")).unwrap_or_default();
         format!("{}://{login}{}:{PORT}{}", self.scheme, self.host, self.rest)

@@ -52,6 +52,7 @@ pub(super) fn main(arguments: Arguments, common: &Common) -> Result<u8> {
     }
     // A refusal is recorded, so that it takes the place of an earlier pass in the report too.
     let attachments = prepare(&caller, &wanted, &mut plan).unwrap_or_else(Attachments::refusing);
+    with::hide_passwords(&caller, &mut plan);
     run::become_front(caller, &plan, attachments.recording_to(record_file))
 }
 

@@ -69,11 +69,16 @@ impl Follower {
         if !caller.quiet {
             say_unless_blocked("stopping what this call has started".into());
         }
+        // A run may end as soon as its service has, so the runs are listed first.
+        let runs = started.bound_runs().log_failure().unwrap_or_default();
         let stopped = started.stop(project);
         let printed = self.finish();
         let stopped = stopped?;
         for record in stopped.iter().filter(|record| !record.is_clean()) {
             say_unless_blocked(output::ending(record).trim_end().into());
+        }
+        for run in &runs {
+            report_cut_run(run, &stopped);
         }
         let running = started.running(project)?;
         if !running.is_empty() && !caller.quiet {
@@ -92,6 +97,20 @@ fn report_end(record: &Record) {
     if record.outcome != Outcome::Stopped {
         let (ending, name) = (output::ending(record), record.title());
         say_unless_blocked(format!("{}; `tenure up {name}` starts it again", ending.trim_end()));
+    }
+}
+
+fn report_cut_run(run: &Record, stopped: &[Record]) {
+    let mut names = Vec::new();
+    for bound in &run.attribution {
+        if stopped.iter().any(|service| service.session == bound.session && service.name.as_ref() == Some(&bound.name))
+        {
+            names.push(bound.name.as_str());
+        }
+    }
+    if !names.is_empty() {
+        let (names, title, session) = (names.join(", "), run.title(), &run.session);
+        say_unless_blocked(format!("stopping {names} has cut the run {title} of session {session}"));
     }
 }
 

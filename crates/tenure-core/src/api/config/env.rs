@@ -19,6 +19,9 @@ use crate::model::text::has_port;
 /// `eval`, and choose their session or their defaults.
 const RESERVED_PREFIX: &str = "TENURE_";
 
+/// The names under which `[env]` and the top-level `env_file` are part of an entry's definition.
+pub(super) const TOP_LEVEL_NAMES: [&str; 2] = ["[env]", "the top-level env_file"];
+
 pub(super) type ReadTemplate<'a> = &'a dyn Fn(&Item<'_>, &str) -> Result<Template>;
 
 /// The two keys of one table.
@@ -42,6 +45,8 @@ pub(crate) struct Variables {
     pub values: BTreeMap<String, Template>,
     /// The variables that were made from `${PORT}`, and that no later key has replaced.
     pub made_from_port: Vec<MadeFromPort>,
+    /// The `PORT` that an env file sets, if no later key has replaced it.
+    pub port_of_file: Option<String>,
 }
 
 pub(crate) struct MadeFromPort {
@@ -111,11 +116,11 @@ impl Env {
         let mut keys = Vec::new();
         let inherited: Vec<_> = self.inherited().map(|(name, (_, text))| format!("{name}\0{text}\0")).collect();
         if !inherited.is_empty() {
-            keys.push(("[env]", inherited.concat()));
+            keys.push((TOP_LEVEL_NAMES[0], inherited.concat()));
         }
         if !self.top.files.is_empty() {
             let digest = env_file::digest(&self.top.files);
-            keys.push(("the top-level env_file", digest.as_ref().map_or("", Digest::as_str).to_owned()));
+            keys.push((TOP_LEVEL_NAMES[1], digest.as_ref().map_or("", Digest::as_str).to_owned()));
         }
         keys
     }
@@ -139,6 +144,7 @@ impl Env {
     /// Reads the env files, the top-level ones first, and puts `[env]` and then the entry's `env` over them.
     pub fn read(&self, caller: &Caller, wait: &Wait<'_>) -> Result<Variables> {
         let (mut from_files, mut made_from_port) = (dotenv::Variables::new(), Vec::<MadeFromPort>::new());
+        let mut from_top_level = dotenv::Variables::new();
         for (files, is_top_level) in [(&self.top.files, true), (&self.own.files, false)] {
             for file in files {
                 let Some(source) = file.read(caller, wait)? else { continue };
@@ -158,16 +164,27 @@ impl Env {
                 }
                 if is_top_level {
                     drop_reserved(caller, &mut from_files, &source.path);
+                    from_top_level.clone_from(&from_files);
                 }
             }
         }
+        // The file's number may be the port of another worktree's server.
+        from_top_level.remove("PORT");
+        let mut port_of_file = from_files.get("PORT").cloned();
         let mut values: BTreeMap<_, _> =
             from_files.into_iter().map(|(name, value)| (name, Template::literal(&value))).collect();
-        for (name, (template, _)) in self.inherited().chain(&self.own.values) {
-            values.insert(name.clone(), template.clone());
-            made_from_port.retain(|made| made.variable != *name);
+        for (name, (template, text)) in self.inherited().chain(&self.own.values) {
+            let is_top_level = !self.own.values.contains_key(name);
+            let value = if is_top_level { template.with_variables(&from_top_level) } else { template.clone() };
+            values.insert(name.clone(), value);
+            if !(is_top_level && text.contains(&format!("${{{name}}}"))) {
+                made_from_port.retain(|made| made.variable != *name);
+            }
+            if name == "PORT" {
+                port_of_file = None;
+            }
         }
-        Ok(Variables { values, made_from_port })
+        Ok(Variables { values, made_from_port, port_of_file })
     }
 }
 
@@ -178,12 +195,13 @@ fn drop_reserved(caller: &Caller, variables: &mut dotenv::Variables, file: &Path
     variables.retain(|name, _| !is_reserved(name));
 }
 
-/// Whether the file has a top-level `env` or `env_file`. If it is not TOML, as in a merge conflict, its lines tell.
-pub(super) fn has_top_level_keys(source: &Source) -> bool {
-    let by_parsing = source.with_root(|root| Ok(root.get("env").is_some() || root.get("env_file").is_some()));
+/// Whether the file has one of these top-level keys. If it is not TOML, as in a merge conflict, its lines tell.
+pub(super) fn has_top_level_key(source: &Source, keys: &[&str]) -> bool {
+    let by_parsing = source.with_root(|root| Ok(keys.iter().any(|key| root.get(key).is_some())));
     by_parsing.unwrap_or_else(|_| {
         let lines = source.text.lines().map(str::trim_start);
-        lines.clone().any(|line| line.starts_with("[env"))
-            || lines.take_while(|line| !line.starts_with('[')).any(|line| line.starts_with("env"))
+        let starts_with_key = |text: &str| keys.iter().any(|key| text.starts_with(key));
+        lines.clone().any(|line| line.strip_prefix('[').is_some_and(starts_with_key))
+            || lines.take_while(|line| !line.starts_with('[')).any(starts_with_key)
     })
 }

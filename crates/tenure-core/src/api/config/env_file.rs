@@ -40,6 +40,10 @@ impl EnvFile {
             _ if text.contains(MAIN) => return Err(item.error("{main} is a folder: write it as in \"{main}/.env\"")),
             _ => Some(folder.join(text)),
         };
+        // A folder may have braces in its name. Otherwise they are a mistake, which must not pass for a missing file.
+        if !is_required && text.trim_start_matches(MAIN).contains('{') && !path.as_deref().is_some_and(Path::exists) {
+            return Err(item.error("only {main} is filled in to this path, as in \"{main}/.env\""));
+        }
         Ok(Self { path, is_required, location: item.location() })
     }
 

@@ -15,8 +15,10 @@ use crate::api::caller::Caller;
 use crate::model::error::{Error, Result};
 use crate::model::names::Name;
 use crate::model::place::Place;
+use crate::model::stack;
 use crate::model::text::printable;
 use crate::model::url::UrlTemplate;
+use crate::store::live::Live;
 use crate::workspace::place;
 
 /// `up` holds up to five descriptors for each service, and a process usually gets 1,024.
@@ -38,8 +40,29 @@ impl Project {
     /// The caller's project, if it has top-level variables. A mistake in any other file does not concern them.
     pub(in crate::api) fn in_use_if_it_has_env(caller: &Caller) -> Result<Option<Self>> {
         let Some(file) = stack_file::in_use(caller) else { return Ok(None) };
-        let has_keys = || Source::read(&file).log_failure().is_some_and(|source| env::has_top_level_keys(&source));
+        let has_keys = || {
+            Source::read(&file)
+                .log_failure()
+                .is_some_and(|source| env::has_top_level_key(&source, &["env", "env_file"]))
+        };
         if file.ends_with(FILE_NAME) && !has_keys() { Ok(None) } else { Self::read(&file).map(Some) }
+    }
+
+    /// Whether a run against a live service may go on although the file in `folder` has a mistake. With top-level
+    /// variables or a `scope`, now or at the service's start, it could reach another database than the file means.
+    pub(in crate::api) fn is_dispensable(folder: &Path, service: &Live) -> bool {
+        let config = service.origin.as_ref().and_then(|origin| origin.config.as_ref());
+        let had_env =
+            config.is_some_and(|config| env::TOP_LEVEL_NAMES.iter().any(|key| config.keys.contains_key(*key)));
+        let lacks_keys = |source: Source| !env::has_top_level_key(&source, &["env", "env_file", "scope"]);
+        !had_env
+            && !stack::is_of_worktree_stack(&service.record)
+            && Source::read(&folder.join(FILE_NAME)).is_ok_and(lacks_keys)
+    }
+
+    /// Whether a Procfile or a `dev` script stands in for `tenure.toml`.
+    pub(crate) fn is_detected(&self) -> bool {
+        !self.path.ends_with(FILE_NAME)
     }
 
     /// The file in exactly this folder, if there is one.

@@ -152,6 +152,11 @@ impl Definition {
         Config { salt, keys }
     }
 
+    /// Makes text from outside the file a part of the definition. `name` is what a message calls it.
+    pub(super) fn depend_on(&mut self, name: &str, text: String) {
+        self.written.insert(name.into(), text);
+    }
+
     pub(crate) fn is_step(&self) -> bool {
         self.spec.service.is_none()
     }

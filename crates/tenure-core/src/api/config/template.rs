@@ -80,6 +80,11 @@ impl Template {
         Self(vec![Part::Text(text.into())])
     }
 
+    /// The same as `{NAME.port}`.
+    pub(crate) fn port_of(service: &Name) -> Self {
+        Self(vec![Part::Port(service.clone())])
+    }
+
     /// `{port}` stays as it is, because the keeper fills that in when it starts the command.
     pub(super) fn parse(text: &str, names: &Names<'_>) -> Result<Self> {
         let (mut parts, mut taken, mut open) = (Vec::new(), 0, None);
@@ -157,6 +162,24 @@ impl Template {
             {
                 *part = Part::Text(url.clone());
             }
+        }
+        Self(parts)
+    }
+
+    /// Fills in each `${NAME}` that is among `variables`. A value is not searched for more.
+    pub(super) fn with_variables(&self, variables: &BTreeMap<String, String>) -> Self {
+        let mut parts = self.0.clone();
+        for part in &mut parts {
+            let Part::Text(text) = part else { continue };
+            let mut pieces = text.split("${");
+            let mut filled = pieces.next().unwrap_or_default().to_owned();
+            for piece in pieces {
+                match piece.split_once('}').and_then(|(name, rest)| Some((variables.get(name)?, rest))) {
+                    Some((value, rest)) => filled.extend([value, rest]),
+                    None => filled.extend(["${", piece]),
+                }
+            }
+            *text = filled;
         }
         Self(parts)
     }

@@ -45,17 +45,26 @@ impl<'a> Assessor<'a> {
 
     /// The file that a service was started from, if it still defines that service.
     pub fn project_of(&mut self, service: &Live) -> Result<Option<Rc<Project>>> {
-        let (Some(recorded), Some(name)) = (places::config_folder(service), &service.record.name) else {
+        let (Some(folder), Some(name)) = (self.folder_of_file(service), &service.record.name) else {
             return Ok(None);
         };
+        if !self.projects.contains_key(&folder) {
+            self.projects.insert(folder.clone(), Project::of_record(&folder, &service.record)?.map(Rc::new));
+        }
+        Ok(self.projects[&folder].clone().filter(|project| project.get(name).is_some_and(|it| !it.is_step())))
+    }
+
+    /// Whether a run against the service may go on although its file has a mistake.
+    pub fn can_do_without_file(&self, service: &Live) -> bool {
+        self.folder_of_file(service).is_some_and(|folder| Project::is_dispensable(&folder, service))
+    }
+
+    fn folder_of_file(&self, service: &Live) -> Option<PathBuf> {
+        let recorded = places::config_folder(service)?;
         // The caller's own file comes first, because the worktree may have been moved since the start.
         let own = stack_file::around(&self.caller.folder());
         let own = own.as_deref().and_then(Path::parent).filter(|folder| places::is_in(service, &place::at(folder)));
-        let folder = own.unwrap_or(recorded);
-        if !self.projects.contains_key(folder) {
-            self.projects.insert(folder.into(), Project::of_record(folder, &service.record)?.map(Rc::new));
-        }
-        Ok(self.projects[folder].clone().filter(|project| project.get(name).is_some_and(|it| !it.is_step())))
+        Some(own.unwrap_or(recorded).into())
     }
 
     /// Leaves out the worktree if its changes would not bear on `demand`.
@@ -265,6 +274,7 @@ fn compare_definition(origin: &Origin, definition: &Definition) -> Option<Change
 fn compare_scope(service: &Record, project: &Result<Option<Rc<Project>>>, findings: &mut Findings) {
     let Ok(Some(project)) = project else { return };
     findings.follows_definition = project.is_worktree_stack();
+    findings.has_no_config = project.is_detected();
     // Any other session has a stack of its own, whatever the file says.
     let should_be_shared = project.is_worktree_stack() && service.session == sharing::session_of(project.folder());
     if should_be_shared != stack::is_of_worktree_stack(service) {

@@ -74,17 +74,29 @@ fn discard_events(watch: Option<&Pipe>) {
     }
 }
 
+fn is_closing_line(line: &[u8]) -> bool {
+    let Some(rest) = line.strip_prefix(b"tenure: generation ") else { return false };
+    let digits = rest.iter().take_while(|byte| byte.is_ascii_digit()).count();
+    rest[digits..].starts_with(b" ended at ")
+}
+
 impl Log {
-    /// All that is kept so far, or its last lines.
+    /// All that is kept so far, or its last lines. A closing line at the very end comes in addition to those.
     pub fn so_far(&mut self, lines: Option<usize>) -> io::Result<Vec<u8>> {
         let mut output = self.reader.read_new()?;
         if self.reader.was_cut() {
             output.splice(..0, log::CUT_NOTE.bytes());
         }
-        Ok(match lines {
-            Some(lines) => log::tail(&output, lines).to_vec(),
-            None => output,
-        })
+        let Some(lines) = lines else { return Ok(output) };
+        let is_closed = lines > 0 && is_closing_line(log::tail(&output, 1));
+        Ok(log::tail(&output, lines.saturating_add(is_closed.into())).to_vec())
+    }
+
+    /// The last lines without those that close a generation, for a script that looks for the program's last words.
+    pub fn tail_for_script(&mut self, lines: usize) -> io::Result<Vec<u8>> {
+        let output = self.so_far(None)?;
+        let kept: Vec<_> = output.split_inclusive(|byte| *byte == b'\n').filter(|it| !is_closing_line(it)).collect();
+        Ok(kept[kept.len().saturating_sub(lines)..].concat())
     }
 
     /// Waits for more. `None` once the service has ended, or nobody reads `sink` any more.

@@ -82,6 +82,12 @@ impl Started {
         undo(&self.caller, project, live)
     }
 
+    /// The live tasks that `with` has bound to any service.
+    pub fn bound_runs(&self) -> Result<Vec<Record>> {
+        let records = self.caller.store()?.entries()?.into_iter().map(|entry| entry.live.record);
+        Ok(records.filter(|record| !record.attribution.is_empty()).collect())
+    }
+
     /// The names of the services that are live now.
     pub fn running(&self, project: &Project) -> Result<Vec<Name>> {
         Ok(self.live(project)?.into_iter().filter_map(|live| live.record.name).collect())

@@ -127,6 +127,24 @@ pub fn attach(caller: &Caller, wanted: &Wanted, survey: &Survey, plan: &mut Plan
     Ok(attachments)
 }
 
+/// Keeps the password in a live service's `url` out of the record of a command that was given that URL.
+pub fn hide_passwords(caller: &Caller, plan: &mut Plan) {
+    let written: Vec<_> = plan.spec.command.iter().map(|word| word.to_string_lossy().into_owned()).collect();
+    if !written.iter().any(|word| word.contains("://")) {
+        return;
+    }
+    let entries = caller.store().ok().and_then(|store| store.entries().log_failure()).unwrap_or_default();
+    let mut words = written.clone();
+    for template in entries.iter().filter_map(|entry| url::template_of(&entry.live)) {
+        for word in &mut words {
+            *word = template.hide_secrets_in(word);
+        }
+    }
+    if words != written {
+        plan.recorded_command = Some(words.into_iter().map(Into::into).collect());
+    }
+}
+
 /// A service that is only needed gets no variables. Any that the caller has inherited for it may point to another
 /// worktree's service, so they are corrected.
 fn correct_inherited_variables(environment: &mut Environment, store: &Store, member: &Member) {

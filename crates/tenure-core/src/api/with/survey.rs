@@ -89,7 +89,11 @@ impl Survey {
                     continue;
                 }
             };
-            let project = assessor.project_of(&service)?;
+            let project = match assessor.project_of(&service) {
+                // The assessment has the mistake as a doubt, which gets a warning.
+                Err(_) if !wanted.fresh && assessor.can_do_without_file(&service) => None,
+                project => project?,
+            };
             let Some(member) = survey.add(caller, &mut assessor, service, true)? else { continue };
             match project {
                 Some(project) => add_to_group(&mut groups, &member.service.record.session, project, &member.name),

@@ -66,7 +66,7 @@ pub(super) fn start(
         let service = service.insert(Service::new(spec, state, &mut program)?);
         service.begin_generation(&mut state.live, &mut program.environment)?;
     }
-    let mut attempts = Attempts::new(program, plan.spec.program(), process.front);
+    let mut attempts = Attempts::new(program, plan.recorded_program(), process.front);
     attempts.spawn_first(tree, &mut state.live)?;
     debug!("has spawned the command, on the {} back end", state.live.record.containment.backend);
     // From here on a kill of the caller's process group misses the keeper, so the command may run.

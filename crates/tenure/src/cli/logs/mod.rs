@@ -1,5 +1,6 @@
 //! `tenure logs`: prints or follows the output of services.
 
+mod line;
 mod printer;
 
 use std::io::{self, IsTerminal};
@@ -46,7 +47,11 @@ pub(super) fn main(arguments: Arguments, common: &Common) -> Result<u8> {
 
 fn print_as_written(caller: &Caller, target: &Target, arguments: &Arguments) -> Result<()> {
     let mut log = logs::open(caller, target, arguments.follow)?;
-    let so_far = log.so_far(arguments.tail).cannot("read the log")?;
+    let so_far = match arguments.tail {
+        Some(lines) if arguments.format.json || !io::stdout().is_terminal() => log.tail_for_script(lines),
+        tail => log.so_far(tail),
+    };
+    let so_far = so_far.cannot("read the log")?;
     if arguments.format.json {
         let text = String::from_utf8_lossy(&so_far);
         return arguments.format.print(&serde_json::json!({ "lines": text.lines().collect::<Vec<_>>() }), String::new);

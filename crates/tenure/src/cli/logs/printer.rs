@@ -5,16 +5,16 @@ use std::io::{self, BufWriter, Write};
 use serde::Serialize;
 use tenure_core::api::logs::{Interleaved, Lines};
 use tenure_core::model::error::{Cannot, Result};
-use tenure_core::model::text::{printable, printable_output, without_colours};
+use tenure_core::model::text::printable;
 use tenure_core::model::time::Timestamp;
 use tenure_sys::fd::{self, AsFd, BorrowedFd};
 
+use super::line::{self, RESET};
 use crate::cli::output;
 
 /// Red is left out, since it would read as an error.
 const COLOURS: [u8; 10] = [36, 33, 32, 35, 34, 96, 93, 92, 95, 94];
 const TIME_WIDTH: usize = "2026-01-01T00:00:00.000Z".len();
-const RESET: &str = "\x1b[0m";
 
 #[derive(Clone, Copy)]
 pub(crate) enum Printer {
@@ -87,18 +87,8 @@ impl Printer {
             prefix += &(paint(COLOURS[lines.label % COLOURS.len()], name) + " ");
         }
         for line in String::from_utf8_lossy(&lines.bytes).lines() {
-            out.write_all((prefix.clone() + &safe_line(line, with_colour) + "\n").as_bytes())?;
+            out.write_all((prefix.clone() + &line::safe(line, with_colour) + "\n").as_bytes())?;
         }
         Ok(())
-    }
-}
-
-fn safe_line(line: &str, with_colour: bool) -> String {
-    let safe = printable_output(line.trim_end_matches('\r'));
-    match (safe.contains('\x1b'), with_colour) {
-        // A colour that was left on could hide the next line's name.
-        (true, true) => safe + RESET,
-        (true, false) => without_colours(&safe),
-        (false, _) => safe,
     }
 }

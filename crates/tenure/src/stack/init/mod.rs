@@ -102,15 +102,18 @@ fn describe(file: &str, outline: &Outline) -> String {
             (Runs::Command(line), None) => clip(line, 100).into_owned(),
             (Runs::Compose(service), _) => format!("the Compose service {service}"),
         };
-        has_new_ports |= entry.kind == Kind::Server && outline.entries.len() > 1;
+        has_new_ports |= entry.kind == Kind::Server && !entry.has_fixed_port && outline.entries.len() > 1;
         rows.push([Cell::new(format!("  {}", entry.name)), Cell::new(what)]);
     }
     text += &table::list(rows);
     for note in &outline.notes {
         text += &format!("{}\n", printable(note));
     }
+    for entry in outline.entries.iter().filter(|entry| entry.has_fixed_port) {
+        text += &format!("{} keeps a fixed port, so two worktrees can't both run it: pass it {{port}}.\n", entry.name);
+    }
     if has_new_ports {
-        text += "Each worktree has its own ports: pass {NAME.url} or {NAME.port} where the code expects a fixed one.\n";
+        text += "$PORT and {port} differ in each worktree: pass {NAME.url} or {NAME.port} where the code expects a fixed port.\n";
     }
     if !outline.entries.is_empty() {
         text += "Read it over, then run `tenure up`.\n";

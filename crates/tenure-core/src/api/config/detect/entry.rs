@@ -1,10 +1,13 @@
 //! From a shell line and what it runs to a service.
 
-use super::framework::{LOCALHOST_URL, Server};
+use super::framework::{Framework, LOCALHOST_URL, Server, value_of};
 use super::outline::{Entry, Kind, Runs};
 use super::program::Program;
 use crate::model::names::Name;
-use crate::model::text::shell_word;
+use crate::model::text::{base_name, shell_word};
+
+const PYTHON_PROGRAMS: [&str; 10] =
+    ["celery", "daphne", "flask", "gunicorn", "hypercorn", "pdm", "pipenv", "poetry", "streamlit", "uv"];
 
 /// Whether a server that is recognised is made to take the offered port.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -16,8 +19,11 @@ pub(super) enum Ports {
 /// `kind` counts where the program does not tell.
 pub(super) fn of_line(name: Name, line: &str, program: &Program, kind: Kind, ports: Ports) -> Entry {
     let mut entry = Entry::new(name, Runs::Command(without_references(line)), kind);
+    let words: Vec<_> = line.split_whitespace().collect();
+    entry.is_python = words.iter().map(|word| base_name(word)).any(is_python);
     match program {
         Program::Server(server) => {
+            entry.is_python |= matches!(server.framework, Framework::Django | Framework::Uvicorn);
             entry.kind = Kind::Server;
             entry.url = server.url();
             entry.reloads = server.reloads;
@@ -26,19 +32,33 @@ pub(super) fn of_line(name: Name, line: &str, program: &Program, kind: Kind, por
             }
         }
         Program::Builder => entry.kind = Kind::Worker,
-        Program::Database if !mentions_port(line) => {
+        Program::Database | Program::Node | Program::Other if keeps_its_port(line, &words, program) => {
+            entry.has_fixed_port = true;
             entry.comments.push("Pass it {port}, or each worktree asks for the same port.".into());
         }
-        // It may be Next.js, behind a server of the project's own or another tool.
-        Program::Node | Program::Several if kind == Kind::Server => entry.url = Some(LOCALHOST_URL),
         Program::Node | Program::Several | Program::Database | Program::Other => {}
     }
+    // It may be Next.js, behind a server of the project's own or another tool.
+    if matches!(program, Program::Node | Program::Several) && kind == Kind::Server {
+        entry.url = Some(LOCALHOST_URL);
+    }
     entry
+}
+
+fn is_python(word: &str) -> bool {
+    word.starts_with("python") || word.ends_with(".py") || PYTHON_PROGRAMS.contains(&word)
+}
+
+/// For a line that runs no known server.
+fn keeps_its_port(line: &str, words: &[&str], program: &Program) -> bool {
+    let names_one = value_of(words, &["--port"]).is_some_and(|it| it.parse().is_ok_and(|port: u16| port != 0));
+    !mentions_port(line) && (names_one || *program == Program::Database)
 }
 
 fn offer_port(entry: &mut Entry, line: &str, server: &Server) {
     let (title, name) = (server.framework.title(), &entry.name);
     let Some(changed) = with_offered_port(line, server) else {
+        entry.has_fixed_port = true;
         entry
             .comments
             .push(format!("{title}. Unless it takes $PORT or {{port}}, each worktree asks for the same port."));
@@ -54,6 +74,9 @@ fn offer_port(entry: &mut Entry, line: &str, server: &Server) {
         }
         Some(port) => {
             entry.comments.push(format!("{title}. It had port {port}: give {{{name}.url}} to what calls it."))
+        }
+        None if server.framework.is_database() => {
+            entry.comments.push(format!("{title}. Give {{{name}.url}} to what calls it."));
         }
         None => entry.comments.push(title.into()),
     }

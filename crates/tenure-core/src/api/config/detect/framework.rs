@@ -12,6 +12,8 @@ pub(super) enum Framework {
     Django,
     Uvicorn,
     Rails,
+    Redis,
+    Postgres,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -35,7 +37,13 @@ impl Framework {
             Self::Django => "Django",
             Self::Uvicorn => "uvicorn",
             Self::Rails => "Rails",
+            Self::Redis => "Redis or Valkey",
+            Self::Postgres => "PostgreSQL",
         }
+    }
+
+    pub fn is_database(self) -> bool {
+        matches!(self, Self::Redis | Self::Postgres)
     }
 }
 
@@ -61,12 +69,23 @@ impl Server {
                 let environment = value_of(arguments, &["-e", "--environment"]);
                 (Framework::Rails, environment.is_none_or(|name| name == "development"))
             }
+            // These two may be told to listen on no port, or to speak TLS there.
+            ("redis-server" | "valkey-server", _) => match value_of(arguments, &["--port"]) {
+                Some("0") => return None,
+                _ => (Framework::Redis, false),
+            },
+            ("postgres", _) if arguments.iter().any(|word| word.is_empty() || word.ends_with("listen_addresses=")) => {
+                return None;
+            }
+            ("postgres", _) => (Framework::Postgres, false),
             _ => return None,
         };
         let given = match framework {
             Framework::Django => django_port(&arguments[1..]),
-            Framework::Next | Framework::Rails => value_of(arguments, &["-p", "--port"]),
-            Framework::Vite | Framework::Astro | Framework::Uvicorn => value_of(arguments, &["--port"]),
+            Framework::Next | Framework::Rails | Framework::Postgres => value_of(arguments, &["-p", "--port"]),
+            Framework::Vite | Framework::Astro | Framework::Uvicorn | Framework::Redis => {
+                value_of(arguments, &["--port"])
+            }
         };
         let fixed_port = given.and_then(|text| text.parse().ok()).filter(|port| *port != 0);
         let port_arguments = match (framework, given) {
@@ -75,6 +94,7 @@ impl Server {
             // one counts.
             (Framework::Django | Framework::Astro, Some(_)) => None,
             (_, Some(_)) if fixed_port.is_none() => None,
+            (Framework::Postgres, _) => Some("-p {port}"),
             _ => Some("--port {port}"),
         };
         let uses_tls = has("--experimental-https") || has("--ssl-certfile");
@@ -88,6 +108,8 @@ impl Server {
             // Next.js refuses its own scripts to a page at 127.0.0.1. The others listen on `localhost`, which may be
             // ::1 alone.
             Framework::Next | Framework::Vite | Framework::Astro | Framework::Rails => Some(LOCALHOST_URL),
+            Framework::Redis => Some("redis://127.0.0.1:{port}"),
+            Framework::Postgres => Some("postgres://127.0.0.1:{port}"),
             Framework::Django | Framework::Uvicorn => None,
         }
     }

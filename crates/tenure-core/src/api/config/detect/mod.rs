@@ -8,6 +8,7 @@ mod outline;
 mod package;
 mod procfile;
 mod program;
+mod scripts;
 #[cfg(test)]
 mod tests;
 mod workspace;
@@ -70,7 +71,16 @@ pub(super) fn project(file: &Path) -> Result<Project> {
         // Its other lines, or the code, may count on the port that a line names or has by default.
         outline = of_procfile(file, Ports::AsWritten)?;
     }
-    Project::parse(&Source::generated(file, outline.to_toml()))
+    let mut project = Project::parse(&Source::generated(file, outline.to_toml()))?;
+    for definition in &mut project.services {
+        let Some(entry) = outline.entries.iter().find(|entry| entry.name == definition.name) else { continue };
+        let called = scripts::called_by(entry, folder);
+        scripts::check_for_up(entry, &called, file)?;
+        if !called.is_empty() {
+            definition.depend_on("its script in package.json", scripts::text_of(&called));
+        }
+    }
+    Ok(project)
 }
 
 fn of_procfile(file: &Path, ports: Ports) -> Result<Outline> {
@@ -122,6 +132,21 @@ impl Outline {
     /// What `tenure init` finds in a folder, apart from its Compose file. `pnpm_globs` are those of
     /// `pnpm-workspace.yaml`.
     pub fn of_folder(folder: &Path, pnpm_globs: Vec<String>) -> Result<Self> {
+        let mut outline = Self::of_commands(folder, pnpm_globs)?;
+        let file = file_in(folder).unwrap_or_else(|| folder.join(PACKAGE));
+        for entry in &mut outline.entries {
+            let called = scripts::called_by(entry, folder);
+            scripts::check_for_up(entry, &called, &file)?;
+            // A server does not reload the script that has started it. For any other entry, `sources` would claim
+            // that no other file matters.
+            if entry.reloads {
+                entry.sources = scripts::sources_of(&called);
+            }
+        }
+        Ok(outline)
+    }
+
+    fn of_commands(folder: &Path, pnpm_globs: Vec<String>) -> Result<Self> {
         // A Procfile already says how the packages are started.
         if let Some(file) = file_in(folder).filter(|file| !file.ends_with(PACKAGE)) {
             return of_procfile(&file, Ports::Offered);

@@ -42,6 +42,10 @@ pub struct Entry {
     pub port: Option<u16>,
     pub url: Option<&'static str>,
     pub reloads: bool,
+    pub sources: Vec<String>,
+    /// It is known not to take the port that it is offered.
+    pub has_fixed_port: bool,
+    pub is_python: bool,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -62,8 +66,8 @@ pub enum Kind {
 
 impl Entry {
     pub fn new(name: Name, runs: Runs, kind: Kind) -> Self {
-        let (comments, needs) = Default::default();
-        Self { name, runs, kind, comments, cwd: None, needs, port: None, url: None, reloads: false }
+        let (comments, cwd, needs, port, url, reloads, sources, has_fixed_port, is_python) = Default::default();
+        Self { name, runs, kind, comments, cwd, needs, port, url, reloads, sources, has_fixed_port, is_python }
     }
 
     fn to_toml(&self) -> String {
@@ -91,6 +95,13 @@ impl Entry {
         }
         if self.reloads {
             lines.push("reloads = true  # it follows its own files".into());
+        }
+        if !self.sources.is_empty() {
+            let sources: Vec<_> = self.sources.iter().map(|glob| quoted(glob)).collect();
+            lines.push(format!("sources = [{}]  # but not its script", sources.join(", ")));
+        }
+        if self.is_python {
+            lines.push("env = { PYTHONUNBUFFERED = \"1\" }  # so that its output reaches the log at once".into());
         }
         if !self.needs.is_empty() {
             let needs: Vec<_> = self.needs.iter().map(|need| quoted(need.as_str())).collect();

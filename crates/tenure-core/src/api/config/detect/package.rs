@@ -59,6 +59,12 @@ impl Package {
         self.0["scripts"][name].as_str().filter(|script| !script.trim().is_empty())
     }
 
+    /// The name and the text of each script.
+    pub fn scripts(&self) -> impl Iterator<Item = (&str, &str)> {
+        let all = self.0["scripts"].as_object().into_iter().flatten();
+        all.filter_map(|(name, script)| Some((name.as_str(), script.as_str()?)))
+    }
+
     /// Yarn also takes them in an object.
     pub fn workspaces(&self) -> Vec<String> {
         let listed = self.0["workspaces"].as_array().or(self.0["workspaces"]["packages"].as_array());

@@ -90,7 +90,7 @@ pub(super) fn entries(
         }
         let program = program::of_line(command, scripts);
         // A release is mostly a migration, so it has to wait for a database of the same file.
-        let comes_first = release.is_some() && program == Program::Database;
+        let comes_first = release.is_some() && program.is_database();
         let is_worker = WORKER_NAMES.iter().any(|word| name.as_str().to_lowercase().contains(word));
         let listens = name.as_str() == "web" || comes_first || (entry::mentions_port(command) && !is_worker);
         let kind = if listens { Kind::Server } else { Kind::Worker };

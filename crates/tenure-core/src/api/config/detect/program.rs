@@ -52,6 +52,12 @@ pub(super) enum Program {
     Other,
 }
 
+impl Program {
+    pub fn is_database(&self) -> bool {
+        *self == Self::Database || matches!(self, Self::Server(server) if server.framework.is_database())
+    }
+}
+
 /// Gives the text of a script, from a folder that is relative to the line's own and the script's name.
 pub(super) type Scripts<'a> = &'a dyn Fn(&str, &str) -> Option<String>;
 
@@ -80,6 +86,8 @@ fn in_folder(line: &str, folder: &str, scripts: Scripts<'_>, depth: usize) -> Pr
         }
         let has_background = line.replace("&&", "").replace(">&", "").contains('&');
         found = match (found, program) {
+            // A line such as `redis-server & node app.js` is the app's.
+            (earlier, later) if earlier.is_database() && !matches!(later, Program::Builder) => later,
             (_, Program::Server(server)) => Program::Server(server),
             (earlier @ (Program::Server(_) | Program::Several), _) | (earlier @ Program::Node, Program::Other) => {
                 earlier
@@ -124,7 +132,7 @@ fn of_command(command: &Simple, folder: &str, scripts: Scripts<'_>, depth: usize
 }
 
 /// The index of the first word that is no launcher, flag or variable.
-fn end_of_launchers(words: &[&str]) -> usize {
+pub(super) fn end_of_launchers(words: &[&str]) -> usize {
     let mut at = 0;
     while let Some(word) = words.get(at) {
         let name = base_name(word);

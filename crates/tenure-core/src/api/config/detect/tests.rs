@@ -102,6 +102,10 @@ fn init_gives_each_framework_its_port_and_up_leaves_a_procfile_as_it_is() {
         ("env DEBUG=1 bin/rails server -p 3000", "env DEBUG=1 bin/rails server -p {port}", true),
         ("bundle exec rails s -e production", "bundle exec rails s -e production --port {port}", false),
         ("npx next start", "npx next start --port {port}", false),
+        ("valkey-server my.conf", "valkey-server my.conf --port {port}", false),
+        ("redis-server --port 0 --unixsocket s", "redis-server --port 0 --unixsocket s", false),
+        ("postgres -D data", "postgres -D data -p {port}", false),
+        ("postgres -D data -h ''", "postgres -D data -h ''", false),
         ("bin/vite dev", "bin/vite dev", false),
         ("echo vite", "echo vite", false),
     ] {
@@ -202,6 +206,15 @@ fn a_workspace_gives_each_package_that_has_a_dev_script() {
         ("libs-deep-web", Some("libs/deep/web"), Kind::Worker),
     ];
     assert_eq!(found, expected);
+}
+
+#[test]
+fn the_scripts_behind_a_runner_are_part_of_the_text() {
+    let package = r#"{"scripts": {"dev": "concurrently npm:a 'pnpm:b:*'", "a": "one", "b:c": "two", "d": "three"}}"#;
+    let folder = folder_with(&[("package.json", package)]);
+    let (entry, _) = dev_entry(&Outline::default(), folder.path(), "dev", Kind::Server);
+    let text = scripts::text_of(&scripts::called_by(&entry, folder.path()));
+    assert_eq!(["one", "two", "three"].map(|it| text.contains(it)), [true, true, false]);
 }
 
 proptest! {

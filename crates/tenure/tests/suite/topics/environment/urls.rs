@@ -7,6 +7,7 @@ pub fn register(suite: &mut Suite) {
     suite.add(tests![
         the_url_is_given_out_everywhere,
         a_password_reaches_clients_and_no_record,
+        a_url_in_a_command_is_recorded_without_its_password,
         a_url_that_could_lead_elsewhere_is_refused,
         only_plain_http_is_probed_or_proxied,
         serve_does_not_return_a_service_with_another_url,
@@ -56,6 +57,23 @@ fn a_password_reaches_clients_and_no_record(world: &World) {
     assert!(!run("tenure up --json").contains("hunter2") && world.read("told").contains("hunter2"));
     down(world);
     world.command("grep -r hunter2").arg(world.state()).arg(&log).run().exits(1);
+}
+
+fn a_url_in_a_command_is_recorded_without_its_password(world: &World) {
+    let odd = "services.odd.command = ['{api.url}']";
+    world.write("tenure.toml", format!("{odd}\n{API}url = 'pg://me:hunter2@localhost:{{port}}?token=hunter2'"));
+    world.run("tenure up api").exits(0);
+    for verb in ["exec", "with"] {
+        let given = world.sh(format!("tenure {verb} api -- echo \"$(tenure url api)\" pg://other:kept@host")).run();
+        assert!(given.exits(0).stdout.contains("me:hunter2@"));
+        let shown = format!("pg://me:***@localhost:{}?token=***", port(world, "api"));
+        assert_eq!(world.last_record()["command"], json!(["echo", shown, "pg://other:kept@host"]));
+        let as_program = world.sh(format!("tenure {verb} api -- \"$(tenure url api)\"")).run();
+        assert!(!as_program.exits(127).stderr.contains("hunter2"));
+    }
+    assert!(!world.run("tenure up odd").exits(127).mentions("cannot run 'pg://me:***@").stderr.contains("hunter2"));
+    down(world);
+    world.command("grep -r hunter2").arg(world.state()).run().exits(1);
 }
 
 fn a_url_that_could_lead_elsewhere_is_refused(world: &World) {

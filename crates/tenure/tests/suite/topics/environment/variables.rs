@@ -15,6 +15,11 @@ pub fn register(suite: &mut Suite) {
         a_file_without_the_keys_need_not_be_readable,
         tenures_own_variables_are_not_the_files_to_set,
         a_stable_url_is_known_before_its_service_runs,
+        the_port_of_an_env_file_is_never_passed_on,
+        a_secret_of_an_env_file_can_be_joined_with_a_port,
+        a_mistake_in_a_plain_file_does_not_stop_a_run_against_a_live_service,
+        a_misspelt_main_is_no_missing_file,
+        a_service_in_the_foreground_gets_the_variables_of_its_entry,
     ]);
 }
 
@@ -180,5 +185,85 @@ fn a_stable_url_is_known_before_its_service_runs(world: &World) {
     assert_eq!(variables_of(world, "api")["WEB"], early.trim());
     assert_eq!(http::get(early.trim(), "/").head.header("tenure-marker"), web.record["lease"]["marker"].as_str());
     world.run("tenure stop proxy --session @shared").exits(0);
+    down(world);
+}
+
+fn the_port_of_an_env_file_is_never_passed_on(world: &World) {
+    let other = world.serve("other -- fixture listener");
+    world.write(".env", format!("PORT={}\n", other.port));
+    let (web, admin) = (API.replace("api", "web"), API.replace("api", "admin"));
+    for (services, meant) in [
+        (format!("{web}{API}port = {}", other.port), Some("api")),
+        (format!("{DB}{API}"), Some("api")),
+        (format!("{API}{web}"), Some("web")),
+        (format!("{API}{admin}"), None),
+    ] {
+        world.write("tenure.toml", format!("env_file = '.env'\n{services}"));
+        world.run("tenure up").exits(0);
+        let expected = meant.map_or("none".into(), |name| port(world, name).to_string());
+        for verb in ["tenure with api --", "eval \"$(tenure env)\";"] {
+            let ran = world.sh(format!("{verb} sh -c 'echo ${{PORT-none}}'")).without_env("PORT").run();
+            ran.exits(0).prints(&format!("{expected}\n"));
+            assert_eq!(ran.stderr.contains("PORT is left out"), meant.is_none(), "{}", ran.stderr);
+        }
+        world.run("tenure down").exits(0);
+    }
+    world.run("tenure stop other").exits(0);
+}
+
+fn a_secret_of_an_env_file_can_be_joined_with_a_port(world: &World) {
+    let top = "env_file = '.env'\nenv.DB = '${SECRET}@{db.port} ${HOME} ${PORT} ${OWN}'\n";
+    world.write("tenure.toml", format!("{top}{DB}{API}reloads = true\nenv_file = 'own.env'\nenv.A = '${{SECRET}}'"));
+    world.write("own.env", "OWN=1\nSECRET=own\n");
+    for secret in ["a${SECRET}{db.port}", "changed"] {
+        world.write(".env", format!("SECRET='{secret}'\nPORT=1\n"));
+        world.run("tenure up").exits(0);
+        let expected = format!("{secret}@{} ${{HOME}} ${{PORT}} ${{OWN}}", port(world, "db"));
+        assert_includes(&variables_of(world, "api"), json!({"DB": expected, "A": "${SECRET}"}));
+        world.run("tenure with api -- printenv DB").exits(0).prints(&format!("{expected}\n"));
+    }
+    down(world);
+}
+
+fn a_mistake_in_a_plain_file_does_not_stop_a_run_against_a_live_service(world: &World) {
+    let broken = format!("{API}[services.other]\ncomand = 1\n");
+    world.write("tenure.toml", API);
+    world.run("tenure up").exits(0);
+    world.write("tenure.toml", &broken);
+    world.run("tenure with api -- echo ran").exits(0).prints("ran\n").mentions("cannot tell whether api is fresh");
+    assert_includes(&world.last_record(), json!({"attribution": [{"verdict": "accepted", "fresh": null}]}));
+    world.run("tenure with api --fresh -- echo ran").exits(125).prints("");
+    for key in ["scope = 'worktree'", "env.A = 1", "env_file = '.env'"] {
+        world.write("tenure.toml", format!("{key}\n{broken}"));
+        world.run("tenure with api -- echo ran").exits(125).prints("");
+    }
+    down(world);
+
+    world.write("tenure.toml", format!("env.A = 1\n{API}"));
+    world.run("tenure up").exits(0);
+    world.write("tenure.toml", &broken);
+    world.run("tenure with api -- echo ran").exits(125).prints("");
+    down(world);
+}
+
+fn a_misspelt_main_is_no_missing_file(world: &World) {
+    world.write("tenure.toml", "env_file = { path = '{mian}/.env', required = false }");
+    world.run("tenure env").exits(125).mentions("only {main} is filled in");
+    world.sh("mkdir '{mian}' && echo A=1 > '{mian}/.env' && tenure env").run().exits(0).prints("export A=1\n");
+}
+
+fn a_service_in_the_foreground_gets_the_variables_of_its_entry(world: &World) {
+    let top = "scope = 'worktree'\nenv.DB = '{db.url}'\n";
+    world.write("tenure.toml", format!("{top}{DB}{API}env.OWN = '{{port}} {{api.port}}'"));
+    world.run("tenure up db").exits(0);
+    let call = world.command("tenure serve api --foreground -- fixture reveal").start();
+    eventually("it is ready", || world.live().iter().any(|it| it["name"] == "api" && it["lease"]["url"].is_string()));
+    let (own, url) = (port(world, "api"), format!("postgres://127.0.0.1:{}/shop", port(world, "db")));
+    assert_includes(&variables_of(world, "api"), json!({"DB": url, "OWN": format!("{own} {own}")}));
+    world.run("tenure stop api").exits(0);
+    call.finish().mentions("api gets the variables that");
+
+    world.run("tenure serve api -- fixture reveal").exits(0);
+    assert!(variables_of(world, "api")["DB"].is_null());
     down(world);
 }

@@ -13,6 +13,7 @@ pub fn register(suite: &mut Suite) {
         following_names_ends_with_the_last_of_them,
         output_can_forge_no_line_and_move_no_cursor,
         names_are_coloured_only_on_a_terminal,
+        sequences_are_dropped_and_a_redrawn_line_shows_its_last_part,
         a_log_without_times_still_reads,
         times_survive_a_rotation,
     ]);
@@ -135,6 +136,19 @@ fn output_can_forge_no_line_and_move_no_cursor(world: &World) {
     assert_printable(
         &["[36m", "[33m", "[8m", "[0m"].iter().fold(screen, |rest, it| rest.replace(&format!("\x1b{it}"), "")),
     );
+}
+
+fn sequences_are_dropped_and_a_redrawn_line_shows_its_last_part(world: &World) {
+    speaker(world, "a");
+    let lines = [
+        ("\x1b[?25h\x1bc\x1b(Bshown\x1b[K", "shown"),
+        ("10%\r50%\r100%\r\x1b[K", "100%"),
+        ("-\x1b[1G\x1b[0Kdone", "done"),
+        ("\x1b]8;;http://é\x1b\\link\x1b]8;;\x07", "link"),
+        ("\x1b\x1b[K[2Jé\x1b]0;open\x1bé", "\\u{1b}[2Jé\\u{1b}]0;open\\u{1b}é"),
+    ];
+    speak(world, "a", &lines.map(|(written, _)| format!("{written}\n")).concat());
+    assert_eq!(spoken(&world.run("tenure logs").stdout), lines.map(|(_, shown)| format!("a | {shown}")));
 }
 
 fn names_are_coloured_only_on_a_terminal(world: &World) {

@@ -79,10 +79,10 @@ fn both_streams_are_kept_after_the_end(world: &World) {
     serve(world, "trap 'printf bye; exit' TERM; echo out; echo err >&2; fixture idle & wait");
     world.run("tenure stop web --session a").exits(0);
     assert!(logs(world, "").exits(0).stdout.contains("\nout\nerr\nready"));
-    let closing = logs(world, "--tail 1").stdout;
-    assert!(closing.starts_with("tenure: generation 1 ended at "), "{closing}");
-    logs(world, "--tail 2").prints(&format!("bye\n{closing}"));
-    assert_eq!(logs(world, "--tail 2 --json").json(), json!({"lines": ["bye", closing.trim_end()]}));
+    logs(world, "--tail 1").prints("bye\n");
+    assert_eq!(logs(world, "--tail 1 --json").json(), json!({"lines": ["bye"]}));
+    let (_logs, mut terminal) = world.command("tenure logs web --session a --tail 1").start_in_terminal();
+    assert_eq!(terminal.expect("tenure: generation 1 ended at "), "bye\n");
     world.run("tenure logs nothing").exits(1).mentions("nothing");
 }
 

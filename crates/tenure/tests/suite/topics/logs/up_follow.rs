@@ -12,6 +12,7 @@ pub fn register(suite: &mut Suite) {
         down_ends_it_with_success,
         in_a_worktrees_stack_it_leaves_what_another_has_used,
         a_stdout_that_is_readable_is_no_closed_pipe,
+        a_person_is_told_whose_run_the_stop_cuts,
     ]);
 }
 
@@ -136,4 +137,20 @@ fn in_a_worktrees_stack_it_leaves_what_another_has_used(world: &World) {
     api.assert_gone();
     let logs = agent("three", "tenure logs").run();
     assert_eq!(["migrate | migrated", "api     | bye"].map(|line| logs.count(line)), [1, 1], "{}", logs.stdout);
+}
+
+fn a_person_is_told_whose_run_the_stop_cuts(world: &World) {
+    world.run("git init -q").exits(0);
+    world.write("tenure.toml", format!("scope = 'worktree'\n{STACK}"));
+    let mut up = world.command("tenure up --follow").start();
+    up.expect("api  http");
+    let with = world.command("tenure with db --name tests -- fixture idle");
+    let mut run = with.env("CLAUDE_CODE_SESSION_ID", "conversation").start();
+    run.expect("ready");
+    let session = world.live().into_iter().find(|record| record["name"] == "tests").unwrap()["session"].clone();
+    up.signal(Signal::INT);
+    let line = format!("stopping db has cut the run tests of session {}", text(&session));
+    up.finish().dies_of(Signal::INT).mentions(&line);
+    run.signal(Signal::TERM);
+    run.finish().dies_of(Signal::TERM);
 }

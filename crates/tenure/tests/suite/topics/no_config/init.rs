@@ -10,6 +10,8 @@ pub fn register(suite: &mut Suite) {
         each_package_of_a_workspace_is_a_service,
         a_compose_file_gives_what_the_commands_need,
         a_mistake_writes_nothing,
+        a_server_that_reloads_has_its_package_as_a_source,
+        a_database_gets_the_offered_port_and_a_fixed_one_is_named,
     ]);
 }
 
@@ -108,4 +110,26 @@ fn a_mistake_writes_nothing(world: &World) {
         world.run(format!("tenure init {flag}")).exits(125).mentions("CLIENT");
     }
     assert!(!world.path("tenure.toml").exists());
+}
+
+fn a_server_that_reloads_has_its_package_as_a_source(world: &World) {
+    let package = r#"{"scripts": {"dev": "vite"}}"#;
+    project(world, &[("Procfile", "web: cd site && npm run dev"), ("site/package.json", package)]);
+    run_in(world, ".", "tenure init && tenure up").exits(0);
+    assert!(world.read("tenure.toml").contains("sources = [\"site/package.json\"]"));
+    world.write("site/package.json", package.replace("vite", "vite --base /app/"));
+    run_in(world, ".", "tenure up").exits(0);
+    assert_eq!(service(world, "web")["lease"]["generation"], 2);
+    down(world, ".");
+}
+
+fn a_database_gets_the_offered_port_and_a_fixed_one_is_named(world: &World) {
+    let procfile = "cache: redis-server --port 23998\ndb: postgres -p 5433\nmail: mailer --port 1025\n";
+    project(world, &[("Procfile", procfile)]);
+    let said = world.run("tenure init").exits(0).stdout.clone();
+    assert!(said.contains("mail keeps a fixed port") && said.matches("keeps a fixed").count() == 1, "{said}");
+    let written = world.read("tenure.toml");
+    for text in ["redis-server --port {port}", "redis://127.0.0.1:{port}", "postgres -p {port}", "postgres://"] {
+        assert!(written.contains(text), "{written}");
+    }
 }

@@ -9,6 +9,10 @@ pub fn register(suite: &mut Suite) {
         a_stack_below_the_root_is_found_by_name,
         outside_git_a_subfolder_has_the_same_stack,
         an_edit_of_the_procfile_is_applied,
+        an_edit_of_a_script_is_applied,
+        a_script_that_calls_up_is_refused,
+        the_advice_for_a_procfile_begins_with_init,
+        python_does_not_buffer_its_output,
         down_needs_no_readable_procfile,
         a_release_runs_first_and_must_succeed,
         a_worker_that_cannot_start_fails_up,
@@ -116,6 +120,60 @@ fn an_edit_of_the_procfile_is_applied(world: &World) {
     assert_eq!(service(world, "worker")["id"], worker);
 
     world.write("Procfile", "other: true\n");
+    down(world, ".");
+}
+
+fn an_edit_of_a_script_is_applied(world: &World) {
+    let mut package = json!({"scripts": {"dev": "vite", "css:main": "sass", "test": "jest"}});
+    project(world, &[("package.json", &package.to_string())]);
+    run_in(world, ".", "tenure up").exits(0);
+    for (script, text, verb, is_applied) in [
+        ("dev", "vite --base /app/", "up", true),
+        ("dev", "next dev", "with dev -- true", true),
+        ("test", "vitest", "up", false),
+        ("predev", "true", "up", true),
+        ("dev", "npm run css:main && vite", "up", true),
+        ("css:main", "sass --watch", "up", true),
+    ] {
+        let before = service(world, "dev")["id"].clone();
+        package["scripts"][script] = json!(text);
+        world.write("package.json", package.to_string());
+        run_in(world, ".", &format!("tenure {verb}")).exits(0);
+        assert_eq!(service(world, "dev")["id"] != before, is_applied, "{text}");
+    }
+    down(world, ".");
+}
+
+fn a_script_that_calls_up_is_refused(world: &World) {
+    project(world, &[("package.json", r#"{"scripts": {"dev": "tenure up --follow", "site": "next dev"}}"#)]);
+    for procfile in [None, Some("web: npm run dev"), Some("web: true && npx tenure up")] {
+        if let Some(text) = procfile {
+            world.write("Procfile", text);
+        }
+        for verb in ["up", "init"] {
+            run_in(world, ".", &format!("tenure {verb}")).exits(125).mentions("calls `tenure up`");
+        }
+    }
+    world.write("Procfile", "web: npm run site");
+    run_in(world, ".", "tenure up").exits(0);
+    down(world, ".");
+}
+
+fn the_advice_for_a_procfile_begins_with_init(world: &World) {
+    project(world, &[("Procfile", PROCFILE), ("code", "old")]);
+    world.run("tenure up").exits(0);
+    world.write("code", "newer");
+    world.run("tenure up").exits(0).mentions("or run `tenure init` and declare `sources`");
+    down(world, ".");
+}
+
+fn python_does_not_buffer_its_output(world: &World) {
+    project(world, &[("Procfile", "web: fixture reveal app.py\napi: fixture reveal $PORT\n")]);
+    world.command("tenure up").without_env("PYTHONUNBUFFERED").run().exits(0);
+    assert_eq!(
+        ["web", "api"].map(|it| reveal(world, it).1["env"]["PYTHONUNBUFFERED"].take()),
+        [json!("1"), json!(null)]
+    );
     down(world, ".");
 }
 
