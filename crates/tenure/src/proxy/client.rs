@@ -1,6 +1,7 @@
 //! A client's connection, and the limits that keep one from holding the proxy's memory.
 
 use std::convert::Infallible;
+use std::future::poll_fn;
 use std::io::{self, Write};
 use std::pin::Pin;
 use std::sync::{Arc, Mutex};
@@ -8,13 +9,16 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use hyper::server::conn::http1;
+use hyper::{Request, StatusCode};
 use hyper_util::rt::TokioIo;
 use tenure_sys::log::LogFailure;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::{Proxy, forward, locked};
+use super::interim::Interim;
+use super::shared_socket::SendingHalf;
+use super::{Proxy, forward, headers, locked};
 
 /// The largest request head. It is also the most of a body that is held at once.
 const MAX_HEAD: usize = 64 * 1024;
@@ -44,16 +48,44 @@ struct Timers {
     blocked: Option<u32>,
     /// Nothing has come at all, as on a connection that a browser opens in advance.
     silent: bool,
+    /// For how long nothing has been written to a client that has closed its sending half.
+    half_closed: Option<u32>,
+}
+
+/// What a connection's socket and its current request both work on.
+struct State {
+    timers: Timers,
+    interim: Interim,
+    /// The connection to the service that has the current request.
+    service: SendingHalf,
+}
+
+impl State {
+    /// A client that has left looks like one that has only closed its sending half, and still waits for its answer. So
+    /// the service gets the same close, and decides as it would without the proxy. That comes after a quiet second, by
+    /// when the request has been passed on.
+    fn pass_on_half_close(&self) {
+        if self.timers.half_closed.is_some_and(|seconds| seconds > 0) {
+            self.service.close();
+        }
+    }
 }
 
 impl Timers {
+    fn note_write(&mut self, is_blocked: bool) {
+        self.blocked = if is_blocked { Some(self.blocked.unwrap_or(0)) } else { None };
+    }
+
     /// Counts a second, and says whether the client has had too many.
     fn is_overdue(&mut self) -> bool {
         let (seconds, timeout) = match (&mut self.blocked, &mut self.phase) {
             (Some(seconds), _) => (seconds, READER_TIMEOUT),
             (None, Phase::Head(seconds)) => (seconds, HEAD_TIMEOUT),
             (None, Phase::Idle(seconds)) => (seconds, IDLE_TIMEOUT),
-            (None, Phase::Answer) => return false,
+            (None, Phase::Answer) => match &mut self.half_closed {
+                Some(seconds) => (seconds, READER_TIMEOUT),
+                None => return false,
+            },
         };
         *seconds += 1;
         *seconds >= timeout
@@ -61,18 +93,39 @@ impl Timers {
 }
 
 /// Lasts from a request's head to the end of its response.
-pub(super) struct ActiveRequest(Arc<Mutex<Timers>>);
+pub(super) struct ActiveRequest(Arc<Mutex<State>>);
 
 impl ActiveRequest {
-    fn begin(timers: &Arc<Mutex<Timers>>) -> Self {
-        locked(timers).phase = Phase::Answer;
-        Self(timers.clone())
+    fn begin(state: &Arc<Mutex<State>>) -> Self {
+        locked(state).timers.phase = Phase::Answer;
+        Self(state.clone())
+    }
+
+    pub fn goes_to(&self, service: &SendingHalf) {
+        locked(&self.0).service = service.clone();
+    }
+
+    /// Has the interim responses to `request` sent to the client.
+    pub fn pass_on_interim<B>(&self, request: &mut Request<B>) {
+        let state = self.0.clone();
+        hyper::ext::on_informational(request, move |response| {
+            // hyper has already answered `Expect: 100-continue`.
+            if ![StatusCode::CONTINUE, StatusCode::SWITCHING_PROTOCOLS].contains(&response.status()) {
+                locked(&state).interim.add(response.status(), &headers::of_interim(response.headers()));
+            }
+        });
+    }
+
+    /// The final response must not overtake them.
+    pub async fn interim_sent(&self) {
+        poll_fn(|_| if locked(&self.0).interim.is_empty() { Poll::Ready(()) } else { Poll::Pending }).await;
     }
 }
 
 impl Drop for ActiveRequest {
     fn drop(&mut self) {
-        locked(&self.0).phase = Phase::Idle(0);
+        let mut state = locked(&self.0);
+        (state.timers.phase, state.service) = (Phase::Idle(0), SendingHalf::default());
     }
 }
 
@@ -91,15 +144,19 @@ pub(super) async fn accept(proxy: Arc<Proxy>, listener: TcpListener, permits: Ar
 
 async fn serve_connection(proxy: Arc<Proxy>, stream: TcpStream, permit: OwnedSemaphorePermit) {
     stream.set_nodelay(true).log_failure();
-    let timers = Arc::new(Mutex::new(Timers { phase: Phase::Head(0), blocked: None, silent: true }));
+    let timers = Timers { phase: Phase::Head(0), blocked: None, silent: true, half_closed: None };
+    let state = Arc::new(Mutex::new(State { timers, interim: Interim::default(), service: SendingHalf::default() }));
     let service = hyper::service::service_fn(|request| {
-        let (proxy, active) = (proxy.clone(), ActiveRequest::begin(&timers));
+        let (proxy, active) = (proxy.clone(), ActiveRequest::begin(&state));
         async move { Ok::<_, Infallible>(forward::answer(proxy, request, active).await) }
     });
-    let socket = TokioIo::new(Socket { stream, timers: timers.clone(), _permit: permit });
-    let mut connection = http1::Builder::new().max_buf_size(MAX_HEAD).serve_connection(socket, service).with_upgrades();
+    let socket = TokioIo::new(Socket { stream, state: state.clone(), _permit: permit });
+    let mut connection =
+        http1::Builder::new().max_buf_size(MAX_HEAD).half_close(true).serve_connection(socket, service).with_upgrades();
     while tokio::time::timeout(Duration::from_secs(1), &mut connection).await.is_err() {
-        if locked(&timers).is_overdue() {
+        let mut state = locked(&state);
+        state.pass_on_half_close();
+        if state.timers.is_overdue() {
             return;
         }
     }
@@ -109,13 +166,13 @@ async fn serve_connection(proxy: Arc<Proxy>, stream: TcpStream, permit: OwnedSem
 /// permit.
 struct Socket {
     stream: TcpStream,
-    timers: Arc<Mutex<Timers>>,
+    state: Arc<Mutex<State>>,
     _permit: OwnedSemaphorePermit,
 }
 
 impl Drop for Socket {
     fn drop(&mut self) {
-        let timers = locked(&self.timers);
+        let timers = &locked(&self.state).timers;
         if timers.phase == Phase::Head(HEAD_TIMEOUT) && !timers.silent {
             self.stream.try_write(TOO_SLOW).log_failure();
         }
@@ -126,7 +183,7 @@ impl AsyncRead for Socket {
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         let read = Pin::new(&mut self.stream).poll_read(cx, buffer);
         if read.is_ready() {
-            let mut timers = locked(&self.timers);
+            let timers = &mut locked(&self.state).timers;
             if std::mem::take(&mut timers.silent) || matches!(timers.phase, Phase::Idle(_)) {
                 timers.phase = Phase::Head(0);
             }
@@ -138,13 +195,27 @@ impl AsyncRead for Socket {
 impl AsyncWrite for Socket {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
         let written = Pin::new(&mut self.stream).poll_write(cx, bytes);
-        let mut timers = locked(&self.timers);
-        timers.blocked = if written.is_pending() { Some(timers.blocked.unwrap_or(0)) } else { None };
+        let timers = &mut locked(&self.state).timers;
+        timers.note_write(written.is_pending());
+        timers.half_closed = timers.half_closed.and(Some(0));
         written
     }
 
-    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_flush(cx)
+    /// hyper calls this whenever its task runs and it has nothing left to write.
+    fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let Self { stream, state, .. } = self.get_mut();
+        let State { timers, interim, .. } = &mut *locked(state);
+        // hyper does not read while it waits for an answer, and so would not see the end.
+        if timers.phase == Phase::Answer
+            && timers.half_closed.is_none()
+            && let Poll::Ready(peeked) = stream.poll_peek(cx, &mut ReadBuf::new(&mut [0]))
+            && peeked? == 0
+        {
+            timers.half_closed = Some(0);
+        }
+        let sent = interim.poll_send(stream, cx);
+        timers.note_write(sent.is_pending());
+        sent
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
@@ -157,7 +228,7 @@ mod tests {
     use super::*;
 
     fn seconds_allowed(phase: Phase, blocked: Option<u32>) -> Option<u32> {
-        let mut timers = Timers { phase, blocked, silent: false };
+        let mut timers = Timers { phase, blocked, silent: false, half_closed: None };
         (1..10_000).find(|_| timers.is_overdue())
     }
 
@@ -167,5 +238,7 @@ mod tests {
         assert_eq!(seconds_allowed(Phase::Idle(0), None), Some(75));
         assert_eq!(seconds_allowed(Phase::Answer, Some(0)), Some(60));
         assert_eq!(seconds_allowed(Phase::Answer, None), None);
+        let mut left = Timers { phase: Phase::Answer, blocked: None, silent: false, half_closed: Some(0) };
+        assert_eq!((1..10_000).find(|_| left.is_overdue()), Some(60));
     }
 }

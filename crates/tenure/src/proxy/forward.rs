@@ -26,14 +26,20 @@ const UPLOAD_TIMEOUT: Duration = Duration::from_secs(15);
 
 pub(super) async fn answer(proxy: Arc<Proxy>, request: Request<Incoming>, active: ActiveRequest) -> Response<Download> {
     proxy.asked.store(true, Relaxed);
-    match route(&proxy, request).await {
+    let routed = route(&proxy, request, &active).await;
+    active.interim_sent().await;
+    match routed {
         Ok(response) => response.map(|source| Download { source, _active: active }),
         Err(page) => page.into_response().map(|html| Download { source: Source::Page(Some(html)), _active: active }),
     }
 }
 
 /// The error is a page that the proxy itself answers with, which includes its front page.
-async fn route(proxy: &Arc<Proxy>, mut request: Request<Incoming>) -> Result<Response<Source>, Page> {
+async fn route(
+    proxy: &Arc<Proxy>,
+    mut request: Request<Incoming>,
+    active: &ActiveRequest,
+) -> Result<Response<Source>, Page> {
     if request.method() == Method::CONNECT {
         return Err(pages::foreign_host());
     }
@@ -50,12 +56,16 @@ async fn route(proxy: &Arc<Proxy>, mut request: Request<Incoming>) -> Result<Res
     if request.uri().authority().is_some() {
         *request.uri_mut() = request.uri().path_and_query().cloned().map_or_else(Uri::default, Uri::from);
     }
+    // A client of HTTP/1.0 would take an interim response for the final one.
+    if request.version() == Version::HTTP_11 {
+        active.pass_on_interim(&mut request);
+    }
     *request.version_mut() = Version::HTTP_11;
     let wants_upgrade = headers::prepare_request(request.headers_mut(), &host);
     let upgrade = if wants_upgrade { Some(hyper::upgrade::on(&mut request)) } else { None };
 
     let request = request.map(|body| Upload { body: (!body.is_end_stream()).then_some(body), pause: None });
-    let (mut response, link) = exchange(proxy, &upstream, request).await?;
+    let (mut response, link) = exchange(proxy, &upstream, request, active).await?;
     let switched = response.status() == StatusCode::SWITCHING_PROTOCOLS;
     if switched && let Some(client) = upgrade {
         tokio::spawn(tunnel(client, hyper::upgrade::on(&mut response)));
@@ -68,15 +78,14 @@ fn finish_head(response: &mut Response<Incoming>, link: &Link, host: &HeaderValu
     *response.version_mut() = Version::HTTP_11;
     let status = response.status();
     headers::prepare_response(response.headers_mut(), status, &link.marker);
-    if status.is_redirection() {
-        headers::keep_redirect_here(response.headers_mut(), link.address, host);
-    }
+    headers::keep_locations_here(response.headers_mut(), link.address, host);
 }
 
 async fn exchange(
     proxy: &Proxy,
     upstream: &Arc<Upstream>,
     mut request: Request<Upload>,
+    active: &ActiveRequest,
 ) -> Result<(Response<Incoming>, Link), Page> {
     let mut idle = upstream.take_idle();
     loop {
@@ -91,6 +100,7 @@ async fn exchange(
         // The service may be closing a connection just as it is reused.
         let may_retry = is_reused && request.method().is_idempotent() && request.body().body.is_none();
         let retry_copy = if may_retry { Some(without_body(&request)) } else { None };
+        active.goes_to(&link.sending_half);
         let number = upstream.count_request();
         match link.sender.try_send_request(request).await {
             Ok(response) => {
@@ -108,7 +118,7 @@ async fn exchange(
 fn without_body(request: &Request<Upload>) -> Request<Upload> {
     let mut copy = Request::new(Upload { body: None, pause: None });
     (*copy.method_mut(), *copy.uri_mut()) = (request.method().clone(), request.uri().clone());
-    *copy.headers_mut() = request.headers().clone();
+    (*copy.headers_mut(), *copy.extensions_mut()) = (request.headers().clone(), request.extensions().clone());
     copy
 }
 

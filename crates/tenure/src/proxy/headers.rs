@@ -3,7 +3,8 @@
 use std::net::SocketAddr;
 
 use hyper::header::{
-    CONNECTION, CONTENT_LENGTH, EXPECT, HOST, HeaderMap, HeaderName, HeaderValue, LOCATION, TRANSFER_ENCODING, UPGRADE,
+    CONNECTION, CONTENT_LENGTH, CONTENT_LOCATION, EXPECT, HOST, HeaderMap, HeaderName, HeaderValue, LOCATION,
+    TRANSFER_ENCODING, UPGRADE,
 };
 use hyper::{Request, StatusCode};
 
@@ -47,6 +48,16 @@ pub(super) fn prepare_response(headers: &mut HeaderMap, status: StatusCode, mark
     headers.insert(&MARKER, marker.clone());
 }
 
+/// An interim response has no body. It gets no marker, and must not bring one.
+pub(super) fn of_interim(headers: &HeaderMap) -> HeaderMap {
+    let mut headers = headers.clone();
+    drop_hop_headers(&mut headers);
+    for name in [&CONTENT_LENGTH, &TRANSFER_ENCODING, &MARKER] {
+        headers.remove(name);
+    }
+    headers
+}
+
 fn ask_for_upgrade(headers: &mut HeaderMap, protocol: HeaderValue) {
     headers.insert(CONNECTION, HeaderValue::from_static("Upgrade"));
     headers.insert(UPGRADE, protocol);
@@ -75,21 +86,25 @@ fn drop_hop_headers(headers: &mut HeaderMap) -> Option<HeaderValue> {
     protocol
 }
 
-/// A redirect to the service's own port would take the client off its pinned origin.
-pub(super) fn keep_redirect_here(headers: &mut HeaderMap, service: SocketAddr, host: &HeaderValue) {
-    let rewritten = || {
-        let target = headers.get(LOCATION)?.to_str().ok()?.strip_prefix("http://")?;
-        let (authority, rest) = target.split_at(target.find(['/', '?', '#']).unwrap_or(target.len()));
-        let name = authority.strip_suffix(&format!(":{}", service.port()))?;
-        let is_own = ["localhost", "127.0.0.1", "[::1]", "0.0.0.0"].contains(&name) || authority == service.to_string();
-        if !is_own {
-            return None;
+/// A location at the service's own port would take the client off its pinned origin.
+pub(super) fn keep_locations_here(headers: &mut HeaderMap, service: SocketAddr, host: &HeaderValue) {
+    for name in [LOCATION, CONTENT_LOCATION] {
+        if let Some(location) = headers.get(&name).and_then(|location| at_host(location, service, host)) {
+            headers.insert(name, location);
         }
-        format!("http://{}{rest}", host.to_str().ok()?).parse().ok()
-    };
-    if let Some(location) = rewritten() {
-        headers.insert(LOCATION, location);
     }
+}
+
+/// `None` if the location is not at the service's own port.
+fn at_host(location: &HeaderValue, service: SocketAddr, host: &HeaderValue) -> Option<HeaderValue> {
+    let target = location.to_str().ok()?.strip_prefix("http://")?;
+    let (authority, rest) = target.split_at(target.find(['/', '?', '#']).unwrap_or(target.len()));
+    let name = authority.strip_suffix(&format!(":{}", service.port()))?;
+    let is_own = ["localhost", "127.0.0.1", "[::1]", "0.0.0.0"].contains(&name) || authority == service.to_string();
+    if !is_own {
+        return None;
+    }
+    format!("http://{}{rest}", host.to_str().ok()?).parse().ok()
 }
 
 #[cfg(test)]
@@ -119,7 +134,7 @@ mod tests {
     fn only_a_redirect_to_the_service_itself_is_rewritten() {
         let after = |location: &str| {
             let mut headers = map(&[("location", location)]);
-            keep_redirect_here(&mut headers, "127.0.0.1:3000".parse().unwrap(), &HeaderValue::from_static("a:81"));
+            keep_locations_here(&mut headers, "127.0.0.1:3000".parse().unwrap(), &HeaderValue::from_static("a:81"));
             headers[LOCATION].to_str().unwrap().to_owned()
         };
         assert_eq!(after("http://localhost:3000/in?x#y"), "http://a:81/in?x#y");

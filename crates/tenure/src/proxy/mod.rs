@@ -7,7 +7,9 @@ mod client;
 mod forward;
 mod front_page;
 mod headers;
+mod interim;
 mod pages;
+mod shared_socket;
 mod upstream;
 
 use std::collections::HashMap;

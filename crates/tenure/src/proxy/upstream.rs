@@ -12,6 +12,7 @@ use tenure_sys::log::LogFailure;
 
 use super::forward::Upload;
 use super::locked;
+use super::shared_socket::{SendingHalf, SharedSocket};
 
 /// This is below the keep-alive time of common servers, so that a request seldom races with their close.
 pub(super) const KEEP_IDLE: Duration = Duration::from_secs(1);
@@ -26,6 +27,7 @@ const MAX_RESPONSE_HEAD: usize = 256 * 1024;
 /// A connection whose other end was proven to be one generation of the service. That can't change while it is open.
 pub(super) struct Link {
     pub sender: SendRequest<Upload>,
+    pub sending_half: SendingHalf,
     pub marker: HeaderValue,
     pub address: std::net::SocketAddr,
 }
@@ -59,7 +61,7 @@ impl Upstream {
     }
 
     pub fn give_back(&self, link: Link) {
-        if !link.sender.is_closed() {
+        if !link.sender.is_closed() && link.sending_half.is_open() {
             locked(&self.idle).push((link, Instant::now()));
         }
     }
@@ -100,12 +102,13 @@ impl Upstream {
         let (marker, address) = (HeaderValue::from_str(&proof.marker).map_err(unproven)?, proof.address);
         *locked(&self.proof) = Some(proof);
         stream.set_nonblocking(true).and_then(|()| stream.set_nodelay(true)).map_err(unproven)?;
-        let stream = TokioIo::new(tokio::net::TcpStream::from_std(stream).map_err(unproven)?);
+        let (stream, sending_half) = SharedSocket::new(tokio::net::TcpStream::from_std(stream).map_err(unproven)?);
+        let stream = TokioIo::new(stream);
         // `send` is cheaper than `writev`, by more than the copy into one buffer costs.
         let handshake = http1::Builder::new().writev(false).max_buf_size(MAX_RESPONSE_HEAD).handshake(stream);
         let (sender, connection) = handshake.await.map_err(unproven)?;
         tokio::spawn(connection.with_upgrades());
-        Ok(Link { sender, marker, address })
+        Ok(Link { sender, sending_half, marker, address })
     }
 
     /// Counts a request that is about to be sent, and returns its number.

@@ -1,6 +1,7 @@
 //! What passes through the proxy, and what it refuses.
 
 use std::io::Write;
+use std::net::Shutdown;
 
 use super::{Proxy, forger, log_of, serve};
 use crate::support::http::{Client, get, port_of};
@@ -14,6 +15,10 @@ pub fn register(suite: &mut Suite) {
         connections_are_kept_alive,
         a_request_that_meets_a_close_is_repeated_only_if_that_is_safe,
         the_service_sees_the_clients_host,
+        a_client_that_half_closes_gets_its_answer,
+        the_service_learns_that_a_client_has_left,
+        early_hints_come_before_the_answer,
+        a_created_resource_is_at_the_clients_host,
         a_request_cannot_choose_where_it_goes,
         a_malformed_or_oversized_request_is_refused,
         a_stalled_request_is_refused,
@@ -106,6 +111,52 @@ fn the_service_sees_the_clients_host(world: &World) {
     seen.has(200, &format!("\nhost: {}\r", client.host)).has(200, "cookie: a=1");
     assert!(!seen.body.contains("x-hop") && !seen.body.contains("forged"), "{seen:?}");
     assert_eq!(client.get("/redirect").head.header("location"), Some(&*format!("{url}/in")));
+}
+
+fn a_client_that_half_closes_gets_its_answer(world: &World) {
+    let (_proxy, url) = pinned(world);
+    for (path, expected) in [("/echo", "body"), ("/drain", "a-1"), ("/", "a-1")] {
+        let mut client = Client::open(&url);
+        client.request(&format!("POST {path}"), "Content-Length: 4\r\n");
+        client.send("body");
+        client.stream.get_ref().shutdown(Shutdown::Write).unwrap();
+        client.response().has(200, expected);
+        client.assert_closed();
+    }
+}
+
+fn the_service_learns_that_a_client_has_left(world: &World) {
+    let (_proxy, url) = pinned(world);
+    let mut client = Client::open(&url);
+    client.request("GET /drain", "");
+    eventually("the request has come", || log_of(world, "a-1").contains("/drain"));
+    drop(client);
+    eventually("the service sees the end", || log_of(world, "a-1").contains("drained"));
+}
+
+fn early_hints_come_before_the_answer(world: &World) {
+    let (_proxy, url) = pinned(world);
+    let mut client = Client::open(&url);
+    client.request("GET /hints", "");
+    let first = client.head();
+    assert_eq!(
+        (first.second_word(), first.header("link"), first.header("tenure-marker")),
+        ("103", Some("</a.css>; rel=preload"), None)
+    );
+    get(&url, "/release");
+    assert_eq!(client.head().header("link"), Some("</b.js>"));
+    client.response().has(200, "a-1");
+    client.get("/").has(200, "a-1");
+
+    client.send(format!("GET /hints HTTP/1.0\r\nHost: {}\r\n\r\n", client.host));
+    get(&url, "/release");
+    client.response().has(200, "a-1");
+}
+
+fn a_created_resource_is_at_the_clients_host(world: &World) {
+    let (_proxy, url) = pinned(world);
+    let head = get(&url, "/created").head;
+    assert_eq!(["location", "content-location"].map(|name| head.header(name)), [Some(&*format!("{url}/new")); 2]);
 }
 
 fn a_request_cannot_choose_where_it_goes(world: &World) {
