@@ -18,6 +18,8 @@ use tenure_sys::{fd, files};
 use super::client::{Client, EventKind};
 
 const MAX_FILE: u64 = 4 << 20;
+/// Some editors on Windows start a file with this. It is no part of the JSON, and is kept.
+const BYTE_ORDER_MARK: &str = "\u{feff}";
 
 pub(crate) struct Request {
     pub client: Client,
@@ -51,8 +53,9 @@ pub(crate) fn init(request: &Request) -> Result<Change> {
     let path = folder.join(client.settings_file());
     let untouched =
         |why: String| Error::usage(format!("{} was left as it is: {why}. Mend it, and run this again", path.display()));
-    let root =
-        read(&path).map_err(|error| error.to_string()).and_then(|text| parse(client, &text)).map_err(untouched)?;
+    let text = read(&path).map_err(|error| untouched(error.to_string()))?;
+    let (mark, text) = text.split_at(if text.starts_with(BYTE_ORDER_MARK) { BYTE_ORDER_MARK.len() } else { 0 });
+    let root = parse(client, text).map_err(untouched)?;
     let mut change = Change { file: path.to_string_lossy().into_owned(), ..Change::default() };
     let settings = root.object_value_or_create().ok_or_else(|| untouched("it is not a JSON object".into()))?;
     if request.undo {
@@ -61,7 +64,7 @@ pub(crate) fn init(request: &Request) -> Result<Change> {
         change.added = add(client, &settings, &hook_command(client)?).map_err(untouched)?;
     }
     if !(request.dry_run || change.added.is_empty() && change.removed.is_empty()) {
-        write(&path, &root.to_string()).cannot(format_args!("write {}", path.display()))?;
+        write(&path, &format!("{mark}{root}")).cannot(format_args!("write {}", path.display()))?;
         change.written = true;
     }
     Ok(change)

@@ -9,6 +9,7 @@ pub fn register(suite: &mut Suite) {
     suite.add(tests![
         hooks_are_added_once_and_can_be_undone,
         every_other_byte_is_kept,
+        a_byte_order_mark_is_read_and_kept,
         settings_that_cannot_be_read_are_untouched,
         a_link_and_a_mode_are_kept,
         a_missing_tenure_blocks_no_client,
@@ -62,6 +63,18 @@ fn every_other_byte_is_kept(world: &World) {
     assert_eq!(after.matches("tenure hook gemini").count(), 5);
     world.run("tenure init gemini --undo").exits(0);
     assert_eq!(world.read(file), before);
+}
+
+fn a_byte_order_mark_is_read_and_kept(world: &World) {
+    for (client, file) in FILES {
+        let before = "\u{feff}{\r\n  \"mine\": 1\r\n}\r\n";
+        write_settings(world, file, before);
+        world.run(format!("tenure init {client}")).exits(0);
+        let after: Value = serde_json::from_str(world.read(file).strip_prefix('\u{feff}').unwrap()).unwrap();
+        assert_includes(&after, json!({"mine": 1, "hooks": {"SessionStart": [{}]}}));
+        world.run(format!("tenure init {client} --undo")).exits(0);
+        assert_eq!(world.read(file), before);
+    }
 }
 
 fn settings_that_cannot_be_read_are_untouched(world: &World) {
