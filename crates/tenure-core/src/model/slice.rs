@@ -62,7 +62,14 @@ impl SliceName {
 
     /// The innermost slice on a cgroup's path.
     pub fn around(cgroup: &Path) -> Option<Self> {
-        cgroup.iter().rev().find_map(|name| name.to_str().filter(|name| name.ends_with(".slice"))?.parse().ok())
+        cgroup.ancestors().find_map(Self::of_cgroup)
+    }
+
+    /// The slice whose own cgroup this is. systemd puts `_` before a name that the kernel's files could have, such as
+    /// `io.slice`, and before one that starts with `_`.
+    pub fn of_cgroup(cgroup: &Path) -> Option<Self> {
+        let name = cgroup.file_name()?.to_str().filter(|name| name.ends_with(".slice"))?;
+        name.strip_prefix('_').unwrap_or(name).parse().ok()
     }
 }
 
@@ -111,6 +118,13 @@ mod tests {
         assert_eq!(name("agent"), name("agent.slice"));
         for bad in ["", ".slice", "-", "-.slice", "a--b", "a-", "../a", "a b", "a\nB=1", "a.scope", "é"] {
             assert!(bad.parse::<SliceName>().is_err(), "{bad}");
+        }
+    }
+
+    #[test]
+    fn an_escaped_cgroup_has_its_slices_name() {
+        for (cgroup, slice) in [("/_io.slice/a.scope", "io"), ("/_io.slice/io-a.slice", "io-a"), ("/__a.slice", "_a")] {
+            assert_eq!(SliceName::around(Path::new(cgroup)), Some(name(slice)));
         }
     }
 

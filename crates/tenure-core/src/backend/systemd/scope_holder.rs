@@ -179,7 +179,8 @@ fn enter(spec: ScopeSpec<'_>, unit: &str) -> Result<PathBuf> {
     }
     let description = format!("Tenure workload {}", spec.id);
     manager.enter_scope(unit, spec.slice, &description, spec.limits.pids.is_some()).map_err(failure)?;
-    let scope = cgroupfs::own().filter(|own| own.ends_with(format!("{}/{unit}", spec.slice)));
+    let scope =
+        cgroupfs::own().filter(|own| own.ends_with(unit) && SliceName::around(own).as_ref() == Some(spec.slice));
     let scope =
         scope.ok_or_else(|| Error::system(format!("the cgroup v2 folder of {unit} can't be seen from here")))?;
     let leaf = scope.join("anchor");

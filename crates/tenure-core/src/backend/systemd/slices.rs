@@ -28,7 +28,7 @@ pub struct Slice {
 /// `None` if the slice does not run, or its folder can't be seen from here.
 pub(crate) fn cgroup_of(manager: &Manager, slice: &SliceName) -> io::Result<Option<PathBuf>> {
     let cgroup: String = manager.property(slice.as_str(), "Slice", "ControlGroup")?;
-    Ok(cgroupfs::folder_of(&cgroup).filter(|folder| folder.ends_with(slice.as_str())))
+    Ok(cgroupfs::folder_of(&cgroup).filter(|folder| SliceName::of_cgroup(folder).as_ref() == Some(slice)))
 }
 
 pub fn describe(manager: &Manager, name: SliceName, killable: &[SliceName]) -> io::Result<Slice> {
