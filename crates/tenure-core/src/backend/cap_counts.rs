@@ -9,7 +9,7 @@ pub(crate) struct Refusals {
     pub at_cap: u64,
     /// Processes killed for memory, whichever cap it was for.
     pub killed: u64,
-    /// Of those, the ones that were not in a nested workload with caps of its own.
+    /// Of those, the ones that were not in a nested workload with caps of its own, and any kills by systemd-oomd.
     pub own_killed: u64,
     pub forks: u64,
 }

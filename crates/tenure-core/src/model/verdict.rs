@@ -4,6 +4,7 @@ use tenure_sys::spawn::Failure;
 
 use super::caps::{Cap, format_size};
 use super::error::Error;
+use super::process::Pid;
 use super::record::{CleanupState, Exit, Kind, Outcome};
 use super::signal::Signal;
 use super::spec::{ServiceSpec, Spec};
@@ -83,6 +84,32 @@ impl From<Error> for Refusal {
     }
 }
 
+/// Why a generation is not ready yet.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub enum Obstacle {
+    /// It answers an `http:` test with this status.
+    Status(u16),
+    /// It has no listener, and a process outside its tree has one on the offered port.
+    PortTaken { port: u16, holder: Option<Pid>, may_be_for_it: bool },
+}
+
+impl Obstacle {
+    fn describe(self) -> String {
+        match self {
+            Self::Status(status) => format!("its last HTTP status was {status}, and the test needs 200 to 399"),
+            Self::PortTaken { port, holder, may_be_for_it } => {
+                let holder = holder.map_or("a process".into(), |pid| format!("pid {pid}"));
+                let advice = if may_be_for_it {
+                    "; if that listens for it, as with `docker run -p`, only a log: or cmd: test can pass"
+                } else {
+                    ""
+                };
+                format!("port {port} is held by {holder} outside its tree{advice}")
+            }
+        }
+    }
+}
+
 /// What a keeper saw of the last attempt.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Ending {
@@ -92,8 +119,8 @@ pub struct Ending {
     pub between_attempts: bool,
     /// A service's generation passed its readiness test.
     pub was_ready: bool,
-    /// The latest HTTP status with which it failed that test.
-    pub last_status: Option<u16>,
+    /// What has last kept it from passing that test, if more is known than that it did not.
+    pub obstacle: Option<Obstacle>,
     /// `exit` is only a launcher's, and how its server ended is not known.
     pub unseen: bool,
     pub shortage: Shortage,
@@ -168,7 +195,7 @@ fn explain_shortage(verdict: &mut Verdict, Ending { shortage, cause, .. }: Endin
     }
     let mut notes = Vec::from_iter(verdict.reason.take());
     if killed {
-        notes.push("the kernel killed a process of it for lack of memory".into());
+        notes.push("the system killed a process of it for lack of memory".into());
     }
     if shortage.pids {
         notes.push("a fork was refused at a cap on processes".into());
@@ -205,8 +232,8 @@ fn cut_short(spec: &Spec, ending: Ending, cause: Cause) -> Verdict {
         Cause::Timeout => (Outcome::TimedOut, Exit::with_code(124), format!("timed out after {}", after(spec.timeout))),
         Cause::ReadyTimeout => {
             let limit = spec.service.as_ref().and_then(|service| service.ready_timeout);
-            let unmet = match ending.last_status {
-                Some(status) => format!(" (its last HTTP status was {status}, and the test needs 200 to 399)"),
+            let unmet = match ending.obstacle {
+                Some(obstacle) => format!(" ({})", obstacle.describe()),
                 None => spec.service.as_ref().map(ServiceSpec::unmet).unwrap_or_default(),
             };
             (Outcome::TimedOut, Exit::with_code(124), format!("it was not ready after {}{unmet}", after(limit)))

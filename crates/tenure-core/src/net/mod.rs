@@ -8,6 +8,7 @@ pub(crate) mod health;
 pub(crate) mod http;
 pub(crate) mod marker;
 pub(crate) mod owner;
+mod port_holder;
 pub(crate) mod presence;
 pub(crate) mod protocol;
 pub(crate) mod ready;

@@ -13,12 +13,14 @@ use tenure_sys::log::LogFailure;
 use tenure_sys::sockets::{self, Listener};
 use tenure_sys::{clock, helper, process, procfs};
 
+use super::port_holder::PortHolder;
 use super::{address, http, owner};
 use crate::backend::os::ProbeRunner;
 use crate::backend::{self, Observer};
 use crate::model::process::Pid;
 use crate::model::spec::{Ready, ServiceSpec};
 use crate::model::text::fill_port;
+use crate::model::verdict::Obstacle;
 use crate::store::Store;
 use crate::store::live::{ContainerRef, Live};
 
@@ -48,24 +50,25 @@ const UNLIMITED_TRY: Duration = Duration::from_secs(600);
 pub(crate) enum Finding {
     Ready(Option<SocketAddr>),
     WrongPort,
-    /// An `http:` test has got a status that does not pass, and that differs from the one before. The test goes on.
-    Status(u16),
+    /// What keeps it from passing has changed. The test goes on.
+    NotReady(Option<Obstacle>),
 }
 
 /// Waits until the generation in `live` is ready. `logged` becomes readable once the line of `--ready log:` has come.
-/// `on_status` gets each [`Finding::Status`]. `None` if the helper is dismissed first.
+/// `on_change` gets each [`Finding::NotReady`]. `None` if the helper is dismissed first.
 pub(crate) fn wait(
     store: &Store,
     spec: &ServiceSpec,
     live: &Live,
     probes: &ProbeRunner,
+    port_was_free: bool,
     logged: &Pipe,
-    on_status: &dyn Fn(Finding),
+    on_change: &dyn Fn(Finding),
 ) -> Option<Finding> {
     let timeout = spec.ready_timeout.map_or(PROBE_TIMEOUT, |timeout| PROBE_TIMEOUT.min(timeout / 3));
     let (not_before, pause) = (Duration::ZERO, POLL_INTERVAL);
-    let check = Check { spec, probes, timeout, not_before, pause, last_status: None, on_status };
-    Generation::new(store, spec, live).wait(check, logged)
+    let check = Check { spec, probes, timeout, not_before, pause, obstacle: None, on_change };
+    Generation::new(store, spec, live).wait(check, PortHolder::new(spec, port_was_free), logged)
 }
 
 pub(super) struct Generation<'a> {
@@ -132,7 +135,7 @@ impl<'a> Generation<'a> {
         self.classify(&self.listeners())
     }
 
-    fn wait(&self, mut check: Check<'_>, logged: &Pipe) -> Option<Finding> {
+    fn wait(&self, mut check: Check<'_>, mut holder: PortHolder, logged: &Pipe) -> Option<Finding> {
         let (offered, strict) = (self.spec.port.unwrap_or(0), self.spec.strict_port);
         let ephemeral = sockets::ephemeral_ports();
         let (mut all, mut view) = (Vec::new(), View::default());
@@ -163,11 +166,16 @@ impl<'a> Generation<'a> {
             }
             let steady = if logged { Duration::MAX } else { now - changed_at };
             let address = view.address(offered, strict, steady, &ephemeral);
-            // If this holds, whatever answers on the offered port is not this service.
-            let is_taken_by_other = address.is_none() && view.is_taken(offered);
-            if strict && is_taken_by_other && view.address(offered, false, steady, &ephemeral).is_some() {
+            let is_taken = address.is_none() && view.is_taken(offered);
+            if strict && is_taken && view.address(offered, false, steady, &ephemeral).is_some() {
                 return Some(Finding::WrongPort);
             }
+            if holder.update(self.store, if is_taken { &view.foreign } else { &[] }, now) {
+                check.report(holder.obstacle);
+            }
+            let is_for_it = holder.listens_for_service(now);
+            // If this holds, whatever answers on the offered port is not this service.
+            let is_taken_by_other = is_taken && !is_for_it;
             if logged && (!is_taken_by_other || view.in_doubt)
                 || !is_taken_by_other && check.passes(address, offered, is_lasting(steady, busy))
             {
@@ -178,7 +186,7 @@ impl<'a> Generation<'a> {
                     address = latest.address(offered, strict, Duration::MAX, &ephemeral);
                     is_taken_now = latest.is_taken(offered);
                 }
-                if logged || address.is_some() || !is_taken_now {
+                if logged || address.is_some() || !is_taken_now || is_for_it {
                     return Some(Finding::Ready(address.or_else(|| self.container?.published_at(offered))));
                 }
             }
@@ -234,11 +242,17 @@ struct Check<'a> {
     timeout: Duration,
     not_before: Duration,
     pause: Duration,
-    last_status: Option<StatusCode>,
-    on_status: &'a dyn Fn(Finding),
+    obstacle: Option<Obstacle>,
+    on_change: &'a dyn Fn(Finding),
 }
 
 impl Check<'_> {
+    fn report(&mut self, obstacle: Option<Obstacle>) {
+        if std::mem::replace(&mut self.obstacle, obstacle) != obstacle {
+            (self.on_change)(Finding::NotReady(obstacle));
+        }
+    }
+
     fn passes(&mut self, address: Option<SocketAddr>, offered: u16, lasting: bool) -> bool {
         match (&self.spec.ready, address) {
             (Ready::None, _) => true,
@@ -266,8 +280,8 @@ impl Check<'_> {
         // A first answer may wait for a build, so only the keeper cuts it short, at the ready timeout.
         let timeout = self.spec.ready_timeout.unwrap_or(UNLIMITED_TRY);
         let Some(status) = http_status(address, path, timeout) else { return false };
-        if !is_passing(status) && self.last_status.replace(status) != Some(status) {
-            (self.on_status)(Finding::Status(status.as_u16()));
+        if !is_passing(status) {
+            self.report(Some(Obstacle::Status(status.as_u16())));
         }
         is_passing(status)
     }

@@ -148,13 +148,8 @@ pub(crate) fn main(arguments: Arguments, common: &Common) -> Result<u8> {
     if let Some(file) = record_file {
         file.write(&served.record)?;
     }
-    if let Some(wanted) = port
-        && !served.existed
-    {
-        let was_taken = if served.is_up() { !quiet && served.record.port() != Some(wanted) } else { strict_port };
-        if was_taken {
-            name_holder(&caller, wanted);
-        }
+    if !(served.existed || quiet && served.is_up()) {
+        tell_of_taken_port(&caller, &served, port);
     }
     if let Some(warning) = serve::lease_warning(&caller)
         && served.is_up()
@@ -179,6 +174,23 @@ fn is_after_dashes(name: &Name) -> bool {
     let Some(dashes) = words.iter().position(|word| word == "--") else { return false };
     let is_name = |word: &OsString| word == name.as_str();
     words.get(dashes + 1).is_some_and(is_name) && !words[..dashes].iter().any(is_name)
+}
+
+fn tell_of_taken_port(caller: &Caller, served: &Served, wanted: Option<u16>) {
+    let Some(offered) = served.record.port().or(wanted) else { return };
+    if !served.is_up() {
+        return name_holder(caller, offered);
+    }
+    if let Some(wanted) = wanted.filter(|wanted| *wanted != offered) {
+        name_holder(caller, wanted);
+    }
+    if served.record.lease.as_ref().is_some_and(|lease| lease.url.is_none())
+        && let Some(listener) = port::inspect(caller, offered).listeners.first()
+        && listener.workload.as_ref() != Some(&served.record.id)
+    {
+        let holder = listener.holder(true);
+        say(format_args!("port {offered} is held by {holder}, so the service's address is unproven and it has no URL"));
+    }
 }
 
 fn name_holder(caller: &Caller, port: u16) {

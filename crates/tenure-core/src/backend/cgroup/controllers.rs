@@ -155,3 +155,11 @@ pub(crate) fn refusals(cgroup: &Path) -> Refusals {
         forks: count(cgroup, "pids.events", "max ") + count(&leaf, "pids.events", "max "),
     }
 }
+
+/// systemd-oomd kills with an ordinary signal, which the kernel does not count. Just before that, it raises a count on
+/// the cgroup that it has chosen.
+pub(super) fn kills_by_oomd(cgroup: &fs::File) -> u64 {
+    let mut digits = [0; 20];
+    let length = rustix::fs::fgetxattr(cgroup, "user.oomd_ooms", &mut digits).unwrap_or(0);
+    String::from_utf8_lossy(&digits[..length]).parse::<u32>().map_or(0, u64::from)
+}

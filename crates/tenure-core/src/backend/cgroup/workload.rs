@@ -163,9 +163,14 @@ impl Cgroup {
         Ok((gated, Some(other)))
     }
 
-    /// For a cgroup that was not made for caps or a slice, this makes no system call.
     fn refusals(&self) -> Refusals {
-        if self.capped.is_some() { controllers::refusals(&self.path) } else { Refusals::default() }
+        let mut counts = Refusals::default();
+        if let Some((_, leaf)) = &self.capped {
+            counts = controllers::refusals(&self.path);
+            counts.own_killed += controllers::kills_by_oomd(leaf);
+        }
+        counts.own_killed += controllers::kills_by_oomd(&self.folder);
+        counts
     }
 
     fn leave_for_later(&self) {

@@ -9,7 +9,7 @@ use crate::model::record::Exit;
 use crate::model::signal::Signal;
 use crate::model::spec::{OnExit, Restart, Spec};
 use crate::model::teardown::{Teardown, Time};
-use crate::model::verdict::{Cause, Ending};
+use crate::model::verdict::{Cause, Ending, Obstacle};
 
 /// A command that exits this soon after Ctrl-C is taken to have exited because of it.
 const INTERRUPT_WINDOW: Duration = Duration::from_secs(5);
@@ -46,10 +46,8 @@ pub(super) enum Event {
     ClockStarts,
     /// A service's generation has passed its readiness test.
     Ready,
-    /// It has answered that test with this HTTP status.
-    NotReady {
-        status: u16,
-    },
+    /// What keeps it from passing that test has changed.
+    NotReady(Option<Obstacle>),
     /// Whether a change of the service's sources will be noticed from now on.
     Watched(bool),
     LeaderExited(Exit),
@@ -247,7 +245,7 @@ impl<'a> Machine<'a> {
             Event::Released => return self.on_released(now),
             Event::ClockStarts => self.clock = Some(now),
             Event::Ready if self.is_running() => (self.ending.was_ready, self.has_served) = (true, true),
-            Event::NotReady { status } => self.ending.last_status = Some(status),
+            Event::NotReady(obstacle) => self.ending.obstacle = obstacle,
             Event::Watched(false) if self.phase == Phase::AwaitingEdit => return self.finish(),
             Event::Watched(is_watched) => self.is_watched = is_watched,
             Event::LeaderExited(exit) => return self.on_leader_exit(exit, now),

@@ -5,11 +5,11 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use tenure_sys::clock;
 use tenure_sys::environment::Environment;
 use tenure_sys::fd::{self, AsFd, Pipe};
 use tenure_sys::log::LogFailure;
 use tenure_sys::spawn::Program;
+use tenure_sys::{clock, sockets};
 
 use super::dependents;
 use super::event_sources::{Source, Sources};
@@ -67,6 +67,8 @@ pub(super) struct Service {
     /// For `--ready log:`, from before a generation runs. A container can print its line before the keeper has heard
     /// that it has started.
     log_matcher: Option<LogMatcher>,
+    /// Nothing listened on the offered port just before this generation was spawned.
+    port_was_free: bool,
     /// The reply tokens of the callers that wait for it to be ready.
     waiters: Vec<Id>,
 }
@@ -103,6 +105,7 @@ impl Service {
             snapshot: None,
             readiness: None,
             log_matcher: None,
+            port_was_free: false,
             waiters: Vec::new(),
         })
     }
@@ -135,6 +138,7 @@ impl Service {
         environment.set("TENURE_GENERATION", generation.to_string());
         environment.set("TENURE_MARKER", &marker);
 
+        let is_first = record.attempts.is_empty();
         let expires = record.lease.as_ref().and_then(|lease| lease.expires);
         record.lease = Some(Lease { generation, port: self.spec.port, marker, expires, ..Lease::default() });
         self.enter_folder(live);
@@ -149,7 +153,13 @@ impl Service {
             self.note("it runs in the foreground, so its output is not kept here");
         }
         self.log_matcher = LogMatcher::new(&self.spec.ready);
+        // Any other port was chosen for the first generation because it was free.
+        self.port_was_free = (is_first && !self.spec.strict_port) || self.is_port_free();
         Ok(())
+    }
+
+    fn is_port_free(&self) -> bool {
+        sockets::listeners(self.spec.port).is_ok_and(|listeners| listeners.is_empty())
     }
 
     /// Whether a generation's probe will run where a sweep would not find it. That is known only after the spawn, which
@@ -210,7 +220,7 @@ impl Service {
         // A back end may run another program in the command's place, and that one's role is not the probe's.
         environment.remove(role::VARIABLE);
         let probes = ProbeRunner::new(live, environment);
-        let started = Readiness::start(&self.spec, self.store.clone(), live.clone(), probes, tree);
+        let started = Readiness::start(&self.spec, self.store.clone(), live.clone(), probes, self.port_was_free, tree);
         self.readiness = Some(started.cannot("start the readiness test")?);
         self.report_log_match();
         Ok(())

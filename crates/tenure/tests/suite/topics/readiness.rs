@@ -16,6 +16,8 @@ pub fn register(suite: &mut Suite) {
         a_command_and_a_log_line_can_be_the_test,
         an_old_log_line_does_not_count,
         a_log_line_does_not_lease_a_strangers_port,
+        a_daemon_may_hold_the_port_for_it,
+        another_workload_never_holds_the_port_for_it,
         a_service_needs_no_listener,
         the_lease_has_the_port_that_was_really_taken,
         a_taken_port_is_only_a_wish,
@@ -145,6 +147,39 @@ fn a_log_line_does_not_lease_a_strangers_port(world: &World) {
     assert!(!caller.process.ends_within(millis(100)));
     world.write("go", "");
     assert_eq!(Served::from(caller.finish().exits(0).json()).port, port + 1);
+}
+
+/// Starts a service that, like `docker run -p`, has no listener of its own, and prints its line once `take_port` is done.
+fn serve_through<T>(world: &World, options: &str, take_port: impl FnOnce(u16) -> T) -> (Finished, T) {
+    let port = spare_port();
+    let script = format!("echo asks {port}; until [ -e {port} ]; do sleep 0.01; done; exec fixture idle");
+    let caller = world.command(format!("tenure serve web --json --port {port} {options} --")).sh(script).start();
+    await_log(world, &format!("asks {port}"));
+    let holder = take_port(port);
+    world.write(&port.to_string(), "");
+    (caller.finish(), holder)
+}
+
+fn a_daemon_may_hold_the_port_for_it(world: &World) {
+    let daemon = |port| stranger(world, &format!("port={port}")).0;
+    for options in ["--ready log:^ready", "--ready cmd:ls<{port} --strict-port"] {
+        let (served, daemon) = serve_through(world, options, daemon);
+        served.exits(0).mentions(&format!("pid {}", daemon.process.pid)).mentions("unproven");
+        assert_includes(&served.json(), json!({"outcome": "running", "lease": {"url": null}}));
+        assert!(!world.run("tenure with web -- true").status.success());
+        assert_ne!(world.last_record()["attribution"][0]["verdict"], "accepted");
+        world.run("tenure stop web").exits(0);
+        assert!(daemon.process.is_alive());
+    }
+    let (failed, daemon) = serve_through(world, "--ready-timeout 4s", daemon);
+    failed.exits(124).mentions(&format!("held by pid {} outside its tree", daemon.process.pid)).mentions("cmd:");
+}
+
+fn another_workload_never_holds_the_port_for_it(world: &World) {
+    let other = |port| world.serve(format!("web --session b --port {port} --strict-port -- fixture listener"));
+    let (failed, other) = serve_through(world, "--ready log:^ready --ready-timeout 4s", other);
+    assert!(!failed.exits(124).mentions("session b").stderr.contains("no line"));
+    other.assert_untouched();
 }
 
 fn a_service_needs_no_listener(world: &World) {

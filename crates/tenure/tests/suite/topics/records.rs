@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use crate::support::*;
 
 pub fn register(suite: &mut Suite) {
+    suite.add(tests![a_kill_by_oomd_is_for_lack_of_memory].on(&[Backend::CGROUP]));
     suite.add(
         tests![
             a_record_has_every_field_of_the_contract,
@@ -246,4 +247,19 @@ fn the_environment_is_never_stored(world: &World) {
     run.say("0");
     run.finish().exits(0);
     assert_no_file_holds(world, "hunter2");
+}
+
+/// The test does what systemd-oomd does: it raises the count on the cgroup, and then kills.
+fn a_kill_by_oomd_is_for_lack_of_memory(world: &World) {
+    for (is_counted, outcome) in [(true, "out_of_memory"), (false, "failed")] {
+        let mut run = world.command("tenure run -- fixture idle").start();
+        let command = run.ready();
+        if is_counted {
+            let flags = rustix::fs::XattrFlags::empty();
+            rustix::fs::setxattr(&world.cgroups()[0], "user.oomd_ooms", b"1", flags).unwrap();
+        }
+        command.signal(Signal::KILL);
+        run.finish().dies_of(Signal::KILL);
+        assert_includes(&world.last_record(), json!({"outcome": outcome, "cleanup": {"state": "clean"}}));
+    }
 }

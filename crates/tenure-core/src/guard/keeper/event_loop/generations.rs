@@ -37,7 +37,7 @@ impl Keeper<'_> {
             Ok(None) => {}
             Ok(Some(Finding::Ready(address))) => self.on_ready(address),
             Ok(Some(Finding::WrongPort)) => self.feed(Event::Abort(Cause::WrongPort)),
-            Ok(Some(Finding::Status(status))) => self.feed(Event::NotReady { status }),
+            Ok(Some(Finding::NotReady(obstacle))) => self.feed(Event::NotReady(obstacle)),
             Err(error) => self.refuse(error.into()),
         }
     }
