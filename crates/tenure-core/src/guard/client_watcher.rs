@@ -20,6 +20,8 @@ use crate::store::Store;
 use crate::wire;
 
 const LOOK_EVERY: Duration = Duration::from_millis(1);
+/// Without pidfds, as under gVisor or before Linux 5.3, nothing tells of the client's end.
+const WITHOUT_HANDLE_LOOK_EVERY: Duration = Duration::from_secs(1);
 
 #[derive(Serialize, Deserialize)]
 struct Config {
@@ -66,7 +68,7 @@ pub(super) fn run(argument: &str) -> ! {
 
 fn wait_and_end_session(Config { home, session, client }: &Config) -> io::Result<()> {
     let store = Store::open_at(home.as_ref()).map_err(io::Error::other)?;
-    let handle = process::open_handle(client.pid)?;
+    let handle = process::open_handle(client.pid).log_failure();
     // If the number is still the client's after the open, so is the handle.
     if !procfs::exists(*client) {
         return Err(io::Error::other("the client has ended"));
@@ -75,8 +77,9 @@ fn wait_and_end_session(Config { home, session, client }: &Config) -> io::Result
     store.bind_client(*client, session)?;
     let watcher = store.create_watcher_fifo(session, *client)?;
     let is_over = loop {
-        match fd::wait([Some(handle.as_fd()), Some(watcher.fifo.as_fd())], None) {
-            Ok([false, false]) => {}
+        let timeout = if handle.is_none() { Some(WITHOUT_HANDLE_LOOK_EVERY) } else { None };
+        match fd::wait([handle.as_ref().map(AsFd::as_fd), Some(watcher.fifo.as_fd())], timeout) {
+            Ok([false, false]) if !has_ended(*client) => {}
             woken => break woken.is_ok(),
         }
     };
@@ -91,4 +94,12 @@ fn wait_and_end_session(Config { home, session, client }: &Config) -> io::Result
         stop::end_session(&store, session, &|_| false, None).log_failure();
     }
     Ok(())
+}
+
+/// A process that can't be read, as when this one is out of descriptors, may still run.
+fn has_ended(client: Identity) -> bool {
+    match procfs::identity(client.pid) {
+        Some(_) => !procfs::is_running(client),
+        None => !process::may_exist(client),
+    }
 }

@@ -21,6 +21,7 @@ pub fn register(suite: &mut Suite) {
         a_session_that_is_not_the_clients_outlives_it,
         bad_input_blocks_nothing,
     ]);
+    suite.add(tests![a_session_ends_also_without_pidfds].needs(Need::Seccomp));
     calls::register(suite);
     verdicts::register(suite);
 }
@@ -213,6 +214,23 @@ fn a_session_ends_with_its_killed_client(world: &World) {
         client.kill();
         eventually("the service is recorded", || world.live().is_empty());
         world.assert_nothing_left();
+    }
+}
+
+fn a_session_ends_also_without_pidfds(world: &World) {
+    for is_killed in [true, false] {
+        let mut client = Client::start(world, "fixture with lack=pidfd_open --", "claude");
+        client.denial("ls");
+        client.shell(SERVE);
+        if is_killed {
+            client.kill();
+        } else {
+            client.hook("SessionEnd", json!({}));
+            eventually("the service is recorded", || world.live().is_empty());
+            client.kill();
+        }
+        eventually("the session has ended", || has_ended(world));
+        world.wait_until_nothing_left();
     }
 }
 
