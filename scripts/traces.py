@@ -1,8 +1,10 @@
 """A collector that takes only what the official definitions can parse. Run by check-traces."""
 
 import base64
+import gzip
 import json
 import os
+import ssl
 import subprocess
 import sys
 import tempfile
@@ -18,6 +20,7 @@ service = import_module("opentelemetry.proto.collector.trace.v1.trace_service_pb
 
 TRACE, PARENT = "5ca1ab1e" * 4, "00000000000000c1"
 spans: list[Any] = []
+encodings: list[str | None] = []
 
 
 def ids_as_base64(fields: dict[str, Any]) -> dict[str, Any]:
@@ -34,22 +37,27 @@ def parse(body: bytes) -> Any:
 class Collector(BaseHTTPRequestHandler):
     def do_POST(self) -> None:
         assert (self.path, self.headers["content-type"]) == ("/v1/traces", "application/json")
-        request = parse(self.rfile.read(int(self.headers["content-length"])))
+        body = self.rfile.read(int(self.headers["content-length"]))
+        encodings.append(self.headers["content-encoding"])
+        request = parse(gzip.decompress(body) if encodings[-1] == "gzip" else body)
         spans.extend(span for it in request.resource_spans for scope in it.scope_spans for span in scope.spans)
         self.send_response_only(200)
+        answer = json_format.MessageToJson(service.ExportTraceServiceResponse()).encode()
+        self.send_header("content-length", str(len(answer)))
         self.end_headers()
-        self.wfile.write(json_format.MessageToJson(service.ExportTraceServiceResponse()).encode())
+        self.wfile.write(answer)
 
 
 def attributes(span: Any) -> dict[str, object]:
     return {it.key: getattr(it.value, it.value.WhichOneof("value")) for it in span.attributes}
 
 
-def check(home: str) -> None:
-    def tenure(*words: str, **variables: str) -> int:
-        environment = {"PATH": os.defpath, "HOME": home, "TENURE_HOME": home, **variables}
-        return subprocess.run([sys.argv[1], *words], env=environment, cwd=home, timeout=60, check=False).returncode
+def tenure(*words: str, **variables: str) -> int:
+    environment = {"PATH": os.defpath, "HOME": os.getcwd(), "TENURE_HOME": os.getcwd(), **variables}
+    return subprocess.run([sys.argv[1], *words], env=environment, timeout=60, check=False).returncode
 
+
+def check_spans() -> None:
     # Bound and not listening, so the port is ours and a connection is refused.
     server = HTTPServer(("127.0.0.1", 0), Collector, bind_and_activate=False)
     server.server_bind()
@@ -78,8 +86,45 @@ def check(home: str) -> None:
     assert attributes(late)["tenure.outcome"] == "timed_out"
     assert failed.status.code == late.status.code == failed.status.STATUS_CODE_ERROR
     assert passed.status.code == passed.status.STATUS_CODE_OK
-    print("traces: ok")
+
+
+def make_certificate(name: str, *options: str) -> None:
+    request = ["req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", f"/CN={name}", "-days", "1"]
+    subprocess.run(
+        ["openssl", *request, "-keyout", f"{name}.key", "-out", f"{name}.pem", *options], check=True, capture_output=True
+    )
+
+
+def check_tls() -> None:
+    make_certificate("authority")
+    make_certificate("stranger")
+    signed = ["-CA", "authority.pem", "-CAkey", "authority.key", "-addext", "basicConstraints=CA:FALSE"]
+    make_certificate("server", *signed, "-addext", "subjectAltName=DNS:localhost")
+    make_certificate("client", *signed)
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile="authority.pem")
+    context.load_cert_chain("server.pem", "server.key")
+    context.verify_mode = ssl.CERT_REQUIRED
+    server = HTTPServer(("127.0.0.1", 0), Collector)
+    server.socket = context.wrap_socket(server.socket, server_side=True)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+
+    def export(host: str = "localhost", **changes: str) -> int:
+        settings = {"CERTIFICATE": "authority.pem", "CLIENT_CERTIFICATE": "client.pem", "CLIENT_KEY": "client.key"}
+        settings |= {"ENDPOINT": f"https://{host}:{server.server_port}", **changes}
+        return tenure("export", **{f"OTEL_EXPORTER_OTLP_{name}": value for name, value in settings.items()})
+
+    spans.clear()
+    assert tenure("run", "--name", "secret", "--", "true") == 0
+    assert export(CERTIFICATE="") == export(TRACES_CERTIFICATE="stranger.pem") == export("127.0.0.1") == 1
+    assert export(CLIENT_CERTIFICATE="", CLIENT_KEY="") == 1
+    assert export(CLIENT_KEY="stranger.key") == export(CLIENT_KEY="") == export(CERTIFICATE="client.key") == 125
+    assert not spans
+    assert export(COMPRESSION="gzip") == 0
+    assert ([span.name for span in spans], encodings[-1]) == (["secret"], "gzip")
 
 
 with tempfile.TemporaryDirectory() as folder:
-    check(folder)
+    os.chdir(folder)
+    check_spans()
+    check_tls()
+    print("traces: ok")

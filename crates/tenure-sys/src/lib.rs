@@ -7,6 +7,8 @@
 #![allow(unsafe_code)]
 
 pub mod confinement;
+#[cfg(feature = "tls")]
+pub mod crypto;
 pub mod environment;
 pub mod error;
 pub mod exit;

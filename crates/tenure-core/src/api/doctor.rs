@@ -1,9 +1,11 @@
 //! What this machine can enforce. Each answer comes from trying it.
 
 use std::io;
+use std::path::Path;
 
 use serde::Serialize;
-use tenure_sys::fd;
+use tenure_sys::confinement;
+use tenure_sys::{fd, machine};
 
 use super::caller::Caller;
 use crate::backend;
@@ -14,12 +16,51 @@ use crate::model::record::Backend;
 /// These checks come first, in this order. Any other follows them.
 const ORDER: &[&str] = &["state", "job", "darwin", "subreaper", "cgroup", "pidfd", "fence", "ports", "docker"];
 
+/// The names that Linux, macOS and Windows have for file systems that several machines share.
+const NETWORK_FILE_SYSTEMS: &[&str] = &[
+    "afpfs",
+    "afs",
+    "beegfs",
+    "ceph",
+    "cifs",
+    "fuse.glusterfs",
+    "fuse.sshfs",
+    "gpfs",
+    "lustre",
+    "nfs",
+    "nfs4",
+    "smb",
+    "smb3",
+    "smbfs",
+    "webdav",
+];
+
 #[derive(Debug, Serialize)]
 pub struct Diagnosis {
     /// What a plain `run` would use.
     pub backend: Backend,
     pub session: SessionName,
     pub checks: Vec<Check>,
+    pub system: System,
+}
+
+/// What a bug report needs to know of this machine and this executable.
+#[derive(Debug, Serialize)]
+pub struct System {
+    pub tenure: &'static str,
+    pub os: &'static str,
+    pub release: String,
+    pub arch: &'static str,
+    /// The executable is the statically linked one of the packages for Linux.
+    pub musl: bool,
+    /// That of the state folder.
+    pub file_system: Option<String>,
+    pub no_new_privileges: bool,
+    pub seccomp_filters: u32,
+}
+
+pub fn state_folder(caller: &Caller) -> Option<&Path> {
+    Some(caller.store().ok()?.home())
 }
 
 pub fn diagnose(caller: &Caller) -> Diagnosis {
@@ -30,8 +71,31 @@ pub fn diagnose(caller: &Caller) -> Diagnosis {
     )];
     let trial = backend::try_out(caller.store().ok());
     checks.extend(trial.checks);
+    let file_system = state_folder(caller).and_then(machine::file_system);
+    checks.push(check_local(file_system.as_deref()));
     checks.sort_by_key(|check| ORDER.iter().position(|name| *name == check.name).unwrap_or(ORDER.len()));
-    Diagnosis { backend: trial.takes_plain_run.unwrap_or_default(), session: caller.scope().clone(), checks }
+    let confinement = confinement::own();
+    let system = System {
+        tenure: env!("CARGO_PKG_VERSION"),
+        os: std::env::consts::OS,
+        release: machine::release(),
+        arch: std::env::consts::ARCH,
+        musl: cfg!(target_env = "musl"),
+        file_system,
+        no_new_privileges: confinement.no_new_privileges,
+        seccomp_filters: confinement.seccomp_filters,
+    };
+    Diagnosis { backend: trial.takes_plain_run.unwrap_or_default(), session: caller.scope().clone(), checks, system }
+}
+
+fn check_local(file_system: Option<&str>) -> Check {
+    let found = match file_system.filter(|kind| NETWORK_FILE_SYSTEMS.contains(kind)) {
+        Some(kind) => Err(io::Error::other(format!(
+            "the state folder is on {kind}, where another machine can garble records and can't reach a keeper"
+        ))),
+        None => Ok("the state folder is on no known network file system"),
+    };
+    Check::new("local", found, "set TENURE_HOME to a folder on this machine's own disk")
 }
 
 fn try_state(caller: &Caller) -> io::Result<String> {
@@ -41,4 +105,11 @@ fn try_state(caller: &Caller) -> io::Result<String> {
     } else {
         Err(io::Error::other(format!("{} is read-only", home.display())))
     }
+}
+
+#[test]
+fn a_network_file_system_is_named() {
+    let check = check_local(Some("nfs4"));
+    assert!(!check.available && check.detail.contains("nfs4"));
+    assert!(check_local(Some("ext4")).available);
 }

@@ -4,6 +4,8 @@ use super::caller::Caller;
 use super::sweep;
 use crate::model::error::{Cannot, Result};
 pub use crate::net::http::Request;
+#[cfg(feature = "tls")]
+pub use crate::net::tls::Tls;
 pub use crate::store::cursor::Batch;
 
 /// Calls `send` with each batch of new records. The cursor moves past a batch only if `send` succeeds.

@@ -21,7 +21,7 @@ pub struct Check {
 }
 
 impl Check {
-    pub(crate) fn new(name: &'static str, result: io::Result<impl Into<String>>, fix: &'static str) -> Self {
+    pub fn new(name: &'static str, result: io::Result<impl Into<String>>, fix: &'static str) -> Self {
         match result {
             Ok(detail) => Self { name, available: true, detail: detail.into(), fix: None },
             Err(why) => Self { name, available: false, detail: why.to_string(), fix: Some(fix) },

@@ -1,6 +1,6 @@
 //! The HTTP client for readiness tests, markers and the export of spans.
 //!
-//! It sends one request on a connection of its own. It has no TLS, uses no proxy and follows no redirect.
+//! It sends one request on a connection of its own. It uses no proxy and follows no redirect.
 
 use std::io::{self, Read};
 use std::net::SocketAddr;
@@ -10,14 +10,19 @@ use http::header::{CONNECTION, HOST};
 use http::response::Parts;
 use http::{HeaderMap, Method, Response, Uri};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
-use ureq::config::{AutoHeaderValue, Config};
+use ureq::config::{AutoHeaderValue, Config, ConfigBuilder};
+use ureq::typestate::AgentScope;
 use ureq::unversioned::resolver::{ResolvedSocketAddrs, Resolver};
 use ureq::unversioned::transport::{NextTimeout, TcpConnector};
 use ureq::{Agent, AsSendBody, Body};
 
+use crate::model::time::format_duration;
+
 #[cfg(test)]
 mod tests;
 
+/// Without TLS, the host in a request's URI is neither looked up nor sent.
+const PLAIN_ORIGIN: &str = "http://localhost";
 const MAX_HEAD: usize = 64 * 1024;
 /// The most that a `ResolvedSocketAddrs` holds.
 const MAX_ADDRESSES: usize = 16;
@@ -44,8 +49,8 @@ pub struct Request<'a> {
 impl Request<'_> {
     /// Sends a GET, and returns the head of the final response.
     pub(crate) fn get(&self) -> io::Result<Parts> {
-        let response = self.send(Method::GET, (), UNUSED_BODY_TIMEOUT).map_err(|error| self.explain(error))?;
-        let (head, body) = response.into_parts();
+        let sent = self.send(&self.plain_agent(UNUSED_BODY_TIMEOUT), PLAIN_ORIGIN, Method::GET, ());
+        let (head, body) = sent.map_err(|error| self.explain(error))?.into_parts();
         // Closing on an unread body would reset the connection, which many servers log as an error.
         // The head is the answer, so a body that is slow or cut short is no failure.
         let _ = io::copy(&mut body.into_reader().take(MAX_UNUSED_BODY), &mut io::sink());
@@ -53,21 +58,30 @@ impl Request<'_> {
     }
 
     /// Sends a POST, and returns the response with the first `max_answer` bytes of its body.
-    pub fn post(&self, body: &str, max_answer: u64) -> io::Result<Response<Vec<u8>>> {
-        let response = self.send(Method::POST, body, self.timeout).map_err(|error| self.explain(error))?;
-        let (head, body) = response.into_parts();
+    pub fn post(&self, body: &[u8], max_answer: u64) -> io::Result<Response<Vec<u8>>> {
+        let sent = self.send(&self.plain_agent(self.timeout), PLAIN_ORIGIN, Method::POST, body);
+        self.read_answer(sent, max_answer)
+    }
+
+    /// Like [`Self::post`]. The server's certificate must be for `host`.
+    #[cfg(feature = "tls")]
+    pub fn post_over_tls(&self, tls: &super::tls::Tls, body: &[u8], max_answer: u64) -> io::Result<Response<Vec<u8>>> {
+        use ureq::unversioned::transport::{Connector, RustlsConnector};
+        let connector = ().chain(TcpConnector::default()).chain(RustlsConnector::default());
+        let config = self.config(self.timeout).tls_config(tls.config()).build();
+        let agent = Agent::with_parts(config, connector, GivenAddresses(self.addresses.to_vec()));
+        self.read_answer(self.send(&agent, &format!("https://{}", self.host), Method::POST, body), max_answer)
+    }
+
+    fn read_answer(&self, sent: Result<Response<Body>, ureq::Error>, max_answer: u64) -> io::Result<Response<Vec<u8>>> {
+        let (head, body) = sent.map_err(|error| self.explain(error))?.into_parts();
         let mut answer = Vec::new();
         body.into_reader().take(max_answer).read_to_end(&mut answer).map_err(|error| self.explain(error.into()))?;
         Ok(Response::from_parts(head, answer))
     }
 
-    fn send(
-        &self,
-        method: Method,
-        body: impl AsSendBody,
-        body_timeout: Duration,
-    ) -> Result<Response<Body>, ureq::Error> {
-        let config = Config::builder()
+    fn config(&self, body_timeout: Duration) -> ConfigBuilder<AgentScope> {
+        Config::builder()
             .proxy(None)
             .max_redirects(0)
             .http_status_as_error(false)
@@ -78,13 +92,25 @@ impl Request<'_> {
             .timeout_connect(Some(self.connect_timeout))
             .timeout_recv_body(Some(body_timeout))
             .timeout_global(Some(self.timeout))
-            .build();
-        // The host in this URI is neither looked up nor sent.
-        let uri = format!("http://localhost{}", utf8_percent_encode(self.path, NOT_IN_URI));
+    }
+
+    fn plain_agent(&self, body_timeout: Duration) -> Agent {
+        let config = self.config(body_timeout).build();
+        Agent::with_parts(config, TcpConnector::default(), GivenAddresses(self.addresses.to_vec()))
+    }
+
+    fn send(
+        &self,
+        agent: &Agent,
+        origin: &str,
+        method: Method,
+        body: impl AsSendBody,
+    ) -> Result<Response<Body>, ureq::Error> {
+        let uri = format!("{origin}{}", utf8_percent_encode(self.path, NOT_IN_URI));
         let request = http::Request::builder().method(method).uri(uri);
         let mut request = request.header(HOST, self.host).header(CONNECTION, "close").body(body)?;
         request.headers_mut().extend(self.headers.clone());
-        Agent::with_parts(config, TcpConnector::default(), GivenAddresses(self.addresses.to_vec())).run(request)
+        agent.run(request)
     }
 
     /// An error of the operating system keeps its kind, so that a caller can tell a refused connection.
@@ -92,7 +118,7 @@ impl Request<'_> {
         match error {
             ureq::Error::Timeout(which) => {
                 let limit = if which == ureq::Timeout::Connect { self.connect_timeout } else { self.timeout };
-                io::Error::new(io::ErrorKind::TimedOut, format!("it took over {}s", limit.as_secs()))
+                io::Error::new(io::ErrorKind::TimedOut, format!("it took over {}", format_duration(limit)))
             }
             ureq::Error::Io(cause) if cause.kind() == io::ErrorKind::UnexpectedEof => {
                 io::Error::other("it closed the connection")

@@ -13,4 +13,6 @@ pub(crate) mod presence;
 pub(crate) mod protocol;
 pub(crate) mod ready;
 pub(crate) mod sighting;
+#[cfg(feature = "tls")]
+pub(crate) mod tls;
 pub(crate) mod url;

@@ -9,6 +9,7 @@ pub mod fence;
 mod kqueue;
 mod libproc;
 pub mod lineage;
+pub mod machine;
 pub mod process;
 pub mod procfs;
 pub mod removal;

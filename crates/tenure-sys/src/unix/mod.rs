@@ -17,7 +17,7 @@ pub mod terminal;
 
 use std::io;
 
-pub use native::{clock, fence, procfs, random, removal, sockets, witness};
+pub use native::{clock, fence, machine, procfs, random, removal, sockets, witness};
 
 #[cfg(target_os = "macos")]
 use super::darwin as native;

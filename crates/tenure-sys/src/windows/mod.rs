@@ -13,6 +13,7 @@ pub mod helper;
 pub mod interrupts;
 pub mod job;
 pub mod lock;
+pub mod machine;
 mod pipe;
 pub mod process;
 pub mod procfs;

@@ -109,7 +109,7 @@ verbs! {
     "init" => init: "Write a tenure.toml, or add Tenure's hooks to a coding agent's settings",
     "hook" => hook: "Answer an event of a coding agent; `init` sets this up",
     "sweep" => sweep: "Settle workloads whose guards were killed",
-    "doctor" => doctor: "Say what this machine can enforce, and how to get the rest",
+    "doctor" => doctor: "Try Tenure out here, and say what this machine can enforce",
     "top" => top: "Watch sessions, workloads and their processes",
     "export" => export: "Send new records to an OpenTelemetry collector, as spans",
     "mcp" => mcp: "Serve Tenure's tools to a coding agent, on stdin and stdout",
@@ -229,6 +229,7 @@ pub fn main() -> u8 {
         (Some(shortcut), _) => Ok(take(shortcut)),
         (None, [_, role]) if role == tenure_core::api::proxy::ROLE => Ok(proxy::become_proxy()),
         (None, [_, role]) if role == tenure_core::api::source_watcher::ROLE => Ok(watch::become_watcher()),
+        (None, [_, role, part]) if role == doctor::fixture::ROLE => Ok(doctor::fixture::main(part)),
         (None, _) => parse_and_dispatch(&words),
     };
     match parsed {

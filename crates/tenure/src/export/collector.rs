@@ -1,110 +1,120 @@
-//! A client for OTLP over plain HTTP.
+//! A client for OTLP over HTTP.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::io::{self, Write};
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
 use std::process::{Command, Stdio};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
-use http::header::{CONTENT_TYPE, HeaderName, HeaderValue};
-use http::{HeaderMap, StatusCode, Uri};
+use flate2::Compression;
+use flate2::write::GzEncoder;
+use http::header::{CONTENT_ENCODING, CONTENT_TYPE, HeaderName, HeaderValue, USER_AGENT};
+use http::{HeaderMap, Response, Uri};
 use serde_json::Value;
-use tenure_core::api::export::Request;
+use tenure_core::api::export::{Request, Tls};
 use tenure_core::model::error::{Error, Result};
-use tenure_core::model::text::{clip, printable};
+use tenure_core::model::text::printable;
 
-const TIMEOUT: Duration = Duration::from_secs(10);
+use super::answer::Answer;
+use super::settings;
+
 const MAX_ANSWER: u64 = 64 * 1024;
 
-type Cause = Box<dyn std::error::Error>;
-
-pub(crate) struct Collector {
-    url: Uri,
+pub(super) struct Collector {
+    pub url: Uri,
+    tls: Option<Tls>,
     headers: HeaderMap,
-}
-
-/// Spans that a collector took and then discarded. OTLP forbids sending them again.
-#[derive(Debug, Default, PartialEq)]
-pub(crate) struct Rejected {
-    pub spans: u64,
-    pub reason: String,
+    timeout: Duration,
+    compresses: bool,
 }
 
 impl Collector {
-    /// `url` has the whole path.
-    pub fn new(url: &str, headers: Vec<(String, String)>) -> Result<Self> {
-        let refuse = |why| Error::usage(format!("cannot export to '{}': {why}", printable(url)));
-        if url.contains('@') {
-            return Err(Error::usage("the endpoint holds a credential: give it in OTEL_EXPORTER_OTLP_HEADERS"));
+    /// All but `endpoint` comes from OpenTelemetry's variables.
+    pub fn new(endpoint: Option<String>) -> Result<Self> {
+        let url = parse_url(&settings::url(endpoint))?;
+        let tls = if url.scheme_str() == Some("https") { Some(settings::tls()?) } else { None };
+        let mut own = HeaderMap::new();
+        for (name, value) in settings::headers()? {
+            let (Ok(fit_name), Ok(value)) = (HeaderName::try_from(&name), HeaderValue::try_from(value)) else {
+                return Err(Error::usage(format!("'{}' or its value does not fit an HTTP header", printable(&name))));
+            };
+            own.append(fit_name, value);
         }
-        let parsed: Uri = url.parse().map_err(|_| refuse("write it as http://HOST:PORT"))?;
-        let has_bad_port = parsed.port().is_none() && parsed.authority().map(|it| it.as_str()) != parsed.host();
-        match parsed.scheme_str() {
-            Some("http") if !has_bad_port && parsed.host().is_some_and(|host| !host.is_empty()) => {}
-            Some("https") => return Err(refuse("Tenure has no TLS; send to a collector nearby, which can forward")),
-            _ => return Err(refuse("write it as http://HOST:PORT")),
+        let mut headers = HeaderMap::new();
+        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        headers.insert(USER_AGENT, HeaderValue::from_static(concat!("tenure/", env!("CARGO_PKG_VERSION"))));
+        let compresses = settings::wants_gzip();
+        if compresses {
+            headers.insert(CONTENT_ENCODING, HeaderValue::from_static("gzip"));
         }
-        let header = |(name, value): (String, String)| {
-            let unfit = || Error::usage(format!("'{}' or its value does not fit an HTTP header", printable(&name)));
-            HeaderName::try_from(&name).ok().zip(HeaderValue::try_from(value).ok()).ok_or_else(unfit)
-        };
-        Ok(Self { url: parsed, headers: headers.into_iter().map(header).collect::<Result<_>>()? })
+        headers.extend(own);
+        Ok(Self { url, tls, headers, timeout: settings::timeout(), compresses })
     }
 
-    /// An error means that the collector may not have the spans.
-    pub fn send(&self, request: &Value) -> Result<Rejected> {
-        self.post(&request.to_string())
-            .map_err(|cause| Error::failed(format!("cannot export to {}: {}", self.url, printable(&cause.to_string()))))
+    pub fn send(&self, request: &Value) -> Answer {
+        match self.post(request.to_string().into_bytes()) {
+            Ok(response) => Answer::of(&response, SystemTime::now()),
+            Err(why) if settings::wants_grpc() => Answer::unavailable(format!(
+                "{why} (Tenure has no gRPC: give --endpoint the port for HTTP, often 4318)"
+            )),
+            Err(why) => Answer::unavailable(why.to_string()),
+        }
     }
 
-    fn post(&self, body: &str) -> Result<Rejected, Cause> {
-        let port = self.url.port_u16().unwrap_or(80);
-        let addresses = resolve(self.url.host().unwrap_or_default())?;
-        let addresses: Vec<_> = addresses.into_iter().map(|address| SocketAddr::new(address, port)).collect();
-        let mut headers = HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static("application/json"))]);
-        headers.extend(self.headers.clone());
+    fn post(&self, mut body: Vec<u8>) -> io::Result<Response<Vec<u8>>> {
+        if self.compresses {
+            let mut encoder = GzEncoder::new(Vec::new(), Compression::default());
+            encoder.write_all(&body)?;
+            body = encoder.finish()?;
+        }
+        let port = self.url.port_u16().unwrap_or(if self.tls.is_some() { 443 } else { 80 });
         let request = Request {
-            addresses: &addresses,
+            addresses: &resolve(self.url.host().unwrap_or_default(), port)?,
             host: self.url.authority().map_or("", |authority| authority.as_str()),
             path: self.url.path_and_query().map_or("/", |path| path.as_str()),
-            headers,
-            connect_timeout: TIMEOUT,
-            timeout: TIMEOUT,
+            headers: self.headers.clone(),
+            connect_timeout: self.timeout,
+            timeout: self.timeout,
         };
-        let answer = request.post(body, MAX_ANSWER)?;
-        read_answer(answer.status(), answer.body())
+        match &self.tls {
+            Some(tls) => request.post_over_tls(tls, &body, MAX_ANSWER),
+            None => request.post(&body, MAX_ANSWER),
+        }
     }
 }
 
-/// A static executable can't load the system's name services, so `getent` asks them.
-fn resolve(host: &str) -> Result<Vec<IpAddr>, Cause> {
-    if let Ok(address) = host.trim_matches(['[', ']']).parse() {
-        return Ok(vec![address]);
+fn parse_url(text: &str) -> Result<Uri> {
+    if text.contains('@') {
+        return Err(Error::usage("the endpoint holds a credential: give it in OTEL_EXPORTER_OTLP_HEADERS"));
     }
+    if let Ok(url) = text.parse::<Uri>()
+        && matches!(url.scheme_str(), Some("http" | "https"))
+        && url.host().is_some_and(|host| !host.is_empty())
+        // A port that is no number is parsed as none.
+        && (url.port().is_some() || url.authority().map(|authority| authority.as_str()) == url.host())
+    {
+        return Ok(url);
+    }
+    Err(Error::usage(format!("cannot export to '{}': write it as http://HOST:PORT, or with https", printable(text))))
+}
+
+fn resolve(host: &str, port: u16) -> io::Result<Vec<SocketAddr>> {
     if host.eq_ignore_ascii_case("localhost") {
-        return Ok(vec![Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()]);
+        return Ok(vec![(Ipv4Addr::LOCALHOST, port).into(), (Ipv6Addr::LOCALHOST, port).into()]);
     }
-    let found = Command::new("getent").args(["ahosts", "--", host]).stdin(Stdio::null()).output();
-    let found = found.map_err(|error| format!("looking up a name takes `getent` ({error}); give an address"))?;
-    let lines = String::from_utf8_lossy(&found.stdout);
-    let mut addresses: Vec<IpAddr> =
-        lines.lines().filter_map(|line| line.split_whitespace().next()?.parse().ok()).collect();
+    let why = match (host.trim_matches(['[', ']']), port).to_socket_addrs() {
+        Ok(found) => return Ok(found.collect()),
+        Err(why) => why,
+    };
+    // A static executable knows only DNS and /etc/hosts. `getent` also asks the system's other name services.
+    let Ok(found) = Command::new("getent").args(["ahosts", "--", host]).stdin(Stdio::null()).output() else {
+        return Err(why);
+    };
+    let mut addresses = Vec::new();
+    for line in String::from_utf8_lossy(&found.stdout).lines() {
+        if let Some(Ok(address)) = line.split_whitespace().next().map(str::parse) {
+            addresses.push(SocketAddr::new(address, port));
+        }
+    }
     addresses.dedup();
-    if addresses.is_empty() { Err(format!("{host} has no address").into()) } else { Ok(addresses) }
-}
-
-fn read_answer(status: StatusCode, body: &[u8]) -> Result<Rejected, Cause> {
-    let text = String::from_utf8_lossy(body);
-    if !status.is_success() {
-        return Err(format!("it answered {status} {}", clip(text.trim(), 200)).trim_end().into());
-    }
-    // Any web server can say 200, and the cursor must not move for that.
-    let answer: Value = serde_json::from_str(if text.trim().is_empty() { "{}" } else { &text })
-        .ok()
-        .filter(Value::is_object)
-        .ok_or("its answer is not that of an OTLP collector")?;
-    let partial = &answer["partialSuccess"];
-    let count = &partial["rejectedSpans"];
-    Ok(Rejected {
-        spans: count.as_u64().or_else(|| count.as_str()?.parse().ok()).unwrap_or(0),
-        reason: clip(partial["errorMessage"].as_str().unwrap_or_default(), 200).into(),
-    })
+    if addresses.is_empty() { Err(why) } else { Ok(addresses) }
 }

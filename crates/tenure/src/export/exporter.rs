@@ -1,27 +1,31 @@
-//! Sending the journal to a collector. The cursor moves only past what the collector has taken.
+//! Sending the journal to a collector. The cursor moves only past what the collector has taken, or refused for good.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use serde::Serialize;
 use tenure_core::api::caller::Caller;
 use tenure_core::api::export;
 use tenure_core::model::error::{Error, Result};
+use tenure_core::model::record::Record;
+use tenure_core::model::text::printable;
 
+use super::answer::Answer;
 use super::collector::Collector;
-use super::otlp;
+use super::{otlp, settings};
 
-const DEFAULT_ENDPOINT: &str = "http://localhost:4318";
-
-pub(crate) struct Exporter {
+pub(super) struct Exporter {
     collector: Collector,
     resource: BTreeMap<String, String>,
+    /// How long the collector has asked to be left alone, if that is why the latest call has failed.
+    pub retry_after: Option<Duration>,
 }
 
-#[derive(Default, Serialize)]
-pub(crate) struct Tally {
+#[derive(Default, Clone, Serialize)]
+pub(super) struct Tally {
     /// Records that the collector took.
     pub sent: usize,
-    /// Spans of those that it said it had discarded.
+    /// Spans that it refused for good, or took and then discarded.
     pub rejected_spans: u64,
     #[serde(skip)]
     pub rejection: String,
@@ -31,52 +35,54 @@ pub(crate) struct Tally {
     pub overtaken: bool,
 }
 
-impl Exporter {
-    /// All but `endpoint` comes from the variables that every OpenTelemetry exporter reads.
-    pub fn new(endpoint: Option<String>) -> Result<Self> {
-        let under = |base: &str| format!("{}/v1/traces", base.trim_end_matches('/'));
-        let url = endpoint
-            .map(|base| under(&base))
-            .or(variable("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"))
-            .unwrap_or_else(|| under(variable("OTEL_EXPORTER_OTLP_ENDPOINT").as_deref().unwrap_or(DEFAULT_ENDPOINT)));
-        let own_headers = pairs("OTEL_EXPORTER_OTLP_TRACES_HEADERS")?;
-        let headers = if own_headers.is_empty() { pairs("OTEL_EXPORTER_OTLP_HEADERS")? } else { own_headers };
-        let mut resource = BTreeMap::from([("service.name".into(), "tenure".into())]);
-        resource.extend(pairs("OTEL_RESOURCE_ATTRIBUTES")?);
-        if let Some(name) = variable("OTEL_SERVICE_NAME") {
-            resource.insert("service.name".into(), name);
+impl Tally {
+    fn reject(&mut self, spans: u64, reason: String) {
+        if spans > 0 {
+            (self.rejected_spans, self.rejection) = (self.rejected_spans.saturating_add(spans), reason);
         }
-        Ok(Self { collector: Collector::new(&url, headers)?, resource })
+    }
+}
+
+impl Exporter {
+    pub fn new(endpoint: Option<String>) -> Result<Self> {
+        Ok(Self { collector: Collector::new(endpoint)?, resource: settings::resource()?, retry_after: None })
     }
 
-    /// Sends every record that has not been sent. `tally` also counts what went before an error.
-    pub fn catch_up(&self, caller: &Caller, tally: &mut Tally) -> Result<()> {
+    /// Sends every record that has not been sent. `tally` also counts the batches that went before an error.
+    pub fn catch_up(&mut self, caller: &Caller, tally: &mut Tally) -> Result<()> {
+        self.retry_after = None;
         export::each_new_batch(caller, |batch| {
+            // A batch that fails halfway is sent again as a whole, and must not count twice.
+            let mut next = tally.clone();
             if !batch.records.is_empty() {
-                let rejected = self.collector.send(&otlp::request(&self.resource, &batch.records))?;
-                if rejected.spans > 0 {
-                    tally.rejected_spans = tally.rejected_spans.saturating_add(rejected.spans);
-                    tally.rejection = rejected.reason;
-                }
+                self.send(&batch.records, &mut next)?;
             }
-            tally.sent += batch.records.len();
-            tally.damaged += batch.damaged;
-            tally.overtaken |= batch.overtaken;
+            next.damaged += batch.damaged;
+            next.overtaken |= batch.overtaken;
+            *tally = next;
             Ok(())
         })
     }
-}
 
-fn variable(name: &str) -> Option<String> {
-    std::env::var_os(name).filter(|value| !value.is_empty()).map(|value| value.to_string_lossy().into_owned())
-}
-
-/// The error does not quote the value, which may be a credential.
-fn pairs(name: &str) -> Result<Vec<(String, String)>> {
-    let decode = |text: &str| percent_encoding::percent_decode_str(text.trim()).decode_utf8_lossy().into_owned();
-    let pair = |text: &str| match text.split_once('=') {
-        Some((key, value)) if !key.trim().is_empty() => Ok((decode(key), decode(value))),
-        _ => Err(Error::usage(format!("{name}: write it as KEY=VALUE,KEY=VALUE"))),
-    };
-    variable(name).unwrap_or_default().split(',').filter(|text| !text.trim().is_empty()).map(pair).collect()
+    fn send(&mut self, records: &[Record], tally: &mut Tally) -> Result<()> {
+        match self.collector.send(&otlp::request(&self.resource, records)) {
+            Answer::Taken { discarded, reason } => {
+                tally.sent += records.len();
+                tally.reject(discarded, reason);
+            }
+            Answer::TooLarge(_) if records.len() > 1 => {
+                let (first, second) = records.split_at(records.len() / 2);
+                self.send(first, tally)?;
+                self.send(second, tally)?;
+            }
+            Answer::TooLarge(reason) | Answer::Refused(reason) => tally.reject(otlp::span_count(records), reason),
+            Answer::Unavailable { reason, retry_after } => {
+                self.retry_after = retry_after;
+                let wish = retry_after.map(|wait| format!(", and asks for a wait of {} s", wait.as_secs()));
+                let (url, reason, wish) = (&self.collector.url, printable(&reason), wish.unwrap_or_default());
+                return Err(Error::failed(format!("cannot export to {url}: {reason}{wish}")));
+            }
+        }
+        Ok(())
+    }
 }

@@ -1,10 +1,12 @@
 //! `tenure export`: sends records to an OpenTelemetry collector, as spans.
 
+mod answer;
 mod collector;
 mod exporter;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzz;
 mod otlp;
+mod settings;
 
 use std::time::Duration;
 
@@ -21,6 +23,8 @@ use crate::cli::{Common, Format};
 
 const PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+/// How long an export that is about to exit waits in all, for a collector that asks it to.
+const PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(Args)]
 pub(crate) struct Arguments {
@@ -38,15 +42,15 @@ pub(crate) fn main(arguments: Arguments, common: &Common) -> Result<u8> {
     if common.session.is_some() {
         return Err(Error::usage("export sends the records of every session: leave out --session"));
     }
-    let (exporter, caller) = (Exporter::new(arguments.endpoint)?, common.caller()?);
+    let (mut exporter, caller) = (Exporter::new(arguments.endpoint)?, common.caller()?);
     caller.require_state_folder()?;
     let mut tally = Tally::default();
     // The signals stay caught until this function returns, so that a second one does not cut the last batch short.
     let interrupts = if arguments.follow { Some(Interrupts::catch().cannot("catch signals")?) } else { None };
     if let Some(interrupts) = &interrupts {
-        follow(&exporter, &caller, interrupts, &mut tally);
+        follow(&mut exporter, &caller, interrupts, &mut tally);
     }
-    let sent = exporter.catch_up(&caller, &mut tally);
+    let sent = send_the_rest(&mut exporter, &caller, &mut tally);
     arguments.format.print(&tally, || format!("Sent {}.\n", counted(tally.sent, "record", "records")))?;
     let code = print_losses(&tally);
     if let Err(error) = sent {
@@ -56,19 +60,45 @@ pub(crate) fn main(arguments: Arguments, common: &Common) -> Result<u8> {
     Ok(code)
 }
 
-fn follow(exporter: &Exporter, caller: &Caller, interrupts: &Interrupts, tally: &mut Tally) {
-    let mut pause = PAUSE;
+fn follow(exporter: &mut Exporter, caller: &Caller, interrupts: &Interrupts, tally: &mut Tally) {
+    let (mut backoff, mut told_of) = (PAUSE, 0);
     while interrupts.take().is_none() {
-        pause = match exporter.catch_up(caller, tally) {
-            Ok(()) => PAUSE,
+        let pause = match exporter.catch_up(caller, tally) {
+            Ok(()) => {
+                backoff = PAUSE;
+                if tally.rejected_spans > std::mem::replace(&mut told_of, tally.rejected_spans) {
+                    say_rejected(tally);
+                }
+                PAUSE
+            }
             Err(error) => {
-                if pause == PAUSE {
+                if backoff == PAUSE {
                     say(format_args!("{error}; trying again"));
                 }
-                (pause * 2).min(LONGEST_PAUSE)
+                backoff = (backoff * 2).min(LONGEST_PAUSE);
+                exporter.retry_after.map_or_else(|| with_jitter(backoff), |asked| asked.max(PAUSE))
             }
         };
         fd::is_ready(interrupts, pause);
+    }
+}
+
+/// From half of it to all of it, so that a fleet does not come back to a collector all at once.
+fn with_jitter(pause: Duration) -> Duration {
+    pause * (500 + (tenure_sys::random() % 501) as u32) / 1000
+}
+
+fn send_the_rest(exporter: &mut Exporter, caller: &Caller, tally: &mut Tally) -> Result<()> {
+    let mut patience = PATIENCE;
+    loop {
+        let sent = exporter.catch_up(caller, tally);
+        match exporter.retry_after.map(|asked| asked.max(PAUSE)) {
+            Some(pause) if pause <= patience => {
+                patience -= pause;
+                std::thread::sleep(pause);
+            }
+            _ => return sent,
+        }
     }
 }
 
@@ -81,12 +111,12 @@ fn print_losses(tally: &Tally) -> u8 {
         say("the journal was full, and has dropped records that may not have been sent");
     }
     if tally.rejected_spans > 0 {
-        say(format_args!(
-            "the collector discarded {} of the spans: {}",
-            tally.rejected_spans,
-            printable(&tally.rejection)
-        ));
+        say_rejected(tally);
         return 1;
     }
     if tally.damaged > 0 || tally.overtaken { 2 } else { 0 }
+}
+
+fn say_rejected(tally: &Tally) {
+    say(format_args!("the collector discarded {} of the spans: {}", tally.rejected_spans, printable(&tally.rejection)));
 }

@@ -23,6 +23,10 @@ pub(crate) fn request(resource: &BTreeMap<String, String>, records: &[Record]) -
     json!({"resourceSpans": [{"resource": {"attributes": resource}, "scopeSpans": [{"scope": scope, "spans": spans}]}]})
 }
 
+pub(super) fn span_count(records: &[Record]) -> u64 {
+    records.iter().flat_map(spans).count() as u64
+}
+
 /// The workload's span, and under it one for each attempt if there were several.
 fn spans(record: &Record) -> Vec<Value> {
     let joined = record.trace.as_ref().filter(|trace| trace.is_valid());

@@ -123,7 +123,7 @@ fn the_timeout_is_for_the_whole_exchange() {
         assert_eq!(Request { timeout, ..request(&addresses) }.get().unwrap_err().kind(), io::ErrorKind::TimedOut);
     }
     let addresses = serve_and_stall("HTTP/1.1 200 OK\r\n\r\n{");
-    assert_eq!(Request { timeout, ..request(&addresses) }.post("", 9).unwrap_err().kind(), io::ErrorKind::TimedOut);
+    assert_eq!(Request { timeout, ..request(&addresses) }.post(b"", 9).unwrap_err().kind(), io::ErrorKind::TimedOut);
 }
 
 #[test]
@@ -141,5 +141,5 @@ fn a_refused_connection_keeps_its_kind_and_the_next_address_is_tried() {
 
 #[test]
 fn the_answer_to_a_post_is_cut_at_the_limit() {
-    assert_eq!(request(&serve("HTTP/1.1 200 OK\r\n\r\n", "ab")).post("", 5).unwrap().body(), b"ababa");
+    assert_eq!(request(&serve("HTTP/1.1 200 OK\r\n\r\n", "ab")).post(b"", 5).unwrap().body(), b"ababa");
 }

@@ -1,7 +1,10 @@
-//! `tenure doctor`: shows what this machine offers, and how to get what it lacks.
+//! `tenure doctor`: shows whether Tenure works here, what this machine offers, and how to get what it lacks.
+
+pub(super) mod fixture;
+mod proof;
 
 use clap::Args;
-use tenure_core::api::doctor::{self, Check};
+use tenure_core::api::doctor::{self, Check, Diagnosis, System};
 use tenure_core::api::say;
 use tenure_core::model::error::{Error, Result};
 
@@ -18,7 +21,9 @@ pub(super) struct Arguments {
 }
 
 pub(super) fn main(arguments: Arguments, common: &Common) -> Result<u8> {
-    let diagnosis = doctor::diagnose(&common.caller()?);
+    let caller = common.caller()?;
+    let mut diagnosis = doctor::diagnose(&caller);
+    diagnosis.checks.extend(proof::checks(doctor::state_folder(&caller)));
     let find = |name: &String| {
         diagnosis.checks.iter().find(|check| check.name == name).ok_or_else(|| {
             let names: Vec<_> = diagnosis.checks.iter().map(|check| check.name).collect();
@@ -27,14 +32,22 @@ pub(super) fn main(arguments: Arguments, common: &Common) -> Result<u8> {
     };
     let mut missing: Vec<&Check> = arguments.require.iter().map(find).collect::<Result<_>>()?;
     missing.retain(|check| !check.available);
-    arguments.format.print(&diagnosis, || {
-        let checks = list(diagnosis.checks.iter().flat_map(rows));
-        format!("{checks}\nA run here uses the {} back end, in session {}.\n", diagnosis.backend, diagnosis.session)
-    })?;
+    arguments.format.print(&diagnosis, || describe(&diagnosis))?;
     for check in &missing {
         say(format_args!("{} is required, and is not available: {}", check.name, check.detail));
     }
     Ok(u8::from(!missing.is_empty()))
+}
+
+fn describe(diagnosis: &Diagnosis) -> String {
+    let mut text = list(diagnosis.checks.iter().flat_map(rows));
+    let System { tenure, os, release, arch, .. } = &diagnosis.system;
+    text += &format!("\nThis is Tenure {tenure} on {os} {release}, {arch}.\n");
+    if diagnosis.checks.iter().any(|check| check.name == proof::RUN && check.available) {
+        text + &format!("A run here uses the {} back end, in session {}.\n", diagnosis.backend, diagnosis.session)
+    } else {
+        text + "No run works here.\n"
+    }
 }
 
 fn rows(check: &Check) -> impl Iterator<Item = [Cell; 3]> {

@@ -11,6 +11,7 @@ mod containers;
 mod core;
 mod defaults;
 mod docs;
+mod doctor;
 mod environment;
 #[cfg(target_os = "linux")]
 pub mod faults;
@@ -68,6 +69,7 @@ pub fn all() -> Suite {
     compatibility::register(&mut suite);
     containers::register(&mut suite);
     core::register(&mut suite);
+    doctor::register(&mut suite);
     defaults::register(&mut suite);
     docs::register(&mut suite);
     environment::register(&mut suite);

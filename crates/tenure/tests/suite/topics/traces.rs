@@ -13,6 +13,9 @@ pub fn register(suite: &mut Suite) {
         nothing_is_lost_while_the_collector_is_down,
         what_the_collector_discards_is_told_and_not_sent_again,
         a_follower_sends_the_rest_when_it_is_terminated,
+        a_refused_batch_does_not_block_later_ones,
+        a_batch_that_is_too_large_is_sent_in_halves,
+        a_collector_that_asks_for_a_wait_gets_it,
         a_wrong_endpoint_is_refused,
     ]);
 }
@@ -80,7 +83,7 @@ fn without_a_valid_parent_the_environment_is_untouched(world: &World) {
 
 fn nothing_is_lost_while_the_collector_is_down(world: &World) {
     let outages =
-        ["503 Busy\r\n\r\n", "400 Bad\r\n\r\n", "200 OK\r\n\r\n<html>", "200 OK\r\ncontent-length: 9\r\n\r\n", ""];
+        ["503 Busy\r\n\r\n", "401 Who\r\n\r\n", "200 OK\r\n\r\n<html>", "200 OK\r\ncontent-length: 9\r\n\r\n", ""];
     let (export, heard) = collector(&[&outages[..], &[TAKEN, TAKEN]].concat());
     for number in 0..outages.len() {
         world.run(format!("tenure run --name n{number} -- true")).exits(0);
@@ -116,10 +119,41 @@ fn a_follower_sends_the_rest_when_it_is_terminated(world: &World) {
     assert_eq!(names(&heard.join().unwrap()[1].1), ["last"]);
 }
 
+fn a_refused_batch_does_not_block_later_ones(world: &World) {
+    let (export, heard) = collector(&["400 Bad\r\n\r\nno such span", TAKEN]);
+    world.run("tenure run --name bad -- true").exits(0);
+    let refused = world.run(format!("{export} --json"));
+    assert_includes(&refused.exits(1).mentions("no such span").json(), json!({"sent": 0, "rejected_spans": 1}));
+    world.run("tenure run --name good -- true").exits(0);
+    world.run(&export).exits(0);
+    assert_eq!(names(&heard.join().unwrap()[1].1), ["good"]);
+}
+
+fn a_batch_that_is_too_large_is_sent_in_halves(world: &World) {
+    let large = "413 Large\r\n\r\n";
+    let (export, heard) = collector(&[large, TAKEN, large, large, TAKEN]);
+    for name in ["a", "huge", "c"] {
+        world.run(format!("tenure run --name {name} -- true")).exits(0);
+    }
+    assert_includes(&world.run(format!("{export} --json")).exits(1).json(), json!({"sent": 2, "rejected_spans": 1}));
+    let sent: Vec<_> = heard.join().unwrap().iter().map(|(_, spans)| names(spans).join(" ")).collect();
+    assert_eq!(sent, ["a huge c", "a", "huge c", "huge", "c"]);
+    world.run(&export).exits(0).prints("Sent 0 records.\n");
+}
+
+fn a_collector_that_asks_for_a_wait_gets_it(world: &World) {
+    let busy = |seconds| format!("429 Busy\r\nretry-after: {seconds}\r\n\r\n");
+    let (export, _) = collector(&[&busy(600), &busy(2), TAKEN]);
+    world.run("tenure run -- true").exits(0);
+    world.run(&export).exits(1).mentions("a wait of 600 s").mentions("kept for the next export");
+    let began = std::time::Instant::now();
+    world.run(&export).exits(0).prints("Sent 1 record.\n");
+    assert!(began.elapsed() >= millis(2000));
+}
+
 /// With no records, so that nothing could be sent.
 fn a_wrong_endpoint_is_refused(world: &World) {
-    world.run("tenure export --endpoint https://127.0.0.1").exits(125).mentions("no TLS");
-    for endpoint in ["127.0.0.1:1", "http://127.0.0.1:65536", "http://"] {
+    for endpoint in ["127.0.0.1:1", "ftp://127.0.0.1", "http://127.0.0.1:65536", "http://"] {
         world.run(format!("tenure export --endpoint {endpoint}")).exits(125).mentions("http://HOST:PORT");
     }
     let export = world.command("tenure export --endpoint http://127.0.0.1:1");

@@ -1,4 +1,4 @@
-//! `ps`, `history`, `show`, `stop`, `wait`, `sweep` and `doctor`.
+//! `ps`, `history`, `show`, `stop`, `wait`, `sweep`, and the table of `doctor`.
 
 use crate::support::*;
 
