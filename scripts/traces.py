@@ -91,7 +91,9 @@ def check_spans() -> None:
 def make_certificate(name: str, *options: str) -> None:
     request = ["req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", f"/CN={name}", "-days", "1"]
     subprocess.run(
-        ["openssl", *request, "-keyout", f"{name}.key", "-out", f"{name}.pem", *options], check=True, capture_output=True
+        ["openssl", *request, "-keyout", f"{name}.key", "-out", f"{name}.pem", *options],
+        check=True,
+        capture_output=True,
     )
 
 

@@ -18,6 +18,7 @@ pub fn register(suite: &mut Suite) {
         a_log_line_does_not_lease_a_strangers_port,
         a_daemon_may_hold_the_port_for_it,
         another_workload_never_holds_the_port_for_it,
+        nor_does_a_program_that_held_it_before,
         a_service_needs_no_listener,
         the_lease_has_the_port_that_was_really_taken,
         a_taken_port_is_only_a_wish,
@@ -180,6 +181,13 @@ fn another_workload_never_holds_the_port_for_it(world: &World) {
     let (failed, other) = serve_through(world, "--ready log:^ready --ready-timeout 4s", other);
     assert!(!failed.exits(124).mentions("session b").stderr.contains("no line"));
     other.assert_untouched();
+}
+
+fn nor_does_a_program_that_held_it_before(world: &World) {
+    let (person, port) = stranger(world, &format!("port={}", spare_port()));
+    let options = format!("--port {port} --strict-port --ready cmd:true --ready-timeout 2s");
+    let failed = world.run(format!("tenure serve web {options} -- fixture idle"));
+    failed.exits(124).mentions(&format!("pid {}", person.process.pid));
 }
 
 fn a_service_needs_no_listener(world: &World) {
