@@ -94,7 +94,7 @@ fn not_serving(entry: &Entry) -> Option<String> {
         Some(format!("service {title} is running but not listening; see `tenure logs {title}`"))
     } else if let Some(how) = &entry.live.monitoring.unhealthy {
         Some(format!("service {title} is unhealthy: {how}"))
-    } else if entry.live.monitoring.awaits_health && entry.live.monitoring.times_unhealthy > 0 {
+    } else if entry.live.monitoring.has_not_recovered {
         Some(format!("service {title} was unhealthy, and has not passed its health test since its restart"))
     } else if let Some(exit) = entry.live.failed_command
         && record.lease.as_ref()?.url.is_none()

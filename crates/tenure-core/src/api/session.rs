@@ -13,6 +13,7 @@ use crate::model::conversation;
 use crate::model::error::{Cannot, Error, Result};
 use crate::model::names::SessionName;
 use crate::model::record::{Kind, Record};
+use crate::model::stack;
 use crate::model::time::Timestamp;
 use crate::store::Store;
 use crate::store::live::Entry;
@@ -112,10 +113,7 @@ fn open(store: &Store, name: &SessionName, parent: Option<SessionName>) -> io::R
 
 /// The session that `name` is short for, as `shop` is for `shop@k3x9a0b`. `None` if it is short for none, or is itself
 /// a session's name.
-///
-/// The caller's own session needs no name. So a script that is named after its folder, and ends its session before it has
-/// made that, does not end the person's.
-pub fn in_full(caller: &Caller, name: &SessionName) -> Result<Option<SessionName>> {
+pub fn in_full(caller: &Caller, name: &SessionName, effect: Effect) -> Result<Option<SessionName>> {
     let Ok(store) = caller.store() else { return Ok(None) };
     if name.is_reserved() || *name == caller.actor.session || store.session(name).is_some() {
         return Ok(None);
@@ -131,9 +129,28 @@ pub fn in_full(caller: &Caller, name: &SessionName) -> Result<Option<SessionName
             "{name} is short for {} sessions, such as {one} and {other}: give the whole name from `tenure session list`",
             matches.len()
         ))),
-        [own] if *own == caller.actor.session => Ok(None),
+        [own] if *own == caller.actor.session && !may_mean_own(store, own, effect)? => Ok(None),
         _ => Ok(matches.pop()),
     }
+}
+
+/// What a verb does to the session that it is given.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Effect {
+    Reads,
+    ChangesWorkloads,
+    EndsSession,
+}
+
+/// A script may name its session after its folder, and clear that before it has made it. That must not hit the person's
+/// session, unless they have asked for one stack for all.
+fn may_mean_own(store: &Store, own: &SessionName, effect: Effect) -> Result<bool> {
+    let is_of_stack = |record: &Record| record.session == *own && stack::is_of_worktree_stack(record);
+    Ok(match effect {
+        Effect::Reads => true,
+        Effect::ChangesWorkloads => store.entries()?.iter().any(|entry| is_of_stack(&entry.live.record)),
+        Effect::EndsSession => false,
+    })
 }
 
 /// What became of a session that was to be ended.

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use super::caller::Caller;
-use super::config::{Definition, Project, Template, Variables, Wait};
+use super::config::{Definition, Project, Template, Variables, Wait, detect};
 use super::find::{self, Found};
 use super::references::{self, Addresses, Standing};
 use super::{lease, places, sharing, sweep};
@@ -12,7 +12,7 @@ use crate::model::error::Result;
 use crate::model::names::Name;
 use crate::model::place::Purpose;
 use crate::model::record::Kind;
-use crate::model::spec::Ready;
+use crate::model::spec::{Ready, Spec};
 
 /// The variables of one file, with its env files read and its references not filled in yet.
 pub(super) struct Unfilled {
@@ -52,7 +52,12 @@ impl Unfilled {
         let Self { owner, project, entry, mut variables } = self;
         variables.values.retain(|name, _| !into.contains_key(name));
         if entry.is_none() {
-            replace_port_of_file(&owner, &project, &mut variables);
+            let service = replace_port_of_file(&owner, &project, &mut variables);
+            // Only `with` has settled on addresses here.
+            if let Some(service) = service.filter(|it| !addresses.is_empty() && !addresses.contains_key(*it)) {
+                owner
+                    .inform(format!("PORT is that of {service}, and this run's result says nothing of requests to it"));
+            }
         }
         let referred: BTreeSet<&Name> = variables.values.values().flat_map(|value| value.references()).collect();
         for service in referred {
@@ -85,18 +90,18 @@ impl Unfilled {
 
 /// The `PORT` of a top-level env file is the same in each worktree, so it may lead to another one's server. It becomes
 /// the port of the service that it stands for. Without a `PORT`, an app would read the file's for itself.
-fn replace_port_of_file(owner: &Caller, project: &Project, variables: &mut Variables) {
-    let Some(written) = &variables.port_of_file else { return };
-    if variables.values.remove("PORT").is_none() {
-        return;
-    }
-    match service_for_port(project, written.parse().ok()) {
+/// Returns that service.
+fn replace_port_of_file<'a>(owner: &Caller, project: &'a Project, variables: &mut Variables) -> Option<&'a Name> {
+    let service = service_for_port(project, variables.port_of_file.as_ref()?.parse().ok());
+    variables.values.remove("PORT")?;
+    match service {
         Some(service) => _ = variables.values.insert("PORT".into(), Template::port_of(service)),
         None => owner.warn(
             "the env file's PORT is left out, since it may be another worktree's; set PORT in [env], with {NAME.port}"
                 .into(),
         ),
     }
+    service
 }
 
 /// The service that is offered this port, or else the only one that listens, or else `web`.
@@ -107,8 +112,11 @@ fn service_for_port(project: &Project, port: Option<u16>) -> Option<&Name> {
         if port.is_some() && service.port == port {
             offered.push(&entry.name);
         }
-        // One whose URL names a protocol such as `postgres` is not what an app's `PORT` means.
-        let is_web_server = service.url.as_ref().is_none_or(|url| url.scheme().starts_with("http"));
+        // A database is not what an app's `PORT` means.
+        let is_web_server = match &service.url {
+            Some(url) => url.scheme().starts_with("http"),
+            None => entry.name.as_str() == "web" || !may_be_database(&entry.spec),
+        };
         if is_web_server && !matches!(service.ready, Ready::None) {
             listening.push(&entry.name);
         }
@@ -118,6 +126,10 @@ fn service_for_port(project: &Project, port: Option<u16>) -> Option<&Name> {
         [only] => Some(only),
         _ => candidates.into_iter().find(|name| name.as_str() == "web"),
     }
+}
+
+fn may_be_database(spec: &Spec) -> bool {
+    spec.container.is_some() || spec.command.iter().any(|word| detect::names_a_database(&word.to_string_lossy()))
 }
 
 /// The caller, in the session whose services the file's names mean for it. That may be a descendant of its own.

@@ -11,6 +11,8 @@ use super::process::Identity;
 pub(crate) const WAS_UNHEALTHY: &str = "it was unhealthy";
 /// How the reason ends for a service that was stopped while it kept failing.
 pub(crate) const IN_CRASH_LOOP: &str = ", in a crash loop";
+/// Likewise, for one that has been unhealthy and has not passed its health test since.
+pub(crate) const NOT_RECOVERED: &str = ", before it was healthy again";
 /// How many restarts in a row the same files may cause just after a start, before they are slowed down.
 const MAX_QUICK_RESTARTS: u32 = 5;
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
@@ -25,6 +27,8 @@ pub(crate) struct Monitoring {
     pub awaits_health: bool,
     /// How often it has become unhealthy. A run compares this, since the service may have recovered before its end.
     pub times_unhealthy: u64,
+    /// It has not passed its health test since it was last unhealthy, in this generation or an earlier one.
+    pub has_not_recovered: bool,
     /// How many generations in a row have ended soon, without a restart being asked for.
     pub crashes: u32,
     /// The latest generation has ended, and only a change of its sources starts the next.

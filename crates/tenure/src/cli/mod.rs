@@ -46,6 +46,7 @@ use std::io::Write;
 use clap::{Args, FromArgMatches};
 use tenure_core::api::caller::Caller;
 use tenure_core::api::say;
+use tenure_core::api::session::Effect;
 use tenure_core::model::error::Result;
 use tenure_core::model::names::SessionName;
 use tenure_core::model::text::printable_output;
@@ -124,16 +125,20 @@ pub(crate) struct Common {
     /// Work in this session instead of your own
     #[arg(long, global = true, value_name = "NAME")]
     pub session: Option<SessionName>,
-    /// The verb takes a session's name without its digest.
+    /// `None` unless the verb takes a session's name without its digest.
     #[arg(skip)]
-    takes_short_name: bool,
+    effect: Option<Effect>,
 }
 
 /// A verb that can start work takes a new name for a new session, so it is not among these. Nor is `report`: a job that
 /// has run nothing must not get the verdict of a worktree with the same name.
-const TAKE_SHORT_NAMES: &[&str] = &[
-    "ps", "history", "show", "stop", "wait", "restart", "renew", "logs", "url", "env", "down", "probe", "port", "top",
-];
+fn effect_for_short_name(verb: &str) -> Option<Effect> {
+    match verb {
+        "ps" | "history" | "show" | "wait" | "logs" | "url" | "env" | "probe" | "top" => Some(Effect::Reads),
+        "stop" | "restart" | "renew" | "down" | "port" => Some(Effect::ChangesWorkloads),
+        _ => None,
+    }
+}
 
 /// The flag of every verb that does not run a command in the foreground.
 #[derive(Args, Clone, Copy)]
@@ -145,15 +150,18 @@ pub(crate) struct Format {
 
 impl Common {
     pub fn caller(&self) -> Result<Caller> {
-        if self.takes_short_name { by_short_name(self.session.clone()) } else { Caller::identify(self.session.clone()) }
+        match self.effect {
+            Some(effect) => by_short_name(self.session.clone(), effect),
+            None => Caller::identify(self.session.clone()),
+        }
     }
 }
 
 /// The caller in the session that `name` is, or is short for.
-fn by_short_name(name: Option<SessionName>) -> Result<Caller> {
+fn by_short_name(name: Option<SessionName>, effect: Effect) -> Result<Caller> {
     let mut caller = Caller::identify(name.clone())?;
     if let Some(name) = name
-        && let Some(full) = tenure_core::api::session::in_full(&caller, &name)?
+        && let Some(full) = tenure_core::api::session::in_full(&caller, &name, effect)?
     {
         caller.actor.named = Some(full);
     }
@@ -202,7 +210,7 @@ fn describe_misuse(mut usage: clap::Error) -> String {
 }
 
 fn take(shortcut: Shortcut<'_>) -> Result<u8> {
-    let common = Common { session: None, takes_short_name: false };
+    let common = Common { session: None, effect: None };
     match shortcut {
         Shortcut::Run(line) => run::main(run::Arguments::from(line), &common),
         Shortcut::Port { port, json } => {
@@ -217,7 +225,7 @@ fn take(shortcut: Shortcut<'_>) -> Result<u8> {
 fn parse_and_dispatch(words: &[OsString]) -> Result<Result<u8>, clap::Error> {
     let matches = parse(words)?;
     let (name, arguments) = matches.subcommand().unwrap_or(("", &matches));
-    let common = Common { takes_short_name: TAKE_SHORT_NAMES.contains(&name), ..Common::from_arg_matches(&matches)? };
+    let common = Common { effect: effect_for_short_name(name), ..Common::from_arg_matches(&matches)? };
     dispatch(name, arguments, &common)
 }
 

@@ -51,7 +51,7 @@ fn end(name: Option<SessionName>, format: Format, common: &Common) -> Result<u8>
     {
         return Err(Error::usage(format!("both {name} and --session {flag} were given: name the session once")));
     }
-    let caller = by_short_name(name.or(common.session.clone()))?;
+    let caller = by_short_name(name.or(common.session.clone()), session::Effect::EndsSession)?;
     let (records, state) = session::end_with_state(&caller)?;
     let (name, code) = (caller.scope(), output::code_for_cleanup(&records));
     let summary = match state {
@@ -68,7 +68,7 @@ fn end(name: Option<SessionName>, format: Format, common: &Common) -> Result<u8>
 }
 
 fn list(format: Format, common: &Common) -> Result<u8> {
-    let sessions = session::list(&by_short_name(common.session.clone())?)?;
+    let sessions = session::list(&by_short_name(common.session.clone(), session::Effect::Reads)?)?;
     format.print(&sessions, || {
         let rows = sessions.iter().map(|session| {
             let name = Cell::new(format_args!("{}{}", session.name, if session.current { " (yours)" } else { "" }));

@@ -126,12 +126,13 @@ impl<'a> Refresh<'a> {
         Ok(runs)
     }
 
-    /// Fails once the service's ready timeout has passed since `began`.
-    pub fn wait_for_other_runs(&self, service: &Live, began: Duration) -> Result<()> {
-        let (title, timeout) = (service.record.title(), super::ready_timeout(service));
+    /// Returns whether there were any. Fails once the service's ready timeout has passed since `began`.
+    pub fn wait_for_other_runs(&self, service: &Live, began: Duration) -> Result<bool> {
+        let (title, timeout, mut has_waited) = (service.record.title(), super::ready_timeout(service), false);
         loop {
             let runs = self.other_runs(service)?;
-            let Some(run) = runs.first() else { return Ok(()) };
+            let Some(run) = runs.first() else { return Ok(has_waited) };
+            has_waited = true;
             let whom = describe(run);
             if clock::awake() - began >= timeout || (self.is_cancelled)() {
                 return Err(Error::failed(format!(

@@ -28,6 +28,7 @@ use crate::model::names::{Name, SessionName};
 use crate::model::place::{CONFIG_LABEL, Place};
 use crate::model::record::Record;
 use crate::model::stack::{self, Asker};
+use crate::store::live::Live;
 use crate::workspace::place;
 
 /// The session that holds the stack of a `tenure.toml` in `folder`.
@@ -76,7 +77,7 @@ pub fn enter(caller: &Caller, project: &Project) -> Result<Caller> {
 /// who share that stack. Any other who shares it is refused, since that name would then mean two services.
 pub(super) fn for_serve(caller: &Caller, name: &Name, place: &Place) -> Result<Caller> {
     let folder = Path::new(place.path());
-    let project = Project::in_folder(folder).log_failure().flatten();
+    let project = Project::in_use(caller).log_failure().flatten().filter(|project| project.place().is_same(place));
     if !project.is_some_and(|project| project.is_worktree_stack() && project.get(name).is_some()) {
         return Ok(caller.clone());
     }
@@ -90,6 +91,17 @@ pub(super) fn for_serve(caller: &Caller, name: &Name, place: &Place) -> Result<C
     } else {
         Ok(caller.clone())
     }
+}
+
+/// The file of the entry that a person has served by hand, if this service is such a one.
+pub(super) fn project_of_hand_served(service: &Live) -> Result<Option<Project>> {
+    let record = &service.record;
+    let (Some(name), Some(place)) = (&record.name, &record.place) else { return Ok(None) };
+    if !stack::is_of_worktree_stack(record) || record.labels.contains_key(CONFIG_LABEL) {
+        return Ok(None);
+    }
+    let project = stack_file::around(Path::new(place.path())).map(|file| Project::read(&file)).transpose()?;
+    Ok(project.filter(|project| project.place().is_same(place) && project.get(name).is_some_and(|it| !it.is_step())))
 }
 
 /// The sessions whose stacks the caller shares.

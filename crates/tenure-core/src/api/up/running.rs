@@ -215,8 +215,9 @@ impl<'a> Running<'a, '_> {
         }
         if let Some(change) = status.change {
             (self.on_event)(Event::Busy);
-            if !is_named && self.request.verb != Verb::Restart {
-                self.wait_for_runs_around(name)?;
+            // One of those runs may itself have called `up`, and so have run the step.
+            if !is_named && self.request.verb != Verb::Restart && self.wait_for_runs_around(name)? {
+                return self.start_step(definition);
             }
             self.caller.inform(format!("running {name} again: {change}"));
         }
@@ -231,19 +232,21 @@ impl<'a> Running<'a, '_> {
     }
 
     /// A step that nobody has asked for by name must not change a database or a build under another caller's `with`.
-    fn wait_for_runs_around(&self, step: &Name) -> Result<()> {
+    /// Returns whether there was one to wait for.
+    fn wait_for_runs_around(&self, step: &Name) -> Result<bool> {
         let is_cancelled = &|| fd::is_ready(&self.interrupts, Duration::ZERO);
         let (refresh, began) =
             (Refresh { is_cancelled, ..Refresh::by_keeper(self.caller, Demand::IfChanged) }, clock::awake());
+        let mut has_waited = false;
         for service in live_in_place(self.caller, self.project)? {
             let is_related = |name: &Name| self.project.depends(name, step) || self.project.depends(step, name);
             if service.record.name.as_ref().is_some_and(is_related) {
                 let not_run =
                     |why| Error::failed(format!("{step} was not run again: {why}, or use `tenure up {step}`"));
-                refresh.wait_for_other_runs(&service, began).map_err(not_run)?;
+                has_waited |= refresh.wait_for_other_runs(&service, began).map_err(not_run)?;
             }
         }
-        Ok(())
+        Ok(has_waited)
     }
 
     /// Restarts a live service if it is stale. The loop waits meanwhile, and the pending entries go on by themselves.

@@ -2,6 +2,7 @@
 
 mod env;
 mod health;
+mod steps;
 mod survey;
 
 use std::time::Duration;

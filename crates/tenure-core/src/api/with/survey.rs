@@ -14,7 +14,7 @@ use crate::api::fresh::{Assessment, Assessor, Refresh, Refreshed, Tested};
 use crate::api::serve::Served;
 use crate::api::up::Verb;
 use crate::api::up::step_status::{self, Context};
-use crate::api::{listening, places, up};
+use crate::api::{listening, places, sharing, up};
 use crate::model::error::{Cannot, Error, ErrorKind, Result};
 use crate::model::fresh::{Change, Demand, Findings, Remedy};
 use crate::model::names::{Name, SessionName};
@@ -79,7 +79,7 @@ impl Survey {
     pub fn take(caller: &Caller, wanted: &Wanted) -> Result<Self> {
         let mut survey = Self::default();
         let mut assessor = Assessor::new(caller)?;
-        let mut groups: Vec<Group> = Vec::new();
+        let (mut groups, mut without_file) = (Vec::<Group>::new(), Vec::new());
         for target in &wanted.services {
             let service = match find::live_service(caller, target, Purpose::Use) {
                 Ok(entry) => entry.live,
@@ -92,8 +92,12 @@ impl Survey {
             let project = match assessor.project_of(&service) {
                 // The assessment has the mistake as a doubt, which gets a warning.
                 Err(_) if !wanted.fresh && assessor.can_do_without_file(&service) => None,
+                Ok(None) => sharing::project_of_hand_served(&service)?.map(Rc::new),
                 project => project?,
             };
+            if project.is_none() {
+                without_file.push(service.clone());
+            }
             let Some(member) = survey.add(caller, &mut assessor, service, true)? else { continue };
             match project {
                 Some(project) => add_to_group(&mut groups, &member.service.record.session, project, &member.name),
@@ -110,8 +114,24 @@ impl Survey {
                 survey.tasks.push(Task::Up { session, project, names });
             }
         }
+        for service in &without_file {
+            survey.add_needs_on_record(caller, &mut assessor, service)?;
+        }
         survey.groups = groups;
         Ok(survey)
+    }
+
+    /// Adds the live services that this one was started as needing, for when its file can't say.
+    fn add_needs_on_record(&mut self, caller: &Caller, assessor: &mut Assessor<'_>, service: &Live) -> Result<()> {
+        if service.origin.as_ref().is_none_or(|origin| origin.needs.is_empty()) {
+            return Ok(());
+        }
+        for entry in caller.store()?.entries()? {
+            if entry.guarded && entry.live.record.kind == Kind::Service && service.needs(&entry.live) {
+                self.add(caller, assessor, entry.live, false)?;
+            }
+        }
+        Ok(())
     }
 
     /// `None` if it is a member already.
@@ -213,10 +233,13 @@ impl Survey {
         self.tested.sources.push(sources.clone());
     }
 
-    /// Gives reloaders time to notice an edit, and waits for the listeners that they have closed, and for the first
-    /// result of each health test. Returns whether that took time.
+    /// Waits for others' steps. Gives reloaders time to notice an edit, and waits for the listeners that they have closed,
+    /// and for the first result of each health test. Returns whether that took time.
     pub fn await_listeners(&self, caller: &Caller) -> Result<bool> {
         let mut took_time = false;
+        for group in &self.groups {
+            took_time |= super::steps::await_running(caller, &group.session, &group.project, &group.names)?;
+        }
         if let Some((edited, name)) = &self.last_edit
             && let Some(left) = RELOAD_DELAY.checked_sub(edited.elapsed().unwrap_or_default())
         {

@@ -16,7 +16,7 @@ use crate::backend::Backend;
 use crate::guard::attachments::Attachments;
 use crate::guard::link::{Link, ToKeeper};
 use crate::model::attribution;
-use crate::model::monitoring::IN_CRASH_LOOP;
+use crate::model::monitoring::{IN_CRASH_LOOP, NOT_RECOVERED};
 use crate::model::record::{Exit, Outcome};
 use crate::model::status;
 use crate::model::time::Timestamp;
@@ -106,10 +106,12 @@ fn conclude(
     };
     let mut verdict = attribution::weigh(verdict, &record.attribution);
     let live = &recorder.state.live;
-    if matches!(verdict.outcome, Outcome::Stopped | Outcome::Expired)
-        && status::keeps_failing(&live.record, &live.monitoring, Timestamp::now())
-    {
-        verdict.reason.get_or_insert_default().push_str(IN_CRASH_LOOP);
+    if matches!(verdict.outcome, Outcome::Stopped | Outcome::Expired) {
+        if status::keeps_failing(&live.record, &live.monitoring, Timestamp::now()) {
+            verdict.reason.get_or_insert_default().push_str(IN_CRASH_LOOP);
+        } else if live.monitoring.has_not_recovered {
+            verdict.reason.get_or_insert_default().push_str(NOT_RECOVERED);
+        }
     }
     recorder.conclude(verdict, cleanup, tree.listening.as_ref())
 }

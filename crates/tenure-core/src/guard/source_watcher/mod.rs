@@ -109,6 +109,8 @@ impl AsFd for SourceWatcher {
 pub fn run<N: Notifier>(open: impl FnOnce() -> Result<N, String>) -> Result<()> {
     let not_by_hand = |_| Error::usage("the source watcher starts by itself: use `tenure serve --watch`");
     let address = std::env::var(VARIABLE).map_err(not_by_hand)?;
+    // The keeper stops this process before it kills it. If the keeper dies in between, no thread here can notice.
+    process::die_with(process::parent_pid());
     handover::check_launcher(&address).cannot("reach the keeper")?;
     let mut from_keeper = BufReader::new(handover::take_plan_pipe(&address).cannot("reach the keeper")?);
     let Orders { home, reports, service, .. } = wire::read(&mut from_keeper).cannot("read what to watch")?;

@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::line;
 use crate::model::attribution::Acceptance;
-use crate::model::monitoring::IN_CRASH_LOOP;
+use crate::model::monitoring::{IN_CRASH_LOOP, NOT_RECOVERED};
 use crate::model::record::{CleanupState, Health, Kind, Outcome, Record};
 
 /// Ordered so that the greatest of several is the grade of them all.
@@ -32,7 +32,10 @@ impl Grade {
             return line::runs_alone(record, &[]).iter().map(|run| run.grade).max().unwrap_or(Self::Pass);
         }
         let was_unhealthy = record.lease.as_ref().is_some_and(|lease| lease.health == Some(Health::Unhealthy));
-        let kept_failing = record.reason.as_ref().is_some_and(|reason| reason.ends_with(IN_CRASH_LOOP));
+        let kept_failing = record
+            .reason
+            .as_ref()
+            .is_some_and(|reason| reason.ends_with(IN_CRASH_LOOP) || reason.ends_with(NOT_RECOVERED));
         let outcome = match record.outcome {
             // A command can succeed and still leave Tenure without the evidence for a pass.
             Outcome::Succeeded if record.tenure_exit != record.exit.map(|exit| exit.status()) => Self::Unknown,

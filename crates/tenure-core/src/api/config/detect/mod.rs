@@ -22,6 +22,7 @@ use tenure_sys::files;
 use self::entry::Ports;
 use self::package::Package;
 use self::program::Program;
+pub(in crate::api) use self::program::names_a_database;
 use super::project::MAX_SERVICES;
 use super::source::{MAX_BYTES, Source};
 use super::{FILE_NAME, Project, dotenv};

@@ -58,6 +58,10 @@ impl Program {
     }
 }
 
+pub(in crate::api) fn names_a_database(line: &str) -> bool {
+    line.split_whitespace().any(|word| DATABASES.contains(&base_name(word)))
+}
+
 /// Gives the text of a script, from a folder that is relative to the line's own and the script's name.
 pub(super) type Scripts<'a> = &'a dyn Fn(&str, &str) -> Option<String>;
 

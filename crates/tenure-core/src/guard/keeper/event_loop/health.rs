@@ -92,6 +92,7 @@ impl Keeper<'_> {
             Finding::Unknown if monitoring.unhealthy.is_some() => self.set_health(Some(Health::Unhealthy)),
             Finding::Unknown => self.set_health(None),
             Finding::Healthy => {
+                monitoring.has_not_recovered = false;
                 if monitoring.unhealthy.take().is_some() {
                     self.note("it is healthy again");
                 }
@@ -99,6 +100,7 @@ impl Keeper<'_> {
             }
             Finding::Unhealthy(how) => {
                 monitoring.times_unhealthy += 1;
+                monitoring.has_not_recovered = true;
                 monitoring.unhealthy = Some(how.clone());
                 self.note(&format!("it is unhealthy: {how}"));
                 self.set_health(Some(Health::Unhealthy));

@@ -18,6 +18,7 @@ pub fn register(suite: &mut Suite) {
         the_port_of_an_env_file_is_never_passed_on,
         a_secret_of_an_env_file_can_be_joined_with_a_port,
         a_mistake_in_a_plain_file_does_not_stop_a_run_against_a_live_service,
+        what_a_service_needs_is_bound_in_spite_of_a_mistake,
         a_misspelt_main_is_no_missing_file,
         a_service_in_the_foreground_gets_the_variables_of_its_entry,
     ]);
@@ -197,6 +198,7 @@ fn the_port_of_an_env_file_is_never_passed_on(world: &World) {
         (format!("{DB}{API}"), Some("api")),
         (format!("{API}{web}"), Some("web")),
         (format!("{API}{admin}"), None),
+        (format!("{API}[services.cache]\ncommand = 'exec fixture listener # redis-server'"), Some("api")),
     ] {
         world.write("tenure.toml", format!("env_file = '.env'\n{services}"));
         world.run("tenure up").exits(0);
@@ -206,6 +208,8 @@ fn the_port_of_an_env_file_is_never_passed_on(world: &World) {
             ran.exits(0).prints(&format!("{expected}\n"));
             assert_eq!(ran.stderr.contains("PORT is left out"), meant.is_none(), "{}", ran.stderr);
         }
+        let told = world.run("tenure with api -- true").exits(0).stderr.contains("PORT is that of web");
+        assert_eq!(told, meant == Some("web"));
         world.run("tenure down").exits(0);
     }
     world.run("tenure stop other").exits(0);
@@ -243,6 +247,16 @@ fn a_mistake_in_a_plain_file_does_not_stop_a_run_against_a_live_service(world: &
     world.run("tenure up").exits(0);
     world.write("tenure.toml", &broken);
     world.run("tenure with api -- echo ran").exits(125).prints("");
+    down(world);
+}
+
+fn what_a_service_needs_is_bound_in_spite_of_a_mistake(world: &World) {
+    let file = format!("{DB}{API}needs = ['db']\n");
+    world.write("tenure.toml", &file);
+    world.run("tenure up").exits(0);
+    world.write("tenure.toml", format!("{file}redy = 'tcp'"));
+    world.run("tenure with api -- tenure stop db").exits(1);
+    assert_includes(&world.last_record(), json!({"attribution": [{}, {"name": "db", "verdict": "rejected"}]}));
     down(world);
 }
 

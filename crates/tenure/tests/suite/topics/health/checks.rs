@@ -9,6 +9,7 @@ pub fn register(suite: &mut Suite) {
         a_run_is_rejected_if_what_it_needs_was_unhealthy_meanwhile,
         an_unhealthy_service_is_restarted_and_the_record_says_why,
         a_service_that_is_restarted_and_never_healthy_does_not_look_well,
+        a_stop_before_it_is_healthy_again_is_no_pass,
         a_listener_that_another_process_shares_does_not_count,
         a_probe_does_not_pass_while_another_process_has_the_port,
         a_closed_listener_fails_the_tcp_test,
@@ -124,7 +125,8 @@ fn an_unhealthy_service_is_restarted_and_the_record_says_why(world: &World) {
     world.assert_all_settled();
 }
 
-fn a_service_that_is_restarted_and_never_healthy_does_not_look_well(world: &World) {
+/// Returns once the service has been restarted for its health, and its test has no result yet.
+fn serve_after_one_failure(world: &World) {
     // Each try waits while the file `hold` exists, and only the first generation fails without that.
     world
         .write("probe", "test $TENURE_GENERATION = 1 && exit 1; while test -e hold; do sleep 0.01; done; test -e well");
@@ -132,6 +134,16 @@ fn a_service_that_is_restarted_and_never_healthy_does_not_look_well(world: &Worl
     let serve = paced(world, "tenure serve web --restart on-failure --health").arg("cmd:exec sh probe");
     serve.arg("fixture").arg("listener").run().exits(0);
     await_state(world, "web", "ready, restarted (unhealthy)");
+}
+
+fn a_stop_before_it_is_healthy_again_is_no_pass(world: &World) {
+    serve_after_one_failure(world);
+    world.run("tenure stop web").exits(0);
+    assert!(world.run("tenure report").exits(2).stdout.contains("before it was healthy again"));
+}
+
+fn a_service_that_is_restarted_and_never_healthy_does_not_look_well(world: &World) {
+    serve_after_one_failure(world);
     assert!(world.run("tenure report").exits(2).stdout.contains("has not passed its health test"));
 
     let mut run = world.sh("exec tenure with web -- touch ran 2>&1").start();
@@ -143,6 +155,7 @@ fn a_service_that_is_restarted_and_never_healthy_does_not_look_well(world: &Worl
     await_health(world, "web", "healthy");
     world.run("tenure with web -- touch ran").exits(0);
     world.run("tenure stop web").exits(0);
+    world.run("tenure report").exits(0);
 }
 
 fn a_listener_that_another_process_shares_does_not_count(world: &World) {

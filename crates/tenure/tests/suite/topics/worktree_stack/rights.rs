@@ -15,6 +15,9 @@ pub fn register(suite: &mut Suite) {
             a_visitor_that_starts_the_stack_shares_it,
             what_anothers_service_needs_is_not_stopped,
             a_step_waits_for_anothers_run,
+            a_step_that_the_other_run_has_done_is_not_done_again,
+            a_run_waits_for_anothers_step,
+            so_is_one_of_a_procfile,
             a_second_file_is_no_way_in,
             an_entry_reaches_only_what_it_has_started,
             a_service_under_a_persons_debugger_is_shared,
@@ -173,6 +176,53 @@ fn a_step_waits_for_anothers_run(world: &World) {
     stop_all(world);
 }
 
+const MIGRATED: &str = "
+[services.db]
+command = 'exec fixture listener'
+
+[services.migrate]
+oneshot = true
+command = 'cat new >> schema; until test -e go; do sleep 0.01; done; echo done >> schema'
+sources = 'new'
+needs = 'db'
+
+[services.web]
+command = 'exec fixture listener'
+sources = []
+needs = 'migrate'
+";
+
+fn await_line(world: &World, file: &str, words: &str) {
+    support::eventually(words, || std::fs::read_to_string(world.path(file)).is_ok_and(|text| text.contains(words)));
+}
+
+fn a_step_that_the_other_run_has_done_is_not_done_again(world: &World) {
+    let person = User::person(world, format!("{SHARED}{MIGRATED}"));
+    person.run("touch go && echo 1 > new").exits(0);
+    let mut run = person.command("exec tenure with web -- sh -c 'echo began; read -r _; tenure up'").start();
+    run.expect("began");
+    world.write("shop/new", "2\n");
+    let waiting = person.agent("one").command("exec tenure with web -- true 2> ../told").start();
+    await_line(world, "told", "waiting for");
+    run.say("");
+    run.finish().exits(0);
+    waiting.finish().exits(0);
+    assert_eq!(world.read("shop/schema"), "1\ndone\n2\ndone\n");
+    stop_all(world);
+}
+
+fn a_run_waits_for_anothers_step(world: &World) {
+    let person = User::person(world, format!("{SHARED}{MIGRATED}"));
+    let up = person.command("echo begun > new && exec tenure up").start();
+    await_line(world, "shop/schema", "begun");
+    let run = person.agent("one").command("exec tenure with db -- cat schema 2> ../told").start();
+    await_line(world, "told", "waiting for migrate");
+    world.write("shop/go", "");
+    run.finish().exits(0).prints("begun\ndone\n");
+    up.finish().exits(0);
+    stop_all(world);
+}
+
 fn a_second_file_is_no_way_in(world: &World) {
     let person = User::person(world, stack());
     let (agent, there) = (person.agent("one"), person.add_worktree("fix"));
@@ -208,6 +258,18 @@ fn a_service_under_a_persons_debugger_is_shared(world: &World) {
     let agent = person.agent("one");
     assert_eq!(agent.test(), server.pid);
     agent.run("tenure stop web").exits(3);
+    person.run("tenure with web -- tenure restart db").exits(1).mentions("db");
+    assert_includes(&world.last_record(), json!({"attribution": [{}, {"name": "db", "verdict": "rejected"}]}));
+    stop_all(world);
+}
+
+fn so_is_one_of_a_procfile(world: &World) {
+    let person = User::person(world, "");
+    world.write("shop/Procfile", "web: exec fixture listener\nworker: exec fixture idle\n");
+    person.run("rm tenure.toml && tenure up && tenure stop web").exits(0);
+    let mut debugger = person.command("exec tenure serve web --foreground -- fixture listener").start();
+    let server = debugger.ready();
+    assert_eq!(person.agent("one").test(), server.pid);
     stop_all(world);
 }
 
@@ -259,11 +321,16 @@ fn a_session_is_named_without_its_digest(world: &World) {
     web.assert_untouched();
     person.run("tenure up").exits(0);
     let main = person.server("web");
+    assert_eq!(person.run("tenure ps --session shop --json").exits(0).list().len(), 2);
+    person.run("tenure renew web --ttl 1h --session shop").exits(0);
     person.run("tenure session end shop").exits(1);
     main.assert_untouched();
     person.cd("fix").run("tenure session end shop").exits(0);
     main.assert_gone();
     web.assert_untouched();
+
+    person.run("tenure serve plain -- fixture listener && tenure url plain --session shop").exits(0);
+    person.run("tenure stop plain --session shop").exits(1);
     stop_all(world);
 }
 
