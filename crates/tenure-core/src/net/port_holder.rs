@@ -17,7 +17,7 @@ const PATIENCE: Duration = Duration::from_secs(3);
 
 pub(super) struct PortHolder {
     port: u16,
-    port_was_free: bool,
+    earlier: Option<Vec<u64>>,
     /// `None` if the readiness test needs a listener in the tree.
     patience: Option<Duration>,
     listeners: Vec<Listener>,
@@ -26,13 +26,14 @@ pub(super) struct PortHolder {
 }
 
 impl PortHolder {
-    pub fn new(spec: &ServiceSpec, port_was_free: bool) -> Self {
+    /// `earlier` has the inodes of the listeners that were on the port just before the spawn, if those are known.
+    pub fn new(spec: &ServiceSpec, earlier: Option<Vec<u64>>) -> Self {
         let mut patience = None;
         if matches!(spec.ready, Ready::Log(_) | Ready::Command(_)) {
             patience = Some(spec.ready_timeout.map_or(PATIENCE, |timeout| PATIENCE.min(timeout / 3)));
         }
         let (port, since) = (spec.port.unwrap_or(0), Duration::ZERO);
-        Self { port, port_was_free, patience, listeners: Vec::new(), since, obstacle: None }
+        Self { port, earlier, patience, listeners: Vec::new(), since, obstacle: None }
     }
 
     /// `foreign` is empty while the service has a listener of its own. Returns whether the holder has changed.
@@ -41,10 +42,12 @@ impl PortHolder {
         if listeners == self.listeners {
             return false;
         }
+        let is_new = |it: &Listener| self.earlier.as_ref().is_some_and(|earlier| !earlier.contains(&it.inode));
+        let are_new = listeners.iter().all(is_new);
         self.obstacle = listeners.first().map(|first| Obstacle::PortTaken {
             port: self.port,
             holder: owner::find_stranger(first.inode),
-            may_be_for_it: self.port_was_free && !has_workload(store, &listeners),
+            may_be_for_it: are_new && !has_workload(store, &listeners),
         });
         (self.listeners, self.since) = (listeners, now);
         true

@@ -49,26 +49,28 @@ const UNLIMITED_TRY: Duration = Duration::from_secs(600);
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Finding {
     Ready(Option<SocketAddr>),
+    /// The test has passed, but only a process outside the tree listens on the offered port.
+    ReadyWithUnprovenAddress,
     WrongPort,
     /// What keeps it from passing has changed. The test goes on.
     NotReady(Option<Obstacle>),
 }
 
 /// Waits until the generation in `live` is ready. `logged` becomes readable once the line of `--ready log:` has come.
-/// `on_change` gets each [`Finding::NotReady`]. `None` if the helper is dismissed first.
+/// `earlier` is as for [`PortHolder::new`]. `on_change` gets each [`Finding::NotReady`]. `None` if the helper is dismissed first.
 pub(crate) fn wait(
     store: &Store,
     spec: &ServiceSpec,
     live: &Live,
     probes: &ProbeRunner,
-    port_was_free: bool,
+    earlier: Option<Vec<u64>>,
     logged: &Pipe,
     on_change: &dyn Fn(Finding),
 ) -> Option<Finding> {
     let timeout = spec.ready_timeout.map_or(PROBE_TIMEOUT, |timeout| PROBE_TIMEOUT.min(timeout / 3));
     let (not_before, pause) = (Duration::ZERO, POLL_INTERVAL);
     let check = Check { spec, probes, timeout, not_before, pause, obstacle: None, on_change };
-    Generation::new(store, spec, live).wait(check, PortHolder::new(spec, port_was_free), logged)
+    Generation::new(store, spec, live).wait(check, PortHolder::new(spec, earlier), logged)
 }
 
 pub(super) struct Generation<'a> {
@@ -173,7 +175,7 @@ impl<'a> Generation<'a> {
             if holder.update(self.store, if is_taken { &view.foreign } else { &[] }, now) {
                 check.report(holder.obstacle);
             }
-            let is_for_it = holder.listens_for_service(now);
+            let is_for_it = self.container.is_none() && holder.listens_for_service(now);
             // If this holds, whatever answers on the offered port is not this service.
             let is_taken_by_other = is_taken && !is_for_it;
             if logged && (!is_taken_by_other || view.in_doubt)
@@ -186,7 +188,10 @@ impl<'a> Generation<'a> {
                     address = latest.address(offered, strict, Duration::MAX, &ephemeral);
                     is_taken_now = latest.is_taken(offered);
                 }
-                if logged || address.is_some() || !is_taken_now || is_for_it {
+                if is_for_it && address.is_none() {
+                    return Some(Finding::ReadyWithUnprovenAddress);
+                }
+                if logged || address.is_some() || !is_taken_now {
                     return Some(Finding::Ready(address.or_else(|| self.container?.published_at(offered))));
                 }
             }

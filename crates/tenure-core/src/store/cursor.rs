@@ -51,7 +51,7 @@ impl Store {
 
 impl Cursor<'_> {
     /// `None` at the end of the journal.
-    pub fn next_batch(&self) -> io::Result<Option<Batch>> {
+    pub fn next_batch(&self, max_records: usize) -> io::Result<Option<Batch>> {
         let (current, closed) = self.store.journal_snapshot()?;
         let open = closed.last_key_value().map_or(1, |(last, _)| last + 1);
         let oldest = closed.first_key_value().map_or(open, |(first, _)| *first);
@@ -62,12 +62,12 @@ impl Cursor<'_> {
         };
         for (number, path) in closed {
             // If the segment was dropped just now, this fails, and the next export reports the loss.
-            if batch.fill(number, &File::open(path)?)? {
+            if batch.fill(number, &File::open(path)?, max_records)? {
                 return Ok(Some(batch));
             }
         }
         if let Some(current) = current {
-            batch.fill(open, &current)?;
+            batch.fill(open, &current, max_records)?;
         }
         Ok((batch.offsets != self.offsets).then_some(batch))
     }
@@ -81,7 +81,7 @@ impl Cursor<'_> {
 
 impl Batch {
     /// Reads on in one segment. `true` if there was anything to read.
-    fn fill(&mut self, number: u64, mut file: &File) -> io::Result<bool> {
+    fn fill(&mut self, number: u64, mut file: &File, max_records: usize) -> io::Result<bool> {
         let length = file.metadata()?.len();
         let offset = self.offsets.entry(number).or_default();
         if *offset > length {
@@ -92,7 +92,11 @@ impl Batch {
         let mut lines = BufReader::new(file.take(length - start));
         let mut line = Vec::new();
         // A last line with no newline is not yet written.
-        while *offset - start < BATCH_BYTES && lines.read_until(b'\n', &mut line)? > 0 && line.ends_with(b"\n") {
+        while *offset - start < BATCH_BYTES
+            && self.records.len() < max_records
+            && lines.read_until(b'\n', &mut line)? > 0
+            && line.ends_with(b"\n")
+        {
             *offset += line.len() as u64;
             match serde_json::from_slice(&line) {
                 Ok(record) => self.records.push(record),
@@ -114,7 +118,7 @@ mod tests {
     /// The names that were not passed yet, and whether any were lost.
     fn drain(store: &Store) -> (String, bool) {
         let (mut cursor, mut names, mut lost) = (store.cursor().unwrap(), String::new(), false);
-        while let Some(batch) = cursor.next_batch().unwrap() {
+        while let Some(batch) = cursor.next_batch(usize::MAX).unwrap() {
             names.extend(batch.records.iter().map(Record::title));
             lost |= batch.overtaken;
             cursor.pass(batch).unwrap();

@@ -81,7 +81,7 @@ fn as_a_journal(input: &[u8], folder: &Path) {
         ControlFlow::<()>::Continue(())
     });
     assert!(scanned.is_ok() && backwards.iter().rev().eq(&expected));
-    assert_eq!(store.cursor().unwrap().next_batch().unwrap().unwrap().records, expected);
+    assert_eq!(store.cursor().unwrap().next_batch(usize::MAX).unwrap().unwrap().records, expected);
     for record in expected.iter().take(2) {
         check_record(record);
     }

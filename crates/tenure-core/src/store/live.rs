@@ -66,6 +66,9 @@ pub(crate) struct Live {
     /// The address that the URL in a service's lease was made from. It counts only while there is such a URL.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub listening: Option<std::net::SocketAddr>,
+    /// The current generation became ready while a process outside its tree had its port.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_unproven_address: bool,
     /// A `cmd:` probe may be running outside the back end, where nothing would find it once both guards are dead.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_loose_probe: bool,
@@ -163,6 +166,7 @@ impl Live {
             ready: false,
             listening: None,
             has_loose_probe: false,
+            has_unproven_address: false,
             failed_command: None,
             grace: DEFAULT_GRACE,
             command_digest: 0,

@@ -89,6 +89,11 @@ pub fn may_exist(process: Identity) -> bool {
     procfs::exists(process)
 }
 
+/// Windows can't tie a process to its parent, so this only says that the parent is not known to be gone.
+pub fn die_with(_parent: Pid) -> bool {
+    true
+}
+
 pub fn kill_group_of_child(_child: Pid) {}
 
 /// Only `Ended` ever happens on Windows.

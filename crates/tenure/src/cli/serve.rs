@@ -184,13 +184,6 @@ fn tell_of_taken_port(caller: &Caller, served: &Served, wanted: Option<u16>) {
     if let Some(wanted) = wanted.filter(|wanted| *wanted != offered) {
         name_holder(caller, wanted);
     }
-    if served.record.lease.as_ref().is_some_and(|lease| lease.url.is_none())
-        && let Some(listener) = port::inspect(caller, offered).listeners.first()
-        && listener.workload.as_ref() != Some(&served.record.id)
-    {
-        let holder = listener.holder(true);
-        say(format_args!("port {offered} is held by {holder}, so the service's address is unproven and it has no URL"));
-    }
 }
 
 fn name_holder(caller: &Caller, port: u16) {

@@ -53,6 +53,9 @@ impl Collector {
     pub fn send(&self, request: &Value) -> Answer {
         match self.post(request.to_string().into_bytes()) {
             Ok(response) => Answer::of(&response, SystemTime::now()),
+            Err(why) if why.to_string().contains("CaUsedAsEndEntity") => Answer::unavailable(
+                "its certificate is an authority's; make it with `-addext basicConstraints=critical,CA:FALSE`".into(),
+            ),
             Err(why) if settings::wants_grpc() => Answer::unavailable(format!(
                 "{why} (Tenure has no gRPC: give --endpoint the port for HTTP, often 4318)"
             )),

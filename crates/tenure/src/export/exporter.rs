@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 use tenure_core::api::caller::Caller;
-use tenure_core::api::export;
+use tenure_core::api::export::{self, Batch, Receiver};
 use tenure_core::model::error::{Error, Result};
 use tenure_core::model::record::Record;
 use tenure_core::model::text::printable;
@@ -17,11 +17,14 @@ use super::{otlp, settings};
 pub(super) struct Exporter {
     collector: Collector,
     resource: BTreeMap<String, String>,
+    /// It shrinks when the collector finds a batch too large.
+    max_records: usize,
+    pub tally: Tally,
     /// How long the collector has asked to be left alone, if that is why the latest call has failed.
     pub retry_after: Option<Duration>,
 }
 
-#[derive(Default, Clone, Serialize)]
+#[derive(Default, Serialize)]
 pub(super) struct Tally {
     /// Records that the collector took.
     pub sent: usize,
@@ -45,37 +48,33 @@ impl Tally {
 
 impl Exporter {
     pub fn new(endpoint: Option<String>) -> Result<Self> {
-        Ok(Self { collector: Collector::new(endpoint)?, resource: settings::resource()?, retry_after: None })
+        let (collector, resource) = (Collector::new(endpoint)?, settings::resource()?);
+        Ok(Self { collector, resource, max_records: usize::MAX, tally: Tally::default(), retry_after: None })
     }
 
-    /// Sends every record that has not been sent. `tally` also counts the batches that went before an error.
-    pub fn catch_up(&mut self, caller: &Caller, tally: &mut Tally) -> Result<()> {
+    /// Sends every record that has not been sent.
+    pub fn catch_up(&mut self, caller: &Caller) -> Result<()> {
         self.retry_after = None;
-        export::each_new_batch(caller, |batch| {
-            // A batch that fails halfway is sent again as a whole, and must not count twice.
-            let mut next = tally.clone();
-            if !batch.records.is_empty() {
-                self.send(&batch.records, &mut next)?;
-            }
-            next.damaged += batch.damaged;
-            next.overtaken |= batch.overtaken;
-            *tally = next;
-            Ok(())
-        })
+        export::each_new_batch(caller, self)
     }
 
-    fn send(&mut self, records: &[Record], tally: &mut Tally) -> Result<()> {
+    /// Returns `false` if the records must go in smaller batches.
+    fn send(&mut self, records: &[Record]) -> Result<bool> {
         match self.collector.send(&otlp::request(&self.resource, records)) {
             Answer::Taken { discarded, reason } => {
-                tally.sent += records.len();
-                tally.reject(discarded, reason);
+                self.tally.sent += records.len();
+                self.tally.reject(discarded, reason);
             }
             Answer::TooLarge(_) if records.len() > 1 => {
-                let (first, second) = records.split_at(records.len() / 2);
-                self.send(first, tally)?;
-                self.send(second, tally)?;
+                self.max_records = records.len() / 2;
+                return Ok(false);
             }
-            Answer::TooLarge(reason) | Answer::Refused(reason) => tally.reject(otlp::span_count(records), reason),
+            Answer::TooLarge(reason) => {
+                // It was this record, and not the number of them.
+                self.max_records = usize::MAX;
+                self.tally.reject(otlp::span_count(records), reason);
+            }
+            Answer::Refused(reason) => self.tally.reject(otlp::span_count(records), reason),
             Answer::Unavailable { reason, retry_after } => {
                 self.retry_after = retry_after;
                 let wish = retry_after.map(|wait| format!(", and asks for a wait of {} s", wait.as_secs()));
@@ -83,6 +82,21 @@ impl Exporter {
                 return Err(Error::failed(format!("cannot export to {url}: {reason}{wish}")));
             }
         }
-        Ok(())
+        Ok(true)
+    }
+}
+
+impl Receiver for Exporter {
+    fn max_records(&self) -> usize {
+        self.max_records
+    }
+
+    fn receive(&mut self, batch: &Batch) -> Result<bool> {
+        if !batch.records.is_empty() && !self.send(&batch.records)? {
+            return Ok(false);
+        }
+        self.tally.damaged += batch.damaged;
+        self.tally.overtaken |= batch.overtaken;
+        Ok(true)
     }
 }

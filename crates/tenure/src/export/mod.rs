@@ -44,15 +44,15 @@ pub(crate) fn main(arguments: Arguments, common: &Common) -> Result<u8> {
     }
     let (mut exporter, caller) = (Exporter::new(arguments.endpoint)?, common.caller()?);
     caller.require_state_folder()?;
-    let mut tally = Tally::default();
     // The signals stay caught until this function returns, so that a second one does not cut the last batch short.
     let interrupts = if arguments.follow { Some(Interrupts::catch().cannot("catch signals")?) } else { None };
     if let Some(interrupts) = &interrupts {
-        follow(&mut exporter, &caller, interrupts, &mut tally);
+        follow(&mut exporter, &caller, interrupts);
     }
-    let sent = send_the_rest(&mut exporter, &caller, &mut tally);
-    arguments.format.print(&tally, || format!("Sent {}.\n", counted(tally.sent, "record", "records")))?;
-    let code = print_losses(&tally);
+    let sent = send_the_rest(&mut exporter, &caller);
+    let tally = &exporter.tally;
+    arguments.format.print(tally, || format!("Sent {}.\n", counted(tally.sent, "record", "records")))?;
+    let code = print_losses(tally);
     if let Err(error) = sent {
         say(format_args!("{error}; the rest is kept for the next export"));
         return Ok(error.exit_code());
@@ -60,14 +60,15 @@ pub(crate) fn main(arguments: Arguments, common: &Common) -> Result<u8> {
     Ok(code)
 }
 
-fn follow(exporter: &mut Exporter, caller: &Caller, interrupts: &Interrupts, tally: &mut Tally) {
+fn follow(exporter: &mut Exporter, caller: &Caller, interrupts: &Interrupts) {
     let (mut backoff, mut told_of) = (PAUSE, 0);
     while interrupts.take().is_none() {
-        let pause = match exporter.catch_up(caller, tally) {
+        let pause = match exporter.catch_up(caller) {
             Ok(()) => {
                 backoff = PAUSE;
-                if tally.rejected_spans > std::mem::replace(&mut told_of, tally.rejected_spans) {
-                    say_rejected(tally);
+                if exporter.tally.rejected_spans > told_of {
+                    told_of = exporter.tally.rejected_spans;
+                    say_rejected(&exporter.tally);
                 }
                 PAUSE
             }
@@ -88,10 +89,10 @@ fn with_jitter(pause: Duration) -> Duration {
     pause * (500 + (tenure_sys::random() % 501) as u32) / 1000
 }
 
-fn send_the_rest(exporter: &mut Exporter, caller: &Caller, tally: &mut Tally) -> Result<()> {
+fn send_the_rest(exporter: &mut Exporter, caller: &Caller) -> Result<()> {
     let mut patience = PATIENCE;
     loop {
-        let sent = exporter.catch_up(caller, tally);
+        let sent = exporter.catch_up(caller);
         match exporter.retry_after.map(|asked| asked.max(PAUSE)) {
             Some(pause) if pause <= patience => {
                 patience -= pause;

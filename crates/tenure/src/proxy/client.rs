@@ -105,6 +105,11 @@ impl ActiveRequest {
         locked(&self.0).service = service.clone();
     }
 
+    /// Whether the service may have been sent the client's close.
+    pub fn has_client_closed(&self) -> bool {
+        locked(&self.0).timers.half_closed.is_some_and(|seconds| seconds > 0)
+    }
+
     /// Has the interim responses to `request` sent to the client.
     pub fn pass_on_interim<B>(&self, request: &mut Request<B>) {
         let state = self.0.clone();

@@ -107,7 +107,8 @@ async fn exchange(
                 upstream.write_count(number);
                 return Ok((response, link));
             }
-            Err(mut failure) => match failure.take_message().or(retry_copy) {
+            // A service that closes because the client has is not closing an idle connection: it has had the request.
+            Err(mut failure) => match failure.take_message().or(retry_copy.filter(|_| !active.has_client_closed())) {
                 Some(again) if is_reused => request = again,
                 _ => return Err(describe(proxy, upstream, failure.error())),
             },

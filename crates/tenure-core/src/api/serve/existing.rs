@@ -5,6 +5,7 @@ use tenure_sys::log::LogFailure;
 use super::{Prepared, Served, prepare};
 use crate::api::caller::Caller;
 use crate::api::fresh::{Assessor, Refresh, Refreshed};
+use crate::api::port;
 use crate::api::{lease, listening, places};
 use crate::model::error::{Error, Result};
 use crate::model::fresh::Demand;
@@ -137,6 +138,11 @@ pub(in crate::api) fn check_address(caller: &Caller, served: &mut Served, is_new
     let title = live.record.title();
     if let Some(how) = live.monitoring.unhealthy.as_ref().filter(|_| !is_new) {
         return Err(Error::failed(format!("{title} is unhealthy: {how}; `tenure restart {title}` starts it again")));
+    }
+    if let Some(offered) = served.record.port().filter(|_| live.has_unproven_address && live.listening.is_none()) {
+        let found = port::inspect(caller, offered).listeners;
+        let holder = found.first().map_or("a process outside its tree".into(), |listener| listener.holder(true));
+        caller.warn(format!("{title} has no URL, since its address is unproven: port {offered} was taken by {holder}"));
     }
     if let Some(why) = &live.monitoring.unwatched {
         caller.warn(format!("the sources of {title} are not watched: {why}"));

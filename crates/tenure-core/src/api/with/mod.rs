@@ -24,7 +24,8 @@ use crate::model::fresh;
 use crate::model::names::Name;
 use crate::model::route::Route;
 use crate::net::binding::Binding;
-use crate::net::{presence, url};
+use crate::net::presence::{self, Presence};
+use crate::net::url;
 use crate::plan::Plan;
 use crate::role::Role;
 use crate::store::Store;
@@ -204,6 +205,9 @@ fn bind_all(caller: &Caller, wanted: &Wanted, survey: &Survey) -> Result<Vec<Bou
             && let Some(address) = presence::address_of(store, service)
         {
             binding.object(url::describe_rival(store, service, address).map(Objection::rejected));
+        }
+        if service.has_unproven_address && !matches!(presence::of(store, service), Presence::Listening(_)) {
+            binding.object(Some(Objection::unknown("it became ready while a process outside its tree had its port")));
         }
         binding.sources = [member.assessment.sources.as_slice(), &member.step_sources].concat();
         binding.set_freshness(&member.assessment.findings, wanted.fresh);

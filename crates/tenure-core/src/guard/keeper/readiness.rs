@@ -33,7 +33,7 @@ impl Readiness {
         store: Store,
         live: Live,
         probes: ProbeRunner,
-        port_was_free: bool,
+        earlier_listeners: Option<Vec<u64>>,
         tree: &mut Tree<'_>,
     ) -> io::Result<Self> {
         let (logged, line_has_come) = fd::pipe()?;
@@ -42,7 +42,7 @@ impl Readiness {
             let send = |finding: Finding| {
                 wire::send(findings, &finding).log_failure();
             };
-            if let Some(finding) = ready::wait(&store, &spec, &live, &probes, port_was_free, &logged, &send) {
+            if let Some(finding) = ready::wait(&store, &spec, &live, &probes, earlier_listeners, &logged, &send) {
                 send(finding);
             }
         })?;

@@ -67,8 +67,8 @@ pub(super) struct Service {
     /// For `--ready log:`, from before a generation runs. A container can print its line before the keeper has heard
     /// that it has started.
     log_matcher: Option<LogMatcher>,
-    /// Nothing listened on the offered port just before this generation was spawned.
-    port_was_free: bool,
+    /// The inodes of the listeners on the offered port just before this generation was spawned, if those are known.
+    earlier_listeners: Option<Vec<u64>>,
     /// The reply tokens of the callers that wait for it to be ready.
     waiters: Vec<Id>,
 }
@@ -105,7 +105,7 @@ impl Service {
             snapshot: None,
             readiness: None,
             log_matcher: None,
-            port_was_free: false,
+            earlier_listeners: None,
             waiters: Vec::new(),
         })
     }
@@ -146,7 +146,7 @@ impl Service {
             // What was noted of the generation before must never be taken for this one's.
             (live.snapshot, live.build) = (Some(snapshot::of_folder(&self.cwd)), None);
         }
-        live.ready = false;
+        (live.ready, live.has_unproven_address) = (false, false);
         self.note(&format!("generation {generation} started at {}", Timestamp::now()));
         self.unclosed_generation = Some(generation);
         if self.spec.foreground {
@@ -154,12 +154,13 @@ impl Service {
         }
         self.log_matcher = LogMatcher::new(&self.spec.ready);
         // Any other port was chosen for the first generation because it was free.
-        self.port_was_free = (is_first && !self.spec.strict_port) || self.is_port_free();
+        self.earlier_listeners =
+            if is_first && !self.spec.strict_port { Some(Vec::new()) } else { self.listeners_now() };
         Ok(())
     }
 
-    fn is_port_free(&self) -> bool {
-        sockets::listeners(self.spec.port).is_ok_and(|listeners| listeners.is_empty())
+    fn listeners_now(&self) -> Option<Vec<u64>> {
+        Some(sockets::listeners(self.spec.port).log_failure()?.iter().map(|listener| listener.inode).collect())
     }
 
     /// Whether a generation's probe will run where a sweep would not find it. That is known only after the spawn, which
@@ -220,7 +221,8 @@ impl Service {
         // A back end may run another program in the command's place, and that one's role is not the probe's.
         environment.remove(role::VARIABLE);
         let probes = ProbeRunner::new(live, environment);
-        let started = Readiness::start(&self.spec, self.store.clone(), live.clone(), probes, self.port_was_free, tree);
+        let started =
+            Readiness::start(&self.spec, self.store.clone(), live.clone(), probes, self.earlier_listeners.take(), tree);
         self.readiness = Some(started.cannot("start the readiness test")?);
         self.report_log_match();
         Ok(())

@@ -22,13 +22,18 @@ use super::fixture;
 /// A call takes milliseconds. This limit is for one that hangs, and leaves room for an emulated machine.
 const TIMEOUT: Duration = Duration::from_secs(20);
 const POLL_INTERVAL: Duration = Duration::from_millis(2);
+const PREFIX: &str = "doctor-";
+const ABANDONED_AFTER: Duration = Duration::from_secs(600);
 const FIX: &str = "mend what this names, or report it with the output of `tenure doctor --json`";
 
 pub(super) const RUN: &str = "run";
 
 /// `state_folder` is the real one. The trial's is made inside it, to meet the same file system and sandbox.
 pub(super) fn checks(state_folder: Option<&Path>) -> Vec<Check> {
-    let trial = Trial { home: state_folder.map(|real| real.join(format!("doctor-{:016x}", tenure_sys::random()))) };
+    if let Some(folder) = state_folder {
+        remove_abandoned(folder).log_failure();
+    }
+    let trial = Trial { home: state_folder.map(|real| real.join(format!("{PREFIX}{:016x}", tenure_sys::random()))) };
     let mut checks = vec![Check::new(RUN, trial.run(), FIX)];
     let can_run = checks[0].available;
     let needs = |what: &str| io::Error::other(format!("it was not tried, since no {what} can start"));
@@ -42,6 +47,19 @@ pub(super) fn checks(state_folder: Option<&Path>) -> Vec<Check> {
     };
     checks.extend([Check::new("service", service, FIX), Check::new("lookup", look_up, FIX)]);
     checks
+}
+
+/// A `doctor` that was killed has left its folder. Its processes have ended by themselves.
+fn remove_abandoned(state_folder: &Path) -> io::Result<()> {
+    for entry in fs::read_dir(state_folder)? {
+        let entry = entry?;
+        if entry.file_name().as_encoded_bytes().starts_with(PREFIX.as_bytes())
+            && entry.metadata()?.modified()?.elapsed().is_ok_and(|age| age > ABANDONED_AFTER)
+        {
+            drop(Trial { home: Some(entry.path()) });
+        }
+    }
+    Ok(())
 }
 
 struct Trial {
@@ -135,7 +153,8 @@ impl Trial {
 impl Drop for Trial {
     fn drop(&mut self) {
         if let Some(home) = self.home.as_ref().filter(|home| home.exists()) {
-            // After a failure, only this folder tells of a cgroup that is left.
+            // After a failure, only this folder tells of a service or a cgroup that is left.
+            self.output_of("session end", None).log_failure();
             self.output_of("sweep", None).log_failure();
             fs::remove_dir_all(home).log_failure();
         }

@@ -7,7 +7,7 @@ pub fn register(suite: &mut Suite) {
     suite.add(tests![it_works_inside_a_session, a_default_that_stops_every_run_is_named]);
     let lacking = tests![each_lack_fails_what_needs_it, a_daemon_that_survives_is_reported];
     suite.add(lacking.needs(Need::Seccomp));
-    suite.add(tests![without_a_state_folder_only_runs_work]);
+    suite.add(tests![without_a_state_folder_only_runs_work, the_folder_of_one_that_was_killed_is_removed]);
 }
 
 const PROOFS: [&str; 4] = ["run", "leftover", "service", "lookup"];
@@ -43,6 +43,15 @@ fn it_proves_four_things_and_leaves_no_trace(world: &World) {
     world.assert_nothing_left();
     assert!(world.cgroups().is_empty() && world.history().is_empty());
     assert!(!world.command("ls").arg(world.state()).run().stdout.contains("doctor"));
+}
+
+fn the_folder_of_one_that_was_killed_is_removed(world: &World) {
+    world.run("tenure run -- true").exits(0);
+    let [old, recent] = ["doctor-0", "doctor-1"].map(|name| world.state().join(name));
+    world.command("mkdir").arg(&old).arg(&recent).run().exits(0);
+    world.command("touch -t 202001010000").arg(&old).run().exits(0);
+    world.run("tenure doctor").exits(0);
+    assert!(!old.exists() && recent.exists());
 }
 
 fn it_works_inside_a_session(world: &World) {

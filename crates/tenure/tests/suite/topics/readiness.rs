@@ -17,6 +17,8 @@ pub fn register(suite: &mut Suite) {
         an_old_log_line_does_not_count,
         a_log_line_does_not_lease_a_strangers_port,
         a_daemon_may_hold_the_port_for_it,
+        an_unproven_address_counts_also_for_what_needs_it,
+        a_daemon_may_let_go_of_the_port_after_a_restart_has_begun,
         another_workload_never_holds_the_port_for_it,
         nor_does_a_program_that_held_it_before,
         a_service_needs_no_listener,
@@ -169,11 +171,41 @@ fn a_daemon_may_hold_the_port_for_it(world: &World) {
         assert_includes(&served.json(), json!({"outcome": "running", "lease": {"url": null}}));
         assert!(!world.run("tenure with web -- true").status.success());
         assert_ne!(world.last_record()["attribution"][0]["verdict"], "accepted");
-        world.run("tenure stop web").exits(0);
         assert!(daemon.process.is_alive());
+        daemon.signal(Signal::KILL);
+        daemon.finish().dies_of(Signal::KILL);
+        world.run("tenure with web -- true").exits(2).mentions("outside its tree");
+        world.run("tenure stop web").exits(0);
     }
     let (failed, daemon) = serve_through(world, "--ready-timeout 4s", daemon);
     failed.exits(124).mentions(&format!("held by pid {} outside its tree", daemon.process.pid)).mentions("cmd:");
+}
+
+fn an_unproven_address_counts_also_for_what_needs_it(world: &World) {
+    let port = spare_port();
+    let db = format!("command = 'echo asks; exec fixture idle'\nport = {port}\nready = 'cmd:test -e taken'");
+    let api = "command = 'exec fixture listener'\nneeds = 'web'";
+    world.write("tenure.toml", format!("[services.web]\n{db}\n[services.api]\n{api}"));
+    let up = world.command("tenure up").start();
+    await_log(world, "asks");
+    let _daemon = stranger(world, &format!("port={port}"));
+    world.write("taken", "");
+    up.finish().exits(0).mentions("unproven");
+    world.run("tenure with api -- true").exits(2);
+    assert_includes(&world.last_record(), json!({"attribution": [{}, {"name": "web", "verdict": "unknown"}]}));
+    world.run("tenure down").exits(0);
+}
+
+fn a_daemon_may_let_go_of_the_port_after_a_restart_has_begun(world: &World) {
+    let (served, old) = serve_through(world, "--ready log:^ready", |port| stranger(world, &format!("port={port}")));
+    served.exits(0);
+    let restart = world.command("tenure restart web").start();
+    await_log(world, "generation 2 started");
+    old.0.signal(Signal::KILL);
+    old.0.finish().dies_of(Signal::KILL);
+    let _new = stranger(world, &format!("port={}", old.1));
+    restart.finish().exits(0);
+    world.run("tenure stop web").exits(0);
 }
 
 fn another_workload_never_holds_the_port_for_it(world: &World) {

@@ -131,13 +131,13 @@ fn a_refused_batch_does_not_block_later_ones(world: &World) {
 
 fn a_batch_that_is_too_large_is_sent_in_halves(world: &World) {
     let large = "413 Large\r\n\r\n";
-    let (export, heard) = collector(&[large, TAKEN, large, large, TAKEN]);
+    let (export, heard) = collector(&[large, TAKEN, "429 Busy\r\nretry-after: 0\r\n\r\n", large, TAKEN]);
     for name in ["a", "huge", "c"] {
         world.run(format!("tenure run --name {name} -- true")).exits(0);
     }
     assert_includes(&world.run(format!("{export} --json")).exits(1).json(), json!({"sent": 2, "rejected_spans": 1}));
     let sent: Vec<_> = heard.join().unwrap().iter().map(|(_, spans)| names(spans).join(" ")).collect();
-    assert_eq!(sent, ["a huge c", "a", "huge c", "huge", "c"]);
+    assert_eq!(sent, ["a huge c", "a", "huge", "huge", "c"]);
     world.run(&export).exits(0).prints("Sent 0 records.\n");
 }
 

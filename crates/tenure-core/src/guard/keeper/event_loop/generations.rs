@@ -36,6 +36,10 @@ impl Keeper<'_> {
         match service.take_finding() {
             Ok(None) => {}
             Ok(Some(Finding::Ready(address))) => self.on_ready(address),
+            Ok(Some(Finding::ReadyWithUnprovenAddress)) => {
+                self.recorder.state.live.has_unproven_address = true;
+                self.on_ready(None);
+            }
             Ok(Some(Finding::WrongPort)) => self.feed(Event::Abort(Cause::WrongPort)),
             Ok(Some(Finding::NotReady(obstacle))) => self.feed(Event::NotReady(obstacle)),
             Err(error) => self.refuse(error.into()),

@@ -17,6 +17,7 @@ pub fn register(suite: &mut Suite) {
         the_service_sees_the_clients_host,
         a_client_that_half_closes_gets_its_answer,
         the_service_learns_that_a_client_has_left,
+        a_request_that_the_service_gives_up_for_that_is_not_repeated,
         early_hints_come_before_the_answer,
         a_created_resource_is_at_the_clients_host,
         a_request_cannot_choose_where_it_goes,
@@ -132,6 +133,16 @@ fn the_service_learns_that_a_client_has_left(world: &World) {
     eventually("the request has come", || log_of(world, "a-1").contains("/drain"));
     drop(client);
     eventually("the service sees the end", || log_of(world, "a-1").contains("drained"));
+}
+
+fn a_request_that_the_service_gives_up_for_that_is_not_repeated(world: &World) {
+    let (_proxy, url) = pinned(world);
+    let mut client = Client::open(&url);
+    eventually("a connection to the service is used again", || client.get("/peer").body == client.get("/peer").body);
+    client.request("DELETE /abandon", "");
+    client.stream.get_ref().shutdown(Shutdown::Write).unwrap();
+    client.response().has(502, "");
+    assert_eq!(log_of(world, "a-1").matches("/abandon").count(), 1);
 }
 
 fn early_hints_come_before_the_answer(world: &World) {

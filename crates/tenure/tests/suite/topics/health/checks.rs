@@ -10,6 +10,7 @@ pub fn register(suite: &mut Suite) {
         an_unhealthy_service_is_restarted_and_the_record_says_why,
         a_service_that_is_restarted_and_never_healthy_does_not_look_well,
         a_stop_before_it_is_healthy_again_is_no_pass,
+        a_stop_after_that_is_one,
         a_listener_that_another_process_shares_does_not_count,
         a_probe_does_not_pass_while_another_process_has_the_port,
         a_closed_listener_fails_the_tcp_test,
@@ -142,6 +143,15 @@ fn a_stop_before_it_is_healthy_again_is_no_pass(world: &World) {
     assert!(world.run("tenure report").exits(2).stdout.contains("before it was healthy again"));
 }
 
+fn a_stop_after_that_is_one(world: &World) {
+    world.write("well", "");
+    serve_after_one_failure(world);
+    remove(world, "hold");
+    await_health(world, "web", "healthy");
+    world.run("tenure stop web").exits(0);
+    world.run("tenure report").exits(0);
+}
+
 fn a_service_that_is_restarted_and_never_healthy_does_not_look_well(world: &World) {
     serve_after_one_failure(world);
     assert!(world.run("tenure report").exits(2).stdout.contains("has not passed its health test"));
@@ -155,7 +165,6 @@ fn a_service_that_is_restarted_and_never_healthy_does_not_look_well(world: &Worl
     await_health(world, "web", "healthy");
     world.run("tenure with web -- touch ran").exits(0);
     world.run("tenure stop web").exits(0);
-    world.run("tenure report").exits(0);
 }
 
 fn a_listener_that_another_process_shares_does_not_count(world: &World) {

@@ -1,7 +1,7 @@
 //! Who shares a worktree's stack, and what each may do to it.
 
 use super::{SERVICES, SHARED, User, live_count, stack, stop_all};
-use crate::support::{self, Need, Suite, World, tests, text};
+use crate::support::{self, Need, Suite, World, assert_includes, json, tests, text};
 
 pub fn register(suite: &mut Suite) {
     suite.add(
