@@ -8,8 +8,8 @@ import unittest
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
-from . import rescue, services, tasks
-from .rig import World, make_image
+from . import compose, engines, rescue, services, tasks
+from .rig import GROUP, IS_PODMAN, World, make_image
 
 
 def passes(check: Callable[[World], None]) -> bool:
@@ -32,9 +32,16 @@ def main() -> int:
     make_image("empty", False)
     words = os.environ.get("GUEST_ARGS", "").split()
     wanted = [word.removeprefix("docker:") for word in words if word.startswith("docker:")] or [""]
-    checks = services.CHECKS + tasks.CHECKS + rescue.CHECKS
+    common = services.CHECKS + tasks.CHECKS + rescue.CHECKS + engines.CHECKS
+    checks = {"docker": common, "compose": compose.CHECKS, "podman": compose.CHECKS + common}[GROUP]
+
+    def is_wanted(check: Callable[[World], None]) -> bool:
+        return any(word in check.__name__ for word in wanted)
+
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        results = list(pool.map(passes, [check for check in checks if any(it in check.__name__ for it in wanted)]))
+        results = list(pool.map(passes, filter(is_wanted, checks)))
+    if IS_PODMAN:
+        results += map(passes, filter(is_wanted, engines.ROOTLESS_CHECKS))
     return 0 if results and all(results) else 1
 
 

@@ -7,6 +7,7 @@ import json
 import os
 import socket
 import subprocess
+import sys
 import tarfile
 import tempfile
 import time
@@ -15,9 +16,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
-SOCKET = "/var/run/docker.sock"
 BUSYBOX = "/bin/busybox"
 DEV = 1000
+RUNTIME_FOLDER = f"/run/user/{DEV}"
+# Which checks to run: `docker`, `compose` or `podman`.
+GROUP = sys.argv[1]
+IS_PODMAN = GROUP == "podman"
+SOCKET = f"{RUNTIME_FOLDER}/podman/podman.sock" if IS_PODMAN else "/var/run/docker.sock"
 PATIENCE = 180
 T = TypeVar("T")
 
@@ -106,11 +111,14 @@ class World:
         self.folder = Path(tempfile.mkdtemp())
         os.chown(self.folder, DEV, DEV)
         self.env = {"PATH": os.environ["PATH"], "HOME": str(self.folder), "TENURE_HOME": f"{self.folder}/state"}
+        if IS_PODMAN:
+            self.env["XDG_RUNTIME_DIR"] = RUNTIME_FOLDER
 
     def start(self, line: str, *command: str, under: tuple[str, ...] = ()) -> subprocess.Popen[str]:
         """`line` is split at spaces. Its session is the check's unless it names one."""
         words = line.split() + ([] if "--session" in line else ["--session", self.name])
-        as_dev = ["setpriv", f"--reuid={DEV}", f"--regid={DEV}", f"--groups={grp.getgrnam('docker').gr_gid}"]
+        groups = "--clear-groups" if IS_PODMAN else f"--groups={grp.getgrnam('docker').gr_gid}"
+        as_dev = ["setpriv", f"--reuid={DEV}", f"--regid={DEV}", groups]
         pipes: dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
         arguments = [*under, *as_dev, "tenure", *words, *(["--", *command] if command else [])]
         return subprocess.Popen(arguments, cwd=self.folder, text=True, start_new_session=True, env=self.env, **pipes)

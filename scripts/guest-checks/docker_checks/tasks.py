@@ -9,7 +9,7 @@ import signal
 import threading
 from pathlib import Path
 
-from .rig import BUSYBOX, DEV, PATIENCE, World, engine, eventually, first_line, layer, processes
+from .rig import BUSYBOX, DEV, IS_PODMAN, PATIENCE, World, engine, eventually, first_line, layer, processes
 
 
 def a_task_is_locked_down_and_transparent(world: World) -> None:
@@ -38,14 +38,16 @@ def a_task_is_locked_down_and_transparent(world: World) -> None:
     caps = [(cgroup / file).read_text().strip() for file in ("memory.max", "memory.swap.max", "pids.max", "cpu.max")]
     assert caps == [str(1 << 30), "0", "512", "200000 100000"], caps
 
-    text = "input\n" * 50_000
+    # Ctrl-P and Ctrl-Q are what an engine detaches on.
+    text = "input\x10\x11\n" * 50_000
     out, err = task.communicate(text, timeout=PATIENCE)
     assert (task.returncode, out) == (7, text + "a secret,,a=b,1,/out\nnoexec\n"), (out[-200:], err)
     assert "complaint" in err and err.count("Read-only file system") == 2, err
     assert (world.folder / "out/x").stat().st_uid == DEV and not (world.folder / "in/x").exists()
     record = world.record()
     assert record["containment"]["backend"] == "docker"
-    assert record["containment"]["container"] == {"id": container["Id"], "image": "box"}
+    image = "docker.io/library/box:latest" if IS_PODMAN else "box"
+    assert record["containment"]["container"] == {"id": container["Id"], "image": image}, record
     assert record["containment"]["limits"] == {"memory_bytes": 1 << 30, "pids": 512, "cpus": 2}
     assert (record["cleanup"]["state"], record["cleanup"]["ended_count"]) == ("clean", 1), record
     assert not processes("6001") and not cgroup.exists()
@@ -99,7 +101,7 @@ def what_cannot_start_says_why(world: World) -> None:
     assert (world.record()["outcome"], world.record()["cleanup"]["state"]) == ("not_started", "clean")
     assert "not found" in world.run(127, "run --image empty", "true")[1]
     assert "nowhere" in world.run(125, "run --image box --network nowhere", "true")[1]
-    assert "20.10" in world.run(0, "doctor --require docker")[0]
+    assert ("Podman 4.3" if IS_PODMAN else "Docker 20.10") in world.run(0, "doctor --require docker")[0]
 
 
 def an_image_is_pulled_only_when_asked(world: World) -> None:

@@ -187,10 +187,12 @@ pub(crate) struct News {
     pub is_winding_up: bool,
     /// The kernel has killed a process for the workload's own memory cap.
     pub is_out_of_memory: bool,
+    /// The grace period from now on, in place of the one that the workload was started with.
+    pub grace: Option<Duration>,
 }
 
 impl News {
-    pub const NONE: Self = Self { has_started: false, is_winding_up: false, is_out_of_memory: false };
+    pub const NONE: Self = Self { has_started: false, is_winding_up: false, is_out_of_memory: false, grace: None };
     pub const STARTED: Self = Self { has_started: true, ..Self::NONE };
 }
 

@@ -25,7 +25,9 @@ impl ContainerRef {
 
     /// The engine binds a published address for as long as the container runs, and no longer.
     fn publishing(&self, listener: &Listener) -> Option<&Published> {
-        self.published.iter().find(|port| port.host == listener.address)
+        // For 0.0.0.0, Podman listens on `::` with a socket that takes both kinds of address.
+        let on_all = SocketAddr::new(Ipv4Addr::UNSPECIFIED.into(), listener.address.port());
+        self.published.iter().find(|port| port.host == listener.address || (listener.dual_stack && port.host == on_all))
     }
 
     /// The process that holds a listener of this network namespace. If that is hidden, this returns the container's

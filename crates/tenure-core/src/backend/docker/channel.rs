@@ -98,12 +98,12 @@ impl Channel {
         wire::read(&mut self.0).ok()
     }
 
-    /// Waits for a message or for `other`, and says which are there.
-    pub fn wait(&self, other: BorrowedFd<'_>, timeout: Option<Duration>) -> io::Result<[bool; 2]> {
+    /// Waits for a message or for one of the `others`, and says which are there.
+    pub fn wait(&self, others: [Option<BorrowedFd<'_>>; 2], timeout: Option<Duration>) -> io::Result<[bool; 3]> {
         if self.0.buffer().is_empty() {
-            fd::wait([Some(self.0.get_ref().as_fd()), Some(other)], timeout)
+            fd::wait([Some(self.0.get_ref().as_fd()), others[0], others[1]], timeout)
         } else {
-            Ok([true, false])
+            Ok([true, false, false])
         }
     }
 }

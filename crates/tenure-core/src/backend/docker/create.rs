@@ -4,8 +4,8 @@ use std::io;
 
 use tenure_sys::signals::Inheritance;
 
-use super::compose::{self, Project};
-use super::describe::{self, Additions, Overrides};
+use super::compose::{self, Project, Service};
+use super::describe::{self, Additions};
 use super::engine::{self, Engine};
 use super::notes::CreateRequest;
 use super::relay::Relay;
@@ -14,6 +14,7 @@ use crate::model::container::{Image, Network};
 use crate::model::error::{Cannot, Error, Result};
 use crate::model::names::Name;
 use crate::model::place::{Lookup, Purpose, Resolution, resolve};
+use crate::model::spec::Restart;
 use crate::model::time::Timestamp;
 use crate::stderr::say;
 use crate::store::Store;
@@ -50,9 +51,9 @@ impl Relay {
             Network::Container(id) => format!("container:{id}"),
             Network::Service(name) => format!("container:{}", self.container_of(&name)?),
         };
-        let user =
-            image.user.clone().unwrap_or_else(|| describe::default_user(tenure_sys::user_id(), tenure_sys::group_id()));
-        let description = describe::container(image, additions, &network, &user, self.wanted_limits());
+        let default_user = describe::default_user(tenure_sys::user_id(), tenure_sys::group_id(), self.is_rootless);
+        let user = image.user.as_ref().unwrap_or(&default_user);
+        let description = describe::container(image, additions, &network, user, self.limits_to_ask_for());
         self.find_image(engine, image)?;
         // From here on a signal waits for the engine's answer, so that the container is known.
         Inheritance::take_over();
@@ -111,13 +112,13 @@ impl Relay {
         })
     }
 
-    /// Returns the container's full ID, and what the file says to run in it.
+    /// Returns the container's full ID, and what the file says to do with it.
     pub(super) fn make_from_compose(
         &mut self,
         engine: &Engine,
         service: &str,
         additions: &Additions,
-    ) -> Result<(String, Overrides)> {
+    ) -> Result<(String, Service)> {
         let (notes, name) = (self.config.notes.clone(), &additions.name);
         let label = format!("{WORKLOAD_LABEL}={}", notes.workload);
         // The engine is tried before anything is noted, so that there is nothing to clean up if it is missing.
@@ -125,13 +126,13 @@ impl Relay {
         let folder = &std::env::current_dir().cannot("find the working folder")?;
         let project_name = compose::project_name(Store::open()?.home(), &self.config.session, folder);
         let project = Project::open(&project_name, engine, folder)?;
-        let mut model = project.model(service)?;
-        let overrides = compose::fit(&mut model, service, additions);
-        compose::cap(&mut model["services"][service], self.wanted_limits());
+        // A step is meant to end, so it has no use for `restart`.
+        let is_restarted = self.config.spec.service.as_ref().is_none_or(|service| service.restart != Restart::Never);
+        let fitted = project.service(service, additions, self.limits_to_ask_for(), is_restarted)?;
 
         let _lock = compose::lock_project(&notes, &project_name).cannot("lock the Compose project")?;
         self.note_request(engine, additions, Some(&project_name))?;
-        let succeeded = project.create(&model, service).cannot("run Compose")?;
+        let succeeded = fitted.create().cannot("run Compose")?;
         Inheritance::take_over();
         let made = engine.labelled(&label).cannot("find the container")?.into_iter().find(|it| it.is_named(name));
         self.note_answer(made.as_ref().map(|made| &made.id))?;
@@ -139,7 +140,7 @@ impl Relay {
             return Err(Error::system(format!("Compose could not create {service}")));
         }
         match made {
-            Some(made) => Ok((made.id, overrides)),
+            Some(made) => Ok((made.id, fitted)),
             None => Err(Error::usage(format!(
                 "project {project_name} already has a container for {service}: stop the service that runs it, or run `tenure sweep`"
             ))),

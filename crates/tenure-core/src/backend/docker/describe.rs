@@ -2,12 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
+use std::time::Duration;
 
 use serde_json::{Value, json};
 
 use crate::model::caps::Limits;
-use crate::model::container::{Image, Mount};
+use crate::model::container::{Image, Mount, Network};
 use crate::model::signal::Signal;
+use crate::model::time::MAX_DURATION;
 use crate::store::live::Published;
 
 /// These apply where the caller sets no cap.
@@ -28,9 +30,14 @@ pub(crate) struct Additions {
     pub offered: Option<u16>,
 }
 
-/// The container runs as the caller, so that files in a mount are the caller's. It never runs as root.
-pub(crate) fn default_user(user: u32, group: u32) -> String {
-    if user == 0 { NOBODY.into() } else { format!("{user}:{group}") }
+/// The container runs as the caller, so that files in a mount are the caller's. It never runs as the machine's root.
+/// A rootless engine maps its user to 0, and every other number to a user who owns nothing.
+pub(crate) fn default_user(user: u32, group: u32, is_rootless: bool) -> String {
+    match user {
+        _ if is_rootless => "0:0".into(),
+        0 => NOBODY.into(),
+        _ => format!("{user}:{group}"),
+    }
 }
 
 pub(crate) fn container(image: &Image, additions: &Additions, network: &str, user: &str, limits: Limits) -> Value {
@@ -44,6 +51,11 @@ pub(crate) fn container(image: &Image, additions: &Additions, network: &str, use
         bindings.entry(format!("{inside}/tcp")).or_default().push(binding);
     }
     let mounts_tmp = image.mounts.iter().any(|mount| mount.target.trim_end_matches('/') == "/tmp");
+    // Docker does this by itself. Under Podman a server without capabilities could not listen on port 80.
+    let sysctls = match image.network() {
+        Network::None | Network::Named(_) => json!({ "net.ipv4.ip_unprivileged_port_start": "0" }),
+        Network::Host | Network::Container(_) | Network::Service(_) => json!({}),
+    };
     let host = json!({
         "AutoRemove": true,
         "ReadonlyRootfs": true,
@@ -53,12 +65,13 @@ pub(crate) fn container(image: &Image, additions: &Additions, network: &str, use
         "Tmpfs": if mounts_tmp { json!({}) } else { json!({ "/tmp": TMP_OPTIONS }) },
         "Mounts": mounts.collect::<Vec<_>>(),
         "NetworkMode": network,
+        "Sysctls": sysctls,
         "PortBindings": bindings,
         "LogConfig": { "Type": "none" },
         "Memory": limits.memory_bytes,
         "MemorySwap": limits.memory_bytes,
         "PidsLimit": limits.pids,
-        "CpuPeriod": CPU_PERIOD as u64,
+        "CpuPeriod": limits.cpus.map(|_| CPU_PERIOD as u64),
         "CpuQuota": limits.cpus.map(|cpus| (cpus * CPU_PERIOD).round() as u64),
     });
     json!({
@@ -98,8 +111,9 @@ pub(crate) fn dropped(asked: Limits, kept: Limits) -> Vec<String> {
 pub(crate) fn published(inspected: &Value) -> Vec<Published> {
     let Some(ports) = inspected["NetworkSettings"]["Ports"].as_object() else { return Vec::new() };
     let read = |port: &str, binding: &Value| {
-        let host =
-            SocketAddr::new(binding["HostIp"].as_str()?.parse().ok()?, binding["HostPort"].as_str()?.parse().ok()?);
+        // Podman writes "every address" as an empty one.
+        let address = binding["HostIp"].as_str().filter(|address| !address.is_empty()).unwrap_or("0.0.0.0");
+        let host = SocketAddr::new(address.parse().ok()?, binding["HostPort"].as_str()?.parse().ok()?);
         Some(Published { host, inside: port.strip_suffix("/tcp")?.parse().ok()? })
     };
     let mut published = Vec::new();
@@ -117,6 +131,10 @@ pub(crate) fn shares_network(inspected: &Value) -> bool {
 
 pub(crate) fn stop_signal(inspected: &Value) -> Option<Signal> {
     inspected["Config"]["StopSignal"].as_str()?.parse().ok()
+}
+
+pub(crate) fn stop_timeout(inspected: &Value) -> Option<Duration> {
+    Some(Duration::from_secs(inspected["Config"]["StopTimeout"].as_u64()?).min(MAX_DURATION))
 }
 
 /// A Compose service's `entrypoint` and `command`, where it has them.

@@ -53,7 +53,7 @@ impl Driver for DockerDriver {
     }
 
     fn try_out(&self, _: Option<&Store>) -> Trial {
-        let fix = "run a Docker engine on this machine; only --image and `compose` services need one";
+        let fix = "run Docker, or `systemctl --user enable --now podman.socket`; only --image and `compose` services need one";
         Trial { checks: vec![Check::new("docker", try_engine(), fix)], takes_plain_run: None }
     }
 
@@ -81,7 +81,7 @@ fn try_engine() -> io::Result<String> {
     if !engine.socket.exists() {
         return Err(io::Error::other(format!("there is no engine's socket at {}", engine.socket.display())));
     }
-    Ok(format!("Docker {} answers at {}", engine.version()?, engine.socket.display()))
+    Ok(format!("{} answers at {}", engine.name_and_version()?, engine.socket.display()))
 }
 
 struct Docker {
@@ -115,6 +115,7 @@ fn record_container(status: &ContainerStatus, live: &mut Live) -> bool {
     if !status.own_command.is_empty() {
         live.record.command = recordable(status.own_command.clone(), live.record.arguments_omitted);
     }
+    live.grace = status.grace.unwrap_or(live.grace);
     live.container = Some(running.clone());
     true
 }
@@ -185,7 +186,7 @@ impl Backend for Docker {
             return News { is_winding_up: true, ..News::NONE };
         }
         state.save();
-        News::STARTED
+        News { grace: status.grace, ..News::STARTED }
     }
 
     fn members(&self, skip: Skip<'_>) -> Vec<Member> {

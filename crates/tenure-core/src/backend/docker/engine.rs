@@ -1,25 +1,31 @@
-//! The calls that Tenure makes to a Docker engine, on its Unix socket.
+//! The calls that Tenure makes to Docker or Podman, on the engine's Unix socket.
 //!
-//! Requests are HTTP/1.0, so an answer is never chunked and ends with its connection. Paths carry
-//! no API version: no one version is accepted by both old and new engines.
+//! Requests are HTTP/1.0, so an answer is never chunked and ends with its connection. No one version
+//! of the API is accepted by both old and new engines, so the engine is asked for its own first.
 
+use std::collections::BTreeMap;
 use std::io::{self, BufRead, BufReader, Read, Write};
-use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::model::error::{Error, Result};
+use super::locate::{self, DEFAULT_SOCKET};
+use crate::model::error::Result;
 use crate::model::text::clip;
 
-const DEFAULT_SOCKET: &str = "/var/run/docker.sock";
 const DEFAULT_PID_FILE: &str = "/var/run/docker.pid";
 /// How long the engine may be silent.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
+/// The newest version of the API that these calls have been compared with.
+const NEWEST_API: (u32, u32) = (1, 52);
+/// How often a listing is asked for before its refusal is believed.
+const LISTING_TRIES: u32 = 5;
 const MAX_HEAD: u64 = 64 * 1024;
 const MAX_BODY: u64 = 64 << 20;
 
@@ -28,6 +34,16 @@ pub(crate) struct Engine {
     pub socket: PathBuf,
     #[serde(rename = "patience")]
     timeout: Duration,
+    /// What a path starts with, such as `/v1.41`. It is not stored, because the engine may be upgraded before a sweep.
+    #[serde(skip)]
+    prefix: OnceLock<String>,
+}
+
+/// What matters in the head of an answer.
+#[derive(Debug, PartialEq)]
+struct Head {
+    status: u16,
+    api_version: Option<(u32, u32)>,
 }
 
 /// One entry in the engine's list of containers or networks.
@@ -37,6 +53,7 @@ pub(crate) struct Listed {
     pub id: String,
     pub names: Option<Vec<String>>,
     pub ports: Option<Vec<ListedPort>>,
+    labels: Option<BTreeMap<String, String>>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -50,6 +67,10 @@ pub(crate) struct ListedPort {
 }
 
 impl Listed {
+    pub fn label(&self, key: &str) -> Option<&str> {
+        self.labels.as_ref()?.get(key).map(String::as_str)
+    }
+
     pub fn is_named(&self, name: &str) -> bool {
         self.names.iter().flatten().any(|listed| listed.strip_prefix('/') == Some(name))
     }
@@ -67,21 +88,9 @@ struct Refused {
 }
 
 impl Engine {
-    /// The engine that `DOCKER_HOST` names, or else the default one. It may not be running.
+    /// The engine that the caller has chosen, or else the default one. It may not be running.
     pub fn locate() -> Result<Self> {
-        let socket = match std::env::var_os("DOCKER_HOST").filter(|host| !host.is_empty()) {
-            None => PathBuf::from(DEFAULT_SOCKET),
-            Some(host) => match host.as_bytes().strip_prefix(b"unix://").filter(|path| path.starts_with(b"/")) {
-                Some(path) => PathBuf::from(std::ffi::OsStr::from_bytes(path)),
-                None => {
-                    return Err(Error::usage(format!(
-                        "DOCKER_HOST is {}, and only an engine on this machine can be used: set it to unix:///PATH",
-                        host.display()
-                    )));
-                }
-            },
-        };
-        Ok(Self { socket, timeout: DEFAULT_TIMEOUT })
+        Ok(Self { socket: locate::socket()?, timeout: DEFAULT_TIMEOUT, prefix: OnceLock::new() })
     }
 
     /// The engine, if it seems to be running. Connecting to the default socket would have systemd start an idle one.
@@ -96,8 +105,7 @@ impl Engine {
         Self { timeout, ..self.clone() }
     }
 
-    /// Returns the connection at the start of the body. A 404 is `NotFound`.
-    fn open(&self, method: &str, path: &str, body: Option<&Value>) -> io::Result<BufReader<UnixStream>> {
+    fn send(&self, method: &str, path: &str, body: Option<&Value>) -> io::Result<(Head, BufReader<UnixStream>)> {
         let exchange = || {
             let mut stream = UnixStream::connect(&self.socket)?;
             stream.set_read_timeout(Some(self.timeout))?;
@@ -106,9 +114,22 @@ impl Engine {
             let headers = format!("Host: docker\r\nContent-Type: application/json\r\nContent-Length: {}", body.len());
             stream.write_all(format!("{method} {path} HTTP/1.0\r\n{headers}\r\n\r\n{body}").as_bytes())?;
             let mut answer = BufReader::new(stream);
-            Ok((read_status(&mut answer)?, answer))
+            Ok((read_head(&mut answer)?, answer))
         };
-        let (status, mut answer) = exchange().map_err(|cause| self.unreachable(&cause))?;
+        exchange().map_err(|cause| self.unreachable(&cause))
+    }
+
+    fn prefix(&self) -> io::Result<&str> {
+        if let Some(prefix) = self.prefix.get() {
+            return Ok(prefix);
+        }
+        let (head, _) = self.send("GET", "/_ping", None)?;
+        Ok(self.prefix.get_or_init(|| prefix_for(head.api_version)))
+    }
+
+    /// Returns the connection at the start of the body. A 404 is `NotFound`.
+    fn open(&self, method: &str, path: &str, body: Option<&Value>) -> io::Result<BufReader<UnixStream>> {
+        let (Head { status, .. }, mut answer) = self.send(method, &format!("{}{path}", self.prefix()?), body)?;
         if status < 400 {
             return Ok(answer);
         }
@@ -139,17 +160,45 @@ impl Engine {
         Ok(serde_json::from_slice(&self.read_rest(&mut self.open(method, path, body)?)?)?)
     }
 
-    pub fn version(&self) -> io::Result<String> {
-        Ok(self.call::<Value>("GET", "/version", None)?["Version"].as_str().unwrap_or("of unknown version").into())
+    /// Such as `Docker 20.10.24`.
+    pub fn name_and_version(&self) -> io::Result<String> {
+        let answer: Value = self.call("GET", "/version", None)?;
+        let name = if answer["Components"][0]["Name"] == "Podman Engine" { "Podman" } else { "Docker" };
+        Ok(format!("{name} {}", answer["Version"].as_str().unwrap_or("of unknown version")))
+    }
+
+    /// Whether the engine runs as an ordinary user, who is then user 0 in its containers.
+    pub fn is_rootless(&self) -> io::Result<bool> {
+        // The question takes an engine long to answer, and a rootless one can't have made a socket of root's.
+        if self.socket.metadata().is_ok_and(|socket| socket.uid() == 0) {
+            return Ok(false);
+        }
+        let info: Value = self.call("GET", "/info", None)?;
+        let is_listed = info["SecurityOptions"].as_array().is_some_and(|all| all.contains(&json!("name=rootless")));
+        // Podman 4.3 says so only in a field of its own.
+        Ok(is_listed || info["Rootless"] == true)
     }
 
     /// Every container that carries `label`, which is `KEY=VALUE`, running or not.
     pub fn labelled(&self, label: &str) -> io::Result<Vec<Listed>> {
-        self.call("GET", &format!("/containers/json?all=1&{}", by_label(label)), None)
+        self.list(&format!("/containers/json?all=1&{}", by_label(label)))
     }
 
     pub fn running(&self) -> io::Result<Vec<Listed>> {
-        self.call("GET", "/containers/json", None)
+        self.list("/containers/json")
+    }
+
+    /// Podman fails a listing if one of the containers is removed while it is being read. No failure is `NotFound`,
+    /// since that could be taken for an answer.
+    fn list(&self, path: &str) -> io::Result<Vec<Listed>> {
+        let mut tries = 1;
+        loop {
+            match self.call("GET", path, None) {
+                Err(error) if is_refusal(&error) && tries < LISTING_TRIES => tries += 1,
+                listed => return listed.map_err(io::Error::other),
+            }
+            std::thread::sleep(Duration::from_millis(50));
+        }
     }
 
     /// Returns the full ID.
@@ -168,8 +217,13 @@ impl Engine {
 
     /// The container's streams. What is written goes to its stdin, and what is read comes in frames.
     pub fn attach(&self, id: &str) -> io::Result<BufReader<UnixStream>> {
-        let path = format!("/containers/{}/attach?stream=1&stdin=1&stdout=1&stderr=1", encode(id));
-        let streams = self.open("POST", &path, None)?;
+        // Without an empty `detachKeys`, Podman ends the connection when the input holds Ctrl-P and Ctrl-Q.
+        let path = format!("/containers/{}/attach?stream=1&stdin=1&stdout=1&stderr=1&detachKeys=", encode(id));
+        self.open_streams(&path, None)
+    }
+
+    fn open_streams(&self, path: &str, body: Option<&Value>) -> io::Result<BufReader<UnixStream>> {
+        let streams = self.open("POST", path, body)?;
         streams.get_ref().set_read_timeout(None)?;
         streams.get_ref().set_write_timeout(None)?;
         Ok(streams)
@@ -177,6 +231,22 @@ impl Engine {
 
     pub fn start(&self, id: &str) -> io::Result<()> {
         self.open("POST", &format!("/containers/{}/start", encode(id)), None).map(drop)
+    }
+
+    /// Prepares one more command in a running container, and returns the ID of that.
+    pub fn create_exec(&self, id: &str, description: &Value) -> io::Result<String> {
+        Ok(self.call::<Listed>("POST", &format!("/containers/{}/exec", encode(id)), Some(description))?.id)
+    }
+
+    /// Returns the command's output, which comes in frames.
+    pub fn start_exec(&self, exec: &str) -> io::Result<BufReader<UnixStream>> {
+        self.open_streams(&format!("/exec/{}/start", encode(exec)), Some(&json!({ "Detach": false })))
+    }
+
+    /// `None` while the command runs.
+    pub fn exec_status(&self, exec: &str) -> io::Result<Option<i64>> {
+        let inspected: Value = self.call("GET", &format!("/exec/{}/json", encode(exec)), None)?;
+        Ok(if inspected["Running"] == false { inspected["ExitCode"].as_i64() } else { None })
     }
 
     /// Kills the container, and removes it with its anonymous volumes.
@@ -205,15 +275,31 @@ impl Engine {
     }
 }
 
-/// Reads the head of an answer, of which only the status matters.
-fn read_status(answer: &mut impl BufRead) -> io::Result<u16> {
+fn read_head(answer: &mut impl BufRead) -> io::Result<Head> {
     let mut lines = answer.take(MAX_HEAD).lines();
     let first = lines.next().transpose()?.unwrap_or_default();
     let status = first.strip_prefix("HTTP/1.").and_then(|rest| rest.split(' ').nth(1)?.parse().ok());
     let not_http = || io::Error::other("what it sent is not HTTP");
-    let status = status.ok_or_else(not_http)?;
-    while !lines.next().ok_or_else(not_http)??.is_empty() {}
-    Ok(status)
+    let mut head = Head { status: status.ok_or_else(not_http)?, api_version: None };
+    loop {
+        let line = lines.next().ok_or_else(not_http)??;
+        if line.is_empty() {
+            return Ok(head);
+        }
+        if let Some((name, value)) = line.split_once(':')
+            && name.eq_ignore_ascii_case("api-version")
+            && let Some((major, minor)) = value.trim().split_once('.')
+        {
+            head.api_version = major.parse().ok().zip(minor.parse().ok());
+        }
+    }
+}
+
+/// An engine that names no version is asked without one, which means its own.
+fn prefix_for(engines_version: Option<(u32, u32)>) -> String {
+    let Some(engines_version) = engines_version else { return String::new() };
+    let (major, minor) = engines_version.min(NEWEST_API);
+    format!("/v{major}.{minor}")
 }
 
 fn by_label(label: &str) -> String {
@@ -236,11 +322,17 @@ mod tests {
 
     #[test]
     fn a_head_is_read_to_its_end_and_no_further() {
-        let mut answer = &b"HTTP/1.0 404 Not Found\r\nServer: Docker\r\n\r\n{}"[..];
-        assert_eq!((read_status(&mut answer).unwrap(), answer), (404, &b"{}"[..]));
+        let mut answer = &b"HTTP/1.0 404 Not Found\r\nAPI-Version: 1.41\r\nLibpod-Api-Version: 4.3\r\n\r\n{}"[..];
+        assert_eq!(read_head(&mut answer).unwrap(), Head { status: 404, api_version: Some((1, 41)) });
+        assert_eq!(answer, b"{}");
         for broken in ["", "SSH-2.0\r\n\r\n", "HTTP/1.0 200 OK\r\nServer: Dock"] {
-            assert!(read_status(&mut broken.as_bytes()).is_err(), "{broken}");
+            assert!(read_head(&mut broken.as_bytes()).is_err(), "{broken}");
         }
+    }
+
+    #[test]
+    fn the_older_of_the_two_versions_is_spoken() {
+        assert_eq!([Some((1, 9)), Some((1, 100)), None].map(prefix_for), ["/v1.9", "/v1.52", ""]);
     }
 
     #[test]

@@ -76,7 +76,7 @@ impl Init {
             }
             let wake_at = [self.step_deadline(), self.expires_at].into_iter().flatten().min();
             let timeout = wake_at.map(|at| at.saturating_sub(clock::awake()));
-            let [has_request, _] = self.channel.wait(signals.as_fd(), timeout)?;
+            let [has_request, ..] = self.channel.wait([Some(signals.as_fd()), None], timeout)?;
             if has_request {
                 let Some(request) = self.channel.receive() else { break };
                 self.handle(&request);

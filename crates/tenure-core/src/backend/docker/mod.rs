@@ -1,4 +1,4 @@
-//! Containment by a Docker engine. `docs/docker.md` gives the reasons for this shape.
+//! Containment by Docker or Podman. `docs/docker.md` gives the reasons for this shape.
 //!
 //! Two more runs of this program carry the command into its container:
 //!
@@ -17,10 +17,14 @@ mod create;
 mod describe;
 mod driver;
 pub(crate) mod engine;
+mod hooks;
 pub(super) mod init;
+mod locate;
+mod messages;
 mod notes;
 pub(super) mod relay;
 mod removal;
+pub(super) mod rootless;
 mod streams;
 
 pub(super) use self::driver::DockerDriver;

@@ -7,6 +7,7 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tenure_sys::fd;
@@ -39,6 +40,8 @@ pub(crate) struct ContainerStatus {
     pub image: String,
     /// What the image or the Compose file runs, if the caller gave no command.
     pub own_command: Vec<String>,
+    /// The grace period of this attempt, which a Compose file may have set.
+    pub grace: Option<Duration>,
     pub limits: Limits,
     pub unenforced: Vec<String>,
     pub refusal: Option<Refusal>,

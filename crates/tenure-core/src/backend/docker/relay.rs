@@ -9,14 +9,15 @@ use std::time::Duration;
 
 use serde_json::Value;
 use tenure_sys::log::LogFailure;
-use tenure_sys::signals::{self, Received, Signals};
+use tenure_sys::signals::{self, Signals};
 use tenure_sys::{fd, process, procfs, sockets, startup};
 
-use super::channel::{Channel, InitConfig, InitEvent, InitRequest, RelayConfig};
+use super::channel::{Channel, InitConfig, InitEvent, RelayConfig};
 use super::describe::{self, Overrides};
 use super::engine::Engine;
+use super::hooks::{Hooks, RunningHooks, Stage};
 use super::notes::ContainerStatus;
-use super::{additions, streams};
+use super::{additions, rootless, streams};
 use crate::backend::cgroup::{cgroupfs, controllers};
 use crate::model::caps::Limits;
 use crate::model::container::ContainerSpec;
@@ -24,7 +25,8 @@ use crate::model::error::{Cannot, Error, Result};
 use crate::model::process::Identity;
 use crate::model::record::Exit;
 use crate::model::signal::Signal;
-use crate::model::spec::OnExit;
+use crate::model::spec::DEFAULT_GRACE;
+use crate::model::time::format_duration;
 use crate::role::Role;
 use crate::stderr::say;
 use crate::store::live::ContainerRef;
@@ -41,8 +43,13 @@ const SERVICE_VARIABLES: [&str; 3] = ["TENURE_SERVICE", "TENURE_GENERATION", "TE
 pub(super) struct Relay {
     pub config: RelayConfig,
     pub status: ContainerStatus,
+    pub is_rootless: bool,
     /// The signal that asks the command to stop.
-    stop_signal: Signal,
+    pub stop_signal: Signal,
+    pub grace: Duration,
+    /// What is still to be run before the command is asked to stop.
+    pub pre_stop: Option<Hooks>,
+    pub running_hooks: Option<RunningHooks>,
 }
 
 /// The relay's entry point. `encoded` is its configuration, from the role's variable.
@@ -60,7 +67,9 @@ pub(in crate::backend) fn run(encoded: &str) -> ! {
     let Ok(ContainerStatus { request, usage, .. }) = config.notes.read() else { process::exit_now(125) };
     let attempt = std::env::var("TENURE_ATTEMPT").ok().and_then(|attempt| attempt.parse().ok()).unwrap_or(1);
     let status = ContainerStatus { attempt, request, usage, ..ContainerStatus::default() };
-    let mut relay = Relay { stop_signal: config.spec.signal, config, status };
+    let (stop_signal, grace) = (config.spec.signal, config.spec.grace);
+    let mut relay =
+        Relay { config, status, is_rootless: false, stop_signal, grace, pre_stop: None, running_hooks: None };
     let exit = relay.run_container(command).unwrap_or_else(|error| {
         relay.status.refusal = Some(error.into());
         if let Err(error) = relay.save() {
@@ -76,33 +85,62 @@ impl Relay {
         self.config.notes.write(&self.status).cannot("note the container's state")
     }
 
-    pub fn wanted_limits(&self) -> Limits {
+    fn wanted_limits(&self) -> Limits {
         let is_image = matches!(self.config.spec.container, Some(ContainerSpec::Image(_)));
         let defaults = if is_image { describe::DEFAULT_LIMITS } else { Limits::default() };
         self.config.spec.limits.or(defaults).tightest(self.config.outer_limits)
     }
 
+    pub fn limits_to_ask_for(&self) -> Limits {
+        if self.is_rootless { rootless::possible(self.wanted_limits()) } else { self.wanted_limits() }
+    }
+
+    /// A workload stays with the engine of its first attempt, which has its images, volumes and neighbours.
+    fn engine(&self) -> Result<Engine> {
+        match &self.status.request {
+            Some(earlier) => Ok(earlier.engine.clone()),
+            None => Engine::locate(),
+        }
+    }
+
     fn run_container(&mut self, command: Vec<OsString>) -> Result<Exit> {
         self.remove_earlier()?;
-        let engine = Engine::locate()?;
+        let engine = self.engine()?;
+        self.is_rootless = engine.is_rootless().cannot("use the engine")?;
         let listener = self.config.notes.listen().cannot("make a socket for the container")?;
         let additions = additions::gather(&self.config, self.status.attempt).cannot("find Tenure's own program")?;
-        let (id, overrides) = match self.config.spec.container.clone() {
-            Some(ContainerSpec::Image(image)) => {
-                (self.make_from_image(&engine, &image, &additions)?, Overrides::default())
+        let (id, compose) = match self.config.spec.container.clone() {
+            Some(ContainerSpec::Image(image)) => (self.make_from_image(&engine, &image, &additions)?, None),
+            Some(ContainerSpec::Compose(name)) => {
+                let (id, service) = self.make_from_compose(&engine, &name, &additions)?;
+                (id, Some(service))
             }
-            Some(ContainerSpec::Compose(service)) => self.make_from_compose(&engine, &service, &additions)?,
             None => return Err(Error::usage("the docker back end needs --image")),
         };
         let signals = Signals::open().cannot("receive signals")?;
         self.give_up_if_signalled(&signals);
         let output = engine.attach(&id).and_then(streams::connect).cannot("attach to the container")?;
-        engine.start(&id).cannot("start the container")?;
-        let (mut channel, init, net_namespace) = accept_init(listener, &output)?;
+        let started = match &compose {
+            Some(service) => service.start(&id),
+            None => engine.start(&id),
+        };
+        started.cannot("start the container")?;
+        let (channel, init, net_namespace) = accept_init(listener, &output)?;
 
         // Init waits to be sent its command, so nothing runs unless all of these checks pass.
         let inspected = engine.inspect(&id).cannot("inspect the container")?;
-        self.check_limits(&inspected)?;
+        self.check_limits(&inspected, &id, init)?;
+        let mut overrides = Overrides::default();
+        let mut post_start = None;
+        if let Some(service) = compose {
+            if service.has_grace_period() {
+                self.take_grace_period(&inspected);
+            }
+            overrides = service.overrides;
+            post_start = Hooks::of(Stage::PostStart, &engine, &id, service.post_start);
+            self.pre_stop = Hooks::of(Stage::PreStop, &engine, &id, service.pre_stop);
+        }
+        self.status.grace = Some(self.grace);
         let command =
             if command.is_empty() { self.own_command(&engine, &inspected, overrides)? } else { self.fill(command) };
         self.give_up_if_signalled(&signals);
@@ -118,8 +156,8 @@ impl Relay {
         });
         self.save()?;
         channel.send(&self.init_config(command));
-        self.config.notes.notify();
-        self.pass_messages(&mut channel, &signals);
+        self.finish_start(post_start)?;
+        self.pass_messages(channel, &signals);
         if self.status.exit.is_none() {
             // The kernel may have picked init itself, as when files in /tmp are what fills the memory.
             let folder = cgroup.as_deref().and_then(cgroupfs::folder_of);
@@ -145,17 +183,34 @@ impl Relay {
         }
     }
 
-    fn check_limits(&mut self, inspected: &Value) -> Result<()> {
+    fn check_limits(&mut self, inspected: &Value, id: &str, init: Option<Identity>) -> Result<()> {
         self.status.limits = describe::limits(inspected, controllers::has_swap());
+        if self.is_rootless
+            && let Some(init) = init
+        {
+            self.status.limits = rootless::in_force(self.status.limits, id, init.pid);
+        }
         self.status.unenforced = describe::dropped(self.wanted_limits(), self.status.limits);
         if self.config.spec.slice.is_some() {
             self.status.unenforced.push("slice".into());
         }
         match describe::dropped(self.config.spec.limits, self.status.limits).first() {
             Some(cap) if !self.config.spec.best_effort => Err(Error::system(format!(
-                "the engine can't enforce --{cap}: `docker info` says what it lacks, and --best-effort runs without it"
+                "the engine can't enforce --{cap}: `docker info` or `podman info` says what it lacks, and \
+                 --best-effort runs without it"
             ))),
             _ => Ok(()),
+        }
+    }
+
+    /// The file's `stop_grace_period` replaces only the default.
+    fn take_grace_period(&mut self, inspected: &Value) {
+        let Some(period) = describe::stop_timeout(inspected) else { return };
+        if self.grace == DEFAULT_GRACE {
+            self.grace = period;
+        } else if self.grace < period {
+            let [grace, period] = [self.grace, period].map(format_duration);
+            say(format_args!("the Compose file's `stop_grace_period` of {period} gives way to a `grace` of {grace}"));
         }
     }
 
@@ -207,74 +262,10 @@ impl Relay {
             command,
             variables,
             signal: spec.signal,
-            grace: spec.grace,
+            grace: self.grace,
             on_exit: spec.on_exit,
-            lifetime: spec.timeout.map(|timeout| timeout + spec.grace + LIFETIME_MARGIN),
+            lifetime: spec.timeout.map(|timeout| timeout + self.grace + LIFETIME_MARGIN),
             omit_arguments: spec.omit_arguments,
-        }
-    }
-
-    /// Returns when init has gone.
-    fn pass_messages(&mut self, channel: &mut Channel, signals: &Signals) {
-        while let Some([has_event, signalled]) = channel.wait(signals.as_fd(), None).log_failure() {
-            if signalled {
-                for received in signals.take() {
-                    self.pass_on(channel, received);
-                }
-            }
-            if has_event {
-                let Some(event) = channel.receive() else { return };
-                self.note(event);
-            }
-        }
-    }
-
-    fn pass_on(&self, channel: &Channel, Received { signal, sender, by_kernel, .. }: Received) {
-        let by_keeper = sender == self.config.keeper;
-        match signal {
-            Signal::CHLD => {}
-            _ if !by_keeper && signals::was_ignored(signal) => {}
-            // Inside the container the process group is orphaned, so the kernel would discard this signal.
-            Signal::TSTP | Signal::TTIN | Signal::TTOU => {
-                channel.send(&InitRequest::SignalAll(Signal::STOP));
-                signals::stop_self(signal, || false);
-                channel.send(&InitRequest::SignalAll(Signal::CONT));
-            }
-            _ if by_keeper && signal == self.config.spec.signal => {
-                channel.send(&InitRequest::SignalCommand(self.stop_signal));
-                channel.send(&InitRequest::WindDown);
-            }
-            _ if self.config.spec.stop_on.contains(&signal) => {
-                channel.send(&InitRequest::SignalCommand(signal));
-                channel.send(&InitRequest::WindDown);
-            }
-            // A terminal signals a whole job.
-            _ if by_kernel => channel.send(&InitRequest::SignalAll(signal)),
-            _ => channel.send(&InitRequest::SignalCommand(signal)),
-        }
-    }
-
-    fn note(&mut self, event: InitEvent) {
-        let status = &mut self.status;
-        let is_over = matches!(event, InitEvent::Exited { .. }) && self.config.spec.on_exit == OnExit::Kill;
-        match event {
-            InitEvent::Here { .. } => {}
-            InitEvent::Refused(refusal) => status.refusal = Some(refusal),
-            InitEvent::Exited { exit, out_of_memory } => {
-                (status.exit, status.out_of_memory) = (Some(exit), out_of_memory)
-            }
-            InitEvent::Leftovers(leftovers) => status.leftovers = leftovers,
-            InitEvent::Used(used) => {
-                let total = &mut status.usage;
-                total.cpu_seconds = used.cpu_seconds.map(|seconds| seconds + total.cpu_seconds.unwrap_or(0.0));
-                total.peak_memory_bytes = total.peak_memory_bytes.max(used.peak_memory_bytes);
-            }
-        }
-        // On a full disk the keeper still has this process's own exit.
-        self.save().log_failure();
-        if is_over {
-            // The time that the engine takes to end the container must not count towards the command's timeout.
-            self.config.notes.notify();
         }
     }
 }

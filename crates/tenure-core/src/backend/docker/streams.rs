@@ -17,27 +17,32 @@ use crate::model::signal::Signal;
 pub(super) fn connect(attached: BufReader<UnixStream>) -> io::Result<File> {
     let (finished, unfinished) = fd::pipe()?;
     let mut input = attached.get_ref().try_clone()?;
-    // The descriptors are duplicated, so that writes to them are not buffered.
-    let sinks = [io::stdout().as_fd(), io::stderr().as_fd()]
-        .map(|sink| sink.try_clone_to_owned().log_failure().map(File::from));
     thread::Builder::new().spawn(move || {
         copy_without_splice(&mut io::stdin(), &mut input).log_failure();
         input.shutdown(Shutdown::Write).log_failure();
     })?;
     thread::Builder::new().spawn(move || {
-        // The command learns of a closed pipe as it would outside, when the relay passes this on.
-        let on_closed = || {
-            process::signal_child(process::own_pid(), Signal::PIPE).log_failure();
-        };
-        // The end of the stream is the ordinary way for this to return.
-        if let Err(error) = split_frames(attached, sinks, on_closed)
-            && error.kind() != io::ErrorKind::UnexpectedEof
-        {
-            tenure_sys::debug!("cannot read the container's output: {error}");
-        }
+        copy_output(attached);
         drop(unfinished);
     })?;
     Ok(finished)
+}
+
+/// Copies frames to this process's stdout and stderr, until they end.
+pub(super) fn copy_output(frames: impl Read) {
+    // The descriptors are duplicated, so that writes to them are not buffered.
+    let sinks = [io::stdout().as_fd(), io::stderr().as_fd()]
+        .map(|sink| sink.try_clone_to_owned().log_failure().map(File::from));
+    // The command learns of a closed pipe as it would outside, when the relay passes this on.
+    let on_closed = || {
+        process::signal_child(process::own_pid(), Signal::PIPE).log_failure();
+    };
+    // The end of the stream is the ordinary way for this to return.
+    if let Err(error) = split_frames(frames, sinks, on_closed)
+        && error.kind() != io::ErrorKind::UnexpectedEof
+    {
+        tenure_sys::debug!("cannot read the container's output: {error}");
+    }
 }
 
 /// `io::copy` would splice, which locks a pipe against its other users for as long as it waits.

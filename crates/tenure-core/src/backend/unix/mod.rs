@@ -31,7 +31,7 @@ use crate::store::live::Live;
 pub(super) const DRIVERS: &[&dyn Driver] = &[&DarwinDriver, &DockerDriver, &SystemdDriver, &CgroupDriver, &Subreaper];
 
 const ENGINE_TIMEOUT: Duration = Duration::from_secs(10);
-const ENGINE_CGROUP: &str = "/system.slice/docker.service";
+const ENGINE_UNITS: [&str; 2] = ["docker.service", "podman.service"];
 
 /// Runs a role that belongs to a back end. It returns only if there is no such role here.
 pub(crate) fn run_role(role: Role, argument: &str) {
@@ -109,5 +109,8 @@ pub(crate) fn forwarded(port: u16) -> Vec<Forwarded> {
 
 /// Whether a container engine holds the listener, for a caller whom the engine does not answer.
 pub(crate) fn is_container_engines(listener: &Listener) -> bool {
-    listener.cgroup.is_some() && listener.cgroup == cgroupfs::id_of(ENGINE_CGROUP)
+    let slices = ["/system.slice".to_owned(), docker::rootless::user_manager() + "/app.slice"];
+    let holds_it =
+        |slice: &String| ENGINE_UNITS.iter().any(|unit| listener.cgroup == cgroupfs::id_of(&format!("{slice}/{unit}")));
+    listener.cgroup.is_some() && slices.iter().any(holds_it)
 }

@@ -44,6 +44,8 @@ pub(super) enum Event {
     Released,
     /// The time limits count from now.
     ClockStarts,
+    /// The back end has learnt how long the command needs to stop.
+    Grace(Duration),
     /// A service's generation has passed its readiness test.
     Ready,
     /// It has answered that test with this HTTP status.
@@ -99,6 +101,7 @@ pub(super) enum Effect {
 
 pub(super) struct Machine<'a> {
     spec: &'a Spec,
+    grace: Duration,
     phase: Phase,
     attempt: u32,
     /// The command has been released, and has not exited.
@@ -128,6 +131,7 @@ impl<'a> Machine<'a> {
     pub fn new(spec: &'a Spec) -> Self {
         Self {
             spec,
+            grace: spec.grace,
             phase: Phase::Queued,
             attempt: 1,
             has_leader: false,
@@ -246,6 +250,7 @@ impl<'a> Machine<'a> {
             }
             Event::Released => return self.on_released(now),
             Event::ClockStarts => self.clock = Some(now),
+            Event::Grace(grace) => self.grace = grace,
             Event::Ready if self.is_running() => (self.ending.was_ready, self.has_served) = (true, true),
             Event::NotReady { status } => self.ending.last_status = Some(status),
             Event::Watched(false) if self.phase == Phase::AwaitingEdit => return self.finish(),
@@ -285,7 +290,7 @@ impl<'a> Machine<'a> {
     fn on_deadline(&mut self, now: Time) -> Vec<Effect> {
         match self.phase {
             Phase::Running => match self.time_limit() {
-                Some((_, cause)) => self.begin_stop(cause, self.spec.grace, true, now),
+                Some((_, cause)) => self.begin_stop(cause, self.grace, true, now),
                 None => Vec::new(),
             },
             Phase::Stopping(teardown) => match teardown.next(now) {
@@ -321,7 +326,7 @@ impl<'a> Machine<'a> {
         }
         match self.phase {
             Phase::Running if self.waits_for_descendants(exit) => Vec::new(),
-            Phase::Running => self.enter(Teardown::asking_all(now + self.spec.grace, now), now),
+            Phase::Running => self.enter(Teardown::asking_all(now + self.grace, now), now),
             Phase::Stopping(Teardown::AskingLeader { kill_at, .. }) => {
                 self.enter(Teardown::asking_all(kill_at, now), now)
             }
@@ -357,7 +362,7 @@ impl<'a> Machine<'a> {
         self.group_asked |= to_group && signal == self.spec.signal;
         if self.is_running() {
             self.is_last = true;
-            effects.extend(self.begin_stop(Cause::Signal(signal), self.spec.grace, false, now));
+            effects.extend(self.begin_stop(Cause::Signal(signal), self.grace, false, now));
         } else {
             effects.extend(self.end(Cause::Signal(signal), None, now));
         }
@@ -366,7 +371,7 @@ impl<'a> Machine<'a> {
 
     fn end(&mut self, cause: Cause, within: Option<Duration>, now: Time) -> Vec<Effect> {
         self.is_last = true;
-        let grace = within.unwrap_or(Duration::MAX).min(self.spec.grace);
+        let grace = within.unwrap_or(Duration::MAX).min(self.grace);
         // A command that had already ended by itself keeps its result, unless its caller is gone or has interrupted
         // it. A final stop also replaces a pending restart as the cause.
         let overrules = matches!(cause, Cause::Signal(_) | Cause::FrontLost) && self.ending.cause.is_none();
@@ -403,14 +408,14 @@ impl<'a> Machine<'a> {
             (Cause::Restart, Phase::Running) => {
                 // A debugger survives Ctrl-C, so the exit that follows must not be put down to that.
                 self.sent.clear();
-                self.begin_stop(cause, self.spec.grace, true, now)
+                self.begin_stop(cause, self.grace, true, now)
             }
             // Nothing would hold a tree back during its grace period, so one that is over a sampled cap gets none.
             (Cause::OverCap(_), Phase::Running) => self.begin_stop(cause, Duration::ZERO, true, now),
             (Cause::OverCap(_), Phase::Stopping(Teardown::AskingLeader { .. } | Teardown::AskingAll { .. })) => {
                 self.enter(Teardown::killing(now), now)
             }
-            (_, Phase::Running) => self.begin_stop(cause, self.spec.grace, true, now),
+            (_, Phase::Running) => self.begin_stop(cause, self.grace, true, now),
             _ => Vec::new(),
         }
     }

@@ -7,6 +7,7 @@ pub fn register(suite: &mut Suite) {
         a_wrong_option_for_a_container_is_named,
         with_no_engine_nothing_runs_and_nothing_is_left,
         an_engine_on_another_machine_is_refused,
+        the_engine_is_the_one_of_the_docker_context,
     ]);
 }
 
@@ -48,4 +49,28 @@ fn with_no_engine_nothing_runs_and_nothing_is_left(world: &World) {
 fn an_engine_on_another_machine_is_refused(world: &World) {
     let run = world.command("tenure run --image box -- true").env("DOCKER_HOST", "ssh://elsewhere.invalid");
     run.run().exits(125).mentions("unix:///PATH");
+}
+
+fn the_engine_is_the_one_of_the_docker_context(world: &World) {
+    // Each folder is named after the SHA-256 of the context's name.
+    for (digest, host) in [
+        (
+            "46ba34770bccfde756708d47d83fb7c8257fe8a4b3a35f25d385a8284021f476",
+            format!("unix://{}", world.path("near.sock").display()),
+        ),
+        ("512eea46ceb3921dff4363c7069d89d4964d1d9fccaa0f411851a7aa60a5c868", "ssh://far.invalid".into()),
+    ] {
+        let folder = world.path("docker/contexts/meta").join(digest);
+        std::fs::create_dir_all(&folder).unwrap();
+        let context = serde_json::json!({ "Endpoints": { "docker": { "Host": host } } });
+        std::fs::write(folder.join("meta.json"), context.to_string()).unwrap();
+    }
+    std::fs::write(world.path("docker/config.json"), r#"{ "currentContext": "near" }"#).unwrap();
+    let run = || world.command("tenure run --image box -- true").env("DOCKER_CONFIG", world.path("docker"));
+
+    run().run().exits(125).mentions("near.sock does not answer");
+    run().env("DOCKER_CONTEXT", "far").run().exits(125).mentions("'far' is for ssh://far.invalid");
+    run().env("DOCKER_CONTEXT", "lost").run().exits(125).mentions("'lost' does not exist");
+    let host = format!("unix://{}", world.path("named.sock").display());
+    run().env("DOCKER_CONTEXT", "far").env("DOCKER_HOST", host).run().exits(125).mentions("named.sock does not answer");
 }

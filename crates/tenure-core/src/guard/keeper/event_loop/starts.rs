@@ -95,6 +95,9 @@ impl Keeper<'_> {
     }
 
     pub(super) fn on_news(&mut self, news: News) {
+        if let Some(grace) = news.grace {
+            self.feed(Event::Grace(grace));
+        }
         if news.has_started || news.is_winding_up {
             self.feed(Event::ClockStarts);
         }

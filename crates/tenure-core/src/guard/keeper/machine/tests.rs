@@ -67,6 +67,14 @@ fn the_earlier_time_limit_applies_and_a_tie_is_a_timeout() {
 }
 
 #[test]
+fn a_grace_period_from_the_back_end_replaces_the_first() {
+    let spec = task();
+    let mut machine = running(&spec);
+    play(&mut machine, &[(1, Event::Grace(at(60))), (2, STOP), (32, Event::Tick)]);
+    assert_eq!(machine.deadline(), Some(at(62)));
+}
+
+#[test]
 fn only_a_service_that_has_served_restarts_after_a_failure() {
     for (restart, restarts) in [(Restart::Always, true), (Restart::Never, false)] {
         let spec = service(restart);

@@ -1,0 +1,136 @@
+//! What the relay does while the command runs: it passes signals in, notes what init reports, and has hooks run.
+
+use std::io;
+use std::os::fd::AsFd;
+use std::time::Duration;
+
+use tenure_sys::log::LogFailure;
+use tenure_sys::signals::{self, Received, Signals};
+
+use super::channel::{Channel, InitEvent, InitRequest};
+use super::hooks::{Hooks, RunningHooks, Stage};
+use super::relay::Relay;
+use crate::model::error::{Cannot, Error, Result};
+use crate::model::signal::Signal;
+use crate::model::spec::OnExit;
+use crate::stderr::say;
+
+impl Relay {
+    /// The keeper hears of the start only after `post_start`, so that the service can't be ready before that.
+    pub(super) fn finish_start(&mut self, post_start: Option<Hooks>) -> Result<()> {
+        let spec = &self.config.spec;
+        let limit = spec.service.as_ref().and_then(|service| service.ready_timeout).or(spec.timeout);
+        match post_start {
+            Some(hooks) => self.running_hooks = Some(hooks.start(limit).cannot("run `post_start`")?),
+            None => self.config.notes.notify(),
+        }
+        Ok(())
+    }
+
+    /// If the command has failed by itself, that stands, since it is most likely why the hook has.
+    fn fail_start(&mut self, why: &io::Error) {
+        let error = Error::system(format!("`post_start` has failed: {why}"));
+        if self.status.refusal.is_some() || self.status.exit.is_some_and(|exit| !self.config.spec.accepts(exit)) {
+            return say(error);
+        }
+        self.status.refusal = Some(error.into());
+        self.save().log_failure();
+    }
+
+    /// Returns when init has gone, or the start has failed. Init then ends because the channel does.
+    pub(super) fn pass_messages(&mut self, mut channel: Channel, signals: &Signals) {
+        loop {
+            let hooks = self.running_hooks.as_ref();
+            let others = [Some(signals.as_fd()), hooks.map(RunningHooks::event_source)];
+            let time_left = hooks.and_then(RunningHooks::time_left);
+            let Some([has_event, signalled, hooks_ended]) = channel.wait(others, time_left).log_failure() else {
+                break;
+            };
+            // An exit is noted before the hooks are looked at, because it decides what their failure means.
+            if has_event {
+                let Some(event) = channel.receive() else { break };
+                self.note(event);
+            } else if let Some(hooks) = self.running_hooks.take_if(|_| hooks_ended || time_left == Some(Duration::ZERO))
+            {
+                match (hooks.stage, hooks.result()) {
+                    (Stage::PostStart, Ok(())) => self.config.notes.notify(),
+                    (Stage::PostStart, Err(why)) => return self.fail_start(&why),
+                    (Stage::PreStop, result) => self.ask_to_stop(&channel, result),
+                }
+            }
+            if signalled {
+                for received in signals.take() {
+                    self.pass_on(&channel, received);
+                }
+            }
+        }
+        if self.status.exit.is_some() && self.running_hooks.take_if(|hooks| hooks.stage == Stage::PostStart).is_some() {
+            self.fail_start(&io::Error::other("the command has ended before it"));
+        }
+    }
+
+    /// `pre_stop` may take half of the grace period, so that the command has the rest.
+    fn begin_stop(&mut self, channel: &Channel) {
+        self.running_hooks.take_if(|hooks| hooks.stage == Stage::PostStart);
+        match self.pre_stop.take().map(|hooks| hooks.start(Some(self.grace / 2))) {
+            Some(Ok(hooks)) => self.running_hooks = Some(hooks),
+            Some(Err(why)) => self.ask_to_stop(channel, Err(why)),
+            None if self.running_hooks.is_some() => {}
+            None => self.ask_to_stop(channel, Ok(())),
+        }
+    }
+
+    fn ask_to_stop(&self, channel: &Channel, pre_stop: io::Result<()>) {
+        if let Err(why) = pre_stop {
+            say(format_args!("`pre_stop` has failed: {why}"));
+        }
+        channel.send(&InitRequest::SignalCommand(self.stop_signal));
+        channel.send(&InitRequest::WindDown);
+    }
+
+    fn pass_on(&mut self, channel: &Channel, Received { signal, sender, by_kernel, .. }: Received) {
+        let by_keeper = sender == self.config.keeper;
+        match signal {
+            Signal::CHLD => {}
+            _ if !by_keeper && signals::was_ignored(signal) => {}
+            // Inside the container the process group is orphaned, so the kernel would discard this signal.
+            Signal::TSTP | Signal::TTIN | Signal::TTOU => {
+                channel.send(&InitRequest::SignalAll(Signal::STOP));
+                signals::stop_self(signal, || false);
+                channel.send(&InitRequest::SignalAll(Signal::CONT));
+            }
+            _ if by_keeper && signal == self.config.spec.signal => self.begin_stop(channel),
+            _ if self.config.spec.stop_on.contains(&signal) => {
+                channel.send(&InitRequest::SignalCommand(signal));
+                channel.send(&InitRequest::WindDown);
+            }
+            // A terminal signals a whole job.
+            _ if by_kernel => channel.send(&InitRequest::SignalAll(signal)),
+            _ => channel.send(&InitRequest::SignalCommand(signal)),
+        }
+    }
+
+    fn note(&mut self, event: InitEvent) {
+        let status = &mut self.status;
+        let is_over = matches!(event, InitEvent::Exited { .. }) && self.config.spec.on_exit == OnExit::Kill;
+        match event {
+            InitEvent::Here { .. } => {}
+            InitEvent::Refused(refusal) => status.refusal = Some(refusal),
+            InitEvent::Exited { exit, out_of_memory } => {
+                (status.exit, status.out_of_memory) = (Some(exit), out_of_memory)
+            }
+            InitEvent::Leftovers(leftovers) => status.leftovers = leftovers,
+            InitEvent::Used(used) => {
+                let total = &mut status.usage;
+                total.cpu_seconds = used.cpu_seconds.map(|seconds| seconds + total.cpu_seconds.unwrap_or(0.0));
+                total.peak_memory_bytes = total.peak_memory_bytes.max(used.peak_memory_bytes);
+            }
+        }
+        // On a full disk the keeper still has this process's own exit.
+        self.save().log_failure();
+        if is_over {
+            // The time that the engine takes to end the container must not count towards the command's timeout.
+            self.config.notes.notify();
+        }
+    }
+}
