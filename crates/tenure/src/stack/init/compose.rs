@@ -181,7 +181,18 @@ impl Service {
                 let condition = how.get("condition").and_then(Node::text);
                 Some((name.text()?, condition == Some("service_completed_successfully")))
             });
-        let all = listed.chain(with_conditions).take(MAX_SERVICES);
+        // Compose also orders a service after those that it links to or shares something with.
+        let mut implied = Vec::new();
+        for key in ["network_mode", "ipc"] {
+            implied.extend(table.get(key).and_then(Node::text).and_then(|mode| mode.strip_prefix("service:")));
+        }
+        for text in items("links").iter().chain(items("volumes_from")).filter_map(|item| item.text()) {
+            if !text.starts_with("container:") {
+                implied.extend(text.split(':').next());
+            }
+        }
+        let implied = implied.into_iter().map(|name| (name, false));
+        let all = listed.chain(with_conditions).chain(implied).take(MAX_SERVICES);
         self.depends_on.extend(all.map(|(name, must_end)| (clip(name, 256).into(), must_end)));
     }
 
@@ -261,6 +272,12 @@ services:
     fn with_no_command_the_project_runs_in_its_container() {
         let outline = outline(&[], &[FILE, "services: {app: {ports: [{target: 80}]}}"]).unwrap();
         assert_eq!(summary(&outline), ["db Server", "seed Step db", "mail Worker seed app", "app Server"]);
+    }
+
+    #[test]
+    fn a_service_needs_those_that_it_shares_something_with() {
+        let file = "services: {a: {}, b: {network_mode: 'service:a'}, c: {volumes_from: ['b:ro', 'container:a']}}";
+        assert_eq!(summary(&outline(&[], &[file]).unwrap()), ["a Worker", "b Worker a", "c Worker b"]);
     }
 
     #[test]
