@@ -58,6 +58,7 @@ services:
   shared: {image: box, command: [sleep, "600"], pid: host}
   alone: {image: box, command: [sleep, "600"], volumes_from: [hooked]}
   hooked: {image: box, command: [sleep, "600"], post_start: [{command: [sh, -c, exit 9]}]}
+  polite: {image: box, command: [sh, -c, 'trap "exit 0" TERM; sleep 600 & wait'], post_start: [{command: ["false"]}]}
   stuck: {image: box, command: [sleep, "600"], post_start: [{command: [sleep, "600"]}]}
 """
 BROKEN_ENTRIES = """
@@ -65,6 +66,7 @@ BROKEN_ENTRIES = """
 shared = { compose = "shared", ready = "none" }
 alone = { compose = "alone", ready = "none" }
 hooked = { compose = "hooked", ready = "none" }
+polite = { compose = "polite", oneshot = true }
 stuck = { compose = "stuck", ready = "none", ready_timeout = "2s" }
 """
 
@@ -93,13 +95,14 @@ def a_service_starts_shares_and_stops_as_under_compose(world: World) -> None:
 
 def a_key_that_fails_or_cannot_be_honoured_is_named(world: World) -> None:
     write_project(world, BROKEN_SERVICES, BROKEN_ENTRIES)
-    for name, complaint in (
-        ("shared", "has `pid`, which Tenure can't honour"),
-        ("alone", "`volumes_from` of the Compose service alone names hooked"),
-        ("hooked", "`post_start` has failed: sh exited with 9"),
-        ("stuck", "`post_start` has failed: it was still running after 2s"),
+    for name, status, complaint in (
+        ("shared", 125, "has `pid`, which Tenure can't honour"),
+        ("alone", 125, "`volumes_from` of the Compose service alone names hooked"),
+        ("hooked", 1, "`post_start` has failed: sh exited with 9"),
+        ("polite", 1, "`post_start` has failed"),
+        ("stuck", 124, "not ready after 2s"),
     ):
-        said = "".join(world.run(125, f"up {name}"))
+        said = "".join(world.run(status, f"up {name}"))
         assert complaint in said, said
 
 

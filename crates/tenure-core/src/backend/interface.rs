@@ -182,6 +182,8 @@ pub(crate) struct Wake {
 pub(crate) struct News {
     /// The command runs. Its time limits count from now, and a service can be tested.
     pub has_started: bool,
+    /// A service's readiness test may begin. That may come later than its start.
+    pub may_be_tested: bool,
     /// The command has exited, but the back end is still cleaning up. The timeout's clock starts again, so that a slow
     /// cleanup is not recorded as a timeout.
     pub is_winding_up: bool,
@@ -192,8 +194,9 @@ pub(crate) struct News {
 }
 
 impl News {
-    pub const NONE: Self = Self { has_started: false, is_winding_up: false, is_out_of_memory: false, grace: None };
-    pub const STARTED: Self = Self { has_started: true, ..Self::NONE };
+    pub const NONE: Self =
+        Self { has_started: false, may_be_tested: false, is_winding_up: false, is_out_of_memory: false, grace: None };
+    pub const STARTED: Self = Self { has_started: true, may_be_tested: true, ..Self::NONE };
 }
 
 pub(crate) struct AttemptEnd {

@@ -49,7 +49,7 @@ impl Driver for DockerDriver {
         let notes = Notes::of(state.published_in(), &plan.id);
         let notifier = notes.create().cannot("make a folder for the container's state")?;
         state.live.record.containment.backend = BackendName::Docker;
-        Ok(Box::new(Docker { notes, notifier, attempt: 0 }))
+        Ok(Box::new(Docker { notes, notifier, attempt: 0, told: News::NONE }))
     }
 
     fn try_out(&self, _: Option<&Store>) -> Trial {
@@ -89,6 +89,8 @@ struct Docker {
     /// The relay writes to this when the command has started, and when it has ended.
     notifier: File,
     attempt: u32,
+    /// What the keeper has heard of this attempt. It must hear of each thing only once.
+    told: News,
 }
 
 impl Docker {
@@ -151,7 +153,7 @@ impl Backend for Docker {
 
     /// The command starts only once the engine has made the container, which may mean pulling an image.
     fn begin_attempt(&mut self, attempt: u32) -> News {
-        self.attempt = attempt;
+        (self.attempt, self.told) = (attempt, News::NONE);
         News::NONE
     }
 
@@ -186,7 +188,10 @@ impl Backend for Docker {
             return News { is_winding_up: true, ..News::NONE };
         }
         state.save();
-        News { grace: status.grace, ..News::STARTED }
+        let (has_started, may_be_tested) =
+            (!self.told.has_started, !self.told.may_be_tested && !status.is_in_post_start);
+        (self.told.has_started, self.told.may_be_tested) = (true, !status.is_in_post_start);
+        News { has_started, may_be_tested, grace: status.grace, ..News::NONE }
     }
 
     fn members(&self, skip: Skip<'_>) -> Vec<Member> {

@@ -90,15 +90,22 @@ struct Refused {
 impl Engine {
     /// The engine that the caller has chosen, or else the default one. It may not be running.
     pub fn locate() -> Result<Self> {
-        Ok(Self { socket: locate::socket()?, timeout: DEFAULT_TIMEOUT, prefix: OnceLock::new() })
+        locate::socket().map(Self::at)
     }
 
-    /// The engine, if it seems to be running. Connecting to the default socket would have systemd start an idle one.
-    pub fn if_running() -> Option<Self> {
-        let is_up = |socket: &Path| {
-            Path::new(if socket == DEFAULT_SOCKET { DEFAULT_PID_FILE.as_ref() } else { socket }).exists()
-        };
-        Self::locate().ok().filter(|engine| is_up(&engine.socket))
+    /// The machine's engine and the caller's choice, where they seem to be running. Connecting to the default socket
+    /// would have systemd start an idle engine.
+    pub fn all_running() -> Vec<Self> {
+        let mut sockets = Vec::new();
+        if Path::new(DEFAULT_PID_FILE).exists() {
+            sockets.push(PathBuf::from(DEFAULT_SOCKET));
+        }
+        sockets.extend(locate::socket().ok().filter(|socket| socket != DEFAULT_SOCKET && socket.exists()));
+        sockets.into_iter().map(Self::at).collect()
+    }
+
+    fn at(socket: PathBuf) -> Self {
+        Self { socket, timeout: DEFAULT_TIMEOUT, prefix: OnceLock::new() }
     }
 
     pub fn with_timeout(&self, timeout: Duration) -> Self {

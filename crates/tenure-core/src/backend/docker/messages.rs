@@ -4,40 +4,57 @@ use std::io;
 use std::os::fd::AsFd;
 use std::time::Duration;
 
+use tenure_sys::fd;
 use tenure_sys::log::LogFailure;
 use tenure_sys::signals::{self, Received, Signals};
 
 use super::channel::{Channel, InitEvent, InitRequest};
 use super::hooks::{Hooks, RunningHooks, Stage};
 use super::relay::Relay;
-use crate::model::error::{Cannot, Error, Result};
+use crate::model::error::{Cannot, Result};
+use crate::model::record::Exit;
 use crate::model::signal::Signal;
 use crate::model::spec::OnExit;
 use crate::stderr::say;
 
+const LAST_HOOK_TIMEOUT: Duration = Duration::from_secs(2);
+
 impl Relay {
-    /// The keeper hears of the start only after `post_start`, so that the service can't be ready before that.
+    /// The keeper's time limits also bound `post_start`.
     pub(super) fn finish_start(&mut self, post_start: Option<Hooks>) -> Result<()> {
-        let spec = &self.config.spec;
-        let limit = spec.service.as_ref().and_then(|service| service.ready_timeout).or(spec.timeout);
-        match post_start {
-            Some(hooks) => self.running_hooks = Some(hooks.start(limit).cannot("run `post_start`")?),
-            None => self.config.notes.notify(),
+        if let Some(hooks) = post_start {
+            self.running_hooks = Some(hooks.start(None).cannot("run `post_start`")?);
         }
+        self.config.notes.notify();
         Ok(())
     }
 
-    /// If the command has failed by itself, that stands, since it is most likely why the hook has.
-    fn fail_start(&mut self, why: &io::Error) {
-        let error = Error::system(format!("`post_start` has failed: {why}"));
-        if self.status.refusal.is_some() || self.status.exit.is_some_and(|exit| !self.config.spec.accepts(exit)) {
-            return say(error);
+    /// After a failure the command is stopped, and the attempt fails.
+    fn end_post_start(&mut self, channel: &Channel, result: io::Result<()>) {
+        match result {
+            Ok(()) => {
+                self.status.is_in_post_start = false;
+                self.save().log_failure();
+                self.config.notes.notify();
+            }
+            Err(why) => {
+                say(format_args!("`post_start` has failed: {why}"));
+                self.has_failed_post_start = true;
+                self.deny_success();
+                self.save().log_failure();
+                self.ask_to_stop(channel, Ok(()));
+            }
         }
-        self.status.refusal = Some(error.into());
-        self.save().log_failure();
     }
 
-    /// Returns when init has gone, or the start has failed. Init then ends because the channel does.
+    /// A failure of the command's own stands, since it may be why the hook has failed.
+    fn deny_success(&mut self) {
+        if self.has_failed_post_start && self.status.exit.is_some_and(|exit| self.config.spec.accepts(exit)) {
+            self.status.exit = Some(Exit::with_code(125));
+        }
+    }
+
+    /// Returns when init has gone.
     pub(super) fn pass_messages(&mut self, mut channel: Channel, signals: &Signals) {
         loop {
             let hooks = self.running_hooks.as_ref();
@@ -53,8 +70,7 @@ impl Relay {
             } else if let Some(hooks) = self.running_hooks.take_if(|_| hooks_ended || time_left == Some(Duration::ZERO))
             {
                 match (hooks.stage, hooks.result()) {
-                    (Stage::PostStart, Ok(())) => self.config.notes.notify(),
-                    (Stage::PostStart, Err(why)) => return self.fail_start(&why),
+                    (Stage::PostStart, result) => self.end_post_start(&channel, result),
                     (Stage::PreStop, result) => self.ask_to_stop(&channel, result),
                 }
             }
@@ -64,8 +80,14 @@ impl Relay {
                 }
             }
         }
-        if self.status.exit.is_some() && self.running_hooks.take_if(|hooks| hooks.stage == Stage::PostStart).is_some() {
-            self.fail_start(&io::Error::other("the command has ended before it"));
+        if let Some(hooks) = self.running_hooks.take_if(|hooks| hooks.stage == Stage::PostStart) {
+            // The command may have exited because the hook is done, which the engine has not reported yet.
+            let result = if fd::is_ready(hooks.event_source(), LAST_HOOK_TIMEOUT) {
+                hooks.result()
+            } else {
+                Err(io::Error::other("the command has ended before it"))
+            };
+            self.end_post_start(&channel, result);
         }
     }
 
@@ -126,6 +148,7 @@ impl Relay {
                 total.peak_memory_bytes = total.peak_memory_bytes.max(used.peak_memory_bytes);
             }
         }
+        self.deny_success();
         // On a full disk the keeper still has this process's own exit.
         self.save().log_failure();
         if is_over {

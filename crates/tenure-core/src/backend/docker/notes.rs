@@ -42,6 +42,9 @@ pub(crate) struct ContainerStatus {
     pub own_command: Vec<String>,
     /// The grace period of this attempt, which a Compose file may have set.
     pub grace: Option<Duration>,
+    /// The command runs, but must not be called ready yet.
+    #[serde(default)]
+    pub is_in_post_start: bool,
     pub limits: Limits,
     pub unenforced: Vec<String>,
     pub refusal: Option<Refusal>,

@@ -50,6 +50,7 @@ pub(super) struct Relay {
     /// What is still to be run before the command is asked to stop.
     pub pre_stop: Option<Hooks>,
     pub running_hooks: Option<RunningHooks>,
+    pub has_failed_post_start: bool,
 }
 
 /// The relay's entry point. `encoded` is its configuration, from the role's variable.
@@ -68,8 +69,16 @@ pub(in crate::backend) fn run(encoded: &str) -> ! {
     let attempt = std::env::var("TENURE_ATTEMPT").ok().and_then(|attempt| attempt.parse().ok()).unwrap_or(1);
     let status = ContainerStatus { attempt, request, usage, ..ContainerStatus::default() };
     let (stop_signal, grace) = (config.spec.signal, config.spec.grace);
-    let mut relay =
-        Relay { config, status, is_rootless: false, stop_signal, grace, pre_stop: None, running_hooks: None };
+    let mut relay = Relay {
+        config,
+        status,
+        is_rootless: false,
+        stop_signal,
+        grace,
+        pre_stop: None,
+        running_hooks: None,
+        has_failed_post_start: false,
+    };
     let exit = relay.run_container(command).unwrap_or_else(|error| {
         relay.status.refusal = Some(error.into());
         if let Err(error) = relay.save() {
@@ -140,7 +149,7 @@ impl Relay {
             post_start = Hooks::of(Stage::PostStart, &engine, &id, service.post_start);
             self.pre_stop = Hooks::of(Stage::PreStop, &engine, &id, service.pre_stop);
         }
-        self.status.grace = Some(self.grace);
+        (self.status.grace, self.status.is_in_post_start) = (Some(self.grace), post_start.is_some());
         let command =
             if command.is_empty() { self.own_command(&engine, &inspected, overrides)? } else { self.fill(command) };
         self.give_up_if_signalled(&signals);

@@ -95,9 +95,12 @@ pub(crate) fn lease_warning(_: &Store, _: &SessionName, enclosing: &[Live]) -> O
 
 /// What a running container engine forwards from `port`. It may do so by NAT alone, with no listener to see.
 pub(crate) fn forwarded(port: u16) -> Vec<Forwarded> {
-    let running = Engine::if_running().and_then(|engine| engine.with_timeout(ENGINE_TIMEOUT).running().ok());
+    let mut running = Vec::new();
+    for engine in Engine::all_running() {
+        running.extend(engine.with_timeout(ENGINE_TIMEOUT).running().unwrap_or_default());
+    }
     let mut found = Vec::new();
-    for container in running.unwrap_or_default() {
+    for container in running {
         for published in container.ports.into_iter().flatten() {
             if published.public_port == Some(port) && published.protocol == "tcp" {
                 found.push(Forwarded { address: published.address, container: container.id.clone() });

@@ -51,7 +51,7 @@ pub(super) fn fit(model: &mut Value, name: &str, additions: &Additions) -> Overr
     let overrides =
         Overrides { entrypoint: unescaped(&service["entrypoint"]), command: unescaped(&service["command"]) };
 
-    keep_name_as_alias(&mut service);
+    keep_name_as_alias(&mut service, model);
     let mut volumes = service["volumes"].as_array().cloned().unwrap_or_default();
     volumes.extend(additions.mounts.iter().map(|mount| {
         json!({ "type": "bind", "source": escape(&mount.source.to_string_lossy()), "target": mount.target, "read_only": true })
@@ -87,11 +87,17 @@ pub(super) fn fit(model: &mut Value, name: &str, additions: &Additions) -> Overr
     overrides
 }
 
-/// The container gets another name, but the other services may know it by the one in the file.
-fn keep_name_as_alias(service: &mut Value) {
+/// The container gets another name, but the other services may know it by the one in the file. On a network that is not
+/// this project's alone, that name may belong to somebody else's container.
+fn keep_name_as_alias(service: &mut Value, model: &Value) {
     let Some(name) = service["container_name"].as_str().map(String::from) else { return };
     let Some(networks) = service.get_mut("networks").and_then(Value::as_object_mut) else { return };
-    for network in networks.values_mut().filter(|network| network.is_null() || network.is_object()) {
+    let project = model["name"].as_str().unwrap_or_default();
+    for (key, network) in networks {
+        let is_own = model["networks"][key]["name"] == format!("{project}_{key}");
+        if !is_own || !(network.is_null() || network.is_object()) {
+            continue;
+        }
         let mut aliases = words(&network["aliases"]).unwrap_or_default();
         if !aliases.contains(&name) {
             aliases.push(name.clone());
@@ -152,9 +158,10 @@ mod tests {
             json!([{ "target": 53, "protocol": "udp" }, { "target": 5432, "published": "5432" }, { "target": 1 }]);
         let db = json!({
             "command": ["echo", "$$HOME"], "container_name": "fixed", "depends_on": {}, "ports": ports,
-            "networks": { "default": null },
+            "networks": { "default": null, "shared": null },
         });
-        let mut model = json!({ "services": { "db": db, "other": {} } });
+        let networks = json!({ "default": { "name": "own_default" }, "shared": { "name": "shared" } });
+        let mut model = json!({ "name": "own", "networks": networks, "services": { "db": db, "other": {} } });
         let additions = Additions {
             name: "ours".into(),
             labels: [("key".into(), "$value".into())].into(),
@@ -166,7 +173,7 @@ mod tests {
         assert_eq!(fit(&mut model, "db", &additions).command.unwrap(), ["echo", "$HOME"]);
         let db = &model["services"]["db"];
         assert!(model["services"]["other"].is_null() && db["depends_on"].is_null() && db["command"].is_null());
-        assert_eq!(db["networks"]["default"]["aliases"], json!(["fixed"]));
+        assert_eq!(db["networks"], json!({ "default": { "aliases": ["fixed"] }, "shared": null }));
         assert_eq!([0, 1, 2].map(|index| &db["ports"][index]["published"]), ["", "3000", ""]);
         assert_eq!(
             [&db["container_name"], &db["labels"]["key"], &db["volumes"][0]["source"]],

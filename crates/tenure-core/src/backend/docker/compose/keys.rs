@@ -13,18 +13,17 @@ const LEFT_TO_COMPOSE: &str = "annotations blkio_config build cap_add cap_drop c
     healthcheck hostname image isolation label_file labels logging mac_address mem_limit mem_reservation mem_swappiness \
     memswap_limit models networks oom_kill_disable oom_score_adj pids_limit platform privileged pull_policy \
     pull_refresh_after read_only runtime security_opt shm_size storage_opt sysctls tmpfs ulimits user userns_mode uts \
-    volumes working_dir";
+    use_api_socket volumes working_dir";
 /// The keys that Tenure carries out or replaces itself. `docs/docker.md` says how.
 const TAKEN_OVER: &str = "attach command container_name depends_on deploy develop entrypoint init ipc links network_mode \
     ports post_start pre_stop profiles restart scale stdin_open stop_grace_period stop_signal tty volumes_from";
 /// The keys that Compose applies only if it is the one that starts the container.
 const APPLIED_AT_START: &str = "configs secrets";
 /// The keys that can't be honoured, each with the reason and the fix.
-const REFUSED: [(&str, &str); 4] = [
+const REFUSED: [(&str, &str); 3] = [
     ("pid", "Tenure ends a container through a PID namespace of the container's own: remove the key"),
     ("pre_start", "it runs containers that no workload owns: make each a `oneshot` step, and name that in `needs`"),
     ("provider", "such a service has no container: give it a `command` in tenure.toml"),
-    ("use_api_socket", "the credentials that go with it can't be copied in: mount what is needed under `volumes`"),
 ];
 
 /// The full ID of each container that the project has, by the name of its service.
@@ -108,6 +107,8 @@ pub(super) fn warnings(service: &Value, neighbours: &Neighbours, is_restarted: b
     for key in keys_of(service) {
         if key == "tty" || key == "stdin_open" {
             lines.push(format!("`{key}` is ignored: the container has no terminal and no input"));
+        } else if key == "use_api_socket" {
+            lines.push(format!("`{key}` gives the socket, but no credentials: mount those under `volumes`"));
         } else if is_unknown(key) {
             lines.push(format!("`{key}` is new to Tenure: Compose applies it at the start, but not at the stop"));
         }
@@ -155,12 +156,11 @@ mod tests {
             ("`pid`", json!({ "pid": "host" })),
             ("`pre_start`", json!({ "pre_start": [{ "command": ["true"] }] })),
             ("`provider`", json!({ "provider": { "type": "cloud" } })),
-            ("`use_api_socket`", json!({ "use_api_socket": true })),
             ("additional_contexts", json!({ "build": { "additional_contexts": { "base": "service:base" } } })),
         ] {
             assert!(check("web", &service).unwrap_err().to_string().contains(key), "{key}");
         }
-        check("web", &json!({ "pid": "", "pre_start": [], "use_api_socket": false })).unwrap();
+        check("web", &json!({ "pid": "", "pre_start": [], "use_api_socket": true })).unwrap();
     }
 
     #[test]

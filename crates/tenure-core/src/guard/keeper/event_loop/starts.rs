@@ -101,7 +101,7 @@ impl Keeper<'_> {
         if news.has_started || news.is_winding_up {
             self.feed(Event::ClockStarts);
         }
-        if news.has_started
+        if news.may_be_tested
             && self.machine.is_running()
             && let Some(service) = &mut self.service
         {
