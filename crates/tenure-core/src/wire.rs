@@ -11,8 +11,11 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tenure_sys::fd::{self, AsFd, BorrowedFd, Pipe};
 
-/// The most that a pipe takes undivided, so that the messages of several writers never interleave.
+/// The most that an [`Inbox`] takes as one message, and reads at once.
 pub(crate) const MAX_SHORT_MESSAGE: usize = 4096;
+/// The most that every system's pipes take undivided, so that the messages of several writers never interleave. This
+/// is `PIPE_BUF` of macOS.
+const MAX_SHARED_MESSAGE: usize = 512;
 /// This is above the longest command line, with each of its bytes written as a number.
 const MAX_MESSAGE: u64 = 64 << 20;
 
@@ -55,10 +58,19 @@ pub(crate) fn read<T: DeserializeOwned>(reader: &mut impl BufRead) -> io::Result
     decode(&line)
 }
 
-/// Writes a short message in one write, for an [`Inbox`].
+/// Writes a short message in one write, for an [`Inbox`] that has one writer at a time.
 pub(crate) fn send(pipe: &Pipe, message: &impl Serialize) -> io::Result<()> {
+    send_at_most(MAX_SHORT_MESSAGE, pipe, message)
+}
+
+/// [`send`] for a pipe that others may be writing to.
+pub(crate) fn send_shared(pipe: &Pipe, message: &impl Serialize) -> io::Result<()> {
+    send_at_most(MAX_SHARED_MESSAGE, pipe, message)
+}
+
+fn send_at_most(limit: usize, pipe: &Pipe, message: &impl Serialize) -> io::Result<()> {
     let line = encode(message)?;
-    if line.len() > MAX_SHORT_MESSAGE {
+    if line.len() > limit {
         return Err(io::Error::other("the message is too long"));
     }
     fd::write_to_pipe(pipe, &line)
@@ -96,18 +108,16 @@ impl<T> AsFd for Inbox<T> {
 
 /// Adds the bytes of one read to `unfinished`, and takes the whole lines out of it.
 pub(crate) fn take_messages<T: DeserializeOwned>(unfinished: &mut Vec<u8>, more: &[u8]) -> Vec<T> {
-    unfinished.extend_from_slice(more);
-    let whole = unfinished.iter().rposition(|byte| *byte == b'\n').map_or(0, |end| end + 1);
     let mut messages = Vec::new();
-    for line in unfinished[..whole].split(|byte| *byte == b'\n') {
-        if !line.is_empty() {
-            messages.extend(decode(line).ok());
+    for part in more.split_inclusive(|byte| *byte == b'\n') {
+        unfinished.extend_from_slice(part);
+        if part.ends_with(b"\n") {
+            // What an earlier read has left is either the start of this message, or garbage.
+            messages.extend(decode(unfinished).or_else(|_| decode(part)).ok());
+            unfinished.clear();
         }
     }
-    // Each message was written whole, so only a read that filled the buffer can end inside one.
-    if more.len() == MAX_SHORT_MESSAGE && unfinished.len() - whole < MAX_SHORT_MESSAGE {
-        unfinished.drain(..whole);
-    } else {
+    if unfinished.len() >= MAX_SHORT_MESSAGE {
         unfinished.clear();
     }
     messages
@@ -123,6 +133,14 @@ mod tests {
         let first = format!("1\n{}12", " ".repeat(MAX_SHORT_MESSAGE - 4));
         assert_eq!(take_messages::<u32>(&mut unfinished, first.as_bytes()), [1]);
         assert_eq!(take_messages::<u32>(&mut unfinished, b"34\n"), [1234]);
+    }
+
+    /// On macOS a write of more than 512 bytes can arrive in parts.
+    #[test]
+    fn a_message_may_arrive_in_short_parts() {
+        let mut unfinished = Vec::new();
+        let reads = [&b"[1,"[..], b"2,", b"3]\n[4]\n"].map(|read| take_messages::<Vec<u8>>(&mut unfinished, read));
+        assert_eq!(reads.concat(), [vec![1, 2, 3], vec![4]]);
     }
 
     #[test]

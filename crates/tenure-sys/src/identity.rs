@@ -36,6 +36,9 @@ pub struct InputPipe {
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Realm {
     pub boot: String,
+    /// When PID 1 started. Only macOS has this, to tell the boot by in a sandbox that hides `boot`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub init_start: Option<u64>,
     pub pid_namespace: u64,
     pub net_namespace: u64,
 }
@@ -43,15 +46,43 @@ pub struct Realm {
 impl Realm {
     /// A boot that could not be read matches none.
     pub fn same_boot(&self, other: &Self) -> bool {
-        !self.boot.is_empty() && self.boot == other.boot
+        self.compare_boots(other) == Some(true)
+    }
+
+    /// Whether the boots are the same. `None` if the two have no evidence of it in common.
+    fn compare_boots(&self, other: &Self) -> Option<bool> {
+        if !self.boot.is_empty() && !other.boot.is_empty() {
+            return Some(self.boot == other.boot);
+        }
+        Some(self.init_start? == other.init_start?)
     }
 
     /// Whether the boot and the PID namespace are known here wherever they are known in `other`.
     pub fn knows_as_much_as(&self, other: &Self) -> bool {
-        (!self.boot.is_empty() || other.boot.is_empty()) && (self.pid_namespace != 0 || other.pid_namespace == 0)
+        let other_has_no_boot = other.boot.is_empty() && other.init_start.is_none();
+        (self.compare_boots(other).is_some() || other_has_no_boot)
+            && (self.pid_namespace != 0 || other.pid_namespace == 0)
     }
 
     pub fn same_pids(&self, other: &Self) -> bool {
         self.same_boot(other) && self.pid_namespace == other.pid_namespace
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn realm(boot: &str, init_start: Option<u64>) -> Realm {
+        Realm { boot: boot.into(), init_start, ..Realm::default() }
+    }
+
+    #[test]
+    fn the_first_process_tells_the_boot_only_where_its_id_is_hidden() {
+        let (outside, sandboxed, released) = (realm("a", Some(1)), realm("", Some(1)), realm("a", None));
+        assert!(sandboxed.same_boot(&outside) && outside.same_boot(&sandboxed) && outside.same_boot(&released));
+        assert!(!sandboxed.same_boot(&realm("b", Some(2))) && !outside.same_boot(&realm("b", Some(1))));
+        assert!(!sandboxed.same_boot(&released) && !sandboxed.knows_as_much_as(&released));
+        assert!(!realm("", None).same_boot(&realm("", None)) && !realm("", None).knows_as_much_as(&sandboxed));
     }
 }

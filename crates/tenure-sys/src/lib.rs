@@ -14,6 +14,8 @@ pub mod hash;
 pub mod identity;
 pub mod log;
 pub mod signal;
+#[cfg(target_os = "linux")]
+mod simulated;
 #[cfg(any(test, feature = "testing"))]
 pub mod testing;
 pub mod uptime;

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use tenure_sys::log::LogFailure;
 use tenure_sys::{clock, sockets};
 
 use super::caller::Caller;
@@ -38,7 +39,7 @@ pub(super) fn wait(caller: &Caller, service: &Live, limit: Duration, for_first: 
         let waited = clock::awake() - began;
         let keeps_waiting = match presence {
             Presence::Listening(_) | Presence::Unseen(_) => false,
-            Presence::Closed(address) => waited < FOREIGN_LISTENER_TIMEOUT || !is_taken(address.port()),
+            Presence::Closed(address) => waited < FOREIGN_LISTENER_TIMEOUT || !is_listed(address.port()),
             Presence::Silent => for_first && may_be_about_to_listen(service),
         };
         // The wait ends if the generation is over, because the keeper reports that with a better message.
@@ -55,8 +56,17 @@ pub(super) fn wait(caller: &Caller, service: &Live, limit: Duration, for_first: 
     }
 }
 
+/// Whether something is known to have the port. What the list of listeners can't show, a trial bind does.
 pub(super) fn is_taken(port: u16) -> bool {
-    sockets::listeners(Some(port)).is_ok_and(|listeners| !listeners.is_empty())
+    match sockets::listeners(Some(port)).log_failure() {
+        Some(listeners) => !listeners.is_empty() || sockets::has_unlisted_listener(port).log_failure() == Some(true),
+        None => sockets::is_bound(port),
+    }
+}
+
+/// [`is_taken`] for a loop that waits for a server. A trial bind could collide with that server's own.
+fn is_listed(port: u16) -> bool {
+    sockets::listeners(Some(port)).log_failure().is_some_and(|listeners| !listeners.is_empty())
 }
 
 fn may_be_about_to_listen(service: &Live) -> bool {

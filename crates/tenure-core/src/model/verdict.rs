@@ -97,6 +97,8 @@ pub struct Ending {
     /// `exit` is only a launcher's, and how its server ended is not known.
     pub unseen: bool,
     pub shortage: Shortage,
+    /// All that keeps the cleanup from being clean is an orphan that may as well be a stranger's.
+    pub has_only_suspects: bool,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -139,7 +141,10 @@ pub fn judge(spec: &Spec, ending: Ending, cleanup: CleanupState, leaked: bool) -
     }
     let would_pass = verdict.outcome == Outcome::Succeeded || verdict.exit.status() == 0;
     if would_pass && cleanup != CleanupState::Clean {
-        verdict.exit = UNKNOWN;
+        // Any other tab of the same terminal can make a suspect, so that alone does not fail a run.
+        if spec.fail_on_leak || !ending.has_only_suspects {
+            verdict.exit = UNKNOWN;
+        }
         verdict.reason.get_or_insert_with(|| "some descendants may still be running".into());
     }
     verdict
@@ -278,6 +283,16 @@ mod tests {
         assert_eq!(judged(&strict(), 3, None, Survivors, false), (Succeeded, 2));
         assert_eq!(judged(&strict(), 3, None, Clean, false), (Succeeded, 3));
         assert_eq!(judged(&Spec::new(vec![]), 0, None, Clean, true), (Succeeded, 0));
+    }
+
+    #[test]
+    fn a_suspect_alone_changes_the_status_only_with_fail_on_leak() {
+        let status = |spec: &Spec, has_only_suspects| {
+            let ending = Ending { exit: Some(Exit::with_code(0)), has_only_suspects, ..Ending::default() };
+            judge(spec, ending, CleanupState::Unknown, false).exit.status()
+        };
+        let (lenient, strict) = (Spec::new(vec![]), Spec { fail_on_leak: true, ..Spec::new(vec![]) });
+        assert_eq!([status(&lenient, true), status(&lenient, false), status(&strict, true)], [0, 2, 2]);
     }
 
     #[test]

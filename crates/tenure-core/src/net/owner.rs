@@ -11,12 +11,12 @@ use crate::backend::walk::Member;
 use crate::model::process::Pid;
 use crate::store::Store;
 use crate::store::live::{Entry, Live};
-use crate::store::mailbox::{Reply, Request};
+use crate::store::mailbox::{INODES_PER_REQUEST, Reply, Request};
 
 /// A keeper answers from its loop at once, unless it is stopped.
 const KEEPER_TIMEOUT: Duration = Duration::from_secs(1);
-/// This limit keeps a request and its reply within one message each.
-const MAX_INODES_PER_REQUEST: usize = 100;
+/// A keeper is not asked about more sockets than this, since each request has it read its whole tree.
+const MAX_INODES: usize = 100;
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum Holder<'a> {
@@ -70,15 +70,22 @@ pub(crate) fn holdings_of(store: &Store, entry: &Entry, all: &[Entry], inodes: &
     }
     let seen =
         members_of(live, all).map_or(Holdings { found: Vec::new(), hidden: true }, |members| search(&members, inodes));
-    if !seen.hidden || seen.found.len() == inodes.len() || inodes.len() > MAX_INODES_PER_REQUEST {
+    if !seen.hidden || seen.found.len() == inodes.len() || inodes.len() > MAX_INODES {
         return seen;
     }
     // Through a fence or from another PID namespace, only the keeper can look.
-    match store.ask(&live.address(), Request::Holders { inodes: inodes.to_vec() }, Some(KEEPER_TIMEOUT)) {
-        Ok(Some(Reply::Holders { found, hidden })) => Holdings { found, hidden },
-        Ok(None) if matches!(store.entry(&live.record.id), Ok(None)) => Holdings::default(),
-        _ => seen,
+    let mut told = Holdings::default();
+    for inodes in inodes.chunks(INODES_PER_REQUEST) {
+        match store.ask(&live.address(), Request::Holders { inodes: inodes.to_vec() }, Some(KEEPER_TIMEOUT)) {
+            Ok(Some(Reply::Holders { found, hidden })) => {
+                told.found.extend(found);
+                told.hidden |= hidden;
+            }
+            Ok(None) if matches!(store.entry(&live.record.id), Ok(None)) => return Holdings::default(),
+            _ => return seen,
+        }
     }
+    told
 }
 
 /// The holder of each listener, in order.

@@ -25,6 +25,9 @@ pub(crate) const ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
 /// How often a caller that is kept waiting looks at the workload's state.
 const LOOK_EVERY: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(8);
+/// A request with more than this would be too long for [`wire::send_shared`].
+pub(crate) const INODES_PER_REQUEST: usize = 20;
+pub(crate) const TARGETS_PER_REQUEST: usize = 8;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Address {
@@ -145,7 +148,7 @@ impl Connection {
     fn send(&self, request: Request, reply_to: Option<Id>) -> io::Result<()> {
         debug!("sends {request:?} to workload {}", self.workload);
         fd::is_writable(&self.fifo, ANSWER_TIMEOUT);
-        match wire::send(&self.fifo, &Envelope { version: Version::CURRENT, request: Some(request), reply_to }) {
+        match wire::send_shared(&self.fifo, &Envelope { version: Version::CURRENT, request: Some(request), reply_to }) {
             // The workload has ended first, which the next wait reports.
             Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
             sent => sent,
@@ -275,6 +278,21 @@ impl Store {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_longest_requests_fit_in_one_undivided_write_and_longer_ones_are_refused() {
+        let (_reader, writer) = fd::pipe().unwrap();
+        let fits = |request| {
+            let reply_to = Some(Id::from_random(1));
+            wire::send_shared(&writer, &Envelope { version: Version::CURRENT, request: Some(request), reply_to })
+                .is_ok()
+        };
+        let targets = vec![Identity { pid: Pid::MAX, start: u64::MAX }; TARGETS_PER_REQUEST];
+        assert!(fits(Request::Lease { id: Id::from_random(1), guards: targets[..2].to_vec(), binding: false }));
+        assert!(fits(Request::Signal { targets, signals: vec![Signal::TERM, Signal::CONT] }));
+        assert!(fits(Request::Holders { inodes: vec![u64::MAX; INODES_PER_REQUEST] }));
+        assert!(!fits(Request::Holders { inodes: vec![u64::MAX; INODES_PER_REQUEST + 1] }));
+    }
 
     #[test]
     fn a_request_of_the_first_release_is_read_and_one_of_a_later_release_can_be_answered() {

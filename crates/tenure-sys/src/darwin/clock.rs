@@ -26,6 +26,18 @@ pub fn uptime() -> Uptime {
     Uptime { awake: awake(), total: read(libc::CLOCK_MONOTONIC_RAW) }
 }
 
+/// Converts from the units of `mach_absolute_time`. The agents' sandboxes deny `hw.tbfrequency`, which also gives them.
+pub(super) fn from_mach_time(units: u64) -> Option<Duration> {
+    unsafe extern "C" {
+        fn mach_timebase_info(fraction: *mut [u32; 2]) -> libc::c_int;
+    }
+    let mut fraction = [0; 2];
+    // SAFETY: the call writes a numerator and a denominator of 32 bits each.
+    unsafe { mach_timebase_info(&raw mut fraction) };
+    let nanoseconds = (u128::from(units) * u128::from(fraction[0])).checked_div(fraction[1].into())?;
+    Some(Duration::from_nanos(nanoseconds.try_into().ok()?))
+}
+
 /// The current time, in the unit of the start time of a process. Here that is the unique id of the newest process.
 pub fn ticks() -> u64 {
     procfs::all_pids().into_iter().filter_map(procfs::identity).map(|process| process.start).max().unwrap_or(0)

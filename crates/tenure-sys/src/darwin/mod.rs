@@ -1,7 +1,7 @@
 //! What macOS has of its own. `unix` offers it, with the rest.
 //!
 //! None of this has been run: it is written from the source of XNU 11417 (macOS 15), which the
-//! comments name by file, and is only type-checked. So it decides as little as it can.
+//! comments name by file, and is only linked. So it decides as little as it can.
 
 pub mod clock;
 pub mod fd;

@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use super::libproc::{self, Unique, info};
 use crate::identity::{Identity, Pid, Realm};
+use crate::log::LogFailure;
 use crate::process;
 
 /// macOS has no PID namespaces, so every process counts as being in the host's.
@@ -109,11 +110,16 @@ fn pids(kind: u32, which: Pid) -> io::Result<Vec<Pid>> {
     // SAFETY: the pointer and size describe `room`.
     let fill =
         |room: &mut [Pid], size| unsafe { libc::proc_listpids(kind, which as u32, room.as_mut_ptr().cast(), size) };
-    Ok(libproc::list(0, fill)?.into_iter().filter(|pid| *pid > 0).collect())
+    libproc::list(0, fill)
+}
+
+/// This includes the kernel's own process.
+pub(super) fn pids_in_kernel_order() -> io::Result<Vec<Pid>> {
+    pids(PROC_ALL_PIDS, 0)
 }
 
 pub fn all_pids() -> Vec<Pid> {
-    pids(PROC_ALL_PIDS, 0).unwrap_or_default()
+    pids_in_kernel_order().log_failure().unwrap_or_default().into_iter().filter(|pid| *pid > 0).collect()
 }
 
 pub fn task_count() -> Option<usize> {
@@ -121,7 +127,7 @@ pub fn task_count() -> Option<usize> {
 }
 
 pub fn children(pid: Pid) -> io::Result<Vec<Pid>> {
-    pids(PROC_PPID_ONLY, pid)
+    Ok(pids(PROC_PPID_ONLY, pid)?.into_iter().filter(|child| *child > 0).collect())
 }
 
 /// The arguments and the environment. The first come after their count and the program's padded path.
@@ -158,10 +164,7 @@ pub fn real_user(pid: Pid) -> Option<u32> {
 /// The CPU time that a process has used itself, and its resident size in bytes.
 pub fn consumption(pid: Pid) -> Option<(Duration, u64)> {
     let task: libc::proc_taskinfo = info(pid)?;
-    // The times are in the units of `mach_absolute_time`.
-    let per_second = u64::from_ne_bytes(libproc::bytes(&libproc::sysctl_named(c"hw.tbfrequency").ok()?, 0)?);
-    let seconds = (task.pti_total_user + task.pti_total_system) as f64 / per_second as f64;
-    Some((Duration::try_from_secs_f64(seconds).ok()?, task.pti_resident_size))
+    Some((super::clock::from_mach_time(task.pti_total_user + task.pti_total_system)?, task.pti_resident_size))
 }
 
 pub fn executable(pid: Pid) -> Option<String> {
@@ -183,12 +186,16 @@ pub fn own_descriptors() -> Vec<RawFd> {
 
 /// The TCP sockets that `pid` has open, as [`super::sockets`] numbers them. An error means that they are hidden.
 pub fn socket_inodes(pid: Pid) -> io::Result<Vec<u64>> {
+    Ok(socket_descriptors(pid)?.into_iter().filter_map(|socket| super::sockets::number_of(pid, socket)).collect())
+}
+
+pub(super) fn socket_descriptors(pid: Pid) -> io::Result<Vec<RawFd>> {
     let open = match descriptors(pid) {
         Err(error) if error.raw_os_error() == Some(libc::ESRCH) => Vec::new(),
         open => open?,
     };
     let sockets = open.iter().filter(|open| open.proc_fdtype == libc::PROX_FDTYPE_SOCKET as u32);
-    Ok(sockets.filter_map(|socket| super::sockets::number_of(pid, socket.proc_fd)).collect())
+    Ok(sockets.map(|socket| socket.proc_fd).collect())
 }
 
 pub struct Footprint {
@@ -213,9 +220,18 @@ pub fn memory_share(pid: Pid) -> Option<u64> {
 pub fn realm() -> &'static Realm {
     static REALM: OnceLock<Realm> = OnceLock::new();
     REALM.get_or_init(|| {
-        let boot = libproc::sysctl_named(c"kern.bootsessionuuid").unwrap_or_default();
-        Realm { boot: String::from_utf8_lossy(&boot).trim_end_matches('\0').to_owned(), ..Realm::default() }
+        let boot = libproc::sysctl_named(c"kern.bootsessionuuid").log_failure().unwrap_or_default();
+        let boot = String::from_utf8_lossy(&boot).trim_end_matches('\0').to_owned();
+        Realm { boot, init_start: init_start(), ..Realm::default() }
     })
+}
+
+/// When launchd started, in microseconds. The kernel notes that once, whatever later happens to the clock. libproc
+/// would refuse it to another user, but the agents' sandboxes allow `kern.proc.pid`, whose answer starts with it.
+fn init_start() -> Option<u64> {
+    let process = libproc::sysctl(&mut [libc::CTL_KERN, libc::KERN_PROC, libc::KERN_PROC_PID, 1]).log_failure()?;
+    let (seconds, microseconds) = (libproc::bytes(&process, 0)?, libproc::bytes(&process, 8)?);
+    u64::from_ne_bytes(seconds).checked_mul(1_000_000)?.checked_add(u32::from_ne_bytes(microseconds).into())
 }
 
 // There are no cgroups, so the code that looks for one finds none.

@@ -4,15 +4,17 @@
 //! kernel's table and libproc both report.
 
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, SocketAddr};
 use std::ops::RangeInclusive;
 use std::os::fd::RawFd;
 use std::os::unix::net::UnixStream;
 
-use rustix::net::{AddressFamily, SendFlags, SocketType};
+use rustix::net::SendFlags;
 
 use super::libproc::{self, bytes};
+use super::procfs;
 use crate::identity::Pid;
+use crate::socket_search::{self, Table};
 
 /// Offsets in `xtcpcb64` (tcp_var.h, in_pcb.h and socketvar.h, all packed to 4 bytes).
 mod row {
@@ -28,12 +30,17 @@ mod row {
 mod info {
     pub const SIZE: usize = 792;
     pub const KIND: usize = 256;
+    pub const PORT: usize = 268;
     pub const GENERATION: usize = 272;
+    pub const FAMILIES: usize = 288;
+    pub const ADDRESS: usize = 312;
+    pub const STATE: usize = 344;
 }
 
 const PROC_PIDFDSOCKETINFO: libc::c_int = 3;
 const SOCKINFO_TCP: i32 = 2;
 const TCPS_LISTEN: i32 = 1;
+const TCPS_ESTABLISHED: i32 = 4;
 const INP_IPV4: u8 = 1;
 const INP_IPV6: u8 = 2;
 
@@ -47,67 +54,104 @@ pub struct Listener {
     pub dual_stack: bool,
 }
 
-/// The listeners on one port, or on all. Unlike libproc, this table has those of every user.
+impl Listener {
+    /// The table and libproc both give these fields of the control block as they are.
+    fn new(families: u8, address: [u8; 16], port: [u8; 2], generation: [u8; 8], user: u32) -> Self {
+        let [.., a, b, c, d] = address;
+        let ip = if families & INP_IPV6 == 0 { IpAddr::from([a, b, c, d]) } else { IpAddr::from(address) };
+        Self {
+            address: SocketAddr::new(ip.to_canonical(), u16::from_be_bytes(port)),
+            inode: u64::from_ne_bytes(generation),
+            user,
+            cgroup: None,
+            dual_stack: ip.is_ipv6() && ip.is_unspecified() && families & INP_IPV4 != 0,
+        }
+    }
+}
+
+/// The listeners on one port, or on all. Those of other users may be missing: see [`has_unlisted_listener`].
 pub fn listeners(port: Option<u16>) -> io::Result<Vec<Listener>> {
-    let table = libproc::sysctl_named(c"net.inet.tcp.pcblist64")?;
-    let (mut rest, mut found) = (&table[..], Vec::new());
+    let mut found = socket_search::listeners(read_table(), held_by)?;
+    found.retain(|listener| port.is_none_or(|port| listener.address.port() == port));
+    Ok(found)
+}
+
+/// Whether the port is in use, given that [`listeners`] shows none on it. Do not poll this: a server that binds the
+/// port during the trial is refused.
+pub fn has_unlisted_listener(port: u16) -> io::Result<bool> {
+    socket_search::is_in_use(port, socket_search::bind)
+}
+
+fn read_table() -> io::Result<Table> {
+    let rows = libproc::sysctl_named(c"net.inet.tcp.pcblist64")?;
+    let (mut rest, mut table) = (&rows[..], Table::default());
     // Each row starts with its length. The first and last are short, and only give counts (tcp_subr.c).
     while let Some(length) = bytes(rest, 0).map(u32::from_ne_bytes) {
         let (row, later) = match rest.split_at_checked(length as usize) {
             Some(parts) if length > 0 => parts,
             _ => return Err(io::Error::other("the kernel's table of sockets is malformed")),
         };
-        if let Some(listener) = read_row(row)
-            && port.is_none_or(|port| listener.address.port() == port)
-        {
-            found.push(listener);
+        match read_row(row) {
+            Some((TCPS_LISTEN, listener)) => {
+                table.users.insert(listener.user);
+                table.listeners.push(listener);
+            }
+            Some((TCPS_ESTABLISHED, connection)) => _ = table.users.insert(connection.user),
+            _ => {}
         }
         rest = later;
     }
-    Ok(found)
+    Ok(table)
 }
 
-fn read_row(row: &[u8]) -> Option<Listener> {
-    if bytes(row, row::STATE) != Some(TCPS_LISTEN.to_ne_bytes()) {
+/// The socket's state, and its local end.
+fn read_row(row: &[u8]) -> Option<(i32, Listener)> {
+    let socket = Listener::new(
+        *row.get(row::FAMILIES)?,
+        bytes(row, row::ADDRESS)?,
+        bytes(row, row::PORT)?,
+        bytes(row, row::GENERATION)?,
+        u32::from_ne_bytes(bytes(row, row::USER)?),
+    );
+    Some((i32::from_ne_bytes(bytes(row, row::STATE)?), socket))
+}
+
+fn held_by(pid: Pid) -> io::Result<Vec<Listener>> {
+    Ok(procfs::socket_descriptors(pid)?.into_iter().filter_map(|fd| listener_at(pid, fd)).collect())
+}
+
+fn listener_at(pid: Pid, fd: RawFd) -> Option<Listener> {
+    let socket = read_socket(pid, fd)?;
+    if bytes(&socket, info::STATE) != Some(TCPS_LISTEN.to_ne_bytes()) {
         return None;
     }
-    let families = *row.get(row::FAMILIES)?;
-    let ip = match families & INP_IPV6 {
-        0 => IpAddr::from(bytes::<4>(row, row::ADDRESS + 12)?),
-        _ => IpAddr::from(bytes::<16>(row, row::ADDRESS)?),
-    };
-    Some(Listener {
-        address: SocketAddr::new(ip.to_canonical(), u16::from_be_bytes(bytes(row, row::PORT)?)),
-        inode: u64::from_ne_bytes(bytes(row, row::GENERATION)?),
-        user: u32::from_ne_bytes(bytes(row, row::USER)?),
-        cgroup: None,
-        dual_stack: ip.is_ipv6() && ip.is_unspecified() && families & INP_IPV4 != 0,
-    })
+    Some(Listener::new(
+        socket[info::FAMILIES],
+        bytes(&socket, info::ADDRESS)?,
+        // The port is in network order, in the low half of a little-endian `int`.
+        bytes(&socket, info::PORT)?,
+        bytes(&socket, info::GENERATION)?,
+        // libproc does not say whose a socket is.
+        procfs::real_user(pid)?,
+    ))
+}
+
+/// `None` if the descriptor is no TCP socket.
+fn read_socket(pid: Pid, fd: RawFd) -> Option<[u8; info::SIZE]> {
+    let mut socket = [0u8; info::SIZE];
+    // SAFETY: the pointer and size describe `socket`.
+    unsafe { libc::proc_pidfdinfo(pid, fd, PROC_PIDFDSOCKETINFO, socket.as_mut_ptr().cast(), info::SIZE as _) };
+    (bytes(&socket, info::KIND) == Some(SOCKINFO_TCP.to_ne_bytes())).then_some(socket)
 }
 
 /// `None` if the descriptor is no TCP socket.
 pub(super) fn number_of(pid: Pid, fd: RawFd) -> Option<u64> {
-    let mut socket = [0u8; info::SIZE];
-    // SAFETY: the pointer and size describe `socket`.
-    unsafe { libc::proc_pidfdinfo(pid, fd, PROC_PIDFDSOCKETINFO, socket.as_mut_ptr().cast(), info::SIZE as _) };
-    let is_tcp = bytes(&socket, info::KIND) == Some(SOCKINFO_TCP.to_ne_bytes());
-    if !is_tcp {
-        return None;
-    }
-    bytes(&socket, info::GENERATION).map(u64::from_ne_bytes)
+    bytes(&read_socket(pid, fd)?, info::GENERATION).map(u64::from_ne_bytes)
 }
 
-/// Whether a server would find the port in use, also by a socket that does not listen. With
-/// `SO_REUSEADDR` only the very same address conflicts here, so both are tried.
+/// Whether a server would find the port in use, also by a socket that does not listen.
 pub fn is_bound(port: u16) -> bool {
-    [Ipv4Addr::LOCALHOST, Ipv4Addr::UNSPECIFIED].into_iter().any(|ip| {
-        let bound = rustix::net::socket(AddressFamily::INET, SocketType::STREAM, None).and_then(|socket| {
-            rustix::io::fcntl_setfd(&socket, rustix::io::FdFlags::CLOEXEC)?;
-            rustix::net::sockopt::set_socket_reuseaddr(&socket, true)?;
-            rustix::net::bind(&socket, &SocketAddr::from((ip, port)))
-        });
-        bound == Err(rustix::io::Errno::ADDRINUSE)
-    })
+    matches!(has_unlisted_listener(port), Ok(true))
 }
 
 /// The ports that the kernel gives to outgoing connections.

@@ -4,10 +4,13 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::fs::DirEntryExt;
 
 use super::procfs;
 use crate::identity::Pid;
+use crate::lineage::{Birth, Listed};
 use crate::log::LogFailure;
+use crate::simulated::macos::NO_PROCESS_LIST;
 use crate::{fd, process};
 
 /// Whether there is no other way to hold a tree.
@@ -35,8 +38,24 @@ pub fn adopter() -> io::Result<Pid> {
     Ok(Pid::from_ne_bytes(bytes.try_into().map_err(|_| io::Error::other("the trial orphan did not answer"))?))
 }
 
-pub fn origin_of(_: Pid) -> Option<u64> {
-    None
+/// All processes, zombies too. The stamp is the inode of a process's folder, which a later one does not get again.
+pub fn list() -> io::Result<Vec<Listed>> {
+    if NO_PROCESS_LIST.holds() {
+        return Err(rustix::io::Errno::PERM.into());
+    }
+    let mut processes = Vec::new();
+    for entry in std::fs::read_dir("/proc")? {
+        let entry = entry?;
+        if let Some(pid) = entry.file_name().to_str().and_then(|name| procfs::local_pid(name.parse().ok()?)) {
+            // The kernel gives 1 where it could not make an inode.
+            processes.push(Listed { pid, stamp: Some(entry.ino()).filter(|inode| *inode > 1) });
+        }
+    }
+    Ok(processes)
+}
+
+pub fn birth_of(_: Pid) -> Birth {
+    Birth::default()
 }
 
 /// The cgroup stands in for a macOS resource coalition, since a child inherits both.

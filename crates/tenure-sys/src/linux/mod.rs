@@ -6,6 +6,7 @@ pub mod fence;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 pub mod lineage;
+mod macos_sockets;
 mod mounts;
 pub mod process;
 pub mod procfs;

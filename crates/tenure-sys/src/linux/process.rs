@@ -27,8 +27,21 @@ pub fn die_with(parent: Pid) -> bool {
 }
 
 pub fn set_name(name: &CStr) {
+    if crate::simulated::macos::NO_RENAME.holds() {
+        return take_executables_name();
+    }
     // A failure is not logged, because logging allocates and the witness, which calls this, shares front's allocator.
     rustix::thread::set_name(name).ok();
+}
+
+/// That is the name which a process keeps on macOS, where Linux would have `exe`. This does not allocate.
+fn take_executables_name() {
+    let mut path = [0u8; 1024];
+    rustix::fs::readlinkat_raw(rustix::fs::CWD, c"/proc/self/exe", &mut path[..1023]).ok();
+    let last = path.rsplit(|byte| *byte == b'/').next().unwrap_or_default();
+    if let Ok(name) = CStr::from_bytes_until_nul(last) {
+        rustix::thread::set_name(name).ok();
+    }
 }
 
 pub fn become_subreaper() -> io::Result<()> {

@@ -14,7 +14,8 @@ use rustix::fs::{Mode, OFlags};
 pub use super::mounts::mounts;
 use crate::identity::{Identity, InputPipe, Pid, Realm};
 use crate::signal::Signal;
-use crate::{files, process};
+use crate::simulated::macos::{NO_BOOT_ID, NO_ENVIRONMENTS, NO_OTHERS, NO_OUTSIDERS};
+use crate::{files, process, simulated};
 
 /// The kernel gives the first PID namespace this fixed inode.
 pub const HOST_PID_NAMESPACE: u64 = 0xEFFF_FFFC;
@@ -99,7 +100,7 @@ fn folder(pid: Pid) -> Option<String> {
 
 /// The number here of a process that `/proc` shows as `shown`. Holds only for a process that is
 /// in this namespace or under it, such as a descendant.
-fn local_pid(shown: Pid) -> Option<Pid> {
+pub(super) fn local_pid(shown: Pid) -> Option<Pid> {
     if !is_foreign() {
         return Some(shown);
     }
@@ -107,7 +108,16 @@ fn local_pid(shown: Pid) -> Option<Pid> {
     line_of(&format!("/proc/{shown}/status"), "NSpid:")?.split_whitespace().nth(depth.checked_sub(1)?)?.parse().ok()
 }
 
+/// Whether a simulated sandbox of macOS hides the process.
+fn is_hidden_in_test(pid: Pid) -> bool {
+    let is_outside = || line_of(&format!("/proc/{pid}/status"), "NoNewPrivs:").is_none_or(|flag| flag == "0");
+    (NO_OTHERS.holds() && pid != process::own_pid()) || (NO_OUTSIDERS.holds() && is_outside())
+}
+
 pub fn stat(pid: Pid) -> Option<Stat> {
+    if is_hidden_in_test(pid) {
+        return None;
+    }
     let path = format!("{}/stat", folder(pid)?);
     // Most callers take `None` for "gone", so the read is tried again after a shortage of descriptors or memory.
     let is_shortage =
@@ -220,6 +230,9 @@ fn strings_in(pid: Pid, file: &str) -> Vec<String> {
 
 /// A variable as it was when the process last called `exec`.
 pub fn variable(pid: Pid, name: &str) -> Option<String> {
+    if NO_ENVIRONMENTS.holds() {
+        return None;
+    }
     let all = fs::read(format!("{}/environ", folder(pid)?)).ok()?;
     let mut values = all.split(|byte| *byte == 0).filter_map(|it| it.strip_prefix(name.as_bytes())?.strip_prefix(b"="));
     String::from_utf8(values.next()?.to_vec()).ok()
@@ -339,10 +352,11 @@ pub fn realm() -> &'static Realm {
     static REALM: OnceLock<Realm> = OnceLock::new();
     // The link's text has the inode, and reading it is cheaper than following it.
     let namespace = |path| fs::read_link(path).ok()?.to_str()?.split(['[', ']']).nth(1)?.parse().ok();
+    let boot = || if NO_BOOT_ID.holds() { None } else { read_short("/proc/sys/kernel/random/boot_id").ok() };
+    let init_start = || Some(parse_stat(&read_short("/proc/1/stat").ok()?)?.identity.start);
     REALM.get_or_init(|| Realm {
-        boot: String::from_utf8_lossy(&read_short("/proc/sys/kernel/random/boot_id").unwrap_or_default())
-            .trim()
-            .to_owned(),
+        boot: String::from_utf8_lossy(&boot().unwrap_or_default()).trim().to_owned(),
+        init_start: if simulated::names().is_some() { init_start() } else { None },
         pid_namespace: namespace("/proc/self/ns/pid").unwrap_or(0),
         net_namespace: namespace("/proc/self/ns/net").unwrap_or(0),
     })

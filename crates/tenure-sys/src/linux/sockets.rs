@@ -7,6 +7,7 @@ use std::os::unix::net::UnixStream;
 
 use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, netlink};
 
+use super::macos_sockets;
 use crate::identity::Pid;
 
 /// A send to a closed socket fails without a SIGPIPE.
@@ -35,8 +36,16 @@ pub struct Listener {
 /// The listeners on one port, or on all.
 pub fn listeners(port: Option<u16>) -> io::Result<Vec<Listener>> {
     let mut found = from_netlink(port).or_else(|_| from_proc())?;
+    if macos_sockets::are_simulated() {
+        found = macos_sockets::listeners(&found)?;
+    }
     found.retain(|listener| port.is_none_or(|port| listener.address.port() == port));
     Ok(found)
+}
+
+/// Whether the port is in use, given that [`listeners`] shows none on it. Here that list is whole.
+pub fn has_unlisted_listener(port: u16) -> io::Result<bool> {
+    if macos_sockets::are_simulated() { macos_sockets::is_in_use(port, &from_proc()?) } else { Ok(false) }
 }
 
 fn from_netlink(port: Option<u16>) -> io::Result<Vec<Listener>> {

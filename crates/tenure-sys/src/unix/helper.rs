@@ -5,7 +5,7 @@ use std::io::{self, Read};
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::time::Duration;
 
-use super::{fd, process, procfs};
+use super::{fd, process, procfs, socket_search};
 use crate::identity::Pid;
 use crate::log::LogFailure;
 
@@ -41,9 +41,10 @@ pub fn start(name: &CStr, work: impl FnOnce() + Send + 'static) -> io::Result<Pi
     fork(name, |_| work())
 }
 
-/// Sleeps in a helper. `None` would tell the helper to return, but here it is a process and is killed instead.
+/// Sleeps in a helper, and for longer if it has just made a slow search for listeners. `None` would tell the helper to
+/// return, but here it is a process and is killed instead.
 pub fn pause(time: Duration) -> Option<()> {
-    std::thread::sleep(time);
+    std::thread::sleep(time.max(socket_search::take_pause()));
     Some(())
 }
 

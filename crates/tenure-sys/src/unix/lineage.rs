@@ -5,6 +5,26 @@ pub use super::native::lineage::*;
 use crate::identity::Pid;
 use crate::log::LogFailure;
 
+/// One entry in the list of all processes.
+#[derive(Debug, Clone, Copy)]
+pub struct Listed {
+    pub pid: Pid,
+    /// If a later list has the same PID with the same stamp, that is the same process. The later list must be made by
+    /// the same process, or by a child that it forked right after the earlier list.
+    pub stamp: Option<u64>,
+}
+
+/// What the system remembers of a process's birth.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct Birth {
+    /// The `start` of the process that forked it. An orphan loses this when it execs.
+    pub forker: Option<u64>,
+    /// The `version` that its forker had at the time. This is kept for good.
+    pub forker_version: Option<i32>,
+    /// No other process has this number, and each exec gives a new one.
+    pub version: Option<i32>,
+}
+
 /// `None` for a process that has gone, and on macOS for a zombie.
 pub fn session_of(pid: Pid) -> Option<Pid> {
     // SAFETY: the call takes and returns an integer.

@@ -11,6 +11,7 @@ pub mod lock;
 pub mod process;
 pub mod shell;
 pub mod signals;
+pub(crate) mod socket_search;
 pub mod spawn;
 pub mod startup;
 pub mod terminal;

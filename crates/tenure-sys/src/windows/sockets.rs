@@ -66,6 +66,11 @@ pub fn listeners(port: Option<u16>) -> io::Result<Vec<Listener>> {
     Ok(v4.chain(v6).filter(|listener| port.is_none_or(|port| listener.address.port() == port)).collect())
 }
 
+/// Whether the port is in use, given that [`listeners`] shows none on it. Here that list is whole.
+pub fn has_unlisted_listener(_port: u16) -> io::Result<bool> {
+    Ok(false)
+}
+
 /// There is one network, and no process is in another.
 pub fn listeners_beside(_pid: Pid) -> io::Result<Vec<Listener>> {
     listeners(None)

@@ -41,6 +41,9 @@ pub struct Attributed {
     listener: Option<Listener>,
     #[serde(skip)]
     live: Option<Live>,
+    /// Why it is not known whether anything listens at all.
+    #[serde(skip)]
+    doubt: Option<String>,
 }
 
 #[derive(Debug, Serialize)]
@@ -62,7 +65,13 @@ impl Attributed {
             container: None,
             listener: listener.cloned(),
             live: None,
+            doubt: None,
         }
+    }
+
+    /// Stands for a listener that there may be.
+    fn in_doubt(why: String) -> Self {
+        Self { doubt: Some(why), ..Self::new(None, Owner::Unknown) }
     }
 
     fn of(self, live: &Live, pid: Option<Pid>) -> Self {
@@ -103,9 +112,10 @@ impl Attributed {
                     None => format!("a process of user {} that Tenure did not start", listener.user),
                 }
             }
-            (None, _) => match &self.container {
-                Some(id) => format!("container {id:.12}, which is no workload that can be seen from here"),
-                None => "a process that can't be seen from here".into(),
+            (None, _) => match (&self.container, &self.doubt) {
+                (Some(id), _) => format!("container {id:.12}, which is no workload that can be seen from here"),
+                (None, Some(why)) => format!("a process that can't be seen from here, if any ({why})"),
+                (None, None) => "a process that can't be seen from here".into(),
             },
         }
     }
@@ -113,17 +123,27 @@ impl Attributed {
 
 /// Evidence that is missing shows as a listener whose owner is unknown, never as a free port.
 pub fn inspect(caller: &Caller, port: u16) -> PortState {
-    let Some(listeners) = sockets::listeners(Some(port)).log_failure() else {
-        return PortState { port, listeners: vec![Attributed::new(None, Owner::Unknown)] };
+    let mut listeners = match sockets::listeners(Some(port)) {
+        Ok(listeners) => attribute(caller, port, &listeners),
+        Err(cause) => vec![Attributed::in_doubt(format!("cannot list the listening sockets: {cause}"))],
     };
+    if listeners.is_empty() {
+        match sockets::has_unlisted_listener(port) {
+            Ok(false) => {}
+            Ok(true) => listeners.push(Attributed::new(None, Owner::Unknown)),
+            Err(cause) => listeners.push(Attributed::in_doubt(format!("cannot try to bind the port: {cause}"))),
+        }
+    }
+    PortState { port, listeners }
+}
+
+/// Finds the owners of the listeners on a port, and adds those that are known to be out of sight.
+fn attribute(caller: &Caller, port: u16, listeners: &[Listener]) -> Vec<Attributed> {
     let inventory = caller.store().and_then(|store| Ok((store, sweep::inventory(store)?)));
     let Some((store, entries)) = inventory.log_failure() else {
-        return PortState {
-            port,
-            listeners: listeners.iter().map(|listener| Attributed::new(Some(listener), Owner::Unknown)).collect(),
-        };
+        return listeners.iter().map(|listener| Attributed::new(Some(listener), Owner::Unknown)).collect();
     };
-    let holders = owner::attribute(store, &entries, &listeners);
+    let holders = owner::attribute(store, &entries, listeners);
     // The sweep, or the server itself, may have closed a socket since it was listed.
     let still = if holders.iter().all(|holder| matches!(holder, Holder::Workload { .. })) {
         None
@@ -155,7 +175,7 @@ pub fn inspect(caller: &Caller, port: u16) -> PortState {
         }
     }
     listeners.extend(out_of_sight.map(|live| Attributed::new(None, Owner::Unknown).of(live, None)));
-    PortState { port, listeners }
+    listeners
 }
 
 /// Adds a port that the container engine forwards. Its owner is unknown, unless the container is a workload's.

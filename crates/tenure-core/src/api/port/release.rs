@@ -15,12 +15,10 @@ use crate::model::signal::Signal;
 use crate::net::owner;
 use crate::store::Store;
 use crate::store::live::Live;
-use crate::store::mailbox::{ANSWER_TIMEOUT, Reply, Request};
+use crate::store::mailbox::{ANSWER_TIMEOUT, Reply, Request, TARGETS_PER_REQUEST};
 
 /// A server's workers may each hold its socket, and turn up one after another.
 const MAX_ROUNDS: usize = 64;
-/// This limit keeps a request within one message.
-const TARGETS_PER_REQUEST: usize = 64;
 
 /// Frees the port, or stops nothing and says why. Also returns the port as it was last seen.
 pub fn release(caller: &Caller, port: u16) -> (PortState, Result<()>) {

@@ -4,16 +4,17 @@
 
 use std::collections::{HashMap, HashSet};
 
+use tenure_sys::lineage::Birth;
+
 use crate::model::process::{Identity, Pid};
 use crate::store::live::{Tracked, Tracking};
 
-/// One process, as a census found it.
+/// A process that is younger than the keeper, as a census found it.
 #[derive(Debug, Clone, PartialEq)]
 pub(super) struct Seen {
     pub identity: Identity,
     pub parent: Parentage,
-    /// The `start` of the process that forked it, where the system remembers that.
-    pub origin: Option<u64>,
+    pub birth: Birth,
     pub group: Option<Pid>,
     pub session: Option<Pid>,
     /// Its macOS coalition. That is inherited, and can't be changed without privilege.
@@ -29,7 +30,7 @@ pub(super) struct Seen {
 pub(super) enum Parentage {
     Child(Identity),
     Orphan,
-    /// The process is older than the keeper, or was changing parents.
+    /// The process was changing parents.
     Unread,
 }
 
@@ -58,7 +59,7 @@ struct Classifier<'a> {
     present: HashMap<Identity, &'a Seen>,
     /// The OS sessions of processes that are older than the keeper. No descendant can be in one of these but the
     /// caller's, because a process can't join an existing OS session.
-    older_sessions: HashSet<Pid>,
+    older_sessions: &'a HashSet<Pid>,
     members: Vec<Tracked>,
     claimed: HashSet<Identity>,
     /// The OS sessions that members have made, each with a member that is in it now.
@@ -66,13 +67,18 @@ struct Classifier<'a> {
 }
 
 /// `tracking.known` is what earlier censuses found, whether it is still there or not.
-pub(super) fn classify(keeper: Identity, tracking: &Tracking, census: &[Seen]) -> Claims {
-    let (mut open, older): (Vec<_>, Vec<_>) = census.iter().partition(|seen| is_younger(seen.identity, keeper));
+pub(super) fn classify(
+    keeper: Identity,
+    tracking: &Tracking,
+    census: &[Seen],
+    older_sessions: &HashSet<Pid>,
+) -> Claims {
+    let mut open: Vec<_> = census.iter().filter(|seen| is_younger(seen.identity, keeper)).collect();
     let mut classifier = Classifier {
         keeper,
         tracking,
         present: census.iter().map(|seen| (seen.identity, seen)).collect(),
-        older_sessions: older.iter().filter_map(|seen| seen.session).collect(),
+        older_sessions,
         members: Vec::new(),
         claimed: HashSet::new(),
         sessions: HashMap::new(),
@@ -117,7 +123,7 @@ impl Classifier<'_> {
     fn examine(&self, seen: &Seen) -> Membership {
         match seen.parent {
             // A debugger becomes the parent of what it attaches to.
-            Parentage::Child(parent) if seen.origin.is_some_and(|origin| origin != parent.start) => {
+            Parentage::Child(parent) if seen.birth.forker.is_some_and(|origin| origin != parent.start) => {
                 Membership::Unrelated
             }
             Parentage::Child(parent) if parent == self.keeper => Membership::Member { sponsor: None },
@@ -130,7 +136,7 @@ impl Classifier<'_> {
     }
 
     fn examine_orphan(&self, seen: &Seen) -> Membership {
-        if let Some(origin) = seen.origin {
+        if let Some(origin) = seen.birth.forker {
             let forker = self.members.iter().map(|member| member.process).find(|member| member.start == origin);
             if forker.is_some() || origin == self.keeper.start {
                 return Membership::Member { sponsor: forker };
@@ -157,9 +163,9 @@ impl Classifier<'_> {
         }
     }
 
-    /// A keeper that is older than ours was not started by this workload.
+    /// For a marker that does not name our keeper. One that is older than ours was not started by this workload.
     fn is_of_earlier_workload(&self, seen: &Seen) -> bool {
-        seen.marker.last().is_some_and(|keeper| is_younger(self.keeper, *keeper))
+        seen.marker.iter().any(|keeper| is_younger(self.keeper, *keeper))
     }
 }
 

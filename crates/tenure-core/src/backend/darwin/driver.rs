@@ -4,8 +4,8 @@ use std::io;
 use std::rc::Rc;
 use std::time::Duration;
 
-use tenure_sys::lineage;
 use tenure_sys::procfs::{self, Stat};
+use tenure_sys::{lineage, sockets};
 
 use super::tracker::Tracker;
 use super::workload::{self, Tracked};
@@ -14,9 +14,9 @@ use crate::backend::terminate::{self, Targets};
 use crate::backend::trial::{Check, Trial};
 use crate::backend::walk::Member;
 use crate::backend::{Backend, Driver, Observer, Recovery, cgroup, leftovers};
-use crate::model::error::{Cannot, Result};
+use crate::model::error::Result;
 use crate::model::process::Pid;
-use crate::model::record::{BackendName, CleanupState, Containment};
+use crate::model::record::{BackendName, CleanupState, Containment, Kind};
 use crate::model::signal::Signal;
 use crate::model::spec::Spec;
 use crate::plan::Plan;
@@ -32,10 +32,14 @@ impl Driver for DarwinDriver {
     }
 
     fn create(&self, plan: &Plan, state: &mut WorkloadState) -> Result<Box<dyn Backend>> {
+        let tracker = Rc::new(Tracker::new().map_err(|cause| workload::refused("list processes", cause))?);
+        // Without the list, a healthy server would be ended for never becoming ready.
+        if plan.spec.kind() == Kind::Service {
+            sockets::listeners(None).map_err(|cause| workload::refused("list the listening sockets", cause))?;
+        }
         cgroup::publish_outside_tasks(plan, state)?;
         let terms = terms::of(&plan.spec)?.unwrap_or_default();
         state.live.record.containment = Containment { backend: BackendName::Darwin, ..terms };
-        let tracker = Rc::new(Tracker::new().cannot("track processes")?);
         Ok(Box::new(Tracked::new(tracker, state.store().cloned(), plan.spec.omit_arguments)))
     }
 
@@ -43,8 +47,9 @@ impl Driver for DarwinDriver {
         if !lineage::CAN_TRACK {
             return Trial::default();
         }
-        let found =
-            procfs::own_stat().map(|_| "descendants are tracked, and the record says if one may have been missed");
+        let found = procfs::own_stat()
+            .and_then(|_| lineage::list())
+            .map(|_| "descendants are tracked, and the record says if one may have been missed");
         let check = Check::new("darwin", found, "let the sandbox read information about processes");
         if lineage::NEEDS_TRACKING {
             Trial::of_default(BackendName::Darwin, check)

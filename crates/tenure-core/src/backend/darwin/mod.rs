@@ -10,8 +10,10 @@ mod census;
 mod claims;
 mod driver;
 mod marker;
+mod older;
 mod terms;
 mod tracker;
+mod versions;
 mod workload;
 
 pub(super) use self::driver::{DarwinDriver, has_adopted, may_be_inside};

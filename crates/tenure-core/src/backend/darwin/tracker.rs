@@ -12,6 +12,8 @@ use tenure_sys::{clock, process, procfs};
 
 use super::census::{self, Census};
 use super::claims::{self, Parentage};
+use super::older::Older;
+use super::versions::Versions;
 use crate::backend::walk::{Member, Skip};
 use crate::model::process::Identity;
 use crate::store::live::{Live, Tracked, Tracking};
@@ -36,6 +38,8 @@ struct State {
     keeper: Option<Identity>,
     tracking: Tracking,
     census: Census,
+    older: Older,
+    versions: Versions,
     suspects: Vec<Identity>,
     /// The latest census may be out of date.
     is_out_of_date: bool,
@@ -48,7 +52,13 @@ impl Tracker {
     pub fn new() -> io::Result<Self> {
         let own = process::own_pid();
         let (session, coalition) = (lineage::session_of(own), lineage::coalition_of(own));
-        Ok(Self::with(None, Tracking { adopter: lineage::adopter()?, session, coalition, known: Vec::new() }))
+        let tracking = Tracking { adopter: lineage::adopter()?, session, coalition, known: Vec::new() };
+        // All that exists now is older than the keeper, and so need never be read.
+        let mut older = Older::default();
+        for process in lineage::list()? {
+            older.add(process);
+        }
+        Ok(Self::with(None, tracking, older))
     }
 
     /// Makes a tracker for any other process, from what the keeper has published.
@@ -58,12 +68,13 @@ impl Tracker {
             return None;
         }
         tracking.known.extend(live.leader.map(|process| Tracked { process, sponsor: None }));
-        Some(Self::with(Some(live.keeper?), tracking))
+        Some(Self::with(Some(live.keeper?), tracking, Older::default()))
     }
 
-    fn with(keeper: Option<Identity>, tracking: Tracking) -> Self {
-        let (census, suspects, is_out_of_date, next_census, has_had_orphans) = Default::default();
-        let state = State { keeper, tracking, census, suspects, is_out_of_date, next_census, has_had_orphans };
+    fn with(keeper: Option<Identity>, tracking: Tracking, older: Older) -> Self {
+        let (census, versions, suspects, is_out_of_date, next_census, has_had_orphans) = Default::default();
+        let state =
+            State { keeper, tracking, census, older, versions, suspects, is_out_of_date, next_census, has_had_orphans };
         Self { state: RefCell::new(state), fork_events: OnceCell::new() }
     }
 
@@ -162,8 +173,9 @@ impl State {
     fn look(&mut self, fork_events: Option<&ForkEvents>) {
         let Some(keeper) = self.keeper else { return };
         let began = clock::awake();
-        self.census = census::take(keeper, self.tracking.adopter);
-        let found = claims::classify(keeper, &self.tracking, &self.census.seen);
+        self.census = census::take(keeper, &self.tracking, &mut self.older);
+        self.versions.restore_forkers(&mut self.census.seen);
+        let found = claims::classify(keeper, &self.tracking, &self.census.seen, &self.census.older_sessions);
         let known: HashSet<_> = self.tracking.known.iter().map(|member| member.process).collect();
         let members: HashSet<_> = found.members.iter().map(|member| member.process).collect();
         let present: Vec<_> = self.census.seen.iter().filter(|seen| members.contains(&seen.identity)).collect();
@@ -183,6 +195,7 @@ impl State {
         let present: HashSet<_> = present.iter().map(|seen| seen.identity).collect();
         self.tracking.known =
             claims::without(&found.members, |member| self.census.is_complete && !present.contains(&member));
+        self.versions.keep_only(&self.tracking.known);
         self.suspects = found.suspects;
 
         let now = clock::awake();

@@ -1,5 +1,6 @@
 //! The `darwin` back end of one workload.
 
+use std::fmt::Display;
 use std::io;
 use std::rc::Rc;
 use std::time::Duration;
@@ -41,6 +42,11 @@ impl Backend for Tracked {
     fn take_charge(&mut self, live: &mut Live) -> Result<()> {
         let keeper = live.keeper.ok_or("it can't be seen").cannot("identify the keeper")?;
         if keeper.pid == process::own_pid() {
+            // A process that can't be read counts as a stranger. That is right if the sandbox shows all that is inside
+            // it, and it does if it shows front, which is neither this process nor its descendant.
+            if procfs::identity(process::parent_pid()).is_none() {
+                return Err(refused("track processes", "the sandbox hides them"));
+            }
             self.tracker.begin(keeper);
             live.tracking = Some(self.tracker.to_publish());
         } else {
@@ -128,6 +134,11 @@ impl Backend for Tracked {
         }
         Ok(())
     }
+}
+
+/// The error for a sandbox that denies something which this back end needs.
+pub(super) fn refused(action: &str, cause: impl Display) -> Error {
+    Error::system(format!("cannot {action}: {cause}; allow `process-info*` in the sandbox, or run this outside it"))
 }
 
 /// Lists the orphans that may be descendants, but not those that another workload has as its own. Returns whether

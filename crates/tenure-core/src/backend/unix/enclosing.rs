@@ -16,8 +16,10 @@ pub(crate) fn enclosing(store: &Store) -> Result<Vec<Live>> {
     let ancestors = procfs::ancestors();
     let hint = std::env::var("TENURE_WORKLOAD").ok().and_then(|id| id.parse().ok());
     let hinted = store.with_enclosing(hint)?;
-    let guards: Vec<&Stat> =
-        ancestors.iter().filter(|stat| ["tenure", "tenure-keeper"].contains(&&*stat.name)).collect();
+    // A sandbox on macOS lets no process rename itself, so a guard has the name of whichever program it runs in.
+    let may_be_tracked = darwin::may_be_inside();
+    let may_be_guard = |stat: &&Stat| may_be_tracked || ["tenure", "tenure-keeper"].contains(&&*stat.name);
+    let guards: Vec<&Stat> = ancestors.iter().filter(may_be_guard).collect();
     let is_hinted = |guard: &&Stat| hinted.iter().any(|entry| entry.live.guards().any(|known| known == guard.identity));
     let all;
     let candidates = if guards.iter().all(is_hinted) {
@@ -27,7 +29,7 @@ pub(crate) fn enclosing(store: &Store) -> Result<Vec<Live>> {
         &all
     };
     let mut found: Vec<Live> = guards.iter().filter_map(|guard| guarded_by(guard, candidates, &ancestors)).collect();
-    if darwin::may_be_inside() {
+    if may_be_tracked {
         found.extend(adopted_by(store, &ancestors, &found)?);
     }
 

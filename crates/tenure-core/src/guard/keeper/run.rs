@@ -101,7 +101,10 @@ fn conclude(
     }
     let cleanup = tree.close().proven_if(session_is_clean);
     let verdict = match ended {
-        Ok(ending) => verdict::judge(&tree.plan.spec, ending, cleanup.state, tree.has_leaked(&cleanup)),
+        Ok(ending) => {
+            let ending = Ending { has_only_suspects: tree.has_only_suspects && session_is_clean, ..ending };
+            verdict::judge(&tree.plan.spec, ending, cleanup.state, tree.has_leaked(&cleanup))
+        }
         Err(refusal) => refusal.into(),
     };
     let mut verdict = attribution::weigh(verdict, &record.attribution);

@@ -46,6 +46,8 @@ pub(in crate::guard) struct Tree<'a> {
     pub has_helper_orphans: bool,
     /// A leftover that was a server.
     pub listening: Option<Listening>,
+    /// [`Self::close`] has found no member, but an orphan that may be one.
+    pub has_only_suspects: bool,
     /// Processes that outlive the workload, with all that is under them.
     leases: Vec<(Id, Vec<Identity>)>,
     cleanup: Cleanup,
@@ -71,6 +73,7 @@ impl<'a> Tree<'a> {
             killed: HashSet::new(),
             has_helper_orphans: false,
             listening: None,
+            has_only_suspects: false,
             leases: Vec::new(),
             cleanup: Cleanup::default(),
             ended_earlier: 0,
@@ -268,6 +271,7 @@ impl<'a> Tree<'a> {
         let is_proven = self.backend.release(remaining, &mut cleanup).log_failure().is_some();
         if remaining != Remaining::Survivors {
             cleanup.state = if is_proven { CleanupState::Clean } else { CleanupState::Unknown };
+            self.has_only_suspects = !is_proven && cleanup.suspects.is_some();
         }
         cleanup
     }

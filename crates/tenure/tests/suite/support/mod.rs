@@ -43,4 +43,4 @@ pub(crate) use suite::tests;
 pub use suite::{Suite, Tests};
 pub use terminal::Terminal;
 pub use time::{eventually, forever, millis, seconds};
-pub use world::World;
+pub use world::{SIMULATE, World};

@@ -15,6 +15,9 @@ use super::tether::{self, Tether};
 use super::time::{PATIENCE, PATIENCE_VARIABLE};
 use super::{Backend, Finished, Launch, Need, User, Value, eventually, forever, millis, seconds};
 
+/// Names what a debug build pretends that the system refuses. `simulated.rs` in `tenure-sys` has the list.
+pub const SIMULATE: &str = "TENURE_TEST_SIMULATE";
+
 /// A working folder, a state folder, a user, a tether and, where one can be made, a cgroup.
 ///
 /// Commands get a cleared environment, with `tenure` and `fixture` on its `PATH`. `$FOREVER` is a
@@ -27,6 +30,8 @@ pub struct World {
     search_path: OsString,
     user: User,
     backend: Option<Backend>,
+    /// Every feature must work there. A Mac has no namespaces, so the tests that use them are left as they are.
+    is_like_macos_27: bool,
     launched: RefCell<Vec<String>>,
 }
 
@@ -40,6 +45,7 @@ impl World {
             search_path: path.into(),
             user,
             backend,
+            is_like_macos_27: backend == Some(Backend::DARWIN) && !needs.contains(&Need::Namespaces),
             launched: RefCell::default(),
         };
         for folder in ["work", "home", "tmp", "output"] {
@@ -65,6 +71,9 @@ impl World {
         command.env(tether::VARIABLE, self.own("tether")).env("FOREVER", seconds(forever()));
         command.env(PATIENCE_VARIABLE, PATIENCE.to_string());
         command.envs(self.backend.map(|backend| ("TENURE_DEFAULT_BACKEND", backend.name)));
+        if self.is_like_macos_27 {
+            command.env(SIMULATE, "own-sockets");
+        }
         Launch::new(self, command)
     }
 

@@ -103,7 +103,7 @@ fn exit(world: &World, tenure: &str, command: &str, code: i32, outcome: &str) {
     run.say(&code.to_string());
     let finished = run.finish();
     if has_escaped(world, children) {
-        finished.exits(if code == 0 { 2 } else { code });
+        finished.exits(code);
         return;
     }
     finished.exits(code);

@@ -25,6 +25,7 @@ mod leases;
 mod library;
 mod linux_only;
 mod logs;
+mod macos;
 mod manuals;
 mod matrix;
 mod mcp;
@@ -83,6 +84,7 @@ pub fn all() -> Suite {
     keep::register(&mut suite);
     leases::register(&mut suite);
     logs::register(&mut suite);
+    macos::register(&mut suite);
     manuals::register(&mut suite);
     matrix::register(&mut suite);
     mcp::register(&mut suite);

@@ -129,8 +129,10 @@ fn a_tree_that_keeps_forking_with_an_empty_environment_is_ended(world: &World) {
     let finished = world.command("tenure run --grace 100ms --").sh(script).run();
     if world.backend() == Backend::DARWIN && world.is_anything_left() {
         // Nothing ties these to the command any more. They end with the test.
-        finished.exits(2);
-        return assert_includes(&world.last_record(), json!({"cleanup": {"state": "unknown"}}));
+        let record = world.last_record();
+        // Suspects alone leave the status as it is. It is 2 if the loops also kept the last census from completing.
+        finished.exits(if record["tenure_exit"] == 0 { 0 } else { 2 });
+        return assert_includes(&record, json!({"cleanup": {"state": "unknown"}}));
     }
     finished.exits(0);
     world.assert_nothing_left();

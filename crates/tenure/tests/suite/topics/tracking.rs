@@ -8,6 +8,7 @@ pub fn register(suite: &mut Suite) {
         an_orphan_without_the_marker_is_known_by_its_os_session,
         an_orphan_without_the_marker_is_remembered,
         an_orphan_with_no_trace_is_named_and_left_alone,
+        an_orphan_in_an_older_os_session_is_no_suspect,
         a_strangers_orphan_in_the_callers_os_session_is_never_signalled,
         work_handed_to_a_running_daemon_is_left_alone,
         a_neighbours_orphans_are_neither_ended_nor_suspected,
@@ -86,12 +87,33 @@ fn an_orphan_without_the_marker_is_remembered(world: &World) {
 
 /// This is the shape that the back end can't hold.
 fn an_orphan_with_no_trace_is_named_and_left_alone(world: &World) {
-    let (mut run, orphans) = behind_its_back(world, "", &format!("fixture with own-session -- {BARE} idle &"), 1);
-    run.say("0");
-    run.finish().exits(2).mentions(&format!("pid {}", orphans[0].pid));
-    let cleanup = json!({"state": "unknown", "survivors": [], "suspects": [{"pid": orphans[0].pid}]});
-    assert_includes(&world.last_record(), json!({"outcome": "succeeded", "cleanup": cleanup}));
-    assert_spared(&orphans[0]);
+    for (options, status) in [("", 0), ("--fail-on-leak", 2)] {
+        world.write("orphans", "");
+        let script = format!("fixture with own-session -- {BARE} idle &");
+        let (mut run, orphans) = behind_its_back(world, options, &script, 1);
+        run.say("0");
+        run.finish().exits(status).mentions(&format!("pid {}", orphans[0].pid));
+        let cleanup = json!({"state": "unknown", "survivors": [], "suspects": [{"pid": orphans[0].pid}]});
+        assert_includes(&world.last_record(), json!({"outcome": "succeeded", "cleanup": cleanup}));
+        world.run("tenure report").exits(2);
+        assert_spared(&orphans[0]);
+    }
+}
+
+/// Its OS session has lost its leader, so only an older process in there shows whose it is.
+fn an_orphan_in_an_older_os_session_is_no_suspect(world: &World) {
+    world.write("tab", "(echo waiting; read go <go; (fixture idle &); : >orphaned; exec fixture idle >/dev/null) &");
+    let mut tab = world.sh("mkfifo go; fixture with own-session -- sh tab & wait; echo left; read end").start();
+    let mut lines = [tab.expect(""), tab.expect("")];
+    lines.sort();
+    assert_eq!(lines, ["left", "waiting"]);
+    let mut run = world.command("tenure run --").sh("echo >go; read end").start();
+    let stranger = tab.ready();
+    eventually("it is an orphan", || world.path("orphaned").exists());
+    run.say("end");
+    run.finish().exits(0).is_quiet();
+    assert_clean(world);
+    assert_spared(&stranger);
 }
 
 fn a_strangers_orphan_in_the_callers_os_session_is_never_signalled(world: &World) {

@@ -1,5 +1,6 @@
 use proptest::prelude::*;
 
+use super::super::versions::Versions;
 use super::*;
 
 const CALLERS_SESSION: Pid = 10;
@@ -14,7 +15,7 @@ fn orphan(pid: Pid) -> Seen {
     Seen {
         identity: id(pid),
         parent: Parentage::Orphan,
-        origin: None,
+        birth: Birth::default(),
         group: None,
         session: Some(CALLERS_SESSION),
         coalition: Some(1),
@@ -36,11 +37,14 @@ fn in_session(session: Pid, seen: Seen) -> Seen {
     Seen { session: Some(session), ..seen }
 }
 
-/// With the caller's shell, and an older process in OS session 20.
+fn forked_by(forker: u64, seen: Seen) -> Seen {
+    Seen { birth: Birth { forker: Some(forker), ..seen.birth }, ..seen }
+}
+
+/// With an older process in OS session 20.
 fn weighed(known: &[Tracked], census: &[Seen]) -> Claims {
     let tracking = Tracking { adopter: 1, session: Some(CALLERS_SESSION), coalition: Some(1), known: known.into() };
-    let older = [orphan(CALLERS_SESSION), in_session(20, orphan(21)), in_session(KEEPER, orphan(KEEPER))];
-    classify(id(KEEPER), &tracking, &[census, &older].concat())
+    classify(id(KEEPER), &tracking, census, &[20, KEEPER].into())
 }
 
 /// The members and the suspects.
@@ -87,16 +91,38 @@ fn a_number_that_has_changed_hands_vouches_for_nobody() {
 
 #[test]
 fn the_original_parent_decides_even_after_its_death() {
-    let from = |pid, origin| Seen { origin: Some(origin), ..orphan(pid) };
-    let stolen_marker = Seen { origin: Some(21), ..marked(104, &[KEEPER]) };
+    let from = |pid, origin| forked_by(origin, orphan(pid));
+    let stolen_marker = forked_by(21, marked(104, &[KEEPER]));
     let claims = weighed(&[root(101)], &[from(102, 101), from(103, 21), stolen_marker, from(106, 105)]);
     let members = vec![root(101), Tracked { process: id(102), sponsor: Some(id(101)) }];
     assert_eq!(claims, Claims { members, suspects: vec![id(106)] });
 }
 
+/// As in `sh -c 'sleep 600 &'`, where the shell is member 101 and process 102 is a neighbour's.
+#[test]
+fn an_orphan_that_has_called_exec_is_known_by_its_forkers_version() {
+    let at_version = |version, seen| Seen { birth: Birth { version: Some(version), ..Birth::default() }, ..seen };
+    let from =
+        |pid, version| Seen { birth: Birth { forker_version: Some(version), ..Birth::default() }, ..orphan(pid) };
+    let mut versions = Versions::default();
+    versions.restore_forkers(&mut [at_version(1, child(101, KEEPER))]);
+    versions.keep_only(&[root(101)]);
+    let mut census = [
+        Seen { is_zombie: true, ..at_version(2, child(101, KEEPER)) },
+        at_version(3, child(102, CALLERS_SESSION)),
+        from(103, 1),
+        from(104, 2),
+        from(105, 3),
+        from(106, 4),
+    ];
+    assert_eq!(pids(&census), (vec![101], vec![103, 104, 105, 106]));
+    versions.restore_forkers(&mut census);
+    assert_eq!(pids(&census), (vec![101, 103, 104], vec![105, 106]));
+}
+
 #[test]
 fn what_a_member_debugs_is_not_a_member() {
-    assert_eq!(pids(&[child(101, KEEPER), Seen { origin: Some(21), ..child(102, 101) }]), (vec![101], vec![]));
+    assert_eq!(pids(&[child(101, KEEPER), forked_by(21, child(102, 101))]), (vec![101], vec![]));
 }
 
 #[test]
@@ -143,24 +169,26 @@ struct Actual {
 proptest! {
     #![proptest_config(tenure_sys::testing::seeded(512))]
 
-    /// Processes fork, detach, clear their environments and exit, with a census only now and then.
+    /// Processes fork, exec, detach, clear their environments and exit, with a census only now and then.
     #[test]
     fn no_stranger_is_claimed_and_no_descendant_goes_unnoticed(
-        steps in prop::collection::vec((0..6u8, 0..64usize), 0..60),
+        steps in prop::collection::vec((0..7u8, 0..64usize), 0..60),
         remembers_origins: bool,
     ) {
         let actual = |seen, is_descendant| Actual { seen, is_descendant, is_alive: true };
         let command = Seen { parent: Parentage::Child(id(KEEPER)), ..marked(101, &[KEEPER]) };
         let mut machine = vec![actual(command, true), actual(child(102, CALLERS_SESSION), false)];
-        let mut known = Vec::new();
-        for (step, which) in steps.into_iter().chain([(5, 0)]) {
+        let (mut known, mut versions) = (Vec::new(), Versions::default());
+        for (time, (step, which)) in steps.into_iter().chain([(5, 0)]).enumerate() {
+            let version = Some(time as i32);
             let (index, next) = (which % machine.len(), 101 + machine.len() as Pid);
             let Actual { seen, is_descendant, is_alive } = machine[index].clone();
             match step {
                 0 | 1 if is_alive => {
                     let parent = Parentage::Child(seen.identity);
-                    let origin = remembers_origins.then_some(seen.identity.start);
-                    machine.push(actual(Seen { identity: id(next), parent, origin, ..seen }, is_descendant));
+                    let birth = Birth { forker: Some(seen.identity.start), forker_version: seen.birth.version, version };
+                    let birth = if remembers_origins { birth } else { Birth::default() };
+                    machine.push(actual(Seen { identity: id(next), parent, birth, ..seen }, is_descendant));
                 }
                 2 => machine[index].seen.session = Some(seen.identity.pid),
                 3 => machine[index].seen.marker.clear(),
@@ -171,11 +199,18 @@ proptest! {
                 }
                 5 => {
                     let living = || machine.iter().filter(|it| it.is_alive);
-                    let claims = weighed(&known, &living().map(|it| it.seen.clone()).collect::<Vec<_>>());
+                    let mut census: Vec<_> = living().map(|it| it.seen.clone()).collect();
+                    versions.restore_forkers(&mut census);
+                    let claims = weighed(&known, &census);
                     let is_member = |it: &Actual| claims.members.iter().any(|member| member.process == it.seen.identity);
                     prop_assert!(living().all(|it| it.is_descendant || !is_member(it)));
                     prop_assert!(living().all(|it| !it.is_descendant || is_member(it)) || !claims.suspects.is_empty());
                     known = without(&claims.members, |member| living().all(|it| it.seen.identity != member));
+                    versions.keep_only(&known);
+                }
+                6 if is_alive => {
+                    let forker = if seen.parent == Parentage::Orphan { None } else { seen.birth.forker };
+                    machine[index].seen.birth = Birth { forker, version, ..seen.birth };
                 }
                 _ => {}
             }
