@@ -14,7 +14,7 @@ pub mod hash;
 pub mod identity;
 pub mod log;
 pub mod signal;
-#[cfg(target_os = "linux")]
+#[cfg(not(target_os = "macos"))]
 mod simulated;
 #[cfg(any(test, feature = "testing"))]
 pub mod testing;

@@ -44,3 +44,13 @@ pub(crate) mod macos {
     /// A process can read only itself.
     pub const NO_OTHERS: Condition = Condition("no-others");
 }
+
+#[cfg(windows)]
+pub(crate) mod windows {
+    use super::Condition;
+
+    /// `CreateProcess` is denied when it is given a job.
+    pub const NO_JOB_LIST: Condition = Condition("no-job-list");
+    /// Every program is from the Microsoft Store.
+    pub const PACKAGED: Condition = Condition("packaged");
+}

@@ -6,18 +6,19 @@ use std::os::windows::io::{AsHandle, AsRawHandle, BorrowedHandle, OwnedHandle};
 use std::path::Path;
 use std::ptr::{null, null_mut};
 
-use windows_sys::Win32::Foundation::{DUPLICATE_SAME_ACCESS, DuplicateHandle, HANDLE};
+use windows_sys::Win32::Foundation::{DUPLICATE_SAME_ACCESS, DuplicateHandle, ERROR_ACCESS_DENIED, HANDLE};
 use windows_sys::Win32::System::Threading::*;
 
 use super::command_line::Call;
 use super::job::Job;
-use super::{checked, owned, wide};
+use super::{checked, is_error, owned, wide};
 use crate::identity::Pid;
+use crate::simulated::windows::NO_JOB_LIST;
 
 #[derive(Default)]
 pub(super) struct Options<'a> {
     pub flags: PROCESS_CREATION_FLAGS,
-    /// The process is born in it.
+    /// The process is in it before it runs.
     pub job: Option<&'a Job>,
     /// The process is born as that one's child, and so in its jobs and not in ours.
     pub parent: Option<&'a OwnedHandle>,
@@ -119,10 +120,27 @@ fn lists_descriptors(block: &[u8]) -> bool {
     })
 }
 
+/// A process is born in its job where Windows allows that. It does not for some programs from the Microsoft Store, so
+/// those join it while they are suspended. If this process is killed just before that, one stays suspended for good.
 pub(super) fn create(call: &Call, options: &Options<'_>) -> io::Result<Suspended> {
+    let Some(job) = options.job else { return create_in(None, call, options) };
+    let suspended = match create_in(Some(job), call, options) {
+        Err(error) if is_error(&error, ERROR_ACCESS_DENIED) => create_in(None, call, options)?,
+        created => created?,
+    };
+    if !job.holds_handle(&suspended.process) {
+        job.assign(&suspended.process)?;
+    }
+    Ok(suspended)
+}
+
+fn create_in(job: Option<&Job>, call: &Call, options: &Options<'_>) -> io::Result<Suspended> {
+    if job.is_some() && NO_JOB_LIST.holds() {
+        return Err(io::Error::from_raw_os_error(ERROR_ACCESS_DENIED.cast_signed()));
+    }
     let handles = [
         options.parent.map(|parent| (PROC_THREAD_ATTRIBUTE_PARENT_PROCESS, parent.as_raw_handle())),
-        options.job.map(|job| (PROC_THREAD_ATTRIBUTE_JOB_LIST, job.as_handle().as_raw_handle())),
+        job.map(|job| (PROC_THREAD_ATTRIBUTE_JOB_LIST, job.as_handle().as_raw_handle())),
     ];
     let handles: Vec<_> = handles.into_iter().flatten().collect();
     let mut attributes = Attributes::new(&handles)?;
@@ -166,11 +184,7 @@ pub(super) fn create(call: &Call, options: &Options<'_>) -> io::Result<Suspended
             &raw mut made,
         ))?;
         let (process, thread) = (owned(made.hProcess)?, owned(made.hThread).ok());
-        let suspended = Suspended { pid: made.dwProcessId.cast_signed(), process, thread };
-        match options.job {
-            Some(job) if !job.holds_handle(&suspended.process) => Err(io::Error::other("it was not born in its job")),
-            _ => Ok(suspended),
-        }
+        Ok(Suspended { pid: made.dwProcessId.cast_signed(), process, thread })
     }
 }
 

@@ -29,6 +29,7 @@ use crate::signal::Signal;
 
 /// A job's messages may be lost, so its keeper is also woken this often, in milliseconds.
 const POLL_INTERVAL: u32 = 1000;
+const FIRST_THREAD_TIMEOUT: Duration = Duration::from_secs(1);
 /// A rate is in hundredths of a percent of the whole machine.
 const FULL_RATE: f64 = 10_000.0;
 
@@ -200,6 +201,13 @@ impl Job {
         is_in(process.as_raw_handle(), self.0.as_raw_handle())
     }
 
+    /// Puts a process in the job, and checks that it is there.
+    pub(super) fn assign(&self, process: &OwnedHandle) -> io::Result<()> {
+        // SAFETY: both handles are open.
+        checked(unsafe { AssignProcessToJobObject(self.0.as_raw_handle(), process.as_raw_handle()) })?;
+        if self.holds_handle(process) { Ok(()) } else { Err(io::Error::other("it has not joined its job")) }
+    }
+
     fn accounts(&self) -> io::Result<JOBOBJECT_BASIC_ACCOUNTING_INFORMATION> {
         self.get(JobObjectBasicAccountingInformation)
     }
@@ -241,6 +249,20 @@ impl Job {
         Ok(refused)
     }
 
+    /// `None` if it has ended. Wine announces a process before it has a thread, and until then it reads as ended.
+    fn open_new_member(&self, pid: Pid) -> Option<OwnedHandle> {
+        let deadline = clock::awake() + FIRST_THREAD_TIMEOUT;
+        loop {
+            match open_to_ask(pid) {
+                // The number may be a stranger's by now.
+                Ok(process) => return self.holds_handle(&process).then_some(process),
+                Err(error) if error.kind() != io::ErrorKind::NotFound => return None,
+                Err(_) if clock::awake() >= deadline || !self.processes().ok()?.contains(&pid) => return None,
+                Err(_) => std::thread::sleep(Duration::from_millis(1)),
+            }
+        }
+    }
+
     /// A nested job's messages come here too, and do not say whose cap was met.
     fn has_nested_cap(&self, flag: JOB_OBJECT_LIMIT, around: Option<Pid>) -> bool {
         let members = self.processes().unwrap_or_default().into_iter().filter_map(procfs::identity);
@@ -260,9 +282,7 @@ fn take_message(port: &OwnedHandle, job: &Weak<Job>, refused: &Refused) -> Optio
     let is_own_cap = |flag, pid| job.has_limit(flag) && !job.has_nested_cap(flag, pid);
     match if got == 0 { 0 } else { message } {
         JOB_OBJECT_MSG_NEW_PROCESS => {
-            // The number may be a stranger's by now.
-            let member = open_to_ask(pid).ok().filter(|process| job.holds_handle(process));
-            if let Some(member) = member {
+            if let Some(member) = job.open_new_member(pid) {
                 process::adopt(pid, member).log_failure();
             }
         }

@@ -8,9 +8,11 @@ use std::io;
 use std::os::windows::io::{AsRawHandle, OwnedHandle};
 use std::ptr::{null, null_mut};
 use std::sync::Mutex;
+use std::sync::OnceLock;
 use std::time::Duration;
 
-use windows_sys::Win32::Foundation::INVALID_HANDLE_VALUE;
+use windows_sys::Win32::Foundation::{ERROR_INSUFFICIENT_BUFFER, INVALID_HANDLE_VALUE};
+use windows_sys::Win32::Storage::Packaging::Appx::GetPackageFullName;
 use windows_sys::Win32::System::Threading::{
     ALL_PROCESSOR_GROUPS, GetActiveProcessorCount, GetExitCodeProcess, INFINITE, PROCESS_TERMINATE,
     RegisterWaitForSingleObject, TerminateProcess, UnregisterWaitEx, WT_EXECUTEINWAITTHREAD, WT_EXECUTEONLYONCE,
@@ -21,9 +23,12 @@ use super::{checked, helper, locked, procfs, signals};
 use crate::exit::Exit;
 use crate::identity::{Identity, Pid};
 use crate::signal::Signal;
+use crate::simulated::windows::PACKAGED;
 
 /// The children, oldest first.
 static CHILDREN: Mutex<Vec<Child>> = Mutex::new(Vec::new());
+/// The name of the first child that was a packaged program.
+static PACKAGED_CHILD: OnceLock<String> = OnceLock::new();
 
 /// Whether a guard can be two processes, and a helper a process of its own.
 pub const CAN_FORK: bool = false;
@@ -118,6 +123,9 @@ pub(super) fn adopt(pid: Pid, process: OwnedHandle) -> io::Result<()> {
     extern "system" fn on_end(_: *mut c_void, _: bool) {
         signals::wake();
     }
+    if is_packaged(&process) {
+        PACKAGED_CHILD.get_or_init(|| procfs::stat(pid).map_or_else(|| format!("pid {pid}"), |stat| stat.name));
+    }
     let (mut children, mut wait) = (locked(&CHILDREN), null_mut());
     if children.iter().all(|child| child.pid != pid) {
         let (handle, flags) = (process.as_raw_handle(), WT_EXECUTEINWAITTHREAD | WT_EXECUTEONLYONCE);
@@ -126,6 +134,19 @@ pub(super) fn adopt(pid: Pid, process: OwnedHandle) -> io::Result<()> {
         children.push(Child { pid, process, wait: wait as usize });
     }
     Ok(())
+}
+
+fn is_packaged(process: &OwnedHandle) -> bool {
+    let mut length = 0;
+    // SAFETY: the handle is open. With no room for the name, the call writes only its length.
+    let result = unsafe { GetPackageFullName(process.as_raw_handle(), &raw mut length, null_mut()) };
+    result == ERROR_INSUFFICIENT_BUFFER || PACKAGED.holds()
+}
+
+/// The name of a child that was installed as an MSIX package, as from the Microsoft Store, if there has been one. The
+/// children of such a program can be born outside its job.
+pub fn packaged_child() -> Option<&'static str> {
+    PACKAGED_CHILD.get().map(String::as_str)
 }
 
 pub(super) fn status_of(process: &OwnedHandle) -> Option<u32> {

@@ -15,6 +15,8 @@ use super::{command_line, helper, process};
 
 /// The words before a line that is for the shell. Such a line is passed on as it is.
 pub const WORDS: [&str; 4] = ["cmd", "/d", "/s", "/c"];
+/// Whether an agent's client may run its hooks with Windows PowerShell.
+pub const HOOKS_MAY_RUN_IN_POWERSHELL: bool = true;
 const POLL_INTERVAL: Duration = Duration::from_millis(5);
 
 /// Runs a shell line in a helper, with no input or output. It runs in a job of its own, so all that it starts ends when

@@ -3,7 +3,7 @@
 //! Ctrl-C is the only way to ask a console program to stop, and it goes to all that share the
 //! console. So Tenure sends it only on a console that it has made for one service.
 
-use std::io;
+use std::io::{self, PipeReader, PipeWriter};
 use std::os::windows::io::AsHandle;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
@@ -36,6 +36,9 @@ static LISTENING: AtomicBool = AtomicBool::new(false);
 static OWNS_CONSOLE: AtomicBool = AtomicBool::new(false);
 /// All on the console have been told to stop since the command started.
 static CONSOLE_TOLD: AtomicBool = AtomicBool::new(false);
+
+/// The write end of the input of the service's current generation. Nothing is written to it.
+static SERVICE_INPUT: Mutex<Option<PipeWriter>> = Mutex::new(None);
 
 /// A console tells every process that is on it, so a signal that it raises in a keeper has reached the command too.
 pub const KEEPER_SHARES_TERMINAL: bool = true;
@@ -189,6 +192,14 @@ pub(super) fn begin_attempt() {
     CONSOLE_TOLD.store(false, SeqCst);
 }
 
+/// The input for a new generation of a service. It ends when that generation is asked to stop. After a Ctrl-C, a batch
+/// file such as `npm.cmd` asks "Terminate batch job?", and would wait for an answer until it is killed.
+pub(super) fn new_service_input() -> io::Result<PipeReader> {
+    let (reader, writer) = io::pipe()?;
+    *locked(&SERVICE_INPUT) = Some(writer);
+    Ok(reader)
+}
+
 /// Asks a process to stop, unless it has been asked. `false` if there is no way to.
 pub(super) fn ask_to_stop(process: Identity) -> bool {
     if let Ok(term) = Event::open(&term_name(process)) {
@@ -198,7 +209,9 @@ pub(super) fn ask_to_stop(process: Identity) -> bool {
     let tell_console = || {
         CONSOLE_TOLD.store(true, SeqCst);
         // SAFETY: the call takes two integers. Group 0 is all on this console.
-        unsafe { GenerateConsoleCtrlEvent(CTRL_C_EVENT, 0) != 0 }
+        let was_sent = unsafe { GenerateConsoleCtrlEvent(CTRL_C_EVENT, 0) != 0 };
+        *locked(&SERVICE_INPUT) = None;
+        was_sent
     };
     let (is_told, may_tell) = (CONSOLE_TOLD.load(SeqCst), OWNS_CONSOLE.load(SeqCst));
     (is_told || may_tell) && on_console().contains(&process.pid.cast_unsigned()) && (is_told || tell_console())

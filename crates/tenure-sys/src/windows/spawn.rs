@@ -24,7 +24,7 @@ pub struct Program {
     words: Vec<OsString>,
     failure: Cell<Option<Failure>>,
     pub environment: Environment,
-    /// A service's stdin and output.
+    /// A service's output. The file is not used, since here each generation has an input of its own.
     pub detached: Option<(File, Pipe)>,
 }
 
@@ -105,8 +105,12 @@ impl Program {
         self.adopt_environment().map_err(Failure::SetUp)?;
         let call = command_line::prepare(&self.words).map_err(Failure::Exec)?;
         let (input, output, errors) = (io::stdin(), io::stdout(), io::stderr());
+        let service_input;
         let streams = match &self.detached {
-            Some((input, Pipe::Writer(output))) => [input.as_handle(), output.as_handle(), output.as_handle()],
+            Some((_, Pipe::Writer(output))) => {
+                service_input = signals::new_service_input().map_err(Failure::SetUp)?;
+                [service_input.as_handle(), output.as_handle(), output.as_handle()]
+            }
             _ => [input.as_handle(), output.as_handle(), errors.as_handle()],
         };
         let with_descriptors = self.detached.is_none();

@@ -6,6 +6,7 @@ use tenure_sys::process;
 use tenure_sys::procfs::{self, Stat};
 
 use super::client::Client;
+use super::hook_line;
 
 /// How many ancestors are checked. A shell, a user's script and a package's launcher may stand between client and hook.
 const MAX_DISTANCE: usize = 5;
@@ -13,7 +14,7 @@ const MAX_DISTANCE: usize = 5;
 /// Whether this is the command line of a hook, or of a shell or launcher that only runs one.
 pub(super) fn runs_hook(arguments: &[String]) -> bool {
     let line = arguments.join(" ");
-    let mut words = line.trim_end_matches(" || true").rsplit(' ');
+    let mut words = hook_line::without_ending(&line).rsplit(' ');
     words.next().is_some_and(|client| client.parse::<Client>().is_ok()) && words.next() == Some("hook")
 }
 

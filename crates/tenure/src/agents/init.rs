@@ -11,11 +11,11 @@ use jsonc_parser::cst::{CstArray, CstInputValue, CstNode, CstObject, CstRootNode
 use serde::Serialize;
 use tenure_core::api::caller::worktree;
 use tenure_core::model::error::{Cannot, Error, Result};
-use tenure_core::model::text::shell_word;
 use tenure_sys::log::LogFailure;
-use tenure_sys::{fd, files};
+use tenure_sys::{fd, files, shell};
 
 use super::client::{Client, EventKind};
+use super::hook_line;
 
 const MAX_FILE: u64 = 4 << 20;
 
@@ -67,8 +67,7 @@ pub(crate) fn init(request: &Request) -> Result<Change> {
     Ok(change)
 }
 
-/// A project's settings are shared, so they name no path where `PATH` will do. With `|| true` a
-/// missing or broken `tenure` blocks nothing: Gemini CLI takes most failing statuses as a denial.
+/// A project's settings are shared, so they name no path where `PATH` will do.
 fn hook_command(client: Client) -> Result<String> {
     let search_path = std::env::var_os("PATH").unwrap_or_default();
     let is_on_path = std::env::split_paths(&search_path)
@@ -78,7 +77,7 @@ fn hook_command(client: Client) -> Result<String> {
     } else {
         std::env::current_exe().cannot("find this program")?.to_string_lossy().into_owned()
     };
-    Ok(format!("{} hook {client} || true", shell_word(&program)))
+    Ok(hook_line::new(&program, client, shell::HOOKS_MAY_RUN_IN_POWERSHELL))
 }
 
 fn read(path: &Path) -> io::Result<String> {
@@ -150,7 +149,7 @@ fn group(client: Client, kind: EventKind, command: &str) -> CstInputValue {
 fn ours_in(client: Client, groups: &CstArray) -> Vec<(CstObject, CstNode, String)> {
     let command_of = |hook: &CstNode| hook.as_object()?.get("command")?.value()?.as_string_lit()?.decoded_value().ok();
     let is_ours = |command: &String| {
-        let program = command.trim_end_matches(" || true").strip_suffix(&format!(" hook {client}"));
+        let program = hook_line::without_ending(command).strip_suffix(&format!(" hook {client}"));
         let name = program.and_then(|program| program.trim_end_matches('\'').rsplit(std::path::is_separator).next());
         name.is_some_and(|name| name.strip_suffix(std::env::consts::EXE_SUFFIX).unwrap_or(name) == "tenure")
     };

@@ -7,6 +7,7 @@ mod event;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzz;
 pub(crate) mod hook;
+mod hook_line;
 pub(crate) mod init;
 mod kill_targets;
 mod kills;

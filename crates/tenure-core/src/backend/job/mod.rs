@@ -21,7 +21,7 @@ pub(super) use self::members::{holds_this_process, under};
 use super::cap_counts::Refusals;
 use super::trial::Trial;
 use super::walk::{Member, Skip};
-use super::{Backend, Driver, News, Recovery, Remaining, Wake, terminate};
+use super::{Backend, Command, Driver, News, Recovery, Remaining, Wake, terminate};
 use crate::model::caps::{Cap, Limits};
 use crate::model::error::{Cannot, Error, Result};
 use crate::model::process::Pid;
@@ -29,12 +29,16 @@ use crate::model::record::{Cleanup, Usage};
 use crate::model::spec::Spec;
 use crate::model::verdict::Shortage;
 use crate::plan::Plan;
+use crate::stderr;
 use crate::store::Store;
 use crate::store::live::Live;
 use crate::store::state::WorkloadState;
 
 /// A console's host leaves a moment after its last program, and a keeper a moment after its record.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(2);
+/// MSVC's compilers share one `mspdbsrv.exe` for each value of this variable.
+const PDB_SERVER: &str = "_MSPDBSRV_ENDPOINT_";
+const PDB_SERVER_PREFIX: &str = "tenure-";
 
 pub(super) struct JobDriver;
 
@@ -111,6 +115,20 @@ impl InJob {
         Refusals { at_cap: failed, killed: failed, own_killed: failed, forks: self.refused.processes.load(SeqCst) }
     }
 
+    /// Waits until the job is empty, and kills what should not be there.
+    fn empty_out(&self, remaining: Remaining) -> Result<()> {
+        if remaining != Remaining::Survivors && (self.await_empty() || remaining == Remaining::Leases) {
+            return Ok(());
+        }
+        if remaining == Remaining::Nothing {
+            self.kill_all();
+            if self.await_empty() {
+                return Ok(());
+            }
+        }
+        Err(Error::unknown("its job object is not empty"))
+    }
+
     fn await_empty(&self) -> bool {
         let deadline = clock::awake() + EXIT_TIMEOUT;
         loop {
@@ -127,6 +145,16 @@ impl InJob {
 impl Backend for InJob {
     fn take_charge(&mut self, _: &mut Live) -> Result<()> {
         Ok(())
+    }
+
+    /// A server that other builds shared would end with this job, and fail them. So each workload gets its own, unless
+    /// the user has chosen one.
+    fn program(&self, _: &Plan, mut command: Command) -> Result<Program> {
+        let chosen = command.environment.get(PDB_SERVER);
+        if chosen.is_none_or(|name| name.to_string_lossy().starts_with(PDB_SERVER_PREFIX)) {
+            command.environment.set(PDB_SERVER, format!("{PDB_SERVER_PREFIX}{:016x}", tenure_sys::random()));
+        }
+        command.into_program()
     }
 
     fn spawn(&mut self, program: &Program, _: Parent) -> io::Result<Gated> {
@@ -192,15 +220,13 @@ impl Backend for InJob {
     }
 
     fn release(&mut self, remaining: Remaining, _: &mut Cleanup) -> Result<()> {
-        if remaining != Remaining::Survivors && (self.await_empty() || remaining == Remaining::Leases) {
-            return Ok(());
-        }
-        if remaining == Remaining::Nothing {
-            self.kill_all();
-            if self.await_empty() {
-                return Ok(());
-            }
-        }
-        Err(Error::unknown("its job object is not empty"))
+        self.empty_out(remaining)?;
+        let Some(program) = process::packaged_child() else { return Ok(()) };
+        let doubt = Error::unknown(format!(
+            "cannot tell whether {program} has left processes running: it is from the Microsoft Store or an MSIX \
+             package, whose children can start outside the job. Use a copy from an ordinary installer"
+        ));
+        stderr::say(&doubt);
+        Err(doubt)
     }
 }

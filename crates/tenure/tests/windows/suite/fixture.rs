@@ -49,6 +49,14 @@ pub fn main(words: &[OsString]) -> ! {
             sys::on_ctrl_c(note);
             wait("leader")
         }
+        // As `cmd` does in a batch file, it survives Ctrl-C and reads its input for an answer.
+        "batch" => {
+            sys::ignore_ctrl_c(true);
+            thread::spawn(|| exit(if io::copy(&mut io::stdin(), &mut io::sink()).is_ok() { 5 } else { 6 }));
+            let listener = TcpListener::bind(format!("127.0.0.1:{}", env::var("PORT").unwrap())).unwrap();
+            wait_to_be_told(&format!("batch-{}", env::var("TENURE_GENERATION").unwrap()));
+            drop(listener);
+        }
         "ctrl-c" => sys::press_ctrl_c(word(1).parse().unwrap()),
         "job-handles" => println!("{}", sys::job_handles()),
         "with-job-handle" => {

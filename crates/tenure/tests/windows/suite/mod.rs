@@ -4,6 +4,7 @@ mod fixture;
 mod jobs;
 mod library;
 mod ports;
+mod programs;
 mod services;
 mod sys;
 mod world;
@@ -31,7 +32,8 @@ pub fn main() -> ExitCode {
     }
     // A runner may have it ignored, and every child would inherit that.
     sys::ignore_ctrl_c(false);
-    let portable = [arguments::TESTS, endings::TESTS, jobs::TESTS, library::TESTS, ports::TESTS, services::TESTS];
+    let portable =
+        [arguments::TESTS, endings::TESTS, jobs::TESTS, library::TESTS, ports::TESTS, programs::TESTS, services::TESTS];
     let tests = portable.concat().into_iter().map(|test| (test, false));
     let trials =
         tests.chain(jobs::KERNEL_CAPS.iter().map(|test| (*test, sys::is_wine()))).map(|((name, test), ignored)| {
