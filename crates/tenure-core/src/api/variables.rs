@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use super::caller::Caller;
-use super::config::{Definition, Project, Variables, Wait};
+use super::config::{Definition, Project, Template, Variables, Wait, detect};
 use super::find::{self, Found};
 use super::references::{self, Addresses, Standing};
 use super::{lease, places, sharing, sweep};
@@ -12,6 +12,7 @@ use crate::model::error::Result;
 use crate::model::names::Name;
 use crate::model::place::Purpose;
 use crate::model::record::Kind;
+use crate::model::spec::{Ready, Spec};
 
 /// The variables of one file, with its env files read and its references not filled in yet.
 pub(super) struct Unfilled {
@@ -50,6 +51,14 @@ impl Unfilled {
     pub fn fill(self, mut addresses: Addresses, into: &mut BTreeMap<String, String>) -> Result<()> {
         let Self { owner, project, entry, mut variables } = self;
         variables.values.retain(|name, _| !into.contains_key(name));
+        if entry.is_none() {
+            let service = replace_port_of_file(&owner, &project, &mut variables);
+            // Only `with` has settled on addresses here.
+            if let Some(service) = service.filter(|it| !addresses.is_empty() && !addresses.contains_key(*it)) {
+                owner
+                    .inform(format!("PORT is that of {service}, and this run's result says nothing of requests to it"));
+            }
+        }
         let referred: BTreeSet<&Name> = variables.values.values().flat_map(|value| value.references()).collect();
         for service in referred {
             if addresses.contains_key(service) {
@@ -77,6 +86,50 @@ impl Unfilled {
         }
         Ok(())
     }
+}
+
+/// The `PORT` of a top-level env file is the same in each worktree, so it may lead to another one's server. It becomes
+/// the port of the service that it stands for. Without a `PORT`, an app would read the file's for itself.
+/// Returns that service.
+fn replace_port_of_file<'a>(owner: &Caller, project: &'a Project, variables: &mut Variables) -> Option<&'a Name> {
+    let service = service_for_port(project, variables.port_of_file.as_ref()?.parse().ok());
+    variables.values.remove("PORT")?;
+    match service {
+        Some(service) => _ = variables.values.insert("PORT".into(), Template::port_of(service)),
+        None => owner.warn(
+            "the env file's PORT is left out, since it may be another worktree's; set PORT in [env], with {NAME.port}"
+                .into(),
+        ),
+    }
+    service
+}
+
+/// The service that is offered this port, or else the only one that listens, or else `web`.
+fn service_for_port(project: &Project, port: Option<u16>) -> Option<&Name> {
+    let (mut offered, mut listening) = (Vec::new(), Vec::new());
+    for entry in &project.services {
+        let Some(service) = &entry.spec.service else { continue };
+        if port.is_some() && service.port == port {
+            offered.push(&entry.name);
+        }
+        // A database is not what an app's `PORT` means.
+        let is_web_server = match &service.url {
+            Some(url) => url.scheme().starts_with("http"),
+            None => entry.name.as_str() == "web" || !may_be_database(&entry.spec),
+        };
+        if is_web_server && !matches!(service.ready, Ready::None) {
+            listening.push(&entry.name);
+        }
+    }
+    let candidates = if offered.is_empty() { listening } else { offered };
+    match candidates[..] {
+        [only] => Some(only),
+        _ => candidates.into_iter().find(|name| name.as_str() == "web"),
+    }
+}
+
+fn may_be_database(spec: &Spec) -> bool {
+    spec.container.is_some() || spec.command.iter().any(|word| detect::names_a_database(&word.to_string_lossy()))
 }
 
 /// The caller, in the session whose services the file's names mean for it. That may be a descendant of its own.

@@ -8,8 +8,11 @@ pub(crate) mod health;
 pub(crate) mod http;
 pub(crate) mod marker;
 pub(crate) mod owner;
+mod port_holder;
 pub(crate) mod presence;
 pub(crate) mod protocol;
 pub(crate) mod ready;
 pub(crate) mod sighting;
+#[cfg(feature = "tls")]
+pub(crate) mod tls;
 pub(crate) mod url;

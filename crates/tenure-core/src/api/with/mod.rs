@@ -2,6 +2,7 @@
 
 mod env;
 mod health;
+mod steps;
 mod survey;
 
 use std::time::Duration;
@@ -23,7 +24,8 @@ use crate::model::fresh;
 use crate::model::names::Name;
 use crate::model::route::Route;
 use crate::net::binding::Binding;
-use crate::net::{presence, url};
+use crate::net::presence::{self, Presence};
+use crate::net::url;
 use crate::plan::Plan;
 use crate::role::Role;
 use crate::store::Store;
@@ -127,6 +129,24 @@ pub fn attach(caller: &Caller, wanted: &Wanted, survey: &Survey, plan: &mut Plan
     Ok(attachments)
 }
 
+/// Keeps the password in a live service's `url` out of the record of a command that was given that URL.
+pub fn hide_passwords(caller: &Caller, plan: &mut Plan) {
+    let written: Vec<_> = plan.spec.command.iter().map(|word| word.to_string_lossy().into_owned()).collect();
+    if !written.iter().any(|word| word.contains("://")) {
+        return;
+    }
+    let entries = caller.store().ok().and_then(|store| store.entries().log_failure()).unwrap_or_default();
+    let mut words = written.clone();
+    for template in entries.iter().filter_map(|entry| url::template_of(&entry.live)) {
+        for word in &mut words {
+            *word = template.hide_secrets_in(word);
+        }
+    }
+    if words != written {
+        plan.recorded_command = Some(words.into_iter().map(Into::into).collect());
+    }
+}
+
 /// A service that is only needed gets no variables. Any that the caller has inherited for it may point to another
 /// worktree's service, so they are corrected.
 fn correct_inherited_variables(environment: &mut Environment, store: &Store, member: &Member) {
@@ -185,6 +205,9 @@ fn bind_all(caller: &Caller, wanted: &Wanted, survey: &Survey) -> Result<Vec<Bou
             && let Some(address) = presence::address_of(store, service)
         {
             binding.object(url::describe_rival(store, service, address).map(Objection::rejected));
+        }
+        if service.has_unproven_address && !matches!(presence::of(store, service), Presence::Listening(_)) {
+            binding.object(Some(Objection::unknown("it became ready while a process outside its tree had its port")));
         }
         binding.sources = [member.assessment.sources.as_slice(), &member.step_sources].concat();
         binding.set_freshness(&member.assessment.findings, wanted.fresh);
