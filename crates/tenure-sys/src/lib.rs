@@ -16,6 +16,8 @@ pub mod hash;
 pub mod identity;
 pub mod log;
 pub mod signal;
+#[cfg(not(target_os = "macos"))]
+mod simulated;
 #[cfg(any(test, feature = "testing"))]
 pub mod testing;
 pub mod uptime;

@@ -7,6 +7,7 @@ pub mod fence;
 pub mod fuzz;
 pub mod lineage;
 pub mod machine;
+mod macos_sockets;
 mod mounts;
 pub mod process;
 pub mod procfs;
