@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use tenure_sys::sockets;
 
 use super::marker;
 use super::presence::{self, Presence};
@@ -63,7 +64,7 @@ impl Binding {
             presence => Subject::Server(presence.last_address()),
         };
         let mut binding = Self { subject, ..Self::needed(name, service) };
-        let objection = binding.check_port(store);
+        let objection = binding.check_port(store).or_else(|| binding.check_unlisted());
         binding.object(objection);
         if !binding.inodes.is_empty() {
             binding.attribution.evidence.push(Evidence::Listener);
@@ -196,9 +197,20 @@ impl Binding {
         objection
     }
 
+    /// macOS may hide another user's listener on a worker's port. A trial bind finds it, but must not be polled.
+    fn check_unlisted(&self) -> Option<Objection> {
+        let Subject::Worker(Some(port)) = self.subject else { return None };
+        let is_listed = || sockets::listeners(Some(port)).is_ok_and(|listeners| !listeners.is_empty());
+        match sockets::has_unlisted_listener(port) {
+            Ok(false) => None,
+            _ if is_listed() => None,
+            _ => Some(Objection::unknown(format_args!("a process that can't be seen may have its port {port}"))),
+        }
+    }
+
     /// The verdict at the end of a run, or on one that is refused.
     pub fn conclude(mut self, store: &Store) -> Attribution {
-        let at_port = self.check_port(store);
+        let at_port = self.check_port(store).or_else(|| self.check_unlisted());
         if self.address().is_none() && check_lease(store, &self.id, &self.marker).is_none() {
             let objection = self.ask_keeper(store);
             self.object(objection);

@@ -60,6 +60,10 @@ impl Driver for DarwinDriver {
 
     fn recover(&self, store: &Store, live: &Live, spared: &[Pid]) -> Recovery {
         let Some(tracker) = tracker_of(live) else { return Recovery::NoEvidence };
+        // In a sandbox that hides what is outside it, each member would pass for dead.
+        if procfs::identity(1).is_none() {
+            return Recovery::OutOfReach;
+        }
         let omit_arguments = live.record.arguments_omitted;
         let mut targets = Abandoned { tracker: &tracker, spared, has_spared_member: false };
         let mut cleanup = leftovers::listing(targets.remaining(), omit_arguments);

@@ -15,11 +15,11 @@ pub fn register(suite: &mut Suite) {
         a_sandbox_that_hides_the_workload_is_refused,
     ];
     suite.add(tests.on(&[Backend::DARWIN]).needs(Need::Linux).by_each_user());
-    let tests = tests![a_sandbox_that_hides_outsiders_runs_tasks_and_refuses_services];
+    let tests = tests![a_sandbox_that_hides_outsiders_runs_tasks_and_refuses_services, nor_does_it_sweep_them];
     suite.add(tests.on(&[Backend::DARWIN]).needs(Need::Seccomp));
     let tests = tests![a_sweep_that_may_not_signal_leaves_the_work_to_another];
     suite.add(tests.on(&[Backend::DARWIN]).needs(Need::Fence));
-    let tests = tests![another_users_port_is_never_free];
+    let tests = tests![another_users_port_is_never_free, nor_is_a_worker_accepted_while_they_have_its_port];
     suite.add(tests.on(&[Backend::DARWIN]).needs(Need::Linux).needs(Need::ForeignCgroup).by(User::Ordinary));
     suite.add(tests![only_a_debug_build_simulates].needs(Need::Linux));
 }
@@ -61,6 +61,15 @@ fn another_users_port_is_never_free(world: &World) {
         let answer = world.sh("tenure hook claude <event").env(SIMULATE, refusals).run().json();
         assert_eq!(answer["hookSpecificOutput"]["permissionDecision"], "deny");
     }
+}
+
+fn nor_is_a_worker_accepted_while_they_have_its_port(world: &World) {
+    let (port, run) = (spare_port(), |line: &str| with(world, "own-sockets", line).run());
+    run(&format!("tenure serve web --port {port} --ready none -- fixture idle")).exits(0);
+    run("tenure with web -- true").exits(0);
+    let _listener = TcpListener::bind(("127.0.0.1", port)).unwrap();
+    run("tenure with web -- true").exits(2).mentions("can't be seen");
+    run("tenure stop web").exits(0);
 }
 
 fn a_port_that_cannot_be_tried_is_not_called_free(world: &World) {
@@ -144,6 +153,16 @@ fn a_sandbox_that_hides_outsiders_runs_tasks_and_refuses_services(world: &World)
         &inside(&format!("port {} --json", spare_port())).json()["listeners"],
         json!([{"owner": "unknown"}]),
     );
+}
+
+fn nor_does_it_sweep_them(world: &World) {
+    let mut run = with(world, SANDBOX, "tenure run -- fixture tree double_fork").start();
+    let keeper = run.ready().parent();
+    kill_pair(&keeper, &keeper.parent());
+    with(world, &format!("{SANDBOX},no-outsiders"), "fixture with deny=landlock -- tenure sweep").run().exits(2);
+    assert!(world.is_anything_left());
+    world.run("tenure sweep").exits(0);
+    world.assert_nothing_left();
 }
 
 fn only_a_debug_build_simulates(world: &World) {

@@ -131,7 +131,11 @@ fn a_tree_that_keeps_forking_with_an_empty_environment_is_ended(world: &World) {
         // Nothing ties these to the command any more. They end with the test.
         let record = world.last_record();
         // Suspects alone leave the status as it is. It is 2 if the loops also kept the last census from completing.
-        finished.exits(if record["tenure_exit"] == 0 { 0 } else { 2 });
+        let has_only_suspects =
+            record["cleanup"]["survivors"] == json!([]) && record["cleanup"]["suspects"] != json!([]);
+        if !(has_only_suspects && finished.status.success()) {
+            finished.exits(2);
+        }
         return assert_includes(&record, json!({"cleanup": {"state": "unknown"}}));
     }
     finished.exits(0);
