@@ -49,7 +49,7 @@ impl Driver for DockerDriver {
         let notes = Notes::of(state.published_in(), &plan.id);
         let notifier = notes.create().cannot("make a folder for the container's state")?;
         state.live.record.containment.backend = BackendName::Docker;
-        Ok(Box::new(Docker { notes, notifier, attempt: 0, told: News::NONE }))
+        Ok(Box::new(Docker { notes, notifier, attempt: 0, is_tested: false }))
     }
 
     fn try_out(&self, _: Option<&Store>) -> Trial {
@@ -86,11 +86,11 @@ fn try_engine() -> io::Result<String> {
 
 struct Docker {
     notes: Notes,
-    /// The relay writes to this when the command has started, and when it has ended.
+    /// The relay writes to this when the command has started, when `post_start` is done, and when the command has ended.
     notifier: File,
     attempt: u32,
-    /// What the keeper has heard of this attempt. It must hear of each thing only once.
-    told: News,
+    /// The keeper has been told that this attempt's readiness test may begin.
+    is_tested: bool,
 }
 
 impl Docker {
@@ -153,7 +153,7 @@ impl Backend for Docker {
 
     /// The command starts only once the engine has made the container, which may mean pulling an image.
     fn begin_attempt(&mut self, attempt: u32) -> News {
-        (self.attempt, self.told) = (attempt, News::NONE);
+        (self.attempt, self.is_tested) = (attempt, false);
         News::NONE
     }
 
@@ -184,14 +184,13 @@ impl Backend for Docker {
         if status.running.is_none() || !relay_is_running {
             return News::NONE;
         }
-        if !record_container(&status, &mut state.live) {
-            return News { is_winding_up: true, ..News::NONE };
+        let has_started = record_container(&status, &mut state.live);
+        if has_started {
+            state.save();
         }
-        state.save();
-        let (has_started, may_be_tested) =
-            (!self.told.has_started, !self.told.may_be_tested && !status.is_in_post_start);
-        (self.told.has_started, self.told.may_be_tested) = (true, !status.is_in_post_start);
-        News { has_started, may_be_tested, grace: status.grace, ..News::NONE }
+        let may_be_tested = !status.is_in_post_start && !std::mem::replace(&mut self.is_tested, true);
+        let is_winding_up = !has_started && status.exit.is_some();
+        News { has_started, may_be_tested, is_winding_up, grace: status.grace, ..News::NONE }
     }
 
     fn members(&self, skip: Skip<'_>) -> Vec<Member> {
