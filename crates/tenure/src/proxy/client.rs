@@ -58,6 +58,8 @@ struct State {
     interim: Interim,
     /// The connection to the service that has the current request.
     service: SendingHalf,
+    /// It is time to look whether the client has closed. A look for each request would cost too much.
+    is_look_due: bool,
 }
 
 impl State {
@@ -150,7 +152,12 @@ pub(super) async fn accept(proxy: Arc<Proxy>, listener: TcpListener, permits: Ar
 async fn serve_connection(proxy: Arc<Proxy>, stream: TcpStream, permit: OwnedSemaphorePermit) {
     stream.set_nodelay(true).log_failure();
     let timers = Timers { phase: Phase::Head(0), blocked: None, silent: true, half_closed: None };
-    let state = Arc::new(Mutex::new(State { timers, interim: Interim::default(), service: SendingHalf::default() }));
+    let state = Arc::new(Mutex::new(State {
+        timers,
+        interim: Interim::default(),
+        service: SendingHalf::default(),
+        is_look_due: false,
+    }));
     let service = hyper::service::service_fn(|request| {
         let (proxy, active) = (proxy.clone(), ActiveRequest::begin(&state));
         async move { Ok::<_, Infallible>(forward::answer(proxy, request, active).await) }
@@ -160,6 +167,7 @@ async fn serve_connection(proxy: Arc<Proxy>, stream: TcpStream, permit: OwnedSem
         http1::Builder::new().max_buf_size(MAX_HEAD).half_close(true).serve_connection(socket, service).with_upgrades();
     while tokio::time::timeout(Duration::from_secs(1), &mut connection).await.is_err() {
         let mut state = locked(&state);
+        state.is_look_due = true;
         state.pass_on_half_close();
         if state.timers.is_overdue() {
             return;
@@ -209,9 +217,10 @@ impl AsyncWrite for Socket {
     /// hyper calls this whenever its task runs and it has nothing left to write.
     fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         let Self { stream, state, .. } = self.get_mut();
-        let State { timers, interim, .. } = &mut *locked(state);
+        let State { timers, interim, is_look_due, .. } = &mut *locked(state);
         // hyper does not read while it waits for an answer, and so would not see the end.
-        if timers.phase == Phase::Answer
+        if std::mem::take(is_look_due)
+            && timers.phase == Phase::Answer
             && timers.half_closed.is_none()
             && let Poll::Ready(peeked) = stream.poll_peek(cx, &mut ReadBuf::new(&mut [0]))
             && peeked? == 0

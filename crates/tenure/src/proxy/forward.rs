@@ -57,15 +57,13 @@ async fn route(
         *request.uri_mut() = request.uri().path_and_query().cloned().map_or_else(Uri::default, Uri::from);
     }
     // A client of HTTP/1.0 would take an interim response for the final one.
-    if request.version() == Version::HTTP_11 {
-        active.pass_on_interim(&mut request);
-    }
+    let takes_interim = request.version() == Version::HTTP_11;
     *request.version_mut() = Version::HTTP_11;
     let wants_upgrade = headers::prepare_request(request.headers_mut(), &host);
     let upgrade = if wants_upgrade { Some(hyper::upgrade::on(&mut request)) } else { None };
 
     let request = request.map(|body| Upload { body: (!body.is_end_stream()).then_some(body), pause: None });
-    let (mut response, link) = exchange(proxy, &upstream, request, active).await?;
+    let (mut response, link) = exchange(proxy, &upstream, request, active, takes_interim).await?;
     let switched = response.status() == StatusCode::SWITCHING_PROTOCOLS;
     if switched && let Some(client) = upgrade {
         tokio::spawn(tunnel(client, hyper::upgrade::on(&mut response)));
@@ -86,6 +84,7 @@ async fn exchange(
     upstream: &Arc<Upstream>,
     mut request: Request<Upload>,
     active: &ActiveRequest,
+    takes_interim: bool,
 ) -> Result<(Response<Incoming>, Link), Page> {
     let mut idle = upstream.take_idle();
     loop {
@@ -100,6 +99,9 @@ async fn exchange(
         // The service may be closing a connection just as it is reused.
         let may_retry = is_reused && request.method().is_idempotent() && request.body().body.is_none();
         let retry_copy = if may_retry { Some(without_body(&request)) } else { None };
+        if takes_interim {
+            active.pass_on_interim(&mut request);
+        }
         active.goes_to(&link.sending_half);
         let number = upstream.count_request();
         match link.sender.try_send_request(request).await {
@@ -119,7 +121,7 @@ async fn exchange(
 fn without_body(request: &Request<Upload>) -> Request<Upload> {
     let mut copy = Request::new(Upload { body: None, pause: None });
     (*copy.method_mut(), *copy.uri_mut()) = (request.method().clone(), request.uri().clone());
-    (*copy.headers_mut(), *copy.extensions_mut()) = (request.headers().clone(), request.extensions().clone());
+    *copy.headers_mut() = request.headers().clone();
     copy
 }
 
