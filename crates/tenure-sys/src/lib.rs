@@ -38,5 +38,11 @@ pub use unix::*;
 #[cfg(windows)]
 pub use windows::*;
 
+/// Whether this program is linked with musl, as the executable of the packages for Linux is.
+pub const IS_MUSL: bool = cfg!(target_env = "musl");
+/// Whether a listener should set `SO_REUSEADDR`. On Windows that would share the port with a live listener, and is not
+/// needed after a dead one.
+pub const LISTENERS_REUSE_ADDRESSES: bool = cfg!(unix);
+
 #[cfg(not(any(target_os = "linux", target_os = "macos", windows)))]
 compile_error!("Tenure runs on Linux, macOS and Windows only");

@@ -80,7 +80,7 @@ pub fn diagnose(caller: &Caller) -> Diagnosis {
         os: std::env::consts::OS,
         release: machine::release(),
         arch: std::env::consts::ARCH,
-        musl: cfg!(target_env = "musl"),
+        musl: tenure_sys::IS_MUSL,
         file_system,
         no_new_privileges: confinement.no_new_privileges,
         seccomp_filters: confinement.seccomp_filters,

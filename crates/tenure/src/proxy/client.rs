@@ -67,13 +67,18 @@ impl State {
     /// the service gets the same close, and decides as it would without the proxy. That comes after a quiet second, by
     /// when the request has been passed on.
     fn pass_on_half_close(&self) {
-        if self.timers.half_closed.is_some_and(|seconds| seconds > 0) {
+        if self.timers.is_close_due() {
             self.service.close();
         }
     }
 }
 
 impl Timers {
+    /// Whether the client has closed its sending half, and a quiet second has passed.
+    fn is_close_due(&self) -> bool {
+        self.half_closed.is_some_and(|seconds| seconds > 0)
+    }
+
     fn note_write(&mut self, is_blocked: bool) {
         self.blocked = if is_blocked { Some(self.blocked.unwrap_or(0)) } else { None };
     }
@@ -109,7 +114,7 @@ impl ActiveRequest {
 
     /// Whether the service may have been sent the client's close.
     pub fn has_client_closed(&self) -> bool {
-        locked(&self.0).timers.half_closed.is_some_and(|seconds| seconds > 0)
+        locked(&self.0).timers.is_close_due()
     }
 
     /// Has the interim responses to `request` sent to the client.

@@ -77,8 +77,7 @@ fn serve(routes: Routes, port: u16, idle: Duration) -> Result<()> {
 fn listen(port: u16) -> io::Result<Vec<TcpListener>> {
     let bind = |socket: io::Result<TcpSocket>, address: SocketAddr| {
         let socket = socket?;
-        // On Windows, `SO_REUSEADDR` would share the port with a live listener, and is not needed after a dead one.
-        socket.set_reuseaddr(cfg!(unix))?;
+        socket.set_reuseaddr(tenure_sys::LISTENERS_REUSE_ADDRESSES)?;
         socket.bind(address)?;
         socket.listen(MAX_CLIENTS as u32)
     };
