@@ -145,6 +145,10 @@ fn observe_with_helpers(live: &Live) -> Option<Observer> {
             return None;
         }
         if !is_member {
+            // The children of a keeper that dies pass to front, so the walk may have missed them.
+            if !tenure_sys::procfs::is_running(root) {
+                return None;
+            }
             members.remove(0);
         }
         Some(members)

@@ -3,8 +3,8 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use tenure_sys::procfs;
 use tenure_sys::sockets::Listener;
+use tenure_sys::{clock, procfs};
 
 use crate::backend;
 use crate::backend::walk::Member;
@@ -17,6 +17,9 @@ use crate::store::mailbox::{INODES_PER_REQUEST, Reply, Request};
 const KEEPER_TIMEOUT: Duration = Duration::from_secs(1);
 /// A keeper is not asked about more sockets than this, since each request has it read its whole tree.
 const MAX_INODES: usize = 100;
+/// A process gives its memory back before it closes its sockets, which can take a large one seconds.
+const DYING_TIMEOUT: Duration = Duration::from_secs(5);
+const DYING_POLL_INTERVAL: Duration = Duration::from_millis(2);
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum Holder<'a> {
@@ -141,6 +144,29 @@ pub(crate) fn attribute<'a>(store: &Store, entries: &'a [Entry], listeners: &[Li
         }
     }
     holders
+}
+
+/// Waits for the workloads' processes that are dying, and for a front that is ending the tree of a dead keeper. Their
+/// sockets still listen when no descriptor shows them any more, and so look like a stranger's.
+/// Returns whether all of them have gone.
+pub(crate) fn wait_for_dying(entries: &[Entry]) -> bool {
+    let mut dying = Vec::new();
+    for live in entries.iter().map(|entry| &entry.live).filter(|live| live.realm.same_pids(procfs::realm())) {
+        for member in members_of(live, entries).unwrap_or_default() {
+            dying.extend(procfs::stat(member.pid()).filter(|stat| stat.dying).map(|stat| stat.identity));
+        }
+        if live.keeper.is_some_and(|keeper| !procfs::is_running(keeper)) {
+            dying.extend(live.front);
+        }
+    }
+    let deadline = clock::awake() + DYING_TIMEOUT;
+    loop {
+        dying.retain(|process| procfs::is_running(*process));
+        if dying.is_empty() || clock::awake() >= deadline {
+            return dying.is_empty();
+        }
+        std::thread::sleep(DYING_POLL_INTERVAL);
+    }
 }
 
 /// Searches every process, newest first, for the holder of a socket.

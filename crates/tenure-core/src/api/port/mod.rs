@@ -2,6 +2,8 @@
 
 mod release;
 
+use std::io;
+
 use serde::Serialize;
 use tenure_sys::log::LogFailure;
 use tenure_sys::procfs;
@@ -15,6 +17,7 @@ use crate::model::names::{Id, Name, SessionName};
 use crate::model::process::Pid;
 use crate::model::text::clip;
 use crate::net::owner::{self, Holder};
+use crate::store::Store;
 use crate::store::live::{ContainerRef, Live};
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize)]
@@ -128,13 +131,24 @@ pub fn inspect(caller: &Caller, port: u16) -> PortState {
         Err(cause) => vec![Attributed::in_doubt(format!("cannot list the listening sockets: {cause}"))],
     };
     if listeners.is_empty() {
-        match sockets::has_unlisted_listener(port) {
+        match has_unlisted_listener(caller, port) {
             Ok(false) => {}
             Ok(true) => listeners.push(Attributed::new(None, Owner::Unknown)),
             Err(cause) => listeners.push(Attributed::in_doubt(format!("cannot try to bind the port: {cause}"))),
         }
     }
     PortState { port, listeners }
+}
+
+/// Where listeners are found by their descriptors, only a trial bind shows that of a dying process.
+fn has_unlisted_listener(caller: &Caller, port: u16) -> io::Result<bool> {
+    if !sockets::has_unlisted_listener(port)? {
+        return Ok(false);
+    }
+    if let Some(entries) = caller.store().and_then(Store::entries).log_failure() {
+        owner::wait_for_dying(&entries);
+    }
+    sockets::has_unlisted_listener(port)
 }
 
 /// Finds the owners of the listeners on a port, and adds those that are known to be out of sight.
@@ -144,19 +158,21 @@ fn attribute(caller: &Caller, port: u16, listeners: &[Listener]) -> Vec<Attribut
         return listeners.iter().map(|listener| Attributed::new(Some(listener), Owner::Unknown)).collect();
     };
     let holders = owner::attribute(store, &entries, listeners);
-    // The sweep, or the server itself, may have closed a socket since it was listed.
-    let still = if holders.iter().all(|holder| matches!(holder, Holder::Workload { .. })) {
-        None
-    } else {
-        sockets::listeners(Some(port)).log_failure()
-    };
+    let (mut still, mut may_be_dying) = (None, false);
+    if !holders.iter().all(|holder| matches!(holder, Holder::Workload { .. })) {
+        may_be_dying = !owner::wait_for_dying(&entries);
+        // The sweep, or the server itself, may have closed a socket since it was listed.
+        still = sockets::listeners(Some(port)).log_failure();
+    }
     let attributed = listeners.iter().zip(holders).filter_map(|(listener, holder)| match holder {
         Holder::Workload { live, pid } => {
             let owner = if caller.authorise("", &live.record.session).is_ok() { Owner::Mine } else { Owner::Other };
             Some(Attributed::new(Some(listener), owner).of(live, pid))
         }
         _ if still.as_ref().is_some_and(|still| !still.contains(listener)) => None,
-        Holder::Nobody if os::is_container_engines(listener) => Some(Attributed::new(Some(listener), Owner::Unknown)),
+        Holder::Nobody if may_be_dying || os::is_container_engines(listener) => {
+            Some(Attributed::new(Some(listener), Owner::Unknown))
+        }
         Holder::Nobody => Some(Attributed::new(Some(listener), Owner::Unmanaged)),
         Holder::Unknown => Some(Attributed::new(Some(listener), Owner::Unknown)),
     });

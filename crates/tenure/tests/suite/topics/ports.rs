@@ -17,6 +17,7 @@ pub fn register(suite: &mut Suite) {
     suite.add(families.needs(Need::Ipv6).on_each_backend());
     suite.add(tests![a_connection_is_no_holder, the_innermost_workload_is_the_holder].on_each_backend());
     suite.add(tests![what_cannot_be_seen_is_unknown].on(&[Backend::SUBREAPER]).by(User::Ordinary));
+    suite.add(tests![a_dying_server_is_no_stranger].on_each_backend().by_each_user());
     suite.add(tests![a_port_is_attributed_without_netlink].needs(Need::Seccomp));
     suite.add(tests![a_server_that_run_ends_gets_its_serve_line]);
     suite.add(tests![a_server_with_a_title_gets_no_line_that_would_fail].needs(Need::Program("redis-server")));
@@ -54,6 +55,20 @@ fn a_persons_server_is_named_and_never_signalled(world: &World) {
     assert_includes(&listeners(world, port, "a"), json!([{"owner": "unmanaged", "session": null}]));
     release(world, port, "a").exits(3).mentions("fixture listener").mentions(&format!("pid {}", person.process.pid));
     assert_eq!(ask(&format!("127.0.0.1:{port}")).unwrap().pid, person.process.pid);
+}
+
+fn a_dying_server_is_no_stranger(world: &World) {
+    for kills_keeper in [false, true] {
+        let web = world.serve("web --session a -- fixture listener large");
+        if kills_keeper {
+            web.server.parent().signal(Signal::KILL);
+        } else {
+            web.server.signal(Signal::KILL);
+        }
+        release(world, web.port, "a").exits(0);
+        assert_eq!(ask(&web.url), None);
+        world.wait_until_nothing_left();
+    }
 }
 
 fn a_shared_port_has_an_owner_for_each_socket(world: &World) {
