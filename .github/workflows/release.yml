@@ -38,29 +38,78 @@ jobs:
           name: ${{ matrix.machine }}
           path: built/bin/tenure
 
-  release:
-    needs: build
-    runs-on: ubuntu-24.04
-    permissions:
-      contents: write
+  build-macos:
+    runs-on: macos-15
     steps:
       - uses: actions/checkout@v5
-      # The third-party notices come from the toolchain, the crates' sources and musl's package.
       - run: rustup toolchain install 1.95 --profile minimal && rustup default 1.95
-      - run: sudo apt-get update && sudo apt-get install --yes musl
+      - run: scripts/build-release
+      - run: TENURE_TEST_BINARY=$PWD/target/aarch64-apple-darwin/release/tenure cargo test --locked --package tenure --test suite
+      - uses: actions/upload-artifact@v5
+        with:
+          name: macos
+          path: target/aarch64-apple-darwin/release/tenure
+
+  pack:
+    needs: [build, build-macos]
+    runs-on: ubuntu-24.04
+    steps:
+      - uses: actions/checkout@v5
+      # The third-party notices come from the toolchain, the crates' sources and the C runtimes' packages.
+      - run: rustup toolchain install 1.95 --profile minimal && rustup default 1.95
+      - run: sudo apt-get update && sudo apt-get install --yes musl gcc-mingw-w64-x86-64 llvm
+      - run: scripts/build-release --target x86_64-pc-windows-gnu
       - uses: actions/download-artifact@v6
         with:
           path: built
-      - run: chmod +x built/*/tenure && packaging/build dist built/x86_64/tenure built/aarch64/tenure
+      - run: chmod +x built/*/tenure
+      - run: packaging/build dist built/{x86_64,aarch64,macos}/tenure target/x86_64-pc-windows-gnu/release/tenure.exe
+      - run: scripts/inspect_packages.py dist
       - run: sha256sum tenure-* > SHA256SUMS
         working-directory: dist
-      - run: gh release create "$GITHUB_REF_NAME" --verify-tag --generate-notes dist/*
-        env:
-          GH_TOKEN: ${{ github.token }}
       - uses: actions/upload-artifact@v5
         with:
           name: dist
           path: dist
+
+  try:
+    needs: pack
+    strategy:
+      matrix:
+        include:
+          - { platform: linux-x64, runner: ubuntu-24.04 }
+          - { platform: linux-arm64, runner: ubuntu-24.04-arm }
+          - { platform: darwin-arm64, runner: macos-15 }
+          - { platform: win32-x64, runner: windows-2025 }
+    runs-on: ${{ matrix.runner }}
+    defaults:
+      run:
+        shell: bash
+    steps:
+      - uses: actions/download-artifact@v6
+        with:
+          name: dist
+          path: dist
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.12"
+      - run: pip install --no-index --find-links dist tenure && tenure doctor
+      - run: npm install --offline ./dist/tenure-[0-9]*.tgz ./dist/tenure-${{ matrix.platform }}-*.tgz
+      - run: npx --no-install tenure doctor
+
+  release:
+    needs: try
+    runs-on: ubuntu-24.04
+    permissions:
+      contents: write
+    steps:
+      - uses: actions/download-artifact@v6
+        with:
+          name: dist
+          path: dist
+      - run: gh release create "$GITHUB_REF_NAME" --repo "$GITHUB_REPOSITORY" --verify-tag --generate-notes dist/*
+        env:
+          GH_TOKEN: ${{ github.token }}
 
   publish:
     needs: release
@@ -81,4 +130,5 @@ jobs:
       - uses: actions/setup-node@v6
         with:
           node-version: 24
-      - run: npm publish ./dist/*.tgz
+      # The main package goes last, since it does not work until the others are there.
+      - run: for package in ./dist/tenure-[a-z]*.tgz ./dist/tenure-[0-9]*.tgz; do npm publish "$package"; done
