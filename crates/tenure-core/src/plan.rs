@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use serde::{Deserialize, Serialize};
 use tenure_sys::environment::Environment;
 
-use crate::model::names::{Id, SessionName};
+use crate::model::names::{Id, Name, SessionName};
 use crate::model::origin::Origin;
 use crate::model::place::Place;
 use crate::model::spec::Spec;
@@ -30,6 +30,25 @@ pub struct Plan {
     /// The command for the record, if a URL with a password was filled in to the real one.
     #[serde(default)]
     pub(crate) recorded_command: Option<Vec<OsString>>,
+    #[serde(default)]
+    pub(crate) start_group: Option<StartGroup>,
+}
+
+/// The services that an `up` starts one after another, with no wait between them.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct StartGroup {
+    /// The workload that was started first.
+    pub id: Id,
+    /// These name that service's folder, in which the group keeps what it shares.
+    pub session: SessionName,
+    pub name: Name,
+    pub place: Option<Place>,
+}
+
+impl StartGroup {
+    pub fn led_by(plan: &Plan, name: &Name) -> Self {
+        Self { id: plan.id.clone(), session: plan.session.clone(), name: name.clone(), place: plan.place.clone() }
+    }
 }
 
 impl Plan {
@@ -44,6 +63,7 @@ impl Plan {
             place: None,
             origin: None,
             recorded_command: None,
+            start_group: None,
             environment,
         }
     }

@@ -31,6 +31,8 @@ pub(crate) struct ServiceFolder {
 pub(crate) enum Note {
     /// Its worktree at the start of a generation.
     Worktree,
+    /// What git said for the services that were started together with it.
+    Status,
     /// Its worktree at the latest `with`, if it reloads.
     LastSeen,
     /// Where a caller has seen it listen.
@@ -47,6 +49,7 @@ impl Note {
     fn file_name(self) -> &'static str {
         match self {
             Self::Worktree => "worktree",
+            Self::Status => "status",
             Self::LastSeen => "last-seen",
             Self::Address => "address",
             Self::Step => "step",
@@ -136,6 +139,12 @@ impl ServiceFolder {
         Ok(file)
     }
 
+    /// The right to write [`Note::Status`], which is held while the file is open. `None` if another has it.
+    pub fn try_lock_status(&self) -> io::Result<Option<File>> {
+        let file = open_or_create(&self.path.join("lock"))?;
+        Ok(lock::try_take(&file, 2)?.then_some(file))
+    }
+
     /// Whether some caller has [`Self::lock`].
     pub fn is_locked(&self) -> bool {
         File::open(self.path.join("lock")).and_then(|file| lock::is_held(&file, 0)).unwrap_or(false)
@@ -190,7 +199,7 @@ impl ServiceFolder {
 
 /// Removes the files that can be large from the folder of a service that ended long ago.
 pub(super) fn remove_notes(folder: &Path) {
-    for name in [SOURCE_DIGESTS, Note::Worktree.file_name(), Note::LastSeen.file_name()] {
+    for name in [SOURCE_DIGESTS, Note::Worktree.file_name(), Note::Status.file_name(), Note::LastSeen.file_name()] {
         log_unless_missing(fs::remove_file(folder.join(name)));
     }
 }

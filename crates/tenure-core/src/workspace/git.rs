@@ -5,17 +5,18 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
 use tenure_sys::fd::{self, Pipe};
 use tenure_sys::log::LogFailure;
 use tenure_sys::{clock, files, process, shell, spawn};
 
 use crate::model::process::Pid;
 
-const TIMEOUT: Duration = Duration::from_secs(10);
+pub(super) const TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_OUTPUT: usize = 64 << 20;
 
 /// What `git status` says.
-#[derive(Debug, Default, PartialEq)]
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Status {
     /// `None` before the first commit.
     pub commit: Option<String>,

@@ -6,6 +6,7 @@ mod content;
 pub(crate) mod folders;
 mod git;
 pub(crate) mod place;
+mod shared_status;
 pub(crate) mod sources;
 mod walk;
 pub(crate) mod worktree;

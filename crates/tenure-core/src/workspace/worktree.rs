@@ -12,11 +12,13 @@ use serde::{Deserialize, Serialize};
 
 use super::content::{self, Stamp};
 use super::git::{self, Status};
-use super::place;
+use super::{place, shared_status};
 use crate::model::attribution::Build;
 use crate::model::digest::Digest;
 use crate::model::fresh::Files;
 use crate::model::glob;
+use crate::plan::StartGroup;
+use crate::store::Store;
 
 const MAX_UNCOMMITTED_FILES: usize = 10_000;
 const MAX_UNCOMMITTED_BYTES: u64 = 1 << 30;
@@ -41,6 +43,12 @@ pub(crate) struct Worktree {
 impl Worktree {
     pub fn look(root: &Path, state_folder: &Path) -> Result<Self, String> {
         Ok(Self { root: root.into(), state_folder: state_folder.into(), status: git::status(root)?, depth: 0 })
+    }
+
+    /// [`Self::look`] for a service that starts together with others.
+    pub fn look_with(group: &StartGroup, root: &Path, store: &Store) -> Result<Self, String> {
+        let status = shared_status::status(store, group, root)?;
+        Ok(Self { root: root.into(), state_folder: store.home().into(), status, depth: 0 })
     }
 
     pub fn build(&self) -> Option<Build> {

@@ -23,6 +23,7 @@ use crate::model::error::{Cannot, Error, Result};
 use crate::model::fresh::{Demand, Remedy};
 use crate::model::names::{Id, Name};
 use crate::model::record::{Kind, Outcome, Record};
+use crate::plan::StartGroup;
 
 struct Running<'a, 't> {
     caller: &'a Caller,
@@ -149,17 +150,22 @@ impl<'a> Running<'a, '_> {
     }
 
     fn start_all_that_can(&mut self) {
+        let mut group = None;
         while let Some(index) =
             self.waiting.iter().position(|unit| unit.definition.needs.iter().all(|need| self.reached.contains(need)))
         {
             let unit = self.waiting.remove(index);
-            if let Err(error) = self.start(unit) {
+            // Anything but the plain start of a service may take time, or change files.
+            if !matches!(unit.work, Work::Service(_)) || unit.definition.env.has_fifo() {
+                group = None;
+            }
+            if let Err(error) = self.start(unit, &mut group) {
                 self.fail(Failure::Error(error));
             }
         }
     }
 
-    fn start(&mut self, Unit { definition, work }: Unit<'a>) -> Result<()> {
+    fn start(&mut self, Unit { definition, work }: Unit<'a>, group: &mut Option<StartGroup>) -> Result<()> {
         let entry = match work {
             Work::Live(served) => {
                 let updated = self.update(definition, &served.record, self.request.demand_on(&definition.name))?;
@@ -168,6 +174,8 @@ impl<'a> Running<'a, '_> {
             Work::Service(start) => {
                 let mut draft = self.draft(definition)?;
                 let command = draft.complete(self.caller, self.project, &self.addresses)?;
+                let group = group.get_or_insert_with(|| StartGroup::led_by(&draft.plan, &definition.name));
+                draft.plan.start_group = Some(group.clone());
                 Pending::Service(Box::new(start.with_plan(draft.plan).begin(command)?))
             }
             Work::Step => match self.start_step(definition)? {

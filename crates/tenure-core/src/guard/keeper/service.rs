@@ -62,6 +62,7 @@ pub(super) struct Service {
     stdin: File,
     /// While a generation is starting.
     snapshot: Option<Helper<Noted>>,
+    has_started_snapshot: bool,
     /// From a generation's start until it is ready.
     readiness: Option<Readiness>,
     /// For `--ready log:`, from before a generation runs. A container can print its line before the keeper has heard
@@ -103,6 +104,7 @@ impl Service {
             output,
             stdin,
             snapshot: None,
+            has_started_snapshot: false,
             readiness: None,
             log_matcher: None,
             earlier_listeners: None,
@@ -188,8 +190,12 @@ impl Service {
         }
         let (store, folder, cwd, marker) =
             (self.store.clone(), self.folder.clone(), self.cwd.clone(), lease.marker.clone());
+        // A later generation may follow an edit, which the group's look came before.
+        let group = if self.has_started_snapshot { None } else { tree.plan.start_group.clone() };
+        self.has_started_snapshot = true;
         let started = Helper::start(Role::Sources, tree, move |result| {
-            wire::send(result, &snapshot::take(&store, &folder, &origin, &cwd, &marker)).log_failure();
+            let noted = snapshot::take(&store, &folder, &origin, &cwd, &marker, group.as_ref());
+            wire::send(result, &noted).log_failure();
         });
         self.snapshot = started.log_failure();
         self.snapshot.is_some()

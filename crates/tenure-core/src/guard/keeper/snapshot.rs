@@ -8,6 +8,7 @@ use crate::model::attribution::Build;
 use crate::model::digest::Digest;
 use crate::model::origin::{Origin, Snapshot};
 use crate::model::place::Folder;
+use crate::plan::StartGroup;
 use crate::store::Store;
 use crate::store::services::{Note, ServiceFolder};
 use crate::workspace::worktree::Worktree;
@@ -29,13 +30,23 @@ pub(super) fn has_work(origin: &Origin, path: &Path) -> bool {
 /// For a helper, since this runs git, starts threads, and needs memory that an idle keeper should not hold. The command
 /// waits at its gate meanwhile, because a server that had started could have read other code than is noted here.
 /// Whatever is not noted can later not be called fresh, so a failure needs no more handling.
-pub(super) fn take(store: &Store, service: &ServiceFolder, origin: &Origin, path: &Path, marker: &str) -> Noted {
-    let build = place::worktree_around(path).and_then(|root| note_worktree(store, service, origin, root, marker));
+pub(super) fn take(
+    store: &Store,
+    service: &ServiceFolder,
+    origin: &Origin,
+    path: &Path,
+    marker: &str,
+    group: Option<&StartGroup>,
+) -> Noted {
+    let worktree = place::worktree_around(path).and_then(|root| match group {
+        Some(group) => Worktree::look_with(group, root, store).ok(),
+        None => Worktree::look(root, store.home()).ok(),
+    });
+    let build = worktree.and_then(|worktree| note_worktree(&worktree, service, origin, marker));
     (digest_of_sources(store, service, origin, path), build)
 }
 
-fn note_worktree(store: &Store, service: &ServiceFolder, origin: &Origin, root: &Path, marker: &str) -> Option<Build> {
-    let worktree = Worktree::look(root, store.home()).ok()?;
+fn note_worktree(worktree: &Worktree, service: &ServiceFolder, origin: &Origin, marker: &str) -> Option<Build> {
     if !origin.tracked.is_declared()
         && let Ok(state) = worktree.state()
     {

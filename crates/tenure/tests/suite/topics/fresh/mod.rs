@@ -6,6 +6,7 @@ mod definitions;
 mod places;
 mod sources;
 mod steps;
+mod together;
 
 use std::fs;
 
@@ -18,6 +19,7 @@ pub fn register(suite: &mut Suite) {
     places::register(suite);
     sources::register(suite);
     steps::register(suite);
+    together::register(suite);
 }
 
 const COMMIT: &str = "git add -A && git -c user.name=t -c user.email=t@t commit -qm c";
