@@ -1,5 +1,6 @@
 # A tag such as v0.1.0 makes a GitHub release. With the repository variable PUBLISH set to true, and this
-# workflow named as a trusted publisher in both registries, it also publishes to PyPI and npm.
+# workflow named as a trusted publisher in both registries, it also publishes to PyPI and npm. Each of the five
+# npm packages must have been published once by hand before it can have a trusted publisher.
 name: release
 
 on:
@@ -93,9 +94,9 @@ jobs:
       - uses: actions/setup-python@v6
         with:
           python-version: "3.12"
-      - run: pip install --no-index --find-links dist tenure && tenure doctor
+      - run: pip install --no-index --find-links dist tenure && tenure doctor --require run,leftover,service,lookup
       - run: npm install --offline ./dist/tenure-[0-9]*.tgz ./dist/tenure-${{ matrix.platform }}-*.tgz
-      - run: npx --no-install tenure doctor
+      - run: npx --no-install tenure doctor --require run,leftover,service,lookup
 
   release:
     needs: try
@@ -111,7 +112,7 @@ jobs:
         env:
           GH_TOKEN: ${{ github.token }}
 
-  publish:
+  publish-pypi:
     needs: release
     if: vars.PUBLISH == 'true'
     runs-on: ubuntu-24.04
@@ -127,6 +128,19 @@ jobs:
       - uses: pypa/gh-action-pypi-publish@release/v1
         with:
           packages-dir: wheels
+
+  publish-npm:
+    needs: release
+    if: vars.PUBLISH == 'true'
+    runs-on: ubuntu-24.04
+    environment: release
+    permissions:
+      id-token: write
+    steps:
+      - uses: actions/download-artifact@v6
+        with:
+          name: dist
+          path: dist
       - uses: actions/setup-node@v6
         with:
           node-version: 24

@@ -15,6 +15,10 @@ function install(executable, name) {
 }
 
 function main() {
+  // pnpm 10 has a shell wait for a native program, which then gets no signal. It execs a script.
+  if (process.platform !== "win32" && process.env.npm_config_user_agent?.startsWith("pnpm/")) {
+    return;
+  }
   const platform = `tenure-${process.platform}-${process.arch}`;
   const name = process.platform === "win32" ? "tenure.exe" : "tenure";
   let executable;

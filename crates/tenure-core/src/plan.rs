@@ -30,6 +30,9 @@ pub struct Plan {
     /// The command for the record, if a URL with a password was filled in to the real one.
     #[serde(default)]
     pub(crate) recorded_command: Option<Vec<OsString>>,
+    /// The entries of its `tenure.toml` that it needs, however indirectly.
+    #[serde(default)]
+    pub(crate) needs: Vec<Name>,
     #[serde(default)]
     pub(crate) start_group: Option<StartGroup>,
 }
@@ -63,6 +66,7 @@ impl Plan {
             place: None,
             origin: None,
             recorded_command: None,
+            needs: Vec::new(),
             start_group: None,
             environment,
         }

@@ -1,10 +1,10 @@
-//! The sandbox around this process, as far as `/proc` shows it. Without `/proc`, none is seen.
+//! The sandbox around this process, as far as `/proc` or macOS tells of it.
 
 use std::fs;
 
 use serde::{Deserialize, Serialize};
 
-use super::procfs;
+use super::{machine, procfs};
 
 /// What is known of the sandbox around a process.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -15,6 +15,9 @@ pub struct Confinement {
     /// Landlock and an unprivileged seccomp filter both need this flag, so it is also set inside Tenure's signal fence.
     pub no_new_privileges: bool,
     pub seccomp_filters: u32,
+    /// It is in a sandbox of macOS, which does not say what that allows.
+    #[serde(default)]
+    pub has_sandbox_profile: bool,
 }
 
 impl Confinement {
@@ -25,6 +28,7 @@ impl Confinement {
         (self.namespaces != keeper.namespaces && !is_outside)
             || (self.no_new_privileges && !keeper.no_new_privileges)
             || self.seccomp_filters > keeper.seccomp_filters
+            || (self.has_sandbox_profile && !keeper.has_sandbox_profile)
     }
 }
 
@@ -45,5 +49,6 @@ pub fn own() -> Confinement {
         in_host_pid_namespace: procfs::realm().pid_namespace == procfs::HOST_PID_NAMESPACE,
         no_new_privileges: number("NoNewPrivs:") != 0,
         seccomp_filters: number("Seccomp_filters:"),
+        has_sandbox_profile: machine::has_sandbox_profile(),
     }
 }

@@ -57,6 +57,7 @@ pub struct System {
     pub file_system: Option<String>,
     pub no_new_privileges: bool,
     pub seccomp_filters: u32,
+    pub macos_sandbox: bool,
 }
 
 pub fn state_folder(caller: &Caller) -> Option<&Path> {
@@ -84,6 +85,7 @@ pub fn diagnose(caller: &Caller) -> Diagnosis {
         file_system,
         no_new_privileges: confinement.no_new_privileges,
         seccomp_filters: confinement.seccomp_filters,
+        macos_sandbox: confinement.has_sandbox_profile,
     };
     Diagnosis { backend: trial.takes_plain_run.unwrap_or_default(), session: caller.scope().clone(), checks, system }
 }

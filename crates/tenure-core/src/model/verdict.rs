@@ -90,13 +90,19 @@ pub enum Obstacle {
     /// It answers an `http:` test with this status.
     Status(u16),
     /// It has no listener, and a process outside its tree has one on the offered port.
-    PortTaken { port: u16, holder: Option<Pid>, may_be_for_it: bool },
+    PortTaken {
+        port: u16,
+        holder: Option<Pid>,
+        may_be_for_it: bool,
+    },
+    CannotList,
 }
 
 impl Obstacle {
     fn describe(self) -> String {
         match self {
             Self::Status(status) => format!("its last HTTP status was {status}, and the test needs 200 to 399"),
+            Self::CannotList => "the listening sockets can't be listed here; `tenure doctor` says why".into(),
             Self::PortTaken { port, holder, may_be_for_it } => {
                 let holder = holder.map_or("a process".into(), |pid| format!("pid {pid}"));
                 let advice = if may_be_for_it {

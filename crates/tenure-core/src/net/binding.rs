@@ -197,15 +197,24 @@ impl Binding {
         objection
     }
 
-    /// macOS may hide another user's listener on a worker's port. A trial bind finds it, but must not be polled.
+    /// macOS may hide another user's listener on the service's port. A trial bind finds it, but must not be polled.
     fn check_unlisted(&self) -> Option<Objection> {
-        let Subject::Worker(Some(port)) = self.subject else { return None };
-        let is_listed = || sockets::listeners(Some(port)).is_ok_and(|listeners| !listeners.is_empty());
-        match sockets::has_unlisted_listener(port) {
-            Ok(false) => None,
-            _ if is_listed() => None,
-            _ => Some(Objection::unknown(format_args!("a process that can't be seen may have its port {port}"))),
+        let listed = |port| sockets::listeners(Some(port)).unwrap_or_default();
+        let (port, may_be_taken) = match self.subject {
+            Subject::Worker(Some(port)) => {
+                (port, !matches!(sockets::has_unlisted_listener(port), Ok(false)) && listed(port).is_empty())
+            }
+            Subject::Server(Some(address)) => {
+                // A listener at the very address gets its connections, whatever else there is.
+                let is_on_wildcard = listed(address.port()).iter().all(|listener| listener.address != address);
+                (address.port(), is_on_wildcard && sockets::is_intercepted(address))
+            }
+            Subject::Worker(None) | Subject::Server(None) | Subject::Needed => return None,
+        };
+        if !may_be_taken {
+            return None;
         }
+        Some(Objection::unknown(format_args!("a process that can't be seen may have its port {port}")))
     }
 
     /// The verdict at the end of a run, or on one that is refused.

@@ -131,7 +131,7 @@ impl Check<'_> {
         if container.is_some_and(|container| container.is_out_of_reach()) {
             return Ok(None);
         }
-        let view = self.generation.look();
+        let view = self.generation.look().ok_or(Try::Undecided)?;
         let lowest = view.own.iter().map(|listener| listener.address.port()).min();
         let ports = [Some(self.offered), self.known.or(lowest)];
         let own = ports.into_iter().flatten().find_map(|port| address::best(&view.own, &view.foreign, port));

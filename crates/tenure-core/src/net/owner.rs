@@ -91,13 +91,15 @@ pub(crate) fn holdings_of(store: &Store, entry: &Entry, all: &[Entry], inodes: &
     told
 }
 
+/// Whether the socket was made in the workload's cgroup.
+fn made_in(live: &Live, listener: &Listener) -> bool {
+    live.realm.same_boot(procfs::realm())
+        && listener.cgroup.is_some()
+        && live.cgroup.as_ref().is_some_and(|cgroup| cgroup.of_sockets() == listener.cgroup)
+}
+
 /// The holder of each listener, in order.
 pub(crate) fn attribute<'a>(store: &Store, entries: &'a [Entry], listeners: &[Listener]) -> Vec<Holder<'a>> {
-    let made_in = |live: &Live, listener: &Listener| {
-        live.realm.same_boot(procfs::realm())
-            && listener.cgroup.is_some()
-            && live.cgroup.as_ref().is_some_and(|cgroup| cgroup.of_sockets() == listener.cgroup)
-    };
     let leased = |live: &Live, listener: &Listener| live.record.port() == Some(listener.address.port());
     // The cgroup and the lease say where to look first. Descriptors decide, because a workload
     // without a cgroup can run inside one that has.
@@ -148,12 +150,16 @@ pub(crate) fn attribute<'a>(store: &Store, entries: &'a [Entry], listeners: &[Li
 
 /// Waits for the workloads' processes that are dying, and for a front that is ending the tree of a dead keeper. Their
 /// sockets still listen when no descriptor shows them any more, and so look like a stranger's.
-/// Returns whether all of them have gone.
-pub(crate) fn wait_for_dying(entries: &[Entry]) -> bool {
+/// Returns whether all of them have gone. `listeners` are those in question, as far as they are known.
+pub(crate) fn wait_for_dying(entries: &[Entry], listeners: &[Listener]) -> bool {
     let mut dying = Vec::new();
     for live in entries.iter().map(|entry| &entry.live).filter(|live| live.realm.same_pids(procfs::realm())) {
+        let is_ruled_out = |it: &Listener| it.cgroup.is_some() && live.cgroup.is_some() && !made_in(live, it);
+        if !listeners.is_empty() && listeners.iter().all(is_ruled_out) {
+            continue;
+        }
         for member in members_of(live, entries).unwrap_or_default() {
-            dying.extend(procfs::stat(member.pid()).filter(|stat| stat.dying).map(|stat| stat.identity));
+            dying.extend(procfs::stat(member.pid()).filter(procfs::is_dying).map(|stat| stat.identity));
         }
         if live.keeper.is_some_and(|keeper| !procfs::is_running(keeper)) {
             dying.extend(live.front);

@@ -133,8 +133,9 @@ impl<'a> Generation<'a> {
         Self { store, spec, observer, cgroup, container: live.container.as_ref() }
     }
 
-    pub fn look(&self) -> View {
-        self.classify(&self.listeners())
+    /// `None` if the listeners can't be listed.
+    pub fn look(&self) -> Option<View> {
+        Some(self.classify(&self.listeners()?))
     }
 
     fn wait(&self, mut check: Check<'_>, mut holder: PortHolder, logged: &Pipe) -> Option<Finding> {
@@ -159,6 +160,13 @@ impl<'a> Generation<'a> {
             let busy = view.on_wildcards.iter().any(|pid| procfs::stat(*pid).is_some_and(|stat| stat.busy));
             let now = clock::awake();
             let listeners = self.listeners();
+            if listeners.is_none() {
+                check.report(Some(Obstacle::CannotList));
+            } else if check.obstacle == Some(Obstacle::CannotList) {
+                check.report(holder.obstacle);
+            }
+            // A `log:` or `cmd:` test can pass without them. The lease then has no address.
+            let listeners = listeners.unwrap_or_default();
             // The holders are looked up now and then even without a change, because a socket can be missed while it
             // passes from one process to another.
             if listeners != all || now >= classified_at + MAX_RETRY_INTERVAL {
@@ -184,7 +192,7 @@ impl<'a> Generation<'a> {
                 // A `cmd:` test may have passed through a listener that came after the listing, so they are listed again.
                 let (mut address, mut is_taken_now) = (address, false);
                 if address.is_none() {
-                    let latest = self.look();
+                    let latest = self.look().unwrap_or_default();
                     address = latest.address(offered, strict, Duration::MAX, &ephemeral);
                     is_taken_now = latest.is_taken(offered);
                 }
@@ -199,10 +207,10 @@ impl<'a> Generation<'a> {
         }
     }
 
-    fn listeners(&self) -> Vec<Listener> {
-        let mut listeners = sockets::listeners(None).log_failure().unwrap_or_default();
+    fn listeners(&self) -> Option<Vec<Listener>> {
+        let mut listeners = sockets::listeners(None).log_failure()?;
         listeners.retain(|listener| self.container.is_none_or(|container| !container.is_dead_end(listener)));
-        listeners
+        Some(listeners)
     }
 
     fn classify(&self, listeners: &[Listener]) -> View {

@@ -95,6 +95,10 @@ pub fn is_running(process: Identity) -> bool {
     stat(process.pid).is_some_and(|stat| stat.identity == process && !stat.zombie)
 }
 
+pub fn is_dying(process: &Stat) -> bool {
+    process.dying
+}
+
 /// Whether a killed process needs only a CPU to end.
 pub fn is_ending(pid: Pid) -> bool {
     stat(pid).is_some_and(|stat| stat.dying && stat.busy)

@@ -82,6 +82,12 @@ pub fn has_unlisted_listener(port: u16) -> io::Result<bool> {
     socket_search::is_in_use(port, socket_search::bind)
 }
 
+/// Whether a socket that [`listeners`] leaves out would get the connections to `address`, ahead of a wildcard listener.
+/// Do not poll this: a connection that comes during the trial is lost.
+pub fn is_intercepted(address: SocketAddr) -> bool {
+    socket_search::is_intercepted(address, socket_search::bind)
+}
+
 fn read_table() -> io::Result<Table> {
     let rows = libproc::sysctl_named(c"net.inet.tcp.pcblist64")?;
     let (mut rest, mut table) = (&rows[..], Table::default());

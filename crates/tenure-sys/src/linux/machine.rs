@@ -9,6 +9,11 @@ pub fn release() -> String {
     if super::is_gvisor() { format!("{release} (gVisor)") } else { release }
 }
 
+/// Whether this process is in a sandbox of macOS, which here it can be only in a test.
+pub fn has_sandbox_profile() -> bool {
+    crate::simulated::macos::NO_BOOT_ID.holds()
+}
+
 /// The kind of file system that holds a path, such as `ext4`.
 pub fn file_system(path: &Path) -> Option<String> {
     let path = path.canonicalize().ok()?;

@@ -1,6 +1,7 @@
 //! Linux's sockets as macOS would show them, for the tests of [`socket_search`].
 
 use std::io;
+use std::net::SocketAddr;
 
 use rustix::io::Errno;
 
@@ -42,4 +43,10 @@ pub(super) fn is_in_use(port: u16, all: &[Listener]) -> io::Result<bool> {
             result => result,
         }
     })
+}
+
+/// Linux refuses every bind under a wildcard listener, so XNU's answer is worked out from `all` listeners.
+pub(super) fn is_intercepted(address: SocketAddr, all: &[Listener]) -> bool {
+    let is_taken = all.iter().any(|listener| listener.address == address);
+    socket_search::is_intercepted(address, |_| if is_taken { Err(Errno::ADDRINUSE) } else { Ok(()) })
 }

@@ -39,6 +39,8 @@ pub struct Stat {
     /// Stopped by a signal or a debugger, as far as its first thread can tell.
     pub halted: bool,
     runnable: bool,
+    /// Its first thread is exiting or has exited, alone or with the others.
+    is_leader_exiting: bool,
     pub zombie: bool,
     pub(crate) arguments: Range<usize>,
 }
@@ -52,17 +54,18 @@ pub(super) fn parse_stat(text: &[u8]) -> Option<Stat> {
     let (state, threads) = (*fields.first()?, field(20)?);
     let killed = field(31)? & 1 << (libc::SIGKILL - 1) != 0 || field(9)? & PF_SIGNALED != 0;
     // The first thread can exit alone, and then shows as a zombie while the others run.
-    let exiting = (state == "Z" || field(9)? & PF_EXITING != 0) && threads <= 1;
+    let is_leader_exiting = state == "Z" || field(9)? & PF_EXITING != 0;
     Some(Stat {
         identity: Identity { pid: std::str::from_utf8(&text[..open]).ok()?.trim().parse().ok()?, start: field(22)? },
         name: String::from_utf8_lossy(text.get(open + 1..close)?).into_owned(),
         parent: field(4)?.try_into().ok()?,
         threads,
         busy: matches!(state, "R" | "D"),
-        dying: killed || exiting,
+        dying: killed || (is_leader_exiting && threads <= 1),
         has_terminal: field(7) != Some(0),
         halted: matches!(state, "T" | "t" | "Z"),
         runnable: state == "R",
+        is_leader_exiting,
         zombie: state == "Z" && threads <= 1,
         arguments: field(48).unwrap_or(0) as usize..field(49).unwrap_or(0) as usize,
     })
@@ -156,10 +159,20 @@ pub fn is_running(process: Identity) -> bool {
 
 /// Whether a killed process needs only a CPU to end. Any of its threads may be the last.
 pub fn is_ending(pid: Pid) -> bool {
+    has_thread(pid, |thread| thread.dying && thread.runnable)
+}
+
+/// [`Stat::dying`], and also a process with several threads whose first has called `exit`. Only the others show that,
+/// because the kernel kills them.
+pub fn is_dying(process: &Stat) -> bool {
+    process.dying || (process.is_leader_exiting && has_thread(process.identity.pid, |thread| thread.dying))
+}
+
+fn has_thread(pid: Pid, is_wanted: impl Fn(Stat) -> bool) -> bool {
     let Some(tasks) = folder(pid).map(|folder| format!("{folder}/task")) else { return false };
     let stat = |thread| parse_stat(&read_short(format!("{tasks}/{thread}/stat")).ok()?);
     let Ok(threads) = numbered_entries(&tasks) else { return false };
-    threads.filter_map(stat).any(|thread| thread.dying && thread.runnable)
+    threads.filter_map(stat).any(is_wanted)
 }
 
 /// The parent, its parent, and so on, as far as they can be seen.

@@ -48,6 +48,11 @@ pub fn has_unlisted_listener(port: u16) -> io::Result<bool> {
     if macos_sockets::are_simulated() { macos_sockets::is_in_use(port, &from_proc()?) } else { Ok(false) }
 }
 
+/// Whether a socket that [`listeners`] leaves out would get the connections to `address`, ahead of a wildcard listener.
+pub fn is_intercepted(address: SocketAddr) -> bool {
+    macos_sockets::are_simulated() && macos_sockets::is_intercepted(address, &from_proc().unwrap_or_default())
+}
+
 fn from_netlink(port: Option<u16>) -> io::Result<Vec<Listener>> {
     let socket = rustix::net::socket_with(
         AddressFamily::NETLINK,

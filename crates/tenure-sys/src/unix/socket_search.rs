@@ -23,6 +23,8 @@ use crate::log::LogFailure;
 const PAUSE_PER_COST: u32 = 10;
 const MAX_PAUSE: Duration = Duration::from_millis(250);
 const MAX_ROUNDS: usize = 4;
+const TRIAL_BINDS: usize = 3;
+const TRIAL_PAUSE: Duration = Duration::from_millis(10);
 
 /// How long the latest search took, in microseconds. It is 0 once a pause has followed it.
 static LATEST_COST: AtomicU64 = AtomicU64::new(0);
@@ -59,6 +61,8 @@ fn search(held_by: impl Fn(Pid) -> io::Result<Vec<Listener>>) -> io::Result<Vec<
     if procfs::identity(1).is_none() {
         return Err(io::Error::new(io::ErrorKind::PermissionDenied, "the sandbox hides other processes"));
     }
+    // Failures are expected below. This one shows that no descriptor may be read at all.
+    held_by(super::process::own_pid())?;
     let (mut searched, mut found) = (HashSet::new(), Vec::<Listener>::new());
     // A process can pass a socket to a new child and exit before it is read, so the newcomers are searched too.
     for _ in 0..MAX_ROUNDS {
@@ -106,6 +110,19 @@ pub(crate) fn is_in_use(port: u16, bind: impl Fn(SocketAddr) -> Result<(), Errno
         Some(cause) => Err(cause.into()),
         None => Ok(false),
     }
+}
+
+/// Whether a socket that the search can't see would get the connections to `address`, for which a server of this user
+/// listens on the wildcard. XNU lets a trial bind pass that server, but not another user's or one at the very address.
+pub(crate) fn is_intercepted(address: SocketAddr, bind: impl Fn(SocketAddr) -> Result<(), Errno>) -> bool {
+    // Another caller's trial may be in the way for an instant.
+    for _ in 0..TRIAL_BINDS {
+        if bind(address) != Err(Errno::ADDRINUSE) {
+            return false;
+        }
+        std::thread::sleep(TRIAL_PAUSE);
+    }
+    true
 }
 
 /// Binds a socket as a server would, and closes it.

@@ -5,6 +5,11 @@ use std::path::{Component, Path, Prefix};
 use windows_sys::Wdk::System::SystemServices::RtlGetVersion;
 use windows_sys::Win32::System::SystemInformation::OSVERSIONINFOW;
 
+/// Whether this process is in a sandbox of macOS.
+pub fn has_sandbox_profile() -> bool {
+    false
+}
+
 /// `GetVersionExW` would report Windows 8 to a program without a manifest.
 pub fn release() -> String {
     let mut found = OSVERSIONINFOW { dwOSVersionInfoSize: size_of::<OSVERSIONINFOW>() as u32, ..Default::default() };

@@ -129,6 +129,10 @@ pub fn is_hidden(pid: Pid) -> bool {
     open(pid, 0).is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied)
 }
 
+pub fn is_dying(process: &Stat) -> bool {
+    process.dying
+}
+
 /// It has its status, and the system is still taking it down.
 pub fn is_ending(pid: Pid) -> bool {
     open(pid, 0).ok().as_ref().and_then(process::status_of).is_some_and(|code| code != STILL_ACTIVE.cast_unsigned())

@@ -71,6 +71,11 @@ pub fn has_unlisted_listener(_port: u16) -> io::Result<bool> {
     Ok(false)
 }
 
+/// Whether a socket that [`listeners`] leaves out would get the connections to `address`, ahead of a wildcard listener.
+pub fn is_intercepted(_address: SocketAddr) -> bool {
+    false
+}
+
 /// There is one network, and no process is in another.
 pub fn listeners_beside(_pid: Pid) -> io::Result<Vec<Listener>> {
     listeners(None)

@@ -25,6 +25,10 @@ pub(super) fn new(program: &str, client: Client, is_for_windows: bool) -> String
     }
 }
 
+pub(super) fn needs_sh(line: &str) -> bool {
+    line.ends_with(POSIX_ENDING)
+}
+
 /// What is left of a hook's line ends with the client's name.
 pub(super) fn without_ending(line: &str) -> &str {
     let line = line.split_once(GEMINIS_ADDITION).map_or(line, |(own, _)| own);

@@ -59,8 +59,10 @@ pub(crate) fn init(request: &Request) -> Result<Change> {
     let mut change = Change { file: path.to_string_lossy().into_owned(), ..Change::default() };
     let settings = root.object_value_or_create().ok_or_else(|| untouched("it is not a JSON object".into()))?;
     if request.undo {
-        change.removed = remove(client, &settings);
+        change.removed = remove(client, &settings, |_| true);
     } else {
+        let is_unusable = |hook: &Hook| shell::HOOKS_MAY_RUN_IN_POWERSHELL && hook_line::needs_sh(&hook.command);
+        change.removed = remove(client, &settings, is_unusable);
         change.added = add(client, &settings, &hook_command(client)?).map_err(untouched)?;
     }
     if !(request.dry_run || change.added.is_empty() && change.removed.is_empty()) {
@@ -169,15 +171,19 @@ fn ours_in(client: Client, groups: &CstArray) -> Vec<(CstObject, CstNode, String
     ours
 }
 
-/// Removes Tenure's hooks, and every group, event or `hooks` object that this leaves empty.
-fn remove(client: Client, settings: &CstObject) -> Vec<Hook> {
+/// Removes those of Tenure's hooks that are unwanted, and every group, event or `hooks` object that this leaves empty.
+fn remove(client: Client, settings: &CstObject, is_unwanted: impl Fn(&Hook) -> bool) -> Vec<Hook> {
     let Some(events) = settings.object_value("hooks") else { return Vec::new() };
     let mut removed = Vec::new();
     for event in events.properties() {
         let Some(groups) = event.array_value() else { continue };
         let before = removed.len();
         for (group, hook, command) in ours_in(client, &groups) {
-            removed.push(Hook { event: event.decoded_name().unwrap_or_default(), command });
+            let found = Hook { event: event.decoded_name().unwrap_or_default(), command };
+            if !is_unwanted(&found) {
+                continue;
+            }
+            removed.push(found);
             hook.remove();
             if group.array_value("hooks").is_some_and(|hooks| hooks.elements().is_empty()) {
                 group.remove();
@@ -188,6 +194,7 @@ fn remove(client: Client, settings: &CstObject) -> Vec<Hook> {
         }
     }
     if let Some(property) = settings.get("hooks")
+        && !removed.is_empty()
         && events.properties().is_empty()
     {
         property.remove();

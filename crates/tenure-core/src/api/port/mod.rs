@@ -146,7 +146,7 @@ fn has_unlisted_listener(caller: &Caller, port: u16) -> io::Result<bool> {
         return Ok(false);
     }
     if let Some(entries) = caller.store().and_then(Store::entries).log_failure() {
-        owner::wait_for_dying(&entries);
+        owner::wait_for_dying(&entries, &[]);
     }
     sockets::has_unlisted_listener(port)
 }
@@ -160,7 +160,7 @@ fn attribute(caller: &Caller, port: u16, listeners: &[Listener]) -> Vec<Attribut
     let holders = owner::attribute(store, &entries, listeners);
     let (mut still, mut may_be_dying) = (None, false);
     if !holders.iter().all(|holder| matches!(holder, Holder::Workload { .. })) {
-        may_be_dying = !owner::wait_for_dying(&entries);
+        may_be_dying = !owner::wait_for_dying(&entries, listeners);
         // The sweep, or the server itself, may have closed a socket since it was listed.
         still = sockets::listeners(Some(port)).log_failure();
     }
@@ -186,8 +186,14 @@ fn attribute(caller: &Caller, port: u16, listeners: &[Listener]) -> Vec<Attribut
     });
     let mut listeners: Vec<_> = attributed.collect();
     if listeners.is_empty() || listeners.iter().any(|listener| listener.live.is_none()) {
-        for forwarded in os::forwarded(port) {
-            add_forwarded(&mut listeners, forwarded);
+        match os::forwarded(port) {
+            Ok(all) => {
+                for forwarded in all {
+                    add_forwarded(&mut listeners, forwarded);
+                }
+            }
+            Err(cause) if listeners.is_empty() => listeners.push(Attributed::in_doubt(cause.to_string())),
+            Err(_) => {}
         }
     }
     listeners.extend(out_of_sight.map(|live| Attributed::new(None, Owner::Unknown).of(live, None)));

@@ -53,11 +53,12 @@ impl<'a> Draft<'a> {
         let (folder, variables) = (definition.folder()?, definition.env.read(caller, &definition.wait(&|| false))?);
         references::warn_of_other_port(caller, project, Some(&definition.name), &variables, |_| None);
         let mut plan = plan(caller, project, definition)?;
+        let needed = project.select(std::slice::from_ref(&definition.name))?.into_iter().map(|it| &it.name);
+        plan.needs = needed.filter(|name| **name != definition.name).cloned().collect();
         if let Some(origin) = &mut plan.origin {
             origin.folder = folder.clone().into();
             origin.config = Some(config);
-            let needed = project.select(std::slice::from_ref(&definition.name))?.into_iter().map(|it| &it.name);
-            origin.needs = needed.filter(|name| **name != definition.name).cloned().collect();
+            origin.needs = plan.needs.clone();
             origin.uses_port |= variables.values.values().any(|value| has_port(&value.fill(|_| None)));
         }
         Ok(Self { definition, plan, folder, variables })

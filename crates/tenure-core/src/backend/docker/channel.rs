@@ -15,7 +15,7 @@ use tenure_sys::log::LogFailure;
 
 use super::notes::Notes;
 use crate::model::caps::Limits;
-use crate::model::names::SessionName;
+use crate::model::names::{Name, SessionName};
 use crate::model::place::Place;
 use crate::model::process::Pid;
 use crate::model::record::{Cleanup, Exit, Usage};
@@ -38,6 +38,9 @@ pub(super) struct RelayConfig {
     pub spec: Spec,
     /// The engine puts a container outside the cgroups of the workloads around it, so it gets their caps.
     pub outer_limits: Limits,
+    /// What its entry in a `tenure.toml` needs, directly or not.
+    #[serde(default)]
+    pub needs: Vec<Name>,
 }
 
 /// The relay's first message. Neither command nor variables pass through the engine, which would store them.

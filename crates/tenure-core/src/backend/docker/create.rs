@@ -128,7 +128,7 @@ impl Relay {
         let project = Project::open(&project_name, engine, folder)?;
         // A step is meant to end, so it has no use for `restart`.
         let is_restarted = self.config.spec.service.as_ref().is_none_or(|service| service.restart != Restart::Never);
-        let fitted = project.service(service, additions, self.limits_to_ask_for(), is_restarted)?;
+        let fitted = project.service(service, additions, self.limits_to_ask_for(), &self.config.needs, is_restarted)?;
 
         let _lock = compose::lock_project(&notes, &project_name).cannot("lock the Compose project")?;
         self.note_request(engine, additions, Some(&project_name))?;

@@ -8,7 +8,6 @@ use serde_json::{Value, json};
 
 use crate::model::caps::Limits;
 use crate::model::container::{Image, Mount, Network};
-use crate::model::signal::Signal;
 use crate::model::time::MAX_DURATION;
 use crate::store::live::Published;
 
@@ -129,8 +128,8 @@ pub(crate) fn shares_network(inspected: &Value) -> bool {
     inspected["HostConfig"]["NetworkMode"].as_str().is_some_and(|mode| mode == "host" || mode.starts_with("container:"))
 }
 
-pub(crate) fn stop_signal(inspected: &Value) -> Option<Signal> {
-    inspected["Config"]["StopSignal"].as_str()?.parse().ok()
+pub(crate) fn stop_signal(inspected: &Value) -> Option<&str> {
+    inspected["Config"]["StopSignal"].as_str().filter(|name| !name.is_empty())
 }
 
 pub(crate) fn stop_timeout(inspected: &Value) -> Option<Duration> {

@@ -138,6 +138,7 @@ impl Backend for Docker {
             place: plan.place.clone(),
             spec: Spec { command: Vec::new(), ..plan.spec.clone() },
             outer_limits: enclosing.fold(Limits::default(), Limits::tightest),
+            needs: plan.needs.clone(),
         };
         let config = wire::encode(&config).cannot("describe the container")?;
         command.environment.set(role::VARIABLE, Role::ContainerRelay.prefix() + &String::from_utf8_lossy(&config));

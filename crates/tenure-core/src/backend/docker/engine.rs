@@ -112,6 +112,11 @@ impl Engine {
         Self { timeout, ..self.clone() }
     }
 
+    /// Whether it has stopped, or is not for this user.
+    pub fn is_closed(&self) -> bool {
+        UnixStream::connect(&self.socket).is_err()
+    }
+
     fn send(&self, method: &str, path: &str, body: Option<&Value>) -> io::Result<(Head, BufReader<UnixStream>)> {
         let exchange = || {
             let mut stream = UnixStream::connect(&self.socket)?;

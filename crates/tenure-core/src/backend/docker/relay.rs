@@ -230,8 +230,15 @@ impl Relay {
         if self.status.own_command.is_empty() {
             return Err(Error::usage("the image has no command of its own: give one"));
         }
-        if self.stop_signal == Signal::TERM {
-            self.stop_signal = describe::stop_signal(inspected).unwrap_or(Signal::TERM);
+        if self.stop_signal == Signal::TERM
+            && let Some(name) = describe::stop_signal(inspected)
+        {
+            match name.parse() {
+                Ok(signal) => self.stop_signal = signal,
+                Err(_) => {
+                    say(format_args!("`stop_signal` is ignored: Tenure sends TERM, since it does not know {name:?}"))
+                }
+            }
         }
         Ok(self.status.own_command.iter().map(OsString::from).collect())
     }

@@ -94,10 +94,15 @@ pub(crate) fn lease_warning(_: &Store, _: &SessionName, enclosing: &[Live]) -> O
 }
 
 /// What a running container engine forwards from `port`. It may do so by NAT alone, with no listener to see.
-pub(crate) fn forwarded(port: u16) -> Vec<Forwarded> {
+/// It is an error if an engine takes the question and gives no answer.
+pub(crate) fn forwarded(port: u16) -> std::io::Result<Vec<Forwarded>> {
     let mut running = Vec::new();
     for engine in Engine::all_running() {
-        running.extend(engine.with_timeout(ENGINE_TIMEOUT).running().unwrap_or_default());
+        match engine.with_timeout(ENGINE_TIMEOUT).running() {
+            Ok(containers) => running.extend(containers),
+            Err(_) if engine.is_closed() => {}
+            Err(error) => return Err(error),
+        }
     }
     let mut found = Vec::new();
     for container in running {
@@ -107,7 +112,7 @@ pub(crate) fn forwarded(port: u16) -> Vec<Forwarded> {
             }
         }
     }
-    found
+    Ok(found)
 }
 
 /// Whether a container engine holds the listener, for a caller whom the engine does not answer.

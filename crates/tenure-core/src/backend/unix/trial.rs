@@ -20,7 +20,11 @@ pub(in crate::backend) fn add_checks(trial: &mut Trial) {
         Check::new(
             "ports",
             sockets::listeners(Some(1)).map(|_| "listeners can be seen and attributed"),
-            "allow netlink sockets or /proc/net in the sandbox",
+            if lineage::NEEDS_TRACKING {
+                "allow process-info* in the sandbox"
+            } else {
+                "allow netlink sockets or /proc/net in the sandbox"
+            },
         ),
     ]);
     // Without a view of processes no run can start, whatever else is there.

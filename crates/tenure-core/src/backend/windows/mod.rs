@@ -62,8 +62,8 @@ pub(crate) fn lease_warning(store: &Store, session: &SessionName, enclosing: &[L
 }
 
 /// Docker Desktop holds a listener for each port that it forwards, so there is nothing to ask it.
-pub(crate) fn forwarded(_port: u16) -> Vec<Forwarded> {
-    Vec::new()
+pub(crate) fn forwarded(_port: u16) -> std::io::Result<Vec<Forwarded>> {
+    Ok(Vec::new())
 }
 
 pub(crate) fn is_container_engines(_: &Listener) -> bool {

@@ -1,5 +1,7 @@
 //! Containers, as far as they can be tested with no engine. `scripts/guest-checks/docker` has the rest.
 
+use std::os::unix::net::UnixListener;
+
 use crate::support::*;
 
 pub fn register(suite: &mut Suite) {
@@ -8,6 +10,7 @@ pub fn register(suite: &mut Suite) {
         with_no_engine_nothing_runs_and_nothing_is_left,
         an_engine_on_another_machine_is_refused,
         the_engine_is_the_one_of_the_docker_context,
+        a_port_is_not_free_while_the_engine_gives_no_answer,
     ]);
 }
 
@@ -73,4 +76,20 @@ fn the_engine_is_the_one_of_the_docker_context(world: &World) {
     run().env("DOCKER_CONTEXT", "lost").run().exits(125).mentions("'lost' does not exist");
     let host = format!("unix://{}", world.path("named.sock").display());
     run().env("DOCKER_CONTEXT", "far").env("DOCKER_HOST", host).run().exits(125).mentions("named.sock does not answer");
+}
+
+fn a_port_is_not_free_while_the_engine_gives_no_answer(world: &World) {
+    let (socket, port) = (world.path("engine"), spare_port());
+    let port_with = |flag: &str| {
+        world.command(format!("tenure port {port} {flag}")).env("DOCKER_HOST", format!("unix://{}", socket.display()))
+    };
+    let engine = UnixListener::bind(&socket).unwrap();
+    let look = port_with("--release").start();
+    drop(engine.accept().unwrap());
+    look.finish().exits(2).mentions("does not answer");
+
+    // Nothing listens on a plain file, as on the socket of an engine that has stopped.
+    std::fs::remove_file(&socket).unwrap();
+    world.write("engine", "");
+    assert_eq!(port_with("--json").run().exits(0).json()["listeners"], json!([]));
 }

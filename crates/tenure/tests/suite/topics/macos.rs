@@ -1,7 +1,10 @@
 //! The `darwin` back end on Linux, with what macOS 27 and sandboxes refuse put in. Every other test of that back end
 //! has macOS 27's too.
 
-use std::net::TcpListener;
+use std::net::{SocketAddr, TcpListener};
+use std::os::unix::fs::MetadataExt;
+
+use rustix::net::{self, AddressFamily, SocketType};
 
 use crate::support::*;
 
@@ -13,13 +16,18 @@ pub fn register(suite: &mut Suite) {
         a_guard_that_cannot_rename_itself_still_binds_its_command,
         an_orphan_whose_environment_is_hidden_is_not_called_clean,
         a_sandbox_that_hides_the_workload_is_refused,
+        a_service_is_not_moved_into_a_sandbox,
     ];
     suite.add(tests.on(&[Backend::DARWIN]).needs(Need::Linux).by_each_user());
     let tests = tests![a_sandbox_that_hides_outsiders_runs_tasks_and_refuses_services, nor_does_it_sweep_them];
     suite.add(tests.on(&[Backend::DARWIN]).needs(Need::Seccomp));
     let tests = tests![a_sweep_that_may_not_signal_leaves_the_work_to_another];
     suite.add(tests.on(&[Backend::DARWIN]).needs(Need::Fence));
-    let tests = tests![another_users_port_is_never_free, nor_is_a_worker_accepted_while_they_have_its_port];
+    let tests = tests![
+        another_users_port_is_never_free,
+        nor_is_a_worker_accepted_while_they_have_its_port,
+        nor_a_server_whose_connections_they_get,
+    ];
     suite.add(tests.on(&[Backend::DARWIN]).needs(Need::Linux).needs(Need::ForeignCgroup).by(User::Ordinary));
     suite.add(tests![only_a_debug_build_simulates].needs(Need::Linux));
 }
@@ -70,6 +78,36 @@ fn nor_is_a_worker_accepted_while_they_have_its_port(world: &World) {
     let _listener = TcpListener::bind(("127.0.0.1", port)).unwrap();
     run("tenure with web -- true").exits(2).mentions("can't be seen");
     run("tenure stop web").exits(0);
+}
+
+fn nor_a_server_whose_connections_they_get(world: &World) {
+    let (port, run) = (spare_port(), |line: &str| with(world, "own-sockets", line).run());
+    run(&format!("tenure serve web --port {port} -- fixture listener at=0.0.0.0 reuse")).exits(0);
+    run("tenure with web -- true").exits(0);
+    // On macOS root may bind under anyone's wildcard. Linux asks that the socket have the same owner.
+    let socket = net::socket(AddressFamily::INET, SocketType::STREAM, None).unwrap();
+    rustix::io::fcntl_setfd(&socket, rustix::io::FdFlags::CLOEXEC).unwrap();
+    std::os::unix::fs::fchown(&socket, Some(world.path("").metadata().unwrap().uid()), None).unwrap();
+    net::sockopt::set_socket_reuseport(&socket, true).unwrap();
+    net::bind(&socket, &SocketAddr::from(([127, 0, 0, 1], port))).unwrap();
+    net::listen(&socket, 1).unwrap();
+    run("tenure with web -- true").exits(2).mentions("can't be seen");
+    run("tenure stop web").exits(0);
+}
+
+fn a_service_is_not_moved_into_a_sandbox(world: &World) {
+    let define = |word: &str| {
+        world.write(
+            "tenure.toml",
+            format!("services.web = {{ command = 'exec fixture listener {word}', reloads = true }}"),
+        );
+    };
+    define("first");
+    let web = Served::from(world.run("tenure up --json").exits(0).json()[0].take());
+    define("second");
+    with(world, SANDBOX, "tenure with web -- true").run().exits(3).mentions("outside the sandbox");
+    web.assert_untouched();
+    world.run("tenure down").exits(0);
 }
 
 fn a_port_that_cannot_be_tried_is_not_called_free(world: &World) {

@@ -58,17 +58,23 @@ fn a_persons_server_is_named_and_never_signalled(world: &World) {
 }
 
 fn a_dying_server_is_no_stranger(world: &World) {
-    for kills_keeper in [false, true] {
-        let web = world.serve("web --session a -- fixture listener large");
-        if kills_keeper {
-            web.server.parent().signal(Signal::KILL);
-        } else {
-            web.server.signal(Signal::KILL);
-        }
-        release(world, web.port, "a").exits(0);
-        assert_eq!(ask(&web.url), None);
+    let released = |port: u16| {
+        release(world, port, "a").exits(0);
+        assert_eq!(ask(&format!("127.0.0.1:{port}")), None);
         world.wait_until_nothing_left();
-    }
+    };
+    let web = world.serve("web --session a -- fixture listener large");
+    web.server.signal(Signal::KILL);
+    released(web.port);
+
+    let web = world.serve("web --session a -- fixture listener large");
+    web.server.parent().signal(Signal::KILL);
+    released(web.port);
+
+    let port = spare_port();
+    world.run(format!("tenure serve web --session a --port {port} -- fixture listener large once")).exits(0);
+    assert!(ask(&format!("127.0.0.1:{port}")).is_some());
+    released(port);
 }
 
 fn a_shared_port_has_an_owner_for_each_socket(world: &World) {

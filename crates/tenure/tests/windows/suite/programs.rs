@@ -66,5 +66,10 @@ fn a_hook_has_a_line_for_powershell(world: &World) {
     let line = added[0]["command"].as_str().unwrap();
     assert!(line.starts_with("& '") && line.ends_with("tenure.exe' hook gemini; exit 0"), "{line}");
     assert_eq!(init(&[])["added"], json!([]));
+
+    // A teammate on another system has committed the settings.
+    let file = init(&[])["file"].as_str().unwrap().to_owned();
+    std::fs::write(&file, std::fs::read_to_string(&file).unwrap().replace("; exit 0", " || true")).unwrap();
+    assert_eq!(init(&[])["added"], added);
     assert_eq!(init(&["--undo"])["removed"], added);
 }

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 
 use crate::model::error::{Error, Result};
+use crate::model::names::Name;
 
 /// The keys that Compose applies while it reads the file or makes the container, and that Tenure leaves to it.
 const LEFT_TO_COMPOSE: &str = "annotations blkio_config build cap_add cap_drop cgroup cgroup_parent cpu_count cpu_percent \
@@ -73,13 +74,22 @@ pub(super) fn needs_compose_to_start(service: &Value) -> bool {
 }
 
 /// One line for each key that is ignored, where the service would behave otherwise under Compose.
-pub(super) fn warnings(service: &Value, neighbours: &Neighbours, is_restarted: bool) -> Vec<String> {
+/// `needs` has the names that its entry in `tenure.toml` waits for.
+pub(super) fn warnings(service: &Value, neighbours: &Neighbours, needs: &[Name], is_restarted: bool) -> Vec<String> {
     let mut lines = Vec::new();
     for (other, terms) in service["depends_on"].as_object().into_iter().flatten() {
-        // A step that has completed leaves no container to find.
-        let should_run = terms["required"] != false && terms["condition"] != "service_completed_successfully";
-        if should_run && !neighbours.contains_key(other) {
+        if terms["required"] == false {
+            continue;
+        }
+        if terms["condition"] == "service_completed_successfully" {
+            // A step that has completed leaves no container to find.
+            if needs.iter().all(|need| need.as_str() != other) {
+                lines.push(format!("`depends_on` is ignored, so {other} may not have run: name it in `needs`"));
+            }
+        } else if !neighbours.contains_key(other) {
             lines.push(format!("`depends_on` is ignored, and {other} has no container: name it in `needs`"));
+        } else if terms["condition"] == "service_healthy" {
+            lines.push(format!("`service_healthy` is ignored: {other} is waited for by its `ready` in tenure.toml"));
         }
     }
     for link in service["links"].as_array().into_iter().flatten().filter_map(Value::as_str) {
@@ -166,7 +176,7 @@ mod tests {
     #[test]
     fn an_ignored_key_is_named_only_where_it_matters() {
         let named = |service: Value, is_restarted| -> Vec<String> {
-            let lines = warnings(&service, &neighbours(), is_restarted);
+            let lines = warnings(&service, &neighbours(), &["migrate".parse().unwrap()], is_restarted);
             lines.iter().map(|line| line.split('`').nth(1).unwrap().to_owned()).collect()
         };
         let done = json!({ "condition": "service_completed_successfully" });
@@ -180,6 +190,8 @@ mod tests {
             "novel": 1, "tty": true,
         });
         assert_eq!(named(lost, false), ["depends_on", "links", "deploy.replicas", "restart", "novel", "tty"]);
+        let conditions = json!({ "depends_on": { "db": { "condition": "service_healthy" }, "seed": done } });
+        assert_eq!(named(conditions, true), ["service_healthy", "depends_on"]);
     }
 
     #[test]

@@ -23,7 +23,7 @@ use super::notes::Notes;
 use super::removal::REMOVAL_TIMEOUT;
 use crate::model::caps::Limits;
 use crate::model::error::{Cannot, Error, Result};
-use crate::model::names::{SessionName, stable_hash};
+use crate::model::names::{Name, SessionName, stable_hash};
 use crate::role;
 use crate::stderr::say;
 
@@ -113,13 +113,20 @@ impl Project {
     }
 
     /// Reads a service from the file. It refuses a key that can't be honoured, and warns of those that are ignored.
-    pub fn service(self, name: &str, additions: &Additions, limits: Limits, is_restarted: bool) -> Result<Service> {
+    pub fn service(
+        self,
+        name: &str,
+        additions: &Additions,
+        limits: Limits,
+        needs: &[Name],
+        is_restarted: bool,
+    ) -> Result<Service> {
         let mut model = self.model(name)?;
         let service = &mut model["services"][name];
         keys::check(name, service)?;
         let neighbours = self.neighbours().cannot("list the project's containers")?;
         keys::resolve_neighbours(name, service, &neighbours)?;
-        for warning in keys::warnings(service, &neighbours, is_restarted) {
+        for warning in keys::warnings(service, &neighbours, needs, is_restarted) {
             say(format_args!("in the Compose service {name}, {warning}"));
         }
         let (post_start, pre_stop) = (fit::hooks(&service["post_start"]), fit::hooks(&service["pre_stop"]));
