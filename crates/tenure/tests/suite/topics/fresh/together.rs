@@ -35,7 +35,7 @@ fn git_runs_once_for_them_all(world: &World) {
 fn a_later_start_has_a_look_of_its_own(world: &World) {
     let shell = Shell::in_repository(world);
     shell.write("tenure.toml", THREE_SERVICES);
-    for (code, start) in [("second", "restart web"), ("third", "stop web && tenure up")] {
+    for (code, start) in [("second", "restart web"), ("third", "down && tenure up")] {
         shell.run(format!("tenure down && tenure up && printf {code} >code && tenure {start}")).exits(0);
         shell.test("").exits(0).prints(&format!("{code}\n"));
         assert_eq!(shell.fresh(), Some(true), "{start}");
