@@ -1,6 +1,6 @@
 //! The options that have a default outside the command line, and the order of their sources.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::config::{self, UserConfig};
@@ -32,6 +32,22 @@ pub struct Settings {
     pub slice: Option<Option<SliceName>>,
     pub ttl: Option<Option<Duration>>,
     pub record_arguments: Option<bool>,
+}
+
+/// What the sources outside the command line say in one folder, strongest first.
+#[derive(Debug, Clone)]
+pub(super) struct Defaults {
+    variables: Settings,
+    /// With the path of the project's file.
+    project: Option<(PathBuf, Settings)>,
+    user: Settings,
+}
+
+impl Defaults {
+    pub fn read(folder: &Path) -> Result<Self> {
+        let variables = Settings::from_environment()?;
+        Ok(Self { variables, project: config::project_defaults(folder)?, user: UserConfig::load()?.defaults })
+    }
 }
 
 /// Where the explicit settings come from.
@@ -118,19 +134,17 @@ impl Settings {
 
     /// [`Self::apply_with_defaults`] for a command that starts in `folder`.
     pub fn apply_with_defaults_of(self, folder: &Path, spec: Spec) -> Result<Spec> {
-        let (spec, warnings) = self.complete(GivenBy::Caller, spec, folder)?;
+        let (spec, warnings) = self.complete(GivenBy::Caller, spec, Defaults::read(folder)?)?;
         for warning in warnings {
             say(warning);
         }
         Ok(spec)
     }
 
-    /// Completes `spec` from these explicit settings and then the defaults that hold in `folder`. What
-    /// none of them mentions stays as it is. Also returns what the caller should be warned of.
-    pub(super) fn complete(self, given: GivenBy, mut spec: Spec, folder: &Path) -> Result<(Spec, Vec<String>)> {
-        let mut variables = Self::from_environment()?;
-        let project = config::project_defaults(folder)?;
-        let mut user = UserConfig::load()?.defaults;
+    /// Completes `spec` from these explicit settings and then the defaults. What none of them mentions stays as it is.
+    /// Also returns what the caller should be warned of.
+    pub(super) fn complete(self, given: GivenBy, mut spec: Spec, defaults: Defaults) -> Result<(Spec, Vec<String>)> {
+        let Defaults { mut variables, project, mut user } = defaults;
         if spec.kind() == Kind::Service {
             // A default timeout is for work that ends. A service has its lease.
             (variables.timeout, user.timeout) = (None, None);

@@ -1,7 +1,7 @@
 //! One `git status` for all the services that an `up` starts at the same moment.
 //!
 //! Each of their commands waits for a look at the worktree. The first to ask runs git and leaves the result in a note,
-//! and the others read that. A look that is older than a command can only make its service seem stale too soon.
+//! and the others read that. An edit between that look and a command's start makes the service seem stale.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::OnceLock;
 
 use tenure_sys::log::LogFailure;
 
@@ -12,6 +13,7 @@ use super::source::Source;
 use super::template::Names;
 use super::{FILE_NAME, PROJECT_KEYS, defaults_in, graph, stack_file};
 use crate::api::caller::Caller;
+use crate::api::defaults::Defaults;
 use crate::model::error::{Error, Result};
 use crate::model::names::Name;
 use crate::model::place::Place;
@@ -34,6 +36,7 @@ pub struct Project {
     is_worktree_stack: bool,
     needs: Vec<Vec<usize>>,
     depths: Vec<usize>,
+    defaults: OnceLock<Result<Defaults>>,
 }
 
 impl Project {
@@ -71,6 +74,11 @@ impl Project {
         if path.exists() { Self::parse(&Source::read(&path)?).map(Some) } else { Ok(None) }
     }
 
+    /// The defaults for its entries. They are read once, since that parses the whole file again.
+    pub(in crate::api) fn defaults(&self) -> Result<Defaults> {
+        self.defaults.get_or_init(|| Defaults::read(self.folder())).clone()
+    }
+
     pub(crate) fn folder(&self) -> &Path {
         self.path.parent().unwrap_or(&self.path)
     }
@@ -102,6 +110,7 @@ impl Project {
                     is_worktree_stack: false,
                     needs: Vec::new(),
                     depths: Vec::new(),
+                    defaults: OnceLock::new(),
                 })
             }
             read => read,
@@ -147,6 +156,7 @@ impl Project {
                 is_worktree_stack,
                 needs,
                 depths,
+                defaults: OnceLock::new(),
             })
         })
     }

@@ -104,7 +104,7 @@ impl<'a> Draft<'a> {
 /// As much of a plan as can be made without the entry's folder and env files.
 fn plan(caller: &Caller, project: &Project, definition: &Definition) -> Result<Plan> {
     let (mut spec, warnings) =
-        definition.settings.clone().complete(GivenBy::Project, definition.spec.clone(), project.folder())?;
+        definition.settings.clone().complete(GivenBy::Project, definition.spec.clone(), project.defaults()?)?;
     for warning in warnings {
         caller.warn(warning);
     }
