@@ -6,8 +6,10 @@ use serde::{Deserialize, Serialize};
 use tenure_sys::environment::Environment;
 
 use crate::model::names::{Id, Name, SessionName};
+use crate::model::network::{self, Membership, PrivatePorts};
 use crate::model::origin::Origin;
 use crate::model::place::Place;
+use crate::model::record::Containment;
 use crate::model::spec::Spec;
 use crate::store::live::Live;
 
@@ -33,6 +35,9 @@ pub struct Plan {
     /// The entries of its `tenure.toml` that it needs, however indirectly.
     #[serde(default)]
     pub(crate) needs: Vec<Name>,
+    /// The private network that the caller, and so front, is in.
+    #[serde(default)]
+    pub(crate) network: Option<Membership>,
     #[serde(default)]
     pub(crate) start_group: Option<StartGroup>,
 }
@@ -67,6 +72,7 @@ impl Plan {
             origin: None,
             recorded_command: None,
             needs: Vec::new(),
+            network: None,
             start_group: None,
             environment,
         }
@@ -81,6 +87,22 @@ impl Plan {
     /// Whether a service's lease belongs to a session that no `session run` around its caller ends.
     pub(crate) fn outlives_callers_session(&self) -> bool {
         self.session == SessionName::shared() || self.origin.as_ref().is_some_and(|origin| origin.starter.is_some())
+    }
+
+    /// Says in a record whether the workload has the private ports that it may have asked for.
+    pub(crate) fn note_network(&self, containment: &mut Containment) {
+        let is_noted = containment.unenforced.iter().any(|what| what == network::FEATURE);
+        match &self.network {
+            // A container does not run where its guards do.
+            Some(membership) if self.spec.container.is_none() => {
+                containment.private_ports = true;
+                containment.shared_ports.clone_from(&membership.shared_ports);
+            }
+            _ if self.spec.private_ports != PrivatePorts::No && !is_noted => {
+                containment.unenforced.push(network::FEATURE.into());
+            }
+            _ => {}
+        }
     }
 
     pub fn with_environment(self, environment: Environment) -> Self {

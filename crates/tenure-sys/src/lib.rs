@@ -15,6 +15,10 @@ pub mod exit;
 pub mod hash;
 pub mod identity;
 pub mod log;
+#[cfg_attr(target_os = "linux", path = "linux/network/mod.rs")]
+#[cfg_attr(not(target_os = "linux"), path = "no_network.rs")]
+pub mod network;
+pub mod network_terms;
 pub mod signal;
 #[cfg(not(target_os = "macos"))]
 mod simulated;

@@ -8,6 +8,7 @@ use tenure_sys::{procfs, sockets};
 
 use super::caller::Caller;
 use super::list::{self, Listed};
+use super::network;
 use super::overview::{self, Staleness};
 use crate::backend::walk::Member;
 use crate::model::error::Result;
@@ -16,6 +17,7 @@ use crate::model::record::Record;
 use crate::model::status::Status;
 use crate::model::text::clip;
 use crate::net::owner;
+use crate::net::private::Network;
 
 const MAX_COMMAND: usize = 512;
 
@@ -46,7 +48,11 @@ pub struct Sample {
 pub fn sample(caller: &Caller, mut staleness: Option<&mut Staleness>) -> Result<Vec<Activity>> {
     // Every workload is listed, because the guards of a nested workload mark where the outer one's processes end.
     let entries = list::entries(caller, true)?;
-    let listeners = sockets::listeners(None).log_failure().unwrap_or_default();
+    let mut listeners = sockets::listeners(None).log_failure().unwrap_or_default();
+    for member in network::listeners::one_of_each_network(&entries, |_| true).into_values() {
+        let listed = Network::of(caller.store()?, member).and_then(|inside| inside.listeners(None));
+        listeners.extend(listed.log_failure().unwrap_or_default());
+    }
     let ports: HashMap<u64, u16> = listeners.iter().map(|listener| (listener.inode, listener.address.port())).collect();
     let mut visible = caller.visible(caller.store()?);
     let (all, mut shown) = (caller.actor.named.is_none(), entries.clone());

@@ -10,6 +10,7 @@ use crate::model::caps::{Limits, parse_cpus, parse_memory, parse_pids};
 use crate::model::error::{Error, Result};
 use crate::model::keep::{self, KeepRule};
 use crate::model::lease::parse_ttl;
+use crate::model::network::{PrivatePorts, parse_port};
 use crate::model::record::{Backend, Kind};
 use crate::model::slice::{SliceName, parse_slice};
 use crate::model::spec::{Spec, parse_backend};
@@ -24,6 +25,8 @@ pub struct Settings {
     pub grace: Option<Duration>,
     pub backend: Option<Option<Backend>>,
     pub fence: Option<bool>,
+    pub private_ports: Option<bool>,
+    pub share_ports: Option<Vec<u16>>,
     pub keep: Option<Vec<KeepRule>>,
     pub best_effort: Option<bool>,
     pub memory: Option<Option<u64>>,
@@ -47,6 +50,10 @@ impl Defaults {
     pub fn read(folder: &Path) -> Result<Self> {
         let variables = Settings::from_environment()?;
         Ok(Self { variables, project: config::project_defaults(folder)?, user: UserConfig::load()?.defaults })
+    }
+
+    pub fn with_flags(self, flags: Settings) -> Self {
+        Self { variables: flags.or(self.variables), ..self }
     }
 }
 
@@ -78,6 +85,8 @@ impl Settings {
             grace: variable("TENURE_DEFAULT_GRACE", parse_duration)?,
             backend: variable("TENURE_DEFAULT_BACKEND", parse_backend)?,
             fence: variable("TENURE_DEFAULT_FENCE", parse_switch)?,
+            private_ports: variable("TENURE_DEFAULT_PRIVATE_PORTS", parse_switch)?,
+            share_ports: variable("TENURE_DEFAULT_SHARE_PORTS", |text| text.split(',').map(parse_port).collect())?,
             keep: variable("TENURE_DEFAULT_KEEP", keep::parse_rules)?,
             best_effort: variable("TENURE_DEFAULT_BEST_EFFORT", parse_switch)?,
             memory: variable("TENURE_DEFAULT_MEMORY", parse_memory)?,
@@ -95,6 +104,12 @@ impl Settings {
             grace: self.grace.or(weaker.grace),
             backend: self.backend.or(weaker.backend),
             fence: self.fence.or(weaker.fence),
+            private_ports: self.private_ports.or(weaker.private_ports),
+            // These add up, since each source names what it needs.
+            share_ports: [self.share_ports, weaker.share_ports]
+                .into_iter()
+                .flatten()
+                .reduce(|one, other| [one, other].concat()),
             keep: self.keep.or(weaker.keep),
             best_effort: self.best_effort.or(weaker.best_effort),
             memory: self.memory.or(weaker.memory),
@@ -116,6 +131,7 @@ impl Settings {
             grace: unless(self.grace, stronger.grace.is_some()),
             backend: unless(self.backend, stronger.backend.is_some()),
             fence: unless(self.fence, stronger.fence.is_some()),
+            private_ports: unless(self.private_ports, stronger.private_ports.is_some()),
             keep: unless(self.keep, stronger.keep.is_some()),
             best_effort: unless(self.best_effort, stronger.best_effort.is_some()),
             memory: unless(self.memory, stronger.memory.is_some()),
@@ -171,11 +187,19 @@ impl Settings {
             pids: project_settings.pids.flatten(),
             cpus: project_settings.cpus.flatten(),
         };
+        let is_asked_by_caller =
+            (given == GivenBy::Caller && self.private_ports.is_some()) || variables.private_ports.is_some();
         let settings = self.or(variables).or(project_settings).or(user);
         spec.timeout = settings.timeout.filter(|timeout| !timeout.is_zero());
         spec.grace = settings.grace.unwrap_or(spec.grace);
         spec.backend = settings.backend.unwrap_or(spec.backend);
         spec.fence = settings.fence.unwrap_or(spec.fence);
+        spec.private_ports = match settings.private_ports {
+            Some(true) if is_asked_by_caller => PrivatePorts::Required,
+            Some(true) => PrivatePorts::Preferred,
+            Some(false) | None => PrivatePorts::No,
+        };
+        spec.share_ports = settings.share_ports.unwrap_or_default();
         spec.keep = settings.keep.unwrap_or(spec.keep);
         spec.best_effort = settings.best_effort.unwrap_or(spec.best_effort);
         spec.limits = Limits {

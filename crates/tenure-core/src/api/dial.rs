@@ -1,17 +1,21 @@
 //! Connecting to the generation that a route stands for, and to nothing else. This blocks.
 
+use std::io;
 use std::net::{SocketAddr, TcpStream};
 use std::time::Duration;
 
 use crate::model::error::Error;
-use crate::model::names::Id;
+use crate::model::names::{Id, Name};
+use crate::model::network;
 use crate::model::place::{Candidate, Lookup, Purpose, Resolution, resolve};
 use crate::model::record::Record;
 use crate::model::route::Route;
-use crate::net::presence;
+use crate::net::private::{self, Network};
 use crate::net::sighting::{self, Side};
+use crate::net::{address, presence};
 use crate::store::Store;
 use crate::store::live::{Entry, Live};
+use crate::store::services::Note;
 use crate::workspace::place;
 
 /// On loopback only a full backlog makes a connection wait.
@@ -45,6 +49,9 @@ impl From<Error> for ConnectError {
 
 /// An `earlier` proof saves the search for the service and for the holder of its sockets.
 pub(super) fn dial(store: &Store, route: &Route, earlier: Option<Proof>) -> Result<(TcpStream, Proof), ConnectError> {
+    if let Some((network, port)) = &route.private_port {
+        return dial_port(store, network, *port);
+    }
     let live = current(store, route, earlier.as_ref().map(|proof| &proof.id))?;
     let (id, lease) = (live.record.id.clone(), live.record.lease.clone().unwrap_or_default());
     let is_ending = !live.ready && lease.url.is_some();
@@ -58,12 +65,10 @@ pub(super) fn dial(store: &Store, route: &Route, earlier: Option<Proof>) -> Resu
     let known = earlier.filter(|proof| proof.marker == lease.marker).map(|proof| proof.inodes).unwrap_or_default();
 
     // The listeners are checked before and after connecting, because the port can change hands at any moment.
-    let inodes = own_listeners(store, &id, address, &known)?;
-    let stream = TcpStream::connect_timeout(&address, CONNECT_TIMEOUT).map_err(|error| match error.kind() {
-        std::io::ErrorKind::ConnectionRefused | std::io::ErrorKind::ConnectionReset => ConnectError::NotListening,
-        _ => ConnectError::Unproven(format!("cannot connect to {address}: {error}")),
-    })?;
-    let still_held = own_listeners(store, &id, address, &inodes)?;
+    let network = Network::of(store, &live).map_err(|error| unreachable_network(&error))?;
+    let inodes = own_listeners(&network, store, &id, address, &known)?;
+    let stream = connect(&network, address)?;
+    let still_held = own_listeners(&network, store, &id, address, &inodes)?;
     let same_generation = |live: Live| live.record.lease.is_some_and(|now| now.marker == lease.marker);
     if inodes.iter().all(|inode| still_held.contains(inode))
         && store.entry(&id)?.is_some_and(|entry| same_generation(entry.live))
@@ -72,6 +77,38 @@ pub(super) fn dial(store: &Store, route: &Route, earlier: Option<Proof>) -> Resu
     } else {
         Err(ConnectError::NotListening)
     }
+}
+
+fn connect(network: &Network, address: SocketAddr) -> Result<TcpStream, ConnectError> {
+    network.connect(address, CONNECT_TIMEOUT).map_err(|error| match error.kind() {
+        io::ErrorKind::ConnectionRefused | io::ErrorKind::ConnectionReset => ConnectError::NotListening,
+        _ => ConnectError::Unproven(format!("cannot connect to {address}: {error}")),
+    })
+}
+
+fn unreachable_network(error: &io::Error) -> ConnectError {
+    if private::is_absent(error) {
+        // Its holder may be between two generations.
+        return ConnectError::NotListening;
+    }
+    ConnectError::Unproven(format!("cannot reach its private network: {error}"))
+}
+
+/// Connects to whatever listens on a port of a private network. The proof is of the network, and of no service.
+fn dial_port(store: &Store, name: &Name, port: u16) -> Result<(TcpStream, Proof), ConnectError> {
+    let entries = store.entries()?;
+    let is_holder = |entry: &&Entry| entry.guarded && network::held_by(&entry.live.record) == Some(name);
+    let holder = &entries.iter().find(is_holder).ok_or(ConnectError::Ended(None))?.live.record;
+    // A shared port leads back to the host, and perhaps to the proxy itself.
+    let shared = store.folder_of(holder).and_then(|folder| folder.read::<Vec<u16>>(Note::SharedPorts));
+    if shared.is_some_and(|shared| shared.contains(&port)) {
+        return Err(ConnectError::Taken(port, "the host, which shares it with this network".into()));
+    }
+    let network = Network::named(store, name).map_err(|error| unreachable_network(&error))?;
+    let listeners = network.listeners(Some(port)).map_err(|error| unreachable_network(&error))?;
+    let address = address::best(&listeners, &[], port).ok_or(ConnectError::NotListening)?;
+    let marker = holder.lease.as_ref().map(|lease| lease.marker.clone()).unwrap_or_default();
+    Ok((connect(&network, address)?, Proof { id: holder.id.clone(), marker, address, inodes: Vec::new() }))
 }
 
 /// The live service of the route's name and place.
@@ -118,8 +155,14 @@ fn look_up(store: &Store, route: &Route) -> Result<Option<Entry>, ConnectError> 
     }
 }
 
-fn own_listeners(store: &Store, id: &Id, address: SocketAddr, known: &[u64]) -> Result<Vec<u64>, ConnectError> {
-    let sightings = sighting::look(store, id, Some(address.port()), known)?;
+fn own_listeners(
+    network: &Network,
+    store: &Store,
+    id: &Id,
+    address: SocketAddr,
+    known: &[u64],
+) -> Result<Vec<u64>, ConnectError> {
+    let sightings = sighting::look_in(network, store, id, Some(address.port()), known)?;
     match sighting::side_at(&sightings, address) {
         Some(Side::Own) => Ok(sighting::own_inodes(&sightings)),
         Some(Side::Foreign(holder)) => Err(ConnectError::Taken(address.port(), holder.clone())),

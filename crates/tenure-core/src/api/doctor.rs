@@ -14,7 +14,8 @@ use crate::model::names::SessionName;
 use crate::model::record::Backend;
 
 /// These checks come first, in this order. Any other follows them.
-const ORDER: &[&str] = &["state", "job", "darwin", "subreaper", "cgroup", "pidfd", "fence", "ports", "docker"];
+const ORDER: &[&str] =
+    &["state", "job", "darwin", "subreaper", "cgroup", "pidfd", "fence", "ports", "network", "docker"];
 
 /// The names that Linux, macOS and Windows have for file systems that several machines share.
 const NETWORK_FILE_SYSTEMS: &[&str] = &[
@@ -72,6 +73,7 @@ pub fn diagnose(caller: &Caller) -> Diagnosis {
     )];
     let trial = backend::try_out(caller.store().ok());
     checks.extend(trial.checks);
+    checks.push(super::network::try_out());
     let file_system = state_folder(caller).and_then(machine::file_system);
     checks.push(check_local(file_system.as_deref()));
     checks.sort_by_key(|check| ORDER.iter().position(|name| *name == check.name).unwrap_or(ORDER.len()));

@@ -9,6 +9,7 @@ use tenure_sys::log::LogFailure;
 use super::caller::Caller;
 use super::find::{self, Found, Target, Unresolved};
 use super::fresh::{Assessor, Refresh, Refreshed};
+use super::network;
 use super::serve::{self, Output, Served};
 use super::stop::authorise_scope;
 use super::{listening, sharing, sweep, up};
@@ -48,6 +49,8 @@ pub(super) fn restartable(caller: &Caller, verb: &str, target: &Target) -> Resul
 /// Returns once the next generation is ready, or has failed. A changed definition is applied.
 pub fn restart(caller: &Caller, target: &Target) -> Result<Served> {
     let live = own_service(caller, "restart", target, Purpose::Use)?;
+    // The keeper restarts a service from anywhere. A new definition is refused to a caller that is not beside it.
+    network::follow(caller, &live).log_failure();
     // A `tenure.toml` that can't be read does not prevent the restart. The warning after the restart names it.
     let served = match Assessor::new(caller)?.project_of(&live).unwrap_or(None) {
         Some(project) => up::restart(&caller.working_in(&live.record.session), &project, &live.record)?,
@@ -129,6 +132,11 @@ pub fn url(caller: &Caller, target: &Target, kind: UrlKind) -> Result<String> {
 }
 
 fn direct_url(caller: &Caller, live: &Live) -> Result<String> {
+    if live.record.lease.as_ref().is_some_and(|lease| lease.url.is_some())
+        && let Some(url) = network::listeners::url_from_afar(caller, live)?
+    {
+        return Ok(url);
+    }
     match listening::wait(caller, live, listening::SHORT_TIMEOUT, false)?.presence {
         Presence::Closed(_) => Err(listening::closed(live)),
         presence => {
@@ -142,6 +150,9 @@ fn direct_url(caller: &Caller, live: &Live) -> Result<String> {
 /// The URL of a service that has just been started or found, with the password that its record leaves out.
 pub fn url_with_password(caller: &Caller, service: &Record) -> Option<String> {
     let recorded = service.lease.as_ref()?.url.clone()?;
+    if let Some(from_afar) = network::listeners::url_for_reader(caller, service) {
+        return from_afar;
+    }
     let store = caller.store().ok()?;
     match store.entry(&service.id).log_failure().flatten() {
         Some(entry) if url::template_of(&entry.live).is_some() => {
@@ -195,6 +206,12 @@ pub(super) fn environment(caller: &Caller) -> Result<(BTreeMap<String, String>, 
         match find::by_name(caller, &services, name, Some(Kind::Service), Purpose::Use)? {
             Ok(Found::Live(entries)) => {
                 for live in entries.iter().map(|entry| &entry.live) {
+                    if !network::can_reach(caller, live) {
+                        caller.warn(format!(
+                            "{name} is left out, since it is in another network: use `tenure with {name}`"
+                        ));
+                        continue;
+                    }
                     let Some(found) = presence::of(store, live).address() else { continue };
                     sharing::note_service(caller, live);
                     let pair = variables(name.as_str(), &url::of(store, live, found), found.port());

@@ -18,6 +18,7 @@ pub mod lease;
 pub mod list;
 mod listening;
 pub mod logs;
+pub mod network;
 pub mod overview;
 mod placement;
 mod places;

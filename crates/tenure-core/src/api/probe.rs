@@ -10,10 +10,12 @@ use tenure_sys::log::LogFailure;
 
 use super::caller::Caller;
 use super::find::{self, Target};
+use super::network;
 use super::proxy;
 use crate::model::attribution::{self, Acceptance, Objection};
 use crate::model::error::{Error, ErrorKind, Result};
-use crate::model::names::Id;
+use crate::model::names::{Id, Name};
+use crate::model::network::held_by;
 use crate::model::place::Purpose;
 use crate::model::record::Record;
 use crate::model::spec::parse_http_path;
@@ -76,7 +78,13 @@ impl FromStr for LocalUrl {
 pub fn probe(caller: &Caller, question: Question) -> Result<Probed> {
     let store = caller.store()?;
     let examined = match find::live_service(caller, &question.service, Purpose::Use) {
-        Ok(entry) => examine(store, &entry.live, question),
+        Ok(entry) => {
+            // A URL that the caller gives is asked where the caller stands.
+            if question.url.is_none() {
+                network::follow(caller, &entry.live)?;
+            }
+            examine(store, &entry.live, network::current(caller), question)
+        }
         Err(error) if error.kind() == ErrorKind::Failed => Err(Objection::rejected(error)),
         Err(error) if error.kind() == ErrorKind::Unknown => Err(Objection::unknown(error)),
         Err(error) => return Err(error),
@@ -87,7 +95,7 @@ pub fn probe(caller: &Caller, question: Question) -> Result<Probed> {
     })
 }
 
-fn examine(store: &Store, service: &Live, question: Question) -> Result<String, Objection> {
+fn examine(store: &Store, service: &Live, network: Option<Name>, question: Question) -> Result<String, Objection> {
     let (record, lease) = (&service.record, service.record.lease.clone().unwrap_or_default());
     let (name, generation) = (record.title(), lease.generation);
     if let Some(expected) = question.generation.filter(|expected| *expected != generation) {
@@ -115,7 +123,7 @@ fn examine(store: &Store, service: &Live, question: Question) -> Result<String, 
     };
     let url = question.url.or_else(direct).ok_or_else(|| Objection::unknown("it listens on no port"))?;
     // The proxy checks the listener behind it, and sets the marker by what it found.
-    let proxy = proxy_on(store, url.addresses[0].port());
+    let proxy = proxy_on(store, network.as_ref(), url.addresses[0].port());
     let holder = proxy.as_ref().unwrap_or(&record.id);
 
     // The listeners are checked first, so that no request goes to another owner's server.
@@ -148,10 +156,14 @@ fn examine(store: &Store, service: &Live, question: Question) -> Result<String, 
     }
 }
 
-fn proxy_on(store: &Store, port: u16) -> Option<Id> {
-    let records = store.entries().log_failure()?.into_iter().map(|entry| entry.live.record);
-    let is_there = |record: &Record| record.port() == Some(port);
-    records.filter(proxy::is_proxy).find(is_there).map(|record| record.id)
+/// The workload that listens for the proxy, if that has this port. In a private network it is the network's holder.
+fn proxy_on(store: &Store, network: Option<&Name>, port: u16) -> Option<Id> {
+    let records: Vec<Record> = store.entries().log_failure()?.into_iter().map(|entry| entry.live.record).collect();
+    let mut listener = records.iter().find(|record| proxy::is_proxy(record) && record.port() == Some(port))?;
+    if network.is_some() {
+        listener = records.iter().find(|record| held_by(record) == network)?;
+    }
+    Some(listener.id.clone())
 }
 
 /// What listens behind a URL, when none of it is known to be a stranger's.

@@ -7,6 +7,7 @@ use tenure_sys::log::LogFailure;
 
 use super::caller::Caller;
 use super::config::{Address, Project, Template, Variables};
+use super::network;
 use super::proxy::stable;
 use super::{listening, up};
 use crate::model::error::Result;
@@ -60,7 +61,7 @@ pub(super) fn look_up(caller: &Caller, project: &Project, name: &Name) -> Result
     let store = caller.store()?;
     let folder = store.service_folder(caller.scope(), name, Some(&project.place()));
     let unused = |taken: u16| {
-        let port = allocate::reserve(store, &folder, None)?.port;
+        let port = allocate::reserve(store, &folder, network::current(caller).as_ref(), None)?.port;
         Ok((expected(project, name, port), Standing::PortTaken(taken)))
     };
     // This is read first. A start that ends in between has made its service live.
@@ -90,7 +91,7 @@ pub(super) fn look_up(caller: &Caller, project: &Project, name: &Name) -> Result
         }
         // An `up` has reserved this port for it, and is waiting for what it needs.
         (_, Some(port)) if !listening::is_taken(port) => port,
-        _ => allocate::reserve(store, &folder, wanted)?.port,
+        _ => allocate::reserve(store, &folder, network::current(caller).as_ref(), wanted)?.port,
     };
     folder.remember_port(port);
     Ok((expected(project, name, port), Standing::NotRunning))

@@ -8,6 +8,7 @@ use super::caller::Caller;
 use super::dial;
 pub use super::dial::{ConnectError, Proof};
 use super::list::{self, Listed};
+use super::network::listeners::{self, PrivateListener};
 use super::overview::{self, Staleness};
 use super::proxy::{is_proxy, stable};
 use crate::model::error::Result;
@@ -84,7 +85,11 @@ impl Routes {
     /// given stable URLs already, however long it takes.
     pub fn is_needed(&self) -> Result<bool> {
         let is_step = |entry: &Entry| entry.guarded && entry.live.record.labels.contains_key(CONFIG_LABEL);
-        Ok(self.store.entries()?.iter().any(|entry| can_be_reached(entry) || is_step(entry)))
+        Ok(self
+            .store
+            .entries()?
+            .iter()
+            .any(|entry| can_be_reached(entry) || is_step(entry) || entry.live.network.is_some()))
     }
 
     /// The live services that a route could lead to, and those that have just died. This blocks.
@@ -104,6 +109,13 @@ impl Routes {
             services.push(Service::new(dead, false, is_in_stack));
         }
         Ok(services)
+    }
+
+    /// What listens in the private networks, apart from the services at their own ports. This blocks.
+    pub fn private_listeners(&self) -> Result<Vec<PrivateListener>> {
+        let mut found = listeners::among(&self.store, &self.store.entries()?, |_| true);
+        found.retain(|listener| listener.workload.port() != Some(listener.port));
+        Ok(found)
     }
 
     /// Connects to the generation that the route stands for, and to nothing else. This blocks.

@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use super::caller::Caller;
-use super::{placement, places, session, sharing};
+use super::{network, placement, places, session, sharing};
 use crate::guard::attachments::Attachments;
 use crate::guard::front;
 use crate::guard::launch::{self, Launched};
@@ -30,7 +30,8 @@ pub fn plan(caller: &Caller, spec: Spec) -> Result<Plan> {
     }
     let spec = placement::admit(spec, &caller.enclosing, caller.in_worktree_stack())?;
     session::enter(caller)?;
-    Ok(plan_in(caller.scope().clone(), caller, spec))
+    let network = network::admit(caller, &spec)?;
+    Ok(Plan { network, ..plan_in(caller.scope().clone(), caller, spec) })
 }
 
 /// A service that starts in the caller's folder.
@@ -52,8 +53,13 @@ pub(super) fn plan_at(caller: &Caller, mut spec: Spec, place: Place) -> Result<P
         caller.warn(warning);
     }
     // The origin is taken before `plan` adds the caps of enclosing tasks, which the caller has not asked for.
-    let origin = origin(caller, &spec);
-    Ok(Plan { place: Some(place), origin, ..plan(caller, spec)? })
+    let mut origin = origin(caller, &spec);
+    let plan = plan(caller, spec)?;
+    if let Some(origin) = origin.as_mut().filter(|_| plan.network.is_some()) {
+        // Planning may have moved this process to other namespaces.
+        origin.confinement = tenure_sys::confinement::own();
+    }
+    Ok(Plan { place: Some(place), origin, ..plan })
 }
 
 /// What a service is started from, for later comparison with the disk. `None` for a task.

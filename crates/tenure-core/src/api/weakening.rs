@@ -65,6 +65,8 @@ pub(super) fn remove_weakenings(project: &mut Settings, preferences: &Preference
     let cpus = loosened(exceeds(project.cpus, user.cpus), "cpus");
     let ttl = loosened(exceeds(project.ttl, user.ttl), "ttl");
     let fence = loosened(project.fence == Some(false) && user.fence == Some(true), "fence");
+    let private_ports =
+        loosened(project.private_ports == Some(false) && user.private_ports == Some(true), "private_ports");
     let (grace, keep, slice) = (grace(project, preferences), keep(project, preferences), slice(project, user));
     let (backend, best_effort) = (backend(project, preferences), best_effort(project, preferences));
 
@@ -73,6 +75,7 @@ pub(super) fn remove_weakenings(project: &mut Settings, preferences: &Preference
     apply(&mut project.grace, grace, &mut found);
     apply(&mut project.backend, backend, &mut found);
     apply(&mut project.fence, fence, &mut found);
+    apply(&mut project.private_ports, private_ports, &mut found);
     apply(&mut project.keep, keep, &mut found);
     apply(&mut project.slice, slice, &mut found);
     apply(&mut project.memory, memory, &mut found);
@@ -171,11 +174,13 @@ fn best_effort(project: &Settings, preferences: &Preferences<'_>) -> Option<Weak
     if !project.best_effort? {
         return None;
     }
-    let needs_enforcing =
-        preferences.has_cap_or_slice() || preferences.has_slot || preferences.combined().fence == Some(true);
+    let needs_enforcing = preferences.has_cap_or_slice()
+        || preferences.has_slot
+        || preferences.combined().fence == Some(true)
+        || preferences.caller.private_ports == Some(true);
     let effect = match preferences.user.best_effort {
         Some(false) => "loosen what your own config sets",
-        None if needs_enforcing => "let your cap, slice, slot or fence go unenforced",
+        None if needs_enforcing => "let your cap, slice, slot, fence or private ports go unenforced",
         Some(true) | None => return None,
     };
     Some(Weakening { key: "best_effort", is_ignored: true, effect })

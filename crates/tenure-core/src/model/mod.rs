@@ -14,6 +14,7 @@ pub mod keep;
 pub mod lease;
 pub(crate) mod monitoring;
 pub mod names;
+pub mod network;
 pub mod origin;
 pub mod place;
 pub mod record;

@@ -121,6 +121,11 @@ impl Id {
 }
 
 impl Name {
+    /// For a name that Tenure has made itself.
+    pub(crate) fn from_valid(text: String) -> Self {
+        Self(text)
+    }
+
     /// A name for the service that a program would be.
     pub(crate) fn for_program(program: &str) -> Self {
         Self(tidy(program.rsplit(std::path::is_separator).next().unwrap_or(program), MAX_NAME, "service"))

@@ -308,6 +308,12 @@ pub struct Containment {
     pub slice: Option<String>,
     /// Whether the kernel kept its signals inside its own tree.
     pub fence: bool,
+    /// Whether it ran in a private network.
+    #[serde(default)]
+    pub private_ports: bool,
+    /// The ports of the host that this network let through when it started.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub shared_ports: Vec<u16>,
     /// Whether a process could ask to be born outside it, and so go unseen.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub breakaway: bool,

@@ -12,6 +12,7 @@ use super::container::{self, ContainerSpec};
 use super::error::{Error, Result};
 use super::keep::KeepRule;
 use super::names::{Name, stable_hash};
+use super::network::{self, MAX_SHARED_PORTS, PrivatePorts};
 use super::origin::Tracked;
 use super::record::{Backend, Exit, Kind};
 use super::signal::Signal;
@@ -58,6 +59,11 @@ pub struct Spec {
     /// For a shim: the command runs even if its slice does not exist or can't be entered.
     pub fail_open: bool,
     pub fence: bool,
+    #[serde(default)]
+    pub private_ports: PrivatePorts,
+    /// The ports of the host that its private network is to let through.
+    #[serde(default)]
+    pub share_ports: Vec<u16>,
     pub allow_breakaway: bool,
     pub best_effort: bool,
     pub limits: Limits,
@@ -152,6 +158,8 @@ impl Spec {
             slot: None,
             fail_open: false,
             fence: false,
+            private_ports: PrivatePorts::No,
+            share_ports: Vec::new(),
             allow_breakaway: false,
             best_effort: false,
             limits: Limits::default(),
@@ -229,8 +237,24 @@ impl Spec {
         if self.allow_breakaway && !self.best_effort && cfg!(unix) {
             return refuse("--allow-breakaway is for Windows: use --keep, or pass --best-effort to go without".into());
         }
+        self.check_ports()?;
         container::check(self)?;
         self.limits.check()
+    }
+
+    fn check_ports(&self) -> Result<()> {
+        if self.share_ports.len() > MAX_SHARED_PORTS {
+            return Err(Error::usage(format!("at most {MAX_SHARED_PORTS} ports can be shared")));
+        }
+        if self.private_ports == PrivatePorts::Required && self.container.is_some() && !self.best_effort {
+            return Err(Error::usage("a container has a network of its own: leave out --private-ports"));
+        }
+        match self.service.as_ref().and_then(|service| service.port) {
+            Some(port) if self.private_ports != PrivatePorts::No && self.share_ports.contains(&port) => {
+                Err(network::shared_and_wanted(port, self.name.as_ref().map_or("the service", Name::as_str)))
+            }
+            _ => Ok(()),
+        }
     }
 }
 

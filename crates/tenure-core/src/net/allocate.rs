@@ -6,7 +6,7 @@ use tenure_sys::log::LogFailure;
 use tenure_sys::sockets;
 
 use crate::model::error::{Cannot, Error, Result};
-use crate::model::names::stable_hash;
+use crate::model::names::{Name, stable_hash};
 use crate::store::Store;
 use crate::store::services::{PortHold, ServiceFolder};
 
@@ -14,7 +14,12 @@ use crate::store::services::{PortHold, ServiceFolder};
 const PREFERRED: RangeInclusive<u16> = 20_000..=32_767;
 
 /// Reserves the `wanted` port if it is free, else the service's last port, else one outside the ephemeral range.
-pub(crate) fn reserve(store: &Store, folder: &ServiceFolder, wanted: Option<u16>) -> Result<PortHold> {
+pub(crate) fn reserve(
+    store: &Store,
+    folder: &ServiceFolder,
+    network: Option<&Name>,
+    wanted: Option<u16>,
+) -> Result<PortHold> {
     let listeners = sockets::listeners(None).log_failure().unwrap_or_default();
     let seed = stable_hash(folder.path().as_os_str().as_encoded_bytes().iter().copied());
     let preferred = [wanted, folder.last_port()];
@@ -23,7 +28,7 @@ pub(crate) fn reserve(store: &Store, folder: &ServiceFolder, wanted: Option<u16>
             continue;
         }
         // The port is held before the trial bind, so that the trial never collides with another service's real bind.
-        if let Some(hold) = store.hold_port(port).cannot("reserve a port")?
+        if let Some(hold) = store.hold_port(network, port).cannot("reserve a port")?
             && !sockets::is_bound(port)
         {
             return Ok(hold);
@@ -55,10 +60,10 @@ mod tests {
     fn a_reserved_port_is_not_given_again_until_it_is_let_go() {
         let (_folder, store) = crate::store::scratch();
         let folder = store.service_folder(&"a".parse().unwrap(), &"web".parse().unwrap(), None);
-        let first = reserve(&store, &folder, None).unwrap();
-        assert_ne!(reserve(&store, &folder, Some(first.port)).unwrap().port, first.port);
+        let first = reserve(&store, &folder, None, None).unwrap();
+        assert_ne!(reserve(&store, &folder, None, Some(first.port)).unwrap().port, first.port);
         let port = first.port;
         drop(first);
-        assert!(store.hold_port(port).unwrap().is_some());
+        assert!(store.hold_port(None, port).unwrap().is_some());
     }
 }

@@ -10,6 +10,7 @@ pub(crate) mod marker;
 pub(crate) mod owner;
 mod port_holder;
 pub(crate) mod presence;
+pub(crate) mod private;
 pub(crate) mod protocol;
 pub(crate) mod ready;
 pub(crate) mod sighting;

@@ -8,6 +8,7 @@ use tenure_sys::{clock, procfs};
 
 use crate::backend;
 use crate::backend::walk::Member;
+use crate::model::network::held_by;
 use crate::model::process::Pid;
 use crate::store::Store;
 use crate::store::live::{Entry, Live};
@@ -104,6 +105,12 @@ pub(crate) fn attribute<'a>(store: &Store, entries: &'a [Entry], listeners: &[Li
     // The cgroup and the lease say where to look first. Descriptors decide, because a workload
     // without a cgroup can run inside one that has.
     let mut order: Vec<&Entry> = entries.iter().collect();
+    // From inside a private network the descriptors of those outside can't be read, and only its holder has sockets here.
+    let here = procfs::realm().net_namespace;
+    let own_network = entries.iter().find(|it| it.guarded && it.live.realm.net_namespace == here);
+    if let Some(network) = own_network.and_then(|entry| entry.live.network.as_ref()) {
+        order.retain(|it| it.live.realm.net_namespace == here || held_by(&it.live.record) == Some(network));
+    }
     order.sort_by_key(|entry| {
         !listeners.iter().any(|listener| made_in(&entry.live, listener) || leased(&entry.live, listener))
     });

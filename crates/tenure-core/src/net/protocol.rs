@@ -67,6 +67,10 @@ fn is_held_by_other_server(service: &Live, port: Option<u16>, entries: &[Entry])
     if members.is_empty() {
         return false;
     }
+    // Its sockets are not listed here, and such a server is seldom started beside another.
+    if service.realm.net_namespace != procfs::realm().net_namespace {
+        return true;
+    }
     let listeners = sockets::listeners(port).log_failure().unwrap_or_default();
     let inodes: Vec<u64> = listeners.iter().map(|listener| listener.inode).collect();
     !owner::search(&members, &inodes).found.is_empty()
@@ -78,7 +82,7 @@ fn image_name(image: &str) -> &str {
     last.split([':', '@']).next().unwrap_or(last)
 }
 
-fn is_other_server(name: &str) -> bool {
+pub(crate) fn is_other_server(name: &str) -> bool {
     OTHER_SERVERS.iter().any(|server| name.strip_prefix(server).is_some_and(|rest| SERVER_SUFFIXES.contains(&rest)))
 }
 

@@ -2,10 +2,11 @@
 
 use std::net::SocketAddr;
 
-use tenure_sys::sockets::{self, Listener};
+use tenure_sys::sockets::Listener;
 
 use super::address;
 use super::owner::{self, Holder};
+use super::private::Network;
 use crate::model::error::{Error, Result};
 use crate::model::names::Id;
 use crate::model::record::Kind;
@@ -32,7 +33,19 @@ pub(crate) struct Sighting {
 /// A service keeps its id through restarts. To bind a listener to one generation, read the lease
 /// afterwards: a keeper writes down a new generation before it lets it run.
 pub(crate) fn look(store: &Store, service: &Id, port: Option<u16>, known: &[u64]) -> Result<Vec<Sighting>> {
-    let listeners = sockets::listeners(port)
+    look_in(&Network::Own, store, service, port, known)
+}
+
+/// [`look`] for a service that may be in another network than this process.
+pub(crate) fn look_in(
+    network: &Network,
+    store: &Store,
+    service: &Id,
+    port: Option<u16>,
+    known: &[u64],
+) -> Result<Vec<Sighting>> {
+    let listeners = network
+        .listeners(port)
         .map_err(|cause| Error::unknown(format!("cannot list the listening sockets: {cause}")).caused_by(cause))?;
     let (old, new): (Vec<_>, Vec<_>) = listeners.into_iter().partition(|listener| known.contains(&listener.inode));
     let entries = if new.is_empty() { Vec::new() } else { store.entries()? };

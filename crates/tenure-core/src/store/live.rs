@@ -16,7 +16,7 @@ use super::{Store, age, in_folder, listing, log_unless_missing, names_in, privat
 use crate::model::attribution::Build;
 use crate::model::error::{Error, Result};
 use crate::model::monitoring::Monitoring;
-use crate::model::names::{Id, SessionName};
+use crate::model::names::{Id, Name, SessionName};
 use crate::model::origin::{Origin, Snapshot};
 use crate::model::process::{Identity, Pid, Realm};
 use crate::model::record::{Exit, Kind, Outcome, Record};
@@ -49,6 +49,9 @@ pub(crate) struct Live {
     /// The Docker container, while the command runs in one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub container: Option<ContainerRef>,
+    /// The private network that its guards are in.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub network: Option<Name>,
     /// The workloads that it was started in, innermost first.
     pub enclosing: Vec<Id>,
     /// When this workload ends, its session ends too.
@@ -158,6 +161,7 @@ impl Live {
             cgroup: None,
             tracking: None,
             container: None,
+            network: None,
             enclosing: Vec::new(),
             owns_session: false,
             in_foreground: false,

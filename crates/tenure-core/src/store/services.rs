@@ -15,6 +15,7 @@ use crate::model::place::Place;
 use crate::model::process::Identity;
 use crate::model::record::Record;
 
+const NETWORKS: &str = "networks";
 const PORTS: &str = "ports";
 const SOURCE_DIGESTS: &str = "sources";
 
@@ -37,6 +38,8 @@ pub(crate) enum Note {
     LastSeen,
     /// Where a caller has seen it listen.
     Address,
+    /// The ports that a private network shares.
+    SharedPorts,
     /// What a step last succeeded with.
     Step,
     /// Who has last restarted it, in a worktree's stack.
@@ -52,6 +55,7 @@ impl Note {
             Self::Status => "status",
             Self::LastSeen => "last-seen",
             Self::Address => "address",
+            Self::SharedPorts => "shared-ports",
             Self::Step => "step",
             Self::Restart => "restart",
             Self::OtherUse => "other-use",
@@ -89,9 +93,22 @@ impl Store {
         self.home.join(PORTS).exists()
     }
 
-    /// `None` if another service holds it.
-    pub fn hold_port(&self, port: u16) -> io::Result<Option<PortHold>> {
-        let file = open_or_create(&self.home.join(PORTS))?;
+    /// The folder around those of the networks is never removed.
+    pub fn has_had_networks(&self) -> bool {
+        self.home.join(NETWORKS).exists()
+    }
+
+    /// It is there for as long as the network is.
+    pub fn network_folder(&self, network: &Name) -> PathBuf {
+        self.home.join(NETWORKS).join(network.as_str())
+    }
+
+    /// `None` if another service holds it. Each private network has ports of its own.
+    pub fn hold_port(&self, network: Option<&Name>, port: u16) -> io::Result<Option<PortHold>> {
+        let mut file = open_or_create(&self.home.join(PORTS))?;
+        if let Some(network) = network {
+            file = open_or_create(&self.network_folder(network).join(PORTS))?;
+        }
         Ok(lock::try_take(&file, port.into())?.then_some(PortHold { port, file }))
     }
 }

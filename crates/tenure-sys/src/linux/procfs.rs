@@ -361,18 +361,29 @@ pub fn memory_share(pid: Pid) -> Option<u64> {
     sum_of(pid, "smaps_rollup", [&["Pss:", "SwapPss:"]]).map(|[kibibytes]| kibibytes * 1024)
 }
 
+/// The realm of a process that has entered a private network, which it does at most once.
+static LATER_REALM: OnceLock<Realm> = OnceLock::new();
+
 pub fn realm() -> &'static Realm {
-    static REALM: OnceLock<Realm> = OnceLock::new();
+    static FIRST_REALM: OnceLock<Realm> = OnceLock::new();
+    LATER_REALM.get().unwrap_or_else(|| FIRST_REALM.get_or_init(read_realm))
+}
+
+pub(crate) fn note_new_network() {
+    LATER_REALM.get_or_init(read_realm);
+}
+
+fn read_realm() -> Realm {
     // The link's text has the inode, and reading it is cheaper than following it.
     let namespace = |path| fs::read_link(path).ok()?.to_str()?.split(['[', ']']).nth(1)?.parse().ok();
-    let boot = || if NO_BOOT_ID.holds() { None } else { read_short("/proc/sys/kernel/random/boot_id").ok() };
+    let boot = if NO_BOOT_ID.holds() { None } else { read_short("/proc/sys/kernel/random/boot_id").ok() };
     let init_start = || Some(parse_stat(&read_short("/proc/1/stat").ok()?)?.identity.start);
-    REALM.get_or_init(|| Realm {
-        boot: String::from_utf8_lossy(&boot().unwrap_or_default()).trim().to_owned(),
+    Realm {
+        boot: String::from_utf8_lossy(&boot.unwrap_or_default()).trim().to_owned(),
         init_start: if simulated::names().is_some() { init_start() } else { None },
         pid_namespace: namespace("/proc/self/ns/pid").unwrap_or(0),
         net_namespace: namespace("/proc/self/ns/net").unwrap_or(0),
-    })
+    }
 }
 
 /// `None` if the process's standard input is no pipe, or can't be seen.

@@ -3,6 +3,7 @@
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::ops::RangeInclusive;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 
 use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, netlink};
@@ -54,12 +55,16 @@ pub fn is_intercepted(address: SocketAddr) -> bool {
 }
 
 fn from_netlink(port: Option<u16>) -> io::Result<Vec<Listener>> {
-    let socket = rustix::net::socket_with(
-        AddressFamily::NETLINK,
-        SocketType::DGRAM,
-        SocketFlags::CLOEXEC,
-        Some(netlink::SOCK_DIAG),
-    )?;
+    listeners_through(&diagnostics_socket()?, port)
+}
+
+pub(crate) fn diagnostics_socket() -> io::Result<OwnedFd> {
+    let protocol = Some(netlink::SOCK_DIAG);
+    Ok(rustix::net::socket_with(AddressFamily::NETLINK, SocketType::DGRAM, SocketFlags::CLOEXEC, protocol)?)
+}
+
+/// The listeners of the network that the socket was made in.
+pub(crate) fn listeners_through(socket: &OwnedFd, port: Option<u16>) -> io::Result<Vec<Listener>> {
     let mut found = Vec::new();
     // The kernel fills a batch up to the size of the buffer that it was last offered, and at least a page or two.
     let mut buffer = vec![0; 16 * 1024];
@@ -71,9 +76,9 @@ fn from_netlink(port: Option<u16>) -> io::Result<Vec<Listener>> {
         request[16..18].copy_from_slice(&[family as u8, libc::IPPROTO_TCP as u8]);
         request[20..24].copy_from_slice(&(1u32 << TCP_LISTEN).to_ne_bytes());
         request[24..26].copy_from_slice(&port.unwrap_or(0).to_be_bytes());
-        rustix::net::send(&socket, &request, SendFlags::empty())?;
+        rustix::net::send(socket, &request, SendFlags::empty())?;
         loop {
-            let (length, _) = rustix::net::recv(&socket, &mut buffer[..], RecvFlags::empty())?;
+            let (length, _) = rustix::net::recv(socket, &mut buffer[..], RecvFlags::empty())?;
             if read_batch(&buffer[..length], &mut found)
                 .ok_or_else(|| io::Error::other("sock_diag refused the request"))?
             {
@@ -193,9 +198,9 @@ pub fn is_peer_visible(stream: &UnixStream) -> bool {
 }
 
 /// The process that made the other end, if it can be seen from this PID namespace.
-pub fn peer(stream: &UnixStream) -> Option<Pid> {
+pub fn peer(stream: &impl AsRawFd) -> Option<Pid> {
     let (mut peer, mut size) = (libc::ucred { pid: 0, uid: 0, gid: 0 }, size_of::<libc::ucred>() as libc::socklen_t);
-    let fd = std::os::fd::AsRawFd::as_raw_fd(stream);
+    let fd = stream.as_raw_fd();
     // SAFETY: the call writes at most `size` bytes to `peer`, and both outlive it. rustix's wrapper
     // can't hold a PID of 0.
     unsafe { libc::getsockopt(fd, libc::SOL_SOCKET, libc::SO_PEERCRED, (&raw mut peer).cast(), &raw mut size) };

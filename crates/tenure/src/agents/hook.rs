@@ -35,9 +35,14 @@ const OF_SHARED_STACK: &str = "
 Don't serve a second copy: `tenure ps` lists it, `tenure with NAME -- COMMAND` starts what is missing, and \
 `tenure restart NAME` restarts a part. Leave it running.";
 
+const OF_PRIVATE_PORTS: &str = "
+- This worktree has a localhost of its own. So you may use any port, also the fixed ones in the project's files, and \
+what listens there is this worktree's. The user can't open localhost: give them the URL that `tenure url --port N` prints.";
+
 fn briefing(caller: &Caller) -> String {
     let has_shared_stack = matches!(Project::in_use(caller), Ok(Some(project)) if project.is_worktree_stack());
-    [BRIEFING, if has_shared_stack { OF_SHARED_STACK } else { "" }].concat()
+    let of_ports = if api::network::is_caller_inside(caller) { OF_PRIVATE_PORTS } else { "" };
+    [BRIEFING, of_ports, if has_shared_stack { OF_SHARED_STACK } else { "" }].concat()
 }
 
 /// What to print for the event on `input`, if anything.

@@ -16,7 +16,7 @@ mod man;
 #[cfg(test)]
 mod manual;
 mod mcp;
-mod options;
+pub(crate) mod options;
 pub(crate) mod output;
 mod port;
 mod probe;
@@ -236,6 +236,7 @@ pub fn main() -> u8 {
     let parsed = match (shortcut::recognise(words.get(1..).unwrap_or_default()), words.as_slice()) {
         (Some(shortcut), _) => Ok(take(shortcut)),
         (None, [_, role]) if role == tenure_core::api::proxy::ROLE => Ok(proxy::become_proxy()),
+        (None, [_, role]) if role == tenure_core::api::network::ROLE => Ok(tenure_core::api::network::holder::run()),
         (None, [_, role]) if role == tenure_core::api::source_watcher::ROLE => Ok(watch::become_watcher()),
         (None, [_, role, part]) if role == doctor::fixture::ROLE => Ok(doctor::fixture::main(part)),
         (None, _) => parse_and_dispatch(&words),

@@ -10,6 +10,7 @@ use tenure_core::api::defaults::{Settings, parse_switch};
 use tenure_core::model::caps::{parse_cpus, parse_memory, parse_pids};
 use tenure_core::model::error::{Error, Result};
 use tenure_core::model::keep::{self, KeepRule};
+use tenure_core::model::network::parse_port;
 use tenure_core::model::record::Backend;
 use tenure_core::model::signal::Signal;
 use tenure_core::model::slice::{SliceName, parse_slice};
@@ -72,6 +73,8 @@ pub(super) struct RunOptions {
     /// Have the kernel refuse signals from the command's tree to anything outside it
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", value_parser = parse_switch)]
     fence: Option<bool>,
+    #[command(flatten)]
+    network: NetworkOptions,
     /// On Windows, let a process that asks for it be born outside the job, where nothing ends it
     #[arg(long)]
     allow_breakaway: bool,
@@ -104,6 +107,22 @@ pub(super) struct RunOptions {
     /// The `--ttl` of `serve`, which has defaults as the options here do.
     #[arg(skip)]
     ttl: Option<OrNone<Duration>>,
+}
+
+#[derive(Args, Default)]
+pub(crate) struct NetworkOptions {
+    /// On Linux, run in this worktree's own network, where every port is free
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", value_parser = parse_switch)]
+    private_ports: Option<bool>,
+    /// Let these ports of the host through to that network
+    #[arg(long = "share-port", value_name = "N,…", value_delimiter = ',', value_parser = parse_port, allow_negative_numbers = true)]
+    share_ports: Vec<u16>,
+}
+
+impl NetworkOptions {
+    pub fn settings(self) -> Settings {
+        Settings { private_ports: self.private_ports, share_ports: Some(self.share_ports), ..Settings::default() }
+    }
 }
 
 pub(super) fn parse_label(text: &str) -> Result<(String, String)> {
@@ -157,7 +176,7 @@ impl RunOptions {
             cpus: self.cpus,
             slice: self.slice,
             ttl: self.ttl,
-            ..Settings::default()
+            ..self.network.settings()
         };
         Ok((settings.apply_with_defaults(spec)?, self.record.as_deref().map(RecordFile::open).transpose()?))
     }

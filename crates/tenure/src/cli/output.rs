@@ -76,6 +76,13 @@ pub(crate) fn ago(time: Timestamp) -> String {
     }
 }
 
+/// Where a service listens. The URL of one in a private network would lead most readers to somebody else's server.
+pub(crate) fn address(service: &Record) -> Option<String> {
+    let lease = service.lease.as_ref()?;
+    let url = lease.url.clone()?;
+    Some(if service.containment.private_ports { format!("private port {}", lease.port?) } else { url })
+}
+
 /// What is left of a service's lease.
 pub(crate) fn time_left(record: &Record) -> Option<String> {
     let now = Timestamp::now();

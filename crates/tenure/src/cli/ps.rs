@@ -3,6 +3,7 @@
 use clap::Args;
 use tenure_core::api::caller::Caller;
 use tenure_core::api::list::{self, Listed};
+use tenure_core::api::network::listeners::{self, PrivateListener};
 use tenure_core::api::overview;
 use tenure_core::api::sharing::Shared;
 use tenure_core::model::caps::format_size;
@@ -30,8 +31,20 @@ pub(super) fn main(Arguments { all, format }: Arguments, common: &Common) -> Res
     let caller = common.caller()?;
     let entries = if format.json { list::live(&caller, all)? } else { overview::list(&caller, all)? };
     let records: Vec<&Record> = entries.iter().map(|entry| &entry.record).collect();
-    format.print(&records, || describe(&caller, &entries, all))?;
+    let private = if format.json { Vec::new() } else { listeners::of_workloads(&caller, &records)? };
+    format.print(&records, || describe(&caller, &entries, all) + &describe_private(&private))?;
     Ok(0)
+}
+
+fn describe_private(listeners: &[(PrivateListener, Option<String>)]) -> String {
+    if listeners.is_empty() {
+        return String::new();
+    }
+    let rows = listeners.iter().map(|(PrivateListener { port, workload, program, .. }, url)| {
+        let owner = format!("{} of session {}", workload.title(), workload.session);
+        [Cell::new(port), Cell::optional(url.as_ref()), Cell::new(program), Cell::new(owner)]
+    });
+    format!("\n{}", table(["PRIVATE PORT", "URL", "PROGRAM", "OWNER"], rows))
 }
 
 fn describe(caller: &Caller, entries: &[Listed], all: bool) -> String {
@@ -54,7 +67,7 @@ fn describe(caller: &Caller, entries: &[Listed], all: bool) -> String {
             Cell::optional(record.name.as_ref()),
             state(status),
             Cell::new(output::ago(record.started)),
-            Cell::optional(lease.and_then(|lease| lease.url.as_ref())),
+            Cell::optional(lease.and_then(|_| output::address(record))),
             Cell::optional(lease.and_then(|_| output::time_left(record))),
             Cell::optional(shared.as_ref().map(|shared| last_start(record, shared))),
             Cell::optional(if is_spread { record.cwd.as_ref() } else { None }),

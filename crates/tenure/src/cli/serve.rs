@@ -195,7 +195,7 @@ fn name_holder(caller: &Caller, port: u16) {
 /// Prints how a start or a restart went, and returns the exit code. Stdout gets the URL alone.
 pub(crate) fn print_result(caller: &Caller, served: &Served, format: Format, quiet: bool) -> Result<u8> {
     let record = &served.record;
-    let url = if served.is_up() { api::lease::url_with_password(caller, record) } else { None };
+    let url = if served.is_up() && !format.json { api::lease::url_with_password(caller, record) } else { None };
     if served.is_up() && !quiet && !format.json {
         let (generation, left) =
             (record.lease.as_ref().map_or(0, |lease| lease.generation), output::time_left(record).unwrap_or_default());

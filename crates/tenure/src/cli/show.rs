@@ -64,7 +64,7 @@ fn describe(record: &Record) -> String {
     }
     if let Some(lease) = &record.lease {
         fields.add("Generation", [lease.generation]);
-        fields.add("URL", &lease.url);
+        fields.add("URL", output::address(record));
         fields.add("Health", lease.health.map(|health| health.to_string().replace('_', " ")));
         if record.ended.is_none() {
             fields.add("Lease", output::time_left(record));
@@ -102,6 +102,10 @@ fn describe(record: &Record) -> String {
     );
     fields.add("Container", record.containment.container.as_ref().map(|it| format!("{:.12} of {}", it.id, it.image)));
     let containment = &record.containment;
+    if containment.private_ports {
+        fields.add("Ports", ["private"]);
+        fields.add("Shared ports", &containment.shared_ports);
+    }
     fields.add("Slice", &containment.slice);
     if !containment.limits.is_empty() {
         fields.add("Caps", [containment.limits]);

@@ -45,13 +45,15 @@ pub(super) fn main(arguments: Arguments, common: &Common) -> Result<u8> {
     let (spec, record_file) = options.resolve(Spec { name, ..Spec::new(Vec::new()) })?;
     let mut caller = common.caller()?;
     caller.quiet = spec.quiet;
+    let entered = with::enter_network(&caller, &wanted);
     let mut plan = run::plan(&caller, spec)?;
     // Services can take long to start, and an earlier pass must not outlive a kill in that time.
     if let Some(file) = &record_file {
         file.clear();
     }
     // A refusal is recorded, so that it takes the place of an earlier pass in the report too.
-    let attachments = prepare(&caller, &wanted, &mut plan).unwrap_or_else(Attachments::refusing);
+    let prepared = entered.map_err(Refusal::from).and_then(|()| prepare(&caller, &wanted, &mut plan));
+    let attachments = prepared.unwrap_or_else(Attachments::refusing);
     with::hide_passwords(&caller, &mut plan);
     run::become_front(caller, &plan, attachments.recording_to(record_file))
 }

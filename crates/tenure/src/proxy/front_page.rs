@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use hyper::StatusCode;
+use tenure_core::api::network::listeners::PrivateListener;
 use tenure_core::api::routes::{Routes, Service};
+use tenure_core::model::error::Error;
 use tenure_core::model::route::{self, Route};
 use tenure_core::model::status::{Level, Status};
 use tenure_core::model::text::clip;
@@ -24,7 +26,7 @@ pub(super) async fn make(routes: Routes, port: u16) -> Page {
     let turn = TURN.acquire().await;
     let made = tokio::task::spawn_blocking(move || {
         let _turn = turn;
-        routes.services().map(|services| body(&routes, port, services))
+        Ok::<_, Error>(body(&routes, port, routes.services()?, &routes.private_listeners()?))
     });
     match made.await {
         Ok(Ok(body)) => Page::new(StatusCode::OK, TITLE, body),
@@ -33,8 +35,8 @@ pub(super) async fn make(routes: Routes, port: u16) -> Page {
     }
 }
 
-fn body(routes: &Routes, port: u16, services: Vec<Service>) -> String {
-    if services.is_empty() {
+fn body(routes: &Routes, port: u16, services: Vec<Service>, private: &[PrivateListener]) -> String {
+    if services.is_empty() && private.is_empty() {
         return "<p>No service is running. Start some with <code>tenure up</code>, or one with \
                 <code>tenure serve NAME -- COMMAND</code>.</p>\n"
             .into();
@@ -57,6 +59,10 @@ fn body(routes: &Routes, port: u16, services: Vec<Service>) -> String {
         }
         body += "</section>\n";
     }
+    if !private.is_empty() {
+        let rows: String = private.iter().map(|listener| private_row(routes, port, listener)).collect();
+        body += &format!("<section>\n<h2>Other listeners on private ports</h2>\n<ul>\n{rows}</ul>\n</section>\n");
+    }
     body + "<footer>A service's first link follows its restarts. A pinned link reaches one generation, and a direct \
             one skips the proxy.</footer>\n"
 }
@@ -74,9 +80,13 @@ fn row(routes: &Routes, port: u16, service: &Service) -> String {
     let (address, other_links) = match direct {
         Some(direct) if service.speaks_http => {
             let pinned = link_to(routes, port, Route::pinned(record), generation(record));
-            (stable_link(routes, port, service), format!("pinned: {pinned} · {}", link(direct, "direct")))
+            let direct = if record.containment.private_ports { "private".into() } else { link(direct, "direct") };
+            (stable_link(routes, port, service), format!("pinned: {pinned} · {direct}"))
         }
         // Without a `url`, a database's address has the scheme of HTTP too.
+        Some(_) if record.containment.private_ports => {
+            (escape(output::address(record).unwrap_or_default()), generation(record))
+        }
         _ => (escape(direct.unwrap_or_default().trim_start_matches("http://")), generation(record)),
     };
     let command = escape(clip(&output::command(record), MAX_COMMAND));
@@ -85,6 +95,19 @@ fn row(routes: &Routes, port: u16, service: &Service) -> String {
          <code title=\"{command}\">{command}</code>\n",
         escape(record.title()),
         state(&service.listed.status),
+    )
+}
+
+fn private_row(routes: &Routes, proxy_port: u16, listener: &PrivateListener) -> String {
+    let PrivateListener { port, workload, program, route } = listener;
+    let host = route.as_ref().and_then(|route| routes.publish(route, true).log_failure());
+    let url = host.map(|host| route::url(&host, proxy_port));
+    let address = url.map(|url| link(&url, url.trim_start_matches("http://"))).unwrap_or_default();
+    format!(
+        "<li><b>{port}</b> <span class=\"state plain\">listening</span> <span>{address}</span> \
+         <small>session {}</small> <code>{}</code>\n",
+        escape(&workload.session),
+        escape(program),
     )
 }
 

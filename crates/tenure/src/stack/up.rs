@@ -6,6 +6,7 @@ use std::io::{self, Write};
 use clap::Args;
 use tenure_core::api::caller::Caller;
 use tenure_core::api::config::Project;
+use tenure_core::api::network::listeners;
 use tenure_core::api::proxy::stable;
 use tenure_core::api::say;
 use tenure_core::api::serve::{self, Served};
@@ -18,6 +19,7 @@ use tenure_sys::log::LogFailure;
 use tenure_sys::signals;
 
 use super::follow::Follower;
+use crate::cli::options::NetworkOptions;
 use crate::cli::serve::{Progress, print_failure, print_why_down};
 use crate::cli::table::{self, Cell};
 use crate::cli::{Common, Format, output};
@@ -34,12 +36,15 @@ pub(crate) struct Arguments {
     #[arg(long, short)]
     quiet: bool,
     #[command(flatten)]
+    network: NetworkOptions,
+    #[command(flatten)]
     format: Format,
 }
 
 pub(crate) fn main(arguments: Arguments, common: &Common) -> Result<u8> {
-    let Arguments { names, follow, quiet, format } = arguments;
-    let project = Project::require()?;
+    let Arguments { names, follow, quiet, network, format } = arguments;
+    let mut project = Project::require()?;
+    project.apply_flags(network.settings());
     if project.services.is_empty() && !quiet {
         say(format_args!("{} has no [services.NAME] table, so there is nothing to start", project.path.display()));
     }
@@ -75,7 +80,17 @@ fn bring_up_and_follow(caller: &Caller, project: &Project, request: &Request<'_>
 
 /// The lines for stdout, once these services of the file are up.
 pub(crate) fn urls(caller: &Caller, project: &Project, records: &[Record]) -> String {
-    url_table(records, &stable_urls(caller, project, records))
+    let (mut records, mut stable_urls) = (records.to_vec(), stable_urls(caller, project, records));
+    for record in &mut records {
+        // Its direct URL would lead the reader to another network's port.
+        if let Some(from_afar) = listeners::url_for_reader(caller, record)
+            && let Some((name, lease)) = record.name.as_ref().zip(record.lease.as_mut())
+        {
+            lease.url = from_afar;
+            stable_urls.remove(name);
+        }
+    }
+    url_table(&records, &stable_urls)
 }
 
 /// The stable URLs of a worktree's stack. The services are up whether or not the proxy starts.

@@ -13,7 +13,7 @@ use super::source::Source;
 use super::template::Names;
 use super::{FILE_NAME, PROJECT_KEYS, defaults_in, graph, stack_file};
 use crate::api::caller::Caller;
-use crate::api::defaults::Defaults;
+use crate::api::defaults::{Defaults, Settings};
 use crate::model::error::{Error, Result};
 use crate::model::names::Name;
 use crate::model::place::Place;
@@ -72,6 +72,11 @@ impl Project {
     pub(crate) fn in_folder(folder: &Path) -> Result<Option<Self>> {
         let path = folder.join(FILE_NAME);
         if path.exists() { Self::parse(&Source::read(&path)?).map(Some) } else { Ok(None) }
+    }
+
+    /// Has the caller's flags count for every entry, as if they were `TENURE_DEFAULT_*` variables.
+    pub fn apply_flags(&mut self, flags: Settings) {
+        self.defaults = OnceLock::from(Defaults::read(self.folder()).map(|defaults| defaults.with_flags(flags)));
     }
 
     /// The defaults for its entries. They are read once, since that parses the whole file again.

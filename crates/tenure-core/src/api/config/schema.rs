@@ -132,6 +132,11 @@ struct Defaults {
     /// End a service after this long, or with none only when its session ends.
     #[schemars(example = &"8h")]
     ttl: TextOrNumber,
+    /// On Linux, run in the worktree's own network, where every port is free.
+    private_ports: bool,
+    /// The ports of the host that the private network lets through.
+    #[schemars(inner(range(min = 1, max = 65_535)), example = [11_434])]
+    share_ports: Vec<u16>,
 }
 
 /// A service, or a one-shot step.

@@ -10,8 +10,21 @@ use crate::model::slice::parse_slice;
 use crate::model::spec::parse_backend;
 use crate::model::time::parse_duration;
 
-pub(super) const KEYS: &[&str] =
-    &["timeout", "grace", "backend", "fence", "keep", "slice", "memory", "pids", "cpus", "best_effort", "ttl"];
+pub(super) const KEYS: &[&str] = &[
+    "timeout",
+    "grace",
+    "backend",
+    "fence",
+    "keep",
+    "slice",
+    "memory",
+    "pids",
+    "cpus",
+    "best_effort",
+    "ttl",
+    "private_ports",
+    "share_ports",
+];
 
 pub(super) fn read_table(table: &Item<'_>) -> Result<Settings> {
     table.check_keys(KEYS)?;
@@ -26,6 +39,8 @@ pub(super) fn read(table: &Item<'_>) -> Result<Settings> {
         grace: table.optional("grace", |item| item.quantity(parse_duration))?,
         backend: table.optional("backend", |item| item.parse(parse_backend))?,
         fence: table.optional("fence", Item::boolean)?,
+        private_ports: table.optional("private_ports", Item::boolean)?,
+        share_ports: table.optional("share_ports", |item| item.list(|port| Ok(port.integer(1..=65_535)? as u16)))?,
         keep: table.optional("keep", |item| Ok(item.list(|rule| rule.parse(keep::parse_rules))?.concat()))?,
         slice: table.optional("slice", |item| item.parse(parse_slice))?,
         memory: table

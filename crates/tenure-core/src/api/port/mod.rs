@@ -11,9 +11,10 @@ use tenure_sys::sockets::{self, Listener};
 
 pub use self::release::release;
 use super::caller::Caller;
-use super::sweep;
+use super::{network, sweep};
 use crate::backend::{Forwarded, os};
 use crate::model::names::{Id, Name, SessionName};
+use crate::model::network::held_by;
 use crate::model::process::Pid;
 use crate::model::text::clip;
 use crate::net::owner::{self, Holder};
@@ -99,6 +100,7 @@ impl Attributed {
     /// process.
     pub fn holder(&self, search: bool) -> String {
         match (&self.live, &self.listener) {
+            (Some(live), _) if held_by(&live.record).is_some() => "the host, which shares it with this network".into(),
             (Some(live), None) => {
                 format!("{} of session {}, in another network namespace", live.record.title(), live.record.session)
             }
@@ -176,7 +178,10 @@ fn attribute(caller: &Caller, port: u16, listeners: &[Listener]) -> Vec<Attribut
         Holder::Nobody => Some(Attributed::new(Some(listener), Owner::Unmanaged)),
         Holder::Unknown => Some(Attributed::new(Some(listener), Owner::Unknown)),
     });
-    let out_of_sight = entries.iter().map(|entry| &entry.live).filter(|live| {
+    // A private network has ports of its own, which say nothing of anybody else's.
+    let is_private = network::current(caller).is_some();
+    let out_of_sight = entries.iter().map(|entry| &entry.live).filter(|live| !is_private && live.network.is_none());
+    let out_of_sight = out_of_sight.filter(|live| {
         let here = procfs::realm().net_namespace;
         let is_visible = |it: &ContainerRef| {
             it.net_namespace == here || (!it.published.is_empty() && live.realm.net_namespace == here)
@@ -185,7 +190,7 @@ fn attribute(caller: &Caller, port: u16, listeners: &[Listener]) -> Vec<Attribut
             && live.record.port() == Some(port)
     });
     let mut listeners: Vec<_> = attributed.collect();
-    if listeners.is_empty() || listeners.iter().any(|listener| listener.live.is_none()) {
+    if !is_private && (listeners.is_empty() || listeners.iter().any(|listener| listener.live.is_none())) {
         match os::forwarded(port) {
             Ok(all) => {
                 for forwarded in all {

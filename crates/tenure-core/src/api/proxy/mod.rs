@@ -11,7 +11,7 @@ use tenure_sys::{sockets, startup};
 use super::caller::Caller;
 use super::config::UserConfig;
 use super::serve::{self, Prepared};
-use super::{listening, run};
+use super::{listening, network, run};
 use crate::guard;
 use crate::guard::launch;
 use crate::model::error::{Cannot, Error, Result};
@@ -50,12 +50,17 @@ pub(super) fn url_of(caller: &Caller, route: &Route, is_in_stack: bool) -> Resul
         return Err(Error::usage("the proxy has no route to itself: leave out --pinned and --stable"));
     }
     let host = stable::publish(caller.store()?, route, is_in_stack)?;
+    Ok(route::url(&host, port_for_thread(caller)?))
+}
+
+/// [`port`] for a caller that may have threads.
+pub(super) fn port_for_thread(caller: &Caller) -> Result<u16> {
     let (port, front) = find_or_start(caller, &caller.store()?.entries()?)?;
     if let Some(mut front) = front {
         // A caller that lives on, as the MCP server does, must not collect a zombie for each proxy.
         std::thread::Builder::new().stack_size(64 * 1024).spawn(move || front.wait()).log_failure();
     }
-    Ok(route::url(&host, port))
+    Ok(port)
 }
 
 /// The port of the proxy, which is started if need be. This leaves no thread behind, so the caller may go on to become
@@ -66,6 +71,10 @@ pub(super) fn port(caller: &Caller, entries: &[Entry]) -> Result<u16> {
 
 /// Returns the proxy's port, and its front if that is now the caller's child.
 fn find_or_start(caller: &Caller, entries: &[Entry]) -> Result<(u16, Option<Child>)> {
+    // A proxy that was started inside could not be reached by a person.
+    if let Some(network) = network::current(caller) {
+        return Ok((network::proxy_port(caller, &network)?, None));
+    }
     idle_time()?;
     let (store, chosen) = (caller.store()?, ChosenPort::read()?);
     // One of the first release has no origin.

@@ -19,8 +19,13 @@ use crate::store::live::Live;
 pub fn url_in_project(caller: &Caller, project: &Project, name: &Name) -> Result<String> {
     let place = project.place();
     let is_worktrees_session = *caller.scope() == sharing::session_of(project.folder());
-    let route =
-        Route { session: caller.scope().clone(), name: name.clone(), place: Some(place.remembered()), pin: None };
+    let route = Route {
+        session: caller.scope().clone(),
+        name: name.clone(),
+        place: Some(place.remembered()),
+        pin: None,
+        private_port: None,
+    };
     let host = publish(caller.store()?, &route, project.is_worktree_stack() && is_worktrees_session)?;
     Ok(route::url(&host, super::port(caller, &caller.store()?.entries()?)?))
 }

@@ -9,6 +9,7 @@ use crate::api::port;
 use crate::api::{lease, listening, places};
 use crate::model::error::{Error, Result};
 use crate::model::fresh::Demand;
+use crate::model::network::PrivatePorts;
 use crate::model::origin::Origin;
 use crate::model::record::Record;
 use crate::model::text::{clip, shell_line};
@@ -70,6 +71,9 @@ fn compare(plan: &Plan, live: &Live) -> Result<Vec<String>> {
     let running = live.origin.as_deref();
     let terms = running.map_or_else(|| asked.terms.as_enforced(&live.record), |origin| origin.terms.clone());
     changed.extend(asked.terms.missing_from(&terms));
+    if plan.spec.private_ports != PrivatePorts::No && plan.network.is_some() && live.network.is_none() {
+        changed.push("--private-ports".into());
+    }
     if asked.url.is_some() && asked.url != running.unwrap_or(&none).url {
         changed.push("that --url".into());
     }

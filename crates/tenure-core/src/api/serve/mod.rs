@@ -21,6 +21,7 @@ use crate::guard;
 use crate::guard::launch::{self, Launched};
 use crate::model::error::{Cannot, Error, Result};
 use crate::model::names::Id;
+use crate::model::network;
 use crate::model::record::{Kind, Outcome, Record};
 use crate::net::allocate;
 use crate::plan::Plan;
@@ -95,11 +96,15 @@ pub(super) fn prepare<'a>(caller: &'a Caller, mut plan: Plan) -> Result<Prepared
             "the lease can't last: its PID namespace ends when this command returns. {OUTSIDE_THE_SANDBOX}"
         )));
     }
+    if network::is_holder(&plan.session, &name) {
+        return Ok(Prepared::New(Box::new(Start { store, plan, folder, hold: None, _lock: lock })));
+    }
+    let network = plan.network.as_ref().map(|membership| &membership.network);
     // A strict port is offered even if it looks taken: the server may bind another address, or share it.
     let (port, hold) = match service.port {
-        Some(port) if service.strict_port => (port, store.hold_port(port).cannot("reserve a port")?),
+        Some(port) if service.strict_port => (port, store.hold_port(network, port).cannot("reserve a port")?),
         _ => {
-            let hold = allocate::reserve(store, &folder, service.port)?;
+            let hold = allocate::reserve(store, &folder, network, service.port)?;
             (hold.port, Some(hold))
         }
     };

@@ -1,6 +1,7 @@
 //! `up` and `down`: the services of a `tenure.toml`, in the order of their needs.
 
 mod down;
+mod network;
 mod pending;
 mod running;
 mod started;
@@ -14,6 +15,7 @@ use std::time::Duration;
 
 pub use self::down::down;
 use self::down::undo;
+pub(super) use self::network::enter_network;
 pub use self::started::{End, Started};
 use self::unit::{Addresses, Draft};
 use self::update::Updater;
@@ -97,6 +99,7 @@ pub fn up(
     on_event: &mut dyn FnMut(Event<'_>),
 ) -> Result<UpResult> {
     let selected = project.select(request.names)?;
+    enter_network(caller, project)?;
     let caller = &sharing::enter(caller, project)?;
     // A mistake in an entry starts nothing, so the entries are read first. One that may not have to start is left out
     // if the caller is `with`, or if reading it would use up a FIFO.

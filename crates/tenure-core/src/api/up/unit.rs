@@ -16,7 +16,7 @@ use crate::model::error::Result;
 use crate::model::names::Name;
 use crate::model::place::CONFIG_LABEL;
 use crate::model::record::Record;
-use crate::model::spec::Ready;
+use crate::model::spec::{Ready, Spec};
 use crate::model::text::{clip, fill_port, has_port};
 use crate::plan::Plan;
 use crate::store::Store;
@@ -101,10 +101,14 @@ impl<'a> Draft<'a> {
     }
 }
 
+/// The entry with its defaults, and what the caller should be warned of.
+pub(super) fn spec_of(project: &Project, definition: &Definition) -> Result<(Spec, Vec<String>)> {
+    definition.settings.clone().complete(GivenBy::Project, definition.spec.clone(), project.defaults()?)
+}
+
 /// As much of a plan as can be made without the entry's folder and env files.
 fn plan(caller: &Caller, project: &Project, definition: &Definition) -> Result<Plan> {
-    let (mut spec, warnings) =
-        definition.settings.clone().complete(GivenBy::Project, definition.spec.clone(), project.defaults()?)?;
+    let (mut spec, warnings) = spec_of(project, definition)?;
     for warning in warnings {
         caller.warn(warning);
     }

@@ -15,13 +15,15 @@ use tenure_sys::{clock, process};
 use self::survey::Member;
 pub use self::survey::{Survey, Task};
 use super::caller::Caller;
-use super::find::Target;
-use super::{lease, proxy, sharing};
+use super::config::Project;
+use super::find::{self, Target};
+use super::{lease, network, proxy, sharing, up};
 use crate::guard::attachments::Attachments;
 use crate::model::attribution::Objection;
 use crate::model::error::{Cannot, Error, Result};
 use crate::model::fresh;
 use crate::model::names::Name;
+use crate::model::place::Purpose;
 use crate::model::route::Route;
 use crate::net::binding::Binding;
 use crate::net::presence::{self, Presence};
@@ -62,6 +64,22 @@ impl Wanted {
             distinct.into_iter().filter_map(|target| if let Target::Name(name) = target { Some(name) } else { None });
         check_variables(&names.collect::<Vec<_>>())
     }
+}
+
+/// Moves this process to the private network that the services are in, or will be. This comes before the run is planned.
+pub fn enter_network(caller: &Caller, wanted: &Wanted) -> Result<()> {
+    // A run that finds no service, or no file, says so later.
+    let mut is_any_missing = false;
+    for target in &wanted.services {
+        match find::live_service(caller, target, Purpose::Use) {
+            Ok(entry) => network::follow(caller, &entry.live)?,
+            Err(_) => is_any_missing = true,
+        }
+    }
+    if is_any_missing && let Ok(Some(project)) = Project::in_use(caller) {
+        up::enter_network(caller, &project)?;
+    }
+    Ok(())
 }
 
 /// Refuses names that would share their variables.

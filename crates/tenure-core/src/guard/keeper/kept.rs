@@ -198,6 +198,8 @@ impl Kept {
             attempts: vec![Attempt::starting(now)],
             containment: Containment {
                 fence: of_task.fence,
+                private_ports: of_task.private_ports,
+                shared_ports: of_task.shared_ports.clone(),
                 slice: of_task.slice.clone(),
                 limits,
                 ..Containment::default()
@@ -208,6 +210,7 @@ impl Kept {
             keeper,
             leader: Some(root),
             enclosing: task.live.enclosing.clone(),
+            network: task.live.network.clone(),
             kept: true,
             kept_from: Some(plan.session.clone()),
             ready: true,

@@ -52,7 +52,7 @@ fn first_state(plan: &Plan, attachments: &Attachments) -> Live {
         .map(|word| word.to_string_lossy().into_owned())
         .collect();
     let traceparent = plan.environment.get(trace::VARIABLE).unwrap_or_default();
-    let record = Record {
+    let mut record = Record {
         parent: plan.enclosing.first().map(|outer| outer.record.id.clone()),
         kind: spec.kind(),
         name: spec.name.clone(),
@@ -71,7 +71,9 @@ fn first_state(plan: &Plan, attachments: &Attachments) -> Live {
         trace: Trace::join(&traceparent.to_string_lossy(), &plan.id),
         ..Record::blank(plan.id.clone(), plan.session.clone(), Timestamp::now())
     };
+    plan.note_network(&mut record.containment);
     Live {
+        network: plan.network.as_ref().map(|membership| membership.network.clone()),
         enclosing: plan.enclosing.iter().map(|outer| outer.record.id.clone()).collect(),
         owns_session: plan.owns_session,
         in_foreground: spec.is_foreground_service(),

@@ -94,6 +94,8 @@ fn environment_of(plan: &Plan, state: &WorkloadState) -> Environment {
 
 fn add_fence(plan: &Plan, program: &mut Program, state: &mut WorkloadState) -> Result<()> {
     let containment = &mut state.live.record.containment;
+    // A back end may have written the containment afresh.
+    plan.note_network(containment);
     if !plan.spec.fence || containment.unenforced.iter().any(|what| what == "fence") {
         return Ok(());
     }

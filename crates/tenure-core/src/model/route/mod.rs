@@ -17,6 +17,9 @@ pub struct Route {
     #[serde(default)]
     pub place: Option<Place>,
     pub pin: Option<Pin>,
+    /// A private network and a port. The route then stands for whatever listens there, and not for a service.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub private_port: Option<(Name, u16)>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -42,7 +45,13 @@ const MAX_LABEL: usize = 63;
 impl Route {
     pub fn stable(service: &Record) -> Option<Self> {
         let place = service.place.clone().map(Place::remembered);
-        Some(Self { session: service.session.clone(), name: service.name.clone()?, place, pin: None })
+        Some(Self {
+            session: service.session.clone(),
+            name: service.name.clone()?,
+            place,
+            pin: None,
+            private_port: None,
+        })
     }
 
     /// The route to the generation that the record shows.
@@ -131,7 +140,7 @@ mod tests {
             generation,
             marker: crate::model::lease::marker(&session, name, generation, 7),
         });
-        Route { session, name: name.parse().unwrap(), place: None, pin }
+        Route { session, name: name.parse().unwrap(), place: None, pin, private_port: None }
     }
 
     #[test]

@@ -40,6 +40,8 @@ pub enum Need {
     ForeignCgroup,
     /// PID and mount namespaces: `fixture with pid-namespace`, `bind=`, `read-only=`, `tmpfs=`.
     Namespaces,
+    /// A network namespace, and for an ordinary user a user namespace.
+    PrivatePorts,
     /// `fixture with deny=`.
     Seccomp,
     /// Landlock signal scoping, for `--fence`.
@@ -121,6 +123,8 @@ fn probe(path: &OsString, user: User, need: Option<Need>) -> Option<String> {
         Some(Need::Cgroup) => Cgroup::create().err().map(|error| format!("needs a cgroup v2 to write to: {error}")),
         Some(Need::ForeignCgroup) => (user.switch().is_none()).then(|| "needs root, to switch to `nobody`".into()),
         Some(Need::Namespaces) => unless_it_runs("fixture with pid-namespace -- true", "PID and mount namespaces"),
+        Some(Need::PrivatePorts) if user == User::Root => unless_it_runs("unshare -n true", "network namespaces"),
+        Some(Need::PrivatePorts) => unless_it_runs("unshare -rn true", "user and network namespaces"),
         Some(Need::Seccomp) => unless_it_runs("fixture with deny=socket -- true", "seccomp"),
         #[cfg(target_os = "macos")]
         Some(Need::Fence) => Some("needs Linux".into()),

@@ -34,6 +34,7 @@ mod nested;
 mod no_config;
 mod pid1;
 mod ports;
+mod private_ports;
 mod readiness;
 mod record_schema;
 mod records;
@@ -94,6 +95,7 @@ pub fn all() -> Suite {
     no_config::register(&mut suite);
     pid1::register(&mut suite);
     ports::register(&mut suite);
+    private_ports::register(&mut suite);
     readiness::register(&mut suite);
     record_schema::register(&mut suite);
     records::register(&mut suite);

@@ -1,0 +1,226 @@
+//! Choosing a workload's network, and moving this process into it.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::path::Path;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use tenure_sys::log::LogFailure;
+use tenure_sys::{clock, network, process, procfs};
+
+use super::{current, inherited, start};
+use crate::api::caller::Caller;
+use crate::model::error::{Cannot, Error, Result};
+use crate::model::names::Name;
+use crate::model::network::{self as rules, Membership, Owner, PrivatePorts};
+use crate::model::spec::Spec;
+use crate::net::private::messages::{Reply, Request};
+use crate::net::private::{self, Connection};
+use crate::store::live::Live;
+use crate::workspace::place;
+
+/// For how long a network that is ending, or whose holder is starting again, is waited for.
+const PATIENCE: Duration = Duration::from_secs(20);
+const RETRY_INTERVAL: Duration = Duration::from_millis(5);
+/// The kernel counts a thread for a moment after it has been joined.
+const THREAD_EXIT_TIMEOUT: Duration = Duration::from_millis(200);
+/// tmux adds about 20 bytes to its folder, and the path of a socket has at most 107.
+const MAX_TMUX_FOLDER: usize = 80;
+
+/// The network that this process has entered. The connection keeps it in being until the workload is published.
+static ENTERED: Mutex<Option<(Membership, Connection)>> = Mutex::new(None);
+
+fn state() -> MutexGuard<'static, Option<(Membership, Connection)>> {
+    ENTERED.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+pub(super) fn entered() -> Option<Membership> {
+    state().as_ref().map(|(membership, _)| membership.clone())
+}
+
+enum Failure {
+    /// Private ports can't work here at all.
+    Unavailable(Error),
+    /// The network is there, and this process is kept out of it.
+    KeptOut(io::Error),
+    Other(Error),
+}
+
+/// Enters the network that `spec` asks for, and returns the one that the workload will be in.
+pub(in crate::api) fn admit(caller: &Caller, spec: &Spec) -> Result<Option<Membership>> {
+    let is_task_in_container = spec.container.is_some() && spec.service.is_none();
+    if spec.private_ports != PrivatePorts::No && !is_task_in_container && entered().is_none() {
+        enter_as_asked(caller, spec)?;
+    }
+    let Some(network) = current(caller) else { return Ok(None) };
+    if spec.container.is_some() && spec.service.is_some() {
+        return Err(Error::usage(
+            "a container's ports are published on the host, so it can't be a service in a private network: start it \
+             from outside, and let its port through with --share-port",
+        ));
+    }
+    let shared_ports = share(caller, &network, &spec.share_ports)?;
+    if let Some(port) = spec.service.as_ref().and_then(|service| service.port)
+        && shared_ports.contains(&port)
+    {
+        return Err(rules::shared_and_wanted(port, spec.name.as_ref().map_or("the service", Name::as_str)));
+    }
+    Ok(Some(Membership { network, shared_ports }))
+}
+
+/// Enters the private network of a service, if it has one that this process is not in.
+pub(in crate::api) fn follow(caller: &Caller, service: &Live) -> Result<()> {
+    let Some(network) = &service.network else { return Ok(()) };
+    if service.realm.net_namespace == procfs::realm().net_namespace {
+        return Ok(());
+    }
+    let cannot = format!("cannot join the private network of {}", service.record.title());
+    if entered().is_some() {
+        return Err(Error::usage(format!("{cannot}: this command is in another one already")));
+    }
+    match enter(caller, network) {
+        Ok(_) => Ok(()),
+        Err(Failure::KeptOut(why)) => Err(kept_out(&cannot, &why)),
+        Err(Failure::Unavailable(error) | Failure::Other(error)) => Err(error.prefixed(cannot)),
+    }
+}
+
+fn kept_out(cannot: &str, why: &io::Error) -> Error {
+    Error::system(format!("{cannot} from this sandbox or network ({why}): run the command outside it"))
+}
+
+fn enter_as_asked(caller: &Caller, spec: &Spec) -> Result<()> {
+    let error = match enter_own(caller) {
+        Ok(cut_off) => {
+            if let Some(why) = cut_off.filter(|_| !spec.quiet && !spec.fail_open) {
+                caller.warn(format!("the private network has only loopback: {why}"));
+            }
+            return Ok(());
+        }
+        Err(Failure::Unavailable(error)) if spec.private_ports == PrivatePorts::Preferred => error,
+        Err(Failure::Unavailable(error)) if spec.best_effort => error,
+        Err(Failure::Unavailable(error)) => {
+            return Err(Error::system(format!("--private-ports can't work here: {error}, or pass --best-effort")));
+        }
+        Err(Failure::KeptOut(why)) => {
+            let error = kept_out("cannot join this worktree's private network", &why);
+            if !spec.best_effort {
+                return Err(error);
+            }
+            error
+        }
+        Err(Failure::Other(error)) => return Err(error),
+    };
+    if !spec.fail_open {
+        caller.warn(format!("running without private ports: {error}"));
+    }
+    Ok(())
+}
+
+/// Enters the network of the caller's worktree, or outside git of its session.
+fn enter_own(caller: &Caller) -> Result<Option<String>, Failure> {
+    if !network::IS_SUPPORTED {
+        return Err(Failure::Unavailable(Error::system("only Linux has network namespaces; use {port} or $PORT")));
+    }
+    let (outer, owner) = (current(caller), owner_of(caller, &caller.folder()).map_err(Failure::Unavailable)?);
+    let Some(outer) = outer else { return enter(caller, &owner.network()) };
+    let is_owners = |live: &Live| live.network.as_ref().is_some_and(|around| owner.network_inside(around) == outer);
+    if outer == owner.network() || matches!(owner, Owner::Session(_)) || caller.enclosing.iter().any(is_owners) {
+        return Ok(None);
+    }
+    match enter(caller, &owner.network()) {
+        // A process can enter only the user namespaces that are under its own.
+        Err(Failure::KeptOut(_)) => enter(caller, &owner.network_inside(&outer)),
+        result => result,
+    }
+}
+
+pub(super) fn owner_of(caller: &Caller, folder: &Path) -> Result<Owner> {
+    let store = caller.store()?;
+    if let Some(git) = place::at(folder).git {
+        return Ok(Owner::Worktree(place::at(Path::new(&git.worktree.path))));
+    }
+    let mut family = store.lineage(caller.scope());
+    Ok(Owner::Session(family.ancestors.pop().unwrap_or(family.session)))
+}
+
+/// Returns why the network has only loopback, if it should have more.
+fn enter(caller: &Caller, name: &Name) -> Result<Option<String>, Failure> {
+    let store = caller.store().map_err(Failure::Unavailable)?;
+    await_single_thread().map_err(Failure::Unavailable)?;
+    let (deadline, mut has_started) = (clock::awake() + PATIENCE, false);
+    let (holder, reply, namespaces) = loop {
+        let asked = Connection::open(store, name)
+            .and_then(|holder| holder.ask(Request::Enter).map(|(reply, namespaces)| (holder, reply, namespaces)));
+        match asked {
+            Ok(answer) => break answer,
+            Err(error) if private::is_absent(&error) && clock::awake() < deadline => {}
+            Err(error) => return Err(Failure::KeptOut(error)),
+        }
+        if has_started {
+            std::thread::sleep(RETRY_INTERVAL);
+        }
+        start::start_holder(caller, name).map_err(Failure::Unavailable)?;
+        has_started = true;
+    };
+    let Reply::Welcome(welcome) = reply else { return Err(Failure::KeptOut(io::ErrorKind::InvalidData.into())) };
+    let before = procfs::realm().net_namespace;
+    if let Err(error) = network::enter(&namespaces, welcome.copied_view) {
+        // A process that is half inside must not go on.
+        if procfs::realm().net_namespace != before {
+            return Err(error).cannot("enter the private network").map_err(Failure::Other);
+        }
+        return Err(Failure::KeptOut(error));
+    }
+    *state() = Some((Membership { network: name.clone(), shared_ports: welcome.shared_ports }, holder));
+    keep_tmux_apart(&store.network_folder(name));
+    for port in rules::ports_in_environment(|variable| std::env::var(variable).ok()) {
+        if let Err(error) = share(caller, name, &[port]) {
+            caller.warn(error.to_string());
+        }
+    }
+    Ok(welcome.cut_off)
+}
+
+/// The kernel lets only a process with one thread enter a user namespace.
+fn await_single_thread() -> Result<()> {
+    let deadline = clock::awake() + THREAD_EXIT_TIMEOUT;
+    while process::check_single_threaded().is_err() {
+        if clock::awake() >= deadline {
+            return Err(Error::system(
+                "a program with several threads can't enter a network; start it under `tenure session run --private-ports`",
+            ));
+        }
+        std::thread::sleep(Duration::from_micros(100));
+    }
+    Ok(())
+}
+
+/// tmux finds its server through a file, and runs every command in that server's network. So each network gets its own.
+fn keep_tmux_apart(network_folder: &Path) {
+    if network_folder.as_os_str().len() <= MAX_TMUX_FOLDER {
+        process::set_variable("TMUX_TMPDIR", Some(network_folder.as_os_str())).log_failure();
+    }
+}
+
+/// Lets these ports through, and returns all that are known to be shared.
+fn share(caller: &Caller, network: &Name, ports: &[u16]) -> Result<Vec<u16>> {
+    let known = match entered() {
+        Some(membership) => membership.shared_ports,
+        None => inherited(caller).map(|live| live.record.containment.shared_ports.clone()).unwrap_or_default(),
+    };
+    let new: BTreeSet<u16> = ports.iter().copied().filter(|port| !known.contains(port)).collect();
+    if new.is_empty() {
+        return Ok(known);
+    }
+    let request = Request::Share(new.into_iter().collect());
+    let asked = Connection::open(caller.store()?, network).and_then(|holder| holder.ask(request));
+    let Reply::Shared(all) = asked.cannot("share a port")?.0 else {
+        return Err(Error::system("the private network's holder did not say what it shares"));
+    };
+    if let Some((membership, _)) = state().as_mut() {
+        membership.shared_ports.clone_from(&all);
+    }
+    Ok(all)
+}

@@ -1,0 +1,206 @@
+//! The process that holds a private network. It is the command of a service, and itself stays outside.
+//!
+//! It hands out the namespaces, relays the shared ports and DNS, keeps pasta running, and exits with the network's last
+//! workload. If it is killed, its next generation takes the namespaces back from one of those workloads.
+
+mod clients;
+mod dns;
+mod pasta;
+mod relay;
+mod ssh;
+
+use std::collections::BTreeSet;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+use std::{fs, io, thread};
+
+use tenure_sys::log::LogFailure;
+use tenure_sys::network::{self, Namespaces, Server};
+use tenure_sys::{fd, process, procfs};
+
+use self::clients::Clients;
+use self::pasta::Pasta;
+pub(super) use self::pasta::try_once as try_pasta;
+use crate::api::caller::Caller;
+use crate::api::sweep;
+use crate::model::error::{Cannot, Error, Result};
+use crate::model::names::{Name, SessionName};
+use crate::model::network as rules;
+use crate::stderr::say;
+use crate::store::live::Live;
+use crate::store::services::{Note, ServiceFolder};
+use crate::store::{Store, create_folder};
+
+pub(super) const READY_LINE: &str = "the network is ready";
+pub(super) const ALLOW_NAMESPACES: &str = "allow user namespaces: on Ubuntu with an AppArmor profile for tenure that has \
+    `userns,`, elsewhere with the sysctl user.max_user_namespaces, and in a container with its seccomp profile";
+/// How long a new network waits for the caller that has started it.
+const FIRST_CLIENT_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long it waits before it asks again about workloads that it could not read or reach.
+const RETRY_INTERVAL: Duration = Duration::from_millis(250);
+const LONG_WAIT: Duration = Duration::from_secs(86_400);
+
+struct Holder {
+    caller: Caller,
+    store: Store,
+    name: Name,
+    namespaces: Namespaces,
+    pasta: Pasta,
+    clients: Clients,
+    shared_ports: Mutex<BTreeSet<u16>>,
+    name_servers: dns::Relays,
+}
+
+/// The command of a network's service. It returns only with an error.
+pub fn run() -> Result<u8> {
+    process::set_name(c"tenure-network");
+    let caller = Caller::identify(None)?;
+    let Some(name) = caller.workload().and_then(rules::held_by).cloned() else {
+        return Err(Error::usage("a private network starts by itself: pass --private-ports to a command"));
+    };
+    let store = caller.store()?.clone();
+    let folder = store.network_folder(&name);
+    create_folder(&folder).cannot("make a folder for the private network")?;
+
+    let members = members(&store, &name)?;
+    let namespaces = match take_over_or_create(&members, &folder) {
+        Ok(namespaces) => namespaces,
+        Err(error) => {
+            fs::remove_dir_all(&folder).log_failure();
+            say(format_args!("no network namespace can be made ({error}); {ALLOW_NAMESPACES}"));
+            // Another generation would fare no better, and only a failure would get one.
+            process::exit_now(0)
+        }
+    };
+    let holder = Arc::new(Holder {
+        caller,
+        store,
+        name,
+        namespaces,
+        pasta: Pasta::default(),
+        clients: Clients::default(),
+        shared_ports: Mutex::default(),
+        name_servers: dns::Relays::default(),
+    });
+    holder.start(!members.is_empty()).cannot("start the private network")?;
+    writeln!(io::stdout(), "{READY_LINE}").log_failure();
+    holder.wait_until_unused(members.is_empty());
+    fs::remove_dir_all(&folder).log_failure();
+    holder.exit(0)
+}
+
+/// The workloads in the network. Those whose guards have died are ended first.
+fn members(store: &Store, network: &Name) -> Result<Vec<Live>> {
+    let entries = sweep::inventory(store)?.into_iter();
+    Ok(entries.filter(|it| it.guarded && it.live.network.as_ref() == Some(network)).map(|it| it.live).collect())
+}
+
+fn take_over_or_create(members: &[Live], scratch: &Path) -> io::Result<Namespaces> {
+    let to_copy = ssh::included_files();
+    for guard in members.iter().flat_map(Live::guards) {
+        if let Some(namespaces) = Namespaces::open(Some(guard), &to_copy, scratch).log_failure() {
+            return Ok(namespaces);
+        }
+    }
+    Namespaces::open(None, &to_copy, scratch)
+}
+
+impl Holder {
+    fn start(self: &Arc<Self>, has_members: bool) -> io::Result<()> {
+        let holder = self.clone();
+        thread::Builder::new().spawn(move || holder.pasta.keep_running(&holder.namespaces, &holder.folder()))?;
+        self.name_servers.update(&self.namespaces);
+        if has_members {
+            for port in self.notes().read::<Vec<u16>>(Note::SharedPorts).unwrap_or_default() {
+                self.share(port).log_failure();
+            }
+        } else {
+            self.notes().write(Note::SharedPorts, &[0_u16; 0]).log_failure();
+        }
+        let (holder, server) = (self.clone(), Server::bind_in(&self.folder())?);
+        thread::Builder::new().spawn(move || clients::accept_all(&holder, &server))?;
+        let (holder, helper) = (self.clone(), process::open_handle(self.namespaces.helper())?);
+        thread::Builder::new().spawn(move || {
+            while !fd::is_ready(&helper, LONG_WAIT) {}
+            // The next generation gets a new helper.
+            holder.exit(1)
+        })?;
+        self.pasta.wait_for_first_try();
+        Ok(())
+    }
+
+    fn folder(&self) -> PathBuf {
+        self.store.network_folder(&self.name)
+    }
+
+    fn notes(&self) -> ServiceFolder {
+        self.store.service_folder(&SessionName::shared(), &self.name, None)
+    }
+
+    fn share(&self, port: u16) -> io::Result<()> {
+        let mut shared = locked(&self.shared_ports);
+        if shared.contains(&port) {
+            return Ok(());
+        }
+        if shared.len() >= rules::MAX_SHARED_PORTS {
+            return Err(io::Error::other(format!("a network shares at most {} ports", rules::MAX_SHARED_PORTS)));
+        }
+        relay::share(&self.namespaces, port)?;
+        shared.insert(port);
+        self.notes().write(Note::SharedPorts, &*shared).log_failure();
+        Ok(())
+    }
+
+    /// Returns when the network has neither a workload nor a client, and then takes no more clients.
+    fn wait_until_unused(&self, is_new: bool) {
+        if is_new {
+            self.clients.wait_for_first(FIRST_CLIENT_TIMEOUT);
+        }
+        loop {
+            // A client stays until its workload has been published, so the look below can't miss both.
+            let arrivals = self.clients.wait_until_none();
+            match members(&self.store, &self.name).log_failure().as_deref() {
+                Some([]) if self.clients.close_unless_more_than(arrivals) => return,
+                Some([]) => {}
+                Some([oldest, ..]) => self.wait_for_end_of(oldest),
+                None => thread::sleep(RETRY_INTERVAL),
+            }
+        }
+    }
+
+    fn wait_for_end_of(&self, member: &Live) {
+        match self.store.connect(&member.address()).log_failure().flatten() {
+            Some(guards) => while !fd::is_ready(&guards, LONG_WAIT) {},
+            None => thread::sleep(RETRY_INTERVAL),
+        }
+    }
+
+    fn exit(&self, code: u8) -> ! {
+        // The end of the helper brings a second thread here, whose code must not count.
+        static IS_EXITING: Mutex<()> = Mutex::new(());
+        let _only_thread = locked(&IS_EXITING);
+        self.pasta.stop();
+        process::end_child(self.namespaces.helper());
+        process::exit_now(code)
+    }
+
+    /// Whether a process in this network namespace may use the network. A sandbox that has its own must not get out by
+    /// asking for a socket. Worktrees are kept apart against mistakes, not against each other.
+    fn admits(&self, namespace: u64) -> bool {
+        let own = network::namespace_of(self.namespaces.helper());
+        if namespace == procfs::realm().net_namespace || own.is_ok_and(|own| own == namespace) {
+            return true;
+        }
+        let is_there = |live: &Live| {
+            live.realm.net_namespace == namespace && (live.network.is_some() || rules::held_by(&live.record).is_some())
+        };
+        self.store.entries().is_ok_and(|entries| entries.iter().any(|entry| entry.guarded && is_there(&entry.live)))
+    }
+}
+
+/// No lock here guards anything that a panic could leave half made.
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,56 @@
+//! Private ports: a network of its own for each worktree. `docs/private-ports.md` describes it.
+//!
+//! The caller's whole process enters the network before it plans a workload. So the guards, the search for a port and
+//! every look at a listener are inside too, and need no case of their own.
+
+mod enter;
+pub mod holder;
+pub mod listeners;
+mod start;
+
+use tenure_sys::procfs;
+
+pub(super) use self::enter::{admit, follow};
+pub(super) use self::start::try_out;
+use super::caller::Caller;
+use crate::model::error::{Cannot, Error, Result};
+use crate::model::names::Name;
+use crate::net::private::Connection;
+use crate::net::private::messages::{Reply, Request};
+use crate::store::live::Live;
+
+/// The argument that makes the `tenure` executable hold a network. It is internal, and may change in any release.
+pub const ROLE: &str = "__network";
+
+/// The network that this process is in now.
+pub(super) fn current(caller: &Caller) -> Option<Name> {
+    enter::entered().map(|membership| membership.network).or_else(|| inherited(caller)?.network.clone())
+}
+
+/// The innermost workload around the caller that is in the same private network as this process.
+fn inherited(caller: &Caller) -> Option<&Live> {
+    let is_here = |live: &&Live| live.network.is_some() && live.realm.net_namespace == procfs::realm().net_namespace;
+    caller.enclosing.iter().find(is_here)
+}
+
+/// Whether the caller's own shell, and so whoever reads an address, is in a private network.
+pub fn is_caller_inside(caller: &Caller) -> bool {
+    caller.enclosing.first().is_some_and(|live| live.network.is_some())
+}
+
+/// Whether the service's own address leads the caller's shell to it, and not to the same port of another network.
+pub(super) fn can_reach(caller: &Caller, service: &Live) -> bool {
+    let own = caller.enclosing.first();
+    let is_shared = |port| own.is_some_and(|own| own.record.containment.shared_ports.contains(&port));
+    own.and_then(|own| own.network.as_ref()) == service.network.as_ref()
+        || (service.network.is_none() && service.record.port().is_some_and(is_shared))
+}
+
+/// The proxy's port. It runs outside, and that port is shared.
+pub(super) fn proxy_port(caller: &Caller, network: &Name) -> Result<u16> {
+    let asked = Connection::open(caller.store()?, network).and_then(|holder| holder.ask(Request::Proxy));
+    match asked.cannot("start the proxy from a private network")?.0 {
+        Reply::Proxy(port) => Ok(port),
+        _ => Err(Error::system("the private network's holder gave no port for the proxy")),
+    }
+}
