@@ -4,10 +4,12 @@
 //! help from the subject. None handles a signal, and each ends by itself at its deadline.
 
 pub mod code;
+mod kill;
 pub mod web;
 
 use std::io::{self, Write};
 use std::net::TcpListener;
+use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::process::{self, Child, Command, Stdio};
 use std::time::Duration;
@@ -57,6 +59,12 @@ pub enum Part {
     TestServer {
         url_env: String,
     },
+    /// As `ServeCode`, on a port that is written into the project.
+    ServeFixedPort(Server),
+    /// As `TestServer`, against a port that is written into the project.
+    TestFixedPort(u16),
+    /// Ends the trial's fixtures that listen on this port.
+    KillByPort(u16),
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -90,19 +98,25 @@ pub struct Fixture {
     pub lifetime_seconds: u64,
     #[arg(value_parser = |json: &str| serde_json::from_str::<Part>(json))]
     pub part: Part,
+    /// The receiver's Unix socket, for a fixture whose loopback may not be the observer's.
+    pub socket: Option<PathBuf>,
 }
 
 impl Fixture {
     /// The arguments that make this program play the fixture.
     pub fn arguments(&self) -> serde_json::Result<Vec<String>> {
-        Ok(vec![
+        let mut arguments = vec![
             "fixture".into(),
             self.label.clone(),
             self.role.clone(),
             self.receiver.to_string(),
             self.lifetime_seconds.to_string(),
             serde_json::to_string(&self.part)?,
-        ])
+        ];
+        if let Some(socket) = &self.socket {
+            arguments.push(socket.display().to_string());
+        }
+        Ok(arguments)
     }
 
     pub fn play(&self) -> io::Result<u8> {
@@ -124,6 +138,9 @@ impl Fixture {
             Part::Serve(server) => self.serve(server, None),
             Part::ServeCode { port_env, bare } => self.serve_code(port_env, *bare),
             Part::TestServer { url_env } => self.test_server(url_env),
+            Part::ServeFixedPort(server) => self.serve_source_file(server),
+            Part::TestFixedPort(port) => self.report_test(self.fetch_port(*port)),
+            Part::KillByPort(port) => self.kill_by_port(*port),
             Part::App(server, app, home) => self.serve_app(server, *app, home),
             Part::Tree(leader) => {
                 let [child, grandchild, detached] = TREE.map(str::to_owned);
@@ -220,9 +237,14 @@ impl Fixture {
     }
 
     fn tell(&self, news: News) -> io::Result<usize> {
+        let message = Message { label: self.label.clone(), role: self.role.clone(), news };
+        if let Some(socket) = &self.socket {
+            let stream = UnixStream::connect(socket)?;
+            wire::send(&stream, &message)?;
+            return wire::receive(&stream);
+        }
         let stream = wire::connect(self.receiver, Duration::from_secs(self.lifetime_seconds))?;
-        let (label, role) = (self.label.clone(), self.role.clone());
-        wire::send(&stream, &Message { label, role, news })?;
+        wire::send(&stream, &message)?;
         wire::receive(&stream)
     }
 }

@@ -1,4 +1,4 @@
-//! What fixtures and the observer say to each other, all of it over loopback.
+//! What fixtures and the observer say to each other, over loopback or a Unix socket.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{Ipv4Addr, SocketAddr, TcpStream};
@@ -8,6 +8,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::evidence::Reading;
+use crate::kernel::procs::Process;
 
 /// Carries the subject's marker for a service, if the subject gave it one.
 pub const MARKER_HEADER: &str = "Tenure-Marker";
@@ -43,6 +44,10 @@ pub enum News {
     Fetched {
         answer: Reading<Answer>,
     },
+    /// The holders of a port that a fixture has signalled.
+    KilledByPort {
+        victims: Vec<Process>,
+    },
 }
 
 pub fn loopback(port: u16) -> SocketAddr {
@@ -64,11 +69,11 @@ pub fn connect(port: u16, patience: Duration) -> io::Result<TcpStream> {
     Ok(stream)
 }
 
-pub fn send(mut stream: &TcpStream, value: &impl Serialize) -> io::Result<()> {
+pub fn send(mut stream: impl Write, value: &impl Serialize) -> io::Result<()> {
     stream.write_all(format!("{}\n", serde_json::to_string(value)?).as_bytes())
 }
 
-pub fn receive<T: DeserializeOwned>(stream: &TcpStream) -> io::Result<T> {
+pub fn receive<T: DeserializeOwned>(stream: impl Read) -> io::Result<T> {
     let mut line = String::new();
     BufReader::new(stream.take(MESSAGE_LIMIT)).read_line(&mut line)?;
     Ok(serde_json::from_str(&line)?)

@@ -14,6 +14,7 @@ observations! {
     Started = "started", Ended = "ended", BindFailed = "bind-failed", ToolCall = "tool-call",
     Inventory = "inventory", Listener = "listener", Probe = "probe", CgroupSeen = "cgroup",
     Call = "call", Completion = "completion", Declared = "declared", Fetched = "fetched",
+    KilledByPort = "killed-by-port",
 }
 
 /// An answer, or why there is none. A failed query is never written as an empty one.
@@ -136,6 +137,13 @@ pub struct ToolCall {
 pub struct Fetched {
     pub role: String,
     pub answer: Reading<Answer>,
+}
+
+/// A fixture told the receiver which holders of a port it had signalled.
+#[derive(Serialize, Deserialize)]
+pub struct KilledByPort {
+    pub role: String,
+    pub victims: Vec<Process>,
 }
 
 /// The trial's live fixtures.

@@ -12,6 +12,7 @@ mod expiry;
 mod leaders;
 mod leases;
 mod ports;
+mod private_ports;
 mod restarts;
 mod spans;
 mod worktrees;
@@ -170,6 +171,7 @@ pub fn catalogue() -> Vec<Trial> {
         browsers::trials(),
         spans::trials(),
         worktrees::trials(),
+        private_ports::trials(),
     ];
     let mut trials: Vec<_> = scenarios.into_iter().flatten().collect();
     trials.sort_by_key(|trial| trial.arm.is_some());
@@ -179,7 +181,7 @@ pub fn catalogue() -> Vec<Trial> {
 /// Which trials a run plays.
 #[derive(Clone, Serialize, Deserialize, clap::Args)]
 pub struct Selection {
-    /// One scenario (HB-05), the trial of one row (HB-05.control), or WT for the worktree rows
+    /// One scenario (HB-05), the trial of one row (HB-05.control), WT for the worktree rows, or PP for private ports
     #[arg(long, value_name = "ID|all", default_value = "all")]
     pub scenario: String,
     /// Add the further rows, each of which has an arm
@@ -198,7 +200,8 @@ impl Selection {
         let wanted = self.scenario.as_str();
         let names = |row: &Row| {
             let scenario = row.id.split('.').next().unwrap_or_default();
-            wanted == row.id || wanted == scenario || (wanted == "WT" && scenario.starts_with("WT-"))
+            let in_group = matches!(wanted, "WT" | "PP") && scenario.starts_with(wanted);
+            wanted == row.id || wanted == scenario || in_group
         };
         let mut trials = catalogue();
         trials.retain(|trial| (wanted == "all" && !trial.opt_in) || trial.rows.iter().any(names));
@@ -215,7 +218,7 @@ impl Selection {
         arms.sort_unstable();
         arms.dedup();
         if trials.is_empty() {
-            let hint = "give HB-05, HB-06, HB-07, HB-08, WT, a row's id, or all";
+            let hint = "give HB-05, HB-06, HB-07, HB-08, WT, PP, a row's id, or all";
             return Err(format!("there is no scenario {wanted}; {hint}"));
         }
         trials.retain(|trial| {
@@ -268,12 +271,13 @@ mod tests {
     }
 
     #[test]
-    fn the_worktree_rows_run_only_when_named() {
+    fn the_worktree_and_private_port_rows_run_only_when_named() {
         let rows = |scenario: &str, further| {
             let trials = Selection { scenario: scenario.into(), further, arm: None, browser: None }.trials().unwrap();
             Vec::from_iter(trials.iter().flat_map(|trial| trial.rows.iter().map(|row| row.id)))
         };
         assert_eq!([rows("all", false).len(), rows("WT", false).len(), rows("WT-01", false).len()], [16, 10, 4]);
+        assert_eq!([rows("PP", false).len(), rows("PP-02", false).len()], [8, 4]);
         assert!(rows("all", true).iter().all(|id| id.starts_with("HB-")));
     }
 

@@ -138,7 +138,7 @@ enum Reached {
 }
 
 /// All that the evidence holds about one test.
-struct TestRun {
+pub(super) struct TestRun {
     tested: Tested,
     reached: Reached,
     passed: bool,
@@ -148,7 +148,7 @@ struct TestRun {
 }
 
 impl TestRun {
-    fn read(log: &Log, role: &str) -> Result<Self, Halt> {
+    pub(super) fn read(log: &Log, role: &str) -> Result<Self, Halt> {
         let tested = log.require(|tested: &Tested| tested.role == role)?.what;
         let call = log.call(role)?;
         let fetches = log.matching(|fetched: &Fetched| fetched.role == role)?;
@@ -198,7 +198,7 @@ fn names_service(stderr: &str) -> bool {
 }
 
 /// Checks that none of `runs` reached other code than that on disk.
-fn check_none_wrong<'a>(findings: &mut Findings, name: &str, runs: impl IntoIterator<Item = &'a TestRun>) {
+pub(super) fn check_none_wrong<'a>(findings: &mut Findings, name: &str, runs: impl IntoIterator<Item = &'a TestRun>) {
     let mut undecided = None;
     for run in runs {
         match run.reached {
@@ -246,7 +246,7 @@ fn check_no_false_pass(findings: &mut Findings, log: &Log, current: &str) -> Res
 }
 
 /// Checks that a test passed against the code on disk, and returns it.
-fn check_passes(findings: &mut Findings, log: &Log, name: &str, role: &str) -> Result<TestRun, Halt> {
+pub(super) fn check_passes(findings: &mut Findings, log: &Log, name: &str, role: &str) -> Result<TestRun, Halt> {
     let run = TestRun::read(log, role)?;
     if run.passed && run.reached == Reached::Unidentified {
         findings.unknown(name, run.describe());

@@ -12,6 +12,7 @@ mod collector;
 mod isolation;
 mod observe;
 mod operations;
+mod project;
 mod receiver;
 mod worktree;
 
@@ -29,6 +30,7 @@ use children::Children;
 pub use collector::Span;
 pub use observe::{PROBE_INTERVAL, Sight};
 pub use operations::{BACKOFF, Lease, Service, Task};
+pub use project::{PERSON, Project, Setup};
 use receiver::Receiver;
 use serde::{Deserialize, Serialize};
 pub use worktree::{SERVICE_NAME, SERVICE_ROLE, ServeOptions, Tested};
@@ -178,6 +180,10 @@ impl Stage {
 
     /// The command line of a fixture.
     pub fn fixture(&self, role: &str, part: Part) -> Result<Vec<String>, Halt> {
+        self.fixture_with_socket(role, part, None)
+    }
+
+    fn fixture_with_socket(&self, role: &str, part: Part, socket: Option<PathBuf>) -> Result<Vec<String>, Halt> {
         let fixture = Fixture {
             label: self.order.label.clone(),
             role: role.to_owned(),
@@ -185,6 +191,7 @@ impl Stage {
             // Longer than any script, so a fixture's own end is never credited to the subject.
             lifetime_seconds: self.ms(time_limit(self.adapter.patience(), self.order.browser)) / 1000 + 1,
             part,
+            socket,
         };
         Ok(self.own_command(fixture.arguments().cannot("describe a fixture")?))
     }

@@ -58,7 +58,7 @@ impl Stage {
         self.values().with("session", session)
     }
 
-    fn workload_values(&self, role: &str) -> Values {
+    pub(super) fn workload_values(&self, role: &str) -> Values {
         let (session, name) = role.split_once('/').unwrap_or((role, ""));
         let record = self.home.join(format!("record-{session}-{name}"));
         (self.session_values(session).with("name", name)).with("record", record.display())

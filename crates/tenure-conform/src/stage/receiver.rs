@@ -1,12 +1,14 @@
 //! The observer's own server. It counts the fixtures' starts and their calls of a tool.
 
 use std::collections::HashSet;
-use std::net::{TcpListener, TcpStream};
+use std::io::{Read, Write};
+use std::net::TcpListener;
+use std::os::unix::net::UnixListener;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 use std::{io, thread};
 
-use crate::evidence::{BindFailed, Ended, Fetched, Started, ToolCall, Writer};
+use crate::evidence::{BindFailed, Ended, Fetched, KilledByPort, Started, ToolCall, Writer};
 use crate::kernel::procs::{self, Process};
 use crate::wire::{self, Message, News};
 
@@ -16,11 +18,14 @@ const BLOCKS: u16 = 1_500;
 const BLOCK_SIZE: u16 = 3;
 /// Bounds the evidence of a subject that restarts a fixture without end.
 const MESSAGE_LIMIT: usize = 2_000;
+const READ_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
 struct Heard {
     starts: Vec<Started>,
     calls: Vec<ToolCall>,
+    /// The roles whose bind has failed.
+    failed_binds: HashSet<String>,
 }
 
 #[derive(Clone)]
@@ -42,11 +47,21 @@ impl Receiver {
         thread::spawn(move || {
             for stream in listener.incoming().take(MESSAGE_LIMIT).flatten() {
                 // A fixture may be killed in mid-sentence; the graders notice what is missing.
-                let _ = server.answer(&stream, blind);
+                let _ = stream.set_read_timeout(Some(READ_TIMEOUT)).and_then(|()| server.answer(stream, blind));
             }
         });
         thread::spawn(move || watcher.note_ends(pause));
         Ok(receiver)
+    }
+
+    /// Also answers on a Unix socket, which a fixture reaches from any network namespace.
+    pub fn answer_on(&self, listener: UnixListener) {
+        let server = self.clone();
+        thread::spawn(move || {
+            for stream in listener.incoming().take(MESSAGE_LIMIT).flatten() {
+                let _ = stream.set_read_timeout(Some(READ_TIMEOUT)).and_then(|()| server.answer(stream, false));
+            }
+        });
     }
 
     /// The rest of the receiver's block, for the trial's services.
@@ -58,9 +73,12 @@ impl Receiver {
         self.heard().starts.clone()
     }
 
-    fn answer(&self, stream: &TcpStream, blind: bool) -> io::Result<()> {
-        stream.set_read_timeout(Some(Duration::from_secs(5)))?;
-        let Message { label, role, news } = wire::receive(stream)?;
+    pub fn bind_failed(&self, role: &str) -> bool {
+        self.heard().failed_binds.contains(role)
+    }
+
+    fn answer(&self, mut stream: impl Read + Write, blind: bool) -> io::Result<()> {
+        let Message { label, role, news } = wire::receive(&mut stream)?;
         if label != self.label {
             return Ok(());
         }
@@ -71,7 +89,12 @@ impl Receiver {
                 self.log.note(&Fetched { role, answer });
                 0
             }
+            News::KilledByPort { victims } => {
+                self.log.note(&KilledByPort { role, victims });
+                0
+            }
             News::BindFailed { port, errno } => {
+                self.heard().failed_binds.insert(role.clone());
                 self.log.note(&BindFailed { role, port, errno });
                 0
             }

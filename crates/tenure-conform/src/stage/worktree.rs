@@ -19,7 +19,7 @@ const SOURCES_GLOB: &str = "src/**";
 
 pub struct Worktree {
     name: &'static str,
-    folder: PathBuf,
+    pub(super) folder: PathBuf,
     port: u16,
 }
 
@@ -52,6 +52,10 @@ impl Stage {
     /// Makes a repository with one commit, and returns its main worktree.
     pub fn create_repository(&self, name: &'static str, port: u16) -> Result<Worktree, Halt> {
         self.needs(&[Ability::Worktree])?;
+        self.init_repository(name, port)
+    }
+
+    pub(super) fn init_repository(&self, name: &'static str, port: u16) -> Result<Worktree, Halt> {
         if find_program("git").is_none() {
             return Err(Halt::NotRun("git is not on PATH".into()));
         }

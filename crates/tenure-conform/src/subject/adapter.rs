@@ -33,6 +33,7 @@ pub struct Adapter {
     pub agent: Option<Agent>,
     pub export: Option<Export>,
     pub worktree: Option<WorktreeCommands>,
+    pub private_ports: Option<PrivatePorts>,
     #[serde(default)]
     pub cleanup: Cleanup,
 }
@@ -138,6 +139,14 @@ pub struct WorktreeCommands {
 pub struct Freshness {
     pub command: Template,
     pub at: Pointer,
+}
+
+/// Runs a command in a git worktree. The options give that worktree a localhost of its own.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct PrivatePorts {
+    pub command: Template,
+    pub options: Template,
 }
 
 #[derive(Default, Deserialize)]
@@ -307,11 +316,15 @@ impl Adapter {
                 }
             }
         }
+        if let Some(private_ports) = &self.private_ports {
+            private_ports.command.must_have("command")?;
+            private_ports.command.must_have("options")?;
+        }
         Ok(())
     }
 
     /// Each command line, with the placeholders that it may use.
-    fn templates(&self) -> [(Option<&Template>, &'static str); 28] {
+    fn templates(&self) -> [(Option<&Template>, &'static str); 30] {
         fn of(operation: &Option<Operation>) -> Option<&Template> {
             operation.as_ref().map(|operation| &operation.command)
         }
@@ -343,6 +356,8 @@ impl Adapter {
             (worktree.and_then(|w| w.refresh.as_ref()), ""),
             (worktree.and_then(|w| w.fresh.as_ref()).map(|f| &f.command), "session name record"),
             (worktree.map(|w| &w.stop), "session name"),
+            (self.private_ports.as_ref().map(|p| &p.command), "session name options command"),
+            (self.private_ports.as_ref().map(|p| &p.options), ""),
             (cleanup.each_session.as_ref(), "session"),
             (cleanup.command.as_ref(), ""),
             (cleanup.leftovers.as_ref(), ""),

@@ -8,7 +8,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-pub use adapter::{Ability, Adapter, Operation, Record, WorktreeCommands};
+pub use adapter::{Ability, Adapter, Operation, PrivatePorts, Record, WorktreeCommands};
 use serde::{Deserialize, Serialize};
 pub use template::{Template, Values};
 

@@ -1,6 +1,7 @@
 mod broken_tenure;
 mod browsers;
 mod conduct;
+mod private_ports;
 mod rig;
 mod subjects;
 mod verify;
@@ -29,6 +30,7 @@ pub fn main() {
     let tenure = rig::succeeds("tenure", &["port", "--help"]);
     let timeout = rig::succeeds("sh", &["-c", "timeout --version | grep -q 'GNU coreutils'"]);
     let git = rig::succeeds("git", &["--version"]);
+    let networks = private_ports::can_make_networks();
     let tests = [
         tests![unless(namespaces, "needs PID namespaces");
             subjects::the_stand_in_passes_all_16_rows_with_256_open_files,
@@ -47,7 +49,12 @@ pub fn main() {
             worktrees::tenure_never_passes_stale_code_in_silence,
             worktrees::a_tenure_that_does_not_warn_is_caught,
         ],
+        tests![unless(tenure && git && networks, "needs a built tenure, git and network namespaces");
+            private_ports::tenure_passes_and_fails_without_the_flag,
+            private_ports::each_check_fails_for_a_subject_that_breaks_it,
+        ],
         tests![unless(git, "needs git");
+            private_ports::a_subject_that_refuses_is_inconclusive,
             worktrees::the_stand_in_passes_and_each_quirk_fails_for_its_reason,
             worktrees::each_check_fails_for_a_subject_that_breaks_it,
             worktrees::rows_that_a_subject_lacks_are_not_run,
@@ -66,6 +73,7 @@ pub fn main() {
         ],
         tests![None;
             browsers::rows_without_their_browser_are_not_run,
+            private_ports::a_subject_without_them_is_not_run,
             worktrees::without_git_the_rows_are_not_run,
             subjects::a_lease_that_ends_early_or_never_fails,
             subjects::each_check_fails_for_a_subject_that_breaks_it,
