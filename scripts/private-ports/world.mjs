@@ -15,6 +15,8 @@ const IN_THE_INTERNET = ["nsenter", "--net", "--target", String(process.env.INTE
 const PRIVATE = "tenure run --private-ports";
 const NETWORK = "readlink /proc/self/ns/net";
 const HOST = fs.readlinkSync("/proc/self/ns/net");
+// Much of this works on the host too, so a line first makes sure that it is not there.
+const IS_INSIDE = `test "$(${NETWORK})" != "${HOST}" || { echo "this is the host" >&2; exit 1; }`;
 const dev = account("dev");
 
 const pastas = () => processes().filter(({ name }) => /^pas(ta|st)/.test(name));
@@ -76,7 +78,7 @@ async function check({ name, home, start, run, output }) {
   await run("git init -q one; git init -q two");
   /** @type {(line: string, flags?: string, cwd?: string) => Promise<string>} */
   const inside = (line, flags = "", cwd = "one") =>
-    output(`${PRIVATE} ${flags} -- bash -ec "$LINE"`, { cwd, env: { LINE: line } });
+    output(`${PRIVATE} ${flags} -- bash -ec "$LINE"`, { cwd, env: { LINE: `${IS_INSIDE}; ${line}` } });
   /** @type {typeof step} */
   const row = (what, body) => step(`${name}: ${what}`, () => body().then(nothingIsLeft));
 
@@ -127,7 +129,7 @@ async function check({ name, home, start, run, output }) {
     const line = 'read -r word </dev/tty; echo "$word on $(tty)"; exec sleep 100';
     const { child, seen, ended } = start(`script -qec 'exec ${PRIVATE} -- sh -c "$LINE"' /dev/null`, {
       cwd: "one",
-      env: { LINE: line },
+      env: { LINE: `${IS_INSIDE}; ${line}` },
     });
     child.stdin.write("typed\n");
     await eventually("it has read the terminal", () => seen.stdout.includes("typed on /dev/pts/"));
@@ -205,9 +207,11 @@ async function check({ name, home, start, run, output }) {
     assert.equal(await two.say(window), two.network);
     assert.equal(await output(window), HOST);
     await one.say("tmux kill-server");
-    assert.match(await two.say("tmux ls"), /^0: 1 windows.*$/);
-    await two.say("tmux kill-server");
-    await Promise.all([one.leave(), two.leave(), run("tmux kill-server")]);
+    await Promise.all([one.leave(), two.leave()]);
+    // A server that is kept after its session keeps its network too, with the way out.
+    const later = `tmux new -d '${ASK} tcp 192.0.2.1 >~/where; tmux wait -S done' \\; wait done; cat ~/where`;
+    assert.equal(await inside(`tmux has -t 0; ${later}; tmux kill-server`, "", "two"), "internet");
+    await run("tmux kill-server");
   });
   await row("sccache has a server for each network", async () => {
     const [one, two] = [await stay(SESSION), await stay(SESSION, "two")];
