@@ -93,15 +93,14 @@ impl Plan {
     pub(crate) fn note_network(&self, containment: &mut Containment) {
         let is_noted = containment.unenforced.iter().any(|what| what == network::FEATURE);
         match &self.network {
-            // A container does not run where its guards do.
-            Some(membership) if self.spec.container.is_none() => {
+            Some(membership) => {
                 containment.private_ports = true;
                 containment.shared_ports.clone_from(&membership.shared_ports);
             }
-            _ if self.spec.private_ports != PrivatePorts::No && !is_noted => {
+            None if self.spec.private_ports != PrivatePorts::No && !is_noted => {
                 containment.unenforced.push(network::FEATURE.into());
             }
-            _ => {}
+            None => {}
         }
     }
 

@@ -36,6 +36,18 @@ pub fn enter(_: &[Descriptor], _: Option<FileView>) -> io::Result<()> {
 }
 
 impl Descriptor {
+    pub fn new_socket(_: SocketKind) -> io::Result<Self> {
+        unsupported()
+    }
+
+    pub fn of_own_namespace() -> io::Result<Self> {
+        unsupported()
+    }
+
+    pub fn into_namespace(self) -> Option<u64> {
+        match self.0 {}
+    }
+
     pub fn listen(self, _: SocketAddr) -> io::Result<TcpListener> {
         match self.0 {}
     }
@@ -66,10 +78,6 @@ impl Server {
 impl Channel {
     pub fn connect_in(_: &Path, _: Duration) -> io::Result<Self> {
         unsupported()
-    }
-
-    pub fn peer(&self) -> Option<Pid> {
-        match self.0 {}
     }
 
     pub fn send(&self, _: &[u8], _: &[Descriptor]) -> io::Result<()> {

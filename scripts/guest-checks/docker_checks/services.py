@@ -1,6 +1,7 @@
 """Services in containers, and who holds their ports."""
 
 import shutil
+import socket
 import subprocess
 import unittest
 from typing import Any
@@ -100,8 +101,46 @@ def each_session_has_a_compose_project_of_its_own(world: World) -> None:
     assert not labelled(projects["two"]) and not labelled(projects["two"], "networks")
 
 
+def each_private_network_has_its_own_container_on_one_port(world: World) -> None:
+    def page(session: str) -> str:
+        return world.run(0, f"run --private-ports --session {session}", *wget)[0].strip()
+
+    wget = ["busybox", "wget", "-qO-", "http://127.0.0.1:3905"]
+    with socket.create_server(("127.0.0.1", 3905)):
+        for session in ("here", "there"):
+            line = f"serve web --session {session} --private-ports --image box --publish 3905:80"
+            assert world.json(line, *server(session, "80"))["containment"]["private_ports"]
+        assert [page("here"), page("there")] == ["here", "there"]
+        world.run(0, "with web --session here --record record", *wget)
+        assert world.record()["attribution"][0]["verdict"] == "accepted"
+        assert fetch(world.run(0, "url web --session there")[0].strip()) == "there"
+        # The host's listener has the same address as both containers, and is neither's.
+        assert world.json("port 3905 --session here")["listeners"][0].get("container") is None
+        assert "host's network" in world.run(125, "run --private-ports --image box --network host", "true")[1]
+    for session in ("here", "there"):
+        world.run(0, f"session end {session} --session {session}")
+    world.run(0, "stop proxy --session @shared")
+
+
+def in_a_private_network_a_compose_service_has_the_port_of_its_file(world: World) -> None:
+    if not shutil.which("docker-compose"):
+        raise unittest.SkipTest("there is no docker-compose")
+    (world.folder / "compose.yaml").write_text(COMPOSE_FILE)
+    (world.folder / "tenure.toml").write_text('[services.db]\ncompose = "db"\nready = "http:/"\n')
+    for session in ("left", "right"):
+        world.env["WHO"] = session
+        world.run(0, f"up --private-ports --session {session}")
+    for session in ("left", "right"):
+        line = f"run --private-ports --session {session}"
+        assert world.run(0, line, "busybox", "wget", "-qO-", "http://127.0.0.1:3904")[0].strip() == session
+        world.run(0, f"session end {session} --session {session}")
+    world.run(0, "stop proxy --session @shared")
+
+
 CHECKS = [
     a_published_port_belongs_to_its_container,
     on_one_loopback_one_container_is_denied_the_others_port,
     each_session_has_a_compose_project_of_its_own,
+    each_private_network_has_its_own_container_on_one_port,
+    in_a_private_network_a_compose_service_has_the_port_of_its_file,
 ]

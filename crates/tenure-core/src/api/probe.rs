@@ -83,7 +83,11 @@ pub fn probe(caller: &Caller, question: Question) -> Result<Probed> {
             if question.url.is_none() {
                 network::follow(caller, &entry.live)?;
             }
-            examine(store, &entry.live, network::current(caller), question)
+            let is_through_proxy = question.url.as_ref().is_some_and(|url| url.host.contains(".localhost"));
+            match network::check_is_beside(caller, &entry.live) {
+                Err(error) if !is_through_proxy => Err(Objection::unknown(error)),
+                _ => examine(store, &entry.live, network::current(caller), question),
+            }
         }
         Err(error) if error.kind() == ErrorKind::Failed => Err(Objection::rejected(error)),
         Err(error) if error.kind() == ErrorKind::Unknown => Err(Objection::unknown(error)),

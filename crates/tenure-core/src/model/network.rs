@@ -9,6 +9,7 @@ use super::error::{Error, Result};
 use super::names::{Name, SessionName, base32, stable_hash};
 use super::place::Place;
 use super::record::Record;
+use super::route::Route;
 use super::text::printable;
 
 pub(crate) const MAX_SHARED_PORTS: usize = 128;
@@ -66,22 +67,57 @@ pub(crate) enum Owner {
 }
 
 impl Owner {
-    pub fn network(&self) -> Name {
-        name_for(&match self {
-            Self::Worktree(place) => format!("worktree {}", place.key()),
-            Self::Session(session) => format!("session {session}"),
-        })
+    /// `host` is the inode of the network namespace around it. That is part of the name, so that a network which a
+    /// sandbox has started, with no way out, is never taken for the machine's.
+    pub fn network(&self, host: u64) -> Name {
+        name_for(&self.identity(), host)
     }
 
     /// For a caller in the network `outer`, from which it can't enter the owner's own.
     pub fn network_inside(&self, outer: &Name) -> Name {
-        name_for(&format!("{} in {outer}", self.network()))
+        name_for(&format!("{} in {outer}", self.identity()), host_of(outer))
+    }
+
+    fn identity(&self) -> String {
+        match self {
+            Self::Worktree(place) => format!("worktree {}", place.key()),
+            Self::Session(session) => format!("session {session}"),
+        }
     }
 }
 
-fn name_for(identity: &str) -> Name {
-    let digest: String = base32(stable_hash(identity.bytes()).wrapping_mul(0x9e37_79b9_7f4a_7c15), 10).collect();
-    Name::from_valid(format!("{PREFIX}{digest}"))
+fn name_for(identity: &str, host: u64) -> Name {
+    let digest: String = base32(stable_hash(identity.bytes()).wrapping_mul(0x9e37_79b9_7f4a_7c15), 8).collect();
+    Name::from_valid(format!("{PREFIX}{digest}-{host:x}"))
+}
+
+/// The digest of the owner, and the host.
+fn parts_of(network: &Name) -> (&str, &str) {
+    network.as_str().trim_start_matches(PREFIX).split_once('-').unwrap_or_default()
+}
+
+/// The network namespace that is outside this private network, and outside any that it is nested in.
+pub(crate) fn host_of(network: &Name) -> u64 {
+    u64::from_str_radix(parts_of(network).1, 16).unwrap_or_default()
+}
+
+pub(crate) fn have_same_owner(one: &Name, other: &Name) -> bool {
+    parts_of(one).0 == parts_of(other).0
+}
+
+/// The route to a port. Only the worktree's own network has the plain name, since others can have the same folder.
+pub(crate) fn route_to(network: &Name, port: u16, place: &Place) -> Route {
+    let mut name = format!("port-{port}");
+    if place.git.is_none() || Owner::Worktree(place.clone()).network(host_of(network)) != *network {
+        name = format!("{name}-{}", parts_of(network).0);
+    }
+    Route {
+        session: SessionName::shared(),
+        name: Name::from_valid(name),
+        place: Some(place.clone().remembered()),
+        pin: None,
+        private_port: Some((network.clone(), port)),
+    }
 }
 
 /// The name of the network that this service holds, if it holds one.

@@ -246,9 +246,6 @@ impl Spec {
         if self.share_ports.len() > MAX_SHARED_PORTS {
             return Err(Error::usage(format!("at most {MAX_SHARED_PORTS} ports can be shared")));
         }
-        if self.private_ports == PrivatePorts::Required && self.container.is_some() && !self.best_effort {
-            return Err(Error::usage("a container has a network of its own: leave out --private-ports"));
-        }
         match self.service.as_ref().and_then(|service| service.port) {
             Some(port) if self.private_ports != PrivatePorts::No && self.share_ports.contains(&port) => {
                 Err(network::shared_and_wanted(port, self.name.as_ref().map_or("the service", Name::as_str)))

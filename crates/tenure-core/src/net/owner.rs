@@ -8,6 +8,7 @@ use tenure_sys::{clock, procfs};
 
 use crate::backend;
 use crate::backend::walk::Member;
+use crate::model::names::Name;
 use crate::model::network::held_by;
 use crate::model::process::Pid;
 use crate::store::Store;
@@ -99,24 +100,39 @@ fn made_in(live: &Live, listener: &Listener) -> bool {
         && live.cgroup.as_ref().is_some_and(|cgroup| cgroup.of_sockets() == listener.cgroup)
 }
 
-/// The holder of each listener, in order.
+/// The private network that this process is in.
+fn own_network(entries: &[Entry]) -> Option<&Name> {
+    let here = procfs::realm().net_namespace;
+    entries
+        .iter()
+        .filter(|it| it.guarded && it.live.realm.net_namespace == here)
+        .find_map(|it| it.live.network.as_ref())
+}
+
+/// The holder of each listener of this process's network, in order.
 pub(crate) fn attribute<'a>(store: &Store, entries: &'a [Entry], listeners: &[Listener]) -> Vec<Holder<'a>> {
+    attribute_in(own_network(entries), store, entries, listeners)
+}
+
+/// [`attribute`] for the listeners of this private network, or of none.
+pub(crate) fn attribute_in<'a>(
+    network: Option<&Name>,
+    store: &Store,
+    entries: &'a [Entry],
+    listeners: &[Listener],
+) -> Vec<Holder<'a>> {
     let leased = |live: &Live, listener: &Listener| live.record.port() == Some(listener.address.port());
+    // A holder listens only in its network. What is in another one has no sockets here, and may hide its descriptors.
+    let is_there = |live: &Live| held_by(&live.record).or(live.network.as_ref()) == network;
     // The cgroup and the lease say where to look first. Descriptors decide, because a workload
     // without a cgroup can run inside one that has.
-    let mut order: Vec<&Entry> = entries.iter().collect();
-    // From inside a private network the descriptors of those outside can't be read, and only its holder has sockets here.
-    let here = procfs::realm().net_namespace;
-    let own_network = entries.iter().find(|it| it.guarded && it.live.realm.net_namespace == here);
-    if let Some(network) = own_network.and_then(|entry| entry.live.network.as_ref()) {
-        order.retain(|it| it.live.realm.net_namespace == here || held_by(&it.live.record) == Some(network));
-    }
+    let mut order: Vec<&Entry> = entries.iter().filter(|entry| is_there(&entry.live)).collect();
     order.sort_by_key(|entry| {
         !listeners.iter().any(|listener| made_in(&entry.live, listener) || leased(&entry.live, listener))
     });
 
     let mut holders = vec![Holder::Nobody; listeners.len()];
-    for live in entries.iter().map(|entry| &entry.live).filter(|live| live.realm.same_pids(procfs::realm())) {
+    for live in order.iter().map(|entry| &entry.live).filter(|live| live.realm.same_pids(procfs::realm())) {
         for (listener, holder) in listeners.iter().zip(&mut holders) {
             if let Some(pid) = live.container.as_ref().and_then(|container| container.holder_of(listener)) {
                 *holder = Holder::Workload { live, pid: Some(pid) };

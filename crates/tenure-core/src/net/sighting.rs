@@ -50,13 +50,21 @@ pub(crate) fn look_in(
     let (old, new): (Vec<_>, Vec<_>) = listeners.into_iter().partition(|listener| known.contains(&listener.inode));
     let entries = if new.is_empty() { Vec::new() } else { store.entries()? };
     let mut sightings: Vec<_> = old.into_iter().map(|listener| Sighting { listener, side: Side::Own }).collect();
-    sightings.extend(classify(store, service, &entries, new));
+    let holders = match network {
+        Network::Own => owner::attribute(store, &entries, &new),
+        Network::Private { name, .. } => owner::attribute_in(Some(name), store, &entries, &new),
+    };
+    sightings.extend(sides(service, new, holders));
     Ok(sightings)
 }
 
 /// `entries` are all the live workloads.
 pub(crate) fn classify(store: &Store, service: &Id, entries: &[Entry], listeners: Vec<Listener>) -> Vec<Sighting> {
     let holders = owner::attribute(store, entries, &listeners);
+    sides(service, listeners, holders)
+}
+
+fn sides(service: &Id, listeners: Vec<Listener>, holders: Vec<Holder<'_>>) -> Vec<Sighting> {
     let sides = holders.into_iter().map(|holder| side_of(holder, service));
     listeners.into_iter().zip(sides).map(|(listener, side)| Sighting { listener, side }).collect()
 }

@@ -40,6 +40,8 @@ pub(crate) enum Note {
     Address,
     /// The ports that a private network shares.
     SharedPorts,
+    /// The place that a private network's URLs are named after.
+    NetworkPlace,
     /// What a step last succeeded with.
     Step,
     /// Who has last restarted it, in a worktree's stack.
@@ -56,6 +58,7 @@ impl Note {
             Self::LastSeen => "last-seen",
             Self::Address => "address",
             Self::SharedPorts => "shared-ports",
+            Self::NetworkPlace => "network-place",
             Self::Step => "step",
             Self::Restart => "restart",
             Self::OtherUse => "other-use",
@@ -101,6 +104,11 @@ impl Store {
     /// It is there for as long as the network is.
     pub fn network_folder(&self, network: &Name) -> PathBuf {
         self.home.join(NETWORKS).join(network.as_str())
+    }
+
+    /// The notes of the service that holds a network.
+    pub fn network_notes(&self, network: &Name) -> ServiceFolder {
+        self.service_folder(&SessionName::shared(), network, None)
     }
 
     /// `None` if another service holds it. Each private network has ports of its own.

@@ -76,11 +76,14 @@ pub(crate) fn ago(time: Timestamp) -> String {
     }
 }
 
-/// Where a service listens. The URL of one in a private network would lead most readers to somebody else's server.
-pub(crate) fn address(service: &Record) -> Option<String> {
+/// Where a service listens. The URL of one in another network than the reader's would lead to somebody else's server.
+pub(crate) fn address(service: &Record, is_reader_inside: bool) -> Option<String> {
     let lease = service.lease.as_ref()?;
     let url = lease.url.clone()?;
-    Some(if service.containment.private_ports { format!("private port {}", lease.port?) } else { url })
+    if service.containment.private_ports {
+        return Some(format!("private port {}", lease.port?));
+    }
+    Some(if is_reader_inside { format!("host port {}", lease.port?) } else { url })
 }
 
 /// What is left of a service's lease.

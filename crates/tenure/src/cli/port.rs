@@ -3,6 +3,7 @@
 use std::io::IsTerminal;
 
 use clap::Args;
+use tenure_core::api::network;
 use tenure_core::api::port::{self, Owner, PortState};
 use tenure_core::model::error::Result;
 use tenure_sys::procfs;
@@ -35,6 +36,14 @@ pub(super) fn main(arguments: Arguments, common: &Common) -> Result<u8> {
     };
     // The error names the holder already.
     arguments.format.print(&state, || if released.is_ok() { describe(&state) } else { String::new() })?;
+    if !arguments.format.json
+        && let Some(workload) = network::listeners::behind_port(&caller, state.port)
+    {
+        let (title, port) = (workload.title(), state.port);
+        caller.inform(format!(
+            "in this worktree's private network {title} has that port: see `tenure url --port {port}`"
+        ));
+    }
     released.map(|()| 0)
 }
 

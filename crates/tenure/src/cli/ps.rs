@@ -4,8 +4,8 @@ use clap::Args;
 use tenure_core::api::caller::Caller;
 use tenure_core::api::list::{self, Listed};
 use tenure_core::api::network::listeners::{self, PrivateListener};
-use tenure_core::api::overview;
 use tenure_core::api::sharing::Shared;
+use tenure_core::api::{network, overview};
 use tenure_core::model::caps::format_size;
 use tenure_core::model::error::Result;
 use tenure_core::model::record::Record;
@@ -67,7 +67,7 @@ fn describe(caller: &Caller, entries: &[Listed], all: bool) -> String {
             Cell::optional(record.name.as_ref()),
             state(status),
             Cell::new(output::ago(record.started)),
-            Cell::optional(lease.and_then(|_| output::address(record))),
+            Cell::optional(lease.and_then(|_| output::address(record, network::is_caller_inside(caller)))),
             Cell::optional(lease.and_then(|_| output::time_left(record))),
             Cell::optional(shared.as_ref().map(|shared| last_start(record, shared))),
             Cell::optional(if is_spread { record.cwd.as_ref() } else { None }),

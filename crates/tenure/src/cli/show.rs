@@ -2,6 +2,7 @@
 
 use clap::Args;
 use tenure_core::api::find::{self, Target};
+use tenure_core::api::network;
 use tenure_core::model::attribution::Attribution;
 use tenure_core::model::error::Result;
 use tenure_core::model::record::{Process, Record};
@@ -19,8 +20,9 @@ pub(super) struct Arguments {
 }
 
 pub(super) fn main(arguments: Arguments, common: &Common) -> Result<u8> {
-    let record = find::record(&common.caller()?, &arguments.target)?;
-    arguments.format.print(&record, || describe(&record))?;
+    let caller = common.caller()?;
+    let record = find::record(&caller, &arguments.target)?;
+    arguments.format.print(&record, || describe(&record, network::is_caller_inside(&caller)))?;
     Ok(0)
 }
 
@@ -35,7 +37,7 @@ impl Fields {
     }
 }
 
-fn describe(record: &Record) -> String {
+fn describe(record: &Record, is_reader_inside: bool) -> String {
     let mut fields = Fields::default();
     fields.add("Id", [&record.id]);
     fields.add("Name", &record.name);
@@ -64,7 +66,7 @@ fn describe(record: &Record) -> String {
     }
     if let Some(lease) = &record.lease {
         fields.add("Generation", [lease.generation]);
-        fields.add("URL", output::address(record));
+        fields.add("URL", output::address(record, is_reader_inside));
         fields.add("Health", lease.health.map(|health| health.to_string().replace('_', " ")));
         if record.ended.is_none() {
             fields.add("Lease", output::time_left(record));

@@ -85,7 +85,7 @@ fn row(routes: &Routes, port: u16, service: &Service) -> String {
         }
         // Without a `url`, a database's address has the scheme of HTTP too.
         Some(_) if record.containment.private_ports => {
-            (escape(output::address(record).unwrap_or_default()), generation(record))
+            (escape(output::address(record, false).unwrap_or_default()), generation(record))
         }
         _ => (escape(direct.unwrap_or_default().trim_start_matches("http://")), generation(record)),
     };

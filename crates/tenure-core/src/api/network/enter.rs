@@ -9,14 +9,16 @@ use std::time::Duration;
 use tenure_sys::log::LogFailure;
 use tenure_sys::{clock, network, process, procfs};
 
-use super::{current, inherited, start};
+use super::{NO_HOLDER, ask_own_holder, current, inherited, start};
 use crate::api::caller::Caller;
 use crate::model::error::{Cannot, Error, Result};
 use crate::model::names::Name;
 use crate::model::network::{self as rules, Membership, Owner, PrivatePorts};
+use crate::model::place::Place;
 use crate::model::spec::Spec;
 use crate::net::private::messages::{Reply, Request};
 use crate::net::private::{self, Connection};
+use crate::store::Store;
 use crate::store::live::Live;
 use crate::workspace::place;
 
@@ -49,17 +51,10 @@ enum Failure {
 
 /// Enters the network that `spec` asks for, and returns the one that the workload will be in.
 pub(in crate::api) fn admit(caller: &Caller, spec: &Spec) -> Result<Option<Membership>> {
-    let is_task_in_container = spec.container.is_some() && spec.service.is_none();
-    if spec.private_ports != PrivatePorts::No && !is_task_in_container && entered().is_none() {
+    if spec.private_ports != PrivatePorts::No && entered().is_none() {
         enter_as_asked(caller, spec)?;
     }
     let Some(network) = current(caller) else { return Ok(None) };
-    if spec.container.is_some() && spec.service.is_some() {
-        return Err(Error::usage(
-            "a container's ports are published on the host, so it can't be a service in a private network: start it \
-             from outside, and let its port through with --share-port",
-        ));
-    }
     let shared_ports = share(caller, &network, &spec.share_ports)?;
     if let Some(port) = spec.service.as_ref().and_then(|service| service.port)
         && shared_ports.contains(&port)
@@ -79,8 +74,9 @@ pub(in crate::api) fn follow(caller: &Caller, service: &Live) -> Result<()> {
     if entered().is_some() {
         return Err(Error::usage(format!("{cannot}: this command is in another one already")));
     }
-    match enter(caller, network) {
-        Ok(_) => Ok(()),
+    match enter(caller, network, None) {
+        Ok(_) if service.realm.net_namespace == procfs::realm().net_namespace => Ok(()),
+        Ok(_) => Err(Error::failed(format!("{cannot}: it has been made anew since then; stop and start the service"))),
         Err(Failure::KeptOut(why)) => Err(kept_out(&cannot, &why)),
         Err(Failure::Unavailable(error) | Failure::Other(error)) => Err(error.prefixed(cannot)),
     }
@@ -105,7 +101,9 @@ fn enter_as_asked(caller: &Caller, spec: &Spec) -> Result<()> {
         }
         Err(Failure::KeptOut(why)) => {
             let error = kept_out("cannot join this worktree's private network", &why);
-            if !spec.best_effort {
+            // A file is also read by the commands in an agent's own sandbox, which is private already.
+            let is_in_private_sandbox = caller.enclosing.iter().any(|live| live.network.is_some());
+            if !(spec.best_effort || (spec.private_ports == PrivatePorts::Preferred && is_in_private_sandbox)) {
                 return Err(error);
             }
             error
@@ -123,30 +121,51 @@ fn enter_own(caller: &Caller) -> Result<Option<String>, Failure> {
     if !network::IS_SUPPORTED {
         return Err(Failure::Unavailable(Error::system("only Linux has network namespaces; use {port} or $PORT")));
     }
-    let (outer, owner) = (current(caller), owner_of(caller, &caller.folder()).map_err(Failure::Unavailable)?);
-    let Some(outer) = outer else { return enter(caller, &owner.network()) };
+    let (owner, place) = owner_of(caller).map_err(Failure::Unavailable)?;
+    let Some(outer) = current(caller) else {
+        return enter(caller, &owner.network(procfs::realm().net_namespace), Some(&place));
+    };
+    let own = owner.network(rules::host_of(&outer));
     let is_owners = |live: &Live| live.network.as_ref().is_some_and(|around| owner.network_inside(around) == outer);
-    if outer == owner.network() || matches!(owner, Owner::Session(_)) || caller.enclosing.iter().any(is_owners) {
-        return Ok(None);
+    if outer == own || matches!(owner, Owner::Session(_)) || caller.enclosing.iter().any(is_owners) {
+        let is_held = caller.store().is_ok_and(|store| Connection::open(store, &outer).is_ok());
+        return Ok(if is_held { None } else { Some(NO_HOLDER.into()) });
     }
-    match enter(caller, &owner.network()) {
+    match enter(caller, &own, Some(&place)) {
         // A process can enter only the user namespaces that are under its own.
-        Err(Failure::KeptOut(_)) => enter(caller, &owner.network_inside(&outer)),
+        Err(Failure::KeptOut(_)) => enter(caller, &owner.network_inside(&outer), Some(&place)),
         result => result,
     }
 }
 
-pub(super) fn owner_of(caller: &Caller, folder: &Path) -> Result<Owner> {
-    let store = caller.store()?;
-    if let Some(git) = place::at(folder).git {
-        return Ok(Owner::Worktree(place::at(Path::new(&git.worktree.path))));
+/// Whose network the caller asks for, and the place that its URLs are named after.
+pub(super) fn owner_of(caller: &Caller) -> Result<(Owner, Place)> {
+    let (store, folder) = (caller.store()?, caller.folder());
+    // A submodule has the network of the worktree that it is in.
+    if let Some(git) = place::at(&folder).git {
+        let worktree = place::at(Path::new(&git.worktree.path));
+        return Ok((Owner::Worktree(worktree.clone()), worktree));
     }
     let mut family = store.lineage(caller.scope());
-    Ok(Owner::Session(family.ancestors.pop().unwrap_or(family.session)))
+    Ok((Owner::Session(family.ancestors.pop().unwrap_or(family.session)), place::around(&folder)))
 }
 
-/// Returns why the network has only loopback, if it should have more.
-fn enter(caller: &Caller, name: &Name) -> Result<Option<String>, Failure> {
+/// Whether the owner has a network already, beyond the sandbox that this process is in. A second one would divide the
+/// worktree in two. One that a sandbox has started does not count for those outside, who can see into it.
+fn has_network_further_out(store: &Store, name: &Name) -> bool {
+    let is_further_in = |holder: &Live| {
+        let namespace = holder.front.and_then(|front| network::namespace_of(front.pid).ok());
+        holder.realm.same_pids(procfs::realm()) && namespace.is_some() && namespace != network::namespace_of(1).ok()
+    };
+    let is_rival = |other: &Name| other != name && rules::have_same_owner(other, name);
+    let entries = store.entries().log_failure().unwrap_or_default();
+    entries
+        .iter()
+        .any(|it| it.guarded && rules::held_by(&it.live.record).is_some_and(is_rival) && !is_further_in(&it.live))
+}
+
+/// Returns why the network has only loopback, if it should have more. `place` is given by one who asks as its owner.
+fn enter(caller: &Caller, name: &Name, place: Option<&Place>) -> Result<Option<String>, Failure> {
     let store = caller.store().map_err(Failure::Unavailable)?;
     await_single_thread().map_err(Failure::Unavailable)?;
     let (deadline, mut has_started) = (clock::awake() + PATIENCE, false);
@@ -158,10 +177,14 @@ fn enter(caller: &Caller, name: &Name) -> Result<Option<String>, Failure> {
             Err(error) if private::is_absent(&error) && clock::awake() < deadline => {}
             Err(error) => return Err(Failure::KeptOut(error)),
         }
+        let host = current(caller).map_or(procfs::realm().net_namespace, |outer| rules::host_of(&outer));
+        if host != rules::host_of(name) || (place.is_some() && has_network_further_out(store, name)) {
+            return Err(Failure::KeptOut(io::Error::other(private::OWN_NAMESPACE)));
+        }
         if has_started {
             std::thread::sleep(RETRY_INTERVAL);
         }
-        start::start_holder(caller, name).map_err(Failure::Unavailable)?;
+        start::start_holder(caller, name, place).map_err(Failure::Unavailable)?;
         has_started = true;
     };
     let Reply::Welcome(welcome) = reply else { return Err(Failure::KeptOut(io::ErrorKind::InvalidData.into())) };
@@ -215,8 +238,7 @@ fn share(caller: &Caller, network: &Name, ports: &[u16]) -> Result<Vec<u16>> {
         return Ok(known);
     }
     let request = Request::Share(new.into_iter().collect());
-    let asked = Connection::open(caller.store()?, network).and_then(|holder| holder.ask(request));
-    let Reply::Shared(all) = asked.cannot("share a port")?.0 else {
+    let Reply::Shared(all) = ask_own_holder(caller.store()?, network, request).cannot("share a port")? else {
         return Err(Error::system("the private network's holder did not say what it shares"));
     };
     if let Some((membership, _)) = state().as_mut() {

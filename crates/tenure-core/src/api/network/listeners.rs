@@ -1,16 +1,15 @@
 //! What listens in the private networks, and the URLs at which a person reaches it from outside.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 
 use tenure_sys::log::LogFailure;
 use tenure_sys::procfs;
 
-use super::{can_reach, current, enter};
+use super::{NO_HOLDER, can_reach, current, enter};
 use crate::api::caller::Caller;
 use crate::api::proxy::{self, stable};
 use crate::model::error::{Error, Result};
-use crate::model::names::{Name, SessionName};
+use crate::model::names::Name;
 use crate::model::network as rules;
 use crate::model::process::Pid;
 use crate::model::record::Record;
@@ -20,7 +19,7 @@ use crate::net::private::Network;
 use crate::net::protocol;
 use crate::store::Store;
 use crate::store::live::{Entry, Live};
-use crate::workspace::place;
+use crate::store::services::Note;
 
 /// A port on which a workload listens in a private network.
 pub struct PrivateListener {
@@ -44,13 +43,12 @@ pub(in crate::api) fn among(
         let mut listeners = listed.log_failure().unwrap_or_default();
         listeners.sort_by_key(|listener| listener.address.port());
         listeners.dedup_by_key(|listener| listener.address.port());
-        let members: Vec<Entry> =
-            entries.iter().filter(|it| it.live.network.as_ref() == Some(network)).cloned().collect();
-        for (listener, holder) in listeners.iter().zip(owner::attribute(store, &members, &listeners)) {
+        for (listener, holder) in listeners.iter().zip(owner::attribute_in(Some(network), store, entries, &listeners)) {
             if let Holder::Workload { live, pid } = holder
                 && is_wanted(&live.record)
+                && rules::held_by(&live.record).is_none()
             {
-                found.push(describe(network, listener.address.port(), live, pid, oldest(&members)));
+                found.push(describe(store, network, listener.address.port(), live, pid));
             }
         }
     }
@@ -71,14 +69,9 @@ pub(in crate::api) fn one_of_each_network(
     networks
 }
 
-fn oldest(members: &[Entry]) -> Option<&Live> {
-    members.first().map(|entry| &entry.live)
-}
-
-fn describe(network: &Name, port: u16, workload: &Live, pid: Option<Pid>, oldest: Option<&Live>) -> PrivateListener {
+fn describe(store: &Store, network: &Name, port: u16, workload: &Live, pid: Option<Pid>) -> PrivateListener {
     let program = pid.and_then(procfs::stat).map(|stat| stat.name).unwrap_or_default();
-    let folder = oldest.unwrap_or(workload).record.cwd.as_deref().filter(|_| !protocol::is_other_server(&program));
-    let route = folder.and_then(|folder| route_to(network, port, Path::new(folder)));
+    let route = if protocol::is_other_server(&program) { None } else { route_to(store, network, port) };
     PrivateListener { port, workload: workload.record.clone(), program, route }
 }
 
@@ -96,35 +89,34 @@ pub fn of_workloads(caller: &Caller, workloads: &[&Record]) -> Result<Vec<(Priva
     Ok(found)
 }
 
-/// The route to a port of the network whose workloads run in `folder`.
-fn route_to(network: &Name, port: u16, folder: &Path) -> Option<Route> {
-    let place = place::around(folder);
-    // A submodule has the network of the worktree that it is in.
-    let place = place.git.as_ref().map_or(place.clone(), |git| place::at(Path::new(&git.worktree.path)));
-    Some(Route {
-        session: SessionName::shared(),
-        name: format!("port-{port}").parse().ok()?,
-        place: Some(place.remembered()),
-        pin: None,
-        private_port: Some((network.clone(), port)),
-    })
+/// For a caller outside, who listens on this port in the private network of its worktree.
+pub fn behind_port(caller: &Caller, port: u16) -> Option<Record> {
+    let store = caller.store().ok().filter(|store| store.has_had_networks() && current(caller).is_none())?;
+    let network = enter::owner_of(caller).ok()?.0.network(procfs::realm().net_namespace);
+    let inside = Network::named(store, &network).ok()?.listeners(Some(port)).ok()?;
+    match owner::attribute_in(Some(&network), store, &store.entries().ok()?, &inside).first()? {
+        Holder::Workload { live, .. } if rules::held_by(&live.record).is_none() => Some(live.record.clone()),
+        _ => None,
+    }
+}
+
+fn route_to(store: &Store, network: &Name, port: u16) -> Option<Route> {
+    Some(rules::route_to(network, port, &store.network_notes(network).read(Note::NetworkPlace)?))
 }
 
 /// The URL at which a person reaches a port of the caller's private network. Nothing need listen there yet.
 pub fn url_of_port(caller: &Caller, port: u16) -> Result<String> {
-    let (folder, entries) = (caller.folder(), caller.store()?.entries()?);
-    let network = match current(caller) {
-        Some(network) => network,
-        None => enter::owner_of(caller, &folder)?.network(),
+    let (store, inside) = (caller.store()?, current(caller));
+    let network = match &inside {
+        Some(network) => network.clone(),
+        None => enter::owner_of(caller)?.0.network(procfs::realm().net_namespace),
     };
     let is_holder = |entry: &Entry| entry.guarded && rules::held_by(&entry.live.record) == Some(&network);
-    if !entries.iter().any(is_holder) {
-        return Err(Error::failed("there is no private network here; a command with --private-ports starts one"));
+    match route_to(store, &network, port) {
+        Some(route) if store.entries()?.iter().any(is_holder) => proxy::url_of(caller, &route, true),
+        _ if inside.is_some() => Err(Error::failed(NO_HOLDER)),
+        _ => Err(Error::failed("there is no private network here; a command with --private-ports starts one")),
     }
-    let member = entries.iter().find(|entry| entry.live.network.as_ref() == Some(&network));
-    let folder = member.and_then(|entry| entry.live.record.cwd.as_deref()).map_or(folder.as_path(), Path::new);
-    let route = route_to(&network, port, folder).ok_or_else(|| Error::system("the port has no name"))?;
-    proxy::url_of(caller, &route, true)
 }
 
 /// The URL for a caller that is not in the service's network. `None` if the caller can use the service's own.

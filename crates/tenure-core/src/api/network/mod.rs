@@ -8,6 +8,8 @@ pub mod holder;
 pub mod listeners;
 mod start;
 
+use std::io;
+
 use tenure_sys::procfs;
 
 pub(super) use self::enter::{admit, follow};
@@ -15,12 +17,17 @@ pub(super) use self::start::try_out;
 use super::caller::Caller;
 use crate::model::error::{Cannot, Error, Result};
 use crate::model::names::Name;
-use crate::net::private::Connection;
 use crate::net::private::messages::{Reply, Request};
+use crate::net::private::{self, Connection};
+use crate::store::Store;
 use crate::store::live::Live;
 
 /// The argument that makes the `tenure` executable hold a network. It is internal, and may change in any release.
 pub const ROLE: &str = "__network";
+
+/// A holder must be outside, so nothing inside can start it.
+const NO_HOLDER: &str =
+    "the network's service has ended; any command with --private-ports from outside starts it again";
 
 /// The network that this process is in now.
 pub(super) fn current(caller: &Caller) -> Option<Name> {
@@ -46,10 +53,30 @@ pub(super) fn can_reach(caller: &Caller, service: &Live) -> bool {
         || (service.network.is_none() && service.record.port().is_some_and(is_shared))
 }
 
+/// Asks the holder of the network that this process is in.
+fn ask_own_holder(store: &Store, network: &Name, request: Request) -> io::Result<Reply> {
+    match Connection::open(store, network).and_then(|holder| holder.ask(request)) {
+        Ok((reply, _)) => Ok(reply),
+        Err(error) if private::is_absent(&error) => Err(io::Error::other(NO_HOLDER)),
+        Err(error) => Err(error),
+    }
+}
+
+/// Refuses a service of the host to a caller that is inside. Its listener could not be told from a stranger's there.
+pub(super) fn check_is_beside(caller: &Caller, service: &Live) -> Result<()> {
+    if service.network.is_some() || current(caller).is_none() {
+        return Ok(());
+    }
+    Err(Error::unknown(format!(
+        "{} runs outside this private network, so nothing here can show that it is the one that answers: run this \
+         outside, or start the service inside",
+        service.record.title()
+    )))
+}
+
 /// The proxy's port. It runs outside, and that port is shared.
 pub(super) fn proxy_port(caller: &Caller, network: &Name) -> Result<u16> {
-    let asked = Connection::open(caller.store()?, network).and_then(|holder| holder.ask(Request::Proxy));
-    match asked.cannot("start the proxy from a private network")?.0 {
+    match ask_own_holder(caller.store()?, network, Request::Proxy).cannot("start the proxy from a private network")? {
         Reply::Proxy(port) => Ok(port),
         _ => Err(Error::system("the private network's holder gave no port for the proxy")),
     }

@@ -16,17 +16,19 @@ use crate::guard::launch;
 use crate::model::error::{Cannot, Error, Result};
 use crate::model::names::{Name, SessionName};
 use crate::model::network::Membership;
+use crate::model::place::Place;
 use crate::model::spec::{Ready, Restart, ServiceSpec, Spec};
 use crate::plan::Plan;
 use crate::role::Role;
+use crate::store::services::Note;
 
 /// Returns once the network's service is ready, whoever started it.
-pub(super) fn start_holder(caller: &Caller, network: &Name) -> Result<()> {
+pub(super) fn start_holder(caller: &Caller, network: &Name, place: Option<&Place>) -> Result<()> {
     // A child does this, so that the service's front does not stay a child of the workload's.
-    Role::Binder.run_in_child(|| start(caller, network)).cannot("start a private network")?
+    Role::Binder.run_in_child(|| start(caller, network, place)).cannot("start a private network")?
 }
 
-fn start(caller: &Caller, network: &Name) -> Result<()> {
+fn start(caller: &Caller, network: &Name, place: Option<&Place>) -> Result<()> {
     let (store, session) = (caller.store()?, SessionName::shared());
     store.register_session(&session, None).cannot("start a private network")?;
     let service = ServiceSpec {
@@ -37,6 +39,7 @@ fn start(caller: &Caller, network: &Name) -> Result<()> {
     };
     let spec = Spec {
         name: Some(network.clone()),
+        labels: place.iter().map(|place| ("folder".into(), place.path().into())).collect(),
         backoff: Duration::from_millis(50),
         service: Some(service),
         ..Spec::new(vec![startup::own_program().into(), ROLE.into()])
@@ -47,6 +50,9 @@ fn start(caller: &Caller, network: &Name) -> Result<()> {
         // One that is between two generations is waited for by the caller.
         Prepared::Existing(_) => return Ok(()),
         Prepared::New(start) => {
+            if let Some(place) = place {
+                store.network_notes(network).write(Note::NetworkPlace, place).cannot("start a private network")?;
+            }
             let mut command = launch::own_command();
             // It may outlive the caller's folder, so it does not run there.
             command.current_dir("/");

@@ -104,6 +104,7 @@ pub fn attach(caller: &Caller, wanted: &Wanted, survey: &Survey, plan: &mut Plan
         caller.warn(line);
     }
     for member in &survey.members {
+        network::check_is_beside(caller, &member.service)?;
         sharing::note_service(caller, &member.service);
     }
     if !survey.tested.is_empty() {

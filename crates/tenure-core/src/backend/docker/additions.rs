@@ -39,6 +39,7 @@ pub(super) fn gather(config: &RelayConfig, attempt: u32) -> io::Result<Additions
         variable: (role::VARIABLE, Role::ContainerInit.prefix()),
         mounts,
         offered: config.spec.service.as_ref().and_then(|service| service.port),
+        has_private_ports: config.host.is_some(),
     })
 }
 

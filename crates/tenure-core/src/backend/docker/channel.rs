@@ -22,6 +22,7 @@ use crate::model::record::{Cleanup, Exit, Usage};
 use crate::model::signal::Signal;
 use crate::model::spec::{OnExit, Spec};
 use crate::model::verdict::Refusal;
+use crate::net::private::Host;
 use crate::wire::{self, Version};
 
 /// Where init finds the relay's socket.
@@ -36,6 +37,8 @@ pub(super) struct RelayConfig {
     /// Where a service that `--network` names is looked for. `None` is the current folder's place.
     pub place: Option<Place>,
     pub spec: Spec,
+    /// The way to the engine's ports, if the workload is in a private network.
+    pub host: Option<Host>,
     /// The engine puts a container outside the cgroups of the workloads around it, so it gets their caps.
     pub outer_limits: Limits,
     /// What its entry in a `tenure.toml` needs, directly or not.

@@ -25,8 +25,10 @@ pub(crate) struct Additions {
     pub entrypoint: Vec<String>,
     pub variable: (&'static str, String),
     pub mounts: Vec<Mount>,
-    /// A service's port on the host.
+    /// The port of a service's lease.
     pub offered: Option<u16>,
+    /// The engine is to pick every port on the host. See `forward.rs`.
+    pub has_private_ports: bool,
 }
 
 /// The container runs as the caller, so that files in a mount are the caller's. It never runs as the machine's root.
@@ -46,7 +48,11 @@ pub(crate) fn container(image: &Image, additions: &Additions, network: &str, use
     let mut bindings = BTreeMap::<String, Vec<Value>>::new();
     for port in &image.ports {
         let [host, inside] = [port.host, port.inside].map(|port| port.or(additions.offered).unwrap_or(0));
-        let binding = json!({ "HostIp": port.address, "HostPort": host.to_string() });
+        let binding = if additions.has_private_ports {
+            json!({ "HostIp": "127.0.0.1", "HostPort": "" })
+        } else {
+            json!({ "HostIp": port.address, "HostPort": host.to_string() })
+        };
         bindings.entry(format!("{inside}/tcp")).or_default().push(binding);
     }
     let mounts_tmp = image.mounts.iter().any(|mount| mount.target.trim_end_matches('/') == "/tmp");

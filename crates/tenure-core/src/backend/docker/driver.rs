@@ -24,6 +24,7 @@ use crate::model::process::Pid;
 use crate::model::record::{BackendName, Cleanup, CleanupState, ContainerInfo, Exit, Usage};
 use crate::model::spec::Spec;
 use crate::model::verdict::Shortage;
+use crate::net::private::Host;
 use crate::plan::Plan;
 use crate::role::{self, Role};
 use crate::store::Store;
@@ -49,7 +50,9 @@ impl Driver for DockerDriver {
         let notes = Notes::of(state.published_in(), &plan.id);
         let notifier = notes.create().cannot("make a folder for the container's state")?;
         state.live.record.containment.backend = BackendName::Docker;
-        Ok(Box::new(Docker { notes, notifier, attempt: 0, is_tested: false }))
+        let network = plan.network.as_ref().zip(state.published_in());
+        let host = network.map(|(membership, store)| Host::Beyond(store.network_folder(&membership.network)));
+        Ok(Box::new(Docker { notes, host, notifier, attempt: 0, is_tested: false }))
     }
 
     fn try_out(&self, _: Option<&Store>) -> Trial {
@@ -86,6 +89,7 @@ fn try_engine() -> io::Result<String> {
 
 struct Docker {
     notes: Notes,
+    host: Option<Host>,
     /// The relay writes to this when the command has started, when `post_start` is done, and when the command has ended.
     notifier: File,
     attempt: u32,
@@ -137,6 +141,7 @@ impl Backend for Docker {
             session: plan.session.clone(),
             place: plan.place.clone(),
             spec: Spec { command: Vec::new(), ..plan.spec.clone() },
+            host: self.host.clone(),
             outer_limits: enclosing.fold(Limits::default(), Limits::tightest),
             needs: plan.needs.clone(),
         };

@@ -17,6 +17,7 @@ mod create;
 mod describe;
 mod driver;
 pub(crate) mod engine;
+mod forward;
 mod hooks;
 pub(super) mod init;
 mod locate;

@@ -17,7 +17,7 @@ use super::describe::{self, Overrides};
 use super::engine::Engine;
 use super::hooks::{Hooks, RunningHooks, Stage};
 use super::notes::ContainerStatus;
-use super::{additions, rootless, streams};
+use super::{additions, forward, rootless, streams};
 use crate::backend::cgroup::{cgroupfs, controllers};
 use crate::model::caps::Limits;
 use crate::model::container::ContainerSpec;
@@ -29,7 +29,7 @@ use crate::model::spec::DEFAULT_GRACE;
 use crate::model::time::format_duration;
 use crate::role::Role;
 use crate::stderr::say;
-use crate::store::live::ContainerRef;
+use crate::store::live::{ContainerRef, Published};
 use crate::wire::{self, Version};
 
 /// How long init has to connect, once the engine has started it.
@@ -118,11 +118,14 @@ impl Relay {
         self.is_rootless = engine.is_rootless().cannot("use the engine")?;
         let listener = self.config.notes.listen().cannot("make a socket for the container")?;
         let additions = additions::gather(&self.config, self.status.attempt).cannot("find Tenure's own program")?;
-        let (id, compose) = match self.config.spec.container.clone() {
-            Some(ContainerSpec::Image(image)) => (self.make_from_image(&engine, &image, &additions)?, None),
+        let (id, private_ports, compose) = match self.config.spec.container.clone() {
+            Some(ContainerSpec::Image(image)) => {
+                let id = self.make_from_image(&engine, &image, &additions)?;
+                (id, forward::wanted_by(&image, additions.offered), None)
+            }
             Some(ContainerSpec::Compose(name)) => {
                 let (id, service) = self.make_from_compose(&engine, &name, &additions)?;
-                (id, Some(service))
+                (id, service.private_ports.clone(), Some(service))
             }
             None => return Err(Error::usage("the docker back end needs --image")),
         };
@@ -139,6 +142,7 @@ impl Relay {
         // Init waits to be sent its command, so nothing runs unless all of these checks pass.
         let inspected = engine.inspect(&id).cannot("inspect the container")?;
         self.check_limits(&inspected, &id, init)?;
+        let published = self.publish(&inspected, private_ports)?;
         let mut overrides = Overrides::default();
         let mut post_start = None;
         if let Some(service) = compose {
@@ -161,7 +165,7 @@ impl Relay {
             cgroup: cgroup.as_deref().and_then(cgroupfs::id_of),
             net_namespace,
             shares_network: describe::shares_network(&inspected),
-            published: describe::published(&inspected),
+            published,
         });
         self.save()?;
         channel.send(&self.init_config(command));
@@ -180,6 +184,20 @@ impl Relay {
         }
         // If no exit was reported, init has died first, and the kernel has then killed the command.
         Ok(self.status.exit.unwrap_or(Exit::by_signal(Signal::KILL)))
+    }
+
+    /// Returns the addresses that lead to the container from this process's network.
+    fn publish(&self, inspected: &Value, private_ports: Vec<Published>) -> Result<Vec<Published>> {
+        let on_host = describe::published(inspected);
+        let Some(host) = &self.config.host else { return Ok(on_host) };
+        if inspected["HostConfig"]["NetworkMode"] == "host" {
+            return Err(Error::usage(
+                "a container on the host's network would not have this private network's localhost: publish its ports \
+                 instead, or start it from outside",
+            ));
+        }
+        forward::start(host, &private_ports, &on_host)?;
+        Ok(private_ports)
     }
 
     /// A signal that came before the command can only mean that it is not to start.

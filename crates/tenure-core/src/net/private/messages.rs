@@ -5,6 +5,7 @@ use tenure_sys::network_terms::{FileView, SocketKind};
 
 use crate::wire::Version;
 
+/// It comes with the sender's network namespace.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Envelope {
     pub version: Version,
@@ -19,6 +20,8 @@ pub(crate) enum Request {
     Share(Vec<u16>),
     /// The answer comes with a new socket of the network.
     Socket(SocketKind),
+    /// The answer comes with a new socket of the host.
+    HostSocket(SocketKind),
     /// Start the proxy outside if need be, and share its port.
     Proxy,
 }

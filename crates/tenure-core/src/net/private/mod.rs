@@ -1,11 +1,14 @@
 //! Talking to the process that holds a private network.
 
 pub(crate) mod messages;
+pub(crate) mod relay;
 
 use std::io;
 use std::net::{SocketAddr, TcpStream};
+use std::path::PathBuf;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
 use tenure_sys::network::{Channel, Descriptor};
 use tenure_sys::network_terms::SocketKind;
 use tenure_sys::procfs;
@@ -20,6 +23,9 @@ use crate::wire::{self, Version};
 /// The slowest request starts the proxy.
 const TIMEOUT: Duration = Duration::from_secs(30);
 
+/// Why a sandbox is kept out.
+pub(crate) const OWN_NAMESPACE: &str = "it has a network namespace of its own";
+
 /// While one is open, the network does not end.
 pub(crate) struct Connection(Channel);
 
@@ -30,7 +36,8 @@ impl Connection {
 
     /// A refusal is an error of the kind `Other`.
     pub fn ask(&self, request: Request) -> io::Result<(Reply, Vec<Descriptor>)> {
-        self.0.send(&wire::encode(&Envelope { version: Version::CURRENT, request })?, &[])?;
+        let message = wire::encode(&Envelope { version: Version::CURRENT, request })?;
+        self.0.send(&message, &[Descriptor::of_own_namespace()?])?;
         let (message, descriptors) = self.0.receive()?;
         match wire::decode(&message)? {
             Reply::Refused(why) => Err(io::Error::other(why)),
@@ -38,8 +45,8 @@ impl Connection {
         }
     }
 
-    fn socket(&self, kind: SocketKind) -> io::Result<Descriptor> {
-        self.ask(Request::Socket(kind))?.1.pop().ok_or_else(|| io::ErrorKind::InvalidData.into())
+    fn socket(&self, request: Request) -> io::Result<Descriptor> {
+        self.ask(request)?.1.pop().ok_or_else(|| io::ErrorKind::InvalidData.into())
     }
 }
 
@@ -49,16 +56,37 @@ pub(crate) fn is_absent(error: &io::Error) -> bool {
     matches!(error.kind(), NotFound | ConnectionRefused | ConnectionReset | BrokenPipe | UnexpectedEof)
 }
 
+/// How this process gets a socket of the host.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) enum Host {
+    Here,
+    /// This process is in the private network that has this folder, and its holder is further out.
+    Beyond(PathBuf),
+}
+
+impl Host {
+    pub fn socket(&self, kind: SocketKind) -> io::Result<Descriptor> {
+        match self {
+            Self::Here => Descriptor::new_socket(kind),
+            Self::Beyond(folder) => Connection(Channel::connect_in(folder, TIMEOUT)?).socket(Request::HostSocket(kind)),
+        }
+    }
+}
+
 /// The network in which to list listeners and make connections.
 pub(crate) enum Network {
     Own,
-    Private { holder: Connection, diagnostics: Descriptor },
+    Private { name: Name, holder: Connection, diagnostics: Descriptor },
 }
 
 impl Network {
     pub fn named(store: &Store, network: &Name) -> io::Result<Self> {
         let holder = Connection::open(store, network)?;
-        Ok(Self::Private { diagnostics: holder.socket(SocketKind::Diagnostics)?, holder })
+        Ok(Self::Private {
+            name: network.clone(),
+            diagnostics: holder.socket(Request::Socket(SocketKind::Diagnostics))?,
+            holder,
+        })
     }
 
     /// The private network that the workload is in, unless this process is there too.
@@ -81,7 +109,9 @@ impl Network {
     pub fn connect(&self, address: SocketAddr, timeout: Duration) -> io::Result<TcpStream> {
         match self {
             Self::Own => TcpStream::connect_timeout(&address, timeout),
-            Self::Private { holder, .. } => holder.socket(SocketKind::tcp_for(address))?.connect(address, timeout),
+            Self::Private { holder, .. } => {
+                holder.socket(Request::Socket(SocketKind::tcp_for(address)))?.connect(address, timeout)
+            }
         }
     }
 }

@@ -143,7 +143,5 @@ fn hosts_in(site: &str, route: &Route, place: &Place) -> Vec<String> {
 fn is_same_service(one: &Route, other: &Route) -> bool {
     one.session == other.session
         && one.name == other.name
-        // A worktree that is made again has a new network. Outside git, several sessions' networks can share a folder.
-        && (one.private_port == other.private_port || one.place.as_ref().is_some_and(|place| place.git.is_some()))
         && one.place.as_ref().map(Place::path) == other.place.as_ref().map(Place::path)
 }

@@ -15,8 +15,6 @@ use rustix::net::{
 };
 
 use super::Descriptor;
-use crate::identity::Pid;
-use crate::sockets;
 
 const MAX_MESSAGE: usize = 4096;
 const MAX_DESCRIPTORS: usize = 3;
@@ -70,11 +68,6 @@ impl Channel {
 
     pub(super) fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
-    }
-
-    /// The process that made the other end, if it can be seen from this PID namespace.
-    pub fn peer(&self) -> Option<Pid> {
-        sockets::peer(&self.0)
     }
 
     pub fn send(&self, message: &[u8], descriptors: &[Descriptor]) -> io::Result<()> {

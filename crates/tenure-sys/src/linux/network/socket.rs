@@ -1,8 +1,10 @@
 //! A socket belongs for good to the network namespace that it was made in, whoever then uses it.
 
+use std::fs::{self, File};
 use std::io;
 use std::net::{SocketAddr, TcpListener, TcpStream, UdpSocket};
 use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
 
 use rustix::net::sockopt::{self, Timeout};
@@ -12,11 +14,14 @@ use crate::checked;
 use crate::network_terms::SocketKind;
 use crate::sockets::{self, Listener};
 
+const OWN_NAMESPACE: &str = "/proc/self/ns/net";
+
 /// A new socket, or a namespace.
 pub struct Descriptor(pub(super) OwnedFd);
 
 impl Descriptor {
-    pub(super) fn new_socket(kind: SocketKind) -> io::Result<Self> {
+    /// A socket of this thread's own network.
+    pub fn new_socket(kind: SocketKind) -> io::Result<Self> {
         let (is_ipv6, socket_type) = match kind {
             SocketKind::Tcp { is_ipv6 } => (is_ipv6, SocketType::STREAM),
             SocketKind::Udp { is_ipv6 } => (is_ipv6, SocketType::DGRAM),
@@ -24,6 +29,17 @@ impl Descriptor {
         };
         let family = if is_ipv6 { AddressFamily::INET6 } else { AddressFamily::INET };
         Ok(Self(net::socket_with(family, socket_type, SocketFlags::CLOEXEC, None)?))
+    }
+
+    /// This process's network namespace. No process in a sandbox can open that of one outside, so this shows where it is.
+    pub fn of_own_namespace() -> io::Result<Self> {
+        Ok(Self(File::open(OWN_NAMESPACE)?.into()))
+    }
+
+    /// The inode of the namespace, or `None` if this is anything else.
+    pub fn into_namespace(self) -> Option<u64> {
+        let (found, own) = (File::from(self.0).metadata().ok()?, fs::metadata(OWN_NAMESPACE).ok()?);
+        (found.dev() == own.dev()).then_some(found.ino())
     }
 
     pub fn listen(self, address: SocketAddr) -> io::Result<TcpListener> {

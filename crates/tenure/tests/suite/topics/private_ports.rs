@@ -21,12 +21,14 @@ pub fn register(suite: &mut Suite) {
         verbs_follow_a_service_into_its_network,
         a_stack_is_inside_as_a_whole,
         another_worktree_is_never_given_the_callers_network,
+        a_network_that_starts_from_another_has_its_own_name_and_the_hosts_ports,
         outside_git_a_network_is_its_top_sessions,
         callers_that_start_together_share_one_network,
         the_agent_is_told_and_may_kill_by_port,
     ];
     suite.add(tests.needs(Need::PrivatePorts).by_each_user());
-    suite.add(tests![a_sandbox_with_its_own_network_is_kept_out].needs(Need::PrivatePorts).by(User::Ordinary));
+    let sandboxes = tests![a_sandbox_with_its_own_network_is_kept_out, a_sandbox_that_asks_first_keeps_it_to_itself];
+    suite.add(sandboxes.needs(Need::PrivatePorts).by(User::Ordinary));
     suite.add(tests![without_namespaces_only_the_caller_can_insist].needs(Need::PrivatePorts).by(User::Ordinary));
     suite.add(tests![a_wrong_port_is_refused_before_anything_starts]);
 }
@@ -98,6 +100,7 @@ fn each_worktree_has_the_port_and_reaches_only_its_own(world: &World) {
 
     let inside = run(world, "one", format!("tenure run --private-ports -- tenure port {port} --json")).exits(0).json();
     assert_includes(&inside["listeners"], json!([{"pid": first.pid}]));
+    run(world, "one", format!("tenure port {port}")).exits(0).mentions("tenure url --port");
     let outside = run(world, "one", format!("tenure port {port} --json")).exits(0).json();
     assert_includes(&outside["listeners"], json!([{"owner": "unmanaged"}]));
     [one, two].into_iter().for_each(end);
@@ -197,7 +200,7 @@ fn a_person_gets_in_through_the_proxy(world: &World) {
     }
     [one, two].into_iter().for_each(end);
     eventually("the networks have ended", || holders(world).is_empty());
-    http::get(urls[0].trim(), "/").has(502, "");
+    http::get(urls[0].trim(), "/").has(503, "");
     stop_proxy(world);
     wait_until_all_has_ended(world);
 }
@@ -231,9 +234,14 @@ fn verbs_follow_a_service_into_its_network(world: &World) {
     run(world, "one", "tenure serve outer --private-ports -- fixture listener")
         .exits(1)
         .mentions("without --private-ports");
-    run(world, "one", "tenure with outer --private-ports -- true").exits(2);
+    run(world, "one", "tenure with outer --private-ports -- touch ran").exits(2).mentions("runs outside");
+    assert!(!world.path("one/ran").exists());
+    run(world, "one", "tenure run --private-ports -- tenure probe outer").exits(2);
+    let listed = run(world, "one", "tenure run --private-ports -- tenure ps").stdout;
+    assert!(listed.contains("host port") && !listed.contains("127.0.0.1"), "{listed}");
     run(world, "one", "tenure stop outer").exits(0);
     stop_proxy(world);
+    drop(person);
     wait_until_all_has_ended(world);
 }
 
@@ -284,6 +292,38 @@ fn another_worktree_is_never_given_the_callers_network(world: &World) {
     assert_eq!(from_one("three", "run --private-ports"), None);
     assert_eq!(from_one("plain", "run --private-ports"), Some(first.pid));
     [one, two].into_iter().for_each(end);
+    wait_until_all_has_ended(world);
+}
+
+fn a_network_that_starts_from_another_has_its_own_name_and_the_hosts_ports(world: &World) {
+    let (person, shared) = stranger(world, &format!("port={}", spare_port()));
+    let (one, first) = agent(world, "one", shared);
+    let port = spare_port();
+    let serve_from_one = |folder: &str, flag: &str| {
+        run(world, folder, "true").exits(0);
+        let serve = format!("tenure serve web {flag} --port {port} --json -- fixture listener");
+        run(world, "one", format!("tenure run --private-ports -- env -C ../{folder} {serve}")).exits(0);
+    };
+    serve_from_one("two", "--private-ports");
+    assert_eq!(
+        reached(world, "two", &format!("run --private-ports --share-port {shared}"), shared),
+        Some(person.process.pid)
+    );
+    assert_eq!(reached(world, "one", "run --private-ports", shared), Some(first.pid));
+
+    // The oldest workload of the first network then runs in a worktree that has a network of its own.
+    let (three, third) = agent(world, "three", port);
+    let url = run(world, "three", format!("tenure url --port {port}")).stdout;
+    serve_from_one("three", "");
+    end(one);
+    run(world, "one", "tenure run -- env -C ../two tenure stop web").exits(0);
+    assert_ne!(run(world, "one", format!("tenure url --port {port}")).exits(0).stdout, url);
+    world.run("tenure ps --all").exits(0);
+    assert!(http::get(url.trim(), "/").body.starts_with(&format!("{} ", third.pid)));
+    run(world, "one", "tenure run -- env -C ../three tenure stop web").exits(0);
+    end(three);
+    stop_proxy(world);
+    drop(person);
     wait_until_all_has_ended(world);
 }
 
@@ -343,7 +383,38 @@ fn a_sandbox_with_its_own_network_is_kept_out(world: &World) {
     assert!(!world.path("one/ran").exists());
     run(world, "one", "tenure run --private-ports --record record -- true").exits(0);
     assert_eq!(world.read_json("one/record")["containment"]["shared_ports"], Value::Null);
+
+    // A file does not keep the agent's own sandbox from running anything.
+    world.write("one/tenure.toml", "defaults.private_ports = true");
+    run(world, "one", "unshare -cn tenure run -- true").exits(125);
+    run(world, "one", "tenure run -- unshare -cn tenure run -- true")
+        .exits(0)
+        .mentions("running without private ports");
     end(inside);
+    wait_until_all_has_ended(world);
+}
+
+fn a_sandbox_that_asks_first_keeps_it_to_itself(world: &World) {
+    let (person, port) = stranger(world, &format!("port={}", spare_port()));
+    let mut sandbox = in_folder(world, "one", "exec unshare -cn tenure run --private-ports -- fixture tree").start();
+    let confined = sandbox.ready();
+    let (one, server) = agent(world, "one", spare_port());
+    assert_ne!(namespace(&server), namespace(&confined));
+    assert_eq!(
+        reached(world, "one", &format!("run --private-ports --share-port {port}"), port),
+        Some(person.process.pid)
+    );
+
+    // A sandbox that has made itself a private network is still not let into the host's.
+    let web = run(world, "one", "tenure serve web --private-ports --json -- fixture listener").exits(0).json();
+    let exec = format!("--session {} -- env -C ../one tenure exec web -- touch ran", web["session"]);
+    let refused = run(world, "two", format!("unshare -cn tenure run --private-ports {exec}"));
+    refused.exits(125).mentions("has a network namespace of its own");
+    run(world, "one", "tenure stop web").exits(0);
+    sandbox.say("0");
+    sandbox.finish().exits(0);
+    end(one);
+    drop(person);
     wait_until_all_has_ended(world);
 }
 
@@ -371,7 +442,6 @@ fn a_wrong_port_is_refused_before_anything_starts(world: &World) {
         ("run --private-ports --share-port 80,65536", "'65536' is not a port"),
         ("run --private-ports --share-port -1", "'-1' is not a port"),
         ("serve web --private-ports --share-port 3000 --port 3000", "port 3000 is shared"),
-        ("run --private-ports --image box", "--private-ports"),
     ] {
         world.run(format!("tenure {words} -- touch ran")).exits(125).mentions(culprit);
     }

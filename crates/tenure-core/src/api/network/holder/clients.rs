@@ -5,10 +5,11 @@ use std::time::Duration;
 use std::{io, thread};
 
 use tenure_sys::log::LogFailure;
-use tenure_sys::network::{self, Channel, Descriptor, Server};
+use tenure_sys::network::{Channel, Descriptor, Server};
 
 use super::{Holder, locked};
 use crate::api::proxy;
+use crate::net::private::OWN_NAMESPACE;
 use crate::net::private::messages::{Envelope, Reply, Request, Welcome};
 use crate::wire;
 
@@ -84,13 +85,14 @@ pub(super) fn accept_all(holder: &Arc<Holder>, server: &Server) {
 }
 
 fn serve(holder: &Holder, client: &Channel) -> io::Result<()> {
-    // A process whose namespace can't be read is further out than this one, and so no more confined.
-    let namespace = client.peer().and_then(|pid| network::namespace_of(pid).ok());
-    let is_admitted = namespace.is_none_or(|namespace| holder.admits(namespace));
     let send = |reply: &Reply, descriptors: &[Descriptor]| client.send(&wire::encode(reply)?, descriptors);
-    while let Ok((message, _)) = client.receive() {
+    let mut is_admitted = false;
+    while let Ok((message, mut descriptors)) = client.receive() {
+        if !is_admitted && let Some(namespace) = descriptors.pop().and_then(Descriptor::into_namespace) {
+            is_admitted = holder.admits(namespace);
+        }
         let answered = match wire::decode::<Envelope>(&message) {
-            Ok(_) if !is_admitted => Err(io::Error::other("it has a network namespace of its own")),
+            Ok(_) if !is_admitted => Err(io::Error::other(OWN_NAMESPACE)),
             Ok(Envelope { request, .. }) => answer(holder, request, &send),
             Err(_) => Err(io::Error::other("the network is held by an earlier release of Tenure")),
         };
@@ -118,6 +120,7 @@ fn answer(holder: &Holder, request: Request, send: &dyn Fn(&Reply, &[Descriptor]
             send(&Reply::Shared(shared_ports()), &[])
         }
         Request::Socket(kind) => send(&Reply::Socket, &[holder.namespaces.socket(kind)?]),
+        Request::HostSocket(kind) => send(&Reply::Socket, &[holder.host.socket(kind)?]),
         Request::Proxy => {
             let port = proxy::port_for_thread(&holder.caller).map_err(io::Error::other)?;
             holder.share(port)?;

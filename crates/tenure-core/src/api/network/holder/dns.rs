@@ -12,8 +12,9 @@ use tenure_sys::log::LogFailure;
 use tenure_sys::network::Namespaces;
 use tenure_sys::network_terms::SocketKind;
 
-use super::{locked, relay};
+use super::locked;
 use crate::model::network::loopback_name_servers;
+use crate::net::private::{Host, relay};
 
 const PORT: u16 = 53;
 const MAX_DATAGRAM: usize = 65_535;
@@ -51,7 +52,8 @@ fn start(network: &Namespaces, server: SocketAddr) -> io::Result<()> {
             }
         }
     })?;
-    relay::start(relay::listen(network, server)?, vec![server])
+    // In a nested network, what answers here is the relay of the outer one.
+    relay::start(relay::listen(network, server)?, &Host::Here, vec![server])
 }
 
 fn ask(server: SocketAddr, query: &[u8]) -> io::Result<Vec<u8>> {

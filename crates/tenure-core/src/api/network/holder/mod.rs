@@ -6,7 +6,6 @@
 mod clients;
 mod dns;
 mod pasta;
-mod relay;
 mod ssh;
 
 use std::collections::BTreeSet;
@@ -18,7 +17,7 @@ use std::{fs, io, thread};
 
 use tenure_sys::log::LogFailure;
 use tenure_sys::network::{self, Namespaces, Server};
-use tenure_sys::{fd, process, procfs};
+use tenure_sys::{fd, process};
 
 use self::clients::Clients;
 use self::pasta::Pasta;
@@ -26,8 +25,9 @@ pub(super) use self::pasta::try_once as try_pasta;
 use crate::api::caller::Caller;
 use crate::api::sweep;
 use crate::model::error::{Cannot, Error, Result};
-use crate::model::names::{Name, SessionName};
+use crate::model::names::Name;
 use crate::model::network as rules;
+use crate::net::private::{Host, relay};
 use crate::stderr::say;
 use crate::store::live::Live;
 use crate::store::services::{Note, ServiceFolder};
@@ -46,6 +46,7 @@ struct Holder {
     caller: Caller,
     store: Store,
     name: Name,
+    host: Host,
     namespaces: Namespaces,
     pasta: Pasta,
     clients: Clients,
@@ -74,10 +75,12 @@ pub fn run() -> Result<u8> {
             process::exit_now(0)
         }
     };
+    let host = super::current(&caller).map_or(Host::Here, |outer| Host::Beyond(store.network_folder(&outer)));
     let holder = Arc::new(Holder {
         caller,
         store,
         name,
+        host,
         namespaces,
         pasta: Pasta::default(),
         clients: Clients::default(),
@@ -136,7 +139,7 @@ impl Holder {
     }
 
     fn notes(&self) -> ServiceFolder {
-        self.store.service_folder(&SessionName::shared(), &self.name, None)
+        self.store.network_notes(&self.name)
     }
 
     fn share(&self, port: u16) -> io::Result<()> {
@@ -147,7 +150,7 @@ impl Holder {
         if shared.len() >= rules::MAX_SHARED_PORTS {
             return Err(io::Error::other(format!("a network shares at most {} ports", rules::MAX_SHARED_PORTS)));
         }
-        relay::share(&self.namespaces, port)?;
+        relay::share(&self.namespaces, &self.host, port)?;
         shared.insert(port);
         self.notes().write(Note::SharedPorts, &*shared).log_failure();
         Ok(())
@@ -189,12 +192,12 @@ impl Holder {
     /// Whether a process in this network namespace may use the network. A sandbox that has its own must not get out by
     /// asking for a socket. Worktrees are kept apart against mistakes, not against each other.
     fn admits(&self, namespace: u64) -> bool {
-        let own = network::namespace_of(self.namespaces.helper());
-        if namespace == procfs::realm().net_namespace || own.is_ok_and(|own| own == namespace) {
+        let (host, own) = (rules::host_of(&self.name), network::namespace_of(self.namespaces.helper()));
+        if namespace == host || own.is_ok_and(|own| own == namespace) {
             return true;
         }
         let is_there = |live: &Live| {
-            live.realm.net_namespace == namespace && (live.network.is_some() || rules::held_by(&live.record).is_some())
+            live.realm.net_namespace == namespace && live.network.as_ref().is_some_and(|it| rules::host_of(it) == host)
         };
         self.store.entries().is_ok_and(|entries| entries.iter().any(|entry| entry.guarded && is_there(&entry.live)))
     }

@@ -1,9 +1,12 @@
 //! Rewrites a service of Compose's model, so that its container is a workload's. No I/O.
 
+use std::net::{Ipv4Addr, SocketAddr};
+
 use serde_json::{Value, json};
 
 use crate::backend::docker::describe::{Additions, Overrides, words};
 use crate::model::caps::Limits;
+use crate::store::live::Published;
 
 /// These keys are dropped, because Tenure carries them out, or because they would start other containers without the
 /// keeper knowing.
@@ -56,7 +59,7 @@ pub(super) fn fit(model: &mut Value, name: &str, additions: &Additions) -> Overr
     volumes.extend(additions.mounts.iter().map(|mount| {
         json!({ "type": "bind", "source": escape(&mount.source.to_string_lossy()), "target": mount.target, "read_only": true })
     }));
-    let ports = ports(&service, additions.offered);
+    let ports = ports(&service, additions.offered.filter(|_| !additions.has_private_ports));
     let settings = [
         ("container_name", json!(additions.name)),
         ("entrypoint", json!(additions.entrypoint)),
@@ -124,16 +127,36 @@ pub(super) fn cap(service: &mut Value, limits: Limits) {
     }
 }
 
-/// The file's host ports would collide between sessions. The first TCP port gets the lease's, and
-/// the engine picks the rest, all on loopback.
-fn ports(service: &Value, mut offered: Option<u16>) -> Vec<Value> {
+/// The service's `ports`, or else the first of its `expose`.
+fn listed_ports(service: &Value) -> Vec<Value> {
     let exposed = || {
         let first = service["expose"].get(0)?.as_str()?;
         Some(vec![json!({ "target": first.trim_end_matches("/tcp").parse::<u16>().ok()? })])
     };
-    let listed = service["ports"].as_array().filter(|ports| !ports.is_empty()).cloned().or_else(exposed);
+    service["ports"].as_array().filter(|ports| !ports.is_empty()).cloned().or_else(exposed).unwrap_or_default()
+}
+
+/// In a private network the file's own numbers collide with nobody's, so they are kept beside the lease's.
+pub(super) fn private_ports(service: &Value, mut offered: Option<u16>) -> Vec<Published> {
+    let mut wanted = Vec::new();
+    for port in listed_ports(service).iter().filter(|port| port["protocol"].as_str().is_none_or(|it| it == "tcp")) {
+        let Some(inside) = port["target"].as_u64().and_then(|number| u16::try_from(number).ok()) else { continue };
+        let written = port["published"].as_str().and_then(|text| text.parse().ok()).filter(|number| *number != 0);
+        for number in [offered.take(), written].into_iter().flatten() {
+            let host = SocketAddr::from((Ipv4Addr::LOCALHOST, number));
+            if !wanted.contains(&Published { host, inside }) {
+                wanted.push(Published { host, inside });
+            }
+        }
+    }
+    wanted
+}
+
+/// The file's host ports would collide between sessions. The first TCP port gets the lease's, and
+/// the engine picks the rest, all on loopback.
+fn ports(service: &Value, mut offered: Option<u16>) -> Vec<Value> {
     let mut published = Vec::new();
-    for port in listed.unwrap_or_default() {
+    for port in listed_ports(service) {
         let protocol = port["protocol"].as_str().unwrap_or("tcp");
         let mut host = String::new();
         if protocol == "tcp"
@@ -169,7 +192,12 @@ mod tests {
             variable: ("ROLE", "init".into()),
             mounts: vec![Mount { source: "/a$b".into(), target: "/init".into(), writable: false }],
             offered: Some(3000),
+            has_private_ports: false,
         };
+        for (offered, expected) in [(3000, vec![(3000, 5432), (5432, 5432)]), (5432, vec![(5432, 5432)])] {
+            let private = private_ports(&model["services"]["db"], Some(offered));
+            assert_eq!(Vec::from_iter(private.iter().map(|port| (port.host.port(), port.inside))), expected);
+        }
         assert_eq!(fit(&mut model, "db", &additions).command.unwrap(), ["echo", "$HOME"]);
         let db = &model["services"]["db"];
         assert!(model["services"]["other"].is_null() && db["depends_on"].is_null() && db["command"].is_null());

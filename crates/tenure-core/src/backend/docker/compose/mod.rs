@@ -26,6 +26,7 @@ use crate::model::error::{Cannot, Error, Result};
 use crate::model::names::{Name, SessionName, stable_hash};
 use crate::role;
 use crate::stderr::say;
+use crate::store::live::Published;
 
 const PROJECT_LABEL: &str = "com.docker.compose.project";
 const SERVICE_LABEL: &str = "com.docker.compose.service";
@@ -54,6 +55,8 @@ pub(crate) struct Service {
     /// What Compose is given: this service alone, with Tenure's additions.
     model: Value,
     pub overrides: Overrides,
+    /// What it is to publish, if it is in a private network.
+    pub private_ports: Vec<Published>,
     pub post_start: Vec<Value>,
     pub pre_stop: Vec<Value>,
 }
@@ -130,9 +133,10 @@ impl Project {
             say(format_args!("in the Compose service {name}, {warning}"));
         }
         let (post_start, pre_stop) = (fit::hooks(&service["post_start"]), fit::hooks(&service["pre_stop"]));
+        let private_ports = fit::private_ports(service, additions.offered);
         fit::cap(service, limits);
         let overrides = fit::fit(&mut model, name, additions);
-        Ok(Service { project: self, name: name.into(), model, overrides, post_start, pre_stop })
+        Ok(Service { project: self, name: name.into(), model, overrides, private_ports, post_start, pre_stop })
     }
 }
 

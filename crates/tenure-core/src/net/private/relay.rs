@@ -9,6 +9,8 @@ use tenure_sys::log::LogFailure;
 use tenure_sys::network::Namespaces;
 use tenure_sys::network_terms::SocketKind;
 
+use super::Host;
+
 /// For each listener. A connection takes two threads and two descriptors.
 const MAX_CONNECTIONS: usize = 400;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -16,7 +18,7 @@ const BUSY_PAUSE: Duration = Duration::from_millis(20);
 const THREAD_STACK: usize = 128 * 1024;
 
 /// Listens on both loopback addresses inside. `localhost` may mean either, and the host's server may have only one.
-pub(super) fn share(network: &Namespaces, port: u16) -> io::Result<()> {
+pub(crate) fn share(network: &Namespaces, host: &Host, port: u16) -> io::Result<()> {
     let (v4, v6) = (SocketAddr::from((Ipv4Addr::LOCALHOST, port)), SocketAddr::from((Ipv6Addr::LOCALHOST, port)));
     let in_use = |error: io::Error| match error.kind() {
         io::ErrorKind::AddrInUse => io::Error::other(format!("port {port} is in use in the private network")),
@@ -28,17 +30,17 @@ pub(super) fn share(network: &Namespaces, port: u16) -> io::Result<()> {
         // The machine may have no IPv6.
         other => other.log_failure(),
     };
-    start(on_v4, vec![v4, v6])?;
-    on_v6.map_or(Ok(()), |listener| start(listener, vec![v6, v4]))
+    start(on_v4, host, vec![v4, v6])?;
+    on_v6.map_or(Ok(()), |listener| start(listener, host, vec![v6, v4]))
 }
 
-pub(super) fn listen(network: &Namespaces, address: SocketAddr) -> io::Result<TcpListener> {
+pub(crate) fn listen(network: &Namespaces, address: SocketAddr) -> io::Result<TcpListener> {
     network.socket(SocketKind::tcp_for(address))?.listen(address)
 }
 
-/// Relays each connection to the first of `targets` that takes it.
-pub(super) fn start(listener: TcpListener, targets: Vec<SocketAddr>) -> io::Result<()> {
-    let targets = Arc::new(targets);
+/// Relays each connection to the first of `targets`, which are the host's, that takes it.
+pub(crate) fn start(listener: TcpListener, host: &Host, targets: Vec<SocketAddr>) -> io::Result<()> {
+    let (host, targets) = (host.clone(), Arc::new(targets));
     spawn(move || {
         loop {
             // Further clients wait in the kernel's queue.
@@ -47,22 +49,22 @@ pub(super) fn start(listener: TcpListener, targets: Vec<SocketAddr>) -> io::Resu
                 thread::sleep(BUSY_PAUSE);
                 continue;
             };
-            let targets = targets.clone();
+            let (host, targets) = (host.clone(), targets.clone());
             let serve = move || {
-                relay(&client, &targets).log_failure();
+                relay(&client, &host, &targets).log_failure();
             };
             spawn(serve).log_failure();
         }
     })
 }
 
-pub(super) fn spawn(work: impl FnOnce() + Send + 'static) -> io::Result<()> {
+pub(crate) fn spawn(work: impl FnOnce() + Send + 'static) -> io::Result<()> {
     thread::Builder::new().stack_size(THREAD_STACK).spawn(work).map(drop)
 }
 
-fn relay(client: &TcpStream, targets: &[SocketAddr]) -> io::Result<()> {
-    let server = targets.iter().find_map(|target| TcpStream::connect_timeout(target, CONNECT_TIMEOUT).ok());
-    let server = server.ok_or(io::ErrorKind::ConnectionRefused)?;
+fn relay(client: &TcpStream, host: &Host, targets: &[SocketAddr]) -> io::Result<()> {
+    let connect = |target: SocketAddr| host.socket(SocketKind::tcp_for(target))?.connect(target, CONNECT_TIMEOUT);
+    let server = targets.iter().find_map(|target| connect(*target).ok()).ok_or(io::ErrorKind::ConnectionRefused)?;
     client.set_nodelay(true)?;
     server.set_nodelay(true)?;
     thread::scope(|scope| {
