@@ -94,8 +94,11 @@ def processes(word: str) -> list[int]:
 
 
 def fetch(url: str) -> str:
-    connection = http.client.HTTPConnection(urllib.parse.urlsplit(url).netloc, timeout=PATIENCE)
-    connection.request("GET", "/")
+    parts = urllib.parse.urlsplit(url)
+    # The guest's resolver does not know the names under localhost.
+    host = "127.0.0.1" if ".localhost" in parts.netloc else parts.hostname
+    connection = http.client.HTTPConnection(host or "", parts.port, timeout=PATIENCE)
+    connection.request("GET", "/", headers={"Host": parts.netloc})
     return connection.getresponse().read().decode().strip()
 
 

@@ -38,6 +38,7 @@ pub fn register(suite: &mut Suite) {
         a_session_outlives_a_kill_for_memory,
         a_service_stays_within_its_session_s_caps,
         a_kept_program_keeps_its_caps,
+        a_cap_holds_in_a_private_network,
         a_mistyped_slice_is_an_error,
         a_tree_that_is_slow_to_die_is_waited_for,
     ];
@@ -63,6 +64,16 @@ fn service_process(world: &World) -> Process {
         pid.is_some()
     });
     Process::open(pid.unwrap())
+}
+
+fn a_cap_holds_in_a_private_network(world: &World) {
+    for start in ["run --private-ports", "session run --private-ports -- tenure run"] {
+        let hog = world.run(format!("tenure {start} --memory 16M --record record -- fixture hog 20 0"));
+        hog.prints("").mentions("cap of 16M");
+        let containment = json!({"private_ports": true, "limits": {"memory_bytes": 16 << 20}, "unenforced": []});
+        assert_includes(&world.read_json("record")["containment"], containment);
+    }
+    eventually("the network has ended", || world.live().is_empty());
 }
 
 fn memory_is_capped(world: &World, tenure: &str) {
