@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use rustix::time::{ClockId, clock_gettime};
 
-use crate::Result;
+use crate::{Result, network};
 
 const LIFETIME: Duration = Duration::from_secs(300);
 
@@ -20,6 +20,13 @@ pub fn main(words: &[String]) -> Result {
     match words.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["sleepers", count, placement] => sleepers(count.parse()?, placement == "apart"),
         ["listen", delay] => listen(Duration::from_millis(delay.parse()?)),
+        ["far-end", address] => {
+            network::serve(TcpListener::bind(address)?);
+            std::thread::sleep(LIFETIME);
+            Ok(())
+        }
+        [direction @ ("download" | "upload"), address] => network::transfer(address, direction == "download"),
+        ["loopback"] => network::transfer_over_loopback(),
         ["soak", ref words @ ..] => crate::soak::fixture(words),
         _ => Err(format!("unknown fixture {words:?}").into()),
     }

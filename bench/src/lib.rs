@@ -8,6 +8,7 @@ mod idle;
 mod journal;
 mod logs;
 mod measure;
+mod network;
 mod peers;
 mod port;
 mod proxy;
@@ -28,7 +29,7 @@ use rig::Rig;
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 type Benchmark = fn(&Rig, &mut Report) -> Result;
 
-const BENCHMARKS: [(&str, Benchmark); 15] = [
+const BENCHMARKS: [(&str, Benchmark); 16] = [
     ("start", start::run),
     ("peers", peers::run),
     ("teardown", teardown::run),
@@ -36,6 +37,7 @@ const BENCHMARKS: [(&str, Benchmark); 15] = [
     ("journal", journal::run),
     ("port", port::run),
     ("proxy", proxy::run),
+    ("network", network::run),
     ("serve", serve::run),
     ("logs", logs::run),
     ("fresh", fresh::run),

@@ -16,6 +16,7 @@ const ROUNDS: usize = 5;
 const LOAD: &str = "--threads 1 --connections 64 --duration 3s --latency";
 /// Every server is a service, so that none can outlast the benchmark for long.
 const LEASE: &str = "--ttl 10m --json";
+const PRIVATE_ORIGIN: &str = "inside";
 
 pub struct Server {
     pub port: u16,
@@ -39,7 +40,7 @@ pub fn run(rig: &Rig, report: &mut Report) -> Result {
     };
     fs::File::create(rig.folder.path().join("large"))?.set_len(1 << 30)?;
     let files = format!("location / {{ return 200 {}; }} location /large {{ root .; }}", "x".repeat(1024));
-    let origin = start_nginx(rig, &nginx, "origin", "", &files)?;
+    let origin = server(rig, &start_nginx(rig, &nginx, "origin", "", &files)?)?;
     // The same work as Tenure's on each request, and connections that are kept on both sides.
     let peer = start_nginx(
         rig,
@@ -53,12 +54,17 @@ pub fn run(rig: &Rig, report: &mut Report) -> Result {
          proxy_set_header Host $http_host; proxy_set_header X-Forwarded-Host $http_host; \
          proxy_set_header X-Forwarded-Proto http; add_header Tenure-Marker bench@0000000:origin:1:0000000000000000; }",
     )?;
+    let peer = server(rig, &peer)?;
     let url = rig.json("url origin --pinned --json")?;
     let host = url["url"].as_str().and_then(|url| url.strip_prefix("http://")).ok_or("no URL")?;
     let own = Server { host: host.into(), ..server(rig, &rig.json("show proxy --session @shared --json")?)? };
+    let inside = start_nginx(rig, &nginx, PRIVATE_ORIGIN, "", &files)?;
+    let url = rig.json(&format!("url --port {} --json", inside["lease"]["port"]))?;
+    let host = url["url"].as_str().and_then(|url| url.strip_prefix("http://")).ok_or("no URL")?;
+    let into_network = Server { host: host.into(), ..own };
     let portless = start_portless(rig, origin.port)?;
 
-    let servers: Vec<_> = [&own, &peer].into_iter().chain(&portless).collect();
+    let servers: Vec<_> = [&own, &into_network, &peer].into_iter().chain(&portless).collect();
     let mut rounds = Vec::new();
     // They take turns, so that a slow moment hits them all. The first round is a warm-up.
     for _ in 0..=ROUNDS {
@@ -69,15 +75,17 @@ pub fn run(rig: &Rig, report: &mut Report) -> Result {
         figures.sort_by(f64::total_cmp);
         figures[ROUNDS / 2]
     };
-    for (place, name, least) in [(1, "nginx", 0.8), (2, "portless", 3.0)] {
+    let comparisons =
+        [(0, 2, "proxy / nginx", 0.8), (1, 2, "into a private network / nginx", 0.8), (0, 3, "proxy / portless", 3.0)];
+    for (own_place, place, name, least) in comparisons {
         if place == servers.len() {
             report.skipped("proxy / portless", "bench/proxy fetches it");
             break;
         }
         let mut compare = |what: &str, unit: &str, target, figure| {
-            let (own, peer) = (median(0, figure), median(place, figure));
+            let (own, peer) = (median(own_place, figure), median(place, figure));
             let detail = format!("{own:.1}{unit} / {peer:.1}{unit}");
-            report.figure(&format!("proxy / {name}, {what}"), own / peer, "x", target, &detail);
+            report.figure(&format!("{name}, {what}"), own / peer, "x", target, &detail);
         };
         compare("requests a second", "", Target::AtLeast(least), |load| load.per_second);
         compare("p99 latency", "ms", Target::None, |load| load.p99_millis);
@@ -119,7 +127,7 @@ fn server(rig: &Rig, record: &Value) -> Result<Server> {
     Ok(Server { port, host: format!("origin.localhost:{port}"), pid })
 }
 
-fn start_nginx(rig: &Rig, nginx: &Path, name: &str, upstream: &str, locations: &str) -> Result<Server> {
+fn start_nginx(rig: &Rig, nginx: &Path, name: &str, upstream: &str, locations: &str) -> Result<Value> {
     let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map(|kind| format!("{kind}_temp_path .;"));
     let config = format!(
         "daemon off; master_process off; pid {name}.pid; events {{}} http {{ access_log off; {} \
@@ -130,7 +138,8 @@ fn start_nginx(rig: &Rig, nginx: &Path, name: &str, upstream: &str, locations: &
         format!("sed s/PORT/$PORT/ {name}.in >{name}.conf && exec \"$1\" -e stderr -p \"$PWD\" -c {name}.conf");
     fs::write(rig.folder.path().join(format!("{name}.in")), config)?;
     fs::write(rig.folder.path().join(format!("{name}.sh")), script)?;
-    server(rig, &rig.json(&format!("serve {name} {LEASE} -- sh {name}.sh {}", nginx.display()))?)
+    let flag = if name == PRIVATE_ORIGIN { "--private-ports" } else { "" };
+    rig.json(&format!("serve {name} {flag} {LEASE} -- sh {name}.sh {}", nginx.display()))
 }
 
 pub fn start_portless(rig: &Rig, origin: u16) -> Result<Option<Server>> {
@@ -172,7 +181,7 @@ fn load(rig: &Rig, wrk: &Path, server: &Server) -> Result<Load> {
     })
 }
 
-fn word_after<'a>(text: &'a str, label: &str) -> Result<&'a str> {
+pub fn word_after<'a>(text: &'a str, label: &str) -> Result<&'a str> {
     let word = text.split_once(label).and_then(|(_, rest)| rest.split_whitespace().next());
     word.ok_or_else(|| format!("no '{label}' in:\n{text}").into())
 }

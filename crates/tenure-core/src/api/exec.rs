@@ -23,17 +23,18 @@ use crate::store::live::Live;
 use crate::workspace::place;
 
 /// Plans a task with the service's variables, and moves this process to the service's folder.
-pub fn enter(caller: &Caller, target: &Target, spec: Spec) -> Result<Plan> {
+pub fn enter(caller: &Caller, target: &Target, mut spec: Spec) -> Result<Plan> {
     if spec.container.is_some() {
         return Err(Error::usage("exec runs where the service does: leave out --image, or use `tenure with`"));
     }
     let service = lease::restartable(caller, "exec in", target).map_err(|error| explain_absence(target, error))?;
     let project = Assessor::new(caller)?.project_of(&service)?;
     let entry = project.as_ref().zip(service.record.name.as_ref()).and_then(|(project, name)| project.get(name));
-    network::follow(caller, &service)?;
+    network::go_beside(caller, &service, &mut spec)?;
     check_reach(&service).map_err(|why| why.prefixed(format_args!("cannot exec in {target}")))?;
     let folder = folder_of(&service, entry)?;
     let mut plan = run::plan(caller, spec)?;
+    network::check_is_beside(caller, &service).map_err(|why| Error::usage(why.to_string()))?;
     with::hide_passwords(caller, &mut plan);
 
     let mut owner = caller.working_in(&service.record.session);

@@ -19,6 +19,9 @@ use crate::net::{allocate, url};
 use crate::store::Store;
 use crate::store::live::Live;
 
+/// No development server has this port, and none will take it later.
+const DISCARD_PORT: u16 = 9;
+
 pub(super) type Addresses = BTreeMap<Name, Address>;
 
 /// How a service stands that is referred to.
@@ -29,6 +32,8 @@ pub(super) enum Standing {
     NotRunning,
     /// Somebody else has this port of its, so it has an address where nothing listens.
     PortTaken(u16),
+    /// It is in another network, so it has an address where nothing listens.
+    Elsewhere,
 }
 
 /// Where a service that does not listen yet is expected to.
@@ -68,6 +73,9 @@ pub(super) fn look_up(caller: &Caller, project: &Project, name: &Name) -> Result
     let offered = if folder.is_locked() { folder.last_port() } else { None };
     let is_it = |live: &Live| live.record.kind == Kind::Service && live.record.name.as_ref() == Some(name);
     if let Some(service) = up::live_in_place(caller, project)?.into_iter().find(is_it) {
+        if !network::can_command_reach(caller, &service) {
+            return Ok((expected(project, name, DISCARD_PORT), Standing::Elsewhere));
+        }
         let presence = presence::of(store, &service);
         if let Some(found) = presence.address() {
             return Ok((seen(store, project, name, &service, found), Standing::Live));

@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use super::caller::Caller;
-use super::{network, placement, places, session, sharing};
+use super::{network, placement, places, session, sharing, up};
 use crate::guard::attachments::Attachments;
 use crate::guard::front;
 use crate::guard::launch::{self, Launched};
@@ -38,7 +38,9 @@ pub fn plan(caller: &Caller, spec: Spec) -> Result<Plan> {
 pub fn plan_service(caller: &Caller, spec: Spec) -> Result<Plan> {
     let name = spec.name.as_ref().ok_or_else(|| Error::usage("a service needs a name"))?;
     let place = places::for_start(caller, name);
-    plan_at(&sharing::for_serve(caller, name, &place)?, spec, place)
+    let caller = &sharing::for_serve(caller, name, &place)?;
+    up::follow_stack(caller, name)?;
+    plan_at(caller, spec, place)
 }
 
 /// A service or a step that belongs to `place`.

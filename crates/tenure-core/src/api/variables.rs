@@ -73,6 +73,10 @@ impl Unfilled {
                 Standing::NotRunning => owner.inform(format!(
                     "{service} is not running, so nothing answers at its address in {users} until `tenure up {service}`"
                 )),
+                Standing::Elsewhere => owner.warn(format!(
+                    "{service} is in another network, so an address where nothing listens is given to {users}: use \
+                     `tenure with {service}`"
+                )),
                 Standing::PortTaken(port) => references::warn_of_taken_port(&owner, service, port, &users),
             }
         }

@@ -36,6 +36,7 @@ const OTHER_SERVERS: &[&str] = &[
     "postmaster",
     "rabbitmq",
     "redis",
+    "sccache",
     "sqlservr",
     "sshd",
     "timescaledb",

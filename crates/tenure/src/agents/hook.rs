@@ -39,9 +39,18 @@ const OF_PRIVATE_PORTS: &str = "
 - This worktree has a localhost of its own. So you may use any port, also the fixed ones in the project's files, and \
 what listens there is this worktree's. The user can't open localhost: give them the URL that `tenure url --port N` prints.";
 
+const OF_PRIVATE_SERVICES: &str = "
+- What Tenure starts here has a localhost of its own, and your shell is outside it: a plain `curl localhost:3000` reaches \
+somebody else. Run tests and clients with `tenure with NAME -- COMMAND` or `tenure run -- COMMAND`.";
+
 fn briefing(caller: &Caller) -> String {
     let has_shared_stack = matches!(Project::in_use(caller), Ok(Some(project)) if project.is_worktree_stack());
-    let of_ports = if api::network::is_caller_inside(caller) { OF_PRIVATE_PORTS } else { "" };
+    let mut of_ports = "";
+    if api::network::is_caller_inside(caller) {
+        of_ports = OF_PRIVATE_PORTS;
+    } else if api::network::is_default(caller) {
+        of_ports = OF_PRIVATE_SERVICES;
+    }
     [BRIEFING, of_ports, if has_shared_stack { OF_SHARED_STACK } else { "" }].concat()
 }
 

@@ -42,10 +42,10 @@ pub(super) fn main(arguments: Arguments, common: &Common) -> Result<u8> {
     let Arguments { services, pinned, require_marker, fresh, name, options } = arguments;
     let wanted = Wanted { services, pinned, require_marker, fresh };
     wanted.check()?;
-    let (spec, record_file) = options.resolve(Spec { name, ..Spec::new(Vec::new()) })?;
+    let (mut spec, record_file) = options.resolve(Spec { name, ..Spec::new(Vec::new()) })?;
     let mut caller = common.caller()?;
     caller.quiet = spec.quiet;
-    let entered = with::enter_network(&caller, &wanted);
+    let entered = with::enter_network(&caller, &wanted, &mut spec);
     let mut plan = run::plan(&caller, spec)?;
     // Services can take long to start, and an earlier pass must not outlive a kill in that time.
     if let Some(file) = &record_file {

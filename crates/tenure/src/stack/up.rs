@@ -65,6 +65,8 @@ pub(crate) fn main(arguments: Arguments, common: &Common) -> Result<u8> {
 }
 
 fn bring_up_and_follow(caller: &Caller, project: &Project, request: &Request<'_>) -> Result<u8> {
+    // The follower has a thread.
+    up::enter_network(caller, project)?;
     let follower = Follower::start(caller, project, request.names)?;
     let UpResult { records, mut failure, started } = start(caller, project, request, Progress::new("", true))?;
     if let Some(started) = started {

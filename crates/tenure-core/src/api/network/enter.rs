@@ -9,8 +9,9 @@ use std::time::Duration;
 use tenure_sys::log::LogFailure;
 use tenure_sys::{clock, network, process, procfs};
 
-use super::{NO_HOLDER, ask_own_holder, current, inherited, start};
+use super::{NO_HOLDER, ask_own_holder, current, entrants, inherited, start};
 use crate::api::caller::Caller;
+use crate::api::defaults::Settings;
 use crate::model::error::{Cannot, Error, Result};
 use crate::model::names::Name;
 use crate::model::network::{self as rules, Membership, Owner, PrivatePorts};
@@ -125,17 +126,53 @@ fn enter_own(caller: &Caller) -> Result<Option<String>, Failure> {
     let Some(outer) = current(caller) else {
         return enter(caller, &owner.network(procfs::realm().net_namespace), Some(&place));
     };
-    let own = owner.network(rules::host_of(&outer));
-    let is_owners = |live: &Live| live.network.as_ref().is_some_and(|around| owner.network_inside(around) == outer);
-    if outer == own || matches!(owner, Owner::Session(_)) || caller.enclosing.iter().any(is_owners) {
+    if will_do_for(caller, &outer, &owner) {
         let is_held = caller.store().is_ok_and(|store| Connection::open(store, &outer).is_ok());
         return Ok(if is_held { None } else { Some(NO_HOLDER.into()) });
     }
-    match enter(caller, &own, Some(&place)) {
+    match enter(caller, &owner.network(rules::host_of(&outer)), Some(&place)) {
         // A process can enter only the user namespaces that are under its own.
         Err(Failure::KeptOut(_)) => enter(caller, &owner.network_inside(&outer), Some(&place)),
+        // To go on without would be to run in the first worktree's network.
+        Err(Failure::Unavailable(error)) => {
+            Err(Failure::Other(error.prefixed("cannot give this worktree its network")))
+        }
         result => result,
     }
+}
+
+/// Whether a caller that is in `network` and asks for the owner's may stay where it is.
+fn will_do_for(caller: &Caller, network: &Name, owner: &Owner) -> bool {
+    let is_nested = |live: &Live| live.network.as_ref().is_some_and(|around| owner.network_inside(around) == *network);
+    *network == owner.network(rules::host_of(network))
+        || matches!(owner, Owner::Session(_))
+        || caller.enclosing.iter().any(is_nested)
+}
+
+/// For a server that starts workloads from its threads, which can't enter later: enters now, if the defaults ask.
+pub fn enter_for_good(caller: &Caller) -> Result<()> {
+    admit(caller, &default_spec(caller)?).map(drop)
+}
+
+/// Whether a workload in the caller's folder gets private ports without a flag.
+pub fn is_default(caller: &Caller) -> bool {
+    network::IS_SUPPORTED && default_spec(caller).is_ok_and(|spec| spec.private_ports != PrivatePorts::No)
+}
+
+fn default_spec(caller: &Caller) -> Result<Spec> {
+    Settings::default().apply_with_defaults_of(&caller.folder(), Spec { quiet: true, ..Spec::new(vec!["true".into()]) })
+}
+
+/// Refuses such a server a workload that asks for private ports in the caller's folder, if that has another network.
+pub fn check_folder(caller: &Caller, spec: &Spec) -> Result<()> {
+    let Some(network) = current(caller).filter(|_| spec.private_ports != PrivatePorts::No) else { return Ok(()) };
+    if will_do_for(caller, &network, &owner_of(caller)?.0) {
+        return Ok(());
+    }
+    Err(Error::system(format!(
+        "{} has a private network of its own, and this server is in another worktree's: use `tenure run` or `tenure serve` there",
+        caller.folder().display()
+    )))
 }
 
 /// Whose network the caller asks for, and the place that its URLs are named after.
@@ -196,6 +233,9 @@ fn enter(caller: &Caller, name: &Name, place: Option<&Place>) -> Result<Option<S
         }
         return Err(Failure::KeptOut(error));
     }
+    entrants::add_self(&store.network_folder(name)).log_failure();
+    // If the holder still answers, its next generation will see that note. Otherwise it may have made a new network.
+    holder.ask(Request::Share(Vec::new())).cannot("enter the private network").map_err(Failure::Other)?;
     *state() = Some((Membership { network: name.clone(), shared_ports: welcome.shared_ports }, holder));
     keep_tmux_apart(&store.network_folder(name));
     for port in rules::ports_in_environment(|variable| std::env::var(variable).ok()) {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use tenure_sys::log::LogFailure;
 use tenure_sys::procfs;
 
-use super::{NO_HOLDER, can_reach, current, enter};
+use super::{NO_HOLDER, can_reach, current, enter, start};
 use crate::api::caller::Caller;
 use crate::api::proxy::{self, stable};
 use crate::model::error::{Error, Result};
@@ -106,16 +106,31 @@ fn route_to(store: &Store, network: &Name, port: u16) -> Option<Route> {
 
 /// The URL at which a person reaches a port of the caller's private network. Nothing need listen there yet.
 pub fn url_of_port(caller: &Caller, port: u16) -> Result<String> {
-    let (store, inside) = (caller.store()?, current(caller));
-    let network = match &inside {
-        Some(network) => network.clone(),
+    let store = caller.store()?;
+    let network = match current(caller) {
+        Some(network) => network,
         None => enter::owner_of(caller)?.0.network(procfs::realm().net_namespace),
     };
-    let is_holder = |entry: &Entry| entry.guarded && rules::held_by(&entry.live.record) == Some(&network);
+    let is_there =
+        |it: &Entry| it.guarded && rules::held_by(&it.live.record).or(it.live.network.as_ref()) == Some(&network);
     match route_to(store, &network, port) {
-        Some(route) if store.entries()?.iter().any(is_holder) => proxy::url_of(caller, &route, true),
-        _ if inside.is_some() => Err(Error::failed(NO_HOLDER)),
+        Some(route) if store.entries()?.iter().any(is_there) => {
+            revive(caller, &network)?;
+            proxy::url_of(caller, &route, true)
+        }
         _ => Err(Error::failed("there is no private network here; a command with --private-ports starts one")),
+    }
+}
+
+/// The proxy gets in through the holder, so one that has been stopped is started again.
+fn revive(caller: &Caller, network: &Name) -> Result<()> {
+    let is_holder = |entry: &Entry| entry.guarded && rules::held_by(&entry.live.record) == Some(network);
+    if caller.store()?.entries()?.iter().any(is_holder) {
+        Ok(())
+    } else if procfs::realm().net_namespace == rules::host_of(network) {
+        start::start_holder(caller, network, None)
+    } else {
+        Err(Error::failed(NO_HOLDER))
     }
 }
 
@@ -127,6 +142,9 @@ pub(in crate::api) fn url_from_afar(caller: &Caller, service: &Live) -> Result<O
     let (title, entries) = (service.record.title(), caller.store()?.entries()?);
     match Route::stable(&service.record) {
         Some(route) if protocol::speaks_http(&service.record, service, &entries) => {
+            if let Some(network) = &service.network {
+                revive(caller, network)?;
+            }
             proxy::url_of(caller, &route, stable::is_in_stack(service)).map(Some)
         }
         _ if service.network.is_some() => Err(Error::failed(format!(

@@ -4,8 +4,10 @@
 //! every look at a listener are inside too, and need no case of their own.
 
 mod enter;
+mod entrants;
 pub mod holder;
 pub mod listeners;
+mod reach;
 mod start;
 
 use std::io;
@@ -13,6 +15,8 @@ use std::io;
 use tenure_sys::procfs;
 
 pub(super) use self::enter::{admit, follow};
+pub use self::enter::{check_folder, enter_for_good, is_default};
+pub(super) use self::reach::{can_command_reach, can_reach, check_is_beside, go_beside};
 pub(super) use self::start::try_out;
 use super::caller::Caller;
 use crate::model::error::{Cannot, Error, Result};
@@ -45,14 +49,6 @@ pub fn is_caller_inside(caller: &Caller) -> bool {
     caller.enclosing.first().is_some_and(|live| live.network.is_some())
 }
 
-/// Whether the service's own address leads the caller's shell to it, and not to the same port of another network.
-pub(super) fn can_reach(caller: &Caller, service: &Live) -> bool {
-    let own = caller.enclosing.first();
-    let is_shared = |port| own.is_some_and(|own| own.record.containment.shared_ports.contains(&port));
-    own.and_then(|own| own.network.as_ref()) == service.network.as_ref()
-        || (service.network.is_none() && service.record.port().is_some_and(is_shared))
-}
-
 /// Asks the holder of the network that this process is in.
 fn ask_own_holder(store: &Store, network: &Name, request: Request) -> io::Result<Reply> {
     match Connection::open(store, network).and_then(|holder| holder.ask(request)) {
@@ -60,18 +56,6 @@ fn ask_own_holder(store: &Store, network: &Name, request: Request) -> io::Result
         Err(error) if private::is_absent(&error) => Err(io::Error::other(NO_HOLDER)),
         Err(error) => Err(error),
     }
-}
-
-/// Refuses a service of the host to a caller that is inside. Its listener could not be told from a stranger's there.
-pub(super) fn check_is_beside(caller: &Caller, service: &Live) -> Result<()> {
-    if service.network.is_some() || current(caller).is_none() {
-        return Ok(());
-    }
-    Err(Error::unknown(format!(
-        "{} runs outside this private network, so nothing here can show that it is the one that answers: run this \
-         outside, or start the service inside",
-        service.record.title()
-    )))
 }
 
 /// The proxy's port. It runs outside, and that port is shared.

@@ -10,7 +10,7 @@ use crate::api::caller::Caller;
 use crate::api::config::Project;
 use crate::api::references::{self, Addresses};
 use crate::api::variables::Unfilled;
-use crate::api::with;
+use crate::api::{network, with};
 use crate::guard::attachments::Attachments;
 use crate::guard::front;
 use crate::model::error::{Error, Result};
@@ -35,6 +35,7 @@ pub fn claim_foreground(caller: &Caller, plan: Plan) -> Result<Box<Start<'_>>> {
         Prepared::Existing(served) => {
             let title = served.record.title();
             let url = served.record.lease.as_ref().and_then(|lease| lease.url.as_ref());
+            let url = url.filter(|_| served.record.containment.private_ports == network::is_caller_inside(caller));
             let at = url.map(|url| format!(" at {url}")).unwrap_or_default();
             Err(Error::failed(format!(
                 "{title} is already running{at}, so it can't start in the foreground: `tenure stop {title}` first, or \

@@ -15,7 +15,8 @@ use std::time::Duration;
 
 pub use self::down::down;
 use self::down::undo;
-pub(super) use self::network::enter_network;
+pub use self::network::enter_network;
+pub(super) use self::network::follow_stack;
 pub use self::started::{End, Started};
 use self::unit::{Addresses, Draft};
 use self::update::Updater;
@@ -137,6 +138,10 @@ pub(super) fn restart(caller: &Caller, project: &Project, service: &Record) -> R
     let Some(definition) = service.name.as_ref().and_then(|name| project.get(name)) else { return Ok(None) };
     if definition.tracked.is_declared() && !project.own_steps(&definition.name).is_empty() {
         return restart_after_steps(caller, project, &definition.name);
+    }
+    // A new definition that asks for private ports must not move one service away from the rest.
+    if !service.containment.private_ports && network::is_asked_for(project, definition) {
+        enter_network(caller, project)?;
     }
     let caller = &sharing::enter(caller, project)?;
     let updater = Updater { caller, project, is_cancelled: &|| false };

@@ -25,6 +25,7 @@ use crate::model::fresh;
 use crate::model::names::Name;
 use crate::model::place::Purpose;
 use crate::model::route::Route;
+use crate::model::spec::Spec;
 use crate::net::binding::Binding;
 use crate::net::presence::{self, Presence};
 use crate::net::url;
@@ -67,16 +68,19 @@ impl Wanted {
 }
 
 /// Moves this process to the private network that the services are in, or will be. This comes before the run is planned.
-pub fn enter_network(caller: &Caller, wanted: &Wanted) -> Result<()> {
+pub fn enter_network(caller: &Caller, wanted: &Wanted, spec: &mut Spec) -> Result<()> {
     // A run that finds no service, or no file, says so later.
-    let mut is_any_missing = false;
+    let mut missing = Vec::new();
     for target in &wanted.services {
         match find::live_service(caller, target, Purpose::Use) {
-            Ok(entry) => network::follow(caller, &entry.live)?,
-            Err(_) => is_any_missing = true,
+            Ok(entry) => network::go_beside(caller, &entry.live, spec)?,
+            Err(_) => missing.push(target),
         }
     }
-    if is_any_missing && let Ok(Some(project)) = Project::in_use(caller) {
+    if !missing.is_empty()
+        && let Ok(Some(project)) = Project::in_use(caller)
+        && missing.iter().any(|target| matches!(target, Target::Name(name) if project.get(name).is_some()))
+    {
         up::enter_network(caller, &project)?;
     }
     Ok(())

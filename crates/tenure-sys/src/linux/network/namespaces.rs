@@ -77,10 +77,13 @@ impl Namespaces {
             // pasta gives up most of its capabilities, and then can't look into a process that has more.
             let entered = entered.and_then(|()| drop_capabilities());
             forked.silence_all_but(&[its_end.as_fd()]);
-            answer(&its_end, entered.map(|()| Vec::new()));
-            while let Ok((request, _)) = its_end.receive() {
+            let mut result = entered.map(|()| Vec::new());
+            // Without an answer the holder would wait for good, so the helper then ends.
+            while answer(&its_end, result).log_failure().is_some()
+                && let Ok((request, _)) = its_end.receive()
+            {
                 let kind = serde_json::from_slice(&request).map_err(io::Error::from);
-                answer(&its_end, kind.and_then(Descriptor::new_socket).map(|socket| vec![socket]));
+                result = kind.and_then(Descriptor::new_socket).map(|socket| vec![socket]);
             }
         })?;
         drop(its_end);
@@ -134,12 +137,11 @@ impl Drop for Namespaces {
     }
 }
 
-fn answer(channel: &Channel, result: io::Result<Vec<Descriptor>>) {
+fn answer(channel: &Channel, result: io::Result<Vec<Descriptor>>) -> io::Result<()> {
     match result {
         Ok(descriptors) => channel.send(DONE, &descriptors),
         Err(error) => channel.send(error.to_string().as_bytes(), &[]),
     }
-    .log_failure();
 }
 
 fn take_answer(channel: &Channel) -> io::Result<Vec<Descriptor>> {

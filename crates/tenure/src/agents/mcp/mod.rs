@@ -19,9 +19,11 @@ use rmcp::transport::async_rw::AsyncRwTransport;
 use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
 use serde_json::{Value, json};
 use tenure_core::api::caller::Caller;
+use tenure_core::api::network;
 use tenure_core::model::error::{Cannot, Error, Result};
 use tenure_core::model::names::SessionName;
 use tenure_core::model::text::clip;
+use tenure_sys::log::LogFailure;
 use tokio::io::{Stdin, Stdout};
 use tokio::sync::Semaphore;
 
@@ -32,6 +34,8 @@ const MAX_CALLS: usize = 64;
 
 /// Returns when the client closes stdin. A task that still runs then ends with this process.
 pub(crate) fn serve(session: Option<SessionName>) -> Result<()> {
+    // If this fails, each call that asks for private ports says so.
+    Caller::identify(session.clone()).and_then(|caller| network::enter_for_good(&caller)).log_failure();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().cannot("start a runtime")?;
     let served = runtime.block_on(async {
         let lines = AsyncRwTransport::new(tokio::io::stdin(), tokio::io::stdout()).with_max_line_length(MAX_MESSAGE);

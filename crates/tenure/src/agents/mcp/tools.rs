@@ -101,11 +101,13 @@ fn front_in(folder: Option<PathBuf>) -> Result<Command> {
 
 fn run(call: &Call<'_>) -> Result<Answer> {
     let arguments::Run { command, name, cwd, timeout } = call.arguments()?;
+    let caller_there = call.caller_in(cwd.as_deref())?;
     let (timeout, front) = (optional("timeout", timeout, parse_duration)?, front_in(cwd)?);
     let mut spec = Settings { timeout, ..Settings::default() }.apply_with_defaults(Spec { name, ..shell(command) })?;
     if spec.timeout.is_none() && timeout.is_none() {
         spec.timeout = Some(DEFAULT_TIMEOUT);
     }
+    api::network::check_folder(&caller_there, &spec)?;
     let (record, output) = task::run(call, front, plan(&call.caller, spec)?)?;
     Ok(Answer {
         is_good: Grade::of(&record) == Grade::Pass,
@@ -127,7 +129,9 @@ fn serve(call: &Call<'_>) -> Result<Answer> {
     };
     let spec = Spec { name: Some(name), on_exit: OnExit::Wait, service: Some(service), ..shell(command) };
     let settings = Settings { ttl: optional("ttl", ttl, parse_ttl)?, ..Settings::default() };
-    let plan = api::run::plan_service(&caller, settings.apply_with_defaults(spec)?)?;
+    let spec = settings.apply_with_defaults(spec)?;
+    api::network::check_folder(&caller, &spec)?;
+    let plan = api::run::plan_service(&caller, spec)?;
     let served = match api::serve::claim(&caller, plan)? {
         Prepared::Existing(served) => *served,
         Prepared::New(start) => start.launch(front, &mut |_, _| {})?,

@@ -8,6 +8,7 @@ use tenure_sys::log::LogFailure;
 use tenure_sys::network::{Channel, Descriptor, Server};
 
 use super::{Holder, locked};
+use crate::api::network::entrants;
 use crate::api::proxy;
 use crate::net::private::OWN_NAMESPACE;
 use crate::net::private::messages::{Envelope, Reply, Request, Welcome};
@@ -86,19 +87,25 @@ pub(super) fn accept_all(holder: &Arc<Holder>, server: &Server) {
 
 fn serve(holder: &Holder, client: &Channel) -> io::Result<()> {
     let send = |reply: &Reply, descriptors: &[Descriptor]| client.send(&wire::encode(reply)?, descriptors);
-    let mut is_admitted = false;
+    let (mut is_admitted, mut has_entered) = (false, false);
     while let Ok((message, mut descriptors)) = client.receive() {
         if !is_admitted && let Some(namespace) = descriptors.pop().and_then(Descriptor::into_namespace) {
             is_admitted = holder.admits(namespace);
         }
         let answered = match wire::decode::<Envelope>(&message) {
             Ok(_) if !is_admitted => Err(io::Error::other(OWN_NAMESPACE)),
-            Ok(Envelope { request, .. }) => answer(holder, request, &send),
+            Ok(Envelope { request, .. }) => {
+                has_entered |= matches!(request, Request::Enter);
+                answer(holder, request, &send)
+            }
             Err(_) => Err(io::Error::other("the network is held by an earlier release of Tenure")),
         };
         if let Err(why) = answered {
             send(&Reply::Refused(why.to_string()), &[])?;
         }
+    }
+    if has_entered {
+        entrants::prune(&holder.folder());
     }
     Ok(())
 }
@@ -109,6 +116,7 @@ fn answer(holder: &Holder, request: Request, send: &dyn Fn(&Reply, &[Descriptor]
         Request::Enter => {
             // The machine may have been given another resolver since the last command.
             holder.name_servers.update(&holder.namespaces);
+            holder.share_again();
             let (copied_view, cut_off) = (holder.namespaces.copied_view, holder.pasta.problem());
             let welcome = Welcome { copied_view, shared_ports: shared_ports(), cut_off };
             send(&Reply::Welcome(welcome), holder.namespaces.descriptors())

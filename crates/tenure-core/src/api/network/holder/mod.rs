@@ -1,7 +1,8 @@
 //! The process that holds a private network. It is the command of a service, and itself stays outside.
 //!
 //! It hands out the namespaces, relays the shared ports and DNS, keeps pasta running, and exits with the network's last
-//! workload. If it is killed, its next generation takes the namespaces back from one of those workloads.
+//! workload. If it is killed, its next generation takes the namespaces back from one of those workloads, or
+//! from a caller that is about to start one.
 
 mod clients;
 mod dns;
@@ -17,16 +18,19 @@ use std::{fs, io, thread};
 
 use tenure_sys::log::LogFailure;
 use tenure_sys::network::{self, Namespaces, Server};
-use tenure_sys::{fd, process};
+use tenure_sys::{clock, fd, process, procfs};
 
 use self::clients::Clients;
 use self::pasta::Pasta;
 pub(super) use self::pasta::try_once as try_pasta;
+use super::entrants;
 use crate::api::caller::Caller;
-use crate::api::sweep;
+use crate::backend;
+use crate::guard::stop;
 use crate::model::error::{Cannot, Error, Result};
 use crate::model::names::Name;
 use crate::model::network as rules;
+use crate::model::process::Identity;
 use crate::net::private::{Host, relay};
 use crate::stderr::say;
 use crate::store::live::Live;
@@ -46,6 +50,8 @@ struct Holder {
     caller: Caller,
     store: Store,
     name: Name,
+    /// This generation has made the network, and has not taken it over.
+    is_new: bool,
     host: Host,
     namespaces: Namespaces,
     pasta: Pasta,
@@ -65,12 +71,19 @@ pub fn run() -> Result<u8> {
     let folder = store.network_folder(&name);
     create_folder(&folder).cannot("make a folder for the private network")?;
 
+    // A caller publishes its workload before it exits, so this order can't miss both.
+    let entrants = entrants::prune(&folder);
     let members = members(&store, &name)?;
-    let namespaces = match take_over_or_create(&members, &folder) {
+    let is_new = members.is_empty() && entrants.is_empty();
+    let namespaces = match take_over_or_create(&members, &entrants, &folder) {
         Ok(namespaces) => namespaces,
         Err(error) => {
-            fs::remove_dir_all(&folder).log_failure();
-            say(format_args!("no network namespace can be made ({error}); {ALLOW_NAMESPACES}"));
+            if is_new {
+                fs::remove_dir_all(&folder).log_failure();
+                say(format_args!("no network namespace can be made ({error}); {ALLOW_NAMESPACES}"));
+            } else {
+                say(format_args!("the network can't be taken over: {error}"));
+            }
             // Another generation would fare no better, and only a failure would get one.
             process::exit_now(0)
         }
@@ -80,6 +93,7 @@ pub fn run() -> Result<u8> {
         caller,
         store,
         name,
+        is_new,
         host,
         namespaces,
         pasta: Pasta::default(),
@@ -87,41 +101,66 @@ pub fn run() -> Result<u8> {
         shared_ports: Mutex::default(),
         name_servers: dns::Relays::default(),
     });
-    holder.start(!members.is_empty()).cannot("start the private network")?;
+    holder.start().cannot("start the private network")?;
     writeln!(io::stdout(), "{READY_LINE}").log_failure();
-    holder.wait_until_unused(members.is_empty());
+    // These were clients of an earlier generation, and keep the network in being as its own do.
+    entrants.into_iter().for_each(wait_for_exit);
+    holder.wait_until_unused();
     fs::remove_dir_all(&folder).log_failure();
     holder.exit(0)
 }
 
 /// The workloads in the network. Those whose guards have died are ended first.
+///
+/// A whole sweep could meet the holder's own service. It would stop this process, and nobody could then end it.
 fn members(store: &Store, network: &Name) -> Result<Vec<Live>> {
-    let entries = sweep::inventory(store)?.into_iter();
-    Ok(entries.filter(|it| it.guarded && it.live.network.as_ref() == Some(network)).map(|it| it.live).collect())
+    let (deadline, mut tried) = (clock::awake() + RETRY_INTERVAL, Vec::new());
+    // Killing an abandoned workload can abandon those nested in it, so the list is read again after each.
+    loop {
+        let mut entries = store.entries()?;
+        entries.retain(|it| it.live.network.as_ref() == Some(network));
+        // The newest goes first, so that an inner workload gets its own record.
+        let Some(abandoned) = entries.iter().rfind(|it| !it.guarded && !tried.contains(&it.live.record.id)) else {
+            backend::tidy_after(store, &tried);
+            return Ok(entries.into_iter().filter(|it| it.guarded).map(|it| it.live).collect());
+        };
+        tried.push(abandoned.live.record.id.clone());
+        stop::settle(store, abandoned, Some(deadline)).log_failure();
+    }
 }
 
-fn take_over_or_create(members: &[Live], scratch: &Path) -> io::Result<Namespaces> {
+fn wait_for_exit(entrant: Identity) {
+    let handle = process::open_handle(entrant.pid).log_failure();
+    while procfs::is_running(entrant) {
+        if !handle.as_ref().is_some_and(|handle| fd::is_ready(handle, LONG_WAIT)) {
+            thread::sleep(RETRY_INTERVAL);
+        }
+    }
+}
+
+fn take_over_or_create(members: &[Live], entrants: &[Identity], scratch: &Path) -> io::Result<Namespaces> {
     let to_copy = ssh::included_files();
-    for guard in members.iter().flat_map(Live::guards) {
-        if let Some(namespaces) = Namespaces::open(Some(guard), &to_copy, scratch).log_failure() {
+    for inside in members.iter().flat_map(Live::guards).chain(entrants.iter().copied()) {
+        if let Some(namespaces) = Namespaces::open(Some(inside), &to_copy, scratch).log_failure() {
             return Ok(namespaces);
         }
+    }
+    // A second network of this name would divide the worktree in two. A fence can keep this process from the first.
+    if members.iter().flat_map(Live::guards).any(procfs::is_running) {
+        return Err(io::Error::other("its workloads are closed to this process; ask again from outside any fence"));
     }
     Namespaces::open(None, &to_copy, scratch)
 }
 
 impl Holder {
-    fn start(self: &Arc<Self>, has_members: bool) -> io::Result<()> {
+    fn start(self: &Arc<Self>) -> io::Result<()> {
         let holder = self.clone();
         thread::Builder::new().spawn(move || holder.pasta.keep_running(&holder.namespaces, &holder.folder()))?;
         self.name_servers.update(&self.namespaces);
-        if has_members {
-            for port in self.notes().read::<Vec<u16>>(Note::SharedPorts).unwrap_or_default() {
-                self.share(port).log_failure();
-            }
-        } else {
+        if self.is_new {
             self.notes().write(Note::SharedPorts, &[0_u16; 0]).log_failure();
         }
+        self.share_again();
         let (holder, server) = (self.clone(), Server::bind_in(&self.folder())?);
         thread::Builder::new().spawn(move || clients::accept_all(&holder, &server))?;
         let (holder, helper) = (self.clone(), process::open_handle(self.namespaces.helper())?);
@@ -142,6 +181,18 @@ impl Holder {
         self.store.network_notes(&self.name)
     }
 
+    /// The ports that an earlier generation has shared are among these.
+    fn noted_ports(&self) -> BTreeSet<u16> {
+        if self.is_new { BTreeSet::new() } else { self.notes().read(Note::SharedPorts).unwrap_or_default() }
+    }
+
+    /// A port that fails stays noted, and is tried again when the next command enters.
+    fn share_again(&self) {
+        for port in self.noted_ports() {
+            self.share(port).log_failure();
+        }
+    }
+
     fn share(&self, port: u16) -> io::Result<()> {
         let mut shared = locked(&self.shared_ports);
         if shared.contains(&port) {
@@ -152,13 +203,13 @@ impl Holder {
         }
         relay::share(&self.namespaces, &self.host, port)?;
         shared.insert(port);
-        self.notes().write(Note::SharedPorts, &*shared).log_failure();
+        self.notes().write(Note::SharedPorts, &(&*shared | &self.noted_ports())).log_failure();
         Ok(())
     }
 
     /// Returns when the network has neither a workload nor a client, and then takes no more clients.
-    fn wait_until_unused(&self, is_new: bool) {
-        if is_new {
+    fn wait_until_unused(&self) {
+        if self.is_new {
             self.clients.wait_for_first(FIRST_CLIENT_TIMEOUT);
         }
         loop {

@@ -137,17 +137,22 @@ fn listed_ports(service: &Value) -> Vec<Value> {
 }
 
 /// In a private network the file's own numbers collide with nobody's, so they are kept beside the lease's.
-pub(super) fn private_ports(service: &Value, mut offered: Option<u16>) -> Vec<Published> {
-    let mut wanted = Vec::new();
+pub(super) fn private_ports(service: &Value, offered: Option<u16>) -> Vec<Published> {
+    let at = |number: u16, inside| Published { host: SocketAddr::from((Ipv4Addr::LOCALHOST, number)), inside };
+    let (mut wanted, mut first) = (Vec::new(), None);
     for port in listed_ports(service).iter().filter(|port| port["protocol"].as_str().is_none_or(|it| it == "tcp")) {
         let Some(inside) = port["target"].as_u64().and_then(|number| u16::try_from(number).ok()) else { continue };
-        let written = port["published"].as_str().and_then(|text| text.parse().ok()).filter(|number| *number != 0);
-        for number in [offered.take(), written].into_iter().flatten() {
-            let host = SocketAddr::from((Ipv4Addr::LOCALHOST, number));
-            if !wanted.contains(&Published { host, inside }) {
-                wanted.push(Published { host, inside });
-            }
+        first.get_or_insert(inside);
+        if let Some(number @ 1..) = port["published"].as_str().and_then(|text| text.parse::<u16>().ok())
+            && !wanted.contains(&at(number, inside))
+        {
+            wanted.push(at(number, inside));
         }
+    }
+    if let Some((number, inside)) = offered.zip(first)
+        && wanted.iter().all(|port| port.host.port() != number)
+    {
+        wanted.insert(0, at(number, inside));
     }
     wanted
 }

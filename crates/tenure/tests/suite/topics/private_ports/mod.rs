@@ -2,8 +2,10 @@
 //!
 //! Each server answers with its own PID, so a client inside shows which one it has reached.
 
+mod nested;
+mod services;
+
 use std::fs;
-use std::net::TcpListener;
 
 use super::readiness::stranger;
 use crate::support::*;
@@ -18,17 +20,13 @@ pub fn register(suite: &mut Suite) {
     let tests = tests![
         a_shared_port_leads_to_the_host,
         a_person_gets_in_through_the_proxy,
-        verbs_follow_a_service_into_its_network,
-        a_stack_is_inside_as_a_whole,
-        another_worktree_is_never_given_the_callers_network,
-        a_network_that_starts_from_another_has_its_own_name_and_the_hosts_ports,
         outside_git_a_network_is_its_top_sessions,
         callers_that_start_together_share_one_network,
         the_agent_is_told_and_may_kill_by_port,
     ];
     suite.add(tests.needs(Need::PrivatePorts).by_each_user());
-    let sandboxes = tests![a_sandbox_with_its_own_network_is_kept_out, a_sandbox_that_asks_first_keeps_it_to_itself];
-    suite.add(sandboxes.needs(Need::PrivatePorts).by(User::Ordinary));
+    nested::register(suite);
+    services::register(suite);
     suite.add(tests![without_namespaces_only_the_caller_can_insist].needs(Need::PrivatePorts).by(User::Ordinary));
     suite.add(tests![a_wrong_port_is_refused_before_anything_starts]);
 }
@@ -205,128 +203,6 @@ fn a_person_gets_in_through_the_proxy(world: &World) {
     wait_until_all_has_ended(world);
 }
 
-fn verbs_follow_a_service_into_its_network(world: &World) {
-    let (person, port) = stranger(world, &format!("port={}", spare_port()));
-    let serve = format!("tenure serve web --private-ports --port {port} -- fixture listener");
-    let url = run(world, "one", serve).exits(0).stdout.clone();
-    let server = reached(world, "one", "with web", port).unwrap();
-    assert_includes(&last_task(world)["attribution"], json!([{"verdict": "accepted"}]));
-    assert_ne!(server, person.process.pid);
-    assert_eq!(reached(world, "one", "exec web", port), Some(server));
-
-    // Each caller gets an address that works where it stands.
-    assert!(http::get(url.trim(), "/").body.starts_with(&format!("{server} ")), "{url}");
-    run(world, "one", "tenure url web").exits(0).prints(&url);
-    run(world, "one", "tenure run --private-ports -- tenure url web")
-        .exits(0)
-        .prints(&format!("http://127.0.0.1:{port}\n"));
-    run(world, "one", "tenure env").exits(0).prints("").mentions("web is left out");
-    run(world, "one", "tenure with web --pinned -- fixture fetch web").exits(0);
-    run(world, "one", "tenure with web --pinned -- sh -c 'tenure probe web --url $TENURE_URL_WEB'").exits(0);
-
-    run(world, "one", "tenure restart web").exits(0).prints(&url);
-    assert_ne!(reached(world, "one", "with web", port), Some(server));
-    run(world, "one", "tenure stop web").exits(0);
-    assert_eq!(ask(&format!("127.0.0.1:{port}")).unwrap().pid, person.process.pid);
-
-    // A service of the host is not taken for one inside, whatever is asked for.
-    run(world, "one", "tenure serve outer -- fixture listener").exits(0);
-    run(world, "one", "tenure serve outer --private-ports -- fixture listener")
-        .exits(1)
-        .mentions("without --private-ports");
-    run(world, "one", "tenure with outer --private-ports -- touch ran").exits(2).mentions("runs outside");
-    assert!(!world.path("one/ran").exists());
-    run(world, "one", "tenure run --private-ports -- tenure probe outer").exits(2);
-    let listed = run(world, "one", "tenure run --private-ports -- tenure ps").stdout;
-    assert!(listed.contains("host port") && !listed.contains("127.0.0.1"), "{listed}");
-    run(world, "one", "tenure stop outer").exits(0);
-    stop_proxy(world);
-    drop(person);
-    wait_until_all_has_ended(world);
-}
-
-fn a_stack_is_inside_as_a_whole(world: &World) {
-    let (db, web) = (spare_port(), spare_port());
-    let _persons = [db, web].map(|port| TcpListener::bind(("127.0.0.1", port)).unwrap());
-    let file = |top: &str, word: &str| {
-        format!(
-            "{top}\n[services.db]\ncommand = 'exec fixture listener'\nport = {db}\nurl = 'db://127.0.0.1:{{port}}'\n\
-             [services.web]\ncommand = 'exec fixture listener {word}'\nport = {web}\nneeds = 'db'\nreloads = true\n"
-        )
-    };
-    for (folder, top, start) in
-        [("one", "", "up --private-ports"), ("two", "defaults.private_ports = true", "with web -- true")]
-    {
-        run(world, folder, "true").exits(0);
-        world.write(&format!("{folder}/tenure.toml"), file(top, ""));
-        let started = run(world, folder, format!("tenure {start}"));
-        assert!(!started.exits(0).stdout.contains("127.0.0.1"));
-        let first = reached(world, folder, "with web", web).unwrap();
-        assert!(reached(world, folder, "with web", db).is_some());
-        // A plain `up` from outside starts the new definition inside too.
-        world.write(&format!("{folder}/tenure.toml"), file(top, "edited"));
-        run(world, folder, "tenure up").exits(0).mentions("restarting web");
-        assert!(reached(world, folder, "with web", web).is_some_and(|second| second != first));
-        run(world, folder, "tenure url db").exits(1).mentions("tenure with db");
-    }
-    for folder in ["one", "two"] {
-        run(world, folder, "tenure down").exits(0);
-    }
-    run(world, "one", "tenure up db").exits(0);
-    run(world, "one", "tenure up --private-ports").exits(1).mentions("db is running outside");
-    run(world, "one", "tenure down").exits(0);
-    stop_proxy(world);
-    wait_until_all_has_ended(world);
-}
-
-fn another_worktree_is_never_given_the_callers_network(world: &World) {
-    let port = spare_port();
-    let [(one, first), (two, second)] = ["one", "two"].map(|folder| agent(world, folder, port));
-    let from_one = |folder: &str, words: &str| {
-        run(world, folder, "true").exits(0);
-        reached(world, "one", &format!("run --private-ports -- env -C ../{folder} tenure {words}"), port)
-    };
-    assert_eq!(from_one("two", "run"), Some(first.pid));
-    // Only root can enter a network from beside it.
-    assert!([None, Some(second.pid)].contains(&from_one("two", "run --private-ports")));
-    assert_eq!(from_one("three", "run --private-ports"), None);
-    assert_eq!(from_one("plain", "run --private-ports"), Some(first.pid));
-    [one, two].into_iter().for_each(end);
-    wait_until_all_has_ended(world);
-}
-
-fn a_network_that_starts_from_another_has_its_own_name_and_the_hosts_ports(world: &World) {
-    let (person, shared) = stranger(world, &format!("port={}", spare_port()));
-    let (one, first) = agent(world, "one", shared);
-    let port = spare_port();
-    let serve_from_one = |folder: &str, flag: &str| {
-        run(world, folder, "true").exits(0);
-        let serve = format!("tenure serve web {flag} --port {port} --json -- fixture listener");
-        run(world, "one", format!("tenure run --private-ports -- env -C ../{folder} {serve}")).exits(0);
-    };
-    serve_from_one("two", "--private-ports");
-    assert_eq!(
-        reached(world, "two", &format!("run --private-ports --share-port {shared}"), shared),
-        Some(person.process.pid)
-    );
-    assert_eq!(reached(world, "one", "run --private-ports", shared), Some(first.pid));
-
-    // The oldest workload of the first network then runs in a worktree that has a network of its own.
-    let (three, third) = agent(world, "three", port);
-    let url = run(world, "three", format!("tenure url --port {port}")).stdout;
-    serve_from_one("three", "");
-    end(one);
-    run(world, "one", "tenure run -- env -C ../two tenure stop web").exits(0);
-    assert_ne!(run(world, "one", format!("tenure url --port {port}")).exits(0).stdout, url);
-    world.run("tenure ps --all").exits(0);
-    assert!(http::get(url.trim(), "/").body.starts_with(&format!("{} ", third.pid)));
-    run(world, "one", "tenure run -- env -C ../three tenure stop web").exits(0);
-    end(three);
-    stop_proxy(world);
-    drop(person);
-    wait_until_all_has_ended(world);
-}
-
 fn outside_git_a_network_is_its_top_sessions(world: &World) {
     let port = spare_port();
     let serve = format!("tenure serve web --session a --private-ports --port {port} --json -- fixture listener");
@@ -369,51 +245,6 @@ fn the_agent_is_told_and_may_kill_by_port(world: &World) {
         assert_eq!(hook("start").stdout.contains("you may use any port"), is_private);
         assert_eq!(hook("kill").stdout.contains("deny"), !is_private);
     }
-    drop(person);
-    wait_until_all_has_ended(world);
-}
-
-fn a_sandbox_with_its_own_network_is_kept_out(world: &World) {
-    let port = spare_port();
-    let (inside, _) = agent(world, "one", port);
-    for namespaces in ["-c", "-cn"] {
-        let line = format!("unshare {namespaces} tenure run --private-ports --share-port {} -- touch ran", port + 1);
-        run(world, "one", line).exits(125).mentions("cannot join");
-    }
-    assert!(!world.path("one/ran").exists());
-    run(world, "one", "tenure run --private-ports --record record -- true").exits(0);
-    assert_eq!(world.read_json("one/record")["containment"]["shared_ports"], Value::Null);
-
-    // A file does not keep the agent's own sandbox from running anything.
-    world.write("one/tenure.toml", "defaults.private_ports = true");
-    run(world, "one", "unshare -cn tenure run -- true").exits(125);
-    run(world, "one", "tenure run -- unshare -cn tenure run -- true")
-        .exits(0)
-        .mentions("running without private ports");
-    end(inside);
-    wait_until_all_has_ended(world);
-}
-
-fn a_sandbox_that_asks_first_keeps_it_to_itself(world: &World) {
-    let (person, port) = stranger(world, &format!("port={}", spare_port()));
-    let mut sandbox = in_folder(world, "one", "exec unshare -cn tenure run --private-ports -- fixture tree").start();
-    let confined = sandbox.ready();
-    let (one, server) = agent(world, "one", spare_port());
-    assert_ne!(namespace(&server), namespace(&confined));
-    assert_eq!(
-        reached(world, "one", &format!("run --private-ports --share-port {port}"), port),
-        Some(person.process.pid)
-    );
-
-    // A sandbox that has made itself a private network is still not let into the host's.
-    let web = run(world, "one", "tenure serve web --private-ports --json -- fixture listener").exits(0).json();
-    let exec = format!("--session {} -- env -C ../one tenure exec web -- touch ran", web["session"]);
-    let refused = run(world, "two", format!("unshare -cn tenure run --private-ports {exec}"));
-    refused.exits(125).mentions("has a network namespace of its own");
-    run(world, "one", "tenure stop web").exits(0);
-    sandbox.say("0");
-    sandbox.finish().exits(0);
-    end(one);
     drop(person);
     wait_until_all_has_ended(world);
 }
