@@ -187,6 +187,7 @@ pub(crate) fn loopback_name_servers(resolv_conf: &str) -> Vec<IpAddr> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::place::Checkout;
 
     #[test]
     fn only_the_loopback_ports_of_known_variables_are_shared() {
@@ -203,6 +204,20 @@ mod tests {
         ];
         let variable = |name: &str| environment.iter().find(|(key, _)| *key == name).map(|(_, it)| it.to_string());
         assert_eq!(Vec::from_iter(ports_in_environment(variable)), [443, 1080, 3128, 11_434, 41_000]);
+    }
+
+    #[test]
+    fn only_a_worktrees_own_network_has_the_plain_name() {
+        let plain = Place::unseen("/shop");
+        let git = Some(Checkout { worktree: plain.folder.clone(), repository: "/shop/.git".into() });
+        let place = Place { git, ..plain.clone() };
+        let (owner, session) = (Owner::Worktree(place.clone()), Owner::Session("a".parse().unwrap()).network(7));
+        let nested = owner.network_inside(&session);
+        assert_eq!(route_to(&owner.network(7), 3000, &place).name.as_str(), "port-3000");
+        assert!(route_to(&nested, 3000, &place).name.as_str().starts_with("port-3000-"));
+        assert!(route_to(&session, 3000, &plain).name.as_str().starts_with("port-3000-"));
+        assert_eq!(host_of(&nested), 7);
+        assert!(have_same_owner(&owner.network(7), &owner.network(8)) && !have_same_owner(&owner.network(7), &nested));
     }
 
     #[test]
