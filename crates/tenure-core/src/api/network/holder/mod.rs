@@ -34,6 +34,7 @@ use crate::model::process::Identity;
 use crate::net::private::{Host, relay};
 use crate::stderr::say;
 use crate::store::live::Live;
+use crate::store::mailbox::Request;
 use crate::store::services::{Note, ServiceFolder};
 use crate::store::{Store, create_folder};
 
@@ -84,7 +85,12 @@ pub fn run() -> Result<u8> {
             } else {
                 say(format_args!("the network can't be taken over: {error}"));
             }
-            // Another generation would fare no better, and only a failure would get one.
+            // Another generation would fare no better. The next caller starts the service anew, with its own rights.
+            if let Some(own) = caller.enclosing.first()
+                && let Some(Some(keeper)) = store.connect(&own.address()).log_failure()
+            {
+                keeper.tell(Request::Stop { within: None }).log_failure();
+            }
             process::exit_now(0)
         }
     };

@@ -10,6 +10,12 @@ pub fn register(suite: &mut Suite) {
     suite.add(tests.needs(Need::PrivatePorts).by_each_user());
     let sandboxes = tests![a_sandbox_with_its_own_network_is_kept_out, a_sandbox_that_asks_first_keeps_it_to_itself];
     suite.add(sandboxes.needs(Need::PrivatePorts).by(User::Ordinary));
+    suite.add(
+        tests![a_fenced_holder_makes_way_for_one_that_can_get_in]
+            .needs(Need::PrivatePorts)
+            .needs(Need::Fence)
+            .by(User::Ordinary),
+    );
 }
 
 fn another_worktree_is_never_given_the_callers_network(world: &World) {
@@ -102,5 +108,20 @@ fn a_sandbox_that_asks_first_keeps_it_to_itself(world: &World) {
     sandbox.finish().exits(0);
     end(one);
     drop(person);
+    wait_until_all_has_ended(world);
+}
+
+fn a_fenced_holder_makes_way_for_one_that_can_get_in(world: &World) {
+    let (port, shared) = (spare_port(), spare_port());
+    run(world, "one", "tenure run --fence -- tenure serve first --private-ports --json -- fixture listener").exits(0);
+    let (one, server) = agent(world, "one", port);
+    run(world, "one", "tenure stop first").exits(0);
+    let listing =
+        run(world, "one", format!("tenure run --private-ports --share-port {shared} -- tenure port {shared} --json"));
+    let holder = Process::open(listing.json()["listeners"][0]["pid"].as_i64().unwrap() as i32);
+    holder.signal(Signal::KILL);
+    holder.wait_until_gone();
+    assert_eq!(reached(world, "one", "run --private-ports", port), Some(server.pid));
+    end(one);
     wait_until_all_has_ended(world);
 }
