@@ -66,6 +66,12 @@ pub fn run() -> Result<u8> {
     process::set_name(c"tenure-network");
     let caller = Caller::identify(None)?;
     let Some(name) = caller.workload().and_then(rules::held_by).cloned() else {
+        if std::env::var("TENURE_GENERATION").is_ok_and(|generation| generation != "1") {
+            // The state folder has been removed. The keeper gives up only a command that was ready and has succeeded.
+            writeln!(io::stdout(), "{READY_LINE}").log_failure();
+            thread::sleep(RETRY_INTERVAL);
+            process::exit_now(0)
+        }
         return Err(Error::usage("a private network starts by itself: pass --private-ports to a command"));
     };
     let store = caller.store()?.clone();
@@ -225,6 +231,8 @@ impl Holder {
                 Some([]) if self.clients.close_unless_more_than(arrivals) => return,
                 Some([]) => {}
                 Some([oldest, ..]) => self.wait_for_end_of(oldest),
+                // With the state folder gone, nobody could find this service to end it.
+                None if self.folder().try_exists().is_ok_and(|exists| !exists) => return,
                 None => thread::sleep(RETRY_INTERVAL),
             }
         }

@@ -22,6 +22,7 @@ pub fn register(suite: &mut Suite) {
         a_person_gets_in_through_the_proxy,
         outside_git_a_network_is_its_top_sessions,
         callers_that_start_together_share_one_network,
+        it_ends_although_the_state_folder_is_gone,
         the_agent_is_told_and_may_kill_by_port,
     ];
     suite.add(tests.needs(Need::PrivatePorts).by_each_user());
@@ -76,6 +77,12 @@ fn holders(world: &World) -> Vec<Value> {
     live
 }
 
+/// That of the worktree `one`. It is what listens on a shared port.
+fn holder_process(world: &World) -> Process {
+    let listing = run(world, "one", "tenure run --private-ports --share-port 9999 -- tenure port 9999 --json").json();
+    Process::open(listing["listeners"][0]["pid"].as_i64().unwrap() as i32)
+}
+
 /// A network ends a moment after its last workload.
 fn wait_until_all_has_ended(world: &World) {
     world.wait_until_nothing_left();
@@ -128,8 +135,7 @@ fn it_outlives_a_kill_of_any_part_and_still_ends(world: &World) {
     for victim in ["helper", "holder", "keeper", "both guards", "the workload's guards"] {
         let (mut inside, server) = agent(world, "one", port);
         run(world, "one", format!("tenure run --private-ports --share-port {shared} -- true")).exits(0);
-        let socket = format!("tenure run --private-ports -- tenure port {shared} --json");
-        let holder = Process::open(run(world, "one", socket).json()["listeners"][0]["pid"].as_i64().unwrap() as i32);
+        let holder = holder_process(world);
         let (keeper, children) = (holder.parent(), Vec::from_iter(holder.children()));
         match victim {
             "helper" => holder.children().find(|it| it.read("comm") == "tenure-inside\n").unwrap().signal(Signal::KILL),
@@ -155,6 +161,22 @@ fn it_outlives_a_kill_of_any_part_and_still_ends(world: &World) {
     }
     drop(person);
     wait_until_all_has_ended(world);
+}
+
+fn it_ends_although_the_state_folder_is_gone(world: &World) {
+    for is_holder_killed in [false, true] {
+        let (mut inside, _) = agent(world, "one", spare_port());
+        let holder = holder_process(world);
+        let keeper = holder.parent();
+        world.sh("rm -rf \"$TENURE_HOME\"").run().exits(0);
+        if is_holder_killed {
+            holder.signal(Signal::KILL);
+        }
+        inside.say("go");
+        let _ = inside.finish();
+        keeper.wait_until_gone();
+    }
+    world.wait_until_nothing_left();
 }
 
 fn a_shared_port_leads_to_the_host(world: &World) {

@@ -112,13 +112,11 @@ fn a_sandbox_that_asks_first_keeps_it_to_itself(world: &World) {
 }
 
 fn a_fenced_holder_makes_way_for_one_that_can_get_in(world: &World) {
-    let (port, shared) = (spare_port(), spare_port());
+    let port = spare_port();
     run(world, "one", "tenure run --fence -- tenure serve first --private-ports --json -- fixture listener").exits(0);
     let (one, server) = agent(world, "one", port);
     run(world, "one", "tenure stop first").exits(0);
-    let listing =
-        run(world, "one", format!("tenure run --private-ports --share-port {shared} -- tenure port {shared} --json"));
-    let holder = Process::open(listing.json()["listeners"][0]["pid"].as_i64().unwrap() as i32);
+    let holder = holder_process(world);
     holder.signal(Signal::KILL);
     holder.wait_until_gone();
     assert_eq!(reached(world, "one", "run --private-ports", port), Some(server.pid));
