@@ -179,9 +179,15 @@ pub fn check_folder(caller: &Caller, spec: &Spec) -> Result<()> {
 pub(super) fn owner_of(caller: &Caller) -> Result<(Owner, Place)> {
     let (store, folder) = (caller.store()?, caller.folder());
     // A submodule has the network of the worktree that it is in.
-    if let Some(git) = place::at(&folder).git {
-        let worktree = place::at(Path::new(&git.worktree.path));
-        return Ok((Owner::Worktree(worktree.clone()), worktree));
+    let worktree = place::at(&folder).git.map(|git| place::at(Path::new(&git.worktree.path)));
+    // A place is made of whatever could be read. One with a gap would name a second network for the worktree.
+    let is_in_git = || folder.ancestors().any(|around| around.join(".git").exists());
+    match worktree {
+        Some(worktree) if !worktree.folder.inode.is_empty() => {
+            return Ok((Owner::Worktree(worktree.clone()), worktree));
+        }
+        None if !is_in_git() => {}
+        _ => return Err(Error::system(format!("cannot read the git worktree around {}", folder.display()))),
     }
     let mut family = store.lineage(caller.scope());
     Ok((Owner::Session(family.ancestors.pop().unwrap_or(family.session)), place::around(&folder)))

@@ -67,6 +67,11 @@ pub fn run() -> Result<u8> {
     let caller = Caller::identify(None)?;
     let Some(name) = caller.workload().and_then(rules::held_by).cloned() else {
         if std::env::var("TENURE_GENERATION").is_ok_and(|generation| generation != "1") {
+            // A read that has failed looks the same at first, and must get another generation.
+            let own = std::env::var("TENURE_WORKLOAD").unwrap_or_default();
+            if caller.store()?.entries()?.iter().any(|entry| entry.live.record.id.to_string() == own) {
+                return Err(Error::system("the private network's holder can't read the state of its own service"));
+            }
             // The state folder has been removed. The keeper gives up only a command that was ready and has succeeded.
             writeln!(io::stdout(), "{READY_LINE}").log_failure();
             thread::sleep(RETRY_INTERVAL);
