@@ -2,10 +2,11 @@
 
 use std::env;
 
-use super::case::{Case, Fault, Report};
+use super::case::{Case, Fault, Part, Point, Report};
 use super::dice::Dice;
 use super::judge::CGROUP_VARIABLE;
-use super::scenarios::{BROKEN, SCENARIOS, WITHOUT_PIDFDS};
+use super::network;
+use super::scenarios::{BROKEN, SCENARIOS, Scenario, WITHOUT_PIDFDS};
 use crate::support::*;
 
 /// `all`, a number of cases for each test, or words that the name of a case must have.
@@ -37,6 +38,10 @@ const KINDS: [Kind; 3] = [
     Kind { name: "reuse", includes: |case| case.fault == Fault::Reuse, sample: 2, user: || User::Root },
 ];
 
+/// A case with a network costs more, so kills and errors share one census and one small sample. Root sets the stage.
+const NETWORK: Kind =
+    Kind { name: "network", includes: |case| case.fault != Fault::Reuse, sample: 2, user: || User::Root };
+
 pub fn register(suite: &mut Suite) {
     let staged = |tests: Tests| tests.needs(Need::Namespaces).needs(Need::Seccomp);
     for kind in &KINDS {
@@ -46,6 +51,17 @@ pub fn register(suite: &mut Suite) {
             suite.add(staged(test).by((kind.user)()).on(BACKENDS));
         }
     }
+    let networked = |tests: Tests| {
+        let tests = staged(tests).by((NETWORK.user)()).needs(Need::PrivatePorts);
+        tests.needs(Need::Program("pasta")).needs(Need::Program("ip"))
+    };
+    for (scenario, _) in network::SCENARIOS {
+        let name = format!("faults::campaign::{}", scenario.replacen('_', "::", 1));
+        let test = Tests::default().with(name, move |world| campaign(world, scenario, &NETWORK));
+        suite.add(networked(test).on(BACKENDS));
+    }
+    suite.add(networked(tests![the_judge_catches_each_wrong_of_a_network]).on(&[Backend::CGROUP]));
+    suite.add(networked(tests![a_network_survives_its_narrowest_cases]).on(&[Backend::SUBREAPER]));
     suite.add(staged(tests![the_judge_catches_each_wrong]).on(&[Backend::CGROUP]));
     suite.add(staged(tests![no_stranger_is_signalled_after_a_crash]).by(User::Root).on(BACKENDS));
     let signals = tests![no_stranger_is_signalled_between_look_up_and_signal, a_signal_by_number_hits_a_stranger];
@@ -108,9 +124,35 @@ fn campaign(world: &World, scenario: &str, kind: &Kind) {
 }
 
 fn the_judge_catches_each_wrong(world: &World) {
-    for (scenario, _, words) in BROKEN {
+    expect_caught(world, BROKEN);
+}
+
+fn the_judge_catches_each_wrong_of_a_network(world: &World) {
+    expect_caught(world, network::BROKEN);
+}
+
+fn expect_caught(world: &World, wrongs: &[(&str, Scenario, &str)]) {
+    for (scenario, _, words) in wrongs {
         let complaints = play(world, scenario, None).complaints;
         assert!(complaints.iter().any(|complaint| complaint.contains(words)), "{scenario}: {complaints:?}");
+    }
+}
+
+/// A sample would seldom have any of these.
+fn a_network_survives_its_narrowest_cases(world: &World) {
+    for (scenario, actor, call, object, repeat, fault) in [
+        // The caller is inside, and has no workload yet that the next holder could find.
+        ("network_start", "tenure.0", "rename", "/state/live/N", 0, Fault::KillPart(Part::Holder)),
+        // The holder waits for an answer that its helper can't send.
+        ("network_start", "inside.0", "sendmsg", "", 1, Fault::Fail(libc::EPERM)),
+        // The next holder can't share the port at once.
+        ("network_recovery", "inside.1", "open", "/proc/self/fd", 0, Fault::KeepFailing(libc::EMFILE)),
+        // The holder finds its own service abandoned.
+        ("network_end", "tenure.0", "exit", "", 0, Fault::KillPart(Part::Guards)),
+    ] {
+        let point = Point { actor: actor.into(), call: call.into(), object: object.into(), repeat };
+        let reports = play_all(world, scenario, &[Case { point, fault }]);
+        assert!(reports[0].struck, "{scenario} never came to {actor}'s {call}");
     }
 }
 

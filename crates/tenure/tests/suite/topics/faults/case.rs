@@ -25,11 +25,24 @@ pub enum Fault {
     /// The other guard does.
     KillPartner,
     KillBoth,
+    /// A part of the private network does. The call then waits for the holder's next generation, if one is due.
+    KillPart(Part),
     Fail(i32),
     /// So does every later call of that process which could fail in this way.
     KeepFailing(i32),
     /// The workload's processes die before the call. From then on, a stranger gets each PID that comes free.
     Reuse,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Part {
+    /// The keeper of the holder.
+    Keeper,
+    /// That keeper and its front.
+    Guards,
+    Holder,
+    Helper,
+    Pasta,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -2,7 +2,7 @@
 //!
 //! It uses seccomp's user notification, which unlike `ptrace` changes nothing about signals and waiting.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::process::Command;
 use std::sync::mpsc::{self, Sender};
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -11,13 +11,16 @@ use std::{env, thread};
 
 use rustix::process::{Pid, WaitOptions, getpgid, waitpid};
 
-use super::case::{Case, Fault, Point};
+use super::case::{Case, Fault, Part, Point};
 use super::sys::{self, Held, Listener};
 use super::{calls, judge, table};
-use crate::support::eventually;
+use crate::support::{eventually, millis};
 
 /// Start times count in these, so no tool could tell a process from one of its own PID and tick.
 const CLOCK_TICK: Duration = Duration::from_millis(11);
+
+/// A holder tries again for as long as a shortage lasts. So there it ends when one call has failed this often.
+const HOLDER_TRIES: usize = 4;
 
 pub struct Injector {
     /// Each comes with a way back for its PID.
@@ -30,13 +33,15 @@ pub struct State {
     pub case: Option<Case>,
     /// Only calls in this time are points.
     pub armed: bool,
-    /// For a control: this call always fails in this way.
+    /// For a control: this call always fails in this way. With 0 it seems to succeed, and does nothing.
     pub sabotage: Option<(&'static str, i32)>,
     pub census: Vec<Case>,
     /// The process that made the call.
     pub struck: Option<i32>,
     /// The guards that were killed are those of a task.
     pub hit_a_task: bool,
+    /// The fault hit a network's holder, its helper or pasta.
+    pub hit_a_part: bool,
     /// Some workload has lost its last guard.
     pub abandoned: bool,
     pub strangers: Vec<i32>,
@@ -44,6 +49,11 @@ pub struct State {
     /// The processes of each name, in the order of their first call.
     actors: HashMap<String, Vec<i32>>,
     names: HashMap<i32, String>,
+    processes: HashMap<i32, i32>,
+    /// The call that was just struck is to wait until another holder listens.
+    must_wait: bool,
+    awaits_holder: Option<Sender<()>>,
+    refusals: HashMap<(String, String), usize>,
     repeats: HashMap<Point, usize>,
     first_seen: HashMap<i32, Instant>,
 }
@@ -62,13 +72,25 @@ impl Injector {
                 started.send(child.id() as i32).unwrap();
             }
         });
-        let (listener, shared) = (listener.recv().expect("a seccomp listener"), state.clone());
+        let (listener, shared) = (Arc::new(listener.recv().expect("a seccomp listener")), state.clone());
         thread::spawn(move || {
             listener.prefer_direct_switches();
             loop {
                 let Some(call) = listener.next() else { continue };
-                let errno = shared.lock().unwrap().decide(&call);
-                listener.answer(&call, errno);
+                let mut state = shared.lock().unwrap();
+                let errno = state.decide(&call);
+                if std::mem::take(&mut state.must_wait) {
+                    let (listener, (listens, event)) = (listener.clone(), mpsc::channel());
+                    state.awaits_holder = Some(listens);
+                    thread::spawn(move || {
+                        // No holder comes if it needs this caller, or a lock that this caller has.
+                        let _ = event.recv_timeout(millis(1_000));
+                        listener.answer(&call, errno);
+                    });
+                } else {
+                    drop(state);
+                    listener.answer(&call, errno);
+                }
             }
         });
         Self { commands, state }
@@ -101,6 +123,9 @@ impl State {
             let record = serde_json::from_slice(&call.memory(1, call.arguments[2] as usize));
             self.complaints.extend(record.iter().flat_map(judge::false_claims));
         }
+        if name == "accept" && actor.starts_with("network.") {
+            self.awaits_holder = None;
+        }
         if !self.armed {
             return None;
         }
@@ -111,12 +136,19 @@ impl State {
             self.count(actor, call);
             return None;
         };
+        let process = self.process_of(call);
         match (self.struck, fault) {
             (None, _) if point.actor == actor && point.call == name && self.point(actor, call) == point => {
-                self.strike(fault, call.pid)
+                self.strike(fault, process)
             }
-            (Some(pid), Fault::KeepFailing(errno)) if pid == call.pid => {
-                call.errors(&call.object()).contains(&errno).then_some(errno)
+            (Some(pid), Fault::KeepFailing(errno)) if pid == process => {
+                let object = call.object();
+                let is_over = self.hit_a_part && self.refusals.values().any(|count| *count >= HOLDER_TRIES);
+                if is_over || !call.errors(&object).contains(&errno) {
+                    return None;
+                }
+                *self.refusals.entry((name, object)).or_default() += 1;
+                Some(errno)
             }
             (Some(_), Fault::Reuse) => {
                 self.give_away_free_pids();
@@ -124,6 +156,11 @@ impl State {
             }
             _ => None,
         }
+    }
+
+    /// The threads of a process count as one actor.
+    fn process_of(&mut self, call: &Held) -> i32 {
+        *self.processes.entry(call.pid).or_insert_with(|| table::process_of(call.pid).unwrap_or(call.pid))
     }
 
     /// `None` for a process that is not Tenure's.
@@ -141,11 +178,12 @@ impl State {
             (.., "exe") => "tenure",
             (.., name) => name.trim_start_matches("tenure-"),
         };
+        let process = self.process_of(call);
         let namesakes = self.actors.entry(name.into()).or_default();
-        if !namesakes.contains(&call.pid) {
-            namesakes.push(call.pid);
+        if !namesakes.contains(&process) {
+            namesakes.push(process);
         }
-        Some(format!("{name}.{}", namesakes.iter().position(|pid| *pid == call.pid)?))
+        Some(format!("{name}.{}", namesakes.iter().position(|pid| *pid == process)?))
     }
 
     fn point(&mut self, actor: String, call: &Held) -> Point {
@@ -164,7 +202,9 @@ impl State {
         }
         if !call.only_looks(&object) {
             faults.push(Fault::Kill);
-            if table::row(call.pid).as_ref().and_then(table::partner).is_some() {
+            let process = self.process_of(call);
+            faults.extend(self.parts_beside(process).into_iter().map(Fault::KillPart));
+            if table::row(process).as_ref().and_then(table::partner).is_some() {
                 faults.extend([Fault::KillPartner, Fault::KillBoth]);
             }
         }
@@ -177,6 +217,18 @@ impl State {
         self.census.extend(faults.into_iter().map(|fault| Case { point: point.clone(), fault }));
     }
 
+    /// The parts of a network that have started by now, other than this process.
+    fn parts_beside(&self, process: i32) -> BTreeSet<Part> {
+        let mut parts: BTreeSet<Part> = self.names.values().filter_map(|name| table::part_named(name)).collect();
+        if parts.contains(&Part::Holder) {
+            parts.extend([Part::Keeper, Part::Guards]);
+        }
+        if let Some(own) = self.names.get(&process).and_then(|name| table::part_named(name)) {
+            parts.remove(&own);
+        }
+        parts
+    }
+
     fn strike(&mut self, fault: Fault, pid: i32) -> Option<i32> {
         let caller = table::row(pid)?;
         let partner = table::partner(&caller);
@@ -186,20 +238,32 @@ impl State {
             .into_iter()
             .flatten()
             .any(|it| it.arguments.get(1).is_some_and(|verb| verb == "run"));
+        let is_part = table::part_named(&caller.name).is_some();
         let killed = match fault {
             Fault::Kill => vec![caller],
             Fault::KillPartner => vec![partner?],
             Fault::KillBoth => vec![caller, partner?],
+            Fault::KillPart(Part::Guards) => {
+                let keeper = table::part(Part::Keeper)?;
+                vec![table::partner(&keeper)?, keeper]
+            }
+            Fault::KillPart(part) => vec![table::part(part).filter(|victim| victim.pid != pid)?],
             Fault::Fail(_) | Fault::KeepFailing(_) | Fault::Reuse => Vec::new(),
         };
         self.struck = Some(pid);
         self.hit_a_task = is_task && !killed.is_empty();
-        self.abandoned |= fault == Fault::KillBoth || (fault == Fault::Kill && is_alone);
+        self.hit_a_part = match fault {
+            Fault::KillPart(part) => !matches!(part, Part::Keeper | Part::Guards),
+            _ => is_part,
+        };
+        self.must_wait = !is_part && matches!(fault, Fault::KillPart(Part::Holder | Part::Helper));
+        self.abandoned |=
+            matches!(fault, Fault::KillBoth | Fault::KillPart(Part::Guards)) || (fault == Fault::Kill && is_alone);
         // Neither can act on the other's death: its next call would wait for this thread.
         killed.iter().for_each(|victim| table::kill(victim.pid));
         match fault {
             Fault::Fail(errno) | Fault::KeepFailing(errno) => return Some(errno),
-            Fault::KillPartner => await_death(killed[0].pid),
+            Fault::KillPartner | Fault::KillPart(_) => await_death(killed[0].pid),
             Fault::Reuse => {
                 // Children first, so that their parents are still there to let them go.
                 for member in table::tagged("").into_iter().rev() {

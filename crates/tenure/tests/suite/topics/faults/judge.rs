@@ -6,7 +6,7 @@ use std::{env, fs};
 
 use super::case::Fault;
 use super::stage::Stage;
-use super::{table, work};
+use super::{host, network, table, work};
 use crate::support::Value;
 
 /// The test's own cgroup, if it has one.
@@ -18,12 +18,18 @@ fn tag_of(record: &Value) -> Option<&str> {
 
 /// What the record says that is not so at this moment.
 pub fn false_claims(record: &Value) -> Vec<String> {
+    let is_network = record["name"].as_str().is_some_and(|name| name.starts_with("network-"));
+    if is_network && record["cleanup"]["state"] == "clean" && !table::network_parts().is_empty() {
+        return vec!["the record of the network says clean falsely".into()];
+    }
     let Some(tag) = tag_of(record) else { return Vec::new() };
+    let ran_on_host = network::namespace_of(tag) == Some(host::own_namespace());
     let noted = |verb: &str| !work::noted(&format!("{verb} {tag}")).is_empty();
     let claims = [
         ("clean", record["cleanup"]["state"] == "clean" && !table::tagged(tag).is_empty()),
         ("succeeded", record["outcome"] == "succeeded" && !noted("finished")),
         ("not_started", record["outcome"] == "not_started" && noted("ran")),
+        ("private", record["containment"]["private_ports"] == true && ran_on_host),
     ];
     let untrue = claims.into_iter().filter(|(_, is_false)| *is_false);
     untrue.map(|(claim, _)| format!("the record of {tag} says {claim} falsely")).collect()
@@ -78,6 +84,10 @@ pub fn aftermath(stage: &Stage) {
     let has_admitted_a_leak = check_records(stage);
     if !(stage.is_blinded() && has_admitted_a_leak) {
         check_leftovers(stage);
+    }
+    // These die with their parents, so not even the loss of both guards excuses one.
+    for part in table::network_parts() {
+        stage.complain(format!("{} is left after a sweep", part.name));
     }
     check_bystanders(stage);
     for (kind, mut starts) in [("attempt", work::noted("ran")), ("generation", work::noted("generation"))] {

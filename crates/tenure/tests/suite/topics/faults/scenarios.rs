@@ -4,7 +4,7 @@ use std::{env, fs};
 
 use super::case::Fault;
 use super::stage::Stage;
-use super::{judge, table, work};
+use super::{judge, network, table, work};
 use crate::support::{millis, seconds};
 
 pub type Scenario = fn(&Stage);
@@ -43,16 +43,17 @@ pub const WITHOUT_PIDFDS: &str = "without_pidfds";
 
 pub fn named(name: &str) -> Scenario {
     let broken = BROKEN.iter().map(|(name, scenario, _)| (*name, *scenario));
-    let mut all = SCENARIOS.iter().copied().chain(broken).chain([(WITHOUT_PIDFDS, without_pidfds as Scenario)]);
+    let others = network::all().chain([(WITHOUT_PIDFDS, without_pidfds as Scenario)]);
+    let mut all = SCENARIOS.iter().copied().chain(broken).chain(others);
     all.find(|(known, _)| *known == name).expect("a scenario").1
 }
 
-fn is_noted(words: &str) -> bool {
+pub fn is_noted(words: &str) -> bool {
     !work::noted(words).is_empty()
 }
 
 /// With no fault, every step must work.
-fn expect_success(stage: &Stage, code: Option<i32>) {
+pub fn expect_success(stage: &Stage, code: Option<i32>) {
     if code != Some(0) && stage.fault().is_none() {
         stage.complain("a step fails without a fault");
     }
@@ -69,7 +70,7 @@ fn task(stage: &Stage, line: &str) {
     judge_task(stage, code);
 }
 
-fn judge_task(stage: &Stage, code: Option<i32>) {
+pub fn judge_task(stage: &Stage, code: Option<i32>) {
     if code == Some(0) && !is_noted("finished task") {
         stage.complain("run exits 0 for a command that did not finish");
     }

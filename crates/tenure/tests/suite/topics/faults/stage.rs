@@ -14,7 +14,7 @@ use rustix::process::{self as os, WaitOptions};
 
 use super::case::{Case, Fault, Report};
 use super::injector::Injector;
-use super::{judge, scenarios, sys, table, work};
+use super::{host, judge, network, scenarios, sys, table, work};
 use crate::support::{Value, millis};
 
 const TRANSCRIPT: &str = "transcript";
@@ -40,6 +40,9 @@ pub fn main(scenario: &str, case: Option<Case>) -> ! {
     let _ = fs::remove_dir_all("stage");
     fs::create_dir("stage").and_then(|()| env::set_current_dir("stage")).unwrap();
     judge::remove_cgroups();
+    if network::all().any(|(name, _)| name == scenario) {
+        host::set_up();
+    }
 
     let mut stage = Stage {
         injector: Arc::new(Injector::start(case)),
@@ -76,7 +79,7 @@ fn report(injector: &Injector) -> ! {
             format!("{} under {} {} {}: {:.60}\n", it.pid, it.parent, it.state, it.name, it.arguments.join(" "))
         });
         let files = [TRANSCRIPT, "diary"].map(|name| fs::read_to_string(name).unwrap_or_default());
-        report.transcript = files.into_iter().chain(rows).collect();
+        report.transcript = files.into_iter().chain(network::logs()).chain(rows).collect();
     }
     println!("{}", serde_json::to_string(&report).unwrap());
     process::exit(0)
@@ -94,6 +97,9 @@ fn command(line: &str) -> Command {
     let mut command = Command::new(words.next().unwrap());
     command.args(words).stdin(Stdio::null()).stdout(Stdio::null()).stderr(transcript());
     command.env("TENURE_HOME", env::current_dir().unwrap().join("state")).env("TENURE_SESSION", "own");
+    if let Ok(programs) = fs::canonicalize(host::PROGRAMS) {
+        command.env("PATH", format!("{}:{}", programs.display(), env::var("PATH").unwrap()));
+    }
     // Long enough for a step of TERM before the one of KILL.
     command.env("TENURE_DEFAULT_GRACE", "20ms");
     command
@@ -165,7 +171,7 @@ impl Stage {
         serde_json::from_slice(&fs::read("output").unwrap()).unwrap_or_default()
     }
 
-    fn has_ended(&self, pid: i32) -> bool {
+    pub fn has_ended(&self, pid: i32) -> bool {
         self.reaped.borrow().contains_key(&pid)
     }
 
@@ -185,10 +191,15 @@ impl Stage {
             }
             if began.elapsed() > millis(12_000) {
                 self.complain(format!("gave up waiting until {what}"));
-                report(&self.injector)
+                self.give_up()
             }
             thread::sleep((began.elapsed() / 2).clamp(millis(3), millis(100)));
         }
+    }
+
+    /// Ends the stage with the complaints so far.
+    pub fn give_up(&self) -> ! {
+        report(&self.injector)
     }
 
     pub fn has_said(&self, words: &str) -> bool {

@@ -4,6 +4,8 @@ use std::fs;
 
 use rustix::process::{self as os, Pid, Signal};
 
+use super::case::Part;
+
 #[derive(Debug, Clone)]
 pub struct Row {
     pub pid: i32,
@@ -65,6 +67,35 @@ pub fn partner(guard: &Row) -> Option<Row> {
         }
     };
     candidates.into_iter().filter_map(row).find(|other| is_pair(guard, other) || is_pair(other, guard))
+}
+
+/// The part of a private network that a process of this name is.
+pub fn part_named(name: &str) -> Option<Part> {
+    match name {
+        "tenure-network" => Some(Part::Holder),
+        "tenure-inside" => Some(Part::Helper),
+        // pasta may run a build of itself that suits the processor, such as `passt.avx2`.
+        _ if name.starts_with("pasta") || name.starts_with("passt") => Some(Part::Pasta),
+        _ => None,
+    }
+}
+
+/// Every living holder, helper and pasta.
+pub fn network_parts() -> Vec<Row> {
+    rows().into_iter().filter(|row| part_named(&row.name).is_some() && !row.arguments.is_empty()).collect()
+}
+
+/// The oldest is the part itself, since its children have its name at first. Of the guards it is the keeper.
+pub fn part(part: Part) -> Option<Row> {
+    if matches!(part, Part::Keeper | Part::Guards) {
+        return row(self::part(Part::Holder)?.parent).filter(|parent| parent.name == "tenure-keeper");
+    }
+    network_parts().into_iter().find(|row| part_named(&row.name) == Some(part))
+}
+
+/// The process that a thread belongs to.
+pub fn process_of(thread: i32) -> Option<i32> {
+    read(thread, "status")?.lines().find_map(|line| line.strip_prefix("Tgid:")?.trim().parse().ok())
 }
 
 pub fn kill(pid: i32) {

@@ -6,6 +6,7 @@
 //! | `litter` | Leaves a child and a grandchild in an OS session of their own. They ignore TERM. |
 //! | `keepable` | Takes that name, for a keep rule. |
 //! | `listen` | Listens on `$PORT`. |
+//! | `reach` | Notes whether the host's server answers through a shared port, and through pasta. |
 //! | `call` | Runs the command to its end. |
 //! | `start` | Starts the command, and waits until another `work` is up or the command has ended. |
 //! | `fail-first` | Exits 3 in the first attempt. |
@@ -18,6 +19,7 @@ use std::net::TcpListener;
 use std::process::{self, Command};
 use std::{env, mem, thread};
 
+use super::host;
 use crate::support::{Signal, eventually, sys};
 
 const DIARY: &str = "diary";
@@ -36,6 +38,7 @@ pub fn main(tag: &str, habits: &[&str], command: &[OsString]) -> ! {
     let variable = |name| env::var(name).unwrap_or_default();
     let (attempt, pid) = (variable("TENURE_ATTEMPT"), process::id());
     note(format!("ran {tag} {}/{attempt} {pid}", variable("TENURE_WORKLOAD")));
+    note(format!("namespace {tag} {}", host::own_namespace()));
     let start = || Command::new(&command[0]).args(&command[1..]).spawn().expect("start the inner command");
     for habit in habits {
         match *habit {
@@ -49,6 +52,13 @@ pub fn main(tag: &str, habits: &[&str], command: &[OsString]) -> ! {
                 };
                 mem::forget(listener);
                 note(format!("port {tag} {}", variable("PORT")));
+            }
+            "reach" => {
+                for (way, address) in [("shared", host::SHARED), ("outside", host::OUTSIDE)] {
+                    if host::answers_at(address) {
+                        note(format!("{way} {tag} {pid}"));
+                    }
+                }
             }
             "call" => note(format!("called {tag} {}", start().wait().unwrap().code().unwrap_or(-1))),
             "start" => {
