@@ -198,7 +198,7 @@ pub fn is_peer_visible(stream: &UnixStream) -> bool {
 }
 
 /// The process that made the other end, if it can be seen from this PID namespace.
-pub fn peer(stream: &impl AsRawFd) -> Option<Pid> {
+pub fn peer(stream: &UnixStream) -> Option<Pid> {
     let (mut peer, mut size) = (libc::ucred { pid: 0, uid: 0, gid: 0 }, size_of::<libc::ucred>() as libc::socklen_t);
     let fd = stream.as_raw_fd();
     // SAFETY: the call writes at most `size` bytes to `peer`, and both outlive it. rustix's wrapper

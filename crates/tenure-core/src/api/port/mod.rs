@@ -21,6 +21,8 @@ use crate::net::owner::{self, Holder};
 use crate::store::Store;
 use crate::store::live::{ContainerRef, Live};
 
+const MAX_LOOKS: usize = 4;
+
 #[derive(Debug, Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Owner {
@@ -155,11 +157,27 @@ fn has_unlisted_listener(caller: &Caller, port: u16) -> io::Result<bool> {
 
 /// Finds the owners of the listeners on a port, and adds those that are known to be out of sight.
 fn attribute(caller: &Caller, port: u16, listeners: &[Listener]) -> Vec<Attributed> {
+    for _ in 1..MAX_LOOKS {
+        let (attributed, has_lost_keeper) = attribute_once(caller, port, listeners);
+        if !has_lost_keeper || attributed.iter().all(|listener| listener.owner != Owner::Unknown) {
+            return attributed;
+        }
+    }
+    attribute_once(caller, port, listeners).0
+}
+
+/// Also returns whether a keeper has died meanwhile. Its tree could not be read then, and the next look finds it ended.
+fn attribute_once(caller: &Caller, port: u16, listeners: &[Listener]) -> (Vec<Attributed>, bool) {
     let inventory = caller.store().and_then(|store| Ok((store, sweep::inventory(store)?)));
     let Some((store, entries)) = inventory.log_failure() else {
-        return listeners.iter().map(|listener| Attributed::new(Some(listener), Owner::Unknown)).collect();
+        return (listeners.iter().map(|listener| Attributed::new(Some(listener), Owner::Unknown)).collect(), false);
     };
     let holders = owner::attribute(store, &entries, listeners);
+    let is_lost = |live: &Live| {
+        live.realm.same_pids(procfs::realm()) && live.keeper.is_some_and(|keeper| !procfs::is_running(keeper))
+    };
+    let has_lost_keeper = holders.iter().any(|holder| matches!(holder, Holder::Unknown))
+        && entries.iter().any(|entry| entry.guarded && is_lost(&entry.live));
     let (mut still, mut may_be_dying) = (None, false);
     if !holders.iter().all(|holder| matches!(holder, Holder::Workload { .. })) {
         may_be_dying = !owner::wait_for_dying(&entries, listeners);
@@ -202,7 +220,7 @@ fn attribute(caller: &Caller, port: u16, listeners: &[Listener]) -> Vec<Attribut
         }
     }
     listeners.extend(out_of_sight.map(|live| Attributed::new(None, Owner::Unknown).of(live, None)));
-    listeners
+    (listeners, has_lost_keeper)
 }
 
 /// Adds a port that the container engine forwards. Its owner is unknown, unless the container is a workload's.
