@@ -117,6 +117,10 @@ impl<F: FnMut(&[Identity], &[Signal]) -> io::Result<()>> Targets for Known<F> {
 /// Kills `root` and what is still under it. Orphans have gone to another parent, so the result proves nothing.
 /// It fails where `root` may not be signalled, as from inside a fence.
 pub(super) fn kill_tree(root: Identity, spared: &[Pid], omit_arguments: bool) -> io::Result<Cleanup> {
+    // A command that sweeps its own workload would stop itself here, for good.
+    if root.pid == tenure_sys::process::own_pid() {
+        return Err(io::Error::other("it is this very process"));
+    }
     // All are stopped first, so that none forks out of sight once its parent is dead.
     Member::Deeper(root).signal(&[Signal::STOP])?;
     let mut members: Vec<Member> = Vec::new();

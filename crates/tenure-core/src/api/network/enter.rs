@@ -9,19 +9,17 @@ use std::time::Duration;
 use tenure_sys::log::LogFailure;
 use tenure_sys::{clock, network, process, procfs};
 
+use super::owner::{has_network_further_out, owner_of, will_do_for};
 use super::{NO_HOLDER, ask_own_holder, current, entrants, inherited, start};
 use crate::api::caller::Caller;
-use crate::api::defaults::Settings;
 use crate::model::error::{Cannot, Error, Result};
 use crate::model::names::Name;
-use crate::model::network::{self as rules, Membership, Owner, PrivatePorts};
+use crate::model::network::{self as rules, Membership, PrivatePorts};
 use crate::model::place::Place;
 use crate::model::spec::Spec;
 use crate::net::private::messages::{Reply, Request};
 use crate::net::private::{self, Connection};
-use crate::store::Store;
 use crate::store::live::Live;
-use crate::workspace::place;
 
 /// For how long a network that is ending, or whose holder is starting again, is waited for.
 const PATIENCE: Duration = Duration::from_secs(20);
@@ -139,72 +137,6 @@ fn enter_own(caller: &Caller) -> Result<Option<String>, Failure> {
         }
         result => result,
     }
-}
-
-/// Whether a caller that is in `network` and asks for the owner's may stay where it is.
-fn will_do_for(caller: &Caller, network: &Name, owner: &Owner) -> bool {
-    let is_nested = |live: &Live| live.network.as_ref().is_some_and(|around| owner.network_inside(around) == *network);
-    *network == owner.network(rules::host_of(network))
-        || matches!(owner, Owner::Session(_))
-        || caller.enclosing.iter().any(is_nested)
-}
-
-/// For a server that starts workloads from its threads, which can't enter later: enters now, if the defaults ask.
-pub fn enter_for_good(caller: &Caller) -> Result<()> {
-    admit(caller, &default_spec(caller)?).map(drop)
-}
-
-/// Whether a workload in the caller's folder gets private ports without a flag.
-pub fn is_default(caller: &Caller) -> bool {
-    network::IS_SUPPORTED && default_spec(caller).is_ok_and(|spec| spec.private_ports != PrivatePorts::No)
-}
-
-fn default_spec(caller: &Caller) -> Result<Spec> {
-    Settings::default().apply_with_defaults_of(&caller.folder(), Spec { quiet: true, ..Spec::new(vec!["true".into()]) })
-}
-
-/// Refuses such a server a workload that asks for private ports in the caller's folder, if that has another network.
-pub fn check_folder(caller: &Caller, spec: &Spec) -> Result<()> {
-    let Some(network) = current(caller).filter(|_| spec.private_ports != PrivatePorts::No) else { return Ok(()) };
-    if will_do_for(caller, &network, &owner_of(caller)?.0) {
-        return Ok(());
-    }
-    Err(Error::system(format!(
-        "{} has a private network of its own, and this server is in another worktree's: use `tenure run` or `tenure serve` there",
-        caller.folder().display()
-    )))
-}
-
-/// Whose network the caller asks for, and the place that its URLs are named after.
-pub(super) fn owner_of(caller: &Caller) -> Result<(Owner, Place)> {
-    let (store, folder) = (caller.store()?, caller.folder());
-    // A submodule has the network of the worktree that it is in.
-    let worktree = place::at(&folder).git.map(|git| place::at(Path::new(&git.worktree.path)));
-    // A place is made of whatever could be read. One with a gap would name a second network for the worktree.
-    let is_in_git = || folder.ancestors().any(|around| around.join(".git").exists());
-    match worktree {
-        Some(worktree) if !worktree.folder.inode.is_empty() => {
-            return Ok((Owner::Worktree(worktree.clone()), worktree));
-        }
-        None if !is_in_git() => {}
-        _ => return Err(Error::system(format!("cannot read the git worktree around {}", folder.display()))),
-    }
-    let mut family = store.lineage(caller.scope());
-    Ok((Owner::Session(family.ancestors.pop().unwrap_or(family.session)), place::around(&folder)))
-}
-
-/// Whether the owner has a network already, beyond the sandbox that this process is in. A second one would divide the
-/// worktree in two. One that a sandbox has started does not count for those outside, who can see into it.
-fn has_network_further_out(store: &Store, name: &Name) -> bool {
-    let is_further_in = |holder: &Live| {
-        let namespace = holder.front.and_then(|front| network::namespace_of(front.pid).ok());
-        holder.realm.same_pids(procfs::realm()) && namespace.is_some() && namespace != network::namespace_of(1).ok()
-    };
-    let is_rival = |other: &Name| other != name && rules::have_same_owner(other, name);
-    let entries = store.entries().log_failure().unwrap_or_default();
-    entries
-        .iter()
-        .any(|it| it.guarded && rules::held_by(&it.live.record).is_some_and(is_rival) && !is_further_in(&it.live))
 }
 
 /// Returns why the network has only loopback, if it should have more. `place` is given by one who asks as its owner.

@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use tenure_sys::log::LogFailure;
 use tenure_sys::procfs;
 
-use super::{NO_HOLDER, can_reach, current, enter, start};
+use super::owner::owner_of;
+use super::{NO_HOLDER, can_reach, current, start};
 use crate::api::caller::Caller;
 use crate::api::proxy::{self, stable};
 use crate::model::error::{Error, Result};
@@ -92,7 +93,7 @@ pub fn of_workloads(caller: &Caller, workloads: &[&Record]) -> Result<Vec<(Priva
 /// For a caller outside, who listens on this port in the private network of its worktree.
 pub fn behind_port(caller: &Caller, port: u16) -> Option<Record> {
     let store = caller.store().ok().filter(|store| store.has_had_networks() && current(caller).is_none())?;
-    let network = enter::owner_of(caller).ok()?.0.network(procfs::realm().net_namespace);
+    let network = owner_of(caller).ok()?.0.network(procfs::realm().net_namespace);
     let inside = Network::named(store, &network).ok()?.listeners(Some(port)).ok()?;
     match owner::attribute_in(Some(&network), store, &store.entries().ok()?, &inside).first()? {
         Holder::Workload { live, .. } if rules::held_by(&live.record).is_none() => Some(live.record.clone()),
@@ -109,7 +110,7 @@ pub fn url_of_port(caller: &Caller, port: u16) -> Result<String> {
     let store = caller.store()?;
     let network = match current(caller) {
         Some(network) => network,
-        None => enter::owner_of(caller)?.0.network(procfs::realm().net_namespace),
+        None => owner_of(caller)?.0.network(procfs::realm().net_namespace),
     };
     let is_there =
         |it: &Entry| it.guarded && rules::held_by(&it.live.record).or(it.live.network.as_ref()) == Some(&network);

@@ -3,10 +3,12 @@
 //! The caller's whole process enters the network before it plans a workload. So the guards, the search for a port and
 //! every look at a listener are inside too, and need no case of their own.
 
+mod defaults;
 mod enter;
 mod entrants;
 pub mod holder;
 pub mod listeners;
+mod owner;
 mod reach;
 mod start;
 
@@ -14,8 +16,8 @@ use std::io;
 
 use tenure_sys::procfs;
 
+pub use self::defaults::{check_folder, enter_for_good, is_default};
 pub(super) use self::enter::{admit, follow};
-pub use self::enter::{check_folder, enter_for_good, is_default};
 pub(super) use self::reach::{can_command_reach, can_reach, check_is_beside, go_beside};
 pub(super) use self::start::try_out;
 use super::caller::Caller;

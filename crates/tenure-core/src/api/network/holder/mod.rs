@@ -6,31 +6,30 @@
 
 mod clients;
 mod dns;
+mod members;
 mod pasta;
 mod ssh;
 
 use std::collections::BTreeSet;
 use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 use std::{fs, io, thread};
 
 use tenure_sys::log::LogFailure;
 use tenure_sys::network::{self, Namespaces, Server};
-use tenure_sys::{clock, fd, process, procfs};
+use tenure_sys::{fd, process};
 
 use self::clients::Clients;
+use self::members::{members, take_over_or_create, wait_for_exit};
 use self::pasta::Pasta;
 pub(super) use self::pasta::try_once as try_pasta;
 use super::entrants;
 use crate::api::caller::Caller;
-use crate::backend;
-use crate::guard::stop;
 use crate::model::error::{Cannot, Error, Result};
 use crate::model::names::Name;
 use crate::model::network as rules;
-use crate::model::process::Identity;
 use crate::net::private::{Host, relay};
 use crate::stderr::say;
 use crate::store::live::Live;
@@ -66,18 +65,7 @@ pub fn run() -> Result<u8> {
     process::set_name(c"tenure-network");
     let caller = Caller::identify(None)?;
     let Some(name) = caller.workload().and_then(rules::held_by).cloned() else {
-        if std::env::var("TENURE_GENERATION").is_ok_and(|generation| generation != "1") {
-            // A read that has failed looks the same at first, and must get another generation.
-            let own = std::env::var("TENURE_WORKLOAD").unwrap_or_default();
-            if caller.store()?.entries()?.iter().any(|entry| entry.live.record.id.to_string() == own) {
-                return Err(Error::system("the private network's holder can't read the state of its own service"));
-            }
-            // The state folder has been removed. The keeper gives up only a command that was ready and has succeeded.
-            writeln!(io::stdout(), "{READY_LINE}").log_failure();
-            thread::sleep(RETRY_INTERVAL);
-            process::exit_now(0)
-        }
-        return Err(Error::usage("a private network starts by itself: pass --private-ports to a command"));
+        return give_up(&caller);
     };
     let store = caller.store()?.clone();
     let folder = store.network_folder(&name);
@@ -127,46 +115,20 @@ pub fn run() -> Result<u8> {
     holder.exit(0)
 }
 
-/// The workloads in the network. Those whose guards have died are ended first.
-///
-/// A whole sweep could meet the holder's own service. It would stop this process, and nobody could then end it.
-fn members(store: &Store, network: &Name) -> Result<Vec<Live>> {
-    let (deadline, mut tried) = (clock::awake() + RETRY_INTERVAL, Vec::new());
-    // Killing an abandoned workload can abandon those nested in it, so the list is read again after each.
-    loop {
-        let mut entries = store.entries()?;
-        entries.retain(|it| it.live.network.as_ref() == Some(network));
-        // The newest goes first, so that an inner workload gets its own record.
-        let Some(abandoned) = entries.iter().rfind(|it| !it.guarded && !tried.contains(&it.live.record.id)) else {
-            backend::tidy_after(store, &tried);
-            return Ok(entries.into_iter().filter(|it| it.guarded).map(|it| it.live).collect());
-        };
-        tried.push(abandoned.live.record.id.clone());
-        stop::settle(store, abandoned, Some(deadline)).log_failure();
+/// For a process that does not find itself to be the command of a network's service.
+fn give_up(caller: &Caller) -> Result<u8> {
+    if !std::env::var("TENURE_GENERATION").is_ok_and(|generation| generation != "1") {
+        return Err(Error::usage("a private network starts by itself: pass --private-ports to a command"));
     }
-}
-
-fn wait_for_exit(entrant: Identity) {
-    let handle = process::open_handle(entrant.pid).log_failure();
-    while procfs::is_running(entrant) {
-        if !handle.as_ref().is_some_and(|handle| fd::is_ready(handle, LONG_WAIT)) {
-            thread::sleep(RETRY_INTERVAL);
-        }
+    // A read that has failed looks the same at first, and must get another generation.
+    let own = std::env::var("TENURE_WORKLOAD").unwrap_or_default();
+    if caller.store()?.entries()?.iter().any(|entry| entry.live.record.id.to_string() == own) {
+        return Err(Error::system("the private network's holder can't read the state of its own service"));
     }
-}
-
-fn take_over_or_create(members: &[Live], entrants: &[Identity], scratch: &Path) -> io::Result<Namespaces> {
-    let to_copy = ssh::included_files();
-    for inside in members.iter().flat_map(Live::guards).chain(entrants.iter().copied()) {
-        if let Some(namespaces) = Namespaces::open(Some(inside), &to_copy, scratch).log_failure() {
-            return Ok(namespaces);
-        }
-    }
-    // A second network of this name would divide the worktree in two. A fence can keep this process from the first.
-    if members.iter().flat_map(Live::guards).any(procfs::is_running) {
-        return Err(io::Error::other("its workloads are closed to this process; ask again from outside any fence"));
-    }
-    Namespaces::open(None, &to_copy, scratch)
+    // The state folder has been removed. The keeper gives up only a command that was ready and has succeeded.
+    writeln!(io::stdout(), "{READY_LINE}").log_failure();
+    thread::sleep(RETRY_INTERVAL);
+    process::exit_now(0)
 }
 
 impl Holder {

@@ -13,6 +13,7 @@ pub fn register(suite: &mut Suite) {
     let tests = tests![an_orphan_of_a_kept_program_is_ended_or_admitted, each_attempt_has_one_readiness_helper];
     suite.add(tests.on(&[Backend::SUBREAPER, Backend::CGROUP]));
     suite.add(tests![a_workload_under_a_kept_program_keeps_its_cgroup].on(&[Backend::CGROUP]));
+    suite.add(tests![a_command_that_sweeps_its_own_workload_does_not_stop_itself].on(&[Backend::SUBREAPER]));
     suite.add(tests![a_backlog_of_zombies_is_reaped]);
 }
 
@@ -20,6 +21,17 @@ pub fn register(suite: &mut Suite) {
 fn ready_in(world: &World, file: &str) -> Process {
     eventually("it is ready", || world.path(file).exists() && world.read(file).contains('\n'));
     Process::open(world.read(file).split_whitespace().nth(1).unwrap().parse().unwrap())
+}
+
+fn a_command_that_sweeps_its_own_workload_does_not_stop_itself(world: &World) {
+    world.run("mkfifo gate").exits(0);
+    let mut task = world.command("tenure run --").sh("echo ready $$; read go <gate; exec tenure sweep").start();
+    let command = task.ready();
+    kill_pair(&command.parent(), &task.process);
+    world.sh("echo >gate").run().exits(0);
+    command.wait_until_gone();
+    let _ = world.run("tenure sweep");
+    assert_eq!(world.live(), [] as [Value; 0]);
 }
 
 fn an_orphan_of_a_kept_program_is_ended_or_admitted(world: &World) {
