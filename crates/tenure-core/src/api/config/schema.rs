@@ -135,7 +135,8 @@ struct Defaults {
     /// On Linux, run in the worktree's own network, where every port is free.
     private_ports: bool,
     /// The ports of the host that the private network lets through.
-    #[schemars(inner(range(min = 1, max = 65_535)), example = [11_434])]
+    #[schemars(inner(range(min = 1, max = 65_535)), example = 11_434)]
+    #[schemars(extend("type" = ["integer", "array"], "minimum" = 1, "maximum" = 65_535))]
     share_ports: Vec<u16>,
 }
 

@@ -46,7 +46,7 @@ fn the_parser_takes_exactly_the_types_of_the_schema() {
         let property = property["$ref"].as_str().map_or(property, |path| schema.pointer(&path[1..]).unwrap());
         let text = property["examples"].get(0).cloned().unwrap_or(json!("1"));
         let samples = [
-            ("string", text.clone()),
+            ("string", if text.is_string() { text.clone() } else { json!(text.to_string()) }),
             ("integer", json!(property["minimum"].as_u64().unwrap_or(2))),
             ("number", json!(1.5)),
             ("boolean", json!(false)),
