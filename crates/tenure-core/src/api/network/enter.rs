@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 use std::io;
-use std::path::Path;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -10,7 +9,7 @@ use tenure_sys::log::LogFailure;
 use tenure_sys::{clock, network, process, procfs};
 
 use super::owner::{has_network_further_out, owner_of, will_do_for};
-use super::{NO_HOLDER, ask_own_holder, current, entrants, inherited, start};
+use super::{NO_HOLDER, ask_own_holder, current, entrants, inherited, start, tmux};
 use crate::api::caller::Caller;
 use crate::model::error::{Cannot, Error, Result};
 use crate::model::names::Name;
@@ -26,8 +25,6 @@ const PATIENCE: Duration = Duration::from_secs(20);
 const RETRY_INTERVAL: Duration = Duration::from_millis(5);
 /// The kernel counts a thread for a moment after it has been joined.
 const THREAD_EXIT_TIMEOUT: Duration = Duration::from_millis(200);
-/// tmux adds about 20 bytes to its folder, and the path of a socket has at most 107.
-const MAX_TMUX_FOLDER: usize = 80;
 
 /// The network that this process has entered. The connection keeps it in being until the workload is published.
 static ENTERED: Mutex<Option<(Membership, Connection)>> = Mutex::new(None);
@@ -175,7 +172,7 @@ fn enter(caller: &Caller, name: &Name, place: Option<&Place>) -> Result<Option<S
     // If the holder still answers, its next generation will see that note. Otherwise it may have made a new network.
     holder.ask(Request::Share(Vec::new())).cannot("enter the private network").map_err(Failure::Other)?;
     *state() = Some((Membership { network: name.clone(), shared_ports: welcome.shared_ports }, holder));
-    keep_tmux_apart(&store.network_folder(name));
+    tmux::keep_apart(&store.network_folder(name));
     for port in rules::ports_in_environment(|variable| std::env::var(variable).ok()) {
         if let Err(error) = share(caller, name, &[port]) {
             caller.warn(error.to_string());
@@ -196,13 +193,6 @@ fn await_single_thread() -> Result<()> {
         std::thread::sleep(Duration::from_micros(100));
     }
     Ok(())
-}
-
-/// tmux finds its server through a file, and runs every command in that server's network. So each network gets its own.
-fn keep_tmux_apart(network_folder: &Path) {
-    if network_folder.as_os_str().len() <= MAX_TMUX_FOLDER {
-        process::set_variable("TMUX_TMPDIR", Some(network_folder.as_os_str())).log_failure();
-    }
 }
 
 /// Lets these ports through, and returns all that are known to be shared.

@@ -11,6 +11,7 @@ pub mod listeners;
 mod owner;
 mod reach;
 mod start;
+mod tmux;
 
 use std::io;
 

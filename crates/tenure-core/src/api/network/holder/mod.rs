@@ -25,7 +25,7 @@ use self::clients::Clients;
 use self::members::{members, take_over_or_create, wait_for_exit};
 use self::pasta::Pasta;
 pub(super) use self::pasta::try_once as try_pasta;
-use super::entrants;
+use super::{entrants, tmux};
 use crate::api::caller::Caller;
 use crate::model::error::{Cannot, Error, Result};
 use crate::model::names::Name;
@@ -111,6 +111,7 @@ pub fn run() -> Result<u8> {
     // These were clients of an earlier generation, and keep the network in being as its own do.
     entrants.into_iter().for_each(wait_for_exit);
     holder.wait_until_unused();
+    tmux::remove_substitute(&folder);
     fs::remove_dir_all(&folder).log_failure();
     holder.exit(0)
 }
