@@ -1,5 +1,6 @@
 //! Hooks and an MCP server for the clients of coding agents. `docs/clients.md` describes them.
 
+mod briefing;
 pub(crate) mod client;
 mod client_process;
 mod disk;
