@@ -1,4 +1,4 @@
-// What the parts of scripts/check-private-ports share. They run as root, in a PID namespace of their own.
+// What the parts of scripts/check-private-ports and check-clients share. They run as root, in a PID namespace of their own.
 import assert from "node:assert/strict";
 import { execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";

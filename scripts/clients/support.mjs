@@ -1,0 +1,1 @@
+../private-ports/support.mjs
