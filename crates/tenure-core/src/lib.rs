@@ -13,6 +13,8 @@ mod wire;
 
 mod role;
 
+mod sandbox;
+
 mod store;
 
 mod plan;

@@ -4,6 +4,7 @@ use std::fs;
 
 use serde::{Deserialize, Serialize};
 
+use super::identity::Pid;
 use super::{machine, procfs};
 
 /// What is known of the sandbox around a process.
@@ -30,6 +31,22 @@ impl Confinement {
             || self.seccomp_filters > keeper.seccomp_filters
             || (self.has_sandbox_profile && !keeper.has_sandbox_profile)
     }
+
+    /// Whether this process is in a sandbox that `keeper` is not in. Tenure's own fence and private networks are none.
+    pub fn is_sandboxed_from(&self, keeper: &Self) -> bool {
+        // A person in a container is outside the sandboxes of its agents, and unlike them may gain privileges.
+        let is_deeper = !self.in_host_pid_namespace && (keeper.in_host_pid_namespace || self.no_new_privileges);
+        (is_deeper && self.namespaces.first() != keeper.namespaces.first())
+            || self.seccomp_filters > keeper.seccomp_filters
+            || (self.has_sandbox_profile && !keeper.has_sandbox_profile)
+    }
+}
+
+/// Whether a process is PID 1 in its own namespace, or that can't be read.
+pub fn may_be_first_of_namespace(pid: Pid) -> bool {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
+    let numbers = status.lines().find_map(|line| line.strip_prefix("NSpid:"));
+    numbers.is_none_or(|numbers| numbers.split_whitespace().next_back() == Some("1"))
 }
 
 pub fn own() -> Confinement {

@@ -66,11 +66,11 @@ pub fn state_folder(caller: &Caller) -> Option<&Path> {
 }
 
 pub fn diagnose(caller: &Caller) -> Diagnosis {
-    let mut checks = vec![Check::new(
-        "state",
-        try_state(caller),
+    // In a sandbox, another folder would be one that the hooks and the user don't look in.
+    let fix = super::sandbox::advice_on_state().unwrap_or(
         "set TENURE_HOME to a folder that you can write to; until then runs keep no history, and services can't start",
-    )];
+    );
+    let mut checks = vec![Check::new("state", try_state(caller), fix)];
     let trial = backend::try_out(caller.store().ok());
     checks.extend(trial.checks);
     checks.push(super::network::try_out());

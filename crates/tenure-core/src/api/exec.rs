@@ -12,7 +12,7 @@ use super::find::Target;
 use super::fresh::{self, Assessor};
 use super::references::Addresses;
 use super::variables::Unfilled;
-use super::{lease, network, run, with};
+use super::{lease, network, run, sandbox, with};
 use crate::backend;
 use crate::model::error::{Cannot, Error, ErrorKind, Result};
 use crate::model::spec::Spec;
@@ -31,6 +31,7 @@ pub fn enter(caller: &Caller, target: &Target, mut spec: Spec) -> Result<Plan> {
     let project = Assessor::new(caller)?.project_of(&service)?;
     let entry = project.as_ref().zip(service.record.name.as_ref()).and_then(|(project, name)| project.get(name));
     network::go_beside(caller, &service, &mut spec)?;
+    sandbox::check_reach(caller, &service).map_err(|why| Error::usage(why.to_string()))?;
     check_reach(&service).map_err(|why| why.prefixed(format_args!("cannot exec in {target}")))?;
     let folder = folder_of(&service, entry)?;
     let mut plan = run::plan(caller, spec)?;

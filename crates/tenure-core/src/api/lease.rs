@@ -122,6 +122,9 @@ pub enum UrlKind {
 pub fn url(caller: &Caller, target: &Target, kind: UrlKind) -> Result<String> {
     let live = find::live_service(caller, target, Purpose::Use)?.live;
     sharing::note_service(caller, &live);
+    if let Err(why) = super::sandbox::check_reach(caller, &live) {
+        caller.warn(why.to_string());
+    }
     let route = match kind {
         UrlKind::Direct => return direct_url(caller, &live),
         UrlKind::Pinned => Route::pinned(&live.record),

@@ -36,7 +36,11 @@ impl Listed {
     pub(super) fn of(entry: &Entry) -> Self {
         let guards = if entry.guarded { entry.live.guards().map(|guard| guard.pid).collect() } else { Vec::new() };
         let (record, live) = (entry.record(), &entry.live);
-        let status = Status::of_live(&record, live.ready, live.failed_command, &live.monitoring, Timestamp::now());
+        let mut status = Status::of_live(&record, live.ready, live.failed_command, &live.monitoring, Timestamp::now());
+        // Its URL leads elsewhere for whoever reads the list.
+        if live.call_sandbox().is_some_and(|sandbox| sandbox.has_own_network) {
+            status.text += ", in a sandbox";
+        }
         Self { record, is_ready: live.ready, guards, status, shared: None }
     }
 }

@@ -31,6 +31,7 @@ pub mod report;
 pub mod restart;
 pub mod routes;
 pub mod run;
+pub mod sandbox;
 pub mod serve;
 pub mod session;
 pub mod sharing;

@@ -29,7 +29,7 @@ pub fn select(caller: &Caller, targets: &[Target]) -> Result<Selection> {
                 project.path.display()
             )));
         }
-        let names = project.services.iter().filter(|it| !it.is_step()).map(|it| it.name.clone()).collect();
+        let names = project.service_names();
         return Ok(Selection { of_file: Some((project, names)), others: Vec::new() });
     }
     // A file that can't be read does not prevent the restart of a live service.

@@ -83,6 +83,7 @@ pub(super) fn origin(caller: &Caller, spec: &Spec) -> Option<Origin> {
         starter,
         ttl: service.ttl,
         confinement: tenure_sys::confinement::own(),
+        call_sandbox: super::sandbox::of_call(caller),
         ..Origin::default()
     })
 }

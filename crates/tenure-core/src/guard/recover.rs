@@ -6,8 +6,9 @@ use tenure_sys::{debug, procfs};
 
 use super::panic;
 use crate::model::error::{Cannot, Result};
-use crate::model::record::{Cleanup, Outcome, Record};
+use crate::model::record::{Cleanup, CleanupState, Outcome, Record};
 use crate::model::time::Timestamp;
+use crate::sandbox;
 use crate::store::Store;
 use crate::store::live::{Entry, Live};
 
@@ -49,6 +50,12 @@ pub(super) fn recover(
         claim.remove();
         return Ok(None);
     }
+    let was_in_order = !damaged
+        && live.ready
+        && live.monitoring.unhealthy.is_none()
+        && live.monitoring.crashes == 0
+        && live.failed_command.is_none();
+    let has_lost_sandbox = live.realm.same_boot(procfs::realm()) && live.call_sandbox().is_some_and(sandbox::has_ended);
     let mut record = live.record;
     record.outcome = Outcome::Unknown;
     record.ended = Some(Timestamp::now());
@@ -59,6 +66,12 @@ pub(super) fn recover(
     } else {
         "its front and keeper died before they could record its end".into()
     });
+    if has_lost_sandbox {
+        // This is how an agent's client stops a background call, and how a service ends that a call has left running.
+        record.outcome = if was_in_order { Outcome::Stopped } else { Outcome::Unknown };
+        record.cleanup = Some(Cleanup { state: CleanupState::Clean, ..Cleanup::default() });
+        record.reason = Some("it was killed with its sandbox, when the call that it ran in ended".into());
+    }
     panic::add_to_reason(store, id, &mut record.reason);
     // If this fails, the state file stays, and goes on reading as unknown.
     store.append(&record).cannot(format_args!("record the loss of workload {id}"))?;
@@ -76,7 +89,6 @@ fn has_successor(store: &Store, lost: &Live) -> Result<bool> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::record::CleanupState;
     use crate::store::live::LiveFile;
 
     struct Fake {

@@ -20,6 +20,7 @@ pub mod place;
 pub mod record;
 pub mod report;
 pub mod route;
+pub mod sandbox;
 pub mod shell;
 #[cfg(unix)]
 pub mod shim;

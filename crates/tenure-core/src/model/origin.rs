@@ -16,6 +16,7 @@ use super::glob;
 use super::names::Name;
 use super::place::Folder;
 use super::record::Record;
+use super::sandbox::CallSandbox;
 use super::slice::SliceName;
 use super::spec::Spec;
 use super::stack::Starter;
@@ -45,6 +46,8 @@ pub struct Origin {
     pub url: Option<UrlTemplate>,
     pub ready_timeout: Option<Duration>,
     pub confinement: Confinement,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub call_sandbox: Option<CallSandbox>,
     /// Only a service of a worktree's stack has one.
     #[serde(default)]
     pub starter: Option<Starter>,

@@ -1,7 +1,9 @@
 //! Choosing a port that no listener has and no other service is about to take.
 
+use std::io;
 use std::ops::RangeInclusive;
 
+use tenure_sys::fd::OwnedFd;
 use tenure_sys::log::LogFailure;
 use tenure_sys::sockets;
 
@@ -13,13 +15,20 @@ use crate::store::services::{PortHold, ServiceFolder};
 /// Above the ports that browsers refuse and most tools default to, and below Linux's ephemeral range.
 const PREFERRED: RangeInclusive<u16> = 20_000..=32_767;
 
+pub(crate) struct Reservation {
+    pub port: u16,
+    pub hold: PortHold,
+    /// Keeps the services of other state folders off the port. It is needed until the service listens.
+    pub claim: Option<OwnedFd>,
+}
+
 /// Reserves the `wanted` port if it is free, else the service's last port, else one outside the ephemeral range.
 pub(crate) fn reserve(
     store: &Store,
     folder: &ServiceFolder,
     network: Option<&Name>,
     wanted: Option<u16>,
-) -> Result<PortHold> {
+) -> Result<Reservation> {
     let listeners = sockets::listeners(None).log_failure().unwrap_or_default();
     let seed = stable_hash(folder.path().as_os_str().as_encoded_bytes().iter().copied());
     let preferred = [wanted, folder.last_port()];
@@ -28,10 +37,14 @@ pub(crate) fn reserve(
             continue;
         }
         // The port is held before the trial bind, so that the trial never collides with another service's real bind.
-        if let Some(hold) = store.hold_port(network, port).cannot("reserve a port")?
-            && !sockets::is_bound(port)
-        {
-            return Ok(hold);
+        let Some(hold) = store.hold_port(network, port).cannot("reserve a port")? else { continue };
+        let claim = match sockets::claim_port(port) {
+            Err(error) if error.kind() == io::ErrorKind::AddrInUse => continue,
+            // A sandbox may deny Unix sockets.
+            claim => claim.log_failure().flatten(),
+        };
+        if !sockets::is_bound(port) {
+            return Ok(Reservation { port, hold, claim });
         }
     }
     Err(Error::failed("no port is free; stop a service that is no longer needed"))
@@ -65,5 +78,14 @@ mod tests {
         let port = first.port;
         drop(first);
         assert!(store.hold_port(None, port).unwrap().is_some());
+    }
+
+    #[test]
+    #[cfg(target_os = "linux")]
+    fn nor_is_it_given_in_another_state_folder() {
+        let ((_one, store), (_other, rival)) = (crate::store::scratch(), crate::store::scratch());
+        let folder = store.service_folder(&"a".parse().unwrap(), &"web".parse().unwrap(), None);
+        let first = reserve(&store, &folder, None, None).unwrap();
+        assert_ne!(reserve(&rival, &folder, None, Some(first.port)).unwrap().port, first.port);
     }
 }

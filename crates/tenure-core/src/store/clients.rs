@@ -52,6 +52,11 @@ impl Store {
         names.iter().any(|name| matches!(fd::open_fifo(&folder.join(name)), Ok(Some(_))))
     }
 
+    /// The PID namespace of a client that has this session open.
+    pub fn clients_namespace(&self, session: &SessionName) -> Option<u64> {
+        names_in(&self.watchers_folder(session)).log_failure()?.first()?.split('-').next()?.parse().ok()
+    }
+
     fn binding(&self, client: Identity) -> PathBuf {
         self.home.join("clients").join(file_name(client))
     }

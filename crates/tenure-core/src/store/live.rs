@@ -20,6 +20,7 @@ use crate::model::names::{Id, Name, SessionName};
 use crate::model::origin::{Origin, Snapshot};
 use crate::model::process::{Identity, Pid, Realm};
 use crate::model::record::{Exit, Kind, Outcome, Record};
+use crate::model::sandbox::CallSandbox;
 use crate::model::shorten;
 use crate::model::spec::DEFAULT_GRACE;
 use crate::model::time::{MAX_DURATION, Timestamp};
@@ -151,6 +152,10 @@ pub(crate) struct Published {
 }
 
 impl Live {
+    pub fn call_sandbox(&self) -> Option<CallSandbox> {
+        self.origin.as_ref()?.call_sandbox
+    }
+
     pub fn new(record: Record) -> Self {
         Self {
             record,

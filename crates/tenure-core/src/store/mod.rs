@@ -7,6 +7,8 @@ pub(crate) mod clients;
 pub(crate) mod cursor;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzz;
+#[cfg(unix)]
+pub(crate) mod held_sandbox;
 pub(crate) mod journal;
 mod listing;
 pub(crate) mod live;
@@ -30,6 +32,7 @@ use tenure_sys::files::{self, private};
 use tenure_sys::log::LogFailure;
 
 use crate::model::error::{Error, Result};
+use crate::sandbox;
 
 const FORMAT: &str = "1";
 const FOLDERS: [&str; 4] = ["live", "journal", "sessions", "cgroups"];
@@ -57,6 +60,10 @@ impl Store {
                 Ok(store) => return Ok(store),
                 // Moving elsewhere would hide the workloads that are recorded there.
                 Err(error) if default.join("format").exists() => return Err(error),
+                // Outside a sandbox the usual folder can be made, so nobody there would look in another.
+                Err(error) if sandbox::current().is_some() && !files::spare_state_folder().exists() => {
+                    return Err(error);
+                }
                 Err(error) => tenure_sys::debug!("falls back to a temporary state folder: {error}"),
             }
         }

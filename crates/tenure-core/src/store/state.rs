@@ -41,6 +41,10 @@ impl WorkloadState {
         match published {
             Ok(file) => self.file = Some(file),
             Err(error) if self.live.record.kind == Kind::Service => return Err(error),
+            // Codex takes the system's own words for a denial as a sign that the command should run outside its sandbox.
+            Err(_) if crate::sandbox::current().is_some() => {
+                self.warn("this run keeps no history, since Tenure's state folder can't be written from here");
+            }
             Err(error) => self.warn(format_args!("this run keeps no history: {error}")),
         }
         Ok(())

@@ -160,6 +160,11 @@ pub fn is_bound(port: u16) -> bool {
     matches!(has_unlisted_listener(port), Ok(true))
 }
 
+/// Only Linux has names that all users share and that go with their process, so nothing is claimed here.
+pub fn claim_port(_: u16) -> io::Result<Option<crate::fd::OwnedFd>> {
+    Ok(None)
+}
+
 /// The ports that the kernel gives to outgoing connections.
 pub fn ephemeral_ports() -> RangeInclusive<u16> {
     let end = |name| u16::try_from(i32::from_ne_bytes(bytes(&libproc::sysctl_named(name).ok()?, 0)?)).ok();

@@ -4,7 +4,8 @@ use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::ops::RangeInclusive;
 use std::os::fd::{AsRawFd, OwnedFd};
-use std::os::unix::net::UnixStream;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{UnixDatagram, UnixStream};
 
 use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, netlink};
 
@@ -183,6 +184,13 @@ pub fn is_bound(port: u16) -> bool {
         rustix::net::bind(&socket, &SocketAddr::from((Ipv4Addr::LOCALHOST, port)))
     });
     bound == Err(rustix::io::Errno::ADDRINUSE)
+}
+
+/// Claims a port against every other Tenure in this network namespace, whatever its user and state folder, until the result
+/// is dropped. An abstract name belongs to that namespace, as a port does. Only `AddrInUse` says that another has it.
+pub fn claim_port(port: u16) -> io::Result<Option<OwnedFd>> {
+    let name = std::os::unix::net::SocketAddr::from_abstract_name(format!("tenure port {port}"))?;
+    Ok(Some(UnixDatagram::bind_addr(&name)?.into()))
 }
 
 /// The ports that the kernel gives to outgoing connections.

@@ -25,6 +25,15 @@ pub fn set_nonblocking(file: &File) -> io::Result<()> {
     Ok(rustix::fs::fcntl_setfl(file, OFlags::NONBLOCK)?)
 }
 
+pub fn set_blocking(file: &File) -> io::Result<()> {
+    Ok(rustix::fs::fcntl_setfl(file, OFlags::empty())?)
+}
+
+/// The read end of a FIFO, which does not block. [`wait`] does not wake for it until it has had a writer.
+pub fn open_fifo_to_read(path: &Path) -> io::Result<File> {
+    Ok(rustix::fs::open(path, OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty())?.into())
+}
+
 /// The write end of a FIFO, or `None` if it is gone or nobody reads it. [`wait`] wakes for it
 /// when the last reader closes.
 pub fn open_fifo(path: &Path) -> io::Result<Option<File>> {

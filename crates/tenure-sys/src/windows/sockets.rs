@@ -104,6 +104,11 @@ pub fn is_bound(port: u16) -> bool {
     matches!(bound, Ok(Err(error)) if [io::ErrorKind::AddrInUse, io::ErrorKind::PermissionDenied].contains(&error.kind()))
 }
 
+/// Only Linux has names that all users share and that go with their process, so nothing is claimed here.
+pub fn claim_port(_: u16) -> io::Result<Option<crate::fd::OwnedFd>> {
+    Ok(None)
+}
+
 /// The ports that the system gives to outgoing connections, unless it was told otherwise.
 pub fn ephemeral_ports() -> RangeInclusive<u16> {
     49_152..=u16::MAX

@@ -10,6 +10,7 @@ use tenure_core::model::conversation;
 use tenure_core::model::error::{Cannot, Result};
 use tenure_core::model::names::SessionName;
 use tenure_core::model::process::Identity;
+use tenure_sys::log::LogFailure;
 
 use super::client::{Client, EventKind};
 use super::event::Event;
@@ -37,8 +38,11 @@ pub(crate) fn answer(client: Client, named: Option<SessionName>, input: impl Rea
     }
 
     Ok(match event.kind {
-        EventKind::Start => Some(client.tell(&briefing::text(&caller))),
+        EventKind::Start => Some(client.tell(&briefing::text(&caller, &event))),
         EventKind::BeforeShell => {
+            if event.shell_line().is_some_and(|line| line.contains("tenure")) {
+                api::sandbox::settle_ended(&caller).log_failure();
+            }
             let targets = event.shell_line().map(kill_targets::of_line).unwrap_or_default();
             let objection = if targets.is_empty() { None } else { kills::objection(&caller, process, &targets) };
             if has_entered

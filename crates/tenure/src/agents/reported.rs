@@ -43,7 +43,7 @@ pub(super) fn follow(caller: &Caller, event: &Event) -> Result<()> {
                 say(error);
             }
         };
-        let caught_up = transcript::catch_up(&conversation, path, record);
+        let caught_up = transcript::catch_up(&conversation, path, event.text("cwd"), record);
         if caught_up.is_err() {
             // If this fails too, the state folder can't be written, and `report` finds that out itself.
             conversation.note_loss().log_failure();

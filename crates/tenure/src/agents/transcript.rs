@@ -10,7 +10,7 @@ use serde_json::Value;
 use tenure_core::api::conversation::Conversation;
 use tenure_core::model::names::stable_hash;
 use tenure_core::model::record::{Exit, Outcome};
-use tenure_core::model::shell::SHELLS;
+use tenure_core::model::shell::{self, SHELLS};
 use tenure_core::model::text::{base_name, shell_line};
 use tenure_core::model::time::Timestamp;
 
@@ -18,12 +18,15 @@ use super::event::{Finished, NO_STATUS};
 
 /// A longer line is read in pieces, none of which is JSON.
 const MAX_LINE: u64 = 16 << 20;
+/// How far a call may be before its result. A command whose call is not found stays without an end, and so unknown.
+const MAX_LOOK_BACK: u64 = 256 << 10;
 
 /// Visits the commands that have ended since the last call, with the folder and the end of each.
 /// One that the user declined has the outcome `NotStarted`.
 pub(super) fn catch_up(
     conversation: &Conversation<'_>,
     path: &str,
+    clients_folder: Option<&str>,
     mut visit: impl FnMut(Finished, Option<String>, Timestamp),
 ) -> io::Result<()> {
     let notes = conversation.notes(&format!("transcript-{:016x}", stable_hash(path.bytes())))?;
@@ -41,6 +44,13 @@ pub(super) fn catch_up(
         }
         offset += length;
         if memchr::memmem::find(&line, b"\"CommandExecution\"").is_none() {
+            if let Some(failure) = quick_failure_in(&line).filter(|failure| Some(failure.ended) >= since)
+                && let Some((line, folder)) = call_without_item(path, offset - length, &failure.call)?
+            {
+                let finished = Finished::with_exit(&line, failure.exit).with_output(&failure.output);
+                let folder = clients_folder.map(|from| shell::folder::join(from, &folder));
+                visit(finished, folder, failure.ended);
+            }
             continue;
         }
         let Ok(entry) = serde_json::from_slice::<Value>(&line) else {
@@ -75,6 +85,57 @@ pub(super) fn command_in(payload: &Value) -> Option<(Finished, Timestamp)> {
         ..finished.with_output(item["aggregated_output"].as_str().unwrap_or_default())
     };
     Some((finished, ended.map_or_else(Timestamp::now, |ended| Timestamp::at(UNIX_EPOCH).plus(ended))))
+}
+
+/// A command that failed within a moment, by the result that the model was given.
+struct QuickFailure {
+    call: String,
+    exit: Exit,
+    output: String,
+    ended: Timestamp,
+}
+
+/// If a command fails at once, with words such as "permission denied" in its output, Codex takes that for its sandbox's
+/// doing and writes no `CommandExecution`. The item of a slower command may come after its result.
+fn quick_failure_in(line: &[u8]) -> Option<QuickFailure> {
+    memchr::memmem::find(line, b"Wall time: 0.0")?;
+    let entry: Value = serde_json::from_slice(line).ok()?;
+    let result = Some(&entry["payload"]).filter(|payload| payload["type"] == "function_call_output")?;
+    let (head, output) = result["output"].as_str()?.split_once("\nOutput:\n")?;
+    let code = head.lines().find_map(|line| line.strip_prefix("Process exited with code "))?.parse().ok()?;
+    if code == 0 || !head.contains("Wall time: 0.0") {
+        return None;
+    }
+    Some(QuickFailure {
+        call: result["call_id"].as_str()?.into(),
+        exit: Exit::with_code(code),
+        output: output.into(),
+        ended: entry["timestamp"].as_str()?.to_owned().try_into().ok()?,
+    })
+}
+
+/// The line and the folder of a shell call whose result is at `end`. `None` if the call has an item, which has counted.
+fn call_without_item(path: &str, end: u64, call: &str) -> io::Result<Option<(String, String)>> {
+    let (mut file, mut before) = (File::open(path)?, Vec::new());
+    let start = file.seek(SeekFrom::Start(end.saturating_sub(MAX_LOOK_BACK)))?;
+    file.take(end - start).read_to_end(&mut before)?;
+    for line in before.rsplit(|byte| *byte == b'\n') {
+        if memchr::memmem::find(line, call.as_bytes()).is_none() {
+            continue;
+        }
+        let entry: Value = serde_json::from_slice(line).unwrap_or_default();
+        let payload = &entry["payload"];
+        if payload["type"] == "item_completed" && payload["item"]["id"] == call {
+            return Ok(None);
+        }
+        if payload["type"] == "function_call" && payload["call_id"] == call {
+            let arguments: Value =
+                serde_json::from_str(payload["arguments"].as_str().unwrap_or("")).unwrap_or_default();
+            let folder = arguments["workdir"].as_str().unwrap_or(".").into();
+            return Ok(arguments["cmd"].as_str().map(|line| (line.into(), folder)));
+        }
+    }
+    Ok(None)
 }
 
 /// Codex nearly always runs a line in a shell, which gets it as its last argument.

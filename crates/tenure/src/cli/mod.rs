@@ -21,6 +21,7 @@ pub(crate) mod output;
 mod port;
 mod probe;
 mod ps;
+mod relayed;
 mod renew;
 mod report;
 mod restart;
@@ -214,6 +215,7 @@ fn take(shortcut: Shortcut<'_>) -> Result<u8> {
     match shortcut {
         Shortcut::Run(line) => run::main(run::Arguments::from(line), &common),
         Shortcut::Port { port, json } => {
+            relayed::forward("port")?;
             port::main(port::Arguments { port, release: false, format: Format { json } }, &common)
         }
         Shortcut::Hook(client) => hook::main(hook::Arguments { client }, &common),
@@ -226,6 +228,9 @@ fn parse_and_dispatch(words: &[OsString]) -> Result<Result<u8>, clap::Error> {
     let matches = parse(words)?;
     let (name, arguments) = matches.subcommand().unwrap_or(("", &matches));
     let common = Common { effect: effect_for_short_name(name), ..Common::from_arg_matches(&matches)? };
+    if let Err(error) = relayed::forward(name) {
+        return Ok(Err(error));
+    }
     dispatch(name, arguments, &common)
 }
 
@@ -244,6 +249,7 @@ pub fn main() -> u8 {
     match parsed {
         Ok(Ok(code)) => code,
         Ok(Err(error)) => {
+            let error = tenure_core::api::sandbox::explain(error);
             say(&error);
             error.exit_code()
         }

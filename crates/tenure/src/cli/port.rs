@@ -29,11 +29,12 @@ pub(super) struct Arguments {
 
 pub(super) fn main(arguments: Arguments, common: &Common) -> Result<u8> {
     let caller = common.caller()?;
-    let (state, released) = if arguments.release {
+    let (mut state, released) = if arguments.release {
         port::release(&caller, arguments.port)
     } else {
         (port::inspect(&caller, arguments.port), Ok(()))
     };
+    state.doubt_if_sandboxed();
     // The error names the holder already.
     arguments.format.print(&state, || if released.is_ok() { describe(&state) } else { String::new() })?;
     if !arguments.format.json

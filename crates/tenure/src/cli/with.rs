@@ -5,7 +5,7 @@ use tenure_core::api::caller::Caller;
 use tenure_core::api::find::Target;
 use tenure_core::api::up::{Request, Verb};
 use tenure_core::api::with::{self, Survey, Task, Wanted};
-use tenure_core::api::{Attachments, Plan, run};
+use tenure_core::api::{Attachments, Plan, run, sandbox};
 use tenure_core::model::error::Result;
 use tenure_core::model::names::Name;
 use tenure_core::model::spec::Spec;
@@ -61,7 +61,7 @@ pub(super) fn main(arguments: Arguments, common: &Common) -> Result<u8> {
 fn prepare(caller: &Caller, wanted: &Wanted, plan: &mut Plan) -> Result<Attachments, Refusal> {
     let first = Survey::take(caller, wanted)?;
     for task in &first.tasks {
-        let code = carry_out(caller, wanted, task)?;
+        let code = carry_out(caller, wanted, task).map_err(sandbox::explain)?;
         if code != 0 {
             return Err(Refusal { code, reason: "the command was not run, because its services did not start".into() });
         }

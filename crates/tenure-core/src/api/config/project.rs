@@ -97,6 +97,11 @@ impl Project {
         self.is_worktree_stack
     }
 
+    /// The names of its services, without the steps.
+    pub fn service_names(&self) -> Vec<Name> {
+        self.services.iter().filter(|entry| !entry.is_step()).map(|entry| entry.name.clone()).collect()
+    }
+
     /// The project around the current folder. With no `tenure.toml`, a Procfile or a `dev` script stands in.
     pub fn require() -> Result<Self> {
         Self::read(&stack_file::require()?)

@@ -7,7 +7,7 @@ use tenure_sys::{clock, procfs};
 use super::assess::{self, Assessor};
 use crate::api::caller::Caller;
 use crate::api::serve::Served;
-use crate::api::{lease, sharing};
+use crate::api::{lease, sandbox, sharing};
 use crate::guard;
 use crate::model::error::{Cannot, Error, Result};
 use crate::model::fresh::{Change, Demand, Remedy};
@@ -93,7 +93,7 @@ impl<'a> Refresh<'a> {
         sharing::authorise_restart(self.caller, format_args!("restart {title}"), service)?;
         let checked = match remedy {
             Remedy::Replace => check_confinement(service).and_then(|()| (self.can_replace)()),
-            _ => check_folder(service),
+            _ => sandbox::check_restart(service).and_then(|()| check_folder(service)),
         };
         checked.map_err(|why| why.prefixed(format_args!("cannot restart {title}")))?;
         if let Some(changes) = findings.describe_changes() {

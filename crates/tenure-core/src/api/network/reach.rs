@@ -30,6 +30,7 @@ pub(in crate::api) fn go_beside(caller: &Caller, service: &Live, spec: &mut Spec
 
 /// Refuses a service that is not in this process's network, where its listener could not be told from a stranger's.
 pub(in crate::api) fn check_is_beside(caller: &Caller, service: &Live) -> Result<()> {
+    crate::api::sandbox::check_reach(caller, service)?;
     if service.network == current(caller) {
         return Ok(());
     }

@@ -58,6 +58,16 @@ pub struct PortState {
     pub listeners: Vec<Attributed>,
 }
 
+impl PortState {
+    /// For an answer to a person or an agent, who means the machine's port also when asking from a sandbox.
+    pub fn doubt_if_sandboxed(&mut self) {
+        if self.listeners.is_empty() && crate::sandbox::has_own_network() {
+            let why = "this sandbox has a localhost of its own: the port is free in it, and the machine's is hidden";
+            self.listeners.push(Attributed::in_doubt(why.into()));
+        }
+    }
+}
+
 impl Attributed {
     fn new(listener: Option<&Listener>, owner: Owner) -> Self {
         let address = listener.map(|listener| listener.address.ip().to_string());

@@ -75,6 +75,9 @@ fn find_or_start(caller: &Caller, entries: &[Entry]) -> Result<(u16, Option<Chil
     if let Some(network) = network::current(caller) {
         return Ok((network::proxy_port(caller, &network)?, None));
     }
+    if crate::sandbox::has_own_network() {
+        return Err(Error::usage("the proxy can't be used in a sandbox that has a localhost of its own"));
+    }
     idle_time()?;
     let (store, chosen) = (caller.store()?, ChosenPort::read()?);
     // One of the first release has no origin.

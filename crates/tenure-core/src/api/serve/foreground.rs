@@ -93,7 +93,9 @@ impl Start<'_> {
 
     /// Turns this process into the service's front, and exits as the command did. It must have one thread.
     pub fn become_front(self, record_file: Option<RecordFile>) -> ! {
-        let Self { store, plan, hold, _lock: lock, .. } = self;
+        let Self { store, plan, hold, claim, _lock: lock, .. } = self;
+        // The guards would keep it for good, since this function does not return.
+        drop(claim);
         let attachments = Attachments { port: hold, start_lock: Some(lock), record_file, ..Attachments::default() };
         front::run_front(&plan, Ok(store.clone()), attachments)
     }

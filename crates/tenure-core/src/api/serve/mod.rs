@@ -7,6 +7,7 @@ use std::fs::File;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
+use tenure_sys::fd::OwnedFd;
 use tenure_sys::handover::Child;
 use tenure_sys::log::LogFailure;
 use tenure_sys::{clock, process};
@@ -23,7 +24,7 @@ use crate::model::error::{Cannot, Error, Result};
 use crate::model::names::Id;
 use crate::model::network;
 use crate::model::record::{Kind, Outcome, Record};
-use crate::net::allocate;
+use crate::net::allocate::{self, Reservation};
 use crate::plan::Plan;
 use crate::store::Store;
 use crate::store::live::Live;
@@ -65,6 +66,7 @@ pub struct Start<'a> {
     plan: Plan,
     folder: ServiceFolder,
     hold: Option<PortHold>,
+    claim: Option<OwnedFd>,
     _lock: File,
 }
 
@@ -97,19 +99,19 @@ pub(super) fn prepare<'a>(caller: &'a Caller, mut plan: Plan) -> Result<Prepared
         )));
     }
     if network::is_holder(&plan.session, &name) {
-        return Ok(Prepared::New(Box::new(Start { store, plan, folder, hold: None, _lock: lock })));
+        return Ok(Prepared::New(Box::new(Start { store, plan, folder, hold: None, claim: None, _lock: lock })));
     }
     let network = plan.network.as_ref().map(|membership| &membership.network);
     // A strict port is offered even if it looks taken: the server may bind another address, or share it.
-    let (port, hold) = match service.port {
-        Some(port) if service.strict_port => (port, store.hold_port(network, port).cannot("reserve a port")?),
+    let (port, hold, claim) = match service.port {
+        Some(port) if service.strict_port => (port, store.hold_port(network, port).cannot("reserve a port")?, None),
         _ => {
-            let hold = allocate::reserve(store, &folder, network, service.port)?;
-            (hold.port, Some(hold))
+            let Reservation { port, hold, claim } = allocate::reserve(store, &folder, network, service.port)?;
+            (port, Some(hold), claim)
         }
     };
     set_offered_port(&mut plan, Some(port));
-    Ok(Prepared::New(Box::new(Start { store, plan, folder, hold, _lock: lock })))
+    Ok(Prepared::New(Box::new(Start { store, plan, folder, hold, claim, _lock: lock })))
 }
 
 fn set_offered_port(plan: &mut Plan, port: Option<u16>) {
@@ -170,11 +172,18 @@ impl<'a> Start<'a> {
 
     /// [`Self::launch`] for a caller that waits for several.
     pub(super) fn begin(self, mut command: Command) -> Result<Starting<'a>> {
-        let Self { store, plan, folder, hold, _lock } = self;
+        let Self { store, plan, folder, hold, claim, _lock } = self;
         log::LogWriter::open(&folder).cannot("open the service's log")?;
         let (output, id) = (Output::new(LogReader::from_end(&folder).log_failure()), plan.id.clone());
         command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
-        Ok(Starting { store, id, launched: launch::launch(command, plan, Ok(store), hold)?, output, _lock })
+        Ok(Starting {
+            store,
+            id,
+            launched: launch::launch(command, plan, Ok(store), hold)?,
+            output,
+            _claim: claim,
+            _lock,
+        })
     }
 }
 
@@ -184,6 +193,7 @@ pub(super) struct Starting<'a> {
     id: Id,
     pub launched: Launched,
     pub output: Output,
+    _claim: Option<OwnedFd>,
     _lock: File,
 }
 
@@ -239,5 +249,8 @@ impl Output {
 
 /// A warning if the caller runs inside something that can't grant a lease, so that the service would end with it.
 pub fn lease_warning(caller: &Caller) -> Option<String> {
+    if crate::sandbox::current().is_some_and(|sandbox| sandbox.ends_with_call) {
+        return super::sandbox::lease_warning(caller);
+    }
     backend::os::lease_warning(caller.store().ok()?, caller.scope(), &caller.enclosing)
 }

@@ -21,7 +21,7 @@ pub(super) use self::rights::{authorise_restart, authorise_stop, check_reach, de
 pub(super) use self::uses::{Used, note_entry, note_service};
 use super::caller::{Caller, worktree};
 use super::config::{Project, stack_file};
-use super::session;
+use super::{sandbox, session};
 use crate::model::authority::Standing;
 use crate::model::error::{Cannot, Error, Result};
 use crate::model::names::{Name, SessionName};
@@ -39,7 +39,7 @@ pub(super) fn session_of(folder: &Path) -> SessionName {
 
 /// The caller as it is to work on the file's services: in the worktree's session if it shares that stack.
 pub fn enter(caller: &Caller, project: &Project) -> Result<Caller> {
-    if !project.is_worktree_stack() {
+    if !project.is_worktree_stack() || sandbox::needs_own_stack(caller) {
         return Ok(caller.clone());
     }
     let (store, stack) = (caller.store()?, session_of(project.folder()));
@@ -107,6 +107,9 @@ pub(super) fn project_of_hand_served(service: &Live) -> Result<Option<Project>> 
 /// The sessions whose stacks the caller shares.
 pub(super) fn stacks(caller: &Caller) -> Vec<SessionName> {
     let Ok(store) = caller.store() else { return Vec::new() };
+    if sandbox::needs_own_stack(caller) {
+        return Vec::new();
+    }
     let user = caller.user();
     // A conversation that has started nothing yet has no parent on record. It will get this folder's session.
     if caller.actor.standing == Standing::Conversation && !store.is_open(&caller.actor.session) {

@@ -17,7 +17,7 @@ pub use self::survey::{Survey, Task};
 use super::caller::Caller;
 use super::config::Project;
 use super::find::{self, Target};
-use super::{lease, network, proxy, sharing, up};
+use super::{lease, network, proxy, sandbox, sharing, up};
 use crate::guard::attachments::Attachments;
 use crate::model::attribution::Objection;
 use crate::model::error::{Cannot, Error, Result};
@@ -109,6 +109,7 @@ pub fn attach(caller: &Caller, wanted: &Wanted, survey: &Survey, plan: &mut Plan
     }
     for member in &survey.members {
         network::check_is_beside(caller, &member.service)?;
+        sandbox::warn_if_hidden(caller, &member.service);
         sharing::note_service(caller, &member.service);
     }
     if !survey.tested.is_empty() {

@@ -1,0 +1,76 @@
+//! Reading the signs of an agent's sandbox around this process. `model/sandbox.rs` judges them.
+
+use std::path::Path;
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use tenure_sys::{clock, confinement, machine, procfs};
+
+use crate::model::sandbox::{CallSandbox, Sandbox, Signs};
+use crate::model::text::base_name;
+
+const EXIT_TIMEOUT: Duration = Duration::from_millis(500);
+
+/// The sandbox of one shell call, if this process is in one.
+pub(crate) fn current() -> Option<Sandbox> {
+    static CURRENT: OnceLock<Option<Sandbox>> = OnceLock::new();
+    *CURRENT.get_or_init(|| Sandbox::recognise(&signs()?))
+}
+
+pub(crate) fn has_own_network() -> bool {
+    current().is_some_and(|sandbox| sandbox.has_own_network)
+}
+
+/// Whether the sandbox is proven to have ended. The kernel lets the first process of a PID namespace finish exiting only
+/// when it has killed all the others.
+pub(crate) fn has_ended(sandbox: CallSandbox) -> bool {
+    let here = procfs::realm().pid_namespace;
+    if here != procfs::HOST_PID_NAMESPACE && Some(here) != sandbox.clients_namespace {
+        return false;
+    }
+    let is_first = |stat: &procfs::Stat| {
+        stat.identity.start == sandbox.began && confinement::may_be_first_of_namespace(stat.identity.pid)
+    };
+    let all = procfs::all_pids();
+    let Some(first) = all.iter().copied().filter_map(procfs::stat).find(is_first) else { return !all.is_empty() };
+    let deadline = clock::awake() + EXIT_TIMEOUT;
+    loop {
+        match procfs::stat(first.identity.pid).filter(|now| now.identity == first.identity) {
+            Some(now) if !now.zombie && now.dying && clock::awake() < deadline => {
+                std::thread::sleep(EXIT_TIMEOUT / 100)
+            }
+            Some(now) => return now.zombie,
+            None => return true,
+        }
+    }
+}
+
+/// `None` for most processes, which are soon seen to be in no sandbox.
+fn signs() -> Option<Signs> {
+    let has_macos_profile = machine::has_sandbox_profile();
+    let is_in_namespace =
+        procfs::realm().pid_namespace != procfs::HOST_PID_NAMESPACE && confinement::own().no_new_privileges;
+    if !is_in_namespace && !has_macos_profile {
+        return None;
+    }
+    let is_set = |variable: &str| std::env::var_os(variable).is_some_and(|value| !value.is_empty());
+    let first = procfs::arguments(1).into_iter().next().unwrap_or_default();
+    let is_network_denied = is_set("CODEX_SANDBOX_NETWORK_DISABLED");
+    let is_under_bubblewrap = base_name(&first) == "bwrap" && !Path::new("/.flatpak-info").exists();
+    // The first process of Codex's sandbox is Codex's own executable, so that one does not count.
+    let is_client = |stat: &procfs::Stat| stat.identity.pid != 1 && ["claude", "codex"].contains(&stat.name.as_str());
+    Some(Signs {
+        is_in_namespace,
+        has_macos_profile,
+        is_under_bubblewrap,
+        has_claudes_mark: is_set("SANDBOX_RUNTIME"),
+        has_codexs_mark: is_network_denied
+            || is_set("CODEX_SANDBOX")
+            || base_name(&first) == "codex-linux-sandbox"
+            || (is_under_bubblewrap && is_set("CODEX_THREAD_ID")),
+        sees_client: procfs::ancestors().iter().any(is_client),
+        // The file has a heading, and then a line for each route that does not lead to loopback.
+        has_no_route: std::fs::read_to_string("/proc/net/route").is_ok_and(|routes| routes.lines().count() <= 1),
+        is_network_denied,
+    })
+}
