@@ -259,7 +259,7 @@ impl LiveFile {
 
     /// Opens the file again for the keeper. The inherited file description would keep front's lock alive.
     pub fn take_as_keeper(&mut self) -> io::Result<()> {
-        let own = File::options().write(true).open(&self.path)?;
+        let own = private().write(true).open(&self.path)?;
         lock::take(&own, KEEPER_BYTE)?;
         self.file = own;
         Ok(())

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use tenure_sys::files;
 use tenure_sys::lock;
 use tenure_sys::log::LogFailure;
 
@@ -191,7 +192,7 @@ impl Store {
         if !name.is_single_use() {
             create_folder(&self.session_folder(name)).log_failure();
         }
-        match File::create(self.session_folder(name).join("lost")) {
+        match files::private().write(true).create(true).truncate(false).open(self.session_folder(name).join("lost")) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
             note => note?.set_modified(latest.into()),
         }

@@ -37,7 +37,8 @@ pub fn open_fifo_to_read(path: &Path) -> io::Result<File> {
 /// The write end of a FIFO, or `None` if it is gone or nobody reads it. [`wait`] wakes for it
 /// when the last reader closes.
 pub fn open_fifo(path: &Path) -> io::Result<Option<File>> {
-    match rustix::fs::open(path, OFlags::WRONLY | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty()) {
+    match rustix::fs::open(path, OFlags::WRONLY | OFlags::NONBLOCK | OFlags::CLOEXEC | OFlags::NOFOLLOW, Mode::empty())
+    {
         Ok(fifo) => Ok(Some(fifo.into())),
         Err(Errno::NXIO | Errno::NOENT) => Ok(None),
         Err(errno) => Err(errno.into()),

@@ -22,10 +22,11 @@ pub fn spare_state_folder() -> PathBuf {
     std::env::temp_dir().join(format!("tenure-{}", user_id()))
 }
 
-/// Options that make a file which only the user can read.
+/// Options that make a file which only the user can read. They follow no link at the end of the path: a sandbox that may
+/// write to the state folder could otherwise have a hook, which runs outside it, write to any file.
 pub fn private() -> OpenOptions {
     let mut options = File::options();
-    options.mode(0o600);
+    options.mode(0o600).custom_flags(libc::O_NOFOLLOW);
     options
 }
 

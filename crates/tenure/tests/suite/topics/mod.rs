@@ -41,6 +41,7 @@ mod records;
 mod report;
 mod retries;
 mod sandbox;
+mod sandboxes;
 mod services;
 mod sessions;
 mod shims;
@@ -102,6 +103,7 @@ pub fn all() -> Suite {
     report::register(&mut suite);
     retries::register(&mut suite);
     sandbox::register(&mut suite);
+    sandboxes::register(&mut suite);
     services::register(&mut suite);
     sessions::register(&mut suite);
     shims::register(&mut suite);

@@ -16,7 +16,7 @@ pub fn register(suite: &mut Suite) {
         a_served_service_is_not_taken_for_the_files,
         up_fails_if_a_service_dies_while_another_starts,
     ]);
-    suite.add(tests![a_sandboxed_caller_may_restart_but_not_redefine].needs(Need::Seccomp));
+    suite.add(tests![a_sandboxed_caller_may_use_but_not_restart_or_redefine].needs(Need::Seccomp));
 }
 
 fn project<'a>(world: &'a World, keys: &str) -> Shell<'a> {
@@ -119,14 +119,15 @@ fn up_fails_if_a_service_dies_while_another_starts(world: &World) {
     assert_eq!(world.live(), [] as [Value; 0]);
 }
 
-fn a_sandboxed_caller_may_restart_but_not_redefine(world: &World) {
+fn a_sandboxed_caller_may_use_but_not_restart_or_redefine(world: &World) {
     let shell = project(world, "sources = 'code'");
     let test = "fixture with lack=clone3 -- tenure with web -- fixture fetch web";
-    shell.write("code", "two");
-    shell.run(test).exits(0).prints("two secret-old\n");
-    shell.write(".env", "SETTING=new");
-    shell.run(test).exits(3).prints("").mentions("outside the sandbox");
-    assert_eq!(shell.ask("web"), "two secret-old");
+    shell.run(test).exits(0).prints("one secret-old\n");
+    for (file, text) in [("code", "two"), (".env", "SETTING=new")] {
+        shell.write(file, text);
+        shell.run(test).exits(3).prints("").mentions("outside the sandbox");
+        assert_eq!(shell.ask("web"), "one secret-old");
+    }
 }
 
 fn a_served_service_is_not_taken_for_the_files(world: &World) {

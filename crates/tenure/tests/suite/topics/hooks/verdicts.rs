@@ -21,6 +21,7 @@ pub fn register(suite: &mut Suite) {
             a_test_in_the_background_is_unknown,
             geminis_folder_and_timeout_count,
             codex_without_a_status_is_no_pass,
+            a_failure_that_codex_blames_on_its_sandbox_counts_once,
             half_a_character_loses_no_failure,
             a_failure_is_told_even_if_that_cannot_be_noted,
         ]
@@ -337,6 +338,26 @@ fn codex_without_a_status_is_no_pass(world: &World) {
     agent.report("unknown");
     agent.add_to_transcript(json!({"command": ["npm", "test"], "exit_code": -1}), json!({}));
     assert!(agent.stop().contains("Failed: `npm test`"));
+}
+
+fn a_failure_that_codex_blames_on_its_sandbox_counts_once(world: &World) {
+    let agent = Agent::new(world, "codex");
+    let add = |payload: Value| {
+        let entry = json!({"timestamp": "2999-01-01T00:00:00Z", "payload": payload});
+        *agent.transcript.borrow_mut() += &format!("{entry}\n");
+        world.write("transcript", &*agent.transcript.borrow());
+    };
+    for (call, line, has_item) in [("c1", "npm test", false), ("c2", "pytest", true)] {
+        add(json!({"type": "function_call", "call_id": call, "arguments": json!({"cmd": line}).to_string()}));
+        agent.hook("PreToolUse", agent.tool(line));
+        if has_item {
+            agent.add_to_transcript(json!({"id": call, "command": ["sh", "-c", line], "exit_code": 1}), json!({}));
+        }
+        let output = "Wall time: 0.0000 seconds\nProcess exited with code 1\nOutput:\npermission denied\n";
+        add(json!({"type": "function_call_output", "call_id": call, "output": output}));
+    }
+    assert!(agent.stop().contains("Failed: `npm test` (exit 1)"));
+    assert_eq!(agent.history().len(), 2);
 }
 
 fn half_a_character_loses_no_failure(world: &World) {
