@@ -22,7 +22,11 @@ pub fn register(suite: &mut Suite) {
         the_worktrees_stack_is_not_started_inside,
     ];
     suite.add(tests.needs(Need::Program("bwrap")).needs(Need::PrivatePorts).by(User::Ordinary));
-    suite.add(tests![the_briefing_fits_the_sandbox, a_link_in_the_state_folder_leads_no_write_outside]);
+    suite.add(tests![
+        the_briefing_fits_the_sandbox,
+        an_empty_git_folder_of_codexs_is_no_worktree,
+        a_link_in_the_state_folder_leads_no_write_outside
+    ]);
 }
 
 /// Only the working folder can be written to.
@@ -280,4 +284,10 @@ fn a_link_in_the_state_folder_leads_no_write_outside(world: &World) {
     hook(world, "claude", json!({"hook_event_name": "PostToolUseFailure", "tool_name": "Bash", "tool_input": input}));
     assert_eq!(world.read("outside"), "mine");
     world.run("tenure report --session hooks").exits(2);
+}
+
+fn an_empty_git_folder_of_codexs_is_no_worktree(world: &World) {
+    let line = r#"mkdir "$TMPDIR/.git" "$TMPDIR/shop"; cd "$TMPDIR/shop"; tenure run -- true"#;
+    world.sh(line).run().exits(0);
+    assert!(text(&world.last_record()["session"]).starts_with("shop@"));
 }
