@@ -53,9 +53,17 @@ fn signs() -> Option<Signs> {
     if !is_in_namespace && !has_macos_profile {
         return None;
     }
-    let is_set = |variable: &str| std::env::var_os(variable).is_some_and(|value| !value.is_empty());
+    // A tool such as tox clears the variables of what it runs, but the call's shell still has them.
+    let ancestors = procfs::ancestors();
+    let mut variables: Vec<String> = std::env::vars_os().map(|(name, _)| name.to_string_lossy().into_owned()).collect();
+    for shell in ancestors.iter().rev().take(2).filter(|_| is_in_namespace) {
+        for entry in procfs::environment(shell.identity.pid) {
+            variables.extend(entry.split_once('=').map(|(name, _)| name.to_owned()));
+        }
+    }
+    let is_set = |variable: &str| variables.iter().any(|name| name == variable);
     let first = procfs::arguments(1).into_iter().next().unwrap_or_default();
-    let is_network_denied = is_set("CODEX_SANDBOX_NETWORK_DISABLED");
+    let is_network_denied = is_set("CODEX_SANDBOX_NETWORK_DISABLED") || is_set("CODEX_NETWORK_PROXY_ACTIVE");
     let is_under_bubblewrap = base_name(&first) == "bwrap" && !Path::new("/.flatpak-info").exists();
     // The first process of Codex's sandbox is Codex's own executable, so that one does not count.
     let is_client = |stat: &procfs::Stat| stat.identity.pid != 1 && ["claude", "codex"].contains(&stat.name.as_str());
@@ -63,12 +71,13 @@ fn signs() -> Option<Signs> {
         is_in_namespace,
         has_macos_profile,
         is_under_bubblewrap,
-        has_claudes_mark: is_set("SANDBOX_RUNTIME"),
+        has_claudes_mark: is_set("SANDBOX_RUNTIME") || (is_under_bubblewrap && is_set("CLAUDE_CODE_SESSION_ID")),
         has_codexs_mark: is_network_denied
             || is_set("CODEX_SANDBOX")
             || base_name(&first) == "codex-linux-sandbox"
             || (is_under_bubblewrap && is_set("CODEX_THREAD_ID")),
-        sees_client: procfs::ancestors().iter().any(is_client),
+        sees_client: ancestors.iter().any(is_client),
+        sees_keeper: ancestors.iter().any(|stat| stat.name == "tenure-keeper"),
         // The file has a heading, and then a line for each route that does not lead to loopback.
         has_no_route: std::fs::read_to_string("/proc/net/route").is_ok_and(|routes| routes.lines().count() <= 1),
         is_network_denied,

@@ -38,6 +38,9 @@ await step("an ordinary day: a server lasts, is tested and edited, and nobody is
   assert.doesNotMatch((await agent.shell(TEST)).output, /web is ready/);
   await write("shop/server.js", server("second"));
   assert.match((await agent.shell(TEST)).output, /the server says second/);
+  await agent.shell("tenure serve api -- node server.js; tenure with api -- true");
+  assert.doesNotMatch((await agent.shell("tenure with api -- true; tenure report")).output, /stale|has changed/);
+  assert.match((await agent.shell("env -i PATH=$PATH HOME=$HOME tenure port 3000")).output, /unknown/);
   assert.match((await agent.shell("tenure history --json")).output, /"verdict":"accepted"/);
   await agent.shell("tenure stop sandbox");
   assert.match((await agent.shell("tenure report")).output, /: pass/);

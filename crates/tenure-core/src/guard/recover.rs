@@ -5,6 +5,7 @@ use std::time::Duration;
 use tenure_sys::{debug, procfs};
 
 use super::panic;
+use crate::backend;
 use crate::model::error::{Cannot, Result};
 use crate::model::record::{Cleanup, CleanupState, Outcome, Record};
 use crate::model::time::Timestamp;
@@ -55,7 +56,10 @@ pub(super) fn recover(
         && live.monitoring.unhealthy.is_none()
         && live.monitoring.crashes == 0
         && live.failed_command.is_none();
-    let has_lost_sandbox = live.realm.same_boot(procfs::realm()) && live.call_sandbox().is_some_and(sandbox::has_ended);
+    // A container is no process of the sandbox, and outlives it.
+    let has_lost_sandbox = live.realm.same_boot(procfs::realm())
+        && !backend::runs_in_container(&live)
+        && live.call_sandbox().is_some_and(sandbox::has_ended);
     let mut record = live.record;
     record.outcome = Outcome::Unknown;
     record.ended = Some(Timestamp::now());

@@ -1,7 +1,7 @@
 //! Telling that a process is in the sandbox that an agent's client makes for one shell call, and what to advise there.
 //!
-//! No sandbox says so in a promised way. A wrong answer therefore only changes a message or refuses something: it never
-//! grants a right beyond the caller's own sandbox.
+//! No sandbox says so in a promised way. So an answer changes a message, refuses something, or lets a call run in another
+//! sandbox of its own session, and never lets anything run outside one.
 
 use serde::{Deserialize, Serialize};
 
@@ -17,8 +17,10 @@ pub(crate) struct Signs {
     pub has_codexs_mark: bool,
     /// The client is among its ancestors. Then the namespace is around the whole client, and lasts as a container does.
     pub sees_client: bool,
+    /// A workload in the same namespace is around it.
+    pub sees_keeper: bool,
     pub has_no_route: bool,
-    /// Codex says that it denies the network.
+    /// Codex says that it denies the network, or offers it only through a proxy.
     pub is_network_denied: bool,
 }
 
@@ -54,7 +56,8 @@ impl Sandbox {
             Maker::Codex
         } else if signs.has_claudes_mark {
             Maker::Claude
-        } else if signs.is_under_bubblewrap {
+        } else if signs.is_under_bubblewrap && !signs.sees_keeper {
+            // Under `session run`, bubblewrap with no client's mark is taken for the whole machine of a CI job.
             Maker::Other
         } else {
             return None;

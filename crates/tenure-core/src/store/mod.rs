@@ -7,7 +7,7 @@ pub(crate) mod clients;
 pub(crate) mod cursor;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzz;
-#[cfg(unix)]
+#[cfg(target_os = "linux")]
 pub(crate) mod held_sandbox;
 pub(crate) mod journal;
 mod listing;

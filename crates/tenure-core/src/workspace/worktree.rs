@@ -60,6 +60,7 @@ impl Worktree {
         // An untracked folder is another repository or worktree, and so another place.
         let untracked =
             self.status.untracked.iter().filter(|path| !path.as_os_str().as_encoded_bytes().ends_with(b"/"));
+        let untracked = untracked.filter(|path| !self.is_placeholder(path));
         let paths = self.status.modified.iter().chain(untracked).chain(&self.status.env_files);
         let paths: Vec<&PathBuf> = paths.filter(|path| self.counts(path)).collect();
         if paths.len() > MAX_UNCOMMITTED_FILES {
@@ -139,6 +140,14 @@ impl Worktree {
         !path.iter().any(glob::is_scratch)
             && !path.ends_with("tenure.toml")
             && !self.root.join(path).starts_with(&self.state_folder)
+    }
+
+    /// While one of its sandboxes lasts, Claude Code keeps files such as `.bashrc` in the project, to mount over. They are
+    /// empty and read-only, or from inside `/dev/null`.
+    fn is_placeholder(&self, path: &Path) -> bool {
+        path.as_os_str().as_encoded_bytes().starts_with(b".")
+            && std::fs::symlink_metadata(self.root.join(path))
+                .is_ok_and(|found| found.len() == 0 && (found.permissions().readonly() || !found.is_file()))
     }
 
     /// `bytes` counts what has been read so far.

@@ -1,15 +1,17 @@
 //! The parts of [`crate::fd`] that are Linux's own.
 
 use std::fs::File;
-use std::io;
+use std::io::{self, Seek, Write};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::os::unix::fs::{FileExt, FileTypeExt};
 use std::path::Path;
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, epoll};
 use rustix::fs::{AtFlags, CWD, Mode, OFlags, StatxAttributes, StatxFlags, inotify};
 use rustix::io::Errno;
-use rustix::pipe::PipeFlags;
+use rustix::net::RecvFlags;
+use rustix::pipe::{PipeFlags, SpliceFlags};
 
 use crate::checked;
 
@@ -39,6 +41,37 @@ pub fn wait_many(sources: &[BorrowedFd<'_>], timeout: Option<Duration>) -> io::R
 pub fn is_writable(sink: impl AsFd, within: Duration) -> bool {
     let timeout = within.try_into().ok();
     rustix::event::poll(&mut [PollFd::new(&sink, PollFlags::OUT)], timeout.as_ref()).is_ok_and(|ready| ready > 0)
+}
+
+/// What a pipe holds after [`shrink_pipe`], on a machine with the smallest pages.
+pub const SMALLEST_PIPE: usize = 4096;
+
+/// Leaves a pipe one buffer, so that it counts as full as soon as anything is in it.
+pub fn shrink_pipe(pipe: &File) -> io::Result<()> {
+    rustix::pipe::fcntl_setpipe_size(pipe, SMALLEST_PIPE)?;
+    Ok(())
+}
+
+pub fn unread_bytes(pipe: &File) -> io::Result<usize> {
+    Ok(rustix::io::ioctl_fionread(pipe)? as usize)
+}
+
+/// Copies the next bytes of a pipe, a file or a socket to an empty pipe, and leaves them to be read again. `None` for any
+/// other source.
+pub fn copy_without_taking(mut source: &File, mut pipe: &File) -> io::Result<Option<usize>> {
+    let (kind, mut piece) = (source.metadata()?.file_type(), [0; SMALLEST_PIPE]);
+    let length = if kind.is_fifo() {
+        return Ok(Some(rustix::pipe::tee(source, pipe, SMALLEST_PIPE, SpliceFlags::empty())?));
+    } else if kind.is_file() {
+        let position = source.stream_position()?;
+        source.read_at(&mut piece, position)?
+    } else if kind.is_socket() {
+        rustix::net::recv(source, &mut piece, RecvFlags::PEEK)?.0
+    } else {
+        return Ok(None);
+    };
+    pipe.write_all(&piece[..length])?;
+    Ok(Some(length))
 }
 
 /// Whether [`continue_on_event`] works.

@@ -18,11 +18,11 @@ const OF_SERVERS: &str = "\
 Start a server with `tenure serve NAME -- COMMAND`, not with `&` or nohup. It gets a free port in $PORT (or write \
 {port} in the command), and its URL is printed once it is ready. Then: `tenure logs|restart|stop NAME`.";
 
-const OF_HELD_SERVERS: &str = "\
-Each of your shell calls has a sandbox with its own localhost, which ends with the call. So start a server with `tenure \
-serve NAME --foreground -- COMMAND`, in a call with run_in_background. It gets a free port in $PORT (or write {port} in the \
-command). While it runs, `tenure with|exec|serve|up|restart` run in its sandbox; a plain `curl` can't reach it, nor can \
-the user. End it with `tenure stop NAME`.";
+const OF_HOLDING: &str = "\
+Each of your shell calls has a sandbox with its own localhost, which ends with the call. Before you start a server, hold \
+one open: run `tenure serve sandbox --foreground --ready none -- sleep infinity` with run_in_background. `tenure \
+serve|up|with|exec` then run in there; a plain `curl` can't reach that localhost, nor can the user. Run `tenure stop sandbox` \
+before you finish, and before `git add`: while it is held, the project has empty dotfiles that must not be committed.";
 
 const OF_TESTS: &str = "\
 Test against it with `tenure with NAME -- COMMAND`. That sets $TENURE_URL_<NAME>, and fails if another server answered. \
@@ -118,7 +118,7 @@ fn compose(situation: &Situation) -> String {
     let Situation { servers, defined, running, .. } = situation;
     let mut lines = match servers {
         Servers::Plain => vec![OF_SERVERS, OF_TESTS],
-        Servers::Held => vec![OF_HELD_SERVERS, OF_TESTS],
+        Servers::Held => vec![OF_HOLDING, OF_SERVERS, OF_TESTS],
         Servers::ThroughMcp => vec![OF_CODEXS_SANDBOX],
         Servers::None(why) => vec![*why],
     };
@@ -135,12 +135,7 @@ fn compose(situation: &Situation) -> String {
     let of_file = match servers {
         Servers::None(_) => String::new(),
         _ if defined.is_empty() => String::new(),
-        Servers::Held => format!(
-            "The project defines {}. To run those, hold a sandbox with `tenure serve sandbox --foreground --ready none \
-             -- sleep infinity` in a background call; `tenure with NAME -- COMMAND` then starts what it needs.",
-            names(defined)
-        ),
-        Servers::Plain | Servers::ThroughMcp => format!(
+        _ => format!(
             "The project defines {}. Don't `serve` those: `up` starts them, and `with` starts what it needs.",
             names(defined)
         ),
@@ -178,7 +173,8 @@ mod tests {
         );
         for servers in [Servers::Held, Servers::ThroughMcp, Servers::None(OF_CODEXS_DEFAULT)] {
             let text = briefing(servers);
-            assert!(!text.contains("tenure serve NAME -- ") && !text.contains("tenure restart"), "{text}");
+            assert_eq!(text.contains("tenure serve NAME -- "), servers == Servers::Held, "{text}");
+            assert!(!text.contains("tenure restart"), "{text}");
             assert_eq!(text.contains("url --port"), servers == Servers::ThroughMcp, "{text}");
         }
     }

@@ -228,7 +228,8 @@ fn parse_and_dispatch(words: &[OsString]) -> Result<Result<u8>, clap::Error> {
     let matches = parse(words)?;
     let (name, arguments) = matches.subcommand().unwrap_or(("", &matches));
     let common = Common { effect: effect_for_short_name(name), ..Common::from_arg_matches(&matches)? };
-    if let Err(error) = relayed::forward(name) {
+    let is_foreground = name == "serve" && arguments.get_flag("foreground");
+    if let Err(error) = if is_foreground { relayed::hold() } else { relayed::forward(name) } {
         return Ok(Err(error));
     }
     dispatch(name, arguments, &common)

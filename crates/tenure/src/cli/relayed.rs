@@ -12,7 +12,7 @@ const VERBS: &[&str] = &["with", "exec", "serve", "up", "restart", "probe", "por
 pub(super) fn forward(verb: &str) -> Result<()> {
     if VERBS.contains(&verb)
         && relay::is_possible()
-        && let Some(exit) = relay::forward(&Caller::identify(None)?)?
+        && let Some(exit) = relay::forward(&Caller::identify(None)?, matches!(verb, "with" | "exec"))?
     {
         signals::exit_as(exit);
     }

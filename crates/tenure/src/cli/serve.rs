@@ -93,9 +93,6 @@ pub(crate) fn main(arguments: Arguments, common: &Common) -> Result<u8> {
         format,
         options,
     } = arguments;
-    if foreground {
-        super::relayed::hold()?;
-    }
     let default = ServiceSpec::default();
     // A debugger may wait for its user before the server listens.
     let default_ready_timeout = if foreground { None } else { default.ready_timeout };

@@ -15,6 +15,7 @@ use crate::model::error::{Cannot, Error, Result};
 use crate::model::names::Name;
 use crate::model::network::{self as rules, Membership, PrivatePorts};
 use crate::model::place::Place;
+use crate::model::sandbox::{Maker, Sandbox};
 use crate::model::spec::Spec;
 use crate::net::private::messages::{Reply, Request};
 use crate::net::private::{self, Connection};
@@ -79,10 +80,21 @@ pub(in crate::api) fn follow(caller: &Caller, service: &Live) -> Result<()> {
 }
 
 fn kept_out(cannot: &str, why: &io::Error) -> Error {
-    Error::system(format!("{cannot} from this sandbox or network ({why}): run the command outside it"))
+    let fix = match crate::sandbox::current() {
+        Some(sandbox) if sandbox.maker != Maker::Other => {
+            "the user can start the agent with `tenure session run --private-ports`"
+        }
+        _ => "run the command outside it",
+    };
+    Error::system(format!("{cannot} from this sandbox or network ({why}): {fix}"))
 }
 
 fn enter_as_asked(caller: &Caller, spec: &Spec) -> Result<()> {
+    // A file asks for a localhost of the worktree's own. An agent's sandbox may have one, and no right to make another.
+    let has_own_localhost = |sandbox: Sandbox| sandbox.has_own_network && sandbox.maker != Maker::Other;
+    if spec.private_ports == PrivatePorts::Preferred && crate::sandbox::current().is_some_and(has_own_localhost) {
+        return Ok(());
+    }
     let error = match enter_own(caller) {
         Ok(cut_off) => {
             if let Some(why) = cut_off.filter(|_| !spec.quiet && !spec.fail_open) {

@@ -18,6 +18,7 @@ use crate::model::error::{Cannot, Error, Result};
 use crate::model::names::SessionName;
 use crate::model::record::Record;
 use crate::model::route::{self, Route};
+use crate::model::sandbox::Maker;
 use crate::model::spec::{Restart, ServiceSpec, Spec};
 use crate::model::time::parse_duration;
 use crate::net::sighting::{self, Side};
@@ -75,7 +76,7 @@ fn find_or_start(caller: &Caller, entries: &[Entry]) -> Result<(u16, Option<Chil
     if let Some(network) = network::current(caller) {
         return Ok((network::proxy_port(caller, &network)?, None));
     }
-    if crate::sandbox::has_own_network() {
+    if crate::sandbox::current().is_some_and(|sandbox| sandbox.has_own_network && sandbox.maker != Maker::Other) {
         return Err(Error::usage("the proxy can't be used in a sandbox that has a localhost of its own"));
     }
     idle_time()?;

@@ -1,6 +1,6 @@
 //! Working inside the sandbox of an agent's shell call. `docs/sandboxes.md` describes it.
 
-#[cfg_attr(windows, path = "no_relay.rs")]
+#[cfg_attr(not(target_os = "linux"), path = "no_relay.rs")]
 pub mod relay;
 
 use std::time::Duration;
@@ -9,8 +9,9 @@ use tenure_sys::{clock, confinement, fd, procfs};
 
 use super::caller::Caller;
 use crate::guard::stop;
+use crate::model::authority::Standing;
 use crate::model::error::{Error, ErrorKind, Result};
-use crate::model::sandbox::{CallSandbox, Sandbox};
+use crate::model::sandbox::{CallSandbox, Maker, Sandbox};
 use crate::sandbox::current;
 use crate::store::Store;
 use crate::store::live::Live;
@@ -72,15 +73,22 @@ pub fn settle_ended(caller: &Caller) -> Result<()> {
 
 /// Whether the caller's stack must be its own: it can start services, and nobody outside could reach them.
 pub(super) fn needs_own_stack(caller: &Caller) -> bool {
-    crate::sandbox::has_own_network() && may_write_state(caller.store().ok())
+    crate::sandbox::has_own_network()
+        && caller.actor.standing != Standing::Operator
+        && may_write_state(caller.store().ok())
 }
 
-/// A warning for a caller that has started a service in a sandbox which nothing holds open.
+/// Whether the services that the caller means by name are those in its held sandbox.
+pub(super) fn has_own_stack(caller: &Caller) -> bool {
+    needs_own_stack(caller) && relay::is_held(caller)
+}
+
+/// What an agent is told about a service that it has started in its sandbox.
 pub(super) fn lease_warning(caller: &Caller) -> Option<String> {
-    let sandbox = current().filter(|sandbox| sandbox.ends_with_call)?;
     if relay::is_held_here(caller) {
         return Some("it runs in the sandbox of this session's `serve --foreground`, and ends when that does".into());
     }
+    let sandbox = current().filter(|sandbox| sandbox.ends_with_call && sandbox.maker != Maker::Other)?;
     Some(format!("the lease can't last: this sandbox ends with this call. {}", advice(sandbox, caller)))
 }
 
@@ -93,7 +101,7 @@ pub(super) fn check_reach(caller: &Caller, service: &Live) -> Result<()> {
     if service.call_sandbox().is_some_and(|sandbox| sandbox.has_own_network) {
         return Err(Error::unknown(format!(
             "{title} runs in a sandbox that has a localhost of its own. Only `tenure with {title}` and `tenure exec \
-             {title}` reach it, from the sandboxed calls of session {session}"
+             {title}` reach it, from the sandboxed calls of session {session} in the project that it was started from"
         )));
     }
     let Some(sandbox) = current().filter(|sandbox| sandbox.has_own_network) else { return Ok(()) };

@@ -1,4 +1,4 @@
-//! Windows has no sandbox that ends with a call, so nothing is ever held there.
+//! Only Linux has sandboxes that end with a call, so nothing is ever held elsewhere.
 
 use crate::api::caller::Caller;
 use crate::model::error::Result;
@@ -12,7 +12,11 @@ pub(super) fn is_held_here(_: &Caller) -> bool {
     false
 }
 
-pub fn forward(_: &Caller) -> Result<Option<Exit>> {
+pub(super) fn is_held(_: &Caller) -> bool {
+    false
+}
+
+pub fn forward(_: &Caller, _runs_command: bool) -> Result<Option<Exit>> {
     Ok(None)
 }
 

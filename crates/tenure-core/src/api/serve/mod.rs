@@ -249,8 +249,6 @@ impl Output {
 
 /// A warning if the caller runs inside something that can't grant a lease, so that the service would end with it.
 pub fn lease_warning(caller: &Caller) -> Option<String> {
-    if crate::sandbox::current().is_some_and(|sandbox| sandbox.ends_with_call) {
-        return super::sandbox::lease_warning(caller);
-    }
-    backend::os::lease_warning(caller.store().ok()?, caller.scope(), &caller.enclosing)
+    let warning = backend::os::lease_warning(caller.store().ok()?, caller.scope(), &caller.enclosing)?;
+    Some(super::sandbox::lease_warning(caller).unwrap_or(warning))
 }

@@ -107,7 +107,7 @@ pub(super) fn project_of_hand_served(service: &Live) -> Result<Option<Project>> 
 /// The sessions whose stacks the caller shares.
 pub(super) fn stacks(caller: &Caller) -> Vec<SessionName> {
     let Ok(store) = caller.store() else { return Vec::new() };
-    if sandbox::needs_own_stack(caller) {
+    if sandbox::has_own_stack(caller) {
         return Vec::new();
     }
     let user = caller.user();

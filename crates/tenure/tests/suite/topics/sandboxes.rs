@@ -14,6 +14,10 @@ pub fn register(suite: &mut Suite) {
         a_service_outside_is_not_restarted,
         later_calls_run_beside_a_held_server,
         a_relayed_call_has_its_callers_streams_and_signals,
+        a_relayed_call_leaves_the_input_that_it_has_not_read,
+        a_task_does_not_lose_its_command_to_another_sandbox,
+        a_persons_sandboxes_do_not_lead_into_each_other,
+        a_file_that_asks_for_private_ports_is_content,
         only_its_own_sandboxed_session_is_relayed,
         a_server_outside_a_sandbox_runs_nothing_for_others,
         all_that_is_held_ends_in_order,
@@ -102,6 +106,8 @@ fn the_machines_ports_are_not_called_free(world: &World) {
     let _taken = TcpListener::bind(("127.0.0.1", port)).unwrap();
     let state = call(world, DEFAULT, &format!("tenure port {port} --json")).run().exits(0).json();
     assert_includes(&state, json!({"listeners": [{"owner": "unknown"}]}));
+    let with_proxy = call(world, DEFAULT, &format!("tenure port {port}")).env("CODEX_NETWORK_PROXY_ACTIVE", "1");
+    assert!(with_proxy.env("CODEX_THREAD_ID", "one").run().exits(0).stdout.contains("unknown"));
 }
 
 fn a_test_is_not_run_against_a_service_out_of_reach(world: &World) {
@@ -163,6 +169,43 @@ fn a_relayed_call_has_its_callers_streams_and_signals(world: &World) {
     eventually("the command ends with its caller", || world.last_record()["name"] == "orphan");
     assert_includes(&world.last_record(), json!({"outcome": "interrupted", "cleanup": {"state": "clean"}}));
     release(world, holder);
+}
+
+fn a_relayed_call_leaves_the_input_that_it_has_not_read(world: &World) {
+    let holder = hold(world);
+    world.write("lines", "one\ntwo\nthree\nfour\n");
+    let each = r#"while read line; do tenure port 1 >/dev/null; tenure with web -- sh -c 'read next; echo $0 $next' $line; done"#;
+    for line in [format!("{each} <lines"), format!("cat lines | {each}")] {
+        call(world, OPTED_IN, &line).run().exits(0).prints("one two\nthree four\n");
+    }
+    call(world, OPTED_IN, "seq 200000 >many; cat many | tenure with web -- cmp - many").run().exits(0);
+    call(world, OPTED_IN, "tenure with web -- cmp - many <many").run().exits(0);
+    release(world, holder);
+}
+
+fn a_task_does_not_lose_its_command_to_another_sandbox(world: &World) {
+    let holder = hold(world);
+    call(world, OPTED_IN, "tenure run -- tenure with web -- touch ran").run().exits(125).mentions("could not end it");
+    assert!(!world.path("ran").exists());
+    release(world, holder);
+}
+
+fn a_persons_sandboxes_do_not_lead_into_each_other(world: &World) {
+    prepare(world);
+    let as_person = |flags, line| call(world, flags, line).without_env(CONVERSATION).without_env("SANDBOX_RUNTIME");
+    let wider = r#"--bind "$TENURE_HOME" "$TENURE_HOME" --bind "$HOME" "$HOME""#;
+    let mut holder = as_person(wider, "tenure serve web --foreground -- fixture app 2>&1").start();
+    holder.expect("tenure: web is ready");
+    as_person(WITH_HOSTS_NETWORK, r#"tenure exec web -- touch "$HOME/outside""#).run().exits(1);
+    assert!(!world.path("../home/outside").exists());
+    world.run("tenure stop web").exits(0);
+    holder.finish().exits(143);
+}
+
+fn a_file_that_asks_for_private_ports_is_content(world: &World) {
+    prepare(world);
+    world.write("tenure.toml", "defaults.private_ports = true");
+    call(world, OPTED_IN, "fixture with deny=socket -- tenure run -- true").run().exits(0).is_quiet();
 }
 
 fn only_its_own_sandboxed_session_is_relayed(world: &World) {
@@ -238,8 +281,12 @@ fn lost_guards_in_a_live_sandbox_prove_nothing(world: &World) {
 }
 
 fn the_worktrees_stack_is_not_started_inside(world: &World) {
-    let holder = hold(world);
     world.write("tenure.toml", "scope = 'worktree'\nservices.api.command = 'fixture app'");
+    world.run("tenure up").exits(0);
+    assert!(call(world, OPTED_IN, "tenure ps").run().stdout.contains("api"));
+    call(world, OPTED_IN, "tenure restart api").run().exits(3);
+    world.sh("tenure down && tenure stop proxy --session @shared").run().exits(0);
+    let holder = hold(world);
     call(world, OPTED_IN, "tenure up").run().exits(0);
     let sessions: Vec<_> = world.live().into_iter().map(|mut record| record["session"].take()).collect();
     assert_eq!(sessions, ["claude@one"; 2], "a person could reach neither that stack nor a proxy in there");

@@ -5,11 +5,12 @@ use std::io::{self, BufReader, IsTerminal, Read, Write};
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::time::Duration;
 
-use tenure_sys::clock;
 use tenure_sys::fd::{self, AsFd, Pipe};
 use tenure_sys::interrupts::Interrupts;
 use tenure_sys::log::LogFailure;
+use tenure_sys::{clock, procfs};
 
+use super::input::Input;
 use super::{Reply, Request};
 use crate::api::caller::Caller;
 use crate::model::error::{Cannot, Error, Result};
@@ -23,13 +24,21 @@ const RETRY_INTERVAL: Duration = Duration::from_millis(5);
 const LARGEST_PIPE: u64 = 1 << 20;
 
 /// Runs this process's command line in the held sandbox. `None` if there is none, and the caller has to run it here.
-pub fn forward(caller: &Caller) -> Result<Option<Exit>> {
+/// `runs_command` says that the line has a command of the caller's, which gets its stdin and which it waits for.
+pub fn forward(caller: &Caller, runs_command: bool) -> Result<Option<Exit>> {
     let Some(sandbox) = super::sandbox_of(caller) else { return Ok(None) };
     let deadline = clock::awake() + ACCEPT_TIMEOUT;
     // A holder that is starting has no inbox yet, and one that is ending takes no more calls.
     while sandbox.holder().cannot("look for the sandbox of this session's server")? == Some(Holder::Elsewhere) {
+        if runs_command && let Some(task) = caller.enclosing.iter().find(|live| live.realm.same_pids(procfs::realm())) {
+            return Err(Error::usage(format!(
+                "this command has to run in the sandbox of this session's server, where {} could not end it: run it by \
+                 itself, with options such as --timeout of its own",
+                task.record.title()
+            )));
+        }
         if let Some(pipes) = connect(&sandbox, deadline).cannot("reach the sandbox of this session's server")? {
-            return run(pipes).map(Some);
+            return run(pipes, own_request(runs_command)?).map(Some);
         }
         if clock::awake() >= deadline {
             return Err(Error::unknown(
@@ -62,7 +71,7 @@ fn metadata(stream: impl AsFd) -> Option<Metadata> {
     File::from(stream.as_fd().try_clone_to_owned().ok()?).metadata().ok()
 }
 
-fn own_request() -> Result<Request> {
+fn own_request(takes_input: bool) -> Result<Request> {
     let file_of = |found: Metadata| (found.dev(), found.ino());
     // Some programs search their stdin if it is a pipe, and the files if it is `/dev/null`.
     let is_null = metadata(io::stdin()).is_none_or(|found| found.file_type().is_char_device());
@@ -71,20 +80,16 @@ fn own_request() -> Result<Request> {
         arguments: std::env::args_os().skip(1).collect(),
         variables: std::env::vars_os().collect(),
         folder: std::env::current_dir().cannot("read the current folder")?.into(),
-        has_input: !is_null || io::stdin().is_terminal(),
+        has_input: takes_input && (!is_null || io::stdin().is_terminal()),
         has_one_output: metadata(io::stdout()).map(file_of) == metadata(io::stderr()).map(file_of),
     })
 }
 
-fn run(CallPipes { requests, replies, mut stdin, stdout, stderr }: CallPipes) -> Result<Exit> {
+fn run(CallPipes { requests, replies, stdin, stdout, stderr }: CallPipes, request: Request) -> Result<Exit> {
     let interrupts = Interrupts::catch().cannot("catch signals")?;
     let lost = || Error::unknown("the sandbox of this session's server ended before this command did");
-    let request = own_request()?;
     wire::write(&requests, &request).map_err(|_| lost())?;
-    if request.has_input {
-        let copy = move || io::copy(&mut io::stdin(), &mut stdin).log_failure();
-        std::thread::Builder::new().spawn(copy).cannot("start a thread")?;
-    }
+    let _input = request.has_input.then(|| Input::start(stdin)).transpose().cannot("pass stdin on")?;
     let (mut replies, mut stdout, mut stderr) = (Inbox::<Reply>::new(replies), Some(stdout), Some(stderr));
     loop {
         let [out, err] = [&stdout, &stderr].map(|pipe| pipe.as_ref().map(Pipe::as_fd));

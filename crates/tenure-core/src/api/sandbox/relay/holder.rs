@@ -26,13 +26,12 @@ const MAX_CALLS: usize = 64;
 /// The commands of the calls that are under way. `None` once the holder is ending, and starts no more.
 type Calls = Mutex<Option<Vec<Identity>>>;
 
-/// Runs this process's command line as a child, and takes calls until that ends. `None` if this sandbox is not to be held,
-/// or is held already, as it is for that child.
+/// Runs this process's command line as a child, and takes calls until that ends. If another call holds a sandbox, the line
+/// runs there. `None` if this sandbox is not to be held, or is held already, as it is for that child.
 pub fn hold(caller: &Caller) -> Result<Option<Exit>> {
     let Some(sandbox) = super::sandbox_of(caller) else { return Ok(None) };
     let Some(hold) = sandbox.hold().cannot("hold this sandbox open")? else {
-        // Another call may have come first, just now.
-        return forward(caller);
+        return forward(caller, true);
     };
     let interrupts = Interrupts::catch().cannot("catch signals")?;
     let service = start(own_command().args(std::env::args_os().skip(1))).cannot("start the service")?;
