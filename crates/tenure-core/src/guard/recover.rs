@@ -51,11 +51,7 @@ pub(super) fn recover(
         claim.remove();
         return Ok(None);
     }
-    let was_in_order = !damaged
-        && live.ready
-        && live.monitoring.unhealthy.is_none()
-        && live.monitoring.crashes == 0
-        && live.failed_command.is_none();
+    let was_in_order = !damaged && live.was_in_order();
     // A container is no process of the sandbox, and outlives it.
     let has_lost_sandbox = live.realm.same_boot(procfs::realm())
         && !backend::runs_in_container(&live)

@@ -5,6 +5,9 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::record::Exit;
+use super::signal::Signal;
+
 /// What a process can see of the sandbox around it.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Signs {
@@ -48,6 +51,11 @@ pub struct CallSandbox {
     /// The PID namespace of the agent's client, from which its processes can be seen.
     pub clients_namespace: Option<u64>,
     pub has_own_network: bool,
+}
+
+/// Whether a process has ended by TERM, or passes that on as a shell does.
+pub(crate) fn is_by_term(exit: Exit) -> bool {
+    exit.status() == Exit::by_signal(Signal::TERM).status()
 }
 
 impl Sandbox {

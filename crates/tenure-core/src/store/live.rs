@@ -20,7 +20,7 @@ use crate::model::names::{Id, Name, SessionName};
 use crate::model::origin::{Origin, Snapshot};
 use crate::model::process::{Identity, Pid, Realm};
 use crate::model::record::{Exit, Kind, Outcome, Record};
-use crate::model::sandbox::CallSandbox;
+use crate::model::sandbox::{CallSandbox, is_by_term};
 use crate::model::shorten;
 use crate::model::spec::DEFAULT_GRACE;
 use crate::model::time::{MAX_DURATION, Timestamp};
@@ -67,6 +67,9 @@ pub(crate) struct Live {
     pub kept_from: Option<SessionName>,
     /// A service's current generation has passed its readiness test.
     pub ready: bool,
+    /// As `ready`, but it stays set while that generation is stopped.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub was_ready: bool,
     /// The address that the URL in a service's lease was made from. It counts only while there is such a URL.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub listening: Option<std::net::SocketAddr>,
@@ -152,6 +155,12 @@ pub(crate) struct Published {
 }
 
 impl Live {
+    /// Whether a service had got ready and was in no trouble, so that it counts as stopped if its call is.
+    pub fn was_in_order(&self) -> bool {
+        let has_failed = self.failed_command.is_some_and(|exit| !is_by_term(exit));
+        self.was_ready && !has_failed && !self.monitoring.has_not_recovered && self.monitoring.crashes <= 1
+    }
+
     pub fn call_sandbox(&self) -> Option<CallSandbox> {
         self.origin.as_ref()?.call_sandbox
     }
@@ -173,6 +182,7 @@ impl Live {
             kept: false,
             kept_from: None,
             ready: false,
+            was_ready: false,
             listening: None,
             has_loose_probe: false,
             has_unproven_address: false,

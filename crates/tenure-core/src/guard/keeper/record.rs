@@ -14,6 +14,7 @@ use crate::guard::{panic, stop};
 use crate::model::error::{Cannot, Error, Result};
 use crate::model::place::Place;
 use crate::model::record::{Cleanup, CleanupState, Containment, Exit, Kind, Outcome, Record};
+use crate::model::sandbox;
 use crate::model::shorten;
 use crate::model::time::Timestamp;
 use crate::model::trace::{self, Trace};
@@ -152,6 +153,14 @@ impl Recorder {
         self.attachments.port = None;
         let has_launcher = self.attachments.report.is_some();
         let Verdict { mut outcome, mut exit, mut reason } = verdict;
+        // A client stops a background call by sending TERM to each of its processes, in any order.
+        if matches!(outcome, Outcome::Interrupted | Outcome::Failed)
+            && sandbox::is_by_term(exit)
+            && self.state.live.call_sandbox().is_some()
+            && self.state.live.was_in_order()
+        {
+            (outcome, reason) = (Outcome::Stopped, Some("it was sent TERM, as when its call is stopped".into()));
+        }
         let record = &mut self.state.live.record;
         if outcome == Outcome::NotStarted && !record.attempts.is_empty() {
             // Only a later attempt was refused. The command has run, and may have had its effects.

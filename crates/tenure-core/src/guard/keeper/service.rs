@@ -148,7 +148,7 @@ impl Service {
             // What was noted of the generation before must never be taken for this one's.
             (live.snapshot, live.build) = (Some(snapshot::of_folder(&self.cwd)), None);
         }
-        (live.ready, live.has_unproven_address) = (false, false);
+        (live.ready, live.was_ready, live.has_unproven_address) = (false, false, false);
         self.note(&format!("generation {generation} started at {}", Timestamp::now()));
         self.unclosed_generation = Some(generation);
         if self.spec.foreground {
@@ -261,7 +261,7 @@ impl Service {
                 self.folder.remember_port(port);
             }
         }
-        (live.ready, live.has_loose_probe) = (true, false);
+        (live.ready, live.was_ready, live.has_loose_probe) = (true, true, false);
     }
 
     pub fn copy_output(&mut self) {

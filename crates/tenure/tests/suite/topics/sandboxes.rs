@@ -22,6 +22,7 @@ pub fn register(suite: &mut Suite) {
         a_server_outside_a_sandbox_runs_nothing_for_others,
         all_that_is_held_ends_in_order,
         a_service_that_was_killed_with_its_sandbox_is_clean,
+        term_stops_a_service_there_and_a_crash_does_not,
         lost_guards_in_a_live_sandbox_prove_nothing,
         the_worktrees_stack_is_not_started_inside,
     ];
@@ -263,6 +264,16 @@ fn a_service_that_was_killed_with_its_sandbox_is_clean(world: &World) {
     assert_eq!(report["verdict"], "pass");
     let service = world.history().into_iter().find(|record| record["name"] == "web").unwrap();
     assert_includes(&service, json!({"outcome": "stopped", "cleanup": {"state": "clean"}}));
+}
+
+fn term_stops_a_service_there_and_a_crash_does_not(world: &World) {
+    prepare(world);
+    for (target, outcome) in [("-TERM $$", "stopped"), ("-TERM $PPID", "stopped"), ("-SEGV $$", "failed")] {
+        world.write("server", format!("ulimit -c 0; read _ <go; kill {target}; exec fixture idle"));
+        let line = "rm -f go; mkfifo go; tenure serve web --ready none -- sh server; echo >go; tenure wait web";
+        call(world, OPTED_IN, line).run().mentions("web is ready");
+        assert_eq!(world.last_record()["outcome"], outcome, "{target}");
+    }
 }
 
 fn lost_guards_in_a_live_sandbox_prove_nothing(world: &World) {
