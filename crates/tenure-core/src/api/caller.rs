@@ -208,12 +208,19 @@ fn session_from_environment() -> Option<Result<SessionName>> {
 }
 
 fn conversation_around(store: Option<&Store>) -> Option<SessionName> {
-    if let Some(session) = conversation::session(|_, variable| std::env::var(variable).ok()) {
-        return Some(session);
+    let named = conversation::session(|_, variable| std::env::var(variable).ok());
+    if named.as_ref().is_some_and(|session| !conversation::needs_hooks(session)) {
+        return named;
     }
     // Gemini CLI gives the conversation's id only to its hooks, which record it under the client's process.
     let store = store?;
-    std::env::var_os("GEMINI_CLI")?;
+    let is_set = |variable| std::env::var_os(variable).is_some();
+    match &named {
+        _ if is_set("GEMINI_CLI") => {}
+        Some(session) if store.session(session).is_some() => return named,
+        None if !is_set("CURSOR_AGENT") => return None,
+        _ => {}
+    }
     procfs::ancestors().iter().find_map(|ancestor| store.bound_session(ancestor.identity))
 }
 

@@ -18,6 +18,11 @@ pub struct Conversation<'a> {
     session: &'a SessionName,
 }
 
+/// The conversation that a client is in now, as its hooks have noted it.
+pub fn current_of(client: Identity) -> Option<SessionName> {
+    Store::open().ok()?.bound_session(client)
+}
+
 impl<'a> Conversation<'a> {
     pub fn of(caller: &'a Caller) -> Result<Self> {
         Ok(Self { store: caller.store()?, session: caller.scope() })
@@ -36,6 +41,11 @@ impl<'a> Conversation<'a> {
     /// Lines that one hook leaves for the next. They are locked for as long as they are open.
     pub fn notes(&self, topic: &str) -> io::Result<Notes> {
         self.store.notes(self.session, topic)
+    }
+
+    /// Whether this hook is the first to get the event with this key. Another may get it at the same time.
+    pub fn claim_event(&self, key: u64) -> Result<bool> {
+        self.store.claim_event(self.session, key, Timestamp::now()).cannot("note the event")
     }
 
     /// Marks that a command may have gone unrecorded, so that the report can't be a pass.

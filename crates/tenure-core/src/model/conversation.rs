@@ -4,13 +4,23 @@ use super::names::SessionName;
 
 /// The variables in which clients give the id of a conversation. Where one client has started
 /// another, both are set and the earlier in this list counts.
-const VARIABLES: [(&str, &str); 4] = [
+const VARIABLES: [(&str, &str); 7] = [
     // The root of a conversation, which its subagents' threads share.
     ("codex", "CODEX_SESSION_ID"),
     ("codex", "CODEX_THREAD_ID"),
     ("claude", "CLAUDE_CODE_SESSION_ID"),
+    // OpenCode has no such variable, so Tenure's plugin sets one.
+    ("opencode", "TENURE_OPENCODE_SESSION"),
     ("gemini", "GEMINI_SESSION_ID"),
+    ("copilot", "COPILOT_AGENT_SESSION_ID"),
+    ("cursor", "CURSOR_CONVERSATION_ID"),
 ];
+
+/// Whether this conversation counts only once a hook has reported it. These clients give a subagent's shell an id
+/// that no hook gets, and without hooks their commands belong to the worktree's session.
+pub(crate) fn needs_hooks(session: &SessionName) -> bool {
+    ["copilot@", "cursor@"].iter().any(|client| session.as_str().starts_with(client))
+}
 
 /// `read` gives the value of a client's variable.
 pub fn session(read: impl Fn(&str, &str) -> Option<String>) -> Option<SessionName> {

@@ -13,12 +13,17 @@ pub(crate) enum Client {
     Claude,
     Codex,
     Gemini,
+    OpenCode,
+    /// These two have no hooks of their own here. They run those in Claude Code's settings.
+    Copilot,
+    Cursor,
 }
 
 /// When a hook is called, whatever the client's word for it.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) enum EventKind {
     Start,
+    SubagentStart,
     BeforeShell,
     AfterShell,
     Stop,
@@ -31,21 +36,25 @@ impl Client {
             Self::Claude => "claude",
             Self::Codex => "codex",
             Self::Gemini => "gemini",
+            Self::OpenCode => "opencode",
+            Self::Copilot => "copilot",
+            Self::Cursor => "cursor",
         }
     }
 
     pub(super) fn events(self) -> &'static [(&'static str, EventKind)] {
         use EventKind::*;
         match self {
-            Self::Claude => &[
+            Self::Claude | Self::Copilot | Self::Cursor => &[
                 ("SessionStart", Start),
+                ("SubagentStart", SubagentStart),
                 ("PreToolUse", BeforeShell),
                 ("PostToolUse", AfterShell),
                 ("PostToolUseFailure", AfterShell),
                 ("Stop", Stop),
                 ("SessionEnd", End),
             ],
-            Self::Codex => &[
+            Self::Codex | Self::OpenCode => &[
                 ("SessionStart", Start),
                 ("PreToolUse", BeforeShell),
                 ("PostToolUse", AfterShell),
@@ -64,7 +73,8 @@ impl Client {
 
     pub(super) fn shell_tool(self) -> &'static str {
         match self {
-            Self::Claude | Self::Codex => "Bash",
+            Self::Claude | Self::Codex | Self::Copilot | Self::Cursor => "Bash",
+            Self::OpenCode => "bash",
             Self::Gemini => "run_shell_command",
         }
     }
@@ -84,38 +94,52 @@ impl Client {
     pub(super) fn user_folder(self) -> Option<PathBuf> {
         let variable = |name| std::env::var_os(name).filter(|path| !path.is_empty()).map(PathBuf::from);
         let moved = match self {
-            Self::Claude => variable("CLAUDE_CONFIG_DIR"),
+            Self::Claude | Self::Copilot | Self::Cursor => variable("CLAUDE_CONFIG_DIR"),
             Self::Codex => variable("CODEX_HOME"),
             Self::Gemini => variable("GEMINI_CLI_HOME").map(|home| home.join(self.folder())),
+            Self::OpenCode => {
+                let config = variable("XDG_CONFIG_HOME").or_else(|| Some(std::env::home_dir()?.join(".config")));
+                return Some(config?.join("opencode"));
+            }
         };
         moved.or_else(|| Some(std::env::home_dir()?.join(self.folder())))
     }
 
     pub(super) fn settings_file(self) -> &'static str {
-        if self == Self::Codex { "hooks.json" } else { "settings.json" }
+        match self {
+            Self::Codex => "hooks.json",
+            Self::OpenCode => "plugins/tenure.js",
+            _ => "settings.json",
+        }
     }
 
     /// What the user must still do before the client runs new hooks.
     pub fn next_step(self) -> &'static str {
         match self {
-            Self::Claude => "Claude Code loads them when it next starts.",
+            Self::Claude | Self::Copilot | Self::Cursor => "Claude Code loads them when it next starts.",
             Self::Codex => "Codex runs them once you have trusted them with /hooks.",
             Self::Gemini => "Gemini CLI loads them when it next starts, in a folder that you trust.",
+            Self::OpenCode => "OpenCode loads them when it next starts.",
         }
     }
 
     // None of these answers says "allow", because Claude Code would then skip its own permission prompt.
 
-    pub(super) fn tell(self, text: &str) -> Value {
-        json!({"hookSpecificOutput": {"hookEventName": "SessionStart", "additionalContext": text}})
+    pub(super) fn tell(self, kind: EventKind, text: &str) -> Value {
+        let event = if kind == EventKind::SubagentStart { "SubagentStart" } else { "SessionStart" };
+        match self {
+            Self::Copilot => json!({"additionalContext": text}),
+            Self::Cursor => json!({"additional_context": text}),
+            _ => json!({"hookSpecificOutput": {"hookEventName": event, "additionalContext": text}}),
+        }
     }
 
     pub(super) fn deny(self, reason: &str) -> Value {
         match self {
-            Self::Claude | Self::Codex => json!({"hookSpecificOutput": {
+            Self::Gemini => json!({"decision": "deny", "reason": reason}),
+            _ => json!({"hookSpecificOutput": {
                 "hookEventName": "PreToolUse", "permissionDecision": "deny", "permissionDecisionReason": reason,
             }}),
-            Self::Gemini => json!({"decision": "deny", "reason": reason}),
         }
     }
 
@@ -134,11 +158,15 @@ impl fmt::Display for Client {
 impl FromStr for Client {
     type Err = Error;
     fn from_str(text: &str) -> Result<Self> {
-        [Self::Claude, Self::Codex, Self::Gemini].into_iter().find(|client| client.name() == text).ok_or_else(|| {
-            Error::usage(format!(
-                "there are no hooks for '{}': use claude, codex or gemini. `tenure session run` works with any client",
-                printable(text)
-            ))
-        })
+        [Self::Claude, Self::Codex, Self::Gemini, Self::OpenCode]
+            .into_iter()
+            .find(|client| client.name() == text)
+            .ok_or_else(|| {
+                Error::usage(format!(
+                    "there are no hooks for '{}': use claude, codex or gemini, or opencode. Copilot CLI runs those of \
+                 claude, and `tenure session run` works with any client",
+                    printable(text)
+                ))
+            })
     }
 }

@@ -23,7 +23,8 @@ pub(super) fn runs_hook(arguments: &[String]) -> bool {
 pub(super) fn find_client(client: Client) -> Option<Identity> {
     let stated = match client {
         Client::Claude => std::env::var("CLAUDE_PID").ok().and_then(|pid| pid.parse().ok()),
-        Client::Codex | Client::Gemini => None,
+        Client::OpenCode => std::env::var("OPENCODE_PID").ok().and_then(|pid| pid.parse().ok()),
+        Client::Codex | Client::Gemini | Client::Copilot | Client::Cursor => None,
     };
     let has_its_name = |stat: &Stat| {
         // Under an interpreter, the name is that of the script.
@@ -36,6 +37,10 @@ pub(super) fn find_client(client: Client) -> Option<Identity> {
         std::iter::successors(procfs::stat(process::parent_pid()), |child| procfs::stat(child.parent))
             .take(MAX_DISTANCE)
     };
+    if client == Client::Cursor {
+        // Its shell has the event in its command line. To take that shell for the client would end the session at once.
+        return near().find(|stat| stat.name.to_lowercase().starts_with("cursor")).map(|stat| stat.identity);
+    }
     let found =
         near().find(has_its_name).or_else(|| near().find(|stat| !runs_hook(&procfs::arguments(stat.identity.pid))));
     found.map(|stat| stat.identity)

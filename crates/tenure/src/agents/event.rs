@@ -75,6 +75,17 @@ impl Event {
         self.json["stop_hook_active"] == true
     }
 
+    /// Whether a second hook may get this very event, and it can be told from a later one that looks the same.
+    ///
+    /// That is so with both the plugin and the settings, or with two files of settings. A stop and an end are left
+    /// out, because answering them twice does no more than answering once.
+    pub fn may_have_copies(&self) -> bool {
+        let marks = ["tool_use_id", "agent_id", "timestamp", "source"];
+        !matches!(self.client, Client::Codex | Client::Gemini)
+            && !matches!(self.kind, EventKind::Stop | EventKind::End)
+            && (self.client == Client::Cursor || marks.iter().any(|field| !self.json[field].is_null()))
+    }
+
     /// A key that is the same in the events before and after one shell call. Calls that have no id may share a key.
     pub fn call(&self) -> u64 {
         let line = self.shell_line().unwrap_or_default();
@@ -103,6 +114,11 @@ impl Event {
                 Finished::unknown(line, IN_BACKGROUND)
             }
             Client::Claude => self.by_claude(line),
+            Client::Copilot => {
+                by_copilot(line, self.json["tool_result"]["text_result_for_llm"].as_str().unwrap_or_default())
+            }
+            Client::Cursor => self.by_cursor(line),
+            Client::OpenCode => by_code(line, &response["exit"], response["output"].as_str().unwrap_or_default()),
             Client::Gemini => {
                 by_gemini(line, response["llmContent"].as_str().unwrap_or_default(), !response["error"].is_null())
             }
@@ -135,10 +151,44 @@ impl Event {
             Finished::with_exit(line, Exit::with_code(0))
         }
     }
+
+    fn by_cursor(&self, line: &str) -> Finished {
+        if self.json["is_interrupt"] == true {
+            return Finished::without_exit(line, Outcome::Interrupted);
+        }
+        match self.text("failure_type") {
+            Some("timeout") => Finished::without_exit(line, Outcome::TimedOut),
+            Some("error") => Finished::without_exit(line, Outcome::Failed),
+            Some(_) => Finished::unknown(line, NO_STATUS),
+            None => {
+                let result: Value =
+                    serde_json::from_str(self.text("tool_output").unwrap_or_default()).unwrap_or_default();
+                by_code(line, &result["exitCode"], "")
+            }
+        }
+    }
 }
 
 pub(super) fn call_of_line(line: &str, dir_path: &str) -> u64 {
     stable_hash(line.bytes().chain([0]).chain(dir_path.bytes()))
+}
+
+fn by_code(line: &str, code: &Value, output: &str) -> Finished {
+    match code.as_i64().and_then(|code| code.try_into().ok()) {
+        Some(code) => Finished::with_exit(line, Exit::with_code(code)).with_output(output),
+        None => Finished::unknown(line, NO_STATUS),
+    }
+}
+
+/// Copilot CLI calls every command a success. The status is in a last line of its own.
+fn by_copilot(line: &str, content: &str) -> Finished {
+    let (output, last) = content.rsplit_once('\n').unwrap_or(("", content));
+    let ending = last.strip_prefix("<shellId: ").and_then(|rest| rest.rsplit_once(" completed with exit code "));
+    match ending.and_then(|(_, code)| code.strip_suffix('>')?.parse().ok()) {
+        Some(code) => Finished::with_exit(line, Exit::with_code(code)).with_output(output),
+        None if last.starts_with("<command started in") => Finished::unknown(line, IN_BACKGROUND),
+        None => Finished::unknown(line, NO_STATUS),
+    }
 }
 
 /// The status follows the command's output, in lines of a fixed order, and is left out if it is 0.

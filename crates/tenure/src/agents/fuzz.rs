@@ -30,7 +30,8 @@ pub(crate) const HOOK: Target = Target {
         if let Some((finished, _)) = transcript::command_in(&json) {
             check_finished(&finished);
         }
-        for client in [Client::Claude, Client::Codex, Client::Gemini] {
+        for client in [Client::Claude, Client::Codex, Client::Gemini, Client::OpenCode, Client::Copilot, Client::Cursor]
+        {
             let Some(event) = Event::new(client, json.clone()) else { continue };
             if let Some(finished) = event.finished() {
                 check_finished(&finished);

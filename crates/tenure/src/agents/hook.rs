@@ -8,12 +8,13 @@ use tenure_core::api::{self, say, session};
 use tenure_core::model::authority::Standing;
 use tenure_core::model::conversation;
 use tenure_core::model::error::{Cannot, Result};
-use tenure_core::model::names::SessionName;
+use tenure_core::model::names::{SessionName, stable_hash};
 use tenure_core::model::process::Identity;
+use tenure_sys::log::LogFailure;
 
 use super::client::{Client, EventKind};
 use super::event::Event;
-use super::{briefing, client_process, kill_targets, kills, reported, stop_summary};
+use super::{briefing, client_process, kill_targets, kills, reported, sender, stop_summary};
 
 /// An event holds a command's output, which clients cut far shorter than this.
 const MAX_EVENT: u64 = 16 << 20;
@@ -23,7 +24,8 @@ pub(crate) fn answer(client: Client, named: Option<SessionName>, input: impl Rea
     let mut bytes = Vec::new();
     input.take(MAX_EVENT).read_to_end(&mut bytes).cannot("read the event")?;
     let json = parse(&bytes).cannot("read the event as JSON of at most 16 MiB")?;
-    let Some(event) = Event::new(client, json) else { return Ok(None) };
+    let Some(event) = sender::event(client, json) else { return Ok(None) };
+    let client = event.client;
     let own = event.text("session_id").map(|id| SessionName::for_conversation(client.name(), id));
     let caller = Caller::in_conversation(named, conversation_of(&event))?;
     // A client that was started by another client works in the outer one's session, and must not end that session.
@@ -32,12 +34,16 @@ pub(crate) fn answer(client: Client, named: Option<SessionName>, input: impl Rea
     // If either of these fails, the event is still answered.
     let has_entered =
         caller.require_state_folder().and_then(|()| session::enter(&caller)).inspect_err(|error| say(error)).is_ok();
+    // Every copy of the hook judges a kill, so that none gets through for being taken for a copy. The rest is done once.
+    let is_copy = has_entered && event.may_have_copies() && !is_first_to_get(&caller, &bytes);
+    let has_entered = has_entered && !is_copy;
     if has_entered && let Err(error) = record_and_watch(&caller, &event, process) {
         say(error);
     }
 
     Ok(match event.kind {
-        EventKind::Start => Some(client.tell(&briefing::text(&caller))),
+        EventKind::Start | EventKind::SubagentStart if is_copy => None,
+        EventKind::Start | EventKind::SubagentStart => Some(client.tell(event.kind, &briefing::text(&caller))),
         EventKind::BeforeShell => {
             let targets = event.shell_line().map(kill_targets::of_line).unwrap_or_default();
             let objection = if targets.is_empty() { None } else { kills::objection(&caller, process, &targets) };
@@ -63,6 +69,15 @@ fn parse(bytes: &[u8]) -> serde_json::Result<Value> {
         let Ok(surrogate) = regex_lite::Regex::new(r"\\u[dD][89a-fA-F][0-9a-fA-F]{2}") else { return Err(error) };
         serde_json::from_str(&surrogate.replace_all(&String::from_utf8_lossy(bytes), r"\ufffd"))
     })
+}
+
+/// When in doubt it is true, since a failure that is recorded twice is better than one that is lost.
+fn is_first_to_get(caller: &Caller, event: &[u8]) -> bool {
+    // Two clients that resume one conversation send the same event.
+    let client = std::env::var("CLAUDE_PID").unwrap_or_default();
+    let key = stable_hash(event.iter().copied().chain(client.bytes()));
+    let claimed = api::conversation::Conversation::of(caller).and_then(|conversation| conversation.claim_event(key));
+    claimed.log_failure().unwrap_or(true)
 }
 
 /// The session that the client's shell commands take from their environment.

@@ -10,6 +10,8 @@ use super::client::Client;
 const POSIX_ENDING: &str = " || true";
 /// Windows PowerShell 5.1 has no `||`. This ending works there, and in Git Bash.
 const WINDOWS_ENDING: &str = "; exit 0";
+/// The plugin has its line in braces, so that an event which Cursor appends as a here-document reaches Tenure.
+const GROUP_ENDING: &str = "; }";
 /// Gemini CLI adds a statement that starts like this to a line for PowerShell.
 const GEMINIS_ADDITION: &str = "; if ($LASTEXITCODE";
 
@@ -32,7 +34,7 @@ pub(super) fn needs_sh(line: &str) -> bool {
 /// What is left of a hook's line ends with the client's name.
 pub(super) fn without_ending(line: &str) -> &str {
     let line = line.split_once(GEMINIS_ADDITION).map_or(line, |(own, _)| own);
-    line.trim_end_matches(POSIX_ENDING).trim_end_matches(WINDOWS_ENDING)
+    line.trim_end_matches(GROUP_ENDING).trim_end_matches(POSIX_ENDING).trim_end_matches(WINDOWS_ENDING)
 }
 
 #[cfg(test)]

@@ -14,5 +14,6 @@ mod kill_targets;
 mod kills;
 pub(crate) mod mcp;
 mod reported;
+mod sender;
 mod stop_summary;
 mod transcript;

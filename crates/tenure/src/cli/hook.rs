@@ -8,7 +8,7 @@ use crate::agents::hook;
 
 #[derive(Args)]
 pub(super) struct Arguments {
-    /// claude, codex or gemini
+    /// claude, codex, gemini or opencode
     pub(super) client: Client,
 }
 

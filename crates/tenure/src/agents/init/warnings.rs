@@ -1,0 +1,162 @@
+//! What else in a client's settings keeps a change from working as the user expects.
+//!
+//! Only the user's, the project's and Claude Code's managed file are looked at, and one that can't be read is skipped.
+
+use std::path::{Path, PathBuf};
+
+use serde_json::Value;
+use tenure_core::api::caller::worktree;
+use toml_edit::{DocumentMut, Item};
+
+use super::opt_in::{self, CLAUDE_WRITABLE, CODEX_NETWORK, CODEX_SERVER};
+use super::{Request, file, json, toml};
+use crate::agents::client::Client;
+
+const CLAUDE_MANAGED: [&str; 3] = [
+    "/etc/claude-code/managed-settings.json",
+    "/Library/Application Support/ClaudeCode/managed-settings.json",
+    r"C:\Program Files\ClaudeCode\managed-settings.json",
+];
+
+/// A client's files of settings, from the one that counts most.
+type Layers<T> = Vec<(PathBuf, T)>;
+
+pub(super) fn find(request: &Request) -> Vec<String> {
+    match request.client {
+        Client::Claude => of_claude(request),
+        Client::Codex => of_codex(request),
+        Client::Gemini if !request.undo => {
+            let layers = read_json(Client::Gemini, paths(Client::Gemini, "settings.json"));
+            Vec::from_iter(hooks_off(&layers, "hooksConfig.enabled", false))
+        }
+        _ => Vec::new(),
+    }
+}
+
+fn of_claude(request: &Request) -> Vec<String> {
+    let mut files: Vec<PathBuf> = CLAUDE_MANAGED.iter().map(PathBuf::from).filter(|path| path.is_absolute()).collect();
+    let managed = read_json(Client::Claude, files.clone());
+    files.push(worktree().join(".claude/settings.local.json"));
+    files.extend(paths(Client::Claude, "settings.json"));
+    let layers = read_json(Client::Claude, files);
+    let mut warnings = Vec::new();
+    if request.undo {
+        let Ok(state) = opt_in::state_folder() else { return warnings };
+        for path in lists_with(&layers, CLAUDE_WRITABLE, |entry| Path::new(entry) == state) {
+            warnings.push(format!("{} still lets the sandbox write to Tenure's state", path.display()));
+        }
+        return warnings;
+    }
+    warnings.extend(hooks_off(&layers, "disableAllHooks", true));
+    warnings.extend(hooks_off(&managed, "allowManagedHooksOnly", true));
+    if request.sandbox {
+        if !first(&layers, "sandbox.enabled").is_some_and(|(_, enabled)| enabled == true) {
+            let advice = "the sandbox is not enabled in the settings that Tenure can see: /sandbox turns it on";
+            warnings.push(advice.into());
+        }
+        for path in lists_with(&layers, "sandbox.excludedCommands", |entry| entry.starts_with("tenure")) {
+            warnings.push(format!(
+                "{} has tenure in excludedCommands, which can let any command out of the sandbox through `tenure run`",
+                path.display()
+            ));
+        }
+    }
+    warnings
+}
+
+fn of_codex(request: &Request) -> Vec<String> {
+    let layers: Layers<DocumentMut> = read(paths(Client::Codex, "config.toml"), |text| toml::parse(text).ok());
+    let first = |key: &str| layers.iter().find_map(|(path, config)| Some((path.display(), toml::get(config, key)?)));
+    let server = layers.iter().find_map(|(path, config)| {
+        let server = toml::get(config, CODEX_SERVER).filter(|server| server.get("args").is_some())?;
+        Some((path, opt_in::has_argument(server, "--sandbox")))
+    });
+    let mut warnings = Vec::new();
+    if request.undo {
+        if let Some((path, value)) = first(CODEX_NETWORK)
+            && value.as_bool() == Some(true)
+            && (request.sandbox || server.is_some_and(|(_, is_confined)| is_confined))
+        {
+            warnings.push(format!("{path} still gives the sandbox the network"));
+        }
+        return warnings;
+    }
+    for key in ["features.hooks", "features.codex_hooks"] {
+        if let Some((path, value)) = first(key)
+            && value.as_bool() == Some(false)
+        {
+            warnings.push(format!("hooks are turned off by {key} in {path}, so Tenure's will not run"));
+        }
+    }
+    if !request.sandbox {
+        return warnings;
+    }
+    match first("sandbox_mode").map(|(path, mode)| (path, Item::as_str(mode))) {
+        Some((path, Some("danger-full-access"))) => warnings.push(format!("the sandbox is turned off in {path}")),
+        Some((path, Some("read-only"))) => {
+            warnings.push(format!("the sandbox is read-only in {path}, and allows no server even with this change"));
+        }
+        _ => {}
+    }
+    if let Some((path, _)) = first("default_permissions") {
+        warnings.push(format!("{path} has default_permissions, so that profile decides whether a server may listen"));
+    }
+    // A project's settings count for more than those that `--user` has changed.
+    if request.user
+        && let Some((path, false)) = server
+        && !Client::Codex.user_folder().is_some_and(|folder| path.starts_with(folder))
+    {
+        warnings.push(format!(
+            "{} starts `tenure mcp` without --sandbox, so in this project its tools run outside the sandbox, and \
+             now without asking: run `tenure init codex --sandbox` here too",
+            path.display()
+        ));
+    }
+    warnings
+}
+
+/// The project's file of this name, and the user's.
+fn paths(client: Client, name: &str) -> Vec<PathBuf> {
+    let mut folders = vec![worktree().join(client.folder())];
+    folders.extend(client.user_folder());
+    folders.dedup();
+    folders.iter().map(|folder| folder.join(name)).collect()
+}
+
+fn read<T>(paths: Vec<PathBuf>, parse: impl Fn(&str) -> Option<T>) -> Layers<T> {
+    let layer = |path: PathBuf| {
+        let settings = parse(file::split_mark(&file::read(&path).ok()??).1)?;
+        Some((path, settings))
+    };
+    paths.into_iter().filter_map(layer).collect()
+}
+
+fn read_json(client: Client, paths: Vec<PathBuf>) -> Layers<Value> {
+    read(paths, |text| json::parse(client, text).ok()?.to_serde_value())
+}
+
+fn get<'a>(settings: &'a Value, key: &str) -> Option<&'a Value> {
+    key.split('.').try_fold(settings, |value, part| value.get(part))
+}
+
+fn first<'a>(layers: &'a Layers<Value>, key: &str) -> Option<(&'a PathBuf, &'a Value)> {
+    layers.iter().find_map(|(path, settings)| Some((path, get(settings, key)?)))
+}
+
+/// The files in which the list at `key` has such an entry. The client joins the lists of all its files.
+fn lists_with<'a>(layers: &'a Layers<Value>, key: &str, is_wanted: impl Fn(&str) -> bool) -> Vec<&'a PathBuf> {
+    let mut found = Vec::new();
+    for (path, settings) in layers {
+        if let Some(Value::Array(list)) = get(settings, key)
+            && list.iter().filter_map(Value::as_str).any(&is_wanted)
+        {
+            found.push(path);
+        }
+    }
+    found
+}
+
+fn hooks_off(layers: &Layers<Value>, key: &str, off: bool) -> Option<String> {
+    let (path, value) = first(layers, key)?;
+    (value == off).then(|| format!("hooks are turned off by {key} in {}, so Tenure's will not run", path.display()))
+}
