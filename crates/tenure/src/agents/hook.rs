@@ -43,8 +43,11 @@ pub(crate) fn answer(client: Client, named: Option<SessionName>, input: impl Rea
 
     Ok(match event.kind {
         EventKind::Start | EventKind::SubagentStart if is_copy => None,
-        EventKind::Start | EventKind::SubagentStart => Some(client.tell(event.kind, &briefing::text(&caller))),
+        EventKind::Start | EventKind::SubagentStart => Some(client.tell(event.kind, &briefing::text(&caller, &event))),
         EventKind::BeforeShell => {
+            if event.shell_line().is_some_and(|line| line.contains("tenure")) {
+                api::sandbox::settle_ended(&caller).log_failure();
+            }
             let targets = event.shell_line().map(kill_targets::of_line).unwrap_or_default();
             let objection = if targets.is_empty() { None } else { kills::objection(&caller, process, &targets) };
             if has_entered

@@ -15,5 +15,6 @@ mod kills;
 pub(crate) mod mcp;
 mod reported;
 mod sender;
+mod shell_sandbox;
 mod stop_summary;
 mod transcript;
