@@ -22,6 +22,33 @@ const CLIENTS = {
       -c 'model_providers.mock={name="mock",base_url="${url}/v1",wire_api="responses",env_key="MOCK_KEY"}'`,
     env: { MOCK_KEY: "mock" },
   }),
+  /** @param {string} url */
+  copilot: (url) => ({
+    line: "copilot -p",
+    env: {
+      COPILOT_PROVIDER_TYPE: "anthropic",
+      COPILOT_PROVIDER_BASE_URL: url,
+      COPILOT_PROVIDER_API_KEY: "mock",
+      COPILOT_MODEL: "claude-sonnet-4.5",
+      COPILOT_OFFLINE: "true",
+      // The user approves each command, and trusts the folder with its hooks.
+      COPILOT_ALLOW_ALL: "true",
+    },
+  }),
+  /** @param {string} url */
+  opencode: (url) => ({
+    // `opencode run` exits at the end of a turn, before a plugin can begin another. Its full screen stays.
+    line: `sh -c 'exec socat -u EXEC:"opencode --prompt go",pty,setsid,ctty OPEN:/dev/null'`,
+    env: {
+      ANTHROPIC_API_KEY: "mock",
+      OPENCODE_CONFIG_CONTENT: JSON.stringify({
+        model: "anthropic/claude-sonnet-4-5",
+        provider: { anthropic: { options: { baseURL: `${url}/v1` } } },
+      }),
+      OPENCODE_DISABLE_MODELS_FETCH: "1",
+      npm_config_offline: "true",
+    },
+  }),
 };
 
 /**
@@ -94,8 +121,8 @@ export async function startAgent(client, { cwd, before = "", flags = "", env = {
      * @param {string} line
      */
     async shell(line) {
-      const [tool, input] =
-        client === "claude" ? ["Bash", { command: line }] : ["exec_command", { cmd: line, yield_time_ms: 30_000 }];
+      const tool = { claude: "Bash", codex: "exec_command", copilot: "bash", opencode: "bash" }[client];
+      const input = client === "codex" ? { cmd: line, yield_time_ms: 30_000 } : { command: line, description: "Run" };
       const output = await agent.call(tool, input);
       const status = /^(?:Exit code|Process exited with code) (\d+)/m.exec(output)?.[1];
       return { status: Number(status ?? 0), output };
