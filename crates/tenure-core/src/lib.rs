@@ -13,6 +13,8 @@ mod wire;
 
 mod role;
 
+mod policy;
+
 mod store;
 
 mod plan;

@@ -5,10 +5,12 @@ use std::ffi::OsString;
 use serde::{Deserialize, Serialize};
 use tenure_sys::environment::Environment;
 
+use crate::model::error::Result;
 use crate::model::names::{Id, Name, SessionName};
 use crate::model::network::{self, Membership, PrivatePorts};
 use crate::model::origin::Origin;
 use crate::model::place::Place;
+use crate::model::policy::Policy;
 use crate::model::record::Containment;
 use crate::model::spec::Spec;
 use crate::store::live::Live;
@@ -40,6 +42,9 @@ pub struct Plan {
     pub(crate) network: Option<Membership>,
     #[serde(default)]
     pub(crate) start_group: Option<StartGroup>,
+    /// The sandbox that the command, its probes and git run in.
+    #[serde(default)]
+    pub(crate) policy: Option<Box<Policy>>,
 }
 
 /// The services that an `up` starts one after another, with no wait between them.
@@ -74,8 +79,14 @@ impl Plan {
             needs: Vec::new(),
             network: None,
             start_group: None,
+            policy: crate::policy::current().cloned().map(Box::new),
             environment,
         }
+    }
+
+    /// Refuses a workload that its sandbox could not hold.
+    pub fn check_policy(&self) -> Result<()> {
+        self.policy.as_ref().map_or(Ok(()), |policy| policy.admit(&self.spec))
     }
 
     /// The program's name for a message or a record.

@@ -32,10 +32,12 @@ pub(crate) enum Role {
     ContainerRelay,
     ContainerInit,
     ClientWatcher,
+    SandboxRelay,
+    SandboxInit,
 }
 
 impl Role {
-    const ALL: [Self; 13] = [
+    const ALL: [Self; 15] = [
         Self::Front,
         Self::Keeper,
         Self::Spawner,
@@ -49,6 +51,8 @@ impl Role {
         Self::ContainerRelay,
         Self::ContainerInit,
         Self::ClientWatcher,
+        Self::SandboxRelay,
+        Self::SandboxInit,
     ];
 
     /// The name that `ps` shows. The kernel keeps at most 15 bytes of it.
@@ -68,6 +72,8 @@ impl Role {
             Self::ContainerRelay => c"tenure-relay",
             Self::ContainerInit => c"tenure-init",
             Self::ClientWatcher => c"tenure-watcher",
+            Self::SandboxRelay => c"tenure-sandbox",
+            Self::SandboxInit => c"tenure-inside",
         }
     }
 

@@ -10,6 +10,9 @@ pub struct Environment {
     is_cleared: bool,
     /// Each name is here once. `None` hides the variable.
     changes: Vec<(OsString, Option<OsString>)>,
+    /// It comes before the name of each variable that is set.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    prefix: String,
 }
 
 fn is_same_name(first: &OsStr, second: &OsStr) -> bool {
@@ -27,14 +30,28 @@ impl Environment {
 
     /// Sets the variable, or hides it if there is no value.
     pub fn change(&mut self, name: impl AsRef<OsStr>, value: Option<impl AsRef<OsStr>>) {
-        let name = name.as_ref();
-        self.changes.retain(|(other, _)| !is_same_name(other, name));
-        self.changes.push((name.into(), value.map(|value| value.as_ref().into())));
+        let (name, mut prefixed) = (name.as_ref(), OsString::from(&self.prefix));
+        prefixed.push(name);
+        self.changes.retain(|(other, _)| !is_same_name(other, name) && !is_same_name(other, &prefixed));
+        self.changes.push(match value {
+            Some(value) => (prefixed, Some(value.as_ref().into())),
+            None => (name.into(), None),
+        });
+    }
+
+    /// Puts `prefix` before the name of each variable that has been set, or will be. A second call changes nothing.
+    pub fn prefix_names(&mut self, prefix: &str) {
+        if self.prefix.is_empty() {
+            self.prefix = prefix.into();
+            for (name, value) in std::mem::take(&mut self.changes) {
+                self.change(name, value);
+            }
+        }
     }
 
     /// Hides every variable, also those that were set before.
     pub fn clear(&mut self) {
-        *self = Self { is_cleared: true, changes: Vec::new() };
+        (self.is_cleared, self.changes) = (true, Vec::new());
     }
 
     /// The value that the command will see.
@@ -72,5 +89,19 @@ mod tests {
         environment.remove("C");
         assert_eq!(Vec::from_iter(environment.added()), [(OsStr::new("B"), OsStr::new("2"))]);
         assert_eq!((environment.get("PATH"), environment.passes_on("PATH".as_ref())), (None, false));
+    }
+
+    #[test]
+    fn a_prefixed_variable_leaves_the_inherited_one_alone() {
+        let mut environment = Environment::default();
+        environment.set("PATH", "1");
+        environment.set("A", "1");
+        environment.prefix_names("X_");
+        environment.prefix_names("X_");
+        environment.set("B", "2");
+        environment.remove("A");
+        let names: Vec<_> = environment.added().map(|(name, _)| name).collect();
+        assert_eq!(names, ["X_PATH", "X_B"]);
+        assert!(environment.passes_on("PATH".as_ref()) && !environment.passes_on("A".as_ref()));
     }
 }

@@ -18,6 +18,11 @@ pub struct Conversation<'a> {
     session: &'a SessionName,
 }
 
+/// The conversation that a client is in now, as its hooks have noted it.
+pub fn current_of(client: Identity) -> Option<SessionName> {
+    Store::open().ok()?.bound_session(client)
+}
+
 impl<'a> Conversation<'a> {
     pub fn of(caller: &'a Caller) -> Result<Self> {
         Ok(Self { store: caller.store()?, session: caller.scope() })
@@ -26,6 +31,11 @@ impl<'a> Conversation<'a> {
     /// Makes sure that the session ends when `client` does. With `is_over`, it ends now.
     pub fn watch_client(&self, client: Identity, is_over: bool) -> Result<()> {
         client_watcher::watch(self.store, self.session, client, is_over).cannot("watch the client")
+    }
+
+    /// Whether any client has the conversation open, as far as a watcher knows.
+    pub fn is_watched(&self) -> bool {
+        self.store.is_watched(self.session)
     }
 
     /// When the conversation's session was registered.

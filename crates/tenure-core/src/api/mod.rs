@@ -45,6 +45,13 @@ pub mod variables;
 mod weakening;
 pub mod with;
 
+/// For the MCP server, and the hidden verbs that it needs.
+pub mod mcp {
+    pub use crate::guard::sandboxed::run as run_sandbox_role;
+    pub use crate::guard::worker::{Link, ROLE as WORKER_ROLE, start as start_worker};
+    pub use crate::policy::{ROLE as SANDBOX_ROLE, adopt as adopt_policy};
+}
+
 /// For the executable's hidden verb.
 pub mod source_watcher {
     pub use crate::guard::source_watcher::{Notice, Notifier, ROLE, run};

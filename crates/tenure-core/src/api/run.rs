@@ -61,6 +61,9 @@ pub(super) fn plan_at(caller: &Caller, mut spec: Spec, place: Place) -> Result<P
         // Planning may have moved this process to other namespaces.
         origin.confinement = tenure_sys::confinement::own();
     }
+    if let Some(origin) = &mut origin {
+        origin.policy = plan.policy.as_ref().map(|policy| policy.digest());
+    }
     Ok(Plan { place: Some(place), origin, ..plan })
 }
 

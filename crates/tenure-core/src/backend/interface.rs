@@ -163,7 +163,8 @@ pub(crate) struct Command {
 }
 
 impl Command {
-    pub fn into_program(self) -> Result<Program> {
+    pub fn into_program(mut self) -> Result<Program> {
+        crate::policy::wrap(&mut self.words, &mut self.environment).cannot("prepare the sandbox")?;
         Program::new(&self.words, self.environment, self.signals).cannot("prepare the command")
     }
 }

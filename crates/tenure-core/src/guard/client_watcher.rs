@@ -36,7 +36,15 @@ pub(crate) fn watch(store: &Store, session: &SessionName, client: Identity, is_o
         Some(watcher) => watcher,
         None => launch(store, session, client)?,
     };
-    if is_over { fd::write_to_pipe(&watcher, b".") } else { Ok(()) }
+    // The hooks of one client come in order, so they and not its watchers say which conversation it is in now.
+    let is_bound = store.bound_session(client).as_ref() == Some(session);
+    if !is_over {
+        return if is_bound { Ok(()) } else { store.bind_client(client, session) };
+    }
+    if is_bound {
+        store.unbind_client(client);
+    }
+    fd::write_to_pipe(&watcher, b".")
 }
 
 /// Returns the FIFO of the new watcher, once that is in place.
@@ -73,8 +81,6 @@ fn wait_and_end_session(Config { home, session, client }: &Config) -> io::Result
     if !procfs::exists(*client) {
         return Err(io::Error::other("the client has ended"));
     }
-    // The hook returns as soon as it finds the FIFO, and the client's next command must find its session by then.
-    store.bind_client(*client, session)?;
     let watcher = store.create_watcher_fifo(session, *client)?;
     let is_over = loop {
         let timeout = if handle.is_none() { Some(WITHOUT_HANDLE_LOOK_EVERY) } else { None };
@@ -85,8 +91,8 @@ fn wait_and_end_session(Config { home, session, client }: &Config) -> io::Result
     };
     // This comes before the look at the others, so that of two watchers that leave together one sees that it is the last.
     watcher.remove();
-    // The client may have gone on to another conversation.
-    if store.bound_session(*client).as_ref() == Some(session) {
+    // A client that lives may have gone on to another conversation.
+    if has_ended(*client) {
         store.unbind_client(*client);
     }
     // The same conversation can be open in a second client.

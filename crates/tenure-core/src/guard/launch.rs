@@ -40,9 +40,9 @@ struct LaunchRequest {
 /// The launcher's hold on a front. Dropping it tells the keeper that its caller has gone.
 pub struct Launched {
     pub front: Child,
-    control: Pipe,
-    reports: BufReader<Pipe>,
-    _lent: Lent,
+    pub(super) control: Pipe,
+    pub(super) reports: BufReader<Pipe>,
+    pub(super) _lent: Lent,
 }
 
 /// A command that runs this program again. The caller sets its folder, variables and streams.
@@ -67,12 +67,16 @@ fn start_place(plan: &Plan) -> StartPlace {
 
 pub(crate) fn launch(
     mut command: Command,
-    plan: Plan,
+    mut plan: Plan,
     store: Result<&Store, &Error>,
     port: Option<PortHold>,
 ) -> Result<Launched> {
     if startup::is_privileged_exec() {
         return Err(Error::system(PRIVILEGED));
+    }
+    if plan.policy.is_some() {
+        plan.check_policy()?;
+        keep_variables_from_guards(&mut command, &mut plan);
     }
     let (orders_pipe, control) = fd::pipe().cannot("make a pipe")?;
     let (reports, report_pipe) = fd::pipe().cannot("make a pipe")?;
@@ -89,6 +93,14 @@ pub(crate) fn launch(
     wire::write(&control, &LaunchRequest { version: Version::CURRENT, plan, home, report, port: port.zip(lock) })
         .log_failure();
     Ok(Launched { front: child, control, reports: BufReader::new(reports), _lent: lent })
+}
+
+/// The guards of a sandboxed command are outside the sandbox, so a project's variables must not reach them.
+fn keep_variables_from_guards(front: &mut Command, plan: &mut Plan) {
+    for (name, value) in front.get_envs() {
+        plan.environment.change(name, value);
+    }
+    front.env_clear().envs(std::env::vars_os());
 }
 
 /// Such a program must not obey its environment, and so could not be made a front.

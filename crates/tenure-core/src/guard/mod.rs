@@ -16,6 +16,8 @@ mod recover;
 
 pub(crate) mod stop;
 
+pub(crate) mod sandboxed;
+
 pub(crate) mod source_watcher;
 
 mod keeper;
@@ -23,6 +25,8 @@ mod keeper;
 pub(crate) mod front;
 
 pub(crate) mod launch;
+
+pub(crate) mod worker;
 
 pub(crate) mod client_watcher;
 

@@ -17,6 +17,7 @@ pub mod names;
 pub mod network;
 pub mod origin;
 pub mod place;
+pub mod policy;
 pub mod record;
 pub mod report;
 pub mod route;

@@ -45,6 +45,9 @@ pub struct Origin {
     pub url: Option<UrlTemplate>,
     pub ready_timeout: Option<Duration>,
     pub confinement: Confinement,
+    /// The digest of the sandbox policy that its commands run under. Its guards are outside that sandbox.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub policy: Option<u64>,
     /// Only a service of a worktree's stack has one.
     #[serde(default)]
     pub starter: Option<Starter>,

@@ -56,7 +56,7 @@ impl Store {
         self.home.join("clients").join(file_name(client))
     }
 
-    /// Records a client's session, for those of its descendants whose environment does not name the conversation.
+    /// Records a client's session, for those of its descendants whose environment names no conversation, or an old one.
     pub fn bind_client(&self, client: Identity, session: &SessionName) -> io::Result<()> {
         replace(&self.binding(client), session.as_str().as_bytes())
     }

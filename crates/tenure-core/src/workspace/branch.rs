@@ -21,7 +21,8 @@ pub(crate) fn of(worktree: &Path) -> Option<String> {
         // A repository in the reftable format keeps the real name elsewhere.
         Some(".invalid") => None,
         Some(branch) => Some(branch.into()),
-        None if head.starts_with("ref:") => None,
+        // The file may be a link to any other, whose start must not be shown.
+        None if !head.trim().bytes().all(|byte| byte.is_ascii_hexdigit()) => None,
         None => Some(format!("detached at {}", head.get(..SHORT_COMMIT)?)),
     }
 }

@@ -2,7 +2,7 @@
 
 use std::io::Read;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Stdio};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -88,7 +88,7 @@ pub(super) fn paths_between(worktree: &Path, one: Option<&str>, other: Option<&s
 }
 
 fn run(worktree: &Path, arguments: &[&str]) -> Result<Vec<u8>, String> {
-    let mut command = Command::new("git");
+    let mut command = crate::policy::command("git").map_err(|error| format!("cannot run git: {error}"))?;
     // It must take no lock that the user's own git would trip over, and start no daemon.
     command.current_dir(worktree).args(["--no-optional-locks", "-c", "core.fsmonitor=false"]).args(arguments);
     // A git hook sets these, for what may be another repository.

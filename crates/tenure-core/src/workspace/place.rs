@@ -77,7 +77,9 @@ pub(super) fn git_folder(worktree: &Path) -> PathBuf {
 /// The git folder of the main worktree. `None` unless this is a linked one.
 fn shared_git_folder(worktree: &Path) -> Option<PathBuf> {
     let own = git_folder(worktree);
-    Some(own.join(fs::read_to_string(own.join("commondir")).ok()?.trim()))
+    let shared = own.join(fs::read_to_string(own.join("commondir")).ok()?.trim());
+    // The path goes into records. If the file is a link to a secret, its text names no folder.
+    if shared.is_dir() { Some(shared) } else { None }
 }
 
 pub(super) fn is_linked_worktree(folder: &Path) -> bool {

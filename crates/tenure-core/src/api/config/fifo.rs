@@ -41,6 +41,9 @@ pub(super) fn is_fifo(path: &Path) -> bool {
 }
 
 pub(super) fn read(caller: &Caller, path: &Path, wait: &Wait<'_>) -> Result<Source> {
+    if crate::policy::current().is_some() {
+        return Err(Error::denied(format!("cannot read {}: a call in Codex's sandbox reads no FIFO", path.display())));
+    }
     let key = files::canonical(path).unwrap_or_else(|_| path.into());
     let mut contents = caller.fifo_contents.0.lock().unwrap_or_else(PoisonError::into_inner);
     if !contents.contains_key(&key) {

@@ -113,7 +113,7 @@ pub(crate) struct UserConfig {
 impl UserConfig {
     pub fn load() -> Result<Self> {
         match find_user_config() {
-            Some(path) => Self::parse(&Source::read(&path)?),
+            Some(path) => Self::parse(&Source::read_users(&path)?),
             None => Ok(Self::default()),
         }
     }

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use crate::model::error::{Error, Result};
 use crate::model::text;
+use crate::policy;
 
 pub(super) const MAX_BYTES: u64 = 1 << 20;
 
@@ -33,8 +34,18 @@ impl Location {
 }
 
 impl Source {
+    /// For a file that a project has or names. Under a sandbox's policy, it is read from inside that sandbox.
     pub fn read(path: &Path) -> Result<Self> {
-        let bytes = read_limited(path)
+        Self::read_with(path, if policy::current().is_some() { policy::read } else { read_directly })
+    }
+
+    /// For the user's own file, which holds for an agent whether or not that may read it.
+    pub fn read_users(path: &Path) -> Result<Self> {
+        Self::read_with(path, read_directly)
+    }
+
+    fn read_with(path: &Path, reader: Reader) -> Result<Self> {
+        let bytes = read_limited(path, reader)
             .map_err(|why| Error::usage(format!("cannot read {}: {why}", path.display())).caused_by(why))?;
         Self::decode(path, &bytes)
     }
@@ -68,14 +79,20 @@ impl Source {
     }
 }
 
-fn read_limited(path: &Path) -> io::Result<Vec<u8>> {
+/// Reads no more than that many bytes of a file.
+type Reader = fn(&Path, u64) -> io::Result<Vec<u8>>;
+
+fn read_directly(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::with_capacity(4096);
+    File::open(path)?.take(limit).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+fn read_limited(path: &Path, reader: Reader) -> io::Result<Vec<u8>> {
     // Opening a FIFO would wait for ever.
     if !fs::metadata(path)?.is_file() {
         return Err(io::Error::other("it is not a regular file"));
     }
-    let mut bytes = Vec::with_capacity(4096);
-    match File::open(path)?.take(MAX_BYTES + 1).read_to_end(&mut bytes)? as u64 {
-        ..=MAX_BYTES => Ok(bytes),
-        _ => Err(io::Error::other("it is larger than 1 MiB")),
-    }
+    let bytes = reader(path, MAX_BYTES + 1)?;
+    if bytes.len() as u64 > MAX_BYTES { Err(io::Error::other("it is larger than 1 MiB")) } else { Ok(bytes) }
 }

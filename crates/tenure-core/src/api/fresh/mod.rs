@@ -6,6 +6,7 @@ mod assess;
 mod refresh;
 mod steps;
 mod tested;
+mod under_policy;
 
 use std::time::Duration;
 

@@ -91,6 +91,7 @@ impl<'a> Refresh<'a> {
             return Ok(Remedy::Keep);
         }
         sharing::authorise_restart(self.caller, format_args!("restart {title}"), service)?;
+        super::under_policy::check_restart(service)?;
         let checked = match remedy {
             Remedy::Replace => check_confinement(service).and_then(|()| (self.can_replace)()),
             _ => check_folder(service),

@@ -10,7 +10,7 @@ use crate::model::error::{Error, Result};
 use crate::model::network::PrivatePorts;
 use crate::model::spec::Spec;
 
-/// For a server that starts workloads from its threads, which can't enter later: enters now, if the defaults ask.
+/// For a call to the MCP server: enters the network of the server's folder, if the defaults ask.
 pub fn enter_for_good(caller: &Caller) -> Result<()> {
     admit(caller, &default_spec(caller)?).map(drop)
 }

@@ -138,6 +138,10 @@ fn enter_own(caller: &Caller) -> Result<Option<String>, Failure> {
 
 /// Returns why the network has only loopback, if it should have more. `place` is given by one who asks as its owner.
 fn enter(caller: &Caller, name: &Name, place: Option<&Place>) -> Result<Option<String>, Failure> {
+    // The holder and pasta would run outside the sandbox, on the terms of a file that the agent can edit.
+    if crate::policy::current().is_some() {
+        return Err(Failure::Unavailable(Error::denied("a call in Codex's sandbox can't enter a private network")));
+    }
     let store = caller.store().map_err(Failure::Unavailable)?;
     await_single_thread().map_err(Failure::Unavailable)?;
     let (deadline, mut has_started) = (clock::awake() + PATIENCE, false);

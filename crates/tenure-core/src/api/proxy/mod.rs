@@ -148,7 +148,9 @@ fn start(caller: &Caller, chosen: Option<&ChosenPort>) -> Result<(Record, Option
         ..Spec::new(vec![startup::own_program().into(), ROLE.into()])
     };
     // The proxy serves every worktree, so it must not count as part of the caller's stack.
-    let plan = Plan { origin: run::origin(&caller.working_in(&session), &spec), ..run::plan_in(session, caller, spec) };
+    let origin = run::origin(&caller.working_in(&session), &spec);
+    // It is Tenure's own code and takes nothing from a project, so it stays out of the caller's sandbox.
+    let plan = Plan { origin, policy: None, ..run::plan_in(session, caller, spec) };
     let mut prepared = serve::prepare(caller, plan.clone())?;
     // The first release's proxy knows neither places nor the names of a worktree's stack. The new one takes its port.
     if let Prepared::Existing(served) = &prepared

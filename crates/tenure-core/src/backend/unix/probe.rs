@@ -12,14 +12,14 @@ use std::time::Duration;
 use tenure_sys::environment::Environment;
 use tenure_sys::log::LogFailure;
 use tenure_sys::signals::{Inheritance, Signals};
-use tenure_sys::spawn::{Parent, Program};
+use tenure_sys::spawn::Parent;
 use tenure_sys::{clock, fd, lineage, process, shell};
 
 use crate::backend::cgroup::cgroupfs;
 use crate::backend::cgroup::controllers::LEAF;
-use crate::backend::subreaper;
 use crate::backend::terminate::{self, Targets};
 use crate::backend::walk::Member;
+use crate::backend::{Command, subreaper};
 use crate::model::process::Pid;
 use crate::model::record::BackendName;
 use crate::model::signal::Signal;
@@ -64,7 +64,8 @@ impl ProbeRunner {
 
     fn run(&self, line: &str, timeout: Duration) -> io::Result<bool> {
         let words: Vec<OsString> = shell::WORDS.into_iter().chain([line]).map(Into::into).collect();
-        let mut program = Program::new(&words, self.environment.clone(), Inheritance::start_afresh())?;
+        let command = Command { words, environment: self.environment.clone(), signals: Inheritance::start_afresh() };
+        let mut program = command.into_program().map_err(io::Error::other)?;
         program.detached = Some((File::open("/dev/null")?, File::options().write(true).open("/dev/null")?));
         if self.has_fence {
             program.add_fence()?;

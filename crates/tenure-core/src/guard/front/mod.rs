@@ -20,6 +20,9 @@ use crate::store::Store;
 
 /// Turns this process into the workload's front, and exits as the command did.
 pub(crate) fn run_front(plan: &Plan, store: Result<Store>, attachments: Attachments) -> ! {
+    if let Some(policy) = &plan.policy {
+        crate::policy::adopt(policy);
+    }
     let inheritance = if plan.spec.is_detached() { Inheritance::start_afresh() } else { Inheritance::take_over() };
     panic::keep_for_record(store.as_ref().ok().cloned(), plan.id.clone());
     let mut recorder = Recorder::new(plan, store, attachments);
@@ -31,6 +34,7 @@ pub(crate) fn run_front(plan: &Plan, store: Result<Store>, attachments: Attachme
 }
 
 fn set_up(plan: &Plan, inheritance: Inheritance) -> Result<GuardProcess> {
+    plan.check_policy()?;
     let own = procfs::own_stat().cannot("watch processes")?;
     let is_service = plan.spec.kind() == Kind::Service;
     Role::Front.assume(&[if is_service { "serve" } else { "run" }, plan.id.as_str()]);

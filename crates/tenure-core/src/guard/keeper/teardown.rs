@@ -13,6 +13,7 @@ use super::pipe_readers::PipeReader;
 use super::tree::{Tree, is_one_of};
 use crate::backend::terminate::{self, Targets};
 use crate::backend::walk::Member;
+use crate::guard::sandboxed::Part;
 use crate::model::process::{Identity, Pid};
 use crate::model::signal::Signal;
 use crate::model::teardown::{KillDeadline, Time};
@@ -242,7 +243,7 @@ fn ask(tree: &mut Tree<'_>, members: Vec<Member>, asked_group: Option<Pid>) {
         tree.note_leftover(member.pid());
     }
     for member in members {
-        if tree.leader == Some(member.pid()) {
+        if tree.part_of(member.pid()) != Part::Descendant {
             continue;
         }
         debug!("asks pid {} to stop", member.pid());

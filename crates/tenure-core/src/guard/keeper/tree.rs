@@ -11,6 +11,7 @@ use super::notice::Listening;
 use crate::backend::leftovers::{MAX_LISTED, describe};
 use crate::backend::walk::{self, Member};
 use crate::backend::{Backend, Remaining};
+use crate::guard::sandboxed::{self, Part};
 use crate::model::names::Id;
 use crate::model::process::{Identity, Pid};
 use crate::model::record::{Cleanup, CleanupState, Exit, Kind, Process, Retained};
@@ -113,6 +114,16 @@ impl<'a> Tree<'a> {
         self.helpers.contains(&pid) || is_one_of(pid, self.lease_roots())
     }
 
+    pub fn part_of(&self, member: Pid) -> Part {
+        if self.plan.policy.is_some() {
+            sandboxed::part_of(member, self.leader.is_some())
+        } else if self.leader == Some(member) {
+            Part::Command
+        } else {
+            Part::Descendant
+        }
+    }
+
     pub fn has_leases(&self) -> bool {
         self.lease_roots().any(procfs::exists)
     }
@@ -203,7 +214,9 @@ impl<'a> Tree<'a> {
 
     /// Puts a member that is about to be signalled on record as a leftover, unless it is the command or is there already.
     pub fn note_leftover(&mut self, pid: Pid) {
-        if !self.asked.insert(pid) || self.leader == Some(pid) {
+        // What has been asked is not looked under again, and the command's new orphans arrive under the sandbox.
+        let part = self.part_of(pid);
+        if part == Part::Sandbox || !self.asked.insert(pid) || part == Part::Command {
             return;
         }
         if self.cleanup.ended.len() < MAX_LISTED {
