@@ -55,7 +55,7 @@ impl Caller {
         Self::resolve(store, named, conversation_around)
     }
 
-    /// Identifies a hook, which learns its conversation from the agent client's event.
+    /// Identifies a hook or an MCP call, which learns its conversation from the agent's client.
     pub fn in_conversation(named: Option<SessionName>, conversation: Option<SessionName>) -> Result<Self> {
         Self::resolve(Store::open(), named, |_| conversation)
     }
@@ -149,11 +149,6 @@ impl Caller {
         if !self.quiet {
             self.warn(line);
         }
-    }
-
-    /// The warnings so far, for a client that does not see stderr.
-    pub fn told(&self) -> Vec<String> {
-        self.told.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
     /// The record of the innermost workload that this process runs in.

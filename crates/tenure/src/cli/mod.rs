@@ -38,7 +38,7 @@ mod sweep;
 pub(crate) mod table;
 mod url;
 mod wait;
-mod with;
+pub(crate) mod with;
 
 use std::ffi::OsString;
 use std::io::Write;
@@ -238,6 +238,10 @@ pub fn main() -> u8 {
         (None, [_, role]) if role == tenure_core::api::proxy::ROLE => Ok(proxy::become_proxy()),
         (None, [_, role]) if role == tenure_core::api::network::ROLE => Ok(tenure_core::api::network::holder::run()),
         (None, [_, role]) if role == tenure_core::api::source_watcher::ROLE => Ok(watch::become_watcher()),
+        (None, [_, role, _]) if role == tenure_core::api::mcp::WORKER_ROLE => Ok(crate::agents::mcp::worker::main()),
+        (None, [_, role, rest @ ..]) if role == tenure_core::api::mcp::SANDBOX_ROLE => {
+            Ok(Err(tenure_core::api::mcp::run_sandbox_role(rest)))
+        }
         (None, [_, role, part]) if role == doctor::fixture::ROLE => Ok(doctor::fixture::main(part)),
         (None, _) => parse_and_dispatch(&words),
     };

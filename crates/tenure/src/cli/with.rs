@@ -58,7 +58,7 @@ pub(super) fn main(arguments: Arguments, common: &Common) -> Result<u8> {
     run::become_front(caller, &plan, attachments.recording_to(record_file))
 }
 
-fn prepare(caller: &Caller, wanted: &Wanted, plan: &mut Plan) -> Result<Attachments, Refusal> {
+pub(crate) fn prepare(caller: &Caller, wanted: &Wanted, plan: &mut Plan) -> Result<Attachments, Refusal> {
     let first = Survey::take(caller, wanted)?;
     for task in &first.tasks {
         let code = carry_out(caller, wanted, task)?;

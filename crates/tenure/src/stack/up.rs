@@ -96,7 +96,7 @@ pub(crate) fn urls(caller: &Caller, project: &Project, records: &[Record]) -> St
 }
 
 /// The stable URLs of a worktree's stack. The services are up whether or not the proxy starts.
-fn stable_urls(caller: &Caller, project: &Project, records: &[Record]) -> BTreeMap<Name, String> {
+pub(crate) fn stable_urls(caller: &Caller, project: &Project, records: &[Record]) -> BTreeMap<Name, String> {
     if !project.is_worktree_stack() {
         return BTreeMap::new();
     }

@@ -49,6 +49,38 @@ pub(super) struct Serve {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+pub(super) struct With {
+    /// The services that it tests. It gets each as $TENURE_URL_NAME and $TENURE_PORT_NAME, with NAME in capitals.
+    pub services: Vec<String>,
+    /// A line for `sh -c`. Its stdin is empty.
+    pub command: String,
+    /// A name such as `e2e`. `report` judges the latest run of each name.
+    #[schemars(with = "Option<String>")]
+    pub name: Option<Name>,
+    /// The folder to start in. Default: the one that this server was started in.
+    pub cwd: Option<PathBuf>,
+    /// Such as `30s` or `1h`; `0` is none. Default: the project's, else 10m.
+    pub timeout: Option<String>,
+    /// Also restart a service that may be stale, and fail if its sources change during the run.
+    pub fresh: Option<bool>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Up {
+    /// Start only these, and what they need. Default: all.
+    #[schemars(with = "Option<Vec<String>>")]
+    pub names: Option<Vec<Name>>,
+    /// A folder of the project. Default: the one that this server was started in.
+    pub cwd: Option<PathBuf>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Ps {}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 pub(super) struct Logs {
     /// The service's name or id.
     pub name: String,
@@ -70,7 +102,16 @@ pub(super) struct Port {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Stop {
+pub(super) struct PortWithoutRelease {
+    /// The port.
+    #[schemars(range(min = 1))]
+    pub port: u16,
+}
+
+// For `stop` and `restart`.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Named {
     /// Its name or id.
     pub name: String,
     /// A folder of the worktree that it belongs to. Default: the one that this server was started in.

@@ -1,45 +1,60 @@
 //! A Model Context Protocol server on stdin and stdout.
 //!
-//! Clients start it outside the sandbox of their shell tool, so a service that it starts can last.
+//! Clients start it outside the sandbox of their shell tool, so a service that it starts can last. The server only
+//! speaks the protocol. Each call is carried out by a [`worker`], in a process of its own.
 
+mod answer;
 mod arguments;
+mod call;
 mod catalogue;
-mod task;
+mod conversation;
+mod tail;
 mod tools;
+mod transport;
+pub(crate) mod worker;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use rmcp::model::{
-    CallToolRequestParams, CallToolResponse, CallToolResult, Implementation, JsonRpcMessage, ListToolsResult,
-    PaginatedRequestParams, ServerCapabilities, ServerConfig,
+    CallToolRequestParams, CallToolResponse, CallToolResult, Implementation, JsonObject, ListToolsResult,
+    PaginatedRequestParams, ProgressNotificationParam, ServerCapabilities, ServerConfig,
 };
-use rmcp::service::{RequestContext, RxJsonRpcMessage, ServerInitializeError, TxJsonRpcMessage};
-use rmcp::transport::Transport;
-use rmcp::transport::async_rw::AsyncRwTransport;
+use rmcp::service::{RequestContext, ServerInitializeError};
 use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
-use serde_json::{Value, json};
-use tenure_core::api::caller::Caller;
-use tenure_core::api::network;
+use serde_json::Value;
 use tenure_core::model::error::{Cannot, Error, Result};
 use tenure_core::model::names::SessionName;
-use tenure_core::model::text::clip;
+use tenure_core::model::policy::{self, Policy, Surroundings};
+use tenure_core::model::process::Identity;
+use tenure_core::model::text::{clip, printable, without_colours};
 use tenure_sys::log::LogFailure;
-use tokio::io::{Stdin, Stdout};
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, watch};
 
-use self::tools::{Answer, Call};
+use self::answer::Answer;
+use self::call::Observer;
+use self::transport::Requests;
+use self::worker::Request;
 
-const MAX_MESSAGE: usize = 1 << 20;
 const MAX_CALLS: usize = 64;
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(2);
+const MAX_PROGRESS_LINE: usize = 200;
+
+pub(crate) struct Options {
+    pub session: Option<SessionName>,
+    /// Every call must bring the policy of Codex's sandbox, and all that it starts runs under that.
+    pub keeps_sandbox: bool,
+    pub is_read_only: bool,
+}
 
 /// Returns when the client closes stdin. A task that still runs then ends with this process.
-pub(crate) fn serve(session: Option<SessionName>) -> Result<()> {
-    // If this fails, each call that asks for private ports says so.
-    Caller::identify(session.clone()).and_then(|caller| network::enter_for_good(&caller)).log_failure();
+pub(crate) fn serve(options: Options) -> Result<()> {
+    let surroundings = if options.keeps_sandbox { Some(surroundings()?) } else { None };
+    let calls = Arc::new(Semaphore::new(MAX_CALLS));
+    let server = Server { options, surroundings, ancestors: conversation::up_to_client(), calls };
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().cannot("start a runtime")?;
     let served = runtime.block_on(async {
-        let lines = AsyncRwTransport::new(tokio::io::stdin(), tokio::io::stdout()).with_max_line_length(MAX_MESSAGE);
-        match (Server { session, calls: Arc::new(Semaphore::new(MAX_CALLS)) }).serve(Requests(lines)).await {
+        match server.serve(Requests::new()).await {
             Err(ServerInitializeError::ConnectionClosed(_)) => Ok(()),
             started => started.cannot("greet the MCP client")?.waiting().await.cannot("serve MCP").map(drop),
         }
@@ -48,16 +63,35 @@ pub(crate) fn serve(session: Option<SessionName>) -> Result<()> {
     served
 }
 
+fn surroundings() -> Result<Surroundings> {
+    if !cfg!(target_os = "linux") {
+        return Err(Error::usage("--sandbox works only on Linux, where a process can hold a sandbox's orphans"));
+    }
+    Ok(Surroundings {
+        program: std::env::current_exe().cannot("find this program")?,
+        folder: std::env::current_dir().cannot("find the current folder")?,
+        temporary_folder: std::env::temp_dir(),
+    })
+}
+
 struct Server {
-    session: Option<SessionName>,
+    options: Options,
+    /// Only with `--sandbox`.
+    surroundings: Option<Surroundings>,
+    /// The last is the client.
+    ancestors: Vec<Identity>,
     calls: Arc<Semaphore>,
 }
 
 impl ServerHandler for Server {
     fn get_info(&self) -> ServerConfig {
-        ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
+        let mut capabilities = ServerCapabilities::builder().enable_tools().build();
+        if self.options.keeps_sandbox {
+            capabilities.experimental = Some([(policy::CAPABILITY.to_owned(), JsonObject::new())].into());
+        }
+        ServerConfig::new(capabilities)
             .with_server_info(Implementation::new("tenure", env!("CARGO_PKG_VERSION")))
-            .with_instructions(catalogue::INSTRUCTIONS)
+            .with_instructions(catalogue::instructions(&self.options))
     }
 
     async fn list_tools(
@@ -65,70 +99,65 @@ impl ServerHandler for Server {
         _: Option<PaginatedRequestParams>,
         _: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
-        Ok(ListToolsResult::with_all_items(catalogue::tools()))
+        Ok(ListToolsResult::with_all_items(catalogue::tools(self.options.is_read_only)))
     }
 
     async fn call_tool(
         &self,
-        request: CallToolRequestParams,
+        call: CallToolRequestParams,
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
-        let unknown = || ErrorData::invalid_params(format!("there is no tool named {}", clip(&request.name, 64)), None);
-        let tool = tools::named(&request.name).ok_or_else(unknown)?;
-        let Ok(permit) = Arc::clone(&self.calls).try_acquire_owned() else {
-            let busy = Error::failed(format!("{MAX_CALLS} calls are under way: wait for one, or cancel it"));
-            return Ok(result(Err(busy)).into());
-        };
-        let (session, arguments) = (self.session.clone(), Value::Object(request.arguments.unwrap_or_default()));
-        let answer = tokio::task::spawn_blocking(move || {
+        if tools::named(&call.name, self.options.is_read_only).is_none() {
+            return Err(ErrorData::invalid_params(format!("there is no tool named {}", clip(&call.name, 64)), None));
+        }
+        let mut answer = self.answer(call, &context).await.unwrap_or_else(|error| Answer::refusal(&error));
+        answer.cap();
+        let result = if answer.is_good { CallToolResult::structured } else { CallToolResult::structured_error };
+        Ok(result(answer.value).into())
+    }
+}
+
+impl Server {
+    fn request(&self, call: CallToolRequestParams, meta: &JsonObject) -> Result<Request> {
+        let Options { session, keeps_sandbox, is_read_only } = &self.options;
+        Ok(Request {
+            policy: match &self.surroundings {
+                Some(surroundings) => Policy::of_call(meta, surroundings)?,
+                None => None,
+            },
+            tool: call.name.into(),
+            arguments: Value::Object(call.arguments.unwrap_or_default()),
+            is_read_only: *is_read_only,
+            named: session.clone(),
+            conversation: conversation::stated_in(meta).or_else(|| conversation::noted_for(&self.ancestors)),
+            client: self.ancestors.last().copied(),
+            // Codex runs no hook until the user has trusted it.
+            watches_client: *keeps_sandbox,
+        })
+    }
+
+    async fn answer(&self, call: CallToolRequestParams, context: &RequestContext<RoleServer>) -> Result<Answer> {
+        let request = self.request(call, &context.meta)?;
+        let busy = |_| Error::failed(format!("{MAX_CALLS} calls are under way: wait for one, or cancel it"));
+        let permit = Arc::clone(&self.calls).try_acquire_owned().map_err(busy)?;
+        let (cancellation, (lines, latest)) = (context.ct.clone(), watch::channel(String::new()));
+        let mut work = tokio::task::spawn_blocking(move || {
             let _permit = permit;
-            // The caller is identified for each call, since the workloads around this process can end.
-            let mut caller = Caller::identify(session)?;
-            caller.is_mcp_client = true;
-            let call = Call { caller, arguments, is_cancelled: &|| context.ct.is_cancelled() };
-            let mut answer = tool(&call)?;
-            // The model does not see stderr.
-            let notes = call.caller.told();
-            if !notes.is_empty() {
-                answer.value["notes"] = json!(notes);
-            }
-            Ok(answer)
+            let on_line = &|line| drop(lines.send_replace(line));
+            call::carry_out(&request, &Observer { is_cancelled: &|| cancellation.is_cancelled(), on_line })
         });
-        Ok(result(answer.await.cannot("finish the call").flatten()).into())
-    }
-}
-
-/// A refusal is a result and not a protocol error, so that the model gets to read it.
-fn result(answer: Result<Answer>) -> CallToolResult {
-    match answer {
-        Ok(Answer { value, is_good: true }) => CallToolResult::structured(value),
-        Ok(Answer { value, is_good: false }) => CallToolResult::structured_error(value),
-        Err(error) => CallToolResult::structured_error(json!({"error": tools::describe(&error)})),
-    }
-}
-
-/// Drops responses. This server asks nothing, and the SDK gives up on one that comes before `initialize`.
-struct Requests(AsyncRwTransport<RoleServer, Stdin, Stdout>);
-
-impl Transport<RoleServer> for Requests {
-    type Error = std::io::Error;
-
-    fn send(
-        &mut self,
-        item: TxJsonRpcMessage<RoleServer>,
-    ) -> impl Future<Output = std::io::Result<()>> + Send + 'static {
-        self.0.send(item)
-    }
-
-    async fn receive(&mut self) -> Option<RxJsonRpcMessage<RoleServer>> {
+        let mut waited = Duration::ZERO;
         loop {
-            if let message @ (JsonRpcMessage::Request(_) | JsonRpcMessage::Notification(_)) = self.0.receive().await? {
-                return Some(message);
+            if let Ok(finished) = tokio::time::timeout(PROGRESS_INTERVAL, &mut work).await {
+                return finished.cannot("finish the call").flatten();
+            }
+            waited += PROGRESS_INTERVAL;
+            if let Some(token) = context.meta.get_progress_token().filter(|_| !context.ct.is_cancelled()) {
+                let line = without_colours(&latest.borrow());
+                let progress = ProgressNotificationParam::new(token, waited.as_secs_f64())
+                    .with_message(clip(&printable(line.trim()), MAX_PROGRESS_LINE));
+                context.peer.notify_progress(progress).await.log_failure();
             }
         }
-    }
-
-    async fn close(&mut self) -> std::io::Result<()> {
-        self.0.close().await
     }
 }

@@ -1,5 +1,9 @@
 //! `mcp`, spoken to as a client would.
 
+mod sandbox;
+mod sessions;
+mod stack;
+
 use std::net::TcpStream;
 
 use crate::support::*;
@@ -12,11 +16,18 @@ pub fn register(suite: &mut Suite) {
         a_task_cannot_signal_the_server_as_its_group,
         malformed_input_costs_only_itself,
     ]);
+    sandbox::register(suite);
+    sessions::register(suite);
+    stack::register(suite);
 }
 
 pub(super) struct Client {
     server: Running,
     asked: u32,
+    /// The `_meta` of each call.
+    meta: Value,
+    /// The result of `initialize`.
+    greeting: Value,
 }
 
 impl Client {
@@ -25,9 +36,10 @@ impl Client {
     }
 
     pub fn greet(server: Running) -> Self {
-        let mut client = Self { server, asked: 0 };
+        let mut client = Self { server, asked: 0, meta: json!({}), greeting: Value::Null };
         let hello = json!({"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}});
-        assert_eq!(client.ask("initialize", hello)["result"]["serverInfo"]["name"], "tenure");
+        client.greeting = client.ask("initialize", hello)["result"].clone();
+        assert_eq!(client.greeting["serverInfo"]["name"], "tenure");
         client.server.say(r#"{"jsonrpc": "2.0", "method": "notifications/initialized"}"#);
         client
     }
@@ -50,7 +62,7 @@ impl Client {
 
     #[track_caller]
     pub fn call(&mut self, tool: &str, arguments: Value, is_error: bool) -> Value {
-        let answer = self.ask("tools/call", json!({"name": tool, "arguments": arguments}));
+        let answer = self.ask("tools/call", json!({"name": tool, "arguments": arguments, "_meta": self.meta}));
         assert_eq!(answer["result"]["isError"], is_error, "{answer}");
         answer["result"]["structuredContent"].clone()
     }
@@ -157,7 +169,7 @@ fn malformed_input_costs_only_itself(world: &World) {
 
     // Each tool must be listed with the type that it reads its arguments into.
     let tools = client.ask("tools/list", json!({}))["result"]["tools"].as_array().unwrap().clone();
-    assert_eq!(tools.len(), 6);
+    assert_eq!(tools.len(), 10);
     for tool in tools {
         let refusal = client.call(tool["name"].as_str().unwrap(), json!({"?": 1}), true);
         let mut read: Vec<_> = refusal["error"]["message"].as_str().unwrap().split('`').skip(3).step_by(2).collect();
