@@ -15,6 +15,8 @@ mod role;
 
 mod policy;
 
+mod sandbox;
+
 mod store;
 
 mod plan;

@@ -21,6 +21,7 @@ pub mod policy;
 pub mod record;
 pub mod report;
 pub mod route;
+pub mod sandbox;
 pub mod shell;
 #[cfg(unix)]
 pub mod shim;
