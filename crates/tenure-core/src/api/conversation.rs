@@ -33,6 +33,11 @@ impl<'a> Conversation<'a> {
         client_watcher::watch(self.store, self.session, client, is_over).cannot("watch the client")
     }
 
+    /// Whether any client has the conversation open, as far as a watcher knows.
+    pub fn is_watched(&self) -> bool {
+        self.store.is_watched(self.session)
+    }
+
     /// When the conversation's session was registered.
     pub fn began(&self) -> Option<Timestamp> {
         self.store.session(self.session).map(|session| session.created)
