@@ -66,6 +66,7 @@ export async function checkTurn(client, agent, cwd) {
 export const checkHeldBack = (client, agent) =>
   step(`${client}: it hears of the failure once, before it stops`, async () => {
     const news = String(await agent.stop());
-    assert.equal(news.split("Failed: `npm test`").length, 2, news);
+    // Claude Code puts one hook's reason into two messages.
+    assert.equal(news.split("Failed: `npm test`").length - 1, client === "claude" ? 2 : 1, news);
     assert.doesNotMatch(news, /Unknown/);
   });

@@ -1,7 +1,7 @@
 // Claude Code with the plugin from this checkout, alone and together with `init claude`.
 import assert from "node:assert/strict";
 
-import { dev, project, startAgent, write } from "../agent.mjs";
+import { dev, project, startAgent } from "../agent.mjs";
 import { FILES, briefings, checkHeldBack, checkTurn, delegate, list } from "../hooks.mjs";
 import { baseline, step } from "../support.mjs";
 

@@ -115,6 +115,7 @@ fn of_the_machine(world: &World, shapes: &mut Shapes) {
     world.write("launch.sh", "systemd-run --user --scope make\n");
     shapes.of(world, "audit", "launch.sh");
     shapes.of(world, "init", "claude");
+    shapes.of(world, "init", "claude --sandbox");
     shapes.of(world, "init", "claude --undo");
     shapes.of(world, "shim install", "true --slice no_such_slice --slot one");
     world.sh(r#""$HOME/.local/share/tenure/shims/true""#).run().exits(0);

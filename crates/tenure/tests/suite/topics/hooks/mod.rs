@@ -2,6 +2,7 @@
 //! `scripts/check-clients` runs the clients themselves.
 
 mod calls;
+mod senders;
 mod verdicts;
 
 use std::fs;
@@ -23,6 +24,7 @@ pub fn register(suite: &mut Suite) {
     ]);
     suite.add(tests![a_session_ends_also_without_pidfds].needs(Need::Seccomp));
     calls::register(suite);
+    senders::register(suite);
     verdicts::register(suite);
 }
 
@@ -41,6 +43,8 @@ impl<'a> Client<'a> {
         let variable = match name {
             "claude" => "CLAUDE_CODE_SESSION_ID=one",
             "codex" => "CODEX_THREAD_ID=one",
+            "copilot" => "COPILOT_AGENT_SESSION_ID=one",
+            "cursor" => "CURSOR_CONVERSATION_ID=one",
             _ => "GEMINI_CLI=1",
         };
         if !world.path(name).exists() {

@@ -1,5 +1,9 @@
 //! `init`: editing a client's settings.
 
+mod opt_in;
+mod plugins;
+mod undo;
+
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{PermissionsExt, symlink};
 
@@ -13,7 +17,11 @@ pub fn register(suite: &mut Suite) {
         settings_that_cannot_be_read_are_untouched,
         a_link_and_a_mode_are_kept,
         a_missing_tenure_blocks_no_client,
+        hooks_that_are_turned_off_get_a_warning,
     ]);
+    opt_in::register(suite);
+    plugins::register(suite);
+    undo::register(suite);
 }
 
 const FILES: [(&str, &str); 3] =
@@ -109,4 +117,20 @@ fn a_link_and_a_mode_are_kept(world: &World) {
 fn a_missing_tenure_blocks_no_client(world: &World) {
     let change = world.run("tenure init gemini --json").exits(0).json();
     world.sh(format!("PATH=/none; {}", text(&change["added"][0]["command"]))).run().exits(0).prints("");
+}
+
+fn hooks_that_are_turned_off_get_a_warning(world: &World) {
+    for (client, file, setting) in [
+        ("claude", ".claude/settings.json", r#"{"disableAllHooks": OFF}"#),
+        ("codex", ".codex/config.toml", "[features]\nhooks = ON\n"),
+        ("gemini", ".gemini/settings.json", "// Mine.\n{\"hooksConfig\": {\"enabled\": ON}}"),
+    ] {
+        let init = format!("tenure init {client} --json");
+        world.run(&init).exits(0).is_quiet();
+        write_settings(world, &format!("../home/{file}"), setting.replace("OFF", "true").replace("ON", "false"));
+        let change = world.run(&init).exits(0).mentions("turned off").json();
+        assert!(text(&change["warnings"][0]).contains(&format!("home/{file}")), "{change}");
+        write_settings(world, file, setting.replace("OFF", "false").replace("ON", "true"));
+        world.run(&init).exits(0).is_quiet();
+    }
 }

@@ -1,0 +1,122 @@
+//! `init CLIENT --undo` gives each file back as it was.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+
+use super::write_settings;
+use crate::support::*;
+
+pub fn register(suite: &mut Suite) {
+    suite.add(tests![
+        json_comes_back_byte_for_byte,
+        toml_comes_back_byte_for_byte,
+        later_edits_are_kept,
+        a_setting_that_init_did_not_add_stays,
+        a_copy_of_settings_is_rare_and_private,
+    ]);
+}
+
+const CONFIG: &str = ".codex/config.toml";
+
+#[track_caller]
+fn check_round_trip(world: &World, files: &[&str], before: &str, inits: &[&str]) {
+    for file in files {
+        write_settings(world, file, before);
+    }
+    for init in inits {
+        world.run(format!("tenure init {init}")).exits(0);
+    }
+    world.run(format!("tenure init {} --undo", inits[0])).exits(0);
+    for file in files {
+        assert_eq!(world.read(file), before, "{file}");
+    }
+}
+
+fn json_comes_back_byte_for_byte(world: &World) {
+    let state =
+        json!(fs::canonicalize(world.state().parent().unwrap()).unwrap().join(world.state().file_name().unwrap()));
+    for before in [
+        "",
+        "{}",
+        "\u{feff}{ }\r\n",
+        r#"{"a":1}"#,
+        r#"{"hooks":{"Stop":[]},"sandbox":{"filesystem":{"allowWrite":[ ]}},"permissions":{}}"#,
+        "{\r\n\t\"permissions\": {\"allow\": [\"Bash(tenure ps)\", \"Read\"]}\n\n}",
+        &format!("{{\n  \"sandbox\": {{\"enabled\": true, \"filesystem\": {{\"allowWrite\": [{state}]}}}}\n}}\n"),
+    ] {
+        let project = [".claude/settings.json", ".claude/settings.local.json"];
+        check_round_trip(world, &project, before, &["claude"]);
+        check_round_trip(world, &project, before, &["claude --sandbox --allow-reads"]);
+        let one_by_one = ["claude --user", "claude --user --sandbox", "claude --user --allow-reads"];
+        check_round_trip(world, &["../home/.claude/settings.json"], before, &one_by_one);
+    }
+}
+
+fn toml_comes_back_byte_for_byte(world: &World) {
+    for before in [
+        "",
+        "# Only a comment.",
+        "\u{feff}model = 'x'\r\n\r\n[mcp_servers.other]\r\ncommand = 'y'\n",
+        "[sandbox_workspace_write]\nnetwork_access   =   false # Never.\n",
+        "[sandbox_workspace_write]\nnetwork_access = true\n",
+        "# Mine.\n[sandbox_workspace_write]\n\n[mcp_servers]\n",
+        "sandbox_workspace_write = { writable_roots = [] }\nmcp_servers = {}",
+        "mcp_servers.a.command = 'a'\nmodel = 'x'\nmcp_servers.b.command = 'b'\n",
+        "[mcp_servers.tenure]\ncommand = 'tenure'\nargs = [\n  'mcp', # Mine.\n]\nenv_vars = ['TENURE_HOME']\n",
+    ] {
+        write_settings(world, CONFIG, before);
+        world.run("tenure init codex --sandbox").exits(0);
+        // A second run parses what the first has written, and finds every setting in it.
+        assert_includes(&world.run("tenure init codex --sandbox --json").json(), json!({"written": false}));
+        assert!(world.read(CONFIG).contains("\"--sandbox\"") && !world.read(CONFIG).contains("false"));
+        world.run("tenure init codex --undo").exits(0);
+        assert_eq!(world.read(CONFIG), before);
+    }
+}
+
+fn later_edits_are_kept(world: &World) {
+    let before = "[sandbox_workspace_write]\r\nnetwork_access = false # Never.\r\n";
+    write_settings(world, CONFIG, before);
+    world.run("tenure init codex --sandbox").exits(0);
+    let edited = world.read(CONFIG).replace("1800", "60\r\nstartup_timeout_sec = 5");
+    world.write(CONFIG, format!("model = 'x'\r\n{edited}"));
+    let change = world.run("tenure init codex --undo --json").exits(0).json();
+    assert_includes(&change["settings"][1], json!({"added": "false", "removed": "true"}));
+    assert_eq!(world.read(CONFIG), format!("model = 'x'\r\n{before}"));
+
+    let file = ".claude/settings.json";
+    write_settings(world, file, r#"{"permissions": {"allow": ["Bash(tenure ps)"]}}"#);
+    world.run("tenure init claude --allow-reads").exits(0);
+    let mut settings = world.read_json(file);
+    settings["model"] = "x".into();
+    world.write(file, settings.to_string());
+    world.run("tenure init claude --undo").exits(0);
+    assert_eq!(world.read_json(file), json!({"model": "x", "permissions": {"allow": ["Bash(tenure ps)"]}}));
+}
+
+fn a_setting_that_init_did_not_add_stays(world: &World) {
+    world.command("tenure init codex --sandbox").env("HOME", world.path("colleague")).run().exits(0);
+    let theirs = world.read(CONFIG);
+    world.run("tenure init codex --undo").exits(0).mentions("still gives the sandbox the network");
+    assert_eq!(world.read(CONFIG), theirs);
+}
+
+fn a_copy_of_settings_is_rare_and_private(world: &World) {
+    let file = "../home/.claude/settings.json";
+    let copies = || {
+        let found = world.sh(r#"grep -rl hunter2 "$HOME/.local" "$TENURE_HOME""#).run().stdout;
+        Vec::from_iter(found.lines().map(String::from))
+    };
+    write_settings(world, file, "{\n  \"key\": \"hunter2\"\n}\n");
+    world.run("tenure init claude --user --sandbox").exits(0);
+    assert_eq!(copies().len(), 0);
+    world.run("tenure init claude --user --undo").exits(0);
+
+    world.write(file, r#"{"key": "hunter2", "hooks": {}}"#);
+    world.run("tenure init claude --user --sandbox").exits(0);
+    let [copy] = &copies()[..] else { panic!("{:?}", copies()) };
+    assert!(copy.contains("/.local/share/"), "a sandbox could forge {copy}");
+    assert_eq!(fs::metadata(copy).unwrap().permissions().mode() & 0o777, 0o600);
+    world.run("tenure init claude --user --undo").exits(0);
+    assert_eq!(copies().len(), 0);
+}
