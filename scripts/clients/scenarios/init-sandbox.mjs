@@ -2,7 +2,7 @@
 import assert from "node:assert/strict";
 
 import { dev, project, startAgent, write } from "../agent.mjs";
-import { FILES } from "../hooks.mjs";
+import { FILES, briefings } from "../hooks.mjs";
 import { baseline, step } from "../support.mjs";
 
 const cwd = "shop";
@@ -44,6 +44,17 @@ await step("codex: the shell reaches a server from MCP, which is confined and in
     await dev.run("test ! -e outside");
   });
 });
+
+await step("codex: a subagent is briefed once, for its sandbox", () =>
+  withAgent("codex", async (agent) => {
+    agent.request.answer({ tool: "spawn_agent", namespace: "multi_agent_v1", input: { message: "Help out." } });
+    // The parent goes on at the same time.
+    do agent.request = (await agent.next()) ?? assert.fail("no subagent has started");
+    while (agent.context().includes("spawn_agent"));
+    assert.equal(briefings(agent), 1);
+    assert.match(agent.context(), /MCP tool/);
+  }),
+);
 
 await step("the project is as it was", async () => {
   await dev.run("tenure init codex --undo", { cwd, env });

@@ -54,7 +54,16 @@ impl Client {
                 ("Stop", Stop),
                 ("SessionEnd", End),
             ],
-            Self::Codex | Self::OpenCode => &[
+            Self::Codex => &[
+                ("SessionStart", Start),
+                ("SubagentStart", SubagentStart),
+                ("PreToolUse", BeforeShell),
+                ("PostToolUse", AfterShell),
+                ("Stop", Stop),
+                ("SessionEnd", End),
+            ],
+            // Its plugin sends a start for each subagent too.
+            Self::OpenCode => &[
                 ("SessionStart", Start),
                 ("PreToolUse", BeforeShell),
                 ("PostToolUse", AfterShell),

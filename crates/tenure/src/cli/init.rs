@@ -61,8 +61,8 @@ fn describe(request: &Request, change: &Change) -> String {
             text += "settings.local.json names a folder of yours, so keep it out of git.\n";
         }
         Client::Codex if request.sandbox && !request.user => {
-            text += "It reads this config.toml only in a project that you trust. If you commit the file, the same goes \
-                     for all who trust the project.\n";
+            text += "It reads this config.toml only in a project that you trust. If you commit the file, it changes \
+                     the sandbox of all who trust the project.\n";
         }
         _ => {}
     }

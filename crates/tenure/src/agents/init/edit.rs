@@ -103,7 +103,7 @@ pub(super) fn undo(wanted: &Wanted, current: &str, note: &UndoNote) -> Result<Ed
     let newest_first = note.settings.iter().rev();
     let (rest, blank) = match wanted.syntax {
         Syntax::Json => {
-            let root = json::parse(wanted.client, text)?;
+            let root = json::parse_with_comments(text)?;
             let object = root.object_value_or_create().ok_or("it is not a JSON object")?;
             edit.settings = newest_first.filter(|applied| json::revert(&object, applied)).cloned().collect();
             if wanted.hooks.is_some() {

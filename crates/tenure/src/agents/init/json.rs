@@ -2,14 +2,30 @@
 
 use jsonc_parser::ParseOptions;
 use jsonc_parser::cst::{CstArray, CstNode, CstObject, CstRootNode};
+use jsonc_parser::errors::ParseError;
 
 use super::setting::{Applied, Setting};
 use crate::agents::client::Client;
 
 /// Accepts what the client itself does: JSON, which for Gemini CLI may have comments.
 pub(super) fn parse(client: Client, text: &str) -> Result<CstRootNode, String> {
-    let options = ParseOptions {
-        allow_comments: client == Client::Gemini,
+    // The syntax tree takes comments whatever its options say, and Claude Code would ignore the whole file.
+    let strict = ParseOptions { allow_comments: client == Client::Gemini, ..options() };
+    jsonc_parser::parse_to_ast(text, &Default::default(), &strict).map_err(not_valid)?;
+    parse_with_comments(text)
+}
+
+pub(super) fn parse_with_comments(text: &str) -> Result<CstRootNode, String> {
+    CstRootNode::parse(text, &options()).map_err(not_valid)
+}
+
+fn not_valid(error: ParseError) -> String {
+    format!("it is not valid JSON ({error})")
+}
+
+fn options() -> ParseOptions {
+    ParseOptions {
+        allow_comments: true,
         allow_loose_object_property_names: false,
         allow_trailing_commas: false,
         allow_missing_commas: false,
@@ -19,8 +35,7 @@ pub(super) fn parse(client: Client, text: &str) -> Result<CstRootNode, String> {
         allow_bare_decimal_point_numbers: false,
         allow_non_finite_numbers: false,
         allow_extended_string_escapes: false,
-    };
-    CstRootNode::parse(text, &options).map_err(|error| format!("it is not valid JSON ({error})"))
+    }
 }
 
 /// Clients read the last of two equal keys, and the editor would change the first.

@@ -46,7 +46,8 @@ pub(super) const CODEX_ALLOWS: [&str; 3] = [
     "Tenure's state stays read-only in the sandbox, so the agent starts and stops servers through those tools.",
 ];
 
-pub(super) const READS_ALLOW: &str = "The agent can run exactly those lines without asking. They start nothing.";
+pub(super) const READS_ALLOW: &str =
+    "The agent can run `tenure ps`, `report` and `history` without asking, alone or with `--json`. They start nothing.";
 
 pub(super) fn claude_reads() -> Vec<Setting> {
     READING_LINES.map(|line| Setting::new("permissions.allow", Kind::Entry, format!("Bash({line})"))).into()

@@ -91,6 +91,7 @@ fn settings_that_cannot_be_read_are_untouched(world: &World) {
     for (text, why) in [
         (&b"{\"model\": \n oops"[..], "line 2"),
         (b"{\"a\": 1,}", "not valid JSON"),
+        (b"// Claude Code ignores a file with this.\n{}", "Comments"),
         (b"[]", "not a JSON object"),
         (b"{\"hooks\": []}", "\"hooks\" is not an object"),
         (b"{\"hooks\": {\"Stop\": 1}}", "\"Stop\" is not an array"),
