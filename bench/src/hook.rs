@@ -1,6 +1,9 @@
-//! How long a client waits for a hook.
+//! How long a client waits for a hook, in a session with a long history.
 
 use std::fs::{self, File};
+use std::path::PathBuf;
+use std::process::Command;
+use std::time::Duration;
 
 use serde_json::{Value, json};
 
@@ -8,34 +11,91 @@ use crate::Result;
 use crate::measure::{Report, Target, median, time};
 use crate::rig::{Rig, installed};
 
-const ROUNDS: usize = 1000;
+const RECORDS: usize = 10_000;
+const ROUNDS: usize = 300;
+const TEST: &str = "cd web && npm test 2>&1 | tail -n 20";
+
+/// This program, in the part of Claude Code.
+struct Client<'a> {
+    rig: &'a Rig,
+    timeout: PathBuf,
+}
+
+fn shell(event: &str, line: &str) -> Value {
+    json!({"hook_event_name": event, "tool_name": "Bash", "tool_input": {"command": line}, "tool_response": {}})
+}
+
+fn failure(line: &str) -> Value {
+    let mut event = shell("PostToolUseFailure", line);
+    event["error"] = "Exit code 1".into();
+    event
+}
 
 pub fn run(rig: &Rig, report: &mut Report) -> Result {
-    let timeout = installed("timeout").ok_or("GNU timeout is not installed")?;
-    let shell = |event: &str, line: &str| json!({"hook_event_name": event, "tool_name": "Bash", "tool_input": {"command": line}, "tool_response": {}});
-    let rows: [(&str, Value); 6] = [
-        ("start", json!({"hook_event_name": "SessionStart"})),
-        ("before a command", shell("PreToolUse", "cd web && npm test 2>&1 | tail -n 20")),
-        ("before a kill by port", shell("PreToolUse", "lsof -ti:1 | xargs kill")),
-        ("before a kill by name", shell("PreToolUse", "pkill -f 'no such server'")),
-        // Before the next row, which fills the journal.
-        ("stop", json!({"hook_event_name": "Stop"})),
-        ("after a command", shell("PostToolUse", "cd web && npm test 2>&1 | tail -n 20")),
+    let client = Client { rig, timeout: installed("timeout").ok_or("GNU timeout is not installed")? };
+    let stop = json!({"hook_event_name": "Stop"});
+    client.fill()?;
+    let (first, peer) = (client.send(&stop)?, client.peer()?);
+    report.ratio("hook, a stop with all 10,000 records new / timeout", first, peer, Target::None);
+
+    let (pass, through_tenure) = (shell("PostToolUse", TEST), "tenure run -- npm test && git status");
+    let mut turn = vec![pass.clone(); 20];
+    turn[10] = failure("npm run lint");
+    let rows: [(&str, &[Value], Value); 10] = [
+        ("start", &[], json!({"hook_event_name": "SessionStart"})),
+        ("before a command", &[], shell("PreToolUse", TEST)),
+        ("before a kill by PID", &[], shell("PreToolUse", "kill 1")),
+        ("before a kill by port", &[], shell("PreToolUse", "lsof -ti:1 | xargs kill")),
+        ("before a kill by name", &[], shell("PreToolUse", "pkill -f 'no such server'")),
+        ("after a command", &[], pass.clone()),
+        ("after a call of Tenure", &[shell("PreToolUse", through_tenure)], shell("PostToolUse", through_tenure)),
+        ("a stop after a pass", &[pass], stop.clone()),
+        ("a stop after a failure", &[failure("npm test")], stop.clone()),
+        ("a stop after 20 commands, with a failure", &turn, stop),
     ];
-    let path = rig.folder.path().join("event");
-    for (what, mut event) in rows {
-        event["session_id"] = "bench".into();
-        fs::write(&path, event.to_string())?;
+    for (what, before, event) in rows {
         let (mut hooks, mut peers) = (Vec::new(), Vec::new());
         for _ in 0..ROUNDS {
-            // This program stands for the client.
-            let mut hook = rig.tenure("hook claude");
-            hooks.push(time(hook.env("CLAUDE_PID", std::process::id().to_string()).stdin(File::open(&path)?))?);
-            peers.push(time(&mut rig.command(&timeout, "10 /bin/true"))?);
+            for earlier in before {
+                client.send(earlier)?;
+            }
+            hooks.push(client.send(&event)?);
+            peers.push(client.peer()?);
         }
         report.ratio(&format!("hook, {what} / timeout"), median(hooks), median(peers), Target::AtMost(2.0));
     }
-    fs::write(&path, json!({"hook_event_name": "SessionEnd", "session_id": "bench"}).to_string())?;
-    let mut end = rig.tenure("hook claude");
-    time(end.env("CLAUDE_PID", std::process::id().to_string()).stdin(File::open(&path)?)).map(drop)
+    client.send(&json!({"hook_event_name": "SessionEnd"}))?;
+    Ok(())
+}
+
+impl Client<'_> {
+    fn hook(&self, event: &Value) -> Result<Command> {
+        let (path, mut event) = (self.rig.folder.path().join("event"), event.clone());
+        (event["session_id"], event["cwd"]) = ("bench".into(), json!(self.rig.folder.path()));
+        fs::write(&path, event.to_string())?;
+        let mut hook = self.rig.tenure("hook claude");
+        hook.env("CLAUDE_PID", std::process::id().to_string()).stdin(File::open(&path)?);
+        Ok(hook)
+    }
+
+    fn send(&self, event: &Value) -> Result<Duration> {
+        time(&mut self.hook(event)?)
+    }
+
+    fn peer(&self) -> Result<Duration> {
+        time(&mut self.rig.command(&self.timeout, "10 /bin/true"))
+    }
+
+    /// The hook records each command itself. Every tenth is a test of its own that fails.
+    fn fill(&self) -> Result {
+        for number in 0..RECORDS {
+            let event = match number % 10 {
+                0 => failure(&format!("pytest tests/test_{number}.py")),
+                _ => shell("PostToolUse", TEST),
+            };
+            self.send(&event)?;
+        }
+        let kept = self.rig.json("history --session claude@bench --json")?.as_array().map_or(0, Vec::len);
+        if kept == RECORDS { Ok(()) } else { Err(format!("the session has {kept} of {RECORDS} records").into()) }
+    }
 }

@@ -71,6 +71,11 @@ impl Role {
         }
     }
 
+    /// Whether a process of this name has a role.
+    pub fn is_name(name: &str) -> bool {
+        Self::ALL.iter().any(|role| role.process_name().to_bytes() == name.as_bytes())
+    }
+
     /// How the value of [`VARIABLE`] starts for this role.
     pub fn prefix(self) -> String {
         format!("{}:", self.process_name().to_string_lossy())

@@ -2,6 +2,7 @@
 
 use tenure_core::model::names::{Id, SessionName};
 use tenure_core::model::record::{Outcome, Record};
+use tenure_core::model::shell::Start;
 use tenure_core::model::text::shell_word;
 use tenure_core::model::time::Timestamp;
 use tenure_core::model::{report, shell};
@@ -36,7 +37,7 @@ pub(crate) const HOOK: Target = Target {
                 check_finished(&finished);
             }
             if let Some(line) = event.shell_line() {
-                kill_targets::of_line(line);
+                kill_targets::of_line(line, Start::UNKNOWN);
             }
         }
     },
@@ -61,8 +62,10 @@ pub(crate) const SHELL: Target = Target {
     ],
     check: |input, _| {
         let line = &String::from_utf8_lossy(input);
-        assert!(kill_targets::of_line(line).iter().all(|target| !matches!(target, KillTarget::Pid(..0))));
-        for (place, command) in shell::commands(line).iter().enumerate() {
+        assert!(
+            kill_targets::of_line(line, Start::UNKNOWN).iter().all(|target| !matches!(target, KillTarget::Pid(..0)))
+        );
+        for (place, command) in shell::commands_from(line, Start::UNKNOWN).iter().enumerate() {
             assert!(command.sources.iter().chain(&command.input).all(|source| *source < place));
         }
         let command = vec!["sh".into(), "-c".into(), line.to_string()];
@@ -70,7 +73,7 @@ pub(crate) const SHELL: Target = Target {
         record.command = command;
         report::summary::of(&record, &[]);
         assert_eq!(
-            kill_targets::of_line(&format!("echo {}", shell_word(line))),
+            kill_targets::of_line(&format!("echo {}", shell_word(line)), Start::UNKNOWN),
             [],
             "quoted text was taken for a command"
         );

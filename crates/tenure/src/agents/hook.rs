@@ -13,7 +13,7 @@ use tenure_core::model::process::Identity;
 
 use super::client::{Client, EventKind};
 use super::event::Event;
-use super::{briefing, client_process, kill_targets, kills, reported, stop_summary};
+use super::{briefing, client_process, kills, reported, stop_summary};
 
 /// An event holds a command's output, which clients cut far shorter than this.
 const MAX_EVENT: u64 = 16 << 20;
@@ -39,8 +39,7 @@ pub(crate) fn answer(client: Client, named: Option<SessionName>, input: impl Rea
     Ok(match event.kind {
         EventKind::Start => Some(client.tell(&briefing::text(&caller))),
         EventKind::BeforeShell => {
-            let targets = event.shell_line().map(kill_targets::of_line).unwrap_or_default();
-            let objection = if targets.is_empty() { None } else { kills::objection(&caller, process, &targets) };
+            let objection = kills::objection(&caller, &event, conversation_of(&event));
             if has_entered
                 && objection.is_none()
                 && let Err(error) = reported::note_start(&caller, &event)

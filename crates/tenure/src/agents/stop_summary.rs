@@ -3,19 +3,20 @@
 use std::collections::HashSet;
 
 use tenure_core::api::caller::Caller;
-use tenure_core::api::conversation::Conversation;
-use tenure_core::api::{processes, report, say};
+use tenure_core::api::conversation::{Conversation, Notes};
+use tenure_core::api::report::{self, News};
+use tenure_core::api::{processes, say};
 use tenure_core::model::error::{Cannot, Result};
-use tenure_core::model::keep::{KeepRule, Running};
-use tenure_core::model::names::stable_hash;
-use tenure_core::model::record::Record;
-use tenure_core::model::report::{Filter, NO_RECORDS, ONLY_LOOK_UPS, line};
-use tenure_core::model::text::{clip, printable, shell_line};
-use tenure_sys::procfs;
+use tenure_core::model::names::{Id, stable_hash};
+use tenure_core::model::record::{Process, Record};
+use tenure_core::model::report::{NO_RECORDS, ONLY_LOOK_UPS, line};
+use tenure_core::model::text::{clip, printable};
 
 /// How many items of each kind are listed. `tenure report` has the rest.
 const MAX_LISTED: usize = 5;
 const MAX_COMMAND: usize = 160;
+/// Starts a note that has the newest record of the journal at that stop.
+const READ_UP_TO: &str = "read up to ";
 
 struct Item {
     /// Identifies the item, so that the agent is told of it only once.
@@ -25,12 +26,17 @@ struct Item {
 
 /// Returns what the agent has not been told yet, and notes that it has now been told.
 pub(super) fn unreported(caller: &Caller) -> Result<Option<String>> {
-    let report = report::verdict(caller, None, &Filter::default());
+    let notes = Conversation::of(caller)?.notes("told").cannot("read what the agent was told");
+    // Without the notes, as on a full disk, a failure is told at every stop. That is better than never.
+    let notes = notes.inspect_err(|error| say(error)).ok();
+    let position = notes.as_ref().and_then(|notes| notes.lines().rev().find_map(|line| line.strip_prefix(READ_UP_TO)));
+    let seen: Option<Id> = position.and_then(|id| id.parse().ok());
+    let News { report, newest } = report::news(caller, seen.as_ref());
     let of_records = |records: &[Record]| {
         records.iter().filter(|record| !report.minor.contains(&record.id)).map(of_record).collect::<Vec<_>>()
     };
     let gaps = report.gaps.iter().filter(|gap| ![NO_RECORDS, ONLY_LOOK_UPS].contains(&gap.as_str()));
-    let groups = [
+    let mut groups = [
         ("Failed", of_records(&report.failed)),
         ("Unknown", of_records(&report.unknown)),
         (
@@ -38,26 +44,22 @@ pub(super) fn unreported(caller: &Caller) -> Result<Option<String>> {
             gaps.map(|gap| Item { key: stable_hash(gap.bytes()).to_string(), text: gap.clone() }).collect(),
         ),
         ("Still running", of_records(&report.running)),
-        ("Left running with no lease", orphans(caller).inspect_err(|error| say(error)).unwrap_or_default()),
+        ("Left running with no lease", left_running(caller)),
     ];
-    let notes = Conversation::of(caller)?.notes("told").cannot("read what the agent was told");
-    // Without the notes, as on a full disk, a failure is told at every stop. That is better than never.
-    let notes = notes.inspect_err(|error| say(error)).ok();
-    let told: HashSet<&str> = match &notes {
-        Some(notes) => notes.lines().collect(),
-        None => HashSet::new(),
-    };
-    let mut text = String::new();
-    for (heading, mut items) in groups {
-        items.retain(|item| !told.contains(&item.key[..]));
-        if let Some(notes) = &notes {
-            for item in &items {
-                if let Err(error) = notes.add(&item.key) {
-                    say(format_args!("cannot note what the agent was told: {error}"));
-                    break;
-                }
-            }
+    if let Some(notes) = &notes {
+        keep_untold(&mut groups, notes);
+        let keys = groups.iter().flat_map(|(_, items)| items).map(|item| item.key.clone());
+        // This comes last, so that a record is passed over only once the agent's hearing of it has been noted.
+        let position = newest.filter(|newest| Some(newest) != seen.as_ref()).map(|id| format!("{READ_UP_TO}{id}"));
+        let lines: Vec<String> = keys.chain(position).collect();
+        if !lines.is_empty()
+            && let Err(error) = notes.add(lines.join("\n"))
+        {
+            say(format_args!("cannot note what the agent was told: {error}"));
         }
+    }
+    let mut text = String::new();
+    for (heading, items) in groups {
         for item in items.iter().take(MAX_LISTED) {
             text += &format!("- {heading}: {}\n", printable(&item.text));
         }
@@ -76,6 +78,20 @@ pub(super) fn unreported(caller: &Caller) -> Result<Option<String>> {
     )))
 }
 
+fn keep_untold(groups: &mut [(&str, Vec<Item>)], notes: &Notes) {
+    let mut untold: HashSet<String> = groups.iter().flat_map(|(_, items)| items).map(|item| item.key.clone()).collect();
+    // The notes of a long session are many, and what was told is most likely among the latest.
+    for line in notes.lines().rev() {
+        if untold.is_empty() {
+            break;
+        }
+        untold.remove(line);
+    }
+    for (_, items) in groups {
+        items.retain(|item| untold.contains(&item.key));
+    }
+}
+
 fn of_record(record: &Record) -> Item {
     let line = line::as_typed(record);
     let name = record.name.as_ref().map(|name| format!("{name}, ")).unwrap_or_default();
@@ -86,16 +102,11 @@ fn of_record(record: &Record) -> Item {
     }
 }
 
-/// The orphans in the client's own workload, which shell commands put in the background and left. The client's direct
-/// children are not listed, and neither are shared daemons, which are meant to stay.
-fn orphans(caller: &Caller) -> Result<Vec<Item>> {
-    let item = |stat: procfs::Stat| {
-        let (pid, arguments) = (stat.identity.pid, procfs::arguments(stat.identity.pid));
-        let text = format!("`{}` (pid {pid})", clip(&shell_line(&arguments), MAX_COMMAND));
-        let executable = procfs::executable(pid).unwrap_or_default();
-        let running = Running { short_name: stat.name, executable, arguments, detached: true };
-        let key = format!("{pid}-{}", stat.identity.start);
-        KeepRule::daemons().apply(&running).is_none().then_some(Item { key, text })
+fn left_running(caller: &Caller) -> Vec<Item> {
+    let processes = processes::left_running(caller).inspect_err(|error| say(error)).unwrap_or_default();
+    let item = |Process { pid, start, command, .. }| Item {
+        key: format!("{pid}-{start}"),
+        text: format!("`{}` (pid {pid})", clip(&command, MAX_COMMAND)),
     };
-    Ok(processes::orphans_around(caller)?.into_iter().filter_map(item).collect())
+    processes.into_iter().map(item).collect()
 }

@@ -78,6 +78,9 @@ fn describe(report: &Report) -> String {
         report.passed.len()
     );
     text.extend(report.gaps.iter().map(|gap| format!("Missing evidence: {}\n", printable(gap))));
+    for process in &report.left_running {
+        text += &format!("Left running with no lease: `{}` (pid {})\n", printable(&process.command), process.pid);
+    }
     // The same command or name may be listed for two worktrees.
     let folders: HashSet<_> = groups.iter().flat_map(|(_, _, records)| *records).map(|record| &record.cwd).collect();
     let mut rows = Vec::new();

@@ -1,8 +1,10 @@
 //! Who listens on a port.
 
+mod background;
 mod release;
 
 use std::io;
+use std::sync::OnceLock;
 
 use serde::Serialize;
 use tenure_sys::log::LogFailure;
@@ -15,7 +17,7 @@ use super::{network, sweep};
 use crate::backend::{Forwarded, os};
 use crate::model::names::{Id, Name, SessionName};
 use crate::model::network::held_by;
-use crate::model::process::Pid;
+use crate::model::process::{Identity, Pid};
 use crate::model::text::clip;
 use crate::net::owner::{self, Holder};
 use crate::store::Store;
@@ -50,6 +52,11 @@ pub struct Attributed {
     /// Why it is not known whether anything listens at all.
     #[serde(skip)]
     doubt: Option<String>,
+    /// The holder, if the caller's conversation has started it outside any workload.
+    #[serde(skip)]
+    background: Option<Identity>,
+    #[serde(skip)]
+    stranger: OnceLock<Option<Pid>>,
 }
 
 #[derive(Debug, Serialize)]
@@ -72,6 +79,8 @@ impl Attributed {
             listener: listener.cloned(),
             live: None,
             doubt: None,
+            background: None,
+            stranger: OnceLock::new(),
         }
     }
 
@@ -95,12 +104,15 @@ impl Attributed {
 
     /// The process outside Tenure that holds the listener. This searches every process.
     pub fn stranger(&self) -> Option<Pid> {
-        owner::find_stranger(self.listener.as_ref()?.inode)
+        *self.stranger.get_or_init(|| owner::find_stranger(self.listener.as_ref()?.inode))
     }
 
     /// Describes who holds the listener. A process outside Tenure is named only with `search`, which reads every
     /// process.
     pub fn holder(&self, search: bool) -> String {
+        if let Some(Identity { pid, .. }) = self.background {
+            return format!("`{}` (pid {pid}), which you started, with no lease", command_of(pid));
+        }
         match (&self.live, &self.listener) {
             (Some(live), _) if held_by(&live.record).is_some() => "the host, which shares it with this network".into(),
             (Some(live), None) => {
@@ -112,10 +124,7 @@ impl Attributed {
             (None, Some(listener)) if self.owner == Owner::Unmanaged => {
                 let pid = if search { self.stranger() } else { None };
                 match pid {
-                    Some(pid) => format!(
-                        "`{}` (pid {pid}), which Tenure did not start",
-                        clip(&procfs::arguments(pid).join(" "), 60)
-                    ),
+                    Some(pid) => format!("`{}` (pid {pid}), which Tenure did not start", command_of(pid)),
                     None => format!("a process of user {} that Tenure did not start", listener.user),
                 }
             }
@@ -126,6 +135,10 @@ impl Attributed {
             },
         }
     }
+}
+
+fn command_of(pid: Pid) -> String {
+    clip(&procfs::arguments(pid).join(" "), 60).into_owned()
 }
 
 /// Evidence that is missing shows as a listener whose owner is unknown, never as a free port.
@@ -141,6 +154,7 @@ pub fn inspect(caller: &Caller, port: u16) -> PortState {
             Err(cause) => listeners.push(Attributed::in_doubt(format!("cannot try to bind the port: {cause}"))),
         }
     }
+    background::claim(caller, &mut listeners);
     PortState { port, listeners }
 }
 

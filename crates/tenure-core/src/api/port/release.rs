@@ -4,7 +4,7 @@ use std::io;
 
 use tenure_sys::{process, procfs};
 
-use super::{Attributed, Owner, PortState, inspect};
+use super::{Attributed, Owner, PortState, background, inspect};
 use crate::api::caller::Caller;
 use crate::api::{places, sharing, stop};
 use crate::backend::terminate;
@@ -73,6 +73,9 @@ fn check_all_mine(caller: &Caller, state: &PortState) -> Result<()> {
 fn end_holders(caller: &Caller, state: &PortState) -> Result<()> {
     let mut workloads: Vec<Live> = Vec::new();
     for listener in &state.listeners {
+        if let Some(holder) = listener.background {
+            background::end(caller, holder)?;
+        }
         let Some(live) = &listener.live else { continue };
         // Stopping the workload would end the caller itself, or a whole agent, for one stray server.
         if caller.runs_in(&live.record) || (live.owns_session && live.container.is_none()) {

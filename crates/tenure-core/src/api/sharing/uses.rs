@@ -69,6 +69,10 @@ impl Used {
         Ok(Self { uses: store.uses(caller.scope())?, until })
     }
 
+    pub fn has_stack(&self, session: &SessionName) -> bool {
+        self.uses.iter().any(|used| used.stack == *session)
+    }
+
     pub fn covers(&self, record: &Record) -> bool {
         self.uses.iter().any(|used| used.covers(record, self.until))
     }

@@ -10,7 +10,7 @@ use tenure_sys::{clock, process, procfs};
 use super::event_sources::{Source, Sources};
 use super::lease_timer::LeaseTimer;
 use super::tree::Tree;
-use super::{lease_request, teardown};
+use super::{lease_request, notice, teardown};
 use crate::backend::walk::{self, Member};
 use crate::backend::{Backend, Remaining, leftovers, os};
 use crate::model::caps::Limits;
@@ -39,6 +39,7 @@ pub(super) struct Kept {
     pub ending: Option<(Outcome, Option<Duration>)>,
     state: WorkloadState,
     ttl: Option<Duration>,
+    is_shared_daemon: bool,
     timer: LeaseTimer,
     /// `None` while it is the tree's back end.
     backend: Option<Box<dyn Backend>>,
@@ -221,7 +222,17 @@ impl Kept {
         let held = &mut live.record.containment;
         held.unenforced = limits.caps().filter(|cap| !held.limits.has(*cap)).map(|cap| cap.name().into()).collect();
         let state = WorkloadState::new(live, Ok(store.clone()), true);
-        Some(Self { root, exit: None, ending: None, state, ttl: keep.ttl, timer, backend, is_complete: None })
+        Some(Self {
+            root,
+            exit: None,
+            ending: None,
+            state,
+            ttl: keep.ttl,
+            is_shared_daemon: keep.shared,
+            timer,
+            backend,
+            is_complete: None,
+        })
     }
 
     fn id(&self) -> &Id {
@@ -238,6 +249,14 @@ impl Kept {
         let marker = marker(&record.session, name.as_str(), generation, tenure_sys::random());
         record.lease = Some(Lease { generation, marker, expires: self.timer.start(self.ttl)?, ..Lease::default() });
         self.state.publish()
+    }
+
+    /// What the caller is told of it. `None` if a rule has named this very program.
+    pub fn notice(&self) -> Option<String> {
+        let record = &self.state.live.record;
+        let lease = record.as_retained().filter(|_| self.is_shared_daemon)?;
+        let under = self.members().into_iter().skip(1).map(Member::pid);
+        Some(notice::kept_daemon(&lease, &leftovers::listing(under, record.arguments_omitted).ended, Timestamp::now()))
     }
 
     /// A program has no sources before its lease is published.

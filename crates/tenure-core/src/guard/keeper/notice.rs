@@ -3,9 +3,10 @@
 use std::path::Path;
 
 use crate::model::attribution::Attribution;
-use crate::model::names::Name;
-use crate::model::record::{Kind, Outcome, Process, Record};
+use crate::model::names::{Name, SessionName};
+use crate::model::record::{Kind, Outcome, Process, Record, Retained};
 use crate::model::text::{clip, counted, shell_line};
+use crate::model::time::{Timestamp, format_duration};
 
 const NAMED: usize = 3;
 
@@ -50,6 +51,15 @@ pub(super) fn lines(record: &Record, listening: Option<&Listening>, quiet: bool,
         lines.push(format!("cannot tell whether the command started this, and has left it running: {named}"));
     }
     lines
+}
+
+/// Tells of a daemon that `@daemons` has kept, since nobody asked for it by name. `under` are its descendants.
+pub(super) fn kept_daemon(lease: &Retained, under: &[Process], now: Timestamp) -> String {
+    let name = lease.name.as_ref().map_or(lease.id.as_str(), Name::as_str);
+    let term = lease.expires.map(|end| format!(" for up to {}", format_duration(end.since(now)))).unwrap_or_default();
+    let with = if under.is_empty() { String::new() } else { format!(", with {}", some_of(under, under.len())) };
+    // Several daemons may have one name.
+    format!("kept {name} running{term}{with}; to end it: tenure stop {} --session {}", lease.id, SessionName::shared())
 }
 
 fn serve_line(Listening { arguments, port }: &Listening, arguments_omitted: bool) -> String {

@@ -8,6 +8,7 @@ use tenure_sys::{clock, fd};
 
 use super::event_loop::Keeper;
 use super::front_link::FrontLink;
+use super::kept::Kept;
 use super::record::Recorder;
 use super::start::{self, GuardProcess};
 use super::tree::Tree;
@@ -22,6 +23,7 @@ use crate::model::status;
 use crate::model::time::Timestamp;
 use crate::model::verdict::{self, Cause, Ending, Refusal};
 use crate::plan::Plan;
+use crate::stderr::say;
 
 /// Sees the workload through to its record, and returns how Tenure is to exit. `link` is `None` if this process is
 /// front too. `on_record` is given that exit as soon as there is one, and whether the keeper stays on for kept programs.
@@ -60,6 +62,11 @@ pub(in crate::guard) fn run_keeper(
     end_helpers(tree, &process.signals, was_cut_short);
     kept::publish(&mut keeper.kept, tree, &process.signals);
     let exit = conclude(recorder, tree, ended, keeper.stop_by);
+    if !tree.plan.spec.quiet {
+        for line in keeper.kept.iter().filter_map(Kept::notice) {
+            say(line);
+        }
+    }
     on_record(exit, !keeper.kept.is_empty());
 
     if !keeper.kept.is_empty() {

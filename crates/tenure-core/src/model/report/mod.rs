@@ -29,7 +29,7 @@ use self::run::Run;
 use self::standing::Standing;
 use self::subject::{Inputs, PlaceFinder};
 use super::names::{Id, SessionName};
-use super::record::{Kind, Outcome, Record};
+use super::record::{Kind, Outcome, Process, Record};
 
 pub const NO_RECORDS: &str = "the session has no records";
 pub const ONLY_LOOK_UPS: &str =
@@ -45,6 +45,8 @@ pub struct Report {
     pub retained: Vec<Record>,
     /// The passes that were of code which has changed since. They leave the verdict as it is.
     pub stale: Vec<Record>,
+    /// What the session's shell commands have left in the background with no lease. It leaves the verdict as it is.
+    pub left_running: Vec<Process>,
     /// Evidence that should be there and is not.
     pub gaps: Vec<String>,
     #[serde(skip)]
@@ -77,9 +79,10 @@ pub fn judge(
     }
     gaps.extend(unmatched);
 
-    let (failed, unknown, running, retained, stale, passed, minor) = Default::default();
+    let (failed, unknown, running, retained, stale, left_running, passed, minor) = Default::default();
     let verdict = Grade::Pass;
-    let mut report = Report { session, verdict, failed, unknown, running, retained, stale, gaps, passed, minor };
+    let mut report =
+        Report { session, verdict, failed, unknown, running, retained, stale, left_running, gaps, passed, minor };
     let mut live_services = Vec::new();
     for record in live {
         match (record.outcome, record.kind) {

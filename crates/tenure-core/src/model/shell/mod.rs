@@ -5,11 +5,14 @@ pub mod folder;
 mod heredocs;
 pub mod script;
 pub(crate) mod steps;
+mod values;
 
 use std::collections::{BTreeSet, HashMap};
+use std::rc::Rc;
 
 use rable::{Node, NodeKind};
 
+pub use self::values::Start;
 use super::text::{base_name, shell_line, shell_word};
 
 /// A line beyond these limits is not looked into.
@@ -68,6 +71,10 @@ pub struct Simple {
     pub sources: Sources,
     /// What its input came from.
     pub input: Sources,
+    /// The folder that it runs in, if the line's [`Start`] is known and has led there.
+    pub folder: Option<String>,
+    /// It is the command of a `tenure` verb that has `--private-ports`.
+    pub has_private_ports: bool,
 }
 
 impl Simple {
@@ -85,6 +92,14 @@ impl Simple {
 /// that is no valid Bash.
 pub fn commands(line: &str) -> Vec<Simple> {
     let mut reader = Reader::default();
+    reader.script(line, &Sources::new());
+    reader.commands
+}
+
+/// [`commands`] for a line whose start is known. Its loops and functions are followed with their values.
+pub fn commands_from(line: &str, start: Start<'_>) -> Vec<Simple> {
+    let mut reader = Reader { start: Some(start), ..Reader::default() };
+    reader.set_folder(start.folder.map(String::from));
     reader.script(line, &Sources::new());
     reader.commands
 }
@@ -139,14 +154,20 @@ fn brackets_nest_deeper_than(text: &str, limit: usize) -> bool {
 }
 
 #[derive(Default)]
-struct Reader {
+struct Reader<'a> {
     commands: Vec<Simple>,
     variables: HashMap<String, Word>,
     nesting: usize,
     expanded: usize,
+    start: Option<Start<'a>>,
+    functions: HashMap<String, Rc<Node>>,
+    /// How often the body of a loop or a function has been read.
+    repeats: usize,
+    /// A file has been sourced, which may have set any variable.
+    has_sourced: bool,
 }
 
-impl Reader {
+impl Reader<'_> {
     fn script(&mut self, line: &str, input: &Sources) -> Sources {
         if self.nesting > MAX_NESTING {
             return Sources::new();
@@ -185,15 +206,20 @@ impl Reader {
             }
             For { var, words, body, .. } | Select { var, words, body, .. } => {
                 let words: Vec<_> = words.iter().flatten().map(|word| self.word(word)).collect();
-                let text = words.iter().map(|word| &word.text[..]).collect::<Vec<_>>().join(",");
-                let sources = words.into_iter().flat_map(|word| word.sources).collect();
-                self.variables.insert(var.clone(), self::Word { text, sources });
-                self.node(body, input)
+                let mut output = Sources::new();
+                for value in self.loop_values(words) {
+                    self.variables.insert(var.clone(), value);
+                    output.extend(self.node(body, input));
+                }
+                output
             }
             Case { patterns, .. } => self.each(patterns.iter().flat_map(|pattern| &pattern.body), input),
-            ForArith { body, .. } | Function { body, .. } | Subshell { body, .. } | BraceGroup { body, .. } => {
-                self.node(body, input)
+            Function { name, body } if self.start.is_some() => {
+                self.functions.insert(name.clone(), Rc::new((**body).clone()));
+                Sources::new()
             }
+            Subshell { body, .. } => self.subshell(body, input),
+            ForArith { body, .. } | Function { body, .. } | BraceGroup { body, .. } => self.node(body, input),
             Negation { pipeline: inner } | Time { pipeline: inner, .. } | Coproc { command: inner, .. } => {
                 self.node(inner, input)
             }
@@ -219,6 +245,11 @@ impl Reader {
         if let Some(script) = inner_script(name, arguments, redirects) {
             return self.inner(&script, &sources, &input);
         }
+        if let Some(output) = self.call(name, arguments, &input) {
+            return output;
+        }
+        let folder = self.folder();
+        self.follow_builtin(name, arguments);
         match name {
             "export" | "local" | "declare" | "readonly" => {
                 for word in arguments {
@@ -237,10 +268,16 @@ impl Reader {
             && let Some(dashes) = arguments.iter().position(|word| word.text == "--")
         {
             let inner: Vec<_> = arguments[dashes + 1..].iter().map(|word| &word.text).collect();
+            let first = self.commands.len();
             self.inner(&shell_line(&inner), &sources, &input);
+            let has_flag = |flag: &str| arguments[..dashes].iter().any(|word| word.text == flag);
+            for inner in &mut self.commands[first..] {
+                inner.has_private_ports |= has_flag("--private-ports") && !has_flag("--best-effort");
+            }
         }
         let output = &(&sources | &input) | &Sources::from([self.commands.len()]);
-        self.commands.push(Simple { words: command.iter().map(|word| word.text.clone()).collect(), sources, input });
+        let words = command.iter().map(|word| word.text.clone()).collect();
+        self.commands.push(Simple { words, sources, input, folder, has_private_ports: false });
         output
     }
 
@@ -275,26 +312,35 @@ impl Reader {
                 }
                 NodeKind::WordLiteral { value } => unquote(value, &mut quote, &mut word.text),
                 NodeKind::AnsiCQuote { decoded, .. } => word.text += decoded,
-                NodeKind::BraceExpansion { content } => word.text += content,
-                NodeKind::ParamExpansion { param, .. } => {
-                    let value = self.variables.get(param.split('[').next().unwrap_or_default());
-                    match value.filter(|value| self.expanded + value.text.len() <= MAX_EXPANSION) {
-                        Some(value) => {
-                            self.expanded += value.text.len();
-                            word.text += &value.text;
-                            word.sources.extend(&value.sources);
-                        }
-                        None => word.text.push(UNKNOWN),
-                    }
+                NodeKind::BraceExpansion { content } => word.text += &self.braces(content),
+                NodeKind::ParamExpansion { param, op, arg } => {
+                    let value = self.parameter(param, op.as_deref(), arg.as_deref());
+                    self.append(&mut word, value);
                 }
-                NodeKind::CommandSubstitution { command, .. } | NodeKind::ProcessSubstitution { command, .. } => {
-                    word.sources.extend(self.node(command, &Sources::new()));
+                NodeKind::CommandSubstitution { command, .. } => {
+                    word.sources.extend(self.subshell(command, &Sources::new()));
+                    let value = self.output_of(command);
+                    self.append(&mut word, value);
+                }
+                NodeKind::ProcessSubstitution { command, .. } => {
+                    word.sources.extend(self.subshell(command, &Sources::new()));
                     word.text.push(UNKNOWN);
                 }
                 _ => word.text.push(UNKNOWN),
             }
         }
         word
+    }
+
+    fn append(&mut self, word: &mut Word, value: Option<Word>) {
+        match value {
+            Some(value) if self.expanded + value.text.len() <= MAX_EXPANSION => {
+                self.expanded += value.text.len();
+                word.text += &value.text;
+                word.sources.extend(&value.sources);
+            }
+            _ => word.text.push(UNKNOWN),
+        }
     }
 }
 

@@ -7,7 +7,7 @@ pub fn register(suite: &mut Suite) {
     suite.add(tests![a_kept_program_expires, a_kept_program_outlives_the_tasks_around_it].on_each_backend());
     let tmux = tests![tmux_outlives_the_session_that_started_it].on_each_backend().by_each_user();
     suite.add(tmux.needs(Need::Program("tmux")));
-    let tmux = tests![a_plain_run_ends_tmux, tmux_lends_nobody_its_starters_session];
+    let tmux = tests![a_plain_run_ends_tmux, tmux_lends_nobody_its_starters_session, a_kept_daemon_is_announced];
     suite.add(tmux.needs(Need::Program("tmux")));
     let sccache = tests![sccache_outlives_the_session_that_started_it].on_each_backend();
     suite.add(sccache.needs(Need::Program("sccache")));
@@ -95,6 +95,23 @@ fn sccache_outlives_the_session_that_started_it(world: &World) {
     let start = format!("{own} SCCACHE_START_SERVER=1 sccache && timeout $FOREVER sh listens");
     // The listener is looked for first, because a client starts a server where it finds none.
     share(world, "sccache", &start, &format!("{listens} && {own} sccache --zero-stats"));
+}
+
+fn a_kept_daemon_is_announced(world: &World) {
+    let start = format!("{TMUX} new -d 'fixture idle >up' && read -r _ <up");
+    world.run("mkfifo up").exits(0);
+    let said = world.command("tenure session run --").sh(&start).run();
+    said.exits(0).mentions("kept tmux running for up to 7h59m").mentions("fixture idle (pid");
+    assert!(world.is_anything_left());
+    let (_, advice) = said.stderr.split_once("to end it: ").expect("advice");
+    world.run(advice).exits(0);
+    world.assert_all_settled();
+
+    for silent in ["session run --quiet", "run --keep tmux"] {
+        world.command(format!("tenure {silent} --record task --")).sh(&start).run().exits(0).is_quiet();
+        let lease = &world.read_json("task")["retained"][0];
+        world.run(format!("tenure stop {} --session {}", text(&lease["id"]), text(&lease["session"]))).exits(0);
+    }
 }
 
 fn a_plain_run_ends_tmux(world: &World) {

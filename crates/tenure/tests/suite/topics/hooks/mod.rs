@@ -1,7 +1,11 @@
 //! `hook`, and conversations as sessions. The events have the shapes that the real clients send;
 //! `scripts/check-clients` runs the clients themselves.
 
+mod background;
 mod calls;
+mod corpus;
+mod kills;
+mod stops;
 mod verdicts;
 
 use std::fs;
@@ -22,7 +26,11 @@ pub fn register(suite: &mut Suite) {
         bad_input_blocks_nothing,
     ]);
     suite.add(tests![a_session_ends_also_without_pidfds].needs(Need::Seccomp));
+    background::register(suite);
     calls::register(suite);
+    corpus::register(suite);
+    kills::register(suite);
+    stops::register(suite);
     verdicts::register(suite);
 }
 

@@ -1,18 +1,22 @@
 //! Gathering the evidence for a session's report.
 
+mod news;
+
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::ops::ControlFlow;
 use std::time::Duration;
 
+use tenure_sys::log::LogFailure;
 use tenure_sys::procfs;
 
+pub use self::news::{News, news};
 use super::caller::Caller;
 use super::family::Family;
 use super::sharing::Used;
-use super::{fresh, list, places};
+use super::{fresh, list, places, processes};
 use crate::model::error::Result;
-use crate::model::names::Name;
+use crate::model::names::{Name, SessionName};
 use crate::model::record::{Health, Kind, Record};
 use crate::model::report::{self, Filter, Report};
 use crate::model::status;
@@ -24,16 +28,25 @@ use crate::store::live::Entry;
 
 /// How many of the latest records are searched for those that one shell line has left.
 const MAX_PER_LINE: usize = 256;
+/// Codex's commands are recorded late, so a search goes on past this many records that ended too early.
+const MAX_OUT_OF_ORDER: usize = 16;
 
-/// The report, with the passes whose code has changed since. That reads sources and runs git.
+/// The report, with what is left running and the passes whose code has changed since. That reads sources and runs git.
 pub fn full(caller: &Caller, since: Option<Duration>, filter: &Filter) -> Report {
-    let mut report = verdict(caller, since, filter);
+    let from = since.map(|since| Timestamp::now().minus(since));
+    let mut report = gather(caller, from, filter, |used, gaps| ended(caller, used, from, gaps));
     report.stale = fresh::stale_passes(caller, &report.passed);
+    report.left_running = processes::left_running(caller).log_failure().unwrap_or_default();
     report
 }
 
 /// Evidence that can't be read makes the report unknown. It is never an error, or an empty list.
-pub fn verdict(caller: &Caller, since: Option<Duration>, filter: &Filter) -> Report {
+fn gather(
+    caller: &Caller,
+    from: Option<Timestamp>,
+    filter: &Filter,
+    read_ended: impl FnOnce(&Used, &mut Vec<String>) -> Result<Vec<Record>>,
+) -> Report {
     let mut gaps = Vec::new();
     let used = Used::by(caller).unwrap_or_else(|error| {
         gaps.push(format!("cannot read which services of a worktree's stack the session has used: {error}"));
@@ -58,8 +71,7 @@ pub fn verdict(caller: &Caller, since: Option<Duration>, filter: &Filter) -> Rep
             gaps.extend(not_serving(entry));
         }
     }
-    let from = since.map(|since| Timestamp::now().minus(since));
-    let ended = match ended(caller, &used, from, &mut gaps) {
+    let ended = match read_ended(&used, &mut gaps) {
         Ok(records) => records,
         Err(error) => {
             gaps.push(error.to_string());
@@ -121,7 +133,7 @@ fn unwritable(caller: &Caller) -> Option<String> {
 /// client last reported a command.
 pub fn recent_workloads(caller: &Caller, from: Option<Timestamp>) -> Result<Vec<Record>> {
     let store = caller.store()?;
-    let (mut workloads, mut seen) = (Vec::new(), 0);
+    let (mut workloads, mut seen, mut too_early) = (Vec::new(), 0, 0);
     if let Some(from) = from {
         let mut visible = caller.visible(store);
         workloads.extend(store.entries()?.into_iter().map(|entry| entry.live.record));
@@ -132,7 +144,8 @@ pub fn recent_workloads(caller: &Caller, from: Option<Timestamp>) -> Result<Vec<
         let Some(record) = record else { return ControlFlow::Continue(()) };
         let is_reported = record.reported_by.is_some();
         let is_earlier = if from.is_some() { !is_reported && record.ended < from } else { is_reported };
-        if is_earlier || seen > MAX_PER_LINE {
+        too_early += usize::from(record.ended < from);
+        if is_earlier || seen > MAX_PER_LINE || too_early > MAX_OUT_OF_ORDER {
             return ControlFlow::Break(());
         }
         if !is_reported && Some(record.started) >= from {
@@ -169,11 +182,7 @@ fn ended(caller: &Caller, used: &Used, from: Option<Timestamp>, gaps: &mut Vec<S
             counted(damaged, "damaged record", "damaged records")
         ));
     }
-    let sessions = store.session_names().unwrap_or_else(|error| {
-        gaps.push(format!("cannot list the sessions, to see whether any has lost records: {error}"));
-        Vec::new()
-    });
-    gaps.extend(Family::of(store, caller.scope()).gaps(&sessions, from));
+    let sessions = losses(caller, from, gaps)?;
     let mut visible = caller.visible(store);
     for session in sessions.iter().filter(|session| visible(session)) {
         match store.open_calls(session) {
@@ -182,6 +191,17 @@ fn ended(caller: &Caller, used: &Used, from: Option<Timestamp>, gaps: &mut Vec<S
         }
     }
     Ok(records)
+}
+
+/// Adds a gap for each session of the caller's that has lost records. Returns the names of all sessions.
+fn losses(caller: &Caller, from: Option<Timestamp>, gaps: &mut Vec<String>) -> Result<Vec<SessionName>> {
+    let store = caller.store()?;
+    let sessions = store.session_names().unwrap_or_else(|error| {
+        gaps.push(format!("cannot list the sessions, to see whether any has lost records: {error}"));
+        Vec::new()
+    });
+    gaps.extend(Family::of(store, caller.scope()).gaps(&sessions, from));
+    Ok(sessions)
 }
 
 /// The records for one session's open calls, without that of the command which is asking for the report.

@@ -1,11 +1,16 @@
 //! Whose the processes on this machine are, as things stand now.
 
+mod left_running;
+mod marks;
+
 use std::collections::{HashMap, HashSet};
 
-use tenure_sys::procfs::{self, Stat};
-
+pub use self::left_running::left_running;
+pub(super) use self::left_running::own_conversation;
+pub(super) use self::marks::is_surely_from;
+pub use self::marks::{Mark, is_tenures, mark};
 use super::caller::Caller;
-use crate::backend::{os, walk};
+use crate::backend::walk;
 use crate::model::error::Result;
 use crate::model::names::SessionName;
 use crate::model::process::{Identity, Pid};
@@ -20,6 +25,8 @@ pub struct Owners {
     pub others: HashMap<Pid, SessionName>,
     /// Every front and keeper.
     pub guards: HashSet<Pid>,
+    /// The fronts of the workloads that the caller has authority over.
+    pub own_fronts: HashSet<Pid>,
 }
 
 /// `client` is a process outside any workload whose descendants are the caller's own too.
@@ -30,6 +37,9 @@ pub fn owners(caller: &Caller, client: Option<Identity>) -> Result<Owners> {
         owners.guards.extend(entry.live.guards().map(|guard| guard.pid));
         let session = &entry.live.record.session;
         let is_own = caller.authorise("", session).is_ok();
+        if is_own {
+            owners.own_fronts.extend(entry.live.front.map(|front| front.pid));
+        }
         for member in owner::members_of(&entry.live, &entries).unwrap_or_default() {
             if is_own {
                 owners.own.insert(member.pid());
@@ -44,22 +54,4 @@ pub fn owners(caller: &Caller, client: Option<Identity>) -> Result<Owners> {
         }
     }
     Ok(owners)
-}
-
-/// The orphans in the workload that the caller runs in: what a shell command put in the background and left.
-/// Empty if that workload is not in the caller's session.
-pub fn orphans_around(caller: &Caller) -> Result<Vec<Stat>> {
-    let Some(live) = caller.enclosing.first().filter(|live| live.record.session == *caller.scope()) else {
-        return Ok(Vec::new());
-    };
-    let ancestors: HashSet<Pid> = procfs::ancestors().iter().map(|stat| stat.identity.pid).collect();
-    let adopter = os::adopter_of_orphans(live);
-    let mut orphans = Vec::new();
-    for member in owner::members_of(live, &caller.store()?.entries()?).unwrap_or_default() {
-        let Some(stat) = procfs::stat(member.pid()) else { continue };
-        if Some(stat.parent) == adopter && !stat.dying && !ancestors.contains(&member.pid()) {
-            orphans.push(stat);
-        }
-    }
-    Ok(orphans)
 }

@@ -1,0 +1,139 @@
+//! What a shell line would kill. This reads the line alone, and looks at no process.
+
+mod call;
+mod look_ups;
+mod managers;
+mod selection;
+#[cfg(test)]
+mod tests;
+mod windows;
+
+use tenure_core::model::process::Pid;
+use tenure_core::model::shell::{self, Simple, Start, UNKNOWN};
+
+use self::call::Call;
+pub(super) use self::managers::TmuxSocket;
+pub(super) use self::selection::{Selection, Text};
+
+const MAX_PORTS: usize = 64;
+/// A line that kills has one of these in it, in some case.
+const TELLING_WORDS: [&str; 7] = ["kill", "fuser", "stop-process", "spps", "pm2", "docker", "podman"];
+
+#[derive(Debug, Clone, PartialEq)]
+pub(super) enum KillTarget {
+    Port(u16),
+    /// A port in the private network of the worktree.
+    PrivatePort(u16),
+    Matching(Selection),
+    Pid(Pid),
+    /// The processes whose numbers are in the file with this path.
+    PidFile(String),
+    TmuxServer(TmuxSocket),
+    /// The application of pm2 that has this name or number, or all of them.
+    Pm2(Option<String>),
+    AllContainers,
+    AnyProcess,
+    /// A port or a name that only running the line would tell.
+    Unreadable,
+}
+
+/// Most lines name no program that kills, and need not be parsed.
+pub(super) fn may_kill(line: &str) -> bool {
+    let bare = line.replace(['\\', '\'', '"'], "").to_ascii_lowercase();
+    TELLING_WORDS.iter().any(|word| bare.contains(word))
+}
+
+pub(super) fn of_line(line: &str, start: Start<'_>) -> Vec<KillTarget> {
+    if !may_kill(line) {
+        return Vec::new();
+    }
+    let commands = shell::commands_from(line, start);
+    let mut found = windows::of_bare_powershell(line, &commands);
+    for command in &commands {
+        for target in killed_by(command, &commands) {
+            found.push(match target {
+                KillTarget::Port(port) if command.has_private_ports => KillTarget::PrivatePort(port),
+                other => other,
+            });
+        }
+    }
+    let mut targets = Vec::new();
+    for target in found {
+        // Each target costs a look at the machine. No line that somebody means has so many.
+        if targets.len() > 4 * MAX_PORTS {
+            return vec![KillTarget::AnyProcess];
+        }
+        if !targets.contains(&target) {
+            targets.push(target);
+        }
+    }
+    targets
+}
+
+fn killed_by(command: &Simple, all: &[Simple]) -> Vec<KillTarget> {
+    let call = Call::of(command);
+    if call.sends_no_signal() {
+        return Vec::new();
+    }
+    match call.program.as_str() {
+        "kill" => [pids(&call), look_ups::found_for(command, all)].concat(),
+        "pkill" => look_ups::by_pattern(&call),
+        "killall" => look_ups::by_name(&call),
+        "killall5" => vec![KillTarget::AnyProcess],
+        "fuser" if call.has_flag('k', "--kill") => look_ups::by_fuser(&call),
+        "kill-port" | "killport" | "kill-port-process" => call.operands(&[]).into_iter().flat_map(ports).collect(),
+        "fkill" | "fkill-cli" => call.operands(&[]).into_iter().flat_map(by_fkill).collect(),
+        "tmux" => managers::by_tmux(&call),
+        "pm2" => managers::by_pm2(&call),
+        "docker" | "podman" => managers::by_docker(&call, command, all),
+        "taskkill" => [windows::by_taskkill(&call.words), look_ups::found_for(command, all)].concat(),
+        "cmd" => windows::by_cmd(&call.words.join(" ")),
+        "powershell" | "pwsh" => windows::by_powershell(&call.words.join(" ")),
+        _ => Vec::new(),
+    }
+}
+
+fn pids(kill: &Call<'_>) -> Vec<KillTarget> {
+    let signal = match kill.words[..] {
+        ["-s" | "-n" | "--signal", ..] => 2,
+        [first, ..] if first.starts_with('-') => 1,
+        _ => 0,
+    };
+    kill.words.iter().skip(signal).flat_map(|word| numbers(word)).collect()
+}
+
+/// The processes in `123`, or in a list such as `123 456`.
+fn numbers(text: &str) -> Vec<KillTarget> {
+    let mut targets = Vec::new();
+    for piece in text.split(|c: char| c == ',' || c.is_whitespace()) {
+        match piece.parse::<Pid>() {
+            Ok(-1) => targets.push(KillTarget::AnyProcess),
+            // A negative number names a process group, which is judged by its leader.
+            Ok(pid) => targets.extend(pid.checked_abs().map(KillTarget::Pid)),
+            Err(_) => {}
+        }
+    }
+    targets
+}
+
+fn by_fkill(word: &str) -> Vec<KillTarget> {
+    match word.strip_prefix(':') {
+        Some(port) => ports(port),
+        None if word.parse::<Pid>().is_ok() => numbers(word),
+        None => vec![selection::named(word)],
+    }
+}
+
+/// The ports in `3000`, `3000,3001`, `3000-3005` or a pattern with numbers in it.
+fn ports(text: &str) -> Vec<KillTarget> {
+    if text.contains(UNKNOWN) {
+        return vec![KillTarget::Unreadable];
+    }
+    let range = |piece: &str| {
+        let (first, last) = piece.split_once('-').unwrap_or((piece, piece));
+        Some(first.parse::<u16>().ok()?..=last.parse().ok()?)
+    };
+    let pieces = text.split(|c: char| !c.is_ascii_digit() && c != '-');
+    let ports: Vec<_> = pieces.filter_map(range).flatten().map(KillTarget::Port).take(MAX_PORTS + 1).collect();
+    if ports.len() > MAX_PORTS { vec![KillTarget::AnyProcess] } else { ports }
+}

@@ -1,0 +1,134 @@
+//! Whether a shell line would kill something outside the caller's session, as things stand now.
+
+mod ownership;
+mod victims;
+
+use std::path::Path;
+
+use tenure_core::api::caller::Caller;
+use tenure_core::api::network;
+use tenure_core::api::port::{self, Owner};
+use tenure_core::model::names::SessionName;
+use tenure_core::model::process::Pid;
+use tenure_core::model::shell::Start;
+use tenure_core::model::text::{clip, printable};
+use tenure_sys::log::LogFailure;
+use tenure_sys::procfs;
+
+use self::ownership::Ownership;
+use super::event::Event;
+use super::kill_targets::{self, KillTarget};
+
+const STOP_YOUR_OWN: &str = "To stop something of your own, use `tenure stop NAME` (`tenure ps` lists them), \
+                             `tenure port PORT --release`, or `kill` with the PID that you started.";
+const ASK_THE_USER: &str = "If it has to end, ask the user to end it.";
+/// Linux gives out numbers below this only at the start of a PID namespace.
+const FIRST_REUSED_PID: Pid = 300;
+
+/// Why the event's line should not run, and what to do instead. `conversation` is the one whose id the client's
+/// commands have in their variables.
+pub(super) fn objection(caller: &Caller, event: &Event, conversation: Option<SessionName>) -> Option<String> {
+    let targets = targets_of(event);
+    if targets.is_empty() {
+        return None;
+    }
+    // Without the state folder nothing is known to be foreign, and a fault of ours must block nothing.
+    let ownership = Ownership::of(caller, event.client, conversation).log_failure()?;
+    let check = KillCheck { caller, ownership };
+    let why = targets.iter().find_map(|target| check.objection_to(target))?;
+    Some(format!("Tenure did not let this command run: {}", printable(&why)))
+}
+
+fn targets_of(event: &Event) -> Vec<KillTarget> {
+    let Some(line) = event.shell_line().filter(|line| kill_targets::may_kill(line)) else { return Vec::new() };
+    let folder = event.folder();
+    let worktree = folder.as_ref().and_then(|it| Path::new(it).ancestors().find(|path| path.join(".git").exists()));
+    // The client gives its hooks and its shells the same variables, apart from what a profile adds.
+    let variable = |name: &str| std::env::var(name).ok();
+    let start = Start { folder: folder.as_deref(), worktree: worktree.and_then(Path::to_str), variable: &variable };
+    kill_targets::of_line(line, start)
+}
+
+struct KillCheck<'a> {
+    caller: &'a Caller,
+    ownership: Ownership,
+}
+
+impl KillCheck<'_> {
+    fn objection_to(&self, target: &KillTarget) -> Option<String> {
+        match target {
+            KillTarget::Port(port) => self.on_port(*port),
+            KillTarget::PrivatePort(port) => self.on_private_port(*port),
+            KillTarget::Pid(pid) => self.on_pid(*pid),
+            KillTarget::PidFile(path) => victims::in_file(path).into_iter().find_map(|pid| self.on_pid(pid)),
+            KillTarget::Matching(selection) => self.on_any(victims::matching(selection)),
+            KillTarget::TmuxServer(socket) => self.on_any(victims::tmux_servers(socket)),
+            KillTarget::Pm2(name) => self.on_any(victims::of_pm2(name.as_deref())),
+            KillTarget::AllContainers => Some(
+                "it ends every container on this machine, whoever started it. Name the containers that you started."
+                    .into(),
+            ),
+            KillTarget::AnyProcess => {
+                Some(format!("it picks what to kill from all processes on this machine. {STOP_YOUR_OWN}"))
+            }
+            KillTarget::Unreadable => Some(format!(
+                "only running it would tell which port or name it kills. Write that out in the command. {STOP_YOUR_OWN}"
+            )),
+        }
+    }
+
+    fn on_port(&self, port: u16) -> Option<String> {
+        let state = port::inspect(self.caller, port);
+        let foreign = state.listeners.iter().find(|listener| match listener.owner {
+            Owner::Mine => false,
+            Owner::Unmanaged => !listener.stranger().is_some_and(|pid| self.ownership.is_own(pid)),
+            Owner::Other | Owner::Unknown => true,
+        })?;
+        Some(held_by(port, &foreign.holder(true)))
+    }
+
+    fn on_private_port(&self, port: u16) -> Option<String> {
+        if network::is_caller_inside(self.caller) {
+            return self.on_port(port);
+        }
+        let holder = network::listeners::behind_port(self.caller, port)?;
+        if !self.ownership.is_other_session(&holder.session) {
+            return None;
+        }
+        Some(held_by(port, &format!("{} of session {}", holder.title(), holder.session)))
+    }
+
+    fn on_pid(&self, pid: Pid) -> Option<String> {
+        if !victims::can_be_killed(pid) || self.ownership.may_be_own(pid) {
+            return None;
+        }
+        let mut why = self.would_kill(pid);
+        // The hook runs outside a client's sandbox, and can't tell whether the line will.
+        if cfg!(target_os = "linux") && pid < FIRST_REUSED_PID {
+            why += " In a sandbox each call has PIDs of its own, and a PID from another call means nothing.";
+        }
+        Some(why)
+    }
+
+    fn on_any(&self, pids: Vec<Pid>) -> Option<String> {
+        let foreign = pids.into_iter().find(|pid| !self.ownership.is_own(*pid))?;
+        Some(self.would_kill(foreign))
+    }
+
+    fn would_kill(&self, pid: Pid) -> String {
+        let whose = match self.ownership.other_session(pid) {
+            Some(session) => format!("belongs to session {session}"),
+            None => "you did not start".into(),
+        };
+        // Only the name is shown, because another's arguments may hold secrets and this text goes to a model.
+        let name = procfs::stat(pid).map(|stat| stat.name).unwrap_or_default();
+        format!("it would kill `{}` (pid {pid}), which {whose}. {ASK_THE_USER} {STOP_YOUR_OWN}", clip(&name, 40))
+    }
+}
+
+fn held_by(port: u16, holder: &str) -> String {
+    format!(
+        "port {port} is held by {holder}, and is not yours. Leave it running, and start your server on a free port: \
+         `tenure serve NAME -- COMMAND`. `tenure port {port} --release` frees a port only if it is yours."
+    )
+}

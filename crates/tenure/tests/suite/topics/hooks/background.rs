@@ -1,0 +1,113 @@
+//! What an agent starts with `&`, where there are hooks and no `session run`.
+
+use super::{Client, SERVE};
+use crate::support::*;
+
+pub fn register(suite: &mut Suite) {
+    let tests = tests![
+        an_orphan_is_the_agents_own,
+        an_orphan_is_not_another_agents,
+        the_clients_helpers_are_not_named,
+        a_client_that_is_the_first_process_adopts_the_orphans,
+    ];
+    suite.add(tests.by_each_user().needs(Need::Namespaces));
+    let tmux = tests![what_runs_in_the_agents_tmux_may_be_a_persons];
+    suite.add(tmux.needs(Need::Namespaces).needs(Need::Program("tmux")));
+}
+
+/// Other tests use the same conversation, and must not meet these orphans. So the client gets a PID namespace.
+pub(super) fn start_apart<'a>(world: &'a World, name: &'static str) -> Client<'a> {
+    world.write("init", "\"$@\"; :");
+    Client::start(world, "fixture with pid-namespace -- sh init", name)
+}
+
+/// Leaves a server behind as `PREFIX server &` in a shell call does. Returns its port, and its PID in the namespace.
+pub(super) fn leave_server(client: &mut Client<'_>, prefix: &str) -> (u16, i32) {
+    let port = spare_port();
+    client.shell(&format!("({prefix} fixture listener port={port} >/dev/null &)"));
+    let mut answer = None;
+    eventually("the server listens", || {
+        answer = ask(&format!("127.0.0.1:{port}"));
+        answer.is_some()
+    });
+    (port, answer.unwrap().pid)
+}
+
+fn output(client: &mut Client<'_>, line: &str) -> Value {
+    client.shell(&format!("{line} --json >output || test -s output"));
+    client.world.read_json("output")
+}
+
+fn is_up(port: u16) -> bool {
+    ask(&format!("127.0.0.1:{port}")).is_some()
+}
+
+fn an_orphan_is_the_agents_own(world: &World) {
+    for name in ["claude", "codex"] {
+        let mut client = start_apart(world, name);
+        assert_eq!(client.hook("Stop", json!({})), Value::Null);
+        client.shell(SERVE);
+        let (port, pid) = leave_server(&mut client, "nohup");
+
+        let expected = json!([{"owner": "mine", "session": format!("{name}@one"), "workload": null, "pid": pid}]);
+        assert_includes(&output(&mut client, &format!("tenure port {port}"))["listeners"], expected);
+        let left = json!([{"pid": pid, "command": format!("fixture listener port={port}")}]);
+        assert_includes(&output(&mut client, "tenure report"), json!({"verdict": "pass", "left_running": left}));
+        client.shell(&format!("tenure report | grep -q 'Left running.*(pid {pid})'"));
+
+        let answer = client.hook("Stop", json!({}));
+        let news = text(&answer["reason"]);
+        assert!(news.matches("Left running").count() == 1 && news.contains(&format!("(pid {pid})")), "{news}");
+        assert_eq!(client.hook("Stop", json!({})), Value::Null);
+
+        for line in [format!("kill -9 {pid}"), format!("fuser -k {port}/tcp"), format!("pkill -f port={port}")] {
+            assert_eq!(client.denial(&line), None, "{line}");
+        }
+        client.shell(&format!("tenure port {port} --release"));
+        assert!(!is_up(port));
+        assert_eq!(output(&mut client, "tenure report")["left_running"], json!([]));
+        client.shell("tenure stop web");
+    }
+}
+
+/// Tenure does not take the server for the agent's, and so leaves it running.
+#[track_caller]
+fn assert_not_claimed(client: &mut Client<'_>, port: u16) {
+    let listeners = &output(client, &format!("tenure port {port}"))["listeners"];
+    assert_includes(listeners, json!([{"owner": "unmanaged", "session": null}]));
+    client.shell(&format!("tenure port {port} --release; test $? = 3"));
+    assert!(is_up(port));
+    assert_eq!(output(client, "tenure report")["left_running"], json!([]));
+    assert_eq!(client.hook("Stop", json!({})), Value::Null);
+}
+
+fn an_orphan_is_not_another_agents(world: &World) {
+    let mut client = start_apart(world, "claude");
+    for whose in ["env CLAUDE_CODE_SESSION_ID=two", "env -u CLAUDE_CODE_SESSION_ID"] {
+        let (port, pid) = leave_server(&mut client, whose);
+        assert_not_claimed(&mut client, port);
+        let why = client.denial(&format!("kill -9 {pid}")).expect("a denial");
+        assert!(why.contains(&format!("(pid {pid}), which you did not start")), "{why}");
+    }
+}
+
+fn the_clients_helpers_are_not_named(world: &World) {
+    let mut client = start_apart(world, "claude");
+    let (port, _) = leave_server(&mut client, "env AI_AGENT=claude-code_2-1-358_harness");
+    assert_not_claimed(&mut client, port);
+    assert!(client.denial("pkill tenure-watcher").is_some());
+}
+
+fn what_runs_in_the_agents_tmux_may_be_a_persons(world: &World) {
+    let (mut client, port) = (start_apart(world, "claude"), spare_port());
+    client.shell(&format!("tmux -f /dev/null -S socket new -d fixture listener port={port}"));
+    eventually("the server listens", || is_up(port));
+    assert_not_claimed(&mut client, port);
+    assert_eq!(client.denial("tmux -S socket kill-server"), None);
+}
+
+fn a_client_that_is_the_first_process_adopts_the_orphans(world: &World) {
+    let mut client = Client::start(world, "fixture with pid-namespace --", "claude");
+    let (_, pid) = leave_server(&mut client, "");
+    assert!(text(&client.hook("Stop", json!({}))["reason"]).contains(&format!("(pid {pid})")));
+}
