@@ -14,7 +14,7 @@ use tenure_sys::log::LogFailure;
 
 use super::client::{Client, EventKind};
 use super::event::Event;
-use super::{briefing, client_process, kill_targets, kills, reported, sender, stop_summary};
+use super::{briefing, client_process, kills, reported, sender, stop_summary};
 
 /// An event holds a command's output, which clients cut far shorter than this.
 const MAX_EVENT: u64 = 16 << 20;
@@ -36,8 +36,8 @@ pub(crate) fn answer(client: Client, named: Option<SessionName>, input: impl Rea
         caller.require_state_folder().and_then(|()| session::enter(&caller)).inspect_err(|error| say(error)).is_ok();
     // Every copy of the hook judges a kill, so that none gets through for being taken for a copy. The rest is done once.
     let is_copy = has_entered && event.may_have_copies() && !is_first_to_get(&caller, &bytes);
-    let has_entered = has_entered && !is_copy;
-    if has_entered && let Err(error) = record_and_watch(&caller, &event, process) {
+    let keeps_records = has_entered && !is_copy;
+    if keeps_records && let Err(error) = record_and_watch(&caller, &event, process) {
         say(error);
     }
 
@@ -48,9 +48,8 @@ pub(crate) fn answer(client: Client, named: Option<SessionName>, input: impl Rea
             if event.shell_line().is_some_and(|line| line.contains("tenure")) {
                 api::sandbox::settle_ended(&caller).log_failure();
             }
-            let targets = event.shell_line().map(kill_targets::of_line).unwrap_or_default();
-            let objection = if targets.is_empty() { None } else { kills::objection(&caller, process, &targets) };
-            if has_entered
+            let objection = kills::objection(&caller, &event, conversation_of(&event));
+            if keeps_records
                 && objection.is_none()
                 && let Err(error) = reported::note_start(&caller, &event)
             {
