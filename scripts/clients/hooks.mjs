@@ -8,7 +8,8 @@ import { step } from "./support.mjs";
 /** @typedef {Awaited<ReturnType<typeof import("./agent.mjs").startAgent>>} Agent */
 
 export const FILES = {
-  "server.js": `require("http").createServer((_, reply) => reply.end(process.cwd())).listen(process.env.PORT, "127.0.0.1");
+  "server.js": `
+require("http").createServer((_, reply) => reply.end(process.cwd())).listen(process.env.PORT, "127.0.0.1");
 setTimeout(process.exit, 300_000);`,
   "package.json": JSON.stringify({ scripts: { test: "exit 7" } }),
 };

@@ -13,7 +13,10 @@ await write(".claude/settings.json", JSON.stringify({ sandbox: { enabled: true }
 await write(".codex/config.toml", '[projects."/home/dev/shop"]\ntrust_level = "trusted"\n');
 const nothingIsLeft = baseline();
 
-/** @type {(client: "claude" | "codex", check: (agent: import("../hooks.mjs").Agent) => Promise<void>) => Promise<void>} */
+/**
+ * @param {"claude" | "codex"} client
+ * @param {(agent: import("../hooks.mjs").Agent) => Promise<void>} check
+ */
 async function withAgent(client, check) {
   const agent = await startAgent(client, { cwd, env });
   assert.match((await agent.shell("touch ~/outside")).output, /Read-only file system/);
@@ -32,7 +35,7 @@ await step("claude: the sandbox can write to the state folder, until that is und
   }
 });
 
-await step("codex: the shell reaches a server from MCP, which is confined and in the shell's state folder", async () => {
+await step("codex: the shell reaches a server from MCP, which is confined and in its state folder", async () => {
   assert.equal((await dev.run("tenure init codex --sandbox", { cwd, env })).stderr, "");
   await withAgent("codex", async (agent) => {
     const command = "touch ~/outside; exec node server.js";
@@ -52,7 +55,7 @@ await step("codex: a subagent is briefed once, for its sandbox", () =>
     do agent.request = (await agent.next()) ?? assert.fail("no subagent has started");
     while (agent.context().includes("spawn_agent"));
     assert.equal(briefings(agent), 1);
-    assert.match(agent.context(), /MCP tool/);
+    assert.match(agent.context(), /keeps Tenure's state read-only/);
   }),
 );
 

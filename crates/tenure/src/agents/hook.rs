@@ -34,7 +34,7 @@ pub(crate) fn answer(client: Client, named: Option<SessionName>, input: impl Rea
     // If either of these fails, the event is still answered.
     let has_entered =
         caller.require_state_folder().and_then(|()| session::enter(&caller)).inspect_err(|error| say(error)).is_ok();
-    // Every copy of the hook judges a kill, so that none gets through for being taken for a copy. The rest is done once.
+    // Every copy of the hook judges a kill, so that a mistake here lets none through. The rest is done once.
     let is_copy = has_entered && event.may_have_copies() && !is_first_to_get(&caller, &bytes);
     let keeps_records = has_entered && !is_copy;
     if keeps_records && let Err(error) = record_and_watch(&caller, &event, process) {

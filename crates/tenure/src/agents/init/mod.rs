@@ -117,6 +117,9 @@ fn allows(request: &Request) -> Vec<&'static str> {
     let mut allows = Vec::new();
     if request.sandbox && !request.undo {
         allows.extend(if request.client == Client::Claude { opt_in::CLAUDE_ALLOWS } else { opt_in::CODEX_ALLOWS });
+        if request.client == Client::Codex && request.user {
+            allows.push(opt_in::CODEX_USER_ALLOWS);
+        }
     }
     if request.allow_reads && !request.undo {
         allows.push(opt_in::READS_ALLOW);

@@ -78,7 +78,8 @@ export const Tenure = async ({ client, directory }) => {
     if (!reason) return;
     heldBack.add(session);
     // The turn keeps its agent, or one that may only plan would go on as one that may edit.
-    await client.session.promptAsync({ path: { id: session }, body: { ...turn, parts: [{ type: "text", text: reason }] } });
+    const body = { ...turn, parts: [{ type: "text", text: reason }] };
+    await client.session.promptAsync({ path: { id: session }, body });
   }
 
   return {

@@ -16,7 +16,7 @@ pub(super) const CLAUDE_WRITABLE: &str = "sandbox.filesystem.allowWrite";
 pub(super) const CODEX_SERVER: &str = "mcp_servers.tenure";
 pub(super) const CODEX_NETWORK: &str = "sandbox_workspace_write.network_access";
 
-/// Codex passes an MCP server only the variables that it is told to. These decide where records go, and what is in them.
+/// Codex passes an MCP server only the variables that it is told to. These decide where records go and what they hold.
 const SERVER_VARIABLES: [&str; 3] = ["TENURE_HOME", "TENURE_SESSION", "TENURE_RECORD_ARGUMENTS"];
 /// Codex's own limit would cut off a test run long before Tenure's default timeout of 10 minutes.
 const TOOL_TIMEOUT_SECONDS: i64 = 1800;
@@ -45,6 +45,10 @@ pub(super) const CODEX_ALLOWS: [&str; 3] = [
      you have told it to. A server that they start outlasts the call.",
     "Tenure's state stays read-only in the sandbox, so the agent starts and stops servers through those tools.",
 ];
+
+/// Codex merges a project's table with the user's, key by key.
+pub(super) const CODEX_USER_ALLOWS: &str = "In a project whose own config.toml starts `tenure mcp` without --sandbox, \
+    those tools run outside the sandbox, and Codex then does not ask there either.";
 
 pub(super) const READS_ALLOW: &str =
     "The agent can run `tenure ps`, `report` and `history` without asking, alone or with `--json`. They start nothing.";
