@@ -18,6 +18,11 @@ pub struct Conversation<'a> {
     session: &'a SessionName,
 }
 
+/// The conversation that a client is in now, as its hooks have noted it.
+pub fn current_of(client: Identity) -> Option<SessionName> {
+    Store::open().ok()?.bound_session(client)
+}
+
 impl<'a> Conversation<'a> {
     pub fn of(caller: &'a Caller) -> Result<Self> {
         Ok(Self { store: caller.store()?, session: caller.scope() })
@@ -28,6 +33,11 @@ impl<'a> Conversation<'a> {
         client_watcher::watch(self.store, self.session, client, is_over).cannot("watch the client")
     }
 
+    /// Whether any client has the conversation open, as far as a watcher knows.
+    pub fn is_watched(&self) -> bool {
+        self.store.is_watched(self.session)
+    }
+
     /// When the conversation's session was registered.
     pub fn began(&self) -> Option<Timestamp> {
         self.store.session(self.session).map(|session| session.created)
@@ -36,6 +46,11 @@ impl<'a> Conversation<'a> {
     /// Lines that one hook leaves for the next. They are locked for as long as they are open.
     pub fn notes(&self, topic: &str) -> io::Result<Notes> {
         self.store.notes(self.session, topic)
+    }
+
+    /// Whether this hook is the first to get the event with this key. Another may get it at the same time.
+    pub fn claim_event(&self, key: u64) -> Result<bool> {
+        self.store.claim_event(self.session, key, Timestamp::now()).cannot("note the event")
     }
 
     /// Marks that a command may have gone unrecorded, so that the report can't be a pass.
