@@ -34,15 +34,13 @@ pub(crate) fn has_ended(sandbox: CallSandbox) -> bool {
     let all = procfs::all_pids();
     let Some(first) = all.iter().copied().filter_map(procfs::stat).find(is_first) else { return !all.is_empty() };
     let deadline = clock::awake() + EXIT_TIMEOUT;
-    loop {
-        match procfs::stat(first.identity.pid).filter(|now| now.identity == first.identity) {
-            Some(now) if !now.zombie && now.dying && clock::awake() < deadline => {
-                std::thread::sleep(EXIT_TIMEOUT / 100)
-            }
-            Some(now) => return now.zombie,
-            None => return true,
+    while procfs::is_running(first.identity) {
+        if !first.dying || clock::awake() >= deadline {
+            return false;
         }
+        std::thread::sleep(EXIT_TIMEOUT / 100);
     }
+    true
 }
 
 /// `None` for most processes, which are soon seen to be in no sandbox.

@@ -8,7 +8,7 @@ import { baseline, eventually, processes, step } from "../support.mjs";
 
 await project("shop", SHOP);
 await write(".claude/settings.json", JSON.stringify({ sandbox: { enabled: true } }));
-await dev.run("tenure init claude --user; mkdir -p .local/state/tenure; tenure ps"); await write("shop/.claude/settings.local.json", JSON.stringify({sandbox:{filesystem:{allowWrite:["/home/dev/.local/state/tenure"]}}}));
+await dev.run("tenure init claude --sandbox", { cwd: "shop" });
 const nothingIsLeft = baseline();
 const TEST = "tenure with web -- npm test";
 const inShop = { cwd: "shop" };
