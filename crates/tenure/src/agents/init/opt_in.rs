@@ -31,12 +31,14 @@ const READING_LINES: [&str; 6] = [
     "tenure history --json",
 ];
 
-pub(super) const CLAUDE_ALLOWS: [&str; 3] = [
+pub(super) const CLAUDE_ALLOWS: [&str; 4] = [
     "Sandboxed commands can write to Tenure's state. So they can stop any of your workloads, and forge records.",
-    "Code that sets out to can ask a service outside the sandbox to restart, have your other processes signalled, or \
-     run commands in another agent's sandbox while that holds a server.",
+    "Code that sets out to can ask a service outside the sandbox to restart, have your other processes signalled, have \
+     Tenure's own files written or removed elsewhere through a link, or run commands in another agent's sandbox while \
+     that holds a server.",
     "A service outside the sandbox that reloads or watches runs the agent's edited sources outside it, as it does \
      without Tenure.",
+    "While an agent holds a server, Claude Code keeps empty dotfiles in the project, which `git add -A` would add.",
 ];
 
 pub(super) const CODEX_ALLOWS: [&str; 3] = [
