@@ -42,15 +42,19 @@ export const write = (file, text) =>
 /**
  * Returns once the client has asked the model for its first move.
  * @param {keyof typeof CLIENTS} client
- * @param {{ cwd: string, before?: string, flags?: string, env?: Record<string, string> }} options
- *   `before` is a command that runs the client.
+ * @param {{ cwd: string, before?: string, flags?: string, env?: Record<string, string>, takesMessages?: boolean }} options
+ *   `before` is a command that runs the client. With `takesMessages`, Claude Code stays for more turns: see `say`.
  */
-export async function startAgent(client, { cwd, before = "", flags = "", env = {} }) {
+export async function startAgent(client, { cwd, before = "", flags = "", env = {}, takesMessages = false }) {
   const model = await startModel();
   const own = CLIENTS[client](model.url);
   // With TMPDIR at its default, all of the home folder is outside what a sandbox may write to.
-  const line = `unset TMPDIR; exec ${before} ${own.line} '${PROMPT}' ${flags} </dev/null`;
+  const input = takesMessages ? "--verbose --input-format stream-json --output-format stream-json" : `'${PROMPT}' </dev/null`;
+  const line = `unset TMPDIR; exec ${before} ${own.line} ${input} ${flags}`;
   const { child, seen, ended } = dev.start(line, { cwd, env: { ...own.env, ...env } });
+  /** @type {(content: string) => unknown} */
+  const say = (content) => child.stdin.write(`${JSON.stringify({ type: "user", message: { role: "user", content } })}\n`);
+  if (takesMessages) say(PROMPT);
   let hasExited = false;
   child.on("exit", () => (hasExited = true));
 
@@ -71,6 +75,7 @@ export async function startAgent(client, { cwd, before = "", flags = "", env = {
     seen,
     ended,
     next,
+    say,
     /** The request that the model has yet to answer. */
     request: await expectNext(),
 
