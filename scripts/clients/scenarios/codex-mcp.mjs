@@ -63,19 +63,25 @@ const SERVE = { name: "own", command: "exec node server.js", sources: ["code"] }
 const TEST = { services: ["own"], name: "e2e", command: 'test "$(curl -s $TENURE_URL_OWN)" = one' };
 const nothingIsLeft = baseline();
 
-await step("plain `tenure mcp` is in the shell's session", async () => {
-  const { agent, tool, session } = await start('args = ["mcp"]\n');
-  assert.equal((await tool("serve", SERVE)).record.session, session);
-  assert.equal(await agent.stop(), undefined);
+/** This is also 5 s faster than Codex's own exit. */
+async function killClient() {
+  const client = processes().find(({ name, line }) => name === "codex" && line.includes(" exec "));
+  process.kill(client?.pid ?? assert.fail("Codex is not running"), "SIGKILL");
   await nothingIsLeft();
+}
+
+await step("plain `tenure mcp` is in the shell's session", async () => {
+  const { tool, session } = await start('args = ["mcp"]\n');
+  assert.equal((await tool("serve", SERVE)).record.session, session);
+  await killClient();
 });
 
 const SANDBOX = 'args = ["mcp", "--sandbox"]\n';
 await step("with Codex's defaults, `serve` says what to do", async () => {
-  const { agent, tool } = await start(SANDBOX);
+  const { tool } = await start(SANDBOX);
   assert.match((await tool("serve", SERVE)).error.message, /tenure init codex --sandbox/);
   assert.match((await tool("run", { command: "sh try run" })).output, /Read-only file system/);
-  assert.equal(await agent.stop(), undefined);
+  await killClient();
 });
 
 await step("an ordinary day: a server lasts, is tested through `with`, and there is no nag", async () => {
@@ -89,6 +95,8 @@ await step("an ordinary day: a server lasts, is tested through `with`, and there
   await nothingIsLeft();
   const ended = JSON.parse(await dev.output(`tenure show ${record.id} --json`, { cwd: "shop" }));
   assert.deepEqual([ended.exit.code, ended.cleanup.state, ended.cleanup.ended_count], [9, "clean", 0]);
+  // Codex makes folders to mount on, and removes them only if its programs are left to end by themselves.
+  assert.deepEqual(fs.readdirSync("/home/dev/shop"), [".git", ".gitignore", "code", "server.js", "tried", "try"]);
 });
 
 const { agent, tool } = await start(SANDBOX + NETWORK);
@@ -131,9 +139,7 @@ await step("nor does git, in a repository that the agent has made", async () => 
 });
 
 await step("nothing is left after SIGKILL of the client", async () => {
-  const client = processes().find(({ name, line }) => name === "codex" && line.includes(" exec "));
-  process.kill(Number(client?.pid), "SIGKILL");
-  await nothingIsLeft();
+  await killClient();
   await assertConfined();
 });
 
@@ -145,6 +151,5 @@ await step("an env file that the policy hides is not read for the agent", async 
   const { agent, tool } = await start(SANDBOX + profile, "hiding");
   assert.match((await agent.shell("cat ../secrets/key")).output, /Permission denied/);
   assert.match((await tool("up")).error.message, /secrets\/key: the sandbox does not allow it/);
-  assert.equal(await agent.stop(), undefined);
-  await nothingIsLeft();
+  await killClient();
 });

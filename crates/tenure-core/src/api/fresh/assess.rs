@@ -7,6 +7,7 @@ use std::time::SystemTime;
 
 use tenure_sys::log::LogFailure;
 
+use super::under_policy;
 use crate::api::caller::Caller;
 use crate::api::config::{Definition, Project, stack_file};
 use crate::api::{listening, places, proxy, sharing};
@@ -112,7 +113,7 @@ impl<'a> Assessor<'a> {
         }
         let sources = if findings.changes.is_empty() { self.compare_sources(service, &mut findings) } else { None };
         if let Ok(Some(project)) = &project {
-            self.compare_with_steps(project, &service.record, &mut findings);
+            self.compare_with_steps(project, service, &mut findings);
         }
         Assessment { findings, sources }
     }
@@ -245,10 +246,10 @@ impl<'a> Assessor<'a> {
     }
 }
 
-/// The root of the worktree that a service runs in.
+/// The root of the worktree that a service runs in, if git may be asked about it.
 pub(super) fn worktree_of(service: &Live) -> Option<PathBuf> {
     let folder = folder_of(service.origin.as_ref()?, service.snapshot.as_ref()?);
-    place::worktree_around(&folder).map(Path::to_path_buf)
+    place::worktree_around(&folder).filter(|root| under_policy::may_run_git_for(service, root)).map(Path::to_path_buf)
 }
 
 /// Where the current generation was started. The origin has the exact bytes of a path that is not UTF-8.

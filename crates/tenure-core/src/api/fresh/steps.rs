@@ -2,12 +2,13 @@
 
 use std::time::SystemTime;
 
-use super::Assessor;
+use super::{Assessor, under_policy};
 use crate::api::config::{Definition, Project};
 use crate::api::up::step_status::{Inputs, LastSuccess};
 use crate::model::fresh::{Change, Doubt, Files, Findings};
 use crate::model::record::Record;
 use crate::model::step;
+use crate::store::live::Live;
 use crate::store::services::Note;
 use crate::workspace::place;
 use crate::workspace::worktree::State;
@@ -19,7 +20,10 @@ impl Assessor<'_> {
     }
 
     /// This reads no sources: a step whose sources have changed is run before the service is used.
-    pub(super) fn compare_with_steps(&mut self, project: &Project, service: &Record, findings: &mut Findings) {
+    pub(super) fn compare_with_steps(&mut self, project: &Project, live: &Live, findings: &mut Findings) {
+        let service = &live.record;
+        let may_run_git =
+            place::worktree_around(project.folder()).is_none_or(|root| under_policy::may_run_git_for(live, root));
         let (Some(name), Some(generation)) = (&service.name, service.attempts.last()) else { return };
         for step in project.own_steps(name) {
             let doubt = |why: &str| Doubt::Other(format!("{} {why}; `with --fresh` runs it again", step.name));
@@ -31,7 +35,9 @@ impl Assessor<'_> {
                     if step::outdates(then.since.into(), generation.started.into(), &findings.tracked) {
                         findings.changes.push(Change::Step(step.name.clone()));
                     }
-                    if let Some(files) = self.changes_since_step(project, &then) {
+                    if !may_run_git {
+                        findings.doubts.push(Doubt::Ordinary);
+                    } else if let Some(files) = self.changes_since_step(project, &then) {
                         findings.doubts.push(Doubt::Step(step.name.clone(), files));
                     }
                 }

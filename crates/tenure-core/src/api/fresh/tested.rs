@@ -16,10 +16,14 @@ use crate::workspace::worktree::State;
 pub(in crate::api) struct Tested {
     pub sources: Vec<Baseline>,
     worktrees: Vec<(OsString, State)>,
+    /// A call of `tenure mcp --sandbox` has chosen those worktrees.
+    #[serde(default)]
+    is_under_policy: bool,
 }
 
 impl Tested {
     pub fn add(&mut self, assessor: &mut Assessor<'_>, service: &Live, assessment: &Assessment) {
+        self.is_under_policy = crate::policy::current().is_some();
         self.sources.extend(assessment.sources.clone());
         // Without `sources`, or with a reloader that follows other files too, its code is the worktree.
         let tracked = &assessment.findings.tracked;
@@ -58,6 +62,7 @@ pub(in crate::api) fn stale_passes(caller: &Caller, passes: &[Record]) -> Vec<Re
         }
         for (root, before) in tested.worktrees {
             if reason.is_none()
+                && (!tested.is_under_policy || super::under_policy::may_run_git_in(Path::new(&root)))
                 && let Ok((worktree, now)) = assessor.worktree(Path::new(&root))
                 && let Ok(files) = worktree.changes(&before, now)
                 && !files.is_empty()

@@ -1,5 +1,8 @@
-//! Which services a call of `tenure mcp --sandbox` may restart or replace.
+//! Where the calls of `tenure mcp --sandbox` meet the services and the callers that are outside its sandbox.
 
+use std::path::Path;
+
+use crate::api::caller;
 use crate::model::error::{Error, Result};
 use crate::policy;
 use crate::store::live::Live;
@@ -14,4 +17,15 @@ pub(super) fn check_restart(service: &Live) -> Result<()> {
         None => "it runs outside the sandbox that this call is in. Ask the user to restart it",
     };
     Err(Error::denied(format!("cannot restart {}: {why}", service.record.title())))
+}
+
+/// Whether this process may run git in a worktree that a sandboxed call has chosen. The agent may have made that
+/// repository, with settings that have git run a program. A caller that is in it has chosen it too.
+pub(super) fn may_run_git_in(root: &Path) -> bool {
+    policy::current().is_some() || root == caller::worktree()
+}
+
+/// [`may_run_git_in`] if a sandboxed call has started the service, and else `true`.
+pub(super) fn may_run_git_for(service: &Live, root: &Path) -> bool {
+    service.origin.as_ref().is_none_or(|origin| origin.policy.is_none()) || may_run_git_in(root)
 }

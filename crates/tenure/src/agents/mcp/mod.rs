@@ -129,7 +129,11 @@ impl Server {
             arguments: Value::Object(call.arguments.unwrap_or_default()),
             is_read_only: *is_read_only,
             named: session.clone(),
-            conversation: conversation::stated_in(meta).or_else(|| conversation::noted_for(&self.ancestors)),
+            // From a conversation, `--session` could name only a child of that, which would end with it.
+            conversation: match session {
+                Some(_) => None,
+                None => conversation::stated_in(meta).or_else(|| conversation::noted_for(&self.ancestors)),
+            },
             client: self.ancestors.last().copied(),
             // Codex runs no hook until the user has trusted it.
             watches_client: *keeps_sandbox,

@@ -215,10 +215,18 @@ fn git_runs_in_the_sandbox(world: &World) {
         git -c user.name=a -c user.email=a@b commit -qm a; git config filter.a.clean './try git; cat'; \
         echo 'code filter=a' >.git/info/attributes; echo two >code";
     client.call("run", json!({"command": script}), false);
-    client.call("serve", json!({"name": "web", "command": "exec fixture app", "cwd": "nested"}), false);
+    let web = client.call("serve", json!({"name": "web", "command": "exec fixture app", "cwd": "nested"}), false);
     client.call("with", json!({"services": ["web"], "command": "true", "cwd": "nested"}), false);
     client.call("report", json!({}), false);
     assert!(world.read("nested/tried").lines().count() >= 3);
+    let stack = "[services.step]\ncommand = 'true'\noneshot = true\n\
+        [services.api]\ncommand = ['fixture', 'app']\nneeds = 'step'";
+    world.write("nested/tenure.toml", stack);
+    client.call("up", json!({"cwd": "nested"}), false);
+    // A person's commands don't follow the agent into its repository.
+    assert!(world.run("tenure ps").exits(0).stdout.contains("api"));
+    world.run("tenure report").exits(0);
+    world.run(format!("tenure with {} -- true", text(&web["record"]["id"]))).exits(0);
     assert!(!home(world).join("written").exists());
 }
 

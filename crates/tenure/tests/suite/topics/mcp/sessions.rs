@@ -28,9 +28,12 @@ fn codex_names_its_conversation_in_each_call(world: &World) {
         assert_eq!(session_of(&mut client), session);
     }
 
-    let mut in_named_session = Client::start(world, "mine");
-    in_named_session.meta = codex_ids("one");
-    assert_eq!(session_of(&mut in_named_session), "mine");
+    world.run("tenure run --session mine -- true").exits(0);
+    for line in ["env TENURE_SESSION=mine tenure mcp", "tenure mcp --session mine"] {
+        let mut client = Client::greet(world.command(line).start());
+        client.meta = codex_ids("one");
+        assert_eq!(session_of(&mut client), "mine");
+    }
 }
 
 /// It starts the server through a launcher, and then runs a hook for each line of the FIFO `events`.
