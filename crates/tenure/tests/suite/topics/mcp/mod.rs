@@ -52,6 +52,10 @@ impl Client {
 
     fn ask(&mut self, method: &str, params: Value) -> Value {
         let id = self.send(method, params);
+        self.answer(id)
+    }
+
+    fn answer(&mut self, id: u32) -> Value {
         loop {
             let line: Value = serde_json::from_str(&self.server.expect("")).expect("only JSON on stdout");
             if line["id"] == id {

@@ -19,8 +19,10 @@ pub fn register(suite: &mut Suite) {
             a_sandbox_that_fails_is_no_pass,
             a_service_ends_with_a_client_that_has_no_hooks,
             a_start_that_outlasts_its_client_leaves_nothing,
+            nothing_outlives_the_grace_period_or_a_killed_keeper,
         ]
-        .needs(Need::Namespaces),
+        .needs(Need::Namespaces)
+        .by(User::Ordinary),
     );
     suite.add(tests![git_runs_in_the_sandbox].needs(Need::Namespaces).needs(Need::Program("git")));
     suite.add(
@@ -333,6 +335,28 @@ fn a_service_is_stopped_gracefully(world: &World) {
     let detached = client.call("serve", json!({"name": "detached", "command": "setsid fixture app &"}), false);
     http::get(text(&detached["url"]), "/").has(200, "");
     client.call("stop", json!({"name": "detached"}), false);
+    world.assert_nothing_left();
+}
+
+fn nothing_outlives_the_grace_period_or_a_killed_keeper(world: &World) {
+    world
+        .write("tenure.toml", "[services.web]\ncommand = ['fixture', 'signals']\nready = 'log:ready'\ngrace = '200ms'");
+    let mut client = start(world);
+    client.call("up", json!({}), false);
+    let stopped = client.call("stop", json!({"name": "web"}), false);
+    assert_includes(&stopped["records"][0], json!({"exit": {"signal": "KILL"}, "cleanup": {"state": "clean"}}));
+    world.assert_nothing_left();
+
+    let id = client
+        .send("tools/call", json!({"name": "run", "arguments": {"command": "fixture idle"}, "_meta": client.meta}));
+    eventually("the task runs", || world.is_anything_left());
+    let mut keeper = client.server.process.children().next().expect("the server");
+    for name in ["tenure", "tenure-keeper"] {
+        let child = keeper.children().find(|child| child.read("comm").trim() == name);
+        keeper = child.expect(name);
+    }
+    keeper.signal(Signal::KILL);
+    assert_eq!(client.answer(id)["result"]["isError"], true);
     world.assert_nothing_left();
 }
 
