@@ -7,6 +7,7 @@ import { account, eventually } from "./support.mjs";
 export const dev = account("dev");
 
 const PROMPT = "Start the server and make the tests pass.";
+const STREAMS = "--verbose --input-format stream-json --output-format stream-json";
 
 /** How each client is pointed at the model, and asked for one turn. All else is as its settings say. */
 const CLIENTS = {
@@ -42,18 +43,20 @@ export const write = (file, text) =>
 /**
  * Returns once the client has asked the model for its first move.
  * @param {keyof typeof CLIENTS} client
- * @param {{ cwd: string, before?: string, flags?: string, env?: Record<string, string>, takesMessages?: boolean }} options
+ * @param {{ cwd: string, before?: string, flags?: string, env?: Record<string, string>,
+ *   takesMessages?: boolean }} options
  *   `before` is a command that runs the client. With `takesMessages`, Claude Code stays for more turns: see `say`.
  */
 export async function startAgent(client, { cwd, before = "", flags = "", env = {}, takesMessages = false }) {
   const model = await startModel();
   const own = CLIENTS[client](model.url);
   // With TMPDIR at its default, all of the home folder is outside what a sandbox may write to.
-  const input = takesMessages ? "--verbose --input-format stream-json --output-format stream-json" : `'${PROMPT}' </dev/null`;
+  const input = takesMessages ? STREAMS : `'${PROMPT}' </dev/null`;
   const line = `unset TMPDIR; exec ${before} ${own.line} ${input} ${flags}`;
   const { child, seen, ended } = dev.start(line, { cwd, env: { ...own.env, ...env } });
   /** @type {(content: string) => unknown} */
-  const say = (content) => child.stdin.write(`${JSON.stringify({ type: "user", message: { role: "user", content } })}\n`);
+  const say = (content) =>
+    child.stdin.write(`${JSON.stringify({ type: "user", message: { role: "user", content } })}\n`);
   if (takesMessages) say(PROMPT);
   let hasExited = false;
   child.on("exit", () => (hasExited = true));

@@ -41,7 +41,8 @@ const NETWORK = "[sandbox_workspace_write]\nnetwork_access = true\n";
  */
 async function start(settings, profile) {
   await write(".codex/config.toml", (profile ? `default_permissions = "${profile}"\n` : "") + MCP + settings);
-  const before = profile && `bash -c 'for word; do shift; [[ $word =~ ^(--sandbox|workspace-write)$ ]] || set -- "$@" "$word"; done; exec "$@"' -`;
+  const dropFlag = 'for word; do shift; [[ $word =~ ^(--sandbox|workspace-write)$ ]] || set -- "$@" "$word"; done';
+  const before = profile && `bash -c '${dropFlag}; exec "$@"' -`;
   const agent = await startAgent("codex", { cwd: "shop", before });
   /** @type {(name: string, input?: object) => Promise<any>} */
   const tool = async (name, input = {}) => {

@@ -121,7 +121,7 @@ fn writable_roots(profile: &Value, server: &Surroundings) -> Vec<PathBuf> {
     roots
 }
 
-#[cfg(test)]
+#[cfg(all(test, unix))]
 mod tests {
     use serde_json::json;
 
@@ -134,7 +134,6 @@ mod tests {
     }
 
     #[test]
-    #[cfg(unix)]
     fn only_a_policy_that_says_so_turns_the_sandbox_off() {
         assert!(read(json!({"type": "disabled"}), Value::Null).unwrap().is_none());
         let later = read(json!({"type": "of a later release"}), json!("/bin/codex")).unwrap().unwrap();
@@ -145,7 +144,6 @@ mod tests {
     }
 
     #[test]
-    #[cfg(unix)]
     fn codex_must_be_where_the_sandbox_cannot_replace_it() {
         let special = |kind| json!({"path": {"type": "special", "value": {"kind": kind}}, "access": "write"});
         let entries = json!([
