@@ -1,9 +1,12 @@
 //! Telling that a process is in the sandbox that an agent's client makes for one shell call, and what to advise there.
 //!
-//! No sandbox says so in a promised way. A wrong answer therefore only changes a message or refuses something: it never
-//! grants a right beyond the caller's own sandbox.
+//! No sandbox says so in a promised way. So an answer changes a message, refuses something, or lets a call run in another
+//! sandbox of its own session, and never lets anything run outside one.
 
 use serde::{Deserialize, Serialize};
+
+use super::record::Exit;
+use super::signal::Signal;
 
 /// What a process can see of the sandbox around it.
 #[derive(Debug, Clone, Default)]
@@ -17,8 +20,10 @@ pub(crate) struct Signs {
     pub has_codexs_mark: bool,
     /// The client is among its ancestors. Then the namespace is around the whole client, and lasts as a container does.
     pub sees_client: bool,
+    /// A workload in the same namespace is around it.
+    pub sees_keeper: bool,
     pub has_no_route: bool,
-    /// Codex says that it denies the network.
+    /// Codex says that it denies the network, or offers it only through a proxy.
     pub is_network_denied: bool,
 }
 
@@ -48,13 +53,19 @@ pub struct CallSandbox {
     pub has_own_network: bool,
 }
 
+/// Whether a process has ended by TERM, or passes that on as a shell does.
+pub(crate) fn is_by_term(exit: Exit) -> bool {
+    exit.status() == Exit::by_signal(Signal::TERM).status()
+}
+
 impl Sandbox {
     pub(crate) fn recognise(signs: &Signs) -> Option<Self> {
         let maker = if signs.has_codexs_mark {
             Maker::Codex
         } else if signs.has_claudes_mark {
             Maker::Claude
-        } else if signs.is_under_bubblewrap {
+        } else if signs.is_under_bubblewrap && !signs.sees_keeper {
+            // Under `session run`, bubblewrap with no client's mark is taken for the whole machine of a CI job.
             Maker::Other
         } else {
             return None;
