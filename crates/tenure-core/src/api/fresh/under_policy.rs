@@ -22,7 +22,9 @@ pub(super) fn check_restart(service: &Live) -> Result<()> {
 /// Whether this process may run git in a worktree that a sandboxed call has chosen. The agent may have made that
 /// repository, with settings that have git run a program. A caller that is in it has chosen it too.
 pub(super) fn may_run_git_in(root: &Path) -> bool {
-    policy::current().is_some() || root == caller::worktree()
+    // In a project outside git, Codex keeps an empty `.git` to mount over while a sandbox lives.
+    let is_placeholder = std::fs::read_dir(root.join(".git")).is_ok_and(|mut entries| entries.next().is_none());
+    !is_placeholder && (policy::current().is_some() || root == caller::worktree())
 }
 
 /// [`may_run_git_in`] if a sandboxed call has started the service, and else `true`.

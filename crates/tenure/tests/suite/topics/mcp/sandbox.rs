@@ -17,6 +17,7 @@ pub fn register(suite: &mut Suite) {
             a_service_from_outside_is_used_and_never_restarted,
             without_network_serve_says_what_to_do,
             a_sandbox_that_fails_is_no_pass,
+            codexs_empty_git_folder_gives_no_warning,
             a_service_ends_with_a_client_that_has_no_hooks,
             a_start_that_outlasts_its_client_leaves_nothing,
             nothing_outlives_the_grace_period_or_a_killed_keeper,
@@ -292,6 +293,13 @@ fn a_sandbox_that_fails_is_no_pass(world: &World) {
     std::fs::remove_file(home(world).join("codex")).unwrap();
     client.call("run", json!({"command": "./try run"}), true);
     assert!(!world.path("tried").exists());
+}
+
+fn codexs_empty_git_folder_gives_no_warning(world: &World) {
+    let mut client = start(world);
+    world.run("mkdir .git").exits(0);
+    client.call("serve", json!({"name": "web", "command": "exec fixture app"}), false);
+    assert_eq!(client.call("with", with_web("true"), false)["notes"], Value::Null);
 }
 
 fn the_record_of_a_task_is_true(world: &World) {
