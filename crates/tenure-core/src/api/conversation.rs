@@ -48,6 +48,11 @@ impl<'a> Conversation<'a> {
         self.store.notes(self.session, topic)
     }
 
+    /// Whether this hook is the first to get the event with this key. Another may get it at the same time.
+    pub fn claim_event(&self, key: u64) -> Result<bool> {
+        self.store.claim_event(self.session, key, Timestamp::now()).cannot("note the event")
+    }
+
     /// Marks that a command may have gone unrecorded, so that the report can't be a pass.
     pub fn note_loss(&self) -> io::Result<()> {
         self.store.note_loss(self.session, Timestamp::now())

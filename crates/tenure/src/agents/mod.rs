@@ -14,6 +14,7 @@ mod kill_targets;
 mod kills;
 pub(crate) mod mcp;
 mod reported;
+mod sender;
 mod shell_sandbox;
 mod stop_summary;
 mod transcript;

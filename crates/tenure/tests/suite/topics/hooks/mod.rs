@@ -1,7 +1,12 @@
 //! `hook`, and conversations as sessions. The events have the shapes that the real clients send;
 //! `scripts/check-clients` runs the clients themselves.
 
+mod background;
 mod calls;
+mod corpus;
+mod kills;
+mod senders;
+mod stops;
 mod verdicts;
 
 use std::fs;
@@ -22,7 +27,12 @@ pub fn register(suite: &mut Suite) {
         bad_input_blocks_nothing,
     ]);
     suite.add(tests![a_session_ends_also_without_pidfds].needs(Need::Seccomp));
+    background::register(suite);
     calls::register(suite);
+    corpus::register(suite);
+    kills::register(suite);
+    senders::register(suite);
+    stops::register(suite);
     verdicts::register(suite);
 }
 
@@ -41,6 +51,8 @@ impl<'a> Client<'a> {
         let variable = match name {
             "claude" => "CLAUDE_CODE_SESSION_ID=one",
             "codex" => "CODEX_THREAD_ID=one",
+            "copilot" => "COPILOT_AGENT_SESSION_ID=one",
+            "cursor" => "CURSOR_CONVERSATION_ID=one",
             _ => "GEMINI_CLI=1",
         };
         if !world.path(name).exists() {
