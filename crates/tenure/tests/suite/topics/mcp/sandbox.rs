@@ -17,10 +17,13 @@ pub fn register(suite: &mut Suite) {
             a_service_from_outside_is_used_and_never_restarted,
             without_network_serve_says_what_to_do,
             a_sandbox_that_fails_is_no_pass,
+            codexs_empty_git_folder_gives_no_warning,
             a_service_ends_with_a_client_that_has_no_hooks,
             a_start_that_outlasts_its_client_leaves_nothing,
+            nothing_outlives_the_grace_period_or_a_killed_keeper,
         ]
-        .needs(Need::Namespaces),
+        .needs(Need::Namespaces)
+        .by(User::Ordinary),
     );
     suite.add(tests![git_runs_in_the_sandbox].needs(Need::Namespaces).needs(Need::Program("git")));
     suite.add(
@@ -215,10 +218,18 @@ fn git_runs_in_the_sandbox(world: &World) {
         git -c user.name=a -c user.email=a@b commit -qm a; git config filter.a.clean './try git; cat'; \
         echo 'code filter=a' >.git/info/attributes; echo two >code";
     client.call("run", json!({"command": script}), false);
-    client.call("serve", json!({"name": "web", "command": "exec fixture app", "cwd": "nested"}), false);
+    let web = client.call("serve", json!({"name": "web", "command": "exec fixture app", "cwd": "nested"}), false);
     client.call("with", json!({"services": ["web"], "command": "true", "cwd": "nested"}), false);
     client.call("report", json!({}), false);
     assert!(world.read("nested/tried").lines().count() >= 3);
+    let stack = "[services.step]\ncommand = 'true'\noneshot = true\n\
+        [services.api]\ncommand = ['fixture', 'app']\nneeds = 'step'";
+    world.write("nested/tenure.toml", stack);
+    client.call("up", json!({"cwd": "nested"}), false);
+    // A person's commands don't follow the agent into its repository.
+    assert!(world.run("tenure ps").exits(0).stdout.contains("api"));
+    world.run("tenure report").exits(0);
+    world.run(format!("tenure with {} -- true", text(&web["record"]["id"]))).exits(0);
     assert!(!home(world).join("written").exists());
 }
 
@@ -284,6 +295,13 @@ fn a_sandbox_that_fails_is_no_pass(world: &World) {
     assert!(!world.path("tried").exists());
 }
 
+fn codexs_empty_git_folder_gives_no_warning(world: &World) {
+    let mut client = start(world);
+    world.run("mkdir .git").exits(0);
+    client.call("serve", json!({"name": "web", "command": "exec fixture app"}), false);
+    assert_eq!(client.call("with", with_web("true"), false)["notes"], Value::Null);
+}
+
 fn the_record_of_a_task_is_true(world: &World) {
     let mut client = start(world);
     let mut run = |arguments: Value| client.call("run", arguments, true)["record"].clone();
@@ -325,6 +343,28 @@ fn a_service_is_stopped_gracefully(world: &World) {
     let detached = client.call("serve", json!({"name": "detached", "command": "setsid fixture app &"}), false);
     http::get(text(&detached["url"]), "/").has(200, "");
     client.call("stop", json!({"name": "detached"}), false);
+    world.assert_nothing_left();
+}
+
+fn nothing_outlives_the_grace_period_or_a_killed_keeper(world: &World) {
+    world
+        .write("tenure.toml", "[services.web]\ncommand = ['fixture', 'signals']\nready = 'log:ready'\ngrace = '200ms'");
+    let mut client = start(world);
+    client.call("up", json!({}), false);
+    let stopped = client.call("stop", json!({"name": "web"}), false);
+    assert_includes(&stopped["records"][0], json!({"exit": {"signal": "KILL"}, "cleanup": {"state": "clean"}}));
+    world.assert_nothing_left();
+
+    let id = client
+        .send("tools/call", json!({"name": "run", "arguments": {"command": "fixture idle"}, "_meta": client.meta}));
+    eventually("the task runs", || world.is_anything_left());
+    let mut keeper = client.server.process.children().next().expect("the server");
+    for name in ["tenure", "tenure-keeper"] {
+        let child = keeper.children().find(|child| child.read("comm").trim() == name);
+        keeper = child.expect(name);
+    }
+    keeper.signal(Signal::KILL);
+    assert_eq!(client.answer(id)["result"]["isError"], true);
     world.assert_nothing_left();
 }
 
