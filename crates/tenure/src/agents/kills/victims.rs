@@ -1,5 +1,6 @@
 //! The processes that a kill would hit now.
 
+use std::collections::HashSet;
 use std::io::Read;
 use std::path::Path;
 
@@ -13,12 +14,27 @@ use crate::agents::kill_targets::{Selection, Text, TmuxSocket};
 
 /// A longer file is no list of PIDs.
 const MAX_PID_FILE: u64 = 1024;
+/// On a Linux host, the parent of the kernel's threads.
+const KTHREADD: Pid = 2;
+
+fn has_kernel_threads() -> bool {
+    procfs::stat(KTHREADD).is_some_and(|stat| stat.parent == 0 && stat.name == "kthreadd")
+}
+
+/// Every process but the kernel's threads, which on a small machine are most of them.
+fn programs() -> Vec<Pid> {
+    let mut pids = procfs::all_pids();
+    if has_kernel_threads() {
+        let threads: HashSet<Pid> = procfs::children(KTHREADD).unwrap_or_default().into_iter().collect();
+        pids.retain(|pid| *pid != KTHREADD && !threads.contains(pid));
+    }
+    pids
+}
 
 /// False for a process that has ended, and for a thread of the kernel.
 pub(super) fn can_be_killed(pid: Pid) -> bool {
     let Some(stat) = procfs::stat(pid) else { return false };
-    // The kernel's threads are PID 2 of the host and its children, and have no command line.
-    let is_kernels = cfg!(target_os = "linux") && (pid == 2 || stat.parent == 2) && procfs::arguments(pid).is_empty();
+    let is_kernels = (pid == KTHREADD || stat.parent == KTHREADD) && has_kernel_threads();
     !stat.dying && !is_kernels
 }
 
@@ -47,7 +63,7 @@ pub(super) fn matching(selection: &Selection) -> Vec<Pid> {
         patterns.extend(Regex::new(pattern).ok().map(|pattern| (pattern, Text::Listing, false)));
     }
     let user = std::env::var("USER").unwrap_or_default();
-    let mut pids = procfs::all_pids();
+    let mut pids = programs();
     pids.retain(|pid| {
         patterns.iter().all(|(pattern, text, wanted)| pattern.is_match(&text_of(*pid, *text, &user)) == *wanted)
     });
@@ -80,7 +96,7 @@ pub(super) fn tmux_servers(named: &TmuxSocket) -> Vec<Pid> {
     }
     let name = |socket: &TmuxSocket| socket.0.clone().unwrap_or("default".into());
     let mut servers = Vec::new();
-    for pid in procfs::all_pids() {
+    for pid in programs() {
         // On macOS the server has no name of its own.
         if !procfs::stat(pid).is_some_and(|stat| ["tmux: server", "tmux"].contains(&&stat.name[..]) && !stat.dying) {
             continue;
@@ -100,7 +116,7 @@ pub(super) fn tmux_servers(named: &TmuxSocket) -> Vec<Pid> {
 /// pm2 gives each application its name and number as variables, with those of the command that asked for it.
 pub(super) fn of_pm2(name: Option<&str>) -> Vec<Pid> {
     let home = std::env::var("PM2_HOME").ok();
-    let mut pids = procfs::all_pids();
+    let mut pids = programs();
     pids.retain(|pid| {
         let environment = procfs::environment(*pid);
         let Some(number) = variable(&environment, "pm_id") else { return false };

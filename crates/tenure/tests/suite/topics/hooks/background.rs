@@ -11,6 +11,7 @@ pub fn register(suite: &mut Suite) {
         a_client_that_is_the_first_process_adopts_the_orphans,
     ];
     suite.add(tests.by_each_user().needs(Need::Namespaces));
+    suite.add(tests![what_has_a_terminal_may_be_a_persons]);
     let tmux = tests![what_runs_in_the_agents_tmux_may_be_a_persons];
     suite.add(tmux.needs(Need::Namespaces).needs(Need::Program("tmux")));
 }
@@ -100,10 +101,23 @@ fn the_clients_helpers_are_not_named(world: &World) {
 
 fn what_runs_in_the_agents_tmux_may_be_a_persons(world: &World) {
     let (mut client, port) = (start_apart(world, "claude"), spare_port());
-    client.shell(&format!("tmux -f /dev/null -S socket new -d fixture listener port={port}"));
+    client.shell("tmux -f /dev/null -S socket new -d fixture idle");
+    // Unlike a pane, this has no terminal.
+    client.shell(&format!("tmux -S socket run-shell -b 'fixture listener port={port}'"));
     eventually("the server listens", || is_up(port));
     assert_not_claimed(&mut client, port);
     assert_eq!(client.denial("tmux -S socket kill-server"), None);
+}
+
+fn what_has_a_terminal_may_be_a_persons(world: &World) {
+    let marked = |line: String| world.command(line).env("CLAUDE_CODE_SESSION_ID", "with-an-editor");
+    let (persons, agents) = (spare_port(), spare_port());
+    let _in_the_editor = marked(format!("fixture listener port={persons}")).start_in_terminal();
+    let _own = marked(format!("fixture listener port={agents}")).start();
+    eventually("both listen", || is_up(persons) && is_up(agents));
+    marked(format!("tenure port {persons} --release")).run().exits(3);
+    marked(format!("tenure port {agents} --release")).run().exits(0);
+    assert!(is_up(persons) && !is_up(agents));
 }
 
 fn a_client_that_is_the_first_process_adopts_the_orphans(world: &World) {

@@ -20,6 +20,9 @@ fn a_persons_server_is_safe_from_its_pid(world: &World) {
         let mut client = Client::start(world, wrapper, name);
         let why = client.denial(&format!("kill -9 {pid}")).expect("a denial");
         assert!(why.contains("you did not start") && why.contains("ask the user") && !why.contains("port="), "{why}");
+        if std::fs::read_to_string("/proc/2/comm").is_ok_and(|name| name == "kthreadd\n") {
+            assert_eq!(client.denial("kill 2"), None, "in a sandbox, that is the call's own shell");
+        }
         let from_file = |file| format!("kill $(cat '{}')", world.path(file).display());
         assert!(client.denial(&from_file("their.pid")).is_some());
         assert_eq!(client.denial(&from_file("fifo.pid")), None);

@@ -1,3 +1,4 @@
+# shellcheck shell=sh
 # The processes that the corpus is judged against. `person` starts the person's and then the client, in whose shell
 # `agent` starts the agent's. Each is a shell under the name of the real program, with a fixture as its child.
 # The file `pids` gets a line for each `<name>` of the corpus.
@@ -33,7 +34,7 @@ person() {
         cp program "shop/$script"
         cp program "project/$script"
     done
-    cd shop
+    cd shop || exit
     start vite 5173 node "$PWD/node_modules/.bin/vite"
     start next 3000 node "$PWD/node_modules/.bin/next" dev
     start django 8000 python3 manage.py runserver
@@ -47,7 +48,7 @@ person() {
     tmux -f /dev/null new -d -s main fixture idle
     tenure serve api --session b --port 4000 -- env LISTEN=4000 node server.js >/dev/null
     echo "other $(fixture ask 127.0.0.1:4000)" >>"$TOP/pids"
-    cd ../project
+    cd ../project || exit
     echo API_PORT=8000 >.env
     cp ../claude ../scene.sh .
     "$@"
