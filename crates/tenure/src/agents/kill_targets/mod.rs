@@ -16,6 +16,8 @@ pub(super) use self::managers::TmuxSocket;
 pub(super) use self::selection::{Selection, Text};
 
 const MAX_PORTS: usize = 64;
+/// Each target costs a look at the machine.
+const MAX_TARGETS: usize = 256;
 /// A line that kills has one of these in it, in some case.
 const TELLING_WORDS: [&str; 7] = ["kill", "fuser", "stop-process", "spps", "pm2", "docker", "podman"];
 
@@ -48,23 +50,19 @@ pub(super) fn of_line(line: &str, start: Start<'_>) -> Vec<KillTarget> {
         return Vec::new();
     }
     let commands = shell::commands_from(line, start);
-    let mut found = windows::of_bare_powershell(line, &commands);
-    for command in &commands {
-        for target in killed_by(command, &commands) {
-            found.push(match target {
-                KillTarget::Port(port) if command.has_private_ports => KillTarget::PrivatePort(port),
-                other => other,
-            });
-        }
-    }
+    let found = commands.iter().flat_map(|command| {
+        killed_by(command, &commands).into_iter().map(|target| match target {
+            KillTarget::Port(port) if command.has_private_ports => KillTarget::PrivatePort(port),
+            other => other,
+        })
+    });
     let mut targets = Vec::new();
-    for target in found {
-        // Each target costs a look at the machine. No line that somebody means has so many.
-        if targets.len() > 4 * MAX_PORTS {
-            return vec![KillTarget::AnyProcess];
-        }
+    for target in found.chain(windows::of_bare_powershell(line, &commands)) {
         if !targets.contains(&target) {
             targets.push(target);
+        }
+        if targets.len() > MAX_TARGETS {
+            return vec![KillTarget::AnyProcess];
         }
     }
     targets

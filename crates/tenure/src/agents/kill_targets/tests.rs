@@ -109,6 +109,7 @@ fn try_the_limits() {
     let nested = |open: &str, close: &str, depth| format!("{}pkill node{}", open.repeat(depth), close.repeat(depth));
     assert_targets(&[matching("node", false)], &[&nested("echo $(", ")", 6), &nested("if ", "; then :; fi", 128)]);
     assert_targets(&[], &[&nested("echo $(", ")", 5000), &nested("eval ", "", 5000)]);
+    assert_targets(&[], &[&format!("echo 'Stop-Process -Name node {}'", "(".repeat(20))]);
     assert_targets(&[], &[&format!("a=kill; {}", "a=$a$a; ".repeat(100))]);
     let (loops, ends) = (format!("for a in{}; do ", " $a".repeat(10)).repeat(12), "done; ".repeat(12));
     assert!(!of_line(&format!("a=node; {loops} pkill $a; {ends}")).is_empty());
@@ -128,7 +129,7 @@ proptest! {
     #![proptest_config(tenure_sys::testing::seeded(1024))]
 
     #[test]
-    fn no_line_panics(line in r#"(kill|pkill|taskkill|tmux kill-server|pm2 kill|lsof|xargs|sh -c|-[sf1]| |:3|é|\$\(|\$\{|<<|[-;|&(){}'"`\\$=\n]){0,24}"#) {
+    fn no_line_panics(line in r#"(kill|pkill|cmd /c taskkill /im|pwsh kill Stop-Process -Id|taskkill|tmux kill-server|pm2 kill|lsof|xargs|sh -c|-[sf1]| |:3|é|\$\(|\$\{|<<|[-;|&(){}'"`\\$=\n]){0,24}"#) {
         prop_assert!(of_line(&line).is_empty() || line.contains("kill"));
     }
 }

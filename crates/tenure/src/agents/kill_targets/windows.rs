@@ -53,8 +53,10 @@ pub(super) fn of_bare_powershell(line: &str, commands: &[Simple]) -> Vec<KillTar
         let program = command.program().to_ascii_lowercase();
         STOP_PROCESS.contains(&program.as_str()) || ["foreach-object", "%"].contains(&program.as_str())
     };
-    // A here-document may hold a script that is only being written.
-    if commands.iter().any(is_powershell) || (commands.is_empty() && !line.contains("<<")) {
+    // A line of Bash that is too large to parse may only mention the cmdlet.
+    let first = line.split_whitespace().next().unwrap_or_default().to_ascii_lowercase();
+    let starts_like_it = ["stop-", "get-", "$", "(get-", "foreach"].iter().any(|start| first.starts_with(start));
+    if commands.iter().any(is_powershell) || (commands.is_empty() && starts_like_it) {
         by_powershell(line)
     } else {
         Vec::new()
