@@ -31,7 +31,7 @@ const READING_LINES: [&str; 6] = [
     "tenure history --json",
 ];
 
-pub(super) const CLAUDE_ALLOWS: [&str; 4] = [
+pub(super) const CLAUDE_ALLOWS: &[&str] = &[
     "Sandboxed commands can write to Tenure's state. So they can stop any of your workloads, and forge records.",
     "Code that sets out to can ask a service outside the sandbox to restart, have your other processes signalled, have \
      Tenure's own files written or removed elsewhere through a link, or run commands in another agent's sandbox while \
@@ -41,7 +41,7 @@ pub(super) const CLAUDE_ALLOWS: [&str; 4] = [
     "While an agent holds a server, Claude Code keeps empty dotfiles in the project, which `git add -A` would add.",
 ];
 
-pub(super) const CODEX_ALLOWS: [&str; 3] = [
+pub(super) const CODEX_ALLOWS: &[&str] = &[
     "Every sandboxed command gets the network, not only localhost. Codex's default policy allows no server at all.",
     "Tenure's MCP tools run commands under the same policy as the shell, and Codex does not ask before a call unless \
      you have told it to. A server that they start outlasts the call.",
