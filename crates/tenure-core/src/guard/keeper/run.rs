@@ -62,7 +62,8 @@ pub(in crate::guard) fn run_keeper(
     end_helpers(tree, &process.signals, was_cut_short);
     kept::publish(&mut keeper.kept, tree, &process.signals);
     let exit = conclude(recorder, tree, ended, keeper.stop_by);
-    if !tree.plan.spec.quiet {
+    // A shim (`fail_open`) stands in for a program that leaves its daemon without a word.
+    if !tree.plan.spec.quiet && !tree.plan.spec.fail_open {
         for line in keeper.kept.iter().filter_map(Kept::notice) {
             say(line);
         }

@@ -112,6 +112,9 @@ fn a_kept_daemon_is_announced(world: &World) {
         let lease = &world.read_json("task")["retained"][0];
         world.run(format!("tenure stop {} --session {}", text(&lease["id"]), text(&lease["session"]))).exits(0);
     }
+    let shim = world.command("tenure shim run --").sh(&start).run();
+    assert!(!shim.exits(0).stderr.contains("kept"), "{}", shim.stderr);
+    world.run("tenure stop tmux --session @shared").exits(0);
 }
 
 fn a_plain_run_ends_tmux(world: &World) {
