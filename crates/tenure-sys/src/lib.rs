@@ -44,6 +44,8 @@ pub use windows::*;
 
 /// Whether this program is linked with musl, as the executable of the packages for Linux is.
 pub const IS_MUSL: bool = cfg!(target_env = "musl");
+/// Whether there are PID namespaces, subreapers and abstract sockets.
+pub const IS_LINUX: bool = cfg!(target_os = "linux");
 /// Whether a listener should set `SO_REUSEADDR`. On Windows that would share the port with a live listener, and is not
 /// needed after a dead one.
 pub const LISTENERS_REUSE_ADDRESSES: bool = cfg!(unix);

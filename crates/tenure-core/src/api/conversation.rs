@@ -12,6 +12,7 @@ use crate::model::time::Timestamp;
 use crate::store::Store;
 pub use crate::store::calls::OpenCall;
 pub use crate::store::clients::Notes;
+pub use crate::store::events::Ending;
 
 pub struct Conversation<'a> {
     store: &'a Store,
@@ -49,8 +50,8 @@ impl<'a> Conversation<'a> {
     }
 
     /// Whether this hook is the first to get the event with this key. Another may get it at the same time.
-    pub fn claim_event(&self, key: u64) -> Result<bool> {
-        self.store.claim_event(self.session, key, Timestamp::now()).cannot("note the event")
+    pub fn claim_event(&self, key: u64, ending: Ending) -> Result<bool> {
+        self.store.claim_event(self.session, key, ending, Timestamp::now()).cannot("note the event")
     }
 
     /// Marks that a command may have gone unrecorded, so that the report can't be a pass.

@@ -81,11 +81,11 @@ mod tests {
     }
 
     #[test]
-    #[cfg(target_os = "linux")]
-    fn nor_is_it_given_in_another_state_folder() {
+    fn on_linux_it_is_not_given_in_another_state_folder() {
         let ((_one, store), (_other, rival)) = (crate::store::scratch(), crate::store::scratch());
         let folder = store.service_folder(&"a".parse().unwrap(), &"web".parse().unwrap(), None);
         let first = reserve(&store, &folder, None, None).unwrap();
-        assert_ne!(reserve(&rival, &folder, None, Some(first.port)).unwrap().port, first.port);
+        let second = reserve(&rival, &folder, None, Some(first.port)).unwrap();
+        assert_eq!(second.port != first.port, tenure_sys::IS_LINUX);
     }
 }

@@ -17,9 +17,21 @@ const SAME_EVENT_WITHIN: Duration = Duration::from_secs(10);
 /// A slot has an event's key, and then its time in seconds.
 type Slot = [[u8; 8]; 2];
 
+/// The bit of a key that marks the end of a command which did not pass.
+const FAILURE: u64 = 1;
+
+/// What an event says of a command.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Ending {
+    None,
+    Pass,
+    NoPass,
+}
+
 impl Store {
     /// True unless another hook has just claimed this key.
-    pub fn claim_event(&self, session: &SessionName, key: u64, now: Timestamp) -> io::Result<bool> {
+    pub fn claim_event(&self, session: &SessionName, key: u64, ending: Ending, now: Timestamp) -> io::Result<bool> {
+        let key = if ending == Ending::NoPass { key | FAILURE } else { key & !FAILURE };
         let mut file = open_or_create(&self.session_folder(session).join("notes").join("events"))?;
         lock::take(&file, 0)?;
         let mut bytes = Vec::new();
@@ -32,8 +44,17 @@ impl Store {
         }
         let oldest = (0..slots.len()).min_by_key(|index| u64::from_le_bytes(slots[*index][1]));
         let index = if slots.len() < MAX_SLOTS { slots.len() } else { oldest.unwrap_or_default() };
-        file.seek(io::SeekFrom::Start((index * size_of::<Slot>()) as u64))?;
-        file.write_all([key.to_le_bytes(), now.to_le_bytes()].as_flattened())?;
+        let mut write = |index: usize, slot: Slot| {
+            file.seek(io::SeekFrom::Start((index * size_of::<Slot>()) as u64))?;
+            file.write_all(slot.as_flattened())
+        };
+        // Some models give every call the same id. A failure after a pass must count, also if it looks like an earlier one.
+        for (index, slot) in slots.iter().enumerate() {
+            if ending == Ending::Pass && u64::from_le_bytes(slot[0]) & FAILURE != 0 {
+                write(index, Slot::default())?;
+            }
+        }
+        write(index, [key.to_le_bytes(), now.to_le_bytes()])?;
         Ok(true)
     }
 }
@@ -47,7 +68,9 @@ mod tests {
     fn an_event_is_claimed_once_until_it_is_old() {
         let (_folder, store) = scratch();
         let (session, start) = (SessionName::shared(), Timestamp::now());
-        let claim = |key, seconds| store.claim_event(&session, key, start.plus(Duration::from_secs(seconds))).unwrap();
+        let claim = |key: u64, seconds| {
+            store.claim_event(&session, key * 2, Ending::None, start.plus(Duration::from_secs(seconds))).unwrap()
+        };
         assert_eq!([claim(0, 0), claim(0, 10), claim(0, 11)], [true, false, true]);
         for key in 1..1000 {
             assert!(claim(key, 20 + key), "{key}");

@@ -5,7 +5,7 @@
 pub(crate) mod calls;
 pub(crate) mod clients;
 pub(crate) mod cursor;
-mod events;
+pub(crate) mod events;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzz;
 #[cfg(target_os = "linux")]

@@ -35,7 +35,8 @@ pub struct Stat {
     pub name: String,
     /// 0 once the parent has gone.
     pub parent: Pid,
-    /// Windows reports none of these three, so they are always false.
+    /// Windows reports none of these four, so they are always false.
+    pub has_terminal: bool,
     pub busy: bool,
     pub halted: bool,
     pub dying: bool,
@@ -104,6 +105,7 @@ pub fn stat(pid: Pid) -> Option<Stat> {
         identity: Identity { pid, start },
         name: name.unwrap_or_default(),
         parent,
+        has_terminal: false,
         busy: false,
         halted: false,
         dying: false,

@@ -107,7 +107,7 @@ fn servers_in(sandbox: ShellSandbox) -> Servers {
         ShellSandbox::None => Servers::Plain,
         ShellSandbox::Claude { may_write_state: false } => Servers::None(OF_CLAUDES_SANDBOX),
         // A sandbox of macOS has the machine's processes and ports.
-        ShellSandbox::Claude { may_write_state: true } if std::env::consts::OS == "macos" => Servers::Plain,
+        ShellSandbox::Claude { may_write_state: true } if !tenure_sys::IS_LINUX => Servers::Plain,
         ShellSandbox::Claude { may_write_state: true } => Servers::Held,
         ShellSandbox::Codex { has_network: false } => Servers::None(OF_CODEXS_DEFAULT),
         ShellSandbox::Codex { has_network: true } => Servers::ThroughMcp,

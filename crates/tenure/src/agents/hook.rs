@@ -4,12 +4,14 @@ use std::io::Read;
 
 use serde_json::Value;
 use tenure_core::api::caller::Caller;
+use tenure_core::api::conversation::Ending;
 use tenure_core::api::{self, say, session};
 use tenure_core::model::authority::Standing;
 use tenure_core::model::conversation;
 use tenure_core::model::error::{Cannot, Result};
 use tenure_core::model::names::{SessionName, stable_hash};
 use tenure_core::model::process::Identity;
+use tenure_core::model::record::Outcome;
 use tenure_sys::log::LogFailure;
 
 use super::client::{Client, EventKind};
@@ -35,7 +37,7 @@ pub(crate) fn answer(client: Client, named: Option<SessionName>, input: impl Rea
     let has_entered =
         caller.require_state_folder().and_then(|()| session::enter(&caller)).inspect_err(|error| say(error)).is_ok();
     // Every copy of the hook judges a kill, so that a mistake here lets none through. The rest is done once.
-    let is_copy = has_entered && event.may_have_copies() && !is_first_to_get(&caller, &bytes);
+    let is_copy = has_entered && event.may_have_copies() && !is_first_to_get(&caller, &event, &bytes);
     let keeps_records = has_entered && !is_copy;
     if keeps_records && let Err(error) = record_and_watch(&caller, &event, process) {
         say(error);
@@ -74,11 +76,17 @@ fn parse(bytes: &[u8]) -> serde_json::Result<Value> {
 }
 
 /// When in doubt it is true, since a failure that is recorded twice is better than one that is lost.
-fn is_first_to_get(caller: &Caller, event: &[u8]) -> bool {
+fn is_first_to_get(caller: &Caller, event: &Event, bytes: &[u8]) -> bool {
     // Two clients that resume one conversation send the same event.
     let client = std::env::var("CLAUDE_PID").unwrap_or_default();
-    let key = stable_hash(event.iter().copied().chain(client.bytes()));
-    let claimed = api::conversation::Conversation::of(caller).and_then(|conversation| conversation.claim_event(key));
+    let key = stable_hash(bytes.iter().copied().chain(client.bytes()));
+    let ending = match event.finished().filter(|_| event.kind == EventKind::AfterShell) {
+        Some(finished) if finished.outcome == Outcome::Succeeded => Ending::Pass,
+        Some(_) => Ending::NoPass,
+        None => Ending::None,
+    };
+    let claimed =
+        api::conversation::Conversation::of(caller).and_then(|conversation| conversation.claim_event(key, ending));
     claimed.log_failure().unwrap_or(true)
 }
 

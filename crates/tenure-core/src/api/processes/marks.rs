@@ -67,17 +67,7 @@ pub fn mark(pid: Pid, conversation: &SessionName, ancestors: &HashSet<Pid>) -> M
 pub(in crate::api) fn is_surely_from(pid: Pid, conversation: &SessionName) -> bool {
     let ancestors = procfs::ancestors().iter().map(|stat| stat.identity.pid).collect();
     mark(pid, conversation, &ancestors) == Mark::Command
-        && !with_parents(pid, &ancestors).any(|stat| has_terminal(&stat) || is_shared_daemon(&stat))
-}
-
-#[cfg(unix)]
-fn has_terminal(stat: &Stat) -> bool {
-    stat.has_terminal
-}
-
-#[cfg(windows)]
-fn has_terminal(_: &Stat) -> bool {
-    false
+        && !with_parents(pid, &ancestors).any(|stat| stat.has_terminal || is_shared_daemon(&stat))
 }
 
 pub(super) fn is_shared_daemon(stat: &Stat) -> bool {

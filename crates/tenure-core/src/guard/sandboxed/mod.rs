@@ -7,31 +7,16 @@
 //! Those programs pass no signal on, give a death by signal as an exit code, and kill all that is inside as soon as
 //! their first process ends. So the relay stands in for the command, and talks to init through two pipes.
 
-#[cfg(unix)]
-mod init;
-#[cfg(unix)]
-mod messages;
-#[cfg(unix)]
-mod relay;
-
-use std::ffi::OsString;
+#[cfg_attr(windows, path = "no_sides.rs")]
+mod sides;
 
 use tenure_sys::{process, procfs};
 
-use crate::model::error::Error;
+pub use self::sides::run;
 use crate::model::process::Pid;
 use crate::role::Role;
 
-/// The whole of the relay's or init's process. `words` follow [`crate::policy::ROLE`].
-pub fn run(words: &[OsString]) -> Error {
-    match words {
-        #[cfg(unix)]
-        [side, policy, command @ ..] if side == crate::policy::OUTSIDE => relay::run(policy, command).unwrap_err(),
-        #[cfg(unix)]
-        [side, orders, reports] if side == init::INSIDE => init::run(orders, reports).unwrap_err(),
-        _ => Error::usage("this is for Tenure's own processes: use `tenure mcp --sandbox`"),
-    }
-}
+const NOT_FOR_USERS: &str = "this is for Tenure's own processes: use `tenure mcp --sandbox`";
 
 /// What a member of a sandboxed workload is.
 #[derive(Clone, Copy, PartialEq)]

@@ -36,7 +36,7 @@ const ANSWERS: [(&str, &[u32]); 5] = [
     ("grep, egrep, fgrep, rg, ag, git grep, diff, cmp", &[1, 2]),
     ("test, [, which, type, command -v, pgrep, pidof, lsof, fuser, kill, pkill, killall, nc -z", &[1]),
     (FILE_READERS, &[1]),
-    ("ls", if cfg!(target_os = "linux") { &[2] } else { &[1] }),
+    ("ls", if tenure_sys::IS_LINUX { &[2] } else { &[1] }),
     ("curl", &[6, 7, 28, 35, 52, 56, 60]),
 ];
 const FILE_READERS: &str = "cat, head, tail, wc, stat, du, find";

@@ -6,6 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::names::stable_hash;
 
+/// Paths start with a drive, and may have backslashes.
+const HAS_DRIVES: bool = cfg!(windows);
 /// A longer path is replaced by its hash, so that a line of many `cd`s can't use much memory.
 const MAX_PATH: usize = 4096;
 const CURRENT_FOLDER: [&str; 4] = ["$PWD", "${PWD}", "$(pwd)", "`pwd`"];
@@ -47,7 +49,7 @@ pub fn join(from: &str, target: &str) -> String {
             target = target.replacen(spelling, ".", 1);
         }
     }
-    let is_absolute = target.starts_with('/') || (cfg!(windows) && target.get(1..2) == Some(":"));
+    let is_absolute = target.starts_with('/') || (HAS_DRIVES && target.get(1..2) == Some(":"));
     let whole = if is_absolute { target } else { format!("{}/{target}", with_slashes(from)) };
 
     let mut parts: Vec<&str> = Vec::new();
@@ -64,7 +66,7 @@ pub fn join(from: &str, target: &str) -> String {
 }
 
 fn with_slashes(path: &str) -> String {
-    if cfg!(windows) { path.replace('\\', "/") } else { path.into() }
+    if HAS_DRIVES { path.replace('\\', "/") } else { path.into() }
 }
 
 fn is_plain_name(part: &str) -> bool {

@@ -14,12 +14,18 @@ pub(super) fn add(client: Client, settings: &CstObject, command: &str) -> Result
     for &(event, kind) in client.events() {
         check_single(&events, event)?;
         let groups = events.array_value_or_create(event).ok_or_else(|| format!("its \"{event}\" is not an array"))?;
-        if ours_in(client, &groups).is_empty() {
+        let is_about_a_tool = matches!(kind, EventKind::BeforeShell | EventKind::AfterShell);
+        if !ours_in(client, &groups).iter().any(|(group, ..)| !is_about_a_tool || matches_shell(client, group)) {
             groups.append(group(client, kind, command));
             added.push(Hook { event: event.into(), command: command.into() });
         }
     }
     Ok(added)
+}
+
+fn matches_shell(client: Client, group: &CstObject) -> bool {
+    let matcher = group.get("matcher").and_then(|it| it.value()?.as_string_lit()?.decoded_value().ok());
+    matcher.is_none_or(|matcher| matcher.is_empty() || matcher.contains('*') || matcher.contains(client.shell_tool()))
 }
 
 fn group(client: Client, kind: EventKind, command: &str) -> CstInputValue {
@@ -41,6 +47,8 @@ fn ours_in(client: Client, groups: &CstArray) -> Vec<(CstObject, CstNode, String
     let command_of = |hook: &CstNode| hook.as_object()?.get("command")?.value()?.as_string_lit()?.decoded_value().ok();
     let is_ours = |command: &String| {
         let program = hook_line::without_ending(command).strip_suffix(&format!(" hook {client}"));
+        // A line that also runs something else is the user's own.
+        let program = program.filter(|program| program.ends_with('\'') || !program.contains(char::is_whitespace));
         let name = program.and_then(|program| program.trim_end_matches('\'').rsplit(std::path::is_separator).next());
         name.is_some_and(|name| name.strip_suffix(std::env::consts::EXE_SUFFIX).unwrap_or(name) == "tenure")
     };

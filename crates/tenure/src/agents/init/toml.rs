@@ -87,8 +87,15 @@ fn revert_in(table: &mut dyn TableLike, parts: &[&str], depth: usize, applied: &
         let Some(index) = list.iter().position(|entry| entry.as_str() == Some(&setting.value)) else { return false };
         list.remove(index);
         list.is_empty()
-    } else if item.is_table_like() {
-        // A table goes whole, even if it has been edited, since the client would refuse a part of one.
+    } else if let Some(current) = item.as_table_like() {
+        // A table that has been edited stays whole, since the client would refuse a part of one.
+        let Ok(Value::InlineTable(written)) = parse_value(&setting.value) else { return false };
+        let is_as_written = |(key, item): (&str, &Item)| {
+            item.as_value().zip(written.get(key)).is_some_and(|(now, then)| bare(now) == bare(then))
+        };
+        if !current.iter().all(is_as_written) {
+            return false;
+        }
         true
     } else {
         let Some(value) = item.as_value_mut().filter(|value| bare(value) == setting.value) else { return false };

@@ -41,6 +41,10 @@ fn of_claude(request: &Request) -> Vec<String> {
     let layers = read_json(Client::Claude, files);
     let mut warnings = Vec::new();
     if request.undo {
+        let rules = opt_in::claude_reads();
+        for path in lists_with(&layers, "permissions.allow", |entry| rules.iter().any(|rule| rule.value == entry)) {
+            warnings.push(format!("{} still has rules that allow Tenure's reading verbs", path.display()));
+        }
         let Ok(state) = opt_in::state_folder() else { return warnings };
         for path in lists_with(&layers, CLAUDE_WRITABLE, |entry| Path::new(entry) == state) {
             warnings.push(format!("{} still lets the sandbox write to Tenure's state", path.display()));
@@ -78,6 +82,9 @@ fn of_codex(request: &Request) -> Vec<String> {
             && (request.sandbox || server.is_some_and(|(_, is_confined)| is_confined))
         {
             warnings.push(format!("{path} still gives the sandbox the network"));
+        }
+        if let Some((path, true)) = server {
+            warnings.push(format!("{} still has [{CODEX_SERVER}], with --sandbox", path.display()));
         }
         return warnings;
     }

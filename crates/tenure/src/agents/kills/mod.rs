@@ -104,7 +104,7 @@ impl KillCheck<'_> {
         }
         let mut why = self.would_kill(pid);
         // The hook runs outside a client's sandbox, and can't tell whether the line will.
-        if cfg!(target_os = "linux") && pid < FIRST_REUSED_PID {
+        if tenure_sys::IS_LINUX && pid < FIRST_REUSED_PID {
             why += " In a sandbox each call has PIDs of its own, and a PID from another call means nothing.";
         }
         Some(why)

@@ -64,7 +64,7 @@ pub(crate) fn serve(options: Options) -> Result<()> {
 }
 
 fn surroundings() -> Result<Surroundings> {
-    if !cfg!(target_os = "linux") {
+    if !tenure_sys::IS_LINUX {
         return Err(Error::usage("--sandbox works only on Linux, where a process can hold a sandbox's orphans"));
     }
     Ok(Surroundings {

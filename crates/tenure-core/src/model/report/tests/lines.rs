@@ -116,7 +116,7 @@ fn find_masks_the_status_of_each_exec() {
 #[test]
 fn a_look_up_that_can_give_the_status_shares_the_blame() {
     let shared = [
-        ("make test && ls dist", if cfg!(target_os = "linux") { 2 } else { 1 }),
+        ("make test && ls dist", if tenure_sys::IS_LINUX { 2 } else { 1 }),
         ("make test && grep -c foo F", 1),
         ("test -f x && make test", 1),
         ("make test && git diff --exit-code", 1),

@@ -6,6 +6,7 @@ use crate::support::*;
 pub fn register(suite: &mut Suite) {
     suite.add(tests![
         two_hooks_for_one_event_act_once,
+        a_failure_after_a_pass_is_no_copy,
         copilot_works_in_its_own_conversation,
         cursor_works_in_its_own_conversation,
         without_hooks_they_stay_in_the_worktrees_session,
@@ -52,6 +53,19 @@ fn two_hooks_for_one_event_act_once(world: &World) {
     // Another process that takes up the conversation sends the same bytes.
     let start = json!({"hook_event_name": "SessionStart", "session_id": "one", "source": "startup"});
     assert_eq!(send_twice(&mut client, "CLAUDE_PID=$PPID tenure hook claude", start).len(), 1);
+}
+
+fn a_failure_after_a_pass_is_no_copy(world: &World) {
+    let mut client = Client::start(world, "", "claude");
+    let call =
+        json!({"session_id": "one", "tool_name": "Bash", "tool_use_id": "0", "tool_input": {"command": "npm test"}});
+    let failure = with(call.clone(), json!({"hook_event_name": "PostToolUseFailure", "error": "Exit code 7"}));
+    let pass = with(call, json!({"hook_event_name": "PostToolUse", "tool_response": {}}));
+    for event in [failure.clone(), pass, failure] {
+        send_twice(&mut client, "tenure hook claude", event);
+    }
+    assert_eq!(world.history().len(), 3);
+    world.run("tenure report").exits(1);
 }
 
 fn copilot_works_in_its_own_conversation(world: &World) {

@@ -11,6 +11,7 @@ pub fn register(suite: &mut Suite) {
         json_comes_back_byte_for_byte,
         toml_comes_back_byte_for_byte,
         later_edits_are_kept,
+        a_hook_that_also_runs_something_else_is_the_users,
         a_setting_that_init_did_not_add_stays,
         a_copy_of_settings_is_rare_and_private,
     ]);
@@ -78,11 +79,15 @@ fn later_edits_are_kept(world: &World) {
     let before = "[sandbox_workspace_write]\r\nnetwork_access = false # Never.\r\n";
     write_settings(world, CONFIG, before);
     world.run("tenure init codex --sandbox").exits(0);
-    let edited = world.read(CONFIG).replace("1800", "60\r\nstartup_timeout_sec = 5");
-    world.write(CONFIG, format!("model = 'x'\r\n{edited}"));
+    world.write(CONFIG, format!("model = 'x'\r\n{}", world.read(CONFIG)));
     let change = world.run("tenure init codex --undo --json").exits(0).json();
     assert_includes(&change["settings"][1], json!({"added": "false", "removed": "true"}));
     assert_eq!(world.read(CONFIG), format!("model = 'x'\r\n{before}"));
+
+    world.run("tenure init codex --sandbox").exits(0);
+    world.write(CONFIG, world.read(CONFIG) + "[mcp_servers.tenure.env]\r\nMINE = 'kept'\r\n");
+    world.run("tenure init codex --undo").exits(0).mentions("still has [mcp_servers.tenure]");
+    assert!(["MINE = 'kept'", "--sandbox", "network_access = false"].iter().all(|it| world.read(CONFIG).contains(it)));
 
     let file = ".claude/settings.json";
     write_settings(world, file, r#"{"permissions": {"allow": ["Bash(tenure ps)"]}}"#);
@@ -92,6 +97,17 @@ fn later_edits_are_kept(world: &World) {
     world.write(file, settings.to_string());
     world.run("tenure init claude --undo").exits(0);
     assert_eq!(world.read_json(file), json!({"model": "x", "permissions": {"allow": ["Bash(tenure ps)"]}}));
+}
+
+fn a_hook_that_also_runs_something_else_is_the_users(world: &World) {
+    let file = ".claude/settings.json";
+    let hook = json!({"type": "command", "command": "./guard.sh && /opt/tenure hook claude"});
+    let before = json!({"hooks": {"PreToolUse": [{"matcher": "Edit", "hooks": [hook]}]}}).to_string();
+    write_settings(world, file, &before);
+    world.run("tenure init claude").exits(0);
+    assert_eq!(world.read_json(file)["hooks"]["PreToolUse"][1]["matcher"], "Bash");
+    world.run("tenure init claude --undo").exits(0);
+    assert_eq!(world.read(file), before);
 }
 
 fn a_setting_that_init_did_not_add_stays(world: &World) {
