@@ -59,7 +59,9 @@ pub(super) fn kept_daemon(lease: &Retained, under: &[Process], now: Timestamp) -
     let term = lease.expires.map(|end| format!(" for up to {}", format_duration(end.since(now)))).unwrap_or_default();
     let with = if under.is_empty() { String::new() } else { format!(", with {}", some_of(under, under.len())) };
     // Several daemons may have one name.
-    format!("kept {name} running{term}{with}; to end it: tenure stop {} --session {}", lease.id, SessionName::shared())
+    let stop = format!("tenure stop {} --session {}", lease.id, SessionName::shared());
+    // An agent may read this too, and has no authority over that session.
+    format!("kept {name} running{term}{with}; the user, but no agent, can end it: {stop}")
 }
 
 fn serve_line(Listening { arguments, port }: &Listening, arguments_omitted: bool) -> String {

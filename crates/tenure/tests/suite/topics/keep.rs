@@ -103,7 +103,8 @@ fn a_kept_daemon_is_announced(world: &World) {
     let said = world.command("tenure session run --").sh(&start).run();
     said.exits(0).mentions("kept tmux running for up to 7h59m").mentions("fixture idle (pid");
     assert!(world.is_anything_left());
-    let (_, advice) = said.stderr.split_once("to end it: ").expect("advice");
+    let (_, advice) = said.stderr.split_once("the user, but no agent, can end it: ").expect("advice");
+    world.command(advice).env("CLAUDE_CODE_SESSION_ID", "one").run().exits(3);
     world.run(advice).exits(0);
     world.assert_all_settled();
 
