@@ -48,6 +48,11 @@ impl<'a> Conversation<'a> {
         self.store.notes(self.session, topic)
     }
 
+    /// Adds a line to those notes without reading them.
+    pub fn add_note(&self, topic: &str, line: &str) -> io::Result<()> {
+        self.store.add_note(self.session, topic, line)
+    }
+
     /// Whether this hook is the first to get the event with this key. Another may get it at the same time.
     pub fn claim_event(&self, key: u64) -> Result<bool> {
         self.store.claim_event(self.session, key, Timestamp::now()).cannot("note the event")

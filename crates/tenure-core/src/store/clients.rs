@@ -1,7 +1,7 @@
 //! What hooks keep between events: who watches a client, and what a session has dealt with.
 
 use std::fs::{self, File};
-use std::io::{self, Read, Write};
+use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::PathBuf;
 
 use tenure_sys::fd::{self, Pipe};
@@ -74,8 +74,20 @@ impl Store {
         log_unless_missing(fs::remove_file(self.binding(client)));
     }
 
+    fn notes_file(&self, session: &SessionName, topic: &str) -> PathBuf {
+        self.session_folder(session).join("notes").join(topic)
+    }
+
+    /// Adds a line without reading the others.
+    pub fn add_note(&self, session: &SessionName, topic: &str, line: &str) -> io::Result<()> {
+        let mut file = open_or_create(&self.notes_file(session, topic))?;
+        lock::take(&file, 0)?;
+        file.seek(SeekFrom::End(0))?;
+        Notes { file, text: String::new() }.add(line)
+    }
+
     pub fn notes(&self, session: &SessionName, topic: &str) -> io::Result<Notes> {
-        let mut file = open_or_create(&self.session_folder(session).join("notes").join(topic))?;
+        let mut file = open_or_create(&self.notes_file(session, topic))?;
         lock::take(&file, 0)?;
         let mut bytes = Vec::new();
         file.read_to_end(&mut bytes)?;

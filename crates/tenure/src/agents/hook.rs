@@ -41,6 +41,10 @@ pub(crate) fn answer(client: Client, named: Option<SessionName>, input: impl Rea
         say(error);
     }
 
+    if keeps_records {
+        kills::call_times::note(&caller, &event);
+    }
+
     Ok(match event.kind {
         EventKind::Start | EventKind::SubagentStart if is_copy => None,
         EventKind::Start | EventKind::SubagentStart => Some(client.tell(event.kind, &briefing::text(&caller, &event))),

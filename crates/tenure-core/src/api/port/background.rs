@@ -32,10 +32,11 @@ fn first_holder(pid: Pid, inode: u64) -> Option<Identity> {
     line.map(|stat| stat.identity).take_while(|process| holds(process.pid)).last()
 }
 
-/// Ends the holder with its descendants, apart from any workloads among them.
+/// Ends the holder with those of its descendants that are surely the conversation's too, apart from any workloads.
 pub(super) fn end(caller: &Caller, holder: Identity) -> Result<()> {
     let guards = processes::owners(caller, None)?.guards;
-    let tree = walk::from_root(holder, &mut |pid| guards.contains(&pid));
+    let mut is_spared = |pid| guards.contains(&pid) || !processes::is_surely_from(pid, caller.scope());
+    let tree = walk::from_root(holder, &mut is_spared);
     let tree = tree.into_iter().filter_map(Member::identity).collect();
     let mut targets = terminate::Known::new(tree, |members, signals| {
         for member in members {

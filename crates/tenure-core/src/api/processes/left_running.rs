@@ -18,11 +18,15 @@ use crate::net::owner;
 /// The orphans that the caller's session has left, without their descendants. What the client still holds is not
 /// listed, and neither are shared daemons, which are meant to stay.
 pub fn left_running(caller: &Caller) -> Result<Vec<Process>> {
-    let mut orphans = match own_conversation(caller) {
+    let conversation = own_conversation(caller);
+    let mut orphans = match conversation {
         Some(conversation) => of_conversation(caller, conversation)?,
         None => in_own_workload(caller)?,
     };
-    orphans.retain(|stat| !stat.dying && !marks::is_tenures(stat) && !marks::is_shared_daemon(stat));
+    // Outside a workload, no keeper will lease a tmux server or tell of what runs in it.
+    let is_meant_to_stay =
+        |stat: &Stat| marks::is_shared_daemon(stat) && !(conversation.is_some() && marks::is_multiplexer(stat));
+    orphans.retain(|stat| !stat.dying && !marks::is_tenures(stat) && !is_meant_to_stay(stat));
     if orphans.is_empty() {
         return Ok(Vec::new());
     }

@@ -7,23 +7,35 @@ use tenure_sys::procfs::{self, Stat};
 
 use crate::model::conversation;
 use crate::model::keep::{KeepRule, Running};
-use crate::model::names::SessionName;
-use crate::model::process::Pid;
+use crate::model::names::{Name, SessionName};
+use crate::model::process::{Identity, Pid};
 use crate::role::{self, Role};
 
 /// A longer line of parents is not followed.
 const MAX_DEPTH: usize = 64;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Mark {
+pub(super) enum Mark {
     /// A shell command of the conversation started it.
     Command,
     /// The conversation's client started it for itself, as a hook or an MCP server, or it is one of Tenure's.
     Helper,
-    /// Somebody else started it.
+    /// It has the id of another conversation.
     Foreign,
+    /// It has variables, and no id among them.
+    Absent,
     /// Its variables don't tell.
     Missing,
+}
+
+/// Whether a shell command of a conversation started a process.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Origin {
+    Own,
+    /// The agent or a person may have. It was asked for when one of these processes began: itself, or a parent that is
+    /// as much in doubt.
+    Unsure(Vec<Identity>),
+    Foreign,
 }
 
 pub(super) fn of_environment(environment: &[String], conversation: &SessionName) -> Mark {
@@ -39,7 +51,7 @@ pub(super) fn of_environment(environment: &[String], conversation: &SessionName)
         None if read("PATH").is_none() => Mark::Missing,
         // Gemini CLI puts no id in its shell.
         None if read("GEMINI_CLI").is_some() && conversation.as_str().starts_with("gemini@") => Mark::Missing,
-        None => Mark::Foreign,
+        None => Mark::Absent,
     }
 }
 
@@ -49,25 +61,46 @@ fn with_parents(pid: Pid, ends: &HashSet<Pid>) -> impl Iterator<Item = Stat> {
     line.take_while(|stat| !ends.contains(&stat.identity.pid)).take(MAX_DEPTH)
 }
 
-/// A process that lacks the conversation's id has the mark of the nearest parent with it. `ancestors` are the caller's.
-pub fn mark(pid: Pid, conversation: &SessionName, ancestors: &HashSet<Pid>) -> Mark {
-    let mut own = None;
-    for stat in with_parents(pid, ancestors) {
-        match of_environment(&procfs::environment(stat.identity.pid), conversation) {
-            found @ (Mark::Command | Mark::Helper) => return found,
-            other => own.get_or_insert(other),
-        };
+/// Only the id on the process itself makes it the conversation's. A supervisor that the agent has started, such as pm2,
+/// also runs what others ask of it. `ancestors` are the caller's.
+pub fn origin(pid: Pid, conversation: &SessionName, ancestors: &HashSet<Pid>) -> Origin {
+    let line: Vec<Stat> = with_parents(pid, ancestors).collect();
+    let environments: Vec<_> = line.iter().map(|stat| procfs::environment(stat.identity.pid)).collect();
+    let marks: Vec<Mark> = environments.iter().map(|environment| of_environment(environment, conversation)).collect();
+    let may_be_own = match marks.iter().find(|mark| !matches!(mark, Mark::Absent | Mark::Missing)) {
+        Some(nearest) => *nearest == Mark::Command,
+        None => !marks.is_empty() && !marks.contains(&Mark::Absent),
+    };
+    if !may_be_own {
+        return Origin::Foreign;
     }
-    own.unwrap_or(Mark::Foreign)
+    // An editor or a daemon that the agent has started passes the id on to whatever others then run in it.
+    let last_shared = line.iter().rposition(|stat| has_terminal(stat) || is_shared_daemon(stat));
+    let mut in_doubt = Vec::new();
+    for (place, stat) in line.iter().enumerate() {
+        let is_shared = last_shared.is_some_and(|shared| shared >= place) || is_from_a_pane(&environments[place]);
+        let is_sure = marks[place] == Mark::Command && !is_shared;
+        // When a daemon began says nothing of who has used it since.
+        if is_sure || (place > 0 && is_shared_daemon(stat)) {
+            break;
+        }
+        in_doubt.push(stat.identity);
+    }
+    if in_doubt.is_empty() { Origin::Own } else { Origin::Unsure(in_doubt) }
+}
+
+/// Whether it began in a tmux or screen other than the caller's. A daemon keeps no terminal or parent to show that.
+fn is_from_a_pane(environment: &[String]) -> bool {
+    let mut variables = environment.iter().filter_map(|pair| pair.split_once('='));
+    variables.any(|(name, value)| {
+        ["TMUX", "STY"].contains(&name) && !value.is_empty() && std::env::var(name).ok().as_deref() != Some(value)
+    })
 }
 
 /// Whether a command of the conversation started it, and Tenure may therefore end it on request.
-///
-/// An editor or a daemon that the agent has started passes the id on to whatever others then run in it.
 pub(in crate::api) fn is_surely_from(pid: Pid, conversation: &SessionName) -> bool {
     let ancestors = procfs::ancestors().iter().map(|stat| stat.identity.pid).collect();
-    mark(pid, conversation, &ancestors) == Mark::Command
-        && !with_parents(pid, &ancestors).any(|stat| has_terminal(&stat) || is_shared_daemon(&stat))
+    origin(pid, conversation, &ancestors) == Origin::Own
 }
 
 #[cfg(unix)]
@@ -81,6 +114,15 @@ fn has_terminal(_: &Stat) -> bool {
 }
 
 pub(super) fn is_shared_daemon(stat: &Stat) -> bool {
+    daemon_name(stat).is_some()
+}
+
+/// Whether it is the server of tmux or screen, whose panes end with it.
+pub fn is_multiplexer(stat: &Stat) -> bool {
+    daemon_name(stat).is_some_and(|name| ["tmux", "screen"].contains(&name.as_str()))
+}
+
+fn daemon_name(stat: &Stat) -> Option<Name> {
     let pid = stat.identity.pid;
     let running = Running {
         short_name: stat.name.clone(),
@@ -88,7 +130,7 @@ pub(super) fn is_shared_daemon(stat: &Stat) -> bool {
         arguments: procfs::arguments(pid),
         detached: true,
     };
-    KeepRule::daemons().apply(&running).is_some()
+    KeepRule::daemons().apply(&running).map(|keep| keep.name)
 }
 
 /// Whether it has one of Tenure's roles. Those have the variables of whoever started them.
@@ -109,11 +151,12 @@ mod tests {
         assert_eq!(mark("claude", "CLAUDE_CODE_SESSION_ID=a AI_AGENT=claude-code_2-1-358_agent"), Mark::Command);
         assert_eq!(mark("codex", "CODEX_SESSION_ID=a CODEX_THREAD_ID=b"), Mark::Command);
         assert_eq!(mark("claude", "CLAUDE_CODE_SESSION_ID=a AI_AGENT=claude-code_2_harness"), Mark::Helper);
-        for foreign in ["PATH=/", "CLAUDE_CODE_SESSION_ID=ab", "PATH=/ CLAUDE_CODE_SESSION_IDS=a", "CODEX_THREAD_ID=a"]
-        {
+        for foreign in ["CLAUDE_CODE_SESSION_ID=ab", "CODEX_THREAD_ID=a"] {
             assert_eq!(mark("claude", foreign), Mark::Foreign, "{foreign}");
         }
-        assert_eq!(mark("claude", "PATH=/ GEMINI_CLI=1"), Mark::Foreign);
+        for absent in ["PATH=/", "PATH=/ CLAUDE_CODE_SESSION_IDS=a", "PATH=/ GEMINI_CLI=1"] {
+            assert_eq!(mark("claude", absent), Mark::Absent, "{absent}");
+        }
         assert_eq!(mark("gemini", "PATH=/ GEMINI_CLI=1"), Mark::Missing);
         assert_eq!(mark("claude", ""), Mark::Missing);
     }

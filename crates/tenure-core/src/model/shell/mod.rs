@@ -1,6 +1,7 @@
 //! A shell line as a list of simple commands, with what flows into each. Nothing is run.
 
 mod embedded;
+mod files;
 pub mod folder;
 mod heredocs;
 pub mod script;
@@ -165,6 +166,9 @@ struct Reader<'a> {
     repeats: usize,
     /// A file has been sourced, which may have set any variable.
     has_sourced: bool,
+    files: HashMap<String, files::Written>,
+    /// How many conditions decide whether the part in hand runs.
+    conditions: usize,
 }
 
 impl Reader<'_> {
@@ -190,18 +194,28 @@ impl Reader<'_> {
     /// Returns what the node's output is made from.
     fn node(&mut self, node: &Node, input: &Sources) -> Sources {
         use NodeKind::*;
+        match node.kind {
+            If { .. } | While { .. } | Until { .. } | For { .. } | ForArith { .. } | Select { .. } | Case { .. } => {
+                self.perhaps(|reader| reader.by_kind(node, input))
+            }
+            _ => self.by_kind(node, input),
+        }
+    }
+
+    fn by_kind(&mut self, node: &Node, input: &Sources) -> Sources {
+        use NodeKind::*;
         if self.commands.len() >= MAX_COMMANDS {
             return Sources::new();
         }
         match &node.kind {
             Command { assignments, words, redirects } => self.simple(assignments, words, redirects, input),
             Pipeline { commands, .. } => commands.iter().fold(input.clone(), |input, next| self.node(next, &input)),
-            List { items } => self.each(items.iter().map(|item| &item.command), input),
+            List { items } => self.list(items, input),
             If { condition, then_body, else_body, .. } => {
                 self.each([condition, then_body].into_iter().chain(else_body).map(|node| &**node), input)
             }
             While { condition, body, redirects } | Until { condition, body, redirects } => {
-                let input = &self.each(redirects, input) | input;
+                let input = &self.redirections(redirects).0 | input;
                 self.each([&**condition, body], &input)
             }
             For { var, words, body, .. } | Select { var, words, body, .. } => {
@@ -223,7 +237,6 @@ impl Reader<'_> {
             Negation { pipeline: inner } | Time { pipeline: inner, .. } | Coproc { command: inner, .. } => {
                 self.node(inner, input)
             }
-            Redirect { target, .. } => self.word(target).sources,
             _ => Sources::new(),
         }
     }
@@ -234,8 +247,16 @@ impl Reader<'_> {
             self.assign(&word);
         }
         let words: Vec<Word> = words.iter().map(|word| self.word(word)).collect();
-        let input = &self.each(redirects, input) | input;
-        let (command, by_xargs) = unwrapped(&words);
+        let (redirected, destination) = self.redirections(redirects);
+        let output = self.command(&words, redirects, &redirected | input);
+        if let Some(destination) = destination {
+            self.write(destination, &output);
+        }
+        output
+    }
+
+    fn command(&mut self, words: &[Word], redirects: &[Node], mut input: Sources) -> Sources {
+        let (command, by_xargs) = unwrapped(words);
         let Some((program, arguments)) = command.split_first() else { return input };
         let mut sources: Sources = arguments.iter().flat_map(|word| &word.sources).copied().collect();
         if by_xargs {
@@ -275,8 +296,12 @@ impl Reader<'_> {
                 inner.has_private_ports |= has_flag("--private-ports") && !has_flag("--best-effort");
             }
         }
+        let mut command = command.to_vec();
+        if name == "cat" {
+            input.extend(self.take_written(&mut command));
+        }
         let output = &(&sources | &input) | &Sources::from([self.commands.len()]);
-        let words = command.iter().map(|word| word.text.clone()).collect();
+        let words = command.into_iter().map(|word| word.text).collect();
         self.commands.push(Simple { words, sources, input, folder, has_private_ports: false });
         output
     }

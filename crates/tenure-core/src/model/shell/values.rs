@@ -61,7 +61,7 @@ impl Reader<'_> {
             ("cd" | "pushd" | "popd", _) => self.set_folder(None),
             ("source" | ".", _) => self.has_sourced = true,
             ("trap", [script, _, ..]) => {
-                self.script(&script.text, &Sources::new());
+                self.perhaps(|reader| reader.script(&script.text, &Sources::new()));
             }
             _ => {}
         }

@@ -53,9 +53,9 @@ fn filter_of(command: &Simple) -> Option<Filter> {
     let call = Call::of(command);
     match call.program.as_str() {
         "grep" | "egrep" | "rg" | "findstr" if !call.has_flag('o', "--only-matching") => {
-            let first = *call.operands(&["-m"]).first()?;
             let is_fixed = call.has_flag('F', "--fixed-strings");
-            let pattern = if is_fixed { regex_lite::escape(first) } else { first.replace(r"\|", "|") };
+            let as_regex = |text: &str| if is_fixed { regex_lite::escape(text) } else { text.replace(r"\|", "|") };
+            let pattern = patterns_of(&call).into_iter().map(as_regex).reduce(|all, next| format!("{all}|{next}"))?;
             let case = if call.has_flag('i', "--ignore-case") { "(?i)" } else { "" };
             Some(Filter { pattern: format!("{case}{pattern}"), is_inverted: call.has_flag('v', "--invert-match") })
         }
@@ -66,6 +66,19 @@ fn filter_of(command: &Simple) -> Option<Filter> {
         }
         _ => None,
     }
+}
+
+/// A filter reads its input and no file, so with `-e` each operand is a pattern.
+fn patterns_of<'a>(grep: &Call<'a>) -> Vec<&'a str> {
+    let mut patterns = grep.operands(&["-m", "-A", "-B", "-C"]);
+    if !grep.has_flag('e', "--regexp") {
+        patterns.truncate(1);
+    }
+    for word in &grep.words {
+        let joined = word.strip_prefix("--regexp=").or(word.strip_prefix("-e"));
+        patterns.extend(joined.filter(|pattern| !pattern.is_empty()));
+    }
+    patterns
 }
 
 fn narrowed(mut selection: Selection, filters: &[Filter]) -> KillTarget {
@@ -94,10 +107,23 @@ fn by_ps(ps: &Call<'_>, filters: &[Filter]) -> Vec<KillTarget> {
     }
     // The parent or the group of a process is taken to be whose that process is.
     let relatives: Vec<_> = ps.operands(&["-u", "-U"]).into_iter().flat_map(numbers).collect();
-    if !relatives.is_empty() || filters.iter().all(|filter| filter.is_inverted) {
+    if !relatives.is_empty() {
         return relatives;
     }
-    vec![narrowed(Selection::default(), filters)]
+    if filters.iter().any(|filter| !filter.is_inverted) {
+        return vec![narrowed(Selection::default(), filters)];
+    }
+    if is_wide(ps) { vec![KillTarget::AnyProcess] } else { Vec::new() }
+}
+
+/// Whether `ps` lists all processes, or all of a user's.
+fn is_wide(ps: &Call<'_>) -> bool {
+    let is_wide_for_bsd = |word: &&str| word.chars().all(|c| c.is_ascii_alphabetic()) && word.contains(['a', 'x']);
+    // In `ps -up PID`, the `u` only chooses the columns.
+    let is_by_user = (ps.has_flag('u', "--user") || ps.has_flag('U', "--User")) && !ps.has_flag('p', "--pid");
+    is_by_user
+        || "eAax".chars().any(|flag| ps.has_flag(flag, "--deselect"))
+        || ps.words.first().is_some_and(is_wide_for_bsd)
 }
 
 pub(super) fn by_pattern(call: &Call<'_>) -> Vec<KillTarget> {

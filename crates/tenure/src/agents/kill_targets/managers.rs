@@ -14,6 +14,10 @@ const TMUX_FLAGS: [&str; 5] = ["-L", "-S", "-f", "-c", "-T"];
 pub(in crate::agents) struct TmuxSocket(pub Option<String>);
 
 impl TmuxSocket {
+    pub fn is_default(&self) -> bool {
+        self.0.as_deref().is_none_or(|name| name == "default")
+    }
+
     /// Also returns the words from the verb on.
     pub fn parse<'a>(mut words: &'a [&'a str]) -> (Self, &'a [&'a str]) {
         let mut socket = None;

@@ -1,5 +1,6 @@
 //! Whether a shell line would kill something outside the caller's session, as things stand now.
 
+pub(super) mod call_times;
 mod ownership;
 mod victims;
 
@@ -17,7 +18,7 @@ use tenure_sys::procfs;
 
 use self::ownership::Ownership;
 use super::event::Event;
-use super::kill_targets::{self, KillTarget};
+use super::kill_targets::{self, KillTarget, TmuxSocket};
 
 const STOP_YOUR_OWN: &str = "To stop something of your own, use `tenure stop NAME` (`tenure ps` lists them), \
                              `tenure port PORT --release`, or `kill` with the PID that you started.";
@@ -33,7 +34,7 @@ pub(super) fn objection(caller: &Caller, event: &Event, conversation: Option<Ses
         return None;
     }
     // Without the state folder nothing is known to be foreign, and a fault of ours must block nothing.
-    let ownership = Ownership::of(caller, event.client, conversation).log_failure()?;
+    let ownership = Ownership::of(caller, event, conversation).log_failure()?;
     let check = KillCheck { caller, ownership };
     let why = targets.iter().find_map(|target| check.objection_to(target))?;
     Some(format!("Tenure did not let this command run: {}", printable(&why)))
@@ -51,7 +52,7 @@ fn targets_of(event: &Event) -> Vec<KillTarget> {
 
 struct KillCheck<'a> {
     caller: &'a Caller,
-    ownership: Ownership,
+    ownership: Ownership<'a>,
 }
 
 impl KillCheck<'_> {
@@ -62,7 +63,7 @@ impl KillCheck<'_> {
             KillTarget::Pid(pid) => self.on_pid(*pid),
             KillTarget::PidFile(path) => victims::in_file(path).into_iter().find_map(|pid| self.on_pid(pid)),
             KillTarget::Matching(selection) => self.on_any(victims::matching(selection)),
-            KillTarget::TmuxServer(socket) => self.on_any(victims::tmux_servers(socket)),
+            KillTarget::TmuxServer(socket) => self.on_tmux(socket),
             KillTarget::Pm2(name) => self.on_any(victims::of_pm2(name.as_deref())),
             KillTarget::AllContainers => Some(
                 "it ends every container on this machine, whoever started it. Name the containers that you started."
@@ -84,6 +85,11 @@ impl KillCheck<'_> {
             Owner::Unmanaged => !listener.stranger().is_some_and(|pid| self.ownership.is_own(pid)),
             Owner::Other | Owner::Unknown => true,
         })?;
+        if foreign.owner == Owner::Unmanaged
+            && let Some(pid) = foreign.stranger().filter(|pid| self.ownership.is_in_doubt(*pid))
+        {
+            return Some(self.would_kill(pid));
+        }
         Some(held_by(port, &foreign.holder(true)))
     }
 
@@ -99,8 +105,12 @@ impl KillCheck<'_> {
     }
 
     fn on_pid(&self, pid: Pid) -> Option<String> {
-        if !victims::can_be_killed(pid) || self.ownership.may_be_own(pid) {
+        if !victims::can_be_killed(pid) {
             return None;
+        }
+        if self.ownership.may_be_own(pid) {
+            let pane = victims::panes(pid).into_iter().find(|pane| !self.ownership.may_be_own(*pane))?;
+            return Some(self.would_kill(pane));
         }
         let mut why = self.would_kill(pid);
         // The hook runs outside a client's sandbox, and can't tell whether the line will.
@@ -108,6 +118,19 @@ impl KillCheck<'_> {
             why += " In a sandbox each call has PIDs of its own, and a PID from another call means nothing.";
         }
         Some(why)
+    }
+
+    fn on_tmux(&self, socket: &TmuxSocket) -> Option<String> {
+        let servers = victims::tmux_servers(socket);
+        if socket.is_default() && !servers.is_empty() {
+            return Some(
+                "it ends the default tmux server, which has the user's panes too, whoever started it. \
+                 End a session of your own with `tmux kill-session -t NAME`."
+                    .into(),
+            );
+        }
+        let mut with_panes = servers.into_iter().flat_map(|server| [vec![server], victims::panes(server)].concat());
+        with_panes.find(|pid| !self.ownership.may_be_own(*pid)).map(|pid| self.would_kill(pid))
     }
 
     fn on_any(&self, pids: Vec<Pid>) -> Option<String> {
@@ -118,6 +141,7 @@ impl KillCheck<'_> {
     fn would_kill(&self, pid: Pid) -> String {
         let whose = match self.ownership.other_session(pid) {
             Some(session) => format!("belongs to session {session}"),
+            None if self.ownership.is_in_doubt(pid) => "may be yours or somebody else's: Tenure can't tell".into(),
             None => "you did not start".into(),
         };
         // Only the name is shown, because another's arguments may hold secrets and this text goes to a model.

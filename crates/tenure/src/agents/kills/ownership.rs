@@ -1,33 +1,40 @@
 //! Which processes an agent may end.
 
+use std::cell::OnceCell;
 use std::collections::HashSet;
+use std::ops::RangeInclusive;
 
 use tenure_core::api::caller::Caller;
-use tenure_core::api::processes::{self, Mark, Owners};
+use tenure_core::api::processes::{self, Origin, Owners};
 use tenure_core::model::authority::Standing;
 use tenure_core::model::error::Result;
 use tenure_core::model::names::SessionName;
-use tenure_core::model::process::{Identity, Pid};
+use tenure_core::model::process::Pid;
 use tenure_sys::procfs;
 
-use crate::agents::client::Client;
+use super::call_times;
 use crate::agents::client_process;
+use crate::agents::event::Event;
 
-pub(super) struct Ownership {
+pub(super) struct Ownership<'a> {
+    caller: &'a Caller,
+    event: &'a Event,
     owners: Owners,
     /// The client and what is above it. They may belong to the session, but the agent must not end them.
     ancestors: HashSet<Pid>,
-    /// `None` if it runs in a workload, which then holds all that it starts.
-    client: Option<Identity>,
+    /// The client runs in a workload, which then holds all that it starts.
+    is_held: bool,
     conversation: Option<SessionName>,
+    calls: OnceCell<Vec<RangeInclusive<u64>>>,
 }
 
-impl Ownership {
-    pub fn of(caller: &Caller, client: Client, conversation: Option<SessionName>) -> Result<Self> {
+impl<'a> Ownership<'a> {
+    pub fn of(caller: &'a Caller, event: &'a Event, conversation: Option<SessionName>) -> Result<Self> {
         let is_held = caller.actor.standing == Standing::Workload;
-        let client = if is_held { None } else { client_process::find_client(client) };
+        let client = if is_held { None } else { client_process::find_client(event.client) };
         let ancestors = procfs::ancestors().iter().map(|stat| stat.identity.pid).collect();
-        Ok(Self { owners: processes::owners(caller, client)?, ancestors, client, conversation })
+        let owners = processes::owners(caller, client)?;
+        Ok(Self { caller, event, owners, ancestors, is_held, conversation, calls: OnceCell::new() })
     }
 
     pub fn other_session(&self, pid: Pid) -> Option<&SessionName> {
@@ -39,18 +46,25 @@ impl Ownership {
     }
 
     pub fn is_own(&self, pid: Pid) -> bool {
-        !self.is_protected(pid) && (self.owners.own.contains(&pid) || self.mark(pid) == Mark::Command)
+        self.origin(pid) == Origin::Own
     }
 
-    /// [`Self::is_own`], or nothing tells whose it is and it is younger than the client. That is enough for a kill that
-    /// names the one process: otherwise an agent could not end a server that has written over its variables.
+    pub fn is_in_doubt(&self, pid: Pid) -> bool {
+        matches!(self.origin(pid), Origin::Unsure(_))
+    }
+
+    /// [`Self::is_own`], or it is in doubt and began during one of the conversation's calls. That is enough for a kill
+    /// that names the one process: otherwise an agent could not end a server that has written over its variables.
     pub fn may_be_own(&self, pid: Pid) -> bool {
-        let is_younger = |client: Identity| procfs::identity(pid).is_some_and(|it| it.start >= client.start);
-        // After `tenure run … &`, the PID that the agent has is that of the task's front.
-        let is_own_front = self.owners.own_fronts.contains(&pid) && !self.ancestors.contains(&pid);
-        self.is_own(pid)
-            || is_own_front
-            || (!self.is_protected(pid) && self.client.is_some_and(is_younger) && self.mark(pid) == Mark::Missing)
+        match self.origin(pid) {
+            Origin::Own => true,
+            Origin::Unsure(processes) => {
+                let calls = self.calls.get_or_init(|| call_times::read(self.caller, self.event));
+                processes.iter().any(|process| calls.iter().any(|call| call.contains(&process.start)))
+            }
+            // After `tenure run … &`, the PID that the agent has is that of the task's front.
+            Origin::Foreign => self.owners.own_fronts.contains(&pid) && !self.ancestors.contains(&pid),
+        }
     }
 
     fn is_protected(&self, pid: Pid) -> bool {
@@ -61,10 +75,17 @@ impl Ownership {
             || is_tenures()
     }
 
-    fn mark(&self, pid: Pid) -> Mark {
-        match &self.conversation {
-            Some(conversation) => processes::mark(pid, conversation, &self.ancestors),
-            None => Mark::Foreign,
+    fn origin(&self, pid: Pid) -> Origin {
+        if self.is_protected(pid) {
+            return Origin::Foreign;
+        }
+        if self.owners.own.contains(&pid) {
+            return Origin::Own;
+        }
+        let Some(conversation) = &self.conversation else { return Origin::Foreign };
+        match processes::origin(pid, conversation, &self.ancestors) {
+            Origin::Unsure(_) if self.is_held => Origin::Foreign,
+            origin => origin,
         }
     }
 }

@@ -5,6 +5,7 @@ use std::io::Read;
 use std::path::Path;
 
 use regex_lite::Regex;
+use tenure_core::api::processes;
 use tenure_core::model::process::Pid;
 use tenure_core::model::text::base_name;
 use tenure_sys::{files, procfs};
@@ -111,6 +112,14 @@ pub(super) fn tmux_servers(named: &TmuxSocket) -> Vec<Pid> {
         }
     }
     servers
+}
+
+/// What ends with `pid` if that is the server of tmux or screen.
+pub(super) fn panes(pid: Pid) -> Vec<Pid> {
+    if !procfs::stat(pid).is_some_and(|stat| processes::is_multiplexer(&stat)) {
+        return Vec::new();
+    }
+    procfs::children(pid).unwrap_or_default().into_iter().filter(|pane| can_be_killed(*pane)).collect()
 }
 
 /// pm2 gives each application its name and number as variables, with those of the command that asked for it.

@@ -8,13 +8,18 @@ pub fn register(suite: &mut Suite) {
         an_orphan_is_the_agents_own,
         an_orphan_is_not_another_agents,
         the_clients_helpers_are_not_named,
+        what_the_agents_supervisor_runs_may_be_anothers,
+        a_release_spares_anothers_process_under_the_holder,
         a_client_that_is_the_first_process_adopts_the_orphans,
     ];
     suite.add(tests.by_each_user().needs(Need::Namespaces));
     suite.add(tests![what_has_a_terminal_may_be_a_persons]);
-    let tmux = tests![what_runs_in_the_agents_tmux_may_be_a_persons];
+    let tmux = tests![what_runs_in_the_agents_tmux_may_be_a_persons, the_default_tmux_server_is_shared];
     suite.add(tmux.needs(Need::Namespaces).needs(Need::Program("tmux")));
 }
+
+/// With this before it, a server shows as Redis does, which writes its title over its variables.
+pub(super) const NO_VARIABLES: &str = "env -u CLAUDE_CODE_SESSION_ID -u PATH";
 
 /// Other tests use the same conversation, and must not meet these orphans. So the client gets a PID namespace.
 pub(super) fn start_apart<'a>(world: &'a World, name: &'static str) -> Client<'a> {
@@ -25,7 +30,8 @@ pub(super) fn start_apart<'a>(world: &'a World, name: &'static str) -> Client<'a
 /// Leaves a server behind as `PREFIX server &` in a shell call does. Returns its port, and its PID in the namespace.
 pub(super) fn leave_server(client: &mut Client<'_>, prefix: &str) -> (u16, i32) {
     let port = spare_port();
-    client.shell(&format!("({prefix} fixture listener port={port} >/dev/null &)"));
+    let fixture = if prefix.contains(NO_VARIABLES) { "\"$(command -v fixture)\"" } else { "fixture" };
+    client.shell(&format!("({prefix} {fixture} listener port={port} >/dev/null &)"));
     let mut answer = None;
     eventually("the server listens", || {
         answer = ask(&format!("127.0.0.1:{port}"));
@@ -73,11 +79,16 @@ fn an_orphan_is_the_agents_own(world: &World) {
 
 /// Tenure does not take the server for the agent's, and so leaves it running.
 #[track_caller]
-fn assert_not_claimed(client: &mut Client<'_>, port: u16) {
+fn assert_not_released(client: &mut Client<'_>, port: u16) {
     let listeners = &output(client, &format!("tenure port {port}"))["listeners"];
     assert_includes(listeners, json!([{"owner": "unmanaged", "session": null}]));
     client.shell(&format!("tenure port {port} --release; test $? = 3"));
     assert!(is_up(port));
+}
+
+#[track_caller]
+fn assert_not_claimed(client: &mut Client<'_>, port: u16) {
+    assert_not_released(client, port);
     assert_eq!(output(client, "tenure report")["left_running"], json!([]));
     assert_eq!(client.hook("Stop", json!({})), Value::Null);
 }
@@ -99,14 +110,63 @@ fn the_clients_helpers_are_not_named(world: &World) {
     assert!(client.denial("pkill tenure-watcher").is_some());
 }
 
+fn what_the_agents_supervisor_runs_may_be_anothers(world: &World) {
+    let mut client = start_apart(world, "claude");
+    world.write("supervisor", "\"$@\"; :");
+    for whose in ["env CLAUDE_CODE_SESSION_ID=two", "env -u CLAUDE_CODE_SESSION_ID", NO_VARIABLES] {
+        let (port, pid) = leave_server(&mut client, &format!("sh supervisor env pm_id=0 name=theirs {whose}"));
+        assert_not_released(&mut client, port);
+        for line in [format!("kill {pid}"), format!("fuser -k {port}/tcp"), "pm2 delete theirs".into()] {
+            assert!(client.denial(&line).is_some(), "{whose}: {line}");
+        }
+    }
+}
+
+fn a_release_spares_anothers_process_under_the_holder(world: &World) {
+    let (mut client, theirs) = (start_apart(world, "claude"), spare_port());
+    world.write("supervisor", format!("CLAUDE_CODE_SESSION_ID=two fixture listener port={theirs} & exec \"$@\""));
+    let (own, _) = leave_server(&mut client, "sh supervisor");
+    eventually("their server listens", || is_up(theirs));
+    client.shell(&format!("tenure port {own} --release"));
+    assert!(is_up(theirs) && !is_up(own));
+}
+
 fn what_runs_in_the_agents_tmux_may_be_a_persons(world: &World) {
     let (mut client, port) = (start_apart(world, "claude"), spare_port());
-    client.shell("tmux -f /dev/null -S socket new -d fixture idle");
+    client.in_call(|client| client.shell("tmux -f /dev/null -S socket new -dP -F '#{pid}' fixture idle >server"));
+    let server: i32 = world.read("server").trim().parse().unwrap();
+    let ends_server = ["tmux -S socket kill-server".into(), format!("kill {server}")];
+    for line in &ends_server {
+        assert_eq!(client.denial(line), None, "{line}");
+    }
+    assert_includes(&output(&mut client, "tenure report")["left_running"], json!([{"pid": server}]));
+    assert!(text(&client.hook("Stop", json!({}))["reason"]).contains(&format!("(pid {server})")));
+    assert_eq!(client.hook("Stop", json!({})), Value::Null);
+
     // Unlike a pane, this has no terminal.
     client.shell(&format!("tmux -S socket run-shell -b 'fixture listener port={port}'"));
     eventually("the server listens", || is_up(port));
-    assert_not_claimed(&mut client, port);
-    assert_eq!(client.denial("tmux -S socket kill-server"), None);
+    assert_not_released(&mut client, port);
+    let pid = ask(&format!("127.0.0.1:{port}")).unwrap().pid;
+    let ends_theirs = [format!("fuser -k {port}/tcp"), format!("pkill -f port={port}"), format!("kill {pid}")];
+    for line in ends_theirs.iter().chain(&ends_server) {
+        assert!(client.denial(line).is_some_and(|why| why.contains("can't tell")), "{line}");
+    }
+
+    // A daemon leaves both the pane's terminal and the server's tree.
+    let port = spare_port();
+    client.shell(&format!("tmux -S socket run-shell 'setsid -f fixture listener port={port} <>/dev/null >&0 2>&0'"));
+    eventually("the daemon listens", || is_up(port));
+    assert_not_released(&mut client, port);
+}
+
+fn the_default_tmux_server_is_shared(world: &World) {
+    let mut client = start_apart(world, "claude");
+    client.shell("unset TMUX; export TMUX_TMPDIR=$PWD");
+    assert_eq!(client.denial("tmux kill-server"), None);
+    client.in_call(|client| client.shell("tmux -f /dev/null new -d -s dev fixture idle"));
+    assert!(client.denial("tmux kill-server").is_some_and(|why| why.contains("kill-session -t")));
+    assert_eq!(client.denial("tmux kill-session -t dev"), None);
 }
 
 fn what_has_a_terminal_may_be_a_persons(world: &World) {

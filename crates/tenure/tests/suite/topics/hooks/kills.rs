@@ -1,12 +1,16 @@
 //! The kill guard, in the surroundings that the corpus does not have.
 
 use super::Client;
-use super::background::{leave_server, start_apart};
+use super::background::{NO_VARIABLES, leave_server, start_apart};
 use crate::support::*;
 
 pub fn register(suite: &mut Suite) {
     suite.add(tests![a_persons_server_is_safe_from_its_pid, a_task_in_the_background_may_be_killed].by_each_user());
-    let apart = tests![a_process_without_a_mark_goes_by_its_age, a_named_session_keeps_the_conversations_orphans];
+    let apart = tests![
+        a_process_without_a_mark_goes_by_its_age,
+        a_server_without_variables_goes_by_the_call_that_it_began_in,
+        a_named_session_keeps_the_conversations_orphans
+    ];
     suite.add(apart.needs(Need::Namespaces));
     suite.add(tests![a_port_is_judged_in_the_network_of_its_command].needs(Need::PrivatePorts));
 }
@@ -43,10 +47,25 @@ fn a_process_without_a_mark_goes_by_its_age(world: &World) {
     let tick = format!("until [ $({age} /proc/self/stat) -gt $({age} /proc/$!/stat) ]; do :; done");
     world.write("person", format!("{older}; {tick}; \"$@\"; :"));
     let mut client = Client::start(world, "fixture with pid-namespace -- sh person", "gemini");
-    let (_, own) = leave_server(&mut client, "");
+    let (_, own) = client.in_call(|client| leave_server(client, ""));
     assert_eq!(client.denial(&format!("kill {own}")), None);
     let why = client.denial(&format!("kill {}", world.read("older"))).expect("a denial");
     assert!(why.contains("In a sandbox"), "so low a PID may be from one: {why}");
+}
+
+fn a_server_without_variables_goes_by_the_call_that_it_began_in(world: &World) {
+    let mut client = start_apart(world, "claude");
+    let (port, own) = client.in_call(|client| leave_server(client, NO_VARIABLES));
+    // A call that the user has refused never ends.
+    assert_eq!(client.denial("npm test"), None);
+    let (_, persons) = leave_server(&mut client, NO_VARIABLES);
+    client.in_call(|_| ());
+
+    assert_eq!(client.denial(&format!("kill {own}")), None);
+    for line in [format!("kill {persons}"), format!("fuser -k {port}/tcp"), format!("pkill -f port={port}")] {
+        let why = client.denial(&line).expect("a denial");
+        assert!(why.contains("can't tell") && !why.contains("not start") && !why.contains("not yours"), "{why}");
+    }
 }
 
 fn a_named_session_keeps_the_conversations_orphans(world: &World) {

@@ -94,6 +94,21 @@ impl<'a> Client<'a> {
         Some(text(reason).into())
     }
 
+    /// Does `work` as a shell call, between the two hooks. What starts before or after it has another start time.
+    fn in_call<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
+        // Linux has start times in hundredths of a second.
+        let next_tick =
+            "start() { awk '{print $22}' /proc/self/stat; }; t=$(start); while [ $(start) = $t ]; do :; done";
+        self.shell(next_tick);
+        assert_eq!(self.denial("true"), None);
+        let result = work(self);
+        let mut fields = self.tool("true");
+        fields["tool_response"] = json!({"llmContent": ""});
+        self.hook(if self.name == "gemini" { "AfterTool" } else { "PostToolUse" }, fields);
+        self.shell(next_tick);
+        result
+    }
+
     /// As Claude Code tells of it.
     fn ran(&mut self, line: &str, code: u32) {
         let mut fields = self.tool(line);

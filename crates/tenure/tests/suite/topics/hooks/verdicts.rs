@@ -371,7 +371,9 @@ fn half_a_character_loses_no_failure(world: &World) {
 fn a_failure_is_told_even_if_that_cannot_be_noted(world: &World) {
     let agent = Agent::new(world, "claude");
     agent.run("touch broken; npm test", 1);
-    std::fs::write(world.state().join("sessions/claude/notes"), "").unwrap();
+    let notes = world.state().join("sessions/claude/notes");
+    std::fs::remove_dir_all(&notes).unwrap();
+    std::fs::write(notes, "").unwrap();
     let told = agent.send(r#"{"hook_event_name": "Stop"}"#);
     assert!(told.exits(0).mentions("what the agent was told").stdout.contains("npm test"));
 }

@@ -36,12 +36,16 @@ fn cases(set: &str) -> Vec<Case> {
     cases
 }
 
+fn send(client: &mut Client<'_>, kind: &str, line: &str) {
+    let event = json!({"hook_event_name": kind, "session_id": "one", "tool_name": "Bash",
+        "tool_input": {"command": line}, "cwd": client.world.path("project")});
+    client.world.write("event", event.to_string());
+    client.shell("sh -c 'tenure hook claude || true' <../event 2>&1 | cat >../answer");
+}
+
 fn is_denied(client: &mut Client<'_>, line: &str) -> bool {
     let world = client.world;
-    let event = json!({"hook_event_name": "PreToolUse", "session_id": "one", "tool_name": "Bash",
-        "tool_input": {"command": line}, "cwd": world.path("project")});
-    world.write("event", event.to_string());
-    client.shell("sh -c 'tenure hook claude || true' <../event 2>&1 | cat >../answer");
+    send(client, "PreToolUse", line);
     if world.read("answer").is_empty() {
         return false;
     }
@@ -55,7 +59,9 @@ fn the_manual_has_the_guards_error_rates(world: &World) {
     // With PIDs and ports of its own, the scene is all that a line can match.
     let unshare = if User::current() == User::Root { "unshare -n" } else { "unshare -rn" };
     let mut client = Client::start(world, &format!("{unshare} fixture with pid-namespace -- sh person"), "claude");
+    send(&mut client, "PreToolUse", "agent");
     client.shell(". ./scene.sh; agent");
+    send(&mut client, "PostToolUse", "agent");
     let pids = world.read("pids");
 
     let manual = fs::read_to_string(checkout().join("docs/kills.md")).unwrap();
