@@ -39,11 +39,11 @@ const NETWORK = "[sandbox_workspace_write]\nnetwork_access = true\n";
  * @param {string} settings Those of the MCP server, and any tables after it.
  * @param {string} [profile] A profile of permissions, in place of the mode that the rig's flag asks for.
  */
-async function start(settings, profile) {
+async function start(settings, profile, cwd = "shop") {
   await write(".codex/config.toml", (profile ? `default_permissions = "${profile}"\n` : "") + MCP + settings);
   const dropFlag = 'for word; do shift; [[ $word =~ ^(--sandbox|workspace-write)$ ]] || set -- "$@" "$word"; done';
   const before = profile && `bash -c '${dropFlag}; exec "$@"' -`;
-  const agent = await startAgent("codex", { cwd: "shop", before });
+  const agent = await startAgent("codex", { cwd, before });
   /** @type {(name: string, input?: object) => Promise<any>} */
   const tool = async (name, input = {}) => {
     const told = await agent.call(name, input, "mcp__tenure");
@@ -98,6 +98,21 @@ await step("an ordinary day: a server lasts, is tested through `with`, and there
   assert.deepEqual([ended.exit.code, ended.cleanup.state, ended.cleanup.ended_count], [9, "clean", 0]);
   // Codex makes folders to mount on, and removes them only if its programs are left to end by themselves.
   assert.deepEqual(fs.readdirSync("/home/dev/shop"), [".git", ".gitignore", "code", "server.js", "tried", "try"]);
+});
+
+await step("Codex in a subfolder stays in its repository, and a forced kill leaves no folders", async () => {
+  const file = '[services.web]\ncommand = "exec node server.js"\ncwd = "app"';
+  await project("mono", { "app/server.js": SERVER, "app/code": "one", "tenure.toml": file });
+  const { agent, tool } = await start(SANDBOX + NETWORK, undefined, "mono/app");
+  const { services } = await tool("up");
+  assert.ok(fs.existsSync("/home/dev/mono/app/.git"), "Codex has made no placeholder");
+  assert.deepEqual((await tool("up")).services, services);
+  await agent.shell("printf two >code");
+  assert.match(String((await tool("with", { services: ["web"], command: "true" })).notes), /web may be stale/);
+  await tool("stop", { name: "web" });
+  assert.equal((await tool("run", { command: "trap '' TERM; sleep 60", timeout: "1s" })).record.exit.signal, "KILL");
+  assert.deepEqual(fs.readdirSync("/home/dev/mono/app"), ["code", "server.js"]);
+  await killClient();
 });
 
 const { agent, tool } = await start(SANDBOX + NETWORK);

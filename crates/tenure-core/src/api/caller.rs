@@ -17,6 +17,7 @@ use crate::stderr::say;
 use crate::store::Store;
 use crate::store::live::Live;
 use crate::workspace::place;
+pub use crate::workspace::place::worktree_around;
 
 #[derive(Clone)]
 pub struct Caller {

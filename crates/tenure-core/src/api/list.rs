@@ -37,8 +37,9 @@ impl Listed {
         let guards = if entry.guarded { entry.live.guards().map(|guard| guard.pid).collect() } else { Vec::new() };
         let (record, live) = (entry.record(), &entry.live);
         let mut status = Status::of_live(&record, live.ready, live.failed_command, &live.monitoring, Timestamp::now());
-        // Its URL leads elsewhere for whoever reads the list.
-        if live.call_sandbox().is_some_and(|sandbox| sandbox.has_own_network) {
+        // Its URL leads elsewhere for whoever reads the list, or it may do less than its reader could.
+        let has_own_network = live.call_sandbox().is_some_and(|sandbox| sandbox.has_own_network);
+        if has_own_network || live.origin.as_ref().is_some_and(|origin| origin.policy.is_some()) {
             status.text += ", in a sandbox";
         }
         Self { record, is_ready: live.ready, guards, status, shared: None }

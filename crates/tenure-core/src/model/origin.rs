@@ -100,6 +100,9 @@ pub struct Snapshot {
     pub folder: Folder,
     /// `None` if it has no `sources`, or they could not be listed.
     pub sources: Option<Digest>,
+    /// The root of the git worktree around the folder. A repository that is made there later is not asked.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub worktree: Option<OsString>,
 }
 
 impl Config {

@@ -50,11 +50,19 @@ impl Policy {
         let Some(codex) = named.filter(|path| path.is_absolute()) else {
             return Err(Error::denied("this call does not name the program that applies its sandbox: update Codex"));
         };
-        if let Some(root) = writable_roots(profile, server).iter().find(|root| codex.starts_with(root)) {
+        let writable = writable_roots(profile, server);
+        if let Some(root) = writable.iter().find(|root| codex.starts_with(root)) {
             return Err(Error::denied(format!(
                 "the sandbox may write to {}, and so could replace {}, which applies it: install Codex elsewhere",
                 root.display(),
                 codex.display()
+            )));
+        }
+        if let Some(root) = writable.iter().find(|root| server.program.starts_with(root)) {
+            return Err(Error::denied(format!(
+                "the sandbox may write to {}, and so could replace {}, which runs outside it: install Tenure elsewhere",
+                root.display(),
+                server.program.display()
             )));
         }
         let mut state = state.clone();

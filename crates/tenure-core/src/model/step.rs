@@ -48,11 +48,14 @@ pub(crate) fn is_due(facts: Facts) -> bool {
 
 /// Whether a service that needs a step may still run what the step made earlier. The service's generation began at
 /// `started`, and the step was first run with its latest inputs at `rerun`.
-///
-/// Nothing tells a build from a migration, so both count, unless the service has said that no file matters to it.
 pub(crate) fn outdates(rerun: SystemTime, started: SystemTime, service: &Tracked) -> bool {
+    rerun > started && can_outdate(service)
+}
+
+/// Nothing tells a build from a migration, so both count, unless the service has said that no file matters to it.
+pub(crate) fn can_outdate(service: &Tracked) -> bool {
     let needs_no_file = service.sources.as_ref().is_some_and(Vec::is_empty);
-    rerun > started && !service.reloads && !needs_no_file
+    !service.reloads && !needs_no_file
 }
 
 #[cfg(test)]

@@ -1,5 +1,6 @@
 //! Asking git about a worktree, without disturbing the user's own git.
 
+use std::ffi::OsStr;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Stdio};
@@ -87,10 +88,24 @@ pub(super) fn paths_between(worktree: &Path, one: Option<&str>, other: Option<&s
     Ok(output.split(|byte| *byte == 0).filter(|path| !path.is_empty()).map(files::path_from).collect())
 }
 
-fn run(worktree: &Path, arguments: &[&str]) -> Result<Vec<u8>, String> {
+/// Whether the index has a submodule at `path`. Those are the only repositories that `git status` enters.
+pub(super) fn is_submodule(worktree: &Path, path: &Path) -> Result<bool, String> {
+    let options = ["ls-files", "--stage", "-z", "--"].map(OsStr::new);
+    let output = run(worktree, &[&options[..], &[path.as_os_str()]].concat())?;
+    for line in output.split(|byte| *byte == 0) {
+        let listed = line.splitn(2, |byte| *byte == b'\t').nth(1).map(files::path_from);
+        if line.starts_with(b"160000 ") && listed.as_deref() == Some(path) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+fn run(worktree: &Path, arguments: &[impl AsRef<OsStr>]) -> Result<Vec<u8>, String> {
     let mut command = crate::policy::command("git").map_err(|error| format!("cannot run git: {error}"))?;
     // It must take no lock that the user's own git would trip over, and start no daemon.
-    command.current_dir(worktree).args(["--no-optional-locks", "-c", "core.fsmonitor=false"]).args(arguments);
+    command.current_dir(worktree).args(["--no-optional-locks", "-c", "core.fsmonitor=false"]);
+    command.arg("--literal-pathspecs").args(arguments);
     // A git hook sets these, for what may be another repository.
     for variable in ["GIT_DIR", "GIT_COMMON_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE"] {
         command.env_remove(variable);
@@ -106,7 +121,7 @@ fn run(worktree: &Path, arguments: &[&str]) -> Result<Vec<u8>, String> {
         process::kill_group_of_child(git.id() as Pid);
         git.kill().and_then(|()| git.wait()).log_failure();
     }
-    output.map_err(|why| format!("`git {}` {why} in {}", arguments[0], worktree.display()))
+    output.map_err(|why| format!("`git {}` {why} in {}", arguments[0].as_ref().display(), worktree.display()))
 }
 
 fn collect(git: &mut Child, mut reader: &Pipe) -> Result<Vec<u8>, String> {

@@ -5,6 +5,7 @@ pub(crate) mod branch;
 mod content;
 pub(crate) mod folders;
 mod git;
+pub(crate) mod marker;
 pub(crate) mod place;
 mod shared_status;
 pub(crate) mod sources;

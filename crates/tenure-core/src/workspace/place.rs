@@ -5,20 +5,15 @@ use std::path::{Path, PathBuf};
 
 use tenure_sys::files;
 
+use super::marker;
 use crate::model::names::SessionName;
 use crate::model::place::{CONFIG_LABEL, Candidate, Checkout, Folder, Place};
 use crate::model::record::{Kind, Record};
 use crate::store::live::Live;
 
 /// The root of the git worktree around `path`.
-pub(crate) fn worktree_around(path: &Path) -> Option<&Path> {
-    path.ancestors().find(|folder| folder.join(".git").exists() && !has_placeholder(folder))
-}
-
-/// While one of its calls runs, Codex keeps an empty `.git` in the temp folders, to mount over. Every process sees that.
-fn has_placeholder(folder: &Path) -> bool {
-    (folder == Path::new("/tmp") || folder == std::env::temp_dir())
-        && std::fs::read_dir(folder.join(".git")).is_ok_and(|mut entries| entries.next().is_none())
+pub fn worktree_around(path: &Path) -> Option<&Path> {
+    path.ancestors().find(|folder| marker::is_worktree_root(folder))
 }
 
 /// The folder that is at `path` now. One that is missing is the same as no real folder.

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::content::{self, Stamp};
 use super::git::{self, Status};
-use super::{place, shared_status};
+use super::{marker, place, shared_status};
 use crate::model::attribution::Build;
 use crate::model::digest::Digest;
 use crate::model::fresh::Files;
@@ -165,7 +165,12 @@ impl Worktree {
             let target = full.read_link().map_err(unreadable)?;
             return Ok(Some(Digest::of([target.as_os_str().as_encoded_bytes()])));
         }
-        if found.is_dir() && full.join(".git").exists() && self.depth < MAX_SUBMODULE_DEPTH {
+        // Any other repository may be one that a sandboxed agent has made, with settings that have git run a program.
+        if found.is_dir()
+            && self.depth < MAX_SUBMODULE_DEPTH
+            && marker::is_worktree_root(&full)
+            && git::is_submodule(&self.root, path)?
+        {
             let submodule = Worktree { depth: self.depth + 1, ..Worktree::look(&full, &self.state_folder)? };
             return Ok(Some(Digest::of([serde_json::to_vec(&submodule.state()?).unwrap_or_default()])));
         }

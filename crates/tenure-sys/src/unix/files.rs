@@ -80,6 +80,11 @@ pub fn is_planted(folder: &Path, file: &Metadata) -> bool {
     !is_own(file) && fs::metadata(folder).is_ok_and(is_shared)
 }
 
+/// Whether the count of a folder's links shows that it is not empty. Some file systems, such as btrfs, keep no count.
+pub fn surely_has_entries(folder: &Metadata) -> bool {
+    folder.nlink() > 2
+}
+
 /// Makes a file that is to replace `old`, with its owner and mode.
 pub fn create_like(path: &Path, old: Option<&Metadata>) -> io::Result<File> {
     let file = File::options().write(true).create_new(true).mode(old.map_or(0o666, |_| 0o600)).open(path)?;

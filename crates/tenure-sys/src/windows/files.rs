@@ -120,6 +120,10 @@ pub fn is_planted(_folder: &Path, file: &Metadata) -> bool {
     !is_own(file)
 }
 
+pub fn surely_has_entries(_folder: &Metadata) -> bool {
+    false
+}
+
 pub fn create_like(path: &Path, _old: Option<&Metadata>) -> io::Result<File> {
     File::create_new(path)
 }

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use tenure_core::api::caller::worktree_around;
 use tenure_core::model::report::folders::OnDisk;
 use tenure_core::model::shell::folder;
 
@@ -29,7 +30,7 @@ fn expand(path: &str) -> Option<PathBuf> {
         if HOME.contains(&part) {
             expanded = std::env::home_dir()?;
         } else if WORKTREE.contains(&part) {
-            expanded = expanded.canonicalize().ok()?.ancestors().find(|root| root.join(".git").exists())?.into();
+            expanded = worktree_around(&expanded.canonicalize().ok()?)?.into();
         } else if part != ".." && (folder::is_uncertain(part) || part.contains(['*', '?', '['])) {
             return None;
         } else {

@@ -42,6 +42,7 @@ use super::defaults::Settings;
 use crate::model::error::{Error, Result};
 use crate::model::names::Name;
 use crate::model::slice::SliceName;
+use crate::workspace::marker;
 
 const FILE_NAME: &str = "tenure.toml";
 const PROJECT_KEYS: &[&str] = &["scope", "env", "env_file", "defaults", "services", "audit"];
@@ -57,7 +58,7 @@ pub(super) fn find_project_from(here: &Path) -> Option<PathBuf> {
     let (folder, file) =
         here.ancestors().find_map(|folder| Some((folder, fs::metadata(folder.join(FILE_NAME)).ok()?)))?;
     // A worktree may lie inside another. The outer one's file belongs to another branch, and must not apply.
-    let is_outside = here.ancestors().take_while(|inner| *inner != folder).any(|inner| inner.join(".git").exists());
+    let is_outside = here.ancestors().take_while(|inner| *inner != folder).any(marker::is_worktree_root);
     // Anyone can leave a file in `/tmp`, and it would then apply to everybody's folders below.
     if is_outside || files::is_planted(folder, &file) { None } else { Some(folder.join(FILE_NAME)) }
 }

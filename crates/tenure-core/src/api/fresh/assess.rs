@@ -21,9 +21,9 @@ use crate::net::presence;
 use crate::store::Store;
 use crate::store::live::Live;
 use crate::store::services::Note;
-use crate::workspace::place;
 use crate::workspace::sources::{self, Baseline};
 use crate::workspace::worktree::{State, Worktree};
+use crate::workspace::{marker, place};
 
 pub(in crate::api) struct Assessment {
     pub findings: Findings,
@@ -179,10 +179,14 @@ impl<'a> Assessor<'a> {
     }
 
     fn compare_worktree(&mut self, service: &Live, findings: &mut Findings) {
-        if service.origin.is_none() {
-            return;
+        let Some(origin) = &service.origin else { return };
+        let (Some(root), Some(snapshot)) = (worktree_of(service), &service.snapshot) else {
+            return findings.doubts.push(Doubt::Ordinary);
+        };
+        // The outer repository may no longer list the new files in there.
+        if place::worktree_around(&folder_of(origin, snapshot)) != Some(&root) {
+            findings.doubts.push(Doubt::Other("its folder has become part of another git repository".into()));
         }
-        let Some(root) = worktree_of(service) else { return findings.doubts.push(Doubt::Ordinary) };
         let noted = self.store.folder_of(&service.record).and_then(|it| it.read::<(String, State)>(Note::Worktree));
         let marker = service.record.lease.as_ref().map(|lease| &lease.marker);
         let changes = match (self.worktree(&root), noted) {
@@ -246,10 +250,14 @@ impl<'a> Assessor<'a> {
     }
 }
 
-/// The root of the worktree that a service runs in, if git may be asked about it.
+/// The root of the worktree that a service was started in, if git may be asked about it.
 pub(super) fn worktree_of(service: &Live) -> Option<PathBuf> {
-    let folder = folder_of(service.origin.as_ref()?, service.snapshot.as_ref()?);
-    place::worktree_around(&folder).filter(|root| under_policy::may_run_git_for(service, root)).map(Path::to_path_buf)
+    let root = Path::new(service.snapshot.as_ref()?.worktree.as_ref()?);
+    if marker::is_worktree_root(root) && under_policy::may_run_git_for(service, root) {
+        Some(root.into())
+    } else {
+        None
+    }
 }
 
 /// Where the current generation was started. The origin has the exact bytes of a path that is not UTF-8.

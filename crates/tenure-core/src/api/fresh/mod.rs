@@ -13,6 +13,7 @@ use std::time::Duration;
 pub(super) use assess::{Assessment, Assessor, folder_of};
 pub(super) use refresh::{Refresh, Refreshed};
 pub(super) use tested::{Tested, stale_passes};
+pub(super) use under_policy::check_restart;
 
 use crate::model::spec::ServiceSpec;
 use crate::store::live::Live;

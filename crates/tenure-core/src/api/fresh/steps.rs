@@ -75,7 +75,12 @@ impl Assessor<'_> {
     /// The files that have changed since a step with no `sources` was run, if any have.
     pub fn changes_since_step(&mut self, project: &Project, then: &Inputs) -> Option<Files> {
         let before = then.worktree.as_ref()?;
-        let changes = match self.worktree(place::worktree_around(project.folder())?) {
+        let root = place::worktree_around(project.folder())?;
+        // A repository that has appeared since may be a sandboxed agent's. Without git, the files count as changed.
+        if then.root.as_deref() != Some(root.as_os_str()) && !under_policy::may_run_git_in(root) {
+            return Some(Files::default());
+        }
+        let changes = match self.worktree(root) {
             Ok((worktree, now)) => worktree.changes(before, now).ok(),
             Err(_) => None,
         };

@@ -9,6 +9,7 @@ use super::assess::{self, Assessment, Assessor};
 use crate::api::caller::Caller;
 use crate::model::record::Record;
 use crate::store::live::Live;
+use crate::workspace::marker;
 use crate::workspace::sources::Baseline;
 use crate::workspace::worktree::State;
 
@@ -41,7 +42,8 @@ impl Tested {
     }
 }
 
-/// Those of `passes` that were against stale code, or code that has changed since. Each has that as its reason.
+/// Those of `passes` that were against stale code, or code that has changed since or may not be compared from
+/// here. Each has that as its reason.
 pub(in crate::api) fn stale_passes(caller: &Caller, passes: &[Record]) -> Vec<Record> {
     let (Ok(store), Ok(mut assessor)) = (caller.store(), Assessor::new(caller)) else { return Vec::new() };
     // Many passes are of the same code, and a scan can take a tenth of a second.
@@ -61,9 +63,16 @@ pub(in crate::api) fn stale_passes(caller: &Caller, passes: &[Record]) -> Vec<Re
             reason = reason.or(scanned.iter().find(|(known, _)| *known == baseline).and_then(|(_, why)| why.clone()));
         }
         for (root, before) in tested.worktrees {
-            if reason.is_none()
-                && (!tested.is_under_policy || super::under_policy::may_run_git_in(Path::new(&root)))
-                && let Ok((worktree, now)) = assessor.worktree(Path::new(&root))
+            let root = Path::new(&root);
+            if reason.is_some() || !marker::is_worktree_root(root) {
+                continue;
+            }
+            if tested.is_under_policy && !super::under_policy::may_run_git_in(root) {
+                reason = Some(format!(
+                    "not compared: a sandboxed call chose {}; `report` there compares it",
+                    root.display()
+                ));
+            } else if let Ok((worktree, now)) = assessor.worktree(root)
                 && let Ok(files) = worktree.changes(&before, now)
                 && !files.is_empty()
             {

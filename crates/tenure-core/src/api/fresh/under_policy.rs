@@ -6,10 +6,11 @@ use crate::api::caller;
 use crate::model::error::{Error, Result};
 use crate::policy;
 use crate::store::live::Live;
+use crate::workspace::marker;
 
 /// A keeper starts each generation as it started the first, with files that the agent may have edited since. So the
 /// service must be under the very policy that this call has.
-pub(super) fn check_restart(service: &Live) -> Result<()> {
+pub(in crate::api) fn check_restart(service: &Live) -> Result<()> {
     let Some(own) = policy::current() else { return Ok(()) };
     let why = match service.origin.as_ref().and_then(|origin| origin.policy) {
         Some(digest) if digest == own.digest() => return Ok(()),
@@ -22,9 +23,8 @@ pub(super) fn check_restart(service: &Live) -> Result<()> {
 /// Whether this process may run git in a worktree that a sandboxed call has chosen. The agent may have made that
 /// repository, with settings that have git run a program. A caller that is in it has chosen it too.
 pub(super) fn may_run_git_in(root: &Path) -> bool {
-    // In a project outside git, Codex keeps an empty `.git` to mount over while a sandbox lives.
-    let is_placeholder = std::fs::read_dir(root.join(".git")).is_ok_and(|mut entries| entries.next().is_none());
-    !is_placeholder && (policy::current().is_some() || root == caller::worktree())
+    // An empty `.git` may mark a project, but git has nothing to say of it.
+    !marker::is_empty_folder(&root.join(".git")) && (policy::current().is_some() || root == caller::worktree())
 }
 
 /// [`may_run_git_in`] if a sandboxed call has started the service, and else `true`.

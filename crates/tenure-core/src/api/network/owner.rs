@@ -20,7 +20,7 @@ pub(super) fn owner_of(caller: &Caller) -> Result<(Owner, Place)> {
     // A submodule has the network of the worktree that it is in.
     let worktree = place::at(&folder).git.map(|git| place::at(Path::new(&git.worktree.path)));
     // A place is made of whatever could be read. One with a gap would name a second network for the worktree.
-    let is_in_git = || folder.ancestors().any(|around| around.join(".git").exists());
+    let is_in_git = || place::worktree_around(&folder).is_some();
     match worktree {
         Some(worktree) if !worktree.folder.inode.is_empty() => {
             return Ok((Owner::Worktree(worktree.clone()), worktree));

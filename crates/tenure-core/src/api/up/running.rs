@@ -16,13 +16,14 @@ use super::update::Updater;
 use super::{Event, Failure, Request, Started, UpResult, Verb, live_in_place, undo};
 use crate::api::caller::Caller;
 use crate::api::config::{Definition, Project};
-use crate::api::fresh::{Assessor, Refresh};
+use crate::api::fresh::{self, Assessor, Refresh};
 use crate::api::references;
 use crate::api::serve::{self, Output, PROGRESS_INTERVAL, Served};
 use crate::model::error::{Cannot, Error, Result};
 use crate::model::fresh::{Demand, Remedy};
 use crate::model::names::{Id, Name};
 use crate::model::record::{Kind, Outcome, Record};
+use crate::model::step;
 use crate::plan::StartGroup;
 
 struct Running<'a, 't> {
@@ -223,6 +224,7 @@ impl<'a> Running<'a, '_> {
         }
         if let Some(change) = status.change {
             (self.on_event)(Event::Busy);
+            self.check_restarts_after(name)?;
             // One of those runs may itself have called `up`, and so have run the step.
             if !is_named && self.request.verb != Verb::Restart && self.wait_for_runs_around(name)? {
                 return self.start_step(definition);
@@ -237,6 +239,23 @@ impl<'a> Running<'a, '_> {
             self.restarted.insert(name.clone());
         }
         Step::begin(self.caller.store()?, name, draft.plan, command).map(Some)
+    }
+
+    /// Under a sandbox policy, refuses a changed step if that would be followed by a restart that is refused.
+    fn check_restarts_after(&self, step: &Name) -> Result<()> {
+        for Unit { definition, work } in &self.waiting {
+            let (name, tracked) = (&definition.name, &definition.tracked);
+            let is_kept = self.request.demand_on(name) == Demand::IfDeclared && !tracked.is_declared();
+            if let Work::Live(served) = work
+                && !is_kept
+                && step::can_outdate(tracked)
+                && self.project.own_steps(name).iter().any(|own| own.name == *step)
+                && let Some(entry) = self.caller.store()?.entry(&served.record.id)?
+            {
+                fresh::check_restart(&entry.live)?;
+            }
+        }
+        Ok(())
     }
 
     /// A step that nobody has asked for by name must not change a database or a build under another caller's `with`.

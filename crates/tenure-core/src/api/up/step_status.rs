@@ -1,6 +1,7 @@
 //! A step's last success, and whether the step has to run again.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsString;
 use std::ops::ControlFlow;
 use std::time::SystemTime;
 
@@ -34,6 +35,9 @@ pub(in crate::api) struct Inputs {
     sources: Option<Digest>,
     /// Its worktree, if it has no `sources`. The untracked files are as the run has left them.
     pub worktree: Option<State>,
+    /// The root of the worktree that the project was in.
+    #[serde(default)]
+    pub root: Option<OsString>,
     /// The birth time of the project's folder. A worktree that is made again at the same path may get the same inode,
     /// but not the same birth time.
     born: Option<SystemTime>,
@@ -96,6 +100,7 @@ pub(in crate::api) fn of(
         sources: scan.as_ref().map(|scan| scan.digest.clone()),
         born: project.folder().metadata().and_then(|found| found.created()).ok(),
         worktree: None,
+        root: place::worktree_around(project.folder()).map(Into::into),
         since: Timestamp::now(),
     };
     let (mut change, mut edited, mut is_in_doubt) = (None, None, step.tracked.sources.is_some());

@@ -75,8 +75,10 @@ pub(crate) fn lease_warning(_: &Store, _: &SessionName, enclosing: &[Live]) -> O
     }
     // An agent's sandbox may be a PID namespace that ends with the call. Nothing tells that from a container which
     // lives for weeks, so this is no refusal. Under a `session run` in this namespace, the lease is meant to end first.
+    // A caller that has a policy is outside the agent's sandbox.
     let here = procfs::realm();
     if here.pid_namespace == procfs::HOST_PID_NAMESPACE
+        || crate::policy::current().is_some()
         || enclosing.iter().any(|live| live.owns_session && live.realm.same_pids(here))
     {
         return None;

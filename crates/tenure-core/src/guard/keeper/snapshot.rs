@@ -20,7 +20,7 @@ pub(super) type Noted = (Option<Digest>, Option<Build>);
 /// The current folder, whose path is `path`. No sources are noted in it yet.
 pub(super) fn of_folder(path: &Path) -> Snapshot {
     let folder = Folder { path: path.to_string_lossy().into_owned(), ..place::folder_at(Path::new(".")) };
-    Snapshot { folder, sources: None }
+    Snapshot { folder, sources: None, worktree: place::worktree_around(path).map(Into::into) }
 }
 
 pub(super) fn has_work(origin: &Origin, path: &Path) -> bool {

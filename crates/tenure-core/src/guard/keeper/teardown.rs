@@ -28,6 +28,8 @@ const MANY_CHILDREN: usize = 64;
 const MANY_CHILDREN_PAUSE: Duration = Duration::from_millis(250);
 /// A nested keeper that is told to kill at once has this long to write its record.
 const NESTED_RECORD_TIME: Duration = Duration::from_secs(2);
+/// After the first KILL, the programs that make a sandbox have this long to exit by themselves.
+const SANDBOX_EXIT_TIME: Duration = Duration::from_secs(1);
 /// How many of the newest children each round of KILL takes straight from the list.
 const NEWEST_CHILDREN: usize = 4;
 
@@ -163,6 +165,11 @@ impl Stopper {
         for member in &members {
             tree.note_leftover(member.pid());
         }
+        // Codex removes the folders that it has made to mount over only if it is left to exit.
+        let is_early = self.kill_deadline.as_ref().is_some_and(|it| now < it.first_kill + SANDBOX_EXIT_TIME);
+        if tree.plan.policy.is_some() && is_early {
+            return kill_inside_sandbox(tree, members);
+        }
         if for_good && self.nested.is_empty() && !tree.has_leases() {
             tree.backend.kill_all();
         }
@@ -251,6 +258,13 @@ fn ask(tree: &mut Tree<'_>, members: Vec<Member>, asked_group: Option<Pid>) {
         let has_had_it = asked_group.is_some() && process::group_of(member.pid()) == asked_group;
         let signals: &[Signal] = if has_had_it { &[Signal::CONT] } else { &[tree.plan.spec.signal, Signal::CONT] };
         tree.backend.signal(member, signals).log_failure();
+    }
+}
+
+fn kill_inside_sandbox(tree: &mut Tree<'_>, mut members: Vec<Member>) {
+    members.retain(|member| tree.part_of(member.pid()) != Part::Sandbox);
+    for member in members {
+        tree.backend.signal(member, &[Signal::KILL]).log_failure();
     }
 }
 

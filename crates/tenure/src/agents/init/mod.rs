@@ -175,13 +175,15 @@ fn sandbox_settings(client: Client, path: &Path, program: &str) -> Result<Vec<Se
 
 /// A project's settings are shared, so they name no path where `PATH` will do.
 fn program() -> Result<String> {
-    let search_path = std::env::var_os("PATH").unwrap_or_default();
-    let is_on_path = std::env::split_paths(&search_path)
-        .any(|folder| folder.join("tenure").with_extension(std::env::consts::EXE_EXTENSION).is_file());
-    if is_on_path {
+    if program_on_path().is_some() {
         return Ok("tenure".into());
     }
     Ok(std::env::current_exe().cannot("find this program")?.to_string_lossy().into_owned())
+}
+
+fn program_on_path() -> Option<PathBuf> {
+    let name = Path::new("tenure").with_extension(std::env::consts::EXE_EXTENSION);
+    std::env::split_paths(&std::env::var_os("PATH")?).map(|folder| folder.join(&name)).find(|path| path.is_file())
 }
 
 fn plan(request: &Request, path: &Path, wanted: &Wanted) -> Result<Edit, String> {

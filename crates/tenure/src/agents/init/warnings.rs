@@ -54,6 +54,7 @@ fn of_claude(request: &Request) -> Vec<String> {
             let advice = "the sandbox is not enabled in the settings that Tenure can see: /sandbox turns it on";
             warnings.push(advice.into());
         }
+        warnings.extend(replaceable_program());
         for path in lists_with(&layers, "sandbox.excludedCommands", |entry| entry.starts_with("tenure")) {
             warnings.push(format!(
                 "{} has tenure in excludedCommands, which can let any command out of the sandbox through `tenure run`",
@@ -91,6 +92,7 @@ fn of_codex(request: &Request) -> Vec<String> {
     if !request.sandbox {
         return warnings;
     }
+    warnings.extend(replaceable_program());
     match first("sandbox_mode").map(|(path, mode)| (path, Item::as_str(mode))) {
         Some((path, Some("danger-full-access"))) => warnings.push(format!("the sandbox is turned off in {path}")),
         Some((path, Some("read-only"))) => {
@@ -113,6 +115,28 @@ fn of_codex(request: &Request) -> Vec<String> {
         ));
     }
     warnings
+}
+
+/// The hooks run outside the sandbox, so it must be unable to write to their `tenure`, or to a link that leads there.
+fn replaceable_program() -> Option<String> {
+    let real = |path: &Path| path.canonicalize().unwrap_or_else(|_| path.into());
+    let program = std::path::absolute(super::program_on_path().or_else(|| std::env::current_exe().ok())?).ok()?;
+    let (folder, target) = (real(program.parent()?), real(&program));
+    let home = std::env::home_dir().map(|home| real(&home));
+    for root in [worktree(), std::env::temp_dir(), "/tmp".into()] {
+        let root = real(&root);
+        // The home folder is where `--user` is often run, and is no project.
+        let has_home = home.as_ref().is_some_and(|home| home.starts_with(&root));
+        if !has_home && (folder.starts_with(&root) || target.starts_with(&root)) {
+            return Some(format!(
+                "the sandbox may write to {}, and so could replace {}, which the hooks run outside it: install Tenure \
+                 elsewhere",
+                root.display(),
+                program.display()
+            ));
+        }
+    }
+    None
 }
 
 /// The project's file of this name, and the user's.

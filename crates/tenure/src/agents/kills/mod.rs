@@ -42,7 +42,7 @@ pub(super) fn objection(caller: &Caller, event: &Event, conversation: Option<Ses
 fn targets_of(event: &Event) -> Vec<KillTarget> {
     let Some(line) = event.shell_line().filter(|line| kill_targets::may_kill(line)) else { return Vec::new() };
     let folder = event.folder();
-    let worktree = folder.as_ref().and_then(|it| Path::new(it).ancestors().find(|path| path.join(".git").exists()));
+    let worktree = folder.as_ref().and_then(|it| tenure_core::api::caller::worktree_around(Path::new(it)));
     // The client gives its hooks and its shells the same variables, apart from what a profile adds.
     let variable = |name: &str| std::env::var(name).ok();
     let start = Start { folder: folder.as_deref(), worktree: worktree.and_then(Path::to_str), variable: &variable };

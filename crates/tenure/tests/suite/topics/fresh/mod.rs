@@ -3,6 +3,7 @@
 mod bad_sources;
 mod bound;
 mod definitions;
+mod foreign_git;
 mod places;
 mod sources;
 mod steps;
@@ -16,6 +17,7 @@ pub fn register(suite: &mut Suite) {
     bad_sources::register(suite);
     bound::register(suite);
     definitions::register(suite);
+    foreign_git::register(suite);
     places::register(suite);
     sources::register(suite);
     steps::register(suite);

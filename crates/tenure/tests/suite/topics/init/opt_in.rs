@@ -13,6 +13,7 @@ pub fn register(suite: &mut Suite) {
         codex_gets_the_server_and_the_network_and_nothing_else,
         a_server_that_codex_has_already_is_confined,
         a_sandbox_that_is_off_or_open_gets_a_warning,
+        a_tenure_that_the_sandbox_could_replace_gets_a_warning,
         one_file_that_cannot_be_read_stops_all,
         other_clients_are_refused,
         only_exact_lines_that_read_are_allowed,
@@ -110,6 +111,13 @@ fn a_sandbox_that_is_off_or_open_gets_a_warning(world: &World) {
         write_settings(world, CONFIG, line);
         init("codex").exits(0).mentions(words);
         assert!(world.read(CONFIG).starts_with(line));
+    }
+}
+
+fn a_tenure_that_the_sandbox_could_replace_gets_a_warning(world: &World) {
+    for (client, folder) in [("codex", r#""$PWD/.venv""#), ("claude", r#""$TMPDIR/bin""#)] {
+        let link = format!("mkdir {folder}; ln -s \"$(command -v tenure)\" {folder}; PATH={folder}:$PATH");
+        world.sh(format!("{link}; tenure init {client} --sandbox")).run().exits(0).mentions("install Tenure elsewhere");
     }
 }
 

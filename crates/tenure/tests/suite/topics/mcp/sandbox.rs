@@ -15,6 +15,9 @@ pub fn register(suite: &mut Suite) {
             what_would_leave_the_sandbox_is_refused,
             a_file_that_the_sandbox_hides_is_not_read_for_it,
             a_service_from_outside_is_used_and_never_restarted,
+            no_step_runs_before_a_restart_that_is_refused,
+            a_tenure_that_the_sandbox_could_replace_is_refused,
+            a_service_is_listed_as_in_a_sandbox,
             without_network_serve_says_what_to_do,
             a_sandbox_that_fails_is_no_pass,
             codexs_empty_git_folder_gives_no_warning,
@@ -25,9 +28,13 @@ pub fn register(suite: &mut Suite) {
         .needs(Need::Namespaces)
         .by(User::Ordinary),
     );
-    suite.add(tests![git_runs_in_the_sandbox].needs(Need::Namespaces).needs(Need::Program("git")));
     suite.add(
-        tests![the_record_of_a_task_is_true, a_service_is_stopped_gracefully]
+        tests![git_runs_in_the_sandbox, a_pass_that_is_not_compared_says_so]
+            .needs(Need::Namespaces)
+            .needs(Need::Program("git")),
+    );
+    suite.add(
+        tests![the_record_of_a_task_is_true, a_service_is_stopped_gracefully, a_forced_kill_lets_the_sandbox_tidy_up]
             .needs(Need::Namespaces)
             .on(&[Backend::SUBREAPER, Backend::CGROUP]),
     );
@@ -63,13 +70,17 @@ fn meta(world: &World, network: &str) -> Value {
 
 /// The shell stands for Codex's own process, so that the session ends with the test.
 fn start(world: &World) -> Client {
+    start_by(world, "sh ./client")
+}
+
+fn start_by(world: &World, line: &str) -> Client {
     world.run("mkdir ../home/secrets sub").exits(0);
     world.write("../home/codex", CODEX);
     world.write("../home/secrets/key", "KEY=very-secret");
     world.write("try", TRY);
     world.run("chmod +x ../home/codex try").exits(0);
     world.write("client", "tenure mcp --sandbox; exit");
-    let mut client = Client::greet(world.command("sh ./client").start());
+    let mut client = Client::greet(world.command(line).start());
     client.meta = meta(world, "enabled");
     client
 }
@@ -270,6 +281,77 @@ fn a_service_from_outside_is_used_and_never_restarted(world: &World) {
     client.call("restart", json!({"name": "inside"}), false);
     client.meta = meta(world, "restricted");
     assert!(refusal(&mut client, "restart", json!({"name": "inside"})).contains("another sandbox policy"));
+}
+
+fn a_pass_that_is_not_compared_says_so(world: &World) {
+    let mut client = start(world);
+    let commit = "git -c user.name=a -c user.email=a@b commit -qm a";
+    world.sh(format!("git init -q; echo one >code; git add code; {commit}; git worktree add -q .wt/b")).run().exits(0);
+    client.call("serve", json!({"name": "web", "command": "exec fixture app", "cwd": ".wt/b"}), false);
+    client.call("with", json!({"services": ["web"], "command": "true", "cwd": ".wt/b"}), false);
+    let stale = |folder: &str| {
+        world.sh(format!("cd {folder}; tenure report --session codex@one --json")).run().json()["stale"].clone()
+    };
+    assert_eq!(stale(".wt/b"), json!([]));
+    world.write(".wt/b/code", "two");
+    assert!(text(&stale(".")[0]["reason"]).starts_with("not compared"));
+    assert!(text(&stale(".wt/b")[0]["reason"]).contains("has changed since"));
+}
+
+fn no_step_runs_before_a_restart_that_is_refused(world: &World) {
+    let file = "scope = 'worktree'\n[services.build]\ncommand = 'cp code built'\noneshot = true\nsources = ['code']\n\
+        [services.web]\ncommand = 'exec fixture app'\nneeds = 'build'\nsources = ['built']";
+    let mut client = start(world);
+    world.write("tenure.toml", file);
+    world.write("code", "one");
+    world.run("tenure up").exits(0);
+    world.write("code", "two");
+    for (tool, arguments) in [("with", with_web("true")), ("up", json!({}))] {
+        assert!(refusal(&mut client, tool, arguments).contains("outside the sandbox"));
+    }
+    assert_eq!(world.read("built"), "one");
+    world.run("tenure down").exits(0);
+    world.run("tenure stop proxy --session @shared").exits(0);
+}
+
+fn a_tenure_that_the_sandbox_could_replace_is_refused(world: &World) {
+    let mut client = start(world);
+    let program = PathBuf::from(world.sh("command -v tenure").run().stdout.trim()).canonicalize().unwrap();
+    let entry = &mut client.meta["codex/sandbox-state-meta"]["permissionProfile"]["file_system"]["entries"][0];
+    entry["path"]["path"] = json!(program);
+    assert!(refusal(&mut client, "run", json!({"command": "./try run"})).contains("install Tenure elsewhere"));
+    assert!(!world.path("tried").exists());
+}
+
+/// The client is in a PID namespace, as in a container, where the verbs warn that a lease can't last.
+fn a_service_is_listed_as_in_a_sandbox(world: &World) {
+    world.write("tenure.toml", "[services.web]\ncommand = ['fixture', 'app']");
+    let mut client = start_by(world, "fixture with pid-namespace -- sh ./client");
+    let ran = client.call("with", with_web("true"), false);
+    assert!(!ran["notes"].to_string().contains("can't last"), "{ran}");
+    assert_eq!(client.call("ps", json!({}), false)["answer"], "web: ready, in a sandbox");
+    client.call("stop", json!({"name": "web"}), false);
+}
+
+fn a_forced_kill_lets_the_sandbox_tidy_up(world: &World) {
+    world
+        .write("tenure.toml", "[services.web]\ncommand = ['fixture', 'signals']\nready = 'log:ready'\ngrace = '200ms'");
+    let mut client = start(world);
+    let tidying = CODEX.replace("exec fixture", "mkdir \"$HOME/placeholder.$$\"; fixture");
+    world.write("../home/codex", format!("{tidying}code=$?; rmdir \"$HOME/placeholder.$$\"; exit $code"));
+    client.call("up", json!({}), false);
+    let stopped = client.call("stop", json!({"name": "web"}), false);
+    let expected = json!({"exit": {"signal": "KILL"}, "cleanup": {"state": "clean"}});
+    assert_includes(&stopped["records"][0], expected);
+    assert!(!world.run("ls ../home").stdout.contains("placeholder"));
+
+    // A sandbox that does not exit is killed too.
+    world.write("tenure.toml", "[defaults]\ngrace = '200ms'");
+    let stay = "[ $(wc -l <\"$HOME/calls\") = 1 ] || exec fixture idle";
+    world.write("../home/codex", CODEX.replace("exec fixture", "echo >>\"$HOME/calls\"; fixture") + stay);
+    let ran = client.call("run", json!({"command": "exec fixture idle", "timeout": "100ms"}), true);
+    assert_includes(&ran["record"], json!({"outcome": "timed_out", "cleanup": {"state": "clean"}}));
+    world.assert_nothing_left();
 }
 
 fn without_network_serve_says_what_to_do(world: &World) {
