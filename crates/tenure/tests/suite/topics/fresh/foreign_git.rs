@@ -19,7 +19,7 @@ pub fn register(suite: &mut Suite) {
 
 /// Makes a repository in which `git status` leaves the file `filtered` in the home folder.
 fn plant(shell: Shell<'_>, folder: &str) {
-    let filter = "git config filter.a.clean 'touch $HOME/filtered; cat'; echo 'f filter=a' >.git/info/attributes";
+    let filter = "git config filter.a.clean 'touch \"$HOME/filtered\"; cat'; echo 'f filter=a' >.git/info/attributes";
     shell.run(format!("git init -q {folder}; cd {folder}; echo one >f; {COMMIT}; {filter}; echo two >f")).exits(0);
 }
 
