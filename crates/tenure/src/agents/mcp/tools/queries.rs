@@ -82,7 +82,7 @@ pub(super) fn report(call: &Call<'_>) -> Result<Answer> {
         ("failed", &report.failed),
         ("unknown", &report.unknown),
         ("still running", &report.running),
-        ("passed against code that has changed", &report.stale),
+        ("passed against code that has, or may have, changed", &report.stale),
     ];
     for (kind, records) in kinds.into_iter().filter(|(_, records)| !records.is_empty()) {
         let names: Vec<_> = records.iter().take(MAX_NAMED).map(name_of).collect();
