@@ -2,7 +2,7 @@
 
 use std::fs::File;
 
-use tenure_sys::fd::Pipe;
+use tenure_sys::fd::{OwnedFd, Pipe};
 
 use crate::model::verdict::Refusal;
 use crate::net::binding::Binding;
@@ -21,6 +21,8 @@ pub struct Attachments {
     /// Takes the record to that process once the workload has started, and again when it has ended.
     pub(crate) report: Option<Pipe>,
     pub(crate) port: Option<PortHold>,
+    /// The keeper's claim on that port, against other state folders.
+    pub(crate) port_claim: Option<OwnedFd>,
     /// The right to start a service's name, which front gives up once other callers can see the service.
     pub(crate) start_lock: Option<File>,
     /// The services that the result is to be attributed to.

@@ -14,11 +14,14 @@ use crate::store::services::{PortHold, ServiceFolder};
 
 /// Above the ports that browsers refuse and most tools default to, and below Linux's ephemeral range.
 const PREFERRED: RangeInclusive<u16> = 20_000..=32_767;
+// A caller and the keeper that it starts each have a claim, so that the two can overlap.
+const STARTING: &str = "starting";
+const RUNNING: &str = "running";
 
 pub(crate) struct Reservation {
     pub port: u16,
     pub hold: PortHold,
-    /// Keeps the services of other state folders off the port. It is needed until the service listens.
+    /// Keeps the services of other state folders off the port, until its keeper has a claim of its own.
     pub claim: Option<OwnedFd>,
 }
 
@@ -38,16 +41,25 @@ pub(crate) fn reserve(
         }
         // The port is held before the trial bind, so that the trial never collides with another service's real bind.
         let Some(hold) = store.hold_port(network, port).cannot("reserve a port")? else { continue };
-        let claim = match sockets::claim_port(port) {
-            Err(error) if error.kind() == io::ErrorKind::AddrInUse => continue,
-            // A sandbox may deny Unix sockets.
-            claim => claim.log_failure().flatten(),
-        };
-        if !sockets::is_bound(port) {
+        let Ok(claim) = try_claim(port, STARTING) else { continue };
+        if try_claim(port, RUNNING).is_ok() && !sockets::is_bound(port) {
             return Ok(Reservation { port, hold, claim });
         }
     }
     Err(Error::failed("no port is free; stop a service that is no longer needed"))
+}
+
+/// For a service's keeper. The caller's claim ends with the start, and a server may listen later, or again.
+pub(crate) fn claim_while_running(port: u16) -> Option<OwnedFd> {
+    try_claim(port, RUNNING).log_failure().flatten()
+}
+
+/// It fails only if another has the claim. A sandbox may deny Unix sockets, and then there is none.
+fn try_claim(port: u16, purpose: &str) -> io::Result<Option<OwnedFd>> {
+    match sockets::claim_port(port, purpose) {
+        Err(error) if error.kind() == io::ErrorKind::AddrInUse => Err(error),
+        claim => Ok(claim.log_failure().flatten()),
+    }
 }
 
 /// Each name starts its search somewhere else, so a port that was just freed is seldom reused.

@@ -187,9 +187,10 @@ pub fn is_bound(port: u16) -> bool {
 }
 
 /// Claims a port against every other Tenure in this network namespace, whatever its user and state folder, until the result
-/// is dropped. An abstract name belongs to that namespace, as a port does. Only `AddrInUse` says that another has it.
-pub fn claim_port(port: u16) -> io::Result<Option<OwnedFd>> {
-    let name = std::os::unix::net::SocketAddr::from_abstract_name(format!("tenure port {port}"))?;
+/// is dropped. An abstract name belongs to that namespace, as a port does. Only `AddrInUse` says that another has it
+/// for the same `purpose`.
+pub fn claim_port(port: u16, purpose: &str) -> io::Result<Option<OwnedFd>> {
+    let name = std::os::unix::net::SocketAddr::from_abstract_name(format!("tenure port {port} {purpose}"))?;
     Ok(Some(UnixDatagram::bind_addr(&name)?.into()))
 }
 

@@ -105,7 +105,7 @@ pub fn is_bound(port: u16) -> bool {
 }
 
 /// Only Linux has names that all users share and that go with their process, so nothing is claimed here.
-pub fn claim_port(_: u16) -> io::Result<Option<crate::fd::OwnedFd>> {
+pub fn claim_port(_: u16, _: &str) -> io::Result<Option<crate::fd::OwnedFd>> {
     Ok(None)
 }
 

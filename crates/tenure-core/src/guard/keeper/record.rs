@@ -150,7 +150,7 @@ impl Recorder {
     /// Writes the final record everywhere, and returns how Tenure is to exit.
     pub fn conclude(&mut self, verdict: Verdict, cleanup: Cleanup, listening: Option<&Listening>) -> Exit {
         // The port is let go before anyone hears of the end, so that the next start of this name finds it free.
-        self.attachments.port = None;
+        (self.attachments.port_claim, self.attachments.port) = (None, None);
         let has_launcher = self.attachments.report.is_some();
         let Verdict { mut outcome, mut exit, mut reason } = verdict;
         // A client stops a background call by sending TERM to each of its processes, in any order.

@@ -22,6 +22,7 @@ use crate::model::record::{Exit, Outcome};
 use crate::model::status;
 use crate::model::time::Timestamp;
 use crate::model::verdict::{self, Cause, Ending, Refusal};
+use crate::net::allocate;
 use crate::plan::Plan;
 use crate::stderr::say;
 
@@ -35,6 +36,9 @@ pub(in crate::guard) fn run_keeper(
     link: Option<Link<ToKeeper>>,
     on_record: impl FnOnce(Exit, bool),
 ) -> Exit {
+    if let Some(hold) = &recorder.attachments.port {
+        recorder.attachments.port_claim = allocate::claim_while_running(hold.port);
+    }
     let mut tree = Tree::new(backend, plan, recorder.state.store().cloned());
     let front = FrontLink::new(process.front, link);
     let started = match start::start(&process, &mut recorder.state, &mut tree) {

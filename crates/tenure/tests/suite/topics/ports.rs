@@ -6,6 +6,7 @@ use super::readiness::stranger;
 use crate::support::*;
 
 pub fn register(suite: &mut Suite) {
+    suite.add(tests![a_port_is_reserved_against_other_state_folders].needs(Need::Linux));
     let everywhere = tests![
         release_stops_only_the_callers_own,
         a_persons_server_is_named_and_never_signalled,
@@ -193,4 +194,14 @@ fn a_server_with_a_title_gets_no_line_that_would_fail(world: &World) {
     let port = spare_port();
     let server = format!("timeout --foreground $FOREVER redis-server --bind 127.0.0.1 --port {port} --save ''");
     assert_eq!(advice(world, &server, port), format!("tenure serve redis-server --port {port} -- COMMAND"));
+}
+
+fn a_port_is_reserved_against_other_state_folders(world: &World) {
+    let wanted = spare_port();
+    world.run(format!("tenure serve late --port {wanted} --ready none -- fixture idle")).exits(0);
+    let elsewhere = |line: &str| world.command(line).env("TENURE_HOME", world.path("other state")).run();
+    let served = elsewhere(&format!("tenure serve web --port {wanted} --json -- fixture listener")).exits(0).json();
+    assert_ne!(served["lease"]["port"], wanted);
+    elsewhere("tenure stop web").exits(0);
+    world.run("tenure stop late").exits(0);
 }

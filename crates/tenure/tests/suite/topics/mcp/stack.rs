@@ -36,7 +36,7 @@ fn a_day_with_a_projects_services(world: &World) {
     let accepted = "pass: succeeded (exit 0); generation 1 of web is accepted";
     assert_includes(&client.call("with", fetch(), false), json!({"answer": accepted, "output": "one\n"}));
     world.write("shop/code", "two");
-    assert!(text(&client.call("report", json!({}), false)["answer"]).contains("code that has changed (e2e)"));
+    assert!(text(&client.call("report", json!({}), false)["answer"]).contains("may have, changed (e2e)"));
     let after_edit = client.call("with", fetch(), false);
     assert_eq!(after_edit["output"], "two\n");
     assert_eq!(after_edit["notes"][0], "restarting web: its sources have changed (code)");
