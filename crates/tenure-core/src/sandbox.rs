@@ -23,13 +23,14 @@ pub(crate) fn has_own_network() -> bool {
 
 /// Whether the sandbox is proven to have ended. The kernel lets the first process of a PID namespace finish exiting only
 /// when it has killed all the others.
-pub(crate) fn has_ended(sandbox: CallSandbox) -> bool {
+pub(crate) fn has_ended(sandbox: CallSandbox, namespace: u64) -> bool {
     let here = procfs::realm().pid_namespace;
     if here != procfs::HOST_PID_NAMESPACE && Some(here) != sandbox.clients_namespace {
         return false;
     }
+    // Another sandbox may have begun in the same clock tick, or may have the number of this one by now, but not both.
     let is_first = |stat: &procfs::Stat| {
-        stat.identity.start == sandbox.began && confinement::may_be_first_of_namespace(stat.identity.pid)
+        stat.identity.start == sandbox.began && confinement::may_be_first_of(stat.identity.pid, namespace)
     };
     let all = procfs::all_pids();
     let Some(first) = all.iter().copied().filter_map(procfs::stat).find(is_first) else { return !all.is_empty() };

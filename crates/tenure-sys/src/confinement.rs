@@ -42,8 +42,12 @@ impl Confinement {
     }
 }
 
-/// Whether a process is PID 1 in its own namespace, or that can't be read.
-pub fn may_be_first_of_namespace(pid: Pid) -> bool {
+/// Whether a process is PID 1 in the PID namespace with this number, as far as that can be read.
+pub fn may_be_first_of(pid: Pid, namespace: u64) -> bool {
+    let own = fs::read_link(format!("/proc/{pid}/ns/pid"));
+    if own.is_ok_and(|own| own.to_string_lossy() != format!("pid:[{namespace}]")) {
+        return false;
+    }
     let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
     let numbers = status.lines().find_map(|line| line.strip_prefix("NSpid:"));
     numbers.is_none_or(|numbers| numbers.split_whitespace().next_back() == Some("1"))

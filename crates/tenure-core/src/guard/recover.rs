@@ -55,7 +55,7 @@ pub(super) fn recover(
     // A container is no process of the sandbox, and outlives it.
     let has_lost_sandbox = live.realm.same_boot(procfs::realm())
         && !backend::runs_in_container(&live)
-        && live.call_sandbox().is_some_and(sandbox::has_ended);
+        && live.call_sandbox().is_some_and(|it| sandbox::has_ended(it, live.realm.pid_namespace));
     let mut record = live.record;
     record.outcome = Outcome::Unknown;
     record.ended = Some(Timestamp::now());

@@ -255,9 +255,11 @@ fn a_service_that_was_killed_with_its_sandbox_is_clean(world: &World) {
     let event =
         json!({"hook_event_name": "PreToolUse", "tool_name": "Bash", "tool_input": {"command": "tenure report"}});
     world.write("event", event.to_string());
-    // The pipe is open until the last process in the sandbox has gone.
+    // bubblewrap exits before its sandbox has gone. An agent's next call comes later, after a turn of its model.
     let script = format!(
-        r#"{sandbox} sh -c 'sleep $FOREVER & {TEST}' | cat; tenure hook claude <event; {sandbox} tenure report --json"#
+        r#"{sandbox} --info-fd 3 {TEST} 3>info; first=$(grep child-pid info | tr -dc 0-9)
+        while [ -e /proc/$first ]; do sleep 0.01; done
+        tenure hook claude <event; {sandbox} tenure report --json"#
     );
     let day = world.command("tenure session run --quiet -- sh -c").arg(script).run();
     let report: Value = serde_json::from_str(day.exits(0).stdout.strip_prefix("one\n").unwrap()).unwrap();
