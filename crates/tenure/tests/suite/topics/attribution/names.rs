@@ -190,6 +190,8 @@ fn the_proxy_outlives_the_worktree_that_started_it(world: &World) {
     let (linked, main) = (Stack::of_web(world, LINKED, "linked"), Stack::of_web(world, "shop", "main"));
     let (removed, url) = (linked.up(), main.up());
     main.run("git worktree remove --force .claude/worktrees/fix-ui").exits(0);
+    // A request to the server as it is stopped could be answered in part.
+    eventually("its server has ended", || world.live().iter().filter(|live| live["name"] == "web").count() == 1);
     eventually("its stack has ended", || get(&removed, "/").body.contains("not running"));
     let proxy = listener_of(world, &url);
     proxy.signal(Signal::KILL);
