@@ -399,6 +399,12 @@ pub fn input_pipe(pid: Pid) -> Option<InputPipe> {
     Some(InputPipe { inode, has_work: unread > 0 || is_writing })
 }
 
+/// Whether the process is seen to have no standard input at all.
+pub fn has_closed_input(pid: Pid) -> bool {
+    let Some(folder) = folder(pid) else { return false };
+    fs::read_link(format!("{folder}/fd/0")).is_err_and(|error| error.kind() == io::ErrorKind::NotFound)
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;

@@ -266,3 +266,8 @@ pub fn pipe_inodes(_pid: Pid) -> Vec<u64> {
 pub fn input_pipe(_pid: Pid) -> Option<crate::identity::InputPipe> {
     None
 }
+
+/// It is of use only together with [`input_pipe`].
+pub fn has_closed_input(_: Pid) -> bool {
+    false
+}

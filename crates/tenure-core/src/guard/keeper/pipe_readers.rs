@@ -16,34 +16,48 @@ use crate::model::teardown::Time;
 const IDLE_TIMEOUT: Duration = Duration::from_secs(1);
 /// A shell needs far less CPU time than this to set up the input of a process that it has forked.
 const SETUP_TIME: Duration = Duration::from_millis(20);
+/// A program that has closed its input needs far less CPU time than this to exit.
+const EXIT_TIME: Duration = Duration::from_millis(50);
 
 pub(super) struct PipeReader {
     pub process: Identity,
-    /// Whether the pipe has been seen as its input. Until then it is only a process that may be about to read one.
+    /// Whether the pipe has been seen as its input. Until then it may only be about to read one, or have just read one.
     is_confirmed: bool,
+    /// Its own CPU time at the first look.
+    used_at_first: Duration,
     /// The CPU time of the reader and its descendants, at the latest look.
     used: Duration,
     active_at: Time,
 }
 
 impl PipeReader {
-    /// `None` unless this orphan reads a pipe of the workload's own, or may be about to. `foreign_pipes` are those that
-    /// came from outside.
+    /// `None` unless this orphan may be a reader of a pipe of the workload's own. `foreign_pipes` are those that came
+    /// from outside.
     pub fn recognise(orphan: Pid, foreign_pipes: &[u64], now: Time) -> Option<Self> {
-        // In this order, a process that sets up its input between the two checks passes one of them.
-        if !may_be_setting_up_a_pipe(orphan, foreign_pipes) && !reads_own_pipe(orphan, foreign_pipes) {
+        // The checks are in the order of a reader's life, so one that moves on between two of them passes the later one.
+        if !may_be_setting_up_a_pipe(orphan, foreign_pipes)
+            && !reads_own_pipe(orphan, foreign_pipes)
+            && !may_be_exiting(orphan)
+        {
             return None;
         }
-        Some(Self { process: procfs::identity(orphan)?, is_confirmed: false, used: Duration::ZERO, active_at: now })
+        Some(Self {
+            process: procfs::identity(orphan)?,
+            is_confirmed: false,
+            used_at_first: cpu_time(orphan),
+            used: Duration::ZERO,
+            active_at: now,
+        })
     }
 
     /// Whether it is worth waiting for any longer.
     pub fn may_finish(&mut self, foreign_pipes: &[u64], now: Time) -> bool {
         if !self.is_confirmed {
-            let is_setting_up = may_be_setting_up_a_pipe(self.process.pid, foreign_pipes);
-            self.is_confirmed = reads_own_pipe(self.process.pid, foreign_pipes);
+            let pid = self.process.pid;
+            let is_setting_up = may_be_setting_up_a_pipe(pid, foreign_pipes);
+            self.is_confirmed = reads_own_pipe(pid, foreign_pipes);
             if !self.is_confirmed {
-                return is_setting_up;
+                return is_setting_up || (may_be_exiting(pid) && cpu_time(pid) < self.used_at_first + EXIT_TIME);
             }
         }
         let mut is_active = false;
@@ -72,6 +86,11 @@ fn may_be_setting_up_a_pipe(pid: Pid, foreign_pipes: &[u64]) -> bool {
     procfs::stat(pid).is_some_and(|stat| stat.busy)
         && cpu_time(pid) < SETUP_TIME
         && procfs::pipe_inodes(pid).iter().any(|inode| !foreign_pipes.contains(inode))
+}
+
+/// `tee` and `gzip` close their input just before they exit. On a busy machine they can wait for a CPU in between.
+fn may_be_exiting(pid: Pid) -> bool {
+    procfs::has_closed_input(pid) && procfs::stat(pid).is_some_and(|stat| stat.busy)
 }
 
 fn cpu_time(pid: Pid) -> Duration {

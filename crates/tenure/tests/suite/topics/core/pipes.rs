@@ -7,6 +7,8 @@ pub fn register(suite: &mut Suite) {
         tee_writes_the_last_line,
         gzip_finishes_its_archive,
         a_reader_may_work_on_after_the_end_of_its_input,
+        a_reader_that_has_closed_its_input_may_exit,
+        a_busy_leftover_with_no_input_is_not_waited_for,
         a_leftover_beside_a_reader_is_ended_at_once,
         a_leftover_with_nothing_to_read_is_not_waited_for,
         a_reader_gets_no_more_than_the_grace_period,
@@ -58,6 +60,22 @@ fn a_reader_may_work_on_after_the_end_of_its_input(world: &World) {
     run_bash(world, &format!("exec > >({reader}); echo all")).exits(0);
     assert_eq!(world.read("result"), "all\n");
     assert_leftovers(world, 0);
+}
+
+/// The command exits only once the reader has closed its input. The reader then runs for a moment longer.
+fn a_reader_that_has_closed_its_input_may_exit(world: &World) {
+    let outlast = "while [[ -e /proc/$$ ]] && ((SECONDS < ${FOREVER%.*})); do :; done";
+    let reader = format!("exec <&-; : >closed; {outlast}; for ((count = 0; count < 1000; count++)); do :; done");
+    for _ in 0..ROUNDS {
+        run_bash(world, &format!("rm -f closed; exec 5> >({reader}); until [[ -e closed ]]; do :; done")).exits(0);
+        assert_leftovers(world, 0);
+    }
+}
+
+fn a_busy_leftover_with_no_input_is_not_waited_for(world: &World) {
+    let leftover = "exec <&- 9>\"$TETHER\"; : >closed; while ((SECONDS < ${FOREVER%.*})); do :; done";
+    run_bash(world, &format!("({leftover}) & until [[ -e closed ]]; do :; done")).exits(1);
+    assert_leftovers(world, 1);
 }
 
 /// The leftover holds the pipe open for writing, so `tee` can finish only after it has been ended.
