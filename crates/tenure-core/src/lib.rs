@@ -13,6 +13,8 @@ mod wire;
 
 mod role;
 
+mod host;
+
 mod policy;
 
 mod sandbox;
@@ -45,4 +47,8 @@ pub const FUZZ_TARGETS: [tenure_sys::testing::Target; 6] = [
     api::config::fuzz::CONFIG,
 ];
 
-tenure_sys::before_main!(guard::entry::enter_role_if_launched);
+tenure_sys::before_main!(enter_role_if_launched);
+
+fn enter_role_if_launched(before_main: tenure_sys::startup::BeforeMain) {
+    guard::entry::enter_role_if_launched(before_main, api::library::run_role);
+}

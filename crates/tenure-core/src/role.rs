@@ -34,10 +34,13 @@ pub(crate) enum Role {
     ClientWatcher,
     SandboxRelay,
     SandboxInit,
+    LibraryWorker,
+    NetworkHolder,
+    Idle,
 }
 
 impl Role {
-    const ALL: [Self; 15] = [
+    const ALL: [Self; 18] = [
         Self::Front,
         Self::Keeper,
         Self::Spawner,
@@ -53,6 +56,9 @@ impl Role {
         Self::ClientWatcher,
         Self::SandboxRelay,
         Self::SandboxInit,
+        Self::LibraryWorker,
+        Self::NetworkHolder,
+        Self::Idle,
     ];
 
     /// The name that `ps` shows. The kernel keeps at most 15 bytes of it.
@@ -74,6 +80,9 @@ impl Role {
             Self::ClientWatcher => c"tenure-watcher",
             Self::SandboxRelay => c"tenure-sandbox",
             Self::SandboxInit => c"tenure-inside",
+            Self::LibraryWorker => c"tenure-worker",
+            Self::NetworkHolder => c"tenure-network",
+            Self::Idle => c"tenure-idle",
         }
     }
 

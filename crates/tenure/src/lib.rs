@@ -51,7 +51,9 @@ pub mod fuzz;
 #[cfg(all(feature = "cli", not(fuzzing)))]
 #[doc(hidden)]
 pub use cli::main as __main;
-pub use library::{Handle, Session, Workload};
+pub use library::{
+    Binding, Handle, Listener, Output, Owner, Report, Service, ServiceBuilder, Session, Stopper, Verdict, Workload,
+};
 pub use tenure_core::model::attribution::{Acceptance, Attribution, Build, Evidence};
 pub use tenure_core::model::caps::Limits;
 pub use tenure_core::model::error::{Error, ErrorKind};

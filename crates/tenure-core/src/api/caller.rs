@@ -30,6 +30,8 @@ pub struct Caller {
     pub folder: Option<PathBuf>,
     /// The caller wants only warnings on stderr.
     pub quiet: bool,
+    /// The caller wants nothing at all on stderr.
+    pub(super) is_silent: bool,
     /// The caller comes through the MCP server, so it did not choose the session's name itself.
     pub is_mcp_client: bool,
     /// The scope that it had before [`Self::working_in`] changed that.
@@ -91,6 +93,7 @@ impl Caller {
             enclosing,
             folder: None,
             quiet: false,
+            is_silent: false,
             is_mcp_client: false,
             first_scope: None,
             in_worktree_stack: false,
@@ -139,7 +142,7 @@ impl Caller {
     /// Says a line on stderr, unless it has been said before.
     pub fn warn(&self, line: String) {
         let mut told = self.told.lock().unwrap_or_else(PoisonError::into_inner);
-        if !told.contains(&line) {
+        if !self.is_silent && !told.contains(&line) {
             say(&line);
             told.push(line);
         }

@@ -3,6 +3,8 @@
 use std::cmp::Reverse;
 use std::ops::ControlFlow;
 
+use serde::{Deserialize, Serialize};
+
 use super::caller::Caller;
 use super::{list, places, sharing, sweep};
 use crate::model::error::{Error, Result};
@@ -14,7 +16,7 @@ use crate::store::live::{Entry, Live};
 use crate::workspace::place;
 
 /// An id is never a valid name, so the two can't be confused.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Target {
     Id(Id),
     Name(Name),
@@ -65,6 +67,14 @@ pub fn record(caller: &Caller, target: &Target) -> Result<Record> {
         list::refresh_addresses(caller.store()?, &caller.store()?.entries()?, entries);
     }
     Ok(found.record())
+}
+
+/// The record of the live service that `target` means, for a caller that wants to use it.
+pub fn service(caller: &Caller, target: &Target) -> Result<Record> {
+    let mut entries = [live_service(caller, target, Purpose::Use)?];
+    sharing::note_service(caller, &entries[0].live);
+    list::refresh_addresses(caller.store()?, &caller.store()?.entries()?, &mut entries);
+    Ok(entries[0].record())
 }
 
 /// Finds workloads for a caller that wants to look at them or to end them. `kind` narrows the search.

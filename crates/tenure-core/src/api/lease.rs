@@ -140,13 +140,16 @@ fn direct_url(caller: &Caller, live: &Live) -> Result<String> {
     {
         return Ok(url);
     }
+    let address = address(caller, live)?;
+    warn_of_rival(caller, live, address);
+    Ok(url::of(caller.store()?, live, address))
+}
+
+/// Where the service listens. It waits a moment for one that has closed its listener.
+pub(super) fn address(caller: &Caller, live: &Live) -> Result<SocketAddr> {
     match listening::wait(caller, live, listening::SHORT_TIMEOUT, false)?.presence {
         Presence::Closed(_) => Err(listening::closed(live)),
-        presence => {
-            let address = presence.address().ok_or_else(|| not_listening(live))?;
-            warn_of_rival(caller, live, address);
-            Ok(url::of(caller.store()?, live, address))
-        }
+        presence => presence.address().ok_or_else(|| not_listening(live)),
     }
 }
 

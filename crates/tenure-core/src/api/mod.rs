@@ -15,6 +15,7 @@ mod family;
 pub mod find;
 mod fresh;
 pub mod lease;
+pub mod library;
 pub mod list;
 mod listening;
 pub mod logs;
@@ -59,7 +60,7 @@ pub mod source_watcher {
 }
 
 pub use crate::guard::attachments::Attachments;
-pub use crate::guard::launch::{Launched, own_command};
+pub use crate::guard::launch::{Launched, Stopper, own_command};
 pub use crate::plan::Plan;
 pub use crate::stderr::say;
 pub use crate::store::record_file::RecordFile;

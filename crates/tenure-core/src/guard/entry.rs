@@ -18,7 +18,10 @@ use crate::stderr::say;
 /// or as front from a shared library.
 const OLD_VARIABLES: [(&str, Role); 2] = [("TENURE_FRONT", Role::Front), ("TENURE_CONTAINER", Role::ContainerInit)];
 
-pub(crate) fn enter_role_if_launched(before_main: BeforeMain) {
+/// Runs a role whose code is in `api`. It returns `Ok` if the role is none of those.
+type RunApiRole = fn(Role, &str) -> Result<()>;
+
+pub(crate) fn enter_role_if_launched(before_main: BeforeMain, run_api_role: RunApiRole) {
     let Some((variable, value)) = find_variable() else { return };
     let value = value.to_string_lossy();
     let role = Role::parse(&value);
@@ -27,7 +30,7 @@ pub(crate) fn enter_role_if_launched(before_main: BeforeMain) {
         return;
     }
     let error = match role {
-        Some((role, argument)) => enter(before_main, variable, role, argument).err(),
+        Some((role, argument)) => enter(before_main, variable, role, argument, run_api_role).err(),
         None => None,
     };
     let error = error.unwrap_or_else(|| Error::usage(format!("{variable} is for Tenure's own processes: unset it")));
@@ -51,11 +54,11 @@ fn find_variable() -> Option<(&'static str, OsString)> {
 }
 
 /// Returns `Ok` only if `role` is none that a process is launched into.
-fn enter(before_main: BeforeMain, variable: &str, role: Role, argument: &str) -> Result<()> {
+fn enter(before_main: BeforeMain, variable: &str, role: Role, argument: &str, run_api_role: RunApiRole) -> Result<()> {
     if startup::is_privileged_exec() {
         return Err(Error::system(launch::PRIVILEGED));
     }
-    if role == Role::Front {
+    if matches!(role, Role::Front | Role::LibraryWorker) {
         handover::check_launcher(argument).cannot("reach the program that launched this workload")?;
     }
     // The relay must stay the keeper's own child. Threads do it no harm, and it keeps the variable from its children.
@@ -70,5 +73,5 @@ fn enter(before_main: BeforeMain, variable: &str, role: Role, argument: &str) ->
         Role::ClientWatcher => client_watcher::run(argument),
         _ => backend::os::run_role(role, argument),
     }
-    Ok(())
+    run_api_role(role, argument)
 }

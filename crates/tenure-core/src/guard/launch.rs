@@ -7,6 +7,7 @@
 use std::ffi::OsString;
 use std::io::BufReader;
 use std::process::Command;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -17,6 +18,7 @@ use tenure_sys::{debug, startup};
 
 use super::attachments::{Attachments, KILL, STOP};
 use super::front;
+use crate::host;
 use crate::model::error::{Cannot, Error, Result};
 use crate::model::process::StartPlace;
 use crate::model::record::{Kind, Record};
@@ -35,12 +37,15 @@ struct LaunchRequest {
     home: Result<OsString>,
     report: Number,
     port: Option<(u16, Number)>,
+    /// The launcher, and so front, is a program that uses the library.
+    #[serde(default)]
+    is_library: bool,
 }
 
 /// The launcher's hold on a front. Dropping it tells the keeper that its caller has gone.
 pub struct Launched {
     pub front: Child,
-    pub(super) control: Pipe,
+    pub(super) control: Arc<Pipe>,
     pub(super) reports: BufReader<Pipe>,
     pub(super) _lent: Lent,
 }
@@ -89,10 +94,10 @@ pub(crate) fn launch(
             .cannot("start Tenure's front process")?;
     debug!("has launched the front of workload {}", plan.id);
     let home = store.map(|store| store.home().into()).map_err(Error::clone);
+    let (version, port, is_library) = (Version::CURRENT, port.zip(lock), host::is_library());
     // If front has died, its missing report says so.
-    wire::write(&control, &LaunchRequest { version: Version::CURRENT, plan, home, report, port: port.zip(lock) })
-        .log_failure();
-    Ok(Launched { front: child, control, reports: BufReader::new(reports), _lent: lent })
+    wire::write(&control, &LaunchRequest { version, plan, home, report, port, is_library }).log_failure();
+    Ok(Launched { front: child, control: Arc::new(control), reports: BufReader::new(reports), _lent: lent })
 }
 
 /// The guards of a sandboxed command are outside the sandbox, so a project's variables must not reach them.
@@ -123,7 +128,24 @@ impl Launched {
 
     /// It does nothing if the workload has ended already.
     pub fn stop(&self, with_grace: bool) {
-        fd::write_to_pipe(&self.control, &[if with_grace { STOP } else { KILL }]).log_failure();
+        self.stopper().stop(with_grace);
+    }
+
+    pub fn stopper(&self) -> Stopper {
+        Stopper(Arc::downgrade(&self.control))
+    }
+}
+
+/// Stops a launched workload from any thread. It does not keep the pipe open, so the keeper still sees its launcher go.
+#[derive(Clone)]
+pub struct Stopper(Weak<Pipe>);
+
+impl Stopper {
+    /// It does nothing if the workload has ended already.
+    pub fn stop(&self, with_grace: bool) {
+        if let Some(control) = self.0.upgrade() {
+            fd::write_to_pipe(&control, &[if with_grace { STOP } else { KILL }]).log_failure();
+        }
     }
 }
 
@@ -144,8 +166,11 @@ pub(super) fn become_front(address: &str) -> Error {
 fn receive_orders(address: &str) -> Result<(Plan, Result<Store>, Attachments)> {
     let control = handover::take_plan_pipe(address).cannot("reach the program that launched this workload")?;
     // The launcher sends nothing more until it has a report, so the buffer takes no request along with this.
-    let LaunchRequest { plan, home, report, port, .. } =
+    let LaunchRequest { plan, home, report, port, is_library, .. } =
         wire::read(&mut BufReader::new(&control)).cannot("read the workload's description")?;
+    if is_library {
+        host::mark_as_library();
+    }
     let mut attachments = Attachments { control: Some(control), ..Attachments::default() };
     attachments.report = Some(handover::take_report(report).cannot("take over the report pipe")?);
     if let Some((port, number)) = port {

@@ -1,22 +1,25 @@
-//! A process of its own for one request to a server that has threads.
+//! A process of its own for one request of a program that has threads: the MCP server, or the library's host.
 //!
 //! Such a process can enter a folder, a network or a sandbox's policy, and can become a front. It is held by the same
 //! two pipes as a front that [`super::launch`] has started.
 
 use std::io::{BufReader, Read};
 use std::process::Command;
+use std::sync::Arc;
+use std::time::Duration;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tenure_sys::fd::{self, Pipe};
 use tenure_sys::handover::{self, Handed, Number};
 use tenure_sys::log::LogFailure;
-use tenure_sys::process;
+use tenure_sys::{process, startup};
 
 use super::attachments::Attachments;
-use super::launch::Launched;
+use super::launch::{Launched, PRIVILEGED};
 use crate::model::error::{Cannot, Error, Result};
 use crate::model::process::StartPlace;
+use crate::role::{self, Role};
 use crate::wire;
 
 /// The argument that makes the `tenure` executable run as a worker. It is internal, and may change in any release.
@@ -27,16 +30,30 @@ const GO_ON: u8 = b'g';
 
 /// `command` comes from [`super::launch::own_command`].
 pub fn start(mut command: Command, request: &impl Serialize) -> Result<Launched> {
-    let (its_control, control) = fd::pipe().cannot("make a pipe")?;
-    let (reports, its_reports) = fd::pipe().cannot("make a pipe")?;
     // The second argument is only room for the titles of front and keeper.
     command.args([ROLE, "for-an-mcp-client"]);
+    spawn(command, (VARIABLE, ""), request)
+}
+
+/// [`start`] for the library's host, whose `main` knows no hidden verb.
+pub(crate) fn start_before_main(mut command: Command, request: &impl Serialize) -> Result<Launched> {
+    if startup::is_privileged_exec() {
+        return Err(Error::system(PRIVILEGED));
+    }
+    // The arguments are only room for the titles of front and keeper.
+    command.args(["worker", "for-the-library"]);
+    spawn(command, (role::VARIABLE, &Role::LibraryWorker.prefix()), request)
+}
+
+fn spawn(command: Command, variable: (&str, &str), request: &impl Serialize) -> Result<Launched> {
+    let (its_control, control) = fd::pipe().cannot("make a pipe")?;
+    let (reports, its_reports) = fd::pipe().cannot("make a pipe")?;
     let Handed { child, report, lent, .. } =
-        handover::spawn(command, StartPlace::Attached, (VARIABLE, ""), its_control, its_reports, None)
+        handover::spawn(command, StartPlace::Attached, variable, its_control, its_reports, None)
             .cannot("start a process for the call")?;
     // If the worker has died, its missing answer says so.
     wire::write(&control, &(report, request)).log_failure();
-    Ok(Launched { front: child, control, reports: BufReader::new(reports), _lent: lent })
+    Ok(Launched { front: child, control: Arc::new(control), reports: BufReader::new(reports), _lent: lent })
 }
 
 impl Launched {
@@ -65,7 +82,12 @@ impl Link {
         let address = std::env::var(VARIABLE).map_err(not_by_hand)?;
         process::set_variable(VARIABLE, None).cannot("prepare for the call")?;
         handover::check_launcher(&address).cannot("reach the server")?;
-        let control = handover::take_plan_pipe(&address).cannot("reach the server")?;
+        Self::open_at(&address)
+    }
+
+    /// [`Self::open`] for a worker that has been told where its request is, and has checked who launched it.
+    pub(crate) fn open_at<T: DeserializeOwned>(address: &str) -> Result<(Self, T)> {
+        let control = handover::take_plan_pipe(address).cannot("reach the server")?;
         // The server sends nothing more until it has a message, so the buffer takes nothing along with this.
         let (reports, request): (Number, T) = wire::read(&mut BufReader::new(&control)).cannot("read the call")?;
         Ok((Self { control, reports: handover::take_report(reports).cannot("reach the server")? }, request))
@@ -79,6 +101,11 @@ impl Link {
     pub fn may_go_on(&self) -> bool {
         let mut byte = [0];
         (&self.control).read_exact(&mut byte).is_ok() && byte == [GO_ON]
+    }
+
+    /// Whether the server has gone. This holds only before the first message, when the server sends nothing.
+    pub(crate) fn is_abandoned(&self) -> bool {
+        fd::is_ready(&self.control, Duration::ZERO)
     }
 
     /// For a worker that becomes a front: the server gets the records, and the workload ends with the server.

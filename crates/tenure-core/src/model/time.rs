@@ -9,7 +9,7 @@ use super::error::{Error, Result};
 use super::text::printable;
 
 /// Far enough for any use, and near enough that adding it to a clock never overflows.
-pub(crate) const MAX_DURATION: Duration = Duration::from_secs(3650 * 86_400);
+pub const MAX_DURATION: Duration = Duration::from_secs(3650 * 86_400);
 
 const UNITS: [(&str, u64); 5] = [("d", 86_400_000), ("h", 3_600_000), ("m", 60_000), ("s", 1000), ("ms", 1)];
 

@@ -213,9 +213,7 @@ pub(crate) fn print_failure(served: &Served) -> u8 {
 
 pub(crate) fn print_why_down(served: &Served, what: &str) -> u8 {
     let record = &served.record;
-    let exit = record.exit.map(|exit| format!(" ({exit})")).unwrap_or_default();
-    let why =
-        served.retry_reason.clone().or(record.reason.clone()).unwrap_or_else(|| format!("{}{exit}", record.outcome));
+    let why = served.why_down();
     let log = if served.log_tail.is_empty() { "" } else { "; its log ends with:" };
     say(format_args!("{} {what}: {why}{log}", record.title()));
     io::stderr().write_all(printable_output(&served.log_tail).as_bytes()).log_failure();

@@ -4,7 +4,7 @@ use clap::Args;
 use tenure_core::api::caller::Caller;
 use tenure_core::api::find::Target;
 use tenure_core::api::up::{Request, Verb};
-use tenure_core::api::with::{self, Survey, Task, Wanted};
+use tenure_core::api::with::{self, Task, Wanted};
 use tenure_core::api::{Attachments, Plan, run, sandbox};
 use tenure_core::model::error::Result;
 use tenure_core::model::names::Name;
@@ -59,23 +59,10 @@ pub(super) fn main(arguments: Arguments, common: &Common) -> Result<u8> {
 }
 
 pub(crate) fn prepare(caller: &Caller, wanted: &Wanted, plan: &mut Plan) -> Result<Attachments, Refusal> {
-    let first = Survey::take(caller, wanted)?;
-    for task in &first.tasks {
-        let code = carry_out(caller, wanted, task).map_err(sandbox::explain)?;
-        if code != 0 {
-            return Err(Refusal { code, reason: "the command was not run, because its services did not start".into() });
-        }
-    }
-    let mut latest = if first.tasks.is_empty() { None } else { Some(Survey::take(caller, wanted)?) };
-    if latest.as_ref().unwrap_or(&first).await_listeners(caller)? {
-        latest = Some(Survey::take(caller, wanted)?);
-    }
-    if let Some(latest) = &mut latest {
-        latest.excuse_new_services(&first);
-    }
-    let survey = latest.as_ref().unwrap_or(&first);
-    survey.check_all_up()?;
-    Ok(with::attach(caller, wanted, survey, plan)?)
+    with::prepare(caller, wanted, plan, &|task| match carry_out(caller, wanted, task).map_err(sandbox::explain)? {
+        0 => Ok(()),
+        code => Err(Refusal { code, reason: "the command was not run, because its services did not start".into() }),
+    })
 }
 
 /// Says on stderr how it goes, and returns the exit code.

@@ -3,14 +3,19 @@
 use std::process::{ChildStderr, ChildStdin, ChildStdout};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::task::{Poll, Waker};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use tenure_core::api::Launched;
+use tenure_core::api::{self, Launched};
 use tenure_core::model::error::{Cannot, Error, Result};
 use tenure_core::model::names::Id;
 use tenure_core::model::record::{Outcome, Record};
 use tenure_sys::fd::{self, AsFd};
 use tenure_sys::log::LogFailure;
+
+use super::output::{Capture, Output};
+
+/// A longer wait is made of several, since no system's timers reach `Duration::MAX`.
+const LONGEST_WAIT: Duration = Duration::from_secs(3600);
 
 /// A running task. Dropping it kills the task, and waits until every process of it is gone.
 #[must_use = "dropping the handle kills the workload"]
@@ -23,13 +28,14 @@ pub struct Handle {
     pub stderr: Option<ChildStderr>,
     id: Id,
     launched: Launched,
+    capture: Option<Capture>,
     ended: Option<Result<Record>>,
     /// The task to wake when the record comes. It is set once a thread watches for that.
     waker: Arc<Mutex<Option<Waker>>>,
 }
 
 impl Handle {
-    pub(super) fn new(mut launched: Launched) -> Result<Self> {
+    pub(super) fn new(mut launched: Launched, capture: Option<Capture>) -> Result<Self> {
         let first = launched.next_record();
         let is_running = first.as_ref().is_ok_and(|record| record.outcome == Outcome::Running);
         let front = &mut launched.front;
@@ -44,6 +50,7 @@ impl Handle {
             stderr,
             id: first.id.clone(),
             launched,
+            capture,
             ended: (!is_running).then_some(Ok(first)),
             waker: Arc::default(),
         })
@@ -81,6 +88,30 @@ impl Handle {
     /// As [`Self::wait`].
     pub fn try_wait(&mut self) -> Result<Option<Record>, Error> {
         if self.ended.is_some() || self.launched.has_record(Duration::ZERO) { self.wait().map(Some) } else { Ok(None) }
+    }
+
+    /// Waits for at most this long. `None` means that the task runs on. A piped input stays open until then.
+    ///
+    /// # Errors
+    ///
+    /// As [`Self::wait`].
+    pub fn wait_timeout(&mut self, timeout: Duration) -> Result<Option<Record>, Error> {
+        let began = Instant::now();
+        loop {
+            let (ended, left) = (self.try_wait()?, timeout.saturating_sub(began.elapsed()));
+            if ended.is_some() || left.is_zero() {
+                return Ok(ended);
+            }
+            // One of the host's signals can cut this short, so the loop goes by the clock.
+            self.launched.has_record(left.min(LONGEST_WAIT));
+        }
+    }
+
+    /// What the task has written since the last call. It does not wait, and is empty without [`Workload::capture`].
+    ///
+    /// [`Workload::capture`]: super::Workload::capture
+    pub fn take_output(&mut self) -> Output {
+        self.capture.as_ref().map(Capture::take).unwrap_or_default()
     }
 
     /// [`Self::wait`] for async code, on any runtime. Cancelling it leaves the task running.
@@ -128,6 +159,11 @@ impl Handle {
         self.launched.stop(true);
     }
 
+    /// A way to stop the task from another thread, while this one waits for it.
+    pub fn stopper(&self) -> Stopper {
+        Stopper(self.launched.stopper())
+    }
+
     /// Stops the task with its grace period, and waits until it is gone.
     ///
     /// # Errors
@@ -151,5 +187,22 @@ impl Drop for Handle {
 impl std::fmt::Debug for Handle {
     fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         out.debug_struct("Handle").field("id", &self.id).finish_non_exhaustive()
+    }
+}
+
+/// Stops one task, from any thread. Dropping it does nothing.
+#[derive(Clone)]
+pub struct Stopper(api::Stopper);
+
+impl Stopper {
+    /// As [`Handle::request_stop`]. It does nothing once the task has ended.
+    pub fn request_stop(&self) {
+        self.0.stop(true);
+    }
+}
+
+impl std::fmt::Debug for Stopper {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.debug_struct("Stopper").finish_non_exhaustive()
     }
 }

@@ -1,17 +1,24 @@
 //! The public face of the crate. Everything here is promised for good.
 
 mod handle;
+mod output;
+mod port;
+mod service;
+mod service_builder;
 mod session;
+mod verdict;
 mod workload;
 
-use std::path::Path;
-
-pub use handle::Handle;
+pub use handle::{Handle, Stopper};
+pub use output::Output;
+pub use port::{Listener, Owner};
+pub use service::{Binding, Service};
+pub use service_builder::ServiceBuilder;
 pub use session::Session;
-use tenure_core::api::caller::Caller;
-use tenure_core::model::error::Result;
+use tenure_core::model::error::{Error, Result};
+pub use verdict::{Report, Verdict};
 pub use workload::Workload;
 
-fn identify(state_folder: Option<&Path>, session: Option<&str>) -> Result<Caller> {
-    Caller::with_state_folder(state_folder, session.map(str::parse).transpose()?)
+fn check_port(port: u16) -> Result<u16> {
+    if port == 0 { Err(Error::usage("0 is no port: use a number from 1 to 65535")) } else { Ok(port) }
 }

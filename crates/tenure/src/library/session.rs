@@ -1,18 +1,22 @@
 //! The session operations.
 
+use std::ffi::OsStr;
 use std::path::PathBuf;
 
 use tenure_core::api::caller::Caller;
-use tenure_core::api::{list, session};
+use tenure_core::api::{find, library, list, port, report, session};
 use tenure_core::model::error::{Error, Result};
 use tenure_core::model::record::Record;
+use tenure_core::model::report::Filter;
+
+use super::{Listener, Report, Service, Workload, check_port};
 
 /// An owner of workloads, with its descendant sessions. The authority rule of the command line
 /// applies: a program inside a workload can't end another session by naming it.
 #[derive(Debug, Clone)]
 pub struct Session {
-    name: Option<String>,
-    state_folder: Option<PathBuf>,
+    pub(super) name: Option<String>,
+    pub(super) state_folder: Option<PathBuf>,
 }
 
 impl Session {
@@ -32,8 +36,51 @@ impl Session {
         Self { state_folder: Some(folder.into()), ..self }
     }
 
-    fn caller(&self) -> Result<Caller> {
-        super::identify(self.state_folder.as_deref(), self.name.as_deref())
+    pub(super) fn caller(&self) -> Result<Caller> {
+        library::identify(self.state_folder.as_deref(), self.name.as_deref().map(str::parse).transpose()?)
+    }
+
+    /// [`Workload::new`], in this session and its state folder.
+    pub fn workload(&self, program: impl AsRef<OsStr>) -> Workload {
+        Workload::in_session(self.clone(), vec![program.as_ref().into()])
+    }
+
+    /// The live service that has this name or id, whoever has started it.
+    ///
+    /// # Errors
+    ///
+    /// If there is none, or the name could mean several.
+    pub fn service(&self, name: impl AsRef<str>) -> Result<Service, Error> {
+        Ok(Service::new(self.clone(), &find::service(&self.caller()?, &name.as_ref().parse()?)?))
+    }
+
+    /// Who listens on this TCP port. The list is empty only if the port is seen to be free.
+    ///
+    /// # Errors
+    ///
+    /// If the port is 0, or the session's name is wrong.
+    pub fn port(&self, port: u16) -> Result<Vec<Listener>, Error> {
+        let mut state = port::inspect(&self.caller()?, check_port(port)?);
+        state.doubt_if_sandboxed();
+        Ok(state.listeners.into_iter().map(Listener::new).collect())
+    }
+
+    /// Frees this TCP port by stopping what listens there, if all of that is the session's own.
+    ///
+    /// # Errors
+    ///
+    /// If a listener is anybody else's, or can't be seen. Nothing is stopped then.
+    pub fn release_port(&self, port: u16) -> Result<(), Error> {
+        library::release_port(&self.caller()?, check_port(port)?)
+    }
+
+    /// Judges all that has run in it, as `tenure report` does.
+    ///
+    /// # Errors
+    ///
+    /// If the session's name is wrong. Evidence that can't be read is no error: it makes the verdict unknown.
+    pub fn report(&self) -> Result<Report, Error> {
+        Ok(Report::new(report::full(&self.caller()?, None, &Filter::default())))
     }
 
     /// Its live workloads, oldest first.

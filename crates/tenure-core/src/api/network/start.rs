@@ -13,13 +13,14 @@ use crate::api::run;
 use crate::api::serve::{self, Prepared};
 use crate::backend::trial::Check;
 use crate::guard::launch;
+use crate::host;
 use crate::model::error::{Cannot, Error, Result};
 use crate::model::names::{Name, SessionName};
 use crate::model::network::Membership;
 use crate::model::place::Place;
 use crate::model::spec::{Ready, Restart, ServiceSpec, Spec};
 use crate::plan::Plan;
-use crate::role::Role;
+use crate::role::{self, Role};
 use crate::store::services::Note;
 
 /// Returns once the network's service is ready, whoever started it.
@@ -46,7 +47,12 @@ fn start(caller: &Caller, network: &Name, place: Option<&Place>) -> Result<()> {
     };
     // A network inside another one is a workload of that one, and keeps it in being.
     let outer = current(caller).map(|network| Membership { network, shared_ports: Vec::new() });
-    let served = match serve::prepare(caller, Plan { network: outer, ..run::plan_in(session, caller, spec) })? {
+    let mut plan = Plan { network: outer, ..run::plan_in(session, caller, spec) };
+    if host::is_library() {
+        // The `main` of a library user's program knows no hidden verb, so the holder takes over before it.
+        plan.environment.set(role::VARIABLE, Role::NetworkHolder.prefix());
+    }
+    let served = match serve::prepare(caller, plan)? {
         // One that is between two generations is waited for by the caller.
         Prepared::Existing(_) => return Ok(()),
         Prepared::New(start) => {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tenure_sys::handover::Child;
 use tenure_sys::log::LogFailure;
-use tenure_sys::{sockets, startup};
+use tenure_sys::sockets;
 
 use super::caller::Caller;
 use super::config::UserConfig;
@@ -14,6 +14,7 @@ use super::serve::{self, Prepared};
 use super::{listening, network, run};
 use crate::guard;
 use crate::guard::launch;
+use crate::host;
 use crate::model::error::{Cannot, Error, Result};
 use crate::model::names::SessionName;
 use crate::model::record::Record;
@@ -137,6 +138,7 @@ impl ChosenPort {
 /// Returns the record of the proxy once it is ready, whoever started it.
 fn start(caller: &Caller, chosen: Option<&ChosenPort>) -> Result<(Record, Option<Child>)> {
     let (store, session) = (caller.store()?, SessionName::shared());
+    let program = host::executable().cannot("start the proxy")?;
     store.register_session(&session, None).cannot("start the proxy")?;
     let service = ServiceSpec {
         ttl: None,
@@ -149,7 +151,7 @@ fn start(caller: &Caller, chosen: Option<&ChosenPort>) -> Result<(Record, Option
         name: Some(NAME.parse()?),
         backoff: Duration::from_millis(50),
         service: Some(service),
-        ..Spec::new(vec![startup::own_program().into(), ROLE.into()])
+        ..Spec::new(vec![program.into(), ROLE.into()])
     };
     // The proxy serves every worktree, so it must not count as part of the caller's stack.
     let origin = run::origin(&caller.working_in(&session), &spec);

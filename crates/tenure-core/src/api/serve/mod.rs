@@ -53,6 +53,28 @@ impl Served {
     pub fn is_up(&self) -> bool {
         self.record.outcome == Outcome::Running && self.retry_reason.is_none()
     }
+
+    /// Why it is not up.
+    pub fn why_down(&self) -> String {
+        let exit = self.record.exit.map(|exit| format!(" ({exit})")).unwrap_or_default();
+        let reason = self.retry_reason.as_ref().or(self.record.reason.as_ref());
+        reason.cloned().unwrap_or_else(|| format!("{}{exit}", self.record.outcome))
+    }
+}
+
+/// Starts the service in the caller's folder, or finds it live. `progress` is as for [`Start::launch`].
+pub fn start(caller: &Caller, plan: Plan, progress: &mut dyn FnMut(Duration, &str)) -> Result<Served> {
+    let served = match claim(caller, plan)? {
+        Prepared::Existing(served) => *served,
+        Prepared::New(start) => {
+            let mut front = launch::own_command();
+            if let Some(folder) = &caller.folder {
+                front.current_dir(folder);
+            }
+            start.launch(front, progress)?
+        }
+    };
+    check(caller, served)
 }
 
 pub enum Prepared<'a> {

@@ -13,7 +13,8 @@ use tenure_sys::log::LogFailure;
 use tenure_sys::{clock, process};
 
 use self::survey::Member;
-pub use self::survey::{Survey, Task};
+use self::survey::Survey;
+pub use self::survey::Task;
 use super::caller::Caller;
 use super::config::Project;
 use super::find::{self, Target};
@@ -26,6 +27,7 @@ use crate::model::names::Name;
 use crate::model::place::Purpose;
 use crate::model::route::Route;
 use crate::model::spec::Spec;
+use crate::model::verdict::Refusal;
 use crate::net::binding::Binding;
 use crate::net::presence::{self, Presence};
 use crate::net::url;
@@ -36,6 +38,7 @@ use crate::store::Store;
 const MAX_SERVICES: usize = 32;
 const THREAD_EXIT_TIMEOUT: Duration = Duration::from_secs(5);
 
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Wanted {
     pub services: Vec<Target>,
     pub pinned: bool,
@@ -97,8 +100,31 @@ fn check_variables(names: &[&Name]) -> Result<()> {
     Ok(())
 }
 
-/// Exports the services' URLs, and returns what the front needs to watch the services.
-pub fn attach(caller: &Caller, wanted: &Wanted, survey: &Survey, plan: &mut Plan) -> Result<Attachments> {
+/// Gets the services ready, exports their URLs, and returns what the front needs to watch them. `carry_out` does what
+/// has to be done first, and tells of it in the caller's own way.
+pub fn prepare(
+    caller: &Caller,
+    wanted: &Wanted,
+    plan: &mut Plan,
+    carry_out: &dyn Fn(&Task) -> Result<(), Refusal>,
+) -> Result<Attachments, Refusal> {
+    let first = Survey::take(caller, wanted)?;
+    for task in &first.tasks {
+        carry_out(task)?;
+    }
+    let mut latest = if first.tasks.is_empty() { None } else { Some(Survey::take(caller, wanted)?) };
+    if latest.as_ref().unwrap_or(&first).await_listeners(caller)? {
+        latest = Some(Survey::take(caller, wanted)?);
+    }
+    if let Some(latest) = &mut latest {
+        latest.excuse_new_services(&first);
+    }
+    let survey = latest.as_ref().unwrap_or(&first);
+    survey.check_all_up()?;
+    Ok(attach(caller, wanted, survey, plan)?)
+}
+
+fn attach(caller: &Caller, wanted: &Wanted, survey: &Survey, plan: &mut Plan) -> Result<Attachments> {
     let store = caller.store()?;
     check_variables(&survey.members.iter().filter(|it| it.is_named).map(|it| &it.name).collect::<Vec<_>>())?;
     let mut findings: Vec<_> =

@@ -9,7 +9,7 @@ use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::io::{self, BufReader};
 use std::path::PathBuf;
-use std::process::Stdio;
+use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -19,6 +19,7 @@ use tenure_sys::log::LogFailure;
 use tenure_sys::process;
 
 use self::watcher::Watcher;
+use crate::host;
 use crate::model::error::{Cannot, Error, Result};
 use crate::model::process::{Pid, StartPlace};
 use crate::model::text::clip;
@@ -83,7 +84,7 @@ impl SourceWatcher {
     pub fn start(store: &Store, service: &Live) -> io::Result<Self> {
         let ((its_orders, orders), (reports, its_reports)) = (fd::pipe()?, fd::pipe()?);
         fd::set_nonblocking(&reports)?;
-        let mut command = handover::own_command();
+        let mut command = if host::is_library() { Command::new(host::executable()?) } else { handover::own_command() };
         command.arg(ROLE).current_dir("/").stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
         let Handed { child, report, lent, .. } =
             handover::spawn(command, StartPlace::Attached, (VARIABLE, ""), its_orders, its_reports, None)?;

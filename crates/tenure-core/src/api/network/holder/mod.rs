@@ -31,6 +31,7 @@ use crate::model::error::{Cannot, Error, Result};
 use crate::model::names::Name;
 use crate::model::network as rules;
 use crate::net::private::{Host, relay};
+use crate::role::Role;
 use crate::stderr::say;
 use crate::store::live::Live;
 use crate::store::mailbox::Request;
@@ -62,7 +63,7 @@ struct Holder {
 
 /// The command of a network's service. It returns only with an error.
 pub fn run() -> Result<u8> {
-    process::set_name(c"tenure-network");
+    process::set_name(Role::NetworkHolder.process_name());
     let caller = Caller::identify(None)?;
     let Some(name) = caller.workload().and_then(rules::held_by).cloned() else {
         return give_up(&caller);

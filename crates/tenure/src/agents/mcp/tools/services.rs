@@ -5,7 +5,7 @@ use tenure_core::api::caller::Caller;
 use tenure_core::api::config::Project;
 use tenure_core::api::defaults::Settings;
 use tenure_core::api::find::Target;
-use tenure_core::api::serve::{Prepared, Served};
+use tenure_core::api::serve::Served;
 use tenure_core::api::stop::Stopped;
 use tenure_core::api::up::{Event, Failure, Request, Verb};
 use tenure_core::api::{self};
@@ -40,17 +40,7 @@ pub(super) fn serve(call: &Call<'_>) -> Result<Answer> {
     call.enter_default_network();
     api::network::check_folder(&caller, &spec)?;
     let plan = api::run::plan_service(&caller, spec)?;
-    let served = match api::serve::claim(&caller, plan)? {
-        Prepared::Existing(served) => *served,
-        Prepared::New(start) => {
-            let mut front = api::own_command();
-            if let Some(folder) = &caller.folder {
-                front.current_dir(folder);
-            }
-            start.launch(front, &mut |_, latest| (call.on_line)(latest))?
-        }
-    };
-    let served = api::serve::check(&caller, served)?;
+    let served = api::serve::start(&caller, plan, &mut |_, latest| (call.on_line)(latest))?;
     let url = if served.is_up() { api::lease::url_with_password(&caller, &served.record) } else { None };
     let sentence = if served.is_up() { describe_up(&served.record, url.as_deref()) } else { describe_down(&served) };
     let output = without_colours(&served.log_tail);
