@@ -49,6 +49,20 @@ pub enum ErrorKind {
     System,
 }
 
+impl ErrorKind {
+    /// Its name in JSON.
+    #[doc(hidden)]
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Failed => "failed",
+            Self::Unknown => "unknown",
+            Self::Denied => "denied",
+            Self::Usage => "usage",
+            Self::System => "system",
+        }
+    }
+}
+
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 impl Error {

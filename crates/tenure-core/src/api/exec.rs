@@ -1,7 +1,7 @@
 //! Running a task where a service runs.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use tenure_sys::log::LogFailure;
 use tenure_sys::procfs;
@@ -22,8 +22,8 @@ use crate::plan::Plan;
 use crate::store::live::Live;
 use crate::workspace::place;
 
-/// Plans a task with the service's variables, and moves this process to the service's folder.
-pub fn enter(caller: &Caller, target: &Target, mut spec: Spec) -> Result<Plan> {
+/// Plans a task with the service's variables, and moves this process to the service's folder, or from there to `cwd`.
+pub fn enter(caller: &Caller, target: &Target, mut spec: Spec, cwd: Option<&Path>) -> Result<Plan> {
     if spec.container.is_some() {
         return Err(Error::usage("exec runs where the service does: leave out --image, or use `tenure with`"));
     }
@@ -56,6 +56,7 @@ pub fn enter(caller: &Caller, target: &Target, mut spec: Spec) -> Result<Plan> {
         plan.environment.set(name, fill_port(&value, port.as_deref().unwrap_or("{port}")));
     }
     plan.environment.change("PORT", port);
+    let folder = cwd.map_or(folder.clone(), |cwd| folder.join(cwd));
     plan.environment.set("PWD", &folder);
     // A server that this task starts must not pass for the service, also if the caller itself has the marker.
     plan.environment.remove("TENURE_MARKER");

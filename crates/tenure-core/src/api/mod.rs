@@ -62,4 +62,5 @@ pub use crate::guard::attachments::Attachments;
 pub use crate::guard::launch::{Launched, own_command};
 pub use crate::plan::Plan;
 pub use crate::stderr::say;
+pub use crate::store::event_file::{ErrorJson, EventFile};
 pub use crate::store::record_file::RecordFile;

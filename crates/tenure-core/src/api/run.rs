@@ -1,5 +1,7 @@
 //! Giving a workload its id and its session.
 
+use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::process::Command;
 
 use super::caller::Caller;
@@ -7,18 +9,21 @@ use super::{network, placement, places, session, sharing, up};
 use crate::guard::attachments::Attachments;
 use crate::guard::front;
 use crate::guard::launch::{self, Launched};
-use crate::model::error::{Error, Result};
+use crate::model::error::{Cannot, Error, Result};
+use crate::model::labels;
 use crate::model::names::{Id, SessionName};
 use crate::model::origin::{Origin, Terms};
 use crate::model::place::Place;
-use crate::model::spec::Spec;
+use crate::model::spec::{OnExit, Spec};
 use crate::model::stack::{self, Starter};
-use crate::model::text::has_port;
+use crate::model::text::{clip, has_port};
 use crate::plan::Plan;
 
 /// A keeper passes nine tenths of its remaining grace period on to a nested one. With many more levels than this, the
 /// innermost would have no time to write its record. The limit also ends a script that runs itself without end.
 const MAX_NESTING: usize = 32;
+/// This many characters fit in a label, however many bytes each has.
+const MAX_TITLE: usize = 256;
 
 /// A workload in the session that the caller works in.
 pub fn plan(caller: &Caller, spec: Spec) -> Result<Plan> {
@@ -93,11 +98,27 @@ pub(super) fn origin(caller: &Caller, spec: &Spec) -> Option<Origin> {
 
 /// A task whose session ends with it. Without a name, that is a new child of the caller's.
 pub fn plan_session(caller: &Caller, spec: Spec) -> Result<Plan> {
+    if spec.on_exit == OnExit::Session {
+        return Err(Error::usage("this session ends with its command, so --on-exit session would keep nothing"));
+    }
     let mut plan = Plan { owns_session: true, ..plan(caller, spec)? };
     if caller.actor.named.is_none() {
         plan.session = SessionName::for_run(&plan.spec.program(), &plan.id);
         session::start_child(caller, &plan.session)?;
     }
+    Ok(plan)
+}
+
+/// A task that only holds a new session open for as long as its `command` and its caller live. No defaults apply to it.
+pub fn plan_holder(caller: &Caller, title: &str, command: Vec<OsString>) -> Result<Plan> {
+    let store = caller.store()?;
+    let title = clip(title, MAX_TITLE);
+    let labels = BTreeMap::from([(labels::HOLDS.into(), title.to_string())]);
+    let spec = Spec { labels, quiet: true, die_with_parent: true, ..Spec::new(command) };
+    let mut plan = Plan { owns_session: true, ..plan(caller, spec)? };
+    plan.session = SessionName::for_run(&title, &plan.id);
+    session::start_child(caller, &plan.session)?;
+    store.mark_held(&plan.session).cannot("start a session")?;
     Ok(plan)
 }
 

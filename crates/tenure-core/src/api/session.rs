@@ -24,6 +24,10 @@ use crate::store::live::Entry;
 pub fn enter(caller: &Caller) -> Result<()> {
     let Ok(store) = caller.store() else { return Ok(()) };
     let (own, name) = (&caller.actor.session, caller.scope());
+    // A workload of that session may still run a command in order to shut down.
+    if caller.enclosing.iter().all(|live| live.record.session != *name) {
+        store.check_still_held(name)?;
+    }
     if name == own {
         open_own(caller, store).log_failure();
         return Ok(());

@@ -1,5 +1,9 @@
 //! Stopping workloads, and waiting for them.
 
+use std::time::Duration;
+
+use tenure_sys::clock;
+
 use super::caller::Caller;
 use super::find::{self, Found, Target};
 use super::sharing;
@@ -63,7 +67,9 @@ pub(crate) fn stop_all(caller: &Caller, workloads: &[Live]) -> Result<Vec<Record
 }
 
 /// Every target is looked up before the first wait, so a mistake in the last is reported at once.
-pub fn wait(caller: &Caller, targets: &[Target]) -> Result<Vec<Record>> {
+/// What has not ended within `timeout` is left alone, and its record has no end.
+pub fn wait(caller: &Caller, targets: &[Target], timeout: Option<Duration>) -> Result<Vec<Record>> {
+    let deadline = timeout.map(|timeout| clock::awake() + timeout);
     let found: Vec<Found> = targets.iter().map(|target| find::find(caller, target, None)).collect::<Result<_>>()?;
     let mut records = Vec::new();
     for found in found {
@@ -77,7 +83,12 @@ pub fn wait(caller: &Caller, targets: &[Target]) -> Result<Vec<Record>> {
                             entry.live.record.title()
                         )));
                     }
-                    records.push(guard::stop::await_record(caller.store()?, &entry.live, None)?);
+                    let (store, left) = (caller.store()?, deadline.map(|it| it.saturating_sub(clock::awake())));
+                    if guard::stop::ends_within(store, &entry.live, left)? {
+                        records.push(guard::stop::await_record(store, &entry.live, None)?);
+                    } else {
+                        records.push(entry.live.record);
+                    }
                 }
             }
         }

@@ -138,9 +138,11 @@ fn observe_with_helpers(live: &Live) -> Option<Observer> {
         return Some(observer);
     }
     // A kept program shares its keeper with others, and is itself a member.
-    let (root, is_member) = if live.kept { (live.leader?, true) } else { (live.keeper?, false) };
+    let (root, is_member) = if live.is_one_program() { (live.leader?, true) } else { (live.keeper?, false) };
+    let others = live.all_but.clone().unwrap_or_default();
     Some(Box::new(move |skip| {
-        let mut members: Vec<Member> = walk::from_root(root, skip);
+        let is_other = |pid| others.iter().any(|other| other.pid == pid && tenure_sys::procfs::exists(*other));
+        let mut members: Vec<Member> = walk::from_root(root, &mut |pid| is_other(pid) || skip(pid));
         if members.is_empty() {
             return None;
         }

@@ -6,6 +6,7 @@ use tenure_sys::fd::{OwnedFd, Pipe};
 
 use crate::model::verdict::Refusal;
 use crate::net::binding::Binding;
+use crate::store::event_file::EventFile;
 use crate::store::record_file::RecordFile;
 use crate::store::services::PortHold;
 
@@ -16,6 +17,7 @@ pub(super) const KILL: u8 = b'k';
 #[derive(Default)]
 pub struct Attachments {
     pub(crate) record_file: Option<RecordFile>,
+    pub(crate) events: Option<EventFile>,
     /// Takes [`STOP`] or [`KILL`] from the process that launched front. Its end means that this process has gone.
     pub(crate) control: Option<Pipe>,
     /// Takes the record to that process once the workload has started, and again when it has ended.
@@ -40,5 +42,10 @@ impl Attachments {
     /// The final record is also written to this file.
     pub fn recording_to(self, record_file: Option<RecordFile>) -> Self {
         Self { record_file, ..self }
+    }
+
+    /// The workload's start and end are also written to this file.
+    pub fn telling(self, events: Option<EventFile>) -> Self {
+        Self { events, ..self }
     }
 }

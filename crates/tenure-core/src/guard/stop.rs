@@ -95,11 +95,17 @@ pub(crate) fn stop_all(store: &Store, workloads: &[Live], within: Option<Duratio
     records.into_iter().collect()
 }
 
+/// Waits until the workload's guards have let go of it. Returns `false` if the time runs out first.
+pub(crate) fn ends_within(store: &Store, live: &Live, timeout: Option<Duration>) -> Result<bool> {
+    let title = live.record.title();
+    let keeper = store.connect(&live.address()).cannot(format_args!("reach the keeper of {title}"))?;
+    keeper.map_or(Ok(true), |keeper| keeper.await_end(timeout)).cannot(format_args!("wait for {title}"))
+}
+
 /// Waits until the workload is gone and recorded.
 pub(crate) fn await_record(store: &Store, live: &Live, timeout: Option<Duration>) -> Result<Record> {
     let (id, title) = (&live.record.id, live.record.title());
-    let keeper = store.connect(&live.address()).cannot(format_args!("reach the keeper of {title}"))?;
-    if !keeper.map_or(Ok(true), |keeper| keeper.await_end(timeout)).cannot(format_args!("wait for {title}"))? {
+    if !ends_within(store, live, timeout)? {
         return Err(Error::unknown(format!("{title} has not ended: its keeper does not answer")));
     }
     // An exiting guard closes its files one by one, so its lock can outlast the FIFO for a moment.

@@ -38,6 +38,13 @@ pub struct Keep {
     pub shared: bool,
 }
 
+impl Keep {
+    /// The lease of all that a task leaves with `--on-exit session`.
+    pub(crate) fn rest() -> Self {
+        Self { name: Name::for_program("background"), ttl: Some(DEFAULT_TTL), shared: false }
+    }
+}
+
 impl KeepRule {
     pub fn daemons() -> Self {
         Self { program: DAEMONS.into(), ttl: Some(DEFAULT_TTL) }

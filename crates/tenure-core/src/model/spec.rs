@@ -84,6 +84,8 @@ pub enum OnExit {
     Kill,
     /// The workload goes on until they have ended too.
     Wait,
+    /// They run on under one lease of the session, and the task is over. This is for tasks on Unix, outside a container.
+    Session,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -237,9 +239,21 @@ impl Spec {
         if self.allow_breakaway && !self.best_effort && cfg!(unix) {
             return refuse("--allow-breakaway is for Windows: use --keep, or pass --best-effort to go without".into());
         }
+        self.check_on_exit()?;
         self.check_ports()?;
         container::check(self)?;
         self.limits.check()
+    }
+
+    fn check_on_exit(&self) -> Result<()> {
+        let why = match self.on_exit {
+            OnExit::Kill | OnExit::Wait => return Ok(()),
+            OnExit::Session if self.service.is_some() => "a service has a lease already",
+            OnExit::Session if self.container.is_some() => "a container ends with its task",
+            OnExit::Session if !cfg!(unix) => "on Windows no process can leave its job",
+            OnExit::Session => return Ok(()),
+        };
+        Err(Error::usage(format!("--on-exit session can't be used, since {why}: use kill or wait")))
     }
 
     fn check_ports(&self) -> Result<()> {
@@ -304,7 +318,8 @@ impl FromStr for OnExit {
         match text {
             "kill" => Ok(Self::Kill),
             "wait" => Ok(Self::Wait),
-            _ => Err(not_one_of(text, "kill, wait")),
+            "session" => Ok(Self::Session),
+            _ => Err(not_one_of(text, "kill, wait, session")),
         }
     }
 }

@@ -65,6 +65,10 @@ pub(crate) struct Live {
     /// The session of that task, which the program's environment still names.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub kept_from: Option<SessionName>,
+    /// Set for what a task has left to its session. That is all under the keeper but these other kept programs, and
+    /// `leader` is only one process of it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub all_but: Option<Vec<Identity>>,
     /// A service's current generation has passed its readiness test.
     pub ready: bool,
     /// As `ready`, but it stays set while that generation is stopped.
@@ -161,6 +165,11 @@ impl Live {
         self.was_ready && !has_failed && !self.monitoring.has_not_recovered && self.monitoring.crashes <= 1
     }
 
+    /// Whether a keep rule has leased it, so that it is `leader` with its descendants.
+    pub fn is_one_program(&self) -> bool {
+        self.kept && self.all_but.is_none()
+    }
+
     pub fn call_sandbox(&self) -> Option<CallSandbox> {
         self.origin.as_ref()?.call_sandbox
     }
@@ -181,6 +190,7 @@ impl Live {
             in_foreground: false,
             kept: false,
             kept_from: None,
+            all_but: None,
             ready: false,
             was_ready: false,
             listening: None,

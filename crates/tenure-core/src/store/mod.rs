@@ -5,6 +5,7 @@
 pub(crate) mod calls;
 pub(crate) mod clients;
 pub(crate) mod cursor;
+pub(crate) mod event_file;
 pub(crate) mod events;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzz;

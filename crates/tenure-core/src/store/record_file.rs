@@ -29,7 +29,7 @@ enum Target {
 }
 
 /// Reopening such a path would start a redirected file over, and fails for a socket.
-fn named_descriptor(path: &Path) -> Option<i32> {
+pub(super) fn named_descriptor(path: &Path) -> Option<i32> {
     match path.to_str()? {
         "/dev/stdout" => Some(1),
         "/dev/stderr" => Some(2),

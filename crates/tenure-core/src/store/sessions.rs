@@ -12,6 +12,7 @@ use tenure_sys::log::LogFailure;
 
 use super::{Store, age, create_folder, log_unless_missing, names_in, open_or_create, publish, replace};
 use crate::model::authority::{Lineage, MAX_DEPTH};
+use crate::model::error::{Error, Result};
 use crate::model::names::SessionName;
 use crate::model::time::Timestamp;
 
@@ -182,6 +183,23 @@ impl Store {
             let file = File::open(self.session_folder(name).join("lock"));
             file.is_ok_and(|file| (0..ENDER_BYTES).any(|byte| lock::is_held(&file, byte).unwrap_or(true)))
         })
+    }
+
+    /// From now on the session takes no work once it has begun to end.
+    pub fn mark_held(&self, name: &SessionName) -> io::Result<()> {
+        open_or_create(&self.session_folder(name).join("held")).map(drop)
+    }
+
+    /// Fails if the session had a holder, and is ending or has ended. Nothing would end what is started there.
+    pub fn check_still_held(&self, name: &SessionName) -> Result<()> {
+        let was_held = name.is_single_use() && self.session_folder(name).join("held").exists();
+        // The end is written down before the lock is let go, so in this order one of the two shows it.
+        if was_held && (self.being_ended(&self.lineage(name)).is_some() || !self.is_open(name)) {
+            return Err(Error::denied(format!(
+                "session {name} has ended with the program that held it: start another"
+            )));
+        }
+        Ok(())
     }
 
     /// Notes that a record of this session, of a workload that ended at `ended`, is gone. The time

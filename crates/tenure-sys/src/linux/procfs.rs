@@ -38,6 +38,7 @@ pub struct Stat {
     pub has_terminal: bool,
     /// Stopped by a signal or a debugger, as far as its first thread can tell.
     pub halted: bool,
+    is_in_foreground: bool,
     runnable: bool,
     /// Its first thread is exiting or has exited, alone or with the others.
     is_leader_exiting: bool,
@@ -64,6 +65,7 @@ pub(super) fn parse_stat(text: &[u8]) -> Option<Stat> {
         dying: killed || (is_leader_exiting && threads <= 1),
         has_terminal: field(7) != Some(0),
         halted: matches!(state, "T" | "t" | "Z"),
+        is_in_foreground: field(8).is_some() && field(8) == field(5),
         runnable: state == "R",
         is_leader_exiting,
         zombie: state == "Z" && threads <= 1,
@@ -397,6 +399,17 @@ pub fn input_pipe(pid: Pid) -> Option<InputPipe> {
     let unread = rustix::fs::open(&path, flags, Mode::empty()).and_then(rustix::io::ioctl_fionread).unwrap_or(0);
     let is_writing = read_short(format!("{folder}/wchan")).is_ok_and(|function| function.ends_with(b"pipe_write"));
     Some(InputPipe { inode, has_work: unread > 0 || is_writing })
+}
+
+/// Whether the process's standard input is a terminal.
+pub fn reads_terminal(pid: Pid) -> bool {
+    let input = folder(pid).and_then(|folder| fs::read_link(format!("{folder}/fd/0")).ok());
+    input.is_some_and(|path| ["/dev/pts/", "/dev/tty"].iter().any(|start| path.to_string_lossy().starts_with(start)))
+}
+
+/// Whether the process is in the foreground process group of its terminal.
+pub fn is_in_foreground(pid: Pid) -> bool {
+    stat(pid).is_some_and(|stat| stat.is_in_foreground)
 }
 
 /// Whether the process is seen to have no standard input at all.

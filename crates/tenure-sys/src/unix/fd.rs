@@ -108,6 +108,15 @@ pub fn duplicate_for_writing(fd: RawFd) -> io::Result<File> {
     Ok(copy.into())
 }
 
+/// [`duplicate_for_writing`], and no child inherits the descriptor any more, unless it is a standard stream.
+pub fn take_for_writing(fd: RawFd) -> io::Result<File> {
+    let copy = duplicate_for_writing(fd)?;
+    if fd > 2 {
+        drop(adopt(fd)?);
+    }
+    Ok(copy)
+}
+
 /// Takes over a descriptor that the parent left open for this process. Works once for each.
 pub fn adopt(fd: RawFd) -> io::Result<File> {
     // SAFETY: an open descriptor without close-on-exec has no owner here (see `close_inherited`).

@@ -174,6 +174,11 @@ pub fn duplicate_for_writing(number: i32) -> io::Result<File> {
     }
 }
 
+/// Only the standard streams have numbers here, and a child inherits those.
+pub fn take_for_writing(number: i32) -> io::Result<File> {
+    duplicate_for_writing(number)
+}
+
 /// On Windows only a folder can be a mount point, and callers ask about files.
 pub fn is_mount_point(_path: &Path) -> bool {
     false

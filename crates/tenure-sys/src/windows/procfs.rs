@@ -267,6 +267,16 @@ pub fn input_pipe(_pid: Pid) -> Option<crate::identity::InputPipe> {
     None
 }
 
+/// This is not looked up here, so a shell is known to be interactive only by its arguments.
+pub fn reads_terminal(_: Pid) -> bool {
+    false
+}
+
+/// This is not looked up here, so a shell with jobs never counts as idle.
+pub fn is_in_foreground(_: Pid) -> bool {
+    false
+}
+
 /// It is of use only together with [`input_pipe`].
 pub fn has_closed_input(_: Pid) -> bool {
     false

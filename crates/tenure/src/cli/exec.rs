@@ -7,8 +7,8 @@ use tenure_core::model::error::Result;
 use tenure_core::model::names::Name;
 use tenure_core::model::spec::Spec;
 
-use super::Common;
 use super::options::RunOptions;
+use super::{Common, failure};
 
 #[derive(Args)]
 pub(super) struct Arguments {
@@ -23,7 +23,8 @@ pub(super) struct Arguments {
 }
 
 /// Returns only with an error.
-pub(super) fn main(Arguments { service, name, options }: Arguments, common: &Common) -> Result<u8> {
+pub(super) fn main(Arguments { service, name, mut options }: Arguments, common: &Common) -> Result<u8> {
+    let folder = options.cwd.take();
     let (spec, record_file) = options.resolve(Spec { name, ..Spec::new(Vec::new()) })?;
     let mut caller = common.caller()?;
     caller.quiet = spec.quiet;
@@ -31,6 +32,6 @@ pub(super) fn main(Arguments { service, name, options }: Arguments, common: &Com
     if let Some(file) = &record_file {
         file.clear();
     }
-    let plan = exec::enter(&caller, &service, spec)?;
-    run::become_front(caller, &plan, Attachments::default().recording_to(record_file))
+    let plan = exec::enter(&caller, &service, spec, folder.as_deref())?;
+    run::become_front(caller, &plan, Attachments::default().recording_to(record_file).telling(failure::take_events()))
 }

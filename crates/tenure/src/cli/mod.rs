@@ -5,6 +5,7 @@
 mod completions;
 mod doctor;
 mod exec;
+mod failure;
 mod history;
 mod hook;
 mod image;
@@ -42,15 +43,13 @@ mod wait;
 pub(crate) mod with;
 
 use std::ffi::OsString;
-use std::io::Write;
+use std::path::PathBuf;
 
 use clap::{Args, FromArgMatches};
 use tenure_core::api::caller::Caller;
-use tenure_core::api::say;
 use tenure_core::api::session::Effect;
 use tenure_core::model::error::Result;
 use tenure_core::model::names::SessionName;
-use tenure_core::model::text::printable_output;
 
 use self::shortcut::Shortcut;
 #[cfg(windows)]
@@ -103,7 +102,7 @@ verbs! {
     "exec" => exec: "Run a command where a service runs, with its variables",
     "probe" => probe: "Say whether a service's own generation is what answers",
     "port" => port: "Say who listens on a port, or free it if that is you",
-    "session" => session: "Run, end or list sessions",
+    "session" => session: "Run, hold, end or list sessions",
     "report" => report: "Say what failed, what is unknown and what still runs in the session",
     "slices" => slices: "Install, list or kill the systemd slices that cap agents' work",
     "shim" => shim: "Send heavy commands into a slice, whoever runs them",
@@ -196,20 +195,6 @@ fn parse(words: &[OsString]) -> Result<clap::ArgMatches, clap::Error> {
     command().try_get_matches_from(words)
 }
 
-/// The message quotes arguments, which may hold anything. They are escaped before it is laid out,
-/// while their line ends can still be told from its own.
-fn describe_misuse(mut usage: clap::Error) -> String {
-    use clap::error::ContextValue;
-    let escaped = usage.context().filter_map(|(kind, value)| match value {
-        ContextValue::String(text) => Some((kind, tenure_core::model::text::printable(text).into_owned())),
-        _ => None,
-    });
-    for (kind, text) in escaped.collect::<Vec<_>>() {
-        usage.insert(kind, ContextValue::String(text));
-    }
-    printable_output(&usage.to_string().replacen("error: ", "tenure: ", 1))
-}
-
 fn take(shortcut: Shortcut<'_>) -> Result<u8> {
     let common = Common { session: None, effect: None };
     match shortcut {
@@ -224,44 +209,63 @@ fn take(shortcut: Shortcut<'_>) -> Result<u8> {
 
 // Inlined, every verb would add to the code and the stack that a shortcut has to fault in.
 #[inline(never)]
-fn parse_and_dispatch(words: &[OsString]) -> Result<Result<u8>, clap::Error> {
+fn parse_and_dispatch(words: &[OsString]) -> Result<u8, clap::Error> {
     let matches = parse(words)?;
     let (name, arguments) = matches.subcommand().unwrap_or(("", &matches));
     let common = Common { effect: effect_for_short_name(name), ..Common::from_arg_matches(&matches)? };
-    let is_foreground = name == "serve" && arguments.get_flag("foreground");
-    if let Err(error) = if is_foreground { relayed::hold() } else { relayed::forward(name) } {
-        return Ok(Err(error));
+    // `session` and `slices` have verbs of their own.
+    let flags = arguments.subcommand().map_or(arguments, |(_, flags)| flags);
+    let result = match prepare(name, flags) {
+        Ok(()) => dispatch(name, arguments, &common)?,
+        Err(error) => Err(error),
+    };
+    let wants_json = matches!(flags.try_get_one("json"), Ok(Some(true)));
+    Ok(result.unwrap_or_else(|error| failure::report(error, wants_json)))
+}
+
+/// Returns only if the verb is to run in this process.
+fn prepare(verb: &str, flags: &clap::ArgMatches) -> Result<()> {
+    if verb == "serve" && flags.get_flag("foreground") {
+        relayed::hold()?;
+    } else {
+        relayed::forward(verb)?;
     }
-    dispatch(name, arguments, &common)
+    match flags.try_get_one::<PathBuf>("events") {
+        Ok(Some(path)) => failure::open_events(path),
+        _ => Ok(()),
+    }
+}
+
+/// Runs a line that needs no parser. `None` if it is not one of those.
+fn run_unparsed(words: &[OsString]) -> Option<u8> {
+    let shortcut = shortcut::recognise(words.get(1..).unwrap_or_default());
+    let wants_json = matches!(shortcut, Some(Shortcut::Port { json: true, .. }));
+    let result = match (shortcut, words) {
+        (Some(shortcut), _) => take(shortcut),
+        (None, [_, role]) if role == tenure_core::api::proxy::ROLE => proxy::become_proxy(),
+        (None, [_, role]) if role == tenure_core::api::network::ROLE => tenure_core::api::network::holder::run(),
+        (None, [_, role]) if role == tenure_core::api::source_watcher::ROLE => watch::become_watcher(),
+        (None, [_, role]) if role == session::HOLDER_ROLE => session::wait_for_end_of_input(),
+        (None, [_, role, _]) if role == tenure_core::api::mcp::WORKER_ROLE => crate::agents::mcp::worker::main(),
+        (None, [_, role, rest @ ..]) if role == tenure_core::api::mcp::SANDBOX_ROLE => {
+            Err(tenure_core::api::mcp::run_sandbox_role(rest))
+        }
+        (None, [_, role, part]) if role == doctor::fixture::ROLE => doctor::fixture::main(part),
+        (None, _) => return None,
+    };
+    Some(result.unwrap_or_else(|error| failure::report(error, wants_json)))
 }
 
 /// The `tenure` executable. Not part of the library's interface.
 pub fn main() -> u8 {
     tenure_sys::startup::prepare();
     let words: Vec<OsString> = std::env::args_os().collect();
-    let parsed = match (shortcut::recognise(words.get(1..).unwrap_or_default()), words.as_slice()) {
-        (Some(shortcut), _) => Ok(take(shortcut)),
-        (None, [_, role]) if role == tenure_core::api::proxy::ROLE => Ok(proxy::become_proxy()),
-        (None, [_, role]) if role == tenure_core::api::network::ROLE => Ok(tenure_core::api::network::holder::run()),
-        (None, [_, role]) if role == tenure_core::api::source_watcher::ROLE => Ok(watch::become_watcher()),
-        (None, [_, role, _]) if role == tenure_core::api::mcp::WORKER_ROLE => Ok(crate::agents::mcp::worker::main()),
-        (None, [_, role, rest @ ..]) if role == tenure_core::api::mcp::SANDBOX_ROLE => {
-            Ok(Err(tenure_core::api::mcp::run_sandbox_role(rest)))
-        }
-        (None, [_, role, part]) if role == doctor::fixture::ROLE => Ok(doctor::fixture::main(part)),
-        (None, _) => parse_and_dispatch(&words),
-    };
-    match parsed {
-        Ok(Ok(code)) => code,
-        Ok(Err(error)) => {
-            let error = tenure_core::api::sandbox::explain(error);
-            say(&error);
-            error.exit_code()
-        }
-        Err(usage) if usage.use_stderr() => {
-            let _ = std::io::stderr().write_all(describe_misuse(usage).as_bytes());
-            125
-        }
+    if let Some(code) = run_unparsed(&words) {
+        return code;
+    }
+    match parse_and_dispatch(&words) {
+        Ok(code) => code,
+        Err(usage) if usage.use_stderr() => failure::report_misuse(usage, &words),
         Err(help) => {
             let _ = help.print();
             0

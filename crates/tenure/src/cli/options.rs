@@ -1,14 +1,14 @@
 //! The options of every verb that starts a workload.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::Args;
 use tenure_core::api::RecordFile;
 use tenure_core::api::defaults::{Settings, parse_switch};
 use tenure_core::model::caps::{parse_cpus, parse_memory, parse_pids};
-use tenure_core::model::error::{Error, Result};
+use tenure_core::model::error::{Cannot, Error, Result};
 use tenure_core::model::keep::{self, KeepRule};
 use tenure_core::model::network::parse_port;
 use tenure_core::model::record::Backend;
@@ -17,6 +17,7 @@ use tenure_core::model::slice::{SliceName, parse_slice};
 use tenure_core::model::slot::Slot;
 use tenure_core::model::spec::{OnExit, Spec, parse_backend};
 use tenure_core::model::time::parse_duration;
+use tenure_sys::process;
 
 // These aliases hide the nesting from clap, which gives `Option<Option<_>>` and `Vec<Vec<_>>` meanings of their own.
 type BackendOrAuto = Option<Backend>;
@@ -31,6 +32,11 @@ pub(super) struct RunOptions {
     /// Write the record to this file, whole or not at all
     #[arg(long, value_name = "FILE")]
     record: Option<PathBuf>,
+    #[command(flatten)]
+    events: EventOptions,
+    /// Start the command in this folder; your session stays the same
+    #[arg(long, value_name = "DIR", conflicts_with = "image")]
+    pub cwd: Option<PathBuf>,
     /// Print nothing but errors
     #[arg(long, short)]
     pub quiet: bool,
@@ -46,8 +52,8 @@ pub(super) struct RunOptions {
     /// Start the grace period when Tenure gets one of these signals; others are only passed on [default: TERM,HUP]
     #[arg(long, value_name = "SIGNAL,…", value_delimiter = ',')]
     stop_on: Vec<Signal>,
-    /// When the command exits, end its descendants or wait for them [default: kill; for a service, wait]
-    #[arg(long, value_name = "kill|wait")]
+    /// When the command exits, end its descendants, wait for them, or lease them to the session [default: kill; for a service, wait]
+    #[arg(long, value_name = "kill|wait|session")]
     on_exit: Option<OnExit>,
     /// Exit 1 if the command succeeds and leaves processes running
     #[arg(long)]
@@ -110,6 +116,14 @@ pub(super) struct RunOptions {
 }
 
 #[derive(Args, Default)]
+pub(super) struct EventOptions {
+    /// Append a line of JSON to this file, or to /dev/fd/N, at the start and at the end
+    // The file is opened before the verb runs, so that every error reaches it.
+    #[arg(long, value_name = "FILE")]
+    events: Option<PathBuf>,
+}
+
+#[derive(Args, Default)]
 pub(crate) struct NetworkOptions {
     /// On Linux, run in this worktree's own network, where every port is free
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", value_parser = parse_switch)]
@@ -133,6 +147,13 @@ pub(super) fn parse_label(text: &str) -> Result<(String, String)> {
     Ok((key.into(), value.into()))
 }
 
+/// Does what a shell's `cd` does.
+fn enter_folder(folder: &Path) -> Result<()> {
+    let entered = std::env::set_current_dir(folder).and_then(|()| std::env::current_dir());
+    let path = entered.map_err(|cause| Error::usage(format!("--cwd: cannot enter {}: {cause}", folder.display())))?;
+    process::set_variable("PWD", Some(path.as_os_str())).cannot("set PWD")
+}
+
 impl RunOptions {
     /// Builds the options without clap, as if no other flag were given. So no flag may have a default that only clap
     /// knows.
@@ -144,8 +165,17 @@ impl RunOptions {
         Self { ttl, ..self }
     }
 
+    pub fn has_events(&self) -> bool {
+        self.events.events.is_some()
+    }
+
     /// `base` holds the verb's own defaults. The record's path is tried here, before anything starts.
+    /// This process moves to `--cwd`, so the caller must have been identified already.
     pub fn resolve(self, base: Spec) -> Result<(Spec, Option<RecordFile>)> {
+        let record_file = self.record.as_deref().map(RecordFile::open).transpose()?;
+        if let Some(folder) = &self.cwd {
+            enter_folder(folder)?;
+        }
         let spec = Spec {
             command: self.command,
             labels: self.labels.into_iter().collect(),
@@ -178,6 +208,6 @@ impl RunOptions {
             ttl: self.ttl,
             ..self.network.settings()
         };
-        Ok((settings.apply_with_defaults(spec)?, self.record.as_deref().map(RecordFile::open).transpose()?))
+        Ok((settings.apply_with_defaults(spec)?, record_file))
     }
 }

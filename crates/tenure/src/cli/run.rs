@@ -7,9 +7,9 @@ use tenure_core::model::error::Result;
 use tenure_core::model::names::Name;
 use tenure_core::model::spec::Spec;
 
-use super::Common;
 use super::options::RunOptions;
 use super::shortcut::RunLine;
+use super::{Common, failure};
 
 #[derive(Args)]
 pub(super) struct Arguments {
@@ -37,10 +37,10 @@ pub(super) fn become_front(
     base: Spec,
     plan: fn(&Caller, Spec) -> Result<Plan>,
 ) -> Result<u8> {
-    // The caller is identified before the options are resolved, for speed: if the first file that `std` asks about is
-    // missing, it probes for `statx` with two calls that fault.
+    // This order is also the faster one: if the first file that `std` asks about is missing, it probes for `statx` with
+    // two calls that fault.
     let caller = common.caller()?;
     let (spec, record_file) = arguments.options.resolve(Spec { name: arguments.name, ..base })?;
     let plan = plan(&caller, spec)?;
-    run::become_front(caller, &plan, Attachments::default().recording_to(record_file))
+    run::become_front(caller, &plan, Attachments::default().recording_to(record_file).telling(failure::take_events()))
 }

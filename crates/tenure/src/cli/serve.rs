@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use clap::Args;
 use tenure_core::api::caller::Caller;
 use tenure_core::api::serve::{self, Prepared, Served};
-use tenure_core::api::{self, port, run, say};
+use tenure_core::api::{self, Attachments, port, run, say};
 use tenure_core::model::error::{Error, Result};
 use tenure_core::model::glob;
 use tenure_core::model::lease::parse_ttl;
@@ -23,7 +23,7 @@ use tenure_sys::fd;
 use tenure_sys::log::LogFailure;
 
 use super::options::RunOptions;
-use super::{Common, Format, output, table};
+use super::{Common, Format, failure, output, table};
 
 /// These aliases hide the nesting from clap, which gives `Option<Option<_>>` a meaning of its own.
 pub(crate) type Ttl = Option<Duration>;
@@ -110,6 +110,12 @@ pub(crate) fn main(arguments: Arguments, common: &Common) -> Result<u8> {
         // The parser's own error would quote the password.
         url: url.map(|text| text.parse().map_err(|why: Error| why.prefixed("--url"))).transpose()?,
     };
+    if options.has_events() && !foreground {
+        return Err(Error::usage(
+            "--events needs --foreground, since serve returns before the service ends: use --json",
+        ));
+    }
+    let mut caller = common.caller()?;
     let (spec, record_file) = options.with_ttl(ttl).resolve(Spec {
         name: Some(name.clone()),
         on_exit: OnExit::Wait,
@@ -121,7 +127,7 @@ pub(crate) fn main(arguments: Arguments, common: &Common) -> Result<u8> {
             "--die-with-parent is for tasks: to tie a service to a command, start it under `tenure session run`",
         ));
     }
-    let (mut caller, quiet) = (common.caller()?, spec.quiet);
+    let quiet = spec.quiet;
     caller.quiet = quiet;
     let plan = run::plan_service(&caller, spec)?;
     // An earlier start's record must not outlive one that is refused.
@@ -135,7 +141,7 @@ pub(crate) fn main(arguments: Arguments, common: &Common) -> Result<u8> {
         {
             name_holder(&caller, wanted);
         }
-        start.become_front(record_file);
+        start.become_front(Attachments::default().recording_to(record_file).telling(failure::take_events()));
     }
     let served = match Progress::new(name.as_str(), quiet).during(|| serve::claim(&caller, plan))? {
         Prepared::Existing(served) => *served,

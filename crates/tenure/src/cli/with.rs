@@ -11,8 +11,8 @@ use tenure_core::model::names::Name;
 use tenure_core::model::spec::Spec;
 use tenure_core::model::verdict::Refusal;
 
-use super::Common;
 use super::options::RunOptions;
+use super::{Common, failure};
 
 #[derive(Args)]
 // Only `--` can tell where the names end.
@@ -42,8 +42,8 @@ pub(super) fn main(arguments: Arguments, common: &Common) -> Result<u8> {
     let Arguments { services, pinned, require_marker, fresh, name, options } = arguments;
     let wanted = Wanted { services, pinned, require_marker, fresh };
     wanted.check()?;
-    let (mut spec, record_file) = options.resolve(Spec { name, ..Spec::new(Vec::new()) })?;
     let mut caller = common.caller()?;
+    let (mut spec, record_file) = options.resolve(Spec { name, ..Spec::new(Vec::new()) })?;
     caller.quiet = spec.quiet;
     let entered = with::enter_network(&caller, &wanted, &mut spec);
     let mut plan = run::plan(&caller, spec)?;
@@ -55,7 +55,7 @@ pub(super) fn main(arguments: Arguments, common: &Common) -> Result<u8> {
     let prepared = entered.map_err(Refusal::from).and_then(|()| prepare(&caller, &wanted, &mut plan));
     let attachments = prepared.unwrap_or_else(Attachments::refusing);
     with::hide_passwords(&caller, &mut plan);
-    run::become_front(caller, &plan, attachments.recording_to(record_file))
+    run::become_front(caller, &plan, attachments.recording_to(record_file).telling(failure::take_events()))
 }
 
 pub(crate) fn prepare(caller: &Caller, wanted: &Wanted, plan: &mut Plan) -> Result<Attachments, Refusal> {

@@ -17,7 +17,6 @@ use crate::model::error::{Error, Result};
 use crate::model::spec::{Ready, Spec};
 use crate::model::text::{fill_port, has_port};
 use crate::plan::Plan;
-use crate::store::record_file::RecordFile;
 
 /// Takes the right to start a service whose plan has `foreground`. A live one is never reused or replaced, since it
 /// can't be given this terminal, and somebody may be using it.
@@ -92,11 +91,11 @@ impl Start<'_> {
     }
 
     /// Turns this process into the service's front, and exits as the command did. It must have one thread.
-    pub fn become_front(self, record_file: Option<RecordFile>) -> ! {
+    pub fn become_front(self, attachments: Attachments) -> ! {
         let Self { store, plan, hold, claim, _lock: lock, .. } = self;
         // The guards would keep it for good, since this function does not return.
         drop(claim);
-        let attachments = Attachments { port: hold, start_lock: Some(lock), record_file, ..Attachments::default() };
+        let attachments = Attachments { port: hold, start_lock: Some(lock), ..attachments };
         front::run_front(&plan, Ok(store.clone()), attachments)
     }
 }

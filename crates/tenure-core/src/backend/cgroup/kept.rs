@@ -8,11 +8,11 @@ use tenure_sys::procfs;
 use super::workload::Cgroup;
 use super::{cgroupfs, controllers};
 use crate::backend::Backend;
-use crate::backend::subreaper::Subreaper;
+use crate::backend::subreaper::{self, Subreaper};
 use crate::backend::walk::{self, Member};
 use crate::model::caps::Limits;
 use crate::model::names::{Id, SessionName};
-use crate::model::process::Pid;
+use crate::model::process::{Identity, Pid};
 use crate::plan::Plan;
 use crate::store::Store;
 use crate::store::live::Live;
@@ -46,11 +46,12 @@ fn move_out(store: &Store, task: &Id, kept: &Live, parent: &Path, limits: Limits
     // A workload under the program keeps its own cgroup, and with that its caps.
     let guarded = store.entries().unwrap_or_default().into_iter().filter(|entry| entry.guarded);
     let guards: Vec<Pid> = guarded.flat_map(|entry| entry.live.guards()).map(|guard| guard.pid).collect();
-    let is_there = |member: Member| member.identity().is_some_and(procfs::exists);
+    // The keeper's own child keeps its number until it is reaped.
+    let is_there = |member: Member| member.identity().is_none_or(procfs::exists);
     for _ in 0..MAX_SEARCHES {
         let inside = cgroupfs::processes(&path);
         let mut moved = Vec::new();
-        for member in walk::from_root(root, &mut |pid| guards.contains(&pid)) {
+        for member in members(kept, root, &guards) {
             let is_outside = !inside.contains(&member.pid()) && is_there(member);
             if is_outside && cgroupfs::move_into(&cgroup.leaf(), member.pid()).is_ok() {
                 moved.push(member);
@@ -68,4 +69,12 @@ fn move_out(store: &Store, task: &Id, kept: &Live, parent: &Path, limits: Limits
         return None;
     }
     Some(cgroup)
+}
+
+/// The program's processes, but for those under `guards`.
+fn members(kept: &Live, root: Identity, guards: &[Pid]) -> Vec<Member> {
+    match &kept.all_but {
+        Some(others) => subreaper::members(&mut |pid| guards.contains(&pid) || others.iter().any(|it| it.pid == pid)),
+        None => walk::from_root(root, &mut |pid| guards.contains(&pid)),
+    }
 }

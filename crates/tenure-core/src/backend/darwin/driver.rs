@@ -86,7 +86,7 @@ impl Driver for DarwinDriver {
 
 /// A keeper's kept programs all carry the same marker, so one of them can be found only by ancestry.
 fn tracker_of(live: &Live) -> Option<Tracker> {
-    if live.kept { None } else { Tracker::of(live) }
+    if live.is_one_program() { None } else { Tracker::of(live) }
 }
 
 /// The members of a workload whose guards have both died.

@@ -122,7 +122,10 @@ impl Backend for Tracked {
     }
 
     fn split_off(&self, _: &Plan, task: &WorkloadState, kept: &mut Live) -> Option<Box<dyn Backend>> {
-        kept.tracking = task.live.tracking.as_ref().map(|tracking| Tracking { known: Vec::new(), ..*tracking });
+        kept.tracking = task.live.tracking.clone();
+        if kept.is_one_program() {
+            kept.tracking = kept.tracking.take().map(|tracking| Tracking { known: Vec::new(), ..tracking });
+        }
         kept.record.containment.backend = BackendName::Darwin;
         kept.record.containment.limits = Limits::default();
         Some(Box::new(self.clone()))

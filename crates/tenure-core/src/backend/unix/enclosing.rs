@@ -67,5 +67,10 @@ fn guarded_by(guard: &Stat, candidates: &[Entry], ancestors: &[Stat]) -> Option<
     };
     // One keeper can tend several kept programs.
     let is_ours = |live: &&Live| ancestors.iter().any(|ancestor| Some(ancestor.identity) == live.leader);
-    candidates.iter().map(|entry| &entry.live).filter(keeps).max_by_key(is_ours).cloned()
+    candidates
+        .iter()
+        .map(|entry| &entry.live)
+        .filter(keeps)
+        .max_by_key(|live| (is_ours(live), live.all_but.is_some()))
+        .cloned()
 }

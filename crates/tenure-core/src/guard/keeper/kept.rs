@@ -1,5 +1,7 @@
-//! Programs that a keep rule leases at the end of a task. The task's keeper stays on for them.
+//! Programs that are leased at the end of a task, by a keep rule or by `--on-exit session`. The task's keeper stays on
+//! for them.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use tenure_sys::fd::AsFd;
@@ -16,6 +18,7 @@ use crate::backend::{Backend, Remaining, leftovers, os};
 use crate::model::caps::Limits;
 use crate::model::error::{Cannot, Result};
 use crate::model::keep::{Keep, Running};
+use crate::model::labels::LEFT_BY;
 use crate::model::lease::marker;
 use crate::model::names::{Id, SessionName};
 use crate::model::process::{Identity, Pid};
@@ -27,6 +30,7 @@ use crate::store::mailbox::{Envelope, Reply};
 use crate::store::state::WorkloadState;
 
 const MAX_KEPT: usize = 16;
+const MAX_SEARCHES: usize = 8;
 /// After `program &`, the shell can exit before its child has become that program.
 const SETTLE_TIMEOUT: Duration = Duration::from_millis(250);
 const SETTLE_PAUSE: Duration = Duration::from_millis(2);
@@ -70,7 +74,7 @@ pub(super) fn select(task: &WorkloadState, tree: &mut Tree<'_>, group: Option<Pi
         match matched {
             // A daemon that is still forking would leave the lease with its parent.
             Some((stat, _)) if stat.busy && may_wait => std::thread::sleep(SETTLE_PAUSE),
-            Some((stat, keep)) => match Kept::new(store, task, tree, stat.identity, keep) {
+            Some((stat, keep)) => match Kept::new(store, task, tree, stat.identity, keep, None) {
                 Some(program) => {
                     tree.spare(program.id().clone(), vec![program.root]);
                     kept.push(program);
@@ -88,12 +92,33 @@ pub(super) fn select(task: &WorkloadState, tree: &mut Tree<'_>, group: Option<Pi
     }
 }
 
+/// Spares all the members that no rule has, as one program.
+pub(super) fn select_rest(task: &WorkloadState, tree: &mut Tree<'_>, kept: &mut Vec<Kept>) {
+    let Some(store) = task.published_in() else { return };
+    // A process that forks and exits can be gone by the time that it is looked at, and its child is then found next.
+    for _ in 0..MAX_SEARCHES {
+        tree.reap(&[]);
+        if tree.is_empty() {
+            return;
+        }
+        let Some(root) = tree.members().into_iter().find_map(|member| procfs::identity(member.pid())) else { continue };
+        let others = kept.iter().map(|program| program.root).collect();
+        let Some(rest) = Kept::new(store, task, tree, root, Keep::rest(), Some(others)) else { return };
+        tree.spare(rest.id().clone(), Vec::new());
+        tree.is_all_leased = true;
+        return kept.push(rest);
+    }
+}
+
 /// Makes each lease real. A program whose lease can't be recorded is a leftover after all.
 pub(super) fn publish(kept: &mut Vec<Kept>, tree: &mut Tree<'_>, signals: &Signals) {
-    let is_lost = |program: &mut Kept| !process::may_exist(program.root) || program.publish().log_failure().is_none();
+    let is_lost = |program: &mut Kept| {
+        (!program.is_rest() && !process::may_exist(program.root)) || program.publish().log_failure().is_none()
+    };
     let lost: Vec<Kept> = kept.extract_if(.., is_lost).collect();
     for program in lost {
         tree.stop_sparing(program.id());
+        tree.is_all_leased &= !program.is_rest();
         teardown::end_tree(tree, signals, program.state.live.grace);
         if let Some(mut backend) = program.backend {
             backend.release(Remaining::Leases, &mut Cleanup::default()).log_failure();
@@ -120,13 +145,23 @@ pub(super) fn lend_backend(kept: &mut [Kept], index: usize, tree: &mut Tree<'_>)
 pub(super) fn begin_next_teardown(kept: &mut [Kept], tree: &mut Tree<'_>) -> Option<Duration> {
     // An orphan could be any program's, so the last lease answers for them all.
     let is_last = kept.len() == 1;
-    let has_gone = |program: &Kept| !process::may_exist(program.root) && (!is_last || tree.is_empty());
+    let has_gone = |program: &Kept| {
+        if program.is_rest() {
+            tree.is_empty()
+        } else {
+            !process::may_exist(program.root) && (!is_last || tree.is_empty())
+        }
+    };
     let index = kept.iter().position(|program| program.ending.is_some() || has_gone(program))?;
     lend_backend(kept, index, tree);
 
     let listed = tree.backend.listed();
     let mut of_others = Vec::new();
-    if !is_last {
+    let is_rest = kept[index].is_rest();
+    if is_rest {
+        let listed_by_others = kept.iter().filter_map(|program| program.backend.as_ref()?.listed()).flatten();
+        of_others.extend(listed_by_others.filter_map(procfs::identity));
+    } else if !is_last {
         for orphan in tree.members() {
             if listed.as_ref().is_none_or(|listed| !listed.contains(&orphan.pid())) {
                 of_others.extend(procfs::identity(orphan.pid()));
@@ -135,7 +170,7 @@ pub(super) fn begin_next_teardown(kept: &mut [Kept], tree: &mut Tree<'_>) -> Opt
     }
     let program = &mut kept[index];
     // Where the kernel lists no members, an orphan that is spared may be this program's.
-    program.is_complete = Some(listed.is_some() || of_others.is_empty());
+    program.is_complete = Some(is_rest || listed.is_some() || of_others.is_empty());
     tree.stop_sparing(program.id());
     tree.spare(program.id().clone(), of_others);
     let within = program.ending.and_then(|(_, within)| within);
@@ -145,7 +180,10 @@ pub(super) fn begin_next_teardown(kept: &mut [Kept], tree: &mut Tree<'_>) -> Opt
 /// Records the program whose teardown is over, and takes it off the list.
 pub(super) fn record_end(kept: &mut Vec<Kept>, tree: &mut Tree<'_>) {
     let Some(index) = kept.iter().position(|program| program.is_complete.is_some()) else { return };
-    let Kept { exit, ending, state, is_complete, .. } = kept.remove(index);
+    let Kept { mut exit, ending, state, is_complete, .. } = kept.remove(index);
+    if state.live.all_but.is_some() {
+        exit = tree.last_exit;
+    }
     let mut record = state.live.record;
     record.cleanup = Some(tree.close().proven_if(is_complete == Some(true)));
     tree.stop_sparing(&record.id);
@@ -170,8 +208,15 @@ pub(super) fn record_end(kept: &mut Vec<Kept>, tree: &mut Tree<'_>) {
 }
 
 impl Kept {
-    /// `None` if the program can't have a lease.
-    fn new(store: &Store, task: &WorkloadState, tree: &Tree<'_>, root: Identity, keep: Keep) -> Option<Self> {
+    /// `None` if the program can't have a lease. `all_but` is as in [`Live`].
+    fn new(
+        store: &Store,
+        task: &WorkloadState,
+        tree: &Tree<'_>,
+        root: Identity,
+        keep: Keep,
+        all_but: Option<Vec<Identity>>,
+    ) -> Option<Self> {
         let plan = tree.plan;
         let session = match (keep.shared, plan.owns_session) {
             (true, _) => SessionName::shared(),
@@ -179,7 +224,10 @@ impl Kept {
             (false, true) => store.session(&plan.session).and_then(|it| it.parent).unwrap_or_else(SessionName::shared),
             (false, false) => plan.session.clone(),
         };
-        let (_, command) = leftovers::describe(root.pid, plan.spec.omit_arguments)?;
+        let (command, labels) = match all_but {
+            Some(_) => (task.live.record.command.clone(), BTreeMap::from([(LEFT_BY.into(), plan.id.to_string())])),
+            None => (leftovers::describe(root.pid, plan.spec.omit_arguments)?.1, BTreeMap::new()),
+        };
         let timer = LeaseTimer::new().log_failure()?;
         let id = Id::from_random(tenure_sys::random());
         let keeper = task.live.keeper;
@@ -194,6 +242,7 @@ impl Kept {
             kind: Kind::Service,
             name: Some(keep.name),
             command,
+            labels,
             arguments_omitted: plan.spec.omit_arguments,
             outcome: Outcome::Running,
             attempts: vec![Attempt::starting(now)],
@@ -214,6 +263,7 @@ impl Kept {
             network: task.live.network.clone(),
             kept: true,
             kept_from: Some(plan.session.clone()),
+            all_but,
             ready: true,
             grace: task.live.grace,
             ..Live::new(record)
@@ -239,6 +289,10 @@ impl Kept {
         &self.state.live.record.id
     }
 
+    fn is_rest(&self) -> bool {
+        self.state.live.all_but.is_some()
+    }
+
     fn publish(&mut self) -> Result<()> {
         let store = self.state.store.clone()?;
         let record = &mut self.state.live.record;
@@ -255,7 +309,7 @@ impl Kept {
     pub fn notice(&self) -> Option<String> {
         let record = &self.state.live.record;
         let lease = record.as_retained().filter(|_| self.is_shared_daemon)?;
-        let under = self.members().into_iter().skip(1).map(Member::pid);
+        let under = walk::from_root(self.root, &mut |_| false).into_iter().skip(1).map(Member::pid);
         Some(notice::kept_daemon(&lease, &leftovers::listing(under, record.arguments_omitted).ended, Timestamp::now()))
     }
 
@@ -294,7 +348,7 @@ impl Kept {
         self.state.file.as_mut().map(|file| file.mailbox.receive()).unwrap_or_default()
     }
 
-    pub fn members(&self) -> Vec<Member> {
-        walk::from_root(self.root, &mut |_| false)
+    pub fn members(&self, tree: &Tree<'_>) -> Vec<Member> {
+        if self.is_rest() { tree.own_members() } else { walk::from_root(self.root, &mut |_| false) }
     }
 }

@@ -94,6 +94,8 @@ pub(super) enum Effect {
         not_group: bool,
     },
     Kill,
+    /// Put all that is left under a lease of the session. What can't have one is ended as usual.
+    LeaveToSession,
     Finish,
 }
 
@@ -324,7 +326,15 @@ impl<'a> Machine<'a> {
         }
         match self.phase {
             Phase::Running if self.waits_for_descendants(exit) => Vec::new(),
-            Phase::Running => self.enter(Teardown::asking_all(now + self.grace, now), now),
+            Phase::Running => {
+                let mut effects = self.enter(Teardown::asking_all(now + self.grace, now), now);
+                let has_ended_by_itself = self.ending.cause.is_none();
+                if self.spec.on_exit == OnExit::Session && has_ended_by_itself && self.pause_before_next(now).is_none()
+                {
+                    effects.insert(0, Effect::LeaveToSession);
+                }
+                effects
+            }
             Phase::Stopping(Teardown::AskingLeader { kill_at, .. }) => {
                 self.enter(Teardown::asking_all(kill_at, now), now)
             }

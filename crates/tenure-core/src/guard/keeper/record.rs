@@ -96,8 +96,14 @@ impl Recorder {
         Self { state, attachments, is_quiet, has_reported: false, began: clock::awake() }
     }
 
-    /// Sends the record to the process that launched front, if there is one. It may have gone.
+    /// Sends the record to the process that launched front or asked for events, if there is one. It may have gone.
     pub fn report(&mut self) {
+        let record = &self.state.live.record;
+        if let Some(events) = &self.attachments.events
+            && (!self.has_reported || record.ended.is_some())
+        {
+            events.tell(record);
+        }
         self.has_reported = true;
         if let Some(pipe) = &self.attachments.report {
             let mut line = shorten::json_within(&self.state.live.record, shorten::STORED);

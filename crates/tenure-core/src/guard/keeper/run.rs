@@ -41,7 +41,7 @@ pub(in crate::guard) fn run_keeper(
     }
     let mut tree = Tree::new(backend, plan, recorder.state.store().cloned());
     let front = FrontLink::new(process.front, link);
-    let started = match start::start(&process, &mut recorder.state, &mut tree) {
+    let started = match check_session(&tree).and_then(|()| start::start(&process, &mut recorder.state, &mut tree)) {
         Ok(started) => started,
         Err(refusal) => {
             end_helpers(&mut tree, &process.signals, true);
@@ -82,6 +82,15 @@ pub(in crate::guard) fn run_keeper(
         keeper.tend_kept_programs();
     }
     exit
+}
+
+/// The caller has checked this too, but the session's end may have come before the workload could be seen.
+fn check_session(tree: &Tree<'_>) -> Result<(), Refusal> {
+    let is_nested = tree.plan.enclosing.iter().any(|live| live.record.session == tree.plan.session);
+    match &tree.store {
+        Some(store) if !is_nested => Ok(store.check_still_held(&tree.plan.session)?),
+        _ => Ok(()),
+    }
 }
 
 /// With `was_cut_short`, the loop has ended without a teardown, so the tree may still have members.

@@ -10,6 +10,7 @@ use tenure_sys::signals::Signals;
 use tenure_sys::{clock, debug, process, procfs, shell};
 
 use super::pipe_readers::PipeReader;
+use super::shells::{self, Shells};
 use super::tree::{Tree, is_one_of};
 use crate::backend::terminate::{self, Targets};
 use crate::backend::walk::Member;
@@ -37,6 +38,10 @@ const NEWEST_CHILDREN: usize = 4;
 #[derive(Default)]
 pub(super) struct Stopper {
     has_asked: bool,
+    has_asked_leader: bool,
+    /// The command was an interactive shell, waiting for a line, when it was first asked to stop.
+    pub was_idle_shell: bool,
+    pub shells: Shells,
     nested: Vec<NestedTask>,
     /// When to look under very many children, and the clock ticks at which they were signalled.
     look_deeper: Option<(Time, u64)>,
@@ -74,14 +79,17 @@ impl Stopper {
     ///
     /// A command that `tenure.toml` gives as a string runs under a shell, and dash stays as its parent. That shell would
     /// die of the signal and pass nothing on. So what it runs gets the signal too, and has the same time to stop its
-    /// own workers as the command would have had.
+    /// own workers as the command would have had. So do the jobs of an idle interactive shell.
     pub fn signal_leader(&mut self, tree: &mut Tree<'_>, signal: Signal, is_stopping: bool) {
         let Some(leader) = tree.leader else { return };
         debug!("sends {signal} to the command, pid {leader}");
-        if is_stopping && self.under_shell.is_empty() && signal != Signal::CONT && is_plain_shell(tree.plan, leader) {
+        if is_stopping && !std::mem::replace(&mut self.has_asked_leader, true) {
+            self.was_idle_shell = self.shells.note(leader) && shells::is_idle(leader);
+        }
+        let runs_others = || self.was_idle_shell || is_plain_shell(tree.plan, leader);
+        if is_stopping && self.under_shell.is_empty() && signal != Signal::CONT && runs_others() {
             let until = clock::awake() + tree.plan.spec.grace / 2;
-            let children = procfs::children(leader).unwrap_or_default().into_iter().filter_map(procfs::stat);
-            self.under_shell.extend(children.filter(|it| it.parent == leader).map(|it| (it.identity, until)));
+            self.under_shell.extend(shells::live_children(leader).into_iter().map(|child| (child, until)));
             // The shell goes first, or it could go on to its next command.
             tree.backend.signal(Member::Child(leader), &[signal]).log_failure();
             for (child, _) in &self.under_shell {
@@ -123,6 +131,12 @@ impl Stopper {
             let has_had_it = is_one_of(member.pid(), self.under_shell.iter().map(|(child, _)| *child));
             !tree.asked.contains(&member.pid()) && !is_born_since && !has_had_it
         });
+        // Reading the arguments of very many would slow their teardown down.
+        if members.len() <= MANY_CHILDREN {
+            for member in members.iter().filter(|member| tree.leader != Some(member.pid())) {
+                self.shells.note(member.pid());
+            }
+        }
         ask(tree, members, asking.asked_group);
     }
 

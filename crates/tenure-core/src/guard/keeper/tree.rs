@@ -49,6 +49,8 @@ pub(in crate::guard) struct Tree<'a> {
     pub listening: Option<Listening>,
     /// [`Self::close`] has found no member, but an orphan that may be one.
     pub has_only_suspects: bool,
+    /// Every member outlives the task, also one that is yet to be born.
+    pub is_all_leased: bool,
     /// Processes that outlive the workload, with all that is under them.
     leases: Vec<(Id, Vec<Identity>)>,
     cleanup: Cleanup,
@@ -75,6 +77,7 @@ impl<'a> Tree<'a> {
             has_helper_orphans: false,
             listening: None,
             has_only_suspects: false,
+            is_all_leased: false,
             leases: Vec::new(),
             cleanup: Cleanup::default(),
             ended_earlier: 0,
@@ -125,12 +128,15 @@ impl<'a> Tree<'a> {
     }
 
     pub fn has_leases(&self) -> bool {
-        self.lease_roots().any(procfs::exists)
+        self.is_all_leased || self.lease_roots().any(procfs::exists)
     }
 
     pub fn is_empty(&self) -> bool {
         if self.leader.is_some() {
             return false;
+        }
+        if self.is_all_leased {
+            return true;
         }
         // With nothing to spare, the back end needs no list of processes.
         if self.helpers.is_empty() && self.leases.is_empty() {

@@ -28,6 +28,7 @@ pub(super) enum Call<'a> {
         labels: BTreeMap<String, String>,
         services: BTreeSet<Name>,
         command: &'a [String],
+        cwd: Option<&'a str>,
     },
     /// `serve` or `restart`.
     Service(Name),
@@ -44,7 +45,7 @@ impl<'a> Call<'a> {
             return None;
         }
         let (mut name, mut labels, mut operands) = (None, BTreeMap::new(), Vec::new());
-        let mut rest = arguments;
+        let (mut rest, mut cwd) = (arguments, None);
         while let [word, after @ ..] = rest {
             if matches!(operands[..], ["run"] | ["session", "run"] | ["exec", _]) && !word.starts_with('-') {
                 break;
@@ -69,6 +70,7 @@ impl<'a> Call<'a> {
                 (None, _) => continue,
             };
             match (flag, value.split_once('=')) {
+                ("--cwd", _) => cwd = Some(value),
                 ("--name", _) => name = value.parse().ok(),
                 ("--label", Some((key, value))) => {
                     labels.insert(key.into(), value.into());
@@ -78,11 +80,11 @@ impl<'a> Call<'a> {
         }
         Some(match operands[..] {
             ["run" | "exec", ..] | ["session", "run", ..] => {
-                Self::Task { name, labels, services: BTreeSet::new(), command: rest }
+                Self::Task { name, labels, services: BTreeSet::new(), command: rest, cwd }
             }
             ["with", ref services @ ..] => {
                 let services = services.iter().filter_map(|service| service.parse().ok()).collect();
-                Self::Task { name, labels, services, command: rest }
+                Self::Task { name, labels, services, command: rest, cwd }
             }
             ["serve" | "restart", name, ..] => name.parse().map_or(Self::Other, Self::Service),
             ["up", ..] => Self::Up,

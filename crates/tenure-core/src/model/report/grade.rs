@@ -4,6 +4,7 @@ use serde::Serialize;
 
 use super::line;
 use crate::model::attribution::Acceptance;
+use crate::model::labels;
 use crate::model::monitoring::{IN_CRASH_LOOP, NOT_RECOVERED};
 use crate::model::record::{CleanupState, Health, Kind, Outcome, Record};
 
@@ -31,6 +32,9 @@ impl Grade {
         if record.reported_by.is_some() && record.outcome == Outcome::Succeeded {
             return line::runs_alone(record, &[]).iter().map(|run| run.grade).max().unwrap_or(Self::Pass);
         }
+        if labels::is_judged_by_cleanup_alone(record) {
+            return Self::of_cleanup(record).max(Self::of_attribution(record));
+        }
         let was_unhealthy = record.lease.as_ref().is_some_and(|lease| lease.health == Some(Health::Unhealthy));
         let kept_failing = record
             .reason
@@ -51,12 +55,16 @@ impl Grade {
             | Outcome::OutOfMemory
             | Outcome::NotStarted => Self::Fail,
         };
-        let attribution = record.attribution.iter().map(|service| match service.verdict {
+        outcome.max(Self::of_attribution(record)).max(Self::of_cleanup(record))
+    }
+
+    fn of_attribution(record: &Record) -> Self {
+        let grades = record.attribution.iter().map(|service| match service.verdict {
             Acceptance::Accepted => Self::Pass,
             Acceptance::Rejected => Self::Fail,
             Acceptance::Unknown => Self::Unknown,
         });
-        attribution.fold(outcome, Self::max).max(Self::of_cleanup(record))
+        grades.max().unwrap_or(Self::Pass)
     }
 
     pub(super) fn of_cleanup(record: &Record) -> Self {

@@ -243,9 +243,10 @@ fn of_call(record: &Record, step: &Step, call: &Call<'_>, grade: Grade, find_pla
         Call::Task { name: Some(name), labels, .. } => {
             vec![Run { name: Some(name.clone()), labels: labels.clone(), ..named(name, Kind::Task) }]
         }
-        Call::Task { name: None, labels, services, command } => {
+        Call::Task { name: None, labels, services, command, cwd } => {
             let mut inner = run::steps_of_workload(command, &step.folder, &step.inputs);
-            if inner.is_empty() || !inner.iter().all(|inner| inner.status.proven) {
+            // With `--cwd` the command ran elsewhere, so only the same call is a repeat of it.
+            if cwd.is_some() || inner.is_empty() || !inner.iter().all(|inner| inner.status.proven) {
                 inner = vec![step.clone()];
             }
             let mut runs = Vec::new();

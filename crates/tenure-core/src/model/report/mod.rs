@@ -28,6 +28,7 @@ pub use self::grade::Grade;
 use self::run::Run;
 use self::standing::Standing;
 use self::subject::{Inputs, PlaceFinder};
+use super::labels;
 use super::names::{Id, SessionName};
 use super::record::{Kind, Outcome, Process, Record};
 
@@ -61,11 +62,13 @@ pub struct Report {
 pub fn judge(
     session: SessionName,
     mut live: Vec<Record>,
-    ended: Vec<Record>,
+    mut ended: Vec<Record>,
     mut gaps: Vec<String>,
     filter: &Filter,
     find_place: PlaceFinder<'_>,
 ) -> Report {
+    live.retain(|record| !labels::is_left_out_of_reports(record));
+    ended.retain(|record| !labels::is_left_out_of_reports(record));
     let is_in_journal = |record: &Record| record.ended.is_some() && filter.is_in_period(record);
     let has_records = !live.is_empty() || ended.iter().any(is_in_journal);
     let runs = filter.select(runs_by_start(&live, &ended, find_place), &ended);

@@ -4,6 +4,7 @@ mod embedded;
 mod files;
 pub mod folder;
 mod heredocs;
+pub(crate) mod interactive;
 pub mod script;
 pub(crate) mod steps;
 mod values;

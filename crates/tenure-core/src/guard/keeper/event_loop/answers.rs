@@ -19,7 +19,7 @@ impl Keeper<'_> {
             self.catch_up_with_signals(false);
         }
         let members = |keeper: &Self| match kept {
-            Some(index) => keeper.kept[index].members(),
+            Some(index) => keeper.kept[index].members(&keeper.tree),
             None => keeper.tree.own_members(),
         };
         let reply = match (requests::decide(request, self.addressee(kept)), kept) {

@@ -37,6 +37,7 @@ use super::teardown::{Asking, Stopper, TEARDOWN_TICK};
 use super::tree::Tree;
 use super::worktree_watch::WorktreeWatch;
 use crate::backend::{News, Wake};
+use crate::model::labels::IDLE_SHELL;
 use crate::model::verdict::{Cause, Ending, Refusal};
 
 pub(super) struct Keeper<'a> {
@@ -105,6 +106,9 @@ impl<'a> Keeper<'a> {
         self.check_slot();
         self.turn_until_over();
         self.announce_end();
+        if self.stopper.was_idle_shell {
+            self.recorder.state.live.record.labels.insert(IDLE_SHELL.into(), "true".into());
+        }
         match self.refusal.take() {
             Some(refusal) => Err(refusal),
             None => Ok(Ending { shortage: self.tree.backend.shortage(), ..self.machine.ending() }),
@@ -116,6 +120,7 @@ impl<'a> Keeper<'a> {
         self.front.close();
         self.worktree = None;
         self.watch = None;
+        self.tree.is_all_leased = false;
         (self.process.parent, self.service, self.limits, self.is_tending) = (None, None, None, true);
         while !self.kept.is_empty() {
             kept::lend_backend(&mut self.kept, 0, &mut self.tree);
@@ -159,6 +164,7 @@ impl<'a> Keeper<'a> {
             self.machine.deadline(),
             output_is_paused_until,
             self.machine.repeated_effect(now).map(|_| now + TEARDOWN_TICK),
+            (!self.stopper.shells.is_empty()).then(|| now + TEARDOWN_TICK),
             self.limits.as_ref().map(|limits| limits.next_sample),
             self.tree.backend.next_poll(),
             self.watch.as_ref().and_then(|watch| watch.next_look),
@@ -194,6 +200,7 @@ impl<'a> Keeper<'a> {
             self.feed(Event::Abort(Cause::OverCap(cap)));
         }
         self.reap();
+        self.stopper.shells.hang_up_those_without_jobs(&mut self.tree);
         if let Some(until) = self.stopper.kill_deadline(&self.tree) {
             self.feed(Event::StillEnding(until));
         }
@@ -260,6 +267,7 @@ impl<'a> Keeper<'a> {
                 self.keep_by_rule();
                 self.stopper.kill(&mut self.tree, !self.machine.may_continue());
             }
+            Effect::LeaveToSession => kept::select_rest(&self.recorder.state, &mut self.tree, &mut self.kept),
             // The loop ends with the machine's phase.
             Effect::Finish => {}
         }
