@@ -63,4 +63,5 @@ pub use crate::guard::attachments::Attachments;
 pub use crate::guard::launch::{Launched, Stopper, own_command};
 pub use crate::plan::Plan;
 pub use crate::stderr::say;
+pub use crate::store::event_file::{ErrorJson, EventFile};
 pub use crate::store::record_file::RecordFile;
