@@ -15,6 +15,7 @@ mod progress;
 mod report;
 mod run;
 mod scenarios;
+mod score;
 mod stage;
 mod standin;
 mod subject;

@@ -15,9 +15,10 @@ use crate::cli::OBSERVER_FAILED;
 use crate::progress::Progress;
 use crate::report::{self, Report};
 use crate::scenarios::{Selection, Trial, Venue};
+use crate::score::{Score, count_rows};
 use crate::stage::{self, Order, SUBJECT_VARIABLE};
 use crate::subject::{Adapter, Source, find_program};
-use crate::text::{Context, complain, say};
+use crate::text::{Context, complain, printable, say};
 use crate::{grade, kernel, sys};
 
 /// Trials at a time. They mostly wait, but each holds descriptors.
@@ -107,10 +108,10 @@ fn run_once(options: &Options, source: &Source, adapter: &Adapter, trials: &[Tri
     pool.play(trials, &mut report)?;
 
     let rows = report::write(dir, &mut report, source, trials)?;
-    let matching = rows.iter().filter(|row| row.matches()).count();
-    let (total, page) = (rows.len(), dir.join(report::PAGE));
-    let seconds = report.wall_ms as f64 / 1000.0;
-    say(&format!("{matching} of {total} rows as expected, in {seconds:.1} s: {}", page.display()));
+    let (score, seconds) = (Score::of(trials, &rows), report.wall_ms as f64 / 1000.0);
+    say(&format!("{} in {seconds:.1} s: {}", count_rows(rows.len()), dir.join(report::PAGE).display()));
+    say(&score.of_observer());
+    say(&score.of_subject(&printable(&adapter.name)));
     for problem in &report.cleanup_problems {
         complain(&format!("cleanup failed: {problem}"));
     }

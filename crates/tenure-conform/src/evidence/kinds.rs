@@ -80,6 +80,15 @@ pub enum Halt {
     NotRun(String),
 }
 
+impl Halt {
+    /// How the reason starts for a row that needs something which the subject does not offer.
+    pub const SUBJECT_LACKS: &str = "the subject has no";
+
+    pub fn not_offered(what: impl std::fmt::Display) -> Self {
+        Self::NotRun(format!("{} {what}", Self::SUBJECT_LACKS))
+    }
+}
+
 impl From<String> for Halt {
     fn from(reason: String) -> Self {
         Self::Inconclusive(reason)

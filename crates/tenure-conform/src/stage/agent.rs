@@ -40,7 +40,7 @@ impl Stage {
     pub fn converse(&self, client: Client, setting: Setting, commands: Vec<String>) -> Result<Option<Call>, Halt> {
         let agent = match setting {
             Setting::Unsupervised => None,
-            _ => Some(self.adapter.agent.as_ref().ok_or(Halt::NotRun("the subject has no hooks for agents".into()))?),
+            _ => Some(self.adapter.agent.as_ref().ok_or(Halt::not_offered("hooks for agents"))?),
         };
         let (steps, stalls) = (commands.len(), setting == Setting::SupervisedAndKilled);
         let briefing = agent.and_then(|agent| agent.briefing.clone());

@@ -39,7 +39,7 @@ impl<'a> Project<'a> {
     /// Makes the repository, and a worktree with code of its own for each name.
     pub fn create(stage: &'a Stage, worktrees: &[&'static str], setup: Setup) -> Result<Self, Halt> {
         let Some(commands) = &stage.adapter.private_ports else {
-            return Err(Halt::NotRun("the subject has no private ports".into()));
+            return Err(Halt::not_offered("private ports"));
         };
         let [port, _] = stage.ports();
         let main = stage.init_repository("person", port)?;

@@ -233,11 +233,11 @@ impl fmt::Display for Ability {
 
 impl Ability {
     pub fn lacking(self) -> String {
-        format!("the subject has no {self}")
+        format!("{} {self}", Halt::SUBJECT_LACKS)
     }
 
     pub fn not_run(self) -> Halt {
-        Halt::NotRun(self.lacking())
+        Halt::not_offered(self)
     }
 }
 

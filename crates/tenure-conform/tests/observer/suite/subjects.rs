@@ -5,7 +5,9 @@ use super::rig::{CONFORM, Rig, STAND_IN, edit};
 pub fn the_stand_in_passes_all_16_rows_with_256_open_files() {
     let rig = Rig::new();
     let script = "ulimit -Sn 256 && exec \"$0\" run --subject stand-in --out out";
-    rig.finish(rig.command("sh").args(["-c", script, CONFORM])).exits(0);
+    let run = rig.finish(rig.command("sh").args(["-c", script, CONFORM]));
+    run.exits(0).says("itself: 8 of 8 as expected\nstand-in: 8 passed");
+    assert!(run.text.ends_with(", 0 failed, 0 unknown, 0 not offered\n"), "{}", run.text);
     rig.conform("verify out").exits(0);
 
     let statuses: Vec<_> = rig.rows().iter().map(|row| row["status"].clone()).collect();
@@ -44,13 +46,15 @@ pub fn timeout_leaks_a_detached_process_and_lacks_leases() {
     let rig = Rig::new();
     let run = rig.run("--subject timeout --scenario HB-06.enforcement");
     run.exits(1).says("alive: a/task.detached");
+    assert!(run.text.ends_with("\ntimeout: 0 passed, 1 failed, 0 unknown, 1 not offered\n"), "{}", run.text);
     assert_eq!(rig.failures("HB-06.enforcement"), ["all four processes end"]);
     let reason = &rig.row("HB-06.control", "NOT_RUN")["reason"];
     assert_eq!(reason, "the subject has no leases that expire");
 
     let run = |rows: &str| Rig::new().run(&format!("--subject timeout {rows}"));
     run("--scenario HB-05.control").exits(2);
-    run("--scenario HB-08").exits(0);
+    // The two sensitivity rows are as expected too, which is no merit of the subject's.
+    run("--scenario HB-08").exits(0).says("itself: 2 of 2 as expected\ntimeout: 2 passed (2 in part), 0 failed");
     run("--arm leader-exits-0").exits(1).says("the child wrote its file");
     run("--arm killed-supervisor").exits(1).says("alive: a/task ");
 }
