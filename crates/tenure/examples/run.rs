@@ -5,7 +5,7 @@
 use std::process::ExitCode;
 use std::time::Duration;
 
-use tenure::{Outcome, Workload};
+use tenure::{Verdict, Workload};
 
 fn main() -> Result<ExitCode, tenure::Error> {
     let mut words = std::env::args_os().skip(1);
@@ -16,5 +16,8 @@ fn main() -> Result<ExitCode, tenure::Error> {
     for process in record.cleanup.iter().flat_map(|cleanup| &cleanup.ended) {
         println!("ended a leftover: {}", process.command);
     }
-    Ok(if record.outcome == Outcome::Succeeded { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    // The outcome alone is not enough: a command can succeed and leave processes that could not be ended.
+    let verdict = Verdict::of(&record);
+    println!("verdict: {verdict}");
+    Ok(verdict.exit_code().into())
 }

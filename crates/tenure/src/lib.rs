@@ -21,10 +21,23 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
+//! A [`Service`] runs on under a lease, and a task can be bound to it. In an [`OwnedSession`], all of it ends with this
+//! program. A [`Verdict`] says whether a record, or a whole session, has passed.
+//!
+//! ```no_run
+//! let session = tenure::OwnedSession::start("checkout tests")?;
+//! let web = session.workload("npx").args(["vite", "--port", "{port}"]).service("web").start()?;
+//! let (record, output) = session.workload("npx").args(["playwright", "test"]).with(&web).output()?;
+//! if !tenure::Verdict::of(&record).is_pass() {
+//!     eprintln!("{}", output.text());
+//! }
+//! # Ok::<(), tenure::Error>(())
+//! ```
+//!
 //! The library is safe in a threaded or async program. It installs no signal handler and adopts
 //! no process there: each workload is watched by two small processes (on Windows, one), which are
 //! the program's own executable run again and taken over before `main`. No `tenure` needs to be
-//! installed.
+//! installed, except for pinned URLs and whatever else goes through the proxy, and for `watch`.
 #![warn(missing_docs)]
 
 mod library;
@@ -52,7 +65,8 @@ pub mod fuzz;
 #[doc(hidden)]
 pub use cli::main as __main;
 pub use library::{
-    Binding, Handle, Listener, Output, Owner, Report, Service, ServiceBuilder, Session, Stopper, Verdict, Workload,
+    Binding, Handle, Listener, Output, OwnedSession, Owner, Report, Service, ServiceBuilder, Session, Stopper, Verdict,
+    Workload,
 };
 pub use tenure_core::model::attribution::{Acceptance, Attribution, Build, Evidence};
 pub use tenure_core::model::caps::Limits;

@@ -2,6 +2,7 @@
 
 mod handle;
 mod output;
+mod owned_session;
 mod port;
 mod service;
 mod service_builder;
@@ -11,6 +12,7 @@ mod workload;
 
 pub use handle::{Handle, Stopper};
 pub use output::Output;
+pub use owned_session::OwnedSession;
 pub use port::{Listener, Owner};
 pub use service::{Binding, Service};
 pub use service_builder::ServiceBuilder;

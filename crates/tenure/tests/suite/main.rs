@@ -26,6 +26,7 @@ mod topics;
 #[cfg(unix)]
 fn main() -> ExitCode {
     fixture::odd_host::refuse_a_second_start();
+    fixture::harness::refuse_a_stray_start();
     if fixture::was_called() {
         fixture::main()
     }

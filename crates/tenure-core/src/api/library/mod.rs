@@ -15,7 +15,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tenure_sys::environment::Environment;
 use tenure_sys::log::LogFailure;
-use tenure_sys::{process, startup};
+use tenure_sys::{process, shell, startup};
 
 use super::caller::Caller;
 use super::find::{self, Target};
@@ -118,6 +118,17 @@ pub fn port(caller: &Caller, service: &Id) -> Result<u16> {
 /// A worker does this, because a release spares the processes above its caller. The host may hold the port itself.
 pub fn release_port(caller: &Caller, port: u16) -> Result<()> {
     ask(caller, Work::ReleasePort(port))
+}
+
+/// Starts a new session, and the task that holds it open. That ends when its input is closed or this process dies.
+pub fn hold_session(caller: &Caller, title: &str) -> Result<(SessionName, Launched)> {
+    let (command, environment) = idle_command();
+    let plan = run::plan_holder(caller, title, command)?.with_environment(environment);
+    let mut front = own_command();
+    front.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
+    // The host may catch Ctrl-C and go on, so that must not reach the holder.
+    shell::in_own_group(&mut front);
+    Ok((plan.session.clone(), run::launch(caller, front, plan)?))
 }
 
 /// A command that needs no program but this one, and exits 0 when its input ends.

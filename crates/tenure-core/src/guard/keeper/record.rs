@@ -201,9 +201,11 @@ impl Recorder {
         }
         self.report();
 
-        // The messages come last, because a write to stderr can block.
-        for line in notice::lines(&self.state.live.record, listening, self.is_quiet, has_launcher) {
-            say(line);
+        // The messages come last, because a write to stderr can block. The library leaves them to the record.
+        if !(has_launcher && crate::host::is_library()) {
+            for line in notice::lines(&self.state.live.record, listening, self.is_quiet, has_launcher) {
+                say(line);
+            }
         }
         if let Some(error) = file_error {
             say(error);
