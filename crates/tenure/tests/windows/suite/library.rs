@@ -3,16 +3,18 @@
 use std::io::{Read, Write};
 use std::process::Stdio;
 
-use tenure::{Backend, CleanupState, Outcome, Session, Workload};
+use tenure::{Backend, CleanupState, Outcome, OwnedSession, Session, Verdict, Workload};
 
 use super::endings::Family;
-use super::world::{Running, World};
+use super::world::{Running, World, server_at};
 
 super::tests![
     a_workload_outlives_its_thread_and_is_cleaned_up,
     dropping_the_handle_ends_the_tree,
     the_death_of_the_host_ends_the_tree,
     pipes_and_async_waits_work,
+    an_owned_session_serves_binds_and_ends,
+    private_ports_are_refused,
 ];
 
 fn fixture(world: &World, words: &[&str]) -> Workload {
@@ -53,4 +55,24 @@ fn pipes_and_async_waits_work(world: &World) {
     let mut output = String::new();
     handle.stdout.take().unwrap().read_to_string(&mut output).unwrap();
     assert_eq!((record.outcome, output.as_str()), (Outcome::Succeeded, "hello"));
+}
+
+fn an_owned_session_serves_binds_and_ends(world: &World) {
+    let session = OwnedSession::start_in(world.path("state"), "a test").unwrap();
+    let in_session = |words: &[&str]| fixture(world, words).session(session.name().as_str());
+    let web = in_session(&["server"]).service("web").start().unwrap();
+    let (url, binding) = (web.url().unwrap(), web.bind().unwrap());
+    let server = server_at(&url);
+    binding.finish().unwrap();
+
+    let (record, output) = in_session(&["variable", "TENURE_URL_WEB"]).with(&web).output().unwrap();
+    assert_eq!((Verdict::of(&record), record.attribution.len()), (Verdict::Pass, 1));
+    assert_eq!(output.text().trim(), format!("{:?}", Some(Vec::from_iter(url.encode_utf16()))));
+    assert_eq!(session.finish().unwrap().verdict, Verdict::Pass);
+    server.is_gone();
+}
+
+fn private_ports_are_refused(world: &World) {
+    let error = fixture(world, &["exit", "0"]).private_ports(true).run().unwrap_err();
+    assert!(error.to_string().contains("only Linux"), "{error}");
 }

@@ -35,11 +35,13 @@ fn it_ends_when_the_program_is_killed(world: &World) {
 fn it_ends_when_it_is_dropped(world: &World) {
     let mut harness = Harness::start(world);
     fill(&mut harness);
-    let trapping = "trap ': >asked; exit' TERM; fixture listener & wait";
-    harness.sh("serve polite", trapping);
-    harness.ask("drop");
+    harness.sh("serve slow patient", "trap ': >asked; fixture await go; : >done; exit' TERM; fixture listener & wait");
+    harness.send("drop", None);
+    eventually("the service is asked to stop", || world.path("asked").exists());
+    world.write("go", "");
+    harness.answer();
     world.assert_nothing_left();
-    assert!(world.path("asked").exists(), "the service had no grace period");
+    assert!(world.path("done").exists(), "the service had no grace period");
     harness.refuses("serve late -- fixture listener", "Denied", "ended");
     harness.end();
 }
@@ -56,6 +58,10 @@ fn a_start_ends_when_the_program_is_killed(world: &World) {
         eventually("the service is starting", || world.is_anything_left());
         harness.running.signal(Signal::KILL);
         world.wait_until_all_settled();
+    }
+    // A server that has given up by itself would have failed.
+    for service in world.history().iter().filter(|record| record["kind"] == "service") {
+        assert!(matches!(text(&service["outcome"]), "interrupted" | "stopped"), "{service}");
     }
 }
 
