@@ -6,7 +6,6 @@ use std::path::PathBuf;
 use tenure_core::api::library;
 use tenure_core::model::error::{Error, Result};
 use tenure_core::model::names::SessionName;
-use tenure_sys::log::LogFailure;
 
 use super::{Handle, Report, Session};
 
@@ -19,7 +18,7 @@ use super::{Handle, Report, Session};
 pub struct OwnedSession {
     session: Session,
     name: SessionName,
-    /// The task whose keeper ends the session. It exits when its input is closed.
+    /// However this task ends, its keeper then ends the session, and each workload there has its own grace period.
     holder: Handle,
 }
 
@@ -77,12 +76,5 @@ impl Deref for OwnedSession {
 
     fn deref(&self) -> &Session {
         &self.session
-    }
-}
-
-impl Drop for OwnedSession {
-    fn drop(&mut self) {
-        // The handle's own drop would kill the workloads with no grace period.
-        self.holder.wait().log_failure();
     }
 }

@@ -69,7 +69,7 @@ fn an_owned_session_serves_binds_and_ends(world: &World) {
     assert_eq!((Verdict::of(&record), record.attribution.len()), (Verdict::Pass, 1));
     assert_eq!(output.text().trim(), format!("{:?}", Some(Vec::from_iter(url.encode_utf16()))));
     assert_eq!(session.finish().unwrap().verdict, Verdict::Pass);
-    server.is_gone();
+    assert!(server.has_ended());
 }
 
 fn private_ports_are_refused(world: &World) {
