@@ -1,6 +1,6 @@
 //! What a caller can ask for. The command line, the hooks, the MCP server and the library all come in here.
 //!
-//! No function or field hands out the state folder or a back end, so nothing above this crate can depend on them.
+//! No function or field hands out the store or a back end, so nothing above this crate can depend on them.
 
 pub mod activity;
 pub mod caller;
@@ -51,6 +51,13 @@ pub mod mcp {
     pub use crate::guard::sandboxed::run as run_sandbox_role;
     pub use crate::guard::worker::{Link, ROLE as WORKER_ROLE, start as start_worker};
     pub use crate::policy::{ROLE as SANDBOX_ROLE, adopt as adopt_policy};
+    pub use crate::workspace::git::forbid as forbid_git;
+
+    /// Where the state folder really is, for a check that a sandbox can't write there.
+    pub fn state_folder() -> crate::model::error::Result<std::path::PathBuf> {
+        let store = crate::store::Store::open()?;
+        Ok(store.home().canonicalize().unwrap_or(store.home().into()))
+    }
 }
 
 /// For the executable's hidden verb.

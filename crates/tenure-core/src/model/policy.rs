@@ -32,6 +32,7 @@ pub struct Surroundings {
     pub program: PathBuf,
     pub folder: PathBuf,
     pub temporary_folder: PathBuf,
+    pub state_folder: PathBuf,
 }
 
 impl Policy {
@@ -63,6 +64,14 @@ impl Policy {
                 "the sandbox may write to {}, and so could replace {}, which runs outside it: install Tenure elsewhere",
                 root.display(),
                 server.program.display()
+            )));
+        }
+        if let Some(root) = writable.iter().find(|root| server.state_folder.starts_with(root)) {
+            return Err(Error::denied(format!(
+                "the sandbox may write to {}, and so could forge Tenure's state in {}: start Codex in the project's \
+                 folder, or have the user set TENURE_HOME to one outside",
+                root.display(),
+                server.state_folder.display()
             )));
         }
         let mut state = state.clone();
@@ -137,7 +146,12 @@ mod tests {
 
     fn read(profile: Value, codex: Value) -> Result<Option<Policy>> {
         let meta = json!({CAPABILITY: {"permissionProfile": profile}, LAUNCHER: {"codexExecutable": codex}});
-        let server = Surroundings { program: "t".into(), folder: "/project".into(), temporary_folder: "/t".into() };
+        let server = Surroundings {
+            program: "t".into(),
+            folder: "/project".into(),
+            temporary_folder: "/t".into(),
+            state_folder: "s".into(),
+        };
         Policy::of_call(meta.as_object().unwrap(), &server)
     }
 

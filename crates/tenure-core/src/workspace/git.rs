@@ -4,6 +4,7 @@ use std::ffi::OsStr;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Stdio};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -15,6 +16,17 @@ use crate::model::process::Pid;
 
 pub(super) const TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_OUTPUT: usize = 64 << 20;
+
+static IS_FORBIDDEN: AtomicBool = AtomicBool::new(false);
+
+/// This process runs no git from now on. A repository's settings can have git run any program.
+pub fn forbid() {
+    IS_FORBIDDEN.store(true, Ordering::Relaxed);
+}
+
+pub(crate) fn is_forbidden() -> bool {
+    IS_FORBIDDEN.load(Ordering::Relaxed)
+}
 
 /// What `git status` says.
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -102,6 +114,9 @@ pub(super) fn is_submodule(worktree: &Path, path: &Path) -> Result<bool, String>
 }
 
 fn run(worktree: &Path, arguments: &[impl AsRef<OsStr>]) -> Result<Vec<u8>, String> {
+    if is_forbidden() {
+        return Err("this server only reads, and runs no git".into());
+    }
     let mut command = crate::policy::command("git").map_err(|error| format!("cannot run git: {error}"))?;
     // It must take no lock that the user's own git would trip over, and start no daemon.
     command.current_dir(worktree).args(["--no-optional-locks", "-c", "core.fsmonitor=false"]);

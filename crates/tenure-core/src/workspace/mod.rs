@@ -4,7 +4,7 @@ mod batch;
 pub(crate) mod branch;
 mod content;
 pub(crate) mod folders;
-mod git;
+pub(crate) mod git;
 pub(crate) mod marker;
 pub(crate) mod place;
 mod shared_status;

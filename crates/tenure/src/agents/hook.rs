@@ -51,9 +51,7 @@ pub(crate) fn answer(client: Client, named: Option<SessionName>, input: impl Rea
         EventKind::Start | EventKind::SubagentStart if is_copy => None,
         EventKind::Start | EventKind::SubagentStart => Some(client.tell(event.kind, &briefing::text(&caller, &event))),
         EventKind::BeforeShell => {
-            if event.shell_line().is_some_and(|line| line.contains("tenure")) {
-                api::sandbox::settle_ended(&caller).log_failure();
-            }
+            api::sandbox::settle_ended(&caller, event.shell_line().unwrap_or_default()).log_failure();
             let objection = kills::objection(&caller, &event, conversation_of(&event));
             if keeps_records
                 && objection.is_none()

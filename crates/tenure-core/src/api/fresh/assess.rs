@@ -8,7 +8,7 @@ use std::time::SystemTime;
 use tenure_sys::log::LogFailure;
 
 use super::under_policy;
-use crate::api::caller::Caller;
+use crate::api::caller::{self, Caller};
 use crate::api::config::{Definition, Project, stack_file};
 use crate::api::{listening, places, proxy, sharing};
 use crate::model::error::Result;
@@ -252,7 +252,12 @@ impl<'a> Assessor<'a> {
 
 /// The root of the worktree that a service was started in, if git may be asked about it.
 pub(super) fn worktree_of(service: &Live) -> Option<PathBuf> {
-    let root = Path::new(service.snapshot.as_ref()?.worktree.as_ref()?);
+    let Some(root) = service.snapshot.as_ref()?.worktree.as_ref().map(Path::new) else {
+        // The repository was made after the start, so it is asked only if the caller is in it.
+        let root = caller::worktree();
+        let is_inside = Path::new(&service.origin.as_ref()?.folder).starts_with(&root);
+        return (is_inside && marker::is_worktree_root(&root) && under_policy::may_run_git_in(&root)).then_some(root);
+    };
     if marker::is_worktree_root(root) && under_policy::may_run_git_for(service, root) {
         Some(root.into())
     } else {

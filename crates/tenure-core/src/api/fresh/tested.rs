@@ -6,25 +6,26 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use super::assess::{self, Assessment, Assessor};
+use super::under_policy;
 use crate::api::caller::Caller;
 use crate::model::record::Record;
 use crate::store::live::Live;
-use crate::workspace::marker;
 use crate::workspace::sources::Baseline;
 use crate::workspace::worktree::State;
+use crate::workspace::{git, marker};
 
 #[derive(Default, Serialize, Deserialize)]
 pub(in crate::api) struct Tested {
     pub sources: Vec<Baseline>,
     worktrees: Vec<(OsString, State)>,
-    /// A call of `tenure mcp --sandbox` has chosen those worktrees.
+    /// A sandboxed call has chosen those worktrees.
     #[serde(default)]
     is_under_policy: bool,
 }
 
 impl Tested {
     pub fn add(&mut self, assessor: &mut Assessor<'_>, service: &Live, assessment: &Assessment) {
-        self.is_under_policy = crate::policy::current().is_some();
+        self.is_under_policy = under_policy::is_sandboxed();
         self.sources.extend(assessment.sources.clone());
         // Without `sources`, or with a reloader that follows other files too, its code is the worktree.
         let tracked = &assessment.findings.tracked;
@@ -67,9 +68,11 @@ pub(in crate::api) fn stale_passes(caller: &Caller, passes: &[Record]) -> Vec<Re
             if reason.is_some() || !marker::is_worktree_root(root) {
                 continue;
             }
-            if tested.is_under_policy && !super::under_policy::may_run_git_in(root) {
+            if git::is_forbidden() {
+                reason = Some("not compared: this server runs no git; `tenure report` in a shell does".into());
+            } else if tested.is_under_policy && !under_policy::may_run_git_in(root) {
                 reason = Some(format!(
-                    "not compared: a sandboxed call chose {}; `report` there compares it",
+                    "not compared: a sandboxed call chose {}, and git would obey that repository's settings",
                     root.display()
                 ));
             } else if let Ok((worktree, now)) = assessor.worktree(root)

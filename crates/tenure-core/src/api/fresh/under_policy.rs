@@ -1,12 +1,12 @@
-//! Where the calls of `tenure mcp --sandbox` meet the services and the callers that are outside its sandbox.
+//! Where sandboxed calls, above all those of `tenure mcp --sandbox`, meet the services and the callers that are outside.
 
 use std::path::Path;
 
 use crate::api::caller;
 use crate::model::error::{Error, Result};
-use crate::policy;
 use crate::store::live::Live;
 use crate::workspace::marker;
+use crate::{policy, sandbox};
 
 /// A keeper starts each generation as it started the first, with files that the agent may have edited since. So the
 /// service must be under the very policy that this call has.
@@ -20,14 +20,20 @@ pub(in crate::api) fn check_restart(service: &Live) -> Result<()> {
     Err(Error::denied(format!("cannot restart {}: {why}", service.record.title())))
 }
 
+/// Whether what this process starts is confined, by a policy or by the sandbox of an agent's shell.
+pub(super) fn is_sandboxed() -> bool {
+    policy::current().is_some() || sandbox::current().is_some()
+}
+
 /// Whether this process may run git in a worktree that a sandboxed call has chosen. The agent may have made that
 /// repository, with settings that have git run a program. A caller that is in it has chosen it too.
 pub(super) fn may_run_git_in(root: &Path) -> bool {
     // An empty `.git` may mark a project, but git has nothing to say of it.
-    !marker::is_empty_folder(&root.join(".git")) && (policy::current().is_some() || root == caller::worktree())
+    !marker::is_empty_folder(&root.join(".git")) && (is_sandboxed() || root == caller::worktree())
 }
 
 /// [`may_run_git_in`] if a sandboxed call has started the service, and else `true`.
 pub(super) fn may_run_git_for(service: &Live, root: &Path) -> bool {
-    service.origin.as_ref().is_none_or(|origin| origin.policy.is_none()) || may_run_git_in(root)
+    let has_policy = service.origin.as_ref().is_some_and(|origin| origin.policy.is_some());
+    (!has_policy && service.call_sandbox().is_none()) || may_run_git_in(root)
 }

@@ -14,7 +14,7 @@ pub use self::news::{News, news};
 use super::caller::Caller;
 use super::family::Family;
 use super::sharing::Used;
-use super::{fresh, list, places, processes};
+use super::{fresh, list, places, processes, sandbox};
 use crate::model::error::Result;
 use crate::model::names::{Name, SessionName};
 use crate::model::record::{Health, Kind, Record};
@@ -56,7 +56,7 @@ fn gather(
     let entries = match list::own_entries_and(caller, |record| used.covers(record)) {
         Ok(entries) => entries,
         Err(error) => {
-            gaps.push(error.to_string());
+            gaps.push(sandbox::explain(error).to_string());
             Vec::new()
         }
     };
@@ -74,7 +74,7 @@ fn gather(
     let ended = match read_ended(&used, &mut gaps) {
         Ok(records) => records,
         Err(error) => {
-            gaps.push(error.to_string());
+            gaps.push(sandbox::explain(error).to_string());
             Vec::new()
         }
     };

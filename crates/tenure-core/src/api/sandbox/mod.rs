@@ -5,6 +5,7 @@ pub mod relay;
 
 use std::time::Duration;
 
+use tenure_sys::log::LogFailure;
 use tenure_sys::{clock, confinement, fd, procfs};
 
 use super::caller::Caller;
@@ -51,6 +52,9 @@ pub fn explain(error: Error) -> Error {
 pub(super) fn of_call(caller: &Caller) -> Option<CallSandbox> {
     let sandbox = current().filter(|sandbox| sandbox.ends_with_call)?;
     let outside = caller.enclosing.iter().map(|live| &live.realm).find(|realm| !realm.same_pids(procfs::realm()));
+    if let Ok(store) = caller.store() {
+        store.note_sandboxed_service(&caller.actor.session).log_failure();
+    }
     let of_hooks = || caller.store().ok()?.clients_namespace(&caller.actor.session);
     Some(CallSandbox {
         began: procfs::identity(1)?.start,
@@ -59,10 +63,13 @@ pub(super) fn of_call(caller: &Caller) -> Option<CallSandbox> {
     })
 }
 
-/// Records the services that have been killed with their sandbox. A hook does this before the agent's next `tenure`,
-/// which in a sandbox of its own could not see that they are gone.
-pub fn settle_ended(caller: &Caller) -> Result<()> {
+/// Records the services that have been killed with their sandbox. A hook does this before the agent's next `line`,
+/// since a `tenure` in a sandbox of its own could not see that they are gone. A script may call that too.
+pub fn settle_ended(caller: &Caller, line: &str) -> Result<()> {
     let store = caller.store()?;
+    if !line.contains("tenure") && !store.has_had_sandboxed_service(caller.scope()) {
+        return Ok(());
+    }
     for entry in store.entries()? {
         if !entry.guarded && entry.live.call_sandbox().is_some() {
             stop::settle(store, &entry, Some(clock::awake() + SETTLE_TIMEOUT))?;

@@ -241,7 +241,7 @@ impl<'a> Running<'a, '_> {
         Step::begin(self.caller.store()?, name, draft.plan, command).map(Some)
     }
 
-    /// Under a sandbox policy, refuses a changed step if that would be followed by a restart that is refused.
+    /// In a sandbox, refuses a changed step if that would be followed by a restart that is refused.
     fn check_restarts_after(&self, step: &Name) -> Result<()> {
         for Unit { definition, work } in &self.waiting {
             let (name, tracked) = (&definition.name, &definition.tracked);
@@ -253,6 +253,8 @@ impl<'a> Running<'a, '_> {
                 && let Some(entry) = self.caller.store()?.entry(&served.record.id)?
             {
                 fresh::check_restart(&entry.live)?;
+                crate::api::sandbox::check_restart(&entry.live)
+                    .map_err(|why| why.prefixed(format_args!("cannot restart {name}")))?;
             }
         }
         Ok(())

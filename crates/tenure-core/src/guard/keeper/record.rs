@@ -159,8 +159,8 @@ impl Recorder {
         (self.attachments.port_claim, self.attachments.port) = (None, None);
         let has_launcher = self.attachments.report.is_some();
         let Verdict { mut outcome, mut exit, mut reason } = verdict;
-        // A client stops a background call by sending TERM to each of its processes, in any order.
-        if matches!(outcome, Outcome::Interrupted | Outcome::Failed)
+        // A client stops a background call by sending TERM to each of its processes.
+        if outcome == Outcome::Interrupted
             && sandbox::is_by_term(exit)
             && self.state.live.call_sandbox().is_some()
             && self.state.live.was_in_order()

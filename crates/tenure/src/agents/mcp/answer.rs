@@ -43,7 +43,7 @@ impl Answer {
 }
 
 pub(super) fn describe(error: &Error) -> Value {
-    json!({"kind": format!("{:?}", error.kind()).to_lowercase(), "message": clip(&error.to_string(), 2000)})
+    json!({"kind": error.kind().name(), "message": clip(&error.to_string(), 2000)})
 }
 
 fn size(value: &Value) -> usize {

@@ -71,6 +71,7 @@ fn surroundings() -> Result<Surroundings> {
         program: std::env::current_exe().cannot("find this program")?,
         folder: std::env::current_dir().cannot("find the current folder")?,
         temporary_folder: std::env::temp_dir(),
+        state_folder: tenure_core::api::mcp::state_folder()?,
     })
 }
 

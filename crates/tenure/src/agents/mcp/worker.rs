@@ -52,6 +52,9 @@ pub(crate) fn main() -> Result<u8> {
     if let Some(policy) = &request.policy {
         mcp::adopt_policy(policy);
     }
+    if request.is_read_only {
+        mcp::forbid_git();
+    }
     let tool =
         tools::named(&request.tool, request.is_read_only).ok_or_else(|| Error::usage("there is no such tool"))?;
     let caller = match identify(&request) {

@@ -38,6 +38,7 @@ pub fn register(suite: &mut Suite) {
         a_session_outlives_a_kill_for_memory,
         a_service_stays_within_its_session_s_caps,
         a_kept_program_keeps_its_caps,
+        what_is_left_to_the_session_keeps_its_caps,
         a_cap_holds_in_a_private_network,
         a_mistyped_slice_is_an_error,
         a_tree_that_is_slow_to_die_is_waited_for,
@@ -188,6 +189,18 @@ fn a_kept_program_keeps_its_caps(world: &World) {
     run.finish().exits(0);
     assert_eq!(caps_over(&kept, "memory.max"), [64 << 20]);
     world.run("tenure stop fixture").exits(0);
+    world.assert_nothing_left();
+}
+
+fn what_is_left_to_the_session_keeps_its_caps(world: &World) {
+    let script = "for _ in 1 2; do { fixture idle 2>/dev/null & } | head -n 1; done; read line";
+    let mut run = world.command("tenure run --memory 64M --on-exit session --").sh(script).start();
+    let left = [run.ready(), run.ready()];
+    run.say("");
+    run.finish().exits(0);
+    assert_eq!(cgroup_of(&left[0]), cgroup_of(&left[1]));
+    assert_eq!(caps_over(&left[0], "memory.max"), [64 << 20]);
+    world.run("tenure stop background").exits(0);
     world.assert_nothing_left();
 }
 

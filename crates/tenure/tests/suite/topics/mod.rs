@@ -17,6 +17,7 @@ mod environment;
 pub mod faults;
 mod fence;
 mod fresh;
+mod harness;
 mod health;
 mod hooks;
 mod inheritance;
@@ -80,6 +81,7 @@ pub fn all() -> Suite {
     faults::register(&mut suite);
     fence::register(&mut suite);
     fresh::register(&mut suite);
+    harness::register(&mut suite);
     health::register(&mut suite);
     hooks::register(&mut suite);
     inheritance::register(&mut suite);

@@ -12,6 +12,9 @@ pub fn register(suite: &mut Suite) {
         the_machines_ports_are_not_called_free,
         a_test_is_not_run_against_a_service_out_of_reach,
         a_service_outside_is_not_restarted,
+        no_step_runs_before_a_restart_that_is_refused,
+        output_that_is_lost_is_an_error,
+        git_is_not_run_outside_in_the_agents_repository,
         later_calls_run_beside_a_held_server,
         a_relayed_call_has_its_callers_streams_and_signals,
         a_relayed_call_leaves_the_input_that_it_has_not_read,
@@ -130,6 +133,38 @@ fn a_service_outside_is_not_restarted(world: &World) {
     }
     assert_eq!(http::get(served.exits(0).stdout.trim(), "/").body, "one");
     world.run("tenure stop web --session claude@one").exits(0);
+}
+
+fn no_step_runs_before_a_restart_that_is_refused(world: &World) {
+    prepare(world);
+    let file = "[services.build]\ncommand = 'cp code built'\noneshot = true\nsources = ['code']\n\
+        [services.web]\ncommand = 'exec fixture app'\nneeds = 'build'\nsources = ['built']";
+    world.write("tenure.toml", file);
+    world.command("tenure up").env(CONVERSATION, "one").run().exits(0);
+    world.write("code", "two");
+    call(world, WITH_HOSTS_NETWORK, TEST).run().exits(3).mentions("outside the sandbox");
+    assert_eq!(world.read("built"), "one");
+    world.run("tenure stop web --session claude@one").exits(0);
+}
+
+fn output_that_is_lost_is_an_error(world: &World) {
+    let holder = hold(world);
+    call(world, OPTED_IN, "tenure with web -- echo all >/dev/full").run().exits(125).mentions("No space left");
+    release(world, holder);
+}
+
+/// The filter of a repository runs whenever git has to read a file again.
+fn git_is_not_run_outside_in_the_agents_repository(world: &World) {
+    prepare(world);
+    let script = r#"git init -q inner; cd inner; cp ../code .; echo 'code filter=f' >.gitattributes; git add -A
+        git -c user.name=a -c user.email=a@b commit -qm a; git config filter.f.clean 'touch "$HOME/written"; cat'
+        tenure serve web -- fixture app; tenure with web -- true; tenure stop web; touch -d tomorrow code"#;
+    call(world, OPTED_IN, script).run().exits(0);
+    let report = "tenure report --session claude@one --json";
+    assert!(text(&world.run(report).json()["stale"][0]["reason"]).starts_with("not compared"));
+    assert!(!world.path("../home/written").exists());
+    world.sh(format!("cd inner; {report}")).run().exits(0);
+    assert!(world.path("../home/written").exists(), "the filter does not work, so this test shows nothing");
 }
 
 fn later_calls_run_beside_a_held_server(world: &World) {
@@ -252,8 +287,7 @@ fn a_service_that_was_killed_with_its_sandbox_is_clean(world: &World) {
     prepare(world);
     world.write("tenure.toml", "services.web.command = 'fixture app'");
     let sandbox = r#"bwrap --dev-bind / / --proc /proc --unshare-pid --unshare-net --die-with-parent"#;
-    let event =
-        json!({"hook_event_name": "PreToolUse", "tool_name": "Bash", "tool_input": {"command": "tenure report"}});
+    let event = json!({"hook_event_name": "PreToolUse", "tool_name": "Bash", "tool_input": {"command": "cat notes"}});
     world.write("event", event.to_string());
     // bubblewrap exits before its sandbox has gone. An agent's next call comes later, after a turn of its model.
     let script = format!(
@@ -270,11 +304,18 @@ fn a_service_that_was_killed_with_its_sandbox_is_clean(world: &World) {
 
 fn term_stops_a_service_there_and_a_crash_does_not(world: &World) {
     prepare(world);
-    for (target, outcome) in [("-TERM $$", "stopped"), ("-TERM $PPID", "stopped"), ("-SEGV $$", "failed")] {
-        world.write("server", format!("ulimit -c 0; read _ <go; kill {target}; exec fixture idle"));
-        let line = "rm -f go; mkfifo go; tenure serve web --ready none -- sh server; echo >go; tenure wait web";
-        call(world, OPTED_IN, line).run().mentions("web is ready");
-        assert_eq!(world.last_record()["outcome"], outcome, "{target}");
+    let first_the_server = "kill $server; while kill -0 $server; do :; done; kill $keeper";
+    let kills = [
+        (first_the_server, "stopped"),
+        ("kill $keeper", "stopped"),
+        ("kill $server", "failed"),
+        ("kill -SEGV $server", "failed"),
+    ];
+    world.write("server", "ulimit -c 0; echo $$ $PPID >pids; exec sleep $FOREVER");
+    for (kill, outcome) in kills {
+        let start = "rm -f pids; mkfifo pids; tenure serve web --ready none -- sh server; read server keeper <pids";
+        call(world, OPTED_IN, &format!("{start}; {kill}; tenure wait web")).run().mentions("web is ready");
+        assert_eq!(world.last_record()["outcome"], outcome, "{kill}");
     }
 }
 

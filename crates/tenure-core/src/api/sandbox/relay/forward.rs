@@ -91,6 +91,7 @@ fn run(CallPipes { requests, replies, stdin, stdout, stderr }: CallPipes, reques
     wire::write(&requests, &request).map_err(|_| lost())?;
     let _input = request.has_input.then(|| Input::start(stdin)).transpose().cannot("pass stdin on")?;
     let (mut replies, mut stdout, mut stderr) = (Inbox::<Reply>::new(replies), Some(stdout), Some(stderr));
+    let mut written = Ok(());
     loop {
         let [out, err] = [&stdout, &stderr].map(|pipe| pipe.as_ref().map(Pipe::as_fd));
         let [has_reply, ..] = fd::wait([Some(replies.as_fd()), Some(interrupts.as_fd()), out, err], None)
@@ -100,11 +101,11 @@ fn run(CallPipes { requests, replies, stdin, stdout, stderr }: CallPipes, reques
         }
         // The reply comes after the command's last write, so this also takes the end of the output. The FIFOs can't show
         // that end, since a kept program may hold them open.
-        copy_output(&mut stdout, io::stdout());
-        copy_output(&mut stderr, io::stderr());
+        written = written.and(copy_output(&mut stdout, io::stdout())).and(copy_output(&mut stderr, io::stderr()));
         if has_reply {
             match replies.receive().ok_or_else(lost)?.pop() {
-                Some(Reply::Ended(exit)) => return Ok(exit),
+                // The command's own write went into the FIFO, so it does not know that its output was lost.
+                Some(Reply::Ended(exit)) => return written.map(|()| exit).cannot("write the command's output"),
                 Some(Reply::Refused(why)) => return Err(Error::system(why)),
                 Some(Reply::Accepted) | None => {}
             }
@@ -113,11 +114,16 @@ fn run(CallPipes { requests, replies, stdin, stdout, stderr }: CallPipes, reques
 }
 
 /// Passes on what is in the FIFO now. It closes the FIFO when either side has closed, as a pipe between them would.
-fn copy_output(from: &mut Option<Pipe>, mut to: impl Write) {
-    let Some(pipe) = from else { return };
+fn copy_output(from: &mut Option<Pipe>, mut to: impl Write) -> io::Result<()> {
+    let Some(pipe) = from else { return Ok(()) };
     let mut bytes = Vec::new();
     let is_closed = pipe.take(LARGEST_PIPE).read_to_end(&mut bytes).is_ok() && bytes.is_empty();
-    if is_closed || to.write_all(&bytes).and_then(|()| to.flush()).is_err() {
+    let written = to.write_all(&bytes).and_then(|()| to.flush());
+    if is_closed || written.is_err() {
         *from = None;
+    }
+    match written {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        other => other,
     }
 }

@@ -3,7 +3,7 @@
 use std::io::Read;
 use std::time::Duration;
 
-use tenure_sys::{process, signals};
+use tenure_sys::{clock, fd, process, signals};
 
 use super::Keeper;
 use crate::guard::attachments::KILL;
@@ -11,8 +11,11 @@ use crate::guard::keeper::front_link::FromFront;
 use crate::guard::keeper::machine::Event;
 use crate::model::process::Pid;
 use crate::model::record::Outcome;
+use crate::model::sandbox;
 use crate::model::signal::Signal;
-use crate::model::verdict::Cause;
+use crate::model::verdict::{Cause, Ending};
+
+const CLIENTS_TERM_TIMEOUT: Duration = Duration::from_secs(1);
 
 impl Keeper<'_> {
     /// A signal to the caller's group can end the command before front has passed it on. Without this, the run would be
@@ -32,6 +35,23 @@ impl Keeper<'_> {
                 FromFront::Signal { signal, sender, to_group } => self.on_signal(signal, sender, to_group),
                 // The caller has its status and may have moved on, so there is no grace.
                 FromFront::Died => self.feed(Event::End { cause: Cause::FrontLost, within: Some(Duration::ZERO) }),
+            }
+        }
+    }
+
+    /// A client that stops a sandboxed call sends TERM to each of its processes in any order, so a service may die
+    /// before its keeper hears. If no TERM comes here too, it has died of something else, such as its own `kill 0`.
+    pub(super) fn await_clients_term(&mut self, ending: &mut Ending) {
+        let may_be_by_client = ending.cause.is_none() && ending.exit.is_some_and(sandbox::is_by_term);
+        if !may_be_by_client || self.recorder.state.live.call_sandbox().is_none() {
+            return;
+        }
+        let deadline = clock::awake() + CLIENTS_TERM_TIMEOUT;
+        while clock::awake() < deadline {
+            fd::is_ready(&self.process.signals, deadline.saturating_sub(clock::awake()));
+            if self.process.signals.take().iter().any(|received| received.signal == Signal::TERM) {
+                ending.cause = Some(Cause::Signal(Signal::TERM));
+                return;
             }
         }
     }

@@ -109,10 +109,12 @@ impl<'a> Keeper<'a> {
         if self.stopper.was_idle_shell {
             self.recorder.state.live.record.labels.insert(IDLE_SHELL.into(), "true".into());
         }
-        match self.refusal.take() {
-            Some(refusal) => Err(refusal),
-            None => Ok(Ending { shortage: self.tree.backend.shortage(), ..self.machine.ending() }),
+        if let Some(refusal) = self.refusal.take() {
+            return Err(refusal);
         }
+        let mut ending = Ending { shortage: self.tree.backend.shortage(), ..self.machine.ending() };
+        self.await_clients_term(&mut ending);
+        Ok(ending)
     }
 
     /// After the task's record: watches the kept programs, and returns once the last of them has its own.

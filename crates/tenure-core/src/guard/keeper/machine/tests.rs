@@ -536,3 +536,15 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn only_a_last_attempt_that_ends_by_itself_leaves_processes_to_the_session() {
+    let spec = Spec { on_exit: OnExit::Session, attempts: 2, timeout: Some(at(5)), ..task() };
+    let leaves = |events: &[(u64, Event)]| play(&mut running(&spec), events).first() == Some(&LeaveToSession);
+    assert!(leaves(&[(1, exited(0))]));
+    assert!(leaves(&[(1, exited(1)), (2, Event::Empty), (3, exited(1))]));
+    assert!(!leaves(&[(1, exited(1))]));
+    assert!(!leaves(&[(5, Event::Tick), (6, exited(0))]));
+    assert!(!leaves(&[(1, STOP), (2, exited(0))]));
+    assert!(!leaves(&[(1, signal(Signal::INT, true)), (2, exited(0))]));
+}

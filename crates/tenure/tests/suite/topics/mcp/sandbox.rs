@@ -17,6 +17,7 @@ pub fn register(suite: &mut Suite) {
             a_service_from_outside_is_used_and_never_restarted,
             no_step_runs_before_a_restart_that_is_refused,
             a_tenure_that_the_sandbox_could_replace_is_refused,
+            a_state_folder_that_the_sandbox_could_forge_is_refused,
             a_service_is_listed_as_in_a_sandbox,
             without_network_serve_says_what_to_do,
             a_sandbox_that_fails_is_no_pass,
@@ -320,6 +321,15 @@ fn a_tenure_that_the_sandbox_could_replace_is_refused(world: &World) {
     let entry = &mut client.meta["codex/sandbox-state-meta"]["permissionProfile"]["file_system"]["entries"][0];
     entry["path"]["path"] = json!(program);
     assert!(refusal(&mut client, "run", json!({"command": "./try run"})).contains("install Tenure elsewhere"));
+    assert!(!world.path("tried").exists());
+}
+
+fn a_state_folder_that_the_sandbox_could_forge_is_refused(world: &World) {
+    world.run("tenure run -- true").exits(0);
+    let mut client = start(world);
+    let entry = &mut client.meta["codex/sandbox-state-meta"]["permissionProfile"]["file_system"]["entries"][0];
+    entry["path"]["path"] = json!(world.state().canonicalize().unwrap());
+    assert!(refusal(&mut client, "run", json!({"command": "./try run"})).contains("could forge Tenure's state"));
     assert!(!world.path("tried").exists());
 }
 

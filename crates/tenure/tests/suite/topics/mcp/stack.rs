@@ -4,6 +4,7 @@ use super::Client;
 use crate::support::*;
 
 pub fn register(suite: &mut Suite) {
+    suite.add(tests![a_read_only_server_runs_no_git].needs(Need::Program("git")));
     suite.add(tests![
         a_day_with_a_projects_services,
         a_stack_that_fails_says_why_and_runs_no_test,
@@ -121,6 +122,25 @@ fn a_result_has_a_cap_and_keeps_its_verdict(world: &World) {
     assert!(report.to_string().len() <= 32 * 1024);
     assert_includes(&report, json!({"verdict": "fail", "shortened": true}));
     assert!(report.to_string().starts_with(r#"{"answer":"fail; 12 failed (test-11, "#), "{report}");
+}
+
+/// The repository is made after the service has started, and is compared all the same.
+fn a_read_only_server_runs_no_git(world: &World) {
+    world.serve("web -- fixture listener");
+    let commit = "git -c user.name=a -c user.email=a@b commit -qm a";
+    world
+        .sh(format!("git init -q; echo 'code filter=f' >.gitattributes; touch code; git add -A; {commit}"))
+        .run()
+        .exits(0);
+    world.run("tenure with web -- true").exits(0);
+    world.sh("git config filter.f.clean 'touch ../filtered; cat'; touch -d tomorrow code").run().exits(0);
+    let mut client = Client::greet(world.command("tenure mcp").env("TENURE_MCP_READ_ONLY", "1").start());
+    client.call("ps", json!({}), false);
+    assert!(text(&client.call("report", json!({}), false)["stale"][0]["reason"]).starts_with("not compared"));
+    assert!(!world.path("../filtered").exists());
+    world.write("code", "two");
+    assert!(text(&world.run("tenure report --json").json()["stale"][0]["reason"]).contains("has changed since"));
+    assert!(world.path("../filtered").exists(), "the filter does not work, so this test shows nothing");
 }
 
 fn a_read_only_server_starts_and_stops_nothing(world: &World) {
