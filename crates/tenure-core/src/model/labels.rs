@@ -3,7 +3,7 @@
 use super::record::{Outcome, Record};
 
 /// A task that holds a session open. The value is the session's title.
-pub(crate) const HOLDS: &str = "tenure.holds";
+pub const HOLDS: &str = "tenure.holds";
 /// What a task has left to its session. The value is that task's id.
 pub(crate) const LEFT_BY: &str = "tenure.left_by";
 /// An interactive shell that was waiting for a line when it was told to stop.

@@ -11,7 +11,7 @@ pub mod fresh;
 pub(crate) mod fuzz;
 pub mod glob;
 pub mod keep;
-pub(crate) mod labels;
+pub mod labels;
 pub mod lease;
 pub(crate) mod monitoring;
 pub mod names;

@@ -4,6 +4,7 @@ use std::io::{self, IsTerminal, Write};
 
 use serde::Serialize;
 use tenure_core::model::error::{Cannot, Result};
+use tenure_core::model::labels::HOLDS;
 use tenure_core::model::place::CONFIG_LABEL;
 use tenure_core::model::record::{Outcome, Record};
 use tenure_core::model::report::Grade;
@@ -61,6 +62,9 @@ pub(crate) fn outcome(record: &Record) -> Cell {
 
 /// A string of `tenure.toml` is shown as it was written, without the shell that runs it.
 pub(crate) fn command(record: &Record) -> String {
+    if let Some(title) = record.labels.get(HOLDS) {
+        return format!("(holds the session) {title}");
+    }
     match record.command.split_last() {
         Some((line, shell)) if shell == tenure_sys::shell::WORDS && record.labels.contains_key(CONFIG_LABEL) => {
             line.clone()

@@ -22,7 +22,8 @@ pub const SCENARIOS: &[(&str, Scenario)] = &[
     ("expiry", expiry),
     ("release", release),
     ("session", session),
-    ("keep", keep),
+    ("keep", |stage| keep(stage, "--keep keepable", "keepable")),
+    ("background", |stage| keep(stage, "--on-exit session", "background")),
     ("sweep", sweep),
 ];
 
@@ -207,11 +208,11 @@ fn session(stage: &Stage) {
     judge_task(stage, code);
 }
 
-fn keep(stage: &Stage) {
-    task(stage, "tenure run --keep keepable -- WORK task start -- WORK kept keepable litter stay");
+fn keep(stage: &Stage, flag: &str, lease: &str) {
+    task(stage, &format!("tenure run {flag} -- WORK task start -- WORK kept keepable litter stay"));
     if stage.fault().is_none() {
         expect_leased(stage, "kept");
-        end(stage, "tenure stop keepable", "kept");
+        end(stage, &format!("tenure stop {lease}"), "kept");
     }
 }
 
