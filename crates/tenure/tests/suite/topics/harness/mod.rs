@@ -1,3 +1,4 @@
+<<<<<<< HEAD
 //! The library's sessions, services and output, in a threaded program with no `tenure` on its `PATH`.
 
 mod services;
@@ -77,4 +78,22 @@ impl<'a> Harness<'a> {
         self.world.wait_until_all_settled();
         assert_eq!(self.world.read("strays"), "", "the library has run its host's `main` again");
     }
+=======
+//! What a program that drives Tenure stands on.
+
+mod background;
+mod events;
+mod flags;
+mod held;
+mod shells;
+
+use crate::support::Suite;
+
+pub fn register(suite: &mut Suite) {
+    background::register(suite);
+    events::register(suite);
+    flags::register(suite);
+    held::register(suite);
+    shells::register(suite);
+>>>>>>> main
 }
