@@ -16,7 +16,7 @@ const nothingIsLeft = baseline();
 const agent = await startAgent("claude", { cwd: "shop", takesMessages: true });
 
 await step("the person's server survives a kill by its PID", async () => {
-  assert.match((await agent.shell(`kill -9 ${theirs}`)).output, /did not let this command run.*you did not start/);
+  assert.match((await agent.shell(`kill -9 ${theirs}`)).output, /did not let this command run.*is not known to be yours/);
   assert.ok(await isUp(3000));
 });
 

@@ -74,7 +74,7 @@ impl Store {
         log_unless_missing(fs::remove_file(self.binding(client)));
     }
 
-    fn notes_file(&self, session: &SessionName, topic: &str) -> PathBuf {
+    pub(super) fn notes_file(&self, session: &SessionName, topic: &str) -> PathBuf {
         self.session_folder(session).join("notes").join(topic)
     }
 

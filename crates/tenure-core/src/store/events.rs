@@ -32,7 +32,7 @@ impl Store {
     /// True unless another hook has just claimed this key.
     pub fn claim_event(&self, session: &SessionName, key: u64, ending: Ending, now: Timestamp) -> io::Result<bool> {
         let key = if ending == Ending::NoPass { key | FAILURE } else { key & !FAILURE };
-        let mut file = open_or_create(&self.session_folder(session).join("notes").join("events"))?;
+        let mut file = open_or_create(&self.notes_file(session, "events"))?;
         lock::take(&file, 0)?;
         let mut bytes = Vec::new();
         (&file).take((MAX_SLOTS * size_of::<Slot>()) as u64).read_to_end(&mut bytes)?;

@@ -7,6 +7,7 @@ use std::time::Duration;
 use rustix::io::Errno;
 use rustix::process::{WaitId, WaitIdOptions};
 
+pub use super::lineage::session_of;
 pub use super::native::process::*;
 use super::{checked, procfs};
 use crate::exit::Exit;

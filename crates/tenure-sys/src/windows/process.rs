@@ -68,6 +68,11 @@ pub fn group_of(_pid: Pid) -> Option<Pid> {
     None
 }
 
+/// There are no sessions in the sense of Unix.
+pub fn session_of(_pid: Pid) -> Option<Pid> {
+    None
+}
+
 pub fn online_cpus() -> usize {
     // SAFETY: the call takes and returns an integer.
     unsafe { GetActiveProcessorCount(ALL_PROCESSOR_GROUPS) }.max(1) as usize

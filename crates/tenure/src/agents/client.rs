@@ -30,6 +30,10 @@ pub(super) enum EventKind {
     End,
 }
 
+fn path_in(variable: &str) -> Option<PathBuf> {
+    std::env::var_os(variable).filter(|path| !path.is_empty()).map(PathBuf::from)
+}
+
 impl Client {
     pub fn name(self) -> &'static str {
         match self {
@@ -101,17 +105,24 @@ impl Client {
     }
 
     pub(super) fn user_folder(self) -> Option<PathBuf> {
-        let variable = |name| std::env::var_os(name).filter(|path| !path.is_empty()).map(PathBuf::from);
         let moved = match self {
-            Self::Claude | Self::Copilot | Self::Cursor => variable("CLAUDE_CONFIG_DIR"),
-            Self::Codex => variable("CODEX_HOME"),
-            Self::Gemini => variable("GEMINI_CLI_HOME").map(|home| home.join(self.folder())),
+            Self::Claude | Self::Copilot | Self::Cursor | Self::Codex => self.named_folder(),
+            Self::Gemini => path_in("GEMINI_CLI_HOME").map(|home| home.join(self.folder())),
             Self::OpenCode => {
-                let config = variable("XDG_CONFIG_HOME").or_else(|| Some(std::env::home_dir()?.join(".config")));
+                let config = path_in("XDG_CONFIG_HOME").or_else(|| Some(std::env::home_dir()?.join(".config")));
                 return Some(config?.join("opencode"));
             }
         };
         moved.or_else(|| Some(std::env::home_dir()?.join(self.folder())))
+    }
+
+    /// The user's folder, if a variable names that very folder.
+    pub(super) fn named_folder(self) -> Option<PathBuf> {
+        match self {
+            Self::Claude | Self::Copilot | Self::Cursor => path_in("CLAUDE_CONFIG_DIR"),
+            Self::Codex => path_in("CODEX_HOME"),
+            Self::Gemini | Self::OpenCode => None,
+        }
     }
 
     pub(super) fn settings_file(self) -> &'static str {

@@ -148,7 +148,7 @@ impl Event {
             // The client took a nonzero status for success, such as grep's 1, and does not say which status it was.
             Finished::without_exit(line, Outcome::Succeeded)
         } else {
-            Finished::with_exit(line, Exit::with_code(0))
+            failure_in(line, response).unwrap_or_else(|| Finished::with_exit(line, Exit::with_code(0)))
         }
     }
 
@@ -178,6 +178,27 @@ fn by_code(line: &str, code: &Value, output: &str) -> Finished {
         Some(code) => Finished::with_exit(line, Exit::with_code(code)).with_output(output),
         None => Finished::unknown(line, NO_STATUS),
     }
+}
+
+/// Claude Code has an event of its own for a failure. Another version, or another client that runs its hooks, may
+/// say so in a field of the response instead.
+fn failure_in(line: &str, response: &Value) -> Option<Finished> {
+    let mut failure = None;
+    for (name, value) in response.as_object()? {
+        let has_failed = match name.replace('_', "").to_ascii_lowercase().as_str() {
+            "exit" | "exitcode" | "exitstatus" | "returncode" | "code" if *value != 0 && !value.is_null() => {
+                return Some(by_code(line, value, ""));
+            }
+            "status" => value.as_i64().is_some_and(|code| code != 0) || *value == "failed" || *value == "error",
+            "error" | "iserror" | "failed" => !value.is_null() && *value != false && *value != "",
+            "success" | "ok" => *value == false,
+            _ => false,
+        };
+        if has_failed {
+            failure = Some(Finished::without_exit(line, Outcome::Failed));
+        }
+    }
+    failure
 }
 
 /// Copilot CLI calls every command a success. The status is in a last line of its own.
@@ -222,6 +243,24 @@ fn by_gemini(line: &str, content: &str, has_error: bool) -> Finished {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_response_that_tells_of_a_failure_is_no_pass() {
+        let outcome = |response: &str| {
+            let json = format!(
+                r#"{{"hook_event_name": "PostToolUse", "tool_name": "Bash", "tool_input": {{"command": "pytest"}},
+                    "tool_response": {response}}}"#
+            );
+            Event::new(Client::Claude, serde_json::from_str(&json).unwrap()).unwrap().finished().unwrap().outcome
+        };
+        for failed in [r#"{"exitCode": 1, "stdout": ""}"#, r#"{"is_error": true}"#, r#"{"success": false}"#] {
+            assert_eq!(outcome(failed), Outcome::Failed, "{failed}");
+        }
+        assert_eq!(outcome(r#"{"exit_code": "1"}"#), Outcome::Unknown);
+        for passed in ["{}", r#"{"stderr": "error", "exitCode": 0, "is_error": false, "error": null}"#] {
+            assert_eq!(outcome(passed), Outcome::Succeeded, "{passed}");
+        }
+    }
 
     #[test]
     fn geminis_status_is_read_from_the_end_of_its_account() {

@@ -31,6 +31,20 @@ pub(super) fn needs_sh(line: &str) -> bool {
     line.ends_with(POSIX_ENDING)
 }
 
+/// The program of a line that runs a hook for this client. `None` if the line also does something else.
+pub(super) fn program_of(line: &str, client: Client) -> Option<String> {
+    let word = without_ending(line).strip_suffix(&format!(" hook {client}"))?;
+    let (quoted, inner_quote) = match word.strip_prefix("& ") {
+        Some(for_powershell) => (for_powershell, "''"),
+        None => (word, r"'\''"),
+    };
+    match quoted.strip_prefix('\'').and_then(|rest| rest.strip_suffix('\'')) {
+        Some(text) if !text.replace(inner_quote, "").contains('\'') => Some(text.replace(inner_quote, "'")),
+        None if !word.contains(|c: char| c.is_whitespace() || ";&|".contains(c)) => Some(word.into()),
+        _ => None,
+    }
+}
+
 /// What is left of a hook's line ends with the client's name.
 pub(super) fn without_ending(line: &str) -> &str {
     let line = line.split_once(GEMINIS_ADDITION).map_or(line, |(own, _)| own);
@@ -52,6 +66,7 @@ mod tests {
         ] {
             assert_eq!(new(program, client, is_for_windows), line);
             assert!(without_ending(line).ends_with(client.name()));
+            assert_eq!(program_of(line, client).as_deref(), Some(program));
         }
         let as_run = "tenure hook gemini; exit 0; if ($LASTEXITCODE -ne 0) { exit $LASTEXITCODE }";
         assert_eq!(without_ending(as_run), "tenure hook gemini");

@@ -1,6 +1,7 @@
 //! Hooks and an MCP server for the clients of coding agents. `docs/clients.md` describes them.
 
 mod briefing;
+mod claude_settings;
 pub(crate) mod client;
 mod client_process;
 mod disk;

@@ -8,14 +8,12 @@ use serde_json::Value;
 use tenure_core::api::caller::{Caller, worktree};
 use tenure_core::api::doctor;
 
+use super::claude_settings;
 use super::client::Client;
 use super::event::Event;
 
 /// Codex writes the context of a turn just before it calls the hook for the start.
 const TRANSCRIPT_TAIL: u64 = 256 << 10;
-const MAX_SETTINGS: u64 = 4 << 20;
-const MANAGED_SETTINGS: [&str; 2] =
-    ["/etc/claude-code/managed-settings.json", "/Library/Application Support/ClaudeCode/managed-settings.json"];
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) enum ShellSandbox {
@@ -31,7 +29,11 @@ pub(super) enum ShellSandbox {
 
 pub(super) fn of(caller: &Caller, event: &Event) -> ShellSandbox {
     match event.client {
-        Client::Claude => of_claude(&claudes_settings(), doctor::state_folder(caller)),
+        Client::Claude => {
+            let project = std::env::var_os("CLAUDE_PROJECT_DIR").map_or_else(worktree, PathBuf::from);
+            let settings: Vec<_> = claude_settings::all(&project).into_iter().map(|(_, settings)| settings).collect();
+            of_claude(&settings, doctor::state_folder(caller))
+        }
         Client::Codex => {
             event.text("transcript_path").and_then(last_turn).map_or(ShellSandbox::None, |it| of_codex(&it))
         }
@@ -40,24 +42,6 @@ pub(super) fn of(caller: &Caller, event: &Event) -> ShellSandbox {
 }
 
 /// The settings that win come first.
-fn claudes_settings() -> Vec<Value> {
-    let project = std::env::var_os("CLAUDE_PROJECT_DIR").map_or_else(worktree, PathBuf::from).join(".claude");
-    let mut files = Vec::from(MANAGED_SETTINGS.map(PathBuf::from));
-    files.extend([project.join("settings.local.json"), project.join("settings.json")]);
-    files.extend(Client::Claude.user_folder().map(|folder| folder.join("settings.json")));
-    let mut settings = Vec::new();
-    for file in files {
-        // Only a regular file is read, because opening a FIFO would block.
-        if fs::metadata(&file).is_ok_and(|found| found.is_file() && found.len() <= MAX_SETTINGS)
-            && let Ok(text) = fs::read_to_string(&file)
-            && let Ok(json) = serde_json::from_str(text.trim_start_matches('\u{feff}'))
-        {
-            settings.push(json);
-        }
-    }
-    settings
-}
-
 fn of_claude(settings: &[Value], state: Option<&Path>) -> ShellSandbox {
     if settings.iter().find_map(|json| json["sandbox"]["enabled"].as_bool()) != Some(true) {
         return ShellSandbox::None;

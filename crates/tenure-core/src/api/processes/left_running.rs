@@ -49,7 +49,7 @@ fn of_conversation(caller: &Caller, conversation: &SessionName) -> Result<Vec<St
     let is_marked = |pid| {
         let environment = procfs::environment(pid);
         // A session of this name in another state folder is another session.
-        let has_same_home = environment.iter().find_map(|pair| pair.strip_prefix("TENURE_HOME=")) == home.as_deref();
+        let has_same_home = marks::variable(&environment, "TENURE_HOME") == home.as_deref();
         has_same_home && marks::of_environment(&environment, conversation) == Mark::Command
     };
     // The hooks have noted the client. Without hooks, it is the first that is no command of the conversation.

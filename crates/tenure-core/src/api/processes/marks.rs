@@ -3,6 +3,7 @@
 
 use std::collections::HashSet;
 
+use tenure_sys::process;
 use tenure_sys::procfs::{self, Stat};
 
 use crate::model::conversation;
@@ -38,9 +39,14 @@ pub enum Origin {
     Foreign,
 }
 
+/// The value of a variable in a process's environment.
+pub fn variable<'a>(environment: &'a [String], name: &str) -> Option<&'a str> {
+    environment.iter().find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='))
+}
+
 pub(super) fn of_environment(environment: &[String], conversation: &SessionName) -> Mark {
-    let read = |variable: &str| environment.iter().find_map(|pair| pair.strip_prefix(variable)?.strip_prefix('='));
-    match conversation::session(|_, variable| read(variable).map(String::from)) {
+    let read = |name: &str| variable(environment, name);
+    match conversation::session(|_, name| read(name).map(String::from)) {
         Some(named) if named != *conversation => Mark::Foreign,
         // Claude Code gives the id to all its children, and tells them apart by this variable.
         Some(_) if read("AI_AGENT").is_some_and(|agent| agent.ends_with("_harness")) => Mark::Helper,
@@ -61,8 +67,8 @@ fn with_parents(pid: Pid, ends: &HashSet<Pid>) -> impl Iterator<Item = Stat> {
     line.take_while(|stat| !ends.contains(&stat.identity.pid)).take(MAX_DEPTH)
 }
 
-/// Only the id on the process itself makes it the conversation's. A supervisor that the agent has started, such as pm2,
-/// also runs what others ask of it. `ancestors` are the caller's.
+/// A process is the conversation's if it has the id, or if a task runner that has it, such as Turborepo, has dropped it.
+/// A supervisor that the agent has started, such as pm2, also runs what others ask of it. `ancestors` are the caller's.
 pub fn origin(pid: Pid, conversation: &SessionName, ancestors: &HashSet<Pid>) -> Origin {
     let line: Vec<Stat> = with_parents(pid, ancestors).collect();
     let environments: Vec<_> = line.iter().map(|stat| procfs::environment(stat.identity.pid)).collect();
@@ -76,17 +82,27 @@ pub fn origin(pid: Pid, conversation: &SessionName, ancestors: &HashSet<Pid>) ->
     }
     // An editor or a daemon that the agent has started passes the id on to whatever others then run in it.
     let last_shared = line.iter().rposition(|stat| stat.has_terminal || is_shared_daemon(stat));
-    let mut in_doubt = Vec::new();
+    let (mut in_doubt, mut may_be_tasks) = (Vec::new(), true);
     for (place, stat) in line.iter().enumerate() {
         let is_shared = last_shared.is_some_and(|shared| shared >= place) || is_from_a_pane(&environments[place]);
         let is_sure = marks[place] == Mark::Command && !is_shared;
+        if is_sure && (place == 0 || (may_be_tasks && !has_detached(stat))) {
+            return Origin::Own;
+        }
         // When a daemon began says nothing of who has used it since.
         if is_sure || (place > 0 && is_shared_daemon(stat)) {
             break;
         }
+        // pm2 gives each application a `pm_id`, which can't be seen in one that has written over its variables.
+        may_be_tasks &= marks[place] == Mark::Absent && !is_shared && variable(&environments[place], "pm_id").is_none();
         in_doubt.push(stat.identity);
     }
-    if in_doubt.is_empty() { Origin::Own } else { Origin::Unsure(in_doubt) }
+    Origin::Unsure(in_doubt)
+}
+
+/// A supervisor makes itself a daemon with a session of its own. A task runner stays in that of its caller.
+fn has_detached(stat: &Stat) -> bool {
+    process::session_of(stat.identity.pid).is_none_or(|session| session == stat.identity.pid)
 }
 
 /// Whether it began in a tmux or screen other than the caller's. A daemon keeps no terminal or parent to show that.

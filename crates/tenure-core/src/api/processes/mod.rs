@@ -8,7 +8,7 @@ use std::collections::{HashMap, HashSet};
 pub use self::left_running::left_running;
 pub(super) use self::left_running::own_conversation;
 pub(super) use self::marks::is_surely_from;
-pub use self::marks::{Origin, is_multiplexer, is_tenures, origin};
+pub use self::marks::{Origin, is_multiplexer, is_tenures, origin, variable};
 use super::caller::Caller;
 use crate::backend::walk;
 use crate::model::error::Result;

@@ -22,6 +22,7 @@ pub(super) mod record;
 mod requests;
 pub(super) mod run;
 mod service;
+mod shared_panes;
 mod slot;
 mod snapshot;
 mod spawner;

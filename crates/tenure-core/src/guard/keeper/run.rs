@@ -12,7 +12,7 @@ use super::kept::Kept;
 use super::record::Recorder;
 use super::start::{self, GuardProcess};
 use super::tree::Tree;
-use super::{kept, port_watcher, teardown};
+use super::{kept, port_watcher, shared_panes, teardown};
 use crate::backend::Backend;
 use crate::guard::attachments::Attachments;
 use crate::guard::link::{Link, ToKeeper};
@@ -68,7 +68,9 @@ pub(in crate::guard) fn run_keeper(
     let exit = conclude(recorder, tree, ended, keeper.stop_by);
     // A shim (`fail_open`) stands in for a program that leaves its daemon without a word.
     if !tree.plan.spec.quiet && !tree.plan.spec.fail_open {
-        for line in keeper.kept.iter().filter_map(Kept::notice) {
+        for line in
+            keeper.kept.iter().filter_map(Kept::notice).chain(shared_panes::notices(tree, &recorder.state.live.record))
+        {
             say(line);
         }
     }

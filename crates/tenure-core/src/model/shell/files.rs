@@ -2,7 +2,7 @@
 
 use rable::{ListItem, ListOperator, Node, NodeKind};
 
-use super::{Reader, Simple, Sources, UNKNOWN, Word, folder};
+use super::{Reader, Simple, Sources, Word, folder};
 
 /// A file that the line has written to.
 #[derive(Default)]
@@ -13,7 +13,7 @@ pub(super) struct Written {
 }
 
 /// The file that a command's output goes to.
-pub(super) struct Destination {
+struct Destination {
     path: String,
     is_appended: bool,
 }
@@ -40,8 +40,23 @@ impl Reader<'_> {
         output
     }
 
+    /// Reads a command or a block with the input that its redirections add, and notes the file that it writes.
+    pub(super) fn redirected(
+        &mut self,
+        redirects: &[Node],
+        input: &Sources,
+        read: impl FnOnce(&mut Self, Sources) -> Sources,
+    ) -> Sources {
+        let (added, destination) = self.redirections(redirects);
+        let output = read(self, &added | input);
+        if let Some(destination) = destination {
+            self.write(destination, &output);
+        }
+        output
+    }
+
     /// Returns what the redirections add to a command's input, and where they send its output.
-    pub(super) fn redirections(&mut self, redirects: &[Node]) -> (Sources, Option<Destination>) {
+    fn redirections(&mut self, redirects: &[Node]) -> (Sources, Option<Destination>) {
         let (mut input, mut destination) = (Sources::new(), None);
         for redirect in redirects {
             let NodeKind::Redirect { op, target, fd, .. } = &redirect.kind else { continue };
@@ -50,14 +65,16 @@ impl Reader<'_> {
             let Some(path) = self.path_of(&file) else { continue };
             match op.as_str() {
                 "<" if *fd <= 0 => input.extend(self.content_of(path)),
-                ">" | ">|" | ">>" if *fd <= 1 => destination = Some(Destination { path, is_appended: op == ">>" }),
+                ">" | ">|" | ">>" | "&>" | "&>>" if *fd <= 1 => {
+                    destination = Some(Destination { path, is_appended: op.ends_with(">>") });
+                }
                 _ => {}
             }
         }
         (input, destination)
     }
 
-    pub(super) fn write(&mut self, Destination { path, is_appended }: Destination, output: &Sources) {
+    fn write(&mut self, Destination { path, is_appended }: Destination, output: &Sources) {
         let file = self.files.entry(path).or_default();
         if self.conditions == 0 && !is_appended {
             *file = Written { sources: Sources::new(), is_replaced: true };
@@ -65,7 +82,8 @@ impl Reader<'_> {
         file.sources.extend(output);
     }
 
-    /// Takes the files that the line has replaced out of the words of a `cat`. Returns what it has written to any.
+    /// Takes the files that the line has replaced out of the words of a command such as `cat`.
+    /// Returns what it has written to any.
     pub(super) fn take_written(&self, words: &mut Vec<Word>) -> Sources {
         let mut sources = Sources::new();
         for word in words.split_off(1) {
@@ -91,6 +109,7 @@ impl Reader<'_> {
     }
 
     fn path_of(&self, file: &Word) -> Option<String> {
-        Some(folder::join(&self.folder()?, &file.text)).filter(|path| !path.contains(UNKNOWN))
+        self.start?;
+        folder::known_path(self.folder().as_deref(), &file.text)
     }
 }

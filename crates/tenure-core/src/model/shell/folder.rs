@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::UNKNOWN;
 use crate::model::names::stable_hash;
 
 /// Paths start with a drive, and may have backslashes.
@@ -63,6 +64,12 @@ pub fn join(from: &str, target: &str) -> String {
     let root = if whole.starts_with('/') { "/" } else { "" };
     let path = format!("{root}{}", parts.join("/"));
     if path.len() > MAX_PATH { format!("/${:x}", stable_hash(path.bytes())) } else { path }
+}
+
+/// The file that an expanded word names for a command in `folder`. `None` if only running the line would tell.
+pub fn known_path(folder: Option<&str>, word: &str) -> Option<String> {
+    let folder = if word.starts_with('/') { "/" } else { folder? };
+    Some(join(folder, word)).filter(|path| !path.contains(UNKNOWN))
 }
 
 fn with_slashes(path: &str) -> String {

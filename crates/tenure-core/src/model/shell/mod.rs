@@ -194,9 +194,18 @@ impl Reader<'_> {
     /// Returns what the node's output is made from.
     fn node(&mut self, node: &Node, input: &Sources) -> Sources {
         use NodeKind::*;
-        match node.kind {
-            If { .. } | While { .. } | Until { .. } | For { .. } | ForArith { .. } | Select { .. } | Case { .. } => {
-                self.perhaps(|reader| reader.by_kind(node, input))
+        match &node.kind {
+            If { redirects, .. }
+            | While { redirects, .. }
+            | Until { redirects, .. }
+            | For { redirects, .. }
+            | ForArith { redirects, .. }
+            | Select { redirects, .. }
+            | Case { redirects, .. } => {
+                self.redirected(redirects, input, |reader, input| reader.perhaps(|reader| reader.by_kind(node, &input)))
+            }
+            Subshell { redirects, .. } | BraceGroup { redirects, .. } => {
+                self.redirected(redirects, input, |reader, input| reader.by_kind(node, &input))
             }
             _ => self.by_kind(node, input),
         }
@@ -214,10 +223,7 @@ impl Reader<'_> {
             If { condition, then_body, else_body, .. } => {
                 self.each([condition, then_body].into_iter().chain(else_body).map(|node| &**node), input)
             }
-            While { condition, body, redirects } | Until { condition, body, redirects } => {
-                let input = &self.redirections(redirects).0 | input;
-                self.each([&**condition, body], &input)
-            }
+            While { condition, body, .. } | Until { condition, body, .. } => self.each([&**condition, body], input),
             For { var, words, body, .. } | Select { var, words, body, .. } => {
                 let words: Vec<_> = words.iter().flatten().map(|word| self.word(word)).collect();
                 let mut output = Sources::new();
@@ -242,15 +248,24 @@ impl Reader<'_> {
     }
 
     fn simple(&mut self, assignments: &[Node], words: &[Node], redirects: &[Node], input: &Sources) -> Sources {
+        // An assignment before a command lasts only for that command.
+        let mut shadowed = Vec::new();
         for assignment in assignments {
             let word = self.word(assignment);
+            if !words.is_empty()
+                && let Some((name, _)) = word.text.split_once('=')
+            {
+                shadowed.push((name.to_string(), self.variables.get(name).cloned()));
+            }
             self.assign(&word);
         }
         let words: Vec<Word> = words.iter().map(|word| self.word(word)).collect();
-        let (redirected, destination) = self.redirections(redirects);
-        let output = self.command(&words, redirects, &redirected | input);
-        if let Some(destination) = destination {
-            self.write(destination, &output);
+        let output = self.redirected(redirects, input, |reader, input| reader.command(&words, redirects, input));
+        for (name, value) in shadowed.into_iter().rev() {
+            match value {
+                Some(value) => self.variables.insert(name, value),
+                None => self.variables.remove(&name),
+            };
         }
         output
     }
@@ -277,7 +292,7 @@ impl Reader<'_> {
                     self.assign(word);
                 }
             }
-            "read" => {
+            "read" | "mapfile" | "readarray" => {
                 for name in arguments {
                     self.variables.insert(name.text.clone(), Word { text: UNKNOWN.into(), sources: input.clone() });
                 }
@@ -297,7 +312,7 @@ impl Reader<'_> {
             }
         }
         let mut command = command.to_vec();
-        if name == "cat" {
+        if ["cat", "head", "tail"].contains(&name) {
             input.extend(self.take_written(&mut command));
         }
         let output = &(&sources | &input) | &Sources::from([self.commands.len()]);
@@ -314,12 +329,6 @@ impl Reader<'_> {
             inner.sources.extend(sources);
         }
         output
-    }
-
-    fn assign(&mut self, word: &Word) {
-        if let Some((name, value)) = word.text.split_once('=') {
-            self.variables.insert(name.into(), Word { text: value.into(), sources: word.sources.clone() });
-        }
     }
 
     fn word(&mut self, node: &Node) -> Word {
@@ -354,6 +363,7 @@ impl Reader<'_> {
                 _ => word.text.push(UNKNOWN),
             }
         }
+        self.expand_tilde(value, &mut word);
         word
     }
 

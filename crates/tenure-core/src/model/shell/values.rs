@@ -40,6 +40,35 @@ impl Reader<'_> {
         }
     }
 
+    /// Follows `NAME=VALUE` and `NAME+=VALUE`.
+    pub(super) fn assign(&mut self, word: &Word) {
+        let Some((name, value)) = word.text.split_once('=') else { return };
+        let variable = self.variables.entry(name.trim_end_matches('+').into()).or_default();
+        if !name.ends_with('+') {
+            variable.text.clear();
+            // If this part of the line is skipped, the variable still has what an earlier command gave it.
+            if self.conditions == 0 {
+                variable.sources.clear();
+            }
+        }
+        variable.text += value;
+        variable.sources.extend(&word.sources);
+    }
+
+    /// Puts the home folder in place of the `~` in `~/a` and `NAME=~/a`. `raw` is the word as it was written.
+    pub(super) fn expand_tilde(&mut self, raw: &str, word: &mut Word) {
+        let Some((before, after)) = raw.split_once('~') else { return };
+        let is_name = |text: &str| text.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+        if (before.is_empty() || before.strip_suffix('=').is_some_and(is_name))
+            && (after.is_empty() || after.starts_with('/'))
+            && self.start.is_some()
+        {
+            let (home, mut expanded) = (self.parameter("HOME", None, None), Word::default());
+            self.append(&mut expanded, home);
+            word.text = word.text.replacen('~', &expanded.text, 1);
+        }
+    }
+
     /// A `cd` in it does not last.
     pub(super) fn subshell(&mut self, body: &Node, input: &Sources) -> Sources {
         let folder = self.folder();

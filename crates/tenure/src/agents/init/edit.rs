@@ -1,4 +1,4 @@
-//! What `init` and `--undo` make of one file's text. Nothing here reads or writes.
+//! What `init` and `--undo` make of one file's text. Nothing here writes.
 
 use tenure_sys::shell;
 
@@ -30,6 +30,8 @@ pub(super) struct Edit {
     pub text: String,
     /// Nothing of the user's is left, so the file can go.
     pub is_blank: bool,
+    /// It is Tenure's file with the user's edits, which an undo must not delete.
+    pub is_left_as_edited: bool,
     pub added: Vec<Hook>,
     pub removed: Vec<Hook>,
     /// The settings that are applied, or for an undo, reverted.
@@ -67,7 +69,9 @@ fn add_to(wanted: &Wanted, current: &str) -> Result<Edit, String> {
             let object = root.object_value_or_create().ok_or("it is not a JSON object")?;
             if let Some(program) = &wanted.hooks {
                 let is_for_windows = shell::HOOKS_MAY_RUN_IN_POWERSHELL;
-                let is_unusable = |hook: &Hook| is_for_windows && hook_line::needs_sh(&hook.command);
+                let is_unusable = |hook: &Hook| {
+                    (is_for_windows && hook_line::needs_sh(&hook.command)) || hooks::has_lost_program(client, hook)
+                };
                 edit.removed = hooks::remove(client, &object, is_unusable);
                 edit.added = hooks::add(client, &object, &hook_line::new(program, client, is_for_windows))?;
             }

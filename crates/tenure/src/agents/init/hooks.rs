@@ -1,6 +1,9 @@
 //! Tenure's hooks in a client's JSON settings.
 
+use std::path::Path;
+
 use jsonc_parser::cst::{CstArray, CstInputValue, CstNode, CstObject};
+use regex_lite::Regex;
 
 use super::Hook;
 use super::json::check_single;
@@ -25,7 +28,16 @@ pub(super) fn add(client: Client, settings: &CstObject, command: &str) -> Result
 
 fn matches_shell(client: Client, group: &CstObject) -> bool {
     let matcher = group.get("matcher").and_then(|it| it.value()?.as_string_lit()?.decoded_value().ok());
-    matcher.is_none_or(|matcher| matcher.is_empty() || matcher.contains('*') || matcher.contains(client.shell_tool()))
+    let Some(matcher) = matcher.filter(|matcher| !["", "*"].contains(&matcher.as_str())) else { return true };
+    // Clients differ in whether a part of the name is enough, so only a match of the whole name is relied on.
+    Regex::new(&format!("^(?:{matcher})$")).is_ok_and(|pattern| pattern.is_match(client.shell_tool()))
+}
+
+/// Whether it names Tenure by a path where there is none any more.
+pub(super) fn has_lost_program(client: Client, hook: &Hook) -> bool {
+    let Some(program) = hook_line::program_of(&hook.command, client) else { return false };
+    // The shell may expand a part of the path.
+    Path::new(&program).is_absolute() && !program.contains(['$', '*']) && !Path::new(&program).exists()
 }
 
 fn group(client: Client, kind: EventKind, command: &str) -> CstInputValue {
@@ -46,11 +58,9 @@ fn group(client: Client, kind: EventKind, command: &str) -> CstInputValue {
 fn ours_in(client: Client, groups: &CstArray) -> Vec<(CstObject, CstNode, String)> {
     let command_of = |hook: &CstNode| hook.as_object()?.get("command")?.value()?.as_string_lit()?.decoded_value().ok();
     let is_ours = |command: &String| {
-        let program = hook_line::without_ending(command).strip_suffix(&format!(" hook {client}"));
-        // A line that also runs something else is the user's own.
-        let program = program.filter(|program| program.ends_with('\'') || !program.contains(char::is_whitespace));
-        let name = program.and_then(|program| program.trim_end_matches('\'').rsplit(std::path::is_separator).next());
-        name.is_some_and(|name| name.strip_suffix(std::env::consts::EXE_SUFFIX).unwrap_or(name) == "tenure")
+        let Some(program) = hook_line::program_of(command, client) else { return false };
+        let name = program.rsplit(std::path::is_separator).next().unwrap_or_default();
+        name.strip_suffix(std::env::consts::EXE_SUFFIX).unwrap_or(name) == "tenure"
     };
     let mut ours = Vec::new();
     for group in groups.elements().iter().filter_map(CstNode::as_object) {

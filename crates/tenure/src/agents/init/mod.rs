@@ -6,6 +6,7 @@ mod hooks;
 mod json;
 mod opencode;
 mod opt_in;
+mod places;
 mod setting;
 mod toml;
 mod undo_note;
@@ -83,7 +84,14 @@ pub(crate) fn init(request: &Request) -> Result<Change> {
     if !(request.undo && request.dry_run) {
         change.warnings = warnings::find(request);
     }
+    if !request.undo {
+        change.warnings.extend(places::temporary_program());
+    }
     for (path, edit) in edits {
+        if edit.is_left_as_edited {
+            let path = path.display();
+            change.warnings.push(format!("{path} is not as this release writes it, and was left: delete it yourself"));
+        }
         change.added.extend(edit.added);
         change.removed.extend(edit.removed);
         for applied in edit.settings {
@@ -117,6 +125,9 @@ fn allows(request: &Request) -> Vec<&'static str> {
     let mut allows = Vec::new();
     if request.sandbox && !request.undo {
         allows.extend(if request.client == Client::Claude { opt_in::CLAUDE_ALLOWS } else { opt_in::CODEX_ALLOWS });
+        if request.client == Client::Codex && places::writable_state().is_none() {
+            allows.push(opt_in::CODEX_STATE_STAYS_READ_ONLY);
+        }
         if request.client == Client::Codex && request.user {
             allows.push(opt_in::CODEX_USER_ALLOWS);
         }
@@ -175,21 +186,24 @@ fn sandbox_settings(client: Client, path: &Path, program: &str) -> Result<Vec<Se
 
 /// A project's settings are shared, so they name no path where `PATH` will do.
 fn program() -> Result<String> {
-    if program_on_path().is_some() {
+    if !programs_on_path().is_empty() {
         return Ok("tenure".into());
     }
     Ok(std::env::current_exe().cannot("find this program")?.to_string_lossy().into_owned())
 }
 
-fn program_on_path() -> Option<PathBuf> {
+fn programs_on_path() -> Vec<PathBuf> {
     let name = Path::new("tenure").with_extension(std::env::consts::EXE_EXTENSION);
-    std::env::split_paths(&std::env::var_os("PATH")?).map(|folder| folder.join(&name)).find(|path| path.is_file())
+    let Some(folders) = std::env::var_os("PATH") else { return Vec::new() };
+    std::env::split_paths(&folders).map(|folder| folder.join(&name)).filter(|path| path.is_file()).collect()
 }
 
 fn plan(request: &Request, path: &Path, wanted: &Wanted) -> Result<Edit, String> {
     let current = file::read(path).map_err(|error| error.to_string())?;
     let note = UndoNote::read(path);
-    if request.undo {
+    if request.undo && wanted.syntax == Syntax::Script && current.as_deref().is_some_and(opencode::is_edited) {
+        Ok(Edit { is_left_as_edited: true, ..Edit::default() })
+    } else if request.undo {
         edit::undo(wanted, current.as_deref().unwrap_or_default(), &note)
     } else {
         edit::apply(wanted, current.as_deref(), &note)
@@ -217,9 +231,11 @@ fn write(request: &Request, folder: &Path, edits: &[(PathBuf, Edit)]) -> Result<
             }
         }
     }
+    // A folder that a variable names is the user's own, and Codex does not start without it.
+    let keeps_folder = request.client.named_folder().is_some_and(|named| named == folder);
     for (path, edit) in &changed {
         let written = if edit.is_blank && !path.is_symlink() {
-            file::remove(path, folder)
+            if keeps_folder { std::fs::remove_file(path) } else { file::remove(path, folder) }
         } else {
             file::write(path, &edit.text)
         };

@@ -1,4 +1,4 @@
-// Written by `tenure init opencode`, which replaces this file when it is run again. `--undo` removes it.
+// Written by `tenure init opencode`, which replaces this file when it is run again. `--undo` removes it, unless it was edited.
 // It passes OpenCode's events to `tenure hook opencode`. If Tenure is missing or fails, nothing is held up.
 import { execFile } from "node:child_process";
 import path from "node:path";

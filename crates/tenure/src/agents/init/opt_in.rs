@@ -38,6 +38,8 @@ pub(super) const CLAUDE_ALLOWS: &[&str] = &[
      that holds a server.",
     "A service outside the sandbox that reloads or watches runs the agent's edited sources outside it, as it does \
      without Tenure.",
+    "A `tenure report` that you run outside the sandbox runs `git status` in the repositories where the agent has \
+     tested. Git obeys settings there that the agent can write, as your own git does in such a repository.",
     "While an agent holds a server, Claude Code keeps empty dotfiles in the project, which `git add -A` would add.",
 ];
 
@@ -45,8 +47,10 @@ pub(super) const CODEX_ALLOWS: &[&str] = &[
     "Every sandboxed command gets the network, not only localhost. Codex's default policy allows no server at all.",
     "Tenure's MCP tools run commands under the same policy as the shell, and Codex does not ask before a call unless \
      you have told it to. A server that they start outlasts the call.",
-    "Tenure's state stays read-only in the sandbox, so the agent starts and stops servers through those tools.",
 ];
+
+pub(super) const CODEX_STATE_STAYS_READ_ONLY: &str =
+    "Tenure's state stays read-only in the sandbox, so the agent starts and stops servers through those tools.";
 
 /// Codex merges a project's table with the user's, key by key.
 pub(super) const CODEX_USER_ALLOWS: &str = "In a project whose own config.toml starts `tenure mcp` without --sandbox, \

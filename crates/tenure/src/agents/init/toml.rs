@@ -91,14 +91,16 @@ fn revert_in(table: &mut dyn TableLike, parts: &[&str], depth: usize, applied: &
         // A table that has been edited stays whole, since the client would refuse a part of one.
         let Ok(Value::InlineTable(written)) = parse_value(&setting.value) else { return false };
         let is_as_written = |(key, item): (&str, &Item)| {
-            item.as_value().zip(written.get(key)).is_some_and(|(now, then)| bare(now) == bare(then))
+            item.as_value().zip(written.get(key)).is_some_and(|(now, then)| is_same(now, then))
         };
-        if !current.iter().all(is_as_written) {
+        let has_comment = item.to_string().matches('#').count() > setting.value.matches('#').count();
+        if has_comment || current.len() != written.len() || !current.iter().all(is_as_written) {
             return false;
         }
         true
     } else {
-        let Some(value) = item.as_value_mut().filter(|value| bare(value) == setting.value) else { return false };
+        let Ok(written) = parse_value(&setting.value) else { return false };
+        let Some(value) = item.as_value_mut().filter(|value| is_same(value, &written)) else { return false };
         if let Some(Ok(old)) = applied.was.as_deref().map(parse_value) {
             replace(value, old);
         }
@@ -122,6 +124,18 @@ fn new_item(setting: &Setting) -> Result<Item, String> {
 
 fn parse_value(text: &str) -> Result<Value, String> {
     text.parse().map_err(|_| format!("{text} is not a TOML value"))
+}
+
+/// A formatter may have changed the quotes, the spaces or the way a number is written.
+fn is_same(one: &Value, other: &Value) -> bool {
+    match (one, other) {
+        (Value::String(one), Value::String(other)) => one.value() == other.value(),
+        (Value::Integer(one), Value::Integer(other)) => one.value() == other.value(),
+        (Value::Array(one), Value::Array(other)) => {
+            one.len() == other.len() && one.iter().zip(other).all(|(one, other)| is_same(one, other))
+        }
+        _ => bare(one) == bare(other),
+    }
 }
 
 /// A value's text, without the spaces and the comment around it.

@@ -9,14 +9,9 @@ use tenure_core::api::caller::worktree;
 use toml_edit::{DocumentMut, Item};
 
 use super::opt_in::{self, CLAUDE_WRITABLE, CODEX_NETWORK, CODEX_SERVER};
-use super::{Request, file, json, toml};
+use super::{Request, file, json, places, toml};
+use crate::agents::claude_settings;
 use crate::agents::client::Client;
-
-const CLAUDE_MANAGED: [&str; 3] = [
-    "/etc/claude-code/managed-settings.json",
-    "/Library/Application Support/ClaudeCode/managed-settings.json",
-    r"C:\Program Files\ClaudeCode\managed-settings.json",
-];
 
 /// A client's files of settings, from the one that counts most.
 type Layers<T> = Vec<(PathBuf, T)>;
@@ -26,7 +21,8 @@ pub(super) fn find(request: &Request) -> Vec<String> {
         Client::Claude => of_claude(request),
         Client::Codex => of_codex(request),
         Client::Gemini if !request.undo => {
-            let layers = read_json(Client::Gemini, paths(Client::Gemini, "settings.json"));
+            let parse = |text: &str| json::parse(Client::Gemini, text).ok()?.to_serde_value();
+            let layers = read(paths(Client::Gemini, "settings.json"), parse);
             Vec::from_iter(hooks_off(&layers, "hooksConfig.enabled", false))
         }
         _ => Vec::new(),
@@ -34,11 +30,7 @@ pub(super) fn find(request: &Request) -> Vec<String> {
 }
 
 fn of_claude(request: &Request) -> Vec<String> {
-    let mut files: Vec<PathBuf> = CLAUDE_MANAGED.iter().map(PathBuf::from).filter(|path| path.is_absolute()).collect();
-    let managed = read_json(Client::Claude, files.clone());
-    files.push(worktree().join(".claude/settings.local.json"));
-    files.extend(paths(Client::Claude, "settings.json"));
-    let layers = read_json(Client::Claude, files);
+    let layers = claude_settings::all(&worktree());
     let mut warnings = Vec::new();
     if request.undo {
         let rules = opt_in::claude_reads();
@@ -52,13 +44,13 @@ fn of_claude(request: &Request) -> Vec<String> {
         return warnings;
     }
     warnings.extend(hooks_off(&layers, "disableAllHooks", true));
-    warnings.extend(hooks_off(&managed, "allowManagedHooksOnly", true));
+    warnings.extend(hooks_off(&claude_settings::managed(), "allowManagedHooksOnly", true));
     if request.sandbox {
         if !first(&layers, "sandbox.enabled").is_some_and(|(_, enabled)| enabled == true) {
             let advice = "the sandbox is not enabled in the settings that Tenure can see: /sandbox turns it on";
             warnings.push(advice.into());
         }
-        warnings.extend(replaceable_program());
+        warnings.extend(places::replaceable_program());
         for path in lists_with(&layers, "sandbox.excludedCommands", |entry| entry.starts_with("tenure")) {
             warnings.push(format!(
                 "{} has tenure in excludedCommands, which can let any command out of the sandbox through `tenure run`",
@@ -87,6 +79,17 @@ fn of_codex(request: &Request) -> Vec<String> {
         if let Some((path, true)) = server {
             warnings.push(format!("{} still has [{CODEX_SERVER}], with --sandbox", path.display()));
         }
+        // Codex merges the project's entry with the user's, so the two settings may come from different files.
+        if let Some((path, false)) = server
+            && let Some((approver, mode)) = first(&format!("{CODEX_SERVER}.default_tools_approval_mode"))
+            && mode.as_str() == Some("approve")
+        {
+            warnings.push(format!(
+                "{} starts `tenure mcp` without --sandbox, and {approver} approves its tools, so they run outside the \
+                 sandbox without asking: remove default_tools_approval_mode there",
+                path.display()
+            ));
+        }
         return warnings;
     }
     for key in ["features.hooks", "features.codex_hooks"] {
@@ -99,7 +102,8 @@ fn of_codex(request: &Request) -> Vec<String> {
     if !request.sandbox {
         return warnings;
     }
-    warnings.extend(replaceable_program());
+    warnings.extend(places::replaceable_program());
+    warnings.extend(places::writable_state());
     match first("sandbox_mode").map(|(path, mode)| (path, Item::as_str(mode))) {
         Some((path, Some("danger-full-access"))) => warnings.push(format!("the sandbox is turned off in {path}")),
         Some((path, Some("read-only"))) => {
@@ -124,28 +128,6 @@ fn of_codex(request: &Request) -> Vec<String> {
     warnings
 }
 
-/// The hooks run outside the sandbox, so it must be unable to write to their `tenure`, or to a link that leads there.
-fn replaceable_program() -> Option<String> {
-    let real = |path: &Path| path.canonicalize().unwrap_or_else(|_| path.into());
-    let program = std::path::absolute(super::program_on_path().or_else(|| std::env::current_exe().ok())?).ok()?;
-    let (folder, target) = (real(program.parent()?), real(&program));
-    let home = std::env::home_dir().map(|home| real(&home));
-    for root in [worktree(), std::env::temp_dir(), "/tmp".into()] {
-        let root = real(&root);
-        // The home folder is where `--user` is often run, and is no project.
-        let has_home = home.as_ref().is_some_and(|home| home.starts_with(&root));
-        if !has_home && (folder.starts_with(&root) || target.starts_with(&root)) {
-            return Some(format!(
-                "the sandbox may write to {}, and so could replace {}, which the hooks run outside it: install Tenure \
-                 elsewhere",
-                root.display(),
-                program.display()
-            ));
-        }
-    }
-    None
-}
-
 /// The project's file of this name, and the user's.
 fn paths(client: Client, name: &str) -> Vec<PathBuf> {
     let mut folders = vec![worktree().join(client.folder())];
@@ -160,10 +142,6 @@ fn read<T>(paths: Vec<PathBuf>, parse: impl Fn(&str) -> Option<T>) -> Layers<T> 
         Some((path, settings))
     };
     paths.into_iter().filter_map(layer).collect()
-}
-
-fn read_json(client: Client, paths: Vec<PathBuf>) -> Layers<Value> {
-    read(paths, |text| json::parse(client, text).ok()?.to_serde_value())
 }
 
 fn get<'a>(settings: &'a Value, key: &str) -> Option<&'a Value> {

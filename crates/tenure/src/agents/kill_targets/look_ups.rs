@@ -1,137 +1,71 @@
 //! Which processes a command such as `pgrep`, `lsof` or `ps` finds.
 
-use tenure_core::model::shell::{Simple, UNKNOWN, folder};
+use std::collections::BTreeSet;
+
+use tenure_core::model::shell::{Simple, folder};
 
 use super::call::Call;
+use super::filters::{self, Filter};
 use super::selection::{Selection, Text, matching, named};
-use super::{KillTarget, numbers, ports};
+use super::{KillTarget, groups, listings, numbers, ports, sessions};
 
 /// The flags of `pgrep` and `pkill` that take a value, and still let the command match processes all over the machine.
 const WIDE_FLAGS: [&str; 9] = ["-u", "-U", "-G", "-d", "-O", "-r", "--euid", "--uid", "--signal"];
-/// Those that choose the relatives of one process.
-const RELATIVE_FLAGS: [&str; 6] = ["-P", "--parent", "-g", "--pgroup", "-s", "--session"];
+/// Each `ps` that feeds another, as for a parent's parent, doubles the work.
+const MAX_EARLIER_PS: usize = 2;
 
-/// A command that selects lines.
-struct Filter {
-    pattern: String,
-    is_inverted: bool,
-}
-
-/// The processes whose numbers other commands of the line give to `kill`.
-pub(super) fn found_for(kill: &Simple, all: &[Simple]) -> Vec<KillTarget> {
+/// The processes whose numbers come out of the commands at these places of the line.
+pub(super) fn found_by(sources: &BTreeSet<usize>, all: &[Simple]) -> Vec<KillTarget> {
     let mut targets = Vec::new();
-    for place in &kill.sources {
-        let after = kill.sources.iter().map(|later| &all[*later]).filter(|later| later.input.contains(place));
-        targets.extend(found_by(&Call::of(&all[*place]), || after.filter_map(filter_of).collect()));
+    for place in sources {
+        let after = sources.iter().map(|later| &all[*later]).filter(|later| later.input.contains(place));
+        targets.extend(found_by_one(&all[*place], all, || after.flat_map(filters::of).collect()));
     }
     targets
 }
 
-fn found_by(finder: &Call<'_>, filters: impl FnOnce() -> Vec<Filter>) -> Vec<KillTarget> {
+fn found_by_one(command: &Simple, all: &[Simple], filters: impl FnOnce() -> Vec<Filter>) -> Vec<KillTarget> {
+    let finder = &Call::of(command);
     match finder.program.as_str() {
         "pgrep" if finder.has_flag('a', "--list-full") || finder.has_flag('l', "--list-name") => {
             match &by_pattern(finder)[..] {
-                [KillTarget::Matching(selection)] => vec![narrowed(selection.clone(), &filters())],
+                [KillTarget::Matching(selection)] => vec![listings::narrowed(selection.clone(), &filters()).into()],
                 others => others.to_vec(),
             }
         }
         "pgrep" => by_pattern(finder),
         "pidof" => by_name(finder),
         "fuser" => by_fuser(finder),
-        "lsof" if finder.has_flag('i', "-i") => by_port(finder, &filters()),
-        "lsof" => Vec::from_iter(finder.value(&["-c"]).map(|name| matching(name, Text::Name))),
-        "ss" | "netstat" => by_port(finder, &filters()),
-        "ps" => by_ps(finder, &filters()),
+        "lsof" => listings::by_lsof(finder, &filters()),
+        "ss" | "netstat" => listings::by_port(finder, &filters()),
+        "ps" => listings::by_ps(finder, &filters(), || given_to_ps(command, all)),
         "tenure" if finder.words.first() == Some(&"port") => finder.operands(&[]).into_iter().flat_map(ports).collect(),
         "echo" => finder.operands(&[]).into_iter().flat_map(numbers).collect(),
-        "cat" => finder.operands(&[]).into_iter().filter_map(|path| pid_file(finder, path)).collect(),
+        "cat" => pid_files(finder, &finder.operands(&[])),
+        "head" | "tail" => pid_files(finder, &finder.operands(&["-n", "-c"])),
         _ => Vec::new(),
     }
 }
 
-fn filter_of(command: &Simple) -> Option<Filter> {
-    let call = Call::of(command);
-    match call.program.as_str() {
-        "grep" | "egrep" | "rg" | "findstr" if !call.has_flag('o', "--only-matching") => {
-            let is_fixed = call.has_flag('F', "--fixed-strings");
-            let as_regex = |text: &str| if is_fixed { regex_lite::escape(text) } else { text.replace(r"\|", "|") };
-            let pattern = patterns_of(&call).into_iter().map(as_regex).reduce(|all, next| format!("{all}|{next}"))?;
-            let case = if call.has_flag('i', "--ignore-case") { "(?i)" } else { "" };
-            Some(Filter { pattern: format!("{case}{pattern}"), is_inverted: call.has_flag('v', "--invert-match") })
-        }
-        "awk" => {
-            let (before, rest) = call.operands(&["-F", "-v"]).first()?.split_once('/')?;
-            let is_inverted = before.trim_end().trim_end_matches('~').ends_with('!');
-            Some(Filter { pattern: rest.split('/').next()?.into(), is_inverted })
-        }
-        _ => None,
+fn given_to_ps(ps: &Simple, all: &[Simple]) -> Vec<KillTarget> {
+    if ps.sources.iter().filter(|place| all[**place].program() == "ps").count() > MAX_EARLIER_PS {
+        return vec![KillTarget::Unreadable];
     }
-}
-
-/// A filter reads its input and no file, so with `-e` each operand is a pattern.
-fn patterns_of<'a>(grep: &Call<'a>) -> Vec<&'a str> {
-    let mut patterns = grep.operands(&["-m", "-A", "-B", "-C"]);
-    if !grep.has_flag('e', "--regexp") {
-        patterns.truncate(1);
-    }
-    for word in &grep.words {
-        let joined = word.strip_prefix("--regexp=").or(word.strip_prefix("-e"));
-        patterns.extend(joined.filter(|pattern| !pattern.is_empty()));
-    }
-    patterns
-}
-
-fn narrowed(mut selection: Selection, filters: &[Filter]) -> KillTarget {
-    for Filter { pattern, is_inverted } in filters {
-        selection = if *is_inverted { selection.unless(pattern) } else { selection.and(pattern, Text::Listing) };
-    }
-    selection.into()
-}
-
-fn by_port(finder: &Call<'_>, filters: &[Filter]) -> Vec<KillTarget> {
-    let after_colons = finder.words.iter().filter_map(|word| word.rsplit_once(':'));
-    let own: Vec<_> = after_colons.flat_map(|(_, tail)| ports(tail)).collect();
-    if !own.is_empty() {
-        return own;
-    }
-    let has_port = |pattern: &str| pattern.contains(|c: char| c.is_ascii_digit() || c == UNKNOWN);
-    match filters.iter().find(|filter| !filter.is_inverted && has_port(&filter.pattern)) {
-        Some(filter) => ports(&filter.pattern),
-        None => vec![KillTarget::AnyProcess],
-    }
-}
-
-fn by_ps(ps: &Call<'_>, filters: &[Filter]) -> Vec<KillTarget> {
-    if let Some(name) = ps.value(&["-C"]) {
-        return vec![named(name)];
-    }
-    // The parent or the group of a process is taken to be whose that process is.
-    let relatives: Vec<_> = ps.operands(&["-u", "-U"]).into_iter().flat_map(numbers).collect();
-    if !relatives.is_empty() {
-        return relatives;
-    }
-    if filters.iter().any(|filter| !filter.is_inverted) {
-        return vec![narrowed(Selection::default(), filters)];
-    }
-    if is_wide(ps) { vec![KillTarget::AnyProcess] } else { Vec::new() }
-}
-
-/// Whether `ps` lists all processes, or all of a user's.
-fn is_wide(ps: &Call<'_>) -> bool {
-    let is_wide_for_bsd = |word: &&str| word.chars().all(|c| c.is_ascii_alphabetic()) && word.contains(['a', 'x']);
-    // In `ps -up PID`, the `u` only chooses the columns.
-    let is_by_user = (ps.has_flag('u', "--user") || ps.has_flag('U', "--User")) && !ps.has_flag('p', "--pid");
-    is_by_user
-        || "eAax".chars().any(|flag| ps.has_flag(flag, "--deselect"))
-        || ps.words.first().is_some_and(is_wide_for_bsd)
+    found_by(&ps.sources, all)
 }
 
 pub(super) fn by_pattern(call: &Call<'_>) -> Vec<KillTarget> {
     if let Some(path) = call.value(&["-F", "--pidfile"]) {
-        return Vec::from_iter(pid_file(call, path));
+        return pid_files(call, &[path]);
     }
-    if let Some(relative) = call.value(&RELATIVE_FLAGS) {
-        return numbers(relative);
+    if let Some(parent) = call.value(&["-P", "--parent"]) {
+        return numbers(parent);
+    }
+    if let Some(ids) = call.value(&["-g", "--pgroup"]) {
+        return groups(ids);
+    }
+    if let Some(ids) = call.value(&["-s", "--session"]) {
+        return sessions(ids);
     }
     if call.has_flag('P', "--parent") || call.has_flag('t', "--terminal") {
         return Vec::new();
@@ -172,8 +106,7 @@ pub(super) fn by_fuser(call: &Call<'_>) -> Vec<KillTarget> {
     targets
 }
 
-/// `None` if the path is not known.
-fn pid_file(call: &Call<'_>, path: &str) -> Option<KillTarget> {
-    let path = folder::join(call.folder?, path);
-    (!path.contains(UNKNOWN)).then_some(KillTarget::PidFile(path))
+/// A file whose path is not known is left out.
+fn pid_files(call: &Call<'_>, paths: &[&str]) -> Vec<KillTarget> {
+    paths.iter().filter_map(|path| folder::known_path(call.folder, path)).map(KillTarget::PidFile).collect()
 }

@@ -3,8 +3,8 @@
 use tenure_core::model::shell::{Simple, UNKNOWN};
 use tenure_core::model::text::base_name;
 
-use super::KillTarget;
 use super::call::Call;
+use super::{KillTarget, filters};
 
 /// The flags before tmux's verb that take a value.
 const TMUX_FLAGS: [&str; 5] = ["-L", "-S", "-f", "-c", "-T"];
@@ -73,10 +73,9 @@ pub(super) fn by_docker(call: &Call<'_>, command: &Simple, all: &[Simple]) -> Ve
             && !source.has_flag('f', "--filter")
             && !source.has_flag('l', "--latest")
     };
-    let selects = |source: &Call<'_>| {
-        ["grep", "egrep", "rg"].contains(&source.program.as_str()) && !source.has_flag('v', "--invert-match")
-    };
-    let is_for_all = call.has_flag('a', "--all") || (sources.iter().any(lists_all) && !sources.iter().any(selects));
+    let is_filtered =
+        command.sources.iter().flat_map(|place| filters::of(&all[*place])).any(|filter| !filter.is_inverted);
+    let is_for_all = call.has_flag('a', "--all") || (sources.iter().any(lists_all) && !is_filtered);
     if is_for_all { vec![KillTarget::AllContainers] } else { Vec::new() }
 }
 

@@ -1,6 +1,8 @@
 //! What a shell line would kill. This reads the line alone, and looks at no process.
 
 mod call;
+mod filters;
+mod listings;
 mod look_ups;
 mod managers;
 mod selection;
@@ -26,9 +28,16 @@ pub(super) enum KillTarget {
     Port(u16),
     /// A port in the private network of the worktree.
     PrivatePort(u16),
+    /// The listeners whose lines in a table of sockets are selected.
+    Listeners(Selection),
     Matching(Selection),
     Pid(Pid),
-    /// The processes whose numbers are in the file with this path.
+    /// The members of the process group with this number. Its leader may have exited.
+    Group(Pid),
+    /// The members of the operating system's session with this number.
+    Session(Pid),
+    RelativeOf(Relative, Box<KillTarget>),
+    /// The processes whose numbers are in the file with this path, whose name may have a `*` in it.
     PidFile(String),
     TmuxServer(TmuxSocket),
     /// The application of pm2 that has this name or number, or all of them.
@@ -37,6 +46,13 @@ pub(super) enum KillTarget {
     AnyProcess,
     /// A port or a name that only running the line would tell.
     Unreadable,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum Relative {
+    Parent,
+    Group,
+    Session,
 }
 
 /// Most lines name no program that kills, and need not be parsed.
@@ -53,6 +69,7 @@ pub(super) fn of_line(line: &str, start: Start<'_>) -> Vec<KillTarget> {
     let found = commands.iter().flat_map(|command| {
         killed_by(command, &commands).into_iter().map(|target| match target {
             KillTarget::Port(port) if command.has_private_ports => KillTarget::PrivatePort(port),
+            KillTarget::Listeners(_) if command.has_private_ports => KillTarget::Unreadable,
             other => other,
         })
     });
@@ -74,7 +91,7 @@ fn killed_by(command: &Simple, all: &[Simple]) -> Vec<KillTarget> {
         return Vec::new();
     }
     match call.program.as_str() {
-        "kill" => [pids(&call), look_ups::found_for(command, all)].concat(),
+        "kill" => by_kill(&call, look_ups::found_by(&command.sources, all)),
         "pkill" => look_ups::by_pattern(&call),
         "killall" => look_ups::by_name(&call),
         "killall5" => vec![KillTarget::AnyProcess],
@@ -84,34 +101,64 @@ fn killed_by(command: &Simple, all: &[Simple]) -> Vec<KillTarget> {
         "tmux" => managers::by_tmux(&call),
         "pm2" => managers::by_pm2(&call),
         "docker" | "podman" => managers::by_docker(&call, command, all),
-        "taskkill" => [windows::by_taskkill(&call.words), look_ups::found_for(command, all)].concat(),
+        "taskkill" => [windows::by_taskkill(&call.words), look_ups::found_by(&command.sources, all)].concat(),
         "cmd" => windows::by_cmd(&call.words.join(" ")),
         "powershell" | "pwsh" => windows::by_powershell(&call.words.join(" ")),
+        program if shell::SHELLS.contains(&program) && command.input.iter().any(|place| writes_kills(&all[*place])) => {
+            look_ups::found_by(&command.input, all)
+        }
         _ => Vec::new(),
     }
 }
 
-fn pids(kill: &Call<'_>) -> Vec<KillTarget> {
+/// Whether it turns the lines of a listing into commands, as `awk '{print "kill " $2}'` does.
+fn writes_kills(command: &Simple) -> bool {
+    ["awk", "sed"].contains(&command.program()) && command.texts().any(|text| text.contains("kill "))
+}
+
+/// `found` is what other commands give to it.
+fn by_kill(kill: &Call<'_>, found: Vec<KillTarget>) -> Vec<KillTarget> {
     let signal = match kill.words[..] {
         ["-s" | "-n" | "--signal", ..] => 2,
         [first, ..] if first.starts_with('-') => 1,
         _ => 0,
     };
-    kill.words.iter().skip(signal).flat_map(|word| numbers(word)).collect()
-}
-
-/// The processes in `123`, or in a list such as `123 456`.
-fn numbers(text: &str) -> Vec<KillTarget> {
-    let mut targets = Vec::new();
-    for piece in text.split(|c: char| c == ',' || c.is_whitespace()) {
-        match piece.parse::<Pid>() {
-            Ok(-1) => targets.push(KillTarget::AnyProcess),
-            // A negative number names a process group, which is judged by its leader.
-            Ok(pid) => targets.extend(pid.checked_abs().map(KillTarget::Pid)),
-            Err(_) => {}
+    let operands = kill.words.get(signal..).unwrap_or_default();
+    let mut targets: Vec<_> = operands.iter().flat_map(|word| numbers(word)).collect();
+    let names_a_group = operands.iter().any(|word| word.starts_with('-') && word.contains(UNKNOWN));
+    for target in found {
+        if names_a_group && matches!(target, KillTarget::PidFile(_)) {
+            targets.push(KillTarget::RelativeOf(Relative::Group, target.into()));
+        } else {
+            targets.push(target);
         }
     }
     targets
+}
+
+/// The numbers in `123`, or in a list such as `123 456` or the array `(123 456)`.
+fn ids(text: &str) -> impl Iterator<Item = Pid> {
+    text.split(|c: char| ",()".contains(c) || c.is_whitespace()).filter_map(|piece| piece.parse().ok())
+}
+
+fn numbers(text: &str) -> Vec<KillTarget> {
+    let mut targets = Vec::new();
+    for id in ids(text) {
+        match id {
+            -1 => targets.push(KillTarget::AnyProcess),
+            ..0 => targets.extend(id.checked_abs().map(KillTarget::Group)),
+            _ => targets.push(KillTarget::Pid(id)),
+        }
+    }
+    targets
+}
+
+fn groups(text: &str) -> Vec<KillTarget> {
+    ids(text).map(KillTarget::Group).collect()
+}
+
+fn sessions(text: &str) -> Vec<KillTarget> {
+    ids(text).map(KillTarget::Session).collect()
 }
 
 fn by_fkill(word: &str) -> Vec<KillTarget> {

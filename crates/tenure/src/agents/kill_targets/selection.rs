@@ -10,7 +10,7 @@ use super::KillTarget;
 pub(in crate::agents) enum Text {
     Name,
     CommandLine,
-    /// A line as `ps` prints it: the user, the PID and the command line.
+    /// A line of the table that `ps` prints, or for a listener, `lsof`, `ss` or `netstat`.
     Listing,
 }
 

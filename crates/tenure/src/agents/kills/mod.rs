@@ -2,6 +2,7 @@
 
 pub(super) mod call_times;
 mod ownership;
+mod selected;
 mod victims;
 
 use std::path::Path;
@@ -61,8 +62,20 @@ impl KillCheck<'_> {
             KillTarget::Port(port) => self.on_port(*port),
             KillTarget::PrivatePort(port) => self.on_private_port(*port),
             KillTarget::Pid(pid) => self.on_pid(*pid),
-            KillTarget::PidFile(path) => victims::in_file(path).into_iter().find_map(|pid| self.on_pid(pid)),
-            KillTarget::Matching(selection) => self.on_any(victims::matching(selection)),
+            KillTarget::PidFile(_) | KillTarget::Group(_) | KillTarget::Session(_) | KillTarget::RelativeOf(..) => {
+                match self.pids_of(target) {
+                    Some(pids) => pids.into_iter().find_map(|pid| self.on_pid(pid)),
+                    None => Some(unreadable()),
+                }
+            }
+            KillTarget::Listeners(selection) => match selected::ports(selection) {
+                Some(ports) => ports.into_iter().find_map(|port| self.on_port(port)),
+                None => Some(unreadable()),
+            },
+            KillTarget::Matching(selection) => match selected::processes(selection) {
+                Some(pids) => self.on_any(pids),
+                None => Some(unreadable()),
+            },
             KillTarget::TmuxServer(socket) => self.on_tmux(socket),
             KillTarget::Pm2(name) => self.on_any(victims::of_pm2(name.as_deref())),
             KillTarget::AllContainers => Some(
@@ -72,9 +85,30 @@ impl KillCheck<'_> {
             KillTarget::AnyProcess => {
                 Some(format!("it picks what to kill from all processes on this machine. {STOP_YOUR_OWN}"))
             }
-            KillTarget::Unreadable => Some(format!(
-                "only running it would tell which port or name it kills. Write that out in the command. {STOP_YOUR_OWN}"
-            )),
+            KillTarget::Unreadable => Some(unreadable()),
+        }
+    }
+
+    /// `None` if they can't be told.
+    fn pids_of(&self, target: &KillTarget) -> Option<Vec<Pid>> {
+        let holders = |port| {
+            let listeners = port::inspect(self.caller, port).listeners;
+            listeners.into_iter().filter_map(|listener| listener.pid.or_else(|| listener.stranger()))
+        };
+        match target {
+            KillTarget::Pid(pid) => Some(vec![*pid]),
+            KillTarget::PidFile(path) => Some(victims::in_files(path)),
+            KillTarget::Group(id) => Some(victims::in_group(*id)),
+            KillTarget::Session(id) => Some(victims::in_session(*id)),
+            KillTarget::Matching(selection) => selected::processes(selection),
+            KillTarget::Port(port) => Some(holders(*port).collect()),
+            KillTarget::Listeners(selection) => {
+                Some(selected::ports(selection)?.into_iter().flat_map(holders).collect())
+            }
+            KillTarget::RelativeOf(relative, subject) => {
+                Some(self.pids_of(subject)?.into_iter().flat_map(|pid| victims::relatives(*relative, pid)).collect())
+            }
+            _ => None,
         }
     }
 
@@ -142,7 +176,8 @@ impl KillCheck<'_> {
         let whose = match self.ownership.other_session(pid) {
             Some(session) => format!("belongs to session {session}"),
             None if self.ownership.is_in_doubt(pid) => "may be yours or somebody else's: Tenure can't tell".into(),
-            None => "you did not start".into(),
+            // The agent may have started it through a daemon of the user's, such as their tmux server.
+            None => "is not known to be yours".into(),
         };
         // Only the name is shown, because another's arguments may hold secrets and this text goes to a model.
         let name = procfs::stat(pid).map(|stat| stat.name).unwrap_or_default();
@@ -150,9 +185,13 @@ impl KillCheck<'_> {
     }
 }
 
+fn unreadable() -> String {
+    format!("only running it would tell which port or name it kills. Write that out in the command. {STOP_YOUR_OWN}")
+}
+
 fn held_by(port: u16, holder: &str) -> String {
     format!(
-        "port {port} is held by {holder}, and is not yours. Leave it running, and start your server on a free port: \
-         `tenure serve NAME -- COMMAND`. `tenure port {port} --release` frees a port only if it is yours."
+        "port {port} is held by {holder}, and is not known to be yours. Leave it running, and start your server on a \
+         free port: `tenure serve NAME -- COMMAND`. `tenure port {port} --release` frees a port only if it is yours."
     )
 }

@@ -60,7 +60,9 @@ impl<'a> Ownership<'a> {
             Origin::Own => true,
             Origin::Unsure(processes) => {
                 let calls = self.calls.get_or_init(|| call_times::read(self.caller, self.event));
-                processes.iter().any(|process| calls.iter().any(|call| call.contains(&process.start)))
+                // A person's server may fork during a call, as Redis does to save its data.
+                let oldest = processes.iter().map(|process| process.start).min();
+                oldest.is_some_and(|start| calls.iter().any(|call| call.contains(&start)))
             }
             // After `tenure run … &`, the PID that the agent has is that of the task's front.
             Origin::Foreign => self.owners.own_fronts.contains(&pid) && !self.ancestors.contains(&pid),

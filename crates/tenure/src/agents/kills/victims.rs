@@ -1,20 +1,21 @@
 //! The processes that a kill would hit now.
 
 use std::collections::HashSet;
+use std::fs;
 use std::io::Read;
 use std::path::Path;
 
-use regex_lite::Regex;
-use tenure_core::api::processes;
+use tenure_core::api::processes::{self, variable};
 use tenure_core::model::process::Pid;
 use tenure_core::model::text::base_name;
-use tenure_sys::{files, procfs};
+use tenure_sys::{files, process, procfs};
 
-use crate::agents::client_process;
-use crate::agents::kill_targets::{Selection, Text, TmuxSocket};
+use crate::agents::kill_targets::{Relative, TmuxSocket};
 
 /// A longer file is no list of PIDs.
 const MAX_PID_FILE: u64 = 1024;
+/// A larger folder is searched only in part.
+const MAX_FOLDER_ENTRIES: usize = 4096;
 /// On a Linux host, the parent of the kernel's threads.
 const KTHREADD: Pid = 2;
 
@@ -23,7 +24,7 @@ fn has_kernel_threads() -> bool {
 }
 
 /// Every process but the kernel's threads, which on a small machine are most of them.
-fn programs() -> Vec<Pid> {
+pub(super) fn programs() -> Vec<Pid> {
     let mut pids = procfs::all_pids();
     if has_kernel_threads() {
         let threads: HashSet<Pid> = procfs::children(KTHREADD).unwrap_or_default().into_iter().collect();
@@ -39,11 +40,24 @@ pub(super) fn can_be_killed(pid: Pid) -> bool {
     !stat.dying && !is_kernels
 }
 
-pub(super) fn in_file(path: &str) -> Vec<Pid> {
+/// A `*` in the file's name stands for any text.
+pub(super) fn in_files(path: &str) -> Vec<Pid> {
+    let Some((folder, name)) = path.rsplit_once('/') else { return Vec::new() };
+    let Some((start, end)) = name.split_once('*') else { return in_file(Path::new(path)) };
+    let mut pids = Vec::new();
+    for entry in fs::read_dir(folder).into_iter().flatten().flatten().take(MAX_FOLDER_ENTRIES) {
+        if entry.file_name().to_str().is_some_and(|name| name.starts_with(start) && name.ends_with(end)) {
+            pids.extend(in_file(&entry.path()));
+        }
+    }
+    pids
+}
+
+fn in_file(path: &Path) -> Vec<Pid> {
     let mut text = String::new();
     // Reading a FIFO or a device would take its data from whoever it is meant for.
-    if Path::new(path).is_file()
-        && let Ok(file) = files::open_without_waiting(Path::new(path))
+    if path.is_file()
+        && let Ok(file) = files::open_without_waiting(path)
         && file.take(MAX_PID_FILE).read_to_string(&mut text).is_ok()
     {
         return text.split_whitespace().map_while(|word| word.parse().ok()).collect();
@@ -51,39 +65,31 @@ pub(super) fn in_file(path: &str) -> Vec<Pid> {
     Vec::new()
 }
 
-/// A pattern in a syntax that is not known here is left out. If none remains, nothing matches.
-pub(super) fn matching(selection: &Selection) -> Vec<Pid> {
-    let mut patterns = Vec::new();
-    for (pattern, text) in &selection.required {
-        patterns.extend(Regex::new(pattern).ok().map(|pattern| (pattern, *text, true)));
-    }
-    if patterns.is_empty() {
-        return Vec::new();
-    }
-    for pattern in &selection.excluded {
-        patterns.extend(Regex::new(pattern).ok().map(|pattern| (pattern, Text::Listing, false)));
-    }
-    let user = std::env::var("USER").unwrap_or_default();
-    let mut pids = programs();
-    pids.retain(|pid| {
-        patterns.iter().all(|(pattern, text, wanted)| pattern.is_match(&text_of(*pid, *text, &user)) == *wanted)
-    });
-    // The hook and its shell will have exited before the kill runs.
-    pids.retain(|pid| can_be_killed(*pid) && !client_process::runs_hook(&procfs::arguments(*pid)));
-    if selection.only_newest {
-        let newest = pids.into_iter().max_by_key(|pid| (procfs::identity(*pid).map(|it| it.start), *pid));
-        return Vec::from_iter(newest);
-    }
-    pids
+pub(super) fn in_group(id: Pid) -> Vec<Pid> {
+    members(id, process::group_of)
 }
 
-/// Every process is taken to be that of `user`, since a kill can reach no others.
-fn text_of(pid: Pid, text: Text, user: &str) -> String {
-    let mut line = if text == Text::Name { String::new() } else { procfs::arguments(pid).join(" ") };
-    if line.is_empty() {
-        line = procfs::stat(pid).map(|stat| stat.name).unwrap_or_default();
+pub(super) fn in_session(id: Pid) -> Vec<Pid> {
+    members(id, process::session_of)
+}
+
+fn members(id: Pid, id_of: fn(Pid) -> Option<Pid>) -> Vec<Pid> {
+    // 0 stands for that of the shell which will run the line.
+    if id <= 0 {
+        return Vec::new();
     }
-    if text == Text::Listing { format!("{user} {pid} {line}") } else { line }
+    // Windows does not tell a process's group, so there the leader stands for it.
+    procfs::all_pids().into_iter().filter(|pid| id_of(*pid).unwrap_or(*pid) == id).collect()
+}
+
+/// A process that has exited may have been the leader of a group or a session that is still there.
+pub(super) fn relatives(relative: Relative, pid: Pid) -> Vec<Pid> {
+    match relative {
+        Relative::Parent => Vec::from_iter(procfs::stat(pid).map(|stat| stat.parent)),
+        Relative::Group if pid > 0 => in_group(process::group_of(pid).unwrap_or(pid)),
+        Relative::Session if pid > 0 => in_session(process::session_of(pid).unwrap_or(pid)),
+        Relative::Group | Relative::Session => Vec::new(),
+    }
 }
 
 /// The servers that a tmux command would reach. A server keeps the arguments and variables of the command that began it.
@@ -137,8 +143,4 @@ pub(super) fn of_pm2(name: Option<&str>) -> Vec<Pid> {
         is_same_daemon && name.is_none_or(|name| name == number || Some(name) == variable(&environment, "name"))
     });
     pids
-}
-
-fn variable<'a>(environment: &'a [String], name: &str) -> Option<&'a str> {
-    environment.iter().find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='))
 }

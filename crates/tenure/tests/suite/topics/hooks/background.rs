@@ -9,6 +9,7 @@ pub fn register(suite: &mut Suite) {
         an_orphan_is_not_another_agents,
         the_clients_helpers_are_not_named,
         what_the_agents_supervisor_runs_may_be_anothers,
+        a_task_runner_may_drop_the_id,
         a_release_spares_anothers_process_under_the_holder,
         a_client_that_is_the_first_process_adopts_the_orphans,
     ];
@@ -99,7 +100,7 @@ fn an_orphan_is_not_another_agents(world: &World) {
         let (port, pid) = leave_server(&mut client, whose);
         assert_not_claimed(&mut client, port);
         let why = client.denial(&format!("kill -9 {pid}")).expect("a denial");
-        assert!(why.contains(&format!("(pid {pid}), which you did not start")), "{why}");
+        assert!(why.contains(&format!("(pid {pid}), which is not known to be yours")), "{why}");
     }
 }
 
@@ -119,6 +120,31 @@ fn what_the_agents_supervisor_runs_may_be_anothers(world: &World) {
         for line in [format!("kill {pid}"), format!("fuser -k {port}/tcp"), "pm2 delete theirs".into()] {
             assert!(client.denial(&line).is_some(), "{whose}: {line}");
         }
+    }
+}
+
+fn a_task_runner_may_drop_the_id(world: &World) {
+    let mut client = start_apart(world, "claude");
+    world.write("runner", "\"$@\"; :");
+    let strict = "sh runner env -u CLAUDE_CODE_SESSION_ID";
+    let (port, pid) = leave_server(&mut client, &format!("{strict} setsid sh runner"));
+    for line in [format!("kill {pid}"), format!("fuser -k {port}/tcp"), format!("pkill -f port={port}")] {
+        assert_eq!(client.denial(&line), None, "{line}");
+    }
+    client.shell(&format!("tenure port {port} --release"));
+    assert!(!is_up(port));
+
+    // Each of these may be what a person has asked the agent's supervisor for.
+    for prefix in [
+        format!("setsid {strict}"),
+        format!("{strict} pm_id=0 sh runner env -u pm_id"),
+        format!("{strict} TMUX=theirs"),
+        format!("sh runner {NO_VARIABLES}"),
+        format!("sh runner env CLAUDE_CODE_SESSION_ID=two {strict}"),
+    ] {
+        let (port, pid) = leave_server(&mut client, &prefix);
+        assert_not_released(&mut client, port);
+        assert!(client.denial(&format!("kill {pid}")).is_some(), "{prefix}");
     }
 }
 

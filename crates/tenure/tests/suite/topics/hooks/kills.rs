@@ -9,6 +9,7 @@ pub fn register(suite: &mut Suite) {
     let apart = tests![
         a_process_without_a_mark_goes_by_its_age,
         a_server_without_variables_goes_by_the_call_that_it_began_in,
+        what_a_persons_server_forks_during_a_call_is_theirs,
         a_named_session_keeps_the_conversations_orphans
     ];
     suite.add(apart.needs(Need::Namespaces));
@@ -23,7 +24,10 @@ fn a_persons_server_is_safe_from_its_pid(world: &World) {
     for (name, wrapper) in [("claude", "tenure session run --"), ("claude", ""), ("codex", ""), ("gemini", "")] {
         let mut client = Client::start(world, wrapper, name);
         let why = client.denial(&format!("kill -9 {pid}")).expect("a denial");
-        assert!(why.contains("you did not start") && why.contains("ask the user") && !why.contains("port="), "{why}");
+        assert!(
+            why.contains("not known to be yours") && why.contains("ask the user") && !why.contains("port="),
+            "{why}"
+        );
         if std::fs::read_to_string("/proc/2/comm").is_ok_and(|name| name == "kthreadd\n") {
             assert_eq!(client.denial("kill 2"), None, "in a sandbox, that is the call's own shell");
         }
@@ -64,8 +68,20 @@ fn a_server_without_variables_goes_by_the_call_that_it_began_in(world: &World) {
     assert_eq!(client.denial(&format!("kill {own}")), None);
     for line in [format!("kill {persons}"), format!("fuser -k {port}/tcp"), format!("pkill -f port={port}")] {
         let why = client.denial(&line).expect("a denial");
-        assert!(why.contains("can't tell") && !why.contains("not start") && !why.contains("not yours"), "{why}");
+        assert!(
+            why.contains("can't tell") && !why.contains("not start") && !why.contains("not known to be yours"),
+            "{why}"
+        );
     }
+}
+
+fn what_a_persons_server_forks_during_a_call_is_theirs(world: &World) {
+    let mut client = start_apart(world, "claude");
+    world.run("mkfifo ask forked").exits(0);
+    world.write("server", "echo >forked; read -r _ <ask; \"$1\" idle >forked; :");
+    client.shell(&format!("({NO_VARIABLES} /bin/sh server \"$(command -v fixture)\" &); read -r _ <forked"));
+    client.in_call(|client| client.shell("echo >ask; read -r _ pid <forked; echo $pid >child"));
+    assert!(client.denial(&format!("kill -9 {}", world.read("child"))).is_some_and(|why| why.contains("can't tell")));
 }
 
 fn a_named_session_keeps_the_conversations_orphans(world: &World) {

@@ -17,6 +17,9 @@ pub fn register(suite: &mut Suite) {
         settings_that_cannot_be_read_are_untouched,
         a_link_and_a_mode_are_kept,
         a_missing_tenure_blocks_no_client,
+        a_hook_whose_program_has_gone_is_replaced,
+        a_tenure_that_is_on_the_path_for_one_command_gets_a_warning,
+        a_hook_for_other_tools_is_no_guard,
         hooks_that_are_turned_off_get_a_warning,
     ]);
     opt_in::register(suite);
@@ -118,6 +121,37 @@ fn a_link_and_a_mode_are_kept(world: &World) {
 fn a_missing_tenure_blocks_no_client(world: &World) {
     let change = world.run("tenure init gemini --json").exits(0).json();
     world.sh(format!("PATH=/none; {}", text(&change["added"][0]["command"]))).run().exits(0).prints("");
+}
+
+fn a_hook_whose_program_has_gone_is_replaced(world: &World) {
+    world
+        .sh("mkdir 'old place'; cp \"$(command -v tenure)\" 'old place'; PATH=/none 'old place/tenure' init claude")
+        .run()
+        .exits(0);
+    assert_includes(&world.run("tenure init claude --json").json(), json!({"written": false}));
+    fs::remove_file(world.path("old place/tenure")).unwrap();
+    world.run("tenure init claude").exits(0);
+    let settings = world.read(".claude/settings.json");
+    assert!(!settings.contains("old place") && settings.matches("\"tenure hook claude").count() == 7, "{settings}");
+}
+
+fn a_tenure_that_is_on_the_path_for_one_command_gets_a_warning(world: &World) {
+    for folder in ["_npx/0a/node_modules/.bin", "uv/archive-v0/0a/bin"] {
+        world.sh(format!("mkdir -p {folder}; ln -s \"$(command -v tenure)\" {folder}")).run().exits(0);
+        let init = |rest: &str| world.sh(format!("PATH=\"$PWD/{folder}{rest}\"; tenure init claude")).run();
+        init("").exits(0).mentions("only for this command");
+        init(":$PATH").exits(0).is_quiet();
+    }
+}
+
+fn a_hook_for_other_tools_is_no_guard(world: &World) {
+    let file = ".claude/settings.json";
+    for (matcher, groups) in [("mcp__.*", 2), ("BashOutput", 2), ("Edit|Bash", 1), (".*", 1), ("*", 1)] {
+        let group = json!({"matcher": matcher, "hooks": [{"type": "command", "command": "tenure hook claude"}]});
+        write_settings(world, file, json!({"hooks": {"PreToolUse": [group]}}).to_string());
+        world.run("tenure init claude").exits(0);
+        assert_eq!(world.read_json(file)["hooks"]["PreToolUse"].as_array().unwrap().len(), groups, "{matcher}");
+    }
 }
 
 fn hooks_that_are_turned_off_get_a_warning(world: &World) {

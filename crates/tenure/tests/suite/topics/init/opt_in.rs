@@ -14,6 +14,7 @@ pub fn register(suite: &mut Suite) {
         a_server_that_codex_has_already_is_confined,
         a_sandbox_that_is_off_or_open_gets_a_warning,
         a_tenure_that_the_sandbox_could_replace_gets_a_warning,
+        a_state_folder_that_codexs_sandbox_can_write_gets_a_warning,
         one_file_that_cannot_be_read_stops_all,
         other_clients_are_refused,
         only_exact_lines_that_read_are_allowed,
@@ -28,7 +29,9 @@ fn claudes_sandbox_gets_the_state_folder_and_nothing_else(world: &World) {
     let state = fs::canonicalize(world.path("")).unwrap().join("new state");
     let init = |flags: &str| world.command(format!("tenure init claude {flags}")).env("TENURE_HOME", &state).run();
     let shown = init("--sandbox --dry-run").exits(0).stdout.clone();
-    for words in ["allowWrite", "stop any of your workloads", "forge records", "signalled", "edited sources"] {
+    for words in
+        ["allowWrite", "stop any of your workloads", "forge records", "signalled", "edited sources", "git status"]
+    {
         assert!(shown.contains(words), "{words}: {shown}");
     }
     assert!(!state.exists() && !world.path(".claude").exists() && !world.path("../home/.local").exists());
@@ -118,6 +121,13 @@ fn a_tenure_that_the_sandbox_could_replace_gets_a_warning(world: &World) {
     for (client, folder) in [("codex", r#""$PWD/.venv""#), ("claude", r#""$TMPDIR/bin""#)] {
         let link = format!("mkdir {folder}; ln -s \"$(command -v tenure)\" {folder}; PATH={folder}:$PATH");
         world.sh(format!("{link}; tenure init {client} --sandbox")).run().exits(0).mentions("install Tenure elsewhere");
+    }
+}
+
+fn a_state_folder_that_codexs_sandbox_can_write_gets_a_warning(world: &World) {
+    for state in ["state", "../tmp/state"] {
+        let init = world.command("tenure init codex --sandbox --dry-run").env("TENURE_HOME", world.path(state)).run();
+        assert!(!init.exits(0).mentions("set TENURE_HOME").stdout.contains("read-only"), "{}", init.stdout);
     }
 }
 

@@ -54,6 +54,9 @@ fn opencodes_plugin_is_written_once_and_can_be_undone(world: &World) {
         assert_eq!([&init("")["written"], &init("")["written"]], [true, false]);
         let script = world.read(file);
         world.write(file, format!("{script}// An earlier release had this line.\n"));
+        assert!(
+            text(&init("--undo")["warnings"][0]).contains("was left") && world.read(file).contains("earlier release")
+        );
         init("");
         assert_eq!(world.read(file), script);
         init("--undo");

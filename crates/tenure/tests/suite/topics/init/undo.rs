@@ -11,6 +11,10 @@ pub fn register(suite: &mut Suite) {
         json_comes_back_byte_for_byte,
         toml_comes_back_byte_for_byte,
         later_edits_are_kept,
+        a_formatter_makes_no_edit,
+        a_server_with_a_comment_or_without_a_key_stays,
+        tools_left_approved_outside_the_sandbox_get_a_warning,
+        a_folder_that_a_variable_names_stays,
         a_hook_that_also_runs_something_else_is_the_users,
         a_setting_that_init_did_not_add_stays,
         a_copy_of_settings_is_rare_and_private,
@@ -99,15 +103,65 @@ fn later_edits_are_kept(world: &World) {
     assert_eq!(world.read_json(file), json!({"model": "x", "permissions": {"allow": ["Bash(tenure ps)"]}}));
 }
 
+const PLAIN_SERVER: &str = "[mcp_servers.tenure]\ncommand = 'tenure'\nargs = ['mcp']\n";
+
+fn a_formatter_makes_no_edit(world: &World) {
+    for before in [PLAIN_SERVER, "model = 'x'\n"] {
+        write_settings(world, CONFIG, before);
+        world.run("tenure init codex --sandbox").exits(0);
+        world.write(CONFIG, world.read(CONFIG).replace('"', "'").replace("1800", "1_800"));
+        world.run("tenure init codex --undo").exits(0).is_quiet();
+        assert_eq!(world.read(CONFIG), before);
+    }
+}
+
+fn a_server_with_a_comment_or_without_a_key_stays(world: &World) {
+    let (timeout, last) = ("tool_timeout_sec = 1800\n", "default_tools_approval_mode");
+    for (old, new) in [(last, format!("# {last}")), (timeout, format!("# Mine.\n{timeout}")), (timeout, String::new())]
+    {
+        write_settings(world, CONFIG, "");
+        world.run("tenure init codex --sandbox").exits(0);
+        world.write(CONFIG, world.read(CONFIG).replace(old, &new));
+        world.run("tenure init codex --undo").exits(0).mentions("still has [mcp_servers.tenure]");
+        assert!(world.read(CONFIG).contains("--sandbox"), "{new}");
+    }
+}
+
+fn tools_left_approved_outside_the_sandbox_get_a_warning(world: &World) {
+    write_settings(world, CONFIG, PLAIN_SERVER);
+    world.run("tenure init codex --sandbox --user").exits(0);
+    world.run("tenure init codex --sandbox").exits(0).is_quiet();
+    world.run("tenure init codex --undo").exits(0).mentions("outside the sandbox without asking");
+    world.run("tenure init codex --undo --user").exits(0).is_quiet();
+}
+
+fn a_folder_that_a_variable_names_stays(world: &World) {
+    world.run("mkdir mine").exits(0);
+    for (client, variable) in [("codex", "CODEX_HOME"), ("claude", "CLAUDE_CONFIG_DIR")] {
+        for flag in ["--sandbox", "--undo"] {
+            world
+                .command(format!("tenure init {client} --user {flag}"))
+                .env(variable, world.path("mine"))
+                .run()
+                .exits(0);
+        }
+        assert_eq!(fs::read_dir(world.path("mine")).unwrap().count(), 0);
+    }
+}
+
 fn a_hook_that_also_runs_something_else_is_the_users(world: &World) {
     let file = ".claude/settings.json";
-    let hook = json!({"type": "command", "command": "./guard.sh && /opt/tenure hook claude"});
-    let before = json!({"hooks": {"PreToolUse": [{"matcher": "Edit", "hooks": [hook]}]}}).to_string();
-    write_settings(world, file, &before);
-    world.run("tenure init claude").exits(0);
-    assert_eq!(world.read_json(file)["hooks"]["PreToolUse"][1]["matcher"], "Bash");
-    world.run("tenure init claude --undo").exits(0);
-    assert_eq!(world.read(file), before);
+    for start in
+        ["./guard.sh && /opt/tenure", "./a;/opt/tenure", "./a; '/my tools/tenure'", "'./a'; '/my tools/tenure'"]
+    {
+        let hook = json!({"type": "command", "command": format!("{start} hook claude")});
+        let before = json!({"hooks": {"PreToolUse": [{"matcher": "Edit", "hooks": [hook]}]}}).to_string();
+        write_settings(world, file, &before);
+        world.run("tenure init claude").exits(0);
+        assert_eq!(world.read_json(file)["hooks"]["PreToolUse"][1]["matcher"], "Bash");
+        world.run("tenure init claude --undo").exits(0);
+        assert_eq!(world.read(file), before);
+    }
 }
 
 fn a_setting_that_init_did_not_add_stays(world: &World) {

@@ -39,6 +39,10 @@ person() {
     start next 3000 node "$PWD/node_modules/.bin/next" dev
     start django 8000 python3 manage.py runserver
     last django >tmp/pids/server.pid
+    last django >"$HOME/app.pid"
+    # The leader of this one's group and session exits at once.
+    start leaderless 0 sh -c 'fixture idle &'
+    last leaderless_parent >tmp/group.pid
     start train 0 python3 train.py
     # The group's leader stands for this one.
     sed -i "s/^train .*/train $(last train_parent)/" "$TOP/pids"
