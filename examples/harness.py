@@ -1,39 +1,13 @@
 #!/usr/bin/env python3
-"""Run a command under Tenure, and judge it by its record instead of its output.
+"""Run a command under Tenure, and judge it by its record: harness.py sh -c 'sleep 600 & exit 3'"""
 
-python3 examples/harness.py sh -c 'sleep 600 & exit 3'
-"""
-
-import json
-import subprocess
 import sys
-import tempfile
-from pathlib import Path
-from typing import Any
 
+import tenure
 
-def run(command: list[str], timeout: str = "10m") -> dict[str, Any]:
-    """Return the record of `command`. When this returns, nothing that it started is left."""
-    with tempfile.TemporaryDirectory() as folder:
-        record = Path(folder, "record.json")
-        # --die-with-parent ends the command even if this script is killed.
-        options = ["--quiet", "--die-with-parent", "--timeout", timeout, "--record", str(record)]
-        subprocess.run(["tenure", "run", *options, "--", *command], check=False)
-        if not record.exists():
-            # Bad usage, or both of Tenure's own processes were killed.
-            return {"outcome": "unknown", "cleanup": None}
-        loaded: dict[str, Any] = json.loads(record.read_text(encoding="utf-8"))
-        return loaded
-
-
-def main() -> int:
-    record = run(sys.argv[1:])
-    cleanup = record["cleanup"] or {"state": "unknown", "ended": []}
-    print(f"outcome: {record['outcome']}")
-    for process in cleanup["ended"]:
-        print(f"ended a leftover: {process['command']}")
-    return 0 if record["outcome"] == "succeeded" and cleanup["state"] == "clean" else 1
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+with tenure.session("harness") as session:
+    result = session.run(sys.argv[1:], timeout="10m", on_output=sys.stdout.write)
+print(f"outcome: {result.outcome}")
+for process in result.record["cleanup"]["ended"]:
+    print(f"ended a leftover: {process['command']}")
+sys.exit(0 if result.ok else 1)

@@ -71,7 +71,8 @@ fn harness_reads_the_record(world: &World, interpreter: &str, name: &str, source
 }
 
 fn the_python_harness_reads_the_record(world: &World) {
-    harness_reads_the_record(world, "python3", "harness.py", include_str!("../../../../../examples/harness.py"));
+    let source = include_str!("../../../../../sdk/python/tests/command_line_harness.py");
+    harness_reads_the_record(world, "python3", "harness.py", source);
 }
 
 fn the_node_harness_reads_the_record(world: &World) {

@@ -1,0 +1,144 @@
+"""A service of a session, and a result that is bound to it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING
+
+from ._client import Client, wait_for
+from ._errors import FailedError, Record, UnknownError
+from ._options import Command, Options, TaskOptions, merge
+from ._output import Capture
+from ._process import Process
+from ._result import Result, is_clean
+from ._task import Listener, Task
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+# It stands in for the block under `tenure with`: it says that it runs, and exits as it is told.
+BOUND = "tenure-is-bound"
+STAND_IN = f'echo {BOUND}; read -r status || exit 1; exit "$status"'
+# `exec` takes its folder, its network and its container from the service.
+FROM_THE_SERVICE = ("cwd", "image", "mounts", "private_ports", "share_ports")
+
+
+def require_running(record: Record, words: str) -> None:
+    if record["outcome"] == "running":
+        return
+    error_class = UnknownError if record["outcome"] == "unknown" else FailedError
+    raise error_class(words or f"{record['name']} did not start: {record['reason'] or record['outcome']}", record)
+
+
+def require_accepted(record: Record) -> None:
+    bindings = record.get("attribution") or []
+    for verdict, error_class in (("rejected", FailedError), ("unknown", UnknownError)):
+        for binding in bindings:
+            if binding["verdict"] == verdict:
+                raise error_class(f"the result against {binding['name']} is {verdict}: {binding['reason']}", record)
+    if record["outcome"] == "not_started":
+        raise FailedError(record["reason"], record)
+    # A watch that was cut short has seen only a part of the block, whatever it says of that part.
+    is_accepted = bindings and all(binding["verdict"] == "accepted" for binding in bindings)
+    if not is_accepted or record["outcome"] != "succeeded":
+        raise UnknownError(f"the service was not watched to the end: {record['reason'] or record['outcome']}", record)
+
+
+class Service:
+    """A server under a lease, from `Session.serve` or `Session.up`. It ends with its session."""
+
+    def __init__(self, client: Client, record: Record, defaults: Options, options: Options) -> None:
+        self._client = client
+        self._defaults = defaults
+        # Its name means this service only in the folder that it was asked for in, and a new start needs the variables.
+        self._cwd = options.get("cwd") or os.getcwd()
+        self._env = options.get("env")
+        self._update(record)
+
+    def _update(self, record: Record) -> None:
+        self.record = record
+        """Its record, as of its latest start, `bound` or `stop`."""
+        self._url: str | None = None
+        if record["lease"]["url"] is not None:
+            with suppress(FailedError):
+                self._url = self._ask_url()
+
+    def _ask_url(self) -> str:
+        # The record's own has no password, and with private ports it leads nowhere from here.
+        return str(self._client.ask("url", self.id).value["url"])
+
+    @property
+    def id(self) -> str:
+        return str(self.record["id"])
+
+    @property
+    def name(self) -> str:
+        return str(self.record["name"])
+
+    @property
+    def url(self) -> str:
+        """Raises `FailedError` if it does not listen."""
+        if self._url is None:
+            self._url = self._ask_url()
+        return self._url
+
+    @contextmanager
+    def bound(self) -> Iterator[None]:
+        """Raises unless one generation of this service has held its port throughout the block.
+
+        A stale service is restarted first, so read `url` inside. An exception from the block is passed on as it is.
+        """
+        self._client.require_open()
+        owner, output = os.getpid(), Capture()
+        process = Process(output.add)
+        # In a report, a later pass of the same command makes up for a failure. So each block has a command of its own.
+        command = ["/bin/sh", "-c", STAND_IN, f"bound-{os.urandom(8).hex()}"]
+        # A configured default must not cut the block short, or run the stand-in twice.
+        arguments = [self.id, "--quiet", "--die-with-parent", "--timeout=0", "--attempts=1", "--", *command]
+        try:
+            env = self._client.environment(self._env)
+            process.start(self._client.verb("with"), arguments, env, cwd=self._cwd, has_input=True)
+            wait_for(process, lambda: BOUND in output.text())
+            if process.has_exited:
+                require_accepted(process.record(output.text()))
+            self._update(self._client.ask("show", self.name, cwd=self._cwd).value)
+            status = b"1\n"
+            try:
+                yield
+                status = b"0\n"
+            finally:
+                if os.getpid() == owner:
+                    process.send(status)
+                    process.pump()
+        finally:
+            if os.getpid() == owner:
+                self._client.stop_and_close(process)
+        if os.getpid() == owner:
+            require_accepted(process.record(output.text()))
+
+    def exec(self, command: Command, *, on_output: Listener | None = None, **options: Unpack[TaskOptions]) -> Result:
+        """`Session.run`, where the service runs and with its `PORT`."""
+        defaults = {name: value for name, value in self._defaults.items() if name not in FROM_THE_SERVICE}
+        return Task(self._client, command, merge(defaults, options, TaskOptions), on_output, self.id).run()
+
+    def restart(self) -> None:
+        """Starts the next generation, and returns once that is ready."""
+        record, words, _ = self._client.ask("restart", self.id, env=self._env, cwd=self._cwd)
+        require_running(record, words)
+        self._update(record)
+
+    def stop(self) -> None:
+        """Returns once it is gone. Raises `UnknownError` if that is not proven."""
+        self.record, words, _ = self._client.ask("stop", self.id)
+        if not is_clean(self.record):
+            raise UnknownError(words or f"it is not proven that all of {self.name} is gone", self.record)
+
+    def logs(self, tail: int | None = None) -> str:
+        """Its output, or the last `tail` lines of that."""
+        answer = self._client.ask("logs", self.id, *([] if tail is None else [f"--tail={tail}"]))
+        return "".join(f"{line}\n" for line in answer.value["lines"])
+
+    def __repr__(self) -> str:
+        return f"<tenure.Service {self.name} {self.id}>"

@@ -1,0 +1,132 @@
+"""A session: the owner of tasks and services."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import sys
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from ._client import Client
+from ._errors import FailedError, TenureError, UnknownError, UsageError
+from ._executable import find_executable
+from ._holder import Holder
+from ._job import Job
+from ._options import Command, Options, Path, ServiceOptions, SessionOptions, TaskOptions, arguments_of, flags_of, merge
+from ._result import Result
+from ._service import Service, require_running
+from ._task import UNKNOWN_EXIT, Listener, Task
+
+if TYPE_CHECKING:
+    from typing_extensions import Self, Unpack
+
+# A session lasts until it is ended, also if the caller has dropped it.
+open_sessions: set[Session] = set()
+
+
+def session(title: str = "", *, executable: Path | None = None, **defaults: Unpack[SessionOptions]) -> Session:
+    """Starts a session, which ends with its `with` block, with `end()`, or with this process, however that dies.
+
+    `title` is any text. The options are the defaults of its calls.
+    """
+    return Session(find_executable(executable), title, merge({}, defaults, SessionOptions))
+
+
+class Session:
+    """Get one from `tenure.session`. Any thread may use it."""
+
+    def __init__(self, executable: str, title: str, defaults: Options, parent: Session | None = None) -> None:
+        env = None
+        if parent is not None:
+            env = {**(parent._client.environment() or os.environ), "TENURE_SESSION": parent.name}
+        self._defaults = defaults
+        self._owner = os.getpid()
+        self._holder = Holder(executable, title, env)
+        self._client: Client = Client(executable, self._holder.name)
+        open_sessions.add(self)
+
+    @property
+    def name(self) -> str:
+        """The name that Tenure has given it, as `--session` takes it."""
+        return self._holder.name
+
+    def run(self, command: Command, *, on_output: Listener | None = None, **options: Unpack[TaskOptions]) -> Result:
+        """Runs a command, and returns once all that it has started is gone. A string goes to `/bin/sh`.
+
+        A KeyboardInterrupt, or an exception from `on_output`, is passed on after the whole tree has been stopped.
+        """
+        return Task(self._client, command, merge(self._defaults, options, TaskOptions), on_output).run()
+
+    def start(self, command: Command, *, on_output: Listener | None = None, **options: Unpack[TaskOptions]) -> Job:
+        """`run`, but it returns as soon as the command runs. `on_output` is called in the job's own thread."""
+        return Job(self._client, command, merge(self._defaults, options, TaskOptions), on_output)
+
+    def serve(self, name: str, command: Command, **options: Unpack[ServiceOptions]) -> Service:
+        """Starts a service, and returns once it is ready. `{port}` in the command becomes its port."""
+        self._client.require_open()
+        if name.startswith("-"):
+            raise UsageError(f"the name {name!r} must start with a letter or a digit")
+        merged = merge(self._defaults, options, ServiceOptions)
+        arguments = [name, "--quiet", *flags_of(merged), "--", *arguments_of(command)]
+        record, words, _ = self._client.ask("serve", *arguments, env=merged.get("env"))
+        require_running(record, words)
+        return Service(self._client, record, self._defaults, merged)
+
+    def up(self, *names: str, cwd: Path | None = None) -> dict[str, Service]:
+        """Starts these entries of `tenure.toml` and what they need, or all of them. Returns the services by name."""
+        self._client.require_open()
+        merged = merge(self._defaults, {"cwd": cwd}, SessionOptions)
+        flags = flags_of({name: merged[name] for name in ("private_ports", "share_ports") if name in merged})
+        arguments = ["--quiet", *flags, "--", *names]
+        records, words, status = self._client.ask("up", *arguments, env=merged.get("env"), cwd=merged.get("cwd"))
+        if status != 0:
+            raise UnknownError(words) if status == UNKNOWN_EXIT else FailedError(words)
+        services = [record for record in records if record["kind"] == "service"]
+        for record in services:
+            require_running(record, words)
+        return {record["name"]: Service(self._client, record, self._defaults, merged) for record in services}
+
+    def report(self) -> dict[str, Any]:
+        """The JSON of `tenure report`, also after the session's end. `verdict` is `pass`, `fail` or `unknown`."""
+        report: dict[str, Any] = self._client.ask("report").value
+        return report
+
+    def end(self) -> None:
+        """Ends all that runs in it, and waits. Raises `UnknownError` unless it is proven that nothing is left.
+
+        In a forked child it does nothing.
+        """
+        if os.getpid() != self._owner:
+            return
+        self._client.is_ending = True
+        try:
+            self._holder.end()
+        except TenureError:
+            # A holder that was killed has ended nothing.
+            with suppress(TenureError):
+                self._client.ask("session end")
+            raise
+        finally:
+            if self._holder.has_exited:
+                open_sessions.discard(self)
+                self._client.join_background()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.end()
+
+    def __repr__(self) -> str:
+        return f"<tenure.Session {self.name}>"
+
+
+@atexit.register
+def end_open_sessions() -> None:
+    """They would end anyway, but only after this process. This way nothing is left by the time that it exits."""
+    for each in list(open_sessions):
+        try:
+            each.end()
+        except TenureError as error:
+            print(f"tenure: {error}", file=sys.stderr)

@@ -1,0 +1,67 @@
+"""One `tenure run` or `tenure exec`, from its start to its result."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from ._client import Client, wait_for
+from ._errors import UsageError
+from ._options import Command, Options, arguments_of, flags_of
+from ._output import DEFAULT_MAX_OUTPUT, Output
+from ._process import Process
+from ._result import Result
+
+Listener = Callable[[str], object]
+UNKNOWN_EXIT = 2
+
+
+def input_of(options: Options) -> bytes | None:
+    given: str | bytes | None = options.get("input")
+    try:
+        return given.encode("utf-8", "surrogateescape") if isinstance(given, str) else given
+    except UnicodeEncodeError as error:
+        raise UsageError(f"`input` is not valid text: {error}") from None
+
+
+class Task:
+    """With a `service`, it runs where that does."""
+
+    def __init__(
+        self, client: Client, command: Command, options: Options, listener: Listener | None, service: str | None = None
+    ) -> None:
+        self.client = client
+        self.output = Output(options.get("max_output", DEFAULT_MAX_OUTPUT), listener)
+        self.process = Process(self.output.add)
+        self._verb = client.verb("run") if service is None else [*client.verb("exec"), service]
+        on_exit = ["--on-exit=session"] if options.get("background") == "keep" else []
+        self._arguments = ["--quiet", "--die-with-parent", *on_exit, *flags_of(options), "--", *arguments_of(command)]
+        self._env = client.environment(options.get("env"))
+        self._input = input_of(options)
+
+    def start(self) -> None:
+        self.client.require_open()
+        self.client.tasks.add(self.process)
+        self.process.start(self._verb, self._arguments, self._env, has_input=self._input is not None)
+        if self._input is not None:
+            self.process.send(self._input)
+
+    def run(self) -> Result:
+        try:
+            self.start()
+            wait_for(self.process)
+            self.output.finish()
+        finally:
+            self.close()
+        return self.result()
+
+    def close(self) -> None:
+        """Stops the tree if it still runs. The listener hears no more, since it may be what has raised."""
+        self.output.listener = None
+        self.client.stop_and_close(self.process)
+        self.client.tasks.discard(self.process)
+
+    def result(self) -> Result:
+        text = self.output.capture.text()
+        record = self.process.record(text)
+        exit_code = UNKNOWN_EXIT if record["tenure_exit"] is None else record["tenure_exit"]
+        return Result(exit_code, record["outcome"], text, self.output.capture.truncated, record)

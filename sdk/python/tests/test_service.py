@@ -1,0 +1,158 @@
+"""`serve`, `up`, and what a service can do."""
+
+import json
+import subprocess
+from urllib.request import urlopen
+
+import pytest
+from outside import SERVER, SLEEP, TENURE, Program, is_alive
+
+import tenure
+
+
+def server_at(url):
+    with urlopen(url, timeout=60) as response:
+        return int(response.read())
+
+
+def test_a_service_from_start_to_stop(session, world):
+    (world / "site").mkdir()
+    web = session.serve("web", SERVER, cwd="site", env={"GREETING": "hello"}, ready="http:/")
+    first = server_at(web.url)
+    assert web.name == "web" and "starting hello\n" in web.logs() and web.logs(tail=1) == "starting hello\n"
+    assert web.exec("pwd; echo $PORT").output == f"{world}/site\n{web.url.rpartition(':')[2]}\n"
+
+    web.restart()
+    second = server_at(web.url)
+    assert not is_alive(first) and web.record["lease"]["generation"] == 2
+
+    web.stop()
+    assert not is_alive(second)
+    for refused in (web.restart, web.bound().__enter__):
+        with pytest.raises(tenure.FailedError, match="not running"):
+            refused()
+
+
+def test_a_service_ends_with_its_session_and_takes_no_default_timeout():
+    with tenure.session(timeout=0.001) as session:
+        web = session.serve("web", SERVER)
+        with web.bound():
+            server = server_at(web.url)
+    assert not is_alive(server)
+
+
+def test_the_url_has_its_password(session):
+    assert "me:secret@" in session.serve("db", SERVER, url="postgres://me:secret@127.0.0.1:{port}/shop").url
+
+
+def test_a_start_that_fails_raises_with_its_log(session):
+    with pytest.raises(tenure.FailedError, match="no database") as caught:
+        session.serve("web", "echo no database; exit 3")
+    assert caught.value.record["exit"]["code"] == 3
+    with pytest.raises(tenure.FailedError) as caught:
+        session.serve("slow", SLEEP, ready_timeout=0.1)
+    assert caught.value.record["outcome"] == "timed_out"
+    for name in ("a b", "--help"):
+        with pytest.raises(tenure.UsageError, match=name):
+            session.serve(name, SERVER)
+
+
+def test_a_worker_has_no_url_and_can_be_bound(session):
+    worker = session.serve("worker", SLEEP, ready="none")
+    with worker.bound():
+        pass
+    with pytest.raises(tenure.FailedError):
+        server_at(worker.url)
+
+
+@pytest.mark.parametrize("event", ["restart", "stop"])
+def test_a_block_is_rejected_if_its_generation_ends(session, event):
+    web = session.serve("web", SERVER)
+    with pytest.raises(tenure.FailedError, match="rejected") as caught, web.bound():
+        getattr(web, event)()
+    assert caught.value.record["attribution"][0]["verdict"] == "rejected"
+
+
+def test_a_block_is_not_accepted_if_the_watch_is_cut_short(session):
+    web = session.serve("web", SERVER)
+    with pytest.raises(tenure.UnknownError), web.bound():
+        [watch] = session.report()["running"]
+        subprocess.run([TENURE, "stop", watch["id"], "--session", session.name], check=True)
+        web.restart()
+
+
+def test_a_block_that_raises_fails_the_report_for_good(session):
+    web = session.serve("web", SERVER)
+    with pytest.raises(LookupError), web.bound():
+        raise LookupError
+    with web.bound():
+        server_at(web.url)
+    assert session.report()["verdict"] == "fail"
+
+
+def test_a_default_timeout_does_not_cut_a_block_short(session, monkeypatch):
+    web = session.serve("web", SERVER)
+    monkeypatch.setenv("TENURE_DEFAULT_TIMEOUT", "1ms")
+    with web.bound():
+        server_at(web.url)
+    assert session.report()["verdict"] == "pass"
+
+
+def test_a_stale_service_is_restarted_before_the_block(session, world):
+    (world / "app.txt").write_text("old")
+    # Each generation takes a port of its own, so only a refreshed URL leads to it.
+    command = ["sh", "-c", '"$1" "$2" "$3" $(if [ $TENURE_GENERATION = 1 ]; then echo $PORT; else echo 0; fi)']
+    web = session.serve("web", [*command, "-", *SERVER], sources=["app.txt"])
+    old = server_at(web.url)
+    (world / "app.txt").write_text("newer")
+    with web.bound():
+        assert server_at(web.url) != old
+
+
+def write_stack(folder, step="true", greeting="one"):
+    (folder / "tenure.toml").write_text(f"""
+        [services.step]
+        command = "{step}"
+        oneshot = true
+        [services.web]
+        command = {json.dumps(SERVER)}
+        env = {{ GREETING = "{greeting}" }}
+        reloads = true
+        needs = ["step"]
+    """)
+
+
+def test_up_starts_a_stack_that_ends_with_the_session(session, world):
+    (world / "shop").mkdir()
+    write_stack(world / "shop")
+    services = session.up(cwd="shop")
+    assert list(services) == ["web"]
+    web = services["web"]
+    # A changed definition is a new start.
+    write_stack(world / "shop", greeting="two")
+    with web.bound():
+        server = server_at(web.url)
+    assert web.exec("echo $GREETING").output == "two\n" and "starting two" in web.logs()
+    session.end()
+    assert not is_alive(server)
+
+
+def test_up_raises_for_a_failed_step_and_for_no_file(session, world):
+    with pytest.raises(tenure.UsageError, match="tenure.toml"):
+        session.up()
+    write_stack(world, step="echo broken; exit 3")
+    with pytest.raises(tenure.FailedError, match="broken"):
+        session.up("web")
+
+
+def test_ctrl_c_ends_a_start():
+    source = """
+        session = tenure.session()
+        try:
+            session.serve("web", f"{DAEMON} >pid; kill -INT {os.getpid()}; {SLEEP}")
+        except KeyboardInterrupt:
+            print(open("pid").read())
+        input()
+    """
+    with Program(source) as program:
+        assert not is_alive(program.line())
