@@ -21,7 +21,7 @@ class TenureEnvironment(LocalEnvironment):
 
     def __init__(self, **settings: Any) -> None:
         super().__init__(config_class=TenureEnvironmentConfig, **settings)
-        self.session = tenure.session("mini-swe-agent", grace=1, background=self.config.background)
+        self.session = tenure.session("mini-swe-agent", grace=1, max_output=16 << 20, background=self.config.background)
 
     def execute(self, action: dict[str, Any], cwd: str = "", *, timeout: int | None = None) -> dict[str, Any]:
         timeout = timeout or self.config.timeout
@@ -34,7 +34,9 @@ class TenureEnvironment(LocalEnvironment):
         if result.outcome == "timed_out":
             return failure(result.output, "TimeoutExpired", f"the command timed out after {timeout} seconds")
         output = {"output": result.output, "returncode": result.exit_code, "exception_info": ""}
-        self._check_finished(output)
+        # A patch that has been cut must not be submitted.
+        if not result.truncated:
+            self._check_finished(output)
         return output
 
     def cleanup(self) -> None:

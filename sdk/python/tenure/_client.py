@@ -43,7 +43,7 @@ def wait_for(process: Process, until: Callable[[], object] | None = None) -> Non
 
 
 def state_folder() -> str | None:
-    """The folder that a Tenure has just used which got this process's variables, unless it had to find another."""
+    """The folder that the session's holder has just used, unless it had to find another."""
     folder = os.environ.get("TENURE_HOME") or os.path.expanduser("~/.local/state/tenure")
     return os.path.abspath(folder) if os.path.isdir(folder) else None
 
@@ -54,9 +54,13 @@ class Client:
         self.session = session
         self.is_ending = False
         self.tasks: set[Process] = set()
-        self._state_folder = state_folder()
-        self._home = os.environ.get("HOME")
-        self._caller = os.environ.get("TENURE_SESSION", "")
+        self._unchanged = {name: os.environ.get(name) for name in ("HOME", "TENURE_HOME", "TENURE_SESSION")}
+        self._pinned = {"TENURE_SESSION": os.environ["TENURE_SESSION"]} if "TENURE_SESSION" in os.environ else {}
+        if folder := state_folder():
+            self._pinned["TENURE_HOME"] = folder
+            # A relative path would lead elsewhere from another folder.
+            if os.environ.get("TENURE_HOME"):
+                self._unchanged["TENURE_HOME"] = folder
         self._threads: list[threading.Thread] = []
         self._threads_lock = threading.Lock()
         self._owner = os.getpid()
@@ -70,17 +74,11 @@ class Client:
 
         Under another HOME or TENURE_HOME, a call would work in a state folder where the session's end never looks.
         """
-        folder = os.environ.get("TENURE_HOME")
-        is_same_folder = folder == self._state_folder if folder else os.environ.get("HOME") == self._home
-        if not added and is_same_folder and os.environ.get("TENURE_SESSION", "") == self._caller:
+        if not added and all(os.environ.get(name) == value for name, value in self._unchanged.items()):
             return None
         variables = {**os.environ, **(added or {})}
         variables.pop("TENURE_SESSION", None)
-        if self._caller:
-            variables["TENURE_SESSION"] = self._caller
-        if self._state_folder:
-            variables["TENURE_HOME"] = self._state_folder
-        return variables
+        return variables | self._pinned
 
     def require_open(self) -> None:
         if self.is_ending:

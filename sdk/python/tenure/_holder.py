@@ -22,12 +22,12 @@ def clean_title(title: object) -> str:
 
 
 class Holder:
-    def __init__(self, executable: str, title: object, env: dict[str, str] | None) -> None:
+    def __init__(self, executable: str, title: object) -> None:
         self._output = Capture()
         self._process = Process(self._output.add)
         self._ending = threading.RLock()
         try:
-            self._process.start([executable, "session", "hold"], ["--", clean_title(title)], env, has_input=True)
+            self._process.start([executable, "session", "hold"], ["--", clean_title(title)], None, has_input=True)
             wait_for(self._process, lambda: self._process.started)
             self.name = self._read_name(executable)
         except BaseException:

@@ -5,10 +5,11 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from datetime import datetime
 from typing import TYPE_CHECKING
 
-from ._client import Client, wait_for
-from ._errors import FailedError, Record, UnknownError
+from ._client import Client, cancellation, wait_for
+from ._errors import FailedError, Record, TenureError, UnknownError
 from ._options import Command, Options, TaskOptions, merge
 from ._output import Capture
 from ._process import Process
@@ -44,6 +45,16 @@ def require_accepted(record: Record) -> None:
     is_accepted = bindings and all(binding["verdict"] == "accepted" for binding in bindings)
     if not is_accepted or record["outcome"] != "succeeded":
         raise UnknownError(f"the service was not watched to the end: {record['reason'] or record['outcome']}", record)
+
+
+def stop_if_new(client: Client, name: str, cwd: str | None, since: datetime) -> None:
+    """An interrupted `serve` exits before its start has ended, and this waits for that. An older service is spared."""
+    cancellation.set(None)
+    with suppress(TenureError):
+        record = client.ask("show", name, cwd=cwd).value
+        # Such times sort as text.
+        if record["kind"] == "service" and record["started"] >= f"{since:%Y-%m-%dT%H:%M:%S.%f}"[:-3]:
+            client.ask("stop", record["id"])
 
 
 class Service:
@@ -95,15 +106,17 @@ class Service:
         process = Process(output.add)
         # In a report, a later pass of the same command makes up for a failure. So each block has a command of its own.
         command = ["/bin/sh", "-c", STAND_IN, f"bound-{os.urandom(8).hex()}"]
-        # A configured default must not cut the block short, or run the stand-in twice.
-        arguments = [self.id, "--quiet", "--die-with-parent", "--timeout=0", "--attempts=1", "--", *command]
+        # An entry of tenure.toml gets a new id if its definition has changed, so it goes by its name.
+        service = self.name if "tenure.config" in self.record["labels"] else self.id
+        # A configured timeout must not cut the block short.
+        arguments = [service, "--quiet", "--die-with-parent", "--timeout=0", "--", *command]
         try:
             env = self._client.environment(self._env)
             process.start(self._client.verb("with"), arguments, env, cwd=self._cwd, has_input=True)
             wait_for(process, lambda: BOUND in output.text())
             if process.has_exited:
                 require_accepted(process.record(output.text()))
-            self._update(self._client.ask("show", self.name, cwd=self._cwd).value)
+            self._update(self._client.ask("show", service, cwd=self._cwd).value)
             status = b"1\n"
             try:
                 yield

@@ -6,6 +6,7 @@ import atexit
 import os
 import sys
 from contextlib import suppress
+from datetime import datetime, timezone
 from typing import TYPE_CHECKING, Any
 
 from ._client import Client
@@ -15,7 +16,7 @@ from ._holder import Holder
 from ._job import Job
 from ._options import Command, Options, Path, ServiceOptions, SessionOptions, TaskOptions, arguments_of, flags_of, merge
 from ._result import Result
-from ._service import Service, require_running
+from ._service import Service, require_running, stop_if_new
 from ._task import UNKNOWN_EXIT, Listener, Task
 
 if TYPE_CHECKING:
@@ -36,14 +37,11 @@ def session(title: str = "", *, executable: Path | None = None, **defaults: Unpa
 class Session:
     """Get one from `tenure.session`. Any thread may use it."""
 
-    def __init__(self, executable: str, title: str, defaults: Options, parent: Session | None = None) -> None:
-        env = None
-        if parent is not None:
-            env = {**(parent._client.environment() or os.environ), "TENURE_SESSION": parent.name}
+    def __init__(self, executable: str, title: str, defaults: Options) -> None:
         self._defaults = defaults
         self._owner = os.getpid()
-        self._holder = Holder(executable, title, env)
-        self._client: Client = Client(executable, self._holder.name)
+        self._holder = Holder(executable, title)
+        self._client = Client(executable, self._holder.name)
         open_sessions.add(self)
 
     @property
@@ -69,9 +67,16 @@ class Session:
             raise UsageError(f"the name {name!r} must start with a letter or a digit")
         merged = merge(self._defaults, options, ServiceOptions)
         arguments = [name, "--quiet", *flags_of(merged), "--", *arguments_of(command)]
-        record, words, _ = self._client.ask("serve", *arguments, env=merged.get("env"))
-        require_running(record, words)
-        return Service(self._client, record, self._defaults, merged)
+        began = datetime.now(timezone.utc)
+        try:
+            record, words, _ = self._client.ask("serve", *arguments, env=merged.get("env"))
+            require_running(record, words)
+            return Service(self._client, record, self._defaults, merged)
+        except TenureError:
+            raise
+        except BaseException:
+            stop_if_new(self._client, name, merged.get("cwd"), began)
+            raise
 
     def up(self, *names: str, cwd: Path | None = None) -> dict[str, Service]:
         """Starts these entries of `tenure.toml` and what they need, or all of them. Returns the services by name."""

@@ -105,6 +105,15 @@ async def test_a_cancellation_at_any_moment_of_a_start_leaves_nothing(session):
 
 
 @in_session
+async def test_a_cancelled_serve_spares_a_service_that_was_there_before(session):
+    web = await session.serve("web", SERVER)
+    again = asyncio.ensure_future(session.serve("web", SERVER))
+    await asyncio.sleep(0)
+    await cancel(again)
+    assert (await web.exec("true")).ok
+
+
+@in_session
 async def test_a_wait_that_is_cancelled_leaves_the_job_running(session):
     heard = asyncio.Queue()
     job = await session.start(f"{DAEMON}; {SLEEP}", on_output=heard.put_nowait)

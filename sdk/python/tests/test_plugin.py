@@ -62,7 +62,7 @@ def test_it_does_nothing_unless_it_is_used(world):
     assert not (world / "state").exists()
 
 
-def test_the_fixture_is_a_session_for_the_test_under_one_for_each_worker():
+def test_the_fixtures_are_a_session_for_each_test_and_one_for_each_worker():
     source = """
         @pytest.mark.parametrize("number", range(6))
         def test_it(tenure, tenure_worker, number):
@@ -71,7 +71,7 @@ def test_the_fixture_is_a_session_for_the_test_under_one_for_each_worker():
             pid = tenure.run(DAEMON, background="keep").output
             assert is_alive(pid)
             Path(f"{os.getpid()}-{number}").write_text(pid)
-            assert tenure_worker.report()["retained"][0]["session"] == tenure.name
+            assert tenure_worker.serve("web", SERVER).record["lease"]["generation"] == 1
     """
     assert run_pytest(source, way="xdist")[0] == 0
     records = json.loads(subprocess.check_output([TENURE, "history", "--all", "--json"]))

@@ -52,6 +52,13 @@ def test_a_call_with_another_home_stays_in_its_session(world, monkeypatch):
     assert not is_alive(first.output) and not is_alive(second.output)
 
 
+def test_a_call_stays_in_its_state_folder_when_that_variable_goes(session, monkeypatch):
+    monkeypatch.delenv("TENURE_HOME")
+    daemon = session.run(DAEMON, background="keep").output
+    session.end()
+    assert not is_alive(daemon)
+
+
 def test_fifty_sessions_end_when_their_process_is_killed(world):
     source = """
         from concurrent.futures import ThreadPoolExecutor

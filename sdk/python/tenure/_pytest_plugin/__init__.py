@@ -46,9 +46,9 @@ def tenure_worker() -> Iterator[Session]:
 
 
 @pytest.fixture
-def tenure(request: pytest.FixtureRequest, tenure_worker: Session) -> Iterator[Session]:
-    """A Tenure session that ends with this test. It is a child of `tenure_worker`."""
-    from .._session import Session
+def tenure(request: pytest.FixtureRequest) -> Iterator[Session]:
+    """A Tenure session that ends with this test."""
+    from .._session import session
 
-    with Session(tenure_worker._client.executable, request.node.nodeid, {}, parent=tenure_worker) as own:
+    with session(request.node.nodeid) as own:
         yield own

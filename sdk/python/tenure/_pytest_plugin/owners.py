@@ -32,7 +32,7 @@ class Owner:
 
 
 class Owners:
-    """A new process belongs to its parent's owner, else to the one that its variables name, else to the current one."""
+    """A new process belongs to its parent's owner, an orphan to the one in its variables, and others to the current."""
 
     def __init__(self, root: int) -> None:
         self._root = root
@@ -79,10 +79,14 @@ class Owners:
             if parent in held or process.pid in held or LEASE.fullmatch(title):
                 held.add(process.pid)
             elif not HELPER.search(title):
-                owner = self._by_process.get(process) or by_pid.get(parent)
-                owner = owner or self._by_mark.get(variable_of(process, OWNER) or "") or self._turns[-1]
+                owner = self._by_process.get(process) or by_pid.get(parent) or self._first_owner(process, parent)
                 owners[process] = by_pid[process.pid] = owner
         self._by_process = owners
+
+    def _first_owner(self, process: Descendant, parent: int) -> Owner:
+        # An orphan may come from an earlier owner's process, as when a fixture's server goes into the background.
+        mark = variable_of(process, OWNER) if parent == self._root else None
+        return self._by_mark.get(mark or "", self._turns[-1])
 
     def _left_by(self, owner: Owner) -> list[Descendant]:
         return [process for process, its_owner in self._by_process.items() if its_owner is owner]
