@@ -1,0 +1,59 @@
+// The `tenure session hold` that a session lasts as long as.
+
+import { Client, collect, EVENTS, Workload } from "./client.mjs";
+import { ExecutableTooOldError, FailedError, requireClean, UnsupportedError, UsageError } from "./errors.mjs";
+import { findExecutable } from "./executable.mjs";
+
+/** @import * as Api from "./types.mjs" */
+
+/** At up to four bytes each, this many characters fit in a label. */
+const LONGEST_TITLE = 256;
+
+/** @param {string} title */
+function cleaned(title) {
+  const characters = Array.from(title.slice(0, 2 * LONGEST_TITLE)).slice(0, LONGEST_TITLE);
+  return characters.join("").replace(/[\p{Cc}\p{Cs}]/gu, " ");
+}
+
+/**
+ * Starts a session, and gives a client whose calls are made in it.
+ * @param {string} title
+ * @param {Api.SessionOptions} options
+ */
+export async function hold(title, options) {
+  if (process.platform === "win32") {
+    throw new UnsupportedError("the library is not supported on Windows: call the tenure executable itself there");
+  }
+  if (typeof title !== "string") throw new UsageError("a session's title must be a string");
+  const executable = findExecutable(options.executable);
+  const client = new Client(executable, options);
+  const words = ["session", "hold", EVENTS, "--", ...(title ? [cleaned(title)] : [])];
+  const workload = new Workload(client, words, ["pipe", "pipe", "pipe"]);
+  const stderr = collect(workload.child.stderr);
+  const closed = new Promise((resolve) => workload.child.on("close", resolve));
+  const [name, id] = await Promise.all([workload.firstLine(), workload.started]);
+  if (name === null || id === null) {
+    // Every release that has the verb reports its own refusals as events.
+    if (!workload.hasSpoken && workload.child.pid !== undefined && (await closed) !== null) {
+      const problem = `${executable} is older than this library, and has no \`session hold\`: upgrade it`;
+      throw new ExecutableTooOldError(`${problem}\n${stderr()}`.trim());
+    }
+    const record = await workload.ended;
+    throw new FailedError(`the session did not start: ${record.reason ?? record.outcome}`, { record });
+  }
+  client.sessionFlags = [`--session=${name}`];
+  workload.keepAlive(false);
+  return {
+    client,
+    name,
+    async end() {
+      workload.keepAlive(true);
+      workload.child.stdin?.destroy();
+      requireClean(await workload.ended, `the session ${name}`);
+    },
+    endSync() {
+      workload.child.stdin?.destroy();
+      requireClean(client.waitSync(id), `the session ${name}`);
+    },
+  };
+}

@@ -1,0 +1,176 @@
+// A service that `serve` or `up` has started.
+
+import { bind } from "./binding.mjs";
+import { FailedError, requireClean } from "./errors.mjs";
+import { BOUND, checked, flagsOf, LOGS } from "./options.mjs";
+
+/** @import { Client } from "./client.mjs" */
+/** @import * as Api from "./types.mjs" */
+/** @typedef {(id: string, command: Api.Command, options: Api.RunOptions) => Promise<Api.Result>} Exec */
+
+let blocks = 0;
+
+/**
+ * Gives what `serve`, `restart` or `up` has printed, and throws if it has failed.
+ * @param {Awaited<ReturnType<Client["ask"]>>} answer
+ */
+export function requireStarted({ status, value, words }) {
+  if (status === 0) return value;
+  /** @type {Api.TenureRecord[]} */
+  const records = [value].flat();
+  const record = records.find(({ outcome }) => !["running", "succeeded", "stopped"].includes(outcome)) ?? records[0];
+  throw new FailedError(words || `${record?.name} did not start: ${record?.reason ?? record?.outcome}`, { record });
+}
+
+/**
+ * The URL at which this process reaches a service, or null.
+ * @param {Client} client
+ * @param {Api.TenureRecord} record
+ * @returns {Promise<string | null>}
+ */
+export async function urlOf(client, record) {
+  const url = record.lease?.url ?? null;
+  // A record has stars for a password. In a private network it has the address inside, which out here is a stranger's.
+  if (url !== null && !url.includes("***") && !record.containment.private_ports) return url;
+  try {
+    return (await client.ask(["url", record.id])).value.url;
+  } catch (error) {
+    if (error instanceof FailedError) return null;
+    throw error;
+  }
+}
+
+/**
+ * The records of these services as they run now. They are not found by id, since a changed definition is a new start.
+ * @param {Client} client
+ * @param {Api.TenureRecord[]} services
+ */
+export async function liveRecords(client, services) {
+  /** @param {Api.TenureRecord} record */
+  const key = (record) => JSON.stringify([record.kind, record.session, record.name, record.place]);
+  const wanted = new Set(services.map(key));
+  /** @type {Api.TenureRecord[]} */
+  const live = (await client.ask(["ps", "--all"])).value;
+  return live.filter((record) => record.outcome === "running" && wanted.has(key(record)));
+}
+
+/** @implements {Api.Service} */
+export class Service {
+  name;
+  record;
+  #url;
+  #client;
+  #exec;
+
+  /**
+   * @param {Client} client
+   * @param {Exec} exec
+   * @param {Api.TenureRecord} record
+   * @param {string | null} url
+   */
+  constructor(client, exec, record, url) {
+    this.name = record.name ?? record.id;
+    this.record = record;
+    this.#url = url;
+    this.#client = client;
+    this.#exec = exec;
+  }
+
+  get id() {
+    return this.record.id;
+  }
+
+  get url() {
+    if (this.#url !== null) return this.#url;
+    throw new FailedError(`${this.name} has no address that this process can reach`, { record: this.record });
+  }
+
+  /** @param {Api.TenureRecord} record */
+  async #update(record) {
+    this.#url = await urlOf(this.#client, record);
+    this.record = record;
+  }
+
+  /** @param {Api.BoundOptions} options */
+  async #bind(options) {
+    const flags = flagsOf(BOUND, checked(BOUND, options));
+    // The number keeps a block that passes from making up for another that has failed.
+    const binding = await bind(this.#client, [this.id, ...flags], [`block ${++blocks}`]);
+    try {
+      // `with` first restarts a service that is stale, which may then have another port.
+      for (const record of await liveRecords(this.#client, [this.record])) await this.#update(record);
+    } catch (error) {
+      await binding.end(false);
+      throw error;
+    }
+    return binding;
+  }
+
+  /**
+   * @template T
+   * @overload
+   * @param {() => T | PromiseLike<T>} block
+   * @param {Api.BoundOptions} [options]
+   * @returns {Promise<T>}
+   */
+  /**
+   * @overload
+   * @param {Api.BoundOptions} [options]
+   * @returns {Promise<Api.Binding>}
+   */
+  /**
+   * @param {(() => unknown) | Api.BoundOptions} block
+   * @param {Api.BoundOptions} options
+   * @returns {Promise<unknown>}
+   */
+  async bound(block = {}, options = {}) {
+    if (typeof block !== "function") {
+      const binding = await this.#bind(block);
+      let hasPassed = true;
+      /** @type {Promise<void> | undefined} */
+      let ending;
+      return {
+        fail: () => void (hasPassed = false),
+        [Symbol.asyncDispose]: () => (ending ??= binding.end(hasPassed)),
+      };
+    }
+    const binding = await this.#bind(options);
+    let value;
+    try {
+      value = await block();
+    } catch (error) {
+      await binding.end(false);
+      throw error;
+    }
+    await binding.end(true);
+    return value;
+  }
+
+  /**
+   * @param {Api.Command} command
+   * @param {Api.RunOptions} options
+   */
+  exec(command, options = {}) {
+    return this.#exec(this.id, command, options);
+  }
+
+  /** @param {{ tail?: number }} options */
+  async logs(options = {}) {
+    const { value } = await this.#client.ask(["logs", ...flagsOf(LOGS, checked(LOGS, options)), this.id]);
+    return /** @type {string[]} */ (value.lines).map((line) => `${line}\n`).join("");
+  }
+
+  async restart() {
+    await this.#update(requireStarted(await this.#client.ask(["restart", this.id])));
+  }
+
+  async stop() {
+    this.record = (await this.#client.ask(["stop", this.id])).value;
+    requireClean(this.record, this.name);
+    return this.record;
+  }
+
+  async [Symbol.asyncDispose]() {
+    await this.stop();
+  }
+}

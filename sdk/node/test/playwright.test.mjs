@@ -1,0 +1,148 @@
+// The plug-in, under the real Playwright. Only tests that use a page need the browser.
+
+import assert from "node:assert/strict";
+import { once } from "node:events";
+import { existsSync, readFileSync } from "node:fs";
+import { createRequire } from "node:module";
+import { createServer } from "node:net";
+import { CHROMIUM, eventually, get, SERVER, TENURE, test } from "./support.mjs";
+
+const PLAYWRIGHT = [process.execPath, createRequire(import.meta.url).resolve("@playwright/test/cli"), "test"];
+const WITH_BROWSER = { skip: !CHROMIUM && "CHROMIUM is not set" };
+const STACK = `[env]\nAPI = "{api.url}"
+[services.api]\ncommand = ${JSON.stringify(SERVER)}
+[services.web]\ncommand = ${JSON.stringify(SERVER)}\nneeds = ["api"]\n`;
+const SHARED = `scope = "worktree"\n${STACK}`;
+const IMPORT = 'import { withTenure } from "tenure/playwright";\nexport default';
+const REQUIRE = 'const { withTenure } = require("tenure/playwright");\nmodule.exports =';
+const VISIT = 'await page.goto("/"); await expect(page.locator("body")).toHaveText("generation 1");';
+const ASK = 'await expect(await request.get("/")).toBeOK();';
+const HANG = 'writeFileSync("running", ""); await new Promise(() => {});';
+
+/** Writes a project with a file for each test. */
+function project(world, bodies, { stack = STACK, kind = "mjs", head = IMPORT, config = "", options = "" } = {}) {
+  world.write("tenure.toml", stack);
+  const use = `launchOptions: { executablePath: ${JSON.stringify(CHROMIUM)} }, ${config}`;
+  world.write(`playwright.config.${kind}`, `${head} withTenure({ testDir: "tests", use: { ${use} } }, {${options}});`);
+  for (const [index, body] of bodies.entries()) {
+    const source = `import { expect, test } from "@playwright/test";
+      import { execFileSync } from "node:child_process";
+      import { writeFileSync } from "node:fs";
+      const tenure = (...words) => execFileSync("${TENURE}", words, { encoding: "utf8" });
+      const find = (name) => JSON.parse(tenure("ps", "--all", "--json")).find((record) => record.name === name);
+      test("case ${index}", async ({ ${body.includes("page") ? "page" : "request"} }) => { ${body} });`;
+    world.write(`tests/case${index}.spec.mjs`, source);
+  }
+}
+
+async function run(world, status, ...words) {
+  const playwright = world.start([...PLAYWRIGHT, ...words]);
+  assert.equal(await playwright.status, status, playwright.output);
+  return playwright.output;
+}
+
+const bindings = (world) => world.tenure("history", "--all").filter((record) => record.attribution);
+const servers = (world) => world.processes().filter(({ command }) => command === SERVER.join(" "));
+const stopProxy = (world) => world.tenure("stop", "proxy", "--session", "@shared");
+
+function assertAccepted(world) {
+  const [{ outcome, attribution }, ...others] = bindings(world);
+  const verdicts = attribution.map(({ name, verdict }) => `${name} ${verdict}`).sort();
+  assert.deepEqual([outcome, verdicts, others], ["succeeded", ["api accepted", "web accepted"], []]);
+}
+
+test("browsers in two workers get the stack, which is gone when Playwright exits", async (world) => {
+  project(world, [VISIT, `${VISIT} expect(process.env.API).toBe(process.env.TENURE_URL_API);`]);
+  assert.match(await run(world, 0, "--workers=2"), /using 2 workers[^]*2 passed/);
+  assert.deepEqual([servers(world), world.guards("")], [[], []]);
+  assertAccepted(world);
+}, WITH_BROWSER);
+
+for (const [kind, head] of [["cjs", REQUIRE], ["ts", IMPORT]]) {
+  test(`a .${kind} config works, also where Node can't require an ES module`, async (world) => {
+    project(world, [ASK], { kind, head, options: 'services: ["web"]' });
+    if (process.features.require_module) process.env.NODE_OPTIONS = "--no-experimental-require-module";
+    await run(world, 0);
+    assertAccepted(world);
+  });
+}
+
+test("a failed run is recorded as failed with any reporter, and fewer tests do not make up for it", async (world) => {
+  project(world, [ASK, "expect(1).toBe(2);"]);
+  await run(world, 1, "--reporter=dot");
+  assert.equal(bindings(world)[0].outcome, "failed");
+  await run(world, 0, "--reporter=dot", "case0");
+  assert.equal(world.tenure("report").verdict, "fail");
+});
+
+for (const [what, body] of [
+  ["is restarted", 'tenure("restart", find("web").id);'],
+  ["dies", `const { id } = find("api");
+    await request.get(process.env.API + "/exit");
+    expect(() => tenure("wait", id)).toThrow();`],
+]) {
+  test(`a run whose tests pass fails if a server ${what}`, async (world) => {
+    project(world, [body], { options: 'services: ["web"]' });
+    const output = await run(world, 1);
+    assert.match(output, /is rejected[^]*1 passed/);
+    assert.equal(bindings(world)[0].outcome, "failed");
+  });
+}
+
+test("with pinned URLs, a run that asks no server exits 2", async (world) => {
+  project(world, ["expect(process.env.TENURE_URL_WEB).toContain('.localhost');"], {
+    options: 'services: ["web"], pinned: true',
+  });
+  assert.match(await run(world, 2), /1 passed[^]*tenure: the result against web .* is unknown/);
+  stopProxy(world);
+});
+
+test("no test runs with a stack that fails, a stranger's baseURL or a bad option", async (world) => {
+  for (const [settings, message] of [
+    [{ stack: '[services.web]\ncommand = "echo no $((1 + 1)) config; exit 1"' }, /no 2 config/],
+    [{ config: 'baseURL: "http://localhost:1"' }, /baseURL .* is no service of the stack/],
+    [{ options: "service: 'web'" }, /no option 'service'/],
+  ]) {
+    project(world, ['writeFileSync("ran", "");'], settings);
+    assert.match(await run(world, 1), message);
+    assert.deepEqual([existsSync("ran"), servers(world)], [false, []]);
+  }
+});
+
+for (const [scope, stack] of [["session", STACK], ["worktree", SHARED]]) {
+  test(`a running stack of the scope ${scope} is used and left`, async (world) => {
+    project(world, ['writeFileSync("url", process.env.TENURE_URL_WEB);'], { stack });
+    const { url } = world.tenure("up").find(({ name }) => name === "web").lease;
+    await run(world, 0);
+    assert.deepEqual([readFileSync("url", "utf8"), await get(url)], [url, "generation 1"]);
+    assertAccepted(world);
+    world.tenure("down");
+    if (stack === SHARED) stopProxy(world);
+  });
+
+  test(`a stack of the scope ${scope} that Playwright has started ends when that is killed`, async (world) => {
+    project(world, [stack === STACK ? VISIT + HANG : HANG], { stack });
+    const playwright = world.start(PLAYWRIGHT);
+    await eventually("the test runs", () => existsSync("running"));
+    assert.equal(servers(world).length, 2);
+    playwright.child.kill("SIGKILL");
+    await eventually("the servers are gone", () => servers(world).length === 0);
+    if (stack === SHARED) stopProxy(world);
+    await world.nothingLeft();
+    assert.notEqual(bindings(world)[0].outcome, "succeeded");
+  }, WITH_BROWSER);
+}
+
+test("Playwright's kill of its webServer is no failure", async (world) => {
+  const free = createServer().listen(0, "127.0.0.1");
+  await once(free, "listening");
+  const { port } = free.address();
+  free.close();
+  const command = `${TENURE} serve web --foreground --port ${port} --strict-port -- ${SERVER.join(" ")}`;
+  project(world, [ASK]);
+  world.write("tenure.toml", "");
+  world.write("playwright.config.mjs", `export default ${JSON.stringify({ webServer: { command, port } })};`);
+  await run(world, 0);
+  await world.nothingLeft();
+  assert.deepEqual([world.tenure("show", "web").outcome, world.tenure("report").verdict], ["stopped", "pass"]);
+});
