@@ -49,7 +49,13 @@ export async function hold(title, options) {
     async end() {
       workload.keepAlive(true);
       workload.child.stdin?.destroy();
-      requireClean(await workload.ended, `the session ${name}`);
+      try {
+        requireClean(await workload.ended, `the session ${name}`);
+      } catch (error) {
+        // If both of the holder's guards were killed, nobody has ended the session yet.
+        await client.ask(["session end", name]).catch(() => {});
+        throw error;
+      }
     },
     endSync() {
       workload.child.stdin?.destroy();

@@ -9,7 +9,9 @@ import { closeSync, constants, mkdtempSync, openSync, readSync, rmSync, unlinkSy
 import { Socket } from "node:net";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
+import { isMainThread } from "node:worker_threads";
 import { InternalError } from "./errors.mjs";
+import { Poller } from "./poller.mjs";
 
 /** Node can't make a FIFO itself, so each run of `mkfifo` makes this many. */
 const BATCH = 24;
@@ -76,7 +78,7 @@ export class OutputPipe {
   /** The end for the command. The caller closes it. */
   writer;
   #reader;
-  #socket;
+  #stream;
   /** @type {((bytes: Buffer) => void) | undefined} */
   #onBytes;
 
@@ -97,21 +99,21 @@ export class OutputPipe {
       return true;
     };
     const options = { fd: reader, readable: true, writable: false, onread: { buffer, callback } };
-    this.#socket = new Socket(options);
+    this.#stream = isMainThread ? new Socket(options) : new Poller(reader, () => this.#readNow());
   }
 
   /** @param {() => void} listener */
   onClose(listener) {
-    if (this.#socket.destroyed) listener();
-    else this.#socket.on("close", listener);
+    if (this.#stream.destroyed) listener();
+    else this.#stream.on("close", listener);
   }
 
   pause() {
-    this.#socket.pause();
+    this.#stream.pause();
   }
 
   resume() {
-    this.#socket.resume();
+    this.#stream.resume();
   }
 
   /**
@@ -119,27 +121,29 @@ export class OutputPipe {
    * running neither blocks nor dies of SIGPIPE.
    */
   drain() {
-    // The descriptor of a socket that was destroyed is closed, and its number may be another file's by now.
-    for (let reads = 0; reads < MOST_READS && !this.#socket.destroyed; reads++) {
-      const count = this.#readNow();
-      if (count > 0) this.#onBytes?.(buffer.subarray(0, count));
+    // The descriptor of a stream that was destroyed is closed, and its number may be another file's by now.
+    for (let reads = 0; reads < MOST_READS && !this.#stream.destroyed; reads++) {
       // A read takes all that a pipe holds, so a short one has emptied it.
-      if (count < buffer.length) break;
+      if (this.#readNow() !== buffer.length) break;
     }
     this.#onBytes = undefined;
-    this.#socket.unref().resume();
+    this.#stream.unref().resume();
   }
 
+  /** Gives the number of bytes that were passed on, or null if the pipe is open and empty. */
   #readNow() {
+    let count;
     try {
-      return readSync(this.#reader, buffer);
+      count = readSync(this.#reader, buffer);
     } catch (error) {
-      if (/** @type {NodeJS.ErrnoException} */ (error).code === "EAGAIN") return 0;
+      if (/** @type {NodeJS.ErrnoException} */ (error).code === "EAGAIN") return null;
       throw error;
     }
+    this.#onBytes?.(buffer.subarray(0, count));
+    return count;
   }
 
   close() {
-    this.#socket.destroy();
+    this.#stream.destroy();
   }
 }

@@ -120,7 +120,7 @@ class Session {
     try {
       await this.#holder.end();
     } finally {
-      // If the holder was killed, tasks may still run. One that was only just spawned is not the holder's yet.
+      // A task that was only just spawned may not have joined the session yet.
       for (const task of this.#tasks) task.stop();
       for (const task of this.#tasks) {
         await task.result.catch(() => {});

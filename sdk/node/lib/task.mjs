@@ -123,8 +123,7 @@ export class Task {
     const id = await started;
     if (id === null || child.exitCode !== null || child.signalCode !== null) return;
     // If the request can't be made, as without a state folder, a signal ends the tree too.
-    await this.#client.ask(["stop", id]).catch(() => {});
-    child.kill();
+    await this.#client.ask(["stop", id]).catch(() => child.kill());
   }
 
   async #finish() {

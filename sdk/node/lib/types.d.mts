@@ -151,7 +151,7 @@ export interface Job extends AsyncDisposable {
   wait(): Promise<Result>;
   /** Gives null if the job has not ended by then, and leaves it running. */
   wait(timeout: Duration | undefined): Promise<Result | null>;
-  /** Resolves once the whole tree is gone. */
+  /** Resolves once the whole tree is gone. A job that has ended is left as it is, with anything that it has kept. */
   stop(): Promise<Result>;
 }
 

@@ -37,7 +37,7 @@ test("an abort ends the tree before the call rejects", async (world) => {
     const reason = new Error("enough");
     const call = s.run(STUBBORN, { background, signal: control.signal, onOutput: () => control.abort(reason) });
     await assert.rejects(call, (error) => error === reason);
-    assert.deepEqual([world.sleepers(), world.guards("trap")], [0, []]);
+    assert.equal(world.sleepers(), 0);
   }
 });
 
@@ -85,7 +85,7 @@ test("if one guard is killed, the result is the other's", async (world) => {
   for (const victim of [0, 1]) {
     const job = await s.start(`${DAEMON} sleep 100`);
     await eventually("it runs", () => world.sleepers() === 2);
-    process.kill(world.guards("sleep 100")[victim].pid, "SIGKILL");
+    process.kill(world.guards(job.id)[victim].pid, "SIGKILL");
     const result = await job.wait();
     assert.deepEqual([result.ok, result.exitCode === 0, world.sleepers()], [false, false, 0]);
   }
@@ -95,7 +95,7 @@ test("if both guards are killed, there is no result", async (world) => {
   const s = await world.session();
   const job = await s.start("echo ready; exec sleep 100");
   await eventually("it runs", () => world.sleepers() === 1);
-  world.killGuards("sleep 100");
+  world.killGuards(job.id);
   await assert.rejects(job.wait(), UnknownError);
   world.tenure("sweep");
   assert.equal((await s.report()).verdict, "unknown");

@@ -54,7 +54,7 @@ function assertAccepted(world) {
 test("browsers in two workers get the stack, which is gone when Playwright exits", async (world) => {
   project(world, [VISIT, `${VISIT} expect(process.env.API).toBe(process.env.TENURE_URL_API);`]);
   assert.match(await run(world, 0, "--workers=2"), /using 2 workers[^]*2 passed/);
-  assert.deepEqual([servers(world), world.guards("")], [[], []]);
+  assert.deepEqual([servers(world), world.tenure("ps", "--all")], [[], []]);
   assertAccepted(world);
 }, WITH_BROWSER);
 
@@ -132,6 +132,27 @@ for (const [scope, stack] of [["session", STACK], ["worktree", SHARED]]) {
     assert.notEqual(bindings(world)[0].outcome, "succeeded");
   }, WITH_BROWSER);
 }
+
+test("a worktree's stack that Playwright has started goes with it, unless somebody else has used it", async (world) => {
+  project(world, [ASK, 'tenure("url", "web");'], { stack: SHARED });
+  await run(world, 0, "case0");
+  assert.equal(servers(world).length, 0);
+  await run(world, 0, "case1");
+  assert.equal(servers(world).length, 2);
+  world.tenure("down");
+  stopProxy(world);
+});
+
+test("in watch mode the tests get the stack, and nothing is recorded as a pass", async (world) => {
+  project(world, [`${ASK} writeFileSync("ran", ""); expect(1).toBe(2);`]);
+  const playwright = world.start(PLAYWRIGHT, { PWTEST_WATCH: "1" });
+  await playwright.prints("Waiting for file changes");
+  playwright.child.stdin.write("\r");
+  await playwright.prints("1 failed");
+  playwright.child.kill();
+  await world.nothingLeft();
+  assert.deepEqual([existsSync("ran"), bindings(world)], [true, []]);
+});
 
 test("Playwright's kill of its webServer is no failure", async (world) => {
   const free = createServer().listen(0, "127.0.0.1");

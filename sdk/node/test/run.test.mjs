@@ -104,15 +104,17 @@ test("output without end is cut off by the timeout", async (world) => {
 test("a slow reader loses nothing that was written before the exit", async (world) => {
   const s = await world.session();
   let streamed = "";
+  let front;
   // It reads no further until the command has ended.
   const onOutput = async (text) => {
     streamed += text;
+    front ??= world.guards(world.tenure("show", "slow").id).find(({ parent }) => parent === process.pid).pid;
     world.write("read", "");
-    await eventually("the command has ended", () => world.guards("until").length === 0);
+    await eventually("Tenure has exited", () => !existsSync(`/proc/${front}`));
     await turn();
   };
   const script = "echo first; until [ -e read ]; do sleep 0.01; done; echo last";
-  const { output } = await s.run(script, { onOutput, timeout: "40s" });
+  const { output } = await s.run(script, { name: "slow", onOutput, timeout: "40s" });
   assert.deepEqual([output, streamed], ["first\nlast\n", "first\nlast\n"]);
 });
 

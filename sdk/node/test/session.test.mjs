@@ -41,11 +41,13 @@ test("a session keeps no daemon", async (world) => {
   assert.deepEqual(world.processes(), []);
 });
 
-test("an end that is not proven throws", async (world) => {
+test("an end that is not proven throws, and still takes the services", async (world) => {
   const s = await world.session("doomed");
-  world.killGuards("doomed");
+  const { id } = world.tenure("ps", "--all")[0];
+  await s.serve("idle", "exec sleep 100", { ready: "none" });
+  world.killGuards(id);
   await assert.rejects(s.end(), UnknownError);
-  world.tenure("sweep");
+  assert.equal(world.sleepers(), 0);
 });
 
 test("the report judges the session, also after its end", async (world) => {
@@ -67,6 +69,28 @@ test("an open session does not keep Node alive, and ends with it", async (world)
     console.log("done");`);
   assert.deepEqual([await harness.status, harness.output], [0, "done\n"]);
   await world.nothingLeft();
+});
+
+test("a worker thread can have a session, and its exit closes no descriptor of another thread", async (world) => {
+  const worker = world.write("worker.mjs", `import { session } from "tenure";
+    import { parentPort } from "node:worker_threads";
+    const s = await session("thread");
+    await s.run("${DAEMON}", { background: "keep" });
+    let length = 0;
+    for (let i = 0; i < 30; i++) await s.run("seq 50000", { onOutput: async (text) => (length += text.length) });
+    parentPort.once("message", () => {}).postMessage(length);`);
+  const harness = world.harness(`
+    import { once } from "node:events";
+    import { fstatSync, openSync } from "node:fs";
+    import { Worker } from "node:worker_threads";
+    const worker = new Worker("${worker}");
+    const [length] = await once(worker, "message");
+    const mine = Array.from({ length: 100 }, () => openSync("/dev/null"));
+    worker.postMessage("exit");
+    await once(worker, "exit");
+    mine.forEach((descriptor) => fstatSync(descriptor));
+    console.log(length);`);
+  assert.deepEqual([await harness.status, harness.output], [0, `${30 * 288_894}\n`]);
 });
 
 for (const target of ["process", "process group"]) {

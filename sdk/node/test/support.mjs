@@ -75,19 +75,21 @@ class World {
     return this.processes().filter(({ command }) => command.startsWith("sleep ")).length;
   }
 
-  /** Each call of Tenure whose arguments have this text, and after it its child, which is the keeper. */
-  guards(text) {
-    const all = this.processes();
-    const fronts = all.filter(({ command }) => command.startsWith(TENURE) && command.includes(text));
-    return fronts.flatMap((front) => [front, ...all.filter(({ parent }) => parent === front.pid)]);
+  /** The front and the keeper of a workload, which have its id in their titles. */
+  guards(id) {
+    const named = this.processes().filter(({ command }) => command.startsWith("tenure ") && command.endsWith(id));
+    const keeper = named.find(({ command }) => command.startsWith("tenure keeper "));
+    return named.filter(({ pid }) => pid === keeper?.parent || pid === keeper?.pid);
   }
 
-  /** Kills a call's front and its keeper. They are stopped first, so that neither can clean up after the other. */
-  killGuards(text) {
-    const guards = this.guards(text);
+  /** Kills a workload's front and its keeper. They are stopped first, so that neither can clean up after the other. */
+  killGuards(id) {
+    const guards = this.guards(id);
     assert.equal(guards.length, 2);
     for (const { pid } of guards) process.kill(pid, "SIGSTOP");
-    for (const { pid } of guards.reverse()) process.kill(pid, "SIGKILL");
+    // The keeper goes first, since the front's death would wake it.
+    guards.sort((one, other) => (one.parent === other.pid ? -1 : 1));
+    for (const { pid } of guards) process.kill(pid, "SIGKILL");
   }
 
   nothingLeft() {

@@ -75,5 +75,5 @@ fn the_python_harness_reads_the_record(world: &World) {
 }
 
 fn the_node_harness_reads_the_record(world: &World) {
-    harness_reads_the_record(world, "node", "harness.mjs", include_str!("../../../../../examples/harness.mjs"));
+    harness_reads_the_record(world, "node", "harness.mjs", include_str!("../../harnesses/cli.mjs"));
 }
