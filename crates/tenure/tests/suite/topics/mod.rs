@@ -41,6 +41,7 @@ mod record_schema;
 mod records;
 mod report;
 mod retries;
+mod rust_api;
 mod sandbox;
 mod sandboxes;
 mod services;
@@ -104,6 +105,7 @@ pub fn all() -> Suite {
     records::register(&mut suite);
     report::register(&mut suite);
     retries::register(&mut suite);
+    rust_api::register(&mut suite);
     sandbox::register(&mut suite);
     sandboxes::register(&mut suite);
     services::register(&mut suite);
