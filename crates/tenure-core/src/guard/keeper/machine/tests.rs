@@ -439,13 +439,14 @@ fn only_the_named_signals_start_the_grace_period() {
 
 fn any_spec() -> impl Strategy<Value = Spec> {
     let restart = prop::option::of(prop::sample::select(&[Restart::Never, Restart::OnFailure, Restart::Always]));
-    (prop::option::of(1u64..20), 0u64..8, 1u32..4, 0u64..3, any::<bool>(), restart).prop_map(
-        |(timeout, grace, attempts, backoff, wait, restart)| Spec {
+    let on_exit = prop::sample::select(&[OnExit::Kill, OnExit::Wait, OnExit::Session]);
+    (prop::option::of(1u64..20), 0u64..8, 1u32..4, 0u64..3, on_exit, restart).prop_map(
+        |(timeout, grace, attempts, backoff, on_exit, restart)| Spec {
             timeout: timeout.map(at),
             grace: at(grace),
             attempts,
             backoff: at(backoff),
-            on_exit: if wait { OnExit::Wait } else { OnExit::Kill },
+            on_exit,
             ..restart.map_or_else(task, service)
         },
     )
@@ -510,6 +511,7 @@ proptest! {
                     SignalLeader(_) => prop_assert!(!world.exited, "a reaped PID was signalled"),
                     Finish => world.finished = true,
                     AskRest { within, .. } => prop_assert!(*within <= spec.grace),
+                    LeaveToSession => prop_assert!(world.told_to_end.is_none() && spec.on_exit == OnExit::Session),
                     Kill | Prepare => {}
                 }
             }
