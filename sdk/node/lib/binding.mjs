@@ -13,11 +13,13 @@ const STAND_IN = 'echo; read -r status; exit "${status:-1}"';
  * @param {Client} client
  * @param {string[]} words The services and the flags.
  * @param {string[]} description The stand-in's arguments. In a report, a run replaces earlier ones with the same.
+ * @param {string} [folder] Where the names mean those services, if that is not the session's folder.
  */
-export async function bind(client, words, description) {
+export async function bind(client, words, description, folder) {
   const flags = ["--quiet", "--die-with-parent", "--timeout=0", EVENTS, ...client.sessionFlags];
   const command = ["/bin/sh", "-c", STAND_IN, ...description];
-  const workload = new Workload(client, ["with", ...flags, ...words, "--", ...command], ["pipe", "pipe", "ignore"]);
+  const all = ["with", ...flags, ...words, "--", ...command];
+  const workload = new Workload(client, all, ["pipe", "pipe", "ignore"], { folder });
   const [line, id] = await Promise.all([workload.firstLine(), workload.started]);
   if (line === null || id === null) {
     const record = await workload.ended;

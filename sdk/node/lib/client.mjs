@@ -13,6 +13,11 @@ import { errorFrom, ExecutableNotFoundError, InternalError, UnknownError, UsageE
 /** The flag of a `Workload`. Its events go to the descriptor after stderr. */
 export const EVENTS = "--events=/dev/fd/3";
 
+/** These verbs need no folder of the session's, so they work after a command has removed that. */
+const ANYWHERE = ["ps", "stop", "logs", "report", "session end"];
+
+/** @typedef {{ env?: Api.Options["env"], folder?: string }} Setting A call's variables, and where Tenure is started. */
+
 /** @param {string} text */
 function parsed(text) {
   try {
@@ -101,11 +106,11 @@ export class Client {
    * Each call has an OS session of its own. A Ctrl-C or a kill of this process's group then leaves Tenure to clean up.
    * @param {string[]} words
    * @param {import("node:child_process").StdioOptions} stdio
-   * @param {Api.Options["env"]} [env]
+   * @param {Setting} setting
    */
-  spawn(words, stdio, env) {
+  spawn(words, stdio, { env, folder = this.#folder }) {
     try {
-      return spawn(this.#executable, words, { stdio, cwd: this.#folder, env: this.#environment(env), detached: true });
+      return spawn(this.#executable, words, { stdio, cwd: folder, env: this.#environment(env), detached: true });
     } catch (error) {
       throw this.spawnError(error);
     }
@@ -119,7 +124,8 @@ export class Client {
   async ask([verb, ...rest], { env, signal } = {}) {
     signal?.throwIfAborted();
     const words = [...verb.split(" "), "--json", ...this.sessionFlags, ...rest];
-    const child = this.spawn(words, ["ignore", "pipe", "pipe"], env);
+    const isLost = ANYWHERE.includes(verb) && this.#folder !== undefined && !existsSync(this.#folder);
+    const child = this.spawn(words, ["ignore", "pipe", "pipe"], { env, folder: isLost ? "/" : this.#folder });
     const stdout = collect(child.stdout);
     const stderr = collect(child.stderr);
     const interrupt = () => child.kill();
@@ -161,10 +167,10 @@ export class Workload {
    * @param {Client} client
    * @param {string[]} words
    * @param {(number | "pipe" | "ignore")[]} stdio
-   * @param {Api.Options["env"]} [env]
+   * @param {Setting} setting
    */
-  constructor(client, words, stdio, env) {
-    const child = client.spawn(words, [...stdio, "pipe"], env);
+  constructor(client, words, stdio, setting = {}) {
+    const child = client.spawn(words, [...stdio, "pipe"], setting);
     this.child = child;
     /** @type {(id: string | null) => void} */
     let onStarted = () => {};

@@ -10,8 +10,3 @@ export {
   UnsupportedError,
   UsageError,
 } from "./errors.mjs";
-
-// Node has this symbol from 20.4 on. Compilers that rewrite `await using` look for it here.
-if (!Symbol.asyncDispose) {
-  Object.defineProperty(Symbol, "asyncDispose", { value: Symbol.for("Symbol.asyncDispose") });
-}

@@ -76,8 +76,17 @@ const list = (flag) => ({
   flags: (/** @type {unknown[]} */ values) => values.map((value) => `${flag}=${value}`),
 });
 
+/** @param {{ [key: string]: string | undefined }} labels */
+function labelFlags(labels) {
+  const flags = [];
+  for (const [key, value] of Object.entries(labels)) {
+    if (value !== undefined) flags.push(`--label=${key}=${value}`);
+  }
+  return flags;
+}
+
 /** @type {Rule} */
-const LABELS = { ...TABLE, flags: (labels) => Object.keys(labels).map((key) => `--label=${key}=${labels[key]}`) };
+const LABELS = { ...TABLE, flags: labelFlags };
 
 /** @type {Rules<Api.Options>} */
 const COMMON = {

@@ -97,11 +97,15 @@ function attempt(step) {
 
 /** @param {Config} config */
 export default async function setUp(config) {
+  // Without its options, a run that was to be pinned or fresh would pass on less evidence.
+  if (!config.metadata?.tenure) throw new UsageError("the config's `metadata` was replaced: call `withTenure` last");
   /** @type {import("./playwright-types.cjs").StackOptions} */
-  const options = checked(STACK, config.metadata.tenure ?? {});
+  const options = checked(STACK, config.metadata.tenure);
   const chosen = (options.services ?? []).map(checkedName);
   const folder = realpathSync(config.configFile ? dirname(config.configFile) : ".");
-  const { client, services, endSync } = await openStack(folder, "playwright", chosen);
+  const { client, services, warnings, endSync } = await openStack(folder, "playwright", chosen);
+  // They say which server may be running older code, which `fresh` is about to restart.
+  if (warnings && !(options.fresh && isOneRun())) console.error(warnings);
   /** @type {Awaited<ReturnType<typeof bind>> | undefined} */
   let binding;
   let isSetUp = false;

@@ -1,7 +1,9 @@
 // A service that `serve` or `up` has started.
 
+import { existsSync } from "node:fs";
+import { dirname } from "node:path";
 import { bind } from "./binding.mjs";
-import { FailedError, requireClean } from "./errors.mjs";
+import { FailedError, requireClean, UsageError } from "./errors.mjs";
 import { BOUND, checked, flagsOf, LOGS } from "./options.mjs";
 
 /** @import { Client } from "./client.mjs" */
@@ -91,52 +93,44 @@ export class Service {
     this.record = record;
   }
 
-  /** @param {Api.BoundOptions} options */
-  async #bind(options) {
-    const flags = flagsOf(BOUND, checked(BOUND, options));
+  /** The file that defines the service, if one does. */
+  get #file() {
+    return /** @type {string | undefined} */ (this.record.labels["tenure.config"]);
+  }
+
+  /** An entry whose definition has changed is started anew with another id, also by a call for another service. */
+  async #currentId() {
+    if (this.#file === undefined || this.record.outcome !== "running") return this.id;
+    const [record] = await liveRecords(this.#client, [this.record]);
+    return record?.id ?? this.id;
+  }
+
+  /** @param {string[]} flags */
+  #bind(flags) {
     // The number keeps a block that passes from making up for another that has failed.
-    const binding = await bind(this.#client, [this.id, ...flags], [`block ${++blocks}`]);
-    try {
-      // `with` first restarts a service that is stale, which may then have another port.
-      for (const record of await liveRecords(this.#client, [this.record])) await this.#update(record);
-    } catch (error) {
-      await binding.end(false);
-      throw error;
-    }
-    return binding;
+    const description = [`block ${++blocks}`];
+    const file = this.#file;
+    if (file === undefined || !existsSync(file)) return bind(this.#client, [this.id, ...flags], description);
+    // `with` may itself give the entry another id. Its name lasts, and means this service in the file's folder.
+    return bind(this.#client, [this.name, ...flags], description, dirname(file));
   }
 
   /**
+   * There is no form for `await using`. That would not learn that its block threw, and would record a pass.
    * @template T
-   * @overload
    * @param {() => T | PromiseLike<T>} block
-   * @param {Api.BoundOptions} [options]
+   * @param {Api.BoundOptions} options
    * @returns {Promise<T>}
    */
-  /**
-   * @overload
-   * @param {Api.BoundOptions} [options]
-   * @returns {Promise<Api.Binding>}
-   */
-  /**
-   * @param {(() => unknown) | Api.BoundOptions} block
-   * @param {Api.BoundOptions} options
-   * @returns {Promise<unknown>}
-   */
-  async bound(block = {}, options = {}) {
-    if (typeof block !== "function") {
-      const binding = await this.#bind(block);
-      let hasPassed = true;
-      /** @type {Promise<void> | undefined} */
-      let ending;
-      return {
-        fail: () => void (hasPassed = false),
-        [Symbol.asyncDispose]: () => (ending ??= binding.end(hasPassed)),
-      };
-    }
-    const binding = await this.#bind(options);
+  async bound(block, options = {}) {
+    if (typeof block !== "function") throw new UsageError("`bound` takes a function, which it calls while it watches");
+    const binding = await this.#bind(flagsOf(BOUND, checked(BOUND, options)));
     let value;
     try {
+      // `with` first restarts a service that is stale, which may then have another port.
+      const [record] = await liveRecords(this.#client, [this.record]);
+      if (!record) throw new FailedError(`${this.name} is not running`, { record: this.record });
+      await this.#update(record);
       value = await block();
     } catch (error) {
       await binding.end(false);
@@ -150,22 +144,25 @@ export class Service {
    * @param {Api.Command} command
    * @param {Api.RunOptions} options
    */
-  exec(command, options = {}) {
-    return this.#exec(this.id, command, options);
+  async exec(command, options = {}) {
+    return this.#exec(await this.#currentId(), command, options);
   }
 
   /** @param {{ tail?: number }} options */
   async logs(options = {}) {
-    const { value } = await this.#client.ask(["logs", ...flagsOf(LOGS, checked(LOGS, options)), this.id]);
+    const flags = flagsOf(LOGS, checked(LOGS, options));
+    const { value } = await this.#client.ask(["logs", ...flags, await this.#currentId()]);
     return /** @type {string[]} */ (value.lines).map((line) => `${line}\n`).join("");
   }
 
   async restart() {
-    await this.#update(requireStarted(await this.#client.ask(["restart", this.id])));
+    await this.#update(requireStarted(await this.#client.ask(["restart", await this.#currentId()])));
   }
 
   async stop() {
-    this.record = (await this.#client.ask(["stop", this.id])).value;
+    this.record = (await this.#client.ask(["stop", await this.#currentId()])).value;
+    // The port is free for a stranger now.
+    this.#url = null;
     requireClean(this.record, this.name);
     return this.record;
   }

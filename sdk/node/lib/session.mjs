@@ -1,13 +1,17 @@
 // A session, and the calls that start work in it.
 
+import { randomUUID } from "node:crypto";
 import { resolve } from "node:path";
-import { DeniedError } from "./errors.mjs";
+import { DeniedError, requireClean } from "./errors.mjs";
 import { hold } from "./holder.mjs";
 import { checked, checkedName, flagsOf, PLACEMENT, RUN, SERVE, SESSION, wordsOf } from "./options.mjs";
 import { requireStarted, Service, urlOf } from "./service.mjs";
 import { Job, Task } from "./task.mjs";
 
 /** @import * as Api from "./types.mjs" */
+
+/** The label by which a cancelled `serve` tells its own start from another of that name. */
+const START = "tenure.start";
 
 /** @implements {Api.Session} */
 class Session {
@@ -87,8 +91,31 @@ class Session {
   async serve(name, command, options = {}) {
     this.#requireOpen();
     const all = checked(SERVE, options, this.#defaults);
+    const { signal } = all;
+    const start = randomUUID();
+    if (signal) all.labels = { ...all.labels, [START]: start };
     const words = ["serve", checkedName(name), ...flagsOf(SERVE, all), "--", ...wordsOf(command)];
-    return this.#service(requireStarted(await this.#client.ask(words, all)));
+    signal?.throwIfAborted();
+    let answer;
+    try {
+      answer = await this.#client.ask(words, all);
+    } catch (error) {
+      if (signal?.aborted) await this.#stopStart(start);
+      throw error;
+    }
+    return this.#service(requireStarted(answer));
+  }
+
+  /**
+   * An interrupted `serve` exits before its tree is gone, and leaves a service that has only just become ready.
+   * @param {string} start
+   */
+  async #stopStart(start) {
+    /** @type {Api.TenureRecord[]} */
+    const live = (await this.#client.ask(["ps"])).value;
+    for (const { id, labels } of live) {
+      if (labels[START] === start) requireClean((await this.#client.ask(["stop", id])).value, "a cancelled start");
+    }
   }
 
   /** @param {string[]} names */

@@ -1,7 +1,9 @@
 // The stack of a `tenure.toml`, for the length of one test run.
 
-import { dirname, sep } from "node:path";
+import { existsSync } from "node:fs";
+import { dirname, join } from "node:path";
 import { Client, EVENTS, Workload } from "./client.mjs";
+import { FailedError, UnknownError } from "./errors.mjs";
 import { findExecutable } from "./executable.mjs";
 import { hold } from "./holder.mjs";
 import { requireStarted } from "./service.mjs";
@@ -16,6 +18,18 @@ import { requireStarted } from "./service.mjs";
 const TAKE_DOWN = `trap '' TERM; echo; read -r _; "$0" down >/dev/null; status=$?; [ $status = 3 ] || exit $status`;
 
 /**
+ * Whether this is the file that `up` takes in the folder, and not one further up.
+ * @param {string} file
+ * @param {string} folder
+ */
+function isNearest(file, folder) {
+  for (let above = folder; above !== dirname(file); above = dirname(above)) {
+    if (above === dirname(above) || existsSync(join(above, "tenure.toml"))) return false;
+  }
+  return true;
+}
+
+/**
  * Whether the caller or its worktree already runs services of the file that this folder is under. Those of the
  * caller's descendants, such as another test run, don't count.
  * @param {Client} caller
@@ -28,7 +42,7 @@ async function isRunning(caller, folder) {
   const own = /** @type {{ name: string, current: boolean }[]} */ (sessions).find((session) => session.current);
   for (const { labels, session, outcome, kind } of live) {
     const file = labels["tenure.config"];
-    const isHere = file && (folder + sep).startsWith(dirname(file) + sep);
+    const isHere = file && isNearest(file, folder);
     const isShared = session === own?.name || "tenure.scope" in labels;
     if (kind === "service" && outcome === "running" && isHere && isShared) return true;
   }
@@ -50,14 +64,22 @@ async function ownerFor(folder, title) {
   const words = ["run", ...flags, "--", "/bin/sh", "-c", TAKE_DOWN, executable];
   const takeDown = new Workload(client, words, ["pipe", "pipe", "ignore"]);
   const [id] = await Promise.all([takeDown.started, takeDown.firstLine()]);
-  if (id === null) await takeDown.ended;
+  if (id === null) {
+    const record = await takeDown.ended;
+    throw new FailedError(`the stack's end can't be arranged: ${record.reason ?? record.outcome}`, { record });
+  }
   takeDown.keepAlive(false);
   return {
     client,
     endSync() {
       takeDown.child.stdin?.destroy();
-      if (id !== null) client.waitSync(id);
+      const record = client.waitSync(id);
       holder.endSync();
+      // The session's cleanup does not cover a worktree's stack, so only `down` can tell that it is gone.
+      if (record.outcome !== "succeeded") {
+        const problem = `\`tenure down\` has ended with status ${record.tenure_exit}`;
+        throw new UnknownError(`the stack is not proven gone: ${problem}`, { record });
+      }
     },
   };
 }
@@ -71,11 +93,16 @@ async function ownerFor(folder, title) {
 export async function openStack(folder, title, names) {
   const owner = await ownerFor(folder, title);
   try {
+    const answer = await owner.client.ask(["up", ...names]);
     /** @type {Api.TenureRecord[]} */
-    const records = requireStarted(await owner.client.ask(["up", ...names]));
-    return { ...owner, services: records.filter((record) => record.kind === "service") };
+    const records = requireStarted(answer);
+    return { ...owner, warnings: answer.words, services: records.filter((record) => record.kind === "service") };
   } catch (error) {
-    owner.endSync();
+    try {
+      owner.endSync();
+    } catch {
+      // The run fails anyway, and the first error says why.
+    }
     throw error;
   }
 }

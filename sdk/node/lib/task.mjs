@@ -59,7 +59,7 @@ export class Task {
     let input;
     try {
       if (options.input !== undefined) input = openInput(options.input);
-      this.workload = new Workload(client, words, [input ?? "ignore", writer, writer], options.env);
+      this.workload = new Workload(client, words, [input ?? "ignore", writer, writer], { env: options.env });
     } catch (error) {
       this.pipe.close();
       throw error;

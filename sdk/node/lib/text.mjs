@@ -85,9 +85,12 @@ export class Excerpt {
     if (this.#limit === 0) return "";
     const start = this.#bytes.subarray(0, this.#half);
     const end = Buffer.concat([this.#bytes.subarray(this.#position), this.#bytes.subarray(this.#half, this.#position)]);
+    // The notice counts towards the limit, so a very small limit has none.
+    let notice = `\n[... cut, of ${this.#total} bytes in all ...]\n`;
+    if (this.#limit < 4 * notice.length) notice = "";
     // A character that the cut has gone through is left out.
-    let skipped = 0;
-    while (skipped < 3 && isContinuation(end[skipped])) skipped++;
-    return decode(start.subarray(0, wholeLength(start))) + decode(end.subarray(skipped));
+    let skipped = notice.length;
+    while (skipped < notice.length + 3 && isContinuation(end[skipped])) skipped++;
+    return decode(start.subarray(0, wholeLength(start))) + notice + decode(end.subarray(skipped));
   }
 }

@@ -74,6 +74,7 @@ export interface ServeOptions extends Options {
 export interface BoundOptions {
   /** Names the block for `report`, where a later block of that name takes its place. */
   name?: string;
+  /** Restarts whatever may be stale, and rejects a block during which sources change. */
   fresh?: boolean;
 }
 
@@ -155,12 +156,6 @@ export interface Job extends AsyncDisposable {
   stop(): Promise<Result>;
 }
 
-/** Disposing of it throws unless the service's generation has served throughout. */
-export interface Binding extends AsyncDisposable {
-  /** Has the block recorded as failed. JavaScript does not tell a disposable that its block threw. */
-  fail(): void;
-}
-
 export interface Service extends AsyncDisposable {
   readonly id: string;
   readonly name: string;
@@ -170,7 +165,6 @@ export interface Service extends AsyncDisposable {
   readonly record: TenureRecord;
   /** Gives what the block returns, and throws unless one generation of the service has served throughout. */
   bound<T>(block: () => T | PromiseLike<T>, options?: BoundOptions): Promise<T>;
-  bound(options?: BoundOptions): Promise<Binding>;
   /** Runs a task where the service runs. */
   exec(command: Command, options?: RunOptions): Promise<Result>;
   logs(options?: { tail?: number }): Promise<string>;

@@ -1,6 +1,7 @@
 // The plug-in, under the real Playwright. Only tests that use a page need the browser.
 
 import assert from "node:assert/strict";
+import { execFileSync } from "node:child_process";
 import { once } from "node:events";
 import { existsSync, readFileSync } from "node:fs";
 import { createRequire } from "node:module";
@@ -20,10 +21,12 @@ const ASK = 'await expect(await request.get("/")).toBeOK();';
 const HANG = 'writeFileSync("running", ""); await new Promise(() => {});';
 
 /** Writes a project with a file for each test. */
-function project(world, bodies, { stack = STACK, kind = "mjs", head = IMPORT, config = "", options = "" } = {}) {
+function project(world, bodies, settings = {}) {
+  const { stack = STACK, kind = "mjs", head = IMPORT, tail = "", config = "", options = "" } = settings;
   world.write("tenure.toml", stack);
   const use = `launchOptions: { executablePath: ${JSON.stringify(CHROMIUM)} }, ${config}`;
-  world.write(`playwright.config.${kind}`, `${head} withTenure({ testDir: "tests", use: { ${use} } }, {${options}});`);
+  const call = `withTenure({ testDir: "tests", use: { ${use} } }, {${options}})`;
+  world.write(`playwright.config.${kind}`, `${head} ${call}${tail};`);
   for (const [index, body] of bodies.entries()) {
     const source = `import { expect, test } from "@playwright/test";
       import { execFileSync } from "node:child_process";
@@ -60,7 +63,7 @@ test("browsers in two workers get the stack, which is gone when Playwright exits
 
 for (const [kind, head] of [["cjs", REQUIRE], ["ts", IMPORT]]) {
   test(`a .${kind} config works, also where Node can't require an ES module`, async (world) => {
-    project(world, [ASK], { kind, head, options: 'services: ["web"]' });
+    project(world, [ASK], { kind, head, config: "baseURL: process.env.NOT_SET", options: 'services: ["web"]' });
     if (process.features.require_module) process.env.NODE_OPTIONS = "--no-experimental-require-module";
     await run(world, 0);
     assertAccepted(world);
@@ -102,6 +105,7 @@ test("no test runs with a stack that fails, a stranger's baseURL or a bad option
     [{ stack: '[services.web]\ncommand = "echo no $((1 + 1)) config; exit 1"' }, /no 2 config/],
     [{ config: 'baseURL: "http://localhost:1"' }, /baseURL .* is no service of the stack/],
     [{ options: "service: 'web'" }, /no option 'service'/],
+    [{ head: `${IMPORT} ((config) => ({ ...config, metadata: {} }))(`, tail: ")" }, /`metadata` was replaced/],
   ]) {
     project(world, ['writeFileSync("ran", "");'], settings);
     assert.match(await run(world, 1), message);
@@ -132,6 +136,43 @@ for (const [scope, stack] of [["session", STACK], ["worktree", SHARED]]) {
     assert.notEqual(bindings(world)[0].outcome, "succeeded");
   }, WITH_BROWSER);
 }
+
+test("after an edit, a run says that the running server is stale, and `fresh` restarts it", async (world) => {
+  const body = 'writeFileSync("answer", await (await request.get("/")).text());';
+  project(world, [body]);
+  world.tenure("up");
+  const stack = `${STACK}env = { A = "b" }\n`;
+  project(world, [body], { stack });
+  assert.match(await run(world, 0), /tenure: web is stale/);
+  assert.equal(readFileSync("answer", "utf8"), "generation 1");
+  project(world, [body], { stack, options: "fresh: true" });
+  assert.doesNotMatch(await run(world, 0), /stale/);
+  assert.equal(readFileSync("answer", "utf8"), "generation 2");
+  world.tenure("down");
+});
+
+test("a running stack of a file further up is not taken for the project's", async (world) => {
+  world.write("tenure.toml", '[services.idle]\ncommand = "exec sleep 100"\nready = "none"\n');
+  world.write("site/tenure.toml", STACK);
+  // In one repository both folders have the same session.
+  execFileSync("git", ["init", "--quiet"]);
+  world.tenure("up");
+  world.write("site/playwright.config.mjs", `${IMPORT} withTenure({});`);
+  world.write("site/a.spec.mjs", `import { expect, test } from "@playwright/test";
+    test("asks", async ({ request }) => { ${ASK} });`);
+  await run(world, 0, "--config=site");
+  assert.deepEqual([servers(world), world.sleepers()], [[], 1]);
+  world.tenure("down");
+});
+
+test("a run does not pass if the worktree's stack that it has started is not taken down", async (world) => {
+  project(world, [ASK], { stack: SHARED });
+  const failsDown = `#!/bin/sh\n[ "$1" = down ] && exit 2\nexec ${TENURE} "$@"\n`;
+  process.env.TENURE_EXECUTABLE = world.write("fails-down", failsDown, 0o755);
+  assert.match(await run(world, 2), /1 passed[^]*tenure: the stack is not proven gone/);
+  world.tenure("down");
+  stopProxy(world);
+});
 
 test("a worktree's stack that Playwright has started goes with it, unless somebody else has used it", async (world) => {
   project(world, [ASK, 'tenure("url", "web");'], { stack: SHARED });

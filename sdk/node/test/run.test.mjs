@@ -32,7 +32,8 @@ test("a call's options add to the session's and the process's", async (world) =>
   world.write("one/two/file", "");
   const s = await world.session("options", { cwd: "one", env: { A: "a", B: "b", C: "c" }, maxOutput: 4 });
   assert.equal((await s.run("echo 123456789")).output, "129\n");
-  const options = { cwd: "two", env: { B: "-", C: undefined }, maxOutput: 999, name: "unit", labels: { k: "v" } };
+  const options = { cwd: "two", env: { B: "-", C: undefined }, maxOutput: 999, name: "unit" };
+  options.labels = { k: "v", unset: undefined };
   const { output, record } = await s.run('echo "$A$B$C $HOME $(pwd)"', options);
   assert.equal(output, `a- ${world.folder} ${world.folder}/one/two\n`);
   assert.deepEqual([record.name, record.labels, record.session], ["unit", { k: "v" }, s.name]);
@@ -88,7 +89,9 @@ test("long output keeps its start and its end", async (world) => {
     let streamed = "";
     const result = await s.run("seq 300000", { maxOutput, onOutput: (text) => (streamed += text) });
     const kept = maxOutput ?? 2 ** 20;
-    const expected = whole.slice(0, Math.floor(kept / 2)) + whole.slice(whole.length - Math.ceil(kept / 2));
+    const notice = kept > 1000 && kept < whole.length ? `\n[... cut, of ${whole.length} bytes in all ...]\n` : "";
+    const end = whole.slice(whole.length - Math.ceil(kept / 2) + notice.length);
+    const expected = whole.slice(0, Math.floor(kept / 2)) + notice + end;
     assert.ok(result.output === expected && streamed === whole, `with ${maxOutput}`);
     assert.equal(result.truncated, kept < whole.length);
   }

@@ -2,6 +2,8 @@
 
 import assert from "node:assert/strict";
 import { spawnSync } from "node:child_process";
+import { rmSync } from "node:fs";
+import { dirname } from "node:path";
 import { FailedError, TenureError, UsageError } from "tenure";
 import { eventually, get, SERVER, TENURE, test } from "./support.mjs";
 
@@ -17,8 +19,10 @@ test("a service is served, read, entered, restarted and stopped", async (world) 
   await web.restart();
   assert.equal(await web.bound(() => get(web.url)), "generation 2");
   assert.equal((await s.report()).verdict, "pass");
+  const { url } = web;
   assert.equal((await web.stop()).outcome, "stopped");
-  await assert.rejects(get(web.url));
+  await assert.rejects(get(url));
+  assert.throws(() => web.url, FailedError);
   await assert.rejects(web.exec("true"), FailedError);
   await assert.rejects(web.bound(assert.fail), FailedError);
 });
@@ -34,14 +38,36 @@ test("a start that fails throws with the end of its log", async (world) => {
   assert.equal(world.sleepers(), 0);
 });
 
-test("an abort ends a start", async (world) => {
-  const s = await world.session();
+test("an abort ends a start before the call rejects", async (world) => {
+  const s = await world.session("abort", { grace: 500 });
   const control = new AbortController();
-  const starting = s.serve("web", "sleep 100", { signal: control.signal });
+  const starting = s.serve("web", "trap '' TERM; sleep 100", { signal: control.signal });
   await eventually("it runs", () => world.sleepers() === 1);
   control.abort();
   await assert.rejects(starting, { name: "AbortError" });
   assert.equal(world.sleepers(), 0);
+});
+
+test("an abort spares a service that another call has started", async (world) => {
+  const s = await world.session();
+  const web = await s.serve("web", SERVER);
+  const control = new AbortController();
+  const again = s.serve("web", SERVER, { signal: control.signal });
+  control.abort();
+  await assert.rejects(again, { name: "AbortError" });
+  assert.equal(await web.bound(() => get(web.url)), "generation 1");
+});
+
+test("a service and a job can be stopped after the session's folder was removed", async (world) => {
+  world.write("work/file", "");
+  const s = await world.session("removed", { cwd: "work" });
+  const web = await s.serve("web", SERVER, { ready: "log:listening" });
+  const job = await s.start("sleep 100");
+  rmSync("work", { recursive: true });
+  assert.match(await web.logs(), /listening/);
+  assert.deepEqual([(await job.stop()).outcome, (await web.stop()).outcome], ["stopped", "stopped"]);
+  assert.equal((await s.report()).session, s.name);
+  await assert.rejects(s.run("true"), UsageError);
 });
 
 test("a URL has its password, and a worker has no URL", async (world) => {
@@ -82,15 +108,10 @@ test("a block that throws is recorded as failed, and a later one does not make u
   assert.equal((await s.report()).verdict, "fail");
 });
 
-test("a binding without a block ends when it is disposed of", async (world) => {
-  const s = await world.session();
-  const web = await s.serve("web", SERVER);
-  for (const outcome of ["succeeded", "failed"]) {
-    const binding = await web.bound();
-    if (outcome === "failed") binding.fail();
-    await binding[Symbol.asyncDispose]();
-    assert.equal(lastBinding(world).outcome, outcome);
-  }
+test("nothing is bound without a block", async (world) => {
+  const web = await (await world.session()).serve("web", SERVER);
+  await assert.rejects(web.bound(), UsageError);
+  assert.equal(lastBinding(world), undefined);
 });
 
 test("a stale service is restarted before the block, which gets its new URL", async (world) => {
@@ -125,6 +146,21 @@ test("a block follows a changed definition to the service's new start", async (w
   world.write("tenure.toml", `${table}env = { A = "b" }\n`);
   assert.notEqual(await web.bound(() => get(web.url)), first);
   assert.equal((await web.exec("echo $A")).output, "b\n");
+});
+
+test("a service is followed when the block of another has it started anew", async (world) => {
+  const entry = `command = ${JSON.stringify(SERVER)}\nsources = []\n`;
+  const tables = `[services.api]\n${entry}[services.web]\n${entry}needs = ["api"]\n`;
+  world.write("tenure.toml", tables);
+  const { api, web } = await (await world.session()).up();
+  world.write("tenure.toml", `${tables}[env]\nA = "b"\n`);
+  // The name must keep its meaning where another file defines it too.
+  process.chdir(dirname(world.write("other/tenure.toml", `[services.web]\ncommand = "exit 1"\n`)));
+  assert.equal(await web.bound(() => get(web.url)), "generation 2");
+  assert.equal((await api.exec("echo $A")).output, "b\n");
+  await web.stop();
+  await api.stop();
+  assert.deepEqual(world.processes().filter(({ command }) => command === SERVER.join(" ")), []);
 });
 
 test("a private service never gives out its address inside", async (world, context) => {
