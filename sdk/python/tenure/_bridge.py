@@ -11,6 +11,7 @@ from contextlib import suppress
 from typing import TypeVar
 
 from ._client import Cancelled, cancellation
+from ._options import check_listener
 from ._process import LOOK_EVERY_MS
 from ._task import Listener
 
@@ -50,11 +51,18 @@ async def in_thread(call: Callable[[], T], *, can_cancel: bool = True, undo: Cal
     return outcome.result()
 
 
-def on_this_loop(listener: Listener | None) -> Listener | None:
-    """A listener for a call's thread. It waits for each turn, so output never piles up behind a slow one."""
+def on_this_loop(listener: Listener | None, is_stopping: threading.Event | None = None) -> Listener | None:
+    """A listener for a call's thread. It waits for each turn, so output never piles up behind a slow one.
+
+    Once a job is stopping, its listener is neither called nor waited for, since it may itself be awaiting that stop.
+    """
+    check_listener(listener)
     if listener is None:
         return None
     loop = asyncio.get_running_loop()
+    stopping = is_stopping or threading.Event()
+    # The loop has only a weak reference to a turn that is no longer waited for.
+    turn: futures.Future[None] | None = None
 
     async def tell(text: str) -> None:
         answer = listener(text)
@@ -62,9 +70,14 @@ def on_this_loop(listener: Listener | None) -> Listener | None:
             await answer
 
     def from_thread(text: str) -> None:
+        nonlocal turn
+        if stopping.is_set():
+            return
         cancelled = cancellation.get()
         turn = asyncio.run_coroutine_threadsafe(tell(text), loop)
         while not futures.wait([turn], LOOK_EVERY_MS / 1000).done:
+            if stopping.is_set():
+                return
             if loop.is_closed() or (cancelled is not None and cancelled.is_set()):
                 turn.cancel()
                 raise Cancelled

@@ -11,7 +11,8 @@ from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
-from ._errors import DeniedError, TenureError, error_from
+from ._errors import DeniedError, TenureError, UsageError, error_from
+from ._options import Variables
 from ._output import Capture
 from ._process import Process, drop_output
 
@@ -42,25 +43,52 @@ def wait_for(process: Process, until: Callable[[], object] | None = None) -> Non
         raise Cancelled
 
 
-def state_folder() -> str | None:
-    """The folder that the session's holder has just used, unless it had to find another."""
-    folder = os.environ.get("TENURE_HOME") or os.path.expanduser("~/.local/state/tenure")
-    return os.path.abspath(folder) if os.path.isdir(folder) else None
+def with_changes(changes: Variables) -> dict[str, str]:
+    """This process's variables, in which None takes one away."""
+    variables = dict(os.environ)
+    for name, value in changes.items():
+        if value is None:
+            variables.pop(name, None)
+        else:
+            variables[name] = value
+    return variables
+
+
+def state_folder_of(session: str, variables: Mapping[str, str]) -> str | None:
+    """Tenure goes on to the temp folder if it can't use the usual one, so this looks where the session really is."""
+    home = variables.get("HOME") or os.path.expanduser("~")
+    temp = variables.get("TMPDIR", "/tmp")
+    for folder in (variables.get("TENURE_HOME"), f"{home}/.local/state/tenure", f"{temp}/tenure-{os.geteuid()}"):
+        if folder and os.path.isdir(f"{folder}/sessions/{session}"):
+            return os.path.abspath(folder)
+    return None
+
+
+def reported_error(line: str) -> dict[str, str] | None:
+    """The last line of stderr may also be from a service's log."""
+    try:
+        error = json.loads(line)["error"]
+        return {"kind": error["kind"], "message": error["message"]}
+    except (ValueError, LookupError, TypeError):
+        return None
 
 
 class Client:
-    def __init__(self, executable: str, session: str) -> None:
+    """`variables` are those that the session's holder has got."""
+
+    def __init__(self, executable: str, session: str, variables: Mapping[str, str]) -> None:
         self.executable = executable
         self.session = session
         self.is_ending = False
         self.tasks: set[Process] = set()
-        self._unchanged = {name: os.environ.get(name) for name in ("HOME", "TENURE_HOME", "TENURE_SESSION")}
-        self._pinned = {"TENURE_SESSION": os.environ["TENURE_SESSION"]} if "TENURE_SESSION" in os.environ else {}
-        if folder := state_folder():
-            self._pinned["TENURE_HOME"] = folder
-            # A relative path would lead elsewhere from another folder.
-            if os.environ.get("TENURE_HOME"):
-                self._unchanged["TENURE_HOME"] = folder
+        self._unchanged = {name: variables.get(name) for name in ("HOME", "TMPDIR", "TENURE_HOME", "TENURE_SESSION")}
+        self._pinned = {
+            "TENURE_SESSION": variables.get("TENURE_SESSION"),
+            "TENURE_HOME": state_folder_of(session, variables) or variables.get("TENURE_HOME"),
+        }
+        # A relative path would lead elsewhere from another folder.
+        if variables.get("TENURE_HOME"):
+            self._unchanged["TENURE_HOME"] = self._pinned["TENURE_HOME"]
         self._threads: list[threading.Thread] = []
         self._threads_lock = threading.Lock()
         self._owner = os.getpid()
@@ -69,22 +97,24 @@ class Client:
     def verb(self, verb: str) -> list[str]:
         return [self.executable, *verb.split(), f"--session={self.session}"]
 
-    def environment(self, added: Mapping[str, str] | None = None) -> dict[str, str] | None:
+    def environment(self, added: Variables | None = None) -> dict[str, str] | None:
         """None means the process's own variables, which saves copying them.
 
         Under another HOME or TENURE_HOME, a call would work in a state folder where the session's end never looks.
         """
         if not added and all(os.environ.get(name) == value for name, value in self._unchanged.items()):
             return None
-        variables = {**os.environ, **(added or {})}
-        variables.pop("TENURE_SESSION", None)
-        return variables | self._pinned
+        added = added or {}
+        # A copy of this process's own variables asks for no other folder.
+        if added.get("TENURE_HOME") not in (None, self._pinned["TENURE_HOME"], os.environ.get("TENURE_HOME")):
+            raise UsageError("a session has one state folder; give TENURE_HOME to the session, and not to a call")
+        return with_changes({**added, **self._pinned})
 
     def require_open(self) -> None:
         if self.is_ending:
             raise DeniedError(f"session {self.session} has ended, so nothing more can start in it")
 
-    def ask(self, verb: str, *arguments: str, env: Mapping[str, str] | None = None, cwd: str | None = None) -> Answer:
+    def ask(self, verb: str, *arguments: str, env: Variables | None = None, cwd: str | None = None) -> Answer:
         """Runs a verb with `--json`. It raises for an error, but not for a bad result."""
         value, words = bytearray(), Capture()
         process = Process(value.extend, words.add)
@@ -94,23 +124,25 @@ class Client:
         finally:
             self.stop_and_close(process)
         lines = words.text().rstrip().split("\n")
-        if lines[-1].startswith('{"error"'):
-            raise error_from(json.loads(lines[-1])["error"])
-        said = "\n".join(line.removeprefix("tenure: ") for line in lines)
         try:
-            return Answer(json.loads(value), said, process.popen.returncode)
+            printed = json.loads(value)
         except ValueError:
-            raise process.silence(words.text()) from None
+            error = reported_error(lines[-1])
+            raise (error_from(error) if error else process.silence(words.text())) from None
+        said = "\n".join(line.removeprefix("tenure: ") for line in lines)
+        return Answer(printed, said, process.popen.returncode)
 
     def stop_and_close(self, process: Process) -> None:
         """Returns once the process and its whole tree are gone. A second Ctrl-C cuts the grace period short."""
         try:
             self.stop(process)
-        finally:
-            if process.was_started and process.popen.poll() is None:
-                # Its keeper then kills the tree at once.
+        except BaseException:
+            if process.was_started:
+                # Its keeper then kills the tree at once, and says when that is done.
                 process.popen.kill()
-                process.popen.wait()
+                process.pump()
+            raise
+        finally:
             self._keep_reading(process)
             process.close()
 

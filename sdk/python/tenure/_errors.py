@@ -18,7 +18,7 @@ class TenureError(Exception):
 
 
 class FailedError(TenureError):
-    """What was asked for did not work or was not found, or a result against a service was rejected."""
+    """What was asked for did not work or was not found, a result was rejected, or processes have survived."""
 
     kind = "failed"
 

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import re
 import threading
+from collections.abc import Mapping
 
 from ._client import wait_for
 from ._errors import ExecutableTooOldError, UnknownError
 from ._output import Capture
 from ._process import Process
-from ._result import is_clean
+from ._result import require_clean
 
 # A label's value has up to 1,024 bytes.
 TITLE_BYTES = 1024
@@ -22,12 +23,12 @@ def clean_title(title: object) -> str:
 
 
 class Holder:
-    def __init__(self, executable: str, title: object) -> None:
+    def __init__(self, executable: str, title: object, variables: Mapping[str, str]) -> None:
         self._output = Capture()
         self._process = Process(self._output.add)
         self._ending = threading.RLock()
         try:
-            self._process.start([executable, "session", "hold"], ["--", clean_title(title)], None, has_input=True)
+            self._process.start([executable, "session", "hold"], ["--", clean_title(title)], variables, has_input=True)
             wait_for(self._process, lambda: self._process.started)
             self.name = self._read_name(executable)
         except BaseException:
@@ -66,7 +67,4 @@ class Holder:
         with self._ending:
             self._release()
         words = self._output.text().replace(f"{self.name}\n", "", 1)
-        record = self._process.record(words)
-        if not is_clean(record):
-            message = f"it is not proven that all of session {self.name} is gone\n{words or record['reason'] or ''}"
-            raise UnknownError(message.strip(), record)
+        require_clean(self._process.record(words), f"session {self.name}", words.strip())

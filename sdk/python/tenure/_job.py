@@ -6,21 +6,25 @@ import math
 import os
 import threading
 import time
-from typing import overload
+from typing import TYPE_CHECKING, overload
 
 from ._client import Cancelled, Client, cancellation, wait_for
 from ._errors import UsageError
-from ._options import Command, Duration, Options, seconds
+from ._options import Command, Duration, Options, check_listener, seconds
 from ._output import DEFAULT_MAX_OUTPUT, Capture
 from ._process import LOOK_EVERY_MS
-from ._result import Result
+from ._result import Result, require_clean
 from ._task import Listener, Task
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
 
 
 class Job:
     """A running task, from `Session.start`. A thread reads its output, so it never waits for `read`."""
 
     def __init__(self, client: Client, command: Command, options: Options, listener: Listener | None) -> None:
+        check_listener(listener)
         self._listener = listener
         self._limit = options.get("max_output", DEFAULT_MAX_OUTPUT)
         self._unread = Capture(self._limit)
@@ -39,7 +43,7 @@ class Job:
             self._task.start()
             wait_for(process, lambda: process.started)
         except BaseException:
-            self._task.close()
+            self._task.abandon()
             raise
         client.in_background(self._follow)
         if process.started is None:
@@ -74,8 +78,10 @@ class Job:
                 process.pump(self._must_stop.is_set)
                 client.stop(process)
                 self._task.output.finish()
-            finally:
-                self._task.close()
+            except BaseException:
+                self._task.abandon()
+                raise
+            self._task.close()
         except BaseException as error:  # noqa: BLE001 (`wait` raises it)
             self._failure = error
         self._has_ended.set()
@@ -116,3 +122,11 @@ class Job:
         self._require_owner()
         self._must_stop.set()
         return self.wait()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        # A forked child that leaves the block must not stop its parent's job.
+        if os.getpid() == self._owner:
+            require_clean(self.stop().record, f"job {self.id}")

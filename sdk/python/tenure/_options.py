@@ -7,26 +7,34 @@ import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import timedelta
-from typing import Any, Literal, TypedDict, Union
+from typing import Any, Literal, Optional, TypedDict, Union
 
 from ._errors import UsageError
 
 Path = Union[str, "os.PathLike[str]"]
 Command = Union[str, Sequence[Path]]
 Duration = Union[float, str, timedelta]
+Variables = Mapping[str, Optional[str]]
 
 
 class CommonOptions(TypedDict, total=False):
     cwd: Path | None
-    env: Mapping[str, str] | None
+    env: Variables | None
     labels: Mapping[str, str] | None
     grace: Duration | None
     memory: int | str | None
     pids: int | str | None
     cpus: float | str | None
+    slice: str | None
     best_effort: bool | None
+    fence: bool | None
     image: str | None
+    pull: bool | None
     mounts: Sequence[str] | None
+    publish: Sequence[str] | None
+    network: str | None
+    user: str | None
+    workdir: str | None
     private_ports: bool | None
     share_ports: Sequence[int] | None
     flags: Sequence[str] | None
@@ -45,18 +53,31 @@ class TaskOptions(SessionOptions, total=False):
 
 class ServiceOptions(CommonOptions, total=False):
     port: int | None
+    strict_port: bool | None
     url: str | None
     ready: str | None
     ready_timeout: Duration | None
     ttl: Duration | None
+    health: str | None
+    restart: Literal["never", "on-failure", "always"] | None
     sources: Sequence[str] | None
+    reloads: bool | None
+    watch: bool | None
+
+
+class BoundOptions(TypedDict, total=False):
+    name: str | None
+    fresh: bool | None
 
 
 Options = dict[str, Any]
 DURATIONS = ("timeout", "grace", "ready_timeout", "ttl")
-VALUES = ("name", "cwd", "memory", "pids", "cpus", "image", "port", "url", "ready")
-SWITCHES = ("best_effort", "private_ports")
-LISTS = {"mounts": "--mount", "share_ports": "--share-port", "sources": "--sources"}
+TEXTS = ("name", "slice", "image", "network", "user", "workdir", "url", "ready", "health", "restart")
+VALUES = (*TEXTS, "cwd", "memory", "pids", "cpus", "port")
+SWITCHES = ("pull", "strict_port", "reloads", "watch", "fresh")
+# A config file may have turned these on, so False is passed on too.
+SETTINGS = ("best_effort", "fence", "private_ports")
+LISTS = {"mounts": "--mount", "publish": "--publish", "share_ports": "--share-port", "sources": "--sources"}
 NUMBER = r"[0-9]+(?:\.[0-9]+)?"
 UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
@@ -67,7 +88,7 @@ def check(name: str, value: object) -> None:
         raise UsageError(f"`{name}` must be a list, not {value!r}")
     if name in ("env", "labels") and not isinstance(value, Mapping):
         raise UsageError(f"`{name}` must be a dict, not {type(value).__name__}")
-    if name in SWITCHES and not isinstance(value, bool):
+    if name in (*SWITCHES, *SETTINGS) and not isinstance(value, bool):
         raise UsageError(f"`{name}` must be True or False, not {value!r}")
     if name == "cwd" and not isinstance(value, (str, os.PathLike)):
         raise UsageError(f"`cwd` must be a path, not {value!r}")
@@ -77,6 +98,11 @@ def check(name: str, value: object) -> None:
         raise UsageError(f'`background` must be "kill" or "keep", not {value!r}')
     if name == "max_output" and (not isinstance(value, int) or value < 0):
         raise UsageError(f"`max_output` must be a number of bytes, not {value!r}")
+
+
+def check_listener(listener: object) -> None:
+    if listener is not None and not callable(listener):
+        raise UsageError(f"`on_output` must be a function, not {type(listener).__name__}")
 
 
 def merge(defaults: Options, given: Mapping[str, Any], kind: type) -> Options:
@@ -94,9 +120,19 @@ def merge(defaults: Options, given: Mapping[str, Any], kind: type) -> Options:
         elif name == "flags":
             value = [*options.get(name, []), *value]
         elif name == "cwd":
-            value = os.path.join(options.get(name) or os.getcwd(), value)
+            value = os.path.join(options.get(name, ""), value)
         options[name] = value
     return options
+
+
+def absolute(folder: str = "") -> str:
+    """For a folder that is used again later, when this process may be in another."""
+    if os.path.isabs(folder):
+        return folder
+    try:
+        return os.path.join(os.getcwd(), folder)
+    except FileNotFoundError:
+        raise UsageError("the current folder has been removed; give an absolute `cwd`") from None
 
 
 def duration(value: Duration) -> str:
@@ -130,7 +166,9 @@ def flags_of(options: Options) -> list[str]:
             flags.append(f"{flag}={duration(value)}")
         elif name in VALUES:
             flags.append(f"{flag}={value}")
-        elif name in SWITCHES:
+        elif name in SWITCHES and value:
+            flags.append(flag)
+        elif name in SETTINGS:
             flags.append(f"{flag}={str(value).lower()}")
         elif name in LISTS:
             flags += [f"{LISTS[name]}={item}" for item in value]
@@ -138,7 +176,9 @@ def flags_of(options: Options) -> list[str]:
             flags += [f"--label={key}={text}" for key, text in value.items()]
     if "image" in options:
         # A container gets only the variables that are named. Their values stay out of the arguments.
-        flags += [f"--env={name}" for name in options.get("env", {})]
+        for name, value in options.get("env", {}).items():
+            if value is not None:
+                flags.append(f"--env={name}")
     return [*flags, *options.get("flags", [])]
 
 

@@ -6,12 +6,13 @@ import errno
 import json
 import os
 import select
+import signal
 import struct
 import subprocess
 import sys
 import threading
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from ._descriptors import Descriptor, no_fork, pipe
@@ -33,6 +34,23 @@ def waiting_bytes(reader: Descriptor) -> int:
     return int(struct.unpack("i", answer)[0])
 
 
+@contextmanager
+def ctrl_c_put_off() -> Iterator[None]:
+    """A KeyboardInterrupt inside `Popen` would lose the process that it has just started."""
+    is_main = threading.current_thread() is threading.main_thread()
+    if not is_main or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+        yield
+        return
+    caught = []
+    signal.signal(signal.SIGINT, lambda number, _: caught.append(number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        if caught:
+            raise KeyboardInterrupt
+
+
 class Process:
     """It has an OS session of its own, so neither a Ctrl-C nor the command's `kill 0` reaches the other side.
 
@@ -47,6 +65,7 @@ class Process:
         self._sinks: dict[Descriptor, Sink] = {}
         self._owned: list[Descriptor] = []
         self._input: Descriptor | None = None
+        self._events: Descriptor | None = None
         self._unsent = memoryview(b"")
         self._partial_event = b""
         self._popen: subprocess.Popen[bytes] | None = None
@@ -65,11 +84,14 @@ class Process:
         theirs: list[Descriptor] = []
         try:
             # Popen waits for the end of a pipe of its own, which another thread's forked child would hold open.
-            with no_fork:
+            with ctrl_c_put_off(), no_fork:
                 self._output, stdout = self._read_into(self._output_sink, theirs)
                 stderr = self._read_into(self._errors_sink, theirs)[1] if self._errors_sink else stdout
                 stdin = self._open_input() if has_input else subprocess.DEVNULL
-                events = [self._read_into(self._add_events, theirs)[1]] if has_events else []
+                events = []
+                if has_events:
+                    self._events, writer = self._read_into(self._add_events, theirs)
+                    events.append(writer)
                 self._popen = subprocess.Popen(
                     [*verb, *(f"--events=/dev/fd/{number}" for number in events), *arguments],
                     stdin=stdin,
@@ -162,13 +184,18 @@ class Process:
                 return Descriptor(pidfd_open(self.popen.pid))
         return None
 
+    def _expects_event(self) -> bool:
+        """If only the process that was started here is killed, its keeper cleans up and sends the last event later."""
+        return self.last_event is None and self._events in self._sinks
+
     def _move(self, exit_notice: Descriptor | None, is_watched: bool) -> None:
         poller = select.poll()
         for reader in self._sinks:
             poller.register(reader.number, select.POLLIN)
         if self._unsent and self._input is not None:
             poller.register(self._input.number, select.POLLOUT)
-        if exit_notice is not None:
+        # The notice of an exit that is known already would end every wait at once.
+        if exit_notice is not None and self.popen.returncode is None:
             poller.register(exit_notice.number, select.POLLIN)
             patience = LOOK_EVERY_MS if is_watched else None
         else:
@@ -179,9 +206,8 @@ class Process:
             # A signal's handler has finished the job meanwhile.
             return
 
-        if (exit_notice is None or exit_notice.number in ready) and self.popen.poll() is not None:
-            self._read_the_rest()
-            return
+        if exit_notice is None or exit_notice.number in ready:
+            self.popen.poll()
         if self._input is not None and self._input.number in ready:
             self._write()
         for reader, sink in list(self._sinks.items()):
@@ -191,13 +217,14 @@ class Process:
                     sink(chunk)
                 else:
                     del self._sinks[reader]
+        if self.popen.returncode is not None and not self._expects_event():
+            self._read_the_rest()
 
     def _read_the_rest(self) -> None:
         """Takes what is in the pipes now and no more, because a leftover may write without end."""
         rest = [(sink, os.read(reader.number, waiting_bytes(reader))) for reader, sink in self._sinks.items()]
         self.has_exited = True
-        # The events come first, so that an exception from the output's listener can't lose the record.
-        for sink, chunk in reversed(rest):
+        for sink, chunk in rest:
             if chunk:
                 sink(chunk)
 

@@ -4,12 +4,25 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from ._errors import Record
+from ._errors import FailedError, Record, UnknownError
 
 
 def is_clean(record: Record) -> bool:
     cleanup = record.get("cleanup") or {}
     return cleanup.get("state") == "clean"
+
+
+def require_clean(record: Record, what: str, words: str = "") -> None:
+    if is_clean(record):
+        return
+    cleanup = record.get("cleanup") or {}
+    lines = [f"it is not proven that all of {what} is gone"]
+    if words or record["reason"]:
+        lines.append(words or record["reason"])
+    for survivor in cleanup.get("survivors", []):
+        lines.append(f"still running: {survivor['command']} (pid {survivor['pid']})")
+    error_class = FailedError if cleanup.get("state") == "survivors" else UnknownError
+    raise error_class("\n".join(lines), record)
 
 
 @dataclass(frozen=True)
@@ -28,5 +41,5 @@ class Result:
 
     @property
     def ok(self) -> bool:
-        """Whether the command has succeeded and its cleanup is proven."""
-        return self.outcome == "succeeded" and is_clean(self.record)
+        """Whether the command has succeeded, its cleanup is proven, and Tenure has found nothing else wrong."""
+        return self.outcome == "succeeded" and self.exit_code == 0 and is_clean(self.record)

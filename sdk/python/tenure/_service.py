@@ -10,24 +10,25 @@ from typing import TYPE_CHECKING
 
 from ._client import Client, cancellation, wait_for
 from ._errors import FailedError, Record, TenureError, UnknownError
-from ._options import Command, Options, TaskOptions, merge
+from ._options import BoundOptions, Command, Options, TaskOptions, flags_of, merge
 from ._output import Capture
 from ._process import Process
-from ._result import Result, is_clean
+from ._result import Result, require_clean
 from ._task import Listener, Task
 
 if TYPE_CHECKING:
-    from typing_extensions import Unpack
+    from typing_extensions import Self, Unpack
 
 # It stands in for the block under `tenure with`: it says that it runs, and exits as it is told.
 BOUND = "tenure-is-bound"
 STAND_IN = f'echo {BOUND}; read -r status || exit 1; exit "$status"'
 # `exec` takes its folder, its network and its container from the service.
-FROM_THE_SERVICE = ("cwd", "image", "mounts", "private_ports", "share_ports")
+OF_A_CONTAINER = ("image", "pull", "mounts", "publish", "network", "user", "workdir")
+FROM_THE_SERVICE = ("cwd", "private_ports", "share_ports", *OF_A_CONTAINER)
 
 
-def require_running(record: Record, words: str) -> None:
-    if record["outcome"] == "running":
+def require_running(record: Record, words: str, status: int) -> None:
+    if record["outcome"] == "running" and status == 0:
         return
     error_class = UnknownError if record["outcome"] == "unknown" else FailedError
     raise error_class(words or f"{record['name']} did not start: {record['reason'] or record['outcome']}", record)
@@ -63,13 +64,14 @@ class Service:
     def __init__(self, client: Client, record: Record, defaults: Options, options: Options) -> None:
         self._client = client
         self._defaults = defaults
+        self._owner = os.getpid()
         # Its name means this service only in the folder that it was asked for in, and a new start needs the variables.
-        self._cwd = options.get("cwd") or os.getcwd()
+        self._cwd = options["cwd"]
         self._env = options.get("env")
         self._update(record)
 
     def _update(self, record: Record) -> None:
-        self.record = record
+        self.record: Record = record
         """Its record, as of its latest start, `bound` or `stop`."""
         self._url: str | None = None
         if record["lease"]["url"] is not None:
@@ -96,12 +98,14 @@ class Service:
         return self._url
 
     @contextmanager
-    def bound(self) -> Iterator[None]:
+    def bound(self, **options: Unpack[BoundOptions]) -> Iterator[None]:
         """Raises unless one generation of this service has held its port throughout the block.
 
         A stale service is restarted first, so read `url` inside. An exception from the block is passed on as it is.
+        In a report, a block takes the place of an earlier one with its `name`.
         """
         self._client.require_open()
+        flags = flags_of(merge({}, options, BoundOptions))
         owner, output = os.getpid(), Capture()
         process = Process(output.add)
         # In a report, a later pass of the same command makes up for a failure. So each block has a command of its own.
@@ -109,7 +113,7 @@ class Service:
         # An entry of tenure.toml gets a new id if its definition has changed, so it goes by its name.
         service = self.name if "tenure.config" in self.record["labels"] else self.id
         # A configured timeout must not cut the block short.
-        arguments = [service, "--quiet", "--die-with-parent", "--timeout=0", "--", *command]
+        arguments = [service, "--quiet", "--die-with-parent", "--timeout=0", *flags, "--", *command]
         try:
             env = self._client.environment(self._env)
             process.start(self._client.verb("with"), arguments, env, cwd=self._cwd, has_input=True)
@@ -138,20 +142,28 @@ class Service:
 
     def restart(self) -> None:
         """Starts the next generation, and returns once that is ready."""
-        record, words, _ = self._client.ask("restart", self.id, env=self._env, cwd=self._cwd)
-        require_running(record, words)
+        record, words, status = self._client.ask("restart", self.id, env=self._env, cwd=self._cwd)
+        require_running(record, words, status)
         self._update(record)
 
-    def stop(self) -> None:
-        """Returns once it is gone. Raises `UnknownError` if that is not proven."""
+    def stop(self) -> Record:
+        """Returns its record once it is gone, and raises if that is not proven."""
         self.record, words, _ = self._client.ask("stop", self.id)
-        if not is_clean(self.record):
-            raise UnknownError(words or f"it is not proven that all of {self.name} is gone", self.record)
+        require_clean(self.record, self.name, words)
+        return self.record
 
     def logs(self, tail: int | None = None) -> str:
         """Its output, or the last `tail` lines of that."""
         answer = self._client.ask("logs", self.id, *([] if tail is None else [f"--tail={tail}"]))
         return "".join(f"{line}\n" for line in answer.value["lines"])
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        # A forked child that leaves the block must not stop its parent's service.
+        if os.getpid() == self._owner:
+            self.stop()
 
     def __repr__(self) -> str:
         return f"<tenure.Service {self.name} {self.id}>"

@@ -9,12 +9,23 @@ from contextlib import suppress
 from datetime import datetime, timezone
 from typing import TYPE_CHECKING, Any
 
-from ._client import Client
+from ._client import Client, with_changes
 from ._errors import FailedError, TenureError, UnknownError, UsageError
 from ._executable import find_executable
 from ._holder import Holder
 from ._job import Job
-from ._options import Command, Options, Path, ServiceOptions, SessionOptions, TaskOptions, arguments_of, flags_of, merge
+from ._options import (
+    Command,
+    Options,
+    Path,
+    ServiceOptions,
+    SessionOptions,
+    TaskOptions,
+    absolute,
+    arguments_of,
+    flags_of,
+    merge,
+)
 from ._result import Result
 from ._service import Service, require_running, stop_if_new
 from ._task import UNKNOWN_EXIT, Listener, Task
@@ -31,7 +42,10 @@ def session(title: str = "", *, executable: Path | None = None, **defaults: Unpa
 
     `title` is any text. The options are the defaults of its calls.
     """
-    return Session(find_executable(executable), title, merge({}, defaults, SessionOptions))
+    merged = merge({}, defaults, SessionOptions)
+    if "cwd" in merged:
+        merged["cwd"] = absolute(merged["cwd"])
+    return Session(find_executable(executable), title, merged)
 
 
 class Session:
@@ -40,8 +54,12 @@ class Session:
     def __init__(self, executable: str, title: str, defaults: Options) -> None:
         self._defaults = defaults
         self._owner = os.getpid()
-        self._holder = Holder(executable, title)
-        self._client = Client(executable, self._holder.name)
+        changes = {}
+        if "TENURE_HOME" in defaults.get("env", {}):
+            changes["TENURE_HOME"] = defaults["env"].pop("TENURE_HOME")
+        variables = with_changes(changes)
+        self._holder = Holder(executable, title, variables)
+        self._client = Client(executable, self._holder.name, variables)
         open_sessions.add(self)
 
     @property
@@ -63,33 +81,35 @@ class Session:
     def serve(self, name: str, command: Command, **options: Unpack[ServiceOptions]) -> Service:
         """Starts a service, and returns once it is ready. `{port}` in the command becomes its port."""
         self._client.require_open()
-        if name.startswith("-"):
+        if not isinstance(name, str) or name.startswith("-"):
             raise UsageError(f"the name {name!r} must start with a letter or a digit")
         merged = merge(self._defaults, options, ServiceOptions)
+        merged["cwd"] = absolute(merged.get("cwd", ""))
         arguments = [name, "--quiet", *flags_of(merged), "--", *arguments_of(command)]
         began = datetime.now(timezone.utc)
         try:
-            record, words, _ = self._client.ask("serve", *arguments, env=merged.get("env"))
-            require_running(record, words)
+            record, words, status = self._client.ask("serve", *arguments, env=merged.get("env"))
+            require_running(record, words, status)
             return Service(self._client, record, self._defaults, merged)
         except TenureError:
             raise
         except BaseException:
-            stop_if_new(self._client, name, merged.get("cwd"), began)
+            stop_if_new(self._client, name, merged["cwd"], began)
             raise
 
     def up(self, *names: str, cwd: Path | None = None) -> dict[str, Service]:
         """Starts these entries of `tenure.toml` and what they need, or all of them. Returns the services by name."""
         self._client.require_open()
         merged = merge(self._defaults, {"cwd": cwd}, SessionOptions)
+        merged["cwd"] = absolute(merged.get("cwd", ""))
         flags = flags_of({name: merged[name] for name in ("private_ports", "share_ports") if name in merged})
         arguments = ["--quiet", *flags, "--", *names]
-        records, words, status = self._client.ask("up", *arguments, env=merged.get("env"), cwd=merged.get("cwd"))
+        records, words, status = self._client.ask("up", *arguments, env=merged.get("env"), cwd=merged["cwd"])
         if status != 0:
             raise UnknownError(words) if status == UNKNOWN_EXIT else FailedError(words)
         services = [record for record in records if record["kind"] == "service"]
         for record in services:
-            require_running(record, words)
+            require_running(record, words, status)
         return {record["name"]: Service(self._client, record, self._defaults, merged) for record in services}
 
     def report(self) -> dict[str, Any]:
@@ -98,7 +118,7 @@ class Session:
         return report
 
     def end(self) -> None:
-        """Ends all that runs in it, and waits. Raises `UnknownError` unless it is proven that nothing is left.
+        """Ends all that runs in it, and waits. Raises unless all of that is proven gone.
 
         In a forked child it does nothing.
         """

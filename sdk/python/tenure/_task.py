@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 
-from ._client import Client, wait_for
-from ._errors import UsageError
-from ._options import Command, Options, arguments_of, flags_of
+from ._client import Client, cancellation, wait_for
+from ._errors import Record, TenureError, UsageError
+from ._options import Command, Options, arguments_of, check_listener, flags_of
 from ._output import DEFAULT_MAX_OUTPUT, Output
 from ._process import Process
 from ._result import Result
@@ -23,12 +24,23 @@ def input_of(options: Options) -> bytes | None:
         raise UsageError(f"`input` is not valid text: {error}") from None
 
 
+def stop_kept(client: Client, record: Record) -> None:
+    """For a call that is cut short just after its command has exited, and has left processes to the session."""
+    cancellation.set(None)
+    for lease in record["retained"]:
+        # The others are services that the command has asked for, which may be older than it.
+        if lease["name"] == "background":
+            with suppress(TenureError):
+                client.ask("stop", lease["id"])
+
+
 class Task:
     """With a `service`, it runs where that does."""
 
     def __init__(
         self, client: Client, command: Command, options: Options, listener: Listener | None, service: str | None = None
     ) -> None:
+        check_listener(listener)
         self.client = client
         self.output = Output(options.get("max_output", DEFAULT_MAX_OUTPUT), listener)
         self.process = Process(self.output.add)
@@ -50,15 +62,26 @@ class Task:
             self.start()
             wait_for(self.process)
             self.output.finish()
-        finally:
-            self.close()
+        except BaseException:
+            self.abandon()
+            raise
+        self.close()
         return self.result()
+
+    def abandon(self) -> None:
+        """For a call that raises. Its caller gets no result, so nothing of the task is kept."""
+        self.close()
+        event = self.process.last_event
+        if event is not None and event["event"] == "ended":
+            stop_kept(self.client, event["record"])
 
     def close(self) -> None:
         """Stops the tree if it still runs. The listener hears no more, since it may be what has raised."""
         self.output.listener = None
-        self.client.stop_and_close(self.process)
-        self.client.tasks.discard(self.process)
+        try:
+            self.client.stop_and_close(self.process)
+        finally:
+            self.client.tasks.discard(self.process)
 
     def result(self) -> Result:
         text = self.output.capture.text()

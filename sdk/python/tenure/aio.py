@@ -8,16 +8,17 @@ A call that is cancelled stops its whole tree, and raises `CancelledError` once 
 
 from __future__ import annotations
 
+import threading
 from collections.abc import AsyncIterator, Generator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import TYPE_CHECKING, Any, overload
 
 from . import _job, _service, _session
 from ._bridge import in_thread, on_this_loop
 from ._errors import Record
-from ._options import Command, Duration, Path, ServiceOptions, SessionOptions, TaskOptions
-from ._result import Result
-from ._task import Listener
+from ._options import BoundOptions, Command, Duration, Path, ServiceOptions, SessionOptions, TaskOptions
+from ._result import Result, require_clean
+from ._task import Listener, stop_kept
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
@@ -26,8 +27,9 @@ __all__ = ["Job", "Service", "Session", "session"]
 
 
 class Job:
-    def __init__(self, blocking: _job.Job) -> None:
+    def __init__(self, blocking: _job.Job, is_stopping: threading.Event) -> None:
         self._blocking = blocking
+        self._is_stopping = is_stopping
 
     @property
     def id(self) -> str:
@@ -45,7 +47,15 @@ class Job:
         return await in_thread(lambda: self._blocking.wait(timeout))
 
     async def stop(self) -> Result:
+        """From now on the output goes only to `read` and the result, and not to `on_output`."""
+        self._is_stopping.set()
         return await in_thread(self._blocking.stop, can_cancel=False)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        require_clean((await self.stop()).record, f"job {self.id}")
 
 
 class Service:
@@ -69,8 +79,8 @@ class Service:
         return self._blocking.record
 
     @asynccontextmanager
-    async def bound(self) -> AsyncIterator[None]:
-        binding = self._blocking.bound()
+    async def bound(self, **options: Unpack[BoundOptions]) -> AsyncIterator[None]:
+        binding = self._blocking.bound(**options)
 
         def give_up() -> None:
             # The block's own exception stays on the loop. The binding only needs to know that there was one.
@@ -88,16 +98,25 @@ class Service:
         self, command: Command, *, on_output: Listener | None = None, **options: Unpack[TaskOptions]
     ) -> Result:
         listener = on_this_loop(on_output)
-        return await in_thread(lambda: self._blocking.exec(command, on_output=listener, **options))
+        return await in_thread(
+            lambda: self._blocking.exec(command, on_output=listener, **options),
+            undo=lambda result: stop_kept(self._blocking._client, result.record),
+        )
 
     async def restart(self) -> None:
         await in_thread(self._blocking.restart)
 
-    async def stop(self) -> None:
-        await in_thread(self._blocking.stop, can_cancel=False)
+    async def stop(self) -> Record:
+        return await in_thread(self._blocking.stop, can_cancel=False)
 
     async def logs(self, tail: int | None = None) -> str:
         return await in_thread(lambda: self._blocking.logs(tail))
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.stop()
 
 
 class Session:
@@ -113,14 +132,25 @@ class Session:
     ) -> Result:
         """`on_output` is called on the loop. If it is a coroutine function, the output waits for it."""
         listener = on_this_loop(on_output)
-        return await in_thread(lambda: self._blocking.run(command, on_output=listener, **options))
+        return await in_thread(
+            lambda: self._blocking.run(command, on_output=listener, **options),
+            undo=lambda result: stop_kept(self._blocking._client, result.record),
+        )
 
     async def start(
         self, command: Command, *, on_output: Listener | None = None, **options: Unpack[TaskOptions]
     ) -> Job:
-        listener = on_this_loop(on_output)
-        job = await in_thread(lambda: self._blocking.start(command, on_output=listener, **options), undo=_job.Job.stop)
-        return Job(job)
+        is_stopping = threading.Event()
+        listener = on_this_loop(on_output, is_stopping)
+
+        def undo(job: _job.Job) -> None:
+            is_stopping.set()
+            # The caller is to get its cancellation, and not an error of a job that it has never had.
+            with suppress(Exception):
+                stop_kept(self._blocking._client, job.stop().record)
+
+        job = await in_thread(lambda: self._blocking.start(command, on_output=listener, **options), undo=undo)
+        return Job(job, is_stopping)
 
     async def serve(self, name: str, command: Command, **options: Unpack[ServiceOptions]) -> Service:
         return Service(await in_thread(lambda: self._blocking.serve(name, command, **options)))

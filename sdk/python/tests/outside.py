@@ -59,6 +59,7 @@ class Program(subprocess.Popen):
         prologue = f"import os, signal, sys, tenure\nsignal.alarm({2 * PATIENCE})\n"
         # A shell ignores INT in its background jobs, and Python then raises no KeyboardInterrupt.
         prologue += "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
+        prologue += f"sys.path.append({os.path.dirname(__file__)!r})\n"
         prologue += f"SLEEP, DAEMON, SERVER = {(SLEEP, DAEMON, SERVER)!r}\n"
         command = [sys.executable, "-u", "-c", prologue + textwrap.dedent(source), *map(str, arguments)]
         super().__init__(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0, start_new_session=True)

@@ -143,3 +143,41 @@ async def test_a_service(session):
     assert web.record["outcome"] == "stopped" and "starting" in await web.logs()
     Path("tenure.toml").write_text(f"[services.api]\ncommand = {json.dumps(SERVER)}")
     assert (await session.up())["api"].name == "api"
+
+
+@in_session
+async def test_a_listener_can_stop_its_own_job(session):
+    job, stopped = asyncio.Future(), asyncio.Future()
+
+    async def hear(_):
+        stopped.set_result(await (await job).stop())
+
+    job.set_result(await session.start(f"{DAEMON}; {SLEEP}", on_output=hear))
+    result = await stopped
+    assert result.outcome == "stopped" and not is_alive(result.output)
+
+
+@in_session
+async def test_a_job_whose_listener_never_returns_can_be_stopped(session):
+    heard = asyncio.Queue()
+
+    async def hear(text):
+        heard.put_nowait(text)
+        await asyncio.Event().wait()
+
+    async with await session.start(f"{DAEMON}; {SLEEP}", on_output=hear):
+        daemon = await heard.get()
+    assert not is_alive(daemon)
+
+
+@in_session
+async def test_a_cancellation_that_comes_after_the_exit_stops_what_was_kept(session):
+    before = threading.enumerate()
+    task = asyncio.ensure_future(session.run(f"{DAEMON} >pid", background="keep"))
+    await asyncio.sleep(0)
+    # The loop is held up until the call's thread has its result.
+    for thread in threading.enumerate():
+        if thread not in before and thread.name == "tenure call":
+            thread.join()
+    await cancel(task)
+    assert not is_alive(Path("pid").read_text())

@@ -90,6 +90,8 @@ BAD = [
     ({"max_output": -1}, "max_output"),
     ({"env": {"A": 1}}, "variable"),
     ({"env": {"A": "\0"}}, "null"),
+    ({"on_output": "log"}, "on_output"),
+    ({"fence": "no"}, "fence"),
     ({"input": 5}, "input"),
     ({"input": "\ud800"}, "input"),
 ]

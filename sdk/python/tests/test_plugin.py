@@ -253,3 +253,16 @@ def test_the_flag_can_come_from_the_config_and_needs_the_executable(monkeypatch)
     monkeypatch.setenv("TENURE_EXECUTABLE", "/no/such/tenure")
     done = subprocess.run([PYTEST], capture_output=True, text=True, check=False)
     assert done.returncode == pytest.ExitCode.USAGE_ERROR and "/no/such/tenure" in done.stderr
+
+
+def test_a_child_of_the_fork_server_can_be_a_leak():
+    source = """
+        import multiprocessing
+
+        def test_it():
+            process = multiprocessing.get_context("forkserver").Process(target=time.sleep, args=[120], daemon=True)
+            process.start()
+            Path("child").write_text(str(process.pid))
+    """
+    complaints = run_pytest(source, "--tenure-leaks")[2]
+    assert f"leaked 1 process: pid {Path('child').read_text()}:" in complaints["test_it"]

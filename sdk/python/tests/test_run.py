@@ -228,3 +228,79 @@ def test_threads_share_a_session_and_leave_no_descriptor():
         session.start(SLEEP)
     assert [(result.exit_code, result.output) for result in results] == [(n, f"{n}\n") for n in range(32)]
     assert (len(os.listdir("/proc/self/fd")), threading.active_count()) == before
+
+
+def test_a_success_needs_tenures_own_status_to_be_0(session):
+    assert not tenure.Result(125, "succeeded", "", False, session.run("true").record).ok
+    result = session.run("exit 3", flags=["--ok-codes=3"])
+    assert (result.outcome, result.exit_code, result.ok) == ("succeeded", 3, False)
+
+
+def test_a_record_that_cannot_be_written_is_no_success(session):
+    result = session.run("mkdir record.json", flags=["--record=record.json"])
+    assert (result.exit_code, result.ok) == (125, False)
+
+
+def test_none_takes_a_variable_away(monkeypatch):
+    monkeypatch.setenv("A", "1")
+    with tenure.session(env={"B": "2", "C": "3"}) as session:
+        assert session.run("echo ${A-none} ${B-none} $C", env={"A": None, "B": None}).output == "none none 3\n"
+
+
+def test_a_fence_reaches_the_record(session):
+    containment = session.run("true", fence=True, best_effort=True).record["containment"]
+    assert containment["fence"] or "fence" in containment["unenforced"]
+    assert not session.run("true", fence=False).record["containment"]["fence"]
+
+
+def test_an_exception_that_comes_after_the_exit_stops_what_was_kept(session):
+    def hear(text):
+        eventually(lambda: not session.report()["running"])
+        raise LookupError(text)
+
+    with pytest.raises(LookupError) as caught:
+        session.run(DAEMON, on_output=hear, background="keep")
+    assert not is_alive(caught.value.args[0])
+
+
+def test_a_ctrl_c_while_tenure_is_being_started_stops_the_tree():
+    source = """
+        import outside, subprocess
+
+        session, start = tenure.session(), subprocess.Popen.__init__
+
+        def start_and_interrupt(*arguments, **options):
+            subprocess.Popen.__init__ = start
+            start(*arguments, **options)
+            outside.eventually(lambda: os.path.exists("pid"))
+            signal.raise_signal(signal.SIGINT)
+
+        subprocess.Popen.__init__ = start_and_interrupt
+        try:
+            session.run(f"{DAEMON} >new; mv new pid; {SLEEP}")
+        except KeyboardInterrupt:
+            print(open("pid").read())
+        input()
+    """
+    with Program(source) as program:
+        assert not is_alive(program.line())
+
+
+def test_a_second_ctrl_c_cuts_the_grace_period_short_and_leaves_nothing():
+    source = """
+        session = tenure.session()
+        try:
+            interrupt = f"kill -INT {os.getpid()}"
+            stubborn = f"(trap '' TERM; {DAEMON} >pid)"
+            session.run(f"{stubborn}; trap '{interrupt}' TERM; {SLEEP} & {interrupt}; wait", grace=100)
+        except KeyboardInterrupt:
+            print(os.path.exists(f"/proc/{int(open('pid').read())}"))
+    """
+    with Program(source) as program:
+        assert program.line() == "False"
+
+
+def test_a_call_whose_front_is_killed_waits_for_the_keepers_record(session, either_way):
+    result = session.run(f"{DAEMON}; kill -KILL $(cut -d ' ' -f 4 /proc/$PPID/stat); {SLEEP}")
+    assert (result.outcome, result.ok, result.record["cleanup"]["state"]) == ("interrupted", False, "clean")
+    assert not is_alive(result.output.split()[0])

@@ -1,11 +1,13 @@
 """`serve`, `up`, and what a service can do."""
 
 import json
+import os
+import signal
 import subprocess
 from urllib.request import urlopen
 
 import pytest
-from outside import SERVER, SLEEP, TENURE, Program, is_alive
+from outside import SERVER, SLEEP, TENURE, Program, eventually, first_line, is_alive
 
 import tenure
 
@@ -156,3 +158,58 @@ def test_ctrl_c_ends_a_start():
     """
     with Program(source) as program:
         assert not is_alive(program.line())
+
+
+def test_a_log_that_looks_like_tenures_error_is_only_a_log(session):
+    with pytest.raises(tenure.FailedError, match="no database") as caught:
+        session.serve("web", """echo '{"error": "no database"}'; exit 3""")
+    assert caught.value.record["exit"]["code"] == 3
+
+
+def test_the_folder_of_exec_is_relative_to_the_services(session, world):
+    (world / "site/static").mkdir(parents=True)
+    web = session.serve("web", SERVER, cwd="site")
+    assert web.exec("pwd", cwd="static").output == f"{world}/site/static\n"
+
+
+def test_a_named_block_makes_up_only_for_its_namesake(session):
+    web = session.serve("web", SERVER)
+    with pytest.raises(LookupError), web.bound(name="checkout"):
+        raise LookupError
+    for name, verdict in (("search", "fail"), ("checkout", "pass")):
+        with web.bound(name=name):
+            server_at(web.url)
+        assert session.report()["verdict"] == verdict
+
+
+def test_a_fresh_block_is_rejected_if_the_sources_change(session, world):
+    (world / "app.txt").write_text("old")
+    web = session.serve("web", SERVER, sources=["app.txt"])
+    with pytest.raises(tenure.FailedError, match="app.txt"), web.bound(fresh=True):
+        (world / "app.txt").write_text("newer")
+
+
+def test_a_health_test_and_restarts_reach_the_service(session):
+    web = session.serve("web", SERVER, health="http:/", restart="always", watch=False)
+    first = server_at(web.url)
+    os.kill(first, signal.SIGKILL)
+
+    def is_healthy_again():
+        [record] = session.report()["retained"]
+        return (record["lease"]["generation"], record["lease"]["health"]) == (2, "healthy")
+
+    eventually(is_healthy_again)
+    assert server_at(web.url) != first
+
+
+def test_a_second_serve_with_another_command_is_refused(session):
+    session.serve("web", SERVER)
+    with pytest.raises(tenure.FailedError, match="command"):
+        session.serve("web", SLEEP)
+
+
+def test_a_block_stops_its_service_and_its_job(session):
+    with session.serve("web", SERVER) as web, session.start(f"echo $$; exec {SLEEP}") as job:
+        server, command = server_at(web.url), first_line(job)
+    assert not is_alive(server) and not is_alive(command)
+    assert web.stop()["outcome"] == "stopped"

@@ -191,3 +191,26 @@ def test_importing_starts_no_thread_and_sets_no_handler():
     """
     with Program(source) as program:
         assert program.line() == "1 True"
+
+
+def test_a_call_with_another_home_stays_in_the_state_folder_in_the_temp_folder(world, monkeypatch):
+    monkeypatch.delenv("TENURE_HOME")
+    monkeypatch.setenv("HOME", "/dev/null")
+    monkeypatch.setenv("TMPDIR", str(world))
+    (world / "other").mkdir()
+    with tenure.session() as session:
+        first = session.run(DAEMON, background="keep", env={"HOME": str(world / "other")})
+        monkeypatch.setenv("TMPDIR", str(world / "other"))
+        second = session.run(DAEMON, background="keep")
+        assert is_alive(first.output) and is_alive(second.output)
+    assert not is_alive(first.output) and not is_alive(second.output)
+
+
+def test_a_session_can_choose_its_state_folder_and_a_call_cannot(world):
+    with tenure.session(env={"TENURE_HOME": "own"}) as session:
+        assert session.run("echo $TENURE_HOME", cwd="/").output == f"{world}/own\n"
+        daemon = session.run(DAEMON, background="keep").output
+        with pytest.raises(tenure.UsageError, match="TENURE_HOME"):
+            session.run("true", env={"TENURE_HOME": "another"})
+    assert not is_alive(daemon) and session.report()["verdict"] == "pass"
+    assert not (world / "state").exists()

@@ -78,7 +78,8 @@ class Owners:
             title = "" if parent in by_pid else command_of(process)
             if parent in held or process.pid in held or LEASE.fullmatch(title):
                 held.add(process.pid)
-            elif not HELPER.search(title):
+            # The fork server's own children have its title too.
+            elif parent != os.getpid() or not HELPER.search(title):
                 owner = self._by_process.get(process) or by_pid.get(parent) or self._first_owner(process, parent)
                 owners[process] = by_pid[process.pid] = owner
         self._by_process = owners
