@@ -19,7 +19,7 @@ class Session {
   #holder;
   #client;
   #defaults;
-  /** @type {Set<Task>} The tasks that run, or whose output is still held open. */
+  /** @type {Set<Task>} The tasks that have no result yet, or whose output is still held open. */
   #tasks = new Set();
   /** @type {Promise<void> | undefined} */
   #ending;
@@ -49,7 +49,7 @@ class Session {
     const task = new Task(this.#client, verb, command, options, isRead);
     this.#tasks.add(task);
     const forget = () => task.pipe.onClose(() => this.#tasks.delete(task));
-    task.workload.ended.then(forget, forget);
+    task.result.then(forget, forget);
     return task;
   }
 
@@ -144,6 +144,8 @@ class Session {
   }
 
   async #end() {
+    // A command that is blocked on its output could not use its grace period.
+    for (const task of this.#tasks) task.ignoreSlowReader();
     try {
       await this.#holder.end();
     } finally {

@@ -36,6 +36,7 @@ export class Task {
   #stopping;
   /** How many promises of `onOutput` have not settled. */
   #pending = 0;
+  #waitsForReader = true;
   #onIdle = () => {};
 
   /**
@@ -93,7 +94,7 @@ export class Task {
    */
   async #pauseFor(promise) {
     this.#pending++;
-    if (!this.#stopping) this.pipe.pause();
+    if (this.#waitsForReader) this.pipe.pause();
     try {
       await promise;
     } catch (error) {
@@ -113,7 +114,12 @@ export class Task {
   /** Asks for the whole tree to be ended. `result` says how that went. */
   stop() {
     this.#stopping ??= this.#askToStop();
-    // From here on nothing waits for `onOutput`, which may itself be waiting for this stop.
+    this.ignoreSlowReader();
+  }
+
+  /** From here on nothing waits for `onOutput`, which may itself be waiting for the task's end. */
+  ignoreSlowReader() {
+    this.#waitsForReader = false;
     this.pipe.resume();
     this.#onIdle();
   }
@@ -134,7 +140,9 @@ export class Task {
     try {
       record = await this.workload.ended.finally(() => this.pipe.drain());
       this.#deliver(this.#splitter.rest);
-      if (this.#pending > 0 && !this.#stopping) await new Promise((resolve) => (this.#onIdle = () => resolve(null)));
+      if (this.#pending > 0 && this.#waitsForReader) {
+        await new Promise((resolve) => (this.#onIdle = () => resolve(null)));
+      }
     } finally {
       signal?.removeEventListener("abort", abort);
     }

@@ -80,6 +80,20 @@ test("onOutput can wait for the stop of its own job", async (world) => {
   assert.equal((await (await starting).wait()).outcome, "stopped");
 });
 
+test("at the session's end, a stuck reader holds up neither a job's cleanup nor its result", async (world) => {
+  const s = await world.session("stuck", { grace: "90s" });
+  let reads = 0;
+  const onOutput = () => new Promise(() => reads++);
+  const cleanUp = "head -c 1000000 /dev/zero; touch cleaned; exit";
+  const job = await s.start(`trap '${cleanUp}' TERM; sleep 100 & echo ready; wait`, { onOutput });
+  const ended = await s.start("echo done", { onOutput });
+  await eventually("both are read", () => reads === 2);
+  world.tenure("wait", ended.id);
+  await s.end();
+  assert.deepEqual([(await job.wait()).outcome, (await ended.wait()).ok], ["stopped", true]);
+  assert.ok(existsSync("cleaned"));
+});
+
 test("if one guard is killed, the result is the other's", async (world) => {
   const s = await world.session();
   for (const victim of [0, 1]) {
