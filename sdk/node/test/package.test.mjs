@@ -28,6 +28,8 @@ test("without the platform's package, the executable comes from PATH", async (wo
 test("a TypeScript program compiles, and `await using` ends its session", async (world) => {
   copyFileSync(join(HERE, "fixtures/consumer.mts"), "consumer.mts");
   const flags = ["--strict", "--target", "es2022", "--module", "nodenext", "--types", "node"];
+  // The published types are checked, but not the compiler's own, which takes seconds.
+  flags.push("--lib", "es2022", "--skipDefaultLibCheck");
   const tsc = world.start([process.execPath, require.resolve("typescript/bin/tsc"), ...flags, "consumer.mts"]);
   assert.equal(await tsc.status, 0, tsc.output);
   const consumer = world.start([process.execPath, "consumer.mjs", ...SERVER]);

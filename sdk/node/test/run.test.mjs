@@ -98,10 +98,15 @@ test("long output keeps its start and its end", async (world) => {
   assert.equal((await s.run("printf €€€€€€", { maxOutput: 10 })).output, "€€");
 });
 
-test("output without end is cut off by the timeout", async (world) => {
-  const s = await world.session();
-  const result = await s.run("head -c 2000 /dev/zero; yes", { timeout: "1s", maxOutput: 1000 });
-  assert.deepEqual([result.outcome, result.truncated, result.output.length], ["timed_out", true, 1000]);
+test("output without end stays within maxOutput, and does not hold up a stop or a timeout", async (world) => {
+  const s = await world.session("endless", { maxOutput: 1000 });
+  let length = 0;
+  const job = await s.start("yes", { timeout: "100s", onOutput: (text) => (length += text.length) });
+  await eventually("much has come", () => length > 50_000_000);
+  const result = await job.stop();
+  assert.deepEqual([result.outcome, result.truncated, result.output.length], ["stopped", true, 1000]);
+  assert.match(job.read(), new RegExp(`^[y\\n]+\\[\\.{3} cut, of ${length} bytes in all`));
+  assert.equal((await s.run("yes", { timeout: 200 })).outcome, "timed_out");
 });
 
 test("a slow reader loses nothing that was written before the exit", async (world) => {

@@ -37,6 +37,8 @@ class World {
     // It is under the project, so that a program in it finds the installed packages.
     this.folder = fs.mkdtempSync(join(HERE, "..", "world-"));
     this.env = { PATH, HOME: this.folder, TENURE_HOME: join(this.folder, "state"), TEST_WORLD: this.folder };
+    // Playwright and a browser that is killed leave files there.
+    this.env.TMPDIR = this.folder;
     for (const name of Object.keys(process.env)) delete process.env[name];
     Object.assign(process.env, this.env);
     process.chdir(this.folder);
