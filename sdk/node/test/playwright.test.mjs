@@ -46,6 +46,16 @@ for (const [what, body] of [
   });
 }
 
+test("a run whose tests pass fails if a stranger has taken the port of a server that lives on", async (world) => {
+  const body = `await request.get("/close", { headers: { connection: "close" } });
+    const stranger = (await import("node:http")).createServer((_, response) => response.end("stranger"));
+    await new Promise((resolve) => stranger.listen(process.env.TENURE_PORT_WEB, "127.0.0.1", resolve));
+    expect(await (await request.get("/")).text()).toBe("stranger");`;
+  project(world, [body]);
+  assert.match(await run(world, 1), /1 passed[^]*tenure: the result against web .* is rejected/);
+  assert.equal(bindings(world)[0].outcome, "failed");
+});
+
 test("with pinned URLs, a run that asks no server exits 2", async (world) => {
   project(world, ["expect(process.env.TENURE_URL_WEB).toContain('.localhost');"], {
     options: 'services: ["web"], pinned: true',
