@@ -15,7 +15,7 @@ use crate::cli::OBSERVER_FAILED;
 use crate::progress::Progress;
 use crate::report::{self, Report};
 use crate::scenarios::{Selection, Trial, Venue};
-use crate::score::{Score, count_rows};
+use crate::score::Score;
 use crate::stage::{self, Order, SUBJECT_VARIABLE};
 use crate::subject::{Adapter, Source, find_program};
 use crate::text::{Context, complain, printable, say};
@@ -109,7 +109,8 @@ fn run_once(options: &Options, source: &Source, adapter: &Adapter, trials: &[Tri
 
     let rows = report::write(dir, &mut report, source, trials)?;
     let (score, seconds) = (Score::of(trials, &rows), report.wall_ms as f64 / 1000.0);
-    say(&format!("{} in {seconds:.1} s: {}", count_rows(rows.len()), dir.join(report::PAGE).display()));
+    let (matching, page) = (rows.iter().filter(|row| row.matches()).count(), dir.join(report::PAGE));
+    say(&format!("{matching} of {} rows as expected, in {seconds:.1} s: {}", rows.len(), page.display()));
     say(&score.of_observer());
     say(&score.of_subject(&printable(&adapter.name)));
     for problem in &report.cleanup_problems {

@@ -58,10 +58,6 @@ impl Score {
     }
 }
 
-pub fn count_rows(count: usize) -> String {
-    if count == 1 { "1 row".to_owned() } else { format!("{count} rows") }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -61,7 +61,12 @@ pub fn enter(caller: &Caller, target: &Target, mut spec: Spec, cwd: Option<&Path
     // A server that this task starts must not pass for the service, also if the caller itself has the marker.
     plan.environment.remove("TENURE_MARKER");
 
-    std::env::set_current_dir(&folder).cannot(format_args!("enter {}", folder.display()))?;
+    match std::env::set_current_dir(&folder) {
+        Err(cause) if cwd.is_some() => {
+            return Err(Error::usage(format!("--cwd: cannot enter {}: {cause}", folder.display())));
+        }
+        entered => entered.cannot(format_args!("enter {}", folder.display()))?,
+    }
     with::await_single_thread()?;
     Ok(plan)
 }

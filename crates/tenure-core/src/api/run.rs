@@ -116,7 +116,8 @@ pub fn plan_holder(caller: &Caller, title: &str, command: Vec<OsString>) -> Resu
     let labels = BTreeMap::from([(labels::HOLDS.into(), title.to_string())]);
     let spec = Spec { labels, quiet: true, die_with_parent: true, ..Spec::new(command) };
     let mut plan = Plan { owns_session: true, ..plan(caller, spec)? };
-    plan.session = SessionName::for_run(&title, &plan.id);
+    let stem = if title.contains(|c: char| c.is_ascii_alphanumeric()) { &title } else { "session" };
+    plan.session = SessionName::for_run(stem, &plan.id);
     session::start_child(caller, &plan.session)?;
     store.mark_held(&plan.session).cannot("start a session")?;
     Ok(plan)

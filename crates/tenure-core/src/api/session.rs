@@ -25,8 +25,10 @@ pub fn enter(caller: &Caller) -> Result<()> {
     let Ok(store) = caller.store() else { return Ok(()) };
     let (own, name) = (&caller.actor.session, caller.scope());
     // A workload of that session may still run a command in order to shut down.
-    if caller.enclosing.iter().all(|live| live.record.session != *name) {
-        store.check_still_held(name)?;
+    for session in [name, own] {
+        if caller.enclosing.iter().all(|live| live.record.session != *session) {
+            store.check_still_held(session)?;
+        }
     }
     if name == own {
         open_own(caller, store).log_failure();
@@ -110,6 +112,8 @@ pub(super) fn open_own(caller: &Caller, store: &Store) -> io::Result<()> {
 fn open(store: &Store, name: &SessionName, parent: Option<SessionName>) -> io::Result<()> {
     match store.session(name) {
         None => store.register_session(name, parent),
+        // Its holder has gone, so nothing would end it again.
+        Some(_) if store.check_still_held(name).is_err() => Ok(()),
         Some(session) if session.ended.is_some() && is_free(store, name) => store.reopen_session(name, parent),
         Some(_) => Ok(()),
     }

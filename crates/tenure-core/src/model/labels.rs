@@ -9,12 +9,19 @@ pub(crate) const LEFT_BY: &str = "tenure.left_by";
 /// An interactive shell that was waiting for a line when it was told to stop.
 pub(crate) const IDLE_SHELL: &str = "tenure.idle_shell";
 
+/// A caller that could set one of these could turn its failure into a pass.
+pub(crate) fn is_reserved(key: &str) -> bool {
+    [HOLDS, LEFT_BY, IDLE_SHELL].contains(&key)
+}
+
 pub(crate) fn is_judged_by_cleanup_alone(record: &Record) -> bool {
     let has = |label| record.labels.contains_key(label);
     has(HOLDS) || has(LEFT_BY) || (has(IDLE_SHELL) && matches!(record.outcome, Outcome::Stopped | Outcome::Interrupted))
 }
 
-/// A holder is no work. It must neither keep a report from passing, nor make an empty session pass.
+/// A holder is no work. It must neither keep a report from passing, nor make an empty session pass. Nor has what a task
+/// left behind passed anything by ending cleanly.
 pub(crate) fn is_left_out_of_reports(record: &Record) -> bool {
-    record.labels.contains_key(HOLDS) && (record.outcome == Outcome::Running || record.is_clean())
+    let has = |label| record.labels.contains_key(label);
+    if record.outcome == Outcome::Running { has(HOLDS) } else { (has(HOLDS) || has(LEFT_BY)) && record.is_clean() }
 }

@@ -11,6 +11,7 @@ use super::caps::Limits;
 use super::container::{self, ContainerSpec};
 use super::error::{Error, Result};
 use super::keep::KeepRule;
+use super::labels;
 use super::names::{Name, stable_hash};
 use super::network::{self, MAX_SHARED_PORTS, PrivatePorts};
 use super::origin::Tracked;
@@ -219,6 +220,9 @@ impl Spec {
             return refuse(format!("there are {} labels: the most is {MAX_LABELS}", self.labels.len()));
         }
         for (key, value) in &self.labels {
+            if labels::is_reserved(key) {
+                return refuse(format!("the label {key} is Tenure's own: choose another key"));
+            }
             if key.is_empty() || key.len() > MAX_LABEL_KEY || value.len() > MAX_LABEL_VALUE {
                 return refuse(format!(
                     "--label '{}' does not fit: a key has 1 to {MAX_LABEL_KEY} bytes and a value up to {MAX_LABEL_VALUE}",

@@ -15,8 +15,6 @@ use crate::model::record::Record;
 use crate::model::shorten;
 
 const VERSION: u32 = 1;
-/// A pipe that can be written to has room for this much, on every system.
-const PIPE_ROOM: usize = 512;
 
 pub struct EventFile(File);
 
@@ -70,7 +68,7 @@ impl EventFile {
             return (&self.0).write_all(line);
         }
         // A reader that does not read must not hold up the keeper for good.
-        for piece in line.chunks(PIPE_ROOM) {
+        for piece in line.chunks(fd::PIPE_ROOM) {
             if !fd::is_writable(&self.0, ANSWER_TIMEOUT) {
                 return Err(io::ErrorKind::TimedOut.into());
             }

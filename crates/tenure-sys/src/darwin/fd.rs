@@ -92,6 +92,9 @@ pub fn wait_many(sources: &[BorrowedFd<'_>], timeout: Option<Duration>) -> io::R
     }
 }
 
+/// A pipe that can be written to has room for this many bytes, and keeps them apart from another writer's.
+pub const PIPE_ROOM: usize = libc::PIPE_BUF;
+
 pub fn is_writable(sink: impl AsFd, within: Duration) -> bool {
     select(&[sink.as_fd().as_raw_fd()], true, Some(within)).is_ok_and(|ready| !ready.is_empty())
 }

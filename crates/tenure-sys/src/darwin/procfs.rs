@@ -287,6 +287,11 @@ pub fn reads_terminal(_: Pid) -> bool {
     false
 }
 
+/// The system does not say.
+pub fn waits_for_input(_: Pid) -> Option<bool> {
+    None
+}
+
 /// This is not looked up here, so a shell with jobs never counts as idle.
 pub fn is_in_foreground(_: Pid) -> bool {
     false

@@ -407,6 +407,23 @@ pub fn reads_terminal(pid: Pid) -> bool {
     input.is_some_and(|path| ["/dev/pts/", "/dev/tty"].iter().any(|start| path.to_string_lossy().starts_with(start)))
 }
 
+/// Whether the process is blocked in a system call that waits for something to read. `None` if the kernel does not
+/// say: that takes the right to trace the process.
+pub fn waits_for_input(pid: Pid) -> Option<bool> {
+    const READING: &[libc::c_long] = &[
+        libc::SYS_read,
+        libc::SYS_pselect6,
+        libc::SYS_ppoll,
+        #[cfg(target_arch = "x86_64")]
+        libc::SYS_select,
+        #[cfg(target_arch = "x86_64")]
+        libc::SYS_poll,
+    ];
+    let line = fs::read_to_string(format!("{}/syscall", folder(pid)?)).ok()?;
+    let call = line.split(' ').next()?.parse();
+    Some(call.is_ok_and(|call| READING.contains(&call)))
+}
+
 /// Whether the process is in the foreground process group of its terminal.
 pub fn is_in_foreground(pid: Pid) -> bool {
     stat(pid).is_some_and(|stat| stat.is_in_foreground)

@@ -144,6 +144,9 @@ pub fn is_ready(source: impl AsFd, within: Duration) -> bool {
     wait([Some(source.as_fd())], Some(within)).is_ok_and(|[ready]| ready)
 }
 
+/// How much is written to a pipe at a time. Windows names no size that it keeps apart from another writer's bytes.
+pub const PIPE_ROOM: usize = 4096;
+
 /// Windows can't say in advance whether a write would block, so the write itself waits for room.
 pub fn is_writable(_sink: impl AsFd, _within: Duration) -> bool {
     true

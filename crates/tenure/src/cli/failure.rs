@@ -45,7 +45,7 @@ pub(super) fn report_misuse(usage: clap::Error, words: &[OsString]) -> u8 {
     let text = describe_misuse(usage);
     let summary = text.split("\n\n").next().unwrap_or_default();
     let error = Error::usage(Vec::from_iter(summary.trim_start_matches("tenure: ").split_whitespace()).join(" "));
-    let flags = words.split(|word| word == "--").next().unwrap_or_default();
+    let flags = before_command(super::command(), words);
     if let Some(path) = events_among(flags)
         && let Ok(events) = EventFile::open(path)
     {
@@ -57,6 +57,36 @@ pub(super) fn report_misuse(usage: clap::Error, words: &[OsString]) -> u8 {
         print_to_stderr(&text);
     }
     error.exit_code()
+}
+
+/// The words that are Tenure's. What follows them is the command's, with or without a `--` between.
+fn before_command(mut parser: clap::Command, words: &[OsString]) -> &[OsString] {
+    parser.build();
+    let (mut verb, mut operands, mut is_value) = (&parser, 0, false);
+    for (index, word) in words.iter().enumerate().skip(1) {
+        let word = word.to_string_lossy();
+        if word == "--" {
+            return &words[..index];
+        }
+        if let Some(flag) = word.strip_prefix('-') {
+            let is_named = |it: &&clap::Arg| match flag.strip_prefix('-') {
+                Some(long) => it.get_long() == Some(long),
+                None => it.get_short().is_some_and(|short| flag == short.to_string()),
+            };
+            // An unknown flag may be a misspelt one that takes a value.
+            let known = verb.get_arguments().find(is_named);
+            is_value = !flag.contains('=') && known.is_none_or(|it| it.get_action().takes_values());
+        } else if is_value {
+            is_value = false;
+        } else if let Some(inner) = verb.find_subcommand(&*word) {
+            verb = inner;
+        } else if verb.get_positionals().nth(operands).is_some_and(clap::Arg::is_trailing_var_arg_set) {
+            return &words[..index];
+        } else {
+            operands += 1;
+        }
+    }
+    words
 }
 
 fn events_among(flags: &[OsString]) -> Option<&Path> {

@@ -45,7 +45,12 @@ pub(super) fn is_idle(shell: Pid) -> bool {
     // With job control, each job has a process group of its own, and the one in the foreground has the terminal.
     let is_in_background = |child: &Identity| process::group_of(child.pid) != process::group_of(shell);
     let children = live_children(shell);
-    children.is_empty() || (procfs::is_in_foreground(shell) && children.iter().all(is_in_background))
+    match procfs::waits_for_input(shell) {
+        // It may be in `wait`, and the job that it waits for is then its command.
+        Some(false) => false,
+        None => children.is_empty(),
+        Some(true) => children.is_empty() || (procfs::is_in_foreground(shell) && children.iter().all(is_in_background)),
+    }
 }
 
 pub(super) fn live_children(parent: Pid) -> Vec<Identity> {

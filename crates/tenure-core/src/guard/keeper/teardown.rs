@@ -229,18 +229,20 @@ impl Stopper {
         let mut met = Vec::new();
         let members = tree.backend.members(&mut |pid| {
             if let Some(index) = self.nested.iter().position(|task| is_one_of(pid, task.live.guards())) {
-                met.push((index, pid));
+                met.push(index);
                 return true;
             }
             done.contains(&pid) || tree.is_spared(pid)
         });
-        for (index, guard) in met {
+        for index in met {
             let task = &mut self.nested[index];
             if task.was_told {
                 continue;
             }
             task.was_told = true;
-            tree.note_leftover(guard);
+            if let Some(front) = task.live.front.filter(|front| procfs::exists(*front)) {
+                tree.note_leftover(front.pid);
+            }
             let keeper = tree.store.as_ref().and_then(|store| store.connect(&task.live.address()).log_failure()?);
             if let Some(keeper) = keeper {
                 keeper.tell(Request::Stop { within: Some(within) }).log_failure();

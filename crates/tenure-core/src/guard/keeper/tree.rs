@@ -17,6 +17,7 @@ use crate::model::process::{Identity, Pid};
 use crate::model::record::{Cleanup, CleanupState, Exit, Kind, Process, Retained};
 use crate::model::signal::Signal;
 use crate::plan::Plan;
+use crate::role::Role;
 use crate::store::Store;
 use crate::store::live::Live;
 
@@ -226,6 +227,10 @@ impl<'a> Tree<'a> {
             return;
         }
         if self.cleanup.ended.len() < MAX_LISTED {
+            // A nested workload is counted by its front. A keeper with no front is already ending its tree.
+            if procfs::stat(pid).is_some_and(|stat| stat.name.as_bytes() == Role::Keeper.process_name().to_bytes()) {
+                return;
+            }
             let Some((process, arguments)) = describe(pid, self.omits_arguments()) else { return };
             if self.cleanup.ended.len() < MAX_CHECKED && self.listening.is_none() {
                 self.listening = listening_port(pid).map(|port| Listening { arguments, port });

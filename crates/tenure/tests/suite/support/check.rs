@@ -52,6 +52,14 @@ impl Finished {
         self
     }
 
+    /// As [`Self::mentions`], for a line with `--json`.
+    #[track_caller]
+    pub fn mentions_in_json(&self, words: &str) -> &Self {
+        let error: Value = serde_json::from_str(&self.stderr).expect("one JSON value on stderr");
+        assert!(error["error"]["message"].as_str().unwrap().contains(words), "{words:?} is not in {error}");
+        self
+    }
+
     /// How many lines of stdout are exactly this.
     pub fn count(&self, line: &str) -> usize {
         self.stdout.lines().filter(|printed| *printed == line).count()

@@ -27,7 +27,9 @@ fn assert_refused(world: &World, launch: Launch, culprit: &str) {
 fn a_wrong_option_of_run_is_named(world: &World) {
     for (options, culprit) in [
         ("--timout 5s", "--timout"),
-        ("--json", "--json"),
+        ("--label tenure.holds=1", "tenure.holds"),
+        ("--label tenure.left_by=1", "tenure.left_by"),
+        ("--label tenure.idle_shell=1", "tenure.idle_shell"),
         ("--timeout soon", "soon"),
         ("--timeout 5x", "5x"),
         ("--timeout=-1s", "-1s"),
@@ -54,7 +56,8 @@ fn a_wrong_option_of_run_is_named(world: &World) {
     ] {
         assert_refused(world, world.command(format!("tenure run {options}")), culprit);
     }
-    assert!(world.live().is_empty());
+    world.run("tenure run --json -- touch started").exits(125).mentions_in_json("--json").prints("");
+    assert!(world.live().is_empty() && !world.path("started").exists());
 }
 
 fn a_wrong_default_is_named(world: &World) {

@@ -176,7 +176,7 @@ fn two_worktrees_run_one_file(world: &World) {
     for tree in ["one", "one/two"] {
         fs::create_dir_all(world.path(&format!("{tree}/src"))).unwrap();
         world.write(&format!("{tree}/.git"), "");
-        in_folder(tree, "up").exits(125).mentions("there is no tenure.toml");
+        in_folder(tree, "up").exits(125).mentions_in_json("there is no tenure.toml");
         world.write(&format!("{tree}/tenure.toml"), STACK);
     }
     let [one, two] = ["one", "one/two/src"].map(|folder| in_folder(folder, "up").exits(0).list());

@@ -139,7 +139,7 @@ fn a_listing_survives_a_reader_that_leaves(world: &World) {
         let script = format!("mkfifo pipe$$; exec 3<>pipe$$ >pipe$$ 3<&-; exec tenure {verb}");
         world.sh(script).run().is_quiet();
     }
-    world.sh("tenure history --json >/dev/full").run().exits(125).mentions("No space left");
+    world.sh("tenure history --json >/dev/full").run().exits(125).mentions_in_json("No space left");
 }
 
 fn stop_returns_once_the_tree_is_gone_and_recorded(world: &World) {

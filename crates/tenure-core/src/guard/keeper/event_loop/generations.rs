@@ -97,8 +97,12 @@ impl Keeper<'_> {
 
     /// A service that has outlived its command ends as its last process did.
     pub(super) fn note_last_exit(&mut self) {
+        // What a task has left to its session ends that way too, and its record needs the exit.
+        if self.service.is_none() {
+            return;
+        }
         let last_exit = self.tree.last_exit.take();
-        if self.service.is_none() || !self.machine.is_running() {
+        if !self.machine.is_running() {
             return;
         }
         if let Some(exit) = last_exit {

@@ -59,7 +59,12 @@ fn the_lease_ends_with_its_last_process(world: &World) {
     world.run("mkfifo go").exits(0);
     world.command(format!("{STEP} --")).sh("(read _ <go; exit 3) >/dev/null 2>&1 &").run().exits(0);
     world.sh("echo >go; tenure wait background --session a").run().exits(0);
-    world.run("tenure report --session a").exits(0);
+    let record = world.run("tenure show background --session a --json").json();
+    // On macOS an orphan is not the keeper's child, so its status is not known.
+    if world.backend() != Backend::DARWIN {
+        assert_includes(&record, json!({"outcome": "failed", "exit": {"code": 3}}));
+    }
+    assert!(world.run("tenure report --session a").exits(0).stdout.contains("2 passed"));
     world.wait_until_all_settled();
 }
 

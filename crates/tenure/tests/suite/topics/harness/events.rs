@@ -10,6 +10,7 @@ pub fn register(suite: &mut Suite) {
     suite.add(tests![
         the_command_cannot_write_events,
         a_refusal_is_an_event,
+        the_commands_own_flags_are_not_obeyed,
         a_reader_that_has_gone_changes_nothing,
         each_verb_that_runs_a_command_has_events,
         an_error_is_json_where_the_result_would_be,
@@ -52,6 +53,7 @@ fn the_command_cannot_write_events(world: &World) {
 fn a_refusal_is_an_event(world: &World) {
     let refusals = [
         ("run --timeout soon --events events -- true", 125, "usage", "soon"),
+        ("run --timout 5s --events events true", 125, "usage", "--timout"),
         ("run --events=events --cwd nowhere -- true", 125, "usage", "nowhere"),
         ("run --session a -- tenure run --session a@b --events events -- true", 3, "denied", "a@b"),
         ("serve web --events events -- true", 125, "usage", "--foreground"),
@@ -65,6 +67,14 @@ fn a_refusal_is_an_event(world: &World) {
     }
     world.run("tenure run --events /dev/fd/77 -- touch ran").exits(125).mentions("cannot write events");
     assert!(!world.path("ran").exists());
+}
+
+fn the_commands_own_flags_are_not_obeyed(world: &World) {
+    for verb in ["run", "session run", "serve web"] {
+        let line = format!("tenure {verb} --timeout soon --quiet tool --events data --json");
+        world.run(line).exits(125).mentions("soon");
+        assert!(!world.path("data").exists());
+    }
 }
 
 fn a_reader_that_has_gone_changes_nothing(world: &World) {

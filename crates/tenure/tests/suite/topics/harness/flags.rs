@@ -37,6 +37,7 @@ fn a_service_and_an_exec_take_a_folder(world: &World) {
     world.run("tenure serve api --cwd api -- fixture app").exits(0);
     world.run("tenure with api --cwd api/tests -- fixture fetch api").exits(0).prints("one\n");
     world.run("tenure exec api --cwd tests -- pwd -P").exits(0).prints(&format!("{}\n", real(world, "api/tests")));
+    world.run("tenure exec api --cwd nowhere -- true").exits(125).mentions("--cwd: cannot enter");
 }
 
 fn a_wait_that_times_out_leaves_the_task_running(world: &World) {

@@ -24,6 +24,7 @@ fn it_ends_with_its_input(world: &World) {
     holder.finish().exits(0).is_quiet();
     web.assert_gone();
     other.assert_untouched();
+    world.sh(format!("TENURE_SESSION={name} tenure run --session child -- touch ran")).run().exits(3);
     world.run(format!("tenure run --session {name} -- touch ran")).exits(3).mentions("has ended");
     assert!(!world.path("ran").exists());
 }

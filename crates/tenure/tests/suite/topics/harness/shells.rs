@@ -9,6 +9,7 @@ pub fn register(suite: &mut Suite) {
         a_shell_that_runs_a_command_is_a_failure,
         a_shell_that_was_left_ends_at_once,
         a_runners_kill_of_its_server_is_no_failure,
+        a_server_that_its_runner_has_killed_is_no_leak,
     ];
     suite.add(tests.needs(Need::Linux).needs(Need::Program("bash")).on(&[Backend::SUBREAPER, Backend::CGROUP]));
 }
@@ -46,13 +47,13 @@ fn the_jobs_of_an_idle_shell_get_term(world: &World) {
 }
 
 fn a_shell_that_runs_a_command_is_a_failure(world: &World) {
-    for line in ["fixture idle", "result=$(fixture idle >&2)"] {
+    for line in ["fixture idle", "result=$(fixture idle >&2)", "fixture idle & wait"] {
         let (_run, mut terminal) =
-            world.command("tenure run --session a --grace 200ms -- bash --norc").start_in_terminal();
+            world.command("tenure run --name shell --grace 200ms -- bash --norc").start_in_terminal();
         terminal.enter(line);
-        terminal.ready();
-        world.run("tenure session end a").exits(0);
-        world.run("tenure report --session a").exits(1);
+        wait_until_asleep(&terminal.ready().parent());
+        world.run("tenure stop shell").exits(0);
+        world.run("tenure wait shell").exits(1);
     }
 }
 
@@ -69,5 +70,17 @@ fn a_runners_kill_of_its_server_is_no_failure(world: &World) {
     server.signal_group(Signal::KILL);
     world.run("tenure wait web").exits(0);
     world.run("tenure report").exits(0);
+    world.assert_nothing_left();
+}
+
+/// The server's keeper may be at any step of its teardown when the runner exits, so this is tried many times.
+fn a_server_that_its_runner_has_killed_is_no_leak(world: &World) {
+    let runner = "tenure serve web --foreground -- fixture listener 2>&1 & read _; kill -KILL $!";
+    for _ in 0..20 {
+        let mut run = world.command("tenure run --fail-on-leak --grace $FOREVER --").sh(runner).start();
+        run.expect("tenure: web is ready");
+        run.say("");
+        run.finish().exits(0).is_quiet();
+    }
     world.assert_nothing_left();
 }

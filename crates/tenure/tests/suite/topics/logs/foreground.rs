@@ -139,7 +139,7 @@ fn it_may_follow_a_helper_of_its_shell(world: &World) {
 }
 
 fn what_it_cannot_do_is_refused(world: &World) {
-    world.run(format!("{SERVE} --json -- touch ran")).exits(125).mentions("--json");
+    world.run(format!("{SERVE} --json -- touch ran")).exits(125).mentions_in_json("--json");
     world.run(format!("{SERVE} --ready log:up -- touch ran")).exits(125).mentions("does not see the output");
     assert!(!world.path("ran").exists());
 }

@@ -43,6 +43,9 @@ person() {
     # The leader of this one's group and session exits at once.
     start leaderless 0 sh -c 'fixture idle &'
     last leaderless_parent >tmp/group.pid
+    # This one holds its socket under the program's own name.
+    ln -s "$(command -v fixture)" "$TOP/python3"
+    start notebook 7311 bash -c "exec -a fixture '$TOP/python3' listener port=7311"
     start train 0 python3 train.py
     # The group's leader stands for this one.
     sed -i "s/^train .*/train $(last train_parent)/" "$TOP/pids"
@@ -55,7 +58,8 @@ person() {
     cd ../project || exit
     echo API_PORT=8000 >.env
     cp ../claude ../scene.sh .
-    "$@"
+    # A process group whose leader is outside the PID namespace would have no number here.
+    setsid "$@"
 }
 
 agent() {
