@@ -27,8 +27,8 @@ class Descriptor:
 
     def close(self) -> None:
         with no_fork:
-            number, self.number = self.number, -1
             _open.discard(self)
+            number, self.number = self.number, -1
             if number >= 0:
                 os.close(number)
 

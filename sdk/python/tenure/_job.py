@@ -12,7 +12,7 @@ from ._client import Cancelled, Client, cancellation, wait_for
 from ._errors import UsageError
 from ._options import Command, Duration, Options, check_listener, seconds
 from ._output import DEFAULT_MAX_OUTPUT, Capture
-from ._process import LOOK_EVERY_MS
+from ._process import LOOK_EVERY_MS, ctrl_c_put_off
 from ._result import Result, require_clean
 from ._task import Listener, Task
 
@@ -45,10 +45,24 @@ class Job:
         except BaseException:
             self._task.abandon()
             raise
-        client.in_background(self._follow)
+        self._start_reader()
         if process.started is None:
             # Tenure has exited already. This raises if it has refused.
             self.wait()
+
+    def _start_reader(self) -> None:
+        has_reader = False
+        try:
+            with ctrl_c_put_off():
+                self._task.client.in_background(self._follow)
+                has_reader = True
+        except BaseException:
+            # The caller gets no job, so it could not stop this one.
+            self._must_stop.set()
+            if has_reader:
+                self._has_ended.wait()
+                self._task.abandon()
+            raise
 
     @property
     def id(self) -> str:

@@ -36,7 +36,7 @@ def waiting_bytes(reader: Descriptor) -> int:
 
 @contextmanager
 def ctrl_c_put_off() -> Iterator[None]:
-    """A KeyboardInterrupt inside `Popen` would lose the process that it has just started."""
+    """A KeyboardInterrupt inside `Popen` can lose a process that has just started, or leave a lock held."""
     is_main = threading.current_thread() is threading.main_thread()
     if not is_main or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
         yield
@@ -64,6 +64,7 @@ class Process:
         self._output_sink, self._errors_sink = output, errors
         self._sinks: dict[Descriptor, Sink] = {}
         self._owned: list[Descriptor] = []
+        self._writers: list[Descriptor] = []
         self._input: Descriptor | None = None
         self._events: Descriptor | None = None
         self._unsent = memoryview(b"")
@@ -81,16 +82,15 @@ class Process:
         has_events: bool = True,
     ) -> None:
         """`verb` starts with the executable. Stderr is merged into the output unless it has a sink of its own."""
-        theirs: list[Descriptor] = []
-        try:
-            # Popen waits for the end of a pipe of its own, which another thread's forked child would hold open.
-            with ctrl_c_put_off(), no_fork:
-                self._output, stdout = self._read_into(self._output_sink, theirs)
-                stderr = self._read_into(self._errors_sink, theirs)[1] if self._errors_sink else stdout
+        # Popen waits for the end of a pipe of its own, which another thread's forked child would hold open.
+        with ctrl_c_put_off(), no_fork:
+            try:
+                self._output, stdout = self._read_into(self._output_sink)
+                stderr = self._read_into(self._errors_sink)[1] if self._errors_sink else stdout
                 stdin = self._open_input() if has_input else subprocess.DEVNULL
                 events = []
                 if has_events:
-                    self._events, writer = self._read_into(self._add_events, theirs)
+                    self._events, writer = self._read_into(self._add_events)
                     events.append(writer)
                 self._popen = subprocess.Popen(
                     [*verb, *(f"--events=/dev/fd/{number}" for number in events), *arguments],
@@ -102,23 +102,27 @@ class Process:
                     cwd=cwd,
                     start_new_session=True,
                 )
-        except (OSError, ValueError, TypeError) as error:
-            self.close()
-            raise start_error(error, verb[0], cwd) from error
-        finally:
-            for descriptor in theirs:
-                descriptor.close()
+            except (OSError, ValueError, TypeError) as error:
+                self.close()
+                raise start_error(error, verb[0], cwd) from error
+            finally:
+                self._close_writers()
 
-    def _read_into(self, sink: Sink, theirs: list[Descriptor]) -> tuple[Descriptor, int]:
+    def _read_into(self, sink: Sink) -> tuple[Descriptor, int]:
         reader, writer = pipe()
         self._owned.append(reader)
         self._sinks[reader] = sink
-        theirs.append(writer)
+        self._writers.append(writer)
         # A program that has closed its stdin gets that number here, and the child's own stdin would replace it.
         if writer.number <= 2:
             writer = Descriptor(fcntl.fcntl(writer.number, fcntl.F_DUPFD_CLOEXEC, 3))
-            theirs.append(writer)
+            self._writers.append(writer)
         return reader, writer.number
+
+    def _close_writers(self) -> None:
+        for descriptor in self._writers:
+            descriptor.close()
+        self._writers.clear()
 
     def _open_input(self) -> int:
         # The reading end stays open here too, so that input which nobody reads never raises SIGPIPE.
@@ -166,6 +170,8 @@ class Process:
         """
         if self.has_exited:
             return
+        # An exception from a signal's handler may have cut `start` short, and the pipes would then never end.
+        self._close_writers()
         exit_notice = self._open_exit_notice()
         try:
             while not self.has_exited:
@@ -186,7 +192,7 @@ class Process:
 
     def _expects_event(self) -> bool:
         """If only the process that was started here is killed, its keeper cleans up and sends the last event later."""
-        return self.last_event is None and self._events in self._sinks
+        return self.popen.returncode < 0 and self.last_event is None and self._events in self._sinks
 
     def _move(self, exit_notice: Descriptor | None, is_watched: bool) -> None:
         poller = select.poll()
@@ -207,7 +213,8 @@ class Process:
             return
 
         if exit_notice is None or exit_notice.number in ready:
-            self.popen.poll()
+            with ctrl_c_put_off():
+                self.popen.poll()
         if self._input is not None and self._input.number in ready:
             self._write()
         for reader, sink in list(self._sinks.items()):
@@ -224,13 +231,17 @@ class Process:
         """Takes what is in the pipes now and no more, because a leftover may write without end."""
         rest = [(sink, os.read(reader.number, waiting_bytes(reader))) for reader, sink in self._sinks.items()]
         self.has_exited = True
-        for sink, chunk in rest:
+        # The events come first, so that an exception from the output's listener can't lose the record.
+        for sink, chunk in reversed(rest):
             if chunk:
                 sink(chunk)
 
     def take_held_output(self) -> Descriptor | None:
         """After Tenure's exit, gives up the output's pipe if some process can still write to it."""
-        if not self.has_exited or self._output not in self._sinks or not self._output.is_open:
+        if not self.has_exited or self._output not in self._sinks:
+            return None
+        # It may have been given up or closed already.
+        if self._output not in self._owned or not self._output.is_open:
             return None
         poller = select.poll()
         poller.register(self._output.number, select.POLLIN)

@@ -61,6 +61,9 @@ def stop_if_new(client: Client, name: str, cwd: str | None, since: datetime) -> 
 class Service:
     """A server under a lease, from `Session.serve` or `Session.up`. It ends with its session."""
 
+    record: Record
+    """Its record, as of its latest start, `bound` or `stop`."""
+
     def __init__(self, client: Client, record: Record, defaults: Options, options: Options) -> None:
         self._client = client
         self._defaults = defaults
@@ -71,8 +74,7 @@ class Service:
         self._update(record)
 
     def _update(self, record: Record) -> None:
-        self.record: Record = record
-        """Its record, as of its latest start, `bound` or `stop`."""
+        self.record = record
         self._url: str | None = None
         if record["lease"]["url"] is not None:
             with suppress(FailedError):
@@ -148,9 +150,11 @@ class Service:
 
     def stop(self) -> Record:
         """Returns its record once it is gone, and raises if that is not proven."""
-        self.record, words, _ = self._client.ask("stop", self.id)
-        require_clean(self.record, self.name, words)
-        return self.record
+        answer = self._client.ask("stop", self.id)
+        record: Record = answer.value
+        self.record = record
+        require_clean(record, self.name, answer.words)
+        return record
 
     def logs(self, tail: int | None = None) -> str:
         """Its output, or the last `tail` lines of that."""

@@ -59,8 +59,12 @@ class Session:
             changes["TENURE_HOME"] = defaults["env"].pop("TENURE_HOME")
         variables = with_changes(changes)
         self._holder = Holder(executable, title, variables)
-        self._client = Client(executable, self._holder.name, variables)
-        open_sessions.add(self)
+        try:
+            self._client = Client(executable, self._holder.name, variables)
+            open_sessions.add(self)
+        except BaseException:
+            self._holder.end()
+            raise
 
     @property
     def name(self) -> str:
@@ -107,10 +111,15 @@ class Session:
         records, words, status = self._client.ask("up", *arguments, env=merged.get("env"), cwd=merged["cwd"])
         if status != 0:
             raise UnknownError(words) if status == UNKNOWN_EXIT else FailedError(words)
-        services = [record for record in records if record["kind"] == "service"]
-        for record in services:
-            require_running(record, words, status)
-        return {record["name"]: Service(self._client, record, self._defaults, merged) for record in services}
+        # A program that ignores SIGCHLD sees every exit status as 0, so the records are judged too.
+        services = {}
+        for record in records:
+            if record["kind"] == "service":
+                require_running(record, words, status)
+                services[record["name"]] = Service(self._client, record, self._defaults, merged)
+            elif record["outcome"] != "succeeded":
+                raise FailedError(words, record)
+        return services
 
     def report(self) -> dict[str, Any]:
         """The JSON of `tenure report`, also after the session's end. `verdict` is `pass`, `fail` or `unknown`."""

@@ -62,10 +62,10 @@ class Task:
             self.start()
             wait_for(self.process)
             self.output.finish()
+            self.close()
         except BaseException:
             self.abandon()
             raise
-        self.close()
         return self.result()
 
     def abandon(self) -> None:

@@ -58,3 +58,24 @@ def test_an_agents_daemon_lasts_through_its_steps_and_dies_with_it(monkeypatch):
         assert is_alive(daemon)
         program.kill()
         eventually(lambda: not is_alive(daemon))
+
+
+def examples_of_the_manual():
+    return re.findall(r"```python\n(.*?)```", (HERE / "python.md").read_text(encoding="utf-8"), re.DOTALL)
+
+
+def test_the_examples_of_the_manual_print_what_it_says():
+    programs = [example for example in examples_of_the_manual() if "def test_" not in example]
+    done = run("-c", "\n".join(programs))
+    assert done.returncode == 0
+    assert done.stdout.startswith("True done\n\npass\nNone\n") and "\nstopped\n" in done.stdout
+    assert done.stdout.endswith("['one\\n', 'two\\n']\nthe sleep is gone\n")
+
+
+def test_the_manuals_careless_test_fails():
+    [tests] = [example for example in examples_of_the_manual() if "def test_" in example]
+    Path("test_shop.py").write_text(tests)
+    Path("pytest.ini").write_text("[pytest]\n")
+    output = run("-m", "pytest", "--tenure-leaks").stdout
+    assert re.search(r"test_shop.py::test_careless leaked 1 process: pid \d+: sleep 600\n", output)
+    assert "1 failed, 1 passed" in output

@@ -263,27 +263,50 @@ def test_an_exception_that_comes_after_the_exit_stops_what_was_kept(session):
     assert not is_alive(caught.value.args[0])
 
 
-def test_a_ctrl_c_while_tenure_is_being_started_stops_the_tree():
-    source = """
-        import outside, subprocess
+@pytest.mark.parametrize(("call", "step"), [("run", "subprocess.Popen.__init__"), ("start", "threading.Thread.start")])
+def test_a_ctrl_c_in_the_middle_of_a_start_stops_the_tree(call, step):
+    source = f"""
+        import outside, subprocess, threading
 
-        session, start = tenure.session(), subprocess.Popen.__init__
+        session, start = tenure.session(), {step}
 
         def start_and_interrupt(*arguments, **options):
-            subprocess.Popen.__init__ = start
+            {step} = start
             start(*arguments, **options)
             outside.eventually(lambda: os.path.exists("pid"))
             signal.raise_signal(signal.SIGINT)
 
-        subprocess.Popen.__init__ = start_and_interrupt
+        {step} = start_and_interrupt
         try:
-            session.run(f"{DAEMON} >new; mv new pid; {SLEEP}")
+            session.{call}("{DAEMON} >new; mv new pid; {SLEEP}")
         except KeyboardInterrupt:
             print(open("pid").read())
         input()
     """
     with Program(source) as program:
         assert not is_alive(program.line())
+
+
+@pytest.mark.parametrize("call", ["session.run(SLEEP)", "session.serve('web', SLEEP)"])
+def test_a_ctrl_c_at_any_moment_of_a_start_leaves_nothing(call):
+    source = f"""
+        import _thread, outside, threading
+
+        session = tenure.session(grace=1)
+        for step in range(40):
+            timer = threading.Timer(step**2 / 100_000, signal.pthread_kill, [threading.get_ident(), signal.SIGINT])
+            try:
+                # Unlike `Thread.start`, this holds no lock that an interruption could leave taken.
+                _thread.start_new_thread(timer.run, ())
+                {call}
+            except KeyboardInterrupt:
+                pass
+            assert SLEEP.encode() not in outside.processes_in(os.getcwd()).values()
+        report = session.report()
+        print(report["running"], report["retained"])
+    """
+    with Program(source) as program:
+        assert program.line() == "[] []"
 
 
 def test_a_second_ctrl_c_cuts_the_grace_period_short_and_leaves_nothing():

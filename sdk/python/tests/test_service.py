@@ -147,6 +147,24 @@ def test_up_raises_for_a_failed_step_and_for_no_file(session, world):
         session.up("web")
 
 
+def test_up_raises_for_a_failed_step_in_a_program_that_ignores_sigchld(world):
+    write_stack(world, step="exit 3")
+    source = """
+        signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+        try:
+            print(tenure.session().up())
+        except tenure.FailedError as error:
+            print(error.record["name"])
+    """
+    with Program(source) as program:
+        assert program.line() == "step"
+
+
+def test_up_can_be_called_twice(session, world):
+    write_stack(world)
+    assert session.up()["web"].id == session.up()["web"].id
+
+
 def test_ctrl_c_ends_a_start():
     source = """
         session = tenure.session()
