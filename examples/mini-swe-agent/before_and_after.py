@@ -13,14 +13,15 @@ from tenure_environment import TenureEnvironment
 
 STEPS = [
     "setsid sleep 6 &",
-    # This daemon holds a lock for as long as it lives, which shows whether it is left.
-    "exec 9>lock; flock 9; setsid sleep 3 >/dev/null 2>&1 &",
+    # This daemon holds a lock for as long as it lives, which shows whether it is left. It exits once the gate opens.
+    "exec 9>lock; flock 9; setsid flock --wait 60 gate true >/dev/null 2>&1 &",
     "echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT",
 ]
 
 
 def show(label: str, environment_class: type[LocalEnvironment]) -> None:
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, Path(folder, "gate").open("w") as gate:
+        fcntl.flock(gate, fcntl.LOCK_EX)
         environment = environment_class(cwd=folder, timeout=1)
         script = [make_output("", [{"command": step}], cost=0) for step in STEPS]
         model = DeterministicModel(outputs=script, cost_per_call=0)  # type: ignore[no-untyped-call]
@@ -39,6 +40,7 @@ def show(label: str, environment_class: type[LocalEnvironment]) -> None:
                 left = "a daemon was left"
             print(f"{label}: {status} after {seconds:.2f} s, and {left}", flush=True)
             # This demonstration itself leaves nothing.
+            fcntl.flock(gate, fcntl.LOCK_UN)
             fcntl.flock(lock, fcntl.LOCK_EX)
 
 

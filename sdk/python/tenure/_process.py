@@ -253,6 +253,8 @@ class Process:
     def close(self) -> None:
         for descriptor in self._owned:
             descriptor.close()
+        # One sink refers back to this object, which would keep the output in memory until a garbage collection.
+        self._sinks.clear()
 
     def record(self, output: str) -> Record:
         """The record of the workload that has ended. Tenure's exit status alone is never taken for one."""

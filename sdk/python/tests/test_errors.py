@@ -63,8 +63,9 @@ def test_an_older_release():
 def test_windows_is_refused_without_the_modules_that_it_lacks():
     source = """
         import asyncio, shutil
+        loop = asyncio.new_event_loop()
         sys.platform, sys.modules["fcntl"], sys.modules["termios"] = "win32", None, None
-        for begin in (tenure.session, lambda: asyncio.run(tenure.aio.session().__aenter__())):
+        for begin in (tenure.session, lambda: loop.run_until_complete(tenure.aio.session().__aenter__())):
             try:
                 begin()
             except tenure.UnsupportedError as error:

@@ -29,7 +29,7 @@ def test_the_harness_is_short_and_judges_by_the_record():
 @needs_the_agent
 def test_before_and_after():
     output = run(HERE / "mini-swe-agent/before_and_after.py").stdout
-    assert float(re.search(r"before: Submitted after (\S+) s", output)[1]) >= 6
+    assert float(re.search(r"before: Submitted after (\S+) s, and a daemon was left", output)[1]) >= 6
     assert re.search(r"after: Submitted after \S+ s, and nothing was left", output)
 
 

@@ -140,6 +140,20 @@ def test_endless_output_fits_in_a_small_address_space():
         assert program.line() == f"True True {1 << 20}"
 
 
+def test_the_output_of_earlier_calls_is_freed_at_once():
+    source = """
+        import gc, tracemalloc
+        session = tenure.session()
+        gc.disable()
+        tracemalloc.start()
+        for _ in range(10):
+            session.run("head -c 1000000 /dev/zero")
+        print(tracemalloc.get_traced_memory()[0])
+    """
+    with Program(source) as program:
+        assert int(program.line()) < 1_000_000
+
+
 @pytest.mark.parametrize("leftover", [SLEEP, "timeout 120 yes"])
 def test_a_kept_job_that_holds_the_pipe_does_not_hold_up_the_call(session, world, leftover, either_way):
     assert session.run(f"setsid {leftover} & echo $! >pid", background="keep").ok
@@ -290,8 +304,10 @@ def test_a_ctrl_c_in_the_middle_of_a_start_stops_the_tree(call, step):
 @pytest.mark.parametrize("call", ["session.run(SLEEP)", "session.serve('web', SLEEP)"])
 def test_a_ctrl_c_at_any_moment_of_a_start_leaves_nothing(call):
     source = f"""
-        import _thread, outside, threading
+        import _thread, gc, outside, threading
 
+        # Python drops a KeyboardInterrupt that is raised in a finalizer.
+        gc.disable()
         session = tenure.session(grace=1)
         for step in range(40):
             timer = threading.Timer(step**2 / 100_000, signal.pthread_kill, [threading.get_ident(), signal.SIGINT])

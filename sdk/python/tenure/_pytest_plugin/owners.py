@@ -19,7 +19,7 @@ SECONDS_TO_DIE = 5
 # Tenure gives these titles to the guards of a lease, which ends with its session.
 LEASE = re.compile(r"tenure (serve|keeper) [0-9][0-9a-z]{11}")
 # `multiprocessing` starts these once, and keeps them until Python exits.
-HELPER = re.compile(r" -c from multiprocessing\.(resource_tracker|forkserver) import main")
+HELPER = re.compile(r" -c (import sys; )?from multiprocessing\.(resource_tracker|forkserver) import main")
 
 
 @dataclass(eq=False)
