@@ -21,6 +21,8 @@ export const HANG = 'writeFileSync("running", ""); await new Promise(() => {});'
 /** Writes a project with a file for each test. */
 export function project(world, bodies, settings = {}) {
   const { stack = STACK, kind = "mjs", head = IMPORT, tail = "", config = "", options = "" } = settings;
+  // Playwright's module loader takes a third of each run, so only the tests that choose a kind of config have it.
+  if (!settings.kind) process.env.PW_DISABLE_TS_ESM = "1";
   world.write("tenure.toml", stack);
   const use = `launchOptions: { executablePath: ${JSON.stringify(CHROMIUM)} }, ${config}`;
   const call = `withTenure({ testDir: "tests", use: { ${use} } }, {${options}})`;

@@ -141,7 +141,7 @@ test("a kept job does not hold up the call, writes on, and ends with the session
   await eventually("it has written", () => existsSync("wrote"));
   const second = await s.run("timeout 100 yes & echo done", { background: "keep", maxOutput: 2 ** 28 });
   assert.ok(second.output.includes("done\n"));
-  assert.ok(world.processes().some(({ command }) => command.endsWith("yes")));
+  await eventually("it writes on", () => world.processes().some(({ command }) => command === "yes"));
   await s.end();
   assert.deepEqual(world.processes(), []);
 });
