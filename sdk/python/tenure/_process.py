@@ -25,6 +25,11 @@ if sys.platform != "win32":
 
 Sink = Callable[[bytes], None]
 PIPE_SIZE = 1 << 16
+# Each chunk costs an async listener a turn of its loop, so heavy output gets a wider pipe.
+# Other output does not, because Linux limits the room of all of a user's pipes together.
+WIDE_PIPE_SIZE = 1 << 20
+HEAVY_OUTPUT = 8 << 20
+F_SETPIPE_SZ = 1031
 # How often to look for what has no descriptor to wait on.
 LOOK_EVERY_MS = 50
 
@@ -69,6 +74,8 @@ class Process:
         self._events: Descriptor | None = None
         self._unsent = memoryview(b"")
         self._partial_event = b""
+        self._bytes_read = 0
+        self._chunk_size = PIPE_SIZE
         self._popen: subprocess.Popen[bytes] | None = None
 
     def start(
@@ -219,13 +226,21 @@ class Process:
             self._write()
         for reader, sink in list(self._sinks.items()):
             if reader.number in ready:
-                chunk = os.read(reader.number, PIPE_SIZE)
+                chunk = os.read(reader.number, self._chunk_size)
                 if chunk:
                     sink(chunk)
+                    self._count(len(chunk))
                 else:
                     del self._sinks[reader]
         if self.popen.returncode is not None and not self._expects_event():
             self._read_the_rest()
+
+    def _count(self, size: int) -> None:
+        self._bytes_read += size
+        if self._bytes_read > HEAVY_OUTPUT and self._chunk_size == PIPE_SIZE and sys.platform == "linux":
+            self._chunk_size = WIDE_PIPE_SIZE
+            with suppress(OSError):
+                fcntl.fcntl(self._output.number, F_SETPIPE_SZ, WIDE_PIPE_SIZE)
 
     def _read_the_rest(self) -> None:
         """Takes what is in the pipes now and no more, because a leftover may write without end."""

@@ -61,6 +61,13 @@ async def test_cancelling_waits_for_the_tree_even_if_it_is_repeated(session):
 
 
 @in_session
+async def test_heavy_output_comes_whole_and_in_order(session):
+    heard = []
+    assert (await session.run("seq 3000000", on_output=heard.append)).ok
+    assert "".join(heard) == "".join(f"{number}\n" for number in range(1, 3_000_001))
+
+
+@in_session
 async def test_a_listener_that_never_returns_can_be_cancelled(session):
     heard = asyncio.Queue()
 
