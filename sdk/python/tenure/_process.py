@@ -32,6 +32,8 @@ HEAVY_OUTPUT = 8 << 20
 F_SETPIPE_SZ = 1031
 # How often to look for what has no descriptor to wait on.
 LOOK_EVERY_MS = 50
+# A signal that comes just before a wait, or to another thread, does not end it, and is handled only afterwards.
+SIGNALS_EVERY_MS = 250
 
 
 def waiting_bytes(reader: Descriptor) -> int:
@@ -210,7 +212,7 @@ class Process:
         # The notice of an exit that is known already would end every wait at once.
         if exit_notice is not None and self.popen.returncode is None:
             poller.register(exit_notice.number, select.POLLIN)
-            patience = LOOK_EVERY_MS if is_watched else None
+            patience = LOOK_EVERY_MS if is_watched else SIGNALS_EVERY_MS
         else:
             is_about_to_exit = self.last_event is not None or not self._sinks
             patience = 1 if is_about_to_exit else LOOK_EVERY_MS

@@ -325,6 +325,24 @@ def test_a_ctrl_c_at_any_moment_of_a_start_leaves_nothing(call):
         assert program.line() == "[] []"
 
 
+def test_a_ctrl_c_that_reaches_another_thread_is_noticed():
+    source = """
+        import outside, threading
+
+        def interrupt():
+            outside.eventually(lambda: os.path.exists("begun"))
+            signal.pthread_kill(threading.get_ident(), signal.SIGINT)
+
+        threading.Thread(target=interrupt).start()
+        try:
+            tenure.session().run(f"touch begun; {SLEEP}")
+        except KeyboardInterrupt:
+            print("interrupted")
+    """
+    with Program(source) as program:
+        assert program.line() == "interrupted"
+
+
 def test_a_second_ctrl_c_cuts_the_grace_period_short_and_leaves_nothing():
     source = """
         session = tenure.session()
