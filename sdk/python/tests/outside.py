@@ -2,6 +2,7 @@
 
 import os
 import select
+import signal
 import subprocess
 import sys
 import textwrap
@@ -50,6 +51,13 @@ def first_line(job):
     parts = []
     eventually(lambda: parts.append(job.read()) or "\n" in "".join(parts))
     return "".join(parts).partition("\n")[0]
+
+
+def kill_guards(front, keeper):
+    """Both are stopped first, so that neither can record the other's death. The keeper's would wake the front."""
+    for number in (signal.SIGSTOP, signal.SIGKILL):
+        os.kill(front, number)
+        os.kill(keeper, number)
 
 
 class Program(subprocess.Popen):

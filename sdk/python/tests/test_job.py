@@ -5,7 +5,7 @@ import signal
 from contextlib import suppress
 
 import pytest
-from outside import DAEMON, SLEEP, eventually, first_line, is_alive
+from outside import DAEMON, SLEEP, eventually, first_line, is_alive, kill_guards
 
 import tenure
 
@@ -58,11 +58,8 @@ def test_a_bad_time_to_wait_is_refused(session):
 def test_a_job_whose_guards_are_killed_has_no_result(world):
     session = tenure.session()
     job = session.start("echo $$ $PPID $(cut -d ' ' -f 4 /proc/$PPID/stat); exec sleep 120")
-    command, *guards = map(int, first_line(job).split())
-    # Both are stopped first, so that neither can record the other's death.
-    for number in (signal.SIGSTOP, signal.SIGKILL):
-        for pid in guards:
-            os.kill(pid, number)
+    command, keeper, front = map(int, first_line(job).split())
+    kill_guards(front, keeper)
     with suppress(ProcessLookupError):
         os.kill(command, signal.SIGKILL)
     with pytest.raises(tenure.UnknownError, match="killed by signal 9"):

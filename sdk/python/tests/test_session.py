@@ -2,12 +2,11 @@
 
 import json
 import os
-import signal
 import subprocess
 from pathlib import Path
 
 import pytest
-from outside import DAEMON, SERVER, SLEEP, TENURE, Program, eventually, first_line, is_alive, processes_in
+from outside import DAEMON, SERVER, SLEEP, TENURE, Program, eventually, first_line, is_alive, kill_guards, processes_in
 
 import tenure
 
@@ -158,11 +157,10 @@ def test_a_forked_child_does_not_hold_a_commands_input_open():
 
 def test_an_end_that_is_not_proven_raises_and_still_ends_the_rest(world):
     session = tenure.session()
-    guards = list(processes_in(world))
+    [keeper] = [pid for pid, command in processes_in(world).items() if command.startswith(b"tenure keeper")]
+    front = int(Path(f"/proc/{keeper}/stat").read_text().rpartition(")")[2].split()[1])
     daemon = first_line(session.start(f"{DAEMON}; {SLEEP}"))
-    for number in (signal.SIGSTOP, signal.SIGKILL):
-        for pid in guards:
-            subprocess.run(["/bin/sh", "-c", f"kill -{int(number)} {pid}"], check=False)
+    kill_guards(front, keeper)
     for _ in range(2):
         with pytest.raises(tenure.UnknownError):
             session.end()
@@ -174,9 +172,8 @@ def test_an_end_raises_if_a_service_is_not_proven_gone(world):
     session.serve(
         "web", ["sh", "-c", 'echo $PPID $(cut -d " " -f 4 /proc/$PPID/stat) >guards; exec "$@"', "-", *SERVER]
     )
-    for number in (signal.SIGSTOP, signal.SIGKILL):
-        for pid in Path("guards").read_text().split():
-            os.kill(int(pid), number)
+    keeper, front = map(int, Path("guards").read_text().split())
+    kill_guards(front, keeper)
     with pytest.raises(tenure.UnknownError, match="not proven") as caught:
         session.end()
     assert caught.value.record["cleanup"]["state"] != "clean"
