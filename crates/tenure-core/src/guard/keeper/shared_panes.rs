@@ -32,7 +32,7 @@ pub(super) fn notices(tree: &Tree<'_>, record: &Record) -> Vec<String> {
                 new.push(member.pid());
             }
         }
-        let new = leftovers::listing(new.into_iter(), record.arguments_omitted).ended;
+        let new = leftovers::listing(new, record.arguments_omitted).ended;
         if let Some(lease) = live.record.as_retained()
             && !new.is_empty()
         {
