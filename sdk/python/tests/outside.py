@@ -26,6 +26,10 @@ def is_alive(pid):
         return False
 
 
+def parent_of(pid):
+    return int(Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[1])
+
+
 def processes_in(folder):
     """All that work in this folder or have it in their variables, apart from the caller."""
     found = {}

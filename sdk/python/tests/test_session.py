@@ -6,7 +6,19 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from outside import DAEMON, SERVER, SLEEP, TENURE, Program, eventually, first_line, is_alive, kill_guards, processes_in
+from outside import (
+    DAEMON,
+    SERVER,
+    SLEEP,
+    TENURE,
+    Program,
+    eventually,
+    first_line,
+    is_alive,
+    kill_guards,
+    parent_of,
+    processes_in,
+)
 
 import tenure
 
@@ -157,8 +169,10 @@ def test_a_forked_child_does_not_hold_a_commands_input_open():
 
 def test_an_end_that_is_not_proven_raises_and_still_ends_the_rest(world):
     session = tenure.session()
-    [keeper] = [pid for pid, command in processes_in(world).items() if command.startswith(b"tenure keeper")]
-    front = int(Path(f"/proc/{keeper}/stat").read_text().rpartition(")")[2].split()[1])
+    # Until the holder's command has been executed, it has its keeper's title.
+    [holder] = eventually(lambda: [pid for pid, command in processes_in(world).items() if command.endswith(b"__hold")])
+    keeper = parent_of(holder)
+    front = parent_of(keeper)
     daemon = first_line(session.start(f"{DAEMON}; {SLEEP}"))
     kill_guards(front, keeper)
     for _ in range(2):
