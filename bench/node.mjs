@@ -1,8 +1,9 @@
 // The measurements of bench/node.
 
-import { execFile, spawn } from "node:child_process";
+import { execFile, execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
-import { mkdtempSync, rmSync } from "node:fs";
+import { closeSync, constants, mkdtempSync, openSync, rmSync } from "node:fs";
+import { Socket } from "node:net";
 import { tmpdir } from "node:os";
 import { join, resolve } from "node:path";
 import { promisify } from "node:util";
@@ -72,6 +73,14 @@ async function measureStream(s, what, script) {
     await once(child, "close");
     return length;
   }
+  // What Node calls a pipe is a pair of sockets, which holds more than the kernel's pipe does.
+  async function fifo() {
+    const fd = openSync("fifo", constants.O_RDONLY | constants.O_NONBLOCK);
+    const writer = openSync("fifo", constants.O_WRONLY);
+    spawn("/bin/sh", ["-c", script], { stdio: ["ignore", writer, "inherit"] });
+    closeSync(writer);
+    await once(new Socket({ fd, writable: false }).setEncoding("utf8").resume(), "close");
+  }
   const expected = await plain(true);
   const rivals = {
     async library() {
@@ -81,11 +90,13 @@ async function measureStream(s, what, script) {
     },
     text: () => plain(true),
     bytes: () => plain(false),
+    fifo,
   };
-  const [library, text, bytes] = (await race(rivals, STREAM_ROUNDS, 1)).map((time) => BYTES / 1000 / time);
+  const [library, text, bytes, pipe] = (await race(rivals, STREAM_ROUNDS, 1)).map((time) => BYTES / 1000 / time);
   console.log(`\n1 GB of ${what}\nonOutput                 ${library.toFixed(0)} MB/s`);
   console.log(`a plain pipe, as text    ${text.toFixed(0)} MB/s   ratio ${(library / text).toFixed(2)} (at least 0.8)`);
   console.log(`a plain pipe, as bytes   ${bytes.toFixed(0)} MB/s   ratio ${(library / bytes).toFixed(2)}`);
+  console.log(`a FIFO, as text          ${pipe.toFixed(0)} MB/s   ratio ${(library / pipe).toFixed(2)}`);
 }
 
 /**
@@ -106,6 +117,7 @@ const tenure = resolve(process.argv[2]);
 const folder = mkdtempSync(join(tmpdir(), "tenure-bench-"));
 process.on("exit", () => rmSync(folder, { recursive: true }));
 process.chdir(folder);
+execFileSync("mkfifo", ["fifo"]);
 delete process.env.TENURE_SESSION;
 Object.assign(process.env, { TENURE_HOME: join(folder, "state"), TENURE_EXECUTABLE: tenure });
 const library = new URL("../sdk/node/lib/index.mjs", import.meta.url).href;

@@ -148,8 +148,9 @@ export class Task {
     }
     await this.#stopping;
     if (this.#cancelled) {
-      // The command may have exited just before, and left its tree to the session.
-      for (const { id } of background === "keep" ? record.retained : []) {
+      // The command may have exited just before, and left its tree to the session. A service that it has asked for stays.
+      for (const { id, name } of background === "keep" ? record.retained : []) {
+        if (name !== "background") continue;
         requireClean((await this.#client.ask(["stop", id])).value, "what a cancelled command had left");
       }
       requireClean(record, "a cancelled command");

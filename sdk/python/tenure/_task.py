@@ -28,7 +28,7 @@ def stop_kept(client: Client, record: Record) -> None:
     """For a call that is cut short just after its command has exited, and has left processes to the session."""
     cancellation.set(None)
     for lease in record["retained"]:
-        # The others are services that the command has asked for, which may be older than it.
+        # The others are services that the command has asked for, which outlive a stopped command too.
         if lease["name"] == "background":
             with suppress(TenureError):
                 client.ask("stop", lease["id"])
