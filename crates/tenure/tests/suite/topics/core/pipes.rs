@@ -65,9 +65,11 @@ fn a_reader_may_work_on_after_the_end_of_its_input(world: &World) {
 /// The command exits only once the reader has closed its input. The reader then runs for a moment longer.
 fn a_reader_that_has_closed_its_input_may_exit(world: &World) {
     let outlast = "while [[ -e /proc/$$ ]] && ((SECONDS < ${FOREVER%.*})); do :; done";
-    let reader = format!("exec <&-; : >closed; {outlast}; for ((count = 0; count < 1000; count++)); do :; done");
+    // The file is opened first, or for a moment it would get the free descriptor 0 and be the reader's input.
+    let close = "exec 6>closed; exec <&-; echo >&6";
+    let reader = format!("{close}; {outlast}; for ((count = 0; count < 1000; count++)); do :; done");
     for _ in 0..ROUNDS {
-        run_bash(world, &format!("rm -f closed; exec 5> >({reader}); until [[ -e closed ]]; do :; done")).exits(0);
+        run_bash(world, &format!("rm -f closed; exec 5> >({reader}); until [[ -s closed ]]; do :; done")).exits(0);
         assert_leftovers(world, 0);
     }
 }
