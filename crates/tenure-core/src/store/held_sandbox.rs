@@ -58,18 +58,9 @@ fn own_namespace_byte() -> u32 {
 }
 
 impl Store {
-    /// This lets the hooks of every other session leave the live workloads unread.
-    pub fn note_sandboxed_service(&self, session: &SessionName) -> io::Result<()> {
-        super::create_folder(&self.session_folder(session).join("sandboxes"))
-    }
-
-    pub fn has_had_sandboxed_service(&self, session: &SessionName) -> bool {
-        self.session_folder(session).join("sandboxes").exists()
-    }
-
     pub fn held_sandbox(&self, session: &SessionName, worktree: &Path) -> HeldSandbox {
         let digest = stable_hash(worktree.as_os_str().as_encoded_bytes().iter().copied());
-        HeldSandbox { folder: self.session_folder(session).join("sandboxes").join(format!("{digest:016x}")) }
+        HeldSandbox { folder: self.sandboxes_folder(session).join(format!("{digest:016x}")) }
     }
 }
 

@@ -64,6 +64,19 @@ impl Store {
         self.session_folder(name).join("session.json")
     }
 
+    pub(super) fn sandboxes_folder(&self, name: &SessionName) -> PathBuf {
+        self.session_folder(name).join("sandboxes")
+    }
+
+    /// This lets the hooks of every other session leave the live workloads unread.
+    pub fn note_sandboxed_service(&self, name: &SessionName) -> io::Result<()> {
+        create_folder(&self.sandboxes_folder(name))
+    }
+
+    pub fn has_had_sandboxed_service(&self, name: &SessionName) -> bool {
+        self.sandboxes_folder(name).exists()
+    }
+
     /// A damaged file reads as a session with no parent, so that damage gives nobody authority.
     pub fn session(&self, name: &SessionName) -> Option<Session> {
         let orphan = || Session::new(None, 0);
