@@ -17,6 +17,9 @@ use crate::wire;
 /// Holds the word of a role, a colon, and whatever that role needs to begin.
 pub(crate) const VARIABLE: &str = "TENURE_ROLE";
 
+/// The last argument of a process that has the variable of a pod's init, and is to connect the relay to that init.
+pub(crate) const BRIDGE_ARGUMENT: &str = "pod-bridge";
+
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) enum Role {
     Front,
@@ -31,6 +34,10 @@ pub(crate) enum Role {
     ScopeHolder,
     ContainerRelay,
     ContainerInit,
+    PodRelay,
+    PodInit,
+    ExecRelay,
+    ExecInit,
     ClientWatcher,
     SandboxRelay,
     SandboxInit,
@@ -40,7 +47,7 @@ pub(crate) enum Role {
 }
 
 impl Role {
-    const ALL: [Self; 18] = [
+    const ALL: [Self; 22] = [
         Self::Front,
         Self::Keeper,
         Self::Spawner,
@@ -53,6 +60,10 @@ impl Role {
         Self::ScopeHolder,
         Self::ContainerRelay,
         Self::ContainerInit,
+        Self::PodRelay,
+        Self::PodInit,
+        Self::ExecRelay,
+        Self::ExecInit,
         Self::ClientWatcher,
         Self::SandboxRelay,
         Self::SandboxInit,
@@ -77,6 +88,10 @@ impl Role {
             Self::ScopeHolder => c"tenure-scope",
             Self::ContainerRelay => c"tenure-relay",
             Self::ContainerInit => c"tenure-init",
+            Self::PodRelay => c"tenure-cluster",
+            Self::PodInit => c"tenure-pod",
+            Self::ExecRelay => c"tenure-exec",
+            Self::ExecInit => c"tenure-subinit",
             Self::ClientWatcher => c"tenure-watcher",
             Self::SandboxRelay => c"tenure-sandbox",
             Self::SandboxInit => c"tenure-inside",

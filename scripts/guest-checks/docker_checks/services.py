@@ -6,7 +6,7 @@ import subprocess
 import unittest
 from typing import Any
 
-from .rig import World, engine, fetch, labelled, server
+from .rig import World, engine, eventually, fetch, first_line, labelled, processes, server
 
 
 def container_of(record: Any) -> str:
@@ -54,6 +54,29 @@ def on_one_loopback_one_container_is_denied_the_others_port(world: World) -> Non
     assert engine("GET", f"/containers/{container_of(b)}/json")["State"] == state
     world.run(0, "session end b --session b")
     assert not labelled("tenure.session=b")
+
+
+def each_exec_is_a_task_in_the_services_container(world: World) -> None:
+    web = world.json("serve web --image box --publish 8000 --env KEY=of-the-service", *server("up"))
+    line = 'echo $KEY $MORE $PORT "[$TENURE_MARKER]" $PWD; wget -qO- 127.0.0.1:$PORT; exit 3'
+    out = world.run(3, "exec web --env MORE=added --cwd /tmp --record record", "sh", "-c", line)[0]
+    assert out == "of-the-service added 8000 [] /tmp\nup\n", out
+    assert container_of(world.record()) == container_of(web) and world.record()["cleanup"]["state"] == "clean"
+
+    other = world.start("exec web", "sh", "-c", "setsid sleep 7001 & echo up; sleep 7002")
+    first_line(other)
+    world.run(124, "exec web --timeout 5s --grace 1s", "sh", "-c", "trap '' TERM; setsid sleep 7003 & sleep 7004")
+    assert not processes("7003") + processes("7004") and eventually("it runs", lambda: processes("7001") or None)
+    other.kill()
+    other.communicate()
+    eventually("its tree has ended", lambda: not processes("7001") or None)
+    assert fetch(web["lease"]["url"]) == "up"
+
+    last = world.start("exec web --record record", "sh", "-c", "trap 'exit 0' TERM; echo up; sleep 7005 & wait")
+    first_line(last)
+    assert world.json("stop web")["cleanup"]["state"] == "clean"
+    last.communicate()
+    assert (last.returncode, world.record()["outcome"]) == (143, "interrupted"), world.record()
 
 
 COMPOSE_FILE = """
@@ -140,6 +163,7 @@ def in_a_private_network_a_compose_service_has_the_port_of_its_file(world: World
 CHECKS = [
     a_published_port_belongs_to_its_container,
     on_one_loopback_one_container_is_denied_the_others_port,
+    each_exec_is_a_task_in_the_services_container,
     each_session_has_a_compose_project_of_its_own,
     each_private_network_has_its_own_container_on_one_port,
     in_a_private_network_a_compose_service_has_the_port_of_its_file,

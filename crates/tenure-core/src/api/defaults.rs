@@ -189,10 +189,15 @@ impl Settings {
         };
         let is_asked_by_caller =
             (given == GivenBy::Caller && self.private_ports.is_some()) || variables.private_ports.is_some();
+        let names_backend = self.backend.is_some();
         let settings = self.or(variables).or(project_settings).or(user);
         spec.timeout = settings.timeout.filter(|timeout| !timeout.is_zero());
         spec.grace = settings.grace.unwrap_or(spec.grace);
         spec.backend = settings.backend.unwrap_or(spec.backend);
+        // As a default this says where images run. A session's holder, for one, has none and stays here.
+        if spec.backend.is_some_and(backend::leaves_the_machine) && !names_backend && spec.container.is_none() {
+            spec.backend = None;
+        }
         spec.fence = settings.fence.unwrap_or(spec.fence);
         spec.private_ports = match settings.private_ports {
             Some(true) if is_asked_by_caller => PrivatePorts::Required,

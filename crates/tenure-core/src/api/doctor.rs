@@ -65,7 +65,8 @@ pub fn state_folder(caller: &Caller) -> Option<&Path> {
     Some(caller.store().ok()?.home())
 }
 
-pub fn diagnose(caller: &Caller) -> Diagnosis {
+/// Some checks are made only if they are among the `required` ones.
+pub fn diagnose(caller: &Caller, required: &[String]) -> Diagnosis {
     // In a sandbox, another folder would be one that the hooks and the user don't look in.
     let fix = super::sandbox::advice_on_state().unwrap_or(
         "set TENURE_HOME to a folder that you can write to; until then runs keep no history, and services can't start",
@@ -73,6 +74,7 @@ pub fn diagnose(caller: &Caller) -> Diagnosis {
     let mut checks = vec![Check::new("state", try_state(caller), fix)];
     let trial = backend::try_out(caller.store().ok());
     checks.extend(trial.checks);
+    checks.extend(required.iter().find_map(|name| backend::os::check_on_request(name)));
     checks.push(super::network::try_out());
     let file_system = state_folder(caller).and_then(machine::file_system);
     checks.push(check_local(file_system.as_deref()));

@@ -1,6 +1,7 @@
 //! Running a task where a service runs.
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use tenure_sys::log::LogFailure;
@@ -14,7 +15,10 @@ use super::references::Addresses;
 use super::variables::Unfilled;
 use super::{lease, network, run, sandbox, with};
 use crate::backend;
+use crate::model::container::{ContainerSpec, Exec};
 use crate::model::error::{Cannot, Error, ErrorKind, Result};
+use crate::model::network::PrivatePorts;
+use crate::model::record::Containment;
 use crate::model::spec::Spec;
 use crate::model::text::fill_port;
 use crate::net::presence;
@@ -22,12 +26,18 @@ use crate::plan::Plan;
 use crate::store::live::Live;
 use crate::workspace::place;
 
+/// A variable that the caller has named. Without a value it has the caller's own.
+type Named = (String, Option<String>);
+
 /// Plans a task with the service's variables, and moves this process to the service's folder, or from there to `cwd`.
-pub fn enter(caller: &Caller, target: &Target, mut spec: Spec, cwd: Option<&Path>) -> Result<Plan> {
+pub fn enter(caller: &Caller, target: &Target, mut spec: Spec, cwd: Option<&Path>, named: Vec<Named>) -> Result<Plan> {
     if spec.container.is_some() {
         return Err(Error::usage("exec runs where the service does: leave out --image, or use `tenure with`"));
     }
     let service = lease::restartable(caller, "exec in", target).map_err(|error| explain_absence(target, error))?;
+    if backend::runs_in_container(&service) {
+        return enter_container(caller, &service, spec, cwd, named);
+    }
     let project = Assessor::new(caller)?.project_of(&service)?;
     let entry = project.as_ref().zip(service.record.name.as_ref()).and_then(|(project, name)| project.get(name));
     network::go_beside(caller, &service, &mut spec)?;
@@ -56,6 +66,11 @@ pub fn enter(caller: &Caller, target: &Target, mut spec: Spec, cwd: Option<&Path
         plan.environment.set(name, fill_port(&value, port.as_deref().unwrap_or("{port}")));
     }
     plan.environment.change("PORT", port);
+    for (name, value) in named {
+        if let Some(value) = value.map(OsString::from).or_else(|| std::env::var_os(&name)) {
+            plan.environment.set(name, value);
+        }
+    }
     let folder = cwd.map_or(folder.clone(), |cwd| folder.join(cwd));
     plan.environment.set("PWD", &folder);
     // A server that this task starts must not pass for the service, also if the caller itself has the marker.
@@ -67,6 +82,31 @@ pub fn enter(caller: &Caller, target: &Target, mut spec: Spec, cwd: Option<&Path
         }
         entered => entered.cannot(format_args!("enter {}", folder.display()))?,
     }
+    with::await_single_thread()?;
+    Ok(plan)
+}
+
+/// The caller's variables would mean nothing in there, and may be secret. So the task has the service's, and the `named`.
+fn enter_container(
+    caller: &Caller,
+    service: &Live,
+    mut spec: Spec,
+    cwd: Option<&Path>,
+    named: Vec<Named>,
+) -> Result<Plan> {
+    sandbox::check_restart(service).map_err(|_| {
+        Error::denied(format!("cannot exec in {}: its container is outside this sandbox", service.record.title()))
+    })?;
+    let Containment { backend, limits, .. } = service.record.containment;
+    let Some(relay_folder) = backend::os::relay_folder(caller.store()?, service) else {
+        return Err(Error::usage("it runs in a container, which this system can't reach"));
+    };
+    let exec = Exec { relay_folder, backend, limits, variables: named, folder: cwd.map(PathBuf::from) };
+    // The container has its own network already.
+    (spec.container, spec.private_ports) = (Some(ContainerSpec::Exec(exec)), PrivatePorts::No);
+    spec.check()?;
+    let mut plan = run::plan(caller, spec)?;
+    with::hide_passwords(caller, &mut plan);
     with::await_single_thread()?;
     Ok(plan)
 }
@@ -85,9 +125,6 @@ fn explain_absence(target: &Target, error: Error) -> Error {
 
 /// Refuses a service whose surroundings the caller's own child would not share.
 fn check_reach(service: &Live) -> Result<()> {
-    if backend::runs_in_container(service) {
-        return Err(Error::usage("it runs in a container, and the command would run on the host; use `docker exec`"));
-    }
     if service.realm.net_namespace != procfs::realm().net_namespace {
         return Err(Error::usage("it runs in another network namespace, and the command would run in this one"));
     }

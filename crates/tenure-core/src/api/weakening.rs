@@ -160,6 +160,9 @@ fn backend(project: &Settings, preferences: &Preferences<'_>) -> Option<Weakenin
     let chosen = project.backend?;
     let (is_ignored, effect) = match preferences.user.backend.flatten() {
         Some(users) if chosen == Some(users) => return None,
+        _ if chosen.is_some_and(backend::leaves_the_machine) => {
+            (true, "send your command and its variables to a cluster")
+        }
         // Every other back end holds at least as much as this one.
         Some(users) if backend::is_weakest(users) => return None,
         Some(_) => (true, "replace the back end that your own config sets"),
@@ -251,6 +254,8 @@ mod tests {
             ("backend:subreaper", "", "", "announced"),
             ("backend:subreaper", "pids:9", "", "ignored"),
             ("backend:auto", "", "backend:cgroup", "ignored"),
+            ("backend:kubernetes", "", "backend:subreaper", "ignored"),
+            ("backend:kubernetes", "", "", "ignored"),
             ("best_effort:true", "timeout:1", "", "applies"),
             ("best_effort:true", "cpus:none", "cpus:1", "applies"),
             ("best_effort:true", "cpus:1", "best_effort:true", "applies"),

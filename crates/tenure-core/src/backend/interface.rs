@@ -18,7 +18,7 @@ use crate::model::process::Pid;
 use crate::model::record::{Cleanup, Exit, Usage};
 use crate::model::signal::Signal;
 use crate::model::spec::Spec;
-use crate::model::verdict::{Refusal, Shortage};
+use crate::model::verdict::{Disruption, Refusal, Shortage};
 use crate::plan::Plan;
 use crate::store::Store;
 use crate::store::live::Live;
@@ -92,7 +92,7 @@ pub(crate) trait Backend {
 
     /// Says how the command has ended, given how the keeper's child has.
     fn end_attempt(&mut self, child: Exit, _live: &mut Live) -> AttemptEnd {
-        AttemptEnd { exit: Ok(child), ended: Cleanup::default() }
+        AttemptEnd::of(child)
     }
 
     /// Becomes readable when [`Self::poll`] has something to do.
@@ -185,8 +185,8 @@ pub(crate) struct News {
     pub has_started: bool,
     /// A service's readiness test may begin. That may come later than its start.
     pub may_be_tested: bool,
-    /// The command has exited, but the back end is still cleaning up. The timeout's clock starts again, so that a slow
-    /// cleanup is not recorded as a timeout.
+    /// The command has exited, but the back end is still cleaning up. The timeout's clock starts again after the grace period, so
+    /// that a slow cleanup is not recorded as a timeout.
     pub is_winding_up: bool,
     /// The kernel has killed a process for the workload's own memory cap.
     pub is_out_of_memory: bool,
@@ -205,6 +205,16 @@ pub(crate) struct AttemptEnd {
     pub exit: Result<Exit, Refusal>,
     /// The leftovers that the back end has ended by itself.
     pub ended: Cleanup,
+    /// What has cut the command short, if that was neither the keeper nor its caller.
+    pub disruption: Option<Disruption>,
+    /// If this is `false`, nobody has seen the command end, and `exit` only stands in for that.
+    pub is_observed: bool,
+}
+
+impl AttemptEnd {
+    pub fn of(exit: Exit) -> Self {
+        Self { exit: Ok(exit), ended: Cleanup::default(), disruption: None, is_observed: true }
+    }
 }
 
 /// What is still running when a back end is released.

@@ -13,11 +13,17 @@ pub(crate) mod walk;
 #[cfg(unix)]
 pub(crate) mod cgroup;
 #[cfg(unix)]
+mod container;
+#[cfg(unix)]
 mod darwin;
 #[cfg(unix)]
 pub(crate) mod docker;
+#[cfg(unix)]
+mod exec;
 #[cfg(windows)]
 mod job;
+#[cfg(unix)]
+mod kubernetes;
 #[cfg(unix)]
 mod subreaper;
 #[cfg(unix)]
@@ -81,9 +87,14 @@ pub(crate) fn is_weakest(name: BackendName) -> bool {
     name == BackendName::Subreaper
 }
 
+/// Whether this back end runs an image on another machine.
+pub(crate) fn leaves_the_machine(name: BackendName) -> bool {
+    name == BackendName::Kubernetes
+}
+
 /// Whether the workload's command runs in a container, or is about to.
 pub(crate) fn runs_in_container(live: &Live) -> bool {
-    live.record.containment.backend == BackendName::Docker
+    matches!(live.record.containment.backend, BackendName::Docker | BackendName::Kubernetes)
 }
 
 /// Tries out every back end, and what else this system offers.

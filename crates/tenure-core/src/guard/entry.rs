@@ -25,8 +25,8 @@ pub(crate) fn enter_role_if_launched(before_main: BeforeMain, run_api_role: RunA
     let Some((variable, value)) = find_variable() else { return };
     let value = value.to_string_lossy();
     let role = Role::parse(&value);
-    // A container has init's variable in its own settings, so whatever `docker exec` starts has it too.
-    if matches!(role, Some((Role::ContainerInit, _))) && process::own_pid() != 1 {
+    // A container has init's variable in its own settings, so whatever `docker exec` or `kubectl exec` starts has it too.
+    if matches!(role, Some((Role::ContainerInit | Role::PodInit, _))) && process::own_pid() != 1 && !is_bridge() {
         return;
     }
     let error = match role {
@@ -36,6 +36,10 @@ pub(crate) fn enter_role_if_launched(before_main: BeforeMain, run_api_role: RunA
     let error = error.unwrap_or_else(|| Error::usage(format!("{variable} is for Tenure's own processes: unset it")));
     say(&error);
     process::exit_now(error.exit_code())
+}
+
+fn is_bridge() -> bool {
+    startup::own_arguments().is_ok_and(|words| words.last().is_some_and(|last| last == role::BRIDGE_ARGUMENT))
 }
 
 /// The name of the variable that is set, and its value in today's form.
@@ -62,7 +66,7 @@ fn enter(before_main: BeforeMain, variable: &str, role: Role, argument: &str, ru
         handover::check_launcher(argument).cannot("reach the program that launched this workload")?;
     }
     // The relay must stay the keeper's own child. Threads do it no harm, and it keeps the variable from its children.
-    if role != Role::ContainerRelay {
+    if !matches!(role, Role::ContainerRelay | Role::PodRelay | Role::ExecRelay) {
         before_main.leave_threads_behind().cannot("start a keeper")?;
         // Without this, each descendant that contains Tenure would take itself for the role.
         process::set_variable(variable, None).cannot("start a keeper")?;

@@ -6,8 +6,11 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
+use super::caps::Limits;
 use super::error::{Error, Result};
 use super::names::Name;
+use super::pod::{self, PodOptions};
+use super::record::BackendName;
 use super::spec::{Ready, Spec};
 use super::text::printable;
 
@@ -21,6 +24,20 @@ pub enum ContainerSpec {
     Image(Image),
     /// A service of the Compose file that Compose finds from the working folder.
     Compose(String),
+    /// The container that a service has already.
+    Exec(Exec),
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Exec {
+    pub relay_folder: PathBuf,
+    /// These two are the service's.
+    pub backend: BackendName,
+    pub limits: Limits,
+    /// As for an [`Image`]. They are added to the service's own.
+    pub variables: Vec<(String, Option<String>)>,
+    /// It is taken from the folder that the service has started in.
+    pub folder: Option<PathBuf>,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -35,6 +52,8 @@ pub struct Image {
     pub network: Option<Network>,
     pub user: Option<String>,
     pub workdir: Option<String>,
+    #[serde(default, skip_serializing_if = "PodOptions::is_empty")]
+    pub pod: Box<PodOptions>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -152,7 +171,7 @@ impl ContainerSpec {
     pub(super) fn identity(&self) -> Vec<u8> {
         let bare = match self.clone() {
             Self::Image(image) => Self::Image(Image { variables: Vec::new(), pull: false, ..image }),
-            compose => compose,
+            other => other,
         };
         serde_json::to_vec(&bare).unwrap_or_default()
     }
@@ -187,7 +206,7 @@ pub(super) fn check(spec: &Spec) -> Result<()> {
         Some(_) if spec.slice.is_some() && !spec.best_effort => {
             return refuse("a container runs in the engine's slice, not in yours: add --slice none or --best-effort");
         }
-        Some(ContainerSpec::Compose(_)) => return Ok(()),
+        Some(ContainerSpec::Compose(_) | ContainerSpec::Exec(_)) => return Ok(()),
         Some(ContainerSpec::Image(image)) => image,
     };
     if serde_json::to_vec(image).map_or(true, |json| json.len() > MAX_DESCRIPTION) {
@@ -197,6 +216,10 @@ pub(super) fn check(spec: &Spec) -> Result<()> {
     }
     if spec.service.is_none() && image.ports.iter().any(|port| port.host.and(port.inside).is_none()) {
         return refuse("a task is offered no port: write both numbers, as in --publish 8080:80");
+    }
+    pod::check(spec, image)?;
+    if spec.backend == Some(BackendName::Kubernetes) {
+        return Ok(());
     }
     if !image.ports.is_empty() && !matches!(image.network(), Network::Named(_)) {
         return refuse(

@@ -18,6 +18,7 @@ pub mod names;
 pub mod network;
 pub mod origin;
 pub mod place;
+pub mod pod;
 pub mod policy;
 pub mod record;
 pub mod report;

@@ -153,7 +153,7 @@ words! {
         Failed = "failed",
         /// Its time ran out, whatever its status then was.
         TimedOut = "timed_out",
-        /// Its caller signalled it, or went away.
+        /// Its caller signalled it or went away, or its cluster took its pod away.
         Interrupted = "interrupted",
         /// It was asked to stop, or its session ended.
         Stopped = "stopped",
@@ -185,6 +185,8 @@ words! {
         Cgroup = "cgroup",
         /// A container of a Docker engine.
         Docker = "docker",
+        /// A pod of a Kubernetes cluster.
+        Kubernetes = "kubernetes",
         /// A subreaper, and a cgroup in a systemd scope of its own.
         Systemd = "systemd",
         /// On macOS: descendants are tracked, since nothing holds them. See [`Cleanup::suspects`].

@@ -201,7 +201,9 @@ impl Spec {
             return digest;
         }
         let container = self.container.as_ref().map(ContainerSpec::identity).unwrap_or_default();
-        stable_hash(bytes.chain(container))
+        // The same image in a pod and in a Docker container are two services.
+        let in_pod = self.container.is_some() && self.backend == Some(Backend::Kubernetes);
+        stable_hash(bytes.chain(container).chain(in_pod.then_some(1)))
     }
 
     /// Refuses what is past a limit, whichever way it came in.

@@ -30,6 +30,38 @@ pub enum Cause {
     OutOfMemory,
     /// Samples showed the tree to be past a cap.
     OverCap(Cap),
+    Disrupted(Disruption),
+}
+
+/// What has cut a command short that ran in a container.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub enum Disruption {
+    Evicted,
+    Preempted,
+    /// The cluster has stopped the pod for any other reason, such as its deletion.
+    Stopped,
+    /// It ran in the container of a service, which has ended.
+    ServiceEnded,
+    /// Its init has heard no heartbeat, and has ended the command.
+    Abandoned,
+    /// It is not known whether the command has done all its work, or whether it still runs.
+    Lost,
+    /// Its output could not be written to the caller's file.
+    OutputFailed,
+}
+
+impl Disruption {
+    fn describe(self) -> &'static str {
+        match self {
+            Self::Evicted => "its pod was evicted",
+            Self::Preempted => "its pod was preempted by one of a higher priority",
+            Self::Stopped => "its pod was deleted, or stopped by the cluster",
+            Self::ServiceEnded => "the service whose container it ran in has ended",
+            Self::Abandoned => "its container heard nothing from this machine for too long, and ended it",
+            Self::Lost => "contact with its container was lost",
+            Self::OutputFailed => "its output could not be written",
+        }
+    }
 }
 
 /// What the kernel refused an attempt, for any cap around it.
@@ -129,6 +161,8 @@ pub struct Ending {
     pub obstacle: Option<Obstacle>,
     /// `exit` is only a launcher's, and how its server ended is not known.
     pub unseen: bool,
+    /// The back end has lost contact with the command, whatever the cause is. Its output may be incomplete.
+    pub is_lost: bool,
     pub shortage: Shortage,
     /// All that keeps the cleanup from being clean is an orphan that may as well be a stranger's.
     pub has_only_suspects: bool,
@@ -148,7 +182,7 @@ impl From<Refusal> for Verdict {
     }
 }
 
-const UNKNOWN: Exit = Exit::with_code(2);
+pub(crate) const UNKNOWN: Exit = Exit::with_code(2);
 
 impl Verdict {
     pub fn unknown(reason: &str) -> Self {
@@ -234,6 +268,7 @@ fn ended_by_itself(spec: &Spec, ending: Ending) -> Verdict {
 fn cut_short(spec: &Spec, ending: Ending, cause: Cause) -> Verdict {
     // With no attempt before the pause, it was waiting for its slot.
     let own = ending.exit.unwrap_or(if ending.between_attempts { Exit::with_code(0) } else { UNKNOWN });
+    let own = if ending.is_lost { UNKNOWN } else { own };
     let never_zero = if own.status() == 0 { Exit::with_code(143) } else { own };
     // Being stopped is how a service is meant to end.
     let on_request = if spec.kind() == Kind::Service && ending.was_ready { Exit::with_code(0) } else { never_zero };
@@ -268,6 +303,11 @@ fn cut_short(spec: &Spec, ending: Ending, cause: Cause) -> Verdict {
         Cause::FrontLost => {
             (Outcome::Interrupted, Exit::by_signal(Signal::KILL), "its front process was killed".into())
         }
+        Cause::Disrupted(lost @ Disruption::Lost) => (Outcome::Unknown, UNKNOWN, lost.describe().into()),
+        Cause::Disrupted(failed @ Disruption::OutputFailed) => {
+            (Outcome::Failed, Exit::with_code(125), failed.describe().into())
+        }
+        Cause::Disrupted(disruption) => (Outcome::Interrupted, never_zero, disruption.describe().into()),
         Cause::CallerLost => (Outcome::Interrupted, never_zero, "its caller went away".into()),
         Cause::Stopped | Cause::Restart => (Outcome::Stopped, on_request, "it was asked to stop".into()),
         Cause::WorktreeGone => (Outcome::Stopped, on_request, "its worktree was removed or moved".into()),
@@ -335,6 +375,16 @@ mod tests {
         assert_eq!(judged(&strict(), 0, Some(Cause::CallerLost), Clean, false), (Interrupted, 143));
         assert_eq!(judged(&strict(), 0, Some(Cause::Signal(Signal::INT)), Clean, false), (Interrupted, 0));
         assert_eq!(judged(&strict(), 0, Some(Cause::Signal(Signal::INT)), Survivors, false), (Interrupted, 2));
+    }
+
+    #[test]
+    fn a_command_whose_pod_was_taken_or_lost_is_never_a_pass() {
+        let disrupted = |how| judged(&strict(), 0, Some(Cause::Disrupted(how)), Clean, false);
+        assert_eq!(disrupted(Disruption::Evicted), (Interrupted, 143));
+        assert_eq!(disrupted(Disruption::Lost), (Unknown, 2));
+        let (exit, cause) = (Some(Exit::with_code(0)), Some(Cause::Signal(Signal::TERM)));
+        let ending = Ending { exit, cause, is_lost: true, ..Ending::default() };
+        assert_eq!(judge(&strict(), ending, Clean, false).exit, UNKNOWN);
     }
 
     #[test]

@@ -269,3 +269,21 @@ pub fn unblock_signals(command: &mut Command) {
         })
     };
 }
+
+/// The child gets an OS session of its own, so that no signal to the caller's group reaches it. On Linux it is killed
+/// when the thread that has started it ends.
+pub fn tie_to_parent(command: &mut Command) {
+    #[cfg(target_os = "linux")]
+    let parent = super::process::own_pid();
+    // SAFETY: the closure only makes system calls that allocate nothing, which is safe between fork and exec.
+    unsafe {
+        command.pre_exec(move || {
+            rustix::process::setsid()?;
+            #[cfg(target_os = "linux")]
+            if !crate::process::die_with(parent) {
+                return Err(io::ErrorKind::BrokenPipe.into());
+            }
+            Ok(())
+        })
+    };
+}

@@ -24,7 +24,7 @@ pub(super) struct Arguments {
 
 /// Returns only with an error.
 pub(super) fn main(Arguments { service, name, mut options }: Arguments, common: &Common) -> Result<u8> {
-    let folder = options.cwd.take();
+    let (folder, variables) = (options.cwd.take(), std::mem::take(&mut options.image.env));
     let (spec, record_file) = options.resolve(Spec { name, ..Spec::new(Vec::new()) })?;
     let mut caller = common.caller()?;
     caller.quiet = spec.quiet;
@@ -32,6 +32,6 @@ pub(super) fn main(Arguments { service, name, mut options }: Arguments, common: 
     if let Some(file) = &record_file {
         file.clear();
     }
-    let plan = exec::enter(&caller, &service, spec, folder.as_deref())?;
+    let plan = exec::enter(&caller, &service, spec, folder.as_deref(), variables)?;
     run::become_front(caller, &plan, Attachments::default().recording_to(record_file).telling(failure::take_events()))
 }

@@ -102,14 +102,14 @@ pub(super) struct RunOptions {
     /// Wait in line until fewer than N of your workloads hold this slot [default N: 1]
     #[arg(long, value_name = "NAME[=N]")]
     slot: Option<Slot>,
-    /// What holds the processes: subreaper, cgroup, systemd, docker, darwin, job or auto [default: auto]
+    /// What holds the processes: subreaper, cgroup, systemd, docker, kubernetes, darwin, job or auto [default: auto]
     #[arg(long, value_name = "NAME", value_parser = parse_backend)]
     backend: Option<BackendOrAuto>,
     /// The program and its arguments
     #[arg(value_name = "COMMAND", required_unless_present = "image", trailing_var_arg = true)]
     command: Vec<OsString>,
     #[command(flatten)]
-    image: super::image::ImageOptions,
+    pub image: super::image::ImageOptions,
     /// The `--ttl` of `serve`, which has defaults as the options here do.
     #[arg(skip)]
     ttl: Option<OrNone<Duration>>,

@@ -1,29 +1,27 @@
-//! What the relay and the container's init say to each other. The end of the connection is a
-//! message too: it tells each that the other has died.
+//! The connection between the relay and the container's init. Its end is a message
+//! too: it tells each that the other has died.
 
-use std::ffi::OsString;
-use std::io::{self, BufReader};
-use std::os::fd::{AsFd, BorrowedFd};
+use std::collections::VecDeque;
+use std::io::{self, BufReader, Read};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use rustix::io::retry_on_intr;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use tenure_sys::fd;
 use tenure_sys::log::LogFailure;
+use tenure_sys::{fd, sockets};
 
+use super::descriptors;
 use super::notes::Notes;
 use crate::model::caps::Limits;
 use crate::model::names::{Name, SessionName};
 use crate::model::place::Place;
 use crate::model::process::Pid;
-use crate::model::record::{Cleanup, Exit, Usage};
-use crate::model::signal::Signal;
-use crate::model::spec::{OnExit, Spec};
-use crate::model::verdict::Refusal;
+use crate::model::spec::Spec;
 use crate::net::private::Host;
-use crate::wire::{self, Version};
+use crate::wire;
 
 /// Where init finds the relay's socket.
 pub(super) const SOCKET: &str = "/.tenure/socket";
@@ -46,57 +44,49 @@ pub(super) struct RelayConfig {
     pub needs: Vec<Name>,
 }
 
-/// The relay's first message. Neither command nor variables pass through the engine, which would store them.
-#[derive(Serialize, Deserialize)]
-pub(super) struct InitConfig {
-    /// After an upgrade, init is the newer program and the relay is still the older one.
-    #[serde(default)]
-    pub version: Version,
-    pub command: Vec<OsString>,
-    pub variables: Vec<(String, OsString)>,
-    pub signal: Signal,
-    pub grace: Duration,
-    pub on_exit: OnExit,
-    /// After this long init ends the container by itself, in case the keeper is alive but stopped.
-    pub lifetime: Option<Duration>,
-    pub omit_arguments: bool,
+pub(super) struct Channel(BufReader<Socket>);
+
+/// A plain read would discard the descriptors that come with its bytes.
+struct Socket {
+    stream: UnixStream,
+    descriptors: VecDeque<OwnedFd>,
 }
 
-/// What the relay asks of init.
-#[derive(Serialize, Deserialize)]
-pub(super) enum InitRequest {
-    SignalCommand(Signal),
-    SignalAll(Signal),
-    /// The command has been asked to stop.
-    WindDown,
+impl Read for Socket {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let (length, descriptor) = descriptors::receive_with_descriptor(&self.stream, buffer)?;
+        self.descriptors.extend(descriptor);
+        Ok(length)
+    }
 }
-
-/// What init reports to the relay.
-#[derive(Serialize, Deserialize)]
-pub(super) enum InitEvent {
-    Here { net_namespace: u64 },
-    Refused(Refusal),
-    Exited { exit: Exit, out_of_memory: bool },
-    Leftovers(Cleanup),
-    Used(Usage),
-}
-
-pub(super) struct Channel(BufReader<UnixStream>);
 
 impl Channel {
     pub fn new(stream: UnixStream) -> Self {
-        Self(BufReader::new(stream))
+        Self(BufReader::new(Socket { stream, descriptors: VecDeque::new() }))
+    }
+
+    fn stream(&self) -> &UnixStream {
+        &self.0.get_ref().stream
     }
 
     /// If the other has gone, the next [`Self::receive`] says so.
     pub fn send(&self, message: &impl Serialize) {
-        let line = wire::encode(message).log_failure().unwrap_or_default();
-        let mut rest = &line[..];
+        self.send_bytes(&wire::encode(message).log_failure().unwrap_or_default());
+    }
+
+    fn send_bytes(&self, mut rest: &[u8]) {
         while !rest.is_empty() {
-            let sent = retry_on_intr(|| rustix::net::send(self.0.get_ref(), rest, tenure_sys::sockets::NO_SIGNAL));
+            let sent = retry_on_intr(|| rustix::net::send(self.stream(), rest, sockets::NO_SIGNAL));
             let Some(sent) = sent.log_failure() else { return };
             rest = &rest[sent..];
         }
+    }
+
+    pub fn send_with_descriptor(&self, message: &impl Serialize, descriptor: BorrowedFd<'_>) -> io::Result<()> {
+        let line = wire::encode(message)?;
+        let sent = descriptors::send_with_descriptor(self.stream(), &line, descriptor)?;
+        self.send_bytes(&line[sent..]);
+        Ok(())
     }
 
     /// `None` once the other has gone.
@@ -104,12 +94,17 @@ impl Channel {
         wire::read(&mut self.0).ok()
     }
 
+    /// The one that came with the message which was just received.
+    pub fn take_descriptor(&mut self) -> Option<OwnedFd> {
+        self.0.get_mut().descriptors.pop_front()
+    }
+
     /// Waits for a message or for one of the `others`, and says which are there.
-    pub fn wait(&self, others: [Option<BorrowedFd<'_>>; 2], timeout: Option<Duration>) -> io::Result<[bool; 3]> {
+    pub fn wait(&self, others: [Option<BorrowedFd<'_>>; 3], timeout: Option<Duration>) -> io::Result<[bool; 4]> {
         if self.0.buffer().is_empty() {
-            fd::wait([Some(self.0.get_ref().as_fd()), others[0], others[1]], timeout)
+            fd::wait([Some(self.stream().as_fd()), others[0], others[1], others[2]], timeout)
         } else {
-            Ok([true, false, false])
+            Ok([true, false, false, false])
         }
     }
 }

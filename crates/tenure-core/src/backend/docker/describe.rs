@@ -11,8 +11,6 @@ use crate::model::container::{Image, Mount, Network};
 use crate::model::time::MAX_DURATION;
 use crate::store::live::Published;
 
-/// These apply where the caller sets no cap.
-pub(crate) const DEFAULT_LIMITS: Limits = Limits { memory_bytes: Some(1 << 30), pids: Some(512), cpus: Some(2.0) };
 const NOBODY: &str = "65534:65534";
 const TMP_OPTIONS: &str = "rw,noexec,nosuid,nodev,size=64m,mode=1777";
 /// The CPU cap is given as a quota, because the engine refuses a number of CPUs above the machine's.
@@ -167,6 +165,7 @@ pub(crate) fn own_command(image: &Value, overrides: Overrides) -> Vec<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::backend::container::DEFAULT_LIMITS;
 
     #[test]
     fn the_command_is_the_one_that_the_engine_would_run() {

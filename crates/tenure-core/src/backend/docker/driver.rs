@@ -6,18 +6,18 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
 use tenure_sys::log::LogFailure;
+use tenure_sys::process;
 use tenure_sys::spawn::{Gated, Parent, Program};
-use tenure_sys::{fd, process, startup};
 
 use super::channel::RelayConfig;
 use super::engine::Engine;
 use super::notes::{ContainerStatus, Notes};
 use super::removal;
+use crate::backend::container::{notes, relay};
 use crate::backend::leftovers::recordable;
 use crate::backend::trial::{Check, Trial};
 use crate::backend::walk::{Member, Skip};
 use crate::backend::{AttemptEnd, Backend, Command, Driver, News, Recovery, Remaining, Wake, cgroup, subreaper};
-use crate::model::caps::Limits;
 use crate::model::error::{Cannot, Error, Result};
 use crate::model::names::Id;
 use crate::model::process::Pid;
@@ -26,11 +26,10 @@ use crate::model::spec::Spec;
 use crate::model::verdict::Shortage;
 use crate::net::private::Host;
 use crate::plan::Plan;
-use crate::role::{self, Role};
+use crate::role::Role;
 use crate::store::Store;
 use crate::store::live::Live;
 use crate::store::state::WorkloadState;
-use crate::wire;
 
 const TRIAL_TIMEOUT: Duration = Duration::from_secs(20);
 
@@ -131,10 +130,7 @@ impl Backend for Docker {
         subreaper::adopt_orphans()
     }
 
-    /// The relay runs in the command's place. It gets the command as its arguments, which have more room than a
-    /// variable, and fills in the container's own port.
-    fn program(&self, plan: &Plan, mut command: Command) -> Result<Program> {
-        let enclosing = plan.enclosing.iter().map(|outer| outer.record.containment.limits);
+    fn program(&self, plan: &Plan, command: Command) -> Result<Program> {
         let config = RelayConfig {
             keeper: process::own_pid(),
             notes: self.notes.clone(),
@@ -142,15 +138,10 @@ impl Backend for Docker {
             place: plan.place.clone(),
             spec: Spec { command: Vec::new(), ..plan.spec.clone() },
             host: self.host.clone(),
-            outer_limits: enclosing.fold(Limits::default(), Limits::tightest),
+            outer_limits: plan.outer_limits(),
             needs: plan.needs.clone(),
         };
-        let config = wire::encode(&config).cannot("describe the container")?;
-        command.environment.set(role::VARIABLE, Role::ContainerRelay.prefix() + &String::from_utf8_lossy(&config));
-        // The two words before the command are only room for the relay's title.
-        command.words = vec![startup::own_program().into(), "container-relay".into(), plan.id.as_str().into()];
-        command.words.extend(plan.spec.command.iter().cloned());
-        command.into_program()
+        relay::program(Role::ContainerRelay, &config, plan, command)
     }
 
     fn spawn(&mut self, program: &Program, parent: Parent) -> io::Result<Gated> {
@@ -165,7 +156,7 @@ impl Backend for Docker {
 
     fn end_attempt(&mut self, relay: Exit, live: &mut Live) -> AttemptEnd {
         let Some(status) = self.container_status() else {
-            return AttemptEnd { exit: Ok(relay), ended: Cleanup::default() };
+            return AttemptEnd::of(relay);
         };
         record_container(&status, live);
         live.container = None;
@@ -173,7 +164,7 @@ impl Backend for Docker {
             Some(refusal) => Err(refusal),
             None => Ok(status.exit.unwrap_or(relay)),
         };
-        AttemptEnd { exit, ended: status.leftovers }
+        AttemptEnd { exit, ended: status.leftovers, ..AttemptEnd::of(relay) }
     }
 
     fn event_source(&self) -> Option<BorrowedFd<'_>> {
@@ -184,7 +175,7 @@ impl Backend for Docker {
         if !wake.by_source {
             return News::NONE;
         }
-        while fd::is_ready(&self.notifier, Duration::ZERO) && rustix::io::read(&self.notifier, &mut [0; 16]).is_ok() {}
+        notes::take_notices(&self.notifier);
         let Some(status) = self.container_status() else { return News::NONE };
         let relay_is_running = state.live.record.attempts.last().is_some_and(|attempt| attempt.ended.is_none());
         if status.running.is_none() || !relay_is_running {

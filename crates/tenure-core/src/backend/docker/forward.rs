@@ -3,23 +3,11 @@
 //! The engine can publish only on the host, where the worktrees' numbers would collide. So it picks free ones there, and
 //! the relay listens inside on those that were asked for.
 
-use std::net::{SocketAddr, TcpListener};
+use std::net::TcpListener;
 
-use crate::model::container::Image;
 use crate::model::error::{Cannot, Error, Result};
 use crate::net::private::{Host, relay};
 use crate::store::live::Published;
-
-/// The addresses that `--publish` asks for.
-pub(super) fn wanted_by(image: &Image, offered: Option<u16>) -> Vec<Published> {
-    let mut wanted = Vec::new();
-    for port in &image.ports {
-        if let [Some(outside), Some(inside)] = [port.host, port.inside].map(|port| port.or(offered)) {
-            wanted.push(Published { host: SocketAddr::new(port.address, outside), inside });
-        }
-    }
-    wanted
-}
 
 /// Leads each wanted address to where the engine has published its port, for as long as this process lives.
 pub(super) fn start(host: &Host, wanted: &[Published], on_host: &[Published]) -> Result<()> {

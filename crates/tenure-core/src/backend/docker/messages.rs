@@ -8,9 +8,12 @@ use tenure_sys::fd;
 use tenure_sys::log::LogFailure;
 use tenure_sys::signals::{self, Received, Signals};
 
-use super::channel::{Channel, InitEvent, InitRequest};
+use super::channel::Channel;
 use super::hooks::{Hooks, RunningHooks, Stage};
 use super::relay::Relay;
+use crate::backend::container::exec_socket::ExecListener;
+use crate::backend::container::protocol::{InitEvent, InitRequest};
+use crate::backend::container::relay::{self, Reaction};
 use crate::model::error::{Cannot, Result};
 use crate::model::record::Exit;
 use crate::model::signal::Signal;
@@ -55,12 +58,13 @@ impl Relay {
     }
 
     /// Returns when init has gone.
-    pub(super) fn pass_messages(&mut self, mut channel: Channel, signals: &Signals) {
+    pub(super) fn pass_messages(&mut self, mut channel: Channel, signals: &Signals, for_exec: Option<&ExecListener>) {
         loop {
             let hooks = self.running_hooks.as_ref();
-            let others = [Some(signals.as_fd()), hooks.map(RunningHooks::event_source)];
+            let others = [Some(signals.as_fd()), hooks.map(RunningHooks::event_source), for_exec.map(AsFd::as_fd)];
             let time_left = hooks.and_then(RunningHooks::time_left);
-            let Some([has_event, signalled, hooks_ended]) = channel.wait(others, time_left).log_failure() else {
+            let Some([has_event, signalled, hooks_ended, has_exec]) = channel.wait(others, time_left).log_failure()
+            else {
                 break;
             };
             // An exit is noted before the hooks are looked at, because it decides what their failure means.
@@ -73,6 +77,9 @@ impl Relay {
                     (Stage::PostStart, result) => self.end_post_start(&channel, result),
                     (Stage::PreStop, result) => self.ask_to_stop(&channel, result),
                 }
+            }
+            if has_exec && let Some(connection) = for_exec.and_then(ExecListener::accept) {
+                channel.send_with_descriptor(&InitRequest::Exec, connection.as_fd()).log_failure();
             }
             if signalled {
                 for received in signals.take() {
@@ -110,25 +117,20 @@ impl Relay {
         channel.send(&InitRequest::WindDown);
     }
 
-    fn pass_on(&mut self, channel: &Channel, Received { signal, sender, by_kernel, .. }: Received) {
-        let by_keeper = sender == self.config.keeper;
-        match signal {
-            Signal::CHLD => {}
-            _ if !by_keeper && signals::was_ignored(signal) => {}
-            // Inside the container the process group is orphaned, so the kernel would discard this signal.
-            Signal::TSTP | Signal::TTIN | Signal::TTOU => {
+    fn pass_on(&mut self, channel: &Channel, received: Received) {
+        match relay::reaction(received, self.config.keeper, &self.config.spec) {
+            Reaction::Ignore => {}
+            Reaction::Suspend => {
                 channel.send(&InitRequest::SignalAll(Signal::STOP));
-                signals::stop_self(signal, || false);
+                signals::stop_self(received.signal, || false);
                 channel.send(&InitRequest::SignalAll(Signal::CONT));
             }
-            _ if by_keeper && signal == self.config.spec.signal => self.begin_stop(channel),
-            _ if self.config.spec.stop_on.contains(&signal) => {
-                channel.send(&InitRequest::SignalCommand(signal));
-                channel.send(&InitRequest::WindDown);
+            Reaction::Stop => self.begin_stop(channel),
+            Reaction::Send(requests) => {
+                for request in &requests {
+                    channel.send(request);
+                }
             }
-            // A terminal signals a whole job.
-            _ if by_kernel => channel.send(&InitRequest::SignalAll(signal)),
-            _ => channel.send(&InitRequest::SignalCommand(signal)),
         }
     }
 
@@ -142,11 +144,7 @@ impl Relay {
                 (status.exit, status.out_of_memory) = (Some(exit), out_of_memory)
             }
             InitEvent::Leftovers(leftovers) => status.leftovers = leftovers,
-            InitEvent::Used(used) => {
-                let total = &mut status.usage;
-                total.cpu_seconds = used.cpu_seconds.map(|seconds| seconds + total.cpu_seconds.unwrap_or(0.0));
-                total.peak_memory_bytes = total.peak_memory_bytes.max(used.peak_memory_bytes);
-            }
+            InitEvent::Used(used) => status.usage.add_attempt(&used),
         }
         self.deny_success();
         // On a full disk the keeper still has this process's own exit.

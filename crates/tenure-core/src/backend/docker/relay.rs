@@ -10,35 +10,32 @@ use std::time::Duration;
 use serde_json::Value;
 use tenure_sys::log::LogFailure;
 use tenure_sys::signals::{self, Signals};
-use tenure_sys::{fd, process, procfs, sockets, startup};
+use tenure_sys::{fd, process, procfs, sockets};
 
-use super::channel::{Channel, InitConfig, InitEvent, RelayConfig};
+use super::channel::{Channel, RelayConfig};
 use super::describe::{self, Overrides};
 use super::engine::Engine;
 use super::hooks::{Hooks, RunningHooks, Stage};
 use super::notes::ContainerStatus;
 use super::{additions, forward, rootless, streams};
 use crate::backend::cgroup::{cgroupfs, controllers};
+use crate::backend::container::exec_socket::ExecListener;
+use crate::backend::container::protocol::{InitConfig, InitEvent};
+use crate::backend::container::{DEFAULT_LIMITS, relay};
 use crate::model::caps::Limits;
 use crate::model::container::ContainerSpec;
 use crate::model::error::{Cannot, Error, Result};
 use crate::model::process::Identity;
-use crate::model::record::Exit;
+use crate::model::record::{ContainerInfo, Exit};
 use crate::model::signal::Signal;
 use crate::model::spec::DEFAULT_GRACE;
 use crate::model::time::format_duration;
 use crate::role::Role;
 use crate::stderr::say;
 use crate::store::live::{ContainerRef, Published};
-use crate::wire::{self, Version};
 
 /// How long init has to connect, once the engine has started it.
 const INIT_TIMEOUT: Duration = Duration::from_secs(60);
-/// Init's own deadline comes this long after the keeper's.
-const LIFETIME_MARGIN: Duration = Duration::from_secs(10);
-/// The variables that a workload is given, except `TENURE_HOME`, which is out of a container's reach.
-const TASK_VARIABLES: [&str; 4] = ["TENURE_SESSION", "TENURE_WORKLOAD", "TENURE_ATTEMPT", "TRACEPARENT"];
-const SERVICE_VARIABLES: [&str; 3] = ["TENURE_SERVICE", "TENURE_GENERATION", "TENURE_MARKER"];
 
 pub(super) struct Relay {
     pub config: RelayConfig,
@@ -55,19 +52,13 @@ pub(super) struct Relay {
 
 /// The relay's entry point. `encoded` is its configuration, from the role's variable.
 pub(in crate::backend) fn run(encoded: &str) -> ! {
-    let (Ok(config), Ok(arguments)) = (wire::decode::<RelayConfig>(encoded.as_bytes()), startup::own_arguments())
-    else {
-        say("the container's relay can't read what it is to run");
-        process::exit_now(125)
-    };
+    let (config, command) = relay::read_launch::<RelayConfig>(encoded);
     if !process::die_with(config.keeper) {
         process::exit_now(125)
     }
-    let command = arguments.into_iter().skip(3).collect();
     Role::ContainerRelay.assume(&["relay", config.notes.workload.as_str()]);
     let Ok(ContainerStatus { request, usage, .. }) = config.notes.read() else { process::exit_now(125) };
-    let attempt = std::env::var("TENURE_ATTEMPT").ok().and_then(|attempt| attempt.parse().ok()).unwrap_or(1);
-    let status = ContainerStatus { attempt, request, usage, ..ContainerStatus::default() };
+    let status = ContainerStatus { attempt: relay::attempt(), request, usage, ..ContainerStatus::default() };
     let (stop_signal, grace) = (config.spec.signal, config.spec.grace);
     let mut relay = Relay {
         config,
@@ -96,7 +87,7 @@ impl Relay {
 
     fn wanted_limits(&self) -> Limits {
         let is_image = matches!(self.config.spec.container, Some(ContainerSpec::Image(_)));
-        let defaults = if is_image { describe::DEFAULT_LIMITS } else { Limits::default() };
+        let defaults = if is_image { DEFAULT_LIMITS } else { Limits::default() };
         self.config.spec.limits.or(defaults).tightest(self.config.outer_limits)
     }
 
@@ -121,13 +112,13 @@ impl Relay {
         let (id, private_ports, compose) = match self.config.spec.container.clone() {
             Some(ContainerSpec::Image(image)) => {
                 let id = self.make_from_image(&engine, &image, &additions)?;
-                (id, forward::wanted_by(&image, additions.offered), None)
+                (id, relay::wanted_ports(&image, additions.offered), None)
             }
             Some(ContainerSpec::Compose(name)) => {
                 let (id, service) = self.make_from_compose(&engine, &name, &additions)?;
                 (id, service.private_ports.clone(), Some(service))
             }
-            None => return Err(Error::usage("the docker back end needs --image")),
+            Some(ContainerSpec::Exec(_)) | None => return Err(Error::usage("the docker back end needs --image")),
         };
         let signals = Signals::open().cannot("receive signals")?;
         self.give_up_if_signalled(&signals);
@@ -159,6 +150,7 @@ impl Relay {
         self.give_up_if_signalled(&signals);
         let cgroup = init.and_then(|init| procfs::cgroup_of(init.pid)).filter(|cgroup| cgroup.contains(&id));
         self.status.image = inspected["Config"]["Image"].as_str().unwrap_or_default().into();
+        let container = ContainerInfo { id: id.clone(), image: self.status.image.clone() };
         self.status.running = Some(ContainerRef {
             id,
             init,
@@ -167,10 +159,14 @@ impl Relay {
             shares_network: describe::shares_network(&inspected),
             published,
         });
+        let for_exec =
+            self.config.spec.service.as_ref().map(|_| ExecListener::bind(&self.config.notes.folder, &container));
+        let for_exec = for_exec.transpose().cannot("listen for `tenure exec`")?;
         self.save()?;
         channel.send(&self.init_config(command));
         self.finish_start(post_start)?;
-        self.pass_messages(channel, &signals);
+        self.pass_messages(channel, &signals, for_exec.as_ref());
+        drop(for_exec);
         if self.status.exit.is_none() {
             // The kernel may have picked init itself, as when files in /tmp are what fills the memory.
             let folder = cgroup.as_deref().and_then(cgroupfs::folder_of);
@@ -280,27 +276,7 @@ impl Relay {
         if let Some(ContainerSpec::Image(image)) = &spec.container {
             named.extend_from_slice(&image.variables);
         }
-        named.extend(TASK_VARIABLES.map(|name| (name.to_owned(), None)));
-        if spec.service.is_some() {
-            named.extend(SERVICE_VARIABLES.map(|name| (name.to_owned(), None)));
-        }
-        let mut variables = Vec::new();
-        for (name, value) in named {
-            // A name without a value takes the relay's own, if it has one.
-            if let Some(value) = value.map(OsString::from).or_else(|| std::env::var_os(&name)) {
-                variables.push((name, value));
-            }
-        }
-        InitConfig {
-            version: Version::CURRENT,
-            command,
-            variables,
-            signal: spec.signal,
-            grace: self.grace,
-            on_exit: spec.on_exit,
-            lifetime: spec.timeout.map(|timeout| timeout + self.grace + LIFETIME_MARGIN),
-            omit_arguments: spec.omit_arguments,
-        }
+        InitConfig::new(spec, command, named, self.grace)
     }
 }
 

@@ -4,15 +4,14 @@ use std::io;
 use std::time::Duration;
 
 use tenure_sys::clock;
-use tenure_sys::log::LogFailure;
 
 use super::compose;
 use super::engine::Listed;
-use super::notes::{self, CreateRequest, Notes};
+use super::notes::{CreateRequest, Notes};
 use crate::model::error::Error;
 use crate::model::names::Id;
 use crate::model::time::Timestamp;
-use crate::store::{Store, names_in};
+use crate::store::Store;
 
 pub(crate) const WORKLOAD_LABEL: &str = "tenure.workload";
 /// How long the removal of a container may take, and also each answer of the engine meanwhile.
@@ -65,13 +64,10 @@ fn is_requested(labelled: &Listed, request: &CreateRequest) -> bool {
 /// Tries again for the workloads that were recorded without proof, and returns what still fails.
 pub(crate) fn release_noted(store: &Store) -> Vec<Error> {
     let mut failures = Vec::new();
-    for name in names_in(&notes::home(store)).log_failure().unwrap_or_default() {
-        let Ok(workload) = name.parse::<Id>() else { continue };
-        if !matches!(store.entry(&workload), Ok(None)) {
-            continue;
-        }
+    for notes in Notes::left_over(store) {
+        let workload = &notes.workload;
         // The notes are missing if its keeper, or another sweep, has finished with it since the listing.
-        if let Err(why) = release(&Notes::of(Some(store), &workload))
+        if let Err(why) = release(&notes)
             && why.kind() != io::ErrorKind::NotFound
         {
             failures.push(Error::unknown(format!("the container of workload {workload} may be left: {why}")));

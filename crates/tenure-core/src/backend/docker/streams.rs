@@ -10,6 +10,7 @@ use std::thread;
 use tenure_sys::log::LogFailure;
 use tenure_sys::{fd, process};
 
+use crate::backend::container::copy::{copy_without_splice, write_blocking};
 use crate::model::signal::Signal;
 
 /// Copies in threads, so that a reader who is slow holds up no signal. The returned pipe ends
@@ -45,19 +46,6 @@ pub(super) fn copy_output(frames: impl Read) {
     }
 }
 
-/// `io::copy` would splice, which locks a pipe against its other users for as long as it waits.
-/// Like its output, the caller's input may be set not to block.
-fn copy_without_splice(from: &mut (impl Read + AsFd), to: &mut impl Write) -> io::Result<()> {
-    let mut buffer = vec![0; 64 * 1024];
-    loop {
-        match from.read(&mut buffer) {
-            Ok(0) => return Ok(()),
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => _ = fd::wait([Some(from.as_fd())], None)?,
-            length => to.write_all(&buffer[..length?])?,
-        }
-    }
-}
-
 /// A frame is a byte for the stream (1 or 2), three of padding, four of length, and the data.
 fn split_frames(
     mut frames: impl Read,
@@ -81,20 +69,6 @@ fn split_frames(
             }
         }
     }
-}
-
-/// The caller's pipe may be set not to block, as Node's are.
-fn write_blocking(sink: &mut (impl Write + AsFd), mut data: &[u8]) -> io::Result<()> {
-    while !data.is_empty() {
-        match sink.write(data) {
-            Ok(written) => data = &data[written..],
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-                fd::is_writable(&*sink, std::time::Duration::from_secs(60));
-            }
-            Err(error) => return Err(error),
-        }
-    }
-    Ok(())
 }
 
 #[cfg(test)]

@@ -4,6 +4,7 @@ mod enclosing;
 mod probe;
 mod trial;
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use tenure_sys::log::LogFailure;
@@ -14,11 +15,15 @@ pub(crate) use self::enclosing::enclosing;
 pub(crate) use self::probe::ProbeRunner;
 pub(super) use self::trial::add_checks;
 use super::cgroup::{CgroupDriver, cgroupfs};
+use super::container::inside;
 use super::darwin::DarwinDriver;
 use super::docker::engine::Engine;
 use super::docker::{self, DockerDriver};
+use super::exec::{self, ExecDriver};
+use super::kubernetes::{self, KubernetesDriver};
 use super::subreaper::Subreaper;
 use super::systemd::SystemdDriver;
+use super::trial::Check;
 use super::{Driver, Forwarded, OUTSIDE_THE_SANDBOX};
 use crate::model::names::SessionName;
 use crate::model::process::Pid;
@@ -28,7 +33,8 @@ use crate::store::live::Live;
 
 /// A workload gets the first that accepts it. `CgroupDriver` accepts all that name no back end, so a new default goes
 /// before it. After a crash, the first that finds evidence of its own recovers it.
-pub(super) const DRIVERS: &[&dyn Driver] = &[&DarwinDriver, &DockerDriver, &SystemdDriver, &CgroupDriver, &Subreaper];
+pub(super) const DRIVERS: &[&dyn Driver] =
+    &[&DarwinDriver, &ExecDriver, &KubernetesDriver, &DockerDriver, &SystemdDriver, &CgroupDriver, &Subreaper];
 
 const ENGINE_TIMEOUT: Duration = Duration::from_secs(10);
 const ENGINE_UNITS: [&str; 2] = ["docker.service", "podman.service"];
@@ -38,8 +44,22 @@ pub(crate) fn run_role(role: Role, argument: &str) {
     match role {
         Role::ContainerRelay => docker::relay::run(argument),
         Role::ContainerInit => docker::init::run(),
+        Role::PodRelay => kubernetes::relay::run(argument),
+        Role::PodInit => kubernetes::pod::run(argument),
+        Role::ExecRelay => exec::relay::run(argument),
+        Role::ExecInit => inside::exec::run(argument),
         _ => {}
     }
+}
+
+/// Where `tenure exec` reaches the relay of a service that runs in a container.
+pub(crate) fn relay_folder(store: &Store, service: &Live) -> Option<PathBuf> {
+    Some(exec::folder_of(store, service))
+}
+
+/// The checks that `doctor` makes only if they are asked for, because they reach beyond this machine.
+pub(crate) fn check_on_request(name: &str) -> Option<Check> {
+    (name == "kubernetes").then(kubernetes::try_cluster)
 }
 
 /// For a keeper that stays on for kept programs: leaves the cgroups of the tasks around it, which those will outlive.

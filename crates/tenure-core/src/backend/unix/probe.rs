@@ -21,7 +21,6 @@ use crate::backend::terminate::{self, Targets};
 use crate::backend::walk::Member;
 use crate::backend::{Command, subreaper};
 use crate::model::process::Pid;
-use crate::model::record::BackendName;
 use crate::model::signal::Signal;
 use crate::store::live::Live;
 
@@ -40,7 +39,7 @@ impl ProbeRunner {
             None => PathBuf::from(&cgroup.path),
         });
         let containment = &service.record.containment;
-        let mut is_loose = containment.backend == BackendName::Docker;
+        let mut is_loose = crate::backend::runs_in_container(service);
         // From a login's session, only systemd can put a process into a scope.
         if cgroup.as_deref().is_some_and(|path| !may_move_into(path)) {
             (cgroup, is_loose) = (None, true);

@@ -89,3 +89,11 @@ impl ProbeRunner {
         tenure_sys::shell::succeeds(line, timeout)
     }
 }
+
+pub(crate) fn check_on_request(_: &str) -> Option<Check> {
+    None
+}
+
+pub(crate) fn relay_folder(_: &Store, _: &Live) -> Option<std::path::PathBuf> {
+    None
+}

@@ -185,9 +185,9 @@ impl Waiting {
     }
 }
 
-pub(super) fn record_exit(live: &mut Live, exit: Exit) {
+pub(super) fn record_exit(live: &mut Live, exit: Option<Exit>) {
     if let Some(attempt) = live.record.attempts.last_mut() {
-        (attempt.ended, attempt.exit) = (Some(Timestamp::now()), Some(exit));
+        (attempt.ended, attempt.exit) = (Some(Timestamp::now()), exit);
     }
     live.leader = None;
 }

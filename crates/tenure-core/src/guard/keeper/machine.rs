@@ -9,7 +9,7 @@ use crate::model::record::Exit;
 use crate::model::signal::Signal;
 use crate::model::spec::{OnExit, Restart, Spec};
 use crate::model::teardown::{Teardown, Time};
-use crate::model::verdict::{Cause, Ending, Obstacle};
+use crate::model::verdict::{Cause, Disruption, Ending, Obstacle, UNKNOWN};
 
 /// A command that exits this soon after Ctrl-C is taken to have exited because of it.
 const INTERRUPT_WINDOW: Duration = Duration::from_secs(5);
@@ -44,6 +44,10 @@ pub(super) enum Event {
     Released,
     /// The time limits count from now.
     ClockStarts,
+    /// The command has exited, and the back end is ending what it has left.
+    WindingUp,
+    /// The back end says what has cut the command short. This comes before [`Self::LeaderExited`].
+    Disrupted(Disruption),
     /// The back end has learnt how long the command needs to stop.
     Grace(Duration),
     /// A service's generation has passed its readiness test.
@@ -113,6 +117,8 @@ pub(super) struct Machine<'a> {
     /// The signals that the caller has sent in this attempt, each with its latest time.
     sent: Vec<(Signal, Time)>,
     group_asked: bool,
+    /// It is the cause only if the caller has given none.
+    disruption: Option<Disruption>,
     /// A restart was asked for while this attempt was starting, perhaps after its sources had been noted.
     restart_is_due: bool,
     /// No attempt follows this one.
@@ -140,6 +146,7 @@ impl<'a> Machine<'a> {
             ending: Ending::default(),
             sent: Vec::new(),
             group_asked: false,
+            disruption: None,
             restart_is_due: false,
             is_last: false,
             has_served: false,
@@ -250,6 +257,13 @@ impl<'a> Machine<'a> {
             }
             Event::Released => return self.on_released(now),
             Event::ClockStarts => self.clock = Some(now),
+            Event::WindingUp => self.clock = Some(now + self.grace),
+            Event::Disrupted(disruption) => {
+                self.disruption = Some(disruption);
+                self.ending.is_lost = disruption == Disruption::Lost;
+                // A lost command may still run, so only a caller who has listed that status gets another.
+                self.is_last |= self.ending.is_lost && !self.spec.retry_on.contains(&UNKNOWN.status());
+            }
             Event::Grace(grace) => self.grace = grace,
             Event::Ready if self.is_running() => (self.ending.was_ready, self.has_served) = (true, true),
             Event::NotReady(obstacle) => self.ending.obstacle = obstacle,
@@ -324,6 +338,7 @@ impl<'a> Machine<'a> {
                 self.is_last = true;
             }
         }
+        self.ending.cause = self.ending.cause.or(self.disruption.map(Cause::Disrupted));
         match self.phase {
             Phase::Running if self.waits_for_descendants(exit) => Vec::new(),
             Phase::Running => {
@@ -483,7 +498,13 @@ impl<'a> Machine<'a> {
             let restarts = service.restart == Restart::Always || (service.restart == Restart::OnFailure && has_failed);
             return restarts.then_some(pause);
         }
-        let status = if matches!(cause, Some(Cause::Timeout | Cause::ReadyTimeout)) { 124 } else { exit.status() };
+        let status = match cause {
+            Some(Cause::Timeout | Cause::ReadyTimeout) => 124,
+            Some(Cause::Disrupted(Disruption::Lost)) => UNKNOWN.status(),
+            Some(Cause::Disrupted(Disruption::OutputFailed)) => 125,
+            Some(Cause::Disrupted(_)) if exit.status() == 0 => 143,
+            _ => exit.status(),
+        };
         let is_listed = self.spec.retry_on.is_empty() || self.spec.retry_on.contains(&status);
         (has_failed && is_listed && self.attempt < self.spec.attempts).then_some(self.spec.backoff)
     }

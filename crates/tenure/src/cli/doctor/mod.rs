@@ -22,7 +22,7 @@ pub(super) struct Arguments {
 
 pub(super) fn main(arguments: Arguments, common: &Common) -> Result<u8> {
     let caller = common.caller()?;
-    let mut diagnosis = doctor::diagnose(&caller);
+    let mut diagnosis = doctor::diagnose(&caller, &arguments.require);
     diagnosis.checks.extend(proof::checks(doctor::state_folder(&caller)));
     let find = |name: &String| {
         diagnosis.checks.iter().find(|check| check.name == name).ok_or_else(|| {

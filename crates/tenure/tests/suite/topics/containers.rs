@@ -8,6 +8,7 @@ pub fn register(suite: &mut Suite) {
     suite.add(tests![
         a_wrong_option_for_a_container_is_named,
         with_no_engine_nothing_runs_and_nothing_is_left,
+        with_no_kubectl_nothing_runs_and_nothing_is_left,
         an_engine_on_another_machine_is_refused,
         the_engine_is_the_one_of_the_docker_context,
         a_port_is_not_free_while_the_engine_gives_no_answer,
@@ -32,9 +33,34 @@ fn a_wrong_option_for_a_container_is_named(world: &World) {
         ("run --image box --workdir app", "--workdir"),
         ("run --image box --slice agent", "--slice none"),
         ("serve web --image box --ready http:/", "--publish"),
+        ("run --env A=1", "--image"),
+        ("run --backend kubernetes", "needs --image"),
+        ("run --image box --namespace a", "--backend kubernetes"),
+        ("run --backend kubernetes --image box --namespace ../a", "../a"),
+        ("run --backend kubernetes --image box --mount .:/app", "--pod-template"),
+        ("run --backend kubernetes --image box --network host", "NetworkPolicy"),
+        ("run --backend kubernetes --image box --pids 9", "--best-effort"),
+        ("run --backend kubernetes --image box --user root", "numbers"),
     ] {
         without_engine(world, &format!("tenure {line} -- true")).run().exits(125).mentions(culprit);
     }
+}
+
+/// `scripts/check-kubernetes` has the tests that need a cluster.
+fn with_no_kubectl_nothing_runs_and_nothing_is_left(world: &World) {
+    world.write("without-path", r#"tenure=$(command -v tenure); PATH=/missing exec "$tenure" "$@""#);
+    let by_default = |line: &str| {
+        let line = format!("sh without-path {line}");
+        world.command(line).env("TENURE_DEFAULT_BACKEND", "kubernetes").run()
+    };
+    for verb in ["run", "serve web"] {
+        by_default(&format!("{verb} --image box -- /bin/touch started")).exits(125).mentions("needs kubectl");
+    }
+    assert!(!world.path("started").exists(), "the command ran outside a pod");
+    assert!(world.live().is_empty());
+    by_default("sweep").exits(0);
+    by_default("doctor --require kubernetes").exits(1).mentions("needs kubectl");
+    by_default("run -- /bin/echo here").exits(0).prints("here\n");
 }
 
 fn with_no_engine_nothing_runs_and_nothing_is_left(world: &World) {

@@ -61,7 +61,7 @@ impl Keeper<'_> {
                 return self.refuse(refusal);
             }
         };
-        attempts::record_exit(&mut self.recorder.state.live, exit);
+        attempts::record_exit(&mut self.recorder.state.live, end.is_observed.then_some(exit));
         if self.service.is_some() && self.machine.is_running() && !self.tree.plan.spec.accepts(exit) {
             self.recorder.state.live.failed_command = Some(exit);
         }
@@ -71,6 +71,9 @@ impl Keeper<'_> {
         let news = self.tree.backend.poll(Wake { by_source: false, by_child: true }, &mut self.recorder.state);
         self.on_news(news);
         self.keep_by_rule();
+        if let Some(disruption) = end.disruption {
+            self.feed(Event::Disrupted(disruption));
+        }
         self.feed(Event::LeaderExited(exit));
         self.note_heir();
     }

@@ -107,7 +107,7 @@ impl Keeper<'_> {
         }
         if let Some(exit) = last_exit {
             self.feed(Event::LastExited(exit));
-            attempts::record_exit(&mut self.recorder.state.live, self.machine.ending().exit.unwrap_or(exit));
+            attempts::record_exit(&mut self.recorder.state.live, self.machine.ending().exit.or(Some(exit)));
         } else if self.recorder.state.live.leader.is_some() {
             self.feed(Event::LastVanished);
         }

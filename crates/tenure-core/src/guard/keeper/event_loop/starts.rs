@@ -98,8 +98,11 @@ impl Keeper<'_> {
         if let Some(grace) = news.grace {
             self.feed(Event::Grace(grace));
         }
-        if news.has_started || news.is_winding_up {
+        if news.has_started {
             self.feed(Event::ClockStarts);
+        }
+        if news.is_winding_up {
+            self.feed(Event::WindingUp);
         }
         if news.may_be_tested
             && self.machine.is_running()

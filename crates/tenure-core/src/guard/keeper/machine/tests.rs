@@ -67,6 +67,24 @@ fn the_earlier_time_limit_applies_and_a_tie_is_a_timeout() {
 }
 
 #[test]
+fn a_lost_command_is_tried_again_only_if_its_status_is_listed() {
+    let is_tried_again = |disruption, retry_on: &[u32]| {
+        let spec = Spec { attempts: 2, retry_on: retry_on.into(), ..task() };
+        play(&mut running(&spec), &[(1, Event::Disrupted(disruption)), (1, exited(0)), (1, Event::Empty)]) == [Start]
+    };
+    assert!(!is_tried_again(Disruption::Lost, &[]) && is_tried_again(Disruption::Lost, &[2]));
+    assert!(is_tried_again(Disruption::Evicted, &[]) && !is_tried_again(Disruption::Evicted, &[2]));
+}
+
+#[test]
+fn the_grace_period_of_a_containers_leftovers_is_no_timeout() {
+    let spec = Spec { timeout: Some(at(3)), ..task() };
+    let mut machine = running(&spec);
+    play(&mut machine, &[(2, Event::WindingUp)]);
+    assert_eq!(machine.deadline(), Some(at(2 + 10 + 3)));
+}
+
+#[test]
 fn a_grace_period_from_the_back_end_replaces_the_first() {
     let spec = task();
     let mut machine = running(&spec);

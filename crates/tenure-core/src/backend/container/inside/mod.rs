@@ -1,0 +1,17 @@
+//! The container's side of a command that is reached through one connection: the init of a pod, or that of an `exec`.
+
+pub(crate) mod exec;
+pub(crate) mod init;
+mod ports;
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::record::Exit;
+use crate::model::verdict::Disruption;
+
+/// How the command has ended. A pod's init leaves this as the container's termination message.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct LastWord {
+    pub exit: Option<Exit>,
+    pub disruption: Option<Disruption>,
+}

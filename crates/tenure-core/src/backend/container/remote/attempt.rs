@@ -1,0 +1,73 @@
+//! What a relay notes of its attempt, and what the keeper makes of that. No I/O.
+
+use serde::{Deserialize, Serialize};
+
+use crate::backend::AttemptEnd;
+use crate::model::caps::Limits;
+use crate::model::error::Error;
+use crate::model::record::{Cleanup, ContainerInfo, Exit, Usage};
+use crate::model::verdict::{Disruption, Refusal, UNKNOWN};
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Attempt {
+    pub number: u32,
+    /// Set just before the command is sent.
+    pub container: Option<ContainerInfo>,
+    pub limits: Limits,
+    pub refusal: Option<Refusal>,
+    pub exit: Option<Exit>,
+    pub out_of_memory: bool,
+    pub leftovers: Cleanup,
+    pub disruption: Option<Disruption>,
+    /// Init or the node has reported that no process of this attempt is left.
+    pub is_empty: bool,
+    /// An earlier attempt had no such report.
+    pub follows_unproven: bool,
+    /// This is of the earlier attempts too.
+    pub usage: Usage,
+    /// The relay has finished, so all of this is final.
+    pub is_complete: bool,
+}
+
+impl Attempt {
+    pub fn begin(&mut self, number: u32) {
+        let follows_unproven = self.follows_unproven || self.may_run();
+        *self = Self { number, follows_unproven, usage: self.usage.clone(), ..Self::default() };
+    }
+
+    pub fn may_run(&self) -> bool {
+        self.container.is_some() && !self.is_empty
+    }
+}
+
+/// The relay's own exit counts only if a signal has ended it before it could send the command.
+pub(super) fn judge(attempt: Attempt, relay: Exit) -> AttemptEnd {
+    if let Some(refusal) = attempt.refusal {
+        return AttemptEnd { exit: Err(refusal), ..AttemptEnd::of(relay) };
+    }
+    if attempt.container.is_none() {
+        if relay.code.is_none() {
+            return AttemptEnd::of(relay);
+        }
+        let refusal = Error::system("the relay has failed before it could send the command").into();
+        return AttemptEnd { exit: Err(refusal), ..AttemptEnd::of(relay) };
+    }
+    AttemptEnd {
+        exit: Ok(attempt.exit.unwrap_or(UNKNOWN)),
+        ended: attempt.leftovers,
+        disruption: if attempt.is_complete { attempt.disruption } else { Some(Disruption::Lost) },
+        is_observed: attempt.exit.is_some(),
+    }
+}
+
+#[test]
+fn a_relay_that_dies_after_sending_the_command_leaves_its_end_unknown() {
+    let container = Some(ContainerInfo { id: "a".into(), image: "b".into() });
+    let success = Exit::with_code(0);
+    assert!(judge(Attempt::default(), success).exit.is_err());
+    let end = judge(Attempt { container: container.clone(), ..Attempt::default() }, success);
+    assert_eq!((end.disruption, end.is_observed), (Some(Disruption::Lost), false));
+    let end = judge(Attempt { container, exit: Some(success), ..Attempt::default() }, success);
+    assert_eq!((end.disruption, end.is_observed), (Some(Disruption::Lost), true));
+}

@@ -1,0 +1,308 @@
+//! What a relay does while the command runs: it carries streams, signals and connections, and sends the heartbeat.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use tenure_sys::log::LogFailure;
+use tenure_sys::signals::{self, Inheritance, Received, Signals};
+use tenure_sys::{clock, debug, fd, process};
+
+use super::attempt::Attempt;
+use super::caller::CallerStreams;
+use super::lease::ServiceLease;
+use super::ports::Ports;
+use super::{RelayConfig, RemoteStatus};
+use crate::backend::container::exec_socket::ExecListener;
+use crate::backend::container::link::{Link, Message};
+use crate::backend::container::protocol::{InitConfig, InitEvent, InitRequest};
+use crate::backend::container::relay::{self, Reaction};
+use crate::backend::container::streams::Streams;
+use crate::backend::container::timing::{LINGER, Timing};
+use crate::model::caps::Limits;
+use crate::model::error::{Cannot, Result};
+use crate::model::record::{ContainerInfo, Exit};
+use crate::model::signal::Signal;
+use crate::model::spec::OnExit;
+use crate::model::teardown::Time;
+use crate::model::verdict::Disruption;
+use crate::store::live::Published;
+
+/// A connection that breaks at once is not made again any sooner than this.
+const SHORTEST_CONNECTION: Duration = Duration::from_secs(1);
+
+/// A stream of bytes to and from init. None of this blocks.
+pub(crate) trait Connection {
+    /// Adds all that has arrived to `output`. It does so even if it then finds the connection broken.
+    fn read(&mut self, output: &mut Vec<u8>) -> io::Result<()>;
+
+    /// Sends as much as the connection takes, and returns how much that was.
+    fn write(&mut self, input: &[u8]) -> io::Result<usize>;
+
+    /// The descriptor to wait on, and whether [`Self::write`] has more to do once that is writable.
+    fn interest(&self) -> (BorrowedFd<'_>, bool);
+}
+
+/// The place where the command runs.
+pub(crate) trait Remote {
+    type Connection: Connection;
+
+    fn attempt(&mut self) -> &mut Attempt;
+
+    fn save(&mut self) -> Result<()>;
+
+    /// How long a connection may be silent before it is given up.
+    fn longest_silence(&self, timing: Timing) -> Duration;
+
+    /// Why init has been told to stop, which it does not know itself.
+    fn reason_for_stop(&mut self) -> Disruption;
+
+    /// Returns a new connection, with what has already come on it. `None` if the container has ended or `lost_at` has
+    /// come. The attempt has then been completed from what can be seen without init.
+    fn reconnect(&mut self, lost_at: Time) -> Option<(Self::Connection, Vec<u8>)>;
+}
+
+pub(crate) struct Start {
+    pub config: InitConfig,
+    pub folder: Option<PathBuf>,
+    pub container: ContainerInfo,
+    pub limits: Limits,
+    pub published: Vec<Published>,
+}
+
+struct Exchange<'a, S, R> {
+    config: &'a RelayConfig<S>,
+    remote: &'a mut R,
+    signals: Signals,
+    link: Link,
+    streams: Streams,
+    ports: Ports,
+    service: ServiceLease,
+    heard_at: Time,
+    /// When the lease of a service ends, as init was last told.
+    lease_end: Time,
+    /// Init has said all that it has to say.
+    is_finished: bool,
+}
+
+/// Sends the command, and returns when its attempt is over.
+pub(crate) fn run<S: RemoteStatus, R: Remote>(
+    config: &RelayConfig<S>,
+    remote: &mut R,
+    first: (R::Connection, Vec<u8>),
+    start: Start,
+) -> Result<()> {
+    Inheritance::take_over();
+    let signals = Signals::open().cannot("receive signals")?;
+    let mut streams = Streams::default();
+    let caller = CallerStreams::connect(&mut streams).cannot("copy the command's streams")?;
+    let for_exec =
+        config.spec.service.as_ref().map(|_| ExecListener::bind(&config.notes.folder, &start.container)).transpose();
+    let ports = Ports::new(start.published, for_exec.cannot("listen for `tenure exec`")?);
+
+    // From here on the command may have run, and nobody may take that back.
+    (remote.attempt().container, remote.attempt().limits) = (Some(start.container), start.limits);
+    if let Err(error) = remote.save() {
+        remote.attempt().container = None;
+        return Err(error);
+    }
+    config.notes.notify();
+    debug!("sends the command");
+    let mut link = Link::default();
+    let is_merged = caller.is_merged;
+    link.send(&Message::Start {
+        config: start.config,
+        folder: start.folder,
+        timing: config.timing,
+        is_merged,
+        ports: ports.inside(),
+    });
+
+    let (service, now) = (ServiceLease::of(config), clock::awake());
+    let mut exchange = Exchange {
+        config,
+        remote,
+        signals,
+        link,
+        streams,
+        ports,
+        service,
+        heard_at: now,
+        lease_end: now,
+        is_finished: false,
+    };
+    let mut next = Some(first);
+    while let Some((connection, received)) = next {
+        let began = clock::awake();
+        exchange.converse(connection, received).log_failure();
+        if exchange.is_finished {
+            break;
+        }
+        std::thread::sleep(SHORTEST_CONNECTION.saturating_sub(clock::awake() - began));
+        next = exchange.remote.reconnect(config.timing.lost_at(exchange.heard_at, exchange.lease_end));
+    }
+    exchange.remote.save().log_failure();
+    exchange.write_rest(&caller).cannot("wait for the command's reader")?;
+    if !caller.finish() {
+        remote.attempt().disruption.get_or_insert(Disruption::OutputFailed);
+    }
+    Ok(())
+}
+
+impl<S: RemoteStatus, R: Remote> Exchange<'_, S, R> {
+    /// Returns when init has finished, or the connection has broken.
+    fn converse(&mut self, mut connection: R::Connection, mut received: Vec<u8>) -> io::Result<()> {
+        let timing = self.config.timing;
+        let longest_silence = self.remote.longest_silence(timing);
+        let (mut next_pulse, mut stale_at) = (Time::ZERO, clock::awake() + longest_silence);
+        self.link.restart();
+        loop {
+            let is_open = connection.read(&mut received);
+            let now = clock::awake();
+            if !received.is_empty() {
+                (self.heard_at, stale_at) = (now, now + longest_silence);
+                self.take_in(&std::mem::take(&mut received))?;
+            }
+            is_open?;
+            for signal in self.signals.take() {
+                self.pass_on(signal, &mut connection)?;
+            }
+            self.ports.accept(&mut self.streams, &mut self.link);
+            self.streams.pump(&mut self.link);
+            if now >= next_pulse {
+                next_pulse = now + timing.pulse();
+                self.pulse();
+            }
+            self.flush(&mut connection)?;
+            if self.is_finished {
+                return Ok(());
+            } else if now >= stale_at {
+                return Err(io::Error::other("init is silent"));
+            }
+            let timeout = next_pulse.min(stale_at).saturating_sub(clock::awake());
+            let mut others = vec![connection.interest(), (self.signals.as_fd(), false)];
+            others.extend(self.ports.event_sources(&self.streams).into_iter().map(|listener| (listener, false)));
+            self.streams.wait(&others, timeout)?;
+        }
+    }
+
+    fn pulse(&mut self) {
+        self.link.acknowledge();
+        self.ports.bind();
+        if let Some(left) = self.service.time_left() {
+            self.lease_end = clock::awake() + left;
+            self.link.send(&Message::Lease(left));
+        }
+    }
+
+    fn flush(&mut self, connection: &mut R::Connection) -> io::Result<()> {
+        let taken = connection.write(&self.link.outgoing)?;
+        self.link.outgoing.drain(..taken);
+        Ok(())
+    }
+
+    fn take_in(&mut self, bytes: &[u8]) -> io::Result<()> {
+        let mut messages = Vec::new();
+        let result = self.link.receive(bytes, &mut messages);
+        for message in messages {
+            match self.streams.handle(message) {
+                Some(Message::Event(event)) => self.note(event),
+                Some(Message::Disrupted(Disruption::Stopped)) => {
+                    self.remote.attempt().disruption = Some(self.remote.reason_for_stop());
+                }
+                Some(Message::Disrupted(disruption)) => self.remote.attempt().disruption = Some(disruption),
+                Some(Message::Listening(ports)) => self.ports.set_listening(ports),
+                Some(Message::Finished) => (self.remote.attempt().is_empty, self.is_finished) = (true, true),
+                _ => {}
+            }
+        }
+        result
+    }
+
+    fn note(&mut self, event: InitEvent) {
+        let attempt = self.remote.attempt();
+        let is_over = matches!(event, InitEvent::Exited { .. }) && self.config.spec.on_exit == OnExit::Kill;
+        match event {
+            InitEvent::Here { .. } => {}
+            InitEvent::Refused(refusal) => attempt.refusal = Some(refusal),
+            InitEvent::Exited { exit, out_of_memory } => {
+                (attempt.exit, attempt.out_of_memory) = (Some(exit), out_of_memory);
+            }
+            InitEvent::Leftovers(leftovers) => attempt.leftovers = leftovers,
+            InitEvent::Used(used) => attempt.usage.add_attempt(&used),
+        }
+        self.remote.save().log_failure();
+        if is_over {
+            self.config.notes.notify();
+        }
+    }
+
+    fn request(&mut self, request: InitRequest) {
+        self.link.send(&Message::Request(request));
+    }
+
+    fn pass_on(&mut self, received: Received, connection: &mut R::Connection) -> io::Result<()> {
+        // The relay's own write to a closed pipe raises this.
+        if received.signal == Signal::PIPE && received.sender == process::own_pid() {
+            return Ok(());
+        }
+        if self.remote.attempt().exit.is_some() && self.config.spec.on_exit == OnExit::Kill {
+            self.exit_if_interrupted(received.signal);
+        }
+        match relay::reaction(received, self.config.keeper, &self.config.spec) {
+            Reaction::Ignore => {}
+            Reaction::Suspend => {
+                self.request(InitRequest::SignalAll(Signal::STOP));
+                let flushed = self.flush(connection);
+                signals::stop_self(received.signal, || false);
+                self.request(InitRequest::SignalAll(Signal::CONT));
+                flushed?;
+            }
+            Reaction::Stop => {
+                self.request(InitRequest::SignalCommand(received.signal));
+                self.request(InitRequest::WindDown);
+            }
+            Reaction::Send(requests) => {
+                for request in requests {
+                    self.request(request);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Waits for the caller to read the output that has arrived.
+    fn write_rest(&mut self, caller: &CallerStreams) -> io::Result<()> {
+        self.ports = Ports::new(Vec::new(), None);
+        self.streams.end_all();
+        let linger_end = clock::awake() + LINGER;
+        loop {
+            let time_left = linger_end.checked_sub(clock::awake());
+            if time_left.is_none() {
+                self.streams.drop_connections();
+            }
+            self.streams.pump(&mut self.link);
+            if !self.streams.has_sinks() && fd::is_ready(caller.event_source(), Duration::ZERO) {
+                return Ok(());
+            }
+            for received in self.signals.take() {
+                self.exit_if_interrupted(received.signal);
+            }
+            // A writer that has failed is found by the next write to its sink.
+            let mut others = vec![(self.signals.as_fd(), false)];
+            if !self.streams.has_sinks() {
+                others.push((caller.event_source(), false));
+            }
+            self.streams.wait(&others, time_left.unwrap_or(Duration::MAX))?;
+        }
+    }
+
+    /// With no command left to act on Ctrl-C, it can only mean that the caller will not wait for the rest.
+    fn exit_if_interrupted(&self, signal: Signal) {
+        let is_interrupt = matches!(signal, Signal::INT | Signal::QUIT) && signal != self.config.spec.signal;
+        if is_interrupt && !signals::was_ignored(signal) {
+            signals::exit_as(Exit::by_signal(signal));
+        }
+    }
+}

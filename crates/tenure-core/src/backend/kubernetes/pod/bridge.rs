@@ -1,0 +1,43 @@
+//! Joins the streams of one `exec` to init's socket. It holds no state, so a new one can take its place at any time.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::thread;
+use std::time::Duration;
+
+use tenure_sys::log::LogFailure;
+use tenure_sys::{clock, process};
+
+use super::{SOCKET, UID_VARIABLE};
+use crate::backend::container::copy::copy_without_splice;
+use crate::backend::container::link::{Greeting, PROTOCOL};
+use crate::wire;
+
+/// The first bridge may be started before init listens.
+const LISTEN_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub(super) fn run() -> io::Result<()> {
+    let mut from_init = connect()?;
+    let mut to_init = from_init.try_clone()?;
+    // A duplicate is not buffered.
+    let mut output = File::from(io::stdout().as_fd().try_clone_to_owned()?);
+    let pod_uid = std::env::var(UID_VARIABLE).unwrap_or_default();
+    output.write_all(&wire::encode(&Greeting { protocol: PROTOCOL, pod_uid })?)?;
+    thread::Builder::new().spawn(move || {
+        copy_without_splice(&mut io::stdin(), &mut to_init).log_failure();
+        process::exit_now(0)
+    })?;
+    copy_without_splice(&mut from_init, &mut output)
+}
+
+fn connect() -> io::Result<UnixStream> {
+    let until = clock::awake() + LISTEN_TIMEOUT;
+    loop {
+        match UnixStream::connect(SOCKET) {
+            Err(_) if clock::awake() < until => thread::sleep(Duration::from_millis(20)),
+            result => return result,
+        }
+    }
+}

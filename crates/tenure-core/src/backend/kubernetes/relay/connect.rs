@@ -1,0 +1,87 @@
+//! Making a connection to a pod's init.
+
+use std::io;
+use std::time::Duration;
+
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use serde_json::Value;
+use tenure_sys::{clock, debug};
+
+use crate::backend::container::link::{Greeting, PROTOCOL};
+use crate::backend::container::remote::exchange::Connection;
+use crate::backend::container::streams::Streams;
+use crate::backend::kubernetes::api::{Api, Failure};
+use crate::backend::kubernetes::describe::CONTAINER;
+use crate::backend::kubernetes::websocket::PodStream;
+use crate::model::teardown::Time;
+use crate::role::BRIDGE_ARGUMENT;
+use crate::wire;
+
+const MAX_GREETING: usize = 4096;
+
+/// A pod whose container has been seen running.
+pub(super) struct Target {
+    pub name: String,
+    pub uid: String,
+    /// What runs this program there.
+    pub program: Vec<String>,
+}
+
+impl Target {
+    /// The pod that has its name, unless that is another by now.
+    pub fn own<'a>(&self, pod: Option<&'a Value>) -> Option<&'a Value> {
+        pod.filter(|pod| pod["metadata"]["uid"] == self.uid)
+    }
+}
+
+fn time_left(until: Time) -> io::Result<Duration> {
+    until.checked_sub(clock::awake()).filter(|left| !left.is_zero()).ok_or_else(|| io::ErrorKind::TimedOut.into())
+}
+
+pub(super) fn open(api: &Api, path: &str, until: Time) -> io::Result<PodStream> {
+    debug!("opens {path}");
+    PodStream::open(api, path, time_left(until)?)
+}
+
+/// Whether the server has refused a connection for now. It does so for some time after a node has joined.
+pub(super) fn is_passing(error: &io::Error) -> bool {
+    error.get_ref().and_then(|cause| cause.downcast_ref::<Failure>()).is_some_and(Failure::is_passing)
+}
+
+pub(super) fn wait(connection: &PodStream, until: Time) -> io::Result<()> {
+    Streams::default().wait(&[connection.interest()], time_left(until)?)
+}
+
+/// What the other end has said tells more than how the connection has ended.
+pub(super) fn explain(connection: &PodStream, cause: io::Error) -> io::Error {
+    if connection.complaint.is_empty() {
+        cause
+    } else {
+        io::Error::other(Failure::of_answer(500, &connection.complaint).message)
+    }
+}
+
+/// Starts a bridge, and returns the connection with what came after the greeting. A request names a pod only by its
+/// name, so nothing is sent until the bridge has said which pod it is in.
+pub(super) fn to_init(api: &Api, target: &Target, until: Time) -> io::Result<(PodStream, Vec<u8>)> {
+    let mut path =
+        format!("{}/{}/exec?container={CONTAINER}&stdin=true&stdout=true&stderr=true", api.pods(), target.name);
+    for word in target.program.iter().map(String::as_str).chain([BRIDGE_ARGUMENT]) {
+        path += &format!("&command={}", utf8_percent_encode(word, NON_ALPHANUMERIC));
+    }
+    let mut connection = open(api, &path, until)?;
+    let mut received = Vec::new();
+    loop {
+        connection.read(&mut received).map_err(|cause| explain(&connection, cause))?;
+        if received.contains(&b'\n') || received.len() > MAX_GREETING {
+            break;
+        }
+        wait(&connection, until)?;
+    }
+    let rest = received.split_off(received.iter().position(|byte| *byte == b'\n').map_or(0, |end| end + 1));
+    match wire::decode::<Greeting>(&received) {
+        Ok(greeting) if greeting.pod_uid != target.uid => Err(io::Error::other("another pod has taken its name")),
+        Ok(greeting) if greeting.protocol == PROTOCOL => Ok((connection, rest)),
+        _ => Err(io::Error::other("its init is of another release: build the --init-image from this one")),
+    }
+}

@@ -1,0 +1,99 @@
+//! The relay of a pod: it has the pod made, and keeps a connection to its init.
+
+mod connect;
+mod lease;
+mod running;
+mod start;
+mod upload;
+
+use std::ffi::OsString;
+use std::net::Ipv4Addr;
+
+use tenure_sys::clock;
+
+use self::running::RunningPod;
+use super::kubectl::{self, Cluster, Proxy};
+use super::notes::ClusterStatus;
+use super::{removal, rights, template};
+use crate::backend::container::protocol::InitConfig;
+use crate::backend::container::relay;
+use crate::backend::container::remote::{self, exchange};
+use crate::model::container::{ContainerSpec, Image};
+use crate::model::error::{Error, Result};
+use crate::model::record::ContainerInfo;
+use crate::model::text::with_port;
+use crate::store::live::Published;
+
+type RelayConfig = remote::RelayConfig<ClusterStatus>;
+
+struct Relay<'a> {
+    config: &'a RelayConfig,
+    image: &'a Image,
+    status: &'a mut ClusterStatus,
+}
+
+pub(in crate::backend) fn run(encoded: &str) -> ! {
+    remote::run_relay(encoded, |config: &RelayConfig, status, command| match &config.spec.container {
+        Some(ContainerSpec::Image(image)) => Relay { config, image, status }.run_pod(command),
+        _ => Err(Error::usage("the kubernetes back end needs --image")),
+    })
+}
+
+impl Relay<'_> {
+    fn save(&self) -> Result<()> {
+        self.config.save(self.status)
+    }
+
+    /// The first attempt finds the cluster and reads the template.
+    fn prepare(&mut self) -> Result<Cluster> {
+        if let Some(cluster) = &self.status.cluster {
+            return Ok(cluster.clone());
+        }
+        if let Some(path) = &self.image.pod.template {
+            self.status.template = kubectl::read_manifest(path)?;
+            template::check(&self.status.template)
+                .map_err(|why| Error::usage(format!("--pod-template {}: {why}", path.display())))?;
+        }
+        Cluster::locate(&self.image.pod)
+    }
+
+    fn run_pod(mut self, command: Vec<OsString>) -> Result<()> {
+        let cluster = self.prepare()?;
+        let proxy = Proxy::start(&cluster, &self.config.notes.folder)?;
+        let api = &proxy.api;
+        removal::remove_all(api, &self.config.notes.workload, self.status);
+        let deadline = clock::awake() + self.start_timeout();
+        if self.status.cluster.is_none() {
+            rights::check(&proxy, &cluster, deadline)?;
+            self.status.cluster = Some(cluster);
+        }
+        let started = self.start_pod(api, deadline)?;
+        let spec = &self.config.spec;
+        let inside = self.offered_port().map(|offered| self.image.port_inside(offered));
+        let mut variables = Vec::from_iter(inside.map(|port| ("PORT".to_owned(), Some(port.to_string()))));
+        variables.extend_from_slice(&self.image.variables);
+        let start = exchange::Start {
+            config: InitConfig::new(spec, with_port(&command, inside), variables, spec.grace),
+            folder: None,
+            container: ContainerInfo { id: started.container_id, image: self.image.reference.clone() },
+            limits: started.limits,
+            published: self.published(),
+        };
+        let mut pod = RunningPod { config: self.config, status: self.status, proxy, target: started.target };
+        exchange::run(self.config, &mut pod, (started.connection, started.received), start)
+    }
+
+    fn offered_port(&self) -> Option<u16> {
+        self.config.spec.service.as_ref()?.port
+    }
+
+    /// Without `--publish`, a service has its lease's port on both sides.
+    fn published(&self) -> Vec<Published> {
+        match self.offered_port() {
+            Some(port) if self.image.ports.is_empty() => {
+                vec![Published { host: (Ipv4Addr::LOCALHOST, port).into(), inside: port }]
+            }
+            offered => relay::wanted_ports(self.image, offered),
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! Lets `ureq` make its requests on a Unix socket.
+
+use std::io::{self, Read, Write};
+use std::net::{Ipv4Addr, SocketAddr};
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+
+use ureq::config::Config;
+use ureq::unversioned::resolver::{ResolvedSocketAddrs, Resolver};
+use ureq::unversioned::transport::{Buffers, ConnectionDetails, Connector, LazyBuffers, NextTimeout, Transport};
+use ureq::{Agent, Error};
+
+const BUFFER_SIZE: usize = 32 * 1024;
+
+pub(super) fn agent(socket: PathBuf) -> Agent {
+    let config = Config::builder().proxy(None).max_redirects(0).http_status_as_error(false).max_idle_connections(0);
+    Agent::with_parts(config.build(), SocketConnector(socket), NoResolver)
+}
+
+#[derive(Debug)]
+struct SocketConnector(PathBuf);
+
+impl Connector for SocketConnector {
+    type Out = SocketTransport;
+
+    fn connect(&self, _: &ConnectionDetails, _: Option<()>) -> Result<Option<Self::Out>, Error> {
+        let buffers = LazyBuffers::new(BUFFER_SIZE, BUFFER_SIZE);
+        Ok(Some(SocketTransport { stream: UnixStream::connect(&self.0)?, buffers }))
+    }
+}
+
+#[derive(Debug)]
+struct SocketTransport {
+    stream: UnixStream,
+    buffers: LazyBuffers,
+}
+
+impl Transport for SocketTransport {
+    fn buffers(&mut self) -> &mut dyn Buffers {
+        &mut self.buffers
+    }
+
+    fn transmit_output(&mut self, amount: usize, timeout: NextTimeout) -> Result<(), Error> {
+        self.stream.set_write_timeout(timeout.not_zero().map(|time| *time))?;
+        Ok(self.stream.write_all(&self.buffers.output()[..amount])?)
+    }
+
+    fn await_input(&mut self, timeout: NextTimeout) -> Result<bool, Error> {
+        self.stream.set_read_timeout(timeout.not_zero().map(|time| *time))?;
+        loop {
+            match self.stream.read(self.buffers.input_append_buf()) {
+                Ok(amount) => {
+                    self.buffers.input_appended(amount);
+                    return Ok(amount > 0);
+                }
+                // A read with a timeout is interrupted when the process is stopped and continued.
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Err(Error::Timeout(timeout.reason)),
+                Err(error) => return Err(error.into()),
+            }
+        }
+    }
+
+    /// No connection is used twice.
+    fn is_open(&mut self) -> bool {
+        false
+    }
+}
+
+/// `ureq` wants an address for each request. The connector does not use it.
+#[derive(Debug)]
+struct NoResolver;
+
+impl Resolver for NoResolver {
+    fn resolve(&self, _: &http::Uri, _: &Config, _: NextTimeout) -> Result<ResolvedSocketAddrs, Error> {
+        let mut resolved = self.empty();
+        resolved.push(SocketAddr::from((Ipv4Addr::LOCALHOST, 0)));
+        Ok(resolved)
+    }
+}
