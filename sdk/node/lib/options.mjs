@@ -108,10 +108,19 @@ const COMMON = {
   network: text("--network"),
   user: text("--user"),
   workdir: text("--workdir"),
+  backend: text("--backend"),
+  context: text("--context"),
+  namespace: text("--namespace"),
+  podTemplate: text("--pod-template"),
+  startTimeout: duration("--start-timeout"),
+  initImage: text("--init-image"),
 };
 
 /** The defaults that say where a command runs. For `exec`, the service decides that. */
-export const PLACEMENT = ["cwd", "privatePorts", "image", "pull", "mounts", "publish", "network", "user", "workdir"];
+export const PLACEMENT = [
+  ...["cwd", "privatePorts", "image", "pull", "mounts", "publish", "network", "user", "workdir"],
+  ...["backend", "context", "namespace", "podTemplate", "startTimeout", "initImage"],
+];
 
 /** @type {Rules<Api.TaskDefaults>} */
 const TASK = {
@@ -202,13 +211,13 @@ export function checked(rules, options, defaults = {}) {
  * @param {{ [name: string]: Rule }} rules
  * @param {{ [name: string]: any }} options As `checked` gave them.
  */
-export function flagsOf(rules, options) {
+export function flagsOf(rules, options, isExec = false) {
   const flags = [];
   for (const [name, value] of Object.entries(options)) {
     flags.push(...(rules[name].flags?.(value) ?? []));
   }
   // A container gets only the variables that are named. Their values stay off the command line.
-  if (options.image) {
+  if (options.image || isExec) {
     for (const [name, value] of Object.entries(options.env ?? {})) {
       if (value !== undefined) flags.push(`--env=${name}`);
     }

@@ -3,12 +3,14 @@
 import { existsSync } from "node:fs";
 import { dirname } from "node:path";
 import { bind } from "./binding.mjs";
+import { download, upload } from "./copy.mjs";
 import { FailedError, requireClean, UsageError } from "./errors.mjs";
 import { BOUND, checked, flagsOf, LOGS } from "./options.mjs";
 
 /** @import { Client } from "./client.mjs" */
 /** @import * as Api from "./types.mjs" */
-/** @typedef {(id: string, command: Api.Command, options: Api.RunOptions) => Promise<Api.Result>} Exec */
+/** @import { Files } from "./task.mjs" */
+/** @typedef {(id: string, command: Api.Command, options: Api.RunOptions, files?: Files) => Promise<Api.Result>} Exec */
 
 let blocks = 0;
 
@@ -146,6 +148,25 @@ export class Service {
    */
   async exec(command, options = {}) {
     return this.#exec(await this.#currentId(), command, options);
+  }
+
+  /** @type {import("./copy.mjs").Run} */
+  #runWithFiles = async (command, files) => this.#exec(await this.#currentId(), command, {}, files);
+
+  /**
+   * @param {string} source
+   * @param {string} target
+   */
+  upload(source, target) {
+    return upload(this.#runWithFiles, source, target);
+  }
+
+  /**
+   * @param {string} source
+   * @param {string} target
+   */
+  download(source, target) {
+    return download(this.#runWithFiles, source, target);
   }
 
   /** @param {{ tail?: number }} options */

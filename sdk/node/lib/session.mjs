@@ -43,10 +43,11 @@ class Session {
    * @param {string[]} verb
    * @param {Api.Command} command
    * @param {Api.RunOptions} options As `checked` gave them.
+   * @param {import("./task.mjs").Files} files
    */
-  #spawn(verb, command, options, isRead = false) {
+  #spawn(verb, command, options, isRead = false, files = {}) {
     this.#requireOpen();
-    const task = new Task(this.#client, verb, command, options, isRead);
+    const task = new Task(this.#client, verb, command, options, isRead, files);
     this.#tasks.add(task);
     const forget = () => task.pipe.onClose(() => this.#tasks.delete(task));
     task.result.then(forget, forget);
@@ -73,9 +74,9 @@ class Session {
   }
 
   /** @type {import("./service.mjs").Exec} */
-  #exec = async (id, command, options) => {
+  #exec = async (id, command, options, files) => {
     const defaults = Object.entries(this.#defaults).filter(([name]) => !PLACEMENT.includes(name));
-    return this.#spawn(["exec", id], command, checked(RUN, options, Object.fromEntries(defaults))).result;
+    return this.#spawn(["exec", id], command, checked(RUN, options, Object.fromEntries(defaults)), false, files).result;
   };
 
   /** @param {Api.TenureRecord} record */

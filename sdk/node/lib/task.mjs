@@ -9,6 +9,7 @@ import { decode, Excerpt, Splitter } from "./text.mjs";
 
 /** @import { Client } from "./client.mjs" */
 /** @import * as Api from "./types.mjs" */
+/** @typedef {{ stdin?: number, stdout?: number }} Files Open files, in place of `input` or of the pipe. */
 
 const DEFAULT_MAX_OUTPUT = 1024 * 1024;
 /** A timer for any longer would fire at once. */
@@ -45,9 +46,11 @@ export class Task {
    * @param {Api.Command} command
    * @param {Api.RunOptions} options As `checked` gave them.
    * @param {boolean} isRead Whether output is also kept for `read`.
+   * @param {Files} files
    */
-  constructor(client, verb, command, options, isRead) {
-    const flags = ["--quiet", "--die-with-parent", EVENTS, ...client.sessionFlags, ...flagsOf(RUN, options)];
+  constructor(client, verb, command, options, isRead, files) {
+    const given = flagsOf(RUN, options, verb[0] === "exec");
+    const flags = ["--quiet", "--die-with-parent", EVENTS, ...client.sessionFlags, ...given];
     const words = [...verb, ...flags, "--", ...wordsOf(command)];
     options.signal?.throwIfAborted();
     this.#client = client;
@@ -60,7 +63,8 @@ export class Task {
     let input;
     try {
       if (options.input !== undefined) input = openInput(options.input);
-      this.workload = new Workload(client, words, [input ?? "ignore", writer, writer], { env: options.env });
+      const stdin = files.stdin ?? input ?? "ignore";
+      this.workload = new Workload(client, words, [stdin, files.stdout ?? writer, writer], { env: options.env });
     } catch (error) {
       this.pipe.close();
       throw error;

@@ -28,6 +28,12 @@ export interface Options {
   network?: string;
   user?: string;
   workdir?: string;
+  backend?: string;
+  context?: string;
+  namespace?: string;
+  podTemplate?: string;
+  startTimeout?: Duration;
+  initImage?: string;
 }
 
 export interface TaskDefaults extends Options {
@@ -167,6 +173,10 @@ export interface Service extends AsyncDisposable {
   bound<T>(block: () => T | PromiseLike<T>, options?: BoundOptions): Promise<T>;
   /** Runs a task where the service runs. */
   exec(command: Command, options?: RunOptions): Promise<Result>;
+  /** Copies a file of this machine to where the service runs. */
+  upload(source: string, target: string): Promise<void>;
+  /** Copies a file from where the service runs. `target` is replaced whole, or not at all. */
+  download(source: string, target: string): Promise<void>;
   logs(options?: { tail?: number }): Promise<string>;
   restart(): Promise<void>;
   stop(): Promise<TenureRecord>;

@@ -2,7 +2,7 @@
 
 import assert from "node:assert/strict";
 import { spawnSync } from "node:child_process";
-import { rmSync } from "node:fs";
+import { readdirSync, readFileSync, rmSync } from "node:fs";
 import { dirname } from "node:path";
 import { FailedError, TenureError, UsageError } from "tenure";
 import { eventually, get, SERVER, TENURE, test } from "./support.mjs";
@@ -25,6 +25,21 @@ test("a service is served, read, entered, restarted and stopped", async (world) 
   assert.throws(() => web.url, FailedError);
   await assert.rejects(web.exec("true"), FailedError);
   await assert.rejects(web.bound(assert.fail), FailedError);
+});
+
+test("files are copied byte for byte, and a failed download changes nothing", async (world) => {
+  const bytes = Buffer.from([0, 255, 10, 13, 200]);
+  world.write("site/file", "");
+  world.write("a b", bytes);
+  const web = await (await world.session()).serve("web", SERVER, { cwd: "site" });
+  await web.upload("a b", "-up $x");
+  await web.upload("site/-up $x", "-up $x");
+  await web.download("-up $x", "back");
+  await assert.rejects(web.download("missing", "back"), /No such file/);
+  await assert.rejects(web.upload("site", "x"), UsageError);
+  await assert.rejects(web.upload("a b", "missing/x"), FailedError);
+  assert.deepEqual([readFileSync("site/-up $x"), readFileSync("back")], [bytes, bytes]);
+  assert.deepEqual(readdirSync(".").filter((name) => name.endsWith(".part")), []);
 });
 
 test("a start that fails throws with the end of its log", async (world) => {

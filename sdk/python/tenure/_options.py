@@ -35,6 +35,12 @@ class CommonOptions(TypedDict, total=False):
     network: str | None
     user: str | None
     workdir: str | None
+    backend: str | None
+    context: str | None
+    namespace: str | None
+    pod_template: Path | None
+    start_timeout: Duration | None
+    init_image: str | None
     private_ports: bool | None
     share_ports: Sequence[int] | None
     flags: Sequence[str] | None
@@ -71,9 +77,10 @@ class BoundOptions(TypedDict, total=False):
 
 
 Options = dict[str, Any]
-DURATIONS = ("timeout", "grace", "ready_timeout", "ttl")
+DURATIONS = ("timeout", "grace", "ready_timeout", "ttl", "start_timeout")
 TEXTS = ("name", "slice", "image", "network", "user", "workdir", "url", "ready", "health", "restart")
-VALUES = (*TEXTS, "cwd", "memory", "pids", "cpus", "port")
+POD_TEXTS = ("backend", "context", "namespace", "pod_template", "init_image")
+VALUES = (*TEXTS, *POD_TEXTS, "cwd", "memory", "pids", "cpus", "port")
 SWITCHES = ("pull", "strict_port", "reloads", "watch", "fresh")
 # A config file may have turned these on, so False is passed on too.
 SETTINGS = ("best_effort", "fence", "private_ports")
@@ -157,7 +164,7 @@ def seconds(value: Duration) -> float:
     return sum(float(number) * UNITS[unit] for number, unit in re.findall(part, text))
 
 
-def flags_of(options: Options) -> list[str]:
+def flags_of(options: Options, is_exec: bool = False) -> list[str]:
     """Each value is joined to its flag, so that one with a leading dash is not taken for a flag."""
     flags = []
     for name, value in options.items():
@@ -174,7 +181,7 @@ def flags_of(options: Options) -> list[str]:
             flags += [f"{LISTS[name]}={item}" for item in value]
         elif name == "labels":
             flags += [f"--label={key}={text}" for key, text in value.items()]
-    if "image" in options:
+    if "image" in options or is_exec:
         # A container gets only the variables that are named. Their values stay out of the arguments.
         for name, value in options.get("env", {}).items():
             if value is not None:

@@ -9,8 +9,8 @@ from datetime import datetime
 from typing import TYPE_CHECKING
 
 from ._client import Client, cancellation, wait_for
-from ._errors import FailedError, Record, TenureError, UnknownError
-from ._options import BoundOptions, Command, Options, TaskOptions, flags_of, merge
+from ._errors import FailedError, Record, TenureError, UnknownError, UsageError
+from ._options import BoundOptions, Command, Options, Path, TaskOptions, flags_of, merge
 from ._output import Capture
 from ._process import Process
 from ._result import Result, require_clean
@@ -22,9 +22,15 @@ if TYPE_CHECKING:
 # It stands in for the block under `tenure with`: it says that it runs, and exits as it is told.
 BOUND = "tenure-is-bound"
 STAND_IN = f'echo {BOUND}; read -r status || exit 1; exit "$status"'
+# The target may be the source itself, so it is replaced only by a whole copy.
+RECEIVE = """draft=$0.$$.part; trap 'rm -f -- "$draft"' EXIT; trap 'exit 143' TERM
+if [ -d "$0" ]; then echo "$0 is a folder" >&2; exit 1; fi
+cat >"$draft" && [ $(wc -c <"$draft") -eq "$1" ] && mv -f -- "$draft" "$0"
+"""
 # `exec` takes its folder, its network and its container from the service.
 OF_A_CONTAINER = ("image", "pull", "mounts", "publish", "network", "user", "workdir")
-FROM_THE_SERVICE = ("cwd", "private_ports", "share_ports", *OF_A_CONTAINER)
+OF_A_POD = ("backend", "context", "namespace", "pod_template", "start_timeout", "init_image")
+FROM_THE_SERVICE = ("cwd", "private_ports", "share_ports", *OF_A_CONTAINER, *OF_A_POD)
 
 
 def require_running(record: Record, words: str, status: int) -> None:
@@ -56,6 +62,13 @@ def stop_if_new(client: Client, name: str, cwd: str | None, since: datetime) -> 
         # Such times sort as text.
         if record["kind"] == "service" and record["started"] >= f"{since:%Y-%m-%dT%H:%M:%S.%f}"[:-3]:
             client.ask("stop", record["id"])
+
+
+def require_copied(result: Result, what: str) -> None:
+    if not result.ok:
+        why = result.output.strip() or result.record["reason"] or result.outcome
+        error_class = UnknownError if result.outcome == "unknown" else FailedError
+        raise error_class(f"cannot {what}: {why}", result.record)
 
 
 class Service:
@@ -139,8 +152,39 @@ class Service:
 
     def exec(self, command: Command, *, on_output: Listener | None = None, **options: Unpack[TaskOptions]) -> Result:
         """`Session.run`, where the service runs and with its `PORT`."""
-        defaults = {name: value for name, value in self._defaults.items() if name not in FROM_THE_SERVICE}
-        return Task(self._client, command, merge(defaults, options, TaskOptions), on_output, self.id).run()
+        return Task(
+            self._client, command, merge(self._defaults_of_exec(), options, TaskOptions), on_output, self.id
+        ).run()
+
+    def _defaults_of_exec(self) -> Options:
+        return {name: value for name, value in self._defaults.items() if name not in FROM_THE_SERVICE}
+
+    def _copy_task(self, command: Command) -> Task:
+        # A flag such as --attempts would have a copy go on from the middle of its file.
+        return Task(self._client, command, {**self._defaults_of_exec(), "flags": []}, None, self.id)
+
+    def upload(self, source: Path, target: str) -> None:
+        """Copies a file of this machine to where the service runs."""
+        if not os.path.isfile(source) or not os.access(source, os.R_OK):
+            raise UsageError(f"cannot upload {source}: it is no file that can be read")
+        task = self._copy_task(["sh", "-c", RECEIVE, target, str(os.path.getsize(source))])
+        task.redirect("<", os.path.abspath(source))
+        require_copied(task.run(), f"upload {source}")
+
+    def download(self, source: str, target: Path) -> None:
+        """Copies a file from where the service runs. `target` is replaced whole, or not at all."""
+        draft = f"{os.path.abspath(target)}.{os.urandom(4).hex()}.part"
+        try:
+            open(draft, "xb").close()
+            task = self._copy_task(["cat", "--", source])
+            task.redirect(">", draft)
+            require_copied(task.run(), f"download {source}")
+            os.replace(draft, target)
+        except OSError as error:
+            raise UsageError(f"cannot write {target}: {error.strerror}") from error
+        finally:
+            with suppress(OSError):
+                os.unlink(draft)
 
     def restart(self) -> None:
         """Starts the next generation, and returns once that is ready."""

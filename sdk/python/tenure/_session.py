@@ -88,8 +88,10 @@ class Session:
         if not isinstance(name, str) or name.startswith("-"):
             raise UsageError(f"the name {name!r} must start with a letter or a digit")
         merged = merge(self._defaults, options, ServiceOptions)
+        # `--cwd` is refused with an image, so it is passed only if it was asked for.
+        flags = flags_of(merged)
         merged["cwd"] = absolute(merged.get("cwd", ""))
-        arguments = [name, "--quiet", *flags_of(merged), "--", *arguments_of(command)]
+        arguments = [name, "--quiet", *flags, "--", *arguments_of(command)]
         began = datetime.now(timezone.utc)
         try:
             record, words, status = self._client.ask("serve", *arguments, env=merged.get("env"))

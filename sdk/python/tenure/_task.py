@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import suppress
+from typing import Literal
 
 from ._client import Client, cancellation, wait_for
 from ._errors import Record, TenureError, UsageError
@@ -46,9 +47,14 @@ class Task:
         self.process = Process(self.output.add)
         self._verb = client.verb("run") if service is None else [*client.verb("exec"), service]
         on_exit = ["--on-exit=session"] if options.get("background") == "keep" else []
-        self._arguments = ["--quiet", "--die-with-parent", *on_exit, *flags_of(options), "--", *arguments_of(command)]
+        flags = flags_of(options, is_exec=service is not None)
+        self._arguments = ["--quiet", "--die-with-parent", *on_exit, *flags, "--", *arguments_of(command)]
         self._env = client.environment(options.get("env"))
         self._input = input_of(options)
+
+    def redirect(self, operator: Literal["<", ">"], path: str) -> None:
+        """Connects the command's stdin or stdout to a file, so that its bytes pass neither through memory nor as text."""
+        self._verb = ["/bin/sh", "-c", f'exec "$@" {operator}"$0"', path, *self._verb]
 
     def start(self) -> None:
         self.client.require_open()

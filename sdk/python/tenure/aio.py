@@ -103,6 +103,12 @@ class Service:
             undo=lambda result: stop_kept(self._blocking._client, result.record),
         )
 
+    async def upload(self, source: Path, target: str) -> None:
+        await in_thread(lambda: self._blocking.upload(source, target))
+
+    async def download(self, source: str, target: Path) -> None:
+        await in_thread(lambda: self._blocking.download(source, target))
+
     async def restart(self) -> None:
         await in_thread(self._blocking.restart)
 

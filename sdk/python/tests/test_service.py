@@ -231,3 +231,27 @@ def test_a_block_stops_its_service_and_its_job(session):
         server, command = server_at(web.url), first_line(job)
     assert not is_alive(server) and not is_alive(command)
     assert web.stop()["outcome"] == "stopped"
+
+
+def test_files_are_copied_byte_for_byte_and_a_failed_download_changes_nothing(session, world):
+    data = bytes(range(256))
+    (world / "site").mkdir()
+    (world / "a b").write_bytes(data)
+    web = session.serve("web", SERVER, cwd="site")
+    web.upload("a b", "-up $x")
+    web.upload("site/-up $x", "-up $x")
+    web.download("-up $x", world / "back")
+    with pytest.raises(tenure.FailedError, match="No such file"):
+        web.download("missing", "back")
+    with pytest.raises(tenure.UsageError, match="no file"):
+        web.upload("site", "x")
+    with pytest.raises(tenure.FailedError, match="missing/x"):
+        web.upload("a b", "missing/x")
+    assert (world / "site/-up $x").read_bytes() == (world / "back").read_bytes() == data
+    assert not list(world.glob("*.part"))
+
+
+def test_the_options_of_a_pod_reach_the_executable(session, world):
+    options = {"image": "box", "backend": "kubernetes", "namespace": "a", "start_timeout": 5, "env": {"PATH": "/none"}}
+    with pytest.raises(tenure.TenureError, match="needs kubectl"):
+        session.serve("web", ["true"], **options)
