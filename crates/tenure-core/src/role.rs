@@ -17,9 +17,6 @@ use crate::wire;
 /// Holds the word of a role, a colon, and whatever that role needs to begin.
 pub(crate) const VARIABLE: &str = "TENURE_ROLE";
 
-/// The last argument of a process that has the variable of a pod's init, and is to connect the relay to that init.
-pub(crate) const BRIDGE_ARGUMENT: &str = "pod-bridge";
-
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) enum Role {
     Front,

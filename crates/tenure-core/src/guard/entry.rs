@@ -26,7 +26,10 @@ pub(crate) fn enter_role_if_launched(before_main: BeforeMain, run_api_role: RunA
     let value = value.to_string_lossy();
     let role = Role::parse(&value);
     // A container has init's variable in its own settings, so whatever `docker exec` or `kubectl exec` starts has it too.
-    if matches!(role, Some((Role::ContainerInit | Role::PodInit, _))) && process::own_pid() != 1 && !is_bridge() {
+    if matches!(role, Some((Role::ContainerInit | Role::PodInit, _)))
+        && process::own_pid() != 1
+        && !backend::os::is_bridge()
+    {
         return;
     }
     let error = match role {
@@ -36,10 +39,6 @@ pub(crate) fn enter_role_if_launched(before_main: BeforeMain, run_api_role: RunA
     let error = error.unwrap_or_else(|| Error::usage(format!("{variable} is for Tenure's own processes: unset it")));
     say(&error);
     process::exit_now(error.exit_code())
-}
-
-fn is_bridge() -> bool {
-    startup::own_arguments().is_ok_and(|words| words.last().is_some_and(|last| last == role::BRIDGE_ARGUMENT))
 }
 
 /// The name of the variable that is set, and its value in today's form.

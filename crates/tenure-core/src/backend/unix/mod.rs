@@ -20,6 +20,7 @@ use super::darwin::DarwinDriver;
 use super::docker::engine::Engine;
 use super::docker::{self, DockerDriver};
 use super::exec::{self, ExecDriver};
+pub(crate) use super::kubernetes::pod::is_bridge;
 use super::kubernetes::{self, KubernetesDriver};
 use super::subreaper::Subreaper;
 use super::systemd::SystemdDriver;

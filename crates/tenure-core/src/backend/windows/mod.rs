@@ -97,3 +97,7 @@ pub(crate) fn check_on_request(_: &str) -> Option<Check> {
 pub(crate) fn relay_folder(_: &Store, _: &Live) -> Option<std::path::PathBuf> {
     None
 }
+
+pub(crate) fn is_bridge() -> bool {
+    false
+}

@@ -24,6 +24,12 @@ const TERMINATION_LOG: &str = "/dev/termination-log";
 /// The role's argument in an init container. Otherwise that is the heartbeat timeout, in seconds.
 pub(super) const INSTALL: &str = "install";
 pub(super) const UID_VARIABLE: &str = "TENURE_POD_UID";
+/// The last argument of a process that has the variable of a pod's init, and is to connect the relay to that init.
+pub(super) const BRIDGE_ARGUMENT: &str = "pod-bridge";
+
+pub(crate) fn is_bridge() -> bool {
+    startup::own_arguments().is_ok_and(|words| words.last().is_some_and(|last| last == BRIDGE_ARGUMENT))
+}
 
 pub(in crate::backend) fn run(argument: &str) -> ! {
     let inheritance = Inheritance::start_afresh();

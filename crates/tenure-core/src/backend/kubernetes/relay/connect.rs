@@ -12,9 +12,9 @@ use crate::backend::container::remote::exchange::Connection;
 use crate::backend::container::streams::Streams;
 use crate::backend::kubernetes::api::{Api, Failure};
 use crate::backend::kubernetes::describe::CONTAINER;
+use crate::backend::kubernetes::pod::BRIDGE_ARGUMENT;
 use crate::backend::kubernetes::websocket::PodStream;
 use crate::model::teardown::Time;
-use crate::role::BRIDGE_ARGUMENT;
 use crate::wire;
 
 const MAX_GREETING: usize = 4096;
