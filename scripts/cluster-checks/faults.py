@@ -88,7 +88,7 @@ def a_kill_at_each_step_of_a_start(world):
     def has_logged(log, text):
         return log.exists() and text in log.read_text()
 
-    steps = ["is PodRelay", "GET /version", "dryRun=All", "/jobs: 201", "/pods: 201", "/attach?", "/exec?", "sends the"]
+    steps = ["is PodRelay", "rulesreviews", "dryRun=All", "/jobs: 201", "/pods: 201", "/attach?", "/exec?", "sends the"]
     for index, step in enumerate(steps):
         log = world.folder / f"log-{index}"
         run = world.start("sleep 1106", variables=QUICK | {"TENURE_LOG": str(log)})

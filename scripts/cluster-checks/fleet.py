@@ -7,7 +7,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 from refusals import account_with
-from support import IMAGE, check, eventually, kubectl, scenario
+from support import IMAGE, check, kubectl, scenario
 
 WORKLOADS = int(os.environ.get("FLEET_WORKLOADS", "1000"))
 AT_ONCE = 25
@@ -33,13 +33,12 @@ def a_throttled_fleet_leaves_no_object(world):
     throttle(world, "fleet")
     words = ["run", "--backend=kubernetes", f"--image={IMAGE}", "--start-timeout=10s", "--", "true"]
     with ThreadPoolExecutor(AT_ONCE) as pool:
-        statuses = Counter(pool.map(lambda _: world.tenure(*words).returncode, range(WORKLOADS)))
-    check(statuses, {125: WORKLOADS}, "the statuses")
-    left = len(world.objects())
+        runs = list(pool.map(lambda _: world.tenure(*words), range(WORKLOADS)))
+    check(Counter(run.returncode for run in runs), {125: WORKLOADS}, "the statuses")
+    for reason, count in Counter(run.stderr.splitlines()[-1] for run in runs).most_common(5):
+        print(f"        {count} ended with {reason}")
     calls = Counter(re.findall(r"(?:GET|POST|PATCH|DELETE) /\S*: (\d+)", log.read_text()))
     pods = log.read_text().count("/pods: 201")
-    print(f"        {pods} pods made, {left} objects left at once; answers by status: {dict(calls)}")
+    print(f"        {pods} pods made; answers by status: {dict(calls)}")
     check(calls["429"] > 0 and pods > WORKLOADS * 0.9, True, "whether it was throttled, and still made its pods")
-    eventually("the objects are gone", lambda: not world.objects())
-    check(world.tenure("sweep").returncode, 0, "the status of a sweep")
     world.check_nothing_is_left()

@@ -38,7 +38,7 @@ pub(super) struct Failure {
     /// `None` if there was no answer.
     pub status: Option<u16>,
     pub message: String,
-    pub retry_after: Option<Duration>,
+    retry_after: Option<Duration>,
 }
 
 impl Failure {
@@ -60,6 +60,12 @@ impl Failure {
     /// Whether the same request may succeed later.
     pub fn is_passing(&self) -> bool {
         self.status.is_none_or(|status| status == 429 || status >= 500)
+    }
+
+    /// How long to wait before the next try. It is up to half longer by chance, so that many clients don't come back at once.
+    pub fn pause(&self, backoff: Duration) -> Duration {
+        let least = self.retry_after.unwrap_or_default().max(backoff);
+        least + least * (tenure_sys::random() % 50) as u32 / 100
     }
 
     /// Only the text tells this from any other 403, and a race for a quota's count from any other 409.
@@ -124,7 +130,7 @@ impl Api {
                 Err(failure) if failure.is_passing() => failure,
                 result => return result,
             };
-            let pause = failure.retry_after.unwrap_or_default().max(backoff);
+            let pause = failure.pause(backoff);
             if clock::awake() + pause >= until {
                 return Err(failure);
             }

@@ -1,10 +1,10 @@
-//! Asking the cluster whether the user may do all that a task needs, before anything is made.
+//! Asking the cluster whether the user may do all that a pod needs, before anything is made.
 
 use std::io;
 use std::time::Duration;
 
 use http::Method;
-use serde_json::json;
+use serde_json::{Value, json};
 use tenure_sys::clock;
 
 use super::api::{Api, Failure};
@@ -16,7 +16,8 @@ use crate::model::names::Id;
 use crate::model::pod::PodOptions;
 use crate::model::teardown::Time;
 
-const REVIEWS: &str = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
+const ACCESS_REVIEWS: &str = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
+const RULES_REVIEWS: &str = "/apis/authorization.k8s.io/v1/selfsubjectrulesreviews";
 /// A cluster that fails for this long at the very start is taken to be out of reach.
 const FIRST_CONTACT: Duration = Duration::from_secs(5);
 const TRIAL_TIMEOUT: Duration = Duration::from_secs(20);
@@ -35,41 +36,60 @@ fn is_allowed(api: &Api, group: &str, resource: &str, verb: &str, until: Time) -
         "namespace": api.namespace, "group": group, "resource": resource, "subresource": subresource, "verb": verb
     });
     let review = json!({ "spec": { "resourceAttributes": attributes } });
-    Ok(api.call(&Method::POST, REVIEWS, Some(&review), until)?["status"]["allowed"] == true)
+    Ok(api.call(&Method::POST, ACCESS_REVIEWS, Some(&review), until)?["status"]["allowed"] == true)
+}
+
+/// Whether one of the user's rules gives this right, for objects of any name.
+fn is_listed(rules: &Value, group: &str, resource: &str, verb: &str) -> bool {
+    let has =
+        |list: &Value, word: &str| list.as_array().is_some_and(|list| list.iter().any(|it| it == word || it == "*"));
+    let gives_it = |rule: &Value| {
+        let is_for_any_name = rule["resourceNames"].get(0).is_none();
+        is_for_any_name
+            && has(&rule["apiGroups"], group)
+            && has(&rule["resources"], resource)
+            && has(&rule["verbs"], verb)
+    };
+    rules.as_array().is_some_and(|rules| rules.iter().any(gives_it))
+}
+
+/// One call lists the rules of RBAC. A cloud's own authoriser lists none, so each right that is not among them is then
+/// asked for by itself.
+fn missing_rights(api: &Api, until: Time) -> Result<Vec<String>, Failure> {
+    let question = json!({ "spec": { "namespace": api.namespace } });
+    let ask = |until| api.call(&Method::POST, RULES_REVIEWS, Some(&question), until);
+    let review = match ask(until.min(clock::awake() + FIRST_CONTACT)) {
+        Err(failure) if failure.status == Some(429) => ask(until)?,
+        Err(failure) if !failure.is_passing() && failure.status != Some(401) => Value::Null,
+        review => review?,
+    };
+    let mut missing = Vec::new();
+    for (group, resource, verbs) in NEEDED {
+        for verb in verbs {
+            if !is_listed(&review["status"]["resourceRules"], group, resource, verb)
+                && !is_allowed(api, group, resource, verb, until)?
+            {
+                missing.push(format!("{verb} {resource}"));
+            }
+        }
+    }
+    Ok(missing)
 }
 
 /// A cluster that is busy is waited for until `until`.
 pub(super) fn check(proxy: &Proxy, cluster: &Cluster, until: Time) -> Result<()> {
-    let api = &proxy.api;
-    let unreachable = |why: Failure| {
-        let why = if why.status.is_none() { format!("{why} {}", proxy.complaint()) } else { why.message };
+    let missing = missing_rights(&proxy.api.waiting_until(until), until).map_err(|why| {
         let context = &cluster.context;
-        Error::system(format!(
-            "cannot reach the cluster of context {context}: {}; `kubectl get pods` must work first",
-            why.trim()
-        ))
-    };
-    match api.waiting_until(until).call(&Method::GET, "/version", None, until.min(clock::awake() + FIRST_CONTACT)) {
-        Err(why) if why.status.is_none_or(|status| status >= 500) => return Err(unreachable(why)),
-        _ => {}
-    }
-    // Each question takes a round trip, so all are asked at once.
-    let missing = std::thread::scope(|scope| {
-        let mut questions = Vec::new();
-        for (group, resource, verbs) in NEEDED {
-            for verb in verbs {
-                let ask = move || is_allowed(api, group, resource, verb, until);
-                let question = std::thread::Builder::new().spawn_scoped(scope, ask).cannot("start a thread")?;
-                questions.push((format!("{verb} {resource}"), question));
+        Error::system(match why.status {
+            Some(429) => format!("the cluster of context {context} has stayed too busy: raise --start-timeout"),
+            _ => {
+                let why = if why.status.is_none() { format!("{why} {}", proxy.complaint()) } else { why.message };
+                format!(
+                    "cannot reach the cluster of context {context}: {}; `kubectl get pods` must work first",
+                    why.trim()
+                )
             }
-        }
-        let mut missing = Vec::new();
-        for (right, question) in questions {
-            if !question.join().unwrap_or(Ok(false)).map_err(unreachable)? {
-                missing.push(right);
-            }
-        }
-        Ok::<_, Error>(missing)
+        })
     })?;
     if missing.is_empty() {
         return Ok(());
@@ -96,5 +116,15 @@ fn check_current_context() -> Result<String> {
     let checked = Proxy::start(&cluster, &notes.folder).and_then(|proxy| check(&proxy, &cluster, until));
     notes.discard();
     checked?;
-    Ok(format!("context {} gives all the rights that a task needs in namespace {}", cluster.context, cluster.namespace))
+    Ok(format!("context {} gives all the rights that a pod needs in namespace {}", cluster.context, cluster.namespace))
+}
+
+#[test]
+fn a_rule_for_named_objects_gives_no_right() {
+    let rules = json!([
+        { "apiGroups": [""], "resources": ["pods"], "verbs": ["*"] },
+        { "apiGroups": ["*"], "resources": ["*"], "verbs": ["get"], "resourceNames": ["a"] },
+    ]);
+    assert!(is_listed(&rules, "", "pods", "delete"));
+    assert!(!is_listed(&rules, "", "pods/exec", "get") && !is_listed(&Value::Null, "", "pods", "get"));
 }

@@ -256,7 +256,7 @@ fn post(api: &Api, collection: &str, query: &str, object: &Value, wait: &mut Wai
         }
         may_exist |= failure.is_passing() && failure.status != Some(429);
         wait.note(&failure.message);
-        let pause = backoff.max(failure.retry_after.unwrap_or_default());
+        let pause = failure.pause(backoff);
         std::thread::sleep(pause.min(wait.deadline.saturating_sub(clock::awake())));
         if clock::awake() >= wait.deadline {
             return Err(wait.timed_out());
