@@ -17,6 +17,7 @@ def streams_status_and_leftovers(world):
     run = world.start(line, "--env=KEY=hidden-value", "--timeout=10m")
     while run.read_line("stderr") != "hidden-value":
         pass
+    check([path for path in world.folder.rglob("*") if path.is_socket()], [], "the sockets that others could open")
     objects = world.objects()
     check(sorted(it["kind"] for it in objects), ["Job", "Pod"], "the objects")
     check(

@@ -191,3 +191,8 @@ pub fn peer(_: &UnixStream) -> Option<Pid> {
 pub fn is_traceable(_listener: &Listener) -> bool {
     true
 }
+
+/// macOS can't connect to a socket through a descriptor.
+pub fn keep_without_name(_: &std::path::Path, _: &mut crate::fd::OwnedFd) -> io::Result<()> {
+    Err(io::ErrorKind::Unsupported.into())
+}

@@ -221,6 +221,15 @@ pub fn is_traceable(_listener: &Listener) -> bool {
     true
 }
 
+/// Makes `handle` refer to the Unix socket at `path`, and removes that name. The socket can then be reached only as
+/// `/proc/self/fd/` and the handle's number.
+pub fn keep_without_name(path: &std::path::Path, handle: &mut OwnedFd) -> io::Result<()> {
+    use rustix::fs::{Mode, OFlags};
+    let opened = rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
+    rustix::io::dup3(opened, handle, rustix::io::DupFlags::CLOEXEC)?;
+    std::fs::remove_file(path)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
@@ -11,7 +11,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tenure_sys::log::LogFailure;
-use tenure_sys::{fd, process, spawn};
+use tenure_sys::{fd, process, sockets, spawn};
 
 use super::api::Api;
 use crate::model::error::{Cannot, Error, Result};
@@ -113,7 +113,8 @@ pub(super) struct Proxy {
     child: Option<Child>,
     socket: PathBuf,
     log: PathBuf,
-    _folder: File,
+    /// The socket, once it has no name. Its number stays the same for each new start.
+    handle: OwnedFd,
 }
 
 impl Proxy {
@@ -121,7 +122,7 @@ impl Proxy {
     pub fn start(cluster: &Cluster, folder: &Path) -> Result<Self> {
         let name = format!("api-{}", process::own_pid());
         let (socket, log) = (folder.join(&name), folder.join(format!("{name}.log")));
-        let opened = File::open(folder).cannot("open the pod's folder")?;
+        let handle = OwnedFd::from(File::open(folder).cannot("open the pod's folder")?);
         let mut command = kubectl();
         // By default it rejects `exec` and `attach`, and drops the path of a server's URL, which may be what names the
         // cluster. A socket's path has room for only 107 bytes, so it is relative.
@@ -133,8 +134,8 @@ impl Proxy {
             Some(paths) => command.env("KUBECONFIG", paths),
             None => command.env_remove("KUBECONFIG"),
         };
-        let api = Api::new(format!("/proc/self/fd/{}/{name}", opened.as_raw_fd()).into(), &cluster.namespace);
-        let mut proxy = Self { api, command, child: None, socket, log, _folder: opened };
+        let api = Api::new(format!("/proc/self/fd/{}", handle.as_raw_fd()).into(), &cluster.namespace);
+        let mut proxy = Self { api, command, child: None, socket, log, handle };
         proxy.revive()?;
         Ok(proxy)
     }
@@ -150,7 +151,8 @@ impl Proxy {
             && fd::is_ready(&*output, PROXY_TIMEOUT)
             && output.read(&mut [0; 256]).is_ok_and(|length| length > 0)
         {
-            return Ok(());
+            // An agent's sandbox may see the folder, and must not get the user's rights in the cluster.
+            return sockets::keep_without_name(&self.socket, &mut self.handle).cannot("open kubectl's socket");
         }
         Err(Error::system(format!("`kubectl proxy` did not start: {}", self.complaint())))
     }
