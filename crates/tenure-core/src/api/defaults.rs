@@ -7,6 +7,7 @@ use super::config::{self, UserConfig};
 use super::weakening::{self, Preferences};
 use crate::backend;
 use crate::model::caps::{Limits, parse_cpus, parse_memory, parse_pids};
+use crate::model::container::ContainerSpec;
 use crate::model::error::{Error, Result};
 use crate::model::keep::{self, KeepRule};
 use crate::model::lease::parse_ttl;
@@ -194,9 +195,13 @@ impl Settings {
         spec.timeout = settings.timeout.filter(|timeout| !timeout.is_zero());
         spec.grace = settings.grace.unwrap_or(spec.grace);
         spec.backend = settings.backend.unwrap_or(spec.backend);
-        // As a default this says where images run. A session's holder, for one, has none and stays here.
-        if spec.backend.is_some_and(backend::leaves_the_machine) && !names_backend && spec.container.is_none() {
-            spec.backend = None;
+        if spec.backend.is_some_and(backend::leaves_the_machine) {
+            match &mut spec.container {
+                Some(ContainerSpec::Image(image)) => image.pod.is_chosen = true,
+                // As a default this says where images run. A session's holder, for one, has none and stays here.
+                None if !names_backend => spec.backend = None,
+                _ => {}
+            }
         }
         spec.fence = settings.fence.unwrap_or(spec.fence);
         spec.private_ports = match settings.private_ports {

@@ -218,7 +218,7 @@ pub(super) fn check(spec: &Spec) -> Result<()> {
         return refuse("a task is offered no port: write both numbers, as in --publish 8080:80");
     }
     pod::check(spec, image)?;
-    if spec.backend == Some(BackendName::Kubernetes) {
+    if image.pod.is_chosen {
         return Ok(());
     }
     if !image.ports.is_empty() && !matches!(image.network(), Network::Named(_)) {

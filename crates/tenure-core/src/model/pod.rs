@@ -7,12 +7,13 @@ use serde::{Deserialize, Serialize};
 
 use super::container::{Image, Network};
 use super::error::{Error, Result};
-use super::record::BackendName;
 use super::spec::Spec;
 use super::text::printable;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct PodOptions {
+    /// The image is to run in a pod. As part of a service's identity, this tells it from the same image on this machine.
+    pub is_chosen: bool,
     pub context: Option<String>,
     pub namespace: Option<String>,
     pub template: Option<PathBuf>,
@@ -50,7 +51,7 @@ pub(crate) fn parse_user(text: &str) -> Result<(u32, Option<u32>)> {
 /// Refuses what a pod can't do. It makes no call to a cluster.
 pub(super) fn check(spec: &Spec, image: &Image) -> Result<()> {
     let refuse = |why: &str| Err(Error::usage(why));
-    if spec.backend != Some(BackendName::Kubernetes) {
+    if !image.pod.is_chosen {
         if image.pod.is_empty() {
             return Ok(());
         }

@@ -201,9 +201,7 @@ impl Spec {
             return digest;
         }
         let container = self.container.as_ref().map(ContainerSpec::identity).unwrap_or_default();
-        // The same image in a pod and in a Docker container are two services.
-        let in_pod = self.container.is_some() && self.backend == Some(Backend::Kubernetes);
-        stable_hash(bytes.chain(container).chain(in_pod.then_some(1)))
+        stable_hash(bytes.chain(container))
     }
 
     /// Refuses what is past a limit, whichever way it came in.

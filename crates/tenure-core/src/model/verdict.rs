@@ -161,8 +161,8 @@ pub struct Ending {
     pub obstacle: Option<Obstacle>,
     /// `exit` is only a launcher's, and how its server ended is not known.
     pub unseen: bool,
-    /// The back end has lost contact with the command, whatever the cause is. Its output may be incomplete.
-    pub is_lost: bool,
+    /// What the back end has reported. It becomes the cause only if the caller has given none.
+    pub disruption: Option<Disruption>,
     pub shortage: Shortage,
     /// All that keeps the cleanup from being clean is an orphan that may as well be a stranger's.
     pub has_only_suspects: bool,
@@ -268,7 +268,8 @@ fn ended_by_itself(spec: &Spec, ending: Ending) -> Verdict {
 fn cut_short(spec: &Spec, ending: Ending, cause: Cause) -> Verdict {
     // With no attempt before the pause, it was waiting for its slot.
     let own = ending.exit.unwrap_or(if ending.between_attempts { Exit::with_code(0) } else { UNKNOWN });
-    let own = if ending.is_lost { UNKNOWN } else { own };
+    // The output of a lost command may be incomplete, whatever the cause is.
+    let own = if ending.disruption == Some(Disruption::Lost) { UNKNOWN } else { own };
     let never_zero = if own.status() == 0 { Exit::with_code(143) } else { own };
     // Being stopped is how a service is meant to end.
     let on_request = if spec.kind() == Kind::Service && ending.was_ready { Exit::with_code(0) } else { never_zero };
@@ -383,7 +384,7 @@ mod tests {
         assert_eq!(disrupted(Disruption::Evicted), (Interrupted, 143));
         assert_eq!(disrupted(Disruption::Lost), (Unknown, 2));
         let (exit, cause) = (Some(Exit::with_code(0)), Some(Cause::Signal(Signal::TERM)));
-        let ending = Ending { exit, cause, is_lost: true, ..Ending::default() };
+        let ending = Ending { exit, cause, disruption: Some(Disruption::Lost), ..Ending::default() };
         assert_eq!(judge(&strict(), ending, Clean, false).exit, UNKNOWN);
     }
 

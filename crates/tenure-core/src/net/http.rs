@@ -133,7 +133,7 @@ impl Request<'_> {
 /// Takes the place of ureq's resolver, which starts a thread for each request and calls the system's name
 /// services. A static executable can't load those.
 #[derive(Debug)]
-struct GivenAddresses(Vec<SocketAddr>);
+pub(crate) struct GivenAddresses(pub Vec<SocketAddr>);
 
 impl Resolver for GivenAddresses {
     fn resolve(&self, _: &Uri, _: &Config, _: NextTimeout) -> Result<ResolvedSocketAddrs, ureq::Error> {

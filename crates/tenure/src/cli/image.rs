@@ -58,7 +58,7 @@ impl ImageOptions {
     pub fn apply(self, mut spec: Spec) -> Result<Spec> {
         let Self { image, pull, mount, env: variables, publish: ports, network, user, workdir, .. } = self;
         let Self { context, namespace, pod_template: template, start_timeout, init_image, .. } = self;
-        let pod = Box::new(PodOptions { context, namespace, template, start_timeout, init_image });
+        let pod = Box::new(PodOptions { is_chosen: false, context, namespace, template, start_timeout, init_image });
         if image.is_none() && !variables.is_empty() {
             return Err(Error::usage(
                 "--env needs --image; for a command on this machine, write `-- env NAME=VALUE …`",

@@ -1,5 +1,6 @@
 //! Reading and writing the caller's standard streams, which a relay shares with other processes.
 
+use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::fd::AsFd;
 
@@ -30,4 +31,9 @@ pub(crate) fn write_blocking(sink: &mut (impl Write + AsFd), mut data: &[u8]) ->
         }
     }
     Ok(())
+}
+
+/// Writes to a duplicate are not buffered.
+pub(crate) fn duplicate(stream: impl AsFd) -> io::Result<File> {
+    Ok(stream.as_fd().try_clone_to_owned()?.into())
 }

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Write};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
 use std::time::Duration;
@@ -12,8 +12,9 @@ use tenure_sys::log::LogFailure;
 use tenure_sys::sockets;
 
 use super::link::PROTOCOL;
+use super::notes;
 use crate::model::record::ContainerInfo;
-use crate::{store, wire};
+use crate::wire;
 
 const NAME: &str = "exec";
 
@@ -29,16 +30,10 @@ pub(crate) struct ExecListener {
     greeting: Vec<u8>,
 }
 
-/// A socket's path has room for only 107 bytes.
-fn short_path(folder: &File) -> String {
-    format!("/proc/self/fd/{}/{NAME}", folder.as_raw_fd())
-}
-
 impl ExecListener {
     /// `folder` is that of the service's notes, which is private.
     pub fn bind(folder: &Path, container: &ContainerInfo) -> io::Result<Self> {
-        store::log_unless_missing(fs::remove_file(folder.join(NAME)));
-        let listener = UnixListener::bind(short_path(&File::open(folder)?))?;
+        let listener = notes::listen(folder, NAME)?;
         listener.set_nonblocking(true)?;
         Ok(Self { listener, greeting: wire::encode(&Greeting { protocol: PROTOCOL, container: container.clone() })? })
     }
@@ -67,7 +62,7 @@ fn is_from_sandbox(stream: &UnixStream) -> bool {
 /// Returns the connection, the container, and the first bytes of its init. It waits for those, because a command that
 /// was sent any sooner could lie in a backlog and start long after its caller has given up.
 pub(crate) fn connect(folder: &Path, timeout: Duration) -> io::Result<(UnixStream, ContainerInfo, Vec<u8>)> {
-    let stream = UnixStream::connect(short_path(&File::open(folder)?))?;
+    let stream = UnixStream::connect(notes::short_path(&File::open(folder)?, NAME))?;
     stream.set_read_timeout(Some(timeout))?;
     let mut reader = BufReader::new(stream);
     let greeting: Greeting = wire::read(&mut reader)?;

@@ -4,8 +4,10 @@
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::marker::PhantomData;
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::DirBuilderExt;
-use std::path::PathBuf;
+use std::os::unix::net::UnixListener;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::de::DeserializeOwned;
@@ -98,4 +100,15 @@ impl<S: Status> Notes<S> {
 /// Empties the FIFO that [`Notes::create`] has returned.
 pub(crate) fn take_notices(notifier: &File) {
     while fd::is_ready(notifier, Duration::ZERO) && rustix::io::read(notifier, &mut [0; 16]).is_ok() {}
+}
+
+/// A socket's path has room for only 107 bytes, so this one goes through the open folder.
+pub(crate) fn short_path(folder: &File, name: &str) -> String {
+    format!("/proc/self/fd/{}/{name}", folder.as_raw_fd())
+}
+
+/// It takes the place of any earlier socket of that name.
+pub(crate) fn listen(folder: &Path, name: &str) -> io::Result<UnixListener> {
+    store::log_unless_missing(fs::remove_file(folder.join(name)));
+    UnixListener::bind(short_path(&File::open(folder)?, name))
 }

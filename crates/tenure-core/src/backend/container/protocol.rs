@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::model::container::ContainerSpec;
 use crate::model::record::{Cleanup, Exit, Usage};
 use crate::model::signal::Signal;
 use crate::model::spec::{OnExit, Spec};
@@ -54,9 +55,24 @@ pub(crate) enum InitEvent {
     Used(Usage),
 }
 
+/// The port that a service is told to listen on. A Compose service listens where its file says, and is told none.
+pub(crate) fn port_inside(spec: &Spec) -> Option<u16> {
+    let Some(ContainerSpec::Image(image)) = &spec.container else { return None };
+    Some(image.port_inside(spec.service.as_ref()?.port?))
+}
+
 impl InitConfig {
-    /// A variable that is `named` without a value takes the relay's own, if it has one.
-    pub fn new(spec: &Spec, command: Vec<OsString>, mut named: Vec<(String, Option<String>)>, grace: Duration) -> Self {
+    /// A variable that the caller has named without a value takes the relay's own, if it has one.
+    pub fn new(spec: &Spec, command: Vec<OsString>, grace: Duration) -> Self {
+        let mut named = Vec::new();
+        if let Some(port) = port_inside(spec) {
+            named.push(("PORT".to_owned(), Some(port.to_string())));
+        }
+        match &spec.container {
+            Some(ContainerSpec::Image(image)) => named.extend_from_slice(&image.variables),
+            Some(ContainerSpec::Exec(exec)) => named.extend_from_slice(&exec.variables),
+            Some(ContainerSpec::Compose(_)) | None => {}
+        }
         named.extend(TASK_VARIABLES.map(|name| (name.to_owned(), None)));
         if spec.service.is_some() {
             named.extend(SERVICE_VARIABLES.map(|name| (name.to_owned(), None)));

@@ -133,11 +133,13 @@ impl Supervisor {
     }
 
     fn signal_all(&self, signal: Signal) {
+        if self.place == Place::Exec {
+            return send(self.members(), &[signal]);
+        }
         // An `exec` in the container is suspended with the service, and gets no other signal of it.
-        let of_execs = exec_trees();
-        if self.place == Place::Exec || !(of_execs.is_empty() || matches!(signal, Signal::STOP | Signal::CONT)) {
-            let is_own = |pid: &Pid| self.place == Place::Exec || !of_execs.contains(pid);
-            return send(self.members().into_iter().filter(is_own).collect(), &[signal]);
+        let spared = if matches!(signal, Signal::STOP | Signal::CONT) { Vec::new() } else { exec_trees() };
+        if !spared.is_empty() {
+            return send(self.members().into_iter().filter(|pid| !spared.contains(pid)).collect(), &[signal]);
         }
         process::signal_namespace(signal);
         // A bridge can block every other signal.

@@ -2,7 +2,6 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::os::fd::AsRawFd;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
@@ -71,10 +70,7 @@ impl Notes {
     /// Any user may connect, because the container may run as any. The folder is private, so only the mount leads
     /// there.
     pub fn listen(&self) -> io::Result<UnixListener> {
-        store::log_unless_missing(fs::remove_file(self.socket()));
-        // A socket's path has room for only 107 bytes.
-        let folder = File::open(&self.folder)?;
-        let listener = UnixListener::bind(format!("/proc/self/fd/{}/socket", folder.as_raw_fd()))?;
+        let listener = notes::listen(&self.folder, "socket")?;
         fs::set_permissions(self.socket(), fs::Permissions::from_mode(0o666))?;
         Ok(listener)
     }

@@ -20,7 +20,7 @@ use super::notes::ContainerStatus;
 use super::{additions, forward, rootless, streams};
 use crate::backend::cgroup::{cgroupfs, controllers};
 use crate::backend::container::exec_socket::ExecListener;
-use crate::backend::container::protocol::{InitConfig, InitEvent};
+use crate::backend::container::protocol::{InitConfig, InitEvent, port_inside};
 use crate::backend::container::{DEFAULT_LIMITS, relay};
 use crate::model::caps::Limits;
 use crate::model::container::ContainerSpec;
@@ -29,6 +29,7 @@ use crate::model::process::Identity;
 use crate::model::record::{ContainerInfo, Exit};
 use crate::model::signal::Signal;
 use crate::model::spec::DEFAULT_GRACE;
+use crate::model::text::with_port;
 use crate::model::time::format_duration;
 use crate::role::Role;
 use crate::stderr::say;
@@ -145,8 +146,11 @@ impl Relay {
             self.pre_stop = Hooks::of(Stage::PreStop, &engine, &id, service.pre_stop);
         }
         (self.status.grace, self.status.is_in_post_start) = (Some(self.grace), post_start.is_some());
-        let command =
-            if command.is_empty() { self.own_command(&engine, &inspected, overrides)? } else { self.fill(command) };
+        let command = if command.is_empty() {
+            self.own_command(&engine, &inspected, overrides)?
+        } else {
+            with_port(&command, port_inside(&self.config.spec))
+        };
         self.give_up_if_signalled(&signals);
         let cgroup = init.and_then(|init| procfs::cgroup_of(init.pid)).filter(|cgroup| cgroup.contains(&id));
         self.status.image = inspected["Config"]["Image"].as_str().unwrap_or_default().into();
@@ -163,7 +167,7 @@ impl Relay {
             self.config.spec.service.as_ref().map(|_| ExecListener::bind(&self.config.notes.folder, &container));
         let for_exec = for_exec.transpose().cannot("listen for `tenure exec`")?;
         self.save()?;
-        channel.send(&self.init_config(command));
+        channel.send(&InitConfig::new(&self.config.spec, command, self.grace));
         self.finish_start(post_start)?;
         self.pass_messages(channel, &signals, for_exec.as_ref());
         drop(for_exec);
@@ -255,28 +259,6 @@ impl Relay {
             }
         }
         Ok(self.status.own_command.iter().map(OsString::from).collect())
-    }
-
-    /// A Compose service listens where its file says, and is told no port.
-    fn port_inside(&self) -> Option<u16> {
-        let Some(ContainerSpec::Image(image)) = &self.config.spec.container else { return None };
-        Some(image.port_inside(self.config.spec.service.as_ref()?.port?))
-    }
-
-    fn fill(&self, command: Vec<OsString>) -> Vec<OsString> {
-        crate::model::text::with_port(&command, self.port_inside())
-    }
-
-    fn init_config(&self, command: Vec<OsString>) -> InitConfig {
-        let spec = &self.config.spec;
-        let mut named = Vec::new();
-        if let Some(port) = self.port_inside() {
-            named.push(("PORT".to_owned(), Some(port.to_string())));
-        }
-        if let Some(ContainerSpec::Image(image)) = &spec.container {
-            named.extend_from_slice(&image.variables);
-        }
-        InitConfig::new(spec, command, named, self.grace)
     }
 }
 

@@ -10,7 +10,7 @@ use std::thread;
 use tenure_sys::log::LogFailure;
 use tenure_sys::{fd, process};
 
-use crate::backend::container::copy::{copy_without_splice, write_blocking};
+use crate::backend::container::copy::{copy_without_splice, duplicate, write_blocking};
 use crate::model::signal::Signal;
 
 /// Copies in threads, so that a reader who is slow holds up no signal. The returned pipe ends
@@ -31,9 +31,7 @@ pub(super) fn connect(attached: BufReader<UnixStream>) -> io::Result<File> {
 
 /// Copies frames to this process's stdout and stderr, until they end.
 pub(super) fn copy_output(frames: impl Read) {
-    // The descriptors are duplicated, so that writes to them are not buffered.
-    let sinks = [io::stdout().as_fd(), io::stderr().as_fd()]
-        .map(|sink| sink.try_clone_to_owned().log_failure().map(File::from));
+    let sinks = [duplicate(io::stdout()).log_failure(), duplicate(io::stderr()).log_failure()];
     // The command learns of a closed pipe as it would outside, when the relay passes this on.
     let on_closed = || {
         process::signal_child(process::own_pid(), Signal::PIPE).log_failure();

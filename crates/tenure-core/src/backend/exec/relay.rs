@@ -29,7 +29,7 @@ fn run_attempt(config: &RelayConfig<ExecStatus>, status: &mut ExecStatus, comman
         exec_socket::connect(&exec.relay_folder, config.timing.timeout).map_err(explain)?;
     stream.set_nonblocking(true).cannot("reach the service's container")?;
     let start = Start {
-        config: InitConfig::new(spec, command, exec.variables.clone(), spec.grace),
+        config: InitConfig::new(spec, command, spec.grace),
         folder: exec.folder.clone(),
         container,
         limits: exec.limits,

@@ -21,7 +21,7 @@ pub(super) struct ClusterStatus {
     pub template: Value,
     /// The pods that may still exist.
     pub pods: Vec<PodNote>,
-    /// A pod that had a command has gone, with no such report.
+    /// A pod that had a command has gone, and nobody has reported the end of its processes.
     pub lacks_proof: bool,
     pub latest: Attempt,
 }

@@ -6,15 +6,18 @@ use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 
 use ureq::config::Config;
-use ureq::unversioned::resolver::{ResolvedSocketAddrs, Resolver};
 use ureq::unversioned::transport::{Buffers, ConnectionDetails, Connector, LazyBuffers, NextTimeout, Transport};
 use ureq::{Agent, Error};
+
+use crate::net::http::GivenAddresses;
 
 const BUFFER_SIZE: usize = 32 * 1024;
 
 pub(super) fn agent(socket: PathBuf) -> Agent {
     let config = Config::builder().proxy(None).max_redirects(0).http_status_as_error(false).max_idle_connections(0);
-    Agent::with_parts(config.build(), SocketConnector(socket), NoResolver)
+    // `ureq` wants an address for each request. The connector does not use it.
+    let unused = GivenAddresses(vec![SocketAddr::from((Ipv4Addr::LOCALHOST, 0))]);
+    Agent::with_parts(config.build(), SocketConnector(socket), unused)
 }
 
 #[derive(Debug)]
@@ -64,17 +67,5 @@ impl Transport for SocketTransport {
     /// No connection is used twice.
     fn is_open(&mut self) -> bool {
         false
-    }
-}
-
-/// `ureq` wants an address for each request. The connector does not use it.
-#[derive(Debug)]
-struct NoResolver;
-
-impl Resolver for NoResolver {
-    fn resolve(&self, _: &http::Uri, _: &Config, _: NextTimeout) -> Result<ResolvedSocketAddrs, Error> {
-        let mut resolved = self.empty();
-        resolved.push(SocketAddr::from((Ipv4Addr::LOCALHOST, 0)));
-        Ok(resolved)
     }
 }

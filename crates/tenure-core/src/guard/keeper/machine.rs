@@ -117,8 +117,6 @@ pub(super) struct Machine<'a> {
     /// The signals that the caller has sent in this attempt, each with its latest time.
     sent: Vec<(Signal, Time)>,
     group_asked: bool,
-    /// It is the cause only if the caller has given none.
-    disruption: Option<Disruption>,
     /// A restart was asked for while this attempt was starting, perhaps after its sources had been noted.
     restart_is_due: bool,
     /// No attempt follows this one.
@@ -146,7 +144,6 @@ impl<'a> Machine<'a> {
             ending: Ending::default(),
             sent: Vec::new(),
             group_asked: false,
-            disruption: None,
             restart_is_due: false,
             is_last: false,
             has_served: false,
@@ -259,10 +256,9 @@ impl<'a> Machine<'a> {
             Event::ClockStarts => self.clock = Some(now),
             Event::WindingUp => self.clock = Some(now + self.grace),
             Event::Disrupted(disruption) => {
-                self.disruption = Some(disruption);
-                self.ending.is_lost = disruption == Disruption::Lost;
+                self.ending.disruption = Some(disruption);
                 // A lost command may still run, so only a caller who has listed that status gets another.
-                self.is_last |= self.ending.is_lost && !self.spec.retry_on.contains(&UNKNOWN.status());
+                self.is_last |= disruption == Disruption::Lost && !self.spec.retry_on.contains(&UNKNOWN.status());
             }
             Event::Grace(grace) => self.grace = grace,
             Event::Ready if self.is_running() => (self.ending.was_ready, self.has_served) = (true, true),
@@ -338,7 +334,7 @@ impl<'a> Machine<'a> {
                 self.is_last = true;
             }
         }
-        self.ending.cause = self.ending.cause.or(self.disruption.map(Cause::Disrupted));
+        self.ending.cause = self.ending.cause.or(self.ending.disruption.map(Cause::Disrupted));
         match self.phase {
             Phase::Running if self.waits_for_descendants(exit) => Vec::new(),
             Phase::Running => {

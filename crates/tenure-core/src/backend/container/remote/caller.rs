@@ -3,14 +3,14 @@
 //! The caller's descriptors are shared with other processes, so they can't be set not to block. Threads copy them.
 
 use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::thread::{self, JoinHandle};
 
 use tenure_sys::fd;
 use tenure_sys::log::LogFailure;
 
-use crate::backend::container::copy::copy_without_splice;
+use crate::backend::container::copy::{copy_without_splice, duplicate};
 use crate::backend::container::streams::{Stream, Streams};
 use crate::stderr::say;
 
@@ -56,8 +56,7 @@ impl CallerStreams {
     }
 
     /// Returns whether no output was lost. A reader that has gone wants no more, so that is no loss.
-    pub fn finish(mut self) -> bool {
-        self.finished.read(&mut [0]).log_failure();
+    pub fn finish(self) -> bool {
         let mut is_whole = true;
         for writer in self.writers {
             if let Ok(Err(cause)) = writer.join()
@@ -69,9 +68,4 @@ impl CallerStreams {
         }
         is_whole
     }
-}
-
-/// Writes to a duplicate are not buffered.
-fn duplicate(stream: impl AsFd) -> io::Result<File> {
-    Ok(stream.as_fd().try_clone_to_owned()?.into())
 }

@@ -1,8 +1,6 @@
 //! Joins the streams of one `exec` to init's socket. It holds no state, so a new one can take its place at any time.
 
-use std::fs::File;
 use std::io::{self, Write};
-use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::thread;
 use std::time::Duration;
@@ -11,7 +9,7 @@ use tenure_sys::log::LogFailure;
 use tenure_sys::{clock, process};
 
 use super::{SOCKET, UID_VARIABLE};
-use crate::backend::container::copy::copy_without_splice;
+use crate::backend::container::copy::{copy_without_splice, duplicate};
 use crate::backend::container::link::{Greeting, PROTOCOL};
 use crate::wire;
 
@@ -21,8 +19,7 @@ const LISTEN_TIMEOUT: Duration = Duration::from_secs(10);
 pub(super) fn run() -> io::Result<()> {
     let mut from_init = connect()?;
     let mut to_init = from_init.try_clone()?;
-    // A duplicate is not buffered.
-    let mut output = File::from(io::stdout().as_fd().try_clone_to_owned()?);
+    let mut output = duplicate(io::stdout())?;
     let pod_uid = std::env::var(UID_VARIABLE).unwrap_or_default();
     output.write_all(&wire::encode(&Greeting { protocol: PROTOCOL, pod_uid })?)?;
     thread::Builder::new().spawn(move || {

@@ -15,7 +15,7 @@ use self::running::RunningPod;
 use super::kubectl::{self, Cluster, Proxy};
 use super::notes::ClusterStatus;
 use super::{removal, rights, template};
-use crate::backend::container::protocol::InitConfig;
+use crate::backend::container::protocol::{InitConfig, port_inside};
 use crate::backend::container::relay;
 use crate::backend::container::remote::{self, exchange};
 use crate::model::container::{ContainerSpec, Image};
@@ -69,11 +69,8 @@ impl Relay<'_> {
         }
         let started = self.start_pod(api, deadline)?;
         let spec = &self.config.spec;
-        let inside = self.offered_port().map(|offered| self.image.port_inside(offered));
-        let mut variables = Vec::from_iter(inside.map(|port| ("PORT".to_owned(), Some(port.to_string()))));
-        variables.extend_from_slice(&self.image.variables);
         let start = exchange::Start {
-            config: InitConfig::new(spec, with_port(&command, inside), variables, spec.grace),
+            config: InitConfig::new(spec, with_port(&command, port_inside(spec)), spec.grace),
             folder: None,
             container: ContainerInfo { id: started.container_id, image: self.image.reference.clone() },
             limits: started.limits,
