@@ -55,6 +55,11 @@ impl Cgroup {
         File::options().write(true).open(self.0.join("cgroup.procs")).expect("cgroup.procs")
     }
 
+    pub fn holds(&self, pid: i32) -> bool {
+        let listed = fs::read_to_string(self.0.join("cgroup.procs")).expect("cgroup.procs");
+        listed.lines().any(|line| line == pid.to_string())
+    }
+
     /// The cgroups below this one, deepest first.
     pub fn descendants(&self) -> Vec<PathBuf> {
         folders_below(&self.0)

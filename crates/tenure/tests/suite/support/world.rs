@@ -13,7 +13,7 @@ use super::cgroup::Cgroup;
 use super::sys::{self, Isolation};
 use super::tether::{self, Tether};
 use super::time::{PATIENCE, PATIENCE_VARIABLE};
-use super::{Backend, Finished, Launch, Need, User, Value, eventually, forever, millis, seconds};
+use super::{Backend, Finished, Launch, Need, Process, User, Value, eventually, forever, millis, seconds};
 
 /// Names what a debug build pretends that the system refuses. `simulated.rs` in `tenure-sys` has the list.
 pub const SIMULATE: &str = "TENURE_TEST_SIMULATE";
@@ -91,13 +91,23 @@ impl World {
     /// busy machine the timeout may come first; then it is run again with a longer one.
     #[track_caller]
     pub fn run_into_timeout<'a>(&'a self, launch: impl Fn(&str) -> Launch<'a>) -> Finished {
+        self.run_into_timeout_unless(launch, || false)
+    }
+
+    /// The same, with one more way to tell after each run that its timeout has come too early.
+    #[track_caller]
+    pub fn run_into_timeout_unless<'a>(
+        &'a self,
+        launch: impl Fn(&str) -> Launch<'a>,
+        was_too_early: impl Fn() -> bool,
+    ) -> Finished {
         for timeout in [150, 600, 2_400, 9_600] {
             let finished = launch(&seconds(millis(timeout))).start().finish();
-            if finished.stdout.contains("ready") {
+            if !was_too_early() && finished.stdout.contains("ready") {
                 return finished;
             }
         }
-        panic!("the command never became ready");
+        panic!("the command never became ready before its timeout");
     }
 
     /// The back end that this variant of the test is for.
@@ -143,6 +153,11 @@ impl World {
     #[cfg(target_os = "linux")]
     pub fn own_cgroup(&self) -> Option<&std::path::Path> {
         self.cgroup.as_ref().map(Cgroup::path)
+    }
+
+    /// Whether the process is in this test's cgroup. It is not if there is none.
+    pub fn holds(&self, process: &Process) -> bool {
+        self.cgroup.as_ref().is_some_and(|cgroup| cgroup.holds(process.pid))
     }
 
     /// The cgroups that commands of this test have made and not removed.

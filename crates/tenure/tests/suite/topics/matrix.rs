@@ -71,10 +71,13 @@ fn assert_settled(world: &World, expected: Value) {
 /// lived, or the system remembers its parent.
 const UNMARKED: [&str; 3] = ["empty_environment", "main_thread_gone", "disguised"];
 
+fn can_lose_a_child(world: &World, command: &str) -> bool {
+    world.backend() == Backend::DARWIN && UNMARKED.iter().any(|shape| command.contains(shape))
+}
+
 /// For an ending at which the command dies before the keeper has heard of anything.
 fn may_escape(world: &World, command: &str, leader: &Process) -> Vec<Process> {
-    let may = world.backend() == Backend::DARWIN && UNMARKED.iter().any(|shape| command.contains(shape));
-    if may { leader.children().collect() } else { Vec::new() }
+    if can_lose_a_child(world, command) { leader.children().collect() } else { Vec::new() }
 }
 
 /// If any of them is alive, the record must not be clean and must name exactly those. Nothing else may be left.
@@ -112,9 +115,25 @@ fn exit(world: &World, tenure: &str, command: &str, code: i32, outcome: &str) {
     assert_settled(world, json!({"outcome": outcome, "exit": exit, "tenure_exit": code}));
 }
 
+/// A timeout that comes while the tree still grows can miss a child that is forked between the census and the signal.
+/// The record must then say so. Returns whether it does, and ends those children, so that the test can try again.
+fn kill_suspects(world: &World) -> bool {
+    let cleanup = &world.last_record()["cleanup"];
+    let suspects = cleanup["suspects"].as_array().cloned().unwrap_or_default();
+    for suspect in &suspects {
+        assert_eq!(cleanup["state"], "unknown");
+        let process = Process::open(suspect["pid"].as_i64().expect("a PID") as i32);
+        assert!(world.holds(&process), "a suspect is not of this test: {cleanup}");
+        process.signal(Signal::KILL);
+        process.wait_until_gone();
+    }
+    !suspects.is_empty()
+}
+
 fn timeout(world: &World, tenure: &str, command: &str) {
-    let line = |timeout: &str| format!("{tenure} {GRACE} --timeout {timeout} -- {command}");
-    world.run_into_timeout(|timeout| world.command(line(timeout))).exits(124);
+    let launch = |timeout: &str| world.command(format!("{tenure} {GRACE} --timeout {timeout} -- {command}"));
+    let was_growing = || can_lose_a_child(world, command) && kill_suspects(world);
+    world.run_into_timeout_unless(launch, was_growing).exits(124);
     world.assert_nothing_left();
     let exit = json!({"code": null, "signal": "TERM"});
     assert_settled(world, json!({"outcome": "timed_out", "exit": exit, "tenure_exit": 124}));
