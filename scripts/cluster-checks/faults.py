@@ -20,7 +20,7 @@ def started(world, line, *options, **more):
 
 
 def last_record(world):
-    return json.loads(world.tenure("history", "--all", "--json").stdout)[-1]
+    return json.loads(world.tenure("history", "--json").stdout)[-1]
 
 
 @contextmanager
@@ -99,7 +99,7 @@ def a_kill_at_each_step_of_a_start(world):
     eventually("the objects are gone", lambda: not world.objects())
     check(runs_on_node(1106), False, "whether a command runs")
     world.tenure("sweep")
-    records = json.loads(world.tenure("history", "--all", "--json").stdout)
+    records = json.loads(world.tenure("history", "--json").stdout)
     check([record["outcome"] for record in records], ["unknown"] * len(steps), "the outcomes")
     world.check_nothing_is_left()
 

@@ -6,6 +6,7 @@ import sys
 import time
 import traceback
 
+import conform  # noqa: F401
 import faults  # noqa: F401
 import fleet  # noqa: F401
 import refusals  # noqa: F401

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from urllib.request import urlopen
 
@@ -20,6 +21,16 @@ import socket, sys
 with socket.socket(socket.AF_UNIX) as client:
     client.connect(f"state/pods/{sys.argv[1]}/exec")
     print(client.recv(999))
+"""
+ASK_FOR_PROXY = """
+import socket
+with socket.socket(socket.AF_UNIX) as client:
+    client.connect("socket")
+    try:
+        client.sendall(b'{"context": "test"}\\n')
+        print(len(socket.recv_fds(client, 999, 1)[1]))
+    except ConnectionError:
+        print(0)
 """
 SDK = Path(__file__).resolve().parent / "../../sdk"
 
@@ -37,6 +48,14 @@ def guards_of(service):
     """Its processes on this machine."""
     keeper = next(it for it in processes() if " ".join(it[2]).split() == ["tenure", "keeper", service["id"]])
     return tree_of(keeper[1])
+
+
+def proxies_of(world):
+    def is_its(pid):
+        with suppress(OSError):
+            return Path(f"/proc/{pid}/cwd").readlink().is_relative_to(world.folder)
+
+    return [pid for pid, _, arguments in processes() if arguments[1:2] == ["proxy"] and is_its(pid)]
 
 
 @scenario("short")
@@ -87,6 +106,28 @@ def two_sessions_have_one_name_in_one_namespace(world):
     check(world.tenure("session", "end", "a").returncode, 0, "the status of `session end`")
     check_serves(b)
     world.json("stop", "web", "--session=b")
+    world.check_nothing_is_left()
+
+
+@scenario("long")
+def workloads_share_a_proxy_and_can_do_without(world):
+    web = world.serve(SERVER)
+    task = world.start("echo up; cat")
+    check((task.read_line(), len(proxies_of(world))), ("up", 1), "the first line, and the proxies of two workloads")
+    [folder] = world.folder.glob("state/clusters/*")
+    from_a_sandbox = ["unshare", "--pid", "--fork", "python3", "-c", ASK_FOR_PROXY]
+    given = [subprocess.check_output(words, cwd=folder) for words in [from_a_sandbox[3:], from_a_sandbox]]
+    check(given, [b"1\n", b"0\n"], "who is given the socket")
+    other = world.start("echo up; cat", variables={"AWS_PROFILE": "another"})
+    check((other.read_line(), len(proxies_of(world))), ("up", 2), "the proxies, with a caller that may be somebody else")
+    other.finish().check(0, "succeeded")
+    eventually("the unused one has ended", lambda: len(proxies_of(world)) == 1)
+
+    world.json("stop", folder.name, "--session=@shared")
+    check_serves(web)
+    check(task.finish(b"still there").check(0, "succeeded").output, b"still there", "the task's output")
+    world.json("stop", "web")
+    check((proxies_of(world), list(world.folder.glob("state/clusters/*"))), ([], []), "the proxies and their folders")
     world.check_nothing_is_left()
 
 
@@ -144,7 +185,7 @@ def a_broken_connection_ends_no_service(world):
     with api_server_killed():
         pass
     check_serves(web)
-    proxy = next(pid for pid, _, arguments in processes() if pid in guards_of(web) and arguments[1:2] == ["proxy"])
+    [proxy] = proxies_of(world)
     os.kill(proxy, signal.SIGKILL)
     check_serves(web)
     set_link("down")

@@ -1,6 +1,7 @@
 //! A workload that has been authorised, and is ready for its guards.
 
 use std::ffi::OsString;
+use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 use tenure_sys::environment::Environment;
@@ -45,6 +46,9 @@ pub struct Plan {
     /// The sandbox that the command, its probes and git run in.
     #[serde(default)]
     pub(crate) policy: Option<Box<Policy>>,
+    /// The folder of a service that its back end shares with other workloads.
+    #[serde(default)]
+    pub(crate) shared_helper: Option<PathBuf>,
 }
 
 /// The services that an `up` starts one after another, with no wait between them.
@@ -79,6 +83,7 @@ impl Plan {
             needs: Vec::new(),
             network: None,
             start_group: None,
+            shared_helper: None,
             policy: crate::policy::current().cloned().map(Box::new),
             environment,
         }

@@ -33,6 +33,7 @@ pub(crate) enum Role {
     ContainerInit,
     PodRelay,
     PodInit,
+    ProxyHolder,
     ExecRelay,
     ExecInit,
     ClientWatcher,
@@ -44,7 +45,7 @@ pub(crate) enum Role {
 }
 
 impl Role {
-    const ALL: [Self; 22] = [
+    const ALL: [Self; 23] = [
         Self::Front,
         Self::Keeper,
         Self::Spawner,
@@ -59,6 +60,7 @@ impl Role {
         Self::ContainerInit,
         Self::PodRelay,
         Self::PodInit,
+        Self::ProxyHolder,
         Self::ExecRelay,
         Self::ExecInit,
         Self::ClientWatcher,
@@ -87,6 +89,7 @@ impl Role {
             Self::ContainerInit => c"tenure-init",
             Self::PodRelay => c"tenure-cluster",
             Self::PodInit => c"tenure-pod",
+            Self::ProxyHolder => c"tenure-kubectl",
             Self::ExecRelay => c"tenure-exec",
             Self::ExecInit => c"tenure-subinit",
             Self::ClientWatcher => c"tenure-watcher",

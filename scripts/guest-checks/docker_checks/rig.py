@@ -5,6 +5,8 @@ import http.client
 import io
 import json
 import os
+import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -19,18 +21,22 @@ from typing import Any, TypeVar
 BUSYBOX = "/bin/busybox"
 DEV = 1000
 RUNTIME_FOLDER = f"/run/user/{DEV}"
-# Which checks to run: `docker`, `compose` or `podman`.
+# Which checks to run: `docker`, `compose` or `podman` in the guest, or `vm` outside it.
 GROUP = sys.argv[1]
 IS_PODMAN = GROUP == "podman"
 SOCKET = f"{RUNTIME_FOLDER}/podman/podman.sock" if IS_PODMAN else "/var/run/docker.sock"
+IS_OUTSIDE = GROUP == "vm"
 PATIENCE = 180
 T = TypeVar("T")
 
 
-def engine(method: str, path: str, body: Any = None) -> Any:
-    connection = http.client.HTTPConnection("docker")
-    connection.sock = socket.socket(socket.AF_UNIX)
-    connection.sock.connect(SOCKET)
+def ask_engine(method: str, path: str, body: Any = None) -> bytes:
+    if IS_OUTSIDE:
+        connection = http.client.HTTPConnection("127.0.0.1", int(os.environ["GUEST_PORT"]), timeout=PATIENCE)
+    else:
+        connection = http.client.HTTPConnection("docker")
+        connection.sock = socket.socket(socket.AF_UNIX)
+        connection.sock.connect(SOCKET)
     if isinstance(body, dict):
         connection.request(method, path, json.dumps(body), {"Content-Type": "application/json"})
     else:
@@ -39,6 +45,11 @@ def engine(method: str, path: str, body: Any = None) -> Any:
     text = answer.read()
     connection.close()
     assert answer.status < 400, (path, text)
+    return text
+
+
+def engine(method: str, path: str, body: Any = None) -> Any:
+    text = ask_engine(method, path, body)
     return json.loads(text.splitlines()[-1]) if text else None
 
 
@@ -64,6 +75,11 @@ def make_image(name: str, with_shell: bool, *changes: str) -> None:
     engine("POST", f"/images/create?{query}", layer(with_shell))
 
 
+def make_images() -> None:
+    make_image("box", True, "ENV PATH=/bin")
+    make_image("empty", False)
+
+
 def start_stranger(command: list[str], **host: Any) -> str:
     """A container that Tenure did not start."""
     exposed: dict[str, Any] = {port: {} for port in host.get("PortBindings", {})}
@@ -82,7 +98,12 @@ def eventually(what: str, ask: Callable[[], T | None]) -> T:
 
 
 def processes(word: str) -> list[int]:
-    """The processes that have this very argument."""
+    """The processes that have this very argument, on the engine's machine."""
+    if IS_OUTSIDE:
+        made = engine("POST", "/containers/observer/exec", {"Cmd": ["ps"], "AttachStdout": True, "Tty": True})
+        lines = ask_engine("POST", f"/exec/{made['Id']}/start", {"Tty": True}).decode().splitlines()
+        assert any("dockerd" in line for line in lines), lines
+        return [int(line.split()[0]) for line in lines if word in line.split()[1:]]
     found = []
     for folder in Path("/proc").glob("[0-9]*"):
         try:
@@ -116,11 +137,35 @@ class World:
         self.env = {"PATH": os.environ["PATH"], "HOME": str(self.folder), "TENURE_HOME": f"{self.folder}/state"}
         if IS_PODMAN:
             self.env["XDG_RUNTIME_DIR"] = RUNTIME_FOLDER
+        self.forwarder: subprocess.Popen[bytes] | None = None
+        if IS_OUTSIDE:
+            self.env["DOCKER_HOST"] = f"unix://{self.folder}/engine"
+            self.connect()
+
+    def connect(self) -> None:
+        """Leads a socket to the guest's engine, as Docker Desktop and Colima do."""
+        ends = [f"UNIX-LISTEN:{self.folder}/engine,fork,mode=666", f"TCP:127.0.0.1:{os.environ['GUEST_PORT']},nodelay"]
+        self.forwarder = subprocess.Popen(["timeout", "1800", "socat", "-t", "60", *ends], start_new_session=True)
+        eventually("its socket is there", (self.folder / "engine").exists)
+
+    def disconnect(self) -> None:
+        if self.forwarder:
+            os.killpg(self.forwarder.pid, signal.SIGKILL)
+            self.forwarder.wait()
+            (self.folder / "engine").unlink()
+        self.forwarder = None
+
+    def close(self) -> None:
+        """The guest is thrown away whole, but the machine outside is not."""
+        if IS_OUTSIDE:
+            self.start(f"session end {self.name}").communicate(timeout=PATIENCE)
+            self.disconnect()
+            shutil.rmtree(self.folder)
 
     def start(self, line: str, *command: str, under: tuple[str, ...] = ()) -> subprocess.Popen[str]:
         """`line` is split at spaces. Its session is the check's unless it names one."""
         words = line.split() + ([] if "--session" in line else ["--session", self.name])
-        groups = "--clear-groups" if IS_PODMAN else f"--groups={grp.getgrnam('docker').gr_gid}"
+        groups = "--clear-groups" if IS_PODMAN or IS_OUTSIDE else f"--groups={grp.getgrnam('docker').gr_gid}"
         as_dev = ["setpriv", f"--reuid={DEV}", f"--regid={DEV}", groups]
         pipes: dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
         arguments = [*under, *as_dev, "tenure", *words, *(["--", *command] if command else [])]

@@ -35,6 +35,7 @@ pub mod run;
 pub mod sandbox;
 pub mod serve;
 pub mod session;
+mod shared_helper;
 pub mod sharing;
 #[cfg(unix)]
 pub mod shim;

@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::process::Command;
 
 use super::caller::Caller;
-use super::{network, placement, places, session, sharing, up};
+use super::{network, placement, places, session, shared_helper, sharing, up};
 use crate::guard::attachments::Attachments;
 use crate::guard::front;
 use crate::guard::launch::{self, Launched};
@@ -36,7 +36,8 @@ pub fn plan(caller: &Caller, spec: Spec) -> Result<Plan> {
     let spec = placement::admit(spec, &caller.enclosing, caller.in_worktree_stack())?;
     session::enter(caller)?;
     let network = network::admit(caller, &spec)?;
-    Ok(Plan { network, ..plan_in(caller.scope().clone(), caller, spec) })
+    let plan = Plan { network, ..plan_in(caller.scope().clone(), caller, spec) };
+    Ok(Plan { shared_helper: shared_helper::start_for(caller, &plan), ..plan })
 }
 
 /// A service that starts in the caller's folder.

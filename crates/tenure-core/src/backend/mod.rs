@@ -33,14 +33,17 @@ pub(crate) mod systemd;
 #[cfg_attr(windows, path = "windows/mod.rs")]
 pub(crate) mod os;
 
+use std::path::PathBuf;
 use std::time::Duration;
+
+use tenure_sys::environment::Environment;
 
 pub(crate) use self::interface::*;
 use self::os::DRIVERS;
 use self::trial::Trial;
 use self::walk::Member;
 use crate::model::error::{Error, Result};
-use crate::model::names::Id;
+use crate::model::names::{Id, Name};
 use crate::model::process::Pid;
 use crate::model::record::{BackendName, Cleanup};
 use crate::model::spec::Spec;
@@ -57,6 +60,16 @@ pub(crate) const OUTSIDE_THE_SANDBOX: &str =
 pub(crate) struct Forwarded {
     pub address: Option<String>,
     pub container: String,
+}
+
+/// A service that a back end wants beside its workloads. Its command is this program, and ends by itself once it is unused.
+pub(crate) struct SharedHelper {
+    pub name: Name,
+    /// Where the workloads find it.
+    pub folder: PathBuf,
+    /// These variables give the program its role.
+    pub environment: Environment,
+    pub ready_line: &'static str,
 }
 
 /// Chooses a back end, publishes the workload's state, and sets the back end up. Nothing is spawned yet.

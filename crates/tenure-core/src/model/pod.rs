@@ -19,7 +19,7 @@ pub struct PodOptions {
     pub template: Option<PathBuf>,
     /// Zero is never.
     pub start_timeout: Option<Duration>,
-    /// An image that has Tenure's executable at `/tenure`.
+    /// An image that has Tenure's executable at `/tenure`. A Docker engine on another machine uses it too.
     pub init_image: Option<String>,
 }
 
@@ -52,12 +52,11 @@ pub(crate) fn parse_user(text: &str) -> Result<(u32, Option<u32>)> {
 pub(super) fn check(spec: &Spec, image: &Image) -> Result<()> {
     let refuse = |why: &str| Err(Error::usage(why));
     if !image.pod.is_chosen {
-        if image.pod.is_empty() {
+        if (PodOptions { init_image: None, ..*image.pod.clone() }).is_empty() {
             return Ok(());
         }
         return refuse(
-            "--context, --namespace, --pod-template, --start-timeout and --init-image are for a pod: add --backend \
-             kubernetes",
+            "--context, --namespace, --pod-template and --start-timeout are for a pod: add --backend kubernetes",
         );
     }
     if spec.command.is_empty() {

@@ -40,6 +40,8 @@ pub enum Disruption {
     Preempted,
     /// The cluster has stopped the pod for any other reason, such as its deletion.
     Stopped,
+    /// Somebody has had the engine stop the container, or the engine is shutting down.
+    StoppedByEngine,
     /// It ran in the container of a service, which has ended.
     ServiceEnded,
     /// Its init has heard no heartbeat, and has ended the command.
@@ -56,6 +58,7 @@ impl Disruption {
             Self::Evicted => "its pod was evicted",
             Self::Preempted => "its pod was preempted by one of a higher priority",
             Self::Stopped => "its pod was deleted, or stopped by the cluster",
+            Self::StoppedByEngine => "its container was stopped by the engine",
             Self::ServiceEnded => "the service whose container it ran in has ended",
             Self::Abandoned => "its container heard nothing from this machine for too long, and ended it",
             Self::Lost => "contact with its container was lost",

@@ -193,6 +193,8 @@ pub fn is_traceable(_listener: &Listener) -> bool {
 }
 
 /// macOS can't connect to a socket through a descriptor.
+pub const IS_REACHED_BY_DESCRIPTOR: bool = false;
+
 pub fn keep_without_name(_: &std::path::Path, _: &mut crate::fd::OwnedFd) -> io::Result<()> {
     Err(io::ErrorKind::Unsupported.into())
 }

@@ -221,6 +221,9 @@ pub fn is_traceable(_listener: &Listener) -> bool {
     true
 }
 
+/// Whether `/proc/self/fd` can lead to a Unix socket, or to its folder.
+pub const IS_REACHED_BY_DESCRIPTOR: bool = true;
+
 /// Makes `handle` refer to the Unix socket at `path`, and removes that name. The socket can then be reached only as
 /// `/proc/self/fd/` and the handle's number.
 pub fn keep_without_name(path: &std::path::Path, handle: &mut OwnedFd) -> io::Result<()> {

@@ -123,7 +123,7 @@ impl Inheritance {
         Self { mask: set_of(&[]), ignore_child: false, ignore_pipe: false }
     }
 
-    pub(crate) fn restore(&self) {
+    pub fn restore(&self) {
         set_ignored(Signal::PIPE, self.ignore_pipe);
         if self.ignore_child {
             set_ignored(Signal::CHLD, true);

@@ -49,7 +49,7 @@ pub(super) struct ImageOptions {
     /// For a pod: give up if the command has not started after this long; 0 is never [default: 10m]
     #[arg(long, value_name = "DURATION", requires = "image", value_parser = parse_duration, allow_hyphen_values = true)]
     start_timeout: Option<Duration>,
-    /// For a pod: take Tenure's init from this image, instead of sending it through the image's shell
+    /// For a pod, or an engine in a VM: take Tenure's init from this image, instead of sending this program
     #[arg(long, value_name = "REF", requires = "image", value_parser = container::parse_reference)]
     init_image: Option<String>,
 }

@@ -52,7 +52,7 @@ fn start(caller: &Caller, network: &Name, place: Option<&Place>) -> Result<()> {
         // The `main` of a library user's program knows no hidden verb, so the holder takes over before it.
         plan.environment.set(role::VARIABLE, Role::NetworkHolder.prefix());
     }
-    let served = match serve::prepare(caller, plan)? {
+    let served = match serve::prepare_without_port(caller, plan)? {
         // One that is between two generations is waited for by the caller.
         Prepared::Existing(_) => return Ok(()),
         Prepared::New(start) => {

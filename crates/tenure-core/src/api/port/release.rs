@@ -7,8 +7,8 @@ use tenure_sys::{process, procfs};
 use super::{Attributed, Owner, PortState, background, inspect};
 use crate::api::caller::Caller;
 use crate::api::{places, sharing, stop};
-use crate::backend::terminate;
 use crate::backend::walk::{self, Member};
+use crate::backend::{self, terminate};
 use crate::model::error::{Cannot, Error, Result};
 use crate::model::process::Identity;
 use crate::model::signal::Signal;
@@ -78,7 +78,7 @@ fn end_holders(caller: &Caller, state: &PortState) -> Result<()> {
         }
         let Some(live) = &listener.live else { continue };
         // Stopping the workload would end the caller itself, or a whole agent, for one stray server.
-        if caller.runs_in(&live.record) || (live.owns_session && live.container.is_none()) {
+        if caller.runs_in(&live.record) || (live.owns_session && !backend::runs_in_container(live)) {
             sharing::authorise_stop(caller, format_args!("release port {}", state.port), live)?;
             end_process(caller, live, listener)?;
         } else if workloads.iter().all(|known| known.record.id != live.record.id) {

@@ -22,7 +22,6 @@ use crate::guard;
 use crate::guard::launch::{self, Launched};
 use crate::model::error::{Cannot, Error, Result};
 use crate::model::names::Id;
-use crate::model::network;
 use crate::model::record::{Kind, Outcome, Record};
 use crate::net::allocate::{self, Reservation};
 use crate::plan::Plan;
@@ -94,9 +93,17 @@ pub struct Start<'a> {
 
 /// Waits for any other caller that is starting this name here. `plan` is of a service, and authorised.
 /// A live service is returned whatever it runs.
-pub(super) fn prepare<'a>(caller: &'a Caller, mut plan: Plan) -> Result<Prepared<'a>> {
+pub(super) fn prepare(caller: &Caller, plan: Plan) -> Result<Prepared<'_>> {
+    match prepare_without_port(caller, plan)? {
+        Prepared::New(mut start) => start.reserve_port().map(|()| Prepared::New(start)),
+        existing => Ok(existing),
+    }
+}
+
+/// [`prepare`] for a service of Tenure's own that listens on no port.
+pub(super) fn prepare_without_port(caller: &Caller, plan: Plan) -> Result<Prepared<'_>> {
     let store = caller.store()?;
-    let (Some(name), Some(service)) = (plan.spec.name.clone(), plan.spec.service.clone()) else {
+    let Some(name) = plan.spec.name.clone().filter(|_| plan.spec.service.is_some()) else {
         return Err(Error::usage("a service needs a name"));
     };
     let folder = store.service_folder(&plan.session, &name, plan.place.as_ref());
@@ -120,20 +127,7 @@ pub(super) fn prepare<'a>(caller: &'a Caller, mut plan: Plan) -> Result<Prepared
             "the lease can't last: its PID namespace ends when this command returns. {OUTSIDE_THE_SANDBOX}"
         )));
     }
-    if network::is_holder(&plan.session, &name) {
-        return Ok(Prepared::New(Box::new(Start { store, plan, folder, hold: None, claim: None, _lock: lock })));
-    }
-    let network = plan.network.as_ref().map(|membership| &membership.network);
-    // A strict port is offered even if it looks taken: the server may bind another address, or share it.
-    let (port, hold, claim) = match service.port {
-        Some(port) if service.strict_port => (port, store.hold_port(network, port).cannot("reserve a port")?, None),
-        _ => {
-            let Reservation { port, hold, claim } = allocate::reserve(store, &folder, network, service.port)?;
-            (port, Some(hold), claim)
-        }
-    };
-    set_offered_port(&mut plan, Some(port));
-    Ok(Prepared::New(Box::new(Start { store, plan, folder, hold, claim, _lock: lock })))
+    Ok(Prepared::New(Box::new(Start { store, plan, folder, hold: None, claim: None, _lock: lock })))
 }
 
 fn set_offered_port(plan: &mut Plan, port: Option<u16>) {
@@ -159,6 +153,21 @@ pub(super) fn join(store: &Store, existing: &Live) -> Result<Option<Served>> {
 }
 
 impl<'a> Start<'a> {
+    fn reserve_port(&mut self) -> Result<()> {
+        let network = self.plan.network.as_ref().map(|membership| &membership.network);
+        let is_strict = self.plan.spec.service.as_ref().is_some_and(|service| service.strict_port);
+        // A strict port is offered even if it looks taken: the server may bind another address, or share it.
+        if let Some(port) = self.port().filter(|_| is_strict) {
+            self.hold = self.store.hold_port(network, port).cannot("reserve a port")?;
+            set_offered_port(&mut self.plan, Some(port));
+        } else {
+            let Reservation { port, hold, claim } = allocate::reserve(self.store, &self.folder, network, self.port())?;
+            (self.hold, self.claim) = (Some(hold), claim);
+            set_offered_port(&mut self.plan, Some(port));
+        }
+        Ok(())
+    }
+
     /// The port that the command will be offered.
     pub fn port(&self) -> Option<u16> {
         self.plan.spec.service.as_ref()?.port

@@ -1,6 +1,6 @@
 //! Where a service's relay takes the connections of `tenure exec`. It leads each to a new init in its container.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io::{self, BufRead, BufReader, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::{UnixListener, UnixStream};
@@ -54,7 +54,7 @@ impl AsFd for ExecListener {
 
 /// An agent's sandbox has a PID namespace under this one, and may see the socket. The container would be a way out.
 /// A peer in a namespace above this one has no number here.
-fn is_from_sandbox(stream: &UnixStream) -> bool {
+pub(crate) fn is_from_sandbox(stream: &UnixStream) -> bool {
     let Some(peer) = sockets::peer(stream).filter(|pid| *pid != 0) else { return false };
     fs::read_link(format!("/proc/{peer}/ns/pid")).ok() != fs::read_link("/proc/self/ns/pid").ok()
 }
@@ -62,7 +62,7 @@ fn is_from_sandbox(stream: &UnixStream) -> bool {
 /// Returns the connection, the container, and the first bytes of its init. It waits for those, because a command that
 /// was sent any sooner could lie in a backlog and start long after its caller has given up.
 pub(crate) fn connect(folder: &Path, timeout: Duration) -> io::Result<(UnixStream, ContainerInfo, Vec<u8>)> {
-    let stream = UnixStream::connect(notes::short_path(&File::open(folder)?, NAME))?;
+    let stream = notes::connect(folder, NAME)?;
     stream.set_read_timeout(Some(timeout))?;
     let mut reader = BufReader::new(stream);
     let greeting: Greeting = wire::read(&mut reader)?;

@@ -25,10 +25,11 @@ const HEAD: usize = 16;
 /// This is above the longest command line, with each of its bytes written as a number.
 const MAX_FRAME: usize = 64 << 20;
 
-/// The line with which a bridge opens a connection.
+/// The line with which a bridge opens a connection, or an init that needs none.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Greeting {
     pub protocol: u32,
+    /// It is empty outside a pod.
     pub pod_uid: String,
 }
 

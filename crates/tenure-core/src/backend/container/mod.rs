@@ -1,14 +1,18 @@
 //! What the back ends share whose command runs in a container: `docker`, `kubernetes` and `exec`.
 //!
 //! In each, the keeper's child is a *relay* that stands for the command, and an *init* in the container runs it. Both
-//! are runs of this program. A Docker container has its engine's streams and a socket. The other two have one
+//! are runs of this program. A Docker container on this kernel has its engine's streams and a socket. All others have one
 //! connection for everything: [`remote`] is its end on this machine, and [`inside`] the other.
 
+pub(super) mod attempt;
+pub(super) mod backend;
 pub(super) mod copy;
+pub(super) mod descriptors;
 pub(super) mod exec_socket;
 pub(super) mod inside;
 pub(super) mod link;
 pub(super) mod notes;
+pub(super) mod own_program;
 pub(super) mod protocol;
 pub(super) mod relay;
 pub(super) mod remote;

@@ -6,16 +6,19 @@ use std::io::{self, Write};
 use std::marker::PhantomData;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::DirBuilderExt;
-use std::os::unix::net::UnixListener;
+use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use tenure_sys::fd;
 use tenure_sys::log::LogFailure;
+use tenure_sys::{fd, sockets};
 
+use super::attempt::Attempt;
+use crate::model::error::Result;
 use crate::model::names::Id;
+use crate::role::Role;
 use crate::store::{self, Store};
 
 /// The files in a workload's folder. Released keepers and their state use these names.
@@ -26,6 +29,12 @@ const STATUS_FILE: &str = "account";
 pub(crate) trait Status: Default + Serialize + DeserializeOwned {
     /// Where the workloads' folders are, in the state folder.
     const FOLDER: &str;
+    const RELAY: Role;
+
+    fn latest(&mut self) -> &mut Attempt;
+
+    /// Gives back what the workload has taken, and returns whether its processes are proven gone.
+    fn release(notes: &Notes<Self>) -> Result<bool>;
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -102,13 +111,21 @@ pub(crate) fn take_notices(notifier: &File) {
     while fd::is_ready(notifier, Duration::ZERO) && rustix::io::read(notifier, &mut [0; 16]).is_ok() {}
 }
 
-/// A socket's path has room for only 107 bytes, so this one goes through the open folder.
-pub(crate) fn short_path(folder: &File, name: &str) -> String {
-    format!("/proc/self/fd/{}/{name}", folder.as_raw_fd())
+/// A socket's path has room for only about 100 bytes, so where that is possible this one goes through the open folder.
+fn with_short_path<T>(folder: &Path, name: &str, work: impl FnOnce(PathBuf) -> io::Result<T>) -> io::Result<T> {
+    if !sockets::IS_REACHED_BY_DESCRIPTOR {
+        return work(folder.join(name));
+    }
+    let folder = File::open(folder)?;
+    work(format!("/proc/self/fd/{}/{name}", folder.as_raw_fd()).into())
 }
 
 /// It takes the place of any earlier socket of that name.
 pub(crate) fn listen(folder: &Path, name: &str) -> io::Result<UnixListener> {
     store::log_unless_missing(fs::remove_file(folder.join(name)));
-    UnixListener::bind(short_path(&File::open(folder)?, name))
+    with_short_path(folder, name, UnixListener::bind)
+}
+
+pub(crate) fn connect(folder: &Path, name: &str) -> io::Result<UnixStream> {
+    with_short_path(folder, name, UnixStream::connect)
 }

@@ -1,26 +1,67 @@
-//! How a relay is launched, which ports it publishes, and what it does with a signal.
+//! How a relay is launched and ends, which ports it publishes, and what it does with a signal.
 
 use std::ffi::OsString;
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
 
-use serde::Serialize;
-use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use tenure_sys::signals::{self, Received};
 use tenure_sys::spawn::Program;
 use tenure_sys::{process, startup};
 
+use super::notes::{Notes, Status};
 use super::protocol::InitRequest;
+use super::timing::Timing;
 use crate::backend::Command;
+use crate::model::caps::Limits;
 use crate::model::container::Image;
 use crate::model::error::{Cannot, Result};
+use crate::model::names::{Name, SessionName};
+use crate::model::place::Place;
 use crate::model::process::Pid;
 use crate::model::signal::Signal;
 use crate::model::spec::Spec;
+use crate::model::verdict::UNKNOWN;
+use crate::net::private::Host;
 use crate::plan::Plan;
 use crate::role::{self, Role};
 use crate::stderr::say;
 use crate::store::live::Published;
 use crate::wire;
+
+/// What the keeper tells the relay. The two are always the same program.
+#[derive(Serialize, Deserialize)]
+#[serde(bound = "")]
+pub(crate) struct RelayConfig<S> {
+    pub keeper: Pid,
+    pub notes: Notes<S>,
+    pub session: SessionName,
+    pub spec: Spec,
+    /// Where a service that `--network` names is looked for. `None` is the current folder's place.
+    pub place: Option<Place>,
+    /// What its entry in a `tenure.toml` needs, directly or not.
+    pub needs: Vec<Name>,
+    /// The way to the host's ports, if the workload is in a private network.
+    pub host: Option<Host>,
+    /// The folder of the [`SharedHelper`](crate::backend::SharedHelper) that was started for it.
+    pub shared_helper: Option<PathBuf>,
+    /// It is the command of a `tenure with`.
+    pub is_bound: bool,
+    /// A container is outside the cgroups of the workloads around it, so it gets their caps.
+    pub outer_limits: Limits,
+    pub timing: Timing,
+}
+
+impl<S: Status> RelayConfig<S> {
+    pub fn save(&self, status: &S) -> Result<()> {
+        self.notes.write(status).cannot("note the container's state")
+    }
+
+    /// The port of a service's lease.
+    pub fn offered_port(&self) -> Option<u16> {
+        self.spec.service.as_ref()?.port
+    }
+}
 
 /// The relay runs in the command's place. It gets the command as its arguments, which have more room than a variable.
 pub(crate) fn program(role: Role, config: &impl Serialize, plan: &Plan, mut command: Command) -> Result<Program> {
@@ -32,18 +73,47 @@ pub(crate) fn program(role: Role, config: &impl Serialize, plan: &Plan, mut comm
     command.into_program()
 }
 
-/// The configuration and the command that [`program`] has given this process. It exits if they can't be read.
-pub(crate) fn read_launch<Config: DeserializeOwned>(encoded: &str) -> (Config, Vec<OsString>) {
-    let (Ok(config), Ok(arguments)) = (wire::decode(encoded.as_bytes()), startup::own_arguments()) else {
+/// A relay's entry point. `encoded` is its configuration, from the role's variable. `work` runs the attempt.
+///
+/// Until the command is sent, a signal acts on the relay as it would on a command. The keeper removes what was made.
+pub(crate) fn run<S: Status>(
+    encoded: &str,
+    work: impl FnOnce(&RelayConfig<S>, &mut S, Vec<OsString>) -> Result<()>,
+) -> ! {
+    let (Ok(config), Ok(arguments)) = (wire::decode::<RelayConfig<S>>(encoded.as_bytes()), startup::own_arguments())
+    else {
         say("the container's relay can't read what it is to run");
         process::exit_now(125)
     };
-    (config, arguments.into_iter().skip(3).collect())
+    let (Ok(mut status), true) = (config.notes.read(), process::die_with(config.keeper)) else {
+        process::exit_now(125)
+    };
+    S::RELAY.assume(&["relay", config.notes.workload.as_str()]);
+    status.latest().begin(std::env::var("TENURE_ATTEMPT").ok().and_then(|it| it.parse().ok()).unwrap_or(1));
+    match work(&config, &mut status, arguments.into_iter().skip(3).collect()) {
+        Ok(()) => status.latest().is_complete = true,
+        Err(error) if status.latest().container.is_some() => say(error),
+        Err(error) => status.latest().refusal = Some(error.into()),
+    }
+    // On a full disk the keeper still has this process's own exit, which it believes for a container on this kernel.
+    if let Err(error) = config.save(&status)
+        && status.latest().local.is_none()
+    {
+        say(error);
+        process::exit_now(125)
+    }
+    signals::exit_as(status.latest().exit.unwrap_or(UNKNOWN))
 }
 
-/// The number of the attempt that this relay is for.
-pub(crate) fn attempt() -> u32 {
-    std::env::var("TENURE_ATTEMPT").ok().and_then(|attempt| attempt.parse().ok()).unwrap_or(1)
+/// The addresses that lead to a container on another machine. Without `--publish`, a service has its lease's port on both
+/// sides.
+pub(crate) fn tunnelled_ports(image: &Image, offered: Option<u16>) -> Vec<Published> {
+    match offered {
+        Some(port) if image.ports.is_empty() => {
+            vec![Published { host: (Ipv4Addr::LOCALHOST, port).into(), inside: port }]
+        }
+        _ => wanted_ports(image, offered),
+    }
 }
 
 /// The addresses that `--publish` asks for.

@@ -23,11 +23,11 @@ use crate::role::Role;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Place {
-    /// While the command runs, the time to kill is the keeper's to choose.
-    Docker,
+    /// The container is on the keeper's kernel. While the command runs, the time to kill is the keeper's to choose.
+    Local,
     /// The keeper may be out of reach, so init keeps the grace period. A process that was started from outside may be
     /// the one that leads to the relay, and is left alone.
-    Pod,
+    Remote,
     /// Init is not the first process, and has only its own descendants. It keeps the grace period too.
     Exec,
 }
@@ -99,7 +99,7 @@ impl Supervisor {
     }
 
     fn waits_for_keeper(&self) -> bool {
-        self.place == Place::Docker && self.leader.is_some()
+        self.place == Place::Local && self.leader.is_some()
     }
 
     pub fn shorten_grace(&mut self, grace: Duration, now: Time) {
@@ -119,7 +119,7 @@ impl Supervisor {
             return subreaper::members(&mut |_| false).into_iter().map(Member::pid).collect();
         }
         let mut all = procfs::all_pids();
-        all.retain(|pid| *pid != 1 && !(self.place == Place::Pod && is_from_outside(*pid)));
+        all.retain(|pid| *pid != 1 && !(self.place == Place::Remote && is_from_outside(*pid)));
         all
     }
 
@@ -143,7 +143,7 @@ impl Supervisor {
         }
         process::signal_namespace(signal);
         // A bridge can block every other signal.
-        if self.place == Place::Pod && signal == Signal::STOP {
+        if self.place == Place::Remote && signal == Signal::STOP {
             send(procfs::all_pids().into_iter().filter(|pid| is_from_outside(*pid)).collect(), &[Signal::CONT]);
         }
     }
@@ -155,7 +155,7 @@ impl Supervisor {
             }
             // The command has ended. The other processes are about to be asked to stop, and must be asked only once.
             (InitRequest::SignalCommand(_), None) => {}
-            // Only the init of a Docker container gets this, and it acts on it itself.
+            // Only the init of a local container gets this, and it acts on it itself.
             (InitRequest::Exec, _) => {}
             (InitRequest::SignalAll(signal), _) => self.signal_all(*signal),
             (InitRequest::WindDown, _) if self.teardown.is_some() => {}
@@ -217,7 +217,7 @@ impl Supervisor {
             .map(|failure| Refusal::of_failed_start(failure, &self.config.command[0].to_string_lossy()));
         let out_of_memory = memory_kills() > self.earlier_kills;
         self.events.push(refusal.map_or(InitEvent::Exited { exit, out_of_memory }, InitEvent::Refused));
-        if matches!(self.teardown, Some(Teardown::Killing { .. })) && self.place != Place::Docker {
+        if matches!(self.teardown, Some(Teardown::Killing { .. })) && self.place != Place::Local {
             return;
         }
         if self.config.on_exit == OnExit::Kill || self.teardown.is_some() {

@@ -13,11 +13,6 @@ const MAX_ATTEMPTS: u32 = 32;
 /// What can be claimed for the workload. `None` if it is for another back end.
 pub(super) fn of(spec: &Spec) -> Result<Option<Containment>> {
     if spec.container.is_some() {
-        if lineage::NEEDS_TRACKING {
-            return Err(Error::usage(
-                "--image and `compose` services need Linux, where Tenure can be a container's init; run `docker run` as the command",
-            ));
-        }
         return Ok(None);
     }
     match spec.backend {

@@ -1,46 +1,48 @@
-//! Brings this very program into a container, so that the image needs to have nothing.
+//! What Tenure adds to a container, so that its own program is the first process there and the image needs nothing.
 
 use std::io;
 use std::path::{Path, PathBuf};
 
-use tenure_sys::startup;
-
-use super::channel::{self, RelayConfig};
+use super::channel;
 use super::describe::Additions;
+use super::init::ATTACHED;
+use super::relay::RelayConfig;
 use super::removal::WORKLOAD_LABEL;
-use crate::model::container::{Mount, OWN_FOLDER};
+use crate::backend::container::own_program::OwnProgram;
+use crate::model::container::Mount;
 use crate::role::{self, Role};
 
-pub(super) fn gather(config: &RelayConfig, attempt: u32) -> io::Result<Additions> {
-    let mut mounts = Vec::new();
-    let mut mount = |source: PathBuf, target: String| {
-        mounts.push(Mount { source, target: target.clone(), writable: false });
-        target
-    };
-    mount(config.notes.socket(), channel::SOCKET.into());
-    // A program that is linked dynamically brings its loader and libraries: the image's may be others, or none.
-    let (mut entrypoint, libraries) = (Vec::new(), format!("{OWN_FOLDER}/lib"));
-    for (path, is_loader) in startup::shared_objects() {
-        let name = path.file_name().unwrap_or_default().to_string_lossy();
-        let target = mount(path.canonicalize()?, format!("{libraries}/{name}"));
-        if is_loader {
-            entrypoint = vec![target, "--library-path".into(), libraries.clone()];
-        }
+/// An engine on this kernel mounts this program and the relay's socket.
+pub(super) fn for_local(config: &RelayConfig, attempt: u32) -> io::Result<Additions> {
+    let program = OwnProgram::at(own_file()?);
+    let mut mounts = vec![Mount { source: config.notes.socket(), target: channel::SOCKET.into(), writable: false }];
+    for (path, target) in program.files {
+        mounts.push(Mount { source: path.canonicalize()?, target, writable: false });
     }
-    entrypoint.push(mount(own_file()?, format!("{OWN_FOLDER}/init")));
+    Ok(Additions {
+        variable: (role::VARIABLE, Role::ContainerInit.prefix()),
+        mounts,
+        is_remote: false,
+        engine_picks_ports: config.host.is_some(),
+        ..for_remote(config, attempt, program.command)
+    })
+}
 
+/// Any other engine makes an empty volume, which init is copied to before the start.
+pub(super) fn for_remote(config: &RelayConfig, attempt: u32, entrypoint: Vec<String>) -> Additions {
     let workload = &config.notes.workload;
     let own = [(WORKLOAD_LABEL, workload.as_str()), ("tenure.session", config.session.as_str())];
     let given = config.spec.labels.iter().map(|(key, value)| (format!("tenure.label.{key}"), value.clone()));
-    Ok(Additions {
+    Additions {
         name: format!("tenure-{workload}-{attempt}"),
         labels: given.chain(own.map(|(key, value)| (key.into(), value.into()))).collect(),
         entrypoint,
-        variable: (role::VARIABLE, Role::ContainerInit.prefix()),
-        mounts,
-        offered: config.spec.service.as_ref().and_then(|service| service.port),
-        has_private_ports: config.host.is_some(),
-    })
+        variable: (role::VARIABLE, Role::ContainerInit.prefix() + ATTACHED),
+        mounts: Vec::new(),
+        is_remote: true,
+        offered: config.offered_port(),
+        engine_picks_ports: true,
+    }
 }
 
 /// The engine needs a path to mount. After an upgrade, that path leads to the newer program.

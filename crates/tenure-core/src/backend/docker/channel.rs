@@ -8,41 +8,16 @@ use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use rustix::io::retry_on_intr;
+use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 use tenure_sys::log::LogFailure;
 use tenure_sys::{fd, sockets};
 
-use super::descriptors;
-use super::notes::Notes;
-use crate::model::caps::Limits;
-use crate::model::names::{Name, SessionName};
-use crate::model::place::Place;
-use crate::model::process::Pid;
-use crate::model::spec::Spec;
-use crate::net::private::Host;
+use crate::backend::container::descriptors;
 use crate::wire;
 
 /// Where init finds the relay's socket.
 pub(super) const SOCKET: &str = "/.tenure/socket";
-
-/// What the keeper tells the relay. The two are always the same program.
-#[derive(Serialize, Deserialize)]
-pub(super) struct RelayConfig {
-    pub keeper: Pid,
-    pub notes: Notes,
-    pub session: SessionName,
-    /// Where a service that `--network` names is looked for. `None` is the current folder's place.
-    pub place: Option<Place>,
-    pub spec: Spec,
-    /// The way to the engine's ports, if the workload is in a private network.
-    pub host: Option<Host>,
-    /// The engine puts a container outside the cgroups of the workloads around it, so it gets their caps.
-    pub outer_limits: Limits,
-    /// What its entry in a `tenure.toml` needs, directly or not.
-    #[serde(default)]
-    pub needs: Vec<Name>,
-}
 
 pub(super) struct Channel(BufReader<Socket>);
 

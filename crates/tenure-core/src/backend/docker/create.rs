@@ -2,18 +2,20 @@
 
 use std::io;
 
+use serde_json::Value;
 use tenure_sys::signals::Inheritance;
 
-use super::compose::{self, Project, Service};
+use super::compose::{self, Project};
 use super::describe::{self, Additions};
-use super::engine::{self, Engine};
+use super::engine;
 use super::notes::CreateRequest;
-use super::relay::Relay;
+use super::relay::{Made, Relay};
 use super::removal::{self, WORKLOAD_LABEL};
 use crate::model::container::{Image, Network};
 use crate::model::error::{Cannot, Error, Result};
 use crate::model::names::Name;
 use crate::model::place::{Lookup, Purpose, Resolution, resolve};
+use crate::model::record::BackendName;
 use crate::model::spec::Restart;
 use crate::model::time::Timestamp;
 use crate::stderr::say;
@@ -21,15 +23,15 @@ use crate::store::Store;
 use crate::store::live::Entry;
 use crate::workspace::place;
 
-impl Relay {
+impl Relay<'_> {
     /// Removes the previous attempt's container, which must be gone before the next is made.
     pub(super) fn remove_earlier(&self) -> Result<()> {
         let Some(request) = &self.status.request else { return Ok(()) };
         removal::remove(&self.config.notes.workload, request).cannot("remove the container of the last attempt")
     }
 
-    fn note_request(&mut self, engine: &Engine, additions: &Additions, project: Option<&str>) -> Result<()> {
-        let (engine, name, project) = (engine.clone(), additions.name.clone(), project.map(String::from));
+    fn note_request(&mut self, additions: &Additions, project: Option<&str>) -> Result<()> {
+        let (engine, name, project) = (self.engine.clone(), additions.name.clone(), project.map(String::from));
         self.status.request =
             Some(CreateRequest { engine, name, project, unanswered_since: Some(Timestamp::now()), id: None });
         self.save()
@@ -43,7 +45,7 @@ impl Relay {
     }
 
     /// Returns the container's full ID.
-    pub(super) fn make_from_image(&mut self, engine: &Engine, image: &Image, additions: &Additions) -> Result<String> {
+    pub(super) fn make_from_image(&mut self, image: &Image, additions: &Additions) -> Result<String> {
         let network = match image.network() {
             Network::None => "none".into(),
             Network::Host => "host".into(),
@@ -54,22 +56,27 @@ impl Relay {
         let default_user = describe::default_user(tenure_sys::user_id(), tenure_sys::group_id(), self.is_rootless);
         let user = image.user.as_ref().unwrap_or(&default_user);
         let description = describe::container(image, additions, &network, user, self.limits_to_ask_for());
-        self.find_image(engine, image)?;
+        self.find_image(&image.reference, image.pull)?;
+        self.create(additions, &description)
+    }
+
+    /// Returns the container's full ID.
+    pub(super) fn create(&mut self, additions: &Additions, description: &Value) -> Result<String> {
         // From here on a signal waits for the engine's answer, so that the container is known.
         Inheritance::take_over();
-        self.note_request(engine, additions, None)?;
-        let created = engine.create(&additions.name, &description);
+        self.note_request(additions, None)?;
+        let created = self.engine.create(&additions.name, description);
         if created.as_ref().err().is_none_or(engine::is_refusal) {
             self.note_answer(created.as_ref().ok())?;
         }
         created.cannot("create the container")
     }
 
-    fn find_image(&self, engine: &Engine, image: &Image) -> Result<()> {
-        let reference = &image.reference;
+    pub(super) fn find_image(&self, reference: &str, may_pull: bool) -> Result<()> {
+        let engine = &self.engine;
         match engine.inspect_image(reference) {
             Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error).cannot(format_args!("use {reference}")),
-            Err(_) if !image.pull => Err(Error::usage(format!(
+            Err(_) if !may_pull => Err(Error::usage(format!(
                 "the image {reference} is not on this machine: add --pull, or fetch or build it with `docker`"
             ))),
             Err(_) => {
@@ -87,7 +94,7 @@ impl Relay {
         let mut entries = Store::open()?.entries()?;
         entries.retain(|Entry { live, guarded, .. }| {
             *guarded
-                && live.container.is_some()
+                && live.record.containment.backend == BackendName::Docker
                 && live.record.session == *session
                 && live.record.name.as_ref() == Some(service)
         });
@@ -105,21 +112,18 @@ impl Relay {
             Resolution::Here(found) | Resolution::Elsewhere(found) => found.first().copied(),
             Resolution::Ambiguous(..) | Resolution::Missing(_) => None,
         };
-        found.and_then(|index| Some(entries.swap_remove(index).live.container?.id)).ok_or_else(|| {
-            Error::usage(format!(
-                "--network: session {session} has no container named {service} here; serve it with --image"
-            ))
-        })
+        found.and_then(|index| Some(entries.swap_remove(index).live.record.containment.container?.id)).ok_or_else(
+            || {
+                Error::usage(format!(
+                    "--network: session {session} has no container named {service} here; serve it with --image"
+                ))
+            },
+        )
     }
 
-    /// Returns the container's full ID, and what the file says to do with it.
-    pub(super) fn make_from_compose(
-        &mut self,
-        engine: &Engine,
-        service: &str,
-        additions: &Additions,
-    ) -> Result<(String, Service)> {
+    pub(super) fn make_from_compose(&mut self, service: &str, additions: &Additions) -> Result<Made> {
         let (notes, name) = (self.config.notes.clone(), &additions.name);
+        let engine = &self.engine.clone();
         let label = format!("{WORKLOAD_LABEL}={}", notes.workload);
         // The engine is tried before anything is noted, so that there is nothing to clean up if it is missing.
         engine.labelled(&label).cannot(format_args!("start {service}"))?;
@@ -131,7 +135,7 @@ impl Relay {
         let fitted = project.service(service, additions, self.limits_to_ask_for(), &self.config.needs, is_restarted)?;
 
         let _lock = compose::lock_project(&notes, &project_name).cannot("lock the Compose project")?;
-        self.note_request(engine, additions, Some(&project_name))?;
+        self.note_request(additions, Some(&project_name))?;
         let succeeded = fitted.create().cannot("run Compose")?;
         Inheritance::take_over();
         let made = engine.labelled(&label).cannot("find the container")?.into_iter().find(|it| it.is_named(name));
@@ -140,7 +144,7 @@ impl Relay {
             return Err(Error::system(format!("Compose could not create {service}")));
         }
         match made {
-            Some(made) => Ok((made.id, fitted)),
+            Some(made) => Ok(Made { id: made.id, compose: Some(fitted) }),
             None => Err(Error::usage(format!(
                 "project {project_name} already has a container for {service}: stop the service that runs it, or run `tenure sweep`"
             ))),

@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use crate::model::caps::Limits;
-use crate::model::container::{Image, Mount, Network};
+use crate::model::container::{Image, Mount, Network, OWN_FOLDER};
 use crate::model::time::MAX_DURATION;
 use crate::store::live::Published;
 
@@ -23,10 +23,12 @@ pub(crate) struct Additions {
     pub entrypoint: Vec<String>,
     pub variable: (&'static str, String),
     pub mounts: Vec<Mount>,
+    /// Init is copied to a volume, and talks to the relay through the container's input and output.
+    pub is_remote: bool,
     /// The port of a service's lease.
     pub offered: Option<u16>,
-    /// The engine is to pick every port on the host. See `forward.rs`.
-    pub has_private_ports: bool,
+    /// The engine is to pick every port on its host, because the relay listens on those that were asked for.
+    pub engine_picks_ports: bool,
 }
 
 /// The container runs as the caller, so that files in a mount are the caller's. It never runs as the machine's root.
@@ -43,10 +45,11 @@ pub(crate) fn container(image: &Image, additions: &Additions, network: &str, use
     let mounts = image.mounts.iter().chain(&additions.mounts).map(|mount| {
         json!({ "Type": "bind", "Source": mount.source.to_string_lossy(), "Target": mount.target, "ReadOnly": !mount.writable })
     });
+    let volume = additions.is_remote.then(|| json!({ "Type": "volume", "Target": OWN_FOLDER }));
     let mut bindings = BTreeMap::<String, Vec<Value>>::new();
-    for port in &image.ports {
+    for port in image.ports.iter().filter(|_| !additions.is_remote) {
         let [host, inside] = [port.host, port.inside].map(|port| port.or(additions.offered).unwrap_or(0));
-        let binding = if additions.has_private_ports {
+        let binding = if additions.engine_picks_ports {
             json!({ "HostIp": "127.0.0.1", "HostPort": "" })
         } else {
             json!({ "HostIp": port.address, "HostPort": host.to_string() })
@@ -66,7 +69,7 @@ pub(crate) fn container(image: &Image, additions: &Additions, network: &str, use
         "SecurityOpt": ["no-new-privileges"],
         "Init": false,
         "Tmpfs": if mounts_tmp { json!({}) } else { json!({ "/tmp": TMP_OPTIONS }) },
-        "Mounts": mounts.collect::<Vec<_>>(),
+        "Mounts": mounts.chain(volume).collect::<Vec<_>>(),
         "NetworkMode": network,
         "Sysctls": sysctls,
         "PortBindings": bindings,
@@ -90,6 +93,16 @@ pub(crate) fn container(image: &Image, additions: &Additions, network: &str, use
         "OpenStdin": true,
         "StdinOnce": true,
         "HostConfig": host,
+    })
+}
+
+/// A container that is never started. The engine reads files only from a container, and not from an image.
+pub(crate) fn for_reading(reference: &str, additions: &Additions) -> Value {
+    json!({
+        "Image": reference,
+        "Entrypoint": additions.entrypoint,
+        "Labels": additions.labels,
+        "HostConfig": { "NetworkMode": "none" },
     })
 }
 
@@ -126,6 +139,12 @@ pub(crate) fn published(inspected: &Value) -> Vec<Published> {
         }
     }
     published
+}
+
+/// The lowest TCP port that the container or its image declares.
+pub(crate) fn first_exposed(inspected: &Value) -> Option<u16> {
+    let ports = inspected["Config"]["ExposedPorts"].as_object()?;
+    ports.keys().filter_map(|port| port.strip_suffix("/tcp")?.parse().ok()).min()
 }
 
 pub(crate) fn shares_network(inspected: &Value) -> bool {

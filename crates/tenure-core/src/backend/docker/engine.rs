@@ -3,6 +3,7 @@
 //! Requests are HTTP/1.0, so an answer is never chunked and ends with its connection. No one version
 //! of the API is accepted by both old and new engines, so the engine is asked for its own first.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::unix::fs::MetadataExt;
@@ -19,6 +20,8 @@ use super::locate::{self, DEFAULT_SOCKET};
 use crate::model::error::Result;
 use crate::model::text::clip;
 
+/// For an engine that has this kernel, or one of the same release, but other files.
+pub(super) const REMOTE_VARIABLE: &str = "TENURE_DOCKER_REMOTE";
 const DEFAULT_PID_FILE: &str = "/var/run/docker.pid";
 /// How long the engine may be silent.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
@@ -44,6 +47,33 @@ pub(crate) struct Engine {
 struct Head {
     status: u16,
     api_version: Option<(u32, u32)>,
+}
+
+pub(crate) struct Version {
+    /// Such as `Docker 20.10.24`.
+    pub name: String,
+    /// Such as `amd64`.
+    pub architecture: String,
+    kernel: Option<String>,
+}
+
+impl Version {
+    /// Whether the engine is taken to share neither a kernel nor files with this machine.
+    pub fn is_remote(&self) -> bool {
+        let own_kernel = rustix::system::uname().release().to_string_lossy().into_owned();
+        std::env::var_os(REMOTE_VARIABLE).is_some_and(|value| value == "1")
+            || self.kernel.as_ref().is_some_and(|kernel| *kernel != own_kernel)
+    }
+}
+
+/// What a request carries.
+#[derive(Clone, Copy)]
+enum Body<'a> {
+    Empty,
+    Json(&'a Value),
+    Archive(&'a [u8]),
+    /// A stream follows, which a proxy on the way must pass on in both directions.
+    Upgrade,
 }
 
 /// One entry in the engine's list of containers or networks.
@@ -117,14 +147,20 @@ impl Engine {
         UnixStream::connect(&self.socket).is_err()
     }
 
-    fn send(&self, method: &str, path: &str, body: Option<&Value>) -> io::Result<(Head, BufReader<UnixStream>)> {
+    fn send(&self, method: &str, path: &str, body: Body<'_>) -> io::Result<(Head, BufReader<UnixStream>)> {
         let exchange = || {
             let mut stream = UnixStream::connect(&self.socket)?;
             stream.set_read_timeout(Some(self.timeout))?;
             stream.set_write_timeout(Some(self.timeout))?;
-            let body = body.map(Value::to_string).unwrap_or_default();
-            let headers = format!("Host: docker\r\nContent-Type: application/json\r\nContent-Length: {}", body.len());
-            stream.write_all(format!("{method} {path} HTTP/1.0\r\n{headers}\r\n\r\n{body}").as_bytes())?;
+            let (header, bytes) = match body {
+                Body::Empty => ("Content-Type: application/json", Cow::default()),
+                Body::Json(value) => ("Content-Type: application/json", value.to_string().into_bytes().into()),
+                Body::Archive(bytes) => ("Content-Type: application/x-tar", bytes.into()),
+                Body::Upgrade => ("Connection: Upgrade\r\nUpgrade: tcp", Cow::<[u8]>::default()),
+            };
+            let headers = format!("Host: docker\r\n{header}\r\nContent-Length: {}", bytes.len());
+            stream
+                .write_all(&[format!("{method} {path} HTTP/1.0\r\n{headers}\r\n\r\n").as_bytes(), &bytes].concat())?;
             let mut answer = BufReader::new(stream);
             Ok((read_head(&mut answer)?, answer))
         };
@@ -135,12 +171,12 @@ impl Engine {
         if let Some(prefix) = self.prefix.get() {
             return Ok(prefix);
         }
-        let (head, _) = self.send("GET", "/_ping", None)?;
+        let (head, _) = self.send("GET", "/_ping", Body::Empty)?;
         Ok(self.prefix.get_or_init(|| prefix_for(head.api_version)))
     }
 
     /// Returns the connection at the start of the body. A 404 is `NotFound`.
-    fn open(&self, method: &str, path: &str, body: Option<&Value>) -> io::Result<BufReader<UnixStream>> {
+    fn open(&self, method: &str, path: &str, body: Body<'_>) -> io::Result<BufReader<UnixStream>> {
         let (Head { status, .. }, mut answer) = self.send(method, &format!("{}{path}", self.prefix()?), body)?;
         if status < 400 {
             return Ok(answer);
@@ -168,24 +204,27 @@ impl Engine {
     }
 
     /// An answer that was cut short is no JSON, so it is never taken for an empty list.
-    fn call<T: DeserializeOwned>(&self, method: &str, path: &str, body: Option<&Value>) -> io::Result<T> {
+    fn call<T: DeserializeOwned>(&self, method: &str, path: &str, body: Body<'_>) -> io::Result<T> {
         Ok(serde_json::from_slice(&self.read_rest(&mut self.open(method, path, body)?)?)?)
     }
 
-    /// Such as `Docker 20.10.24`.
-    pub fn name_and_version(&self) -> io::Result<String> {
-        let answer: Value = self.call("GET", "/version", None)?;
+    pub fn version(&self) -> io::Result<Version> {
+        let answer: Value = self.call("GET", "/version", Body::Empty)?;
         let name = if answer["Components"][0]["Name"] == "Podman Engine" { "Podman" } else { "Docker" };
-        Ok(format!("{name} {}", answer["Version"].as_str().unwrap_or("of unknown version")))
+        Ok(Version {
+            name: format!("{name} {}", answer["Version"].as_str().unwrap_or("of unknown version")),
+            architecture: answer["Arch"].as_str().unwrap_or_default().into(),
+            kernel: answer["KernelVersion"].as_str().filter(|release| !release.is_empty()).map(String::from),
+        })
     }
 
     /// Whether the engine runs as an ordinary user, who is then user 0 in its containers.
-    pub fn is_rootless(&self) -> io::Result<bool> {
+    pub fn is_rootless(&self, is_remote: bool) -> io::Result<bool> {
         // The question takes an engine long to answer, and a rootless one can't have made a socket of root's.
-        if self.socket.metadata().is_ok_and(|socket| socket.uid() == 0) {
+        if !is_remote && self.socket.metadata().is_ok_and(|socket| socket.uid() == 0) {
             return Ok(false);
         }
-        let info: Value = self.call("GET", "/info", None)?;
+        let info: Value = self.call("GET", "/info", Body::Empty)?;
         let is_listed = info["SecurityOptions"].as_array().is_some_and(|all| all.contains(&json!("name=rootless")));
         // Podman 4.3 says so only in a field of its own.
         Ok(is_listed || info["Rootless"] == true)
@@ -205,7 +244,7 @@ impl Engine {
     fn list(&self, path: &str) -> io::Result<Vec<Listed>> {
         let mut tries = 1;
         loop {
-            match self.call("GET", path, None) {
+            match self.call("GET", path, Body::Empty) {
                 Err(error) if is_refusal(&error) && tries < LISTING_TRIES => tries += 1,
                 listed => return listed.map_err(io::Error::other),
             }
@@ -216,25 +255,25 @@ impl Engine {
     /// Returns the full ID.
     pub fn create(&self, name: &str, description: &Value) -> io::Result<String> {
         let path = format!("/containers/create?name={}", encode(name));
-        Ok(self.call::<Listed>("POST", &path, Some(description))?.id)
+        Ok(self.call::<Listed>("POST", &path, Body::Json(description))?.id)
     }
 
     pub fn inspect(&self, id: &str) -> io::Result<Value> {
-        self.call("GET", &format!("/containers/{}/json", encode(id)), None)
+        self.call("GET", &format!("/containers/{}/json", encode(id)), Body::Empty)
     }
 
     pub fn inspect_image(&self, id: &str) -> io::Result<Value> {
-        self.call("GET", &format!("/images/{}/json", encode(id)), None)
+        self.call("GET", &format!("/images/{}/json", encode(id)), Body::Empty)
     }
 
     /// The container's streams. What is written goes to its stdin, and what is read comes in frames.
     pub fn attach(&self, id: &str) -> io::Result<BufReader<UnixStream>> {
         // Without an empty `detachKeys`, Podman ends the connection when the input holds Ctrl-P and Ctrl-Q.
         let path = format!("/containers/{}/attach?stream=1&stdin=1&stdout=1&stderr=1&detachKeys=", encode(id));
-        self.open_streams(&path, None)
+        self.open_streams(&path, Body::Upgrade)
     }
 
-    fn open_streams(&self, path: &str, body: Option<&Value>) -> io::Result<BufReader<UnixStream>> {
+    fn open_streams(&self, path: &str, body: Body<'_>) -> io::Result<BufReader<UnixStream>> {
         let streams = self.open("POST", path, body)?;
         streams.get_ref().set_read_timeout(None)?;
         streams.get_ref().set_write_timeout(None)?;
@@ -242,41 +281,59 @@ impl Engine {
     }
 
     pub fn start(&self, id: &str) -> io::Result<()> {
-        self.open("POST", &format!("/containers/{}/start", encode(id)), None).map(drop)
+        self.open("POST", &format!("/containers/{}/start", encode(id)), Body::Empty).map(drop)
+    }
+
+    /// A tar archive of one file of the container.
+    pub fn download(&self, id: &str, path: &str) -> io::Result<Vec<u8>> {
+        let path = format!("/containers/{}/archive?path={}", encode(id), encode(path));
+        self.read_rest(&mut self.open("GET", &path, Body::Empty)?)
+    }
+
+    pub fn upload(&self, id: &str, folder: &str, archive: &[u8]) -> io::Result<()> {
+        let path = format!("/containers/{}/archive?path={}", encode(id), encode(folder));
+        self.open("PUT", &path, Body::Archive(archive)).map(drop)
+    }
+
+    /// The container's recent events and then its new ones, until the engine is silent. They outlast its removal.
+    pub fn events(&self, id: &str) -> io::Result<impl Iterator<Item = Value> + use<>> {
+        let path = format!("/events?since=1&filters={}", encode(&json!({ "container": [id] }).to_string()));
+        let events = self.open("GET", &path, Body::Empty)?.take(MAX_BODY);
+        Ok(serde_json::Deserializer::from_reader(events).into_iter().map_while(Result::ok))
     }
 
     /// Prepares one more command in a running container, and returns the ID of that.
     pub fn create_exec(&self, id: &str, description: &Value) -> io::Result<String> {
-        Ok(self.call::<Listed>("POST", &format!("/containers/{}/exec", encode(id)), Some(description))?.id)
+        Ok(self.call::<Listed>("POST", &format!("/containers/{}/exec", encode(id)), Body::Json(description))?.id)
     }
 
     /// Returns the command's output, which comes in frames.
     pub fn start_exec(&self, exec: &str) -> io::Result<BufReader<UnixStream>> {
-        self.open_streams(&format!("/exec/{}/start", encode(exec)), Some(&json!({ "Detach": false })))
+        self.open_streams(&format!("/exec/{}/start", encode(exec)), Body::Json(&json!({ "Detach": false })))
     }
 
     /// `None` while the command runs.
     pub fn exec_status(&self, exec: &str) -> io::Result<Option<i64>> {
-        let inspected: Value = self.call("GET", &format!("/exec/{}/json", encode(exec)), None)?;
+        let inspected: Value = self.call("GET", &format!("/exec/{}/json", encode(exec)), Body::Empty)?;
         Ok(if inspected["Running"] == false { inspected["ExitCode"].as_i64() } else { None })
     }
 
     /// Kills the container, and removes it with its anonymous volumes.
     pub fn remove(&self, id: &str) -> io::Result<()> {
-        self.open("DELETE", &format!("/containers/{}?force=1&v=1", encode(id)), None).map(drop)
+        self.open("DELETE", &format!("/containers/{}?force=1&v=1", encode(id)), Body::Empty).map(drop)
     }
 
     pub fn networks(&self, label: &str) -> io::Result<Vec<Listed>> {
-        self.call("GET", &format!("/networks?{}", by_label(label)), None)
+        self.call("GET", &format!("/networks?{}", by_label(label)), Body::Empty)
     }
 
     pub fn remove_network(&self, id: &str) -> io::Result<()> {
-        self.open("DELETE", &format!("/networks/{}", encode(id)), None).map(drop)
+        self.open("DELETE", &format!("/networks/{}", encode(id)), Body::Empty).map(drop)
     }
 
     pub fn pull(&self, reference: &str) -> io::Result<()> {
         let progress =
-            self.open("POST", &format!("/images/create?fromImage={}", encode(&with_tag(reference))), None)?;
+            self.open("POST", &format!("/images/create?fromImage={}", encode(&with_tag(reference))), Body::Empty)?;
         // A failure after the first byte is one more line of progress, under a status of 200.
         for step in serde_json::Deserializer::from_reader(progress).into_iter::<Value>() {
             if let Some(message) = step?["errorDetail"]["message"].as_str() {

@@ -1,7 +1,7 @@
 //! The first process in a Docker container. When it exits the kernel kills all the others, so its exit is
 //! the container's lifetime: no keeper, engine or program in the image is needed for that.
 
-use std::io;
+use std::io::{self, Write};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 
@@ -10,21 +10,38 @@ use tenure_sys::signals::{Inheritance, Signals};
 use tenure_sys::{clock, process, procfs};
 
 use super::channel::{self, Channel};
+use crate::backend::container::copy::duplicate;
+use crate::backend::container::inside;
 use crate::backend::container::inside::exec::Launcher;
+use crate::backend::container::inside::init::Way;
+use crate::backend::container::link::{Greeting, PROTOCOL};
 use crate::backend::container::protocol::{InitConfig, InitEvent, InitRequest};
 use crate::backend::container::supervisor::{self, Place, Supervisor};
+use crate::backend::container::timing::Timing;
 use crate::model::signal::Signal;
 use crate::role::Role;
 use crate::stderr::say;
+use crate::wire;
 
-pub(in crate::backend) fn run() -> ! {
+/// The role's argument for an init whose relay is on another machine.
+pub(super) const ATTACHED: &str = "attached";
+
+pub(in crate::backend) fn run(argument: &str) -> ! {
     let inheritance = Inheritance::start_afresh();
     let launcher = Launcher::of_this_process();
     Role::ContainerInit.assume(&["init"]);
-    process::exit_now(run_command(inheritance, &launcher).unwrap_or_else(|cause| {
+    let status =
+        if argument == ATTACHED { run_attached(inheritance, launcher) } else { run_command(inheritance, &launcher) };
+    process::exit_now(status.unwrap_or_else(|cause| {
         say(format_args!("cannot start the command in its container: {cause}"));
         125
     }))
+}
+
+/// It never exits with the command's status, so that 137 can only mean that it was killed itself.
+fn run_attached(inheritance: Inheritance, launcher: Launcher) -> io::Result<u8> {
+    duplicate(io::stdout())?.write_all(&wire::encode(&Greeting { protocol: PROTOCOL, pod_uid: String::new() })?)?;
+    inside::init::run(inheritance, Timing::DEFAULT, Way::Attached(launcher)).map(|_| 0)
 }
 
 /// Returns the status to exit with. That exit is the step of teardown that kills.
@@ -35,7 +52,7 @@ fn run_command(inheritance: Inheritance, launcher: &Launcher) -> io::Result<u8> 
     let config = channel.receive::<InitConfig>().filter(|config| !config.command.is_empty());
     // Without a command the relay has given up, and it reports the reason itself.
     let Some(config) = config else { return Ok(125) };
-    let mut supervisor = Supervisor::start(config, inheritance, Place::Docker)?;
+    let mut supervisor = Supervisor::start(config, inheritance, Place::Local)?;
     while process::has_children() {
         let now = clock::awake();
         supervisor.advance(now);

@@ -9,22 +9,26 @@
 //!
 //! The keeper treats the relay as the command. The relay ends when the keeper does, and init when the relay does. After
 //! the relay has ended, the keeper removes the container and checks that it is gone.
+//!
+//! The socket needs an engine on this kernel, which is [`local`]. With any other, such as one in a VM, everything goes
+//! through the container's own input and output, which is [`remote`].
 
 mod additions;
 mod channel;
 mod compose;
 mod create;
 mod describe;
-mod descriptors;
 mod driver;
 pub(crate) mod engine;
 mod forward;
 mod hooks;
 pub(super) mod init;
+mod lifecycle;
+mod local;
 mod locate;
-mod messages;
 pub(super) mod notes;
 pub(super) mod relay;
+mod remote;
 mod removal;
 pub(super) mod rootless;
 mod streams;

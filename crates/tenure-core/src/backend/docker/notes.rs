@@ -5,44 +5,26 @@ use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use super::engine::Engine;
+use super::removal;
+use crate::backend::container::attempt::Attempt;
 use crate::backend::container::notes;
-use crate::model::caps::Limits;
-use crate::model::record::{Cleanup, Exit, Usage};
+use crate::model::error::{Cannot, Result};
 use crate::model::time::Timestamp;
-use crate::model::verdict::Refusal;
+use crate::role::Role;
 use crate::store;
-use crate::store::live::ContainerRef;
 
 /// What is known of the latest attempt's container. Those of earlier attempts have been proven gone.
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct ContainerStatus {
-    pub attempt: u32,
+    /// This is all that a sweep needs, and has the form that every release has written.
     #[serde(rename = "order")]
     pub request: Option<CreateRequest>,
-    /// Set once the command has been started.
-    pub running: Option<ContainerRef>,
-    pub image: String,
-    /// What the image or the Compose file runs, if the caller gave no command.
-    pub own_command: Vec<String>,
-    /// The grace period of this attempt, which a Compose file may have set.
-    pub grace: Option<Duration>,
-    /// The command runs, but must not be called ready yet.
-    #[serde(default)]
-    pub is_in_post_start: bool,
-    pub limits: Limits,
-    pub unenforced: Vec<String>,
-    pub refusal: Option<Refusal>,
-    pub exit: Option<Exit>,
-    pub out_of_memory: bool,
-    pub leftovers: Cleanup,
-    /// Over all attempts.
-    pub usage: Usage,
+    pub latest: Attempt,
 }
 
 /// A container that was asked for.
@@ -60,6 +42,15 @@ pub(crate) type Notes = notes::Notes<ContainerStatus>;
 
 impl notes::Status for ContainerStatus {
     const FOLDER: &str = "containers";
+    const RELAY: Role = Role::ContainerRelay;
+
+    fn latest(&mut self) -> &mut Attempt {
+        &mut self.latest
+    }
+
+    fn release(notes: &Notes) -> Result<bool> {
+        removal::release(notes).map(|()| true).cannot("remove the container")
+    }
 }
 
 impl Notes {

@@ -13,9 +13,9 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use super::container::attempt::Attempt;
+use super::container::backend;
 use super::container::notes::{self, Notes};
-use super::container::remote::attempt::Attempt;
-use super::container::remote::{RemoteStatus, backend};
 use super::container::timing::Timing;
 use super::trial::Trial;
 use super::{Backend, Driver, Recovery, docker, kubernetes};
@@ -36,9 +36,6 @@ struct ExecStatus(Attempt);
 
 impl notes::Status for ExecStatus {
     const FOLDER: &str = "execs";
-}
-
-impl RemoteStatus for ExecStatus {
     const RELAY: Role = Role::ExecRelay;
 
     fn latest(&mut self) -> &mut Attempt {

@@ -1,17 +1,16 @@
 //! The relay of an `exec`. Its connection goes to the service's relay, which mends any break beyond that.
 
 use std::ffi::OsString;
-use std::io::{self, Read, Write};
-use std::os::fd::{AsFd, BorrowedFd};
-use std::os::unix::net::UnixStream;
+use std::io;
 use std::time::Duration;
 
 use super::ExecStatus;
+use crate::backend::container::attempt::Attempt;
 use crate::backend::container::exec_socket;
 use crate::backend::container::protocol::InitConfig;
-use crate::backend::container::remote::attempt::Attempt;
-use crate::backend::container::remote::exchange::{self, Connection, Remote, Start};
-use crate::backend::container::remote::{self, RelayConfig};
+use crate::backend::container::relay::{self, RelayConfig};
+use crate::backend::container::remote::exchange::{self, Remote, Start};
+use crate::backend::container::remote::socket::Socket;
 use crate::backend::container::timing::Timing;
 use crate::model::container::ContainerSpec;
 use crate::model::error::{Cannot, Error, Result};
@@ -19,7 +18,7 @@ use crate::model::teardown::Time;
 use crate::model::verdict::Disruption;
 
 pub(in crate::backend) fn run(encoded: &str) -> ! {
-    remote::run_relay(encoded, run_attempt)
+    relay::run(encoded, run_attempt)
 }
 
 fn run_attempt(config: &RelayConfig<ExecStatus>, status: &mut ExecStatus, command: Vec<OsString>) -> Result<()> {
@@ -27,7 +26,7 @@ fn run_attempt(config: &RelayConfig<ExecStatus>, status: &mut ExecStatus, comman
     let Some(ContainerSpec::Exec(exec)) = &spec.container else { return Err(Error::usage("exec needs a service")) };
     let (stream, container, received) =
         exec_socket::connect(&exec.relay_folder, config.timing.timeout).map_err(explain)?;
-    stream.set_nonblocking(true).cannot("reach the service's container")?;
+    let connection = Socket::new(stream).cannot("reach the service's container")?;
     let start = Start {
         config: InitConfig::new(spec, command, spec.grace),
         folder: exec.folder.clone(),
@@ -35,7 +34,6 @@ fn run_attempt(config: &RelayConfig<ExecStatus>, status: &mut ExecStatus, comman
         limits: exec.limits,
         published: Vec::new(),
     };
-    let connection = Socket { stream, is_backed_up: false };
     exchange::run(config, &mut Container { config, status }, (connection, received), start)
 }
 
@@ -78,35 +76,5 @@ impl Remote for Container<'_> {
     fn reconnect(&mut self, _: Time) -> Option<(Socket, Vec<u8>)> {
         self.status.0.disruption = Some(Disruption::Lost);
         None
-    }
-}
-
-struct Socket {
-    stream: UnixStream,
-    is_backed_up: bool,
-}
-
-impl Connection for Socket {
-    fn read(&mut self, output: &mut Vec<u8>) -> io::Result<()> {
-        match self.stream.read_to_end(output) {
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(()),
-            Err(error) => Err(error),
-            Ok(_) => Err(io::ErrorKind::UnexpectedEof.into()),
-        }
-    }
-
-    /// A broken connection is left for the next read to find, since init's last words may still be in it.
-    fn write(&mut self, input: &[u8]) -> io::Result<usize> {
-        let taken = match self.stream.write(input) {
-            Ok(taken) => taken,
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => 0,
-            Err(_) => input.len(),
-        };
-        self.is_backed_up = taken < input.len();
-        Ok(taken)
-    }
-
-    fn interest(&self) -> (BorrowedFd<'_>, bool) {
-        (self.stream.as_fd(), self.is_backed_up)
     }
 }

@@ -10,7 +10,7 @@ use crate::model::spec::Spec;
 pub(super) fn admit(spec: &Spec) -> Result<Containment> {
     if spec.container.is_some() {
         return Err(Error::usage(
-            "--image and `compose` services need Linux; on Windows, run `docker run` as the command",
+            "--image and `compose` services need Linux or macOS; on Windows, run `docker run` as the command",
         ));
     }
     if let Some(other) = spec.backend.filter(|backend| *backend != BackendName::Job) {

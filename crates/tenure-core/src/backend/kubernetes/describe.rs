@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::pod::{INIT, INSTALL, UID_VARIABLE};
+use super::pod::{INSTALL, UID_VARIABLE};
 use super::{quantity, template};
 use crate::backend::container::DEFAULT_LIMITS;
+use crate::backend::container::own_program::{INIT, architecture};
 use crate::backend::container::timing::{GRACE_MARGIN, Timing};
 use crate::model::caps::Limits;
 use crate::model::container::{Image, OWN_FOLDER};
@@ -177,15 +178,6 @@ pub(super) fn limits(pod: &Value) -> Limits {
     let containers = pod["spec"]["containers"].as_array();
     let own = containers.and_then(|containers| containers.iter().find(|it| it["name"] == CONTAINER));
     own.map(|container| amounts(&container["resources"]["limits"])).unwrap_or_default()
-}
-
-/// The name that a node's label has for this executable's processor.
-fn architecture() -> &'static str {
-    match std::env::consts::ARCH {
-        "x86_64" => "amd64",
-        "aarch64" => "arm64",
-        other => other,
-    }
 }
 
 /// What a container runs whose init was copied from an image.

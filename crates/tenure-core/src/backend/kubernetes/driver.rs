@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::notes::{ClusterStatus, Notes};
 use super::removal;
-use crate::backend::container::remote::backend;
+use crate::backend::container::backend;
 use crate::backend::container::timing::Timing;
 use crate::backend::trial::Trial;
 use crate::backend::{Backend, Driver, Recovery};

@@ -1,7 +1,7 @@
 //! Containment by a pod. `docs/kubernetes.md` gives the reasons for this shape.
 //!
 //! ```text
-//! front ── keeper ── relay ── kubectl proxy ┄┄ API server ┄┄ bridge ┄┄ init ── command ── descendants …
+//! front ── keeper ── relay ┄┄ kubectl proxy ┄┄ API server ┄┄ bridge ┄┄ init ── command ── descendants …
 //!                                                            └ the pod's container ──────────────────┘
 //! ```
 //!
@@ -15,6 +15,7 @@ mod driver;
 mod kubectl;
 mod notes;
 pub(super) mod pod;
+pub(super) mod proxy;
 mod quantity;
 pub(super) mod relay;
 mod removal;

@@ -5,9 +5,8 @@ use serde_json::Value;
 
 use super::kubectl::Cluster;
 use super::removal;
+use crate::backend::container::attempt::Attempt;
 use crate::backend::container::notes;
-use crate::backend::container::remote::RemoteStatus;
-use crate::backend::container::remote::attempt::Attempt;
 use crate::model::error::Result;
 use crate::role::Role;
 
@@ -28,9 +27,6 @@ pub(super) struct ClusterStatus {
 
 impl notes::Status for ClusterStatus {
     const FOLDER: &str = "pods";
-}
-
-impl RemoteStatus for ClusterStatus {
     const RELAY: Role = Role::PodRelay;
 
     fn latest(&mut self) -> &mut Attempt {

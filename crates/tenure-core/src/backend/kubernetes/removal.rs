@@ -6,8 +6,8 @@ use tenure_sys::clock;
 use tenure_sys::log::LogFailure;
 
 use super::api::{Api, Failure};
-use super::kubectl::Proxy;
 use super::notes::{ClusterStatus, Notes, PodNote};
+use super::proxy::Proxy;
 use super::status;
 use crate::model::error::{Cannot, Error, Result};
 use crate::model::names::Id;

@@ -8,8 +8,9 @@ use serde_json::{Value, json};
 use tenure_sys::clock;
 
 use super::api::{Api, Failure};
-use super::kubectl::{Cluster, Proxy};
+use super::kubectl::Cluster;
 use super::notes::Notes;
+use super::proxy::Proxy;
 use crate::backend::trial::Check;
 use crate::model::error::{Cannot, Error, Result};
 use crate::model::names::Id;

@@ -5,8 +5,8 @@
 use serde_json::Value;
 
 use super::describe::{CONTAINER, WORKLOAD_LABEL};
+use crate::backend::container::attempt::Attempt;
 use crate::backend::container::inside::LastWord;
-use crate::backend::container::remote::attempt::Attempt;
 use crate::model::names::Id;
 use crate::model::record::Exit;
 use crate::model::signal::Signal;

@@ -21,6 +21,7 @@ use super::docker::engine::Engine;
 use super::docker::{self, DockerDriver};
 use super::exec::{self, ExecDriver};
 pub(crate) use super::kubernetes::pod::is_bridge;
+pub(crate) use super::kubernetes::proxy::describe_holder as shared_helper;
 use super::kubernetes::{self, KubernetesDriver};
 use super::subreaper::Subreaper;
 use super::systemd::SystemdDriver;
@@ -44,9 +45,10 @@ const ENGINE_UNITS: [&str; 2] = ["docker.service", "podman.service"];
 pub(crate) fn run_role(role: Role, argument: &str) {
     match role {
         Role::ContainerRelay => docker::relay::run(argument),
-        Role::ContainerInit => docker::init::run(),
+        Role::ContainerInit => docker::init::run(argument),
         Role::PodRelay => kubernetes::relay::run(argument),
         Role::PodInit => kubernetes::pod::run(argument),
+        Role::ProxyHolder => kubernetes::proxy::holder::run(argument),
         Role::ExecRelay => exec::relay::run(argument),
         Role::ExecInit => inside::exec::run(argument),
         _ => {}

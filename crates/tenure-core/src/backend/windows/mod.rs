@@ -101,3 +101,7 @@ pub(crate) fn relay_folder(_: &Store, _: &Live) -> Option<std::path::PathBuf> {
 pub(crate) fn is_bridge() -> bool {
     false
 }
+
+pub(crate) fn shared_helper(_: &crate::model::spec::Spec, _: &Store) -> Option<super::SharedHelper> {
+    None
+}

@@ -16,6 +16,7 @@ use tenure_sys::{clock, fd, process, sockets};
 use super::LastWord;
 use super::exec::Launcher;
 use super::ports::Ports;
+use crate::backend::container::copy::duplicate;
 use crate::backend::container::link::{Destination, Link, Message};
 use crate::backend::container::protocol::{InitConfig, InitEvent, InitRequest};
 use crate::backend::container::streams::{Stream, Streams};
@@ -36,9 +37,27 @@ const KILL_INTERVAL: Duration = Duration::from_millis(100);
 pub(crate) enum Way {
     /// A pod's init takes a new connection at any time.
     Bridges(UnixListener, Launcher),
+    /// That of a Docker container on another machine has the container's own input and output.
+    Attached(Launcher),
     /// That of an `exec` has one. When that ends, its caller is gone. The time is the most grace that the command gets
     /// when its service ends.
     Once(UnixStream, Duration),
+}
+
+/// One connection to the relay. None of it blocks.
+struct Bridge {
+    input: File,
+    output: File,
+}
+
+impl Bridge {
+    /// It has descriptors of its own, which the command does not inherit.
+    fn new(input: impl AsFd, output: impl AsFd) -> io::Result<Self> {
+        let bridge = Self { input: duplicate(input)?, output: duplicate(output)? };
+        rustix::io::ioctl_fionbio(&bridge.input, true)?;
+        rustix::io::ioctl_fionbio(&bridge.output, true)?;
+        Ok(bridge)
+    }
 }
 
 struct Init {
@@ -48,10 +67,10 @@ struct Init {
     timing: Timing,
     inheritance: Inheritance,
     signals: Signals,
-    /// A pod has these two.
+    /// Without this, a connection that has ended can't be replaced.
     listener: Option<UnixListener>,
     launcher: Option<Launcher>,
-    bridge: Option<UnixStream>,
+    bridge: Option<Bridge>,
     link: Link,
     streams: Streams,
     ports: Ports,
@@ -74,12 +93,12 @@ pub(crate) fn run(inheritance: Inheritance, timing: Timing, way: Way) -> io::Res
     let (place, listener, launcher, bridge, grace_if_stopped) = match way {
         Way::Bridges(listener, launcher) => {
             listener.set_nonblocking(true)?;
-            (Place::Pod, Some(listener), Some(launcher), None, MAX_DURATION)
+            (Place::Remote, Some(listener), Some(launcher), None, MAX_DURATION)
         }
-        Way::Once(connection, grace) => {
-            connection.set_nonblocking(true)?;
-            (Place::Exec, None, None, Some(connection), grace)
+        Way::Attached(launcher) => {
+            (Place::Remote, None, Some(launcher), Some(Bridge::new(io::stdin(), io::stdout())?), MAX_DURATION)
         }
+        Way::Once(connection, grace) => (Place::Exec, None, None, Some(Bridge::new(&connection, &connection)?), grace),
     };
     let now = clock::awake();
     let mut init = Init {
@@ -134,7 +153,7 @@ impl Init {
             self.streams.drop_connections();
         }
         if self.empty_since.is_some() && !self.streams.has_sources() && !self.is_finished {
-            self.link.send(&Message::Event(InitEvent::Used(supervisor::usage(self.place == Place::Pod))));
+            self.link.send(&Message::Event(InitEvent::Used(supervisor::usage(self.place == Place::Remote))));
             self.link.send(&Message::Finished);
             self.streams = Streams::default();
             self.is_finished = true;
@@ -160,7 +179,7 @@ impl Init {
     }
 
     fn abandoned_at(&self) -> Time {
-        if self.place == Place::Exec && self.bridge.is_none() {
+        if self.listener.is_none() && self.bridge.is_none() {
             return Time::ZERO;
         }
         self.lease_end.max(self.heard_at + self.timing.timeout)
@@ -201,7 +220,12 @@ impl Init {
     fn wait(&self) -> io::Result<()> {
         let mut others = vec![(self.signals.as_fd(), false)];
         others.extend(self.listener.iter().map(|listener| (listener.as_fd(), false)));
-        others.extend(self.bridge.iter().map(|bridge| (bridge.as_fd(), !self.link.outgoing.is_empty())));
+        if let Some(bridge) = &self.bridge {
+            others.push((bridge.input.as_fd(), false));
+            if !self.link.outgoing.is_empty() {
+                others.push((bridge.output.as_fd(), true));
+            }
+        }
         let now = clock::awake();
         let step = match &self.supervisor {
             Some(_) if !process::has_children() => {
@@ -222,7 +246,7 @@ impl Init {
     fn accept(&mut self) {
         if let Some(Ok((bridge, _))) = self.listener.as_ref().map(UnixListener::accept)
             && sockets::peer(&bridge).is_some_and(supervisor::is_from_outside)
-            && bridge.set_nonblocking(true).is_ok()
+            && let Ok(bridge) = Bridge::new(&bridge, &bridge)
         {
             self.bridge = Some(bridge);
             self.link.restart();
@@ -233,7 +257,7 @@ impl Init {
         let mut messages = Vec::new();
         let Some(bridge) = &mut self.bridge else { return messages };
         let mut buffer = vec![0; 64 * 1024];
-        match bridge.read(&mut buffer) {
+        match bridge.input.read(&mut buffer) {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
             Ok(length) if length > 0 && self.link.receive(&buffer[..length], &mut messages).is_ok() => {
                 self.heard_at = clock::awake();
@@ -246,7 +270,7 @@ impl Init {
     fn send(&mut self) {
         let Some(bridge) = &mut self.bridge else { return self.link.outgoing.clear() };
         // A bridge that has gone is dropped by a later read, after all that it has sent.
-        if let Ok(length) = bridge.write(&self.link.outgoing) {
+        if let Ok(length) = bridge.output.write(&self.link.outgoing) {
             self.link.outgoing.drain(..length);
         }
     }

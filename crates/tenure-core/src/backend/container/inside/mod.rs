@@ -1,4 +1,5 @@
-//! The container's side of a command that is reached through one connection: the init of a pod, or that of an `exec`.
+//! The container's side of a command that is reached through one connection: the init of a pod, of a Docker
+//! container on another machine, or of an `exec`.
 
 pub(crate) mod exec;
 pub(crate) mod init;

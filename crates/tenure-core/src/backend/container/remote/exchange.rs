@@ -9,17 +9,17 @@ use tenure_sys::log::LogFailure;
 use tenure_sys::signals::{self, Inheritance, Received, Signals};
 use tenure_sys::{clock, debug, fd, process};
 
-use super::attempt::Attempt;
 use super::caller::CallerStreams;
 use super::lease::ServiceLease;
 use super::ports::Ports;
-use super::{RelayConfig, RemoteStatus};
+use crate::backend::container::attempt::Attempt;
 use crate::backend::container::exec_socket::ExecListener;
 use crate::backend::container::link::{Link, Message};
+use crate::backend::container::notes::Status;
 use crate::backend::container::protocol::{InitConfig, InitEvent, InitRequest};
-use crate::backend::container::relay::{self, Reaction};
+use crate::backend::container::relay::{self, Reaction, RelayConfig};
 use crate::backend::container::streams::Streams;
-use crate::backend::container::timing::{LINGER, Timing};
+use crate::backend::container::timing::{GRACE_MARGIN, LINGER, Timing};
 use crate::model::caps::Limits;
 use crate::model::error::{Cannot, Result};
 use crate::model::record::{ContainerInfo, Exit};
@@ -31,6 +31,7 @@ use crate::store::live::Published;
 
 /// A connection that breaks at once is not made again any sooner than this.
 const SHORTEST_CONNECTION: Duration = Duration::from_secs(1);
+const MAX_GREETING: usize = 4096;
 
 /// A stream of bytes to and from init. None of this blocks.
 pub(crate) trait Connection {
@@ -42,6 +43,30 @@ pub(crate) trait Connection {
 
     /// The descriptor to wait on, and whether [`Self::write`] has more to do once that is writable.
     fn interest(&self) -> (BorrowedFd<'_>, bool);
+}
+
+/// Waits until there is something to do on the connection. It is an error once `until` has come.
+pub(crate) fn wait(connection: &impl Connection, until: Time) -> io::Result<()> {
+    Streams::default().wait(&[connection.interest()], time_left(until)?)
+}
+
+pub(crate) fn time_left(until: Time) -> io::Result<Duration> {
+    until.checked_sub(clock::awake()).filter(|left| !left.is_zero()).ok_or_else(|| io::ErrorKind::TimedOut.into())
+}
+
+/// Returns the greeting that opens a connection, and what came after it.
+pub(crate) fn read_line(connection: &mut impl Connection, until: Time) -> io::Result<(Vec<u8>, Vec<u8>)> {
+    let mut line = Vec::new();
+    loop {
+        connection.read(&mut line)?;
+        if let Some(end) = line.iter().position(|byte| *byte == b'\n') {
+            let rest = line.split_off(end + 1);
+            return Ok((line, rest));
+        } else if line.len() > MAX_GREETING {
+            return Err(io::Error::other("it has sent what is no greeting"));
+        }
+        wait(connection, until)?;
+    }
 }
 
 /// The place where the command runs.
@@ -61,6 +86,24 @@ pub(crate) trait Remote {
     /// Returns a new connection, with what has already come on it. `None` if the container has ended or `lost_at` has
     /// come. The attempt has then been completed from what can be seen without init.
     fn reconnect(&mut self, lost_at: Time) -> Option<(Self::Connection, Vec<u8>)>;
+
+    /// The keeper has asked the command to stop. Returns what init is to do about that now.
+    fn stop(&mut self, signal: Signal) -> Vec<InitRequest> {
+        vec![InitRequest::SignalCommand(signal), InitRequest::WindDown]
+    }
+
+    /// Called at each turn, for any work of its own beside the command. Returns what init is to do.
+    fn advance(&mut self) -> Vec<InitRequest> {
+        Vec::new()
+    }
+
+    /// [`Self::advance`] is due when the first is readable, or after the second.
+    fn next_advance(&self) -> (Option<BorrowedFd<'_>>, Option<Duration>) {
+        (None, None)
+    }
+
+    /// Called once nothing more will be heard from init.
+    fn finish(&mut self) {}
 }
 
 pub(crate) struct Start {
@@ -87,7 +130,7 @@ struct Exchange<'a, S, R> {
 }
 
 /// Sends the command, and returns when its attempt is over.
-pub(crate) fn run<S: RemoteStatus, R: Remote>(
+pub(crate) fn run<S: Status, R: Remote>(
     config: &RelayConfig<S>,
     remote: &mut R,
     first: (R::Connection, Vec<u8>),
@@ -101,6 +144,7 @@ pub(crate) fn run<S: RemoteStatus, R: Remote>(
         config.spec.service.as_ref().map(|_| ExecListener::bind(&config.notes.folder, &start.container)).transpose();
     let ports = Ports::new(start.published, for_exec.cannot("listen for `tenure exec`")?);
 
+    remote.attempt().grace.get_or_insert(start.config.grace + GRACE_MARGIN);
     // From here on the command may have run, and nobody may take that back.
     (remote.attempt().container, remote.attempt().limits) = (Some(start.container), start.limits);
     if let Err(error) = remote.save() {
@@ -142,6 +186,7 @@ pub(crate) fn run<S: RemoteStatus, R: Remote>(
         std::thread::sleep(SHORTEST_CONNECTION.saturating_sub(clock::awake() - began));
         next = exchange.remote.reconnect(config.timing.lost_at(exchange.heard_at, exchange.lease_end));
     }
+    exchange.remote.finish();
     exchange.remote.save().log_failure();
     exchange.write_rest(&caller).cannot("wait for the command's reader")?;
     if !caller.finish() {
@@ -150,7 +195,7 @@ pub(crate) fn run<S: RemoteStatus, R: Remote>(
     Ok(())
 }
 
-impl<S: RemoteStatus, R: Remote> Exchange<'_, S, R> {
+impl<S: Status, R: Remote> Exchange<'_, S, R> {
     /// Returns when init has finished, or the connection has broken.
     fn converse(&mut self, mut connection: R::Connection, mut received: Vec<u8>) -> io::Result<()> {
         let timing = self.config.timing;
@@ -168,6 +213,9 @@ impl<S: RemoteStatus, R: Remote> Exchange<'_, S, R> {
             for signal in self.signals.take() {
                 self.pass_on(signal, &mut connection)?;
             }
+            for request in self.remote.advance() {
+                self.request(request);
+            }
             self.ports.accept(&mut self.streams, &mut self.link);
             self.streams.pump(&mut self.link);
             if now >= next_pulse {
@@ -180,8 +228,11 @@ impl<S: RemoteStatus, R: Remote> Exchange<'_, S, R> {
             } else if now >= stale_at {
                 return Err(io::Error::other("init is silent"));
             }
-            let timeout = next_pulse.min(stale_at).saturating_sub(clock::awake());
+            let (own_source, own_time) = self.remote.next_advance();
+            let timeout =
+                next_pulse.min(stale_at).saturating_sub(clock::awake()).min(own_time.unwrap_or(Duration::MAX));
             let mut others = vec![connection.interest(), (self.signals.as_fd(), false)];
+            others.extend(own_source.map(|source| (source, false)));
             others.extend(self.ports.event_sources(&self.streams).into_iter().map(|listener| (listener, false)));
             self.streams.wait(&others, timeout)?;
         }
@@ -221,17 +272,8 @@ impl<S: RemoteStatus, R: Remote> Exchange<'_, S, R> {
     }
 
     fn note(&mut self, event: InitEvent) {
-        let attempt = self.remote.attempt();
         let is_over = matches!(event, InitEvent::Exited { .. }) && self.config.spec.on_exit == OnExit::Kill;
-        match event {
-            InitEvent::Here { .. } => {}
-            InitEvent::Refused(refusal) => attempt.refusal = Some(refusal),
-            InitEvent::Exited { exit, out_of_memory } => {
-                (attempt.exit, attempt.out_of_memory) = (Some(exit), out_of_memory);
-            }
-            InitEvent::Leftovers(leftovers) => attempt.leftovers = leftovers,
-            InitEvent::Used(used) => attempt.usage.add_attempt(&used),
-        }
+        self.remote.attempt().note(event);
         self.remote.save().log_failure();
         if is_over {
             self.config.notes.notify();
@@ -260,8 +302,9 @@ impl<S: RemoteStatus, R: Remote> Exchange<'_, S, R> {
                 flushed?;
             }
             Reaction::Stop => {
-                self.request(InitRequest::SignalCommand(received.signal));
-                self.request(InitRequest::WindDown);
+                for request in self.remote.stop(received.signal) {
+                    self.request(request);
+                }
             }
             Reaction::Send(requests) => {
                 for request in requests {

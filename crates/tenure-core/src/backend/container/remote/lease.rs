@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tenure_sys::log::LogFailure;
 
-use super::RelayConfig;
+use crate::backend::container::relay::RelayConfig;
 use crate::model::lease::DEFAULT_TTL;
 use crate::model::names::Id;
 use crate::model::time::Timestamp;

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use crate::backend::docker::describe::{Additions, Overrides, words};
 use crate::model::caps::Limits;
+use crate::model::container::OWN_FOLDER;
 use crate::store::live::Published;
 
 /// These keys are dropped, because Tenure carries them out, or because they would start other containers without the
@@ -59,7 +60,12 @@ pub(super) fn fit(model: &mut Value, name: &str, additions: &Additions) -> Overr
     volumes.extend(additions.mounts.iter().map(|mount| {
         json!({ "type": "bind", "source": escape(&mount.source.to_string_lossy()), "target": mount.target, "read_only": true })
     }));
-    let ports = ports(&service, additions.offered.filter(|_| !additions.has_private_ports));
+    if additions.is_remote {
+        volumes.push(json!({ "type": "volume", "target": OWN_FOLDER }));
+        // The container's output is the connection to the relay, with every byte that passes through a port.
+        service["logging"] = json!({ "driver": "none" });
+    }
+    let ports = ports(&service, additions.offered.filter(|_| !additions.engine_picks_ports));
     let settings = [
         ("container_name", json!(additions.name)),
         ("entrypoint", json!(additions.entrypoint)),
@@ -68,7 +74,7 @@ pub(super) fn fit(model: &mut Value, name: &str, additions: &Additions) -> Overr
         ("restart", json!("no")),
         ("init", json!(false)),
         ("tty", json!(false)),
-        ("stdin_open", json!(false)),
+        ("stdin_open", json!(additions.is_remote)),
     ];
     if let Some(service) = service.as_object_mut() {
         service.retain(|key, _| !DROPPED.contains(&key.as_str()));
@@ -197,7 +203,8 @@ mod tests {
             variable: ("ROLE", "init".into()),
             mounts: vec![Mount { source: "/a$b".into(), target: "/init".into(), writable: false }],
             offered: Some(3000),
-            has_private_ports: false,
+            is_remote: false,
+            engine_picks_ports: false,
         };
         for (offered, expected) in [(3000, vec![(3000, 5432), (5432, 5432)]), (5432, vec![(5432, 5432)])] {
             let private = private_ports(&model["services"]["db"], Some(offered));

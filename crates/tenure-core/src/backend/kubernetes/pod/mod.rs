@@ -12,12 +12,11 @@ use tenure_sys::{process, startup};
 
 use crate::backend::container::inside::exec::Launcher;
 use crate::backend::container::inside::init::{self, Way};
+use crate::backend::container::own_program::INIT;
 use crate::backend::container::timing::Timing;
 use crate::role::Role;
 use crate::stderr::say;
 
-/// Where the container has this program.
-pub(super) const INIT: &str = "/.tenure/init";
 /// Where a bridge finds init.
 const SOCKET: &str = "/.tenure/socket";
 const TERMINATION_LOG: &str = "/dev/termination-log";

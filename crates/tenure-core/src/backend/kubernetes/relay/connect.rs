@@ -1,23 +1,19 @@
 //! Making a connection to a pod's init.
 
 use std::io;
-use std::time::Duration;
 
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
-use tenure_sys::{clock, debug};
+use tenure_sys::debug;
 
 use crate::backend::container::link::{Greeting, PROTOCOL};
-use crate::backend::container::remote::exchange::Connection;
-use crate::backend::container::streams::Streams;
+use crate::backend::container::remote::exchange::{read_line, time_left};
 use crate::backend::kubernetes::api::{Api, Failure};
 use crate::backend::kubernetes::describe::CONTAINER;
 use crate::backend::kubernetes::pod::BRIDGE_ARGUMENT;
 use crate::backend::kubernetes::websocket::PodStream;
 use crate::model::teardown::Time;
 use crate::wire;
-
-const MAX_GREETING: usize = 4096;
 
 /// A pod whose container has been seen running.
 pub(super) struct Target {
@@ -34,10 +30,6 @@ impl Target {
     }
 }
 
-fn time_left(until: Time) -> io::Result<Duration> {
-    until.checked_sub(clock::awake()).filter(|left| !left.is_zero()).ok_or_else(|| io::ErrorKind::TimedOut.into())
-}
-
 pub(super) fn open(api: &Api, path: &str, until: Time) -> io::Result<PodStream> {
     debug!("opens {path}");
     PodStream::open(api, path, time_left(until)?)
@@ -46,10 +38,6 @@ pub(super) fn open(api: &Api, path: &str, until: Time) -> io::Result<PodStream> 
 /// Whether the server has refused a connection for now. It does so for some time after a node has joined.
 pub(super) fn is_passing(error: &io::Error) -> bool {
     error.get_ref().and_then(|cause| cause.downcast_ref::<Failure>()).is_some_and(Failure::is_passing)
-}
-
-pub(super) fn wait(connection: &PodStream, until: Time) -> io::Result<()> {
-    Streams::default().wait(&[connection.interest()], time_left(until)?)
 }
 
 /// What the other end has said tells more than how the connection has ended.
@@ -70,16 +58,8 @@ pub(super) fn to_init(api: &Api, target: &Target, until: Time) -> io::Result<(Po
         path += &format!("&command={}", utf8_percent_encode(word, NON_ALPHANUMERIC));
     }
     let mut connection = open(api, &path, until)?;
-    let mut received = Vec::new();
-    loop {
-        connection.read(&mut received).map_err(|cause| explain(&connection, cause))?;
-        if received.contains(&b'\n') || received.len() > MAX_GREETING {
-            break;
-        }
-        wait(&connection, until)?;
-    }
-    let rest = received.split_off(received.iter().position(|byte| *byte == b'\n').map_or(0, |end| end + 1));
-    match wire::decode::<Greeting>(&received) {
+    let (line, rest) = read_line(&mut connection, until).map_err(|cause| explain(&connection, cause))?;
+    match wire::decode::<Greeting>(&line) {
         Ok(greeting) if greeting.pod_uid != target.uid => Err(io::Error::other("another pod has taken its name")),
         Ok(greeting) if greeting.protocol == PROTOCOL => Ok((connection, rest)),
         _ => Err(io::Error::other("its init is of another release: build the --init-image from this one")),

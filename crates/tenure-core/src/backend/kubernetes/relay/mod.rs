@@ -7,24 +7,23 @@ mod start;
 mod upload;
 
 use std::ffi::OsString;
-use std::net::Ipv4Addr;
 
 use tenure_sys::clock;
 
 use self::running::RunningPod;
-use super::kubectl::{self, Cluster, Proxy};
+use super::kubectl::{self, Cluster};
 use super::notes::ClusterStatus;
+use super::proxy::Proxy;
 use super::{removal, rights, template};
 use crate::backend::container::protocol::{InitConfig, port_inside};
-use crate::backend::container::relay;
-use crate::backend::container::remote::{self, exchange};
+use crate::backend::container::remote::exchange;
+use crate::backend::container::{own_program, relay};
 use crate::model::container::{ContainerSpec, Image};
 use crate::model::error::{Error, Result};
 use crate::model::record::ContainerInfo;
 use crate::model::text::with_port;
-use crate::store::live::Published;
 
-type RelayConfig = remote::RelayConfig<ClusterStatus>;
+type RelayConfig = relay::RelayConfig<ClusterStatus>;
 
 struct Relay<'a> {
     config: &'a RelayConfig,
@@ -33,8 +32,12 @@ struct Relay<'a> {
 }
 
 pub(in crate::backend) fn run(encoded: &str) -> ! {
-    remote::run_relay(encoded, |config: &RelayConfig, status, command| match &config.spec.container {
-        Some(ContainerSpec::Image(image)) => Relay { config, image, status }.run_pod(command),
+    relay::run(encoded, |config: &RelayConfig, status, command| match &config.spec.container {
+        Some(ContainerSpec::Image(image)) => {
+            let mut image = image.clone();
+            image.pod.init_image = own_program::init_image(&config.spec)?;
+            Relay { config, image: &image, status }.run_pod(command)
+        }
         _ => Err(Error::usage("the kubernetes back end needs --image")),
     })
 }
@@ -54,7 +57,7 @@ impl Relay<'_> {
             template::check(&self.status.template)
                 .map_err(|why| Error::usage(format!("--pod-template {}: {why}", path.display())))?;
         }
-        Cluster::locate(&self.image.pod)
+        Ok(Cluster { shared_proxy: self.config.shared_helper.clone(), ..Cluster::locate(&self.image.pod)? })
     }
 
     fn run_pod(mut self, command: Vec<OsString>) -> Result<()> {
@@ -74,23 +77,9 @@ impl Relay<'_> {
             folder: None,
             container: ContainerInfo { id: started.container_id, image: self.image.reference.clone() },
             limits: started.limits,
-            published: self.published(),
+            published: relay::tunnelled_ports(self.image, self.config.offered_port()),
         };
         let mut pod = RunningPod { config: self.config, status: self.status, proxy, target: started.target };
         exchange::run(self.config, &mut pod, (started.connection, started.received), start)
-    }
-
-    fn offered_port(&self) -> Option<u16> {
-        self.config.spec.service.as_ref()?.port
-    }
-
-    /// Without `--publish`, a service has its lease's port on both sides.
-    fn published(&self) -> Vec<Published> {
-        match self.offered_port() {
-            Some(port) if self.image.ports.is_empty() => {
-                vec![Published { host: (Ipv4Addr::LOCALHOST, port).into(), inside: port }]
-            }
-            offered => relay::wanted_ports(self.image, offered),
-        }
     }
 }

@@ -8,11 +8,11 @@ use tenure_sys::{clock, debug};
 
 use super::RelayConfig;
 use super::connect::{self, Target};
-use crate::backend::container::remote::attempt::Attempt;
+use crate::backend::container::attempt::Attempt;
 use crate::backend::container::remote::exchange::Remote;
 use crate::backend::container::timing::Timing;
-use crate::backend::kubernetes::kubectl::Proxy;
 use crate::backend::kubernetes::notes::ClusterStatus;
+use crate::backend::kubernetes::proxy::Proxy;
 use crate::backend::kubernetes::status;
 use crate::backend::kubernetes::websocket::PodStream;
 use crate::model::error::Result;

@@ -2,17 +2,15 @@
 
 use std::fs::File;
 use std::io::{self, Read};
-use std::path::PathBuf;
 
 use tenure_sys::startup;
 
 use super::connect;
-use crate::backend::container::remote::exchange::Connection;
+use crate::backend::container::own_program::OwnProgram;
+use crate::backend::container::remote::exchange::{self, Connection};
 use crate::backend::kubernetes::api::Api;
 use crate::backend::kubernetes::describe::CONTAINER;
-use crate::backend::kubernetes::pod::INIT;
 use crate::backend::kubernetes::websocket::PodStream;
-use crate::model::container::OWN_FOLDER;
 use crate::model::teardown::Time;
 use crate::model::text::{shell_line, shell_word};
 
@@ -31,18 +29,8 @@ pub(super) struct Upload {
 }
 
 impl Upload {
-    /// A program that is linked dynamically brings its loader and libraries: the image's may be others, or none.
     pub fn gather() -> io::Result<Self> {
-        let mut sources: Vec<(PathBuf, String)> = vec![(startup::own_program(), INIT.into())];
-        let mut program = Vec::new();
-        for (path, is_loader) in startup::shared_objects() {
-            let target = format!("{OWN_FOLDER}/{}", path.file_name().unwrap_or_default().to_string_lossy());
-            if is_loader {
-                program = vec![target.clone(), "--library-path".into(), OWN_FOLDER.into()];
-            }
-            sources.push((path, target));
-        }
-        program.push(INIT.into());
+        let OwnProgram { files: sources, command: program } = OwnProgram::at(startup::own_program());
         let mut parts = Vec::new();
         for (path, target) in sources {
             let file = File::open(path)?;
@@ -86,7 +74,7 @@ fn send_part(connection: &mut PodStream, part: &Part, until: Time) -> io::Result
             return Ok(());
         }
         if taken == 0 {
-            connect::wait(connection, until)?;
+            exchange::wait(connection, until)?;
         }
     }
 }

@@ -1,12 +1,16 @@
 //! What a relay notes of its attempt, and what the keeper makes of that. No I/O.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
+use super::protocol::InitEvent;
 use crate::backend::AttemptEnd;
 use crate::model::caps::Limits;
 use crate::model::error::Error;
 use crate::model::record::{Cleanup, ContainerInfo, Exit, Usage};
 use crate::model::verdict::{Disruption, Refusal, UNKNOWN};
+use crate::store::live::ContainerRef;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -14,7 +18,16 @@ pub(crate) struct Attempt {
     pub number: u32,
     /// Set just before the command is sent.
     pub container: Option<ContainerInfo>,
+    /// Set with that for a container on this kernel, which ends at once with its relay.
+    pub local: Option<ContainerRef>,
+    /// What the image or the Compose file runs, if the caller gave no command.
+    pub own_command: Vec<String>,
+    /// How long the relay has to end, once it is asked to.
+    pub grace: Option<Duration>,
+    /// The command runs, but must not be called ready yet.
+    pub is_in_post_start: bool,
     pub limits: Limits,
+    pub unenforced: Vec<String>,
     pub refusal: Option<Refusal>,
     pub exit: Option<Exit>,
     pub out_of_memory: bool,
@@ -39,9 +52,20 @@ impl Attempt {
     pub fn may_run(&self) -> bool {
         self.container.is_some() && !self.is_empty
     }
+
+    pub fn note(&mut self, event: InitEvent) {
+        match event {
+            InitEvent::Here { .. } => {}
+            InitEvent::Refused(refusal) => self.refusal = Some(refusal),
+            InitEvent::Exited { exit, out_of_memory } => (self.exit, self.out_of_memory) = (Some(exit), out_of_memory),
+            InitEvent::Leftovers(leftovers) => self.leftovers = leftovers,
+            InitEvent::Used(used) => self.usage.add_attempt(&used),
+        }
+    }
 }
 
-/// The relay's own exit counts only if a signal has ended it before it could send the command.
+/// The relay's own exit counts only if a signal has ended it before it could send the command, or if the container has
+/// ended with it.
 pub(super) fn judge(attempt: Attempt, relay: Exit) -> AttemptEnd {
     if let Some(refusal) = attempt.refusal {
         return AttemptEnd { exit: Err(refusal), ..AttemptEnd::of(relay) };
@@ -52,6 +76,9 @@ pub(super) fn judge(attempt: Attempt, relay: Exit) -> AttemptEnd {
         }
         let refusal = Error::system("the relay has failed before it could send the command").into();
         return AttemptEnd { exit: Err(refusal), ..AttemptEnd::of(relay) };
+    }
+    if attempt.local.is_some() {
+        return AttemptEnd { ended: attempt.leftovers, ..AttemptEnd::of(attempt.exit.unwrap_or(relay)) };
     }
     AttemptEnd {
         exit: Ok(attempt.exit.unwrap_or(UNKNOWN)),

@@ -12,7 +12,7 @@ use tenure_sys::sockets::NO_SIGNAL;
 const ROOM: usize = rustix::cmsg_space!(ScmRights(1));
 
 /// Returns how many of the bytes were sent.
-pub(super) fn send_with_descriptor(stream: &UnixStream, bytes: &[u8], descriptor: BorrowedFd<'_>) -> io::Result<usize> {
+pub(crate) fn send_with_descriptor(stream: &UnixStream, bytes: &[u8], descriptor: BorrowedFd<'_>) -> io::Result<usize> {
     let (mut room, descriptors) = ([MaybeUninit::uninit(); ROOM], [descriptor]);
     let mut control = SendAncillaryBuffer::new(&mut room);
     control.push(SendAncillaryMessage::ScmRights(&descriptors));
@@ -20,7 +20,7 @@ pub(super) fn send_with_descriptor(stream: &UnixStream, bytes: &[u8], descriptor
 }
 
 /// A read ends after the bytes that a descriptor was sent with, so there is at most one.
-pub(super) fn receive_with_descriptor(stream: &UnixStream, buffer: &mut [u8]) -> io::Result<(usize, Option<OwnedFd>)> {
+pub(crate) fn receive_with_descriptor(stream: &UnixStream, buffer: &mut [u8]) -> io::Result<(usize, Option<OwnedFd>)> {
     let mut room = [MaybeUninit::uninit(); ROOM];
     let mut control = RecvAncillaryBuffer::new(&mut room);
     let received = rustix::net::recvmsg(stream, &mut [IoSliceMut::new(buffer)], &mut control, RecvFlags::empty())?;

@@ -3,17 +3,16 @@
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::time::Duration;
 
 use tenure_sys::log::LogFailure;
-use tenure_sys::process;
 use tenure_sys::spawn::{Gated, Parent, Program};
+use tenure_sys::{lineage, process};
 
 use super::attempt::{Attempt, judge};
-use super::{RelayConfig, RemoteStatus};
-use crate::backend::container::notes::{self, Notes};
-use crate::backend::container::relay;
-use crate::backend::container::timing::{GRACE_MARGIN, Timing};
+use super::notes::{self, Notes, Status};
+use super::relay::{self, RelayConfig};
+use super::timing::Timing;
+use crate::backend::leftovers::recordable;
 use crate::backend::walk::{Member, Skip};
 use crate::backend::{AttemptEnd, Backend, Command, News, Recovery, Remaining, Wake, cgroup, subreaper};
 use crate::model::error::{Cannot, Error, Result};
@@ -21,31 +20,48 @@ use crate::model::process::Pid;
 use crate::model::record::{Cleanup, CleanupState, Exit, Usage};
 use crate::model::spec::Spec;
 use crate::model::verdict::{Disruption, Shortage, UNKNOWN};
+use crate::net::private::Host;
 use crate::plan::Plan;
 use crate::store::live::Live;
 use crate::store::state::WorkloadState;
 
-struct RemoteBackend<S> {
+struct Relayed<S> {
     notes: Notes<S>,
-    /// The relay writes to this when it sends the command, and when the command has ended.
+    /// The relay writes to this when it sends the command, when `post_start` is done, and when the command has ended.
     notifier: File,
-    /// How long the relay has to end, once it is asked to.
-    grace: Duration,
+    host: Option<Host>,
+    is_bound: bool,
     attempt: u32,
-    has_started: bool,
+    progress: Progress,
+}
+
+/// What the keeper has been told of the attempt.
+#[derive(Clone, Copy, PartialEq)]
+enum Progress {
+    Nothing,
+    Started,
+    MayBeTested,
+    Ended,
 }
 
 /// Publishes the workload's state, and makes its notes.
-pub(crate) fn create<S: RemoteStatus + 'static>(plan: &Plan, state: &mut WorkloadState) -> Result<Box<dyn Backend>> {
-    subreaper::adopt_orphans()?;
+pub(crate) fn create<S: Status + 'static>(plan: &Plan, state: &mut WorkloadState) -> Result<Box<dyn Backend>> {
+    adopt_orphans()?;
     cgroup::publish_outside_tasks(plan, state)?;
     let notes = Notes::<S>::of(state.published_in(), &plan.id);
     let notifier = notes.create().cannot("make a folder for the container's state")?;
-    let grace = plan.spec.grace + GRACE_MARGIN;
-    Ok(Box::new(RemoteBackend { notes, notifier, grace, attempt: 0, has_started: false }))
+    let network = plan.network.as_ref().zip(state.published_in());
+    let host = network.map(|(membership, store)| Host::Beyond(store.network_folder(&membership.network)));
+    let is_bound = !state.live.record.attribution.is_empty();
+    Ok(Box::new(Relayed { notes, notifier, host, is_bound, attempt: 0, progress: Progress::Nothing }))
 }
 
-impl<S: RemoteStatus> RemoteBackend<S> {
+/// macOS has no subreaper. There the relay ends with its keeper, and no process of the command's is on this machine.
+fn adopt_orphans() -> Result<()> {
+    if lineage::NEEDS_TRACKING { Ok(()) } else { subreaper::adopt_orphans() }
+}
+
+impl<S: Status> Relayed<S> {
     /// What the relay has noted of this attempt.
     fn noted(&self) -> io::Result<Attempt> {
         let latest = std::mem::take(self.notes.read()?.latest());
@@ -54,15 +70,25 @@ impl<S: RemoteStatus> RemoteBackend<S> {
 }
 
 fn record_container(attempt: &Attempt, live: &mut Live) {
-    if attempt.container.is_some() {
-        let containment = &mut live.record.containment;
-        (containment.container, containment.limits) = (attempt.container.clone(), attempt.limits);
+    if attempt.container.is_none() {
+        return;
     }
+    let containment = &mut live.record.containment;
+    (containment.container, containment.limits) = (attempt.container.clone(), attempt.limits);
+    for cap in &attempt.unenforced {
+        if !containment.unenforced.contains(cap) {
+            containment.unenforced.push(cap.clone());
+        }
+    }
+    if !attempt.own_command.is_empty() {
+        live.record.command = recordable(attempt.own_command.clone(), live.record.arguments_omitted);
+    }
+    live.grace = attempt.grace.unwrap_or(live.grace);
 }
 
-impl<S: RemoteStatus> Backend for RemoteBackend<S> {
+impl<S: Status> Backend for Relayed<S> {
     fn take_charge(&mut self, _: &mut Live) -> Result<()> {
-        subreaper::adopt_orphans()
+        adopt_orphans()
     }
 
     fn program(&self, plan: &Plan, command: Command) -> Result<Program> {
@@ -71,6 +97,11 @@ impl<S: RemoteStatus> Backend for RemoteBackend<S> {
             notes: self.notes.clone(),
             session: plan.session.clone(),
             spec: Spec { command: Vec::new(), ..plan.spec.clone() },
+            place: plan.place.clone(),
+            needs: plan.needs.clone(),
+            host: self.host.clone(),
+            shared_helper: plan.shared_helper.clone(),
+            is_bound: self.is_bound,
             outer_limits: plan.outer_limits(),
             timing: Timing::from_environment()?,
         };
@@ -83,11 +114,12 @@ impl<S: RemoteStatus> Backend for RemoteBackend<S> {
 
     /// The command starts only once its init has been reached.
     fn begin_attempt(&mut self, attempt: u32) -> News {
-        (self.attempt, self.has_started) = (attempt, false);
+        (self.attempt, self.progress) = (attempt, Progress::Nothing);
         News::NONE
     }
 
     fn end_attempt(&mut self, relay: Exit, live: &mut Live) -> AttemptEnd {
+        (self.progress, live.container) = (Progress::Ended, None);
         let Some(attempt) = self.noted().log_failure() else {
             return AttemptEnd { disruption: Some(Disruption::Lost), is_observed: false, ..AttemptEnd::of(UNKNOWN) };
         };
@@ -104,18 +136,25 @@ impl<S: RemoteStatus> Backend for RemoteBackend<S> {
             return News::NONE;
         }
         notes::take_notices(&self.notifier);
-        let Some(attempt) = self.noted().log_failure().filter(|it| it.container.is_some()) else { return News::NONE };
-        let has_started = !std::mem::replace(&mut self.has_started, true);
+        let Some(attempt) = self.noted().log_failure() else { return News::NONE };
+        if attempt.container.is_none() || self.progress == Progress::Ended {
+            return News::NONE;
+        }
+        let has_started = self.progress == Progress::Nothing;
         if has_started {
+            self.progress = Progress::Started;
             record_container(&attempt, &mut state.live);
-            state.live.grace = self.grace;
+            state.live.container.clone_from(&attempt.local);
             state.save();
         }
-        let (is_winding_up, grace) = (attempt.exit.is_some(), Some(self.grace));
-        News { has_started, may_be_tested: has_started, is_winding_up, grace, ..News::NONE }
+        let may_be_tested = self.progress == Progress::Started && !attempt.is_in_post_start;
+        if may_be_tested {
+            self.progress = Progress::MayBeTested;
+        }
+        News { has_started, may_be_tested, is_winding_up: attempt.exit.is_some(), grace: attempt.grace, ..News::NONE }
     }
 
-    /// A relay's own child, such as `kubectl`, is needed until its end and dies with it.
+    /// A relay may need its own child, such as `kubectl`, until its end. That child then dies, or becomes a member.
     fn members(&self, skip: Skip<'_>) -> Vec<Member> {
         subreaper::children().into_iter().filter(|child| !skip(*child)).map(Member::Child).collect()
     }
@@ -146,7 +185,7 @@ impl<S: RemoteStatus> Backend for RemoteBackend<S> {
 }
 
 /// After both guards have died.
-pub(crate) fn recover<S: RemoteStatus>(notes: &Notes<S>) -> Recovery {
+pub(crate) fn recover<S: Status>(notes: &Notes<S>) -> Recovery {
     let is_proven = S::release(notes).log_failure() == Some(true);
     Recovery::Done(Cleanup { state: CleanupState::Clean, ..Cleanup::default() }.proven_if(is_proven))
 }

@@ -1,3 +1,0 @@
-# The image for --init-image. Put the static `tenure` of your release beside this file, built for the nodes' processor.
-FROM scratch
-COPY --chmod=555 tenure /tenure
