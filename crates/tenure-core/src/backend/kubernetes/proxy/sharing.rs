@@ -40,6 +40,9 @@ pub(crate) fn describe_holder(spec: &Spec, store: &Store) -> Option<SharedHelper
         Some(list) => std::env::split_paths(list).collect(),
         None => vec![std::env::home_dir()?.join(".kube/config")],
     };
+    if !files.iter().any(|file: &PathBuf| file.exists()) {
+        return None;
+    }
     let realm = procfs::realm();
     let mut parts =
         vec![format!("{:?} {} {}", image.pod.context, realm.pid_namespace, realm.net_namespace).into_bytes()];
