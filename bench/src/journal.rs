@@ -19,20 +19,24 @@ pub fn run(long: &Rig, report: &mut Report) -> Result {
     Ok(())
 }
 
-/// Copies of a real record, with a real run after each batch to close the segment.
 fn fill(rig: &Rig, count: usize) -> Result {
-    const BATCH: usize = 2000;
     time(&mut rig.tenure("run -- /bin/true"))?;
+    add_copies(rig, count, |_, record| record)
+}
+
+/// Copies the journal's only record, with a real run after each batch to close the segment.
+pub fn add_copies(rig: &Rig, count: usize, change: impl Fn(usize, String) -> String) -> Result {
+    const BATCH: usize = 2000;
     let current = rig.home().join("journal/current.jsonl");
     let record = std::fs::read_to_string(&current)?;
     let id =
         serde_json::from_str::<serde_json::Value>(&record)?["id"].as_str().ok_or("the record has no id")?.to_owned();
     for first in (0..count).step_by(BATCH) {
-        let batch: String =
-            (first..count.min(first + BATCH)).map(|number| record.replace(&id, &format!("{number:012}"))).collect();
+        let copy = |number| change(number, record.replace(&id, &format!("{number:012}")));
+        let batch: String = (first..count.min(first + BATCH)).map(copy).collect();
         File::options().append(true).create(true).open(&current)?.write_all(batch.as_bytes())?;
         time(&mut rig.tenure("run -- /bin/true"))?;
     }
-    let kept = rig.json("history --json")?.as_array().map_or(0, Vec::len);
+    let kept = rig.json("history --all --json")?.as_array().map_or(0, Vec::len);
     if kept >= count { Ok(()) } else { Err(format!("the journal kept {kept} of {count} records").into()) }
 }

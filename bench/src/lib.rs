@@ -9,6 +9,7 @@ mod journal;
 mod logs;
 mod measure;
 mod network;
+mod old_state;
 mod peers;
 mod port;
 mod proxy;
@@ -29,12 +30,13 @@ use rig::Rig;
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 type Benchmark = fn(&Rig, &mut Report) -> Result;
 
-const BENCHMARKS: [(&str, Benchmark); 16] = [
+const BENCHMARKS: [(&str, Benchmark); 17] = [
     ("start", start::run),
     ("peers", peers::run),
     ("teardown", teardown::run),
     ("idle", idle::run),
     ("journal", journal::run),
+    ("old-state", old_state::run),
     ("port", port::run),
     ("proxy", proxy::run),
     ("network", network::run),

@@ -1,11 +1,16 @@
 //! Which sessions have been under a session, and when. A name that is used again may get another parent.
 
 use std::collections::{HashMap, HashSet};
+use std::io;
+use std::ops::ControlFlow;
 
 use crate::model::authority::MAX_DEPTH;
+use crate::model::error::Result;
 use crate::model::names::SessionName;
+use crate::model::record::Record;
 use crate::model::time::Timestamp;
 use crate::store::Store;
+use crate::store::journal::{Location, Reader};
 use crate::store::sessions::Session;
 
 /// One session and its descendants. It reads each session's file once.
@@ -55,6 +60,37 @@ impl<'a> Family<'a> {
             }
         }
         *self.ever_contained_cache.entry(name.clone()).or_insert(seen.contains(self.top))
+    }
+
+    /// Visits its records, newest first. A damaged one that may be among them is `None`.
+    pub fn each_ended<T>(
+        &mut self,
+        journal: &Reader<'_>,
+        mut visit: impl FnMut(Option<Record>, Location) -> ControlFlow<T>,
+    ) -> Result<Option<T>> {
+        // A session that was never registered has had no workload, so only the journal's current segment is read for it.
+        let since = self.store.session(self.top).map_or(u64::MAX, |session| session.first_segment);
+        journal.scan(since, |row| {
+            if row.session().is_some_and(|session| !self.ever_contained(&session)) {
+                return ControlFlow::Continue(());
+            }
+            match row.record() {
+                Some(record) if !self.contained_at(&record.session, record.started) => ControlFlow::Continue(()),
+                record => visit(record, row.location),
+            }
+        })
+    }
+
+    /// Every session that has been in it, and perhaps others. An earlier release notes no children, so those that have
+    /// been met in the journal are added.
+    pub fn candidates(&self) -> io::Result<Vec<SessionName>> {
+        let mut names = self.store.possible_descendants(self.top)?;
+        names.extend(
+            self.ever_contained_cache.iter().filter(|(_, is_member)| **is_member).map(|(name, _)| name.clone()),
+        );
+        names.sort();
+        names.dedup();
+        Ok(names)
     }
 
     /// A sentence for each session whose records from `from` on may be missing from this family's.

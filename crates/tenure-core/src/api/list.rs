@@ -112,21 +112,36 @@ pub struct History {
 }
 
 pub fn history(caller: &Caller, filter: &Filter) -> Result<History> {
+    let mut records = Vec::new();
+    let damaged = each_in_history(caller, filter, |record| {
+        records.push(record);
+        ControlFlow::Continue(())
+    })?;
+    Ok(History { records, damaged })
+}
+
+/// [`history`] for a caller that need not hold all records at once. Returns how many lines can't be read.
+pub fn each_in_history(
+    caller: &Caller,
+    filter: &Filter,
+    mut visit: impl FnMut(Record) -> ControlFlow<()>,
+) -> Result<usize> {
     let store = caller.store()?;
     sweep::inventory(store)?;
-    let mut history = History::default();
+    let (mut left, mut damaged) = (filter.limit.unwrap_or(usize::MAX), 0);
     each_ended(caller, store, filter.all, |record| {
-        if filter.limit.is_some_and(|limit| history.records.len() >= limit) {
-            return ControlFlow::Break(());
-        }
         match record {
-            Some(record) if filter.admits(&record) => history.records.push(record),
+            _ if left == 0 => {}
+            Some(record) if filter.admits(&record) => {
+                left -= 1;
+                visit(record)?;
+            }
             Some(_) => {}
-            None => history.damaged += 1,
+            None => damaged += 1,
         }
-        if filter.limit == Some(history.records.len()) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        if left == 0 { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     })?;
-    Ok(history)
+    Ok(damaged)
 }
 
 /// Visits the latest records of every session, for a question that need not go further back.
@@ -152,16 +167,8 @@ pub(super) fn each_ended<T>(
     all: bool,
     mut visit: impl FnMut(Option<Record>) -> ControlFlow<T>,
 ) -> Result<Option<T>> {
-    let mut family = Family::of(store, caller.scope());
-    // A session that was never registered has had no workload, so only the journal's current segment is read for it.
-    let since = if all { 0 } else { store.session(caller.scope()).map_or(u64::MAX, |session| session.first_segment) };
-    store.scan(since, |row| {
-        if !all && row.session().is_some_and(|session| !family.ever_contained(&session)) {
-            return ControlFlow::Continue(());
-        }
-        match row.record() {
-            Some(record) if !all && !family.contained_at(&record.session, record.started) => ControlFlow::Continue(()),
-            record => visit(record),
-        }
-    })
+    if all {
+        return store.scan(0, |row| visit(row.record()));
+    }
+    Family::of(store, caller.scope()).each_ended(&store.read_journal()?, |record, _| visit(record))
 }

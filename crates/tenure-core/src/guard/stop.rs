@@ -216,13 +216,13 @@ pub(crate) fn end_session(
             for live in others.iter().filter(|live| !spared(live)) {
                 check_is_outside(store, live, session)?;
             }
-            for name in store.session_names().unwrap_or_default() {
+            for name in store.possible_descendants(session).unwrap_or_default() {
                 if store.lineage(&name).is_within(session) {
                     // Only the name's reuse depends on the mark.
                     store.mark_ended(&name).log_failure();
                 }
             }
-            store.prune_sessions();
+            store.prune_some_sessions();
             return Ok(records);
         }
         records.extend(stop_all(store, &workloads, within)?);

@@ -17,6 +17,7 @@ pub(crate) mod live;
 pub(crate) mod log;
 pub(crate) mod mailbox;
 pub(crate) mod panics;
+mod pruning;
 pub(crate) mod record_file;
 pub(crate) mod routes;
 pub(crate) mod services;

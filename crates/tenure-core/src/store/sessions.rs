@@ -1,5 +1,6 @@
 //! A folder for each session: its parent, and what must outlast its workloads.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io;
 use std::path::PathBuf;
@@ -10,14 +11,12 @@ use tenure_sys::files;
 use tenure_sys::lock;
 use tenure_sys::log::LogFailure;
 
-use super::{Store, age, create_folder, log_unless_missing, names_in, open_or_create, publish, replace};
+use super::{Store, create_folder, names_in, open_or_create, publish, replace};
 use crate::model::authority::{Lineage, MAX_DEPTH};
 use crate::model::error::{Error, Result};
 use crate::model::names::SessionName;
 use crate::model::time::Timestamp;
 
-/// Logs of ended services, and ended sessions whose names never return, are kept this long.
-const RETENTION: Duration = Duration::from_secs(7 * 86_400);
 const MAX_FORMER_PARENTS: usize = 100;
 /// Each process that is ending the session locks one of these bytes, so that none waits for another. A lock on any of
 /// them means that the session is ending.
@@ -35,11 +34,21 @@ pub(crate) struct Session {
     /// The parents that it had before its name was used again, oldest first, each with the end of that time.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub former_parents: Vec<(Option<SessionName>, Timestamp)>,
+    /// Each of its children is noted in its folder. An earlier release neither notes them nor keeps this field.
+    #[serde(default)]
+    lists_children: bool,
 }
 
 impl Session {
     fn new(parent: Option<SessionName>, first_segment: u64) -> Self {
-        Self { parent, created: Timestamp::now(), ended: None, first_segment, former_parents: Vec::new() }
+        Self {
+            parent,
+            created: Timestamp::now(),
+            ended: None,
+            first_segment,
+            former_parents: Vec::new(),
+            lists_children: false,
+        }
     }
 
     pub fn parent_at(&self, time: Timestamp) -> Option<&SessionName> {
@@ -60,7 +69,7 @@ impl Store {
         self.home.join("sessions").join(name.as_str())
     }
 
-    fn session_file(&self, name: &SessionName) -> PathBuf {
+    pub(super) fn session_file(&self, name: &SessionName) -> PathBuf {
         self.session_folder(name).join("session.json")
     }
 
@@ -123,9 +132,35 @@ impl Store {
         Ok(names_in(&self.home.join("sessions"))?.iter().filter_map(|name| name.parse().ok()).collect())
     }
 
+    pub(super) fn children_folder(&self, name: &SessionName) -> PathBuf {
+        self.session_folder(name).join("children")
+    }
+
+    /// This comes before the child's own file names the parent, so that no child is missing from the list.
+    fn note_child(&self, parent: Option<&SessionName>, child: &SessionName) -> io::Result<()> {
+        let Some(parent) = parent else { return Ok(()) };
+        open_or_create(&self.children_folder(parent).join(child.as_str())).map(drop)
+    }
+
+    /// `top`, and every session that is or was under it. If one of them does not list its children, that is all sessions.
+    pub fn possible_descendants(&self, top: &SessionName) -> io::Result<Vec<SessionName>> {
+        let (mut waiting, mut found) = (vec![top.clone()], BTreeSet::new());
+        while let Some(name) = waiting.pop() {
+            if !found.insert(name.clone()) {
+                continue;
+            }
+            if self.session(&name).is_some_and(|session| !session.lists_children) {
+                return self.session_names();
+            }
+            waiting.extend(names_in(&self.children_folder(&name))?.iter().filter_map(|child| child.parse().ok()));
+        }
+        Ok(found.into_iter().collect())
+    }
+
     /// Of several callers that bring one new name at once, the first decides its parent.
     pub fn register_session(&self, name: &SessionName, parent: Option<SessionName>) -> io::Result<()> {
-        let session = Session::new(parent, self.journal_position()?);
+        self.note_child(parent.as_ref(), name)?;
+        let session = Session { lists_children: true, ..Session::new(parent, self.journal_position()?) };
         let path = self.session_file(name);
         match publish(&path, &serde_json::to_vec(&session)?, |draft| fs::hard_link(draft, &path)) {
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
@@ -135,6 +170,7 @@ impl Store {
 
     /// Starts an ended session's name again, unless another caller just has.
     pub fn reopen_session(&self, name: &SessionName, parent: Option<SessionName>) -> io::Result<()> {
+        self.note_child(parent.as_ref(), name)?;
         self.change_session(name, |mut session| {
             if session.ended.is_none() {
                 return session;
@@ -232,39 +268,23 @@ impl Store {
     pub fn lost_until(&self, name: &SessionName) -> Option<Timestamp> {
         fs::metadata(self.session_folder(name).join("lost")).and_then(|note| note.modified()).ok().map(Timestamp::at)
     }
-
-    /// Removes what is past [`RETENTION`] in sessions with nothing live. Generation counters
-    /// stay for every name that can be used again.
-    pub fn prune_sessions(&self) {
-        let Some(entries) = self.entries().log_failure() else { return };
-        let in_use: Vec<SessionName> = entries.into_iter().map(|entry| entry.live.record.session).collect();
-        let is_old = |path: &std::path::Path| age(path).is_some_and(|age| age > RETENTION);
-        for name in self.session_names().log_failure().unwrap_or_default().iter().filter(|name| !in_use.contains(name))
-        {
-            if name.is_single_use()
-                && is_old(&self.session_file(name))
-                && self.session(name).is_some_and(|session| session.ended.is_some())
-            {
-                log_unless_missing(fs::remove_dir_all(self.session_folder(name)));
-                continue;
-            }
-            let tested = self.tested_folder(name);
-            for note in names_in(&tested).log_failure().unwrap_or_default().iter().map(|note| tested.join(note)) {
-                if is_old(&note) {
-                    log_unless_missing(fs::remove_file(note));
-                }
-            }
-            let services = self.session_folder(name).join("services");
-            for service in names_in(&services).log_failure().unwrap_or_default() {
-                super::log::remove_if(&services.join(service), is_old);
-            }
-        }
-    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn all_sessions_are_looked_at_only_under_one_of_an_earlier_release() {
+        let (_folder, store) = crate::store::scratch();
+        let [top, child, grandchild, other] = ["a", "b", "c", "d"].map(|name| name.parse::<SessionName>().unwrap());
+        for (name, parent) in [(&top, None), (&child, Some(&top)), (&grandchild, Some(&child)), (&other, None)] {
+            store.register_session(name, parent.cloned()).unwrap();
+        }
+        assert_eq!(store.possible_descendants(&top).unwrap(), [top.clone(), child.clone(), grandchild]);
+        store.change_session(&child, |session| Session { lists_children: false, ..session }).unwrap();
+        assert_eq!(store.possible_descendants(&top).unwrap().len(), 4);
+    }
 
     #[test]
     fn a_loss_is_noted_for_a_session_that_was_never_registered() {

@@ -1,6 +1,7 @@
 //! `tenure history`: lists the workloads that have ended.
 
 use clap::Args;
+use tenure_core::api::caller::Caller;
 use tenure_core::api::list::{self, Filter};
 use tenure_core::api::say;
 use tenure_core::model::error::Result;
@@ -8,6 +9,7 @@ use tenure_core::model::record::{CleanupState, Outcome, Record};
 use tenure_core::model::text::counted;
 
 use super::options::parse_label;
+use super::output::JsonArray;
 use super::table::{Cell, table};
 use super::{Common, Format, output};
 
@@ -35,20 +37,30 @@ pub(super) struct Arguments {
 pub(super) fn main(arguments: Arguments, common: &Common) -> Result<u8> {
     let Arguments { all, limit, labels, outcome, format } = arguments;
     let caller = common.caller()?;
-    let limit = if format.json { limit } else { limit.or(Some(SCREENFUL)) };
-    let history = list::history(&caller, &Filter { all, limit, labels, outcome })?;
-    format.print(&history.records, || match history.records.as_slice() {
-        [] if all => "No records.\n".into(),
-        [] => format!("No records in session {}.\n", caller.scope()),
-        records => ended(records, all || records.iter().any(|record| record.session != *caller.scope())),
-    })?;
-    if history.damaged > 0 {
-        say(format_args!(
-            "passed over {} in the journal",
-            counted(history.damaged, "damaged record", "damaged records")
-        ));
+    let filter = Filter { all, limit, labels, outcome };
+    let damaged = if format.json { print_json(&caller, &filter)? } else { print_table(&caller, filter)? };
+    if damaged > 0 {
+        say(format_args!("passed over {} in the journal", counted(damaged, "damaged record", "damaged records")));
     }
     Ok(0)
+}
+
+/// Returns the number of damaged records.
+fn print_json(caller: &Caller, filter: &Filter) -> Result<usize> {
+    let mut array = JsonArray::default();
+    let damaged = list::each_in_history(caller, filter, |record| array.add(&record))?;
+    array.finish().map(|()| damaged)
+}
+
+fn print_table(caller: &Caller, filter: Filter) -> Result<usize> {
+    let filter = Filter { limit: filter.limit.or(Some(SCREENFUL)), ..filter };
+    let history = list::history(caller, &filter)?;
+    output::print(match history.records.as_slice() {
+        [] if filter.all => "No records.\n".into(),
+        [] => format!("No records in session {}.\n", caller.scope()),
+        records => ended(records, filter.all || records.iter().any(|record| record.session != *caller.scope())),
+    })?;
+    Ok(history.damaged)
 }
 
 /// The table of every verb that lists ended workloads.

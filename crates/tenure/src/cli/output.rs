@@ -1,6 +1,8 @@
 //! Writing to stdout, and the words that several verbs use for a record.
 
 use std::io::{self, IsTerminal, Write};
+use std::ops::ControlFlow;
+use std::sync::LazyLock;
 
 use serde::Serialize;
 use tenure_core::model::error::{Cannot, Result};
@@ -23,15 +25,59 @@ pub(crate) fn print(text: impl AsRef<[u8]>) -> Result<()> {
     }
 }
 
+/// JSON is then indented.
+static IS_FOR_A_PERSON: LazyLock<bool> = LazyLock::new(|| io::stdout().is_terminal());
+
 impl Format {
     /// Prints `value` as JSON, or else the text for a person.
     pub(crate) fn print(self, value: &impl Serialize, text: impl FnOnce() -> String) -> Result<()> {
         if !self.json {
             return print(text());
         }
-        let json =
-            if io::stdout().is_terminal() { serde_json::to_string_pretty(value) } else { serde_json::to_string(value) };
+        let json = if *IS_FOR_A_PERSON { serde_json::to_string_pretty(value) } else { serde_json::to_string(value) };
         print(escape_remaining_controls(json.cannot("write JSON")?) + "\n")
+    }
+}
+
+/// Prints what [`Format::print`] would for a list, but holds only a small part of it. If it is dropped unfinished, the
+/// output is nothing, or no JSON.
+#[derive(Default)]
+pub(super) struct JsonArray {
+    unprinted: String,
+    is_begun: bool,
+    failure: Option<io::Error>,
+}
+
+impl JsonArray {
+    const CHUNK: usize = 64 * 1024;
+
+    /// It breaks once nothing more can be printed.
+    pub fn add(&mut self, value: &impl Serialize) -> ControlFlow<()> {
+        self.failure = self.try_add(value).err();
+        if self.failure.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    }
+
+    fn try_add(&mut self, value: &impl Serialize) -> io::Result<()> {
+        self.unprinted.push(if std::mem::replace(&mut self.is_begun, true) { ',' } else { '[' });
+        let json = if *IS_FOR_A_PERSON {
+            format!("\n{}", serde_json::to_string_pretty(value)?).replace('\n', "\n  ")
+        } else {
+            serde_json::to_string(value)?
+        };
+        self.unprinted += &escape_remaining_controls(json);
+        if self.unprinted.len() >= Self::CHUNK {
+            io::stdout().write_all(std::mem::take(&mut self.unprinted).as_bytes())?;
+        }
+        Ok(())
+    }
+
+    pub fn finish(self) -> Result<()> {
+        match self.failure {
+            Some(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+            Some(error) => Err(error).cannot("write the output"),
+            None if !self.is_begun => print("[]\n"),
+            None => print(self.unprinted + if *IS_FOR_A_PERSON { "\n]\n" } else { "]\n" }),
+        }
     }
 }
 

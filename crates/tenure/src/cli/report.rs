@@ -45,7 +45,8 @@ pub(super) fn main(arguments: Arguments, common: &Common) -> Result<u8> {
         // An earlier report must not pass for this one if it can't be made.
         file.clear();
     }
-    let report = report::full(&common.caller()?, since, &Filter { names, labels, ..Filter::default() });
+    let filter = Filter { names, labels, omits_passes: junit_file.is_none(), ..Filter::default() };
+    let report = report::full(&common.caller()?, since, &filter);
     if let Some(file) = &junit_file {
         file.write_bytes(&junit::document(&report).cannot("write XML")?)?;
     }
@@ -75,7 +76,7 @@ fn describe(report: &Report) -> String {
         "Session {}: {} ({} passed{counts})\n",
         report.session,
         verdict.paint(output::use_colour()),
-        report.passed.len()
+        report.passed_count
     );
     text.extend(report.gaps.iter().map(|gap| format!("Missing evidence: {}\n", printable(gap))));
     for process in &report.left_running {

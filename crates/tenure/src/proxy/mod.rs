@@ -34,6 +34,8 @@ use self::upstream::Upstream;
 const MAX_CLIENTS: u64 = 4096;
 /// Descriptors that are kept back from clients, for state files and for queries of the kernel.
 const SPARE_DESCRIPTORS: u64 = 64;
+/// The threads that a burst of connections has needed are gone this soon after it.
+const THREAD_IDLE_TIMEOUT: Duration = Duration::from_millis(500);
 
 struct Proxy {
     routes: Routes,
@@ -57,7 +59,9 @@ pub(crate) fn become_proxy() -> Result<u8> {
 
 /// Serves until there has been no live service and no request for `idle`.
 fn serve(routes: Routes, port: u16, idle: Duration) -> Result<()> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().cannot("start the proxy")?;
+    let runtime =
+        tokio::runtime::Builder::new_current_thread().enable_all().thread_keep_alive(THREAD_IDLE_TIMEOUT).build();
+    let runtime = runtime.cannot("start the proxy")?;
     let proxy = Arc::new(Proxy { routes, port, upstreams: Mutex::default(), asked: AtomicBool::new(false) });
     let served = runtime.block_on(async {
         // Each client may need a second descriptor for its service.

@@ -9,6 +9,7 @@ use hyper_util::rt::TokioIo;
 use tenure_core::api::routes::{ConnectError, CountFile, Proof, Routes};
 use tenure_core::model::route::Route;
 use tenure_sys::log::LogFailure;
+use tokio::sync::Semaphore;
 
 use super::forward::Upload;
 use super::locked;
@@ -22,6 +23,9 @@ const RESTART_TIMEOUT: Duration = Duration::from_secs(10);
 /// stranger. A refusal has to hold for this long.
 const CONFIRM_REFUSAL_TIMEOUT: Duration = Duration::from_millis(100);
 const MIN_RETRY_INTERVAL: Duration = Duration::from_millis(5);
+/// Each takes a thread. The limit is for one route, so that a service whose backlog is full holds up no other.
+const MAX_DIALS: usize = 4;
+const TURN_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_RESPONSE_HEAD: usize = 256 * 1024;
 
 /// A connection whose other end was proven to be one generation of the service. That can't change while it is open.
@@ -39,6 +43,7 @@ pub(super) struct Upstream {
     idle: Mutex<Vec<(Link, Instant)>>,
     proof: Mutex<Option<Proof>>,
     count: Mutex<Count>,
+    dials: Arc<Semaphore>,
 }
 
 struct Count {
@@ -51,7 +56,8 @@ impl Upstream {
     pub fn new(routes: Routes, route: Route) -> Self {
         let sent = routes.request_count(&route);
         let count = Mutex::new(Count { sent, written: sent, file: None });
-        Self { route, routes, idle: Mutex::default(), proof: Mutex::default(), count }
+        let dials = Arc::new(Semaphore::new(MAX_DIALS));
+        Self { route, routes, idle: Mutex::default(), proof: Mutex::default(), count, dials }
     }
 
     pub fn take_idle(&self) -> Option<Link> {
@@ -76,8 +82,11 @@ impl Upstream {
     pub async fn connect(self: &Arc<Self>) -> Result<Link, ConnectError> {
         let began = Instant::now();
         loop {
+            let turn = tokio::time::timeout(TURN_TIMEOUT, self.dials.clone().acquire_owned()).await;
+            let turn = turn.map_err(|_| unproven("it accepts connections too slowly"))?.map_err(unproven)?;
             let this = self.clone();
             let dialled = tokio::task::spawn_blocking(move || {
+                let _turn = turn;
                 let earlier = locked(&this.proof).clone();
                 this.routes.connect(&this.route, earlier)
             });

@@ -1,5 +1,6 @@
 //! Gathering the evidence for a session's report.
 
+mod ended;
 mod news;
 
 use std::cell::RefCell;
@@ -10,6 +11,7 @@ use std::time::Duration;
 use tenure_sys::log::LogFailure;
 use tenure_sys::procfs;
 
+use self::ended::Ended;
 pub use self::news::{News, news};
 use super::caller::Caller;
 use super::family::Family;
@@ -41,11 +43,11 @@ pub fn full(caller: &Caller, since: Option<Duration>, filter: &Filter) -> Report
 }
 
 /// Evidence that can't be read makes the report unknown. It is never an error, or an empty list.
-fn gather(
+fn gather<'a>(
     caller: &Caller,
     from: Option<Timestamp>,
     filter: &Filter,
-    read_ended: impl FnOnce(&Used, &mut Vec<String>) -> Result<Vec<Record>>,
+    read_ended: impl FnOnce(&Used, &mut Vec<String>) -> Result<Ended<'a>>,
 ) -> Report {
     let mut gaps = Vec::new();
     let used = Used::by(caller).unwrap_or_else(|error| {
@@ -75,7 +77,7 @@ fn gather(
         Ok(records) => records,
         Err(error) => {
             gaps.push(sandbox::explain(error).to_string());
-            Vec::new()
+            Ended::default()
         }
     };
     gaps.extend(unwritable(caller));
@@ -88,7 +90,7 @@ fn gather(
         place.or_insert_with(|| places::of_start_in(folder.as_ref(), name)).clone()
     };
     let filter = Filter { from, ..filter.clone() };
-    report::judge(caller.scope().clone(), live, ended, gaps, &filter, &find_place)
+    report::judge(caller.scope().clone(), live, &ended, gaps, &filter, &find_place)
 }
 
 /// Describes the gap in the evidence if this is a live service that can't serve now.
@@ -158,15 +160,16 @@ pub fn recent_workloads(caller: &Caller, from: Option<Timestamp>) -> Result<Vec<
 }
 
 /// The records of the whole session, since one from before `from` may be the repeat of a later one.
-fn ended(caller: &Caller, used: &Used, from: Option<Timestamp>, gaps: &mut Vec<String>) -> Result<Vec<Record>> {
+fn ended<'a>(caller: &'a Caller, used: &Used, from: Option<Timestamp>, gaps: &mut Vec<String>) -> Result<Ended<'a>> {
     let store = caller.store()?;
-    let (mut records, mut damaged) = (Vec::new(), 0);
+    let (mut records, mut damaged) = (Ended::default(), 0);
+    let (mut family, journal) = (Family::of(store, caller.scope()), store.read_journal()?);
     let mut in_period = true;
-    list::each_ended(caller, store, false, |record| {
+    family.each_ended(&journal, |record, location| {
         match record {
             Some(record) => {
                 in_period = record.ended >= from;
-                records.push(record);
+                records.add(record, location);
             }
             // A line with no time is taken to be as old as the one after it.
             None => damaged += usize::from(in_period),
@@ -174,7 +177,7 @@ fn ended(caller: &Caller, used: &Used, from: Option<Timestamp>, gaps: &mut Vec<S
         ControlFlow::<()>::Continue(())
     })?;
     let (of_stacks, damaged_in_stacks) = used.ended(caller)?;
-    records.extend(of_stacks);
+    (records.journal, records.others) = (Some(journal), of_stacks);
     damaged += damaged_in_stacks;
     if damaged > 0 {
         gaps.push(format!(
@@ -182,26 +185,25 @@ fn ended(caller: &Caller, used: &Used, from: Option<Timestamp>, gaps: &mut Vec<S
             counted(damaged, "damaged record", "damaged records")
         ));
     }
-    let sessions = losses(caller, from, gaps)?;
+    let sessions = losses(&mut family, from, gaps);
     let mut visible = caller.visible(store);
     for session in sessions.iter().filter(|session| visible(session)) {
         match store.open_calls(session) {
-            Ok(calls) => records.extend(unfinished(caller, store, calls)),
+            Ok(calls) => records.others.extend(unfinished(caller, store, calls)),
             Err(error) => gaps.push(format!("cannot read the commands that session {session} has begun: {error}")),
         }
     }
     Ok(records)
 }
 
-/// Adds a gap for each session of the caller's that has lost records. Returns the names of all sessions.
-fn losses(caller: &Caller, from: Option<Timestamp>, gaps: &mut Vec<String>) -> Result<Vec<SessionName>> {
-    let store = caller.store()?;
-    let sessions = store.session_names().unwrap_or_else(|error| {
+/// Adds a gap for each session of the family that has lost records. Returns the sessions that may be in it.
+fn losses(family: &mut Family<'_>, from: Option<Timestamp>, gaps: &mut Vec<String>) -> Vec<SessionName> {
+    let sessions = family.candidates().unwrap_or_else(|error| {
         gaps.push(format!("cannot list the sessions, to see whether any has lost records: {error}"));
         Vec::new()
     });
-    gaps.extend(Family::of(store, caller.scope()).gaps(&sessions, from));
-    Ok(sessions)
+    gaps.extend(family.gaps(&sessions, from));
+    sessions
 }
 
 /// The records for one session's open calls, without that of the command which is asking for the report.

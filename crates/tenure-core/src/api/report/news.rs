@@ -5,6 +5,7 @@
 
 use std::ops::ControlFlow;
 
+use super::ended::Ended;
 use super::{MAX_OUT_OF_ORDER, ended, gather, losses};
 use crate::api::caller::Caller;
 use crate::api::family::Family;
@@ -39,27 +40,27 @@ struct Tail {
 /// `seen` is the `newest` of the earlier look, if there was one.
 pub fn news(caller: &Caller, seen: Option<&Id>) -> News {
     let (mut newest, mut old) = (None, Vec::new());
-    let mut report = gather(caller, None, &Filter::default(), |used, gaps| {
-        let mut tail = read_tail(caller, used, seen)?;
+    let mut report = gather(caller, None, &Filter { omits_passes: true, ..Filter::default() }, |used, gaps| {
+        let mut family = Family::of(caller.store()?, caller.scope());
+        let mut tail = read_tail(caller, &mut family, used, seen)?;
         if tail.needs_all {
             let records = ended(caller, used, None, gaps)?;
             newest = tail.newest;
             return Ok(records);
         }
-        losses(caller, None, gaps)?;
+        losses(&mut family, None, gaps);
         (newest, old) = (tail.newest, tail.seen);
         if tail.from.is_none() {
             tail.records.clear();
         }
-        Ok(tail.records)
+        Ok(Ended::of(tail.records))
     });
     report.minor.extend(old);
     News { report, newest }
 }
 
-fn read_tail(caller: &Caller, used: &Used, seen: Option<&Id>) -> Result<Tail> {
+fn read_tail(caller: &Caller, family: &mut Family<'_>, used: &Used, seen: Option<&Id>) -> Result<Tail> {
     let store = caller.store()?;
-    let mut family = Family::of(store, caller.scope());
     let first_segment = store.session(caller.scope()).map_or(0, |session| session.first_segment);
     let (mut tail, mut is_new, mut too_early) = (Tail::default(), true, 0);
     let mut first_call_of_tenure = None;

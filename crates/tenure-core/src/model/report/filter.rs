@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::Grade;
-use super::run::Run;
+use super::runs::Runs;
+use super::subject::Digest;
 use crate::model::names::Name;
 use crate::model::record::Record;
 use crate::model::time::Timestamp;
@@ -17,6 +18,8 @@ pub struct Filter {
     pub labels: Vec<(String, String)>,
     /// A run must not have ended before this.
     pub from: Option<Timestamp>,
+    /// Passes are only counted, unless they were bound to a service and so may have become stale.
+    pub omits_passes: bool,
 }
 
 impl Filter {
@@ -30,31 +33,35 @@ impl Filter {
         Some(record.ended.unwrap_or(record.started)) >= self.from
     }
 
-    /// Keeps the runs that it admits. Where the latest repeat of one of those is not admitted and has not
-    /// passed, it keeps that too, so that a filter never brings back an outdated pass.
+    /// Says for each run's number whether it is kept. `None` if all are.
     ///
-    /// `runs` has each run with its record's place in `ended`, the latest to start first.
-    pub(super) fn select(&self, runs: Vec<(usize, Run)>, ended: &[Record]) -> Vec<(usize, Run)> {
-        let mut is_kept = vec![false; runs.len()];
-        let mut latest = HashMap::new();
-        for (index, (place, run)) in runs.iter().enumerate() {
-            is_kept[index] = self.is_in_period(&ended[*place]) && self.admits(run.name.as_ref(), &run.labels);
+    /// Where the latest repeat of an admitted run is not admitted and has not passed, that is kept too, so that a filter
+    /// never brings back an outdated pass.
+    pub(super) fn select(&self, runs: &Runs<'_>) -> Option<Vec<bool>> {
+        if self.names.is_empty() && self.labels.is_empty() && self.from.is_none() {
+            return None;
+        }
+        let (mut is_kept, mut latest) = (Vec::new(), HashMap::new());
+        runs.each(|number, _, record, run| {
+            is_kept.push(self.is_in_period(record) && self.admits(run.name.as_ref(), &run.labels));
             // A run with `os=mac` is no repeat for someone who asks about `os=linux`.
             let has_other_value =
                 self.labels.iter().any(|(key, value)| run.labels.get(key).is_some_and(|own| own != value));
-            let Some(subject) = &run.subject else { continue };
-            if has_other_value {
-                continue;
-            }
-            let latest = *latest.entry((subject, &run.services)).or_insert(index);
-            if is_kept[index] && run.counts && runs[latest].1.grade != Grade::Pass {
+            let Some(subject) = run.subject.as_ref().filter(|_| !has_other_value) else { return };
+            let (latest, grade) = *latest.entry(Digest::of(&(subject, &run.services))).or_insert((number, run.grade));
+            if is_kept[number] && run.counts && grade != Grade::Pass {
                 is_kept[latest] = true;
             }
-        }
-        runs.into_iter().zip(is_kept).filter(|(_, is_kept)| *is_kept).map(|(run, _)| run).collect()
+        });
+        Some(is_kept)
     }
 
-    /// A gap for each part of the filter that matched nothing. `found` has the name of each run that it admitted.
+    pub(super) fn own_name(&self, name: Option<&Name>) -> Option<&Name> {
+        self.names.iter().find(|own| Some(*own) == name)
+    }
+
+    /// A gap for each part of the filter that matched nothing. `found` has the name of each run that it admitted, or
+    /// `None` in place of one that it does not ask about.
     pub(super) fn unmatched(&self, found: &HashSet<Option<&Name>>) -> Vec<String> {
         let labels: Vec<String> = self.labels.iter().map(|(key, value)| format!("the label {key}={value}")).collect();
         let mut gaps = Vec::new();

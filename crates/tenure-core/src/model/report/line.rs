@@ -1,5 +1,7 @@
 //! What a shell line that a client reported shows about the commands in it.
 
+use std::borrow::Cow;
+
 use super::call::Call;
 use super::run::{self, Run};
 use super::stash::Stash;
@@ -100,6 +102,29 @@ fn parts<'a>(record: &Record, steps: &'a [Step], workloads: &[&'a Record]) -> Ve
         }
     }
     parts
+}
+
+/// Those of the `later` workloads that the line may be paired with. They are in the order of their starts, from the line's on.
+pub(super) fn possible_workloads<'a>(
+    record: &Record,
+    later: impl Iterator<Item = Cow<'a, Record>>,
+) -> Vec<Cow<'a, Record>> {
+    let (steps, has_end) = (steps_of(record), Ending::of(record) != Ending::Unseen);
+    let mut calls: Vec<_> = steps.iter().filter_map(|step| Call::of(&step.words)).collect();
+    calls.retain(|call| !matches!(call, Call::Report | Call::Other));
+    let mut possible = Vec::new();
+    for workload in later {
+        if calls.is_empty() || (has_end && Some(workload.started) > record.ended) {
+            break;
+        }
+        if !calls.iter().any(|call| call.may_have_left(&workload)) {
+            continue;
+        }
+        // A call in a line with no end gets the first that fits.
+        calls.retain(|call| has_end || !call.may_have_left(&workload));
+        possible.push(workload);
+    }
+    possible
 }
 
 pub fn steps_of(record: &Record) -> Vec<Step> {

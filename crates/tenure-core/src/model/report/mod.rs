@@ -10,6 +10,7 @@ mod look_ups;
 pub mod not_found;
 mod related;
 mod run;
+mod runs;
 mod spellings;
 mod standing;
 mod stash;
@@ -19,14 +20,15 @@ mod table;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 
 use serde::Serialize;
 
 pub use self::filter::Filter;
 pub use self::grade::Grade;
-use self::run::Run;
-use self::standing::Standing;
+pub use self::runs::Records;
+use self::runs::Runs;
+use self::standing::{Standing, Standings};
 use self::subject::{Inputs, PlaceFinder};
 use super::labels;
 use super::names::{Id, SessionName};
@@ -35,6 +37,7 @@ use super::record::{Kind, Outcome, Process, Record};
 pub const NO_RECORDS: &str = "the session has no records";
 pub const ONLY_LOOK_UPS: &str =
     "the session has run nothing that counts: only look-ups, or commands that were not found";
+const LOST_RECORDS: &str = "the journal has dropped some of the session's records while they were being read";
 
 #[derive(Debug, Serialize)]
 pub struct Report {
@@ -50,44 +53,46 @@ pub struct Report {
     pub left_running: Vec<Process>,
     /// Evidence that should be there and is not.
     pub gaps: Vec<String>,
+    /// See [`Filter::omits_passes`].
     #[serde(skip)]
     pub passed: Vec<Record>,
+    #[serde(skip)]
+    pub passed_count: usize,
     /// Those in `failed` and `unknown` that are no reason to hold an agent back.
     #[serde(skip)]
     pub minor: HashSet<Id>,
 }
 
-/// Judges the latest run of each subject. `ended` is in the journal's order, newest first.
-/// After those it may have a client's commands that began and have no end.
+/// Why a record may have to be read again, whatever its runs come to.
+#[derive(Clone, Copy, Default)]
+struct Traits {
+    is_bound: bool,
+    may_have_left_processes: bool,
+}
+
+/// Judges the latest run of each subject.
 pub fn judge(
     session: SessionName,
     mut live: Vec<Record>,
-    mut ended: Vec<Record>,
-    mut gaps: Vec<String>,
+    ended: &dyn Records,
+    gaps: Vec<String>,
     filter: &Filter,
     find_place: PlaceFinder<'_>,
 ) -> Report {
     live.retain(|record| !labels::is_left_out_of_reports(record));
-    ended.retain(|record| !labels::is_left_out_of_reports(record));
-    let is_in_journal = |record: &Record| record.ended.is_some() && filter.is_in_period(record);
-    let has_records = !live.is_empty() || ended.iter().any(is_in_journal);
-    let runs = filter.select(runs_by_start(&live, &ended, find_place), &ended);
-    live.retain(|record| filter.admits(record.name.as_ref(), &record.labels));
+    let is_admitted = |record: &Record| filter.admits(record.name.as_ref(), &record.labels);
+    let (mut has_records, mut traits) = (!live.is_empty(), vec![Traits::default(); ended.count()]);
+    let runs = Runs::of(&live, ended, find_place, |place, record| {
+        has_records |= record.ended.is_some() && filter.is_in_period(record);
+        let is_unclean = record.reported_by.is_none() && Grade::of_cleanup(record) != Grade::Pass;
+        let may_have_left_processes = is_unclean && filter.is_in_period(record) && is_admitted(record);
+        traits[place] = Traits { is_bound: !record.attribution.is_empty(), may_have_left_processes };
+    });
 
-    let mut found: HashSet<_> = live.iter().map(|record| record.name.as_ref()).collect();
-    found.extend(runs.iter().filter(|(_, run)| run.counts).map(|(_, run)| run.name.as_ref()));
-    let unmatched = filter.unmatched(&found);
-    if found.is_empty() && unmatched.is_empty() {
-        gaps.push(if has_records { ONLY_LOOK_UPS } else { NO_RECORDS }.into());
-    }
-    gaps.extend(unmatched);
-
-    let (failed, unknown, running, retained, stale, left_running, passed, minor) = Default::default();
-    let verdict = Grade::Pass;
-    let mut report =
-        Report { session, verdict, failed, unknown, running, retained, stale, left_running, gaps, passed, minor };
-    let mut live_services = Vec::new();
-    for record in live {
+    let mut report = Report::new(session, gaps);
+    let (mut found, mut live_services) = (HashSet::new(), Vec::new());
+    for record in live.iter().filter(|record| is_admitted(record)).cloned() {
+        found.insert(filter.own_name(record.name.as_ref()));
         match (record.outcome, record.kind) {
             (Outcome::Running, Kind::Service) => {
                 let runs = run::of_workload(&record, Grade::Pass, &Inputs::new(), find_place);
@@ -99,15 +104,37 @@ pub fn judge(
             _ => report.unknown.push(record),
         }
     }
-    let mut standings = standing::of_records(runs, live_services);
-    for (place, record) in ended.into_iter().enumerate() {
-        match standings.remove(&place) {
-            Some(standing) => report.add(record, standing),
-            None if filter.is_in_period(&record) && filter.admits(record.name.as_ref(), &record.labels) => {
-                report.add_if_not_clean(record)
+    let selected = filter.select(&runs);
+    let mut standings = Standings::new(ended.count(), &live_services);
+    runs.each(|number, place, _, run| {
+        if selected.as_ref().is_none_or(|selected| selected.get(number) == Some(&true)) {
+            if run.counts {
+                found.insert(filter.own_name(run.name.as_ref()));
             }
-            None => {}
+            standings.add(place, run);
         }
+    });
+    let unmatched = filter.unmatched(&found);
+    if found.is_empty() && unmatched.is_empty() {
+        report.gaps.push(if has_records { ONLY_LOOK_UPS } else { NO_RECORDS }.into());
+    }
+    report.gaps.extend(unmatched);
+
+    for ((place, standing), traits) in (0..).zip(standings.into_all()).zip(traits) {
+        let has_passed = standing.as_ref().is_some_and(|standing| standing.grade == Grade::Pass);
+        report.passed_count += usize::from(has_passed);
+        let is_listed = standing.is_some() && (!has_passed || traits.is_bound || !filter.omits_passes);
+        if !is_listed && (has_passed || !traits.may_have_left_processes) {
+            continue;
+        }
+        match (runs.record(place), standing) {
+            (Some(record), Some(standing)) => report.add(record.into_owned(), standing),
+            (Some(record), None) => report.add_unclean(record.into_owned()),
+            (None, _) => {}
+        }
+    }
+    if runs.has_lost_records() {
+        report.gaps.push(LOST_RECORDS.into());
     }
     if !report.failed.is_empty() {
         report.verdict = Grade::Fail;
@@ -117,38 +144,26 @@ pub fn judge(
     report
 }
 
-/// The runs in `ended`, each with its record's place there. The latest to start comes first.
-fn runs_by_start(live: &[Record], ended: &[Record], find_place: PlaceFinder<'_>) -> Vec<(usize, Run)> {
-    let mut workloads: Vec<&Record> = live.iter().chain(ended).filter(|record| record.reported_by.is_none()).collect();
-    workloads.sort_by_key(|workload| workload.started);
-    let mut inputs = HashMap::new();
-    for record in ended.iter().filter(|record| record.reported_by.is_some()) {
-        inputs.extend(line::inputs_of_calls(record, &workloads));
-    }
-    let mut runs = Vec::new();
-    for (place, record) in ended.iter().enumerate() {
-        let mut own = match record.reported_by {
-            Some(_) => line::runs(record, &workloads, find_place),
-            None => {
-                run::of_workload(record, Grade::of(record), &inputs.remove(&record.id).unwrap_or_default(), find_place)
-            }
-        };
-        if record.reported_by.is_some() && record.ended.is_none() {
-            // It may have been denied, and never run. So only a test counts, which is likely to be run again.
-            own.retain(|run| run.counts && run.is_test);
-            for run in &mut own {
-                run.is_notable = false;
-            }
-        }
-        runs.extend(own.into_iter().rev().map(|run| (place, run)));
-    }
-    // The sort is stable, so of two that started in one millisecond the later to end comes first.
-    runs.sort_by_key(|(_, run)| std::cmp::Reverse(run.started));
-    stash::doubt_passes(&mut runs, ended, find_place);
-    runs
-}
-
 impl Report {
+    fn new(session: SessionName, gaps: Vec<String>) -> Self {
+        let (failed, unknown, running, retained, stale, left_running, passed, minor) = Default::default();
+        let (verdict, passed_count) = (Grade::Pass, 0);
+        Self {
+            session,
+            verdict,
+            failed,
+            unknown,
+            running,
+            retained,
+            stale,
+            left_running,
+            gaps,
+            passed,
+            passed_count,
+            minor,
+        }
+    }
+
     fn add(&mut self, mut record: Record, standing: Standing) {
         if !standing.is_notable && (record.reported_by.is_some() || record.is_clean()) {
             self.minor.insert(record.id.clone());
@@ -165,11 +180,9 @@ impl Report {
     }
 
     /// A repeat replaces an earlier run's outcome, but does not end the processes that the earlier run may have left.
-    fn add_if_not_clean(&mut self, record: Record) {
-        let grade = Grade::of_cleanup(&record);
-        if record.reported_by.is_none() && grade != Grade::Pass {
-            let reason = Some("it has run again since, but processes of this run may be left".into());
-            self.add(record, Standing { grade, reason, is_notable: true });
-        }
+    fn add_unclean(&mut self, record: Record) {
+        let reason = Some("it has run again since, but processes of this run may be left".into());
+        let standing = Standing { grade: Grade::of_cleanup(&record), reason, is_notable: true };
+        self.add(record, standing);
     }
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use super::Grade;
 use super::run::{Run, Runner};
-use super::subject::Subject;
+use super::subject::{Digest, Subject};
 use crate::model::names::{Name, SessionName};
 use crate::model::shell::folder;
 
@@ -21,7 +21,7 @@ pub(super) struct Standing {
 #[derive(Default)]
 struct Later {
     /// The services and the grade of each run that is not replaced, the latest first.
-    results: HashMap<Subject, Vec<(BTreeSet<Name>, Grade)>>,
+    results: HashMap<Digest, Vec<(BTreeSet<Name>, Grade)>>,
     /// The folders in which each runner has passed.
     passes: HashMap<(SessionName, String), HashSet<String>>,
 }
@@ -29,8 +29,13 @@ struct Later {
 impl Later {
     /// The grade of the latest run of `subject` that had at least these services.
     fn grade(&self, subject: &Subject, services: &BTreeSet<Name>) -> Option<Grade> {
-        let repeat = self.results.get(subject)?.iter().find(|(own, _)| own.is_superset(services));
+        let repeat = self.results.get(&Digest::of(subject))?.iter().find(|(own, _)| own.is_superset(services));
         repeat.map(|(_, grade)| *grade)
+    }
+
+    fn add(&mut self, subject: &Subject, services: BTreeSet<Name>, grade: Grade) {
+        // Most subjects have one result.
+        self.results.entry(Digest::of(subject)).or_insert_with(|| Vec::with_capacity(1)).push((services, grade));
     }
 
     fn has_passed(&self, runner: &Runner) -> bool {
@@ -40,37 +45,61 @@ impl Later {
 }
 
 /// Drops the runs that a later one replaces, and gives each record the worst of those that it has left.
-/// `runs` has the latest to start first. A service that is `live` replaces all its earlier runs.
-pub(super) fn of_records(runs: Vec<(usize, Run)>, live: Vec<Subject>) -> HashMap<usize, Standing> {
-    let mut later = Later::default();
-    later.results.extend(live.into_iter().map(|subject| (subject, vec![(BTreeSet::new(), Grade::Pass)])));
-    let mut unseen = HashSet::new();
-    let mut standings: HashMap<usize, Standing> = HashMap::new();
-    for (place, run) in runs {
+pub(super) struct Standings {
+    later: Later,
+    unseen: HashSet<Digest>,
+    /// The grade of the record at each place, and whether it is notable.
+    ranks: Vec<Option<(Grade, bool)>>,
+    reasons: HashMap<usize, String>,
+}
+
+impl Standings {
+    /// A service that is `live` replaces all its earlier runs.
+    pub fn new(records: usize, live: &[Subject]) -> Self {
+        let mut later = Later::default();
+        for subject in live {
+            later.add(subject, BTreeSet::new(), Grade::Pass);
+        }
+        Self { later, unseen: HashSet::new(), ranks: vec![None; records], reasons: HashMap::new() }
+    }
+
+    /// The latest run to start must come first.
+    pub fn add(&mut self, place: usize, run: Run) {
         if let Some(subject) = &run.subject {
-            if later.grade(subject, &run.services).is_some() {
-                continue;
+            if self.later.grade(subject, &run.services).is_some() {
+                return;
             }
             if !run.is_unseen {
-                later.results.entry(subject.clone()).or_default().push((run.services.clone(), run.grade));
-            } else if !unseen.insert((subject.clone(), run.services.clone(), run.is_notable)) {
-                continue;
+                self.later.add(subject, run.services.clone(), run.grade);
+            } else if !self.unseen.insert(Digest::of(&(subject, &run.services, run.is_notable))) {
+                return;
             }
         }
-        let rank = |standing: &Standing| (standing.grade, standing.is_notable);
-        if let Some(standing) = of_run(&run, &later)
-            && standings.get(&place).is_none_or(|other| rank(other) <= rank(&standing))
+        if let Some(Standing { grade, reason, is_notable }) = of_run(&run, &self.later)
+            && self.ranks[place] <= Some((grade, is_notable))
         {
-            standings.insert(place, standing);
+            self.ranks[place] = Some((grade, is_notable));
+            match reason {
+                Some(reason) => self.reasons.insert(place, reason),
+                None => self.reasons.remove(&place),
+            };
         }
         if let Some(runner) = run.runner
             && run.grade == Grade::Pass
             && !runner.picks_by_name
         {
-            later.passes.entry((runner.session, runner.program)).or_default().insert(runner.folder);
+            self.later.passes.entry((runner.session, runner.program)).or_default().insert(runner.folder);
         }
     }
-    standings
+
+    /// That of each record, in their order.
+    pub fn into_all(self) -> impl Iterator<Item = Option<Standing>> {
+        let Self { ranks, mut reasons, .. } = self;
+        let standing = move |(place, rank): (usize, Option<(Grade, bool)>)| {
+            rank.map(|(grade, is_notable)| Standing { grade, reason: reasons.remove(&place), is_notable })
+        };
+        ranks.into_iter().enumerate().map(standing)
+    }
 }
 
 /// The standing of a run that no repeat has replaced. `None` if it does not count.

@@ -2,13 +2,14 @@
 //!
 //! An agent does this to see whether a failure was there before its change, so that pass must not replace the failure.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use super::run::Run;
+use super::runs::Runs;
 use super::subject::PlaceFinder;
 use super::{Grade, look_ups};
 use crate::model::place::CONFIG_LABEL;
-use crate::model::record::{Kind, Record};
+use crate::model::record::Kind;
 
 const STASHED: &str = "it passed while changes were stashed; run it again";
 
@@ -32,43 +33,54 @@ impl Stash {
 
 /// What is known of one worktree, on the way back in time from its last pop.
 #[derive(Default)]
-struct History<'a> {
+struct History {
     /// The pops whose pushes have not been met yet.
     open_pops: usize,
-    /// The passes since the last push that was met.
-    passes: Vec<&'a mut Run>,
+    /// The numbers of the passes since the last push that was met.
+    passes: Vec<usize>,
 }
 
-/// Makes each such pass unknown. `runs` has the latest to start first, each with the index of its record in `records`.
-pub(super) fn doubt_passes(runs: &mut [(usize, Run)], records: &[Record], find_place: PlaceFinder<'_>) {
-    let mut worktrees: HashMap<String, History<'_>> = HashMap::new();
-    for (index, run) in runs {
-        if run.stash != Some(Stash::Pop) && worktrees.is_empty() {
-            continue;
-        }
-        let record = &records[*index];
-        let worktree = find_place(record.cwd.as_deref().unwrap_or_default(), None).path().to_owned();
-        if run.stash == Some(Stash::Pop) {
-            let history = worktrees.entry(worktree).or_default();
-            if history.open_pops == 0 {
-                // These came between one stash and the next.
-                history.passes.clear();
+/// The numbers of such passes.
+#[derive(Default)]
+pub(super) struct Doubts(HashSet<usize>);
+
+impl Doubts {
+    pub fn among(runs: &Runs<'_>, find_place: PlaceFinder<'_>) -> Self {
+        let mut worktrees: HashMap<String, History> = HashMap::new();
+        let mut doubted = HashSet::new();
+        runs.each(|number, _, record, run| {
+            if run.stash != Some(Stash::Pop) && worktrees.is_empty() {
+                return;
             }
-            history.open_pops += 1;
-            continue;
-        }
-        let Some(history) = worktrees.get_mut(&worktree) else { continue };
-        // A service or a step is no test, and is not run again on request.
-        let is_of_stack = record.kind != Kind::Task || record.labels.contains_key(CONFIG_LABEL);
-        if run.stash == Some(Stash::Push) {
-            // A push with no open pop counts too, since a later push may have had nothing to save.
-            history.open_pops = history.open_pops.saturating_sub(1);
-            for pass in history.passes.drain(..) {
-                (pass.grade, pass.is_unseen, pass.is_notable) = (Grade::Unknown, true, false);
-                pass.reason = Some(STASHED.into());
+            let worktree = find_place(record.cwd.as_deref().unwrap_or_default(), None).path().to_owned();
+            if run.stash == Some(Stash::Pop) {
+                let history = worktrees.entry(worktree).or_default();
+                if history.open_pops == 0 {
+                    // These came between one stash and the next.
+                    history.passes.clear();
+                }
+                history.open_pops += 1;
+                return;
             }
-        } else if run.grade == Grade::Pass && !run.is_chore && !is_of_stack {
-            history.passes.push(run);
+            let Some(history) = worktrees.get_mut(&worktree) else { return };
+            // A service or a step is no test, and is not run again on request.
+            let is_of_stack = record.kind != Kind::Task || record.labels.contains_key(CONFIG_LABEL);
+            if run.stash == Some(Stash::Push) {
+                // A push with no open pop counts too, since a later push may have had nothing to save.
+                history.open_pops = history.open_pops.saturating_sub(1);
+                doubted.extend(history.passes.drain(..));
+            } else if run.grade == Grade::Pass && !run.is_chore && !is_of_stack {
+                history.passes.push(number);
+            }
+        });
+        Self(doubted)
+    }
+
+    /// Makes the run unknown if it is one of them.
+    pub fn apply(&self, number: usize, run: &mut Run) {
+        if self.0.contains(&number) {
+            (run.grade, run.is_unseen, run.is_notable) = (Grade::Unknown, true, false);
+            run.reason = Some(STASHED.into());
         }
     }
 }

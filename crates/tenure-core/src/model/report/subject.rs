@@ -1,6 +1,7 @@
 //! What makes a later run a repeat of an earlier one.
 
 use std::collections::BTreeMap;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 
 use super::spellings::NEUTRAL_VARIABLES;
 use super::table::has_entry;
@@ -37,6 +38,16 @@ pub(super) enum Subject {
         words: Vec<String>,
         inputs: Inputs,
     },
+}
+
+/// Stands for a subject in a table. A subject may be a thousand times as large.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct Digest([u64; 2]);
+
+impl Digest {
+    pub fn of(value: &impl Hash) -> Self {
+        Self([0_u8, 1].map(|half| BuildHasherDefault::<DefaultHasher>::new().hash_one((half, value))))
+    }
 }
 
 impl Subject {

@@ -13,7 +13,7 @@ use crate::model::place::{Checkout, Place};
 use crate::model::record::{Cleanup, CleanupState, Exit};
 
 fn report(live: &[Record], ended: &[Record]) -> Report {
-    judge("a".parse().unwrap(), live.to_vec(), ended.to_vec(), Vec::new(), &Filter::default(), &find_place)
+    judge("a".parse().unwrap(), live.to_vec(), &ended.to_vec(), Vec::new(), &Filter::default(), &find_place)
 }
 
 /// Each top folder is a worktree, apart from `/tmp`.
@@ -76,7 +76,7 @@ fn missing_evidence_is_never_a_pass() {
     assert_eq!(verdict(&[Record::sample("e2e", Running)], std::slice::from_ref(&pass)), Grade::Unknown);
     assert_eq!(verdict(&[], &[Record { cleanup: None, ..pass.clone() }]), Grade::Unknown);
     assert_eq!(
-        judge(pass.session.clone(), vec![], vec![pass], vec!["lost".into()], &Filter::default(), &find_place).verdict,
+        judge(pass.session.clone(), vec![], &vec![pass], vec!["lost".into()], &Filter::default(), &find_place).verdict,
         Grade::Unknown
     );
 }

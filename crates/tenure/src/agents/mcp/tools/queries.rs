@@ -76,7 +76,11 @@ fn describe_port(state: &PortState) -> Answer {
 
 pub(super) fn report(call: &Call<'_>) -> Result<Answer> {
     let arguments::Report { since } = call.arguments()?;
-    let report = api::report::full(&call.caller, optional("since", since, parse_duration)?, &Filter::default());
+    let report = api::report::full(
+        &call.caller,
+        optional("since", since, parse_duration)?,
+        &Filter { omits_passes: true, ..Filter::default() },
+    );
     let mut parts = vec![word_for(report.verdict).to_owned()];
     let kinds = [
         ("failed", &report.failed),

@@ -3,25 +3,28 @@
 //! An append is one `write` and takes no lock. Each record starts with a newline, so the torn
 //! line of a killed writer spoils no other.
 
+mod reader;
+
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, Seek};
 use std::ops::ControlFlow;
 use std::path::PathBuf;
 
-use tenure_sys::files::{self, FileExt};
+use tenure_sys::files;
 use tenure_sys::lock;
 use tenure_sys::log::LogFailure;
 
-use super::{Store, in_folder, names_in, open_or_create, publish, salvage};
-use crate::model::error::{Error, Result};
+use self::reader::read_backwards;
+pub(crate) use self::reader::{Location, Reader, Row};
+use super::{Store, in_folder, names_in, open_or_create, publish};
+use crate::model::error::Result;
 use crate::model::names::{Id, SessionName};
-use crate::model::record::{Kind, Record};
+use crate::model::record::Record;
 use crate::model::shorten;
 use crate::model::time::Timestamp;
 
 const CURRENT: &str = "current.jsonl";
-const CHUNK: u64 = 32 * 1024;
 /// Records are counted by this prefix. If garbage were counted too, real records would be pruned too early.
 const RECORD_START: &[u8] = b"\n{\"schema\"";
 
@@ -48,32 +51,6 @@ impl Segment {
     fn from_file_name(name: &str) -> Option<Self> {
         let (number, records) = name.strip_suffix(".jsonl")?.split_once('-')?;
         Some(Self { number: number.parse().ok()?, records: records.parse().ok()? })
-    }
-}
-
-/// One line of the journal. Its owner is found without parsing it, which keeps a search quick.
-pub(crate) struct Row<'a>(&'a [u8]);
-
-impl Row<'_> {
-    pub fn id(&self) -> Option<Id> {
-        salvage(self.0, "id")
-    }
-
-    pub fn session(&self) -> Option<SessionName> {
-        salvage(self.0, "session")
-    }
-
-    pub fn kind(&self) -> Option<Kind> {
-        salvage::<String>(self.0, "kind")?.parse().ok()
-    }
-
-    pub fn ended(&self) -> Option<Timestamp> {
-        salvage(self.0, "ended")
-    }
-
-    /// `None` if the line is damaged.
-    pub fn record(&self) -> Option<Record> {
-        serde_json::from_slice(self.0).ok()
     }
 }
 
@@ -150,9 +127,9 @@ impl Store {
     /// A report must know that a session once had records which are now gone.
     fn note_losses(&self, segment: &File) -> io::Result<()> {
         let mut latest: BTreeMap<SessionName, Timestamp> = BTreeMap::new();
-        read_backwards(segment, &mut |row| {
+        read_backwards(segment, 0, &mut |row| {
             if let Some(session) = row.session() {
-                latest.entry(session).or_insert_with(|| salvage(row.0, "ended").unwrap_or_else(Timestamp::now));
+                latest.entry(session).or_insert_with(|| row.ended().unwrap_or_else(Timestamp::now));
             }
             ControlFlow::<()>::Continue(())
         })?;
@@ -189,36 +166,9 @@ impl Store {
         }
     }
 
-    /// Visits the rows from the newest back to segment `since`, until `visit` has found what it wants.
-    pub fn scan<T>(&self, since: u64, mut visit: impl FnMut(Row<'_>) -> ControlFlow<T>) -> Result<Option<T>> {
-        self.try_scan(since, &mut visit).map_err(|error| {
-            Error::unknown(format!("cannot read the journal in {}: {error}", self.journal_folder().display()))
-        })
-    }
-
-    fn try_scan<T>(&self, since: u64, visit: &mut impl FnMut(Row<'_>) -> ControlFlow<T>) -> io::Result<Option<T>> {
-        let open = |name: &str| match File::open(self.journal_folder().join(name)) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-            file => file.map(Some),
-        };
-        // The open segment is opened before the listing. If it is closed meanwhile, it is met twice and not missed.
-        let current = open(CURRENT)?;
-        let mut already_read = None;
-        if let Some(current) = &current {
-            if let Some(found) = read_backwards(current, visit)? {
-                return Ok(Some(found));
-            }
-            already_read = Some(files::id(current)?);
-        }
-        for segment in self.segments()?.iter().rev().take_while(|segment| segment.number >= since) {
-            let Some(file) = open(&segment.file_name())? else { continue };
-            if Some(files::id(&file)?) != already_read
-                && let Some(found) = read_backwards(&file, visit)?
-            {
-                return Ok(Some(found));
-            }
-        }
-        Ok(None)
+    /// [`Reader::scan`] for a caller that comes back to no row.
+    pub fn scan<T>(&self, since: u64, visit: impl FnMut(Row<'_>) -> ControlFlow<T>) -> Result<Option<T>> {
+        self.read_journal()?.scan(since, visit)
     }
 
     pub fn find_record(&self, id: &Id) -> Result<Option<Record>> {
@@ -237,37 +187,6 @@ fn next_number(segments: &[Segment]) -> u64 {
     segments.last().map_or(1, |last| last.number + 1)
 }
 
-/// A last line with no newline is not yet written, and is passed over.
-fn read_backwards<T>(file: &File, visit: &mut impl FnMut(Row<'_>) -> ControlFlow<T>) -> io::Result<Option<T>> {
-    let mut end = file.metadata()?.len();
-    let mut carried = Vec::new();
-    let mut in_tail = true;
-    while end > 0 {
-        let start = end.saturating_sub(CHUNK);
-        let mut text = vec![0; (end - start) as usize];
-        file.read_exact_at(&mut text, start)?;
-        text.append(&mut carried);
-        let mut line_end = text.len();
-        let after_newlines = memchr::memrchr_iter(b'\n', &text).map(|newline| newline + 1);
-        // Only the file's first chunk is sure to begin with a whole line.
-        let file_start = if start == 0 { Some(0) } else { None };
-        for line_start in after_newlines.chain(file_start) {
-            let line = &text[line_start..line_end];
-            line_end = line_start.saturating_sub(1);
-            if !std::mem::take(&mut in_tail)
-                && !line.is_empty()
-                && let ControlFlow::Break(found) = visit(Row(line))
-            {
-                return Ok(Some(found));
-            }
-        }
-        // No record is longer, so the rest of such a line can go: it is damaged either way.
-        text.truncate(line_end.min(2 * shorten::STORED));
-        (carried, end) = (text, start);
-    }
-    Ok(None)
-}
-
 #[cfg(test)]
 mod tests {
     use std::io::Write;
@@ -283,12 +202,15 @@ mod tests {
     }
 
     fn read_all(store: &Store) -> Vec<Option<Record>> {
-        let mut rows = Vec::new();
+        let (mut rows, mut locations) = (Vec::new(), Vec::new());
         let visit = |row: Row<'_>| {
+            locations.push(row.location);
             rows.push(row.record());
             ControlFlow::<()>::Continue(())
         };
-        store.scan(0, visit).unwrap();
+        let journal = store.read_journal().unwrap();
+        journal.scan(0, visit).unwrap();
+        assert_eq!(Vec::from_iter(locations.into_iter().map(|location| journal.record_at(location))), rows);
         rows
     }
 
