@@ -23,11 +23,11 @@ with socket.socket(socket.AF_UNIX) as client:
     print(client.recv(999))
 """
 ASK_FOR_PROXY = """
-import socket
+import json, socket, sys
 with socket.socket(socket.AF_UNIX) as client:
     client.connect("socket")
     try:
-        client.sendall(b'{"context": "test"}\\n')
+        client.sendall(json.dumps(json.load(open(sys.argv[1]))["cluster"]).encode() + bytes([10]))
         print(len(socket.recv_fds(client, 999, 1)[1]))
     except ConnectionError:
         print(0)
@@ -115,7 +115,7 @@ def workloads_share_a_proxy_and_can_do_without(world):
     task = world.start("echo up; cat")
     check((task.read_line(), len(proxies_of(world))), ("up", 1), "the first line, and the proxies of two workloads")
     [folder] = world.folder.glob("state/clusters/*")
-    from_a_sandbox = ["unshare", "--pid", "--fork", "python3", "-c", ASK_FOR_PROXY]
+    from_a_sandbox = ["unshare", "--pid", "--fork", "python3", "-c", ASK_FOR_PROXY, f"../../pods/{web['id']}/account"]
     given = [subprocess.check_output(words, cwd=folder) for words in [from_a_sandbox[3:], from_a_sandbox]]
     check(given, [b"1\n", b"0\n"], "who is given the socket")
     other = world.start("echo up; cat", variables={"AWS_PROFILE": "another"})
@@ -123,7 +123,10 @@ def workloads_share_a_proxy_and_can_do_without(world):
     other.finish().check(0, "succeeded")
     eventually("the unused one has ended", lambda: len(proxies_of(world)) == 1)
 
+    starting = world.start("echo late", "--init-image=localhost/tenure")
+    eventually("its pod is made", lambda: len(world.objects("pods")) == 3)
     world.json("stop", folder.name, "--session=@shared")
+    check(starting.finish().check(0, "succeeded").output, b"late\n", "the output of one that was starting")
     check_serves(web)
     check(task.finish(b"still there").check(0, "succeeded").output, b"still there", "the task's output")
     world.json("stop", "web")

@@ -73,6 +73,7 @@ def a_timeout_counts_from_the_start_and_ends_what_ignores_it(world: World) -> No
     out, _ = world.run(124, "run --image box --timeout 2s --grace 2s --record record", "sh", "-c", script)
     assert out == "started\n" and not processes("6002")
     assert (world.record()["outcome"], world.record()["cleanup"]["state"]) == ("timed_out", "clean"), world.record()
+    world.run(124, "run --image box --on-exit wait --timeout 2s --grace 1m", "sh", "-c", "sleep 40 &")
 
 
 def signals_reach_the_command_once(world: World) -> None:

@@ -4,7 +4,9 @@ import http.client
 import json
 import os
 import signal
+import socketserver
 import subprocess
+import threading
 import time
 from pathlib import Path
 
@@ -96,7 +98,8 @@ def a_service_has_its_url_on_this_machine(world: World) -> None:
     world.run(0, "with web --record record", *get)
     assert [it["verdict"] for it in world.record()["attribution"]] == ["accepted"], world.record()
 
-    assert "can't reach this machine's" in world.run(125, "with web --image box --network host", "true")[1]
+    for network in ("host", "service:other"):
+        assert "can't reach this machine's" in world.run(125, f"with web --image box --network {network}", "true")[1]
     beside = world.run(0, "with web --image box --network service:web", "wget", "-qO-", "127.0.0.1:8000")[0]
     assert beside == "first\n", beside
     again = world.json("restart web")
@@ -115,6 +118,14 @@ def it_ends_by_itself_when_every_process_here_is_killed(world: World) -> None:
     assert (record["outcome"], record["cleanup"]["state"]) == ("unknown", "clean"), record
 
 
+class EmptyEngine(socketserver.StreamRequestHandler):
+    """Another engine, which has no containers."""
+
+    def handle(self) -> None:
+        request = b"".join(iter(lambda: self.rfile.readline().strip(), b""))
+        self.wfile.write(b"HTTP/1.0 200 OK\r\n\r\n" + (b'{"ID": "another"}' if b"/info" in request else b"[]"))
+
+
 def a_broken_connection_is_unknown_and_ends_it(world: World) -> None:
     task = start_sleeper(world, "8003")
     world.disconnect()
@@ -123,6 +134,12 @@ def a_broken_connection_is_unknown_and_ends_it(world: World) -> None:
     eventually("its container is gone", lambda: not world.containers())
     assert not processes("8003")
     world.run(2, "sweep")
+    with socketserver.UnixStreamServer(str(world.folder / "engine"), EmptyEngine) as other:
+        (world.folder / "engine").chmod(0o666)
+        threading.Thread(target=other.serve_forever, daemon=True).start()
+        assert "another engine" in world.run(2, "sweep")[1]
+        other.shutdown()
+    (world.folder / "engine").unlink()
     world.connect()
     world.run(0, "sweep")
 

@@ -40,18 +40,20 @@ pub fn create_fifo(path: &Path) -> io::Result<File> {
     Ok(rustix::fs::open(path, OFlags::RDWR | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty())?.into())
 }
 
-/// The descriptors that are ready to be read, or else written.
-fn select(descriptors: &[RawFd], for_writing: bool, timeout: Option<Duration>) -> io::Result<Vec<RawFd>> {
-    let bound = descriptors.iter().max().map_or(0, |highest| highest + 1);
-    let mut set = vec![FdSetElement::default(); fd_set_num_elements(descriptors.len(), bound)];
-    for fd in descriptors {
-        fd_set_insert(&mut set, *fd);
-    }
+/// Those of the first that are ready to be read, and those of the second that are ready to be written to.
+fn select(sources: &[RawFd], sinks: &[RawFd], timeout: Option<Duration>) -> io::Result<Vec<RawFd>> {
+    let bound = sources.iter().chain(sinks).max().map_or(0, |highest| highest + 1);
+    let [mut read, mut write] = [sources, sinks].map(|descriptors| {
+        let mut set = vec![FdSetElement::default(); fd_set_num_elements(descriptors.len(), bound)];
+        for fd in descriptors {
+            fd_set_insert(&mut set, *fd);
+        }
+        set
+    });
     let timeout = timeout.and_then(|timeout| timeout.min(LONGEST_WAIT).try_into().ok());
-    let (read, write) = if for_writing { (None, Some(&mut set[..])) } else { (Some(&mut set[..]), None) };
-    // SAFETY: the callers hold each descriptor open, and the set has room for the highest.
-    match unsafe { rustix::event::select(bound, read, write, None, timeout.as_ref()) } {
-        Ok(_) => Ok(FdSetIter::new(&set).collect()),
+    // SAFETY: the callers hold each descriptor open, and each set has room for the highest.
+    match unsafe { rustix::event::select(bound, Some(&mut read), Some(&mut write), None, timeout.as_ref()) } {
+        Ok(_) => Ok(FdSetIter::new(&read).chain(FdSetIter::new(&write)).collect()),
         Err(Errno::INTR) => Ok(Vec::new()),
         Err(errno) => Err(errno.into()),
     }
@@ -85,18 +87,24 @@ pub fn wait_many(sources: &[BorrowedFd<'_>], timeout: Option<Duration>) -> io::R
         } else if !sinks.is_empty() {
             limit = Some(left.map_or(SINK_POLL_INTERVAL, |left| left.min(SINK_POLL_INTERVAL)));
         }
-        ready.extend(select(&readable, false, limit)?);
+        ready.extend(select(&readable, &[], limit)?);
         if !ready.is_empty() || left == Some(Duration::ZERO) {
             return Ok(sources.iter().map(|source| ready.contains(&source.as_raw_fd())).collect());
         }
     }
 }
 
+/// Waits until one of the first can be read, or one of the second written to.
+pub fn wait_for_any(sources: &[BorrowedFd<'_>], sinks: &[BorrowedFd<'_>], timeout: Duration) -> io::Result<()> {
+    let [sources, sinks] = [sources, sinks].map(|list| Vec::from_iter(list.iter().map(AsRawFd::as_raw_fd)));
+    select(&sources, &sinks, Some(timeout)).map(drop)
+}
+
 /// A pipe that can be written to has room for this many bytes, and keeps them apart from another writer's.
 pub const PIPE_ROOM: usize = libc::PIPE_BUF;
 
 pub fn is_writable(sink: impl AsFd, within: Duration) -> bool {
-    select(&[sink.as_fd().as_raw_fd()], true, Some(within)).is_ok_and(|ready| !ready.is_empty())
+    select(&[], &[sink.as_fd().as_raw_fd()], Some(within)).is_ok_and(|ready| !ready.is_empty())
 }
 
 pub fn continue_on_event(_: &File) -> io::Result<()> {

@@ -28,7 +28,11 @@ pub fn die_with(parent: Pid) -> bool {
             exit_now(0)
         })
     };
-    open_handle(parent).and_then(watch).is_ok() && parent_pid() == parent
+    // The thread inherits the mask. With a signal unblocked there, that would act on the whole process.
+    let inheritance = crate::signals::Inheritance::take_over();
+    let is_watched = open_handle(parent).and_then(watch).is_ok();
+    inheritance.restore();
+    is_watched && parent_pid() == parent
 }
 
 /// Sets `p_name`, which libproc reports (kern_sysctl.c).

@@ -13,6 +13,7 @@ use crate::signal::Signal;
 use crate::signals::{Received, pending};
 
 pub(crate) const LAST_SIGNAL: i32 = 31;
+pub const NAMES_SENDER: bool = false;
 
 /// A bit for each signal that this process has sent itself, and not yet taken.
 static OWN: AtomicU32 = AtomicU32::new(0);

@@ -171,7 +171,7 @@ pub fn ephemeral_ports() -> RangeInclusive<u16> {
     end(c"net.inet.ip.portrange.first").unwrap_or(49_152)..=end(c"net.inet.ip.portrange.last").unwrap_or(65_535)
 }
 
-// These serve containers and systemd, which are refused before they get here.
+// macOS has no systemd, no PID namespaces and no containers on its own kernel, which most of these are for.
 
 pub const NO_SIGNAL: SendFlags = SendFlags::empty();
 

@@ -38,6 +38,16 @@ pub fn wait_many(sources: &[BorrowedFd<'_>], timeout: Option<Duration>) -> io::R
     }
 }
 
+/// Waits until one of the first can be read, or one of the second written to.
+pub fn wait_for_any(sources: &[BorrowedFd<'_>], sinks: &[BorrowedFd<'_>], timeout: Duration) -> io::Result<()> {
+    let mut polled: Vec<_> = sources.iter().map(|source| PollFd::from_borrowed_fd(*source, PollFlags::IN)).collect();
+    polled.extend(sinks.iter().map(|sink| PollFd::from_borrowed_fd(*sink, PollFlags::OUT)));
+    match rustix::event::poll(&mut polled, timeout.try_into().ok().as_ref()) {
+        Ok(_) | Err(Errno::INTR) => Ok(()),
+        Err(errno) => Err(errno.into()),
+    }
+}
+
 /// A pipe that can be written to has room for this many bytes, and keeps them apart from another writer's.
 pub const PIPE_ROOM: usize = libc::PIPE_BUF;
 

@@ -11,6 +11,8 @@ use crate::signal::Signal;
 use crate::signals::{Received, full_set, set_of};
 
 pub(crate) const LAST_SIGNAL: i32 = 64;
+/// Whether [`Received::sender`] is ever known.
+pub const NAMES_SENDER: bool = true;
 
 /// Readable while a signal is pending.
 pub struct Signals(OwnedFd);

@@ -16,9 +16,10 @@ use crate::backend::leftovers::recordable;
 use crate::backend::walk::{Member, Skip};
 use crate::backend::{AttemptEnd, Backend, Command, News, Recovery, Remaining, Wake, cgroup, subreaper};
 use crate::model::error::{Cannot, Error, Result};
+use crate::model::names::Name;
 use crate::model::process::Pid;
 use crate::model::record::{Cleanup, CleanupState, Exit, Usage};
-use crate::model::spec::Spec;
+use crate::model::spec::{OnExit, Spec};
 use crate::model::verdict::{Disruption, Shortage, UNKNOWN};
 use crate::net::private::Host;
 use crate::plan::Plan;
@@ -30,7 +31,8 @@ struct Relayed<S> {
     /// The relay writes to this when it sends the command, when `post_start` is done, and when the command has ended.
     notifier: File,
     host: Option<Host>,
-    is_bound: bool,
+    bound_to: Vec<Name>,
+    on_exit: OnExit,
     attempt: u32,
     progress: Progress,
 }
@@ -52,8 +54,9 @@ pub(crate) fn create<S: Status + 'static>(plan: &Plan, state: &mut WorkloadState
     let notifier = notes.create().cannot("make a folder for the container's state")?;
     let network = plan.network.as_ref().zip(state.published_in());
     let host = network.map(|(membership, store)| Host::Beyond(store.network_folder(&membership.network)));
-    let is_bound = !state.live.record.attribution.is_empty();
-    Ok(Box::new(Relayed { notes, notifier, host, is_bound, attempt: 0, progress: Progress::Nothing }))
+    let bound_to = state.live.record.attribution.iter().map(|service| service.name.clone()).collect();
+    let on_exit = plan.spec.on_exit;
+    Ok(Box::new(Relayed { notes, notifier, host, bound_to, on_exit, attempt: 0, progress: Progress::Nothing }))
 }
 
 /// macOS has no subreaper. There the relay ends with its keeper, and no process of the command's is on this machine.
@@ -101,7 +104,7 @@ impl<S: Status> Backend for Relayed<S> {
             needs: plan.needs.clone(),
             host: self.host.clone(),
             shared_helper: plan.shared_helper.clone(),
-            is_bound: self.is_bound,
+            bound_to: self.bound_to.clone(),
             outer_limits: plan.outer_limits(),
             timing: Timing::from_environment()?,
         };
@@ -110,6 +113,11 @@ impl<S: Status> Backend for Relayed<S> {
 
     fn spawn(&mut self, program: &Program, parent: Parent) -> io::Result<Gated> {
         program.spawn(parent, None)
+    }
+
+    /// A process can't fork a child for its parent on macOS.
+    fn can_spawn_for_parent(&self) -> bool {
+        !lineage::NEEDS_TRACKING
     }
 
     /// The command starts only once its init has been reached.
@@ -151,7 +159,9 @@ impl<S: Status> Backend for Relayed<S> {
         if may_be_tested {
             self.progress = Progress::MayBeTested;
         }
-        News { has_started, may_be_tested, is_winding_up: attempt.exit.is_some(), grace: attempt.grace, ..News::NONE }
+        // Otherwise the timeout runs on while what the command has left is waited for.
+        let is_winding_up = attempt.exit.is_some() && self.on_exit == OnExit::Kill;
+        News { has_started, may_be_tested, is_winding_up, grace: attempt.grace, ..News::NONE }
     }
 
     /// A relay may need its own child, such as `kubectl`, until its end. That child then dies, or becomes a member.

@@ -45,8 +45,8 @@ pub(crate) struct RelayConfig<S> {
     pub host: Option<Host>,
     /// The folder of the [`SharedHelper`](crate::backend::SharedHelper) that was started for it.
     pub shared_helper: Option<PathBuf>,
-    /// It is the command of a `tenure with`.
-    pub is_bound: bool,
+    /// The services of a `tenure with`.
+    pub bound_to: Vec<Name>,
     /// A container is outside the cgroups of the workloads around it, so it gets their caps.
     pub outer_limits: Limits,
     pub timing: Timing,
@@ -137,7 +137,7 @@ pub(crate) enum Reaction {
 }
 
 pub(crate) fn reaction(Received { signal, sender, by_kernel, .. }: Received, keeper: Pid, spec: &Spec) -> Reaction {
-    let by_keeper = sender == keeper;
+    let by_keeper = if signals::NAMES_SENDER { sender == keeper } else { signal == spec.signal };
     match signal {
         Signal::CHLD => Reaction::Ignore,
         _ if !by_keeper && signals::was_ignored(signal) => Reaction::Ignore,

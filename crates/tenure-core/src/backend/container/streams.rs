@@ -4,11 +4,9 @@
 
 use std::fs::File;
 use std::io::{self, Read, Write};
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
 
-use rustix::event::{PollFd, PollFlags};
-use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 use tenure_sys::fd;
 use tenure_sys::log::LogFailure;
@@ -134,21 +132,17 @@ impl Streams {
     /// Waits until [`Self::pump`] has something to do, or one of `others` is ready. Each of those comes with whether
     /// there is something to write to it.
     pub fn wait(&self, others: &[(BorrowedFd<'_>, bool)], timeout: Duration) -> io::Result<()> {
-        let mut polled = Vec::new();
+        let (mut readable, mut writable) = (Vec::new(), Vec::new());
         for (other, has_output) in others {
-            let events = if *has_output { PollFlags::IN | PollFlags::OUT } else { PollFlags::IN };
-            polled.push(PollFd::new(other, events));
+            readable.push(*other);
+            if *has_output {
+                writable.push(*other);
+            }
         }
-        for source in self.sources.iter().filter(|source| source.in_flight < WINDOW) {
-            polled.push(PollFd::new(&source.pipe, PollFlags::IN));
-        }
-        for sink in self.sinks.iter().filter(|sink| !sink.pending.is_empty()) {
-            polled.push(PollFd::new(&sink.pipe, PollFlags::OUT));
-        }
-        match rustix::event::poll(&mut polled, timeout.try_into().ok().as_ref()) {
-            Ok(_) | Err(Errno::INTR) => Ok(()),
-            Err(errno) => Err(errno.into()),
-        }
+        readable
+            .extend(self.sources.iter().filter(|source| source.in_flight < WINDOW).map(|source| source.pipe.as_fd()));
+        writable.extend(self.sinks.iter().filter(|sink| !sink.pending.is_empty()).map(|sink| sink.pipe.as_fd()));
+        fd::wait_for_any(&readable, &writable, timeout)
     }
 }
 

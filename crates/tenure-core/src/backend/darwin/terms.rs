@@ -13,6 +13,9 @@ const MAX_ATTEMPTS: u32 = 32;
 /// What can be claimed for the workload. `None` if it is for another back end.
 pub(super) fn of(spec: &Spec) -> Result<Option<Containment>> {
     if spec.container.is_some() {
+        if lineage::NEEDS_TRACKING {
+            check_attempts(spec)?;
+        }
         return Ok(None);
     }
     match spec.backend {
@@ -26,10 +29,15 @@ pub(super) fn of(spec: &Spec) -> Result<Option<Containment>> {
     }
 }
 
-fn claim(spec: &Spec) -> Result<Containment> {
+fn check_attempts(spec: &Spec) -> Result<()> {
     if spec.kind() == Kind::Task && spec.attempts > MAX_ATTEMPTS {
         return Err(Error::usage(format!("on macOS --attempts is at most {MAX_ATTEMPTS}")));
     }
+    Ok(())
+}
+
+fn claim(spec: &Spec) -> Result<Containment> {
+    check_attempts(spec)?;
     if spec.slice.is_some() && !spec.best_effort {
         return Err(Error::system("cannot use --slice: macOS has no slices; pass --best-effort to go without"));
     }

@@ -19,17 +19,15 @@ pub(super) fn for_local(config: &RelayConfig, attempt: u32) -> io::Result<Additi
     for (path, target) in program.files {
         mounts.push(Mount { source: path.canonicalize()?, target, writable: false });
     }
-    Ok(Additions {
-        variable: (role::VARIABLE, Role::ContainerInit.prefix()),
-        mounts,
-        is_remote: false,
-        engine_picks_ports: config.host.is_some(),
-        ..for_remote(config, attempt, program.command)
-    })
+    Ok(Additions { mounts, engine_picks_ports: config.host.is_some(), ..for_any(config, attempt, program.command, "") })
 }
 
 /// Any other engine makes an empty volume, which init is copied to before the start.
 pub(super) fn for_remote(config: &RelayConfig, attempt: u32, entrypoint: Vec<String>) -> Additions {
+    Additions { is_remote: true, engine_picks_ports: true, ..for_any(config, attempt, entrypoint, ATTACHED) }
+}
+
+fn for_any(config: &RelayConfig, attempt: u32, entrypoint: Vec<String>, role_argument: &str) -> Additions {
     let workload = &config.notes.workload;
     let own = [(WORKLOAD_LABEL, workload.as_str()), ("tenure.session", config.session.as_str())];
     let given = config.spec.labels.iter().map(|(key, value)| (format!("tenure.label.{key}"), value.clone()));
@@ -37,11 +35,11 @@ pub(super) fn for_remote(config: &RelayConfig, attempt: u32, entrypoint: Vec<Str
         name: format!("tenure-{workload}-{attempt}"),
         labels: given.chain(own.map(|(key, value)| (key.into(), value.into()))).collect(),
         entrypoint,
-        variable: (role::VARIABLE, Role::ContainerInit.prefix() + ATTACHED),
+        variable: (role::VARIABLE, Role::ContainerInit.prefix() + role_argument),
         mounts: Vec::new(),
-        is_remote: true,
+        is_remote: false,
         offered: config.offered_port(),
-        engine_picks_ports: true,
+        engine_picks_ports: false,
     }
 }
 

@@ -32,8 +32,15 @@ impl Relay<'_> {
 
     fn note_request(&mut self, additions: &Additions, project: Option<&str>) -> Result<()> {
         let (engine, name, project) = (self.engine.clone(), additions.name.clone(), project.map(String::from));
-        self.status.request =
-            Some(CreateRequest { engine, name, project, unanswered_since: Some(Timestamp::now()), id: None });
+        let engine_identity = self.is_remote.then(|| engine.identity()).transpose().cannot("use the engine")?;
+        self.status.request = Some(CreateRequest {
+            engine,
+            engine_identity,
+            name,
+            project,
+            unanswered_since: Some(Timestamp::now()),
+            id: None,
+        });
         self.save()
     }
 

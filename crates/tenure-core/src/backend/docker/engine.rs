@@ -73,7 +73,7 @@ enum Body<'a> {
     Json(&'a Value),
     Archive(&'a [u8]),
     /// A stream follows, which a proxy on the way must pass on in both directions.
-    Upgrade,
+    Upgrade(Option<&'a Value>),
 }
 
 /// One entry in the engine's list of containers or networks.
@@ -156,7 +156,10 @@ impl Engine {
                 Body::Empty => ("Content-Type: application/json", Cow::default()),
                 Body::Json(value) => ("Content-Type: application/json", value.to_string().into_bytes().into()),
                 Body::Archive(bytes) => ("Content-Type: application/x-tar", bytes.into()),
-                Body::Upgrade => ("Connection: Upgrade\r\nUpgrade: tcp", Cow::<[u8]>::default()),
+                Body::Upgrade(value) => (
+                    "Content-Type: application/json\r\nConnection: Upgrade\r\nUpgrade: tcp",
+                    Cow::<[u8]>::from(value.map(Value::to_string).unwrap_or_default().into_bytes()),
+                ),
             };
             let headers = format!("Host: docker\r\n{header}\r\nContent-Length: {}", bytes.len());
             stream
@@ -218,6 +221,13 @@ impl Engine {
         })
     }
 
+    /// What tells this engine from another that the same socket may lead to later. Podman makes up a new ID each time.
+    pub fn identity(&self) -> io::Result<String> {
+        let info: Value = self.call("GET", "/info", Body::Empty)?;
+        let key = if info["BuildahVersion"].is_null() { "ID" } else { "Name" };
+        Ok(info[key].as_str().unwrap_or_default().into())
+    }
+
     /// Whether the engine runs as an ordinary user, who is then user 0 in its containers.
     pub fn is_rootless(&self, is_remote: bool) -> io::Result<bool> {
         // The question takes an engine long to answer, and a rootless one can't have made a socket of root's.
@@ -270,7 +280,7 @@ impl Engine {
     pub fn attach(&self, id: &str) -> io::Result<BufReader<UnixStream>> {
         // Without an empty `detachKeys`, Podman ends the connection when the input holds Ctrl-P and Ctrl-Q.
         let path = format!("/containers/{}/attach?stream=1&stdin=1&stdout=1&stderr=1&detachKeys=", encode(id));
-        self.open_streams(&path, Body::Upgrade)
+        self.open_streams(&path, Body::Upgrade(None))
     }
 
     fn open_streams(&self, path: &str, body: Body<'_>) -> io::Result<BufReader<UnixStream>> {
@@ -309,7 +319,7 @@ impl Engine {
 
     /// Returns the command's output, which comes in frames.
     pub fn start_exec(&self, exec: &str) -> io::Result<BufReader<UnixStream>> {
-        self.open_streams(&format!("/exec/{}/start", encode(exec)), Body::Json(&json!({ "Detach": false })))
+        self.open_streams(&format!("/exec/{}/start", encode(exec)), Body::Upgrade(Some(&json!({ "Detach": false }))))
     }
 
     /// `None` while the command runs.

@@ -17,7 +17,7 @@ pub(super) fn socket() -> Result<PathBuf> {
     if let Some(host) = variable("DOCKER_HOST") {
         return path_of(&host).ok_or_else(|| {
             Error::usage(format!(
-                "DOCKER_HOST is {}, and only an engine on this machine can be used: set it to unix:///PATH",
+                "DOCKER_HOST is {}, and only a Unix socket can be used: set it to unix:///PATH, and lead that there with `ssh -L`",
                 host.display()
             ))
         });
@@ -68,9 +68,7 @@ fn socket_of_context(config: Option<&Path>, name: &str) -> Result<PathBuf> {
         return Err(Error::usage(format!("the Docker context '{name}' does not exist or names no engine: {fix}")));
     };
     path_of(host.as_ref()).ok_or_else(|| {
-        Error::usage(format!(
-            "the Docker context '{name}' is for {host}, and only an engine on this machine can be used: {fix}"
-        ))
+        Error::usage(format!("the Docker context '{name}' is for {host}, and only a Unix socket can be used: {fix}"))
     })
 }
 

@@ -31,6 +31,8 @@ pub(crate) struct ContainerStatus {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct CreateRequest {
     pub engine: Engine,
+    /// That of an engine on another machine. Its socket is only a way there, and can be led elsewhere.
+    pub engine_identity: Option<String>,
     pub name: String,
     pub project: Option<String>,
     /// When the request was sent, until the answer comes. The engine may make the container after the relay has died.

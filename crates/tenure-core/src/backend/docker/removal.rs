@@ -6,7 +6,7 @@ use std::time::Duration;
 use tenure_sys::clock;
 
 use super::compose;
-use super::engine::Listed;
+use super::engine::{Engine, Listed};
 use super::notes::{CreateRequest, Notes};
 use crate::model::error::Error;
 use crate::model::names::Id;
@@ -42,7 +42,7 @@ pub(crate) fn remove(workload: &Id, request: &CreateRequest) -> io::Result<()> {
         let listed = engine.labelled(&format!("{WORKLOAD_LABEL}={workload}"))?;
         let waited = clock::awake() - began;
         match listed.iter().find(|container| is_requested(container, request)) {
-            None if !awaited => return Ok(()),
+            None if !awaited => return check_is_same(&engine, request),
             None if waited >= ARRIVAL_TIMEOUT => return Err(io::Error::other("the engine may still be making it")),
             None => {}
             Some(_) if waited >= REMOVAL_TIMEOUT => {
@@ -53,6 +53,17 @@ pub(crate) fn remove(workload: &Id, request: &CreateRequest) -> io::Result<()> {
         }
         std::thread::sleep(pause);
         pause = (pause * 2).min(Duration::from_millis(250));
+    }
+}
+
+/// Another engine's listing says nothing of the container.
+fn check_is_same(engine: &Engine, request: &CreateRequest) -> io::Result<()> {
+    match &request.engine_identity {
+        Some(identity) if engine.identity()? != *identity => Err(io::Error::other(format!(
+            "{} now leads to another engine than the one that had it; lead it back",
+            engine.socket.display()
+        ))),
+        _ => Ok(()),
     }
 }
 

@@ -1,7 +1,6 @@
 //! Calls to the API server, through the socket of a `kubectl proxy`.
 
 use std::io::{BufReader, Read};
-use std::path::PathBuf;
 use std::time::Duration;
 
 use http::Method;
@@ -10,7 +9,7 @@ use serde_json::{Value, json};
 use tenure_sys::{clock, debug};
 use ureq::{Agent, Body};
 
-use super::transport;
+use super::transport::{self, ProxySocket};
 use crate::model::teardown::Time;
 use crate::model::text::clip;
 
@@ -26,7 +25,7 @@ const MAX_MESSAGE: usize = 600;
 #[derive(Clone)]
 pub(super) struct Api {
     agent: Agent,
-    pub socket: PathBuf,
+    pub socket: ProxySocket,
     pub namespace: String,
     /// One request may take this long, whatever time is left.
     shortest_timeout: Duration,
@@ -79,7 +78,7 @@ impl Failure {
 }
 
 impl Api {
-    pub fn new(socket: PathBuf, namespace: &str) -> Self {
+    pub fn new(socket: ProxySocket, namespace: &str) -> Self {
         Self {
             agent: transport::agent(socket.clone()),
             socket,

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::notes::{ClusterStatus, Notes};
-use super::removal;
+use super::{proxy, removal};
 use crate::backend::container::backend;
 use crate::backend::container::timing::Timing;
 use crate::backend::trial::Trial;
@@ -64,6 +64,10 @@ impl Driver for KubernetesDriver {
     }
 
     fn tidy(&self, store: &Store, _: &[Id], is_sweep: bool) -> Vec<Error> {
-        if is_sweep { removal::release_noted(store) } else { Vec::new() }
+        if !is_sweep {
+            return Vec::new();
+        }
+        proxy::remove_stale_folders(store);
+        removal::release_noted(store)
     }
 }

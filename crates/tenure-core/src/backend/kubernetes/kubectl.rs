@@ -20,7 +20,7 @@ const MAX_TEMPLATE: u64 = 256 * 1024;
 const MAX_COMPLAINT: usize = 300;
 
 /// Enough to find the same cluster from another process, whatever its variables and its current context are by then.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub(super) struct Cluster {
     pub kubeconfig: Option<OsString>,
     pub context: String,

@@ -15,7 +15,7 @@ pub(super) struct PodStream {
 
 impl PodStream {
     pub fn open(api: &Api, _: &str, _: Duration) -> io::Result<Self> {
-        Err(io::Error::other(format!("only the `tenure` executable opens streams on {}", api.socket.display())))
+        Err(io::Error::other(format!("only the `tenure` executable opens streams on {}", api.socket.path.display())))
     }
 }
 

@@ -1,9 +1,11 @@
 //! Lets `ureq` make its requests on a Unix socket.
 
+use std::fmt;
 use std::io::{self, Read, Write};
 use std::net::{Ipv4Addr, SocketAddr};
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use ureq::config::Config;
 use ureq::unversioned::transport::{Buffers, ConnectionDetails, Connector, LazyBuffers, NextTimeout, Transport};
@@ -13,27 +15,47 @@ use crate::net::http::GivenAddresses;
 
 const BUFFER_SIZE: usize = 32 * 1024;
 
-pub(super) fn agent(socket: PathBuf) -> Agent {
+/// The socket of a `kubectl proxy`.
+#[derive(Clone)]
+pub(super) struct ProxySocket {
+    pub path: PathBuf,
+    /// Has that path lead to a running proxy again.
+    pub revive: Arc<dyn Fn() + Send + Sync>,
+}
+
+impl ProxySocket {
+    pub fn connect(&self) -> io::Result<UnixStream> {
+        UnixStream::connect(&self.path).or_else(|_| {
+            (self.revive)();
+            UnixStream::connect(&self.path)
+        })
+    }
+}
+
+impl fmt::Debug for ProxySocket {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.path.fmt(formatter)
+    }
+}
+
+pub(super) fn agent(socket: ProxySocket) -> Agent {
     let config = Config::builder().proxy(None).max_redirects(0).http_status_as_error(false).max_idle_connections(0);
     // `ureq` wants an address for each request. The connector does not use it.
     let unused = GivenAddresses(vec![SocketAddr::from((Ipv4Addr::LOCALHOST, 0))]);
-    Agent::with_parts(config.build(), SocketConnector(socket), unused)
+    Agent::with_parts(config.build(), socket, unused)
 }
 
-#[derive(Debug)]
-struct SocketConnector(PathBuf);
-
-impl Connector for SocketConnector {
+impl Connector for ProxySocket {
     type Out = SocketTransport;
 
     fn connect(&self, _: &ConnectionDetails, _: Option<()>) -> Result<Option<Self::Out>, Error> {
         let buffers = LazyBuffers::new(BUFFER_SIZE, BUFFER_SIZE);
-        Ok(Some(SocketTransport { stream: UnixStream::connect(&self.0)?, buffers }))
+        Ok(Some(SocketTransport { stream: Self::connect(self)?, buffers }))
     }
 }
 
 #[derive(Debug)]
-struct SocketTransport {
+pub(super) struct SocketTransport {
     stream: UnixStream,
     buffers: LazyBuffers,
 }

@@ -31,7 +31,7 @@ fn would_block(error: &Error) -> bool {
 
 impl PodStream {
     pub fn open(api: &Api, path: &str, timeout: Duration) -> io::Result<Self> {
-        let stream = UnixStream::connect(&api.socket)?;
+        let stream = api.socket.connect()?;
         stream.set_read_timeout(Some(timeout))?;
         let uri = format!("ws://localhost{path}").parse().map_err(io::Error::other)?;
         let request = ClientRequestBuilder::new(uri).with_sub_protocol(PROTOCOL);

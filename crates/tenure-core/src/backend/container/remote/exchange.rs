@@ -286,7 +286,7 @@ impl<S: Status, R: Remote> Exchange<'_, S, R> {
 
     fn pass_on(&mut self, received: Received, connection: &mut R::Connection) -> io::Result<()> {
         // The relay's own write to a closed pipe raises this.
-        if received.signal == Signal::PIPE && received.sender == process::own_pid() {
+        if received.signal == Signal::PIPE && (received.sender == process::own_pid() || !signals::NAMES_SENDER) {
             return Ok(());
         }
         if self.remote.attempt().exit.is_some() && self.config.spec.on_exit == OnExit::Kill {

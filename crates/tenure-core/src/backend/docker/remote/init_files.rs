@@ -10,7 +10,7 @@ use crate::backend::container::own_program::{self, OwnProgram};
 use crate::backend::docker::engine::Version;
 use crate::backend::docker::relay::Relay;
 use crate::backend::docker::{additions, describe};
-use crate::model::container::OWN_FOLDER;
+use crate::model::container::{ContainerSpec, OWN_FOLDER};
 use crate::model::error::{Cannot, Result};
 
 /// Where an init image has the executable.
@@ -48,7 +48,9 @@ fn pack(program: OwnProgram) -> io::Result<InitFiles> {
 
 /// The container that it is read from is noted and removed as an earlier attempt's would be.
 fn from_image(relay: &mut Relay<'_>, reference: &str) -> Result<InitFiles> {
-    relay.find_image(reference, true)?;
+    // Compose pulls without being asked.
+    let may_pull = !matches!(&relay.config.spec.container, Some(ContainerSpec::Image(image)) if !image.pull);
+    relay.find_image(reference, may_pull)?;
     let mut additions = additions::for_remote(relay.config, relay.status.latest.number, vec![IN_IMAGE.into()]);
     additions.name += "-init";
     let signals = Inheritance::take_over();

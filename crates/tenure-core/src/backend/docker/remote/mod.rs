@@ -66,15 +66,14 @@ pub(super) fn run(mut relay: Relay<'_>, version: &Version, command: Vec<OsString
 
 /// The URL of a service on this machine would lead such a container to nothing, or to some other server.
 fn check_binding(config: &RelayConfig) -> Result<()> {
-    match &config.spec.container {
-        Some(ContainerSpec::Image(image)) if config.is_bound && !matches!(image.network(), Network::Service(_)) => {
-            Err(Error::usage(
-                "a container on another machine or in a VM can't reach this machine's services: add --network \
-                 service:NAME for a service in a container, or leave out --image",
-            ))
-        }
-        _ => Ok(()),
+    let Some(ContainerSpec::Image(image)) = &config.spec.container else { return Ok(()) };
+    if config.bound_to.iter().all(|service| image.network() == Network::Service(service.clone())) {
+        return Ok(());
     }
+    Err(Error::usage(
+        "a container on another machine or in a VM can't reach this machine's services: name one service that is in a \
+         container, with --network service:NAME, or leave out --image",
+    ))
 }
 
 /// Returns what came after init's greeting.

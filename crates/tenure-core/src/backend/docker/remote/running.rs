@@ -93,12 +93,15 @@ fn settle(attempt: &mut Attempt, events: impl Iterator<Item = Value>) {
     let mut out_of_memory = false;
     for event in events {
         out_of_memory |= event["Action"] == "oom";
-        if event["Action"] != "die" {
+        if event["Action"] != "die" && event["Action"] != "died" {
             continue;
         }
         // If the command had ended by itself, some of its output may be missing.
         let had_ended = attempt.exit.is_some_and(|exit| exit != Exit::by_signal(Signal::KILL));
-        if event["Actor"]["Attributes"]["exitCode"] == KILLED && !had_ended {
+        // Some releases of Podman say `died`, and have the second key.
+        let was_killed =
+            ["exitCode", "containerExitCode"].iter().any(|key| event["Actor"]["Attributes"][key] == KILLED);
+        if was_killed && !had_ended {
             attempt.exit = Some(Exit::by_signal(Signal::KILL));
             attempt.out_of_memory |= out_of_memory;
             return;

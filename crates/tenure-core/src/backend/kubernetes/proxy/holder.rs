@@ -1,6 +1,6 @@
 //! The command of a service that runs one `kubectl proxy` for many workloads, and exits once none is using it.
 //!
-//! It has the kubeconfig and the variables of the caller that started it. A client names only a context.
+//! It has the kubeconfig and the variables of the caller that started it. A client says which cluster it wants.
 
 use std::fs::{self, File};
 use std::io::{self, BufReader, Write};
@@ -10,14 +10,12 @@ use std::path::Path;
 use std::time::Duration;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use serde::{Deserialize, Serialize};
 use tenure_sys::log::LogFailure;
 use tenure_sys::signals::{Inheritance, Signals};
-use tenure_sys::{clock, process};
+use tenure_sys::{clock, fd, process};
 
 use super::process::ProxyProcess;
 use crate::backend::container::exec_socket::is_from_sandbox;
-use crate::backend::container::streams::Streams;
 use crate::backend::container::{descriptors, notes};
 use crate::backend::kubernetes::kubectl::{self, Cluster};
 use crate::model::error::{Cannot, Error, Result};
@@ -31,11 +29,6 @@ pub(super) const SOCKET: &str = "socket";
 /// A workload has no share for a moment between its plan and its relay, and between two attempts.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(5);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
-
-#[derive(Serialize, Deserialize)]
-pub(super) struct Request {
-    pub context: String,
-}
 
 struct Held {
     context: String,
@@ -66,10 +59,10 @@ fn serve(folder: &Path) -> io::Result<()> {
     writeln!(io::stdout(), "{READY_LINE}")?;
     let (mut held, mut clients, mut idle_since) = (None, Vec::<UnixStream>::new(), clock::awake());
     loop {
-        let mut sources = vec![(listener.as_fd(), false), (signals.as_fd(), false)];
-        sources.extend(clients.iter().map(|client| (client.as_fd(), false)));
+        let mut sources = vec![listener.as_fd(), signals.as_fd()];
+        sources.extend(clients.iter().map(AsFd::as_fd));
         let time_left = (idle_since + IDLE_TIMEOUT).saturating_sub(clock::awake());
-        Streams::default().wait(&sources, if clients.is_empty() { time_left } else { Duration::MAX })?;
+        fd::wait_many(&sources, clients.is_empty().then_some(time_left))?;
         if signals.take().iter().any(|received| received.signal == Signal::TERM) {
             return Ok(());
         }
@@ -93,12 +86,14 @@ fn admit(client: UnixStream, held: &mut Option<Held>, folder: &Path) -> Result<U
         return Err(Error::system("a client in a sandbox gets no proxy"));
     }
     client.set_read_timeout(Some(REQUEST_TIMEOUT)).cannot("hear a client")?;
-    let Request { context } = wire::read(&mut BufReader::new(&client)).cannot("hear a client")?;
+    let cluster: Cluster = wire::read(&mut BufReader::new(&client)).cannot("hear a client")?;
+    let has_other_context = held.as_ref().is_some_and(|held| held.context != cluster.context);
+    if has_other_context || cluster.kubeconfig != kubectl::kubeconfig()? {
+        return Err(Error::system("a client wants another cluster"));
+    }
     let held = match held {
-        Some(held) if held.context == context => held,
-        Some(_) => return Err(Error::system("a client wants another context")),
+        Some(held) => held,
         None => {
-            let cluster = Cluster { kubeconfig: kubectl::kubeconfig()?, context, ..Cluster::default() };
             let handle = File::open(folder).cannot("open the proxy's folder")?.into();
             held.insert(Held { process: ProxyProcess::new(&cluster, folder), context: cluster.context, handle })
         }

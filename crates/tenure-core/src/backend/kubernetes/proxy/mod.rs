@@ -9,6 +9,7 @@ mod sharing;
 use std::fs::{self, File};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use tenure_sys::log::LogFailure;
 use tenure_sys::sockets;
@@ -16,13 +17,20 @@ use tenure_sys::sockets;
 use self::process::ProxyProcess;
 use self::sharing::Share;
 pub(crate) use self::sharing::describe_holder;
+pub(super) use self::sharing::remove_stale_folders;
 use super::api::Api;
 use super::kubectl::{self, Cluster};
+use super::transport::ProxySocket;
 use crate::model::error::{Cannot, Result};
 
 /// It is given back when this is dropped, and when this process ends.
 pub(super) struct Proxy {
+    /// When this finds the proxy gone, it gets another.
     pub api: Api,
+    source: Arc<Mutex<Source>>,
+}
+
+struct Source {
     cluster: Cluster,
     share: Option<Share>,
     own: ProxyProcess,
@@ -35,33 +43,42 @@ impl Proxy {
     pub fn start(cluster: &Cluster, folder: &Path) -> Result<Self> {
         let handle = OwnedFd::from(File::open(folder).cannot("open the pod's folder")?);
         let own = ProxyProcess::new(cluster, folder);
-        let mut socket = PathBuf::from(format!("/proc/self/fd/{}", handle.as_raw_fd()));
+        let mut path = PathBuf::from(format!("/proc/self/fd/{}", handle.as_raw_fd()));
         if !sockets::IS_REACHED_BY_DESCRIPTOR {
-            socket.clone_from(&own.socket);
+            path.clone_from(&own.socket);
         }
-        let api = Api::new(socket, &cluster.namespace);
-        let mut proxy = Self { api, cluster: cluster.clone(), share: None, own, handle };
-        proxy.revive()?;
-        Ok(proxy)
+        let mut source = Source { cluster: cluster.clone(), share: None, own, handle };
+        source.revive()?;
+        let source = Arc::new(Mutex::new(source));
+        let weak = Arc::downgrade(&source);
+        let revive = move || {
+            if let Some(source) = weak.upgrade() {
+                source.lock().unwrap_or_else(PoisonError::into_inner).revive().log_failure();
+            }
+        };
+        let socket = ProxySocket { path, revive: Arc::new(revive) };
+        Ok(Self { api: Api::new(socket, &cluster.namespace), source })
     }
 
-    /// Gets another proxy if the last one has ended.
-    pub fn revive(&mut self) -> Result<()> {
+    /// The last line that it, or a credential plug-in, has written to stderr.
+    pub fn complaint(&self) -> String {
+        let source = self.source.lock().unwrap_or_else(PoisonError::into_inner);
+        let log = source.share.as_ref().map_or(&source.own.log, |share| &share.log);
+        kubectl::last_line(&fs::read(log).unwrap_or_default())
+    }
+}
+
+impl Source {
+    fn revive(&mut self) -> Result<()> {
         if self.own.is_running() {
             return Ok(());
         }
-        if let Some(socket) = &self.cluster.shared_proxy {
-            self.share = Share::take(socket, &self.cluster.context, &mut self.handle).log_failure();
+        if let Some(folder) = &self.cluster.shared_proxy {
+            self.share = Share::take(folder, &self.cluster, &mut self.handle).log_failure();
             if self.share.is_some() {
                 return Ok(());
             }
         }
         self.own.start(&mut self.handle)
-    }
-
-    /// The last line that it, or a credential plug-in, has written to stderr.
-    pub fn complaint(&self) -> String {
-        let log = self.share.as_ref().map_or(&self.own.log, |share| &share.log);
-        kubectl::last_line(&fs::read(log).unwrap_or_default())
     }
 }

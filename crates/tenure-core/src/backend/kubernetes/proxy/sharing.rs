@@ -10,19 +10,21 @@ use std::time::Duration;
 
 use sha2::{Digest, Sha256};
 use tenure_sys::environment::Environment;
-use tenure_sys::{procfs, sockets};
+use tenure_sys::log::LogFailure;
+use tenure_sys::{confinement, sockets};
 
-use super::holder::{READY_LINE, Request, SOCKET};
+use super::holder::{READY_LINE, SOCKET};
 use crate::backend::SharedHelper;
 use crate::backend::container::exec_socket::is_from_sandbox;
 use crate::backend::container::{descriptors, notes};
-use crate::backend::kubernetes::kubectl;
+use crate::backend::kubernetes::kubectl::{self, Cluster};
 use crate::model::container::ContainerSpec;
 use crate::model::spec::Spec;
 use crate::role::{self, Role};
-use crate::store::Store;
-use crate::wire;
+use crate::store::{self, Store};
+use crate::{sandbox, wire};
 
+const FOLDER: &str = "clusters";
 /// A credential plug-in may read any variable, so all but these must be the same.
 const IGNORED_NAMES: [&str; 6] = ["_", "PWD", "OLDPWD", "SHLVL", "TRACEPARENT", "KUBECONFIG"];
 const IGNORED_PREFIXES: [&str; 2] = ["TENURE_", "PYTEST_"];
@@ -32,7 +34,7 @@ const ANSWER_TIMEOUT: Duration = Duration::from_secs(70);
 /// The holder that a pod's workload would use. `None` for any other workload, or where no proxy can be shared.
 pub(crate) fn describe_holder(spec: &Spec, store: &Store) -> Option<SharedHelper> {
     let Some(ContainerSpec::Image(image)) = &spec.container else { return None };
-    if !image.pod.is_chosen || !sockets::IS_REACHED_BY_DESCRIPTOR {
+    if !image.pod.is_chosen || !sockets::IS_REACHED_BY_DESCRIPTOR || sandbox::current().is_some() {
         return None;
     }
     let kubeconfig = kubectl::kubeconfig().ok()?;
@@ -43,9 +45,7 @@ pub(crate) fn describe_holder(spec: &Spec, store: &Store) -> Option<SharedHelper
     if !files.iter().any(|file: &PathBuf| file.exists()) {
         return None;
     }
-    let realm = procfs::realm();
-    let mut parts =
-        vec![format!("{:?} {} {}", image.pod.context, realm.pid_namespace, realm.net_namespace).into_bytes()];
+    let mut parts = vec![format!("{:?} {:?}", image.pod.context, confinement::own()).into_bytes()];
     for file in files {
         // A FIFO can be read only once.
         if file.exists() && !file.is_file() {
@@ -56,7 +56,7 @@ pub(crate) fn describe_holder(spec: &Spec, store: &Store) -> Option<SharedHelper
     }
     let name = holder_name(std::env::vars_os().collect(), &parts);
 
-    let folder = std::path::absolute(store.home().join("clusters").join(&name)).ok()?;
+    let folder = std::path::absolute(store.home().join(FOLDER).join(&name)).ok()?;
     let mut environment = Environment::default();
     environment.set(role::VARIABLE, Role::ProxyHolder.prefix() + folder.to_str()?);
     if let Some(list) = kubeconfig {
@@ -85,6 +85,16 @@ fn holder_name(variables: BTreeMap<OsString, OsString>, parts: &[Vec<u8>]) -> St
     format!("kubectl-{digits}")
 }
 
+/// Removes the folders of holders that were killed.
+pub(in crate::backend::kubernetes) fn remove_stale_folders(store: &Store) {
+    let all = store.home().join(FOLDER);
+    for folder in store::names_in(&all).log_failure().unwrap_or_default().iter().map(|name| all.join(name)) {
+        if notes::connect(&folder, SOCKET).is_err_and(|cause| cause.kind() == io::ErrorKind::ConnectionRefused) {
+            store::log_unless_missing(std::fs::remove_dir_all(folder));
+        }
+    }
+}
+
 /// The holder keeps its proxy for as long as one of these lives.
 pub(super) struct Share {
     _connection: UnixStream,
@@ -93,13 +103,13 @@ pub(super) struct Share {
 
 impl Share {
     /// Makes `handle` refer to the proxy's socket.
-    pub fn take(folder: &Path, context: &str, handle: &mut OwnedFd) -> io::Result<Self> {
+    pub fn take(folder: &Path, cluster: &Cluster, handle: &mut OwnedFd) -> io::Result<Self> {
         let mut connection = notes::connect(folder, SOCKET)?;
         if is_from_sandbox(&connection) {
             return Err(io::Error::other("the proxy's holder is in a sandbox"));
         }
         connection.set_read_timeout(Some(ANSWER_TIMEOUT))?;
-        connection.write_all(&wire::encode(&Request { context: context.into() })?)?;
+        connection.write_all(&wire::encode(cluster)?)?;
         let mut answer = [0; 8192];
         let (length, socket) = descriptors::receive_with_descriptor(&connection, &mut answer)?;
         let socket = socket.ok_or_else(|| io::Error::other("the holder has given no proxy"))?;

@@ -58,7 +58,6 @@ impl Remote for RunningPod<'_> {
         let timing = self.config.timing;
         let (mut last_seen, mut pause) = (Value::Null, RETRY_PAUSE);
         loop {
-            self.proxy.revive().log_failure();
             let api = &self.proxy.api;
             // A bridge also greets for an init that hangs, so a connection alone does not count as contact.
             if clock::awake() < lost_at {
