@@ -17,7 +17,8 @@ def streams_status_and_leftovers(world):
     run = world.start(line, "--env=KEY=hidden-value", "--timeout=10m")
     while run.read_line("stderr") != "hidden-value":
         pass
-    check([path for path in world.folder.rglob("*") if path.is_socket()], [], "the sockets that others could open")
+    sockets = [path.relative_to(world.folder) for path in world.folder.rglob("*") if path.is_socket()]
+    check([(it.parts[1], it.name) for it in sockets], [("clusters", "socket")], "the sockets, which may not be kubectl's")
     objects = world.objects()
     check(sorted(it["kind"] for it in objects), ["Job", "Pod"], "the objects")
     check(

@@ -142,6 +142,11 @@ impl Running {
         stdin.write_all(format!("{line}\n").as_bytes()).expect("write to stdin");
     }
 
+    /// [`Self::say`] for a command that may have ended.
+    pub fn say_unless_gone(&mut self, line: &str) {
+        let _ = writeln!(self.child.stdin.as_mut().unwrap(), "{line}");
+    }
+
     #[track_caller]
     pub fn signal(&self, signal: Signal) {
         self.process.signal(signal);

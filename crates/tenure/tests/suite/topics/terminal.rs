@@ -86,6 +86,9 @@ fn ctrl_z_stops_both_and_fg_continues_both(world: &World) {
         eventually("both go on", || !front.is_stopped() && !command.is_stopped());
         terminal.enter("again");
         terminal.expect("read again");
+        // Until front has had a turn, it still has TSTP unblocked. It would stop before the command, which could then read
+        // the line that is meant for the shell.
+        printed_before_flush(&front, &mut terminal);
     }
     terminal.enter("exit 6");
     assert_eq!(status(&mut terminal), 6);

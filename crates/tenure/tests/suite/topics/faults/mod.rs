@@ -18,16 +18,21 @@ mod scenarios;
 mod stage;
 mod sys;
 mod table;
+mod verdicts;
 mod work;
 
 use std::ffi::OsString;
 
 use crate::support::Suite;
 
+/// How many seeds each model plays on each back end.
+const GAMES_VARIABLE: &str = "TENURE_TEST_GAMES";
+
 pub fn register(suite: &mut Suite) {
     campaign::register(suite);
     corners::register(suite);
     ownership::register(suite);
+    verdicts::register(suite);
 }
 
 /// `fixture faults …`

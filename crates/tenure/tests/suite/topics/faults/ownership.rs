@@ -6,11 +6,10 @@
 use std::env;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+use super::GAMES_VARIABLE;
 use super::dice::Dice;
 use crate::support::*;
 
-/// How many seeds to play on each back end.
-const GAMES_VARIABLE: &str = "TENURE_TEST_GAMES";
 const ROUNDS: usize = 16;
 const CALLERS: usize = 7;
 /// `kid` is a child of `a`. Its names are its own, since `a` would find them too.
