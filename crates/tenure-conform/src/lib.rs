@@ -2,7 +2,7 @@
 //!
 //! A *trial* plays one scenario in a process of its own and writes down what the kernel and the
 //! observer's receiver saw. A *row* is a pure function from that evidence to a verdict, so `verify`
-//! can compute it again. `docs/conform.md` has the formats.
+//! can compute it again. `docs/internals/conform.md` has the formats.
 #![cfg(target_os = "linux")]
 
 mod cli;

@@ -1,4 +1,4 @@
-//! The kinds of observation that several scenarios share. `docs/conform.md` lists them all.
+//! The kinds of observation that several scenarios share. `docs/internals/conform.md` lists them all.
 
 use std::fmt;
 

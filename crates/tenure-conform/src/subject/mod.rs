@@ -1,4 +1,4 @@
-//! A subject is a supervisor, described by an adapter file. `docs/conform.md` has the format.
+//! A subject is a supervisor, described by an adapter file. `docs/internals/conform.md` has the format.
 
 mod adapter;
 pub mod systemd;

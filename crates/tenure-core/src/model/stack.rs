@@ -1,6 +1,6 @@
 //! The rules of a worktree's one stack: who shares it, and who may stop a service of it.
 //!
-//! `docs/worktrees.md` has them in words.
+//! `docs/reference/worktrees.md` has them in words.
 
 use std::time::Duration;
 

@@ -1,6 +1,6 @@
 //! The state folder: plain files, private to the user, with no global lock.
 //!
-//! `docs/state.md` describes the layout.
+//! `docs/internals/state.md` describes the layout.
 
 pub(crate) mod calls;
 pub(crate) mod clients;

@@ -1,4 +1,4 @@
-//! Hooks and an MCP server for the clients of coding agents. `docs/clients.md` describes them.
+//! Hooks and an MCP server for the clients of coding agents. `docs/reference/clients.md` describes them.
 
 mod briefing;
 mod claude_settings;

@@ -1,4 +1,4 @@
-//! What `audit` finds, and how it is judged. `docs/audit.md` gives each rule.
+//! What `audit` finds, and how it is judged. `docs/reference/audit.md` gives each rule.
 
 use std::str::FromStr;
 

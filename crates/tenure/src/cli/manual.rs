@@ -1,7 +1,7 @@
 //! Every `tenure` command in the manual goes through the parser, also those that no test can run.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use clap::error::ErrorKind;
 use tenure_core::model::shell;
@@ -12,12 +12,24 @@ fn objections(script: &str) -> Vec<Option<clap::Error>> {
     calls.map(|call| super::command().try_get_matches_from(["tenure"].into_iter().chain(call.texts())).err()).collect()
 }
 
+/// The README, and every page under `docs`.
+fn pages() -> Vec<PathBuf> {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
+    let (mut pending, mut pages) = (vec![root.join("README.md"), root.join("docs")], Vec::new());
+    while let Some(path) = pending.pop() {
+        if path.is_dir() {
+            pending.extend(fs::read_dir(path).unwrap().map(|entry| entry.unwrap().path()));
+        } else if path.extension().is_some_and(|it| it == "md") {
+            pages.push(path);
+        }
+    }
+    pages
+}
+
 #[test]
 fn the_manuals_commands_parse() {
-    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
-    let pages = fs::read_dir(root.join("docs")).unwrap().map(|file| file.unwrap().path());
     let (mut parsed, mut refused) = (0, Vec::new());
-    for path in pages.chain([root.join("README.md")]).filter(|path| path.extension().is_some_and(|it| it == "md")) {
+    for path in pages() {
         let page = fs::read_to_string(&path).unwrap().replace("\\\n", "");
         let parts = || page.split("```");
         let blocks =

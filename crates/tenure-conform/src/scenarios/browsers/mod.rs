@@ -1,7 +1,7 @@
 //! HB-07 in a browser: the same restarts, with caches, cookies and open tabs in the way.
 //!
 //! One trial is one profile and one [`Plan`]. Its rows judge the same loads as different clients
-//! would. `docs/browsers.md` has the method.
+//! would. `docs/internals/browsers.md` has the method.
 
 mod grade;
 mod script;

@@ -1,6 +1,6 @@
 //! The two configuration files: a project's `tenure.toml`, and the user's own.
 //!
-//! `docs/config.md` describes them, and `docs/tenure.schema.json` is generated from `schema.rs`.
+//! `docs/reference/config.md` describes them, and `docs/tenure.schema.json` is generated from `schema.rs`.
 
 mod audit;
 pub mod detect;

@@ -21,7 +21,7 @@ fn schema() -> Value {
 
 #[test]
 fn the_schema_and_the_manual_have_the_keys_of_the_parser() {
-    let (schema, manual) = (schema(), document("config.md"));
+    let (schema, manual) = (schema(), document("reference/config.md"));
     let tables = [
         ("", PROJECT_KEYS),
         ("/definitions/audit", audit::KEYS),
@@ -35,7 +35,7 @@ fn the_schema_and_the_manual_have_the_keys_of_the_parser() {
         assert_eq!(BTreeSet::from_iter(properties.keys().map(String::as_str)), keys.iter().copied().collect());
     }
     for key in service::keys() {
-        assert!(manual.contains(&format!("`{key}`")), "docs/config.md lacks {key}");
+        assert!(manual.contains(&format!("`{key}`")), "docs/reference/config.md lacks {key}");
     }
 }
 
@@ -66,7 +66,7 @@ fn the_parser_takes_exactly_the_types_of_the_schema() {
 
 #[test]
 fn the_examples_in_the_manual_are_read() {
-    let manual = document("config.md");
+    let manual = document("reference/config.md");
     let examples: Vec<_> = manual.split("```toml\n").skip(1).map(|rest| rest.split("```").next().unwrap()).collect();
     assert!(examples.len() >= 2);
     for example in examples {

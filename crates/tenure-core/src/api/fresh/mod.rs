@@ -1,6 +1,6 @@
 //! Comparing running services with the disk, and restarting those that are stale.
 //!
-//! The decisions are in `model::fresh`, and `docs/fresh.md` has them in words.
+//! The decisions are in `model::fresh`, and `docs/reference/fresh.md` has them in words.
 
 mod assess;
 mod refresh;

@@ -1,4 +1,4 @@
-//! Private ports: a network of its own for each worktree. `docs/private-ports.md` describes it.
+//! Private ports: a network of its own for each worktree. `docs/reference/private-ports.md` describes it.
 //!
 //! The caller's whole process enters the network before it plans a workload. So the guards, the search for a port and
 //! every look at a listener are inside too, and need no case of their own.

@@ -1,4 +1,4 @@
-//! Working inside the sandbox of an agent's shell call. `docs/sandboxes.md` describes it.
+//! Working inside the sandbox of an agent's shell call. `docs/reference/sandboxes.md` describes it.
 
 #[cfg_attr(not(target_os = "linux"), path = "no_relay.rs")]
 pub mod relay;

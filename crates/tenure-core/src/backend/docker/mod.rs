@@ -1,4 +1,4 @@
-//! Containment by Docker or Podman. `docs/docker.md` gives the reasons for this shape.
+//! Containment by Docker or Podman. `docs/internals/containers.md` gives the reasons for this shape.
 //!
 //! Two more runs of this program carry the command into its container:
 //!

@@ -1,4 +1,4 @@
-//! Containment by a pod. `docs/kubernetes.md` gives the reasons for this shape.
+//! Containment by a pod. `docs/internals/pods.md` gives the reasons for this shape.
 //!
 //! ```text
 //! front ── keeper ── relay ┄┄ kubectl proxy ┄┄ API server ┄┄ bridge ┄┄ init ── command ── descendants …

@@ -1,4 +1,4 @@
-//! The commands of a client that are no evidence about the code. `docs/report.md` has the same table.
+//! The commands of a client that are no evidence about the code. `docs/reference/report.md` has the same table.
 
 use super::table::has_entry;
 use crate::model::text::base_name;

@@ -1,4 +1,4 @@
-//! A session's verdict, from its records and what is live. `docs/report.md` gives the rules.
+//! A session's verdict, from its records and what is live. `docs/reference/report.md` gives the rules.
 
 mod call;
 mod filter;

@@ -1,4 +1,5 @@
-//! Which commands are tests or builds, and which spellings are one command. `docs/report.md` has the same table.
+//! Which commands are tests or builds, and which spellings are one command.
+//! `docs/reference/report.md` has the same table.
 //!
 //! Two spellings are made equal only where they run the same tests. In doubt they stay apart, which
 //! can leave a failure standing and can never hide one.

@@ -40,10 +40,19 @@ pub fn register(suite: &mut Suite) {
 
 /// Each page's path in the checkout, and its text.
 fn pages() -> Vec<(String, String)> {
-    let docs = fs::read_dir(checkout().join("docs")).into_iter().flatten().flatten();
-    let names = docs.map(|file| format!("docs/{}", file.file_name().display())).chain(["README.md".into()]);
-    let read = |name: String| Some((name.clone(), fs::read_to_string(checkout().join(name)).ok()?));
-    names.filter(|name| name.ends_with(".md")).filter_map(read).collect()
+    let (mut pending, mut pages) = (vec!["README.md".to_owned(), "docs".to_owned()], Vec::new());
+    while let Some(name) = pending.pop() {
+        let path = checkout().join(&name);
+        if let Ok(entries) = fs::read_dir(&path) {
+            pending.extend(entries.flatten().map(|entry| format!("{name}/{}", entry.file_name().display())));
+        } else if name.ends_with(".md")
+            && let Ok(text) = fs::read_to_string(path)
+        {
+            pages.push((name, text));
+        }
+    }
+    pages.sort();
+    pages
 }
 
 struct Block<'a> {

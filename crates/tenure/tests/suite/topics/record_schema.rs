@@ -5,7 +5,7 @@ use crate::support::*;
 // They are built in, since the suite also runs where the checkout is not.
 const SCHEMA: &str = include_str!("../../../../../docs/record.schema.json");
 const FORMAT_1: &str = include_str!("../../samples/format-1/journal/current.jsonl");
-const MANUAL: &str = include_str!("../../../../../docs/record.md");
+const MANUAL: &str = include_str!("../../../../../docs/reference/record.md");
 
 pub fn register(suite: &mut Suite) {
     suite.add(tests![new_records_are_valid, released_and_documented_records_are_valid, a_wrong_record_is_invalid]);

@@ -15,7 +15,7 @@ const LEFT_TO_COMPOSE: &str = "annotations blkio_config build cap_add cap_drop c
     memswap_limit models networks oom_kill_disable oom_score_adj pids_limit platform privileged pull_policy \
     pull_refresh_after read_only runtime security_opt shm_size storage_opt sysctls tmpfs ulimits user userns_mode uts \
     use_api_socket volumes working_dir";
-/// The keys that Tenure carries out or replaces itself. `docs/docker.md` says how.
+/// The keys that Tenure carries out or replaces itself. `docs/reference/docker.md` says how.
 const TAKEN_OVER: &str = "attach command container_name depends_on deploy develop entrypoint init ipc links network_mode \
     ports post_start pre_stop profiles restart scale stdin_open stop_grace_period stop_signal tty volumes_from";
 /// The keys that Compose applies only if it is the one that starts the container.

@@ -278,7 +278,7 @@ fn only_tests_and_builds_hold_an_agent_back() {
 
 #[test]
 fn the_manual_has_the_same_tables() {
-    let page = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/report.md")).unwrap();
+    let page = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/reference/report.md")).unwrap();
     let mut tables = vec![
         ("Look-ups", look_ups::LOOK_UPS),
         ("Chores", look_ups::CHORES),

@@ -1,4 +1,4 @@
-//! Tenure under faults: `docs/faults.md` says what is injected and what is judged.
+//! Tenure under faults: `docs/internals/faults.md` says what is injected and what is judged.
 //!
 //! A test in [`campaign`] starts one [`stage`] for each [`case`], as PID 1 of a new namespace. The
 //! stage plays one of the [`scenarios`], or of those in [`network`], under the [`injector`], and
