@@ -41,7 +41,8 @@ pub(super) fn report(error: Error, wants_json: bool) -> u8 {
 
 /// Tells of a line that can't be parsed, and returns the exit status. The parser has given up on its flags, so those
 /// that say where an error goes are looked for here.
-pub(super) fn report_misuse(usage: clap::Error, words: &[OsString]) -> u8 {
+pub(super) fn report_misuse(mut usage: clap::Error, words: &[OsString]) -> u8 {
+    super::suggestions::add(&mut usage, words);
     let text = describe_misuse(usage);
     let summary = text.split("\n\n").next().unwrap_or_default();
     let error = Error::usage(Vec::from_iter(summary.trim_start_matches("tenure: ").split_whitespace()).join(" "));

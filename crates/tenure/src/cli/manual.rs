@@ -7,7 +7,7 @@ use clap::error::ErrorKind;
 use tenure_core::model::shell;
 
 /// What the parser has against each call of `tenure` in a script.
-fn objections(script: &str) -> Vec<Option<clap::Error>> {
+pub(super) fn objections(script: &str) -> Vec<Option<clap::Error>> {
     let calls = shell::commands(script).into_iter().filter(|command| command.program() == "tenure");
     calls.map(|call| super::command().try_get_matches_from(["tenure"].into_iter().chain(call.texts())).err()).collect()
 }

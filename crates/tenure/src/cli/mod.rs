@@ -4,8 +4,10 @@
 
 mod completions;
 mod doctor;
+mod examples;
 mod exec;
 mod failure;
+mod help;
 mod history;
 mod hook;
 mod image;
@@ -22,6 +24,8 @@ pub(crate) mod output;
 mod port;
 mod probe;
 mod ps;
+#[cfg(all(test, unix))]
+mod reference;
 mod relayed;
 mod renew;
 mod report;
@@ -36,6 +40,7 @@ mod show;
 #[cfg(unix)]
 mod slices;
 mod stop;
+mod suggestions;
 mod sweep;
 pub(crate) mod table;
 mod url;
@@ -59,24 +64,32 @@ use crate::audit;
 use crate::stack::{down, env, up, watch};
 use crate::{export, proxy, top};
 
-/// Declares the verbs, each with its module and its line in the help.
+/// Declares the verbs by job, each with its module and its line in the help.
 macro_rules! verbs {
-    ($($name:literal => $module:ident: $about:literal,)*) => {
-        const VERBS: &[&str] = &[$($name),*];
+    ($($job:literal { $($name:literal => $module:ident: $about:literal,)* })*) => {
+        const VERBS: &[&str] = &[$($($name,)*)*];
+        /// The headings of the help, each with its verbs.
+        const JOBS: &[(&str, &[&str])] = &[$(($job, &[$($name),*])),*];
 
         /// The parser of one verb. clap builds its flags only when it needs them.
         fn verb(name: &str) -> Option<clap::Command> {
-            let (name, about, add_flags): (_, _, fn(clap::Command) -> clap::Command) = match name {
+            match name {
+                $($($name => Some(clap::Command::new($name).about($about).defer(add_flags)),)*)*
+                _ => None,
+            }
+        }
+
+        fn add_flags(verb: clap::Command) -> clap::Command {
+            match verb.get_name() {
                 // Adding the flags replaces the description with a struct's comment, so it is set again.
-                $($name => ($name, $about, |verb| $module::Arguments::augment_args(verb).about($about).long_about(None)),)*
-                _ => return None,
-            };
-            Some(clap::Command::new(name).about(about).defer(add_flags))
+                $($($name => $module::Arguments::augment_args(verb).about($about).long_about(None),)*)*
+                _ => verb,
+            }
         }
 
         fn dispatch(name: &str, matches: &clap::ArgMatches, common: &Common) -> Result<Result<u8>, clap::Error> {
             match name {
-                $($name => Ok($module::main($module::Arguments::from_arg_matches(matches)?, common)),)*
+                $($($name => Ok($module::main($module::Arguments::from_arg_matches(matches)?, common)),)*)*
                 _ => Err(clap::Error::new(clap::error::ErrorKind::InvalidSubcommand)),
             }
         }
@@ -84,38 +97,50 @@ macro_rules! verbs {
 }
 
 verbs! {
-    "run" => run: "Run a command, and end everything that it started",
-    "ps" => ps: "List live workloads",
-    "history" => history: "List ended workloads, newest first",
-    "show" => show: "Show the record of one workload",
-    "stop" => stop: "Stop a workload, and return once it is gone",
-    "wait" => wait: "Wait for workloads to end; fail if one failed",
-    "serve" => serve: "Start a service under a lease, and return once it is ready",
-    "restart" => restart: "Restart services, or start one of tenure.toml that has died",
-    "renew" => renew: "Give a service's lease a new term, from now",
-    "logs" => logs: "Print the output of services, interleaved if there are several",
-    "url" => url: "Print a service's URL",
-    "env" => env: "Print the services' URLs and ports, and the variables of tenure.toml, for `eval`",
-    "up" => up: "Start the services in tenure.toml or a Procfile, and return once they are ready",
-    "down" => down: "Stop the services in tenure.toml or a Procfile",
-    "with" => with: "Run a command against services, and bind its result to their generations",
-    "exec" => exec: "Run a command where a service runs, with its variables",
-    "probe" => probe: "Say whether a service's own generation is what answers",
-    "port" => port: "Say who listens on a port, or free it if that is you",
-    "session" => session: "Run, hold, end or list sessions",
-    "report" => report: "Say what failed, what is unknown and what still runs in the session",
-    "slices" => slices: "Install, list or kill the systemd slices that cap agents' work",
-    "shim" => shim: "Send heavy commands into a slice, whoever runs them",
-    "audit" => audit: "Find the work that escapes the slices, live and in launchers",
-    "init" => init: "Write a tenure.toml, or add Tenure's hooks to a coding agent's settings",
-    "hook" => hook: "Answer an event of a coding agent; `init` sets this up",
-    "sweep" => sweep: "Settle workloads whose guards were killed",
-    "doctor" => doctor: "Try Tenure out here, and say what this machine can enforce",
-    "top" => top: "Watch sessions, workloads and their processes",
-    "export" => export: "Send new records to an OpenTelemetry collector, as spans",
-    "mcp" => mcp: "Serve Tenure's tools to a coding agent, on stdin and stdout",
-    "completions" => completions: "Print a completion script for a shell",
-    "man" => man: "Write the man pages to a folder",
+    "Everyday work" {
+        "run" => run: "Run a command, and end everything that it started",
+        "up" => up: "Start the services in tenure.toml or a Procfile, and return once they are ready",
+        "down" => down: "Stop the services in tenure.toml or a Procfile",
+        "serve" => serve: "Start one service in the background, and return once it is ready",
+        "with" => with: "Run a command against services, and check that the same servers ran throughout",
+        "ps" => ps: "List the tasks and services that are running",
+        "logs" => logs: "Print the output of services, interleaved if there are several",
+        "stop" => stop: "Stop a task or a service, and return once it is gone",
+    }
+    "Services and ports" {
+        "restart" => restart: "Restart services, or start one of tenure.toml that has died",
+        "url" => url: "Print a service's URL",
+        "env" => env: "Print the services' URLs and ports, and the variables of tenure.toml, for `eval`",
+        "exec" => exec: "Run a command where a service runs, with its variables",
+        "port" => port: "Say who listens on a port, or free it if that is you",
+        "renew" => renew: "Set how much longer a service may run",
+        "probe" => probe: "Check that it is your service that answers at its address",
+    }
+    "Results" {
+        "report" => report: "Say what failed, what is unknown and what still runs in the session",
+        "history" => history: "List the tasks and services that have ended, newest first",
+        "show" => show: "Show the record of one task or service",
+        "wait" => wait: "Wait for tasks or services to end; fail if one failed",
+        "top" => top: "Watch sessions, what they run and its processes",
+        "export" => export: "Send new records to an OpenTelemetry collector, as spans",
+    }
+    "Coding agents" {
+        "session" => session: "Run, hold, end or list sessions",
+        "init" => init: "Write a tenure.toml, or add Tenure's hooks to a coding agent's settings",
+        "mcp" => mcp: "Serve Tenure's tools to a coding agent, on stdin and stdout",
+        "hook" => hook: "Answer an event of a coding agent; `init` sets this up",
+    }
+    "Caps with systemd" {
+        "slices" => slices: "Install, list or kill the systemd slices that cap agents' work",
+        "shim" => shim: "Send heavy commands into a slice, whoever runs them",
+        "audit" => audit: "Find the work that escapes the slices, live and in launchers",
+    }
+    "Setting up and repairing" {
+        "doctor" => doctor: "Try Tenure out here, and say what this machine can enforce",
+        "sweep" => sweep: "Clean up what was left when Tenure's own processes were killed",
+        "completions" => completions: "Print a completion script for a shell",
+        "man" => man: "Write the man pages to a folder",
+    }
 }
 
 /// The flags that every verb takes.
@@ -175,12 +200,13 @@ fn root() -> clap::Command {
         .version(env!("CARGO_PKG_VERSION"))
         .subcommand_required(true)
         .arg_required_else_help(true)
-        .after_help("Example:\n  tenure run --timeout 10m -- npm test")
 }
 
-/// The parser of every verb.
+/// The parser of every verb, with the help.
 fn command() -> clap::Command {
-    root().subcommands(VERBS.iter().filter_map(|name| verb(name)))
+    let verbs = VERBS.iter().filter_map(|name| verb(name));
+    let verbs = verbs.map(|verb| verb.defer(|verb| help::add_examples(add_flags(verb))));
+    help::group_by_job(root().subcommands(verbs))
 }
 
 /// Declaring every verb is a large part of a short run, so a line that starts with a verb is first given to a parser

@@ -25,6 +25,7 @@ pub(super) struct Arguments {
 enum Action {
     /// Write shims that send these programs into a slice
     Install {
+        /// The programs, such as cargo or make
         #[arg(value_name = "PROGRAM", required = true)]
         programs: Vec<Program>,
         #[command(flatten)]
@@ -34,6 +35,7 @@ enum Action {
     },
     /// Remove shims
     Remove {
+        /// The programs whose shims to remove
         #[arg(value_name = "PROGRAM", required = true)]
         programs: Vec<Program>,
         #[command(flatten)]

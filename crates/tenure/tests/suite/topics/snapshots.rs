@@ -37,8 +37,10 @@ fn hold_to(name: &str, now: &str) {
 /// The help of `verb` and of each verb under it.
 fn helps(world: &World, verb: &str) -> Vec<(String, String)> {
     let help = world.run(format!("{verb} --help")).exits(0).is_quiet().stdout.clone();
-    let listed = help.lines().skip_while(|line| *line != "Commands:").skip(1);
-    let names = listed.map_while(|line| line.split_whitespace().next()).filter(|name| *name != "help");
+    // Before the options, only a verb is a word in lower case that is indented by two spaces.
+    let listed = help.lines().take_while(|line| *line != "Options:").filter_map(|line| line.strip_prefix("  "));
+    let words = listed.filter_map(|line| line.split(' ').next());
+    let names = words.filter(|word| word.starts_with(|c: char| c.is_ascii_lowercase()) && *word != "help");
     let under: Vec<_> = names.flat_map(|name| helps(world, &format!("{verb} {name}"))).collect();
     [vec![(verb.to_owned(), help)], under].concat()
 }
