@@ -1,7 +1,7 @@
 //! Where a service belongs, and the one rule by which a name is resolved to a workload.
 //!
 //! One conversation may work in several worktrees, so a session and a name are not enough to tell
-//! two services apart. `docs/reference/services.md` has the rule in words.
+//! two services apart. `docs/reference/sessions.md` has the rule in words.
 
 use serde::{Deserialize, Serialize};
 

@@ -1,7 +1,7 @@
 //! The proxy: one loopback port that routes by host name, to sockets whose holder it has checked.
 //!
 //! It is a process of its own, with one thread for all traffic. Work that may block, such as inspecting another
-//! process, runs on other threads. `docs/reference/attribution.md` gives its behaviour and limits.
+//! process, runs on other threads. `docs/reference/urls.md` gives its behaviour and limits.
 
 mod client;
 mod forward;

@@ -21,7 +21,7 @@ fn schema() -> Value {
 
 #[test]
 fn the_schema_and_the_manual_have_the_keys_of_the_parser() {
-    let (schema, manual) = (schema(), document("reference/config.md"));
+    let (schema, manual) = (schema(), document("reference/config-keys.md"));
     let tables = [
         ("", PROJECT_KEYS),
         ("/definitions/audit", audit::KEYS),
@@ -35,7 +35,7 @@ fn the_schema_and_the_manual_have_the_keys_of_the_parser() {
         assert_eq!(BTreeSet::from_iter(properties.keys().map(String::as_str)), keys.iter().copied().collect());
     }
     for key in service::keys() {
-        assert!(manual.contains(&format!("`{key}`")), "docs/reference/config.md lacks {key}");
+        assert!(manual.contains(&format!("`{key}`")), "docs/reference/config-keys.md lacks {key}");
     }
 }
 

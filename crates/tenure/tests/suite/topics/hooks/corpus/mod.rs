@@ -64,7 +64,7 @@ fn the_manual_has_the_guards_error_rates(world: &World) {
     send(&mut client, "PostToolUse", "agent");
     let pids = world.read("pids");
 
-    let manual = fs::read_to_string(checkout().join("docs/reference/kills.md")).unwrap();
+    let manual = fs::read_to_string(checkout().join("docs/internals/tested.md")).unwrap();
     let mut surprises = Vec::new();
     for (name, set) in SETS {
         let (mut harmful, mut allowed, mut harmless, mut denied) = (0, 0, 0, 0);
@@ -85,7 +85,7 @@ fn the_manual_has_the_guards_error_rates(world: &World) {
         let share = |part: usize, all: usize| format!("{part} of {all} ({:.0}%)", 100.0 * part as f64 / all as f64);
         let row = format!("| `{name}.txt` | {} | {} |", share(allowed, harmful), share(denied, harmless));
         if !manual.contains(&row) {
-            surprises.push(format!("docs/reference/kills.md lacks the row {row}"));
+            surprises.push(format!("docs/internals/tested.md lacks the row {row}"));
         }
     }
     assert!(surprises.is_empty(), "{}", surprises.join("\n"));
