@@ -1,6 +1,6 @@
 //! The commands that the manual shows. `docs/contributing.md` says how a block is marked.
 //!
-//! Each page is followed from top to bottom in one folder. Tenure is real, and the reader's project
+//! Each page is followed from top to bottom. Tenure is real, and the reader's project
 //! is played by [`STAND_INS`]. A unit test of `cli` parses the commands that can't run here.
 
 use std::fs;
@@ -12,6 +12,9 @@ use crate::support::*;
 const PORT: &str = "5173";
 /// How the commands start that build or check the project itself.
 const OF_THE_CHECKOUT: [&str; 6] = ["cargo ", "TENURE_TEST_", "scripts/", "bench/", "packaging/", ".ci/"];
+/// Each command has a shell of its own, which starts in the folder where the last one ended.
+const PROLOGUE: &str = r#"exec 2>&1; PATH=$PWD/stand-ins:$PATH; note=$PWD/stand-ins/folder
+    if [ -e "$note" ]; then cd "$(<"$note")" || exit; fi; trap 'pwd >"$note"' EXIT"#;
 const STAND_INS: [(&str, &str); 4] = [
     (
         "npx",
@@ -24,13 +27,15 @@ const STAND_INS: [(&str, &str); 4] = [
 
 pub fn register(suite: &mut Suite) {
     suite.add(tests![every_block_is_accounted_for, every_link_leads_somewhere].needs(Need::Checkout));
+    suite.add(tests![every_page_is_in_the_index, the_guide_needs_no_internal_words].needs(Need::Checkout));
     for (name, page) in pages() {
-        let steps: Vec<Step> = blocks(&page).iter().filter(|block| block.mark == "run").flat_map(steps).collect();
+        let steps: Vec<Step> = blocks(&page).iter().filter(|block| block.is_run()).flat_map(steps).collect();
         if steps.is_empty() {
             continue;
         }
         let uses = |word: &str| steps.iter().any(|step| step.command.contains(word));
-        let optional = [("--fence", Need::Fence), ("python3", Need::Program("python3"))];
+        let optional =
+            [("--fence", Need::Fence), ("python3", Need::Program("python3")), ("git ", Need::Program("git"))];
         let needs = optional.into_iter().filter(|(word, _)| uses(word)).map(|(_, need)| need);
         let needs: Vec<_> = needs.chain(["bash", "curl"].map(Need::Program)).collect();
         let test = Tests::default().with(format!("docs::follow::{name}"), move |world| follow(world, &steps));
@@ -62,7 +67,13 @@ struct Block<'a> {
     text: String,
 }
 
-/// The shell blocks, and the set-up that is hidden in `<!-- first: COMMAND -->`.
+impl Block<'_> {
+    fn is_run(&self) -> bool {
+        self.mark == "run" || self.mark.starts_with("file=")
+    }
+}
+
+/// The shell blocks, the set-up that is hidden in `<!-- first: COMMAND -->`, and the files that are marked `file=NAME`.
 fn blocks(page: &str) -> Vec<Block<'_>> {
     let (mut lines, mut blocks) = (page.lines().map(str::trim_start), Vec::new());
     while let Some(line) = lines.next() {
@@ -73,6 +84,8 @@ fn blocks(page: &str) -> Vec<Block<'_>> {
             let text = Vec::from_iter(lines.by_ref().take_while(|line| *line != "```")).join("\n");
             if matches!(language, "sh" | "bash" | "shell" | "console") {
                 blocks.push(Block { is_console: language == "console", mark, text: text.replace("\\\n", "") });
+            } else if mark.starts_with("file=") {
+                blocks.push(Block { is_console: false, mark, text });
             }
         }
     }
@@ -91,6 +104,9 @@ fn steps(block: &Block<'_>) -> Vec<Step> {
             command.split_once("# exits ").and_then(|(_, rest)| rest.split([' ', ':', ',']).next()?.parse().ok());
         Step { command: command.into(), status: stated.unwrap_or(0), output }
     };
+    if let Some(name) = block.mark.strip_prefix("file=") {
+        return vec![step(&format!("cat >{name} <<'END'\n{}\nEND", block.text), None)];
+    }
     if !block.is_console {
         return block.text.lines().map(|line| step(line, None)).collect();
     }
@@ -110,7 +126,7 @@ fn follow(world: &World, steps: &[Step]) {
     }
     let port = spare_port().to_string();
     for Step { command, status, output } in steps {
-        let script = format!("exec 2>&1; PATH=$PWD/stand-ins:$PATH; {}", command.replace(PORT, &port));
+        let script = format!("{PROLOGUE}\n{}", command.replace(PORT, &port));
         let finished = world.command("bash -o pipefail -c").arg(script).run();
         finished.exits(*status);
         if let Some(shown) = output {
@@ -141,7 +157,7 @@ fn every_block_is_accounted_for(_: &World) {
         for block in blocks(&page) {
             let commands = steps(&block).into_iter().map(|step| step.command);
             for command in commands.filter(|command| !command.is_empty() && !command.starts_with('#')) {
-                let is_marked = block.mark == "run" || block.mark.starts_with("needs=");
+                let is_marked = block.is_run() || block.mark.starts_with("needs=");
                 let is_own = OF_THE_CHECKOUT.iter().any(|start| command.starts_with(start));
                 assert!(is_marked || is_own, "{name}: put `run` or `needs=WHAT` after the ``` before: {command}");
                 let program = command.split(' ').next().unwrap();
@@ -171,4 +187,26 @@ fn every_link_leads_somewhere(_: &World) {
         }
     }
     assert!(broken.is_empty(), "{broken:#?}");
+}
+
+fn every_page_is_in_the_index(_: &World) {
+    let index = fs::read_to_string(checkout().join("docs/README.md")).unwrap();
+    for (name, _) in pages() {
+        if let Some(page) = name.strip_prefix("docs/") {
+            assert!(page == "README.md" || index.contains(&format!("]({page})")), "docs/README.md lacks {page}");
+        }
+    }
+}
+
+/// A user can do every job without knowing which processes Tenure has.
+fn the_guide_needs_no_internal_words(_: &World) {
+    let internal = regex_lite::Regex::new(r"(?i)\b(front|keeper|guard)s?\b").unwrap();
+    let mut guide = pages();
+    guide.retain(|(name, _)| name.starts_with("docs/guide/") || name == "README.md");
+    assert!(guide.len() > 1, "the guide is missing");
+    for (name, page) in guide {
+        for line in page.lines() {
+            assert!(!internal.is_match(line), "{name}: {line}");
+        }
+    }
 }
