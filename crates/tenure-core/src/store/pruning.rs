@@ -1,4 +1,4 @@
-//! Removing what sessions have left long ago. `docs/state.md` states the rule.
+//! Removing what sessions have left long ago. `docs/internals/state.md` states the rule.
 
 use std::collections::HashSet;
 use std::fs;
