@@ -73,6 +73,13 @@ fn compare(rigs: &[Rig; 2], how: &str, report: &mut Report) -> Result {
     for (what, [large, small]) in rows {
         report.ratio(&format!("{what}: 20,000 {how} / 2,000"), large, small, FLAT);
     }
+    let mut turns = [Vec::new(), Vec::new()];
+    for (index, rig) in rigs.iter().enumerate().cycle().take(20) {
+        fs::remove_file(rig.home().join("pruned"))?;
+        turns[index].push(time(&mut rig.tenure("session run -- /bin/true"))?);
+    }
+    let [large, small] = turns.map(median);
+    report.ratio("session run, when it has the hourly turn at pruning", large, small, Target::None);
     Ok(())
 }
 

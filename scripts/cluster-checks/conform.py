@@ -7,17 +7,22 @@ import subprocess
 import threading
 from pathlib import Path
 
-from support import PATIENCE, POD, check, scenario
+from support import PATIENCE, POD, check, eventually, kubectl, scenario
 
 OBSERVER_IMAGE = "localhost/conform"
 # Under emulation a pod takes seconds to start, and a lease of 7 s must see one start and answer.
 TIME_SCALE = 6
+MAKING_A_TRIAL = threading.Lock()
 
 
 def serve_commands(world):
-    in_a_pod = [*world.in_a_pod(OBSERVER_IMAGE), "--init-image=localhost/tenure", world.template({"hostNetwork": True})]
-    listing = ["kubectl", "get", "pods,jobs", f"--namespace={world.namespace}", "--selector=tenure.workload", "-oname"]
-    phrases = {"IN_A_POD": in_a_pod, "LIST_OBJECTS": listing}
+    template = world.template({"hostNetwork": True})
+
+    def phrases(trial):
+        """The trials run side by side, so each has a namespace of its own."""
+        namespace = f"--namespace={trial}"
+        image = ["--backend=kubernetes", f"--image={OBSERVER_IMAGE}", "--init-image=localhost/tenure"]
+        return {"IN_A_POD": [*image, namespace, template], "LIST_OBJECTS": ["kubectl", "get", "pods,jobs", namespace, "-oname"]}
 
     class Handler(socketserver.StreamRequestHandler):
         def read_word(self):
@@ -26,9 +31,13 @@ def serve_commands(world):
         def handle(self):
             home, *words = [self.read_word() for _ in range(int(self.read_word()))]
             folder = world.folder / Path(home).name
-            folder.mkdir(exist_ok=True)
+            with MAKING_A_TRIAL:
+                if not folder.exists():
+                    folder.mkdir()
+                    kubectl("create", "namespace", folder.name)
+                    eventually("it has an account", lambda: kubectl("get", "serviceaccounts", "-n", folder.name))
             done = subprocess.run(
-                [part for word in words for part in phrases.get(word, [word])],
+                [part for word in words for part in phrases(folder.name).get(word, [word])],
                 cwd=folder,
                 env=world.environment | {"TENURE_HOME": str(folder / "state")},
                 stdin=subprocess.DEVNULL,

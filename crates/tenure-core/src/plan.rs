@@ -46,6 +46,9 @@ pub struct Plan {
     /// The sandbox that the command, its probes and git run in.
     #[serde(default)]
     pub(crate) policy: Option<Box<Policy>>,
+    /// The services whose addresses `tenure with` gives the command.
+    #[serde(default)]
+    pub(crate) bound_to: Vec<Name>,
     /// The folder of a service that its back end shares with other workloads.
     #[serde(default)]
     pub(crate) shared_helper: Option<PathBuf>,
@@ -83,6 +86,7 @@ impl Plan {
             needs: Vec::new(),
             network: None,
             start_group: None,
+            bound_to: Vec::new(),
             shared_helper: None,
             policy: crate::policy::current().cloned().map(Box::new),
             environment,

@@ -55,8 +55,7 @@ impl<'a> Family<'a> {
                 && next != *self.top
                 && let Some(session) = self.session(&next)
             {
-                waiting.extend(session.parent.clone());
-                waiting.extend(session.former_parents.iter().filter_map(|(parent, _)| parent.clone()));
+                waiting.extend(session.all_parents().cloned());
             }
         }
         *self.ever_contained_cache.entry(name.clone()).or_insert(seen.contains(self.top))
@@ -81,13 +80,18 @@ impl<'a> Family<'a> {
         })
     }
 
-    /// Every session that has been in it, and perhaps others. An earlier release notes no children, so those that have
-    /// been met in the journal are added.
+    /// Every session that has been in it, and perhaps others.
     pub fn candidates(&self) -> io::Result<Vec<SessionName>> {
         let mut names = self.store.possible_descendants(self.top)?;
-        names.extend(
-            self.ever_contained_cache.iter().filter(|(_, is_member)| **is_member).map(|(name, _)| name.clone()),
-        );
+        // An earlier release does not note the children that it makes. So the sessions that have been met in the journal are
+        // added, unless they are known to be somebody else's. One whose file is damaged has no parent.
+        for (name, is_member) in &self.ever_contained_cache {
+            let has_parent =
+                self.sessions.get(name).is_some_and(|it| it.as_ref().is_some_and(|it| it.parent.is_some()));
+            if *is_member || !has_parent {
+                names.push(name.clone());
+            }
+        }
         names.sort();
         names.dedup();
         Ok(names)

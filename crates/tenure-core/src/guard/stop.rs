@@ -1,6 +1,6 @@
 //! Ending workloads from outside, through their own keepers. Callers check authority first.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ops::ControlFlow;
 use std::time::Duration;
 
@@ -216,7 +216,10 @@ pub(crate) fn end_session(
             for live in others.iter().filter(|live| !spared(live)) {
                 check_is_outside(store, live, session)?;
             }
-            for name in store.possible_descendants(session).unwrap_or_default() {
+            // An earlier release does not note the children that it makes.
+            let mut names: HashSet<_> = records.iter().map(|record: &Record| record.session.clone()).collect();
+            names.extend(store.possible_descendants(session).unwrap_or_default());
+            for name in names {
                 if store.lineage(&name).is_within(session) {
                     // Only the name's reuse depends on the mark.
                     store.mark_ended(&name).log_failure();

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::fs;
+use std::io;
 use std::ops::ControlFlow;
 use std::path::Path;
 use std::time::Duration;
@@ -11,7 +12,6 @@ use tenure_sys::log::LogFailure;
 use super::sessions::Session;
 use super::{Store, age, log_unless_missing, names_in, replace};
 use crate::model::names::SessionName;
-use crate::model::time::Timestamp;
 
 const DAY: Duration = Duration::from_secs(86_400);
 /// Logs of ended services, and ended sessions whose names never return, are kept this long.
@@ -20,9 +20,9 @@ const RETENTION: Duration = DAY.saturating_mul(7);
 const IDLE_RETENTION: Duration = DAY.saturating_mul(30);
 /// The end of a session looks at all sessions if there are no more than this.
 const FEW: usize = 64;
-/// Otherwise it takes its turn at most this often, and looks at this many.
-const TURN_INTERVAL: Duration = Duration::from_secs(60);
-const PER_TURN: usize = 500;
+/// Otherwise it takes a turn at most this often, and looks at this many.
+const TURN_INTERVAL: Duration = Duration::from_secs(3600);
+const PER_TURN: usize = 2000;
 const LAST_TURN: &str = "pruned";
 
 fn is_older(path: &Path, limit: Duration) -> bool {
@@ -30,110 +30,117 @@ fn is_older(path: &Path, limit: Duration) -> bool {
 }
 
 impl Store {
-    /// Looks at every session.
+    /// For a sweep, which can take its time.
     pub fn prune_sessions(&self) {
-        self.prune(&self.session_names().log_failure().unwrap_or_default());
+        let names = self.session_names().log_failure().unwrap_or_default();
+        self.prune_expired(&names);
+        self.prune_idle(&names);
     }
 
-    /// [`Self::prune_sessions`] at a cost that does not grow with their number.
+    /// For the end of a session. Among many sessions it mostly does nothing.
     pub fn prune_some_sessions(&self) {
         let last_turn = self.home.join(LAST_TURN);
         if age(&last_turn).is_some_and(|age| age < TURN_INTERVAL) {
             return;
         }
         let mut names = self.session_names().log_failure().unwrap_or_default();
-        let are_many = names.len() > FEW;
-        if are_many {
+        if names.len() > FEW {
+            replace(&last_turn, b"").log_failure();
             // Each turn starts at a place of its own, so all are reached in time.
             let first = tenure_sys::random() as usize % names.len();
             names.rotate_left(first);
             names.truncate(PER_TURN);
         }
-        let has_read_journal = self.prune(&names);
-        if are_many || has_read_journal {
-            replace(&last_turn, b"").log_failure();
-        }
+        self.prune_expired(&names);
     }
 
-    /// Returns whether it had to read the journal.
-    fn prune(&self, names: &[SessionName]) -> bool {
-        let Some(entries) = self.entries().log_failure() else { return false };
-        let in_use: HashSet<SessionName> = entries.into_iter().map(|entry| entry.live.record.session).collect();
-        let mut idle = Vec::new();
+    fn sessions_in_use(&self) -> Option<HashSet<SessionName>> {
+        Some(self.entries().log_failure()?.into_iter().map(|entry| entry.live.record.session).collect())
+    }
+
+    /// Removes what is past [`RETENTION`].
+    fn prune_expired(&self, names: &[SessionName]) {
+        let Some(in_use) = self.sessions_in_use() else { return };
+        let is_old = |path: &Path| is_older(path, RETENTION);
         for name in names.iter().filter(|name| !in_use.contains(name)) {
-            let is_old = is_older(&self.session_file(name), RETENTION);
-            let session = if is_old { self.session(name) } else { None };
-            match session {
-                Some(session) if name.is_single_use() && session.ended.is_some() => self.remove_session(name, &session),
-                Some(session) if self.seems_idle(name, &session) => idle.push((name, session)),
-                _ => self.prune_files(name),
+            if name.is_single_use()
+                && is_old(&self.session_file(name))
+                && let Some(session) = self.session(name).filter(|session| session.ended.is_some())
+            {
+                self.remove_from_parents(name, &session);
+                log_unless_missing(fs::remove_dir_all(self.session_folder(name)));
+                continue;
+            }
+            let tested = self.tested_folder(name);
+            for note in names_in(&tested).log_failure().unwrap_or_default().iter().map(|note| tested.join(note)) {
+                if is_old(&note) {
+                    log_unless_missing(fs::remove_file(note));
+                }
+            }
+            let services = self.session_folder(name).join("services");
+            for service in names_in(&services).log_failure().unwrap_or_default() {
+                super::log::remove_if(&services.join(service), is_old);
             }
         }
-        if idle.is_empty() {
-            return false;
-        }
-        let Some(recent) = self.recently_used(in_use) else { return true };
-        for (name, session) in idle {
-            if recent.contains(name) {
-                self.prune_files(name);
-            } else {
-                self.remove_session(name, &session);
-            }
-        }
-        true
     }
 
-    /// Whether its files show no use for [`IDLE_RETENTION`]. A session that somebody has named, or that of a worktree,
-    /// never counts as idle, and nor does one with such a child.
-    fn seems_idle(&self, name: &SessionName, session: &Session) -> bool {
-        let is_temporary = name.is_single_use() || (name.is_reserved() && session.parent.is_some());
-        if !is_temporary || !is_older(&self.session_file(name), IDLE_RETENTION) || self.is_watched(name) {
-            return false;
-        }
-        let notes = self.session_folder(name).join("notes");
-        let (Ok(notes_names), Ok(children)) = (names_in(&notes), names_in(&self.children_folder(name))) else {
-            return false;
-        };
-        let is_gone = |child: &String| child.parse().is_ok_and(|child| !self.session_file(&child).exists());
-        notes_names.iter().all(|note| is_older(&notes.join(note), IDLE_RETENTION)) && children.iter().all(is_gone)
-    }
-
-    /// The sessions with a live workload or a recent record, and all above them. `None` if the journal can't be read.
-    fn recently_used(&self, mut used: HashSet<SessionName>) -> Option<HashSet<SessionName>> {
-        let from = Timestamp::now().minus(IDLE_RETENTION);
-        let scanned = self.scan(0, |row| {
-            if row.ended().is_none_or(|ended| ended >= from) {
-                used.extend(row.session());
-            }
-            ControlFlow::<()>::Continue(())
-        });
-        scanned.log_failure()?;
-        let above: Vec<SessionName> = used.iter().flat_map(|name| self.lineage(name).ancestors).collect();
-        used.extend(above);
-        Some(used)
-    }
-
-    fn remove_session(&self, name: &SessionName, session: &Session) {
-        log_unless_missing(fs::remove_dir_all(self.session_folder(name)));
-        let former = session.former_parents.iter().filter_map(|(parent, _)| parent.as_ref());
-        for parent in former.chain(&session.parent) {
+    fn remove_from_parents(&self, name: &SessionName, session: &Session) {
+        for parent in session.all_parents() {
             log_unless_missing(fs::remove_file(self.children_folder(parent).join(name.as_str())));
         }
     }
 
-    /// Generation counters stay.
-    fn prune_files(&self, name: &SessionName) {
-        let is_old = |path: &Path| is_older(path, RETENTION);
-        let tested = self.tested_folder(name);
-        for note in names_in(&tested).log_failure().unwrap_or_default().iter().map(|note| tested.join(note)) {
-            if is_old(&note) {
-                log_unless_missing(fs::remove_file(note));
+    /// Removes the idle sessions of which no record is left. So no report changes by it.
+    fn prune_idle(&self, names: &[SessionName]) {
+        let Some(mut needed) = self.sessions_in_use() else { return };
+        let scanned = self.scan(0, |row| {
+            needed.extend(row.session());
+            ControlFlow::<()>::Continue(())
+        });
+        if scanned.log_failure().is_none() {
+            return;
+        }
+        // A child is in a report only by way of its parents.
+        for name in names {
+            needed.extend(self.session(name).iter().flat_map(Session::all_parents).cloned());
+        }
+        for name in names.iter().filter(|name| !needed.contains(name) && self.idle_session(name).is_some()) {
+            self.remove_idle(name).log_failure();
+        }
+    }
+
+    /// The session, if it is a conversation or unnamed, and its files show no use for [`IDLE_RETENTION`].
+    fn idle_session(&self, name: &SessionName) -> Option<Session> {
+        let session = self.session(name).filter(|_| is_older(&self.session_file(name), IDLE_RETENTION))?;
+        // The other reserved names are those of worktrees, which have no parent.
+        let is_conversation = name.is_reserved() && session.parent.is_some();
+        let notes = self.session_folder(name).join("notes");
+        let has_no_recent_hook = names_in(&notes).ok()?.iter().all(|note| is_older(&notes.join(note), IDLE_RETENTION));
+        ((is_conversation || name.is_single_use()) && has_no_recent_hook && !self.is_watched(name)).then_some(session)
+    }
+
+    fn remove_idle(&self, name: &SessionName) -> io::Result<()> {
+        // It may have been taken up again since the first look.
+        let _lock = self.lock_session(name)?;
+        let Some(session) = self.idle_session(name) else { return Ok(()) };
+        // What is missing from its report stays missing from its parents'.
+        let unfinished = self.open_calls(name)?.into_iter().map(|call| call.record.started).max();
+        if let Some(until) = self.lost_until(name).max(unfinished) {
+            for parent in session.all_parents() {
+                self.note_loss(parent, until)?;
             }
         }
-        let services = self.session_folder(name).join("services");
-        for service in names_in(&services).log_failure().unwrap_or_default() {
-            super::log::remove_if(&services.join(service), is_old);
+        self.remove_from_parents(name, &session);
+        let folder = self.session_folder(name);
+        for part in names_in(&folder)? {
+            // The generations of a name that can be used again must go on counting.
+            if part == "services" && !name.is_single_use() {
+                continue;
+            }
+            let path = folder.join(part);
+            log_unless_missing(if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) });
         }
+        if names_in(&folder)?.is_empty() { fs::remove_dir(folder) } else { Ok(()) }
     }
 }
 
@@ -142,49 +149,57 @@ mod tests {
     use std::time::SystemTime;
 
     use super::*;
+    use crate::model::names::Id;
     use crate::model::record::{Outcome, Record};
+    use crate::model::time::Timestamp;
 
-    fn register(store: &Store, name: &SessionName, parent: Option<&SessionName>, days_ago: u32) {
-        store.register_session(name, parent.cloned()).unwrap();
+    fn backdate(store: &Store, name: &SessionName, days: u32) {
         let file = fs::File::options().write(true).open(store.session_file(name)).unwrap();
-        file.set_modified(SystemTime::now() - DAY * days_ago).unwrap();
+        file.set_modified(SystemTime::now() - DAY * days).unwrap();
     }
 
     #[test]
-    fn a_conversation_goes_only_after_a_month_with_no_sign_of_use() {
+    fn a_conversation_goes_only_after_a_month_and_if_no_report_changes() {
         let (_folder, store) = crate::store::scratch();
         let (worktree, named) = (SessionName::for_folder("/a".as_ref()), "named".parse().unwrap());
-        let [idle, young, has_record, has_note, has_child] =
-            ["1", "2", "3", "4", "5"].map(|id| SessionName::for_conversation("claude", id));
-        register(&store, &worktree, None, 99);
-        register(&store, &young, Some(&worktree), 29);
-        for name in [&idle, &has_record, &has_note, &has_child] {
-            register(&store, name, Some(&worktree), 31);
+        let [idle, has_lost, has_service, young, has_record, has_note, has_child] =
+            ["1", "2", "3", "4", "5", "6", "7"].map(|id| SessionName::for_conversation("claude", id));
+        store.register_session(&worktree, None).unwrap();
+        store.register_session(&named, Some(has_child.clone())).unwrap();
+        for name in [&idle, &has_lost, &has_service, &young, &has_record, &has_note, &has_child] {
+            store.register_session(name, Some(worktree.clone())).unwrap();
+            backdate(&store, name, if *name == young { 29 } else { 31 });
         }
-        register(&store, &named, Some(&has_child), 99);
+        let web = store.service_folder(&has_service, &"web".parse().unwrap(), None);
+        web.next_generation().unwrap();
+        store.note_loss(&has_lost, Timestamp::now()).unwrap();
         store.add_note(&has_note, "events", "a").unwrap();
-        for (session, days_ago) in [(&idle, 31), (&has_record, 29)] {
-            let (session, ended) = (session.clone(), Some(Timestamp::now().minus(DAY * days_ago)));
-            store.append(&Record { session, ended, ..Record::sample("a", Outcome::Failed) }).unwrap();
-        }
-        store.prune_some_sessions();
-        assert!(!store.session_folder(&idle).exists());
-        assert_eq!(store.session_names().unwrap().len(), 6);
-        assert_eq!(store.possible_descendants(&worktree).unwrap().len(), 6);
+        store.append(&Record { session: has_record.clone(), ..Record::sample("a", Outcome::Failed) }).unwrap();
+
+        store.prune_sessions();
+        let kept: HashSet<_> = store.possible_descendants(&worktree).unwrap().into_iter().collect();
+        assert_eq!(kept, [worktree.clone(), young, has_record, has_note, has_child, named].into());
+        assert!(!store.session_folder(&idle).exists() && store.lost_until(&worktree).is_some());
+        assert_eq!(web.next_generation().unwrap(), 2);
     }
 
     #[test]
-    fn among_many_sessions_each_turn_is_bounded_and_a_sweep_is_not() {
+    fn among_many_sessions_their_ends_take_turns_and_a_sweep_does_not() {
         let (_folder, store) = crate::store::scratch();
-        let parent = "top".parse().unwrap();
-        for number in 0..PER_TURN + 100 {
-            register(&store, &SessionName::for_conversation("claude", &number.to_string()), Some(&parent), 31);
-        }
-        for _ in 0..2 {
-            store.prune_some_sessions();
-            assert!((101..=102).contains(&store.session_names().unwrap().len()));
-        }
-        store.prune_sessions();
-        assert_eq!(store.session_names().unwrap(), [parent]);
+        let add_expired = |count| {
+            for _ in 0..count {
+                let name = SessionName::for_run("a", &Id::from_random(tenure_sys::random()));
+                store.register_session(&name, None).and_then(|()| store.mark_ended(&name)).unwrap();
+                backdate(&store, &name, 8);
+            }
+        };
+        let left_after = |prune: fn(&Store)| {
+            prune(&store);
+            store.session_names().unwrap().len()
+        };
+        add_expired(FEW + 1);
+        assert_eq!(left_after(Store::prune_some_sessions), 0);
+        add_expired(3);
+        assert_eq!((left_after(Store::prune_some_sessions), left_after(Store::prune_sessions)), (3, 0));
     }
 }

@@ -51,6 +51,10 @@ impl Session {
         }
     }
 
+    pub fn all_parents(&self) -> impl Iterator<Item = &SessionName> {
+        self.former_parents.iter().filter_map(|(parent, _)| parent.as_ref()).chain(&self.parent)
+    }
+
     pub fn parent_at(&self, time: Timestamp) -> Option<&SessionName> {
         match self.former_parents.iter().find(|(_, until)| time < *until) {
             Some((parent, _)) => parent.as_ref(),
@@ -193,9 +197,14 @@ impl Store {
         self.change_session(name, |session| Session { ended: session.ended.or(Some(Timestamp::now())), ..session })
     }
 
+    /// The right to change the session's file, which is held while this one is open.
+    pub(super) fn lock_session(&self, name: &SessionName) -> io::Result<File> {
+        let file = open_or_create(&self.session_folder(name).join("lock"))?;
+        lock::take(&file, CHANGE_BYTE).map(|()| file)
+    }
+
     fn change_session(&self, name: &SessionName, change: impl FnOnce(Session) -> Session) -> io::Result<()> {
-        let lock_file = open_or_create(&self.session_folder(name).join("lock"))?;
-        lock::take(&lock_file, CHANGE_BYTE)?;
+        let _lock = self.lock_session(name)?;
         let Some(session) = self.session(name) else { return Ok(()) };
         replace(&self.session_file(name), &serde_json::to_vec(&change(session))?)
     }

@@ -9,11 +9,11 @@ use rustix::process::{Resource, Rlimit};
 
 use super::kqueue::{self, Renewable};
 use super::{lacks, procfs};
-use crate::fd;
 use crate::identity::{Identity, Pid};
 use crate::log::LogFailure;
 use crate::process::{exit_now, parent_pid, signal_child};
 use crate::signal::Signal;
+use crate::{fd, signals};
 
 pub(crate) const ANY_CHILD: libc::c_int = 0;
 /// The bytes in a unit of `ru_maxrss`.
@@ -29,9 +29,9 @@ pub fn die_with(parent: Pid) -> bool {
         })
     };
     // The thread inherits the mask. With a signal unblocked there, that would act on the whole process.
-    let inheritance = crate::signals::Inheritance::take_over();
+    let mask = signals::change_mask(libc::SIG_SETMASK, &signals::full_set());
     let is_watched = open_handle(parent).and_then(watch).is_ok();
-    inheritance.restore();
+    signals::change_mask(libc::SIG_SETMASK, &mask);
     is_watched && parent_pid() == parent
 }
 

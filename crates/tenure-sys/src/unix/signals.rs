@@ -30,7 +30,7 @@ pub(crate) fn full_set() -> libc::sigset_t {
 }
 
 /// Returns the mask as it was.
-fn change_mask(how: libc::c_int, set: &libc::sigset_t) -> libc::sigset_t {
+pub(crate) fn change_mask(how: libc::c_int, set: &libc::sigset_t) -> libc::sigset_t {
     let mut before = set_of(&[]);
     // SAFETY: both sets outlive the call.
     unsafe { libc::pthread_sigmask(how, set, &raw mut before) };

@@ -80,7 +80,7 @@ impl Upstream {
     }
 
     pub async fn connect(self: &Arc<Self>) -> Result<Link, ConnectError> {
-        let began = Instant::now();
+        let mut first_refusal = None;
         loop {
             let turn = tokio::time::timeout(TURN_TIMEOUT, self.dials.clone().acquire_owned()).await;
             let turn = turn.map_err(|_| unproven("it accepts connections too slowly"))?.map_err(unproven)?;
@@ -94,6 +94,7 @@ impl Upstream {
                 Ok((stream, proof)) => return self.handshake(stream, proof).await,
                 Err(error) => error,
             };
+            let began = *first_refusal.get_or_insert_with(Instant::now);
             let timeout = match error {
                 ConnectError::Ended(_) => Duration::ZERO,
                 ConnectError::Taken(..) | ConnectError::Unproven(_) => CONFIRM_REFUSAL_TIMEOUT,

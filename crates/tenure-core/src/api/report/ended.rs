@@ -14,7 +14,7 @@ const MAX_HELD: usize = 1000;
 pub(super) struct Ended<'a> {
     held: Vec<Record>,
     in_journal: Vec<Location>,
-    /// Those that are not the session's own in the journal.
+    /// Those of the stacks that the session has used, and its commands that have no end yet.
     pub others: Vec<Record>,
     pub journal: Option<Reader<'a>>,
 }
@@ -38,11 +38,11 @@ impl Records for Ended<'_> {
         self.held.len() + self.in_journal.len() + self.others.len()
     }
 
-    fn at(&self, place: usize) -> Option<Cow<'_, Record>> {
-        let Some(place) = place.checked_sub(self.held.len()) else { return Some(Cow::Borrowed(&self.held[place])) };
-        match self.in_journal.get(place) {
+    fn at(&self, index: usize) -> Option<Cow<'_, Record>> {
+        let Some(index) = index.checked_sub(self.held.len()) else { return Some(Cow::Borrowed(&self.held[index])) };
+        match self.in_journal.get(index) {
             Some(location) => self.journal.as_ref()?.record_at(*location).map(Cow::Owned),
-            None => self.others.get(place - self.in_journal.len()).map(Cow::Borrowed),
+            None => self.others.get(index - self.in_journal.len()).map(Cow::Borrowed),
         }
     }
 }

@@ -16,7 +16,6 @@ use crate::backend::leftovers::recordable;
 use crate::backend::walk::{Member, Skip};
 use crate::backend::{AttemptEnd, Backend, Command, News, Recovery, Remaining, Wake, cgroup, subreaper};
 use crate::model::error::{Cannot, Error, Result};
-use crate::model::names::Name;
 use crate::model::process::Pid;
 use crate::model::record::{Cleanup, CleanupState, Exit, Usage};
 use crate::model::spec::{OnExit, Spec};
@@ -31,7 +30,6 @@ struct Relayed<S> {
     /// The relay writes to this when it sends the command, when `post_start` is done, and when the command has ended.
     notifier: File,
     host: Option<Host>,
-    bound_to: Vec<Name>,
     on_exit: OnExit,
     attempt: u32,
     progress: Progress,
@@ -54,9 +52,8 @@ pub(crate) fn create<S: Status + 'static>(plan: &Plan, state: &mut WorkloadState
     let notifier = notes.create().cannot("make a folder for the container's state")?;
     let network = plan.network.as_ref().zip(state.published_in());
     let host = network.map(|(membership, store)| Host::Beyond(store.network_folder(&membership.network)));
-    let bound_to = state.live.record.attribution.iter().map(|service| service.name.clone()).collect();
     let on_exit = plan.spec.on_exit;
-    Ok(Box::new(Relayed { notes, notifier, host, bound_to, on_exit, attempt: 0, progress: Progress::Nothing }))
+    Ok(Box::new(Relayed { notes, notifier, host, on_exit, attempt: 0, progress: Progress::Nothing }))
 }
 
 /// macOS has no subreaper. There the relay ends with its keeper, and no process of the command's is on this machine.
@@ -104,7 +101,7 @@ impl<S: Status> Backend for Relayed<S> {
             needs: plan.needs.clone(),
             host: self.host.clone(),
             shared_helper: plan.shared_helper.clone(),
-            bound_to: self.bound_to.clone(),
+            bound_to: plan.bound_to.clone(),
             outer_limits: plan.outer_limits(),
             timing: Timing::from_environment()?,
         };

@@ -45,7 +45,7 @@ pub(crate) struct RelayConfig<S> {
     pub host: Option<Host>,
     /// The folder of the [`SharedHelper`](crate::backend::SharedHelper) that was started for it.
     pub shared_helper: Option<PathBuf>,
-    /// The services of a `tenure with`.
+    /// The services whose addresses `tenure with` has given it.
     pub bound_to: Vec<Name>,
     /// A container is outside the cgroups of the workloads around it, so it gets their caps.
     pub outer_limits: Limits,

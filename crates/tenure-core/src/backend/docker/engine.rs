@@ -225,7 +225,8 @@ impl Engine {
     pub fn identity(&self) -> io::Result<String> {
         let info: Value = self.call("GET", "/info", Body::Empty)?;
         let key = if info["BuildahVersion"].is_null() { "ID" } else { "Name" };
-        Ok(info[key].as_str().unwrap_or_default().into())
+        let identity = info[key].as_str().filter(|identity| !identity.is_empty());
+        identity.map(String::from).ok_or_else(|| io::Error::other(format!("it does not say its {key}")))
     }
 
     /// Whether the engine runs as an ordinary user, who is then user 0 in its containers.

@@ -60,7 +60,8 @@ pub(crate) fn remove(workload: &Id, request: &CreateRequest) -> io::Result<()> {
 fn check_is_same(engine: &Engine, request: &CreateRequest) -> io::Result<()> {
     match &request.engine_identity {
         Some(identity) if engine.identity()? != *identity => Err(io::Error::other(format!(
-            "{} now leads to another engine than the one that had it; lead it back",
+            "{} now leads to another engine than the one that had it: lead it back, or if that one is gone for good, \
+             remove the workload's folder under `containers` in the state folder",
             engine.socket.display()
         ))),
         _ => Ok(()),

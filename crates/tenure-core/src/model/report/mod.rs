@@ -65,7 +65,7 @@ pub struct Report {
 
 /// Why a record may have to be read again, whatever its runs come to.
 #[derive(Clone, Copy, Default)]
-struct Traits {
+struct Flags {
     is_bound: bool,
     may_have_left_processes: bool,
 }
@@ -81,12 +81,12 @@ pub fn judge(
 ) -> Report {
     live.retain(|record| !labels::is_left_out_of_reports(record));
     let is_admitted = |record: &Record| filter.admits(record.name.as_ref(), &record.labels);
-    let (mut has_records, mut traits) = (!live.is_empty(), vec![Traits::default(); ended.count()]);
-    let runs = Runs::of(&live, ended, find_place, |place, record| {
+    let (mut has_records, mut flags) = (!live.is_empty(), vec![Flags::default(); ended.count()]);
+    let runs = Runs::of(&live, ended, find_place, |index, record| {
         has_records |= record.ended.is_some() && filter.is_in_period(record);
         let is_unclean = record.reported_by.is_none() && Grade::of_cleanup(record) != Grade::Pass;
         let may_have_left_processes = is_unclean && filter.is_in_period(record) && is_admitted(record);
-        traits[place] = Traits { is_bound: !record.attribution.is_empty(), may_have_left_processes };
+        flags[index] = Flags { is_bound: !record.attribution.is_empty(), may_have_left_processes };
     });
 
     let mut report = Report::new(session, gaps);
@@ -106,12 +106,12 @@ pub fn judge(
     }
     let selected = filter.select(&runs);
     let mut standings = Standings::new(ended.count(), &live_services);
-    runs.each(|number, place, _, run| {
+    runs.each(|number, index, _, run| {
         if selected.as_ref().is_none_or(|selected| selected.get(number) == Some(&true)) {
             if run.counts {
                 found.insert(filter.own_name(run.name.as_ref()));
             }
-            standings.add(place, run);
+            standings.add(index, run);
         }
     });
     let unmatched = filter.unmatched(&found);
@@ -120,14 +120,18 @@ pub fn judge(
     }
     report.gaps.extend(unmatched);
 
-    for ((place, standing), traits) in (0..).zip(standings.into_all()).zip(traits) {
+    for ((index, standing), flags) in (0..).zip(standings.into_all()).zip(flags) {
         let has_passed = standing.as_ref().is_some_and(|standing| standing.grade == Grade::Pass);
         report.passed_count += usize::from(has_passed);
-        let is_listed = standing.is_some() && (!has_passed || traits.is_bound || !filter.omits_passes);
-        if !is_listed && (has_passed || !traits.may_have_left_processes) {
+        let is_listed = match &standing {
+            Some(_) if has_passed => flags.is_bound || !filter.omits_passes,
+            Some(_) => true,
+            None => flags.may_have_left_processes,
+        };
+        if !is_listed {
             continue;
         }
-        match (runs.record(place), standing) {
+        match (runs.record(index), standing) {
             (Some(record), Some(standing)) => report.add(record.into_owned(), standing),
             (Some(record), None) => report.add_unclean(record.into_owned()),
             (None, _) => {}

@@ -22,7 +22,7 @@ pub trait Records {
     fn count(&self) -> usize;
 
     /// `None` if it can no longer be read.
-    fn at(&self, place: usize) -> Option<Cow<'_, Record>>;
+    fn at(&self, index: usize) -> Option<Cow<'_, Record>>;
 }
 
 impl Records for Vec<Record> {
@@ -30,15 +30,15 @@ impl Records for Vec<Record> {
         self.len()
     }
 
-    fn at(&self, place: usize) -> Option<Cow<'_, Record>> {
-        self.get(place).map(Cow::Borrowed)
+    fn at(&self, index: usize) -> Option<Cow<'_, Record>> {
+        self.get(index).map(Cow::Borrowed)
     }
 }
 
 /// The runs of one record that count as started at one time.
 struct Start {
     time: Timestamp,
-    place: u32,
+    index: u32,
     /// The record may have runs of other times too.
     is_part: bool,
 }
@@ -48,7 +48,7 @@ pub(super) struct Runs<'a> {
     live: &'a [Record],
     find_place: PlaceFinder<'a>,
     starts: Vec<Start>,
-    /// The workloads that Tenure ran, by their start. The places of the live ones follow those of the ended.
+    /// The workloads that Tenure ran, by their start. The indices of the live ones follow those of the ended.
     workloads: Vec<(Timestamp, u32)>,
     inputs: HashMap<Id, Inputs>,
     doubts: Doubts,
@@ -75,28 +75,28 @@ impl<'a> Runs<'a> {
         let mut runs = Self { ended, live, find_place, starts, workloads, inputs, doubts, has_lost_records };
         runs.workloads.extend(live.iter().map(|record| record.started).zip(ended.count() as u32..));
         let (mut callers, mut may_stash) = (Vec::new(), false);
-        for place in 0..ended.count() as u32 {
-            let Some(record) = runs.record(place).filter(|it| !labels::is_left_out_of_reports(it)) else { continue };
-            note(place as usize, &record);
+        for index in 0..ended.count() as u32 {
+            let Some(record) = runs.record(index).filter(|it| !labels::is_left_out_of_reports(it)) else { continue };
+            note(index as usize, &record);
             may_stash |= mentions(&record, "stash");
             if may_call_tenure(&record) {
-                callers.push(place);
+                callers.push(index);
                 continue;
             }
-            runs.starts.push(Start { time: record.started, place, is_part: false });
+            runs.starts.push(Start { time: record.started, index, is_part: false });
             if record.reported_by.is_none() {
-                runs.workloads.push((record.started, place));
+                runs.workloads.push((record.started, index));
             }
         }
         if callers.is_empty() {
             runs.workloads = Vec::new();
         }
         runs.workloads.sort_by_key(|(started, _)| *started);
-        for place in callers {
-            runs.add_caller(place);
+        for index in callers {
+            runs.add_caller(index);
         }
         // Of two that started in one millisecond, the later to end comes first.
-        runs.starts.sort_unstable_by_key(|start| (Reverse(start.time), start.place));
+        runs.starts.sort_unstable_by_key(|start| (Reverse(start.time), start.index));
         if may_stash {
             runs.doubts = Doubts::among(&runs, find_place);
         }
@@ -104,22 +104,22 @@ impl<'a> Runs<'a> {
     }
 
     /// What follows a call of Tenure in a line has started after that call's workload.
-    fn add_caller(&mut self, place: u32) {
-        let Some(record) = self.record(place) else { return };
+    fn add_caller(&mut self, index: u32) {
+        let Some(record) = self.record(index) else { return };
         let workloads = self.workloads_of(&record);
         let workloads: Vec<&Record> = workloads.iter().map(AsRef::as_ref).collect();
         self.inputs.extend(line::inputs_of_calls(&record, &workloads));
         let mut times: Vec<_> =
             line::runs(&record, &workloads, self.find_place).iter().map(|run| run.started).collect();
         times.dedup();
-        self.starts.extend(times.into_iter().map(|time| Start { time, place, is_part: true }));
+        self.starts.extend(times.into_iter().map(|time| Start { time, index, is_part: true }));
     }
 
-    pub fn record(&self, place: u32) -> Option<Cow<'a, Record>> {
-        if let Some(index) = (place as usize).checked_sub(self.ended.count()) {
-            return self.live.get(index).map(Cow::Borrowed);
+    pub fn record(&self, index: u32) -> Option<Cow<'a, Record>> {
+        if let Some(among_live) = (index as usize).checked_sub(self.ended.count()) {
+            return self.live.get(among_live).map(Cow::Borrowed);
         }
-        let record = self.ended.at(place as usize);
+        let record = self.ended.at(index as usize);
         self.has_lost_records.set(self.has_lost_records.get() || record.is_none());
         record
     }
@@ -134,7 +134,7 @@ impl<'a> Runs<'a> {
             return Vec::new();
         }
         let later = &self.workloads[self.workloads.partition_point(|(started, _)| *started < line.started)..];
-        line::possible_workloads(line, later.iter().filter_map(|(_, place)| self.record(*place)))
+        line::possible_workloads(line, later.iter().filter_map(|(_, index)| self.record(*index)))
     }
 
     /// The runs of one record, in the order of its commands.
@@ -155,15 +155,16 @@ impl<'a> Runs<'a> {
         runs
     }
 
-    /// Shows `visit` each run, with its number in this order, its record's place and its record.
+    /// Shows `visit` each run, with its number in this order, its record's index and its record. A run has the
+    /// same number on every walk.
     pub fn each(&self, mut visit: impl FnMut(usize, usize, &Record, Run)) {
         let mut number = 0;
         for start in &self.starts {
-            let Some(record) = self.record(start.place) else { continue };
+            let Some(record) = self.record(start.index) else { continue };
             for mut run in self.of_record(&record).into_iter().rev() {
                 if !start.is_part || run.started == start.time {
                     self.doubts.apply(number, &mut run);
-                    visit(number, start.place as usize, &record, run);
+                    visit(number, start.index as usize, &record, run);
                     number += 1;
                 }
             }

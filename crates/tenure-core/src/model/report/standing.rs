@@ -48,7 +48,7 @@ impl Later {
 pub(super) struct Standings {
     later: Later,
     unseen: HashSet<Digest>,
-    /// The grade of the record at each place, and whether it is notable.
+    /// The grade of the record at each index, and whether it is notable.
     ranks: Vec<Option<(Grade, bool)>>,
     reasons: HashMap<usize, String>,
 }
@@ -64,7 +64,7 @@ impl Standings {
     }
 
     /// The latest run to start must come first.
-    pub fn add(&mut self, place: usize, run: Run) {
+    pub fn add(&mut self, index: usize, run: Run) {
         if let Some(subject) = &run.subject {
             if self.later.grade(subject, &run.services).is_some() {
                 return;
@@ -76,12 +76,12 @@ impl Standings {
             }
         }
         if let Some(Standing { grade, reason, is_notable }) = of_run(&run, &self.later)
-            && self.ranks[place] <= Some((grade, is_notable))
+            && self.ranks[index] <= Some((grade, is_notable))
         {
-            self.ranks[place] = Some((grade, is_notable));
+            self.ranks[index] = Some((grade, is_notable));
             match reason {
-                Some(reason) => self.reasons.insert(place, reason),
-                None => self.reasons.remove(&place),
+                Some(reason) => self.reasons.insert(index, reason),
+                None => self.reasons.remove(&index),
             };
         }
         if let Some(runner) = run.runner
@@ -95,8 +95,8 @@ impl Standings {
     /// That of each record, in their order.
     pub fn into_all(self) -> impl Iterator<Item = Option<Standing>> {
         let Self { ranks, mut reasons, .. } = self;
-        let standing = move |(place, rank): (usize, Option<(Grade, bool)>)| {
-            rank.map(|(grade, is_notable)| Standing { grade, reason: reasons.remove(&place), is_notable })
+        let standing = move |(index, rank): (usize, Option<(Grade, bool)>)| {
+            rank.map(|(grade, is_notable)| Standing { grade, reason: reasons.remove(&index), is_notable })
         };
         ranks.into_iter().enumerate().map(standing)
     }

@@ -14,6 +14,7 @@ pub fn register(suite: &mut Suite) {
         a_lost_inventory_is_unknown,
         since_leaves_out_what_is_older,
         the_latest_to_start_counts,
+        a_failure_counts_behind_thousands_of_records,
         filters_choose_the_runs_and_must_match,
         a_junit_file_that_cannot_be_written_is_an_error,
     ]);
@@ -202,4 +203,24 @@ fn a_junit_file_that_cannot_be_written_is_an_error(world: &World) {
     world.run("tenure report --session a --junit out.xml").exits(0);
     world.command("tenure report --junit out.xml").env("TENURE_SESSION", "no good").run().exits(125);
     assert!(!world.path("out.xml").exists(), "the earlier pass is still there");
+}
+
+/// A report holds only its first thousand records, and reads the others from the journal each time.
+fn a_failure_counts_behind_thousands_of_records(world: &World) {
+    run(world, "--name unit -- false");
+    run(world, "-- true NUMBER");
+    let (path, pass) = (world.state().join("journal/current.jsonl"), world.last_record());
+    let mut journal = std::fs::read_to_string(&path).unwrap();
+    let line = journal.lines().next_back().unwrap().to_owned();
+    for number in 0..2500 {
+        journal += &line.replace(text(&pass["id"]), &format!("{number:012}")).replace("NUMBER", &number.to_string());
+        journal += "\n\n";
+    }
+    std::fs::write(&path, journal).unwrap();
+    run(world, "-- true");
+    assert!(!path.exists(), "no segment was closed");
+    assert!(world.run("tenure report --session a").exits(1).stdout.contains("(2502 passed, 1 failed)"));
+    assert_eq!(world.run("tenure history --session a --json").exits(0).list().len(), 2503);
+    run(world, "--name unit -- true");
+    assert_report(world, "pass", json!({"failed": []}));
 }

@@ -331,3 +331,20 @@ fn a_full_pass_quiets_a_part_that_tenure_ran_and_leaves_its_verdict() {
     let unproven = Record { cleanup: None, ..part };
     assert!(report(&[], &[workload("pytest", 0), unproven]).minor.is_empty());
 }
+
+#[test]
+fn a_record_that_cannot_be_read_again_is_no_pass() {
+    struct HalfGone(Record);
+    impl Records for HalfGone {
+        fn count(&self) -> usize {
+            2
+        }
+
+        fn at(&self, index: usize) -> Option<std::borrow::Cow<'_, Record>> {
+            (index == 0).then_some(std::borrow::Cow::Borrowed(&self.0))
+        }
+    }
+    let records = HalfGone(Record::sample("a", Outcome::Succeeded));
+    let report = judge(records.0.session.clone(), vec![], &records, vec![], &Filter::default(), &find_place);
+    assert_eq!((report.verdict, report.passed_count, report.gaps), (Grade::Unknown, 1, vec![LOST_RECORDS.to_owned()]));
+}

@@ -31,6 +31,7 @@ pub fn register(suite: &mut Suite) {
     ]);
     suite.add(tests![it_listens_on_both_loopbacks_and_nowhere_else].needs(Need::Ipv6));
     suite.add(tests![one_started_behind_a_fence_serves_everyone].needs(Need::Fence));
+    suite.add(tests![a_burst_takes_few_threads_and_leaves_none].needs(Need::Linux));
     suite.add(tests![it_needs_no_privilege].by(User::Ordinary));
 }
 
@@ -227,4 +228,20 @@ fn its_pages_keep_commands_as_text(world: &World) {
     // Nobody has asked for b's URLs, and its links work all the same.
     let links = page.body.split("Session b").nth(1).unwrap().split("href=\"").skip(1);
     assert_eq!(links.inspect(|link| _ = get(link.split('"').next().unwrap(), "/").has(200, "b-1")).count(), 3);
+}
+
+fn a_burst_takes_few_threads_and_leaves_none(world: &World) {
+    let proxy = Proxy(world);
+    serve(world, "a", "");
+    let url = proxy.url("stable", "a");
+    let process = listener_of(world, &url);
+    let threads = || fs::read_dir(format!("/proc/{}/task", process.pid)).unwrap().count();
+    let before = threads();
+    std::thread::scope(|scope| {
+        for _ in 0..100 {
+            scope.spawn(|| _ = get(&url, "/").has(200, "a-1"));
+        }
+    });
+    assert!(threads() <= before + 10, "{} threads", threads());
+    eventually("they have gone", || threads() <= before);
 }
