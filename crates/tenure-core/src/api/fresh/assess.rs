@@ -13,13 +13,14 @@ use crate::api::config::{Definition, Project, stack_file};
 use crate::api::{listening, places, proxy, sharing};
 use crate::model::error::Result;
 use crate::model::fresh::{self, Change, Demand, Doubt, Findings};
-use crate::model::names::Name;
+use crate::model::names::{Name, SessionName};
 use crate::model::origin::{Origin, Snapshot};
+use crate::model::place::Place;
 use crate::model::record::{Kind, Record};
 use crate::model::stack;
 use crate::net::presence;
 use crate::store::Store;
-use crate::store::live::Live;
+use crate::store::live::{Entry, Live};
 use crate::store::services::Note;
 use crate::workspace::sources::{self, Baseline};
 use crate::workspace::worktree::{State, Worktree};
@@ -142,21 +143,29 @@ impl<'a> Assessor<'a> {
             }
         }
         for (name, given) in &origin.addresses {
-            let is_meant = |other: &&Live| {
-                other.record.name.as_ref() == Some(name)
-                    && other.record.kind == Kind::Service
-                    && other.record.session == service.record.session
-                    && places::is_in(other, own_place)
-            };
-            let has_moved = match entries.iter().map(|entry| &entry.live).find(is_meant) {
-                Some(other) => presence::address_of(self.store, other).is_some_and(|now| now.port() != *given),
-                None => listening::is_taken(*given),
-            };
-            if has_moved {
+            let has_moved = self.has_moved(&entries, (&service.record.session, own_place, name), *given);
+            if has_moved.unwrap_or_else(|| listening::is_taken(*given)) {
                 moved.push(name.clone());
             }
         }
         moved
+    }
+
+    /// Whether a service listens on another port than `given`. `None` if it is not live.
+    pub(super) fn has_moved(
+        &self,
+        entries: &[Entry],
+        (session, place, name): (&SessionName, &Place, &Name),
+        given: u16,
+    ) -> Option<bool> {
+        let is_meant = |other: &&Live| {
+            other.record.name.as_ref() == Some(name)
+                && other.record.kind == Kind::Service
+                && other.record.session == *session
+                && places::is_in(other, place)
+        };
+        let service = entries.iter().map(|entry| &entry.live).find(is_meant)?;
+        Some(presence::address_of(self.store, service).is_some_and(|now| now.port() != given))
     }
 
     fn compare_sources(&self, service: &Live, findings: &mut Findings) -> Option<Baseline> {

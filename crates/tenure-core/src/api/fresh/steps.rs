@@ -2,10 +2,13 @@
 
 use std::time::SystemTime;
 
+use tenure_sys::log::LogFailure;
+
 use super::{Assessor, under_policy};
 use crate::api::config::{Definition, Project};
 use crate::api::up::step_status::{Inputs, LastSuccess};
 use crate::model::fresh::{Change, Doubt, Files, Findings};
+use crate::model::names::Name;
 use crate::model::record::Record;
 use crate::model::step;
 use crate::store::live::Live;
@@ -31,7 +34,10 @@ impl Assessor<'_> {
                 None => findings.doubts.push(doubt("has no success on record")),
                 Some(None) => findings.doubts.push(doubt("did not succeed the last time")),
                 Some(Some((then, _))) if !then.has_definition(step) => findings.doubts.push(doubt("has changed")),
-                Some(Some((then, _))) => {
+                Some(Some((then, run))) => {
+                    if let Some(other) = self.moved_since_step(project, &run, &then) {
+                        findings.doubts.push(doubt(&format!("was given an address that {other} no longer has")));
+                    }
                     if step::outdates(then.since.into(), generation.started.into(), &findings.tracked) {
                         findings.changes.push(Change::Step(step.name.clone()));
                     }
@@ -43,6 +49,20 @@ impl Assessor<'_> {
                 }
             }
         }
+    }
+
+    /// A live service that listens on another port than the step's last `run` was given for it.
+    pub fn moved_since_step(&self, project: &Project, run: &Record, then: &Inputs) -> Option<Name> {
+        if then.addresses.is_empty() {
+            return None;
+        }
+        let entries = self.store.entries().log_failure().unwrap_or_default();
+        for (name, given) in &then.addresses {
+            if self.has_moved(&entries, (&run.session, &project.place(), name), *given) == Some(true) {
+                return Some(name.clone());
+            }
+        }
+        None
     }
 
     /// When the latest of a service's own steps ended.

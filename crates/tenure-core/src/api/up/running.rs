@@ -234,7 +234,11 @@ impl<'a> Running<'a, '_> {
         let mut draft = self.draft(definition)?;
         let command = draft.complete(self.caller, self.project, &self.addresses)?;
         step_status::forget(self.caller, self.project, name)?;
-        self.inputs.insert(name, status.inputs);
+        let mut inputs = status.inputs;
+        for other in definition.references() {
+            inputs.addresses.extend(self.addresses.get(other).map(|address| (other.clone(), address.port)));
+        }
+        self.inputs.insert(name, inputs);
         if self.project.declares_any() || self.request.verb != Verb::Up {
             self.restarted.insert(name.clone());
         }

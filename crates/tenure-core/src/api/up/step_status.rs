@@ -41,6 +41,9 @@ pub(in crate::api) struct Inputs {
     /// The birth time of the project's folder. A worktree that is made again at the same path may get the same inode,
     /// but not the same birth time.
     born: Option<SystemTime>,
+    /// The ports that it was given for the services that it refers to. A build may have written them into its output.
+    #[serde(default)]
+    pub addresses: BTreeMap<Name, u16>,
     /// When it was first run with these inputs.
     pub since: Timestamp,
 }
@@ -101,12 +104,17 @@ pub(in crate::api) fn of(
         born: project.folder().metadata().and_then(|found| found.created()).ok(),
         worktree: None,
         root: place::worktree_around(project.folder()).map(Into::into),
+        addresses: BTreeMap::new(),
         since: Timestamp::now(),
     };
     let (mut change, mut edited, mut is_in_doubt) = (None, None, step.tracked.sources.is_some());
     let record = match folder.read::<LastSuccess>(Note::Step) {
         Some(Some((then, record))) if then.born == inputs.born => {
             change = compare(&then, step, scan.as_ref());
+            // A step with no sources may not be safe to run twice.
+            if step.tracked.sources.is_some() || context.verb == Verb::With(Demand::Fresh) {
+                change = change.or_else(|| assessor.moved_since_step(project, &record, &then).map(Change::Address));
+            }
             edited = assessor.changes_since_step(project, &then);
             if change.is_none() && edited.is_none() {
                 inputs.since = then.since;

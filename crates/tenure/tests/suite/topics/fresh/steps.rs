@@ -15,6 +15,7 @@ pub fn register(suite: &mut Suite) {
         a_steps_sources_are_part_of_the_code_that_was_tested,
         a_reloader_gets_time_to_see_what_a_step_has_made,
         without_either_key_a_restart_runs_no_step_again,
+        a_build_follows_the_address_that_it_was_given,
     ]);
     suite.add(
         tests![
@@ -206,4 +207,29 @@ fn without_either_key_a_restart_runs_no_step_again(world: &World) {
         services.seed = { command = "mkdir seeded", oneshot = true, needs = "migrate" }"#;
     shell.write("tenure.toml", file);
     shell.run("tenure up && tenure restart db && tenure up && tenure up migrate && tenure up").exits(0);
+}
+
+fn a_build_follows_the_address_that_it_was_given(world: &World) {
+    for (folder, build_keys) in [("one", "sources = 'source'"), ("two", "")] {
+        let shell = Shell::in_folder(world, folder);
+        shell.write("source", "");
+        let start_api_on = |port: u16| {
+            let api = format!("[services.api]\ncommand = 'exec fixture app'\nport = {port}\nsources = []");
+            let build = format!("[services.build]\ncommand = 'echo {{api.port}} >code'\noneshot = true\n{build_keys}");
+            let web = "[services.web]\ncommand = 'exec fixture app'\nneeds = 'build'\nsources = 'code'";
+            shell.write("tenure.toml", format!("{api}\n{build}\n{web}"));
+            shell.run("tenure up api").exits(0);
+            format!("{}\n", shell.show("api")["lease"]["port"])
+        };
+        let first = start_api_on(spare_port());
+        shell.test("").exits(0).prints(&first);
+        let second = start_api_on(spare_port());
+        assert_ne!(first, second);
+        if build_keys.is_empty() {
+            shell.test("").exits(0).prints(&first).mentions("build was given an address that api no longer has");
+            assert_eq!(shell.fresh(), None);
+        }
+        shell.test(if build_keys.is_empty() { "--fresh" } else { "" }).exits(0).prints(&second);
+        assert_eq!(shell.fresh(), Some(true));
+    }
 }
