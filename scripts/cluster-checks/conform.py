@@ -22,7 +22,10 @@ def serve_commands(world):
         """The trials run side by side, so each has a namespace of its own."""
         namespace = f"--namespace={trial}"
         image = ["--backend=kubernetes", f"--image={OBSERVER_IMAGE}", "--init-image=localhost/tenure"]
-        return {"IN_A_POD": [*image, namespace, template], "LIST_OBJECTS": ["kubectl", "get", "pods,jobs", namespace, "-oname"]}
+        return {
+            "IN_A_POD": [*image, namespace, template],
+            "LIST_OBJECTS": ["kubectl", "get", "pods,jobs", namespace, "-oname"],
+        }
 
     class Handler(socketserver.StreamRequestHandler):
         def read_word(self):

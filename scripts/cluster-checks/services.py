@@ -119,7 +119,9 @@ def workloads_share_a_proxy_and_can_do_without(world):
     given = [subprocess.check_output(words, cwd=folder) for words in [from_a_sandbox[3:], from_a_sandbox]]
     check(given, [b"1\n", b"0\n"], "who is given the socket")
     other = world.start("echo up; cat", variables={"AWS_PROFILE": "another"})
-    check((other.read_line(), len(proxies_of(world))), ("up", 2), "the proxies, with a caller that may be somebody else")
+    check(
+        (other.read_line(), len(proxies_of(world))), ("up", 2), "the proxies, with a caller that may be somebody else"
+    )
     other.finish().check(0, "succeeded")
     eventually("the unused one has ended", lambda: len(proxies_of(world)) == 1)
 

@@ -18,7 +18,9 @@ def streams_status_and_leftovers(world):
     while run.read_line("stderr") != "hidden-value":
         pass
     sockets = [path.relative_to(world.folder) for path in world.folder.rglob("*") if path.is_socket()]
-    check([(it.parts[1], it.name) for it in sockets], [("clusters", "socket")], "the sockets, which may not be kubectl's")
+    check(
+        [(it.parts[1], it.name) for it in sockets], [("clusters", "socket")], "the sockets, which may not be kubectl's"
+    )
     objects = world.objects()
     check(sorted(it["kind"] for it in objects), ["Job", "Pod"], "the objects")
     check(

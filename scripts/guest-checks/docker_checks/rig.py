@@ -145,7 +145,9 @@ class World:
     def connect(self) -> None:
         """Leads a socket to the guest's engine, as Docker Desktop and Colima do."""
         ends = [f"UNIX-LISTEN:{self.folder}/engine,fork,mode=666", f"TCP:127.0.0.1:{os.environ['GUEST_PORT']},nodelay"]
-        self.forwarder = subprocess.Popen(["timeout", "1800", "socat", "-lf/dev/null", "-t", "60", *ends], start_new_session=True)
+        self.forwarder = subprocess.Popen(
+            ["timeout", "1800", "socat", "-lf/dev/null", "-t", "60", *ends], start_new_session=True
+        )
         eventually("its socket is there", (self.folder / "engine").exists)
 
     def disconnect(self) -> None:

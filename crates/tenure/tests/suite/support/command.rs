@@ -143,6 +143,7 @@ impl Running {
     }
 
     /// [`Self::say`] for a command that may have ended.
+    #[cfg(target_os = "linux")]
     pub fn say_unless_gone(&mut self, line: &str) {
         let _ = writeln!(self.child.stdin.as_mut().unwrap(), "{line}");
     }
