@@ -80,7 +80,7 @@ impl Session {
     ///
     /// If the session's name is wrong. Evidence that can't be read is no error: it makes the verdict unknown.
     pub fn report(&self) -> Result<Report, Error> {
-        Ok(Report::new(report::full(&self.caller()?, None, &Filter { omits_passes: true, ..Filter::default() })))
+        Ok(Report::new(report::full(&self.caller()?, None, &Filter::default())))
     }
 
     /// Its live workloads, oldest first.
