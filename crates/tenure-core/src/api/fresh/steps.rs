@@ -57,8 +57,9 @@ impl Assessor<'_> {
             return None;
         }
         let entries = self.store.entries().log_failure().unwrap_or_default();
+        let place = project.place();
         for (name, given) in &then.addresses {
-            if self.has_moved(&entries, (&run.session, &project.place(), name), *given) == Some(true) {
+            if self.has_moved(&entries, (&run.session, &place, name), *given) == Some(true) {
                 return Some(name.clone());
             }
         }

@@ -158,8 +158,8 @@ fn attach(caller: &Caller, wanted: &Wanted, survey: &Survey, plan: &mut Plan) ->
             }
             let address = url.zip(binding.address());
             let (url, port) = address.as_ref().map_or(("", 0), |(url, address)| (url, address.port()));
-            // Without an address, what an enclosing run exported must not stand in for one.
             plan.bound_to.push(name.clone());
+            // Without an address, what an enclosing run exported must not stand in for one.
             for (variable, value) in lease::variables(name.as_str(), url, port) {
                 plan.environment.change(variable, address.is_some().then_some(value));
             }

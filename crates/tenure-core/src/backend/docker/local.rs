@@ -5,7 +5,6 @@ use std::ffi::OsString;
 use std::fs::File;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixListener;
-use std::time::Duration;
 
 use serde_json::Value;
 use tenure_sys::log::LogFailure;
@@ -15,7 +14,7 @@ use tenure_sys::{fd, procfs, sockets};
 use super::channel::Channel;
 use super::engine::REMOTE_VARIABLE;
 use super::lifecycle::Lifecycle;
-use super::relay::{Made, Prepared, Relay, RelayConfig};
+use super::relay::{INIT_TIMEOUT, Made, Prepared, Relay, RelayConfig};
 use super::{additions, describe, forward, rootless, streams};
 use crate::backend::cgroup::{cgroupfs, controllers};
 use crate::backend::container::exec_socket::ExecListener;
@@ -28,9 +27,6 @@ use crate::model::record::Exit;
 use crate::model::signal::Signal;
 use crate::model::spec::OnExit;
 use crate::store::live::{ContainerRef, Published};
-
-/// How long init has to connect, once the engine has started it.
-const INIT_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub(super) fn run(mut relay: Relay<'_>, command: Vec<OsString>) -> Result<()> {
     let config = relay.config;
@@ -142,7 +138,7 @@ impl Running<'_, '_> {
         loop {
             let requests = self.lifecycle.advance();
             self.send(&requests);
-            self.note_hooks();
+            self.relay.note_hooks(&self.lifecycle);
             let (hooks, time_left) = self.lifecycle.next_advance();
             let others = [Some(signals.as_fd()), hooks, for_exec.as_ref().map(AsFd::as_fd)];
             let Some([has_event, signalled, _, has_exec]) = self.channel.wait(others, time_left).log_failure() else {
@@ -162,7 +158,7 @@ impl Running<'_, '_> {
             }
         }
         self.lifecycle.finish();
-        self.note_hooks();
+        self.relay.note_hooks(&self.lifecycle);
     }
 
     fn send(&self, requests: &[InitRequest]) {
@@ -183,14 +179,6 @@ impl Running<'_, '_> {
             Reaction::Send(requests) => requests,
         };
         self.send(&requests);
-    }
-
-    fn note_hooks(&mut self) {
-        let config = self.relay.config;
-        if self.lifecycle.update(&mut self.relay.status.latest, &config.spec) {
-            self.relay.save().log_failure();
-            config.notes.notify();
-        }
     }
 
     fn note(&mut self, event: InitEvent) {

@@ -1,8 +1,10 @@
 //! The relay stands for the command outside its container. This is what it does for an engine of either kind.
 
 use std::ffi::OsString;
+use std::time::Duration;
 
 use serde_json::Value;
+use tenure_sys::log::LogFailure;
 use tenure_sys::signals::{self, Signals};
 
 use super::compose::Service;
@@ -23,6 +25,9 @@ use crate::model::spec::DEFAULT_GRACE;
 use crate::model::text::with_port;
 use crate::model::time::format_duration;
 use crate::stderr::say;
+
+/// How long init has to answer, once the engine has started it.
+pub(super) const INIT_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub(super) type RelayConfig = relay::RelayConfig<ContainerStatus>;
 
@@ -69,6 +74,14 @@ fn run_attempt(config: &RelayConfig, status: &mut ContainerStatus, command: Vec<
 impl Relay<'_> {
     pub fn save(&self) -> Result<()> {
         self.config.save(self.status)
+    }
+
+    /// Tells the keeper if the hooks have changed the attempt.
+    pub fn note_hooks(&mut self, lifecycle: &Lifecycle) {
+        if lifecycle.update(&mut self.status.latest, &self.config.spec) {
+            self.save().log_failure();
+            self.config.notes.notify();
+        }
     }
 
     fn wanted_limits(&self) -> Limits {

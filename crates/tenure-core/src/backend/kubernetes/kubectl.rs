@@ -29,7 +29,7 @@ pub(super) struct Cluster {
     pub shared_proxy: Option<PathBuf>,
 }
 
-fn kubectl() -> Command {
+pub(super) fn kubectl() -> Command {
     tied(Command::new("kubectl"))
 }
 

@@ -9,7 +9,6 @@ mod running;
 
 use std::ffi::OsString;
 use std::net::Ipv4Addr;
-use std::time::Duration;
 
 use serde_json::Value;
 use tenure_sys::clock;
@@ -18,7 +17,7 @@ use tenure_sys::signals::Signals;
 use self::attached::Attached;
 use self::running::RunningContainer;
 use super::engine::Version;
-use super::relay::{Made, Prepared, Relay, RelayConfig};
+use super::relay::{INIT_TIMEOUT, Made, Prepared, Relay, RelayConfig};
 use super::{additions, describe};
 use crate::backend::container::link::{Greeting, PROTOCOL};
 use crate::backend::container::relay;
@@ -31,8 +30,6 @@ use crate::model::text::clip;
 use crate::store::live::Published;
 use crate::wire;
 
-/// How long init has to answer, once the engine has started it.
-const INIT_TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_COMPLAINT: usize = 300;
 
 pub(super) fn run(mut relay: Relay<'_>, version: &Version, command: Vec<OsString>) -> Result<()> {

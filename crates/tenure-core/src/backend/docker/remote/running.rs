@@ -31,15 +31,6 @@ pub(super) struct RunningContainer<'a> {
     pub lifecycle: Lifecycle,
 }
 
-impl RunningContainer<'_> {
-    fn note_hooks(&mut self) {
-        if self.lifecycle.update(&mut self.relay.status.latest, &self.relay.config.spec) {
-            self.relay.save().log_failure();
-            self.relay.config.notes.notify();
-        }
-    }
-}
-
 impl Remote for RunningContainer<'_> {
     type Connection = Attached;
 
@@ -73,7 +64,7 @@ impl Remote for RunningContainer<'_> {
 
     fn advance(&mut self) -> Vec<InitRequest> {
         let requests = self.lifecycle.advance();
-        self.note_hooks();
+        self.relay.note_hooks(&self.lifecycle);
         requests
     }
 
@@ -83,7 +74,7 @@ impl Remote for RunningContainer<'_> {
 
     fn finish(&mut self) {
         self.lifecycle.finish();
-        self.note_hooks();
+        self.relay.note_hooks(&self.lifecycle);
     }
 }
 

@@ -38,7 +38,7 @@ impl ProxyProcess {
     pub fn new(cluster: &Cluster, folder: &Path) -> Self {
         let name = format!("api-{}", process::own_pid());
         let is_linux = cfg!(target_os = "linux");
-        let mut command = if is_linux { kubectl::tied(Command::new("kubectl")) } else { ending_with_input("kubectl") };
+        let mut command = if is_linux { kubectl::kubectl() } else { ending_with_input("kubectl") };
         // By default it rejects `exec` and `attach`, and drops the path of a server's URL, which may be what names the
         // cluster. A socket's path has room for only about 100 bytes, so it is relative.
         command.args(["proxy", "--append-server-path", "--reject-paths=^$", &format!("--unix-socket={name}")]);
