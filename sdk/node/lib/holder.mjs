@@ -63,3 +63,43 @@ export async function hold(title, options) {
     },
   };
 }
+
+/** @typedef {Awaited<ReturnType<typeof hold>>} Holder */
+
+/** @type {Set<Holder>} */
+const open = new Set();
+
+/**
+ * A session that ends only through its program's death is reported as unfinished. That is right after a crash, and not
+ * for a program that has done all its work.
+ * @param {number} status
+ */
+function endOpenSessions(status) {
+  if (status !== 0) return;
+  for (const holder of open) {
+    try {
+      holder.endSync();
+    } catch (error) {
+      console.error(`tenure: ${error instanceof Error ? error.message : error}`);
+    }
+  }
+}
+
+/**
+ * Has the session end in order if this program exits with 0 and has not ended it.
+ * @param {Holder} holder
+ * @returns {Holder}
+ */
+export function endAtExit(holder) {
+  if (open.size === 0) process.on("exit", endOpenSessions);
+  open.add(holder);
+  async function end() {
+    try {
+      await holder.end();
+    } finally {
+      open.delete(holder);
+      if (open.size === 0) process.off("exit", endOpenSessions);
+    }
+  }
+  return { ...holder, end };
+}

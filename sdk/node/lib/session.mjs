@@ -3,7 +3,7 @@
 import { randomUUID } from "node:crypto";
 import { resolve } from "node:path";
 import { DeniedError, requireClean } from "./errors.mjs";
-import { hold } from "./holder.mjs";
+import { endAtExit, hold } from "./holder.mjs";
 import { checked, checkedName, flagsOf, PLACEMENT, RUN, SERVE, SESSION, wordsOf } from "./options.mjs";
 import { requireStarted, Service, urlOf } from "./service.mjs";
 import { Job, Task } from "./task.mjs";
@@ -172,5 +172,5 @@ class Session {
 export async function session(title = "", options = {}) {
   const defaults = checked(SESSION, options);
   if (defaults.cwd !== undefined) defaults.cwd = resolve(defaults.cwd);
-  return new Session(await hold(title, defaults), defaults);
+  return new Session(endAtExit(await hold(title, defaults)), defaults);
 }

@@ -71,6 +71,20 @@ test("an open session does not keep Node alive, and ends with it", async (world)
   await world.nothingLeft();
 });
 
+test("a session that its program has left by a crash has not passed", async (world) => {
+  const endings = [["", "pass"], ["throw new Error('crash')", "unknown"], ["process.kill(process.pid, 9)", "unknown"]];
+  for (const [ending, verdict] of endings) {
+    const harness = world.harness(`
+      const s = await session("episode");
+      await s.run("true");
+      console.log(s.name);
+      ${ending}`);
+    await harness.status;
+    await world.nothingLeft();
+    assert.equal(world.tenure("report", "--session", harness.output.split("\n")[0]).verdict, verdict, ending);
+  }
+});
+
 test("a worker thread can have a session, and its exit closes no descriptor of another thread", async (world) => {
   const worker = world.write("worker.mjs", `import { session } from "tenure";
     import { parentPort } from "node:worker_threads";

@@ -23,5 +23,14 @@ pub(crate) fn is_judged_by_cleanup_alone(record: &Record) -> bool {
 /// left behind passed anything by ending cleanly.
 pub(crate) fn is_left_out_of_reports(record: &Record) -> bool {
     let has = |label| record.labels.contains_key(label);
-    if record.outcome == Outcome::Running { has(HOLDS) } else { (has(HOLDS) || has(LEFT_BY)) && record.is_clean() }
+    if record.outcome == Outcome::Running {
+        return has(HOLDS);
+    }
+    (has(HOLDS) || has(LEFT_BY)) && record.is_clean() && !was_left_unfinished(record)
+}
+
+/// Whether this is the holder of a session that nobody has ended, as when the harness was killed between two steps.
+/// The steps that never ran have no record, so those that did prove nothing.
+pub(crate) fn was_left_unfinished(record: &Record) -> bool {
+    record.labels.contains_key(HOLDS) && !matches!(record.outcome, Outcome::Succeeded | Outcome::Stopped)
 }

@@ -9,7 +9,7 @@ use tenure_sys::{fd, process, procfs};
 
 use super::attachments::Attachments;
 use super::keeper::record::Recorder;
-use super::keeper::start::GuardProcess;
+use super::keeper::start::{GuardProcess, Parent};
 use super::panic;
 use crate::model::error::{Cannot, Error, Result};
 use crate::model::process::Pid;
@@ -47,11 +47,11 @@ fn set_up(plan: &Plan, inheritance: Inheritance) -> Result<GuardProcess> {
 }
 
 /// It takes a pidfd, because `PR_SET_PDEATHSIG` fires as soon as the parent's thread exits.
-fn watch_parent(parent: Pid) -> Result<process::Handle> {
+fn watch_parent(parent: Pid) -> Result<Parent> {
     let handle = process::open_handle(parent).cannot("watch the parent for --die-with-parent")?;
     // If the number is still the parent's after the open, so is the handle.
     if process::parent_pid() == parent {
-        Ok(handle)
+        Ok(Parent { pid: parent, handle })
     } else {
         Err(Error::system("the parent has already died, and --die-with-parent was given"))
     }

@@ -12,7 +12,7 @@ use super::service::Service;
 use super::tree::Tree;
 use crate::backend::Command;
 use crate::model::error::{Cannot, Error, Result};
-use crate::model::process::Identity;
+use crate::model::process::{Identity, Pid};
 use crate::model::text::with_port;
 use crate::model::trace;
 use crate::model::verdict::Refusal;
@@ -26,8 +26,14 @@ pub(in crate::guard) struct GuardProcess {
     /// The signal state that the command is to start with.
     pub inheritance: Inheritance,
     pub signals: Signals,
-    /// With `--die-with-parent`, this becomes readable once front's parent has died.
-    pub parent: Option<process::Handle>,
+    /// Front's parent, with `--die-with-parent`.
+    pub parent: Option<Parent>,
+}
+
+pub(in crate::guard) struct Parent {
+    pub pid: Pid,
+    /// It becomes readable once the parent has died.
+    pub handle: process::Handle,
 }
 
 /// A workload whose first attempt waits at its gate.

@@ -32,6 +32,9 @@ impl Grade {
         if record.reported_by.is_some() && record.outcome == Outcome::Succeeded {
             return line::runs_alone(record, &[]).iter().map(|run| run.grade).max().unwrap_or(Self::Pass);
         }
+        if labels::was_left_unfinished(record) {
+            return Self::of_cleanup(record).max(Self::Unknown);
+        }
         if labels::is_judged_by_cleanup_alone(record) {
             return Self::of_cleanup(record).max(Self::of_attribution(record));
         }

@@ -3,12 +3,13 @@
 use std::io::Read;
 use std::time::Duration;
 
-use tenure_sys::{clock, fd, process, signals};
+use tenure_sys::{clock, fd, process, procfs, signals};
 
 use super::Keeper;
 use crate::guard::attachments::KILL;
 use crate::guard::keeper::front_link::FromFront;
 use crate::guard::keeper::machine::Event;
+use crate::model::labels::HOLDS;
 use crate::model::process::Pid;
 use crate::model::record::Outcome;
 use crate::model::sandbox;
@@ -26,6 +27,19 @@ impl Keeper<'_> {
             self.on_front_events(events);
         } else if signals::KEEPER_SHARES_TERMINAL {
             self.take_own_signals();
+        }
+    }
+
+    /// A dying process closes its files before its death is announced. So a session's holder may see its input end first,
+    /// and that must not be taken for an orderly end of the session.
+    pub(super) fn catch_up_with_harness(&mut self) {
+        let Some(parent) = &self.process.parent else { return };
+        if !self.tree.plan.spec.labels.contains_key(HOLDS) {
+            return;
+        }
+        let is_dying = procfs::stat(parent.pid).is_some_and(|stat| procfs::is_dying(&stat));
+        if is_dying || fd::is_ready(&parent.handle, Duration::ZERO) {
+            self.feed(Event::End { cause: Cause::CallerLost, within: None });
         }
     }
 

@@ -67,6 +67,7 @@ impl Keeper<'_> {
         }
         self.process.signals.await_cause(exit);
         self.catch_up_with_signals(!self.machine.may_continue());
+        self.catch_up_with_harness();
         // The command may have exited since this turn began, and a kill for memory must be known before its exit is.
         let news = self.tree.backend.poll(Wake { by_source: false, by_child: true }, &mut self.recorder.state);
         self.on_news(news);

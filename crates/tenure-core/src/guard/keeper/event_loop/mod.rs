@@ -145,7 +145,7 @@ impl<'a> Keeper<'a> {
         let mut sources = Sources::default();
         sources.add(Source::Front, self.front.source());
         sources.add(Source::Signals, Some(self.process.signals.as_fd()));
-        sources.add(Source::Parent, self.process.parent.as_ref().map(AsFd::as_fd));
+        sources.add(Source::Parent, self.process.parent.as_ref().map(|parent| parent.handle.as_fd()));
         sources.add(Source::Launcher, self.recorder.attachments.control.as_ref().map(AsFd::as_fd));
         sources.add(Source::Mailbox, self.recorder.state.file.as_ref().map(|file| file.mailbox.inbox.as_fd()));
         sources.add(Source::Backend, self.tree.backend.event_source());

@@ -4,6 +4,7 @@ use crate::support::*;
 
 pub fn register(suite: &mut Suite) {
     suite.add(tests![it_ends_with_its_input, it_ends_when_its_caller_is_killed].on_each_backend());
+    suite.add(tests![a_harness_that_is_killed_between_steps_has_not_passed]);
     suite.add(tests![any_text_is_a_title, the_holder_is_no_part_of_the_verdict, nothing_starts_once_it_is_ending]);
 }
 
@@ -35,6 +36,21 @@ fn it_ends_when_its_caller_is_killed(world: &World) {
     world.serve(format!("web --session job{} -- fixture listener", caller.expect("job")));
     caller.signal(Signal::KILL);
     world.wait_until_all_settled();
+}
+
+/// The harness has the only other end of the holder's input, so its death and the end of that input race.
+fn a_harness_that_is_killed_between_steps_has_not_passed(world: &World) {
+    world.run("mkfifo input").exits(0);
+    for _ in 0..10 {
+        let mut harness = world.sh("tenure session hold job <input & exec 3>input; exec sleep $FOREVER").start();
+        let name = format!("job{}", harness.expect("job"));
+        world.run(format!("tenure run --session {name} -- true")).exits(0);
+        world.run(format!("tenure report --session {name}")).exits(0);
+        harness.signal(Signal::KILL);
+        world.wait_until_all_settled();
+        let report = world.run(format!("tenure report --session {name}"));
+        assert!(report.exits(2).stdout.contains("its caller went away"), "{}", report.stdout);
+    }
 }
 
 fn any_text_is_a_title(world: &World) {
