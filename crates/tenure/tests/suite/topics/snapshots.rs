@@ -1,11 +1,13 @@
-//! The help of every verb and the shape of all JSON, held to `tests/snapshots`.
+//! The help of every verb, the shape of all JSON, the MCP tools and the hooks' answers, held to `tests/snapshots`.
 //!
-//! Both are promised for good: a snapshot may gain a flag or a field, and must lose none.
+//! All are promised for good: a snapshot may gain a flag or a field, and must lose none. `docs/record.schema.json`
+//! has the fields of a record that need another system or a container.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::TcpListener;
 use std::{env, fs};
 
+use super::mcp::Client;
 use crate::support::*;
 
 const UPDATE: &str = "TENURE_TEST_UPDATE=1 cargo test -p tenure --test suite snapshots";
@@ -13,7 +15,7 @@ const UPDATE: &str = "TENURE_TEST_UPDATE=1 cargo test -p tenure --test suite sna
 const ELSEWHERE: [&str; 2] = ["tenure slices list", "tenure slices kill"];
 
 pub fn register(suite: &mut Suite) {
-    suite.add(tests![help_is_unchanged].needs(Need::Checkout));
+    suite.add(tests![help_is_unchanged, mcp_is_unchanged, hook_answers_are_unchanged].needs(Need::Checkout));
     suite.add(tests![json_is_unchanged].needs(Need::Checkout).needs(Need::Program("git")));
 }
 
@@ -98,7 +100,7 @@ impl Shapes {
 fn json_is_unchanged(world: &World) {
     let mut shapes = Shapes::default();
     world.sh("git init -q && git -c user.name=a -c user.email=a@a commit -q --allow-empty -m a").run().exits(0);
-    for part in [of_the_machine, of_services, of_tasks] {
+    for part in [of_the_machine, of_services, of_events_and_errors, of_tasks] {
         part(world, &mut shapes);
     }
     for (verb, _) in helps(world, "tenure").iter().filter(|(_, help)| help.contains("--json  ")) {
@@ -116,6 +118,8 @@ fn of_the_machine(world: &World, shapes: &mut Shapes) {
     shapes.of(world, "slices install", "--print");
     world.write("launch.sh", "systemd-run --user --scope make\n");
     shapes.of(world, "audit", "launch.sh");
+    world.write("Procfile", "web: fixture site");
+    shapes.of(world, "init", "--dry-run");
     shapes.of(world, "init", "claude");
     shapes.of(world, "init", "claude --sandbox");
     shapes.of(world, "init", "claude --undo");
@@ -127,8 +131,9 @@ fn of_the_machine(world: &World, shapes: &mut Shapes) {
 
 fn of_services(world: &World, shapes: &mut Shapes) {
     world.write("tenure.toml", "[services.api]\ncommand = ['fixture', 'site']\n");
-    shapes.of(world, "up", "");
-    shapes.of(world, "down", "");
+    for verb in ["up", "restart", "down"] {
+        shapes.of(world, verb, "");
+    }
     shapes.of(world, "serve", "web -- fixture site marked");
     for (verb, rest) in [("restart", "web"), ("renew", "web --ttl 1h"), ("url", "web"), ("probe", "web")] {
         shapes.of(world, verb, rest);
@@ -136,12 +141,27 @@ fn of_services(world: &World, shapes: &mut Shapes) {
     let port = shapes.of(world, "show", "web")["lease"]["port"].to_string();
     shapes.of(world, "port", &port);
     shapes.of(world, "logs", "web");
-    for verb in ["env", "ps", "top"] {
+    for verb in ["logs", "env", "ps", "top"] {
         shapes.of(world, verb, "");
     }
     world.run("tenure with web -- true").exits(0);
     world.run("tenure with web -- tenure restart web").exits(1);
     shapes.of(world, "stop", "web");
+    shapes.of(world, "stop", "web api");
+    for line in world.run("tenure logs web api --follow --json").exits(0).stdout.lines() {
+        shapes.note("tenure logs --follow ", &serde_json::from_str(line).unwrap());
+    }
+}
+
+fn of_events_and_errors(world: &World, shapes: &mut Shapes) {
+    world.run("tenure run --events events -- true").exits(0);
+    world.run("tenure run --events events --timeout soon -- true").exits(125);
+    for line in world.read("events").lines() {
+        let event: Value = serde_json::from_str(line).unwrap();
+        shapes.note(&format!("--events {} ", text(&event["event"])), &event);
+    }
+    let refused = world.run("tenure show nothing --json");
+    shapes.note("--json, on stderr ", &serde_json::from_str(&refused.exits(1).stderr).unwrap());
 }
 
 fn of_tasks(world: &World, shapes: &mut Shapes) {
@@ -173,4 +193,86 @@ fn of_tasks(world: &World, shapes: &mut Shapes) {
         shapes.of(world, verb, "");
     }
     world.wait_until_nothing_left();
+}
+
+fn mcp_is_unchanged(world: &World) {
+    let start =
+        |read_only: &str| Client::greet(world.command("tenure mcp").env("TENURE_MCP_READ_ONLY", read_only).start());
+    let mut client = start("0");
+    let catalogues = catalogue("tool", &mut client) + &catalogue("read-only tool", &mut start("1"));
+
+    let services = "services.api = { command = 'exec fixture app', sources = 'code' }\nservices.bad.command = 'false'";
+    world.write("tenure.toml", services);
+    world.write("code", "one");
+    let mut shapes = Shapes::default();
+    let mut call = |tool: &str, arguments: Value, is_error: bool| {
+        let result = client.call(tool, arguments, is_error);
+        shapes.note(&format!("result of {tool} "), &result);
+        result
+    };
+    call("run", json!({"command": "true"}), false);
+    call("run", json!({}), true);
+    let web = call("serve", json!({"name": "web", "command": "exec fixture app"}), false);
+    call("serve", json!({"name": "broken", "command": "false"}), true);
+    call("port", json!({"port": web["record"]["lease"]["port"]}), false);
+    for (name, is_error) in [("api", false), ("bad", true)] {
+        call("up", json!({"names": [name]}), is_error);
+        call("restart", json!({"name": name}), is_error);
+    }
+    world.write("code", "two");
+    call("with", json!({"services": ["api"], "command": "true"}), false);
+    call("ps", json!({}), false);
+    call("logs", json!({"name": "web"}), false);
+    call("report", json!({}), false);
+    for name in ["web", "api"] {
+        call("stop", json!({"name": name}), false);
+    }
+    // `json.txt` has the records.
+    shapes.0.retain(|path, _| !path.starts_with("record "));
+    hold_to("mcp.txt", &(catalogues + &shapes.text(&stored("mcp.txt"))));
+}
+
+/// A line for each tool and each of its arguments. Descriptions are left out, since they may change.
+fn catalogue(prefix: &str, client: &mut Client) -> String {
+    let mut lines = String::new();
+    for tool in client.ask("tools/list", json!({}))["result"]["tools"].as_array().unwrap() {
+        let (name, schema) = (text(&tool["name"]), &tool["inputSchema"]);
+        lines += &format!("{prefix} {name}: requires {}, hints {}\n", schema["required"], tool["annotations"]);
+        for (argument, described) in schema["properties"].as_object().unwrap() {
+            let mut kind = described.clone();
+            kind.as_object_mut().unwrap().remove("description");
+            lines += &format!("{prefix} {name} .{argument}: {kind}\n");
+        }
+    }
+    lines
+}
+
+fn hook_answers_are_unchanged(world: &World) {
+    let usual = ["SessionStart", "SubagentStart", "PreToolUse", "PostToolUse", "Stop", "SessionEnd"];
+    let of_gemini = ["SessionStart", "BeforeTool", "AfterTool", "AfterAgent", "SessionEnd"];
+    let of_cursor = ["sessionStart", "subagentStart", "preToolUse", "postToolUse", "stop", "sessionEnd"];
+    let clients = [
+        ("claude", "tenure hook claude", &usual[..], json!({"tool_name": "Bash"})),
+        ("codex", "tenure hook codex", &usual, json!({"tool_name": "Bash"})),
+        ("gemini", "tenure hook gemini", &of_gemini, json!({"tool_name": "run_shell_command"})),
+        ("opencode", "tenure hook opencode", &usual, json!({"tool_name": "bash"})),
+        ("copilot", "COPILOT_PROJECT_DIR=. tenure hook claude", &usual, json!({"tool_name": "Bash", "timestamp": 1})),
+        ("cursor", "tenure hook claude", &of_cursor, json!({"tool_name": "Shell", "cursor_version": "3"})),
+    ];
+    // Only sentences have spaces, and they may change.
+    let sentences = regex_lite::Regex::new(r#""(\\.|[^"\\])* (\\.|[^"\\])*""#).unwrap();
+    let mut answers = String::new();
+    for (client, hook, names, mut event) in clients {
+        // The failure is news for the stop, and the line is denied. Nothing runs that line.
+        world.run(format!("tenure run --session {client} -- false")).exits(1);
+        event["tool_input"] = json!({"command": "fuser -k $UNKNOWN/tcp"});
+        for name in names {
+            event["hook_event_name"] = json!(name);
+            world.write("event", event.to_string());
+            let answer = world.sh(format!("{hook} <event")).env("TENURE_SESSION", client).run();
+            let shown = sentences.replace_all(answer.exits(0).is_quiet().stdout.trim(), "TEXT");
+            answers += &format!("{client} {name}: {}\n", if shown.is_empty() { "nothing" } else { &shown });
+        }
+    }
+    hold_to("hooks.txt", &answers);
 }
