@@ -12,7 +12,6 @@ pub(crate) mod fuzz;
 #[cfg(target_os = "linux")]
 pub(crate) mod held_sandbox;
 pub(crate) mod journal;
-mod listing;
 pub(crate) mod live;
 pub(crate) mod log;
 pub(crate) mod mailbox;
@@ -132,6 +131,10 @@ impl Store {
 
     pub fn home(&self) -> &Path {
         &self.home
+    }
+
+    fn live_folder(&self) -> PathBuf {
+        self.home.join("live")
     }
 }
 
