@@ -5,9 +5,8 @@ use std::time::Duration;
 use std::{fs, io};
 
 use serde::{Deserialize, Serialize};
-use tenure_sys::lock;
 
-use super::{Store, names_in, open_or_create, replace};
+use super::{Store, names_in, open_locked, replace, unless_missing};
 use crate::model::names::SessionName;
 use crate::model::record::Record;
 use crate::model::time::Timestamp;
@@ -78,8 +77,7 @@ impl Store {
     ) -> io::Result<T> {
         let folder = self.calls_folder(session);
         // The hooks of calls that overlap can run at the same time.
-        let lock_file = open_or_create(&folder.join("lock"))?;
-        lock::take(&lock_file, 0)?;
+        let _lock = open_locked(&folder.join("lock"), 0)?;
         let path = folder.join(format!("{key:016x}.json"));
         // A damaged file is replaced, or it would keep every later call with its key from being noted.
         let mut calls = read(&path).unwrap_or_else(|error| {
@@ -88,20 +86,18 @@ impl Store {
             Vec::new()
         });
         let result = change(&mut calls);
-        if !calls.is_empty() {
+        if calls.is_empty() {
+            unless_missing(fs::remove_file(&path))?;
+        } else {
             replace(&path, &serde_json::to_vec(&calls)?)?;
-        } else if let Err(error) = fs::remove_file(&path)
-            && error.kind() != io::ErrorKind::NotFound
-        {
-            return Err(error);
         }
         Ok(result)
     }
 }
 
 fn read(path: &Path) -> io::Result<Vec<OpenCall>> {
-    match fs::read(path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
-        text => Ok(serde_json::from_slice(&text?)?),
+    match unless_missing(fs::read(path))? {
+        Some(text) => Ok(serde_json::from_slice(&text)?),
+        None => Ok(Vec::new()),
     }
 }

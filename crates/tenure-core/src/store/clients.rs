@@ -6,9 +6,9 @@ use std::path::PathBuf;
 
 use tenure_sys::fd::{self, Pipe};
 use tenure_sys::log::LogFailure;
-use tenure_sys::{lock, procfs};
+use tenure_sys::procfs;
 
-use super::{Store, in_folder, log_unless_missing, names_in, open_or_create, replace};
+use super::{Store, in_folder, log_unless_missing, names_in, open_locked, replace};
 use crate::model::names::SessionName;
 use crate::model::process::Identity;
 
@@ -80,15 +80,13 @@ impl Store {
 
     /// Adds a line without reading the others.
     pub fn add_note(&self, session: &SessionName, topic: &str, line: &str) -> io::Result<()> {
-        let mut file = open_or_create(&self.notes_file(session, topic))?;
-        lock::take(&file, 0)?;
+        let mut file = open_locked(&self.notes_file(session, topic), 0)?;
         file.seek(SeekFrom::End(0))?;
         Notes { file, text: String::new() }.add(line)
     }
 
     pub fn notes(&self, session: &SessionName, topic: &str) -> io::Result<Notes> {
-        let mut file = open_or_create(&self.notes_file(session, topic))?;
-        lock::take(&file, 0)?;
+        let mut file = open_locked(&self.notes_file(session, topic), 0)?;
         let mut bytes = Vec::new();
         file.read_to_end(&mut bytes)?;
         Ok(Notes { file, text: String::from_utf8_lossy(&bytes).into_owned() })

@@ -7,10 +7,9 @@ use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
 
-use tenure_sys::lock;
 use tenure_sys::log::LogFailure;
 
-use super::{Store, open_or_create, replace};
+use super::{Store, open_locked, replace, unless_missing};
 use crate::model::record::Record;
 
 const FILE: &str = "export.json";
@@ -39,11 +38,10 @@ impl Store {
     /// Waits for any other holder. A damaged cursor starts over, because exporting a span twice is better than
     /// losing it.
     pub fn cursor(&self) -> io::Result<Cursor<'_>> {
-        let lock_file = open_or_create(&self.journal_folder().join("export.lock"))?;
-        lock::take(&lock_file, 0)?;
-        let offsets = match fs::read(self.journal_folder().join(FILE)) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => BTreeMap::new(),
-            text => serde_json::from_slice(&text?).log_failure().unwrap_or_default(),
+        let lock_file = open_locked(&self.journal_folder().join("export.lock"), 0)?;
+        let offsets = match unless_missing(fs::read(self.journal_folder().join(FILE)))? {
+            Some(text) => serde_json::from_slice(&text).log_failure().unwrap_or_default(),
+            None => BTreeMap::new(),
         };
         Ok(Cursor { store: self, offsets, _lock: lock_file })
     }

@@ -3,9 +3,7 @@
 use std::io::{self, Read, Seek, Write};
 use std::time::{Duration, UNIX_EPOCH};
 
-use tenure_sys::lock;
-
-use super::{Store, open_or_create};
+use super::{Store, open_locked};
 use crate::model::names::SessionName;
 use crate::model::time::Timestamp;
 
@@ -32,8 +30,7 @@ impl Store {
     /// True unless another hook has just claimed this key.
     pub fn claim_event(&self, session: &SessionName, key: u64, ending: Ending, now: Timestamp) -> io::Result<bool> {
         let key = if ending == Ending::NoPass { key | FAILURE } else { key & !FAILURE };
-        let mut file = open_or_create(&self.notes_file(session, "events"))?;
-        lock::take(&file, 0)?;
+        let mut file = open_locked(&self.notes_file(session, "events"), 0)?;
         let mut bytes = Vec::new();
         (&file).take((MAX_SLOTS * size_of::<Slot>()) as u64).read_to_end(&mut bytes)?;
         let slots: &[Slot] = bytes.as_chunks().0.as_chunks().0;

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use tenure_sys::fd::{self, Pipe};
 use tenure_sys::{lock, procfs};
 
-use super::{Store, create_folder, log_unless_missing, open_or_create};
+use super::{Store, create_folder, log_unless_missing, open_or_create, unless_missing};
 use crate::model::names::{SessionName, stable_hash};
 
 /// The byte of the lock file that a holder locks. It also locks the one whose number is that of its PID namespace.
@@ -77,10 +77,7 @@ impl HeldSandbox {
     }
 
     pub fn holder(&self) -> io::Result<Option<Holder>> {
-        let file = match File::open(self.folder.join("lock")) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
-            file => file?,
-        };
+        let Some(file) = unless_missing(File::open(self.folder.join("lock")))? else { return Ok(None) };
         if !lock::is_held(&file, HELD)? {
             return Ok(None);
         }

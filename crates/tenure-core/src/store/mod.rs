@@ -30,7 +30,9 @@ use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
+use serde::de::DeserializeOwned;
 use tenure_sys::files::{self, private};
+use tenure_sys::lock;
 use tenure_sys::log::LogFailure;
 
 use crate::model::error::{Error, Result};
@@ -94,10 +96,7 @@ impl Store {
     }
 
     fn check_format(&self) -> io::Result<()> {
-        let mut file = match File::open(self.home.join("format")) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return self.initialise(),
-            file => file?,
-        };
+        let Some(mut file) = unless_missing(File::open(self.home.join("format")))? else { return self.initialise() };
         if !files::is_own(&file.metadata()?) {
             return Err(io::Error::other("it belongs to another user"));
         }
@@ -154,6 +153,27 @@ pub(crate) fn open_or_create(path: &Path) -> io::Result<File> {
     in_folder(path, || private().read(true).write(true).create(true).truncate(false).open(path))
 }
 
+/// Opens a file and waits for the lock on one of its bytes. The lock is held while the file is open.
+fn open_locked(path: &Path, byte: u32) -> io::Result<File> {
+    let file = open_or_create(path)?;
+    lock::take(&file, byte)?;
+    Ok(file)
+}
+
+/// Turns the error for a missing file into `None`, and passes on any other.
+fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Ok(value) => Ok(Some(value)),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        Err(error) => Err(error),
+    }
+}
+
+/// `None` if the file is missing, damaged or can't be read.
+fn read_json<T: DeserializeOwned>(path: &Path) -> Option<T> {
+    serde_json::from_slice(&fs::read(path).ok()?).ok()
+}
+
 /// Runs `create` again after making the folder of `path`, if that was missing.
 fn in_folder<T>(path: &Path, create: impl Fn() -> io::Result<T>) -> io::Result<T> {
     match (create(), path.parent()) {
@@ -164,12 +184,16 @@ fn in_folder<T>(path: &Path, create: impl Fn() -> io::Result<T>) -> io::Result<T
     }
 }
 
-/// Writes a draft beside `path` and has `publish` put it in place, so that no reader sees a part.
-pub(crate) fn publish(path: &Path, content: &[u8], publish: impl FnOnce(&Path) -> io::Result<()>) -> io::Result<()> {
+/// Writes a draft beside `path` and has `put_in_place` publish it, so that no reader sees a part.
+pub(crate) fn publish(
+    path: &Path,
+    content: &[u8],
+    put_in_place: impl FnOnce(&Path) -> io::Result<()>,
+) -> io::Result<()> {
     let draft = path.with_extension(format!("{:016x}.draft", tenure_sys::random()));
     let published = in_folder(path, || private().write(true).create_new(true).open(&draft))
         .and_then(|mut file| file.write_all(content))
-        .and_then(|()| publish(&draft));
+        .and_then(|()| put_in_place(&draft));
     log_unless_missing(fs::remove_file(&draft));
     published
 }
@@ -180,18 +204,13 @@ pub(crate) fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
 
 /// The names in a folder. One that is missing is empty.
 pub(crate) fn names_in(folder: &Path) -> io::Result<Vec<String>> {
-    match files::list(folder) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
-        names => names,
-    }
+    Ok(unless_missing(files::list(folder))?.unwrap_or_default())
 }
 
 /// Logs the failure of a removal or a rename, unless the file was not there.
 #[track_caller]
 pub(crate) fn log_unless_missing(result: io::Result<()>) {
-    if !result.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::NotFound) {
-        result.log_failure();
-    }
+    unless_missing(result).log_failure();
 }
 
 /// How long ago a file was last written to.

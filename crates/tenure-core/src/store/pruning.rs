@@ -111,7 +111,10 @@ impl Store {
 
     /// The session, if it is a conversation or unnamed, and its files show no use for [`IDLE_RETENTION`].
     fn idle_session(&self, name: &SessionName) -> Option<Session> {
-        let session = self.session(name).filter(|_| is_older(&self.session_file(name), IDLE_RETENTION))?;
+        let session = self.session(name)?;
+        if !is_older(&self.session_file(name), IDLE_RETENTION) {
+            return None;
+        }
         // The other reserved names are those of worktrees, which have no parent.
         let is_conversation = name.is_reserved() && session.parent.is_some();
         let notes = self.session_folder(name).join("notes");

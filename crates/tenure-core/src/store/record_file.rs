@@ -66,12 +66,11 @@ impl RecordFile {
             Err(_) if path.as_os_str().as_encoded_bytes().ends_with(b"/") => {
                 return Err(io::ErrorKind::IsADirectory.into());
             }
-            Err(_) => (
-                std::path::absolute(
-                    fs::read_link(path).map_or_else(|_| path.into(), |link| path.with_file_name(link)),
-                )?,
-                false,
-            ),
+            Err(_) => {
+                // A link may lead to a file that is not there yet.
+                let target = fs::read_link(path).map_or_else(|_| path.into(), |link| path.with_file_name(link));
+                (std::path::absolute(target)?, false)
+            }
         };
         if exists && (fd::is_mount_point(&path) || !fd::may_write(&path)) {
             return in_place().map(Target::Overwritten);

@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use tenure_sys::log::LogFailure;
 use tenure_sys::{files, lock, process, procfs};
 
-use super::{Store, create_folder, log_unless_missing, names_in, open_or_create, replace};
+use super::{Store, create_folder, log_unless_missing, names_in, open_locked, open_or_create, read_json, replace};
 use crate::model::names::{Name, SessionName};
 use crate::model::place::Place;
 use crate::model::process::Identity;
@@ -18,6 +18,11 @@ use crate::model::record::Record;
 const NETWORKS: &str = "networks";
 const PORTS: &str = "ports";
 const SOURCE_DIGESTS: &str = "sources";
+
+/// The bytes of a service's lock file.
+const START_BYTE: u32 = 0;
+const GENERATION_BYTE: u32 = 1;
+const STATUS_BYTE: u32 = 2;
 
 /// The files of one service name in one session and place.
 #[derive(Clone)]
@@ -141,7 +146,7 @@ impl UpLock {
     }
 
     pub fn holder(&self) -> Option<Identity> {
-        serde_json::from_slice(&fs::read(&self.holder_note).ok()?).ok()
+        read_json(&self.holder_note)
     }
 }
 
@@ -159,20 +164,18 @@ impl ServiceFolder {
 
     /// Waits until no other caller is starting this name here. The lock is held while the file is open.
     pub fn lock(&self) -> io::Result<File> {
-        let file = open_or_create(&self.path.join("lock"))?;
-        lock::take(&file, 0)?;
-        Ok(file)
+        open_locked(&self.path.join("lock"), START_BYTE)
     }
 
     /// The right to write [`Note::Status`], which is held while the file is open. `None` if another has it.
     pub fn try_lock_status(&self) -> io::Result<Option<File>> {
         let file = open_or_create(&self.path.join("lock"))?;
-        Ok(lock::try_take(&file, 2)?.then_some(file))
+        Ok(lock::try_take(&file, STATUS_BYTE)?.then_some(file))
     }
 
     /// Whether some caller has [`Self::lock`].
     pub fn is_locked(&self) -> bool {
-        File::open(self.path.join("lock")).and_then(|file| lock::is_held(&file, 0)).unwrap_or(false)
+        File::open(self.path.join("lock")).and_then(|file| lock::is_held(&file, START_BYTE)).unwrap_or(false)
     }
 
     /// The count is the name of an empty file. Unlike a write, a rename can't be torn or cut short.
@@ -181,8 +184,7 @@ impl ServiceFolder {
     pub fn next_generation(&self) -> io::Result<u64> {
         let counter = |generation: u64| self.shared.join(format!("generation.{generation}"));
         create_folder(&self.shared)?;
-        let lock_file = open_or_create(&self.shared.join("lock"))?;
-        lock::take(&lock_file, 1)?;
+        let _lock = open_locked(&self.shared.join("lock"), GENERATION_BYTE)?;
         let last = names_in(&self.shared)?
             .iter()
             .filter_map(|name| name.strip_prefix("generation.")?.parse::<u64>().ok())
@@ -218,7 +220,7 @@ impl ServiceFolder {
 
     /// `None` if it is missing or damaged.
     pub fn read<T: DeserializeOwned>(&self, note: Note) -> Option<T> {
-        serde_json::from_slice(&fs::read(self.path.join(note.file_name())).ok()?).ok()
+        read_json(&self.path.join(note.file_name()))
     }
 }
 

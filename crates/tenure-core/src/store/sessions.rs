@@ -11,7 +11,7 @@ use tenure_sys::files;
 use tenure_sys::lock;
 use tenure_sys::log::LogFailure;
 
-use super::{Store, create_folder, names_in, open_or_create, publish, replace};
+use super::{Store, create_folder, names_in, open_locked, open_or_create, publish, read_json, replace};
 use crate::model::authority::{Lineage, MAX_DEPTH};
 use crate::model::error::{Error, Result};
 use crate::model::names::SessionName;
@@ -23,6 +23,8 @@ const MAX_FORMER_PARENTS: usize = 100;
 const ENDER_BYTES: u32 = 64;
 const CHANGE_BYTE: u32 = ENDER_BYTES;
 const OWNER_BYTE: u32 = ENDER_BYTES + 1;
+/// A file's time comes from a coarser clock, which may be this far behind.
+const FILE_TIME_LAG: Duration = Duration::from_secs(2);
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Session {
@@ -77,6 +79,10 @@ impl Store {
         self.session_folder(name).join("session.json")
     }
 
+    fn session_lock_file(&self, name: &SessionName) -> PathBuf {
+        self.session_folder(name).join("lock")
+    }
+
     pub(super) fn sandboxes_folder(&self, name: &SessionName) -> PathBuf {
         self.session_folder(name).join("sandboxes")
     }
@@ -100,13 +106,13 @@ impl Store {
     }
 
     fn intact_session(&self, name: &SessionName) -> Option<Session> {
-        serde_json::from_slice(&fs::read(self.session_file(name)).ok()?).ok()
+        read_json(&self.session_file(name))
     }
 
     /// When its file was last written, if that is damaged.
     pub fn damaged_since(&self, name: &SessionName) -> Option<Timestamp> {
         let written = fs::metadata(self.session_file(name)).and_then(|file| file.modified()).ok()?;
-        self.parent_lost(name, Timestamp::at(written).plus(Duration::from_secs(2)))
+        self.parent_lost(name, Timestamp::at(written).plus(FILE_TIME_LAG))
     }
 
     /// `None` if its file is missing or damaged.
@@ -121,8 +127,7 @@ impl Store {
             return None;
         }
         let written = fs::metadata(self.session_file(name)).and_then(|file| file.modified());
-        // A file's time comes from a coarser clock, which may be a little behind.
-        Some(written.map_or(used, |written| Timestamp::at(written).plus(Duration::from_secs(2)).min(used)))
+        Some(written.map_or(used, |written| Timestamp::at(written).plus(FILE_TIME_LAG).min(used)))
     }
 
     /// Whether the session is known and has not ended. Every run asks this, so the common case does not parse the file.
@@ -199,8 +204,7 @@ impl Store {
 
     /// The right to change the session's file, which is held while this one is open.
     pub(super) fn lock_session(&self, name: &SessionName) -> io::Result<File> {
-        let file = open_or_create(&self.session_folder(name).join("lock"))?;
-        lock::take(&file, CHANGE_BYTE).map(|()| file)
+        open_locked(&self.session_lock_file(name), CHANGE_BYTE)
     }
 
     fn change_session(&self, name: &SessionName, change: impl FnOnce(Session) -> Session) -> io::Result<()> {
@@ -219,7 +223,7 @@ impl Store {
 
     /// This takes a lock and writes nothing, so that the session stays usable if the caller is killed.
     pub fn begin_ending(&self, name: &SessionName) -> io::Result<Ending> {
-        let file = open_or_create(&self.session_folder(name).join("lock"))?;
+        let file = open_or_create(&self.session_lock_file(name))?;
         for byte in 0..ENDER_BYTES {
             if lock::try_take(&file, byte)? {
                 break;
@@ -231,14 +235,14 @@ impl Store {
     /// If several workloads own one session, only the one that holds this lock may wait for the others.
     /// Returns `None` if another holds it.
     pub fn lead_owners(&self, name: &SessionName) -> io::Result<Option<File>> {
-        let file = open_or_create(&self.session_folder(name).join("lock"))?;
+        let file = open_or_create(&self.session_lock_file(name))?;
         Ok(lock::try_take(&file, OWNER_BYTE)?.then_some(file))
     }
 
     /// The session in `lineage` that is being ended, if any is.
     pub fn being_ended<'a>(&self, lineage: &'a Lineage) -> Option<&'a SessionName> {
         std::iter::once(&lineage.session).chain(&lineage.ancestors).find(|name| {
-            let file = File::open(self.session_folder(name).join("lock"));
+            let file = File::open(self.session_lock_file(name));
             file.is_ok_and(|file| (0..ENDER_BYTES).any(|byte| lock::is_held(&file, byte).unwrap_or(true)))
         })
     }

@@ -6,10 +6,8 @@
 use std::path::PathBuf;
 use std::{fs, io};
 
-use tenure_sys::lock;
-
 use super::mailbox::{Address, Connection};
-use super::{Store, log_unless_missing, names_in, open_or_create};
+use super::{Store, log_unless_missing, names_in, open_locked, open_or_create};
 use crate::model::names::Id;
 use crate::model::slot::{self, Slot};
 
@@ -70,8 +68,7 @@ impl Queue<'_> {
 
     /// Returns the new ticket's number. The holder's mailbox must be open.
     pub fn join(&self, holder: Address) -> io::Result<u64> {
-        let lock_file = open_or_create(&self.folder.join("lock"))?;
-        lock::take(&lock_file, 0)?;
+        let _lock = open_locked(&self.folder.join("lock"), 0)?;
         let number = self.tickets()?.last().map_or(0, |last| last.number.saturating_add(1));
         open_or_create(&self.folder.join(Ticket { number, places: self.places, holder }.file_name()))?;
         Ok(number)

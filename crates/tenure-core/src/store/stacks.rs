@@ -5,7 +5,7 @@ use std::io;
 
 use tenure_sys::log::LogFailure;
 
-use super::{Store, names_in, replace};
+use super::{Store, names_in, read_json, replace};
 use crate::model::names::SessionName;
 use crate::model::stack::Use;
 use crate::model::time::Timestamp;
@@ -22,8 +22,7 @@ impl Store {
         let folder = self.session_folder(session).join("stacks");
         let mut stacks = Vec::new();
         for name in names_in(&folder).log_failure().unwrap_or_default() {
-            let noted =
-                fs::read(folder.join(&name)).ok().and_then(|text| serde_json::from_slice::<Timestamp>(&text).ok());
+            let noted: Option<Timestamp> = read_json(&folder.join(&name));
             if let (Ok(stack), Some(noted), Some(created)) = (name.parse(), noted, self.created(session))
                 && noted >= created
             {

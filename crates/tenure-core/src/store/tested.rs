@@ -7,7 +7,7 @@ use std::{fs, io};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{Store, age, log_unless_missing, names_in, replace};
+use super::{Store, age, log_unless_missing, names_in, read_json, replace};
 use crate::model::names::{Id, SessionName};
 
 /// A session that has more notes than this loses the older half.
@@ -33,6 +33,6 @@ impl Store {
 
     /// `None` if the note is missing or damaged.
     pub fn tested<T: DeserializeOwned>(&self, session: &SessionName, run: &Id) -> Option<T> {
-        serde_json::from_slice(&fs::read(self.tested_folder(session).join(run.as_str())).ok()?).ok()
+        read_json(&self.tested_folder(session).join(run.as_str()))
     }
 }

@@ -17,7 +17,7 @@ use tenure_sys::log::LogFailure;
 
 use self::reader::read_backwards;
 pub(crate) use self::reader::{Location, Reader, Row};
-use super::{Store, in_folder, names_in, open_or_create, publish};
+use super::{Store, in_folder, names_in, open_or_create, publish, unless_missing};
 use crate::model::error::Result;
 use crate::model::names::{Id, SessionName};
 use crate::model::record::Record;
@@ -139,6 +139,10 @@ impl Store {
         Ok(())
     }
 
+    fn open_segment(&self, name: &str) -> io::Result<Option<File>> {
+        unless_missing(File::open(self.journal_folder().join(name)))
+    }
+
     fn segments(&self) -> io::Result<Vec<Segment>> {
         let mut segments: Vec<_> =
             names_in(&self.journal_folder())?.iter().filter_map(|name| Segment::from_file_name(name)).collect();
@@ -156,10 +160,7 @@ impl Store {
         let folder = self.journal_folder();
         loop {
             let before = self.segments()?;
-            let current = match File::open(folder.join(CURRENT)) {
-                Err(error) if error.kind() == io::ErrorKind::NotFound => None,
-                file => Some(file?),
-            };
+            let current = self.open_segment(CURRENT)?;
             if self.segments()? == before {
                 return Ok((current, before.iter().map(|it| (it.number, folder.join(it.file_name()))).collect()));
             }

@@ -71,13 +71,6 @@ impl Store {
         Ok(Reader { store: self, current, closed: OnceCell::new(), last_opened: RefCell::default() })
     }
 
-    fn open_segment(&self, name: &str) -> io::Result<Option<File>> {
-        match File::open(self.journal_folder().join(name)) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-            file => file.map(Some),
-        }
-    }
-
     fn unreadable_journal(&self, error: &io::Error) -> Error {
         Error::unknown(format!("cannot read the journal in {}: {error}", self.journal_folder().display()))
     }
@@ -113,13 +106,15 @@ impl Reader<'_> {
     /// `None` if it can't be read again, as when its segment has been dropped since the scan.
     pub fn record_at(&self, Location { file_number, length, offset }: Location) -> Option<Record> {
         let mut last_opened = self.last_opened.borrow_mut();
-        let file = match &*last_opened {
-            _ if file_number == 0 => self.current.as_ref()?,
-            Some((number, file)) if *number == file_number => file,
-            _ => {
+        let file = if file_number == 0 {
+            self.current.as_ref()?
+        } else {
+            if last_opened.as_ref().is_none_or(|(number, _)| *number != file_number) {
                 let segment = self.closed.get()?.get(file_number as usize - 1)?;
-                &last_opened.insert((file_number, self.store.open_segment(&segment.file_name()).ok()??)).1
+                let file = self.store.open_segment(&segment.file_name()).ok().flatten()?;
+                *last_opened = Some((file_number, file));
             }
+            &last_opened.as_ref()?.1
         };
         let mut line = vec![0; length as usize];
         file.read_exact_at(&mut line, offset).ok()?;

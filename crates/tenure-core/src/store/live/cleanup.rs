@@ -11,7 +11,7 @@ use tenure_sys::{clock, fd, files, lock};
 
 use super::file::{CLEANUP_BYTE, is_guarded};
 use crate::store::mailbox::Address;
-use crate::store::{Store, age, create_folder, log_unless_missing, names_in};
+use crate::store::{Store, age, create_folder, log_unless_missing, names_in, unless_missing};
 
 /// A file that was never published is debris after this long. Publishing takes microseconds.
 const DEBRIS_AGE: Duration = Duration::from_secs(60);
@@ -35,10 +35,7 @@ impl Store {
     /// or if the workload is guarded or has already been cleaned up.
     pub fn claim(&self, address: &Address, deadline: Option<Duration>) -> io::Result<Option<Claim>> {
         let path = self.live_path(&address.id);
-        let file = match File::options().write(true).open(&path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
-            file => file?,
-        };
+        let Some(file) = unless_missing(File::options().write(true).open(&path))? else { return Ok(None) };
         match deadline {
             None => lock::take(&file, CLEANUP_BYTE)?,
             Some(deadline) => {

@@ -14,7 +14,7 @@ use crate::model::process::Realm;
 use crate::model::record::{Outcome, Record};
 use crate::model::time::{MAX_DURATION, Timestamp};
 use crate::store::mailbox::Address;
-use crate::store::{Store, names_in, salvage};
+use crate::store::{Store, names_in, salvage, unless_missing};
 
 const MAX_FILE: u64 = 4 << 20;
 
@@ -80,10 +80,7 @@ impl Store {
 
     fn read_entry(&self, id: &Id) -> io::Result<Option<Entry>> {
         let path = self.live_path(id);
-        let file = match File::open(&path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
-            file => file?,
-        };
+        let Some(file) = unless_missing(File::open(&path))? else { return Ok(None) };
         let guarded = is_guarded(&file)?;
         // This is checked after the locks, because a guard that ends normally removes the file before its lock goes.
         let metadata = file.metadata()?;

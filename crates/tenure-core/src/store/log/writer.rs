@@ -35,7 +35,8 @@ pub(crate) struct LogWriter {
     at_line_start: bool,
     dropped: usize,
     /// When the latest count of bytes began, and how many have come since.
-    recent: (Duration, usize),
+    counted_since: Duration,
+    counted_bytes: usize,
     /// `None` until the program has been busy.
     has_large_pipe: Option<bool>,
     /// While the program is busy, when the next copy is due.
@@ -60,7 +61,8 @@ impl LogWriter {
             times,
             at_line_start: true,
             dropped: 0,
-            recent: (Duration::ZERO, 0),
+            counted_since: Duration::ZERO,
+            counted_bytes: 0,
             has_large_pipe: None,
             next_copy: None,
         })
@@ -68,12 +70,11 @@ impl LogWriter {
 
     /// Never fails: on a full disk the service runs on, and the gap is noted when there is room.
     fn write(&mut self, output: &[u8]) {
-        if self.dropped > 0
-            && self
-                .append(format!("\ntenure: {} bytes of output could not be written\n", self.dropped).as_bytes())
-                .is_ok()
-        {
-            self.dropped = 0;
+        if self.dropped > 0 {
+            let note = format!("\ntenure: {} bytes of output could not be written\n", self.dropped);
+            if self.append(note.as_bytes()).is_ok() {
+                self.dropped = 0;
+            }
         }
         if self.append(output).is_err() {
             self.dropped += output.len();
@@ -101,12 +102,13 @@ impl LogWriter {
 
     fn plan_next_copy(&mut self, pipe: &Pipe, copied: usize) {
         let now = clock::awake();
-        if now > self.recent.0 + BUSY_WITHIN {
-            self.recent = (now, 0);
+        if now > self.counted_since + BUSY_WITHIN {
+            self.counted_since = now;
+            self.counted_bytes = 0;
         }
-        self.recent.1 += copied;
+        self.counted_bytes += copied;
         self.next_copy = None;
-        if self.recent.1 >= LARGE_PIPE {
+        if self.counted_bytes >= LARGE_PIPE {
             let is_large = self.has_large_pipe.get_or_insert_with(|| fd::enlarge_pipe(pipe, LARGE_PIPE).is_ok());
             // A pipe that was over half full would hold the program up during a pause.
             if *is_large && copied < LARGE_PIPE / 2 {

@@ -15,7 +15,7 @@ use super::RETENTION;
 use crate::model::place::Place;
 use crate::model::route::Route;
 use crate::model::route::stack::{service_labels, site_folder, site_labels};
-use crate::store::{Store, age, log_unless_missing, names_in, publish, replace};
+use crate::store::{Store, age, log_unless_missing, names_in, publish, read_json, replace};
 
 /// The time of a site's file is that of its last use, to within this.
 const USE_PRECISION: Duration = Duration::from_secs(86_400);
@@ -82,7 +82,7 @@ impl Store {
 
     /// `None` if the name is free, or its file is damaged.
     fn holder<T: DeserializeOwned>(&self, name: &str) -> Option<T> {
-        serde_json::from_slice(&fs::read(self.host_folder().join(name)).ok()?).ok()
+        read_json(&self.host_folder().join(name))
     }
 
     /// A name whose file is damaged counts as taken, since a bookmark of its holder must not lead to anybody else.

@@ -10,7 +10,7 @@ use std::time::Duration;
 use tenure_sys::files::FileExt;
 use tenure_sys::log::LogFailure;
 
-use super::{Store, age, log_unless_missing, names_in, open_or_create, replace};
+use super::{Store, age, log_unless_missing, names_in, open_or_create, read_json, replace};
 use crate::model::route::Route;
 
 /// A route to a service that is gone is kept this long, to say what replaced it.
@@ -38,7 +38,7 @@ impl Store {
 
     /// A damaged route counts as missing. It is written again the next time that its URL is asked for.
     pub fn route(&self, label: &str) -> Option<Route> {
-        let route: Route = serde_json::from_slice(&fs::read(self.route_folder().join(label)).ok()?).ok()?;
+        let route: Route = read_json(&self.route_folder().join(label))?;
         (route.label() == label).then_some(route)
     }
 
