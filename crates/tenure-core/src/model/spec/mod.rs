@@ -1,5 +1,7 @@
 //! What a caller asks for: a command and the terms that it runs under.
 
+mod service;
+
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::str::FromStr;
@@ -7,6 +9,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::service::{Ready, Restart, ServiceSpec, parse_health, parse_http_path};
 use super::caps::Limits;
 use super::container::{self, ContainerSpec};
 use super::error::{Error, Result};
@@ -14,14 +17,12 @@ use super::keep::KeepRule;
 use super::labels;
 use super::names::{Name, stable_hash};
 use super::network::{self, MAX_SHARED_PORTS, PrivatePorts};
-use super::origin::Tracked;
 use super::record::{Backend, Exit, Kind};
 use super::signal::Signal;
 use super::slice::SliceName;
 use super::slot::Slot;
 use super::text::printable;
 use super::time::MAX_DURATION;
-use super::url::UrlTemplate;
 
 pub(crate) const DEFAULT_GRACE: Duration = Duration::from_secs(5);
 pub(crate) const MAX_ATTEMPTS: u32 = 10_000;
@@ -89,49 +90,6 @@ pub enum OnExit {
     Session,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct ServiceSpec {
-    /// `None` lasts as long as the session.
-    pub ttl: Option<Duration>,
-    /// This is the preferred port, until `serve` has reserved the one that the command is offered.
-    pub port: Option<u16>,
-    pub strict_port: bool,
-    pub ready: Ready,
-    pub ready_timeout: Option<Duration>,
-    pub restart: Restart,
-    #[serde(default)]
-    pub tracked: Tracked,
-    /// The test that a ready generation must keep passing.
-    #[serde(default)]
-    pub health: Option<Ready>,
-    /// A change of its `sources` restarts it.
-    #[serde(default)]
-    pub watch: bool,
-    /// It keeps its caller's descriptors and process group, and the caller waits for it.
-    #[serde(default)]
-    pub foreground: bool,
-    /// The URL to give out. `None` is plain HTTP at the address that it listens on.
-    #[serde(default)]
-    pub url: Option<UrlTemplate>,
-}
-
-/// The test of whether a generation has started.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Ready {
-    Tcp,
-    Http(String),
-    Log(String),
-    Command(String),
-    None,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Restart {
-    Never,
-    OnFailure,
-    Always,
-}
-
 fn default_stop_on() -> Vec<Signal> {
     vec![Signal::TERM, Signal::HUP]
 }
@@ -196,10 +154,10 @@ impl Spec {
 
     /// Tells one command from another without holding its arguments.
     pub fn command_digest(&self) -> u64 {
-        let bytes = self.command.iter().flat_map(|word| word.as_encoded_bytes().iter().copied().chain([0]));
         if let Some(digest) = self.written_digest {
             return digest;
         }
+        let bytes = self.command.iter().flat_map(|word| word.as_encoded_bytes().iter().copied().chain([0]));
         let container = self.container.as_ref().map(ContainerSpec::identity).unwrap_or_default();
         stable_hash(bytes.chain(container))
     }
@@ -216,20 +174,7 @@ impl Spec {
         if !(1..=MAX_ATTEMPTS).contains(&self.attempts) {
             return refuse(format!("--attempts is {}: use a number from 1 to {MAX_ATTEMPTS}", self.attempts));
         }
-        if self.labels.len() > MAX_LABELS {
-            return refuse(format!("there are {} labels: the most is {MAX_LABELS}", self.labels.len()));
-        }
-        for (key, value) in &self.labels {
-            if labels::is_reserved(key) {
-                return refuse(format!("the label {key} is Tenure's own: choose another key"));
-            }
-            if key.is_empty() || key.len() > MAX_LABEL_KEY || value.len() > MAX_LABEL_VALUE {
-                return refuse(format!(
-                    "--label '{}' does not fit: a key has 1 to {MAX_LABEL_KEY} bytes and a value up to {MAX_LABEL_VALUE}",
-                    printable(key)
-                ));
-            }
-        }
+        self.check_labels()?;
         if [self.grace, self.backoff].into_iter().chain(self.timeout).any(|duration| duration > MAX_DURATION) {
             return refuse("a duration is longer than 3650 days".into());
         }
@@ -247,6 +192,25 @@ impl Spec {
         self.check_ports()?;
         container::check(self)?;
         self.limits.check()
+    }
+
+    fn check_labels(&self) -> Result<()> {
+        let refuse = |why: String| Err(Error::usage(why));
+        if self.labels.len() > MAX_LABELS {
+            return refuse(format!("there are {} labels: the most is {MAX_LABELS}", self.labels.len()));
+        }
+        for (key, value) in &self.labels {
+            if labels::is_reserved(key) {
+                return refuse(format!("the label {key} is Tenure's own: choose another key"));
+            }
+            if key.is_empty() || key.len() > MAX_LABEL_KEY || value.len() > MAX_LABEL_VALUE {
+                return refuse(format!(
+                    "--label '{}' does not fit: a key has 1 to {MAX_LABEL_KEY} bytes and a value up to {MAX_LABEL_VALUE}",
+                    printable(key)
+                ));
+            }
+        }
+        Ok(())
     }
 
     fn check_on_exit(&self) -> Result<()> {
@@ -273,45 +237,6 @@ impl Spec {
     }
 }
 
-impl Default for ServiceSpec {
-    fn default() -> Self {
-        Self {
-            ttl: Some(super::lease::DEFAULT_TTL),
-            port: None,
-            strict_port: false,
-            ready: Ready::Tcp,
-            ready_timeout: Some(Duration::from_secs(60)),
-            restart: Restart::Never,
-            tracked: Tracked::default(),
-            health: None,
-            watch: false,
-            foreground: false,
-            url: None,
-        }
-    }
-}
-
-impl ServiceSpec {
-    /// What a generation that timed out was being waited for, in brackets after a space. A test's
-    /// own text is left out, since it may hold a secret.
-    pub fn unmet(&self) -> String {
-        let port = match self.port {
-            Some(port) if self.strict_port => format!("port {port}"),
-            _ => "a TCP port".into(),
-        };
-        match &self.ready {
-            Ready::Tcp => format!(" (none of its processes was seen to listen on {port}; --ready sets another test)"),
-            Ready::Http(_) if self.url.as_ref().is_some_and(|url| !url.is_http()) => {
-                " (it gave no answer in plain HTTP, which is not what its URL has; use a tcp or cmd: test)".into()
-            }
-            Ready::Http(_) => " (it gave no answer to an HTTP request)".into(),
-            Ready::Log(_) => " (no line of its output matched; it may buffer what it writes to a pipe)".into(),
-            Ready::Command(_) => " (the --ready command did not succeed against it)".into(),
-            Ready::None => String::new(),
-        }
-    }
-}
-
 fn not_one_of(text: &str, choices: &str) -> Error {
     Error::usage(format!("'{}' is not one of {choices}", printable(text)))
 }
@@ -328,18 +253,6 @@ impl FromStr for OnExit {
     }
 }
 
-impl FromStr for Restart {
-    type Err = Error;
-    fn from_str(text: &str) -> Result<Self> {
-        match text {
-            "never" => Ok(Self::Never),
-            "on-failure" => Ok(Self::OnFailure),
-            "always" => Ok(Self::Always),
-            _ => Err(not_one_of(text, "never, on-failure, always")),
-        }
-    }
-}
-
 /// `auto` is `None`.
 pub fn parse_backend(text: &str) -> Result<Option<Backend>> {
     match text {
@@ -349,55 +262,9 @@ pub fn parse_backend(text: &str) -> Result<Option<Backend>> {
     }
 }
 
-/// A path for an HTTP request line, where a space or a line break would start something else.
-pub fn parse_http_path(text: &str) -> Result<String> {
-    if text.starts_with('/') && text.len() <= 2048 && text.bytes().all(|byte| byte.is_ascii_graphic()) {
-        return Ok(text.to_owned());
-    }
-    Err(Error::usage(format!("'{}' is not a URL path: start it with / and percent-encode spaces", printable(text))))
-}
-
-/// A test that can be repeated. `none` is `None`.
-pub fn parse_health(text: &str) -> Result<Option<Ready>> {
-    const CHOICES: &str = "tcp, http:PATH, cmd:LINE, none";
-    match text.split_once(':').map_or(text, |(kind, _)| kind) {
-        "log" => Err(Error::usage(format!("a line of the log can't show that it is still healthy: use {CHOICES}"))),
-        "tcp" | "http" | "cmd" | "none" => text.parse().map(|test| Some(test).filter(|test| *test != Ready::None)),
-        _ => Err(not_one_of(text, CHOICES)),
-    }
-}
-
-impl FromStr for Ready {
-    type Err = Error;
-    fn from_str(text: &str) -> Result<Self> {
-        match text.split_once(':').unwrap_or((text, "")) {
-            ("tcp", "") => Ok(Self::Tcp),
-            ("none", "") => Ok(Self::None),
-            ("http", "") => Ok(Self::Http("/".into())),
-            ("http", path) if !path.starts_with("//") => parse_http_path(path).map(Self::Http),
-            ("log", pattern) if !pattern.is_empty() => match regex_lite::Regex::new(pattern) {
-                Ok(_) => Ok(Self::Log(pattern.into())),
-                Err(why) => Err(Error::usage(format!("'{}' is not a regular expression: {why}", printable(pattern)))),
-            },
-            ("cmd", line) if !line.is_empty() => Ok(Self::Command(line.into())),
-            _ => Err(not_one_of(text, "tcp, http:PATH, log:REGEX, cmd:LINE, none")),
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn a_readiness_test_is_checked_before_anything_starts() {
-        assert_eq!("cmd:a:b".parse::<Ready>().unwrap(), Ready::Command("a:b".into()));
-        for bad in
-            ["http:/a b", "http:/\r\nX: y", "http://example.test/", "http:health", "log:(", "log:", "cmd:", "udp"]
-        {
-            assert!(bad.parse::<Ready>().is_err(), "{bad}");
-        }
-    }
 
     #[test]
     fn the_digest_sees_where_arguments_divide() {
