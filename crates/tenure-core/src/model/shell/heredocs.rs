@@ -3,7 +3,8 @@
 //! The search does not know about quotes or comments, and can take commands for a body. So the parser is
 //! given only the shortened line, and the caller checks that each marker comes back as a here-document.
 
-use super::{MAX_LINE, UNKNOWN};
+use super::UNKNOWN;
+use super::syntax::MAX_LINE;
 use crate::model::names::stable_hash;
 
 #[derive(Debug)]

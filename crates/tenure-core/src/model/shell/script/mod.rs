@@ -13,7 +13,7 @@ use std::thread;
 
 use self::lines::Lines;
 use self::variables::Variables;
-use super::brackets_nest_deeper_than;
+use super::syntax::brackets_nest_deeper_than;
 
 /// Stands in a word for text that only running the script would give. It is not [`super::UNKNOWN`], which a file
 /// has wherever it is not UTF-8.

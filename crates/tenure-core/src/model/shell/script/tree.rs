@@ -5,6 +5,7 @@ use rable::{ListOperator, Node, NodeKind};
 use super::lines::Lines;
 use super::{Command, Reader};
 use crate::model::shell::embedded::Quotes;
+use crate::model::shell::syntax::redirects_of_group;
 
 /// The commands whose arguments are assignments.
 const DECLARING: [&str; 5] = ["local", "export", "readonly", "declare", "typeset"];
@@ -159,18 +160,7 @@ fn raw_text(word: &Node) -> &str {
 
 fn redirects(node: &Node) -> &[Node] {
     match &node.kind {
-        NodeKind::Command { redirects, .. }
-        | NodeKind::If { redirects, .. }
-        | NodeKind::While { redirects, .. }
-        | NodeKind::Until { redirects, .. }
-        | NodeKind::For { redirects, .. }
-        | NodeKind::ForArith { redirects, .. }
-        | NodeKind::Select { redirects, .. }
-        | NodeKind::Case { redirects, .. }
-        | NodeKind::Subshell { redirects, .. }
-        | NodeKind::BraceGroup { redirects, .. }
-        | NodeKind::ConditionalExpr { redirects, .. }
-        | NodeKind::ArithmeticCommand { redirects, .. } => redirects,
-        _ => &[],
+        NodeKind::Command { redirects, .. } => redirects,
+        _ => redirects_of_group(node),
     }
 }

@@ -5,7 +5,7 @@ use rable::{Node, NodeKind};
 use super::lines::Lines;
 use super::{Reader, UNKNOWN};
 use crate::model::shell::embedded::{self, Quotes};
-use crate::model::shell::unquote;
+use crate::model::shell::syntax::unquote;
 
 /// The expansion of one part of a word.
 struct Piece {

@@ -10,11 +10,12 @@ use std::collections::BTreeMap;
 use rable::{ListOperator, Node, NodeKind};
 
 use self::route::Route;
-use self::tree::{Item, always_exits_with_failure, flatten, is_group, redirects_of_group};
+use self::tree::{Item, always_exits_with_failure, flatten, is_group};
 use super::embedded::Quotes;
 use super::folder::{self, Folders};
 use super::heredocs::Body;
-use super::{MAX_COMMANDS, MAX_NESTING, parse};
+use super::syntax::{parse, redirects_of_group};
+use super::{MAX_COMMANDS, MAX_NESTING};
 use crate::model::names::stable_hash;
 
 /// What the name of a loop's variable starts with, among a step's inputs.
@@ -145,10 +146,10 @@ impl Reader<'_> {
         for node in nodes {
             flatten(node, None, &mut items);
         }
-        let ends_chain = |item: &Item<'_>| !matches!(item.1, Some(ListOperator::And | ListOperator::Or));
+        let ends_chain = |item: &Item<'_>| !matches!(item.operator, Some(ListOperator::And | ListOperator::Or));
         let mut chains = items.split_inclusive(ends_chain).peekable();
         while let Some(chain) = chains.next() {
-            if chain.last().is_some_and(|item| item.1 == Some(ListOperator::Background)) {
+            if chain.last().is_some_and(|item| item.operator == Some(ListOperator::Background)) {
                 self.subshell(Status::MASKED, |reader| reader.chain(chain, Status::MASKED, false));
             } else if chains.peek().is_some() {
                 self.chain(chain, status.dropped(), false);
@@ -160,22 +161,22 @@ impl Reader<'_> {
 
     /// Commands that are joined by `&&` and `||`. With `is_fatal`, the shell exits if they fail.
     fn chain(&mut self, chain: &[Item<'_>], status: Status, mut is_fatal: bool) {
-        let last_or = chain.iter().rposition(|item| item.1 == Some(ListOperator::Or));
-        if let [left @ .., (last, _)] = chain
+        let last_or = chain.iter().rposition(|item| item.operator == Some(ListOperator::Or));
+        if let [left @ .., last] = chain
             && last_or.is_some_and(|place| place + 1 == left.len())
-            && always_exits_with_failure(last)
+            && always_exits_with_failure(last.node)
         {
             // `A || exit 1` gives a failure of A to the shell, as `set -e` does.
             let mut left = left.to_vec();
             if let Some(item) = left.last_mut() {
-                item.1 = None;
+                item.operator = None;
             }
             let status = self.ending_the_shell(status);
             self.condition(|reader| reader.chain(&left, status, true));
             return;
         }
         let mut route = Route::starting_in(&self.shell);
-        for (place, (node, operator)) in chain.iter().enumerate() {
+        for (place, Item { node, operator }) in chain.iter().enumerate() {
             let before = self.shell.folder.clone();
             let proven = status.proven && last_or.is_none_or(|or| place > or + 1);
             // A failure of `A || B` is one of both. In `A || B && C` it may be C's alone.

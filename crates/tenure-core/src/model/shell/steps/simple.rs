@@ -6,7 +6,7 @@ use super::tree::is_failure_code;
 use super::{Reader, Status};
 use crate::model::names::stable_hash;
 use crate::model::shell::folder::{self, Found};
-use crate::model::shell::{MAX_NESTING, SHELLS, WRAPPERS};
+use crate::model::shell::{MAX_NESTING, SHELLS, WRAPPERS, is_dash_c};
 use crate::model::text::base_name;
 
 impl Reader<'_> {
@@ -97,7 +97,7 @@ impl Reader<'_> {
 
     pub(super) fn program(&mut self, words: &[String], input: Option<&str>, mut status: Status) {
         let mut words = words;
-        while let Some(inner) = self.unwrap(words) {
+        while let Some(inner) = self.wrapped_command(words) {
             if base_name(&words[0]) == "setsid" {
                 // It may fork, and then returns at once.
                 status = status.conditional();
@@ -108,8 +108,7 @@ impl Reader<'_> {
         if SHELLS.contains(&base_name(program)) {
             let is_option = |word: &&String| word.starts_with('-') || matches!(word.as_str(), "pipefail" | "errexit");
             let (options, rest) = arguments.split_at(arguments.iter().take_while(is_option).count());
-            let has_c =
-                options.iter().any(|flag| flag.starts_with('-') && !flag.starts_with("--") && flag.contains('c'));
+            let has_c = options.iter().any(|option| is_dash_c(option));
             let script = match rest {
                 [] => input,
                 [script, ..] if has_c => Some(script.as_str()),
@@ -162,7 +161,7 @@ impl Reader<'_> {
     }
 
     /// The command that a wrapper such as `timeout 60` runs. `None` if `words` is no such wrapper.
-    fn unwrap<'a>(&mut self, words: &'a [String]) -> Option<&'a [String]> {
+    fn wrapped_command<'a>(&mut self, words: &'a [String]) -> Option<&'a [String]> {
         let (first, mut rest) = words.split_first()?;
         let name = base_name(first);
         let (_, flags_with_value) = WRAPPERS.iter().find(|(wrapper, _)| *wrapper == name)?;
@@ -171,14 +170,17 @@ impl Reader<'_> {
             return None;
         }
         while let Some(flag) = rest.first().filter(|word| word.starts_with('-') || word.contains('=')) {
-            let (option, after) = rest.split_at_checked(1 + usize::from(flags_with_value.contains(&flag.as_str())))?;
+            let length = if flags_with_value.contains(&flag.as_str()) { 2 } else { 1 };
+            let (option, after) = rest.split_at_checked(length)?;
             // These change the command's variables, folder or user.
             if matches!(name, "env" | "sudo" | "doas") {
                 self.assign(&option.join(" "));
             }
             rest = after;
         }
-        rest.get(usize::from(name == "timeout")..).filter(|inner| !inner.is_empty())
+        // The first operand of `timeout` is its duration.
+        let inner = if name == "timeout" { rest.get(1..)? } else { rest };
+        if inner.is_empty() { None } else { Some(inner) }
     }
 
     pub(super) fn assign(&mut self, assignment: &str) {

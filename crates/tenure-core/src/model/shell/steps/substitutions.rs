@@ -3,8 +3,9 @@
 use rable::{Node, NodeKind};
 
 use super::{Reader, Status};
+use crate::model::shell::MAX_COMMANDS;
 use crate::model::shell::embedded::{self, Quotes};
-use crate::model::shell::{MAX_COMMANDS, unquote};
+use crate::model::shell::syntax::unquote;
 
 impl Reader<'_> {
     /// The word without its quotes. The commands that it substitutes become steps.

@@ -3,7 +3,11 @@
 use rable::{ListOperator, Node, NodeKind};
 
 /// A command, and the operator that follows it.
-pub(super) type Item<'a> = (&'a Node, Option<ListOperator>);
+#[derive(Clone, Copy)]
+pub(super) struct Item<'a> {
+    pub node: &'a Node,
+    pub operator: Option<ListOperator>,
+}
 
 /// The parser nests lists by the precedence of their operators, which the operators alone also give.
 pub(super) fn flatten<'a>(node: &'a Node, following: Option<ListOperator>, items: &mut Vec<Item<'a>>) {
@@ -15,7 +19,7 @@ pub(super) fn flatten<'a>(node: &'a Node, following: Option<ListOperator>, items
             }
         }
         NodeKind::Empty | NodeKind::Comment { .. } => {}
-        _ => items.push((node, following)),
+        _ => items.push(Item { node, operator: following }),
     }
 }
 
@@ -44,34 +48,15 @@ pub(super) fn always_exits_with_failure(node: &Node) -> bool {
     let mut items = Vec::new();
     match &node.kind {
         NodeKind::BraceGroup { body, .. } => flatten(body, None, &mut items),
-        _ => items.push((node, None)),
+        _ => items.push(Item { node, operator: None }),
     }
-    let Some(((last, _), before)) = items.split_last() else { return false };
-    let only_prints = before.iter().all(|(node, operator)| {
+    let Some((last, before)) = items.split_last() else { return false };
+    let only_prints = before.iter().all(|Item { node, operator }| {
         matches!(words_of(node)[..], ["echo" | "printf" | "cat" | "tail", ..]) && *operator != Some(ListOperator::Or)
     });
-    match words_of(last)[..] {
+    match words_of(last.node)[..] {
         ["exit"] | ["exit", "$?"] => before.is_empty(),
         ["exit", code] => only_prints && is_failure_code(Some(code)),
         _ => false,
-    }
-}
-
-/// The redirections of anything but a simple command, as in `while …; done < <(make test)`.
-pub(super) fn redirects_of_group(node: &Node) -> &[Node] {
-    use NodeKind::*;
-    match &node.kind {
-        If { redirects, .. }
-        | While { redirects, .. }
-        | Until { redirects, .. }
-        | For { redirects, .. }
-        | ForArith { redirects, .. }
-        | Select { redirects, .. }
-        | Case { redirects, .. }
-        | Subshell { redirects, .. }
-        | BraceGroup { redirects, .. }
-        | ConditionalExpr { redirects, .. }
-        | ArithmeticCommand { redirects, .. } => redirects,
-        _ => &[],
     }
 }

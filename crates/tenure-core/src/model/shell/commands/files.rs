@@ -2,7 +2,8 @@
 
 use rable::{ListItem, ListOperator, Node, NodeKind};
 
-use super::{Reader, Simple, Sources, Word, folder};
+use super::{Reader, Simple, Sources, Word};
+use crate::model::shell::{MAX_COMMANDS, folder};
 
 /// A file that the line has written to.
 #[derive(Default)]
@@ -100,7 +101,7 @@ impl Reader<'_> {
     fn content_of(&mut self, path: String) -> Sources {
         let written = self.files.get(&path);
         let mut content = written.map(|file| file.sources.clone()).unwrap_or_default();
-        if !written.is_some_and(|file| file.is_replaced) && self.commands.len() < super::MAX_COMMANDS {
+        if !written.is_some_and(|file| file.is_replaced) && self.commands.len() < MAX_COMMANDS {
             content.insert(self.commands.len());
             let (words, sources, input) = (vec!["cat".into(), path], Sources::new(), Sources::new());
             self.commands.push(Simple { words, sources, input, folder: self.folder(), has_private_ports: false });

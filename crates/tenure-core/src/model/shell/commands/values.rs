@@ -2,7 +2,9 @@
 
 use rable::{Node, NodeKind};
 
-use super::{MAX_EXPANSION, MAX_NESTING, Reader, Sources, UNKNOWN, Word, folder};
+use super::{Reader, Sources, Word};
+use crate::model::shell::syntax::unquote;
+use crate::model::shell::{MAX_EXPANSION, MAX_NESTING, UNKNOWN, folder};
 
 /// The limit on reading the bodies of loops and functions, which nested ones would multiply.
 const MAX_REPEATS: usize = 128;
@@ -29,6 +31,54 @@ impl Word {
 }
 
 impl Reader<'_> {
+    /// Expands a word, and reads the commands that it substitutes.
+    pub(super) fn word(&mut self, node: &Node) -> Word {
+        let (mut word, mut quote) = (Word::default(), None);
+        let NodeKind::Word { value, parts, .. } = &node.kind else { return word };
+        if parts.is_empty() {
+            unquote(value, &mut quote, &mut word.text);
+        }
+        for part in parts {
+            match &part.kind {
+                // The parser hands back a substitution as text once it is inside two others.
+                NodeKind::WordLiteral { value } if quote != Some('\'') && value.starts_with("$(") => {
+                    word.sources.extend(self.script(value[2..].strip_suffix(')').unwrap_or_default(), &Sources::new()));
+                    word.text.push(UNKNOWN);
+                }
+                NodeKind::WordLiteral { value } => unquote(value, &mut quote, &mut word.text),
+                NodeKind::AnsiCQuote { decoded, .. } => word.text += decoded,
+                NodeKind::BraceExpansion { content } => word.text += &self.braces(content),
+                NodeKind::ParamExpansion { param, op, arg } => {
+                    let value = self.parameter(param, op.as_deref(), arg.as_deref());
+                    self.append(&mut word, value);
+                }
+                NodeKind::CommandSubstitution { command, .. } => {
+                    word.sources.extend(self.subshell(command, &Sources::new()));
+                    let value = self.output_of(command);
+                    self.append(&mut word, value);
+                }
+                NodeKind::ProcessSubstitution { command, .. } => {
+                    word.sources.extend(self.subshell(command, &Sources::new()));
+                    word.text.push(UNKNOWN);
+                }
+                _ => word.text.push(UNKNOWN),
+            }
+        }
+        self.expand_tilde(value, &mut word);
+        word
+    }
+
+    fn append(&mut self, word: &mut Word, value: Option<Word>) {
+        match value {
+            Some(value) if self.expanded + value.text.len() <= MAX_EXPANSION => {
+                self.expanded += value.text.len();
+                word.text += &value.text;
+                word.sources.extend(&value.sources);
+            }
+            _ => word.text.push(UNKNOWN),
+        }
+    }
+
     pub(super) fn folder(&self) -> Option<String> {
         self.start?;
         self.variables.get("PWD").map(|word| word.text.clone()).filter(|path| !path.contains(UNKNOWN))
@@ -56,7 +106,7 @@ impl Reader<'_> {
     }
 
     /// Puts the home folder in place of the `~` in `~/a` and `NAME=~/a`. `raw` is the word as it was written.
-    pub(super) fn expand_tilde(&mut self, raw: &str, word: &mut Word) {
+    fn expand_tilde(&mut self, raw: &str, word: &mut Word) {
         let Some((before, after)) = raw.split_once('~') else { return };
         let is_name = |text: &str| text.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
         if (before.is_empty() || before.strip_suffix('=').is_some_and(is_name))
@@ -136,7 +186,7 @@ impl Reader<'_> {
     }
 
     /// The value of `${NAME}`, or of that with an operator and its argument.
-    pub(super) fn parameter(&self, name: &str, operator: Option<&str>, argument: Option<&str>) -> Option<Word> {
+    fn parameter(&self, name: &str, operator: Option<&str>, argument: Option<&str>) -> Option<Word> {
         let name = name.split('[').next().unwrap_or_default();
         if let Some(value) = self.variables.get(name) {
             return (self.expanded + value.text.len() <= MAX_EXPANSION).then(|| value.clone());
@@ -156,7 +206,7 @@ impl Reader<'_> {
     }
 
     /// What `command` prints, if that is known. It must be the last that was read.
-    pub(super) fn output_of(&self, command: &Node) -> Option<Word> {
+    fn output_of(&self, command: &Node) -> Option<Word> {
         let start = self.start?;
         let NodeKind::Command { words, .. } = &command.kind else { return None };
         let last = self.commands.last().filter(|last| last.words.len() == words.len())?;
@@ -175,7 +225,7 @@ impl Reader<'_> {
     }
 
     /// Expands `{3000..3005}`. Other braces stay as they are.
-    pub(super) fn braces(&self, content: &str) -> String {
+    fn braces(&self, content: &str) -> String {
         let range = content.strip_prefix('{').and_then(|rest| rest.strip_suffix('}')?.split_once(".."));
         match range {
             Some((first, last)) if self.start.is_some() => sequence(first, last).unwrap_or(UNKNOWN.into()),
