@@ -66,7 +66,11 @@ impl Limits {
 
     #[doc(hidden)]
     pub fn has(self, cap: Cap) -> bool {
-        !self.only(|other| other == cap).is_empty()
+        match cap {
+            Cap::Memory => self.memory_bytes.is_some(),
+            Cap::Pids => self.pids.is_some(),
+            Cap::Cpus => self.cpus.is_some(),
+        }
     }
 
     #[doc(hidden)]

@@ -83,7 +83,7 @@ pub enum Network {
     Named(String),
 }
 
-fn not(what: &str, text: &str, fix: &str) -> Error {
+fn invalid(what: &str, text: &str, fix: &str) -> Error {
     Error::usage(format!("'{}' is not {what}: {fix}", printable(text)))
 }
 
@@ -96,23 +96,28 @@ fn is_word(text: &str, punctuation: &str) -> bool {
 
 pub fn parse_reference(text: &str) -> Result<String> {
     let fix = "write it as for `docker run`, such as alpine:3";
-    if is_word(text, "._-/:@[]") { Ok(text.to_owned()) } else { Err(not("an image", text, fix)) }
+    if is_word(text, "._-/:@[]") { Ok(text.to_owned()) } else { Err(invalid("an image", text, fix)) }
 }
 
 pub(crate) fn parse_compose_service(text: &str) -> Result<String> {
     let fix = "give a name from `services` in the Compose file";
-    if is_word(text, "._-") { Ok(text.to_owned()) } else { Err(not("a Compose service", text, fix)) }
+    if is_word(text, "._-") { Ok(text.to_owned()) } else { Err(invalid("a Compose service", text, fix)) }
 }
 
 pub fn parse_variable(text: &str) -> Result<(String, Option<String>)> {
-    match text.split_once('=').map_or((text, None), |(name, value)| (name, Some(value.to_owned()))) {
-        ("", _) => Err(not("a variable", text, "write NAME=VALUE, or NAME to pass on your own")),
-        (name, value) => Ok((name.to_owned(), value)),
+    match text.split_once('=') {
+        Some((name, value)) if !name.is_empty() => Ok((name.to_owned(), Some(value.to_owned()))),
+        None if !text.is_empty() => Ok((text.to_owned(), None)),
+        _ => Err(invalid("a variable", text, "write NAME=VALUE, or NAME to pass on your own")),
     }
 }
 
 pub fn parse_folder(text: &str) -> Result<String> {
-    if text.starts_with('/') { Ok(text.to_owned()) } else { Err(not("a container's folder", text, "start it with /")) }
+    if text.starts_with('/') {
+        Ok(text.to_owned())
+    } else {
+        Err(invalid("a container's folder", text, "start it with /"))
+    }
 }
 
 impl FromStr for Mount {
@@ -120,16 +125,19 @@ impl FromStr for Mount {
 
     /// The text is read from the right, so that the source may hold a colon.
     fn from_str(text: &str) -> Result<Self> {
-        let writable = text.strip_suffix(":rw");
-        let (source, target) = (writable.or(text.strip_suffix(":ro")).unwrap_or(text).rsplit_once(':'))
-            .filter(|(source, target)| !source.is_empty() && target.starts_with('/'))
-            .ok_or_else(|| not("a mount", text, "write PATH:/INSIDE, and add :rw to let the container write"))?;
-        match target.split('/').find(|part| !["", "."].contains(part)) {
-            Some(first) if first != &OWN_FOLDER[1..] => {
-                Ok(Self { source: source.into(), target: target.into(), writable: writable.is_some() })
-            }
-            _ => Err(not("a place for a mount", target, "use any but / and /.tenure")),
+        let (paths, writable) = match text.strip_suffix(":rw") {
+            Some(paths) => (paths, true),
+            None => (text.strip_suffix(":ro").unwrap_or(text), false),
+        };
+        let (source, target) = paths.rsplit_once(':').unwrap_or_default();
+        if source.is_empty() || !target.starts_with('/') {
+            return Err(invalid("a mount", text, "write PATH:/INSIDE, and add :rw to let the container write"));
         }
+        let top_folder = target.split('/').find(|part| !["", "."].contains(part));
+        if top_folder.is_none_or(|top| top == OWN_FOLDER.trim_start_matches('/')) {
+            return Err(invalid("a place for a mount", target, "use any but / and /.tenure"));
+        }
+        Ok(Self { source: source.into(), target: target.into(), writable })
     }
 }
 
@@ -137,17 +145,22 @@ impl FromStr for Publish {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let port = |word: &str| match word {
-            "{port}" => Some(None),
-            _ => word.parse().ok().filter(|port| *port > 0).map(Some),
+        let malformed = || invalid("a port to publish", text, "write [[ADDRESS:]HOST:]INSIDE, such as 8080:80");
+        let port = |word: Option<&str>| match word {
+            None | Some("{port}") => Ok(None),
+            Some(number) => match number.parse::<u16>() {
+                Ok(port @ 1..) => Ok(Some(port)),
+                _ => Err(malformed()),
+            },
         };
-        let read = || {
-            let mut parts = text.rsplitn(3, ':');
-            let (inside, host) = (port(parts.next()?)?, parts.next().map_or(Some(None), port)?);
-            let address = parts.next().map(|address| address.trim_matches(['[', ']']).parse().ok());
-            Some(Self { address: address.unwrap_or(Some(Ipv4Addr::LOCALHOST.into()))?, host, inside })
+        let mut parts = text.rsplitn(3, ':');
+        let inside = port(parts.next())?;
+        let host = port(parts.next())?;
+        let address = match parts.next() {
+            Some(address) => address.trim_matches(['[', ']']).parse().map_err(|_| malformed())?,
+            None => Ipv4Addr::LOCALHOST.into(),
         };
-        read().ok_or_else(|| not("a port to publish", text, "write [[ADDRESS:]HOST:]INSIDE, such as 8080:80"))
+        Ok(Self { address, host, inside })
     }
 }
 
@@ -161,7 +174,11 @@ impl FromStr for Network {
             None if is_word(text, "._-") => Ok(Self::Named(text.into())),
             Some(("container", id)) if is_word(id, "._-") => Ok(Self::Container(id.into())),
             Some(("service", name)) => name.parse().map(Self::Service),
-            _ => Err(not("a network", text, "use none, host, bridge, a network's name, container:ID or service:NAME")),
+            _ => Err(invalid(
+                "a network",
+                text,
+                "use none, host, bridge, a network's name, container:ID or service:NAME",
+            )),
         }
     }
 }

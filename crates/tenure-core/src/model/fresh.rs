@@ -47,7 +47,7 @@ impl fmt::Display for Files {
 
 /// A difference between a running generation and the disk.
 #[derive(Debug, Clone, PartialEq)]
-pub enum Change {
+pub(crate) enum Change {
     /// These keys of `tenure.toml`, or flags of `serve`.
     Definition(Vec<String>),
     /// This service, whose address it was given, now has another.
@@ -76,7 +76,7 @@ impl fmt::Display for Change {
 
 /// Why a change could have been missed.
 #[derive(Debug, Clone, PartialEq)]
-pub enum Doubt {
+pub(crate) enum Doubt {
     /// This needs no warning, as when the service declares no sources and is outside git.
     Ordinary,
     /// Its declared sources can't all be read.
@@ -100,7 +100,7 @@ pub enum Demand {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Remedy {
+pub(crate) enum Remedy {
     Keep,
     /// Its keeper starts the next generation, with the first start's command and variables.
     Restart,
@@ -110,7 +110,7 @@ pub enum Remedy {
 
 /// What a comparison of a service with the disk has shown.
 #[derive(Debug, Clone, Default)]
-pub struct Findings {
+pub(crate) struct Findings {
     /// As its definition has it now.
     pub tracked: Tracked,
     pub changes: Vec<Change>,

@@ -108,7 +108,14 @@ fn tidy(text: &str, limit: usize, fallback: &str) -> String {
     if tidy.is_empty() { fallback.to_owned() } else { tidy }
 }
 
-pub(super) fn base32(bits: u64, length: usize) -> impl Iterator<Item = char> {
+/// A hash of at most 12 characters that is safe in a file name and a host name. It is the same in every release.
+pub(super) fn short_hash(bytes: &[u8], length: usize) -> String {
+    // FNV leaves the high bits nearly alike for inputs that differ only in their last byte, so they are mixed.
+    let hash = stable_hash(bytes.iter().copied()).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    base32(hash, length).collect()
+}
+
+fn base32(bits: u64, length: usize) -> impl Iterator<Item = char> {
     (0..length).map(move |place| char::from(ID_DIGITS[(bits >> (59 - 5 * place)) as usize & 31]))
 }
 
@@ -149,9 +156,8 @@ impl SessionName {
     /// The default session of a worktree or folder.
     pub(crate) fn for_folder(path: &std::path::Path) -> Self {
         let base = path.file_name().unwrap_or_default().to_string_lossy();
-        // FNV leaves the high bits nearly alike for paths that differ only in their last byte.
-        let hash = stable_hash(path.as_os_str().as_encoded_bytes().iter().copied()).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        Self(format!("{}@{}", tidy(&base, 24, "folder"), base32(hash, 7).collect::<String>()))
+        let hash = short_hash(path.as_os_str().as_encoded_bytes(), 7);
+        Self(format!("{}@{hash}", tidy(&base, 24, "folder")))
     }
 
     /// The session of an unnamed `session run`.

@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use serde::{Deserialize, Serialize};
 
 use super::error::{Error, Result};
-use super::names::{Name, SessionName, base32, stable_hash};
+use super::names::{Name, SessionName, short_hash};
 use super::place::Place;
 use super::record::Record;
 use super::route::Route;
@@ -87,7 +87,7 @@ impl Owner {
 }
 
 fn name_for(identity: &str, host: u64) -> Name {
-    let digest: String = base32(stable_hash(identity.bytes()).wrapping_mul(0x9e37_79b9_7f4a_7c15), 8).collect();
+    let digest = short_hash(identity.as_bytes(), 8);
     Name::from_valid(format!("{PREFIX}{digest}-{host:x}"))
 }
 

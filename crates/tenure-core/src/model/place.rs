@@ -5,7 +5,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::names::{SessionName, base32, stable_hash};
+use super::names::{SessionName, short_hash};
 
 /// This label is on what `up` has started. It holds the path of the `tenure.toml`.
 pub const CONFIG_LABEL: &str = "tenure.config";
@@ -76,14 +76,13 @@ impl Place {
 
     /// A short name for it that is safe in a file name and a host name.
     pub fn key(&self) -> String {
-        let hash = stable_hash(format!("{}:{}", self.folder.inode, self.folder.path).bytes());
-        base32(hash.wrapping_mul(0x9e37_79b9_7f4a_7c15), 12).collect()
+        short_hash(format!("{}:{}", self.folder.inode, self.folder.path).as_bytes(), 12)
     }
 }
 
 /// What a name is wanted for.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Purpose {
+pub(crate) enum Purpose {
     /// To send requests to the service, or to start it again.
     Use,
     /// To look at it or to end it.
@@ -92,7 +91,7 @@ pub enum Purpose {
 
 /// Who looks for a name, and from where.
 #[derive(Debug, Clone)]
-pub struct Lookup {
+pub(crate) struct Lookup {
     pub session: SessionName,
     /// The caller's worktree or its `tenure.toml`. A file in a subfolder that does not define the name gives it both.
     pub places: Vec<Place>,
@@ -105,7 +104,7 @@ pub struct Lookup {
 
 /// A workload that has the name, in the caller's session or one of its descendants.
 #[derive(Debug, Clone)]
-pub struct Candidate {
+pub(crate) struct Candidate {
     pub session: SessionName,
     /// `None` for what belongs to no place, such as the proxy and kept programs.
     pub place: Option<Place>,
@@ -118,7 +117,7 @@ pub struct Candidate {
 
 /// Why a workload of another place is not taken.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Barrier {
+pub(crate) enum Barrier {
     /// The caller's `tenure.toml` defines the name.
     DefinedHere,
     OtherWorktree,
@@ -127,7 +126,7 @@ pub enum Barrier {
 
 /// The numbers are indexes of candidates.
 #[derive(Debug, PartialEq)]
-pub enum Resolution {
+pub(crate) enum Resolution {
     /// In the caller's place. There are several only if tasks share the name.
     Here(Vec<usize>),
     /// In another place, which the caller should be told.
@@ -139,7 +138,7 @@ pub enum Resolution {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Reach {
+pub(crate) enum Reach {
     Here,
     Elsewhere,
     Barred(Barrier),
@@ -169,7 +168,7 @@ impl Lookup {
 ///
 /// A service that has ended in the caller's place hides a live one elsewhere. Otherwise a second
 /// `stop`, or a test after a crash, would reach another place's.
-pub fn resolve(lookup: &Lookup, candidates: &[Candidate]) -> Resolution {
+pub(crate) fn resolve(lookup: &Lookup, candidates: &[Candidate]) -> Resolution {
     for reach in [Reach::Here, Reach::Elsewhere] {
         let (mut live, mut ended) = (Vec::new(), Vec::new());
         for (index, candidate) in candidates.iter().enumerate() {

@@ -2,28 +2,26 @@
 
 use super::slice::SliceName;
 
-/// A slice, its description, and its percentages of memory and of tasks.
-type Share = (fn() -> SliceName, &'static str, u32, u32);
-
-/// The shares leave 15% of memory to people, and stay under the 33% of tasks that systemd gives a login.
-const CAPPED: [Share; 2] =
-    [(SliceName::agent, "Agents' work", 50, 15), (SliceName::build, "Builds and other heavy jobs", 35, 10)];
 const CPU_PERCENT: usize = 75;
 
-/// systemd works out the percentages of memory and tasks. Its CPU quota is a percentage of one CPU.
 pub(crate) fn slice_units(cpus: usize) -> Vec<(SliceName, String)> {
-    let unit = |description: &str, settings: &str| {
-        format!(
-            "# Written by `tenure slices install`, which never overwrites it.\n[Unit]\nDescription={description}\n\n[Slice]\n{settings}"
-        )
+    // systemd works out the percentages of memory and tasks. Its CPU quota is a percentage of one CPU.
+    let quota = cpus * CPU_PERCENT;
+    let caps = |memory: u32, tasks: u32| {
+        format!("MemoryMax={memory}%\nMemorySwapMax=0\nTasksMax={tasks}%\nCPUQuota={quota}%\nCPUWeight=50\n")
     };
-    let capped = CAPPED.map(|(name, description, memory, tasks)| {
-        let quota = cpus * CPU_PERCENT;
-        let caps =
-            format!("MemoryMax={memory}%\nMemorySwapMax=0\nTasksMax={tasks}%\nCPUQuota={quota}%\nCPUWeight=50\n");
-        (name(), unit(description, &caps))
-    });
-    capped.into_iter().chain([(SliceName::human(), unit("People's own terminals", "CPUWeight=200\n"))]).collect()
+    // The shares leave 15% of memory to people, and stay under the 33% of tasks that systemd gives a login.
+    vec![
+        (SliceName::agent(), unit("Agents' work", &caps(50, 15))),
+        (SliceName::build(), unit("Builds and other heavy jobs", &caps(35, 10))),
+        (SliceName::human(), unit("People's own terminals", "CPUWeight=200\n")),
+    ]
+}
+
+fn unit(description: &str, settings: &str) -> String {
+    format!(
+        "# Written by `tenure slices install`, which never overwrites it.\n[Unit]\nDescription={description}\n\n[Slice]\n{settings}"
+    )
 }
 
 #[cfg(test)]

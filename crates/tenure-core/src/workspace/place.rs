@@ -63,9 +63,11 @@ pub(crate) fn main_worktree(path: &Path) -> Option<PathBuf> {
         return Some(own.into());
     }
     let repository = Path::new(&checkout.repository);
-    let main = repository.parent().filter(|_| repository.ends_with(".git"))?;
-    // The two differ in a submodule.
-    Some(main.join(own.strip_prefix(outer).ok()?))
+    if !repository.ends_with(".git") {
+        return None;
+    }
+    // `own` and `outer` differ in a submodule.
+    Some(repository.parent()?.join(own.strip_prefix(outer).ok()?))
 }
 
 /// In a linked worktree and in a submodule, `.git` is a file that names the git folder.

@@ -39,8 +39,16 @@ impl Listing {
     /// It fails only if a limit is passed.
     pub fn of(root: &Path, globs: &[Glob], state_folder: &Path) -> Result<Self, String> {
         let (excluded, included): (Vec<&Glob>, Vec<&Glob>) = globs.iter().partition(|glob| glob.excludes);
-        let (doubt, has_dangling_link, other_worktrees, files, entries) = Default::default();
-        let mut walk = Walk { root, excluded, state_folder, doubt, has_dangling_link, other_worktrees, files, entries };
+        let mut walk = Walk {
+            root,
+            excluded,
+            state_folder,
+            doubt: None,
+            has_dangling_link: false,
+            other_worktrees: Vec::new(),
+            files: 0,
+            entries: 0,
+        };
         let (mut batches, walked) = batch::stamp_all(root, |hand_over| -> Result<(), String> {
             for glob in included {
                 walk.follow(glob, hand_over)?;

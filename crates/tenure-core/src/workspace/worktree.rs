@@ -10,6 +10,7 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
+use super::batch::is_absence;
 use super::content::{self, Stamp};
 use super::git::{self, Status};
 use super::{marker, place, shared_status};
@@ -156,9 +157,7 @@ impl Worktree {
         let unreadable = |error: io::Error| format!("cannot read {}: {error}", full.display());
         let found = match walkdir::symlink_metadata(&full) {
             Ok(found) => found,
-            Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
-                return Ok(None);
-            }
+            Err(error) if is_absence(&error) => return Ok(None),
             Err(error) => return Err(unreadable(error)),
         };
         if found.is_symlink() {

@@ -47,7 +47,10 @@ impl Filter {
             // A run with `os=mac` is no repeat for someone who asks about `os=linux`.
             let has_other_value =
                 self.labels.iter().any(|(key, value)| run.labels.get(key).is_some_and(|own| own != value));
-            let Some(subject) = run.subject.as_ref().filter(|_| !has_other_value) else { return };
+            if has_other_value {
+                return;
+            }
+            let Some(subject) = &run.subject else { return };
             let (latest, grade) = *latest.entry(Digest::of(&(subject, &run.services))).or_insert((number, run.grade));
             if is_kept[number] && run.counts && grade != Grade::Pass {
                 is_kept[latest] = true;

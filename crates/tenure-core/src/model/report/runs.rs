@@ -71,8 +71,16 @@ impl<'a> Runs<'a> {
         find_place: PlaceFinder<'a>,
         mut note: impl FnMut(usize, &Record),
     ) -> Self {
-        let (starts, workloads, inputs, doubts, has_lost_records) = Default::default();
-        let mut runs = Self { ended, live, find_place, starts, workloads, inputs, doubts, has_lost_records };
+        let mut runs = Self {
+            ended,
+            live,
+            find_place,
+            starts: Vec::new(),
+            workloads: Vec::new(),
+            inputs: HashMap::new(),
+            doubts: Doubts::default(),
+            has_lost_records: Cell::new(false),
+        };
         runs.workloads.extend(live.iter().map(|record| record.started).zip(ended.count() as u32..));
         let (mut callers, mut may_stash) = (Vec::new(), false);
         for index in 0..ended.count() as u32 {
@@ -120,7 +128,9 @@ impl<'a> Runs<'a> {
             return self.live.get(among_live).map(Cow::Borrowed);
         }
         let record = self.ended.at(index as usize);
-        self.has_lost_records.set(self.has_lost_records.get() || record.is_none());
+        if record.is_none() {
+            self.has_lost_records.set(true);
+        }
         record
     }
 

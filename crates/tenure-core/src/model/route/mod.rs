@@ -4,7 +4,7 @@ pub(crate) mod stack;
 
 use serde::{Deserialize, Serialize};
 
-use super::names::{Id, Name, SessionName, base32, stable_hash};
+use super::names::{Id, Name, SessionName, short_hash};
 use super::place::Place;
 use super::record::Record;
 
@@ -81,7 +81,7 @@ impl Route {
             (None, Some(place)) => format!("{session}:{name}:{}", place.key()),
             (None, None) => format!("{session}:{name}"),
         };
-        words.push(base32(stable_hash(identity.bytes()).wrapping_mul(0x9e37_79b9_7f4a_7c15), 8).collect());
+        words.push(short_hash(identity.as_bytes(), 8));
         words.retain(|word| !word.is_empty());
         words.join("-")
     }

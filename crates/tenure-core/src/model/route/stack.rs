@@ -6,7 +6,7 @@
 use std::path::Path;
 
 use super::slug;
-use crate::model::names::{Name, base32, stable_hash};
+use crate::model::names::{Name, short_hash};
 use crate::model::place::Place;
 
 const MAX_REPOSITORY: usize = 24;
@@ -41,8 +41,8 @@ pub(crate) fn service_labels(name: &Name, place: &Place) -> Vec<String> {
 
 fn with_digests(mut labels: Vec<String>, identity: &str) -> Vec<String> {
     for attempt in 0..DIGEST_TRIES {
-        let hash = stable_hash([attempt].into_iter().chain(identity.bytes())).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        labels.push(format!("{}-{}", labels[0], base32(hash, DIGEST_LENGTH).collect::<String>()));
+        let digest = short_hash(&[&[attempt], identity.as_bytes()].concat(), DIGEST_LENGTH);
+        labels.push(format!("{}-{digest}", labels[0]));
     }
     labels
 }
