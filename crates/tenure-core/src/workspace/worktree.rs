@@ -138,9 +138,10 @@ impl Worktree {
 
     /// A `tenure.toml` is left out because each service is compared with its own entry in it.
     fn counts(&self, path: &Path) -> bool {
-        !path.iter().any(glob::is_scratch)
-            && !path.ends_with("tenure.toml")
-            && !self.root.join(path).starts_with(&self.state_folder)
+        // A state folder that is around the worktree, or is its root, must not hide the user's files.
+        let holds_worktree = self.root.starts_with(&self.state_folder);
+        let is_state = !holds_worktree && self.root.join(path).starts_with(&self.state_folder);
+        !is_state && !path.iter().any(glob::is_scratch) && !path.ends_with("tenure.toml")
     }
 
     /// While one of its sandboxes lasts, Claude Code keeps files such as `.bashrc` in the project, to mount over. They are
@@ -189,5 +190,24 @@ impl Worktree {
 
     fn too_much(&self, limit: &str) -> String {
         format!("{} has more than {limit} uncommitted; have git ignore some, or declare `sources`", self.root.display())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_state_folder_inside_the_worktree_is_left_out() {
+        let folder = tempfile::tempdir().unwrap();
+        let root = folder.path().join("shop");
+        let counted = |state_folder: PathBuf| {
+            let status = Status { modified: vec!["app.py".into(), "state/format".into()], ..Status::default() };
+            let worktree = Worktree { root: root.clone(), state_folder, status, depth: 0 };
+            Vec::from_iter(worktree.state().unwrap().uncommitted.into_keys())
+        };
+        assert_eq!(counted(root.join("state")), ["app.py"]);
+        assert_eq!(counted(root.clone()), ["app.py", "state/format"]);
+        assert_eq!(counted(folder.path().into()), ["app.py", "state/format"]);
     }
 }
