@@ -16,7 +16,8 @@ pub fn worktree_around(path: &Path) -> Option<&Path> {
     path.ancestors().find(|folder| marker::is_worktree_root(folder))
 }
 
-/// The folder that is at `path` now. One that is missing is the same as no real folder.
+/// The folder that is at `path` now. If it is missing or can't be examined, it has no inode, and so
+/// is the same as no real folder.
 pub(crate) fn folder_at(path: &Path) -> Folder {
     let (device, inode) = match files::folder_identity(path) {
         Ok((device, inode)) => (Some(device.to_string()), inode.to_string()),
@@ -27,7 +28,9 @@ pub(crate) fn folder_at(path: &Path) -> Folder {
 
 /// Whether a folder is still at the path where it was seen.
 pub(crate) fn is_in_place(folder: &Folder) -> bool {
-    folder_at(Path::new(&folder.path)).is_same(folder)
+    let path = Path::new(&folder.path);
+    // A folder that was missing already has no inode either, and would be the same as itself.
+    path.exists() && folder_at(path).is_same(folder)
 }
 
 /// The place whose folder is `path` itself.
@@ -121,5 +124,22 @@ pub(crate) fn candidate(record: &Record, live: Option<&Live>) -> Candidate {
         is_live: live.is_some(),
         place_is_gone: place.as_ref().is_some_and(|place| !is_in_place(&place.folder)),
         place,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::record::Outcome;
+
+    #[test]
+    fn the_place_of_a_first_release_service_is_gone_with_its_folder() {
+        let folder = tempfile::tempdir().unwrap();
+        let mut record = Record { kind: Kind::Service, ..Record::sample("web", Outcome::Running) };
+        record.labels.insert(CONFIG_LABEL.into(), folder.path().join("tenure.toml").display().to_string());
+        let live = Live::new(record.clone());
+        assert!(!candidate(&record, Some(&live)).place_is_gone);
+        folder.close().unwrap();
+        assert!(candidate(&record, Some(&live)).place_is_gone);
     }
 }
