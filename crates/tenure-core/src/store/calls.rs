@@ -79,12 +79,17 @@ impl Store {
         // The hooks of calls that overlap can run at the same time.
         let _lock = open_locked(&folder.join("lock"), 0)?;
         let path = folder.join(format!("{key:016x}.json"));
-        // A damaged file is replaced, or it would keep every later call with its key from being noted.
-        let mut calls = read(&path).unwrap_or_else(|error| {
-            // The error's own text may quote a command.
-            tenure_sys::debug!("replaces {}, which can't be read: {}", path.display(), error.kind());
-            Vec::new()
-        });
+        let mut calls = match read(&path) {
+            Ok(calls) => calls,
+            // A damaged file is replaced, or it would keep every later call with its key from being noted.
+            Err(error) => {
+                // The error's own text may quote a command.
+                tenure_sys::debug!("replaces {}, which can't be read: {}", path.display(), error.kind());
+                // It may have held a test that never ended, so the report must keep a gap.
+                self.note_loss(session, Timestamp::now())?;
+                Vec::new()
+            }
+        };
         let result = change(&mut calls);
         if calls.is_empty() {
             unless_missing(fs::remove_file(&path))?;
@@ -99,5 +104,25 @@ fn read(path: &Path) -> io::Result<Vec<OpenCall>> {
     match unless_missing(fs::read(path))? {
         Some(text) => Ok(serde_json::from_slice(&text)?),
         None => Ok(Vec::new()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::record::Outcome;
+
+    #[test]
+    fn replacing_a_damaged_file_counts_as_a_loss() {
+        let (_folder, store) = crate::store::scratch();
+        let record = Record::sample("", Outcome::Unknown);
+        let session = record.session.clone();
+        let call = OpenCall { latest_start: record.started, record, hook_start: 0, calls_report: false };
+        store.open_call(&session, 1, call).unwrap();
+        assert!(store.lost_until(&session).is_none());
+
+        fs::write(store.calls_folder(&session).join("0000000000000001.json"), "[{").unwrap();
+        assert!(store.close_call(&session, 1, None).unwrap().is_none());
+        assert!(store.open_calls(&session).unwrap().is_empty() && store.lost_until(&session).is_some());
     }
 }
