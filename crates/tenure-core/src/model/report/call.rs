@@ -6,8 +6,8 @@ use crate::model::names::Name;
 use crate::model::record::{Kind, Record};
 use crate::model::text::base_name;
 
-/// The flags of `run` and `with` that take no value.
-const SWITCHES: [&str; 11] = [
+/// The flags that take no value, among those of the verbs that start workloads.
+const SWITCHES: [&str; 18] = [
     "-q",
     "--quiet",
     "--fail-on-leak",
@@ -19,6 +19,13 @@ const SWITCHES: [&str; 11] = [
     "--pinned",
     "--require-marker",
     "--fresh",
+    "--private-ports",
+    "--foreground",
+    "--strict-port",
+    "--reloads",
+    "--watch",
+    "--stable",
+    "--json",
 ];
 
 pub(super) enum Call<'a> {

@@ -183,3 +183,11 @@ fn the_body_of_a_here_document_is_not_limited() {
     assert_eq!(after(&[("make", 0), (&line, 0)]), Grade::Unknown);
     assert_eq!(after(&[("make", 0), ("cat a.json | python3 -m json.tool | head", 0)]), Pass);
 }
+
+#[test]
+fn a_switch_of_tenure_does_not_take_the_next_word() {
+    for switch in ["--foreground", "--strict-port", "--reloads", "--watch", "--json", "--private-ports"] {
+        assert_eq!(after(&[("npm test", 0), (&format!("tenure serve {switch} web -- x"), 125)]), Fail, "{switch}");
+    }
+    assert_eq!(after(&[("tenure run --private-ports cargo test", 1), ("cargo test", 0)]), Pass);
+}
