@@ -9,6 +9,7 @@ use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
 
 use tenure_sys::log::LogFailure;
 
+use super::journal::MAX_LINE;
 use super::{Store, open_locked, replace, unless_missing};
 use crate::model::record::Record;
 
@@ -89,21 +90,37 @@ impl Batch {
         let start = file.seek(SeekFrom::Start(*offset))?;
         let mut lines = BufReader::new(file.take(length - start));
         let mut line = Vec::new();
-        // A last line with no newline is not yet written.
-        while *offset - start < BATCH_BYTES
-            && self.records.len() < max_records
-            && lines.read_until(b'\n', &mut line)? > 0
-            && line.ends_with(b"\n")
-        {
-            *offset += line.len() as u64;
+        while *offset - start < BATCH_BYTES && self.records.len() < max_records {
+            let Some(length) = read_line(&mut lines, &mut line)? else { break };
+            *offset += length;
             match serde_json::from_slice(&line) {
                 Ok(record) => self.records.push(record),
-                Err(_) => self.damaged += usize::from(line.len() > 1),
+                Err(_) if line == b"\n" => {}
+                Err(_) => self.damaged += 1,
             }
-            line.clear();
         }
         Ok(*offset > start)
     }
+}
+
+/// Returns the length of the next line, and puts it in `line`, which is left empty if it is too long for a record.
+/// `None` at the end. A last line with no newline is not yet written.
+fn read_line(lines: &mut impl BufRead, line: &mut Vec<u8>) -> io::Result<Option<u64>> {
+    let mut length = 0;
+    loop {
+        line.clear();
+        if lines.by_ref().take(MAX_LINE as u64).read_until(b'\n', line)? == 0 {
+            return Ok(None);
+        }
+        length += line.len() as u64;
+        if line.ends_with(b"\n") {
+            break;
+        }
+    }
+    if length > line.len() as u64 {
+        line.clear();
+    }
+    Ok(Some(length))
 }
 
 #[cfg(test)]
@@ -122,6 +139,16 @@ mod tests {
             cursor.pass(batch).unwrap();
         }
         (names, lost)
+    }
+
+    #[test]
+    fn a_line_that_is_too_long_is_passed_over_without_being_held() {
+        let text = [&vec![b' '; 20 * MAX_LINE][..], b"{}\nnext\nunfinished"].concat();
+        let (mut lines, mut line) = (BufReader::new(&text[..]), Vec::new());
+        assert_eq!(read_line(&mut lines, &mut line).unwrap(), Some(20 * MAX_LINE as u64 + 3));
+        assert!(line.is_empty() && line.capacity() <= 2 * MAX_LINE);
+        assert_eq!((read_line(&mut lines, &mut line).unwrap(), &line[..]), (Some(5), &b"next\n"[..]));
+        assert_eq!(read_line(&mut lines, &mut line).unwrap(), None);
     }
 
     #[test]

@@ -25,8 +25,8 @@ use crate::model::shorten;
 use crate::model::time::Timestamp;
 
 const CURRENT: &str = "current.jsonl";
-/// Records are counted by this prefix. If garbage were counted too, real records would be pruned too early.
-const RECORD_START: &[u8] = b"\n{\"schema\"";
+/// No record is longer. A longer line is damaged, and no reader holds all of it.
+pub(super) const MAX_LINE: usize = 2 * shorten::STORED;
 
 #[derive(Clone, Copy)]
 struct Bounds {
@@ -106,7 +106,7 @@ impl Store {
             return Ok(());
         }
         let mut segments = self.segments()?;
-        let records = memchr::memmem::find_iter(&fs::read(folder.join(CURRENT))?, RECORD_START).count();
+        let records = count_records(&File::open(folder.join(CURRENT))?)?;
         let closed = Segment { number: next_number(&segments), records };
         files::rename(&folder.join(CURRENT), &folder.join(closed.file_name()))?;
         segments.push(closed);
@@ -182,6 +182,18 @@ impl Store {
             ControlFlow::Continue(())
         })
     }
+}
+
+/// If garbage were counted too, real records would be pruned too early.
+fn count_records(segment: &File) -> io::Result<usize> {
+    let mut count = 0;
+    read_backwards(segment, 0, &mut |row| {
+        if row.starts_like_a_record() {
+            count += 1;
+        }
+        ControlFlow::<()>::Continue(())
+    })?;
+    Ok(count)
 }
 
 fn next_number(segments: &[Segment]) -> u64 {

@@ -7,11 +7,10 @@ use std::ops::ControlFlow;
 
 use tenure_sys::files::{self, FileExt};
 
-use super::{CURRENT, Segment};
+use super::{CURRENT, MAX_LINE, Segment};
 use crate::model::error::{Error, Result};
 use crate::model::names::{Id, SessionName};
 use crate::model::record::{Kind, Record};
-use crate::model::shorten;
 use crate::model::time::Timestamp;
 use crate::store::{Store, salvage};
 
@@ -38,6 +37,10 @@ impl Row<'_> {
 
     pub fn ended(&self) -> Option<Timestamp> {
         salvage(self.line, "ended")
+    }
+
+    pub(super) fn starts_like_a_record(&self) -> bool {
+        self.line.starts_with(br#"{"schema""#)
     }
 
     /// `None` if the line is damaged.
@@ -151,8 +154,7 @@ pub(super) fn read_backwards<T>(
                 return Ok(Some(found));
             }
         }
-        // No record is longer, so the rest of such a line can go: it is damaged either way.
-        text.truncate(line_end.min(2 * shorten::STORED));
+        text.truncate(line_end.min(MAX_LINE));
         (carried, end) = (text, start);
     }
     Ok(None)
