@@ -35,6 +35,8 @@ impl EventFile {
     pub fn open(path: &Path) -> Result<Self> {
         let opened = match named_descriptor(path) {
             Some(number) => fd::take_for_writing(number),
+            #[cfg(unix)]
+            None if is_fifo(path) => open_fifo(path),
             None => files::open_to_append(path),
         };
         opened.map(Self).map_err(|cause| Error::usage(format!("cannot write events to {}: {cause}", path.display())))
@@ -75,5 +77,52 @@ impl EventFile {
             (&self.0).write_all(piece)?;
         }
         Ok(())
+    }
+}
+
+#[cfg(unix)]
+fn is_fifo(path: &Path) -> bool {
+    use std::os::unix::fs::FileTypeExt;
+    path.metadata().is_ok_and(|found| found.file_type().is_fifo())
+}
+
+/// A plain open would wait for a reader for ever. One that is started beside this process may come a moment later.
+#[cfg(unix)]
+fn open_fifo(path: &Path) -> io::Result<File> {
+    use rustix::fs::{Mode, OFlags};
+    use rustix::io::Errno;
+    use tenure_sys::clock;
+
+    let deadline = clock::awake() + ANSWER_TIMEOUT;
+    loop {
+        match rustix::fs::open(path, OFlags::WRONLY | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty()) {
+            Ok(fifo) => {
+                let fifo = File::from(fifo);
+                fd::set_blocking(&fifo)?;
+                return Ok(fifo);
+            }
+            Err(Errno::NXIO) if clock::awake() < deadline => std::thread::sleep(std::time::Duration::from_millis(5)),
+            Err(Errno::NXIO) => return Err(io::Error::other("it is a FIFO that nobody reads; start its reader first")),
+            Err(errno) => return Err(errno.into()),
+        }
+    }
+}
+
+#[cfg(all(test, unix))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_fifo_needs_a_reader() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("events");
+        drop(fd::create_fifo(&path).unwrap());
+        let refusal = EventFile::open(&path).err().unwrap().to_string();
+        assert!(refusal.contains("nobody reads"), "{refusal}");
+
+        let reader = fd::open_fifo_to_read(&path).unwrap();
+        fd::set_blocking(&reader).unwrap();
+        EventFile::open(&path).unwrap().tell_error(&Error::usage("no"));
+        assert!(io::read_to_string(reader).unwrap().contains(r#""event":"error""#));
     }
 }
