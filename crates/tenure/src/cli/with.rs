@@ -51,18 +51,24 @@ pub(super) fn main(arguments: Arguments, common: &Common) -> Result<u8> {
     if let Some(file) = &record_file {
         file.clear();
     }
-    // A refusal is recorded, so that it takes the place of an earlier pass in the report too.
-    let prepared = entered.map_err(Refusal::from).and_then(|()| prepare(&caller, &wanted, &mut plan));
-    let attachments = prepared.unwrap_or_else(Attachments::refusing);
-    with::hide_passwords(&caller, &mut plan);
+    let attachments = prepare(&caller, &wanted, &mut plan, entered);
     run::become_front(caller, &plan, attachments.recording_to(record_file).telling(failure::take_events()))
 }
 
-pub(crate) fn prepare(caller: &Caller, wanted: &Wanted, plan: &mut Plan) -> Result<Attachments, Refusal> {
-    with::prepare(caller, wanted, plan, &|task| match carry_out(caller, wanted, task).map_err(sandbox::explain)? {
+/// Gets the services ready for the task, also for the MCP tool. `entered` says whether their network could be entered.
+///
+/// A refusal is no error. The front records it, so that it takes the place of an earlier pass in the report.
+pub(crate) fn prepare(caller: &Caller, wanted: &Wanted, plan: &mut Plan, entered: Result<()>) -> Attachments {
+    let carry_out = |task: &Task| match carry_out(caller, wanted, task).map_err(sandbox::explain)? {
         0 => Ok(()),
         code => Err(Refusal { code, reason: "the command was not run, because its services did not start".into() }),
-    })
+    };
+    let prepared = match entered {
+        Ok(()) => with::prepare(caller, wanted, plan, &carry_out),
+        Err(error) => Err(error.into()),
+    };
+    with::hide_passwords(caller, plan);
+    prepared.unwrap_or_else(Attachments::refusing)
 }
 
 /// Says on stderr how it goes, and returns the exit code.

@@ -10,12 +10,12 @@ use tenure_core::api::{self, Attachments, Plan};
 use tenure_core::model::attribution::Acceptance;
 use tenure_core::model::error::{Error, Result};
 use tenure_core::model::names::Name;
+use tenure_core::model::policy::Policy;
 use tenure_core::model::record::Record;
 use tenure_core::model::report::Grade;
 use tenure_core::model::spec::Spec;
 use tenure_core::model::text::counted;
 use tenure_core::model::time::parse_duration;
-use tenure_core::model::verdict::Refusal;
 
 use super::{Call, optional, shell};
 use crate::agents::mcp::answer::Answer;
@@ -61,18 +61,14 @@ pub(super) fn with(call: &Call<'_>) -> Result<Task> {
     let services = services.iter().map(|service| service.parse()).collect::<Result<_>>()?;
     let wanted = Wanted { services, pinned: false, require_marker: false, fresh: fresh.unwrap_or(false) };
     wanted.check()?;
-    if let Some(policy) = &call.request.policy {
-        policy.require_network()?;
-    }
     let caller = call.move_to(cwd.as_deref())?;
     let mut spec = spec_of(command, name, timeout)?;
-    let entered = api::with::enter_network(&caller, &wanted, &mut spec);
+    let has_network = call.request.policy.as_ref().map_or(Ok(()), Policy::require_network);
+    let entered = has_network.and_then(|()| api::with::enter_network(&caller, &wanted, &mut spec));
     let mut plan = api::run::plan(&caller, spec)?;
     plan.check_policy()?;
-    // A refusal is recorded, so that it takes the place of an earlier pass in the report too.
-    let prepared = entered.map_err(Refusal::from).and_then(|()| cli::with::prepare(&caller, &wanted, &mut plan));
-    api::with::hide_passwords(&caller, &mut plan);
-    Ok(Task { caller, plan, attachments: prepared.unwrap_or_else(Attachments::refusing) })
+    let attachments = cli::with::prepare(&caller, &wanted, &mut plan, entered);
+    Ok(Task { caller, plan, attachments })
 }
 
 /// For the server, which gets the record and the output.

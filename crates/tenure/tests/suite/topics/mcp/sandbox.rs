@@ -20,6 +20,7 @@ pub fn register(suite: &mut Suite) {
             a_state_folder_that_the_sandbox_could_forge_is_refused,
             a_service_is_listed_as_in_a_sandbox,
             without_network_serve_says_what_to_do,
+            a_test_without_network_takes_the_place_of_an_earlier_pass,
             a_sandbox_that_fails_is_no_pass,
             codexs_empty_git_folder_gives_no_warning,
             a_service_ends_with_a_client_that_has_no_hooks,
@@ -369,11 +370,24 @@ fn without_network_serve_says_what_to_do(world: &World) {
     let mut client = start(world);
     client.meta = meta(world, "restricted");
     let serve = json!({"name": "s", "command": "exec fixture app"});
-    for (tool, arguments) in [("serve", serve), ("up", json!({})), ("with", with_web("true"))] {
+    for (tool, arguments) in [("serve", serve), ("up", json!({}))] {
         assert!(refusal(&mut client, tool, arguments).contains("tenure init codex --sandbox"));
     }
     assert_eq!(world.history(), [Value::Null; 0]);
+    assert!(refusal(&mut client, "with", with_web("true")).contains("tenure init codex --sandbox"));
+    assert_includes(&json!(world.history()), json!([{"kind": "task", "outcome": "not_started"}]));
     client.call("serve", json!({"name": "watcher", "command": "exec fixture idle", "ready": "none"}), false);
+}
+
+fn a_test_without_network_takes_the_place_of_an_earlier_pass(world: &World) {
+    world.write("tenure.toml", "[services.web]\ncommand = ['fixture', 'app']");
+    let mut client = start(world);
+    client.call("with", with_web("echo >>ran"), false);
+    assert_eq!(client.call("report", json!({}), false)["verdict"], "pass");
+    client.meta = meta(world, "restricted");
+    client.call("with", with_web("echo >>ran"), true);
+    assert_eq!(client.call("report", json!({}), false)["verdict"], "fail");
+    assert_eq!(world.read("ran"), "\n");
 }
 
 fn a_sandbox_that_fails_is_no_pass(world: &World) {

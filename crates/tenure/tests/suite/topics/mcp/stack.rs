@@ -9,6 +9,7 @@ pub fn register(suite: &mut Suite) {
         a_day_with_a_projects_services,
         a_stack_that_fails_says_why_and_runs_no_test,
         a_test_whose_server_is_replaced_does_not_pass,
+        a_refused_test_takes_the_place_of_an_earlier_pass,
         a_cancelled_test_never_starts,
         a_long_call_sends_progress,
         a_result_has_a_cap_and_keeps_its_verdict,
@@ -72,6 +73,46 @@ fn a_test_whose_server_is_replaced_does_not_pass(world: &World) {
     assert_includes(&ran["record"], json!({"exit": {"code": 0}, "attribution": [{"verdict": "rejected"}]}));
     assert!(text(&ran["answer"]).starts_with("fail") && !text(&ran["answer"]).contains("is accepted"), "{ran}");
     client.call("stop", json!({"name": "web"}), false);
+}
+
+fn a_refused_test_takes_the_place_of_an_earlier_pass(world: &World) {
+    let mut client = Client::start(world, "a");
+    let serve = |client: &mut Client| {
+        let web = json!({"name": "web", "command": "test ! -e broken && exec fixture app", "sources": ["code"]});
+        client.call("serve", web, false);
+    };
+    let test = || json!({"services": ["web"], "command": "true", "name": "e2e"});
+    let assert_refusal_counts = |client: &mut Client| {
+        assert_eq!(client.call("with", test(), true)["record"]["outcome"], "not_started");
+        let report = client.call("report", json!({}), false);
+        assert_eq!(report["verdict"], "fail");
+        assert!(report["failed"].as_array().unwrap().iter().any(|record| record["name"] == "e2e"), "{report}");
+    };
+    let pass = |client: &mut Client| {
+        serve(client);
+        client.call("with", test(), false);
+        assert_eq!(client.call("report", json!({}), false)["verdict"], "pass");
+    };
+    world.write("code", "one");
+
+    // It is not running.
+    pass(&mut client);
+    client.call("stop", json!({"name": "web"}), false);
+    assert_refusal_counts(&mut client);
+
+    // Only another session has one of that name.
+    pass(&mut client);
+    client.call("stop", json!({"name": "web"}), false);
+    let mut other = Client::start(world, "b");
+    serve(&mut other);
+    assert_refusal_counts(&mut client);
+    other.call("stop", json!({"name": "web"}), false);
+
+    // It is stale, and does not start again.
+    pass(&mut client);
+    world.write("code", "two");
+    world.write("broken", "");
+    assert_refusal_counts(&mut client);
 }
 
 fn a_cancelled_test_never_starts(world: &World) {
