@@ -4,6 +4,7 @@ use std::fs;
 use std::net::TcpListener;
 
 use crate::support::*;
+use crate::topics::mcp::Client;
 
 pub fn register(suite: &mut Suite) {
     let tests = tests![
@@ -112,6 +113,8 @@ fn the_machines_ports_are_not_called_free(world: &World) {
     assert_includes(&state, json!({"listeners": [{"owner": "unknown"}]}));
     let with_proxy = call(world, DEFAULT, &format!("tenure port {port}")).env("CODEX_NETWORK_PROXY_ACTIVE", "1");
     assert!(with_proxy.env("CODEX_THREAD_ID", "one").run().exits(0).stdout.contains("unknown"));
+    let mut client = Client::greet(call(world, DEFAULT, "tenure mcp").start());
+    assert_includes(&client.call("port", json!({"port": port}), false), json!({"listeners": [{"owner": "unknown"}]}));
 }
 
 fn a_test_is_not_run_against_a_service_out_of_reach(world: &World) {

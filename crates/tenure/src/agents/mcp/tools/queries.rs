@@ -54,7 +54,7 @@ pub(super) fn port(call: &Call<'_>) -> Result<Answer> {
         Some(true) => api::port::release(&call.caller, port),
         _ => (api::port::inspect(&call.caller, port), Ok(())),
     };
-    let mut answer = describe_port(&state);
+    let mut answer = describe_port(state);
     if let Err(error) = &released {
         (answer.value["error"], answer.is_good) = (answer::describe(error), false);
     }
@@ -64,10 +64,11 @@ pub(super) fn port(call: &Call<'_>) -> Result<Answer> {
 /// It enters no private network either, since that may start the network's service.
 pub(super) fn port_without_release(call: &Call<'_>) -> Result<Answer> {
     let arguments::PortWithoutRelease { port } = call.arguments()?;
-    Ok(describe_port(&api::port::inspect(&call.caller, checked_port(port)?)))
+    Ok(describe_port(api::port::inspect(&call.caller, checked_port(port)?)))
 }
 
-fn describe_port(state: &PortState) -> Answer {
+fn describe_port(mut state: PortState) -> Answer {
+    state.doubt_if_sandboxed();
     let mut holders: Vec<_> = state.listeners.iter().map(|listener| listener.holder(false)).collect();
     holders.dedup();
     let how = if holders.is_empty() { "free".into() } else { format!("held by {}", holders.join(", and by ")) };
