@@ -79,7 +79,7 @@ pub(super) fn ended(records: &[Record], with_session: bool) -> String {
             Cell::optional(record.ended.map(output::ago)),
             Cell::optional(output::duration(record)),
             Cell::optional(leftovers),
-            Cell::new(output::command(record)),
+            Cell::new(output::command_for_table(record)),
         ]
     });
     table(["ID", "SESSION", "NAME", "OUTCOME", "EXIT", "ENDED", "TOOK", "LEFTOVERS", "COMMAND"], rows)

@@ -5,8 +5,10 @@ use std::ops::ControlFlow;
 use std::sync::LazyLock;
 
 use serde::Serialize;
+use tenure_core::api::{network, proxy};
 use tenure_core::model::error::{Cannot, Result};
 use tenure_core::model::labels::HOLDS;
+use tenure_core::model::names::SessionName;
 use tenure_core::model::place::CONFIG_LABEL;
 use tenure_core::model::record::{Outcome, Record};
 use tenure_core::model::report::Grade;
@@ -117,6 +119,21 @@ pub(crate) fn command(record: &Record) -> String {
         }
         _ => shell_line(&record.command) + if record.arguments_omitted { " …" } else { "" },
     }
+}
+
+/// [`command`], but one of Tenure's own services is described, since its command would tell a reader nothing.
+pub(crate) fn command_for_table(record: &Record) -> String {
+    if record.session == SessionName::shared()
+        && let [_, word] = &record.command[..]
+    {
+        if word == proxy::ROLE {
+            return "(Tenure's proxy for .localhost URLs)".into();
+        }
+        if word == network::ROLE {
+            return "(holds a private network)".into();
+        }
+    }
+    command(record)
 }
 
 pub(crate) fn ago(time: Timestamp) -> String {

@@ -71,7 +71,7 @@ fn describe(caller: &Caller, entries: &[Listed], all: bool) -> String {
             Cell::optional(lease.and_then(|_| output::time_left(record))),
             Cell::optional(shared.as_ref().map(|shared| last_start(record, shared))),
             Cell::optional(if is_spread { record.cwd.as_ref() } else { None }),
-            Cell::new(output::command(record)),
+            Cell::new(output::command_for_table(record)),
         ]
     });
     table(["ID", "SESSION", "NAME", "STATE", "STARTED", "URL", "LEASE", "NOTE", "FOLDER", "COMMAND"], rows)

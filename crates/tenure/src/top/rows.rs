@@ -130,13 +130,13 @@ fn workload(activity: &Activity, meter: &Meter, is_folded: bool) -> Row {
     if record.ended.is_some() {
         let row = Row::new(Subject::Workload(record.id.clone()), " × ", record.title());
         let (state, level) = (activity.status.text.clone(), activity.status.level);
-        return Row { state, level, command: output::command(record), load: Some(Load::default()), ..row };
+        return Row { state, level, command: output::command_for_table(record), load: Some(Load::default()), ..row };
     }
     Row {
         state: activity.status.text.clone(),
         level: activity.status.level,
         lease: output::time_left(record).unwrap_or_default(),
-        command: output::command(record),
+        command: output::command_for_table(record),
         load: activity.processes.as_ref().map(|samples| meter.total(samples)),
         ..Row::new(Subject::Workload(record.id.clone()), if is_folded { " ▸ " } else { " ▾ " }, record.title())
     }

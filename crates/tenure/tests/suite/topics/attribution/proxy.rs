@@ -28,6 +28,7 @@ pub fn register(suite: &mut Suite) {
         callers_at_once_share_one,
         it_ends_when_idle,
         its_pages_keep_commands_as_text,
+        a_table_says_what_it_is,
     ]);
     suite.add(tests![it_listens_on_both_loopbacks_and_nowhere_else].needs(Need::Ipv6));
     suite.add(tests![one_started_behind_a_fence_serves_everyone].needs(Need::Fence));
@@ -228,6 +229,15 @@ fn its_pages_keep_commands_as_text(world: &World) {
     // Nobody has asked for b's URLs, and its links work all the same.
     let links = page.body.split("Session b").nth(1).unwrap().split("href=\"").skip(1);
     assert_eq!(links.inspect(|link| _ = get(link.split('"').next().unwrap(), "/").has(200, "b-1")).count(), 3);
+}
+
+fn a_table_says_what_it_is(world: &World) {
+    let proxy = Proxy(world);
+    serve(world, "a", "");
+    proxy.url("stable", "a");
+    let table = world.run("tenure ps --all");
+    assert!(table.stdout.contains("(Tenure's proxy") && !table.stdout.contains("__proxy"), "{}", table.stdout);
+    assert_eq!(world.run("tenure show proxy --session @shared --json").json()["command"][1], "__proxy");
 }
 
 fn a_burst_takes_few_threads_and_leaves_none(world: &World) {
