@@ -20,10 +20,21 @@ use super::table::{Cell, Tone};
 
 /// Writes to stdout. It is no failure if the reader has closed the pipe, as `head` does.
 pub(crate) fn print(text: impl AsRef<[u8]>) -> Result<()> {
+    print_unless_closed(text).map(drop)
+}
+
+/// [`print`], which returns `false` if the reader has closed the pipe.
+pub(super) fn print_unless_closed(text: impl AsRef<[u8]>) -> Result<bool> {
     let mut stdout = io::stdout().lock();
-    match stdout.write_all(text.as_ref()).and_then(|()| stdout.flush()) {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        written => written.cannot("write the output"),
+    is_still_read(stdout.write_all(text.as_ref()).and_then(|()| stdout.flush()))
+}
+
+/// What the result of a write to stdout means.
+pub(super) fn is_still_read(written: io::Result<()>) -> Result<bool> {
+    match written {
+        Ok(()) => Ok(true),
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(false),
+        Err(error) => Err(error).cannot("write the output"),
     }
 }
 
@@ -75,8 +86,7 @@ impl JsonArray {
 
     pub fn finish(self) -> Result<()> {
         match self.failure {
-            Some(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-            Some(error) => Err(error).cannot("write the output"),
+            Some(error) => is_still_read(Err(error)).map(drop),
             None if !self.is_begun => print("[]\n"),
             None => print(self.unprinted + if *IS_FOR_A_PERSON { "\n]\n" } else { "]\n" }),
         }

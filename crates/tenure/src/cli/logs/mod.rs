@@ -60,16 +60,16 @@ fn print_as_written(caller: &Caller, target: &Target, arguments: &Arguments) -> 
     // A pipe or a file gets the bytes as they were written.
     let print = |bytes: Vec<u8>| {
         if stdout.is_terminal() {
-            output::print(printable_output(&String::from_utf8_lossy(&bytes)))
+            output::print_unless_closed(printable_output(&String::from_utf8_lossy(&bytes)))
         } else {
-            output::print(bytes)
+            output::print_unless_closed(bytes)
         }
     };
-    print(so_far)?;
     // The write end of a pipe polls as ready only once its reader has gone.
-    let sink = fd::is_pipe(&stdout).then(|| stdout.as_fd());
-    while let Some(more) = log.more(sink).cannot("follow the log")? {
-        print(more)?;
+    let sink = fd::is_write_end_of_pipe(&stdout).then(|| stdout.as_fd());
+    let mut is_read = print(so_far)?;
+    while is_read && let Some(more) = log.more(sink).cannot("follow the log")? {
+        is_read = print(more)?;
     }
     Ok(())
 }

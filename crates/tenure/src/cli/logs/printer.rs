@@ -4,7 +4,7 @@ use std::io::{self, BufWriter, Write};
 
 use serde::Serialize;
 use tenure_core::api::logs::{Interleaved, Lines};
-use tenure_core::model::error::{Cannot, Result};
+use tenure_core::model::error::Result;
 use tenure_core::model::text::printable;
 use tenure_core::model::time::Timestamp;
 use tenure_sys::fd::{self, AsFd, BorrowedFd};
@@ -62,10 +62,7 @@ impl Printer {
         // Stdout passes on whole lines only, so a line on stderr can't land in the middle of one.
         let mut stdout = BufWriter::with_capacity(64 * 1024, io::stdout().lock());
         let written = all.iter().try_for_each(|lines| self.write(&mut stdout, labels, lines));
-        match written.and_then(|()| stdout.flush()) {
-            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(false),
-            written => written.cannot("write the output").map(|()| true),
-        }
+        output::is_still_read(written.and_then(|()| stdout.flush()))
     }
 
     fn write(self, out: &mut impl Write, labels: &[String], lines: &Lines) -> io::Result<()> {

@@ -4,6 +4,9 @@ mod foreground;
 mod interleaved;
 mod up_follow;
 
+use std::io::{BufRead, BufReader};
+use std::net::{Shutdown, TcpListener};
+
 use crate::support::*;
 
 pub fn register(suite: &mut Suite) {
@@ -19,6 +22,7 @@ pub fn register(suite: &mut Suite) {
         a_follower_that_falls_behind_gets_all_that_is_kept,
         following_ends_when_the_reader_leaves,
     ]);
+    suite.add(tests![following_goes_on_into_a_socket_that_is_half_closed].needs(Need::Program("bash")));
     suite.add(tests![a_full_disk_does_not_stop_a_service].needs(Need::Namespaces));
 }
 
@@ -133,6 +137,23 @@ fn a_follower_that_falls_behind_gets_all_that_is_kept(world: &World) {
 fn following_ends_when_the_reader_leaves(world: &World) {
     serve(world, "exec fixture idle");
     world.sh("tenure logs web --session a --follow | grep -q ready").run().exits(0).is_quiet();
+}
+
+/// The socket that systemd gives a service as its stdout is like this, and so always polls as readable.
+fn following_goes_on_into_a_socket_that_is_half_closed(world: &World) {
+    serve(world, "echo ready $TENURE_GENERATION; exec fixture idle >/dev/null");
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = listener.local_addr().unwrap().port();
+    let line = format!("exec tenure logs web --session a --follow >/dev/tcp/127.0.0.1/{port}");
+    let follower = world.command("bash -c").arg(line).start();
+    let (socket, _) = listener.accept().unwrap();
+    socket.shutdown(Shutdown::Write).unwrap();
+    let mut lines = BufReader::new(socket).lines().map(Result::unwrap);
+    assert!(lines.any(|line| line == "ready 1"));
+    world.run("tenure restart web --session a").exits(0);
+    world.run("tenure stop web --session a").exits(0);
+    follower.finish().exits(0);
+    assert!(lines.any(|line| line == "ready 2"));
 }
 
 /// The ballast is larger than what the pipe may still hold when the server has printed all, which is 1 MiB.
