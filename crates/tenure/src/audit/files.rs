@@ -65,6 +65,14 @@ fn entries(folder: &Path) -> io::Result<Vec<PathBuf>> {
     Ok(entries)
 }
 
+/// A folder that is missing has no entries. One that can't be read is an error.
+fn entries_if_any(folder: &Path) -> io::Result<Vec<PathBuf>> {
+    match entries(folder) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
+        result => result,
+    }
+}
+
 fn read_up_to(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     File::open(path)?.take(limit).read_to_end(&mut bytes)?;
@@ -97,7 +105,7 @@ fn judge(path: &Path, is_given: bool, rules: &Rules) -> io::Result<Vec<Finding>>
 }
 
 fn judge_unit(path: &Path, any_program: bool, rules: &Rules) -> io::Result<Option<Finding>> {
-    let mut drop_ins = entries(&path.with_extension("service.d")).unwrap_or_default();
+    let mut drop_ins = entries_if_any(&path.with_extension("service.d"))?;
     drop_ins.retain(|file| file.extension().is_some_and(|extension| extension == "conf") && file.is_file());
     let texts = [path.to_path_buf()].iter().chain(&drop_ins).map(|file| read(file)).collect::<io::Result<Vec<_>>>()?;
     Ok(unit_file::judge(&path.to_string_lossy(), &texts, any_program, rules))
@@ -106,9 +114,9 @@ fn judge_unit(path: &Path, any_program: bool, rules: &Rules) -> io::Result<Optio
 /// The user's own units, running or not.
 pub(super) fn installed_units(rules: &Rules) -> Vec<Finding> {
     let Ok(folder) = slices::unit_folder() else { return Vec::new() };
-    let files = match entries(&folder) {
-        Err(error) if error.kind() != io::ErrorKind::NotFound => return vec![unread(folder.display(), error, FIX)],
-        files => files.unwrap_or_default(),
+    let files = match entries_if_any(&folder) {
+        Ok(files) => files,
+        Err(error) => return vec![unread(folder.display(), error, FIX)],
     };
     let units = files.iter().filter(|file| file.extension().is_some_and(|it| it == "service") && file.is_file());
     let judge =

@@ -75,7 +75,10 @@ fn what_cannot_be_read_is_unknown(world: &World) {
     world.write("closed.sh", "");
     fs::set_permissions(world.path("closed.sh"), Permissions::from_mode(0o000)).unwrap();
     world.write("Makefile", "");
-    for path in ["./closed.sh", "./missing", "./Makefile"] {
+    // A drop-in may take the slice away again.
+    world.write("a.service", "[Service]\nExecStart=/bin/job\nSlice=agent.slice\n");
+    world.run("mkdir -m 000 a.service.d").exits(0);
+    for path in ["./closed.sh", "./missing", "./Makefile", "./a.service"] {
         assert_eq!(audit(world, path, 2), [format!("unknown unread {path}")]);
     }
     assert_eq!(audit(world, "", 2), [""; 0]);
