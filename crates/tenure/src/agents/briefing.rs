@@ -132,21 +132,18 @@ fn compose(situation: &Situation) -> String {
     if reaches_outside && situation.has_shared_stack {
         lines.push(if *servers == Servers::Plain { OF_SHARED_STACK } else { OF_SHARED_STACK_FROM_SANDBOX });
     }
-    let of_file = match servers {
-        Servers::None(_) => String::new(),
-        _ if defined.is_empty() => String::new(),
-        _ => format!(
-            "The project defines {}. Don't `serve` those: `up` starts them, and `with` starts what it needs.",
+    let mut text = format!("{OPENING}\n- {}", lines.join("\n- "));
+    if !defined.is_empty() && !matches!(servers, Servers::None(_)) {
+        text += &format!(
+            "\n- The project defines {}. Don't `serve` those: `up` starts them, and `with` starts what it needs.",
             names(defined)
-        ),
-    };
-    let mut of_running = String::new();
+        );
+    }
     if !running.is_empty() {
         let reach = if reaches_outside { "" } else { ", where your sandbox can't reach" };
-        of_running = format!("Running already{reach}: {}.", names(running));
+        text += &format!("\n- Running already{reach}: {}.", names(running));
     }
-    lines.extend([&of_file, &of_running].into_iter().filter(|line| !line.is_empty()).map(String::as_str));
-    format!("{OPENING}\n- {}", lines.join("\n- "))
+    text
 }
 
 fn names(all: &[String]) -> String {

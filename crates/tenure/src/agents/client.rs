@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::str::FromStr;
 
 use serde_json::{Value, json};
+use tenure_core::api::caller::worktree;
 use tenure_core::model::error::{Error, Result};
 use tenure_core::model::text::printable;
 
@@ -28,6 +29,12 @@ pub(super) enum EventKind {
     AfterShell,
     Stop,
     End,
+}
+
+impl EventKind {
+    pub fn is_about_a_tool(self) -> bool {
+        matches!(self, Self::BeforeShell | Self::AfterShell)
+    }
 }
 
 fn path_in(variable: &str) -> Option<PathBuf> {
@@ -133,6 +140,15 @@ impl Client {
         }
     }
 
+    /// The folders of its settings: the worktree's, and then the user's.
+    pub(super) fn folders(self) -> Vec<PathBuf> {
+        let mut folders = vec![worktree().join(self.folder())];
+        folders.extend(self.user_folder());
+        // In the home folder the two are the same.
+        folders.dedup();
+        folders
+    }
+
     /// What the user must still do before the client runs new hooks.
     pub fn next_step(self) -> &'static str {
         match self {
@@ -178,15 +194,15 @@ impl fmt::Display for Client {
 impl FromStr for Client {
     type Err = Error;
     fn from_str(text: &str) -> Result<Self> {
-        [Self::Claude, Self::Codex, Self::Gemini, Self::OpenCode]
-            .into_iter()
-            .find(|client| client.name() == text)
-            .ok_or_else(|| {
-                Error::usage(format!(
-                    "there are no hooks for '{}': use claude, codex or gemini, or opencode. Copilot CLI runs those of \
-                 claude, and `tenure session run` works with any client",
-                    printable(text)
-                ))
-            })
+        for client in [Self::Claude, Self::Codex, Self::Gemini, Self::OpenCode] {
+            if client.name() == text {
+                return Ok(client);
+            }
+        }
+        Err(Error::usage(format!(
+            "there are no hooks for '{}': use claude, codex or gemini, or opencode. Copilot CLI runs those of claude, \
+             and `tenure session run` works with any client",
+            printable(text)
+        )))
     }
 }

@@ -8,8 +8,13 @@ use tenure_sys::procfs::{self, Stat};
 use super::client::Client;
 use super::hook_line;
 
-/// How many ancestors are checked. A shell, a user's script and a package's launcher may stand between client and hook.
+/// A shell, a user's script and a package's launcher may stand between a client and its hook or its MCP server.
 const MAX_DISTANCE: usize = 5;
+
+/// The ancestors that may be the client, nearest first.
+pub(super) fn near_ancestors() -> impl Iterator<Item = Stat> {
+    std::iter::successors(procfs::stat(process::parent_pid()), |child| procfs::stat(child.parent)).take(MAX_DISTANCE)
+}
 
 /// Whether this is the command line of a hook, or of a shell or launcher that only runs one.
 pub(super) fn runs_hook(arguments: &[String]) -> bool {
@@ -33,15 +38,12 @@ pub(super) fn find_client(client: Client) -> Option<Identity> {
             || stat.name == client.name()
             || procfs::arguments(stat.identity.pid).iter().filter(|word| !word.starts_with('-')).take(2).any(is_named)
     };
-    let near = || {
-        std::iter::successors(procfs::stat(process::parent_pid()), |child| procfs::stat(child.parent))
-            .take(MAX_DISTANCE)
-    };
     if client == Client::Cursor {
         // Its shell has the event in its command line. To take that shell for the client would end the session at once.
-        return near().find(|stat| stat.name.to_lowercase().starts_with("cursor")).map(|stat| stat.identity);
+        return near_ancestors().find(|stat| stat.name.to_lowercase().starts_with("cursor")).map(|stat| stat.identity);
     }
-    let found =
-        near().find(has_its_name).or_else(|| near().find(|stat| !runs_hook(&procfs::arguments(stat.identity.pid))));
+    let found = near_ancestors()
+        .find(has_its_name)
+        .or_else(|| near_ancestors().find(|stat| !runs_hook(&procfs::arguments(stat.identity.pid))));
     found.map(|stat| stat.identity)
 }

@@ -4,7 +4,7 @@ use std::io::Read;
 
 use serde_json::Value;
 use tenure_core::api::caller::Caller;
-use tenure_core::api::conversation::Ending;
+use tenure_core::api::conversation::{Conversation, Ending};
 use tenure_core::api::{self, say, session};
 use tenure_core::model::authority::Standing;
 use tenure_core::model::conversation;
@@ -39,11 +39,10 @@ pub(crate) fn answer(client: Client, named: Option<SessionName>, input: impl Rea
     // Every copy of the hook judges a kill, so that a mistake here lets none through. The rest is done once.
     let is_copy = has_entered && event.may_have_copies() && !is_first_to_get(&caller, &event, &bytes);
     let keeps_records = has_entered && !is_copy;
-    if keeps_records && let Err(error) = record_and_watch(&caller, &event, process) {
-        say(error);
-    }
-
     if keeps_records {
+        if let Err(error) = record_and_watch(&caller, &event, process) {
+            say(error);
+        }
         kills::call_times::note(&caller, &event);
     }
 
@@ -77,18 +76,19 @@ fn parse(bytes: &[u8]) -> serde_json::Result<Value> {
     })
 }
 
-/// When in doubt it is true, since a failure that is recorded twice is better than one that is lost.
+/// Whether no other copy of the hook has had this event. When in doubt it is true, since a failure that is recorded
+/// twice is better than one that is lost.
 fn is_first_to_get(caller: &Caller, event: &Event, bytes: &[u8]) -> bool {
     // Two clients that resume one conversation send the same event.
     let client = std::env::var("CLAUDE_PID").unwrap_or_default();
     let key = stable_hash(bytes.iter().copied().chain(client.bytes()));
-    let ending = match event.finished().filter(|_| event.kind == EventKind::AfterShell) {
+    let finished = if event.kind == EventKind::AfterShell { event.finished() } else { None };
+    let ending = match finished {
         Some(finished) if finished.outcome == Outcome::Succeeded => Ending::Pass,
         Some(_) => Ending::NoPass,
         None => Ending::None,
     };
-    let claimed =
-        api::conversation::Conversation::of(caller).and_then(|conversation| conversation.claim_event(key, ending));
+    let claimed = Conversation::of(caller).and_then(|conversation| conversation.claim_event(key, ending));
     claimed.log_failure().unwrap_or(true)
 }
 
@@ -112,9 +112,7 @@ fn record_and_watch(caller: &Caller, event: &Event, process: Option<Identity>) -
         say(error);
     }
     match process {
-        Some(process) => {
-            api::conversation::Conversation::of(caller)?.watch_client(process, event.kind == EventKind::End)
-        }
+        Some(process) => Conversation::of(caller)?.watch_client(process, event.kind == EventKind::End),
         None => Ok(()),
     }
 }

@@ -49,7 +49,7 @@ pub(super) fn unreported(caller: &Caller) -> Result<Option<String>> {
     if let Some(notes) = &notes {
         keep_untold(&mut groups, notes);
         let keys = groups.iter().flat_map(|(_, items)| items).map(|item| item.key.clone());
-        // This comes last, so that a record is passed over only once the agent's hearing of it has been noted.
+        // The position is written last, so that a write which is cut short skips no record that has no note.
         let position = newest.filter(|newest| Some(newest) != seen.as_ref()).map(|id| format!("{READ_UP_TO}{id}"));
         let lines: Vec<String> = keys.chain(position).collect();
         if !lines.is_empty()

@@ -44,7 +44,8 @@ pub(super) fn catch_up(
         }
         offset += length;
         if memchr::memmem::find(&line, b"\"CommandExecution\"").is_none() {
-            if let Some(failure) = quick_failure_in(&line).filter(|failure| Some(failure.ended) >= since)
+            if let Some(failure) = quick_failure_in(&line)
+                && Some(failure.ended) >= since
                 && let Some((line, folder)) = call_without_item(path, offset - length, &failure.call)?
             {
                 let finished = Finished::with_exit(&line, failure.exit).with_output(&failure.output);
@@ -100,7 +101,10 @@ struct QuickFailure {
 fn quick_failure_in(line: &[u8]) -> Option<QuickFailure> {
     memchr::memmem::find(line, b"Wall time: 0.0")?;
     let entry: Value = serde_json::from_slice(line).ok()?;
-    let result = Some(&entry["payload"]).filter(|payload| payload["type"] == "function_call_output")?;
+    let result = &entry["payload"];
+    if result["type"] != "function_call_output" {
+        return None;
+    }
     let (head, output) = result["output"].as_str()?.split_once("\nOutput:\n")?;
     let code = head.lines().find_map(|line| line.strip_prefix("Process exited with code "))?.parse().ok()?;
     if code == 0 || !head.contains("Wall time: 0.0") {

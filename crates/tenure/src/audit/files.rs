@@ -7,10 +7,9 @@ use std::path::{Path, PathBuf};
 use tenure_core::api::slices;
 use tenure_core::model::text::decode;
 
-use super::unread;
-use crate::audit::launcher::{self, Language};
-use crate::audit::rules::{Finding, Rules};
-use crate::audit::unit_file;
+use super::launcher::{self, Language};
+use super::rules::{Finding, Rules, unread};
+use super::unit_file;
 
 const MAX_FILE: u64 = 8 << 20;
 const MAX_ENTRIES: usize = 1_000_000;

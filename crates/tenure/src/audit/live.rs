@@ -17,9 +17,9 @@ use tenure_core::model::time::Timestamp;
 use tenure_sys::log::LogFailure;
 use tenure_sys::procfs;
 
-use super::unread;
-use crate::audit::machine::{self, Machine, Process, Transient, Workload};
-use crate::audit::rules::{Finding, Kind, Rules, Verdict};
+use super::machine;
+use super::rules::{Finding, Kind, Rules, Verdict, unread};
+use super::snapshot::{Machine, Process, Transient, Workload};
 
 const SEE_DOCTOR: &str = "see `tenure doctor`";
 
@@ -124,6 +124,9 @@ fn shims(manager: &Manager) -> io::Result<Option<Finding>> {
     }
     let is_there =
         manager.environment()?.iter().filter_map(|it| it.strip_prefix("PATH=")).any(|path| places.is_on(path));
+    if is_there {
+        return Ok(None);
+    }
     let folder = places.folder.to_string_lossy();
     let fix = if slices::is_system() {
         "add it to PATH in DefaultEnvironment= of /etc/systemd/system.conf".into()
@@ -134,9 +137,6 @@ fn shims(manager: &Manager) -> io::Result<Option<Finding>> {
         )
     };
     let reason = "it is not on the PATH of systemd's manager, so what that starts goes round the shims";
-    if is_there {
-        return Ok(None);
-    }
     Ok(Some(Verdict::Escape.of(Kind::ShimsNotOnPath, &folder, reason, fix)))
 }
 

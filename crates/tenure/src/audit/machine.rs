@@ -3,15 +3,14 @@
 //! A child inherits its cgroup, so a process outside the slices is agent work only on evidence: an
 //! ancestor inside, the mark of a workload inside, or the name of an agent.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 
 use tenure_core::model::names::Id;
 use tenure_core::model::process::Pid;
-use tenure_core::model::slice::SliceName;
 use tenure_core::model::text::base_name;
-use tenure_core::model::time::Timestamp;
 
-use super::rules::{Finding, Kind, Rules, Verdict, is_shell, program};
+use super::rules::{Finding, Kind, Rules, Verdict, program};
+use super::snapshot::{Machine, Process, Transient, Workload};
 
 /// Programs that give a person a terminal. An agent that wants one makes its own, or uses tmux.
 const TERMINALS: &[&str] = &[
@@ -31,82 +30,6 @@ const TERMINALS: &[&str] = &[
 ];
 const MAX_ANCESTORS: usize = 4096;
 
-#[derive(Debug, Clone, Default)]
-pub(crate) struct Process {
-    pub pid: Pid,
-    pub parent: Pid,
-    /// In ticks since boot.
-    pub start: u64,
-    pub name: String,
-    pub arguments: Vec<String>,
-    pub cgroup: String,
-    pub has_terminal: bool,
-    /// Its `TENURE_WORKLOAD`.
-    pub mark: Option<Id>,
-}
-
-/// A live workload, or one that has lately ended.
-#[derive(Debug, Clone)]
-pub(crate) struct Workload {
-    pub id: Id,
-    pub title: String,
-    pub slice: Option<SliceName>,
-    /// It asked for a slice and, as it was allowed to, runs without.
-    pub degraded: bool,
-    /// This is empty once the workload has ended.
-    pub guards: Vec<Pid>,
-    /// It runs inside another workload, whose guards clean up if its own are killed.
-    pub nested: bool,
-    pub command: String,
-    pub started: Timestamp,
-    pub ended: Option<Timestamp>,
-}
-
-#[derive(Debug, Default)]
-pub(crate) struct Machine {
-    pub processes: BTreeMap<Pid, Process>,
-    pub workloads: Vec<Workload>,
-    /// The running services that were made at run time and given no slice.
-    pub transient: Vec<Transient>,
-}
-
-#[derive(Debug)]
-pub(crate) struct Transient {
-    pub unit: String,
-    /// `systemd-run` sets this to the command line.
-    pub description: String,
-    pub started: Timestamp,
-}
-
-impl Process {
-    fn slice(&self) -> Option<SliceName> {
-        SliceName::around(self.cgroup.as_ref())
-    }
-
-    /// The innermost scope or service.
-    fn unit(&self) -> &str {
-        self.cgroup.rsplit('/').find(|part| part.ends_with(".scope") || part.ends_with(".service")).unwrap_or("no unit")
-    }
-
-    fn subject(&self) -> String {
-        format!(
-            "{} ({})",
-            self.unit(),
-            Some(program(&self.arguments)).filter(|it| !it.is_empty()).unwrap_or(&self.name)
-        )
-    }
-
-    fn is_interactive_shell(&self) -> bool {
-        let is_option = |word: &String| word.starts_with("--") || (word.starts_with('-') && !word.contains('c'));
-        self.has_terminal
-            && self.arguments.split_first().is_some_and(|(it, rest)| is_shell(it) && rest.iter().all(is_option))
-    }
-
-    fn location(&self) -> String {
-        format!("process {} is in {}", self.pid, self.slice().map_or("no slice".into(), |slice| slice.to_string()))
-    }
-}
-
 struct Judge<'a> {
     machine: &'a Machine,
     rules: &'a Rules,
@@ -121,18 +44,24 @@ enum Origin {
     Agent,
 }
 
-pub(crate) fn judge(machine: &Machine, rules: &Rules) -> Vec<Finding> {
+pub(super) fn judge(machine: &Machine, rules: &Rules) -> Vec<Finding> {
     let guarded = machine.workloads.iter().flat_map(|it| it.guards.iter().map(move |guard| (*guard, it))).collect();
     let judge = Judge { machine, rules, guarded, by_id: machine.workloads.iter().map(|it| (&it.id, it)).collect() };
-    let each = |process| if judge.is_inside(process) { judge.misplaced(process) } else { judge.escaped(process) };
-    let mut findings: Vec<Finding> = machine.processes.values().filter_map(each).collect();
-    let is_new = |it: &&Transient| !findings.iter().any(|finding| finding.subject.starts_with(&it.unit));
-    let of_units: Vec<Finding> = machine.transient.iter().filter(is_new).filter_map(|it| judge.transient(it)).collect();
-    findings.extend(of_units);
-    findings.extend(machine.workloads.iter().filter(|it| it.degraded && it.ended.is_none()).map(|workload| {
+    let mut findings = Vec::new();
+    for process in machine.processes.values() {
+        findings.extend(if judge.is_inside(process) { judge.misplaced(process) } else { judge.escaped(process) });
+    }
+    let of_processes = findings.len();
+    for service in &machine.transient {
+        if !findings[..of_processes].iter().any(|finding| finding.subject.starts_with(&service.unit)) {
+            findings.extend(judge.transient(service));
+        }
+    }
+    for workload in machine.workloads.iter().filter(|it| it.degraded && it.ended.is_none()) {
+        let subject = format!("workload {}", workload.title);
         let reason = "its slice was not to be had, so it stays in its caller's, as its record says";
-        Verdict::ByDesign.of(Kind::Degraded, format!("workload {}", workload.title), reason, "see `tenure doctor`")
-    }));
+        findings.push(Verdict::ByDesign.of(Kind::Degraded, subject, reason, "see `tenure doctor`"));
+    }
     findings
 }
 
@@ -185,21 +114,25 @@ impl<'a> Judge<'a> {
         if self.is_inside(process) || self.is_guard(process) {
             return None;
         }
-        let workload = |workload: &Workload| format!("belongs to workload {}", workload.title);
-        let by_ancestry = self.ancestors(process).find_map(|ancestor| match self.guarded.get(&ancestor.pid) {
-            _ if self.is_inside(ancestor) => {
-                Some(format!("descends from process {} ({})", ancestor.pid, ancestor.name))
+        let belongs_to = |workload: &Workload| Some(Origin::Inside(format!("belongs to workload {}", workload.title)));
+        let mut is_degraded = false;
+        for ancestor in self.ancestors(process) {
+            if self.is_inside(ancestor) {
+                return Some(Origin::Inside(format!("descends from process {} ({})", ancestor.pid, ancestor.name)));
             }
-            guarded => guarded.filter(|it| self.is_sliced(it)).map(|it| workload(it)),
-        });
-        let marked = process.mark.as_ref().and_then(|id| self.by_id.get(id));
-        let by_mark = || marked.filter(|it| self.is_sliced(it)).map(|it| workload(it));
-        let is_degraded = || self.ancestors(process).any(|it| self.guarded.get(&it.pid).is_some_and(|it| it.degraded));
-        let is_agent = || self.rules.is_agent(&process.arguments) && !is_degraded();
-        if let Some(how) = by_ancestry.or_else(by_mark) {
-            return Some(Origin::Inside(how));
+            if let Some(workload) = self.guarded.get(&ancestor.pid) {
+                if self.is_sliced(workload) {
+                    return belongs_to(workload);
+                }
+                is_degraded |= workload.degraded;
+            }
         }
-        is_agent().then_some(Origin::Agent)
+        if let Some(workload) = process.mark.as_ref().and_then(|id| self.by_id.get(id))
+            && self.is_sliced(workload)
+        {
+            return belongs_to(workload);
+        }
+        if self.rules.is_agent(&process.arguments) && !is_degraded { Some(Origin::Agent) } else { None }
     }
 
     /// The topmost process of agent work that is outside the killable slices.

@@ -5,6 +5,7 @@ mod launcher;
 mod live;
 mod machine;
 mod rules;
+mod snapshot;
 mod unit_file;
 
 use std::path::PathBuf;
@@ -37,7 +38,7 @@ pub(crate) fn main(arguments: Arguments, common: &Common) -> Result<u8> {
 
 /// Gathers the findings and judges them. It only reads.
 fn audit(caller: &Caller, paths: &[PathBuf]) -> Result<Audit> {
-    let killable = tenure_core::api::config::killable_slices()?;
+    let killable = config::killable_slices()?;
     let AuditSettings { agents, guards, accepted } = config::audit_settings()?;
     let rules = Rules { agents, guards, accepted, killable };
     let mut findings = files::scan(paths, &rules);
@@ -52,10 +53,6 @@ fn audit(caller: &Caller, paths: &[PathBuf]) -> Result<Audit> {
         findings.push(verdict.of(Kind::Unread, "systemd", reason, "audit the machine that the agents run on"));
     }
     Ok(rules.judge(findings))
-}
-
-fn unread(subject: impl ToString, cause: impl std::fmt::Display, fix: &str) -> Finding {
-    Verdict::Unknown.of(Kind::Unread, subject, format!("it can't be read: {cause}"), fix)
 }
 
 fn paragraph(finding: &Finding) -> String {

@@ -15,7 +15,7 @@ const SHELLS: &[&str] = &["sh", "bash", "zsh", "fish", "dash", "ksh", "tcsh", "c
 const INTERPRETERS: &[&str] = &["node", "nodejs", "bun", "deno", "python", "env", "npx", "uvx"];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Kind {
+pub(super) enum Kind {
     ScopeWithoutSlice,
     UnitWithoutSlice,
     AncestorOutside,
@@ -65,14 +65,14 @@ impl FromStr for Kind {
 /// The worst comes first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "kebab-case")]
-pub(crate) enum Verdict {
+pub(super) enum Verdict {
     Escape,
     Unknown,
     ByDesign,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize)]
-pub(crate) struct Finding {
+pub(super) struct Finding {
     pub kind: Kind,
     pub subject: String,
     pub verdict: Verdict,
@@ -86,8 +86,12 @@ impl Verdict {
     }
 }
 
+pub(super) fn unread(subject: impl ToString, cause: impl std::fmt::Display, fix: &str) -> Finding {
+    Verdict::Unknown.of(Kind::Unread, subject, format!("it can't be read: {cause}"), fix)
+}
+
 #[derive(Debug, Serialize)]
-pub(crate) struct Audit {
+pub(super) struct Audit {
     pub verdict: Grade,
     pub findings: Vec<Finding>,
 }
@@ -114,7 +118,7 @@ fn matches(pattern: &str, text: &str) -> bool {
 
 /// What the config adds to the audit.
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Rules {
+pub(super) struct Rules {
     pub agents: Vec<String>,
     pub guards: Vec<String>,
     pub accepted: Vec<AcceptedFinding<Kind>>,

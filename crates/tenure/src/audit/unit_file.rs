@@ -5,7 +5,7 @@ use super::rules::{Finding, Kind, Rules, Verdict};
 
 /// `texts` are the file and then its drop-ins. With `any_program`, the user has pointed at the file as
 /// one of their launchers. Otherwise it counts only if it runs an agent.
-pub(crate) fn judge(subject: &str, texts: &[String], any_program: bool, rules: &Rules) -> Option<Finding> {
+pub(super) fn judge(subject: &str, texts: &[String], any_program: bool, rules: &Rules) -> Option<Finding> {
     let (mut slice, mut starts, mut in_service) = ("", Vec::new(), false);
     let texts: Vec<_> = texts.iter().map(|text| text.replace("\\\n", " ")).collect();
     for line in texts.iter().flat_map(|text| text.lines()).map(str::trim) {

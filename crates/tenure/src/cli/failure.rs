@@ -10,7 +10,7 @@ use tenure_core::api::{self, ErrorJson, EventFile, say};
 use tenure_core::model::error::{Error, Result};
 use tenure_core::model::text::{printable, printable_output};
 
-use super::output::escape_remaining_controls;
+use super::format::escape_remaining_controls;
 
 /// The file of `--events`, from the time that the line is parsed until the workload takes it.
 static EVENTS: Mutex<Option<EventFile>> = Mutex::new(None);

@@ -8,8 +8,8 @@ use tenure_core::model::error::Result;
 use tenure_core::model::record::{CleanupState, Outcome, Record};
 use tenure_core::model::text::counted;
 
+use super::format::JsonArray;
 use super::options::parse_label;
-use super::output::JsonArray;
 use super::table::{Cell, table};
 use super::{Common, Format, output};
 

@@ -1,10 +1,7 @@
 //! Writing to stdout, and the words that several verbs use for a record.
 
 use std::io::{self, IsTerminal, Write};
-use std::ops::ControlFlow;
-use std::sync::LazyLock;
 
-use serde::Serialize;
 use tenure_core::api::{network, proxy};
 use tenure_core::model::error::{Cannot, Result};
 use tenure_core::model::labels::HOLDS;
@@ -15,7 +12,6 @@ use tenure_core::model::report::Grade;
 use tenure_core::model::text::{printable, shell_line};
 use tenure_core::model::time::{Timestamp, format_duration};
 
-use super::Format;
 use super::table::{Cell, Tone};
 
 /// Writes to stdout. It is no failure if the reader has closed the pipe, as `head` does.
@@ -23,7 +19,7 @@ pub(crate) fn print(text: impl AsRef<[u8]>) -> Result<()> {
     print_unless_closed(text).map(drop)
 }
 
-/// [`print`], which returns `false` if the reader has closed the pipe.
+/// [`print()`], which returns `false` if the reader has closed the pipe.
 pub(super) fn print_unless_closed(text: impl AsRef<[u8]>) -> Result<bool> {
     let mut stdout = io::stdout().lock();
     is_still_read(stdout.write_all(text.as_ref()).and_then(|()| stdout.flush()))
@@ -36,70 +32,6 @@ pub(super) fn is_still_read(written: io::Result<()>) -> Result<bool> {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(false),
         Err(error) => Err(error).cannot("write the output"),
     }
-}
-
-/// JSON is then indented.
-static IS_FOR_A_PERSON: LazyLock<bool> = LazyLock::new(|| io::stdout().is_terminal());
-
-impl Format {
-    /// Prints `value` as JSON, or else the text for a person.
-    pub(crate) fn print(self, value: &impl Serialize, text: impl FnOnce() -> String) -> Result<()> {
-        if !self.json {
-            return print(text());
-        }
-        let json = if *IS_FOR_A_PERSON { serde_json::to_string_pretty(value) } else { serde_json::to_string(value) };
-        print(escape_remaining_controls(json.cannot("write JSON")?) + "\n")
-    }
-}
-
-/// Prints what [`Format::print`] would for a list, but holds only a small part of it. If it is dropped unfinished, the
-/// output is nothing, or no JSON.
-#[derive(Default)]
-pub(super) struct JsonArray {
-    unprinted: String,
-    is_begun: bool,
-    failure: Option<io::Error>,
-}
-
-impl JsonArray {
-    const CHUNK: usize = 64 * 1024;
-
-    /// It breaks once nothing more can be printed.
-    pub fn add(&mut self, value: &impl Serialize) -> ControlFlow<()> {
-        self.failure = self.try_add(value).err();
-        if self.failure.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
-    }
-
-    fn try_add(&mut self, value: &impl Serialize) -> io::Result<()> {
-        self.unprinted.push(if std::mem::replace(&mut self.is_begun, true) { ',' } else { '[' });
-        let json = if *IS_FOR_A_PERSON {
-            format!("\n{}", serde_json::to_string_pretty(value)?).replace('\n', "\n  ")
-        } else {
-            serde_json::to_string(value)?
-        };
-        self.unprinted += &escape_remaining_controls(json);
-        if self.unprinted.len() >= Self::CHUNK {
-            io::stdout().write_all(std::mem::take(&mut self.unprinted).as_bytes())?;
-        }
-        Ok(())
-    }
-
-    pub fn finish(self) -> Result<()> {
-        match self.failure {
-            Some(error) => is_still_read(Err(error)).map(drop),
-            None if !self.is_begun => print("[]\n"),
-            None => print(self.unprinted + if *IS_FOR_A_PERSON { "\n]\n" } else { "]\n" }),
-        }
-    }
-}
-
-/// JSON may hold DEL and the C1 controls raw, and a terminal acts on them.
-pub(super) fn escape_remaining_controls(json: String) -> String {
-    let is_raw = |c: char| c.is_control() && c != '\n';
-    if !json.contains(is_raw) {
-        return json;
-    }
-    json.chars().map(|c| if is_raw(c) { format!("\\u{:04x}", u32::from(c)) } else { c.into() }).collect()
 }
 
 pub(crate) fn use_colour() -> bool {

@@ -60,15 +60,15 @@ fn describe(caller: &Caller, entries: &[Listed], all: bool) -> String {
     let mut places = entries.iter().filter_map(|entry| entry.record.place.as_ref());
     let is_spread = places.next().is_some_and(|first| places.any(|other| !other.is_same(first)));
     let rows = entries.iter().map(|Listed { record, status, shared, .. }| {
-        let lease = if record.ended.is_none() { record.lease.as_ref() } else { None };
+        let is_live = record.ended.is_none();
         [
             Cell::new(&record.id),
             Cell::optional(mixed.then_some(&record.session)),
             Cell::optional(record.name.as_ref()),
             state(status),
             Cell::new(output::ago(record.started)),
-            Cell::optional(lease.and_then(|_| output::address(record, network::is_caller_inside(caller)))),
-            Cell::optional(lease.and_then(|_| output::time_left(record))),
+            Cell::optional(if is_live { output::address(record, network::is_caller_inside(caller)) } else { None }),
+            Cell::optional(if is_live { output::time_left(record) } else { None }),
             Cell::optional(shared.as_ref().map(|shared| last_start(record, shared))),
             Cell::optional(if is_spread { record.cwd.as_ref() } else { None }),
             Cell::new(output::command_for_table(record)),

@@ -12,7 +12,9 @@ use tenure_core::api::up::{Request, Verb};
 use tenure_core::model::error::Result;
 use tenure_core::model::record::Record;
 
-use super::{Common, Format, serve};
+use super::progress::Progress;
+use super::served::{print_failure, print_result};
+use super::{Common, Format};
 use crate::stack::up;
 
 #[derive(Args)]
@@ -28,7 +30,7 @@ pub(super) fn main(Arguments { targets, format }: Arguments, common: &Common) ->
     let mut caller = common.caller()?;
     let selection = restart::select(&caller, &targets)?;
     if let ([_], [target]) = (&targets[..], &selection.others[..]) {
-        return serve::print_result(&caller, &restart_one(&caller, target)?, format, false);
+        return print_result(&caller, &restart_one(&caller, target)?, format, false);
     }
     caller.quiet = format.json;
     let (records, code) = restart_all(&caller, &selection)?;
@@ -36,7 +38,7 @@ pub(super) fn main(Arguments { targets, format }: Arguments, common: &Common) ->
     match (&targets[..], records.first(), &selection.of_file) {
         ([_], Some(record), _) if code == 0 => {
             let served = Served { record: record.clone(), log_tail: String::new(), existed: false, retry_reason: None };
-            serve::print_result(&caller, &served, format, true)?;
+            print_result(&caller, &served, format, true)?;
         }
         ([_], Some(record), _) => format.print(record, String::new)?,
         // What it needs has failed, so it has no record.
@@ -48,7 +50,7 @@ pub(super) fn main(Arguments { targets, format }: Arguments, common: &Common) ->
 }
 
 fn restart_one(caller: &Caller, target: &Target) -> Result<Served> {
-    serve::Progress::new(&target.to_string(), false).during(|| lease::restart(caller, target))
+    Progress::new(false).during(&target.to_string(), || lease::restart(caller, target))
 }
 
 /// Says on stderr how it goes, and stops at the first failure. Returns the records so far, and the exit code.
@@ -66,7 +68,7 @@ fn restart_all(caller: &Caller, selection: &Selection) -> Result<(Vec<Record>, u
         if served.is_up() {
             caller.inform(format!("{} is ready", served.record.title()));
         } else {
-            code = serve::print_failure(&served);
+            code = print_failure(&served);
         }
         records.push(served.record);
     }

@@ -12,6 +12,7 @@ use tenure_core::model::spec::Spec;
 use tenure_core::model::verdict::Refusal;
 
 use super::options::RunOptions;
+use super::served::print_failure;
 use super::{Common, failure};
 
 #[derive(Args)]
@@ -80,7 +81,7 @@ fn carry_out(caller: &Caller, wanted: &Wanted, task: &Task) -> Result<u8> {
         }
         Task::Restart(service) => {
             let failed = Task::restart(caller, wanted, service)?;
-            Ok(failed.map_or(0, |served| super::serve::print_failure(&served)))
+            Ok(failed.map_or(0, |served| print_failure(&served)))
         }
     }
 }

@@ -34,10 +34,10 @@ impl Collector {
         let tls = if url.scheme_str() == Some("https") { Some(settings::tls()?) } else { None };
         let mut own = HeaderMap::new();
         for (name, value) in settings::headers()? {
-            let (Ok(fit_name), Ok(value)) = (HeaderName::try_from(&name), HeaderValue::try_from(value)) else {
+            let (Ok(header), Ok(value)) = (HeaderName::try_from(&name), HeaderValue::try_from(value)) else {
                 return Err(Error::usage(format!("'{}' or its value does not fit an HTTP header", printable(&name))));
             };
-            own.append(fit_name, value);
+            own.append(header, value);
         }
         let mut headers = HeaderMap::new();
         headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));

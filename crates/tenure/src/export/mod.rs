@@ -24,7 +24,7 @@ use crate::cli::{Common, Format};
 const PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 /// How long an export that is about to exit waits in all, for a collector that asks it to.
-const PATIENCE: Duration = Duration::from_secs(10);
+const LONGEST_FINAL_WAIT: Duration = Duration::from_secs(10);
 
 #[derive(Args)]
 pub(crate) struct Arguments {
@@ -90,12 +90,12 @@ fn with_jitter(pause: Duration) -> Duration {
 }
 
 fn send_the_rest(exporter: &mut Exporter, caller: &Caller) -> Result<()> {
-    let mut patience = PATIENCE;
+    let mut time_left = LONGEST_FINAL_WAIT;
     loop {
         let sent = exporter.catch_up(caller);
         match exporter.retry_after.map(|asked| asked.max(PAUSE)) {
-            Some(pause) if pause <= patience => {
-                patience -= pause;
+            Some(pause) if pause <= time_left => {
+                time_left -= pause;
                 std::thread::sleep(pause);
             }
             _ => return sent,

@@ -18,39 +18,15 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::interim::Interim;
 use super::shared_socket::SendingHalf;
+use super::timers::{Phase, Timers};
 use super::{Proxy, forward, headers, locked};
 
 /// The largest request head. It is also the most of a body that is held at once.
 const MAX_HEAD: usize = 64 * 1024;
-// These timeouts are in seconds. Each connection has one timer that counts them, so a request needs no timer of its
-// own.
-const HEAD_TIMEOUT: u32 = 5;
-const IDLE_TIMEOUT: u32 = 75;
-const READER_TIMEOUT: u32 = 60;
 
 const TOO_SLOW: &[u8] = b"HTTP/1.1 408 Request Timeout\r\nconnection: close\r\ncontent-length: 0\r\n\r\n";
 const TOO_MANY: &[u8] =
     b"HTTP/1.1 503 Service Unavailable\r\nconnection: close\r\nretry-after: 1\r\ncontent-length: 0\r\n\r\n";
-
-/// What a connection is waiting for, and for how many seconds it has.
-#[derive(Debug, Clone, Copy, PartialEq)]
-enum Phase {
-    /// The time counts from the head's first byte, so that a client gains nothing by sending slowly.
-    Head(u32),
-    /// The service may take as long as it likes: it could be at a breakpoint.
-    Answer,
-    Idle(u32),
-}
-
-struct Timers {
-    phase: Phase,
-    /// For how long the client has not taken what was written to it.
-    blocked: Option<u32>,
-    /// Nothing has come at all, as on a connection that a browser opens in advance.
-    silent: bool,
-    /// For how long nothing has been written to a client that has closed its sending half.
-    half_closed: Option<u32>,
-}
 
 /// What a connection's socket and its current request both work on.
 struct State {
@@ -70,32 +46,6 @@ impl State {
         if self.timers.is_close_due() {
             self.service.close();
         }
-    }
-}
-
-impl Timers {
-    /// Whether the client has closed its sending half, and a quiet second has passed.
-    fn is_close_due(&self) -> bool {
-        self.half_closed.is_some_and(|seconds| seconds > 0)
-    }
-
-    fn note_write(&mut self, is_blocked: bool) {
-        self.blocked = if is_blocked { Some(self.blocked.unwrap_or(0)) } else { None };
-    }
-
-    /// Counts a second, and says whether the client has had too many.
-    fn is_overdue(&mut self) -> bool {
-        let (seconds, timeout) = match (&mut self.blocked, &mut self.phase) {
-            (Some(seconds), _) => (seconds, READER_TIMEOUT),
-            (None, Phase::Head(seconds)) => (seconds, HEAD_TIMEOUT),
-            (None, Phase::Idle(seconds)) => (seconds, IDLE_TIMEOUT),
-            (None, Phase::Answer) => match &mut self.half_closed {
-                Some(seconds) => (seconds, READER_TIMEOUT),
-                None => return false,
-            },
-        };
-        *seconds += 1;
-        *seconds >= timeout
     }
 }
 
@@ -156,9 +106,8 @@ pub(super) async fn accept(proxy: Arc<Proxy>, listener: TcpListener, permits: Ar
 
 async fn serve_connection(proxy: Arc<Proxy>, stream: TcpStream, permit: OwnedSemaphorePermit) {
     stream.set_nodelay(true).log_failure();
-    let timers = Timers { phase: Phase::Head(0), blocked: None, silent: true, half_closed: None };
     let state = Arc::new(Mutex::new(State {
-        timers,
+        timers: Timers::new(),
         interim: Interim::default(),
         service: SendingHalf::default(),
         is_look_due: false,
@@ -190,8 +139,7 @@ struct Socket {
 
 impl Drop for Socket {
     fn drop(&mut self) {
-        let timers = &locked(&self.state).timers;
-        if timers.phase == Phase::Head(HEAD_TIMEOUT) && !timers.silent {
+        if locked(&self.state).timers.is_head_too_slow() {
             self.stream.try_write(TOO_SLOW).log_failure();
         }
     }
@@ -201,10 +149,7 @@ impl AsyncRead for Socket {
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         let read = Pin::new(&mut self.stream).poll_read(cx, buffer);
         if read.is_ready() {
-            let timers = &mut locked(&self.state).timers;
-            if std::mem::take(&mut timers.silent) || matches!(timers.phase, Phase::Idle(_)) {
-                timers.phase = Phase::Head(0);
-            }
+            locked(&self.state).timers.note_read();
         }
         read
     }
@@ -215,7 +160,9 @@ impl AsyncWrite for Socket {
         let written = Pin::new(&mut self.stream).poll_write(cx, bytes);
         let timers = &mut locked(&self.state).timers;
         timers.note_write(written.is_pending());
-        timers.half_closed = timers.half_closed.and(Some(0));
+        if let Some(quiet_seconds) = &mut timers.half_closed {
+            *quiet_seconds = 0;
+        }
         written
     }
 
@@ -239,25 +186,5 @@ impl AsyncWrite for Socket {
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         Pin::new(&mut self.stream).poll_shutdown(cx)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn seconds_allowed(phase: Phase, blocked: Option<u32>) -> Option<u32> {
-        let mut timers = Timers { phase, blocked, silent: false, half_closed: None };
-        (1..10_000).find(|_| timers.is_overdue())
-    }
-
-    #[test]
-    fn only_the_service_may_take_for_ever() {
-        assert_eq!(seconds_allowed(Phase::Head(0), None), Some(5));
-        assert_eq!(seconds_allowed(Phase::Idle(0), None), Some(75));
-        assert_eq!(seconds_allowed(Phase::Answer, Some(0)), Some(60));
-        assert_eq!(seconds_allowed(Phase::Answer, None), None);
-        let mut left = Timers { phase: Phase::Answer, blocked: None, silent: false, half_closed: Some(0) };
-        assert_eq!((1..10_000).find(|_| left.is_overdue()), Some(60));
     }
 }

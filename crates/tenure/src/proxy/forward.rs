@@ -109,11 +109,14 @@ async fn exchange(
                 upstream.write_count(number);
                 return Ok((response, link));
             }
-            // A service that closes because the client has is not closing an idle connection: it has had the request.
-            Err(mut failure) => match failure.take_message().or(retry_copy.filter(|_| !active.has_client_closed())) {
-                Some(again) if is_reused => request = again,
-                _ => return Err(describe(proxy, upstream, failure.error())),
-            },
+            Err(mut failure) => {
+                // If the client's close was passed on, the service has closed in answer to it, and has had the request.
+                let retry_copy = if active.has_client_closed() { None } else { retry_copy };
+                match failure.take_message().or(retry_copy) {
+                    Some(again) if is_reused => request = again,
+                    _ => return Err(describe(proxy, upstream, failure.error())),
+                }
+            }
         }
     }
 }

@@ -76,12 +76,13 @@ fn heading(service: &Service) -> String {
 
 fn row(routes: &Routes, port: u16, service: &Service) -> String {
     let record = &service.listed.record;
-    let direct = record.lease.as_ref().and_then(|lease| lease.url.as_deref()).filter(|_| record.ended.is_none());
+    let direct = if record.ended.is_none() { record.lease.as_ref().and_then(|it| it.url.as_deref()) } else { None };
     let (address, other_links) = match direct {
         Some(direct) if service.speaks_http => {
             let pinned = link_to(routes, port, Route::pinned(record), generation(record));
             let direct = if record.containment.private_ports { "private".into() } else { link(direct, "direct") };
-            (stable_link(routes, port, service), format!("pinned: {pinned} · {direct}"))
+            let stable = address_link(routes, port, Route::stable(record).as_ref(), service.is_in_stack);
+            (stable, format!("pinned: {pinned} · {direct}"))
         }
         // Without a `url`, a database's address has the scheme of HTTP too.
         Some(_) if record.containment.private_ports => {
@@ -100,9 +101,7 @@ fn row(routes: &Routes, port: u16, service: &Service) -> String {
 
 fn private_row(routes: &Routes, proxy_port: u16, listener: &PrivateListener) -> String {
     let PrivateListener { port, workload, program, route } = listener;
-    let host = route.as_ref().and_then(|route| routes.publish(route, true).log_failure());
-    let url = host.map(|host| route::url(&host, proxy_port));
-    let address = url.map(|url| link(&url, url.trim_start_matches("http://"))).unwrap_or_default();
+    let address = address_link(routes, proxy_port, route.as_ref(), true);
     format!(
         "<li><b>{port}</b> <span class=\"state plain\">listening</span> <span>{address}</span> \
          <small>session {}</small> <code>{}</code>\n",
@@ -121,9 +120,9 @@ fn state(status: &Status) -> String {
     format!("<span class=\"state {level}\">{}</span>", escape(&status.text))
 }
 
-fn stable_link(routes: &Routes, port: u16, service: &Service) -> String {
-    let route = Route::stable(&service.listed.record);
-    let Some(host) = route.and_then(|route| routes.publish(&route, service.is_in_stack).log_failure()) else {
+/// Publishes the route, and links to it with its address as the text. It is empty if that fails.
+fn address_link(routes: &Routes, port: u16, route: Option<&Route>, is_in_stack: bool) -> String {
+    let Some(host) = route.and_then(|route| routes.publish(route, is_in_stack).log_failure()) else {
         return String::new();
     };
     let url = route::url(&host, port);

@@ -10,6 +10,7 @@ mod headers;
 mod interim;
 mod pages;
 mod shared_socket;
+mod timers;
 mod upstream;
 
 use std::collections::HashMap;

@@ -1,7 +1,6 @@
 //! `tenure up`: starts the services of a `tenure.toml`, and prints how that goes.
 
 use std::collections::BTreeMap;
-use std::io::{self, Write};
 
 use clap::Args;
 use tenure_core::api::caller::Caller;
@@ -14,13 +13,13 @@ use tenure_core::api::up::{self, Event, Failure, Request, UpResult, Verb};
 use tenure_core::model::error::Result;
 use tenure_core::model::names::Name;
 use tenure_core::model::record::{Exit, Kind, Record};
-use tenure_core::model::text::printable_output;
 use tenure_sys::log::LogFailure;
 use tenure_sys::signals;
 
 use super::follow::Follower;
 use crate::cli::options::NetworkOptions;
-use crate::cli::serve::{Progress, print_failure, print_why_down};
+use crate::cli::progress::Progress;
+use crate::cli::served::{print_death, print_failed_step, print_failure};
 use crate::cli::table::{self, Cell};
 use crate::cli::{Common, Format, output};
 
@@ -65,10 +64,10 @@ pub(crate) fn main(arguments: Arguments, common: &Common) -> Result<u8> {
 }
 
 fn bring_up_and_follow(caller: &Caller, project: &Project, request: &Request<'_>) -> Result<u8> {
-    // The follower has a thread.
+    // Only a process with one thread can enter a network, and the follower starts a second.
     up::enter_network(caller, project)?;
     let follower = Follower::start(caller, project, request.names)?;
-    let UpResult { records, mut failure, started } = start(caller, project, request, Progress::new("", true))?;
+    let UpResult { records, mut failure, started } = start(caller, project, request, Progress::new(true))?;
     if let Some(started) = started {
         return follower.stay(caller, project, &started, urls(caller, project, &records));
     }
@@ -85,10 +84,10 @@ pub(crate) fn urls(caller: &Caller, project: &Project, records: &[Record]) -> St
     let (mut records, mut stable_urls) = (records.to_vec(), stable_urls(caller, project, records));
     for record in &mut records {
         // Its direct URL would lead the reader to another network's port.
-        if let Some(from_afar) = listeners::url_for_reader(caller, record)
+        if let Some(for_reader) = listeners::url_for_reader(caller, record)
             && let Some((name, lease)) = record.name.as_ref().zip(record.lease.as_mut())
         {
-            lease.url = from_afar;
+            lease.url = for_reader;
             stable_urls.remove(name);
         }
     }
@@ -120,15 +119,15 @@ pub(crate) fn url_table(records: &[Record], stable_urls: &BTreeMap<Name, String>
 
 /// Says on stderr how it goes. Returns the records and the exit code; after Ctrl-C it does not return.
 pub(crate) fn bring_up(caller: &Caller, project: &Project, request: &Request<'_>) -> Result<(Vec<Record>, u8)> {
-    let UpResult { records, failure, started } = start(caller, project, request, Progress::new("", caller.quiet))?;
+    let UpResult { records, failure, started } = start(caller, project, request, Progress::new(caller.quiet))?;
     drop(started);
     Ok((records, report_failure(failure)?))
 }
 
-fn start(caller: &Caller, project: &Project, request: &Request<'_>, mut progress: Progress<'_>) -> Result<UpResult> {
+fn start(caller: &Caller, project: &Project, request: &Request<'_>, mut progress: Progress) -> Result<UpResult> {
     let mut any_new = false;
     let mut result = up::up(caller, project, request, &mut |event| match event {
-        Event::Waiting { names, waited, latest } => progress.show_for(&names.join(", "), waited, latest),
+        Event::Waiting { names, waited, latest } => progress.show(&names.join(", "), waited, latest),
         Event::Up(served) => {
             any_new |= served.is_up() && !served.existed;
             progress.erase();
@@ -150,7 +149,7 @@ fn start(caller: &Caller, project: &Project, request: &Request<'_>, mut progress
         }
         // A person's bookmarks must work also when an agent's `with` has started the stack.
         if request.verb != Verb::Up {
-            // Ctrl-C is caught for as long as this lives.
+            // Ctrl-C is caught until this is dropped, and it must be able to end the wait for the proxy.
             result.started = None;
             stable_urls(caller, project, &result.records);
         }
@@ -164,7 +163,7 @@ fn report_failure(failure: Option<Failure>) -> Result<u8> {
         None => Ok(0),
         Some(Failure::Start(served)) if served.record.kind == Kind::Service => Ok(print_failure(&served)),
         Some(Failure::Start(served)) => Ok(print_failed_step(&served)),
-        Some(Failure::Died(served)) => Ok(print_why_down(&served, "was ready, and has ended since")),
+        Some(Failure::Died(served)) => Ok(print_death(&served)),
         Some(Failure::Error(error)) => Err(error),
         Some(Failure::Interrupted(signal)) => signals::exit_as(Exit::by_signal(signal)),
     }
@@ -178,12 +177,4 @@ fn ready_message(Served { record, existed, .. }: &Served) -> String {
         (_, true) => format!("{name} is already done; `tenure up {name}` runs it again"),
         (_, false) => format!("{name} is done ({})", output::duration(record).unwrap_or_default()),
     }
-}
-
-fn print_failed_step(Served { record, log_tail, .. }: &Served) -> u8 {
-    let reason = record.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
-    let log = if log_tail.is_empty() { "" } else { "; its output ends with:" };
-    say(format_args!("{}{reason}{log}", output::ending(record).trim_end()));
-    io::stderr().write_all(printable_output(log_tail).as_bytes()).log_failure();
-    crate::cli::serve::failure_code(record)
 }

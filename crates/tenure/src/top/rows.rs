@@ -111,15 +111,14 @@ pub(super) fn rows(activities: &[Activity], meter: &Meter, folded: &HashSet<Id>)
 
 impl Row {
     fn new(subject: Subject, indent: &str, name: &str) -> Self {
-        let [state, lease, command] = Default::default();
         Self {
             subject,
             indent: indent.into(),
             name: name.into(),
-            state,
+            state: String::new(),
             level: Level::Plain,
-            lease,
-            command,
+            lease: String::new(),
+            command: String::new(),
             load: None,
         }
     }
@@ -127,18 +126,19 @@ impl Row {
 
 fn workload(activity: &Activity, meter: &Meter, is_folded: bool) -> Row {
     let record = &activity.record;
-    if record.ended.is_some() {
-        let row = Row::new(Subject::Workload(record.id.clone()), " × ", record.title());
-        let (state, level) = (activity.status.text.clone(), activity.status.level);
-        return Row { state, level, command: output::command_for_table(record), load: Some(Load::default()), ..row };
-    }
+    let (mark, lease, load) = if record.ended.is_some() {
+        (" × ", None, Some(Load::default()))
+    } else {
+        let load = activity.processes.as_ref().map(|samples| meter.total(samples));
+        (if is_folded { " ▸ " } else { " ▾ " }, output::time_left(record), load)
+    };
     Row {
         state: activity.status.text.clone(),
         level: activity.status.level,
-        lease: output::time_left(record).unwrap_or_default(),
+        lease: lease.unwrap_or_default(),
         command: output::command_for_table(record),
-        load: activity.processes.as_ref().map(|samples| meter.total(samples)),
-        ..Row::new(Subject::Workload(record.id.clone()), if is_folded { " ▸ " } else { " ▾ " }, record.title())
+        load,
+        ..Row::new(Subject::Workload(record.id.clone()), mark, record.title())
     }
 }
 

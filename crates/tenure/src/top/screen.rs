@@ -13,7 +13,8 @@ use tenure_sys::terminal::{self, RawMode};
 
 /// The alternate screen, with no wrapping at the last column.
 const ENTER: &[u8] = b"\x1b[?1049h\x1b[?7l\x1b[2J";
-const LEAVE: &[u8] = b"\x1b[0m\x1b[?7h\x1b[?1049l";
+/// Undoes that, and resets the style and shows the cursor.
+const LEAVE: &[u8] = b"\x1b[0m\x1b[?7h\x1b[?1049l\x1b[?25h";
 /// A terminal can claim any size, and each cell takes memory.
 const MAX_SIDE: u16 = 1000;
 
@@ -68,11 +69,7 @@ impl Screen {
 
 impl Drop for Screen {
     fn drop(&mut self) {
-        self.out
-            .write_all(LEAVE)
-            .and_then(|()| self.out.write_all(b"\x1b[?25h"))
-            .and_then(|()| self.out.flush())
-            .log_failure();
+        self.out.write_all(LEAVE).and_then(|()| self.out.flush()).log_failure();
     }
 }
 

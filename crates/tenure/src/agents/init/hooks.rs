@@ -17,8 +17,7 @@ pub(super) fn add(client: Client, settings: &CstObject, command: &str) -> Result
     for &(event, kind) in client.events() {
         check_single(&events, event)?;
         let groups = events.array_value_or_create(event).ok_or_else(|| format!("its \"{event}\" is not an array"))?;
-        let is_about_a_tool = matches!(kind, EventKind::BeforeShell | EventKind::AfterShell);
-        if !ours_in(client, &groups).iter().any(|(group, ..)| !is_about_a_tool || matches_shell(client, group)) {
+        if !ours_in(client, &groups).iter().any(|(group, ..)| !kind.is_about_a_tool() || matches_shell(client, group)) {
             groups.append(group(client, kind, command));
             added.push(Hook { event: event.into(), command: command.into() });
         }
@@ -47,7 +46,7 @@ fn group(client: Client, kind: EventKind, command: &str) -> CstInputValue {
         ("timeout".into(), CstInputValue::Number(client.timeout(kind).to_string())),
     ]);
     let mut fields = Vec::new();
-    if matches!(kind, EventKind::BeforeShell | EventKind::AfterShell) {
+    if kind.is_about_a_tool() {
         fields.push(("matcher".into(), client.shell_tool().into()));
     }
     fields.push(("hooks".into(), CstInputValue::Array(vec![hook])));

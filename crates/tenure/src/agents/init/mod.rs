@@ -144,7 +144,7 @@ fn untouched(path: &Path, why: impl std::fmt::Display) -> Error {
 
 /// The file with the hooks, and the one with the sandbox's settings if that is another and is concerned.
 fn wanted_files(request: &Request, folder: &Path) -> Result<Vec<(PathBuf, Wanted)>> {
-    let (client, program) = (request.client, program()?);
+    let (client, program) = (request.client, places::program()?);
     let path = folder.join(client.settings_file());
     let syntax = if client == Client::OpenCode { Syntax::Script } else { Syntax::Json };
     let mut main = Wanted { client, syntax, hooks: Some(program.clone()), settings: Vec::new() };
@@ -175,27 +175,11 @@ fn wanted_files(request: &Request, folder: &Path) -> Result<Vec<(PathBuf, Wanted
 
 fn sandbox_settings(client: Client, path: &Path, program: &str) -> Result<Vec<Setting>> {
     if client == Client::Claude {
-        let mut folders = vec![worktree().join(client.folder())];
-        folders.extend(client.user_folder());
-        return Ok(vec![opt_in::claude_sandbox(&opt_in::state_folder()?, &folders)?]);
+        return Ok(vec![opt_in::claude_sandbox(&opt_in::state_folder()?, &client.folders())?]);
     }
     let text = file::read(path).map_err(|error| untouched(path, error))?.unwrap_or_default();
     let config = toml::parse(file::split_mark(&text).1);
     config.and_then(|config| opt_in::codex_sandbox(&config, program)).map_err(|why| untouched(path, why))
-}
-
-/// A project's settings are shared, so they name no path where `PATH` will do.
-fn program() -> Result<String> {
-    if !programs_on_path().is_empty() {
-        return Ok("tenure".into());
-    }
-    Ok(std::env::current_exe().cannot("find this program")?.to_string_lossy().into_owned())
-}
-
-fn programs_on_path() -> Vec<PathBuf> {
-    let name = Path::new("tenure").with_extension(std::env::consts::EXE_EXTENSION);
-    let Some(folders) = std::env::var_os("PATH") else { return Vec::new() };
-    std::env::split_paths(&folders).map(|folder| folder.join(&name)).filter(|path| path.is_file()).collect()
 }
 
 fn plan(request: &Request, path: &Path, wanted: &Wanted) -> Result<Edit, String> {

@@ -1,14 +1,29 @@
-//! Warnings about where Tenure's program and its state are.
+//! Where Tenure's program and its state are, and the warnings about that.
 
 use std::path::{Path, PathBuf};
 
 use tenure_core::api::caller::worktree;
+use tenure_core::model::error::{Cannot, Result};
 
 use super::{file, opt_in};
 
+/// The program that the hooks run. A project's settings are shared, so they name no path where `PATH` will do.
+pub(super) fn program() -> Result<String> {
+    if !programs_on_path().is_empty() {
+        return Ok("tenure".into());
+    }
+    Ok(std::env::current_exe().cannot("find this program")?.to_string_lossy().into_owned())
+}
+
+fn programs_on_path() -> Vec<PathBuf> {
+    let name = Path::new("tenure").with_extension(std::env::consts::EXE_EXTENSION);
+    let Some(folders) = std::env::var_os("PATH") else { return Vec::new() };
+    std::env::split_paths(&folders).map(|folder| folder.join(&name)).filter(|path| path.is_file()).collect()
+}
+
 /// The hooks run outside the sandbox, so it must be unable to write to their `tenure`, or to a link that leads there.
 pub(super) fn replaceable_program() -> Option<String> {
-    let program = super::programs_on_path().into_iter().next().or_else(|| std::env::current_exe().ok())?;
+    let program = programs_on_path().into_iter().next().or_else(|| std::env::current_exe().ok())?;
     let program = std::path::absolute(program).ok()?;
     let root = writable_around(program.parent()?).or_else(|| writable_around(&program))?;
     Some(format!(
@@ -46,7 +61,7 @@ fn writable_around(path: &Path) -> Option<PathBuf> {
 
 /// `npx` and `uvx` put `tenure` on `PATH` for one command, and a client's hooks would not find it there.
 pub(super) fn temporary_program() -> Option<String> {
-    let programs = super::programs_on_path();
+    let programs = programs_on_path();
     let first = programs.first()?;
     if !programs.iter().all(|program| is_of_a_launcher(program)) {
         return None;

@@ -22,7 +22,7 @@ pub(super) fn find(request: &Request) -> Vec<String> {
         Client::Codex => of_codex(request),
         Client::Gemini if !request.undo => {
             let parse = |text: &str| json::parse(Client::Gemini, text).ok()?.to_serde_value();
-            let layers = read(paths(Client::Gemini, "settings.json"), parse);
+            let layers = read(Client::Gemini, "settings.json", parse);
             Vec::from_iter(hooks_off(&layers, "hooksConfig.enabled", false))
         }
         _ => Vec::new(),
@@ -62,7 +62,7 @@ fn of_claude(request: &Request) -> Vec<String> {
 }
 
 fn of_codex(request: &Request) -> Vec<String> {
-    let layers: Layers<DocumentMut> = read(paths(Client::Codex, "config.toml"), |text| toml::parse(text).ok());
+    let layers: Layers<DocumentMut> = read(Client::Codex, "config.toml", |text| toml::parse(text).ok());
     let first = |key: &str| layers.iter().find_map(|(path, config)| Some((path.display(), toml::get(config, key)?)));
     let server = layers.iter().find_map(|(path, config)| {
         let server = toml::get(config, CODEX_SERVER).filter(|server| server.get("args").is_some())?;
@@ -128,20 +128,18 @@ fn of_codex(request: &Request) -> Vec<String> {
     warnings
 }
 
-/// The project's file of this name, and the user's.
-fn paths(client: Client, name: &str) -> Vec<PathBuf> {
-    let mut folders = vec![worktree().join(client.folder())];
-    folders.extend(client.user_folder());
-    folders.dedup();
-    folders.iter().map(|folder| folder.join(name)).collect()
-}
-
-fn read<T>(paths: Vec<PathBuf>, parse: impl Fn(&str) -> Option<T>) -> Layers<T> {
-    let layer = |path: PathBuf| {
-        let settings = parse(file::split_mark(&file::read(&path).ok()??).1)?;
-        Some((path, settings))
-    };
-    paths.into_iter().filter_map(layer).collect()
+/// Reads the client's files of this name.
+fn read<T>(client: Client, name: &str, parse: impl Fn(&str) -> Option<T>) -> Layers<T> {
+    let mut layers = Vec::new();
+    for folder in client.folders() {
+        let path = folder.join(name);
+        if let Ok(Some(text)) = file::read(&path)
+            && let Some(settings) = parse(file::split_mark(&text).1)
+        {
+            layers.push((path, settings));
+        }
+    }
+    layers
 }
 
 fn get<'a>(settings: &'a Value, key: &str) -> Option<&'a Value> {

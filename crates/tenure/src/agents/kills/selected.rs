@@ -13,20 +13,31 @@ use super::victims;
 use crate::agents::client_process;
 use crate::agents::kill_targets::{Selection, Text};
 
-/// A pattern, what it is compared with, and whether it has to match or must not.
-struct Test(Regex, Text, bool);
+struct Test {
+    pattern: Regex,
+    /// What the pattern is compared with.
+    text: Text,
+    /// If this is false, it must not match.
+    must_match: bool,
+}
+
+impl Test {
+    fn accepts(&self, line: &str) -> bool {
+        self.pattern.is_match(line) == self.must_match
+    }
+}
 
 /// A pattern in a syntax that is not known here is left out. `None` if that leaves nothing to select by.
 fn tests_of(selection: &Selection) -> Option<Vec<Test>> {
     let mut tests = Vec::new();
     for (pattern, text) in &selection.required {
-        tests.extend(Regex::new(pattern).ok().map(|pattern| Test(pattern, *text, true)));
+        tests.extend(Regex::new(pattern).ok().map(|pattern| Test { pattern, text: *text, must_match: true }));
     }
     if tests.is_empty() {
         return None;
     }
     for pattern in &selection.excluded {
-        tests.extend(Regex::new(pattern).ok().map(|pattern| Test(pattern, Text::Listing, false)));
+        tests.extend(Regex::new(pattern).ok().map(|pattern| Test { pattern, text: Text::Listing, must_match: false }));
     }
     Some(tests)
 }
@@ -40,9 +51,7 @@ fn user() -> String {
 pub(super) fn processes(selection: &Selection) -> Option<Vec<Pid>> {
     let (tests, user) = (tests_of(selection)?, user());
     let mut pids = victims::programs();
-    pids.retain(|pid| {
-        tests.iter().all(|Test(pattern, text, wanted)| pattern.is_match(&text_of(*pid, *text, &user)) == *wanted)
-    });
+    pids.retain(|pid| tests.iter().all(|test| test.accepts(&text_of(*pid, test.text, &user))));
     // The hook and its shell will have exited before the kill runs.
     pids.retain(|pid| victims::can_be_killed(*pid) && !client_process::runs_hook(&procfs::arguments(*pid)));
     if selection.only_newest {
@@ -81,7 +90,7 @@ pub(super) fn ports(selection: &Selection) -> Option<Vec<u16>> {
     let mut ports = Vec::new();
     for listener in sockets::listeners(None).log_failure().unwrap_or_default() {
         let line = line_of(&listener, holders.get(&listener.inode).copied().unwrap_or_default(), &user);
-        if tests.iter().all(|Test(pattern, _, wanted)| pattern.is_match(&line) == *wanted) {
+        if tests.iter().all(|test| test.accepts(&line)) {
             ports.push(listener.address.port());
         }
     }

@@ -114,7 +114,11 @@ impl<'a> Worker<'a> {
     }
 
     fn read_pipe(&mut self) {
-        self.pipe.take_if(|pipe| !self.printed.read(pipe));
+        if let Some(pipe) = &self.pipe
+            && !self.printed.read(pipe)
+        {
+            self.pipe = None;
+        }
     }
 
     fn take_printed(&mut self) -> Tail {

@@ -6,16 +6,14 @@ use tenure_core::api;
 use tenure_core::model::conversation;
 use tenure_core::model::names::SessionName;
 use tenure_core::model::process::Identity;
-use tenure_sys::{process, procfs};
+use tenure_sys::procfs;
 
-/// How many ancestors are checked. A shell and a package's launcher may stand between client and server.
-const MAX_DISTANCE: usize = 5;
+use crate::agents::client_process;
 
 /// The ancestors up to the client, which is the nearest that does more than start this server.
 pub(super) fn up_to_client() -> Vec<Identity> {
     let mut found = Vec::new();
-    let ancestors = std::iter::successors(procfs::stat(process::parent_pid()), |child| procfs::stat(child.parent));
-    for ancestor in ancestors.take(MAX_DISTANCE) {
+    for ancestor in client_process::near_ancestors() {
         found.push(ancestor.identity);
         if !starts_server(&procfs::arguments(ancestor.identity.pid).join(" ")) {
             break;

@@ -157,7 +157,9 @@ impl Server {
                 return finished.cannot("finish the call").flatten();
             }
             waited += PROGRESS_INTERVAL;
-            if let Some(token) = context.meta.get_progress_token().filter(|_| !context.ct.is_cancelled()) {
+            if let Some(token) = context.meta.get_progress_token()
+                && !context.ct.is_cancelled()
+            {
                 let line = without_colours(&latest.borrow());
                 let progress = ProgressNotificationParam::new(token, waited.as_secs_f64())
                     .with_message(clip(&printable(line.trim()), MAX_PROGRESS_LINE));

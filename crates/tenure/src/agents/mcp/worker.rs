@@ -90,7 +90,7 @@ fn identify(request: &Request) -> Result<Caller> {
     Ok(caller)
 }
 
-/// The client, if the call's session ends with it. That is seen to here if the request says so.
+/// The client, if the call's session ends with it. If the request asks for that, the watch on the client starts here.
 fn watched_client(caller: &Caller, request: &Request) -> Option<Identity> {
     let is_in_conversation =
         caller.actor.standing == Standing::Conversation && request.conversation.as_ref() == Some(caller.scope());

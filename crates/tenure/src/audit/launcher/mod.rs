@@ -4,6 +4,7 @@ mod code;
 mod shell;
 #[cfg(test)]
 mod tests;
+mod tokens;
 
 use std::collections::HashSet;
 
@@ -53,7 +54,7 @@ const MENTIONING: &[&str] =
     &["echo", "printf", "which", "type", "hash", "man", "grep", "test", "[", "[[", "for", "case"];
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(crate) enum Language {
+pub(super) enum Language {
     Shell,
     JavaScript,
     Python,
@@ -99,7 +100,7 @@ pub(super) fn commands(text: &str, language: Language) -> Vec<Command> {
     }
 }
 
-pub(crate) fn judge(path: &str, text: &str, language: Language, rules: &Rules) -> Vec<Finding> {
+pub(super) fn judge(path: &str, text: &str, language: Language, rules: &Rules) -> Vec<Finding> {
     let mut findings = Vec::new();
     let names_a_slice = text.contains("--slice") || text.contains("Slice");
     if !names_a_slice && let Some((before, _)) = text.split_once("StartTransientUnit") {
@@ -131,9 +132,7 @@ pub(crate) fn judge(path: &str, text: &str, language: Language, rules: &Rules) -
                 Some(Verdict::Escape.of(kind, &subject, reason, "add --slice=agent, or use `tenure run --slice agent`"))
             }
         };
-        if let Some(finding) = finding {
-            findings.push(finding);
-        }
+        findings.extend(finding);
     }
     let mut judged: HashSet<String> = findings.iter().map(|finding| finding.subject.clone()).collect();
     for command in commands.iter().filter(|command| command.unread) {

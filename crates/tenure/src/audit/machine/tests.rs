@@ -1,5 +1,8 @@
 use std::time::{Duration, SystemTime};
 
+use tenure_core::model::slice::SliceName;
+use tenure_core::model::time::Timestamp;
+
 use super::Kind::*;
 use super::Verdict::*;
 use super::*;

@@ -10,7 +10,7 @@ use tenure_core::model::time::Timestamp;
 use tenure_sys::fd::{self, AsFd, BorrowedFd};
 
 use super::line::{self, RESET};
-use crate::cli::output;
+use crate::cli::{format, output};
 
 /// Red is left out, since it would read as an error.
 const COLOURS: [u8; 10] = [36, 33, 32, 35, 34, 96, 93, 92, 95, 94];
@@ -68,7 +68,7 @@ impl Printer {
     fn write(self, out: &mut impl Write, labels: &[String], lines: &Lines) -> io::Result<()> {
         let Self::Text { with_names, with_times, with_colour } = self else {
             for entry in entries(labels, lines) {
-                writeln!(out, "{}", output::escape_remaining_controls(serde_json::to_string(&entry)?))?;
+                writeln!(out, "{}", format::escape_remaining_controls(serde_json::to_string(&entry)?))?;
             }
             return Ok(());
         };

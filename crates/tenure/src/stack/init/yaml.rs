@@ -46,6 +46,11 @@ impl Node {
     pub fn get(&self, key: &str) -> Option<&Node> {
         self.entries().iter().find(|(name, _)| name.text() == Some(key)).map(|(_, value)| &**value)
     }
+
+    /// It is empty if the key is missing or has no list.
+    pub fn list_at(&self, key: &str) -> &[Rc<Node>] {
+        self.get(key).map(Node::list).unwrap_or_default()
+    }
 }
 
 pub(super) fn error_at(path: &Path, line: usize, why: impl Display) -> Error {

@@ -1,9 +1,9 @@
 //! The tools that say what there is: `ps`, `logs`, `port` and `report`.
 
 use serde_json::json;
+use tenure_core::api;
 use tenure_core::api::list::Listed;
 use tenure_core::api::port::PortState;
-use tenure_core::api::{self};
 use tenure_core::model::error::{Cannot, Result};
 use tenure_core::model::record::Record;
 use tenure_core::model::report::{Filter, Grade};

@@ -1,6 +1,7 @@
 //! The tools that start and stop services: `serve`, `up`, `restart` and `stop`.
 
 use serde_json::{Value, json};
+use tenure_core::api;
 use tenure_core::api::caller::Caller;
 use tenure_core::api::config::Project;
 use tenure_core::api::defaults::Settings;
@@ -8,7 +9,6 @@ use tenure_core::api::find::Target;
 use tenure_core::api::serve::Served;
 use tenure_core::api::stop::Stopped;
 use tenure_core::api::up::{Event, Failure, Request, Verb};
-use tenure_core::api::{self};
 use tenure_core::model::error::{Error, Result};
 use tenure_core::model::lease::parse_ttl;
 use tenure_core::model::origin::Tracked;

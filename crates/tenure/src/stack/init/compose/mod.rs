@@ -1,11 +1,14 @@
 //! The services of a Compose file, as entries of a `tenure.toml`. Compose itself reads the file when they start.
 
-use std::path::{Path, PathBuf};
+mod service;
+
+use std::path::Path;
 
 use tenure_core::api::config::detect::{Entry, Kind, Outline, Runs};
 use tenure_core::model::error::Result;
 use tenure_core::model::text::{base_name, clip};
 
+use self::service::{Dependency, Service, check_order};
 use super::yaml::{self, Node, Value, error_at};
 
 /// In the order in which Compose looks for them.
@@ -28,19 +31,6 @@ pub(super) struct Compose {
     has_includes: bool,
 }
 
-#[derive(Default)]
-struct Service {
-    name: String,
-    file: PathBuf,
-    line: usize,
-    image: String,
-    is_built: bool,
-    has_profile: bool,
-    has_tcp_port: bool,
-    /// Each with whether it has to run to its end.
-    depends_on: Vec<(String, bool)>,
-}
-
 impl Compose {
     /// Adds a file. A service that an earlier file has is extended, as by an override file.
     pub fn read(&mut self, path: &Path, text: &str) -> Result<()> {
@@ -61,30 +51,17 @@ impl Compose {
             return Err(error_at(path, key.line, format_args!("there are more than {MAX_SERVICES} services")));
         }
         for (key, table) in services.entries() {
-            let name = key.text().unwrap_or_default();
-            let is_allowed = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
-            if !name.starts_with(|c: char| c.is_ascii_alphanumeric()) || !name.chars().all(is_allowed) {
-                let fix = "use letters, digits, '.', '_' and '-', and start with a letter or a digit";
-                return Err(error_at(
-                    path,
-                    key.line,
-                    format_args!("'{}' is not a service's name: {fix}", clip(name, 80)),
-                ));
-            }
+            let name = service_name(path, key)?;
             expect_map(path, table, "a service")?;
-            if self.service(name).is_none() {
-                let (name, file) = (name.into(), path.into());
-                self.services.push(Service { name, file, line: key.line, ..Service::default() });
-            }
-            if let Some(service) = self.services.iter_mut().find(|service| service.name == name) {
+            if let Some(earlier) = self.services.iter_mut().find(|service| service.name == name) {
+                earlier.read(table);
+            } else {
+                let mut service = Service::new(name, path, key.line);
                 service.read(table);
+                self.services.push(service);
             }
         }
         Ok(())
-    }
-
-    fn service(&self, name: &str) -> Option<&Service> {
-        self.services.iter().find(|service| service.name == name)
     }
 
     /// Puts the containers before the outline's own entries, which then need them.
@@ -102,21 +79,15 @@ impl Compose {
         }
         let (own, mut taken) = (outline.entries.len(), Vec::new());
         for service in &self.services {
-            let is_name_taken = outline.entries[..own].iter().any(|entry| entry.name.as_str() == service.name);
-            let why = if service.has_profile {
-                "it has a profile"
-            } else if is_name_taken {
-                "a command above has its name"
-            } else if service.is_built && own > 0 {
-                "it is built from this project, which the commands above run"
-            } else {
-                let entry = self.entry(service, outline);
-                taken.push((service, entry.name.clone()));
-                outline.entries.push(entry);
-                outline.check_count()?;
+            if let Some(why) = why_left_out(service, &outline.entries[..own]) {
+                let name = clip(&service.name, 80);
+                outline.notes.push(format!("The Compose service {name} is left out, since {why}."));
                 continue;
-            };
-            outline.notes.push(format!("The Compose service {} is left out, since {why}.", clip(&service.name, 80)));
+            }
+            let entry = self.entry(service, outline);
+            taken.push((service, entry.name.clone()));
+            outline.entries.push(entry);
+            outline.check_count()?;
         }
         check_order(&taken.iter().map(|(service, _)| *service).collect::<Vec<_>>())?;
         let (commands, containers) = outline.entries.split_at_mut(own);
@@ -136,7 +107,7 @@ impl Compose {
         let mut dependencies = self.services.iter().flat_map(|other| &other.depends_on);
         let image = base_name(&service.image).split([':', '@']).next().unwrap_or_default();
         let database = DATABASES.iter().find(|(images, ..)| images.contains(&image));
-        let kind = if dependencies.any(|(name, must_end)| *must_end && *name == service.name) {
+        let kind = if dependencies.any(|Dependency { name, must_end }| *must_end && *name == service.name) {
             Kind::Step
         } else if service.has_tcp_port {
             Kind::Server
@@ -144,60 +115,41 @@ impl Compose {
             Kind::Worker
         };
         let mut entry = Entry::new(outline.free_name(&service.name), Runs::Compose(service.name.clone()), kind);
-        let name = &entry.name;
-        match (kind, database) {
-            (Kind::Server, Some((_, url, variable))) => {
-                entry.url = Some(url);
-                entry.comments.push(format!(
-                    "Its port is not the Compose file's. Make {variable} from {{{name}.port}}, in an [env] table."
-                ));
-            }
-            (Kind::Server, None) => {
-                entry
-                    .comments
-                    .push(format!("Its port is not the Compose file's. Give {{{name}.port}} to what calls it."));
-            }
-            (Kind::Worker | Kind::Step, _) => {}
+        if kind == Kind::Server {
+            let name = &entry.name;
+            let advice = match database {
+                Some((_, url, variable)) => {
+                    entry.url = Some(url);
+                    format!("Make {variable} from {{{name}.port}}, in an [env] table.")
+                }
+                None => format!("Give {{{name}.port}} to what calls it."),
+            };
+            entry.comments.push(format!("Its port is not the Compose file's. {advice}"));
         }
         entry
     }
 }
 
-impl Service {
-    fn read(&mut self, table: &Node) {
-        let items = |key| table.get(key).map_or(&[][..], Node::list);
-        if let Some(image) = table.get("image").and_then(Node::text) {
-            self.image = image.into();
-        }
-        self.is_built |= table.get("build").is_some();
-        self.has_profile |= !items("profiles").is_empty();
-        for port in items("ports").iter().chain(items("expose")) {
-            let protocol = port.get("protocol").and_then(Node::text).or(port.text()).unwrap_or_default();
-            self.has_tcp_port |= !protocol.ends_with("udp");
-        }
-        let listed = items("depends_on").iter().filter_map(|item| item.text()).map(|name| (name, false));
-        let with_conditions =
-            table.get("depends_on").map_or(&[][..], Node::entries).iter().filter_map(|(name, how)| {
-                let condition = how.get("condition").and_then(Node::text);
-                Some((name.text()?, condition == Some("service_completed_successfully")))
-            });
-        // Compose also orders a service after those that it links to or shares something with.
-        let mut implied = Vec::new();
-        for key in ["network_mode", "ipc"] {
-            implied.extend(table.get(key).and_then(Node::text).and_then(|mode| mode.strip_prefix("service:")));
-        }
-        for text in items("links").iter().chain(items("volumes_from")).filter_map(|item| item.text()) {
-            if !text.starts_with("container:") {
-                implied.extend(text.split(':').next());
-            }
-        }
-        let implied = implied.into_iter().map(|name| (name, false));
-        let all = listed.chain(with_conditions).chain(implied).take(MAX_SERVICES);
-        self.depends_on.extend(all.map(|(name, must_end)| (clip(name, 256).into(), must_end)));
+fn service_name<'a>(path: &Path, key: &'a Node) -> Result<&'a str> {
+    let name = key.text().unwrap_or_default();
+    let is_allowed = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
+    if name.starts_with(|c: char| c.is_ascii_alphanumeric()) && name.chars().all(is_allowed) {
+        return Ok(name);
     }
+    let fix = "use letters, digits, '.', '_' and '-', and start with a letter or a digit";
+    Err(error_at(path, key.line, format_args!("'{}' is not a service's name: {fix}", clip(name, 80))))
+}
 
-    fn needs(&self, other: &Self) -> bool {
-        self.depends_on.iter().any(|(name, _)| *name == other.name)
+/// Why the service gets no entry, if so. `commands` are the entries that the project's other files have given.
+fn why_left_out(service: &Service, commands: &[Entry]) -> Option<&'static str> {
+    if service.has_profile {
+        Some("it has a profile")
+    } else if commands.iter().any(|entry| entry.name.as_str() == service.name) {
+        Some("a command above has its name")
+    } else if service.is_built && !commands.is_empty() {
+        Some("it is built from this project, which the commands above run")
+    } else {
+        None
     }
 }
 
@@ -207,20 +159,6 @@ fn expect_map(path: &Path, node: &Node, what: &str) -> Result<()> {
         Value::Text(_) | Value::List(_) => {
             Err(error_at(path, node.line, format_args!("{what} should hold `KEY: VALUE` lines")))
         }
-    }
-}
-
-/// Fails unless the services can be started one after another.
-fn check_order(services: &[&Service]) -> Result<()> {
-    let mut waiting = services.to_vec();
-    while let Some(index) = waiting.iter().position(|service| !waiting.iter().any(|other| service.needs(other))) {
-        waiting.remove(index);
-    }
-    match waiting.first() {
-        Some(Service { name, file, line, .. }) => {
-            Err(error_at(file, *line, format_args!("the `depends_on` of {name} leads into a cycle")))
-        }
-        None => Ok(()),
     }
 }
 
