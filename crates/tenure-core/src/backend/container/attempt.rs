@@ -64,8 +64,8 @@ impl Attempt {
     }
 }
 
-/// The relay's own exit counts only if a signal has ended it before it could send the command, or if the container has
-/// ended with it.
+/// The relay's own exit counts only if a signal has ended it before it could send the command, or if the container is on
+/// this kernel, and so has ended with it.
 pub(super) fn judge(attempt: Attempt, relay: Exit) -> AttemptEnd {
     if let Some(refusal) = attempt.refusal {
         return AttemptEnd { exit: Err(refusal), ..AttemptEnd::of(relay) };
@@ -78,7 +78,9 @@ pub(super) fn judge(attempt: Attempt, relay: Exit) -> AttemptEnd {
         return AttemptEnd { exit: Err(refusal), ..AttemptEnd::of(relay) };
     }
     if attempt.local.is_some() {
-        return AttemptEnd { ended: attempt.leftovers, ..AttemptEnd::of(attempt.exit.unwrap_or(relay)) };
+        // A relay that could not write its last note, as on a full disk, has the result in its own exit code.
+        let exit = if !attempt.is_complete && relay.code.is_some() { relay } else { attempt.exit.unwrap_or(relay) };
+        return AttemptEnd { ended: attempt.leftovers, disruption: attempt.disruption, ..AttemptEnd::of(exit) };
     }
     AttemptEnd {
         exit: Ok(attempt.exit.unwrap_or(UNKNOWN)),
@@ -97,4 +99,24 @@ fn a_relay_that_dies_after_sending_the_command_leaves_its_end_unknown() {
     assert_eq!((end.disruption, end.is_observed), (Some(Disruption::Lost), false));
     let end = judge(Attempt { container, exit: Some(success), ..Attempt::default() }, success);
     assert_eq!((end.disruption, end.is_observed), (Some(Disruption::Lost), true));
+}
+
+#[test]
+fn a_local_relay_that_could_not_finish_its_notes_is_judged_by_its_exit_code() {
+    use crate::model::signal::Signal;
+    let exit_after = |relay| {
+        let local = ContainerRef {
+            id: "a".into(),
+            init: None,
+            cgroup: None,
+            net_namespace: 0,
+            shares_network: false,
+            published: Vec::new(),
+        };
+        let container = Some(ContainerInfo { id: "a".into(), image: "b".into() });
+        let attempt = Attempt { container, local: Some(local), exit: Some(Exit::with_code(0)), ..Attempt::default() };
+        judge(attempt, relay).exit.unwrap().status()
+    };
+    assert_eq!(exit_after(Exit::with_code(125)), 125);
+    assert_eq!(exit_after(Exit::by_signal(Signal::KILL)), 0);
 }

@@ -97,7 +97,7 @@ pub(crate) fn run<S: Status>(
     }
     // On a full disk the keeper still has this process's own exit, which it believes for a container on this kernel.
     if let Err(error) = config.save(&status)
-        && status.latest().local.is_none()
+        && (status.latest().local.is_none() || status.latest().disruption.is_some())
     {
         say(error);
         process::exit_now(125)

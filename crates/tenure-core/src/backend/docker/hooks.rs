@@ -1,15 +1,16 @@
 //! Runs the `post_start` and `pre_stop` commands of a Compose service in its container. They run in a thread, so that
 //! the relay goes on passing signals meanwhile.
 
-use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::thread::{self, JoinHandle};
+use std::thread;
 use std::time::Duration;
 
 use serde_json::Value;
+use tenure_sys::log::LogFailure;
 use tenure_sys::{clock, fd};
 
+use super::background::Background;
 use super::engine::Engine;
 use super::streams;
 use crate::model::teardown::Time;
@@ -35,9 +36,7 @@ pub(super) struct Hooks {
 
 pub(super) struct RunningHooks {
     pub stage: Stage,
-    /// A pipe that ends when the thread has its result.
-    finished: File,
-    thread: JoinHandle<io::Result<()>>,
+    work: Background,
     began: Time,
     limit: Option<Duration>,
 }
@@ -52,18 +51,19 @@ impl Hooks {
     }
 
     pub fn start(self, limit: Option<Duration>) -> io::Result<RunningHooks> {
-        let (stage, (finished, unfinished)) = (self.stage, fd::pipe()?);
-        let thread = thread::Builder::new().spawn(move || {
-            let result = self.commands.iter().try_for_each(|command| self.run(command));
-            drop(unfinished);
-            result
+        let stage = self.stage;
+        let work = Background::start(move || {
+            for command in &self.commands {
+                self.run(command)?;
+            }
+            Ok(())
         })?;
-        Ok(RunningHooks { stage, finished, thread, began: clock::awake(), limit })
+        Ok(RunningHooks { stage, work, began: clock::awake(), limit })
     }
 
     fn run(&self, command: &Value) -> io::Result<()> {
         let exec = self.engine.create_exec(&self.container, command)?;
-        streams::copy_output(self.engine.start_exec(&exec)?);
+        streams::copy_output(self.engine.start_exec(&exec)?).log_failure();
         let deadline = clock::awake() + STATUS_TIMEOUT;
         loop {
             let program = command["Cmd"][0].as_str().unwrap_or_default();
@@ -82,7 +82,7 @@ impl Hooks {
 impl RunningHooks {
     /// Becomes readable when the last command has ended, or one has failed.
     pub fn event_source(&self) -> BorrowedFd<'_> {
-        self.finished.as_fd()
+        self.work.as_fd()
     }
 
     pub fn time_left(&self) -> Option<Duration> {
@@ -92,10 +92,10 @@ impl RunningHooks {
     /// Call this once [`Self::event_source`] is readable or no time is left. A command that still runs ends with
     /// the container.
     pub fn result(self) -> io::Result<()> {
-        if !fd::is_ready(&self.finished, Duration::ZERO) {
+        if !fd::is_ready(&self.work, Duration::ZERO) {
             let limit = format_duration(self.limit.unwrap_or_default());
             return Err(io::Error::other(format!("it was still running after {limit}")));
         }
-        self.thread.join().unwrap_or_else(|_| Err(io::Error::other("its thread has failed")))
+        self.work.result()
     }
 }

@@ -2,7 +2,6 @@
 //! signals in and init's reports out.
 
 use std::ffi::OsString;
-use std::fs::File;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixListener;
 
@@ -11,6 +10,7 @@ use tenure_sys::log::LogFailure;
 use tenure_sys::signals::{self, Received, Signals};
 use tenure_sys::{fd, procfs, sockets};
 
+use super::background::Background;
 use super::channel::Channel;
 use super::engine::REMOTE_VARIABLE;
 use super::lifecycle::Lifecycle;
@@ -26,6 +26,8 @@ use crate::model::process::Identity;
 use crate::model::record::Exit;
 use crate::model::signal::Signal;
 use crate::model::spec::OnExit;
+use crate::model::verdict::Disruption;
+use crate::stderr::say;
 use crate::store::live::{ContainerRef, Published};
 
 pub(super) fn run(mut relay: Relay<'_>, command: Vec<OsString>) -> Result<()> {
@@ -82,6 +84,10 @@ pub(super) fn run(mut relay: Relay<'_>, command: Vec<OsString>) -> Result<()> {
     while fd::wait([Some(output.as_fd()), Some(signals.as_fd())], None).is_ok_and(|[done, _]| !done) {
         signals.take();
     }
+    if let Err(cause) = output.result() {
+        say(format_args!("cannot write the command's output: {cause}"));
+        relay.status.latest.disruption = Some(Disruption::OutputFailed);
+    }
     Ok(())
 }
 
@@ -105,7 +111,7 @@ fn publish(config: &RelayConfig, made: &Made, inspected: &Value) -> Result<Vec<P
 }
 
 /// Accepts exactly one connection. Returns the channel, init as it is seen from here, and its network namespace.
-fn accept_init(listener: UnixListener, output: &File) -> Result<(Channel, Option<Identity>, u64)> {
+fn accept_init(listener: UnixListener, output: &Background) -> Result<(Channel, Option<Identity>, u64)> {
     let absent = || {
         Error::system(format!(
             "Tenure's init did not start in the container: the container's user must be allowed to run this program, \

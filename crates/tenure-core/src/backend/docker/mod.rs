@@ -14,6 +14,7 @@
 //! through the container's own input and output, which is [`remote`].
 
 mod additions;
+mod background;
 mod channel;
 mod compose;
 mod create;
@@ -21,6 +22,7 @@ mod describe;
 mod driver;
 pub(crate) mod engine;
 mod forward;
+mod frames;
 mod hooks;
 pub(super) mod init;
 mod lifecycle;

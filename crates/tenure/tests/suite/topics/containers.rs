@@ -1,6 +1,7 @@
 //! Containers, as far as they can be tested with no engine. `scripts/guest-checks/docker` has the rest.
 
-use std::os::unix::net::UnixListener;
+use std::io::{BufRead, BufReader, Read, Write};
+use std::os::unix::net::{UnixListener, UnixStream};
 
 use crate::support::*;
 
@@ -12,6 +13,7 @@ pub fn register(suite: &mut Suite) {
         an_engine_on_another_machine_is_refused,
         the_engine_is_the_one_of_the_docker_context,
         a_port_is_not_free_while_the_engine_gives_no_answer,
+        a_container_whose_output_is_lost_has_failed,
     ]);
 }
 
@@ -118,4 +120,52 @@ fn a_port_is_not_free_while_the_engine_gives_no_answer(world: &World) {
     std::fs::remove_file(&socket).unwrap();
     world.write("engine", "");
     assert_eq!(port_with("--json").run().exits(0).json()["listeners"], json!([]));
+}
+
+fn a_container_whose_output_is_lost_has_failed(world: &World) {
+    let socket = world.path("engine");
+    let listener = UnixListener::bind(&socket).unwrap();
+    let run = |line: &str| {
+        let listener = listener.try_clone().unwrap();
+        std::thread::spawn(move || play_engine(&listener));
+        world.sh(line).env("DOCKER_HOST", format!("unix://{}", socket.display())).run()
+    };
+    run("tenure run --image box -- echo hello").exits(0).prints("hello\n");
+    run("tenure run --image box -- echo hello >/dev/full").exits(125).mentions("No space left");
+    assert_includes(&world.last_record(), json!({ "outcome": "failed", "cleanup": { "state": "clean" } }));
+}
+
+/// Stands for an engine and for the init of one container, whose command prints `hello` and exits 0.
+fn play_engine(listener: &UnixListener) {
+    let mut relay_socket = String::new();
+    loop {
+        let (mut stream, _) = listener.accept().unwrap();
+        let (path, body) = read_request(&stream);
+        let mut answer = "{}";
+        if path.starts_with("/containers/create") {
+            let description: Value = serde_json::from_slice(&body).unwrap();
+            relay_socket = text(&description["HostConfig"]["Mounts"][0]["Source"]).to_owned();
+            answer = r#"{ "Id": "the-container" }"#;
+        } else if path.contains("/attach") {
+            answer = "\x01\0\0\0\0\0\0\x06hello\n";
+        } else if path.ends_with("/start") {
+            let here = json!({ "Here": { "net_namespace": 0 } });
+            let exited = json!({ "Exited": { "exit": { "code": 0, "signal": null }, "out_of_memory": false } });
+            writeln!(UnixStream::connect(&relay_socket).unwrap(), "{here}\n{exited}").unwrap();
+        } else if path.starts_with("/containers/json") {
+            // The listing that proves the container gone is the last request.
+            return stream.write_all(b"HTTP/1.0 200 OK\r\n\r\n[]").unwrap();
+        }
+        stream.write_all(format!("HTTP/1.0 200 OK\r\n\r\n{answer}").as_bytes()).unwrap();
+    }
+}
+
+/// Returns its path and its body.
+fn read_request(stream: &UnixStream) -> (String, Vec<u8>) {
+    let mut request = BufReader::new(stream);
+    let head: Vec<String> = request.by_ref().lines().map(Result::unwrap).take_while(|line| !line.is_empty()).collect();
+    let length = head.iter().find_map(|line| line.strip_prefix("Content-Length: ")).unwrap();
+    let mut body = vec![0; length.parse().unwrap()];
+    request.read_exact(&mut body).unwrap();
+    (head[0].split(' ').nth(1).unwrap().to_owned(), body)
 }
