@@ -3,7 +3,8 @@
 //! `unix` and `windows` list the back ends of their system, and offer the few things that depend on the system
 //! rather than on one back end. No code outside this folder asks which back end a workload has.
 
-pub(crate) mod cap_counts;
+mod cap_counts;
+mod enforcement;
 mod interface;
 pub(crate) mod leftovers;
 pub(crate) mod terminate;
@@ -17,7 +18,7 @@ mod container;
 #[cfg(unix)]
 mod darwin;
 #[cfg(unix)]
-pub(crate) mod docker;
+mod docker;
 #[cfg(unix)]
 mod exec;
 #[cfg(windows)]

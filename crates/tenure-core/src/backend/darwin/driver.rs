@@ -9,14 +9,14 @@ use tenure_sys::{lineage, sockets};
 
 use super::tracker::Tracker;
 use super::workload::{self, Tracked};
-use super::{claims, marker, terms};
+use super::{claims, marker, options};
 use crate::backend::terminate::{self, Targets};
 use crate::backend::trial::{Check, Trial};
 use crate::backend::walk::Member;
 use crate::backend::{Backend, Driver, Observer, Recovery, cgroup, leftovers};
 use crate::model::error::Result;
 use crate::model::process::Pid;
-use crate::model::record::{BackendName, CleanupState, Containment, Kind};
+use crate::model::record::{BackendName, CleanupState, Kind};
 use crate::model::signal::Signal;
 use crate::model::spec::Spec;
 use crate::plan::Plan;
@@ -28,7 +28,7 @@ pub(in crate::backend) struct DarwinDriver;
 
 impl Driver for DarwinDriver {
     fn accepts(&self, spec: &Spec) -> Result<bool> {
-        Ok(terms::of(spec)?.is_some())
+        Ok(options::containment_for(spec)?.is_some())
     }
 
     fn create(&self, plan: &Plan, state: &mut WorkloadState) -> Result<Box<dyn Backend>> {
@@ -38,8 +38,9 @@ impl Driver for DarwinDriver {
             sockets::listeners(None).map_err(|cause| workload::refused("list the listening sockets", cause))?;
         }
         cgroup::publish_outside_tasks(plan, state)?;
-        let terms = terms::of(&plan.spec)?.unwrap_or_default();
-        state.live.record.containment = Containment { backend: BackendName::Darwin, ..terms };
+        if let Some(containment) = options::containment_for(&plan.spec)? {
+            state.live.record.containment = containment;
+        }
         Ok(Box::new(Tracked::new(tracker, state.store().cloned(), plan.spec.omit_arguments)))
     }
 

@@ -11,7 +11,7 @@ mod claims;
 mod driver;
 mod marker;
 mod older;
-mod terms;
+mod options;
 mod tracker;
 mod versions;
 mod workload;

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
+use crate::backend::enforcement;
 use crate::model::caps::Limits;
 use crate::model::container::{Image, Mount, Network, OWN_FOLDER};
 use crate::model::time::MAX_DURATION;
@@ -121,7 +122,7 @@ pub(crate) fn limits(inspected: &Value, has_swap: bool) -> Limits {
 
 /// The names of the caps that were asked for and are not in force.
 pub(crate) fn dropped(asked: Limits, kept: Limits) -> Vec<String> {
-    asked.caps().filter(|cap| !kept.has(*cap)).map(|cap| cap.name().into()).collect()
+    enforcement::names(asked.only(|cap| !kept.has(cap)))
 }
 
 pub(crate) fn published(inspected: &Value) -> Vec<Published> {

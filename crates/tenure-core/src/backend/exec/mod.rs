@@ -18,7 +18,7 @@ use super::container::backend;
 use super::container::notes::{self, Notes};
 use super::container::timing::Timing;
 use super::trial::Trial;
-use super::{Backend, Driver, Recovery, docker, kubernetes};
+use super::{Backend, Driver, Recovery, docker, enforcement, kubernetes};
 use crate::model::caps::{Cap, Limits};
 use crate::model::container::{ContainerSpec, Exec};
 use crate::model::error::{Cannot, Error, Result};
@@ -61,9 +61,11 @@ pub(super) fn folder_of(store: &Store, service: &Live) -> PathBuf {
 /// What the task asks for beyond the service's own caps, which are all that can hold it.
 fn unenforced(spec: &Spec, outer_limits: Limits, exec: &Exec) -> Vec<String> {
     let (tightest, held) = (spec.limits.tightest(outer_limits).tightest(exec.limits), exec.limits);
-    let is_tighter = |cap: &Cap| tightest.only(|it| it == *cap) != held.only(|it| it == *cap);
-    let mut names: Vec<String> = Cap::ALL.into_iter().filter(is_tighter).map(|cap| cap.name().into()).collect();
-    names.extend(spec.slice.iter().map(|_| "slice".into()));
+    let is_tighter = |cap: Cap| tightest.only(|it| it == cap) != held.only(|it| it == cap);
+    let mut names = enforcement::names(tightest.only(is_tighter));
+    if spec.slice.is_some() {
+        names.push("slice".into());
+    }
     names
 }
 

@@ -2,7 +2,7 @@
 //! the keeper's handle closes, however the keeper ends.
 
 mod members;
-mod terms;
+mod options;
 mod trial;
 
 use std::io;
@@ -44,19 +44,19 @@ pub(super) struct JobDriver;
 
 impl Driver for JobDriver {
     fn accepts(&self, spec: &Spec) -> Result<bool> {
-        terms::admit(spec)?;
+        options::admit(spec)?;
         Ok(true)
     }
 
     fn create(&self, plan: &Plan, state: &mut WorkloadState) -> Result<Box<dyn Backend>> {
         let spec = &plan.spec;
-        let mut terms = terms::admit(spec)?;
+        let mut containment = options::admit(spec)?;
         let keeper = procfs::own_stat().cannot("identify the keeper")?.identity;
         let job = Arc::new(Job::create(keeper, spec.allow_breakaway).cannot("make a job object")?);
         let held = if spec.limits.is_empty() { None } else { Some(apply_caps(&job, plan)) };
-        terms::record_enforcement(spec, held.unwrap_or_default(), &mut terms)?;
+        options::record_enforcement(spec, held.unwrap_or_default(), &mut containment)?;
         let refused = job.watch().cannot("watch a job object")?;
-        state.live.record.containment = terms;
+        state.live.record.containment = containment;
         // The job ends with this process, so a sweep has nothing to find that was made before this.
         state.publish()?;
         Ok(Box::new(InJob {

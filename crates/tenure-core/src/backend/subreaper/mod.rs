@@ -9,10 +9,10 @@ use tenure_sys::{process, procfs};
 
 use super::trial::{Check, Trial};
 use super::walk::{self, Member, Skip};
-use super::{Backend, Command, Driver, Recovery, Remaining, cgroup, terminate};
+use super::{Backend, Command, Driver, Recovery, Remaining, cgroup, enforcement, terminate};
 use crate::model::error::{Cannot, Result};
 use crate::model::process::Pid;
-use crate::model::record::{BackendName, Cleanup, Containment, Usage};
+use crate::model::record::{BackendName, Cleanup, Usage};
 use crate::model::spec::Spec;
 use crate::plan::Plan;
 use crate::store::Store;
@@ -59,9 +59,7 @@ impl Subreaper {
 
     /// For a shim's command, which runs even if its slice and its caps are not to be had.
     pub fn start_without_placement(spec: &Spec, live: &mut Live) -> Box<dyn Backend> {
-        let mut unenforced: Vec<String> = spec.limits.caps().map(|cap| cap.name().into()).collect();
-        unenforced.push("slice".into());
-        live.record.containment = Containment { unenforced, ..Containment::default() };
+        enforcement::record_no_placement(spec, &mut live.record.containment);
         Self::start(live)
     }
 }

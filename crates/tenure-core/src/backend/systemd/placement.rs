@@ -9,6 +9,7 @@ use tenure_sys::spawn::Program;
 use super::manager;
 use super::scope_holder::{self, ScopeHolder, ScopeSpec};
 use crate::backend::cgroup::{Cgroup, cgroupfs, controllers, no_cgroup};
+use crate::backend::enforcement::{self, Obstacle};
 use crate::model::caps::{Cap, Limits};
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::names::Id;
@@ -206,8 +207,6 @@ impl Placement {
     /// Records in `containment` what is enforced. It fails if that is less than was asked for, without `--best-effort`.
     pub fn record_enforcement(&self, built: &Built, containment: &mut Containment) -> Result<()> {
         let spec = &self.spec;
-        let held = built.caps();
-        let missing = spec.limits.only(|cap| !held.has(cap));
         let cgroup = built.path().or_else(cgroupfs::own);
         let missed_slice = spec.slice.as_ref().filter(|slice| !is_in(cgroup.as_deref(), slice));
         if let Some(slice) = missed_slice
@@ -221,22 +220,11 @@ impl Placement {
                 "cannot run in {slice}: {why}; see `tenure doctor`, or pass --best-effort to stay in the caller's slice"
             )));
         }
-        if let Some(cap) = missing.caps().next()
-            && !spec.best_effort
-        {
+        enforcement::record_caps(spec, built.caps(), containment, |cap| {
             let fix = if spec.backend == Some(BackendName::Subreaper) { "leave out --backend" } else { way_to_caps() };
-            let instead = if cap.can_be_sampled() { "sample it" } else { "go without" };
-            return Err(Error::system(format!(
-                "cannot enforce --{}: {}; {fix}, or pass --best-effort to {instead}",
-                cap.name(),
-                built.why_not(cap)
-            )));
-        }
-        let names = |limits: Limits| limits.caps().map(|cap| cap.name().to_owned());
+            Obstacle { why: built.why_not(cap), fix: Some(fix) }
+        })?;
         containment.slice = cgroup.as_deref().and_then(SliceName::around).map(|slice| slice.to_string());
-        containment.limits = held.or(missing.only(Cap::can_be_sampled));
-        containment.sampled = names(missing.only(Cap::can_be_sampled)).collect();
-        containment.unenforced.extend(names(missing.only(|cap| !cap.can_be_sampled())));
         if missed_slice.is_some() {
             containment.unenforced.push("slice".to_owned());
         }

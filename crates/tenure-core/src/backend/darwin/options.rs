@@ -2,7 +2,8 @@
 
 use tenure_sys::lineage;
 
-use crate::model::caps::{Cap, Limits};
+use crate::backend::enforcement::{self, Obstacle};
+use crate::model::caps::Limits;
 use crate::model::error::{Error, Result};
 use crate::model::record::{BackendName, Containment, Kind};
 use crate::model::spec::Spec;
@@ -11,7 +12,7 @@ use crate::model::spec::Spec;
 const MAX_ATTEMPTS: u32 = 32;
 
 /// What can be claimed for the workload. `None` if it is for another back end.
-pub(super) fn of(spec: &Spec) -> Result<Option<Containment>> {
+pub(super) fn containment_for(spec: &Spec) -> Result<Option<Containment>> {
     if spec.container.is_some() {
         if lineage::NEEDS_TRACKING {
             check_attempts(spec)?;
@@ -41,20 +42,11 @@ fn claim(spec: &Spec) -> Result<Containment> {
     if spec.slice.is_some() && !spec.best_effort {
         return Err(Error::system("cannot use --slice: macOS has no slices; pass --best-effort to go without"));
     }
-    if let Some(cap) = spec.limits.caps().next()
-        && !spec.best_effort
-    {
-        let instead = if cap.can_be_sampled() { "sample it" } else { "go without" };
-        return Err(Error::system(format!(
-            "cannot enforce --{}: macOS can't cap a tree of processes; pass --best-effort to {instead}",
-            cap.name()
-        )));
-    }
-    let names = |limits: Limits| limits.caps().map(|cap| cap.name().to_owned());
-    let (limits, dropped) = (spec.limits.only(Cap::can_be_sampled), spec.limits.only(|cap| !cap.can_be_sampled()));
-    let mut unenforced: Vec<String> = names(dropped).collect();
+    let mut containment = Containment { backend: BackendName::Darwin, ..Containment::default() };
+    let explain = |_| Obstacle { why: "macOS can't cap a tree of processes".into(), fix: None };
+    enforcement::record_caps(spec, Limits::default(), &mut containment, explain)?;
     if spec.slice.is_some() {
-        unenforced.push("slice".to_owned());
+        containment.unenforced.push("slice".to_owned());
     }
-    Ok(Containment { limits, sampled: names(limits).collect(), unenforced, ..Containment::default() })
+    Ok(containment)
 }

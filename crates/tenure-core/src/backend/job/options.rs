@@ -1,6 +1,7 @@
 //! Which options the `job` back end can honour.
 
-use crate::model::caps::{Cap, Limits};
+use crate::backend::enforcement::{self, Obstacle};
+use crate::model::caps::Limits;
 use crate::model::error::{Error, Result};
 use crate::model::record::{BackendName, Containment, Kind};
 use crate::model::signal::Signal;
@@ -45,19 +46,6 @@ pub(super) fn admit(spec: &Spec) -> Result<Containment> {
 
 /// Adds the caps to `containment`. `held` are those that were read back from the job.
 pub(super) fn record_enforcement(spec: &Spec, held: Limits, containment: &mut Containment) -> Result<()> {
-    let missing = spec.limits.only(|cap| !held.has(cap));
-    if let Some(cap) = missing.caps().next()
-        && !spec.best_effort
-    {
-        let instead = if cap.can_be_sampled() { "sample it" } else { "go without" };
-        return Err(Error::system(format!(
-            "cannot enforce --{}: this system's job objects do not hold that limit; pass --best-effort to {instead}",
-            cap.name()
-        )));
-    }
-    let names = |limits: Limits| limits.caps().map(|cap| cap.name().to_owned());
-    let sampled = missing.only(Cap::can_be_sampled);
-    (containment.limits, containment.sampled) = (held.or(sampled), names(sampled).collect());
-    containment.unenforced.extend(names(missing.only(|cap| !cap.can_be_sampled())));
-    Ok(())
+    let explain = |_| Obstacle { why: "this system's job objects do not hold that limit".into(), fix: None };
+    enforcement::record_caps(spec, held, containment, explain)
 }
