@@ -7,7 +7,6 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use tenure_sys::log::LogFailure;
 use tenure_sys::spawn::{Gated, Parent, Program};
 use tenure_sys::{clock, fd, process, procfs};
 
@@ -17,7 +16,6 @@ use crate::model::names::Id;
 use crate::model::process::Pid;
 use crate::plan::Plan;
 use crate::store::live::{CgroupRef, Live};
-use crate::store::{Store, log_unless_missing, names_in};
 
 /// A process stays in its cgroup for a moment after it has closed its files, or been reaped.
 pub(crate) const EXIT_TIMEOUT: Duration = Duration::from_millis(500);
@@ -26,6 +24,15 @@ const DEFAULT_MOUNTS: [&str; 2] = ["/sys/fs/cgroup", "/sys/fs/cgroup/unified"];
 /// The name of a workload's cgroup.
 pub(crate) fn name_for(id: &Id) -> String {
     format!("tenure-{id}")
+}
+
+/// The workload that a cgroup is named for.
+pub(crate) fn workload_of(cgroup: &Path) -> Option<Id> {
+    cgroup.file_name()?.to_str()?.strip_prefix("tenure-")?.parse().ok()
+}
+
+pub(super) fn has_our_name(cgroup: &Path) -> bool {
+    cgroup.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"tenure-"))
 }
 
 /// The caller's cgroup, if Tenure may make others in it. The error says why not.
@@ -147,7 +154,8 @@ pub(crate) fn move_into(cgroup: &Path, pid: Pid) -> io::Result<()> {
 /// Spawns into a cgroup, which is given by its path and as an open folder. `put` moves a process that could not be
 /// born inside.
 pub(crate) fn spawn_into(
-    (path, folder): (&Path, &File),
+    path: &Path,
+    folder: &File,
     program: &Program,
     parent: Parent,
     put: impl FnOnce(&Path, Pid) -> io::Result<()>,
@@ -211,53 +219,4 @@ pub(crate) fn remove_when_empty(cgroup: &Path, timeout: Duration) -> bool {
         pause = (pause * 2).min(Duration::from_millis(20));
     }
     true
-}
-
-/// Leaves a cgroup for [`remove_noted`]. `owner` is the workload that needs it until it ends.
-pub(crate) fn note(store: &Store, owner: &Id, cgroup: &Path) -> io::Result<()> {
-    std::os::unix::fs::symlink(
-        cgroup,
-        guard_cgroup_notes(store).join(format!("{owner}.{:08x}", tenure_sys::random() as u32)),
-    )
-}
-
-/// The cgroups that were noted for `owner`.
-pub(crate) fn noted_for(store: &Store, owner: &Id) -> io::Result<Vec<PathBuf>> {
-    let notes = guard_cgroup_notes(store);
-    let is_owners = |name: &String| name.split('.').next() == Some(owner.as_str());
-    Ok(names_in(&notes)?.into_iter().filter(is_owners).flat_map(|name| fs::read_link(notes.join(name))).collect())
-}
-
-/// The workload that a cgroup is named for.
-pub(crate) fn workload_of(cgroup: &Path) -> Option<Id> {
-    cgroup.file_name()?.to_str()?.strip_prefix("tenure-")?.parse().ok()
-}
-
-/// The folder of notes on the cgroups that guards have moved into, and so can't remove themselves.
-fn guard_cgroup_notes(store: &Store) -> PathBuf {
-    store.home().join("cgroups")
-}
-
-/// Moves this process out of the tasks that it is about to outlive. It can't remove a cgroup
-/// that it is in, so a later command does.
-pub(crate) fn move_guard(store: &Store, owner: &Id, parent: &Path) -> io::Result<()> {
-    let cgroup = parent.join(format!("tenure-{owner}.guard"));
-    note(store, owner, &cgroup)?;
-    fs::create_dir(&cgroup)?;
-    move_into(&cgroup, 0)
-}
-
-/// Removes the noted cgroups whose owners have ended. It waits for those of `just_ended`, whose
-/// guards are on their way out.
-pub(crate) fn remove_noted(store: &Store, just_ended: &[Id]) {
-    let notes = guard_cgroup_notes(store);
-    for name in names_in(&notes).log_failure().unwrap_or_default() {
-        let Some(owner) = name.split('.').next().and_then(|id| id.parse().ok()) else { continue };
-        let Ok(cgroup) = fs::read_link(notes.join(&name)) else { continue };
-        let is_ours = cgroup.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"tenure-"));
-        let timeout = if just_ended.contains(&owner) { EXIT_TIMEOUT } else { Duration::ZERO };
-        if is_ours && matches!(store.entry(&owner), Ok(None)) && remove_when_empty(&cgroup, timeout) {
-            log_unless_missing(fs::remove_file(notes.join(name)));
-        }
-    }
 }

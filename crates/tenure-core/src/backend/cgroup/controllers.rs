@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use tenure_sys::log::LogFailure;
 use tenure_sys::procfs;
 
-use super::cgroupfs;
+use super::cgroupfs::{self, has_our_name};
 use crate::backend::cap_counts::Refusals;
 use crate::model::caps::{Cap, Limits};
 
@@ -42,10 +42,6 @@ pub(crate) fn limits(cgroup: &Path) -> Limits {
         Some(quota.parse::<f64>().ok()? / period.parse::<f64>().ok()?)
     });
     Limits { memory_bytes: number(cgroup, "memory.max"), pids: number(cgroup, "pids.max"), cpus }
-}
-
-fn has_our_name(cgroup: &Path) -> bool {
-    cgroup.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"tenure-"))
 }
 
 pub(super) fn is_our_scope(cgroup: &Path) -> bool {

@@ -6,7 +6,7 @@ use std::path::Path;
 use tenure_sys::log::LogFailure;
 
 use super::workload::Cgroup;
-use super::{cgroupfs, recover};
+use super::{cgroupfs, pending, recover};
 use crate::backend::subreaper::{self, Subreaper};
 use crate::backend::trial::{Check, Trial};
 use crate::backend::{Backend, Driver, Recovery};
@@ -57,7 +57,7 @@ impl Driver for CgroupDriver {
     }
 
     fn tidy(&self, store: &Store, just_ended: &[Id], _is_sweep: bool) -> Vec<Error> {
-        cgroupfs::remove_noted(store, just_ended);
+        pending::remove_noted(store, just_ended);
         Vec::new()
     }
 }
@@ -86,7 +86,7 @@ pub(in crate::backend) fn publish_outside_tasks(plan: &Plan, state: &mut Workloa
     state.publish()?;
     if let Some((store, parent)) = state.store().zip(cgroupfs::service_parent(plan)) {
         // If this fails, the service stays in the task's cgroup, and the task then kills its members one by one.
-        cgroupfs::move_guard(store, &plan.id, &parent).log_failure();
+        pending::move_guard(store, &plan.id, &parent).log_failure();
     }
     Ok(())
 }

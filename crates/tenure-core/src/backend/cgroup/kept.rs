@@ -6,7 +6,7 @@ use std::time::Duration;
 use tenure_sys::procfs;
 
 use super::workload::Cgroup;
-use super::{cgroupfs, controllers};
+use super::{cgroupfs, controllers, pending};
 use crate::backend::Backend;
 use crate::backend::subreaper::{self, Subreaper};
 use crate::backend::walk::{self, Member};
@@ -39,7 +39,7 @@ fn move_out(store: &Store, task: &Id, kept: &Live, parent: &Path, limits: Limits
     let vacant = if limits.is_empty() { None } else { controllers::vacant_parent(parent) };
     let path = vacant.as_deref().unwrap_or(parent).join(cgroupfs::name_for(&kept.record.id));
     // Until the lease is published, only this note leads a sweep of the task to the program.
-    cgroupfs::note(store, task, &path).ok()?;
+    pending::note(store, task, &path).ok()?;
     let cgroup =
         if vacant.is_some() { Cgroup::create_capped(path.clone(), limits) } else { Cgroup::create(path.clone()) };
     let cgroup = cgroup.ok()?;

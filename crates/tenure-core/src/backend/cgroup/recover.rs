@@ -7,7 +7,7 @@ use std::time::Duration;
 use tenure_sys::log::LogFailure;
 use tenure_sys::{process, procfs};
 
-use super::cgroupfs;
+use super::{cgroupfs, pending};
 use crate::backend::subreaper::Subreaper;
 use crate::backend::terminate::{self, Targets};
 use crate::backend::{Driver, Recovery, leftovers};
@@ -30,7 +30,7 @@ pub(super) fn recover(store: &Store, live: &Live, spared: &[Pid]) -> Recovery {
     let by_ancestry = Subreaper.recover(store, live, spared);
     let is_settled_here = matches!(by_ancestry, Recovery::Done(_)) && live.realm.same_pids(procfs::realm());
     if is_settled_here && !cgroupfs::remove_when_empty(cgroup, cgroupfs::EXIT_TIMEOUT) {
-        cgroupfs::note(store, &live.record.id, cgroup).log_failure();
+        pending::note(store, &live.record.id, cgroup).log_failure();
     }
     by_ancestry
 }
@@ -39,7 +39,7 @@ pub(super) fn recover(store: &Store, live: &Live, spared: &[Pid]) -> Recovery {
 /// in between are proven gone, or `None` if the state folder can't be read.
 fn end_unpublished_leases(store: &Store, live: &Live, spared: &[Pid]) -> Option<bool> {
     let mut proven = true;
-    for cgroup in cgroupfs::noted_for(store, &live.record.id).ok()? {
+    for cgroup in pending::noted_for(store, &live.record.id).ok()? {
         let Some(lease) = cgroupfs::workload_of(&cgroup) else { continue };
         if cgroup.exists() && store.entry(&lease).ok()?.is_none() {
             proven &= kill_and_remove(&cgroup, live, spared).is_some_and(|it| it.state == CleanupState::Clean);

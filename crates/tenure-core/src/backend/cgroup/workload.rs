@@ -10,8 +10,8 @@ use tenure_sys::fd::ChangeNotifier;
 use tenure_sys::log::LogFailure;
 use tenure_sys::spawn::{Gated, Parent, Program};
 
-use super::cgroupfs;
 use super::controllers::{self, LEAF};
+use super::{cgroupfs, pending};
 use crate::backend::cap_counts::Refusals;
 use crate::backend::subreaper::{self, Subreaper};
 use crate::backend::walk::{Member, Skip};
@@ -141,7 +141,7 @@ impl Cgroup {
         put: impl FnOnce(&Path, Pid) -> io::Result<()>,
     ) -> io::Result<Gated> {
         let leaf = self.capped.as_ref().map_or(&self.folder, |(_, leaf)| leaf);
-        cgroupfs::spawn_into((&self.leaf(), leaf), program, parent, put)
+        cgroupfs::spawn_into(&self.leaf(), leaf, program, parent, put)
     }
 
     /// For when the first attempt could not be started. Nothing has run yet, so the cgroup can still be given up.
@@ -175,7 +175,7 @@ impl Cgroup {
 
     fn leave_for_later(&self) {
         if let Some((store, workload)) = &self.owner {
-            cgroupfs::note(store, workload, &self.path).log_failure();
+            pending::note(store, workload, &self.path).log_failure();
         }
     }
 }

@@ -13,9 +13,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::protocol::{InitConfig, InitEvent, InitRequest};
 use super::streams::Stream;
 use super::timing::Timing;
-use crate::backend::container::protocol::{InitConfig, InitEvent, InitRequest};
 use crate::model::verdict::Disruption;
 use crate::wire;
 
@@ -31,6 +31,12 @@ pub(crate) struct Greeting {
     pub protocol: u32,
     /// It is empty outside a pod.
     pub pod_uid: String,
+}
+
+impl Greeting {
+    pub fn line(pod_uid: String) -> io::Result<Vec<u8>> {
+        wire::encode(&Self { protocol: PROTOCOL, pod_uid })
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -129,7 +135,7 @@ impl Link {
             let [json_length, data_length] = [&head[8..12], &head[12..]].map(|bytes| read_number(bytes) as usize);
             let is_in_range = if json_length == 0 { number <= self.sent } else { number <= self.received + 1 };
             if !is_in_range || json_length + data_length > MAX_FRAME {
-                return Err(io::Error::other("the other side has sent what is no frame"));
+                return Err(io::Error::other("the other side has sent something that is not a frame"));
             }
             let Some((body, after)) = body.split_at_checked(json_length + data_length) else { break };
             rest = after;
@@ -165,30 +171,33 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+            #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
 
-        #[test]
-        fn each_message_arrives_once_wherever_the_connection_breaks(steps in prop::collection::vec((0..4, 0..90usize), 0..200)) {
-            let (mut near, mut far) = (Link::default(), Link::default());
-            let (mut sent, mut arrived) = (Vec::new(), Vec::new());
-            for (step, size) in steps {
-                match step {
-                    0 => {
-                        sent.push(vec![sent.len() as u8; size]);
-                        near.send(&Message::Data(Stream::Input, sent[sent.len() - 1].clone()));
-                    }
-                    1 => carry(&mut near, &mut far, size, &mut arrived),
-                    2 => carry(&mut far, &mut near, size, &mut Vec::new()),
-                    _ => [&mut near, &mut far].into_iter().for_each(Link::restart),
-                }
-            }
-            carry(&mut near, &mut far, usize::MAX, &mut arrived);
-            carry(&mut far, &mut near, usize::MAX, &mut Vec::new());
-            let data = |message| if let Message::Data(_, data) = message { data } else { unreachable!() };
-            prop_assert_eq!(arrived.into_iter().map(data).collect::<Vec<_>>(), sent);
-            prop_assert!(near.is_acknowledged());
-        }
+            #[test]
+            fn each_message_arrives_once_wherever_the_connection_breaks(steps in prop::collection::vec((0..4, 0..90usize), 0..200)) {
+                let (mut near, mut far) = (Link::default(), Link::default());
+                let (mut sent, mut arrived) = (Vec::new(), Vec::new());
+                for (step, size) in steps {
+                    match step {
+                        0 => {
+                            sent.push(vec![sent.len() as u8; size]);
+                            near.send(&Message::Data(Stream::Input, sent[sent.len() - 1].clone()));
+                        }
+                        1 => carry(&mut near, &mut far, size, &mut arrived),
+                        2 => carry(&mut far, &mut near, size, &mut Vec::new()),
+                        _ => {
+    near.restart();
+    far.restart();
     }
+                    }
+                }
+                carry(&mut near, &mut far, usize::MAX, &mut arrived);
+                carry(&mut far, &mut near, usize::MAX, &mut Vec::new());
+                let data = |message| if let Message::Data(_, data) = message { data } else { unreachable!() };
+                prop_assert_eq!(arrived.into_iter().map(data).collect::<Vec<_>>(), sent);
+                prop_assert!(near.is_acknowledged());
+            }
+        }
 
     #[test]
     fn a_gap_or_text_is_refused() {

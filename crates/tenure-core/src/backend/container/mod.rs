@@ -23,6 +23,8 @@ pub(super) mod timing;
 use crate::model::caps::Limits;
 use crate::plan::Plan;
 
+/// The label that names the workload of a container, a pod or a Job.
+pub(super) const WORKLOAD_LABEL: &str = "tenure.workload";
 /// These apply to an image where the caller sets no cap.
 pub(super) const DEFAULT_LIMITS: Limits = Limits { memory_bytes: Some(1 << 30), pids: Some(512), cpus: Some(2.0) };
 

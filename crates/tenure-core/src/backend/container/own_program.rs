@@ -10,6 +10,8 @@ use crate::model::spec::Spec;
 
 /// Where a container has this program.
 pub(crate) const INIT: &str = "/.tenure/init";
+/// Where an init image has it.
+pub(crate) const IN_INIT_IMAGE: &str = "/tenure";
 const IMAGE_VARIABLE: &str = "TENURE_INIT_IMAGE";
 
 /// A program that is linked dynamically brings its loader and libraries: the image's may be others, or none.
@@ -51,7 +53,7 @@ pub(crate) fn init_image(spec: &Spec) -> Result<Option<String>> {
 
 pub(crate) fn needs_init_image(system: &str) -> Error {
     Error::usage(format!(
-        "this `tenure` can't be the init of a container on {system}: name an image that has a build for that as /tenure, \
+        "this `tenure` can't be the init of a container on {system}: name an image that has a build for that as {IN_INIT_IMAGE}, \
          with --init-image or {IMAGE_VARIABLE}"
     ))
 }

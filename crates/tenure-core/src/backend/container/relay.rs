@@ -9,8 +9,9 @@ use tenure_sys::signals::{self, Received};
 use tenure_sys::spawn::Program;
 use tenure_sys::{process, startup};
 
+use super::exec_socket::ExecListener;
 use super::notes::{Notes, Status};
-use super::protocol::InitRequest;
+use super::protocol::{InitEvent, InitRequest};
 use super::timing::Timing;
 use crate::backend::Command;
 use crate::model::caps::Limits;
@@ -19,8 +20,9 @@ use crate::model::error::{Cannot, Result};
 use crate::model::names::{Name, SessionName};
 use crate::model::place::Place;
 use crate::model::process::Pid;
+use crate::model::record::ContainerInfo;
 use crate::model::signal::Signal;
-use crate::model::spec::Spec;
+use crate::model::spec::{OnExit, Spec};
 use crate::model::verdict::UNKNOWN;
 use crate::net::private::Host;
 use crate::plan::Plan;
@@ -57,6 +59,20 @@ impl<S: Status> RelayConfig<S> {
         self.notes.write(status).cannot("note the container's state")
     }
 
+    /// Only a service takes the connections of `tenure exec`.
+    pub fn listen_for_exec(&self, container: &ContainerInfo) -> Result<Option<ExecListener>> {
+        if self.spec.service.is_none() {
+            return Ok(None);
+        }
+        ExecListener::bind(&self.notes.folder, container).map(Some).cannot("listen for `tenure exec`")
+    }
+
+    /// Whether only the cleanup comes after this event. The keeper is then told, so that the time which that takes does
+    /// not count towards the command's timeout.
+    pub fn ends_the_command(&self, event: &InitEvent) -> bool {
+        matches!(event, InitEvent::Exited { .. }) && self.spec.on_exit == OnExit::Kill
+    }
+
     /// The port of a service's lease.
     pub fn offered_port(&self) -> Option<u16> {
         self.spec.service.as_ref()?.port
@@ -85,9 +101,10 @@ pub(crate) fn run<S: Status>(
         say("the container's relay can't read what it is to run");
         process::exit_now(125)
     };
-    let (Ok(mut status), true) = (config.notes.read(), process::die_with(config.keeper)) else {
+    let Ok(mut status) = config.notes.read() else { process::exit_now(125) };
+    if !process::die_with(config.keeper) {
         process::exit_now(125)
-    };
+    }
     S::RELAY.assume(&["relay", config.notes.workload.as_str()]);
     status.latest().begin(std::env::var("TENURE_ATTEMPT").ok().and_then(|it| it.parse().ok()).unwrap_or(1));
     match work(&config, &mut status, arguments.into_iter().skip(3).collect()) {

@@ -7,7 +7,7 @@ use super::channel;
 use super::describe::Additions;
 use super::init::ATTACHED;
 use super::relay::RelayConfig;
-use super::removal::WORKLOAD_LABEL;
+use crate::backend::container::WORKLOAD_LABEL;
 use crate::backend::container::own_program::OwnProgram;
 use crate::model::container::Mount;
 use crate::role::{self, Role};

@@ -14,14 +14,13 @@ use crate::backend::container::copy::duplicate;
 use crate::backend::container::inside;
 use crate::backend::container::inside::exec::Launcher;
 use crate::backend::container::inside::init::Way;
-use crate::backend::container::link::{Greeting, PROTOCOL};
+use crate::backend::container::link::Greeting;
 use crate::backend::container::protocol::{InitConfig, InitEvent, InitRequest};
 use crate::backend::container::supervisor::{self, Place, Supervisor};
 use crate::backend::container::timing::Timing;
 use crate::model::signal::Signal;
 use crate::role::Role;
 use crate::stderr::say;
-use crate::wire;
 
 /// The role's argument for an init whose relay is on another machine.
 pub(super) const ATTACHED: &str = "attached";
@@ -40,7 +39,7 @@ pub(in crate::backend) fn run(argument: &str) -> ! {
 
 /// It never exits with the command's status, so that 137 can only mean that it was killed itself.
 fn run_attached(inheritance: Inheritance, launcher: Launcher) -> io::Result<u8> {
-    duplicate(io::stdout())?.write_all(&wire::encode(&Greeting { protocol: PROTOCOL, pod_uid: String::new() })?)?;
+    duplicate(io::stdout())?.write_all(&Greeting::line(String::new())?)?;
     inside::init::run(inheritance, Timing::DEFAULT, Way::Attached(launcher)).map(|_| 0)
 }
 

@@ -25,7 +25,6 @@ use crate::model::error::{Cannot, Error, Result};
 use crate::model::process::Identity;
 use crate::model::record::Exit;
 use crate::model::signal::Signal;
-use crate::model::spec::OnExit;
 use crate::model::verdict::Disruption;
 use crate::stderr::say;
 use crate::store::live::{ContainerRef, Published};
@@ -59,8 +58,7 @@ pub(super) fn run(mut relay: Relay<'_>, command: Vec<OsString>) -> Result<()> {
     };
     let Prepared { container, config: init_config, lifecycle } = relay.prepare(made, &inspected, command)?;
     relay.give_up_if_signalled(&signals);
-    let for_exec = config.spec.service.as_ref().map(|_| ExecListener::bind(&config.notes.folder, &container));
-    let for_exec = for_exec.transpose().cannot("listen for `tenure exec`")?;
+    let for_exec = config.listen_for_exec(&container)?;
     let attempt = &mut relay.status.latest;
     (attempt.container, attempt.local, attempt.grace) = (Some(container), Some(local), Some(lifecycle.grace));
     if let Err(error) = relay.save() {
@@ -189,12 +187,11 @@ impl Running<'_, '_> {
 
     fn note(&mut self, event: InitEvent) {
         let config = self.relay.config;
-        let is_over = matches!(event, InitEvent::Exited { .. }) && config.spec.on_exit == OnExit::Kill;
+        let is_over = config.ends_the_command(&event);
         self.relay.status.latest.note(event);
         self.lifecycle.update(&mut self.relay.status.latest, &config.spec);
         self.relay.save().log_failure();
         if is_over {
-            // The time that the engine takes to end the container must not count towards the command's timeout.
             config.notes.notify();
         }
     }

@@ -20,19 +20,28 @@ mod compose;
 mod create;
 mod describe;
 mod driver;
-pub(crate) mod engine;
+mod engine;
 mod forward;
 mod frames;
 mod hooks;
+pub(super) mod host_ports;
 pub(super) mod init;
 mod lifecycle;
 mod local;
 mod locate;
-pub(super) mod notes;
+mod notes;
 pub(super) mod relay;
 mod remote;
 mod removal;
-pub(super) mod rootless;
+mod rootless;
 mod streams;
 
+use std::path::PathBuf;
+
 pub(super) use self::driver::DockerDriver;
+use crate::model::names::Id;
+use crate::store::Store;
+
+pub(super) fn notes_folder(store: &Store, workload: &Id) -> PathBuf {
+    notes::Notes::of(Some(store), workload).folder
+}

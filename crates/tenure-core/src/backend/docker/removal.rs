@@ -8,12 +8,12 @@ use tenure_sys::clock;
 use super::compose;
 use super::engine::{Engine, Listed};
 use super::notes::{CreateRequest, Notes};
+use crate::backend::container::WORKLOAD_LABEL;
 use crate::model::error::Error;
 use crate::model::names::Id;
 use crate::model::time::Timestamp;
 use crate::store::Store;
 
-pub(crate) const WORKLOAD_LABEL: &str = "tenure.workload";
 /// How long the removal of a container may take, and also each answer of the engine meanwhile.
 pub(super) const REMOVAL_TIMEOUT: Duration = Duration::from_secs(60);
 /// How long a container that was asked for, with no answer, is waited for.

@@ -8,7 +8,7 @@ use crate::model::caps::Limits;
 use crate::model::process::Pid;
 
 /// The cgroup of the caller's own systemd, under which a rootless engine and its containers run.
-pub(crate) fn user_manager() -> String {
+pub(super) fn user_manager() -> String {
     let user = tenure_sys::user_id();
     format!("/user.slice/user-{user}.slice/user@{user}.service")
 }

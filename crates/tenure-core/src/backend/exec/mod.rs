@@ -54,7 +54,7 @@ impl notes::Status for ExecStatus {
 pub(super) fn folder_of(store: &Store, service: &Live) -> PathBuf {
     match service.record.containment.backend {
         BackendName::Kubernetes => kubernetes::notes_folder(store, &service.record.id),
-        _ => docker::notes::Notes::of(Some(store), &service.record.id).folder,
+        _ => docker::notes_folder(store, &service.record.id),
     }
 }
 

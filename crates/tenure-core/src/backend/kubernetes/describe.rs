@@ -6,9 +6,9 @@ use serde_json::{Value, json};
 
 use super::pod::{INSTALL, UID_VARIABLE};
 use super::{quantity, template};
-use crate::backend::container::DEFAULT_LIMITS;
-use crate::backend::container::own_program::{INIT, architecture};
+use crate::backend::container::own_program::{IN_INIT_IMAGE, INIT, architecture};
 use crate::backend::container::timing::{GRACE_MARGIN, Timing};
+use crate::backend::container::{DEFAULT_LIMITS, WORKLOAD_LABEL};
 use crate::model::caps::Limits;
 use crate::model::container::{Image, OWN_FOLDER};
 use crate::model::names::{Id, SessionName};
@@ -16,7 +16,6 @@ use crate::model::pod::parse_user;
 use crate::model::spec::Spec;
 use crate::role::{self, Role};
 
-pub(super) const WORKLOAD_LABEL: &str = "tenure.workload";
 pub(super) const CONTAINER: &str = "task";
 const NOBODY: u32 = 65534;
 /// A cap is no reservation, and the default caps would keep a pod off a small node. So it asks for no more than this.
@@ -132,7 +131,7 @@ fn installer(image: &str, container: &Value) -> Value {
         "name": "tenure-init",
         "image": image,
         "imagePullPolicy": "IfNotPresent",
-        "command": ["/tenure"],
+        "command": [IN_INIT_IMAGE],
         "env": [role_variable(INSTALL)],
         "terminationMessagePolicy": "FallbackToLogsOnError",
         "resources": container["resources"],

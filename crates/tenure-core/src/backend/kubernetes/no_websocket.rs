@@ -6,7 +6,7 @@ use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
 use super::api::Api;
-use crate::backend::container::remote::exchange::Connection;
+use crate::backend::container::remote::connection::Connection;
 
 pub(super) struct PodStream {
     never: Infallible,

@@ -4,7 +4,8 @@
 
 use serde_json::Value;
 
-use super::describe::{CONTAINER, WORKLOAD_LABEL};
+use super::describe::CONTAINER;
+use crate::backend::container::WORKLOAD_LABEL;
 use crate::backend::container::attempt::Attempt;
 use crate::backend::container::inside::LastWord;
 use crate::model::names::Id;

@@ -10,7 +10,7 @@ use tungstenite::protocol::WebSocketConfig;
 use tungstenite::{Error, HandshakeError, Message, WebSocket};
 
 use super::api::{Api, Failure};
-use crate::backend::container::remote::exchange::Connection;
+use crate::backend::container::remote::connection::Connection;
 
 const PROTOCOL: &str = "v4.channel.k8s.io";
 const STDIN: u8 = 0;

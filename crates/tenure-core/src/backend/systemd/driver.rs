@@ -8,7 +8,7 @@ use tenure_sys::spawn::{Gated, Parent, Program};
 use super::placement::{Built, Placement};
 use super::scope::Scope;
 use super::trial;
-use crate::backend::cgroup::{self, cgroupfs};
+use crate::backend::cgroup::{self, cgroupfs, pending};
 use crate::backend::subreaper::{self, Subreaper};
 use crate::backend::trial::Trial;
 use crate::backend::walk::{Member, Skip};
@@ -39,7 +39,7 @@ impl Driver for SystemdDriver {
             && let Some((store, occupied)) = state.store().zip(placement.to_vacate())
         {
             // If this fails, the kernel refuses the caps, and the check of them says so.
-            cgroupfs::move_guard(store, &plan.id, &occupied).log_failure();
+            pending::move_guard(store, &plan.id, &occupied).log_failure();
         }
         let store = state.store().cloned();
         if placement.is_out_of_reach() {

@@ -5,7 +5,7 @@ use std::io;
 use super::manager::{self, Manager};
 use super::placement::{self, Built, Placement};
 use super::slices;
-use crate::backend::cgroup::cgroupfs;
+use crate::backend::cgroup::pending;
 use crate::backend::trial::{Check, TRIAL_LIMITS};
 use crate::model::caps::Cap;
 use crate::model::names::Id;
@@ -29,7 +29,7 @@ fn trial<T>(spec: &Spec, store: Option<&Store>, judge: impl FnOnce(&Placement, &
     let id = Id::from_random(tenure_sys::random());
     let placement = Placement::plan(spec, &id, None);
     if let Some((store, cgroup)) = store.zip(placement.to_vacate()) {
-        cgroupfs::move_guard(store, &id, &cgroup)?;
+        pending::move_guard(store, &id, &cgroup)?;
     }
     let built = placement.build(None).map_err(io::Error::other)?;
     let verdict = judge(&placement, &built);

@@ -5,19 +5,17 @@ mod probe;
 mod trial;
 
 use std::path::PathBuf;
-use std::time::Duration;
 
 use tenure_sys::log::LogFailure;
 use tenure_sys::procfs;
-use tenure_sys::sockets::Listener;
 
 pub(crate) use self::enclosing::enclosing;
 pub(crate) use self::probe::ProbeRunner;
 pub(super) use self::trial::add_checks;
-use super::cgroup::{CgroupDriver, cgroupfs};
+use super::cgroup::{CgroupDriver, cgroupfs, pending};
 use super::container::inside;
 use super::darwin::DarwinDriver;
-use super::docker::engine::Engine;
+pub(crate) use super::docker::host_ports::{forwarded, is_container_engines};
 use super::docker::{self, DockerDriver};
 use super::exec::{self, ExecDriver};
 pub(crate) use super::kubernetes::pod::is_bridge;
@@ -26,7 +24,7 @@ use super::kubernetes::{self, KubernetesDriver};
 use super::subreaper::Subreaper;
 use super::systemd::SystemdDriver;
 use super::trial::Check;
-use super::{Driver, Forwarded, OUTSIDE_THE_SANDBOX};
+use super::{Driver, OUTSIDE_THE_SANDBOX};
 use crate::model::names::SessionName;
 use crate::model::process::Pid;
 use crate::role::Role;
@@ -37,9 +35,6 @@ use crate::store::live::Live;
 /// before it. After a crash, the first that finds evidence of its own recovers it.
 pub(super) const DRIVERS: &[&dyn Driver] =
     &[&DarwinDriver, &ExecDriver, &KubernetesDriver, &DockerDriver, &SystemdDriver, &CgroupDriver, &Subreaper];
-
-const ENGINE_TIMEOUT: Duration = Duration::from_secs(10);
-const ENGINE_UNITS: [&str; 2] = ["docker.service", "podman.service"];
 
 /// Runs a role that belongs to a back end. It returns only if there is no such role here.
 pub(crate) fn run_role(role: Role, argument: &str) {
@@ -73,7 +68,7 @@ pub(crate) fn leave_enclosing_tasks(store: &Store, enclosing: &[Live], kept: &[&
     if owner.tracking.is_none()
         && let Some(parent) = cgroupfs::lease_parent(enclosing, is_shared(owner))
     {
-        cgroupfs::move_guard(store, &owner.record.id, &parent).log_failure();
+        pending::move_guard(store, &owner.record.id, &parent).log_failure();
     }
 }
 
@@ -116,34 +111,4 @@ pub(crate) fn lease_warning(_: &Store, _: &SessionName, enclosing: &[Live]) -> O
         first.name,
         OUTSIDE_THE_SANDBOX.to_lowercase()
     ))
-}
-
-/// What a running container engine forwards from `port`. It may do so by NAT alone, with no listener to see.
-/// It is an error if an engine takes the question and gives no answer.
-pub(crate) fn forwarded(port: u16) -> std::io::Result<Vec<Forwarded>> {
-    let mut running = Vec::new();
-    for engine in Engine::all_running() {
-        match engine.with_timeout(ENGINE_TIMEOUT).running() {
-            Ok(containers) => running.extend(containers),
-            Err(_) if engine.is_closed() => {}
-            Err(error) => return Err(error),
-        }
-    }
-    let mut found = Vec::new();
-    for container in running {
-        for published in container.ports.into_iter().flatten() {
-            if published.public_port == Some(port) && published.protocol == "tcp" {
-                found.push(Forwarded { address: published.address, container: container.id.clone() });
-            }
-        }
-    }
-    Ok(found)
-}
-
-/// Whether a container engine holds the listener, for a caller whom the engine does not answer.
-pub(crate) fn is_container_engines(listener: &Listener) -> bool {
-    let slices = ["/system.slice".to_owned(), docker::rootless::user_manager() + "/app.slice"];
-    let holds_it =
-        |slice: &String| ENGINE_UNITS.iter().any(|unit| listener.cgroup == cgroupfs::id_of(&format!("{slice}/{unit}")));
-    listener.cgroup.is_some() && slices.iter().any(holds_it)
 }

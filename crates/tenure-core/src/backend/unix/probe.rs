@@ -72,7 +72,7 @@ impl ProbeRunner {
         let signals = Signals::open()?;
         let gated = match &self.cgroup {
             Some(path) => {
-                cgroupfs::spawn_into((path, &File::open(path)?), &program, Parent::ThisProcess, cgroupfs::move_into)?
+                cgroupfs::spawn_into(path, &File::open(path)?, &program, Parent::ThisProcess, cgroupfs::move_into)?
             }
             None => program.spawn(Parent::ThisProcess, None)?,
         };

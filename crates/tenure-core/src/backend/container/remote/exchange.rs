@@ -10,10 +10,10 @@ use tenure_sys::signals::{self, Inheritance, Received, Signals};
 use tenure_sys::{clock, debug, fd, process};
 
 use super::caller::CallerStreams;
+use super::connection::Connection;
 use super::lease::ServiceLease;
 use super::ports::Ports;
 use crate::backend::container::attempt::Attempt;
-use crate::backend::container::exec_socket::ExecListener;
 use crate::backend::container::link::{Link, Message};
 use crate::backend::container::notes::Status;
 use crate::backend::container::protocol::{InitConfig, InitEvent, InitRequest};
@@ -31,43 +31,6 @@ use crate::store::live::Published;
 
 /// A connection that breaks at once is not made again any sooner than this.
 const SHORTEST_CONNECTION: Duration = Duration::from_secs(1);
-const MAX_GREETING: usize = 4096;
-
-/// A stream of bytes to and from init. None of this blocks.
-pub(crate) trait Connection {
-    /// Adds all that has arrived to `output`. It does so even if it then finds the connection broken.
-    fn read(&mut self, output: &mut Vec<u8>) -> io::Result<()>;
-
-    /// Sends as much as the connection takes, and returns how much that was.
-    fn write(&mut self, input: &[u8]) -> io::Result<usize>;
-
-    /// The descriptor to wait on, and whether [`Self::write`] has more to do once that is writable.
-    fn interest(&self) -> (BorrowedFd<'_>, bool);
-}
-
-/// Waits until there is something to do on the connection. It is an error once `until` has come.
-pub(crate) fn wait(connection: &impl Connection, until: Time) -> io::Result<()> {
-    Streams::default().wait(&[connection.interest()], time_left(until)?)
-}
-
-pub(crate) fn time_left(until: Time) -> io::Result<Duration> {
-    until.checked_sub(clock::awake()).filter(|left| !left.is_zero()).ok_or_else(|| io::ErrorKind::TimedOut.into())
-}
-
-/// Returns the greeting that opens a connection, and what came after it.
-pub(crate) fn read_line(connection: &mut impl Connection, until: Time) -> io::Result<(Vec<u8>, Vec<u8>)> {
-    let mut line = Vec::new();
-    loop {
-        connection.read(&mut line)?;
-        if let Some(end) = line.iter().position(|byte| *byte == b'\n') {
-            let rest = line.split_off(end + 1);
-            return Ok((line, rest));
-        } else if line.len() > MAX_GREETING {
-            return Err(io::Error::other("it has sent what is no greeting"));
-        }
-        wait(connection, until)?;
-    }
-}
 
 /// The place where the command runs.
 pub(crate) trait Remote {
@@ -140,9 +103,7 @@ pub(crate) fn run<S: Status, R: Remote>(
     let signals = Signals::open().cannot("receive signals")?;
     let mut streams = Streams::default();
     let caller = CallerStreams::connect(&mut streams).cannot("copy the command's streams")?;
-    let for_exec =
-        config.spec.service.as_ref().map(|_| ExecListener::bind(&config.notes.folder, &start.container)).transpose();
-    let ports = Ports::new(start.published, for_exec.cannot("listen for `tenure exec`")?);
+    let ports = Ports::new(start.published, config.listen_for_exec(&start.container)?);
 
     remote.attempt().grace.get_or_insert(start.config.grace + GRACE_MARGIN);
     // From here on the command may have run, and nobody may take that back.
@@ -272,7 +233,7 @@ impl<S: Status, R: Remote> Exchange<'_, S, R> {
     }
 
     fn note(&mut self, event: InitEvent) {
-        let is_over = matches!(event, InitEvent::Exited { .. }) && self.config.spec.on_exit == OnExit::Kill;
+        let is_over = self.config.ends_the_command(&event);
         self.remote.attempt().note(event);
         self.remote.save().log_failure();
         if is_over {

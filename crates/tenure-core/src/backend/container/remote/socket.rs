@@ -4,7 +4,7 @@ use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 
-use super::exchange::Connection;
+use super::connection::Connection;
 
 pub(crate) struct Socket {
     stream: UnixStream,

@@ -4,7 +4,7 @@ use std::io::{self, BufReader};
 use std::os::fd::BorrowedFd;
 use std::os::unix::net::UnixStream;
 
-use crate::backend::container::remote::exchange::Connection;
+use crate::backend::container::remote::connection::Connection;
 use crate::backend::container::remote::socket::Socket;
 use crate::backend::docker::frames::{Origin, take_frames};
 

@@ -6,15 +6,12 @@ use std::io;
 use tenure_sys::signals::{Inheritance, Signals};
 use tenure_sys::startup;
 
-use crate::backend::container::own_program::{self, OwnProgram};
+use crate::backend::container::own_program::{self, IN_INIT_IMAGE, OwnProgram};
 use crate::backend::docker::engine::Version;
 use crate::backend::docker::relay::Relay;
 use crate::backend::docker::{additions, describe};
 use crate::model::container::{ContainerSpec, OWN_FOLDER};
 use crate::model::error::{Cannot, Result};
-
-/// Where an init image has the executable.
-const IN_IMAGE: &str = "/tenure";
 
 pub(super) struct InitFiles {
     /// It is to be unpacked in [`OWN_FOLDER`].
@@ -51,14 +48,15 @@ fn from_image(relay: &mut Relay<'_>, reference: &str) -> Result<InitFiles> {
     // Compose pulls without being asked.
     let may_pull = !matches!(&relay.config.spec.container, Some(ContainerSpec::Image(image)) if !image.pull);
     relay.find_image(reference, may_pull)?;
-    let mut additions = additions::for_remote(relay.config, relay.status.latest.number, vec![IN_IMAGE.into()]);
+    let mut additions = additions::for_remote(relay.config, relay.status.latest.number, vec![IN_INIT_IMAGE.into()]);
     additions.name += "-init";
     let signals = Inheritance::take_over();
     let id = relay.create(&additions, &describe::for_reading(reference, &additions))?;
-    let archive = relay.engine.download(&id, IN_IMAGE).cannot(format_args!("read {IN_IMAGE} in {reference}"))?;
+    let archive =
+        relay.engine.download(&id, IN_INIT_IMAGE).cannot(format_args!("read {IN_INIT_IMAGE} in {reference}"))?;
     relay.remove_earlier()?;
     // A pull may come next, which a signal must be able to end.
     relay.give_up_if_signalled(&Signals::open().cannot("receive signals")?);
     signals.restore();
-    Ok(InitFiles { archive, command: vec![format!("{OWN_FOLDER}{IN_IMAGE}")] })
+    Ok(InitFiles { archive, command: vec![format!("{OWN_FOLDER}{IN_INIT_IMAGE}")] })
 }

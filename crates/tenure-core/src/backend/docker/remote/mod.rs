@@ -19,8 +19,8 @@ use self::running::RunningContainer;
 use super::engine::Version;
 use super::relay::{INIT_TIMEOUT, Made, Prepared, Relay, RelayConfig};
 use super::{additions, describe};
-use crate::backend::container::link::{Greeting, PROTOCOL};
 use crate::backend::container::relay;
+use crate::backend::container::remote::connection::read_greeting;
 use crate::backend::container::remote::exchange::{self, Start};
 use crate::backend::container::timing::GRACE_MARGIN;
 use crate::model::caps::Limits;
@@ -28,7 +28,6 @@ use crate::model::container::{ContainerSpec, Network, OWN_FOLDER};
 use crate::model::error::{Cannot, Error, Result};
 use crate::model::text::clip;
 use crate::store::live::Published;
-use crate::wire;
 
 const MAX_COMPLAINT: usize = 300;
 
@@ -75,7 +74,7 @@ fn check_binding(config: &RelayConfig) -> Result<()> {
 
 /// Returns what came after init's greeting.
 fn await_init(connection: &mut Attached) -> Result<Vec<u8>> {
-    let (line, rest) = exchange::read_line(connection, clock::awake() + INIT_TIMEOUT).map_err(|cause| {
+    let (_, rest) = read_greeting(connection, clock::awake() + INIT_TIMEOUT).map_err(|cause| {
         let complaint = String::from_utf8_lossy(&connection.complaint);
         let why = if complaint.is_empty() { cause.to_string().into() } else { clip(complaint.trim(), MAX_COMPLAINT) };
         Error::system(format!(
@@ -83,10 +82,7 @@ fn await_init(connection: &mut Attached) -> Result<Vec<u8>> {
              statically and for the engine's processor"
         ))
     })?;
-    match wire::decode::<Greeting>(&line) {
-        Ok(greeting) if greeting.protocol == PROTOCOL => Ok(rest),
-        _ => Err(Error::system("the container's init is of another release: build the --init-image from this one")),
-    }
+    Ok(rest)
 }
 
 /// The addresses here that lead to the container.

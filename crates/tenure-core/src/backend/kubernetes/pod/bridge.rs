@@ -10,8 +10,7 @@ use tenure_sys::{clock, process};
 
 use super::{SOCKET, UID_VARIABLE};
 use crate::backend::container::copy::{copy_without_splice, duplicate};
-use crate::backend::container::link::{Greeting, PROTOCOL};
-use crate::wire;
+use crate::backend::container::link::Greeting;
 
 /// The first bridge may be started before init listens.
 const LISTEN_TIMEOUT: Duration = Duration::from_secs(10);
@@ -21,7 +20,7 @@ pub(super) fn run() -> io::Result<()> {
     let mut to_init = from_init.try_clone()?;
     let mut output = duplicate(io::stdout())?;
     let pod_uid = std::env::var(UID_VARIABLE).unwrap_or_default();
-    output.write_all(&wire::encode(&Greeting { protocol: PROTOCOL, pod_uid })?)?;
+    output.write_all(&Greeting::line(pod_uid)?)?;
     thread::Builder::new().spawn(move || {
         copy_without_splice(&mut io::stdin(), &mut to_init).log_failure();
         process::exit_now(0)

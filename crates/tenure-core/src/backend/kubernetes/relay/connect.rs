@@ -6,14 +6,12 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 use tenure_sys::debug;
 
-use crate::backend::container::link::{Greeting, PROTOCOL};
-use crate::backend::container::remote::exchange::{read_line, time_left};
+use crate::backend::container::remote::connection::{read_greeting, time_left};
 use crate::backend::kubernetes::api::{Api, Failure};
 use crate::backend::kubernetes::describe::CONTAINER;
 use crate::backend::kubernetes::pod::BRIDGE_ARGUMENT;
 use crate::backend::kubernetes::websocket::PodStream;
 use crate::model::teardown::Time;
-use crate::wire;
 
 /// A pod whose container has been seen running.
 pub(super) struct Target {
@@ -58,10 +56,9 @@ pub(super) fn to_init(api: &Api, target: &Target, until: Time) -> io::Result<(Po
         path += &format!("&command={}", utf8_percent_encode(word, NON_ALPHANUMERIC));
     }
     let mut connection = open(api, &path, until)?;
-    let (line, rest) = read_line(&mut connection, until).map_err(|cause| explain(&connection, cause))?;
-    match wire::decode::<Greeting>(&line) {
-        Ok(greeting) if greeting.pod_uid != target.uid => Err(io::Error::other("another pod has taken its name")),
-        Ok(greeting) if greeting.protocol == PROTOCOL => Ok((connection, rest)),
-        _ => Err(io::Error::other("its init is of another release: build the --init-image from this one")),
+    let (greeting, rest) = read_greeting(&mut connection, until).map_err(|cause| explain(&connection, cause))?;
+    if greeting.pod_uid != target.uid {
+        return Err(io::Error::other("another pod has taken its name"));
     }
+    Ok((connection, rest))
 }

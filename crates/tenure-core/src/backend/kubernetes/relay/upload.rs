@@ -7,7 +7,7 @@ use tenure_sys::startup;
 
 use super::connect;
 use crate::backend::container::own_program::OwnProgram;
-use crate::backend::container::remote::exchange::{self, Connection};
+use crate::backend::container::remote::connection::{Connection, wait};
 use crate::backend::kubernetes::api::Api;
 use crate::backend::kubernetes::describe::CONTAINER;
 use crate::backend::kubernetes::websocket::PodStream;
@@ -74,7 +74,7 @@ fn send_part(connection: &mut PodStream, part: &Part, until: Time) -> io::Result
             return Ok(());
         }
         if taken == 0 {
-            exchange::wait(connection, until)?;
+            wait(connection, until)?;
         }
     }
 }

@@ -1,36 +1,30 @@
 //! The calls that Tenure makes to Docker or Podman, on the engine's Unix socket.
-//!
-//! Requests are HTTP/1.0, so an answer is never chunked and ends with its connection. No one version
-//! of the API is accepted by both old and new engines, so the engine is asked for its own first.
 
-use std::borrow::Cow;
+mod http;
+
 use std::collections::BTreeMap;
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::io::{self, BufReader, Read};
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+pub(super) use self::http::is_refusal;
+use self::http::{Body, MAX_BODY};
 use super::locate::{self, DEFAULT_SOCKET};
 use crate::model::error::Result;
-use crate::model::text::clip;
 
 /// For an engine that has this kernel, or one of the same release, but other files.
 pub(super) const REMOTE_VARIABLE: &str = "TENURE_DOCKER_REMOTE";
 const DEFAULT_PID_FILE: &str = "/var/run/docker.pid";
 /// How long the engine may be silent.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
-/// The newest version of the API that these calls have been compared with.
-const NEWEST_API: (u32, u32) = (1, 52);
 /// How often a listing is asked for before its refusal is believed.
 const LISTING_TRIES: u32 = 5;
-const MAX_HEAD: u64 = 64 * 1024;
-const MAX_BODY: u64 = 64 << 20;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Engine {
@@ -40,13 +34,6 @@ pub(crate) struct Engine {
     /// What a path starts with, such as `/v1.41`. It is not stored, because the engine may be upgraded before a sweep.
     #[serde(skip)]
     prefix: OnceLock<String>,
-}
-
-/// What matters in the head of an answer.
-#[derive(Debug, PartialEq)]
-struct Head {
-    status: u16,
-    api_version: Option<(u32, u32)>,
 }
 
 pub(crate) struct Version {
@@ -64,16 +51,6 @@ impl Version {
         std::env::var_os(REMOTE_VARIABLE).is_some_and(|value| value == "1")
             || self.kernel.as_ref().is_some_and(|kernel| *kernel != own_kernel)
     }
-}
-
-/// What a request carries.
-#[derive(Clone, Copy)]
-enum Body<'a> {
-    Empty,
-    Json(&'a Value),
-    Archive(&'a [u8]),
-    /// A stream follows, which a proxy on the way must pass on in both directions.
-    Upgrade(Option<&'a Value>),
 }
 
 /// One entry in the engine's list of containers or networks.
@@ -106,17 +83,6 @@ impl Listed {
     }
 }
 
-/// Whether the engine answered with a refusal, and so is known not to have acted.
-pub(crate) fn is_refusal(error: &io::Error) -> bool {
-    error.get_ref().is_some_and(|inner| inner.is::<Refused>())
-}
-
-#[derive(Debug, thiserror::Error, Deserialize)]
-#[error("{message}")]
-struct Refused {
-    message: String,
-}
-
 impl Engine {
     /// The engine that the caller has chosen, or else the default one. It may not be running.
     pub fn locate() -> Result<Self> {
@@ -145,70 +111,6 @@ impl Engine {
     /// Whether it has stopped, or is not for this user.
     pub fn is_closed(&self) -> bool {
         UnixStream::connect(&self.socket).is_err()
-    }
-
-    fn send(&self, method: &str, path: &str, body: Body<'_>) -> io::Result<(Head, BufReader<UnixStream>)> {
-        let exchange = || {
-            let mut stream = UnixStream::connect(&self.socket)?;
-            stream.set_read_timeout(Some(self.timeout))?;
-            stream.set_write_timeout(Some(self.timeout))?;
-            let (header, bytes) = match body {
-                Body::Empty => ("Content-Type: application/json", Cow::default()),
-                Body::Json(value) => ("Content-Type: application/json", value.to_string().into_bytes().into()),
-                Body::Archive(bytes) => ("Content-Type: application/x-tar", bytes.into()),
-                Body::Upgrade(value) => (
-                    "Content-Type: application/json\r\nConnection: Upgrade\r\nUpgrade: tcp",
-                    Cow::<[u8]>::from(value.map(Value::to_string).unwrap_or_default().into_bytes()),
-                ),
-            };
-            let headers = format!("Host: docker\r\n{header}\r\nContent-Length: {}", bytes.len());
-            stream
-                .write_all(&[format!("{method} {path} HTTP/1.0\r\n{headers}\r\n\r\n").as_bytes(), &bytes].concat())?;
-            let mut answer = BufReader::new(stream);
-            Ok((read_head(&mut answer)?, answer))
-        };
-        exchange().map_err(|cause| self.unreachable(&cause))
-    }
-
-    fn prefix(&self) -> io::Result<&str> {
-        if let Some(prefix) = self.prefix.get() {
-            return Ok(prefix);
-        }
-        let (head, _) = self.send("GET", "/_ping", Body::Empty)?;
-        Ok(self.prefix.get_or_init(|| prefix_for(head.api_version)))
-    }
-
-    /// Returns the connection at the start of the body. A 404 is `NotFound`.
-    fn open(&self, method: &str, path: &str, body: Body<'_>) -> io::Result<BufReader<UnixStream>> {
-        let (Head { status, .. }, mut answer) = self.send(method, &format!("{}{path}", self.prefix()?), body)?;
-        if status < 400 {
-            return Ok(answer);
-        }
-        let text = self.read_rest(&mut answer)?;
-        let unexplained =
-            |_| Refused { message: format!("status {status}: {}", clip(&String::from_utf8_lossy(&text), 200)) };
-        let kind = if status == 404 { io::ErrorKind::NotFound } else { io::ErrorKind::Other };
-        Err(io::Error::new(kind, serde_json::from_slice(&text).unwrap_or_else(unexplained)))
-    }
-
-    fn unreachable(&self, cause: &io::Error) -> io::Error {
-        let why = match cause.kind() {
-            io::ErrorKind::WouldBlock => format!("was silent for {} s", self.timeout.as_secs()),
-            io::ErrorKind::PermissionDenied => "is closed to this user; join the group that owns the socket".into(),
-            _ => format!("does not answer: {cause}; start it, or set DOCKER_HOST"),
-        };
-        io::Error::other(format!("the Docker engine at {} {why}", self.socket.display()))
-    }
-
-    fn read_rest(&self, answer: &mut impl Read) -> io::Result<Vec<u8>> {
-        let mut body = Vec::new();
-        answer.take(MAX_BODY).read_to_end(&mut body).map_err(|cause| self.unreachable(&cause))?;
-        Ok(body)
-    }
-
-    /// An answer that was cut short is no JSON, so it is never taken for an empty list.
-    fn call<T: DeserializeOwned>(&self, method: &str, path: &str, body: Body<'_>) -> io::Result<T> {
-        Ok(serde_json::from_slice(&self.read_rest(&mut self.open(method, path, body)?)?)?)
     }
 
     pub fn version(&self) -> io::Result<Version> {
@@ -284,13 +186,6 @@ impl Engine {
         self.open_streams(&path, Body::Upgrade(None))
     }
 
-    fn open_streams(&self, path: &str, body: Body<'_>) -> io::Result<BufReader<UnixStream>> {
-        let streams = self.open("POST", path, body)?;
-        streams.get_ref().set_read_timeout(None)?;
-        streams.get_ref().set_write_timeout(None)?;
-        Ok(streams)
-    }
-
     pub fn start(&self, id: &str) -> io::Result<()> {
         self.open("POST", &format!("/containers/{}/start", encode(id)), Body::Empty).map(drop)
     }
@@ -355,33 +250,6 @@ impl Engine {
     }
 }
 
-fn read_head(answer: &mut impl BufRead) -> io::Result<Head> {
-    let mut lines = answer.take(MAX_HEAD).lines();
-    let first = lines.next().transpose()?.unwrap_or_default();
-    let status = first.strip_prefix("HTTP/1.").and_then(|rest| rest.split(' ').nth(1)?.parse().ok());
-    let not_http = || io::Error::other("what it sent is not HTTP");
-    let mut head = Head { status: status.ok_or_else(not_http)?, api_version: None };
-    loop {
-        let line = lines.next().ok_or_else(not_http)??;
-        if line.is_empty() {
-            return Ok(head);
-        }
-        if let Some((name, value)) = line.split_once(':')
-            && name.eq_ignore_ascii_case("api-version")
-            && let Some((major, minor)) = value.trim().split_once('.')
-        {
-            head.api_version = major.parse().ok().zip(minor.parse().ok());
-        }
-    }
-}
-
-/// An engine that names no version is asked without one, which means its own.
-fn prefix_for(engines_version: Option<(u32, u32)>) -> String {
-    let Some(engines_version) = engines_version else { return String::new() };
-    let (major, minor) = engines_version.min(NEWEST_API);
-    format!("/v{major}.{minor}")
-}
-
 fn by_label(label: &str) -> String {
     format!("filters={}", encode(&json!({ "label": [label] }).to_string()))
 }
@@ -399,21 +267,6 @@ fn with_tag(reference: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn a_head_is_read_to_its_end_and_no_further() {
-        let mut answer = &b"HTTP/1.0 404 Not Found\r\nAPI-Version: 1.41\r\nLibpod-Api-Version: 4.3\r\n\r\n{}"[..];
-        assert_eq!(read_head(&mut answer).unwrap(), Head { status: 404, api_version: Some((1, 41)) });
-        assert_eq!(answer, b"{}");
-        for broken in ["", "SSH-2.0\r\n\r\n", "HTTP/1.0 200 OK\r\nServer: Dock"] {
-            assert!(read_head(&mut broken.as_bytes()).is_err(), "{broken}");
-        }
-    }
-
-    #[test]
-    fn the_older_of_the_two_versions_is_spoken() {
-        assert_eq!([Some((1, 9)), Some((1, 100)), None].map(prefix_for), ["/v1.9", "/v1.52", ""]);
-    }
 
     #[test]
     fn a_pull_names_one_tag() {
