@@ -61,7 +61,7 @@ pub(crate) fn descend(mut members: Vec<Member>, skip: Skip<'_>) -> Vec<Member> {
         // A listed PID may have been reused already, so each process must itself name this parent.
         let children: Vec<_> = listed.filter_map(procfs::stat).filter(|child| child.parent == parent.pid()).collect();
         // The parent's PID may also have been reused during those reads.
-        if !children.is_empty() && !matches!(parent, Member::Deeper(identity) if !procfs::exists(identity)) {
+        if !children.is_empty() && parent.identity().is_none_or(procfs::exists) {
             members.extend(children.iter().map(|child| Member::Deeper(child.identity)));
         }
     }

@@ -7,7 +7,7 @@ use tenure_sys::log::LogFailure;
 use tenure_sys::procfs;
 
 use super::cgroupfs::{self, has_our_name};
-use crate::backend::cap_counts::Refusals;
+use crate::backend::cap_counts::CapCounts;
 use crate::model::caps::{Cap, Limits};
 
 /// A capped cgroup holds no process itself, so that it can have capped children. This child holds the command.
@@ -29,6 +29,11 @@ fn text(cgroup: &Path, file: &str) -> Option<String> {
 /// `None` also for `max`.
 pub(crate) fn number(cgroup: &Path, file: &str) -> Option<u64> {
     text(cgroup, file)?.trim().parse().ok()
+}
+
+/// The number on the line that starts with `key`, which includes its space.
+pub(crate) fn keyed_number(cgroup: &Path, file: &str, key: &str) -> Option<u64> {
+    text(cgroup, file)?.lines().find_map(|line| line.strip_prefix(key)?.parse().ok())
 }
 
 fn lists(cgroup: &Path, file: &str, cap: Cap) -> bool {
@@ -137,14 +142,11 @@ pub(crate) fn has_swap() -> bool {
     fs::read_to_string("/proc/swaps").is_ok_and(|table| table.lines().count() > 1)
 }
 
-pub(crate) fn refusals(cgroup: &Path) -> Refusals {
-    let count = |cgroup: &Path, file: &str, key: &str| {
-        let value = |text: String| text.lines().find_map(|line| line.strip_prefix(key)?.parse().ok());
-        text(cgroup, file).and_then(value).unwrap_or(0u64)
-    };
+pub(crate) fn cap_counts(cgroup: &Path) -> CapCounts {
+    let count = |cgroup: &Path, file: &str, key: &str| keyed_number(cgroup, file, key).unwrap_or(0);
     let leaf = cgroup.join(LEAF);
     // An event is counted in the nearest cgroup that has the controller, and the leaf may get it at any time.
-    Refusals {
+    CapCounts {
         at_cap: count(cgroup, "memory.events.local", "oom "),
         killed: count(cgroup, "memory.events", "oom_kill "),
         own_killed: count(cgroup, "memory.events.local", "oom_kill ") + count(&leaf, "memory.events", "oom_kill "),

@@ -12,7 +12,7 @@ use tenure_sys::spawn::{Gated, Parent, Program};
 
 use super::controllers::{self, LEAF};
 use super::{cgroupfs, pending};
-use crate::backend::cap_counts::Refusals;
+use crate::backend::cap_counts::CapCounts;
 use crate::backend::subreaper::{self, Subreaper};
 use crate::backend::walk::{Member, Skip};
 use crate::backend::{Backend, Command, News, Remaining, Wake};
@@ -38,9 +38,9 @@ pub(crate) struct Cgroup {
     fallback: Fallback,
     /// A kill for the memory cap ends the workload. A session's command runs many things, and can go on without one.
     ends_at_memory_cap: bool,
-    /// Is readable when the counts for memory have changed.
+    /// It becomes readable when the counts for memory have changed.
     memory_events: Option<ChangeNotifier>,
-    before_attempt: Refusals,
+    before_attempt: CapCounts,
 }
 
 /// What to do if the first attempt can't be started in the cgroup.
@@ -71,7 +71,7 @@ impl Cgroup {
             fallback: Fallback::Refuse,
             ends_at_memory_cap: false,
             memory_events: None,
-            before_attempt: Refusals::default(),
+            before_attempt: CapCounts::default(),
         })
     }
 
@@ -163,10 +163,10 @@ impl Cgroup {
         Ok((gated, Some(other)))
     }
 
-    fn refusals(&self) -> Refusals {
-        let mut counts = Refusals::default();
+    fn cap_counts(&self) -> CapCounts {
+        let mut counts = CapCounts::default();
         if let Some((_, leaf)) = &self.capped {
-            counts = controllers::refusals(&self.path);
+            counts = controllers::cap_counts(&self.path);
             counts.own_killed += controllers::kills_by_oomd(leaf);
         }
         counts.own_killed += controllers::kills_by_oomd(&self.folder);
@@ -206,7 +206,7 @@ impl Backend for Cgroup {
     }
 
     fn begin_attempt(&mut self, _: u32) -> News {
-        self.before_attempt = self.refusals();
+        self.before_attempt = self.cap_counts();
         News::STARTED
     }
 
@@ -214,7 +214,7 @@ impl Backend for Cgroup {
         self.memory_events.as_ref().map(AsFd::as_fd)
     }
 
-    /// The kernel rations its notices, so a child's exit can overtake the news of a kill.
+    /// The kernel limits the rate of its notices, so a child's exit can overtake the news of a kill.
     fn poll(&mut self, wake: Wake, _: &mut WorkloadState) -> News {
         if !wake.by_source && !wake.by_child {
             return News::NONE;
@@ -225,7 +225,7 @@ impl Backend for Cgroup {
             self.memory_events = None;
             return News::NONE;
         }
-        News { is_out_of_memory: self.refusals().killed_at_own_cap(self.before_attempt), ..News::NONE }
+        News { is_out_of_memory: self.cap_counts().killed_at_own_cap(self.before_attempt), ..News::NONE }
     }
 
     /// Ancestry also finds a descendant that has moved to another cgroup.
@@ -251,7 +251,7 @@ impl Backend for Cgroup {
     }
 
     fn shortage(&self) -> Shortage {
-        self.refusals().shortage_since(self.before_attempt)
+        self.cap_counts().shortage_since(self.before_attempt)
     }
 
     fn usage(&self) -> Usage {

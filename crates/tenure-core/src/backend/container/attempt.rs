@@ -35,9 +35,10 @@ pub(crate) struct Attempt {
     pub disruption: Option<Disruption>,
     /// Init or the node has reported that no process of this attempt is left.
     pub is_empty: bool,
-    /// An earlier attempt had no such report.
+    /// An earlier attempt had no such report. Only an `exec` goes by this, since an engine or a cluster can still give the
+    /// proof later.
     pub follows_unproven: bool,
-    /// This is of the earlier attempts too.
+    /// This includes the earlier attempts.
     pub usage: Usage,
     /// The relay has finished, so all of this is final.
     pub is_complete: bool,

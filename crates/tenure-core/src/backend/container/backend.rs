@@ -170,7 +170,7 @@ impl<S: Status> Backend for Relayed<S> {
         subreaper::children()
     }
 
-    /// This is of the processes here. [`Self::release`] has the proof for those in the container.
+    /// This covers only the processes on this machine. [`Self::release`] has the proof for those in the container.
     fn is_empty(&self, skip: Option<Skip<'_>>) -> bool {
         subreaper::is_empty(skip)
     }

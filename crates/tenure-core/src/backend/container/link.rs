@@ -44,7 +44,7 @@ pub(crate) enum Message {
     /// With `is_merged`, the command's stderr is its stdout, which keeps the order of the two.
     Start {
         config: InitConfig,
-        /// It is taken from init's own.
+        /// The working folder, relative to init's own.
         folder: Option<PathBuf>,
         timing: Timing,
         is_merged: bool,
@@ -171,33 +171,30 @@ mod tests {
     }
 
     proptest! {
-            #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+        #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
 
-            #[test]
-            fn each_message_arrives_once_wherever_the_connection_breaks(steps in prop::collection::vec((0..4, 0..90usize), 0..200)) {
-                let (mut near, mut far) = (Link::default(), Link::default());
-                let (mut sent, mut arrived) = (Vec::new(), Vec::new());
-                for (step, size) in steps {
-                    match step {
-                        0 => {
-                            sent.push(vec![sent.len() as u8; size]);
-                            near.send(&Message::Data(Stream::Input, sent[sent.len() - 1].clone()));
-                        }
-                        1 => carry(&mut near, &mut far, size, &mut arrived),
-                        2 => carry(&mut far, &mut near, size, &mut Vec::new()),
-                        _ => {
-    near.restart();
-    far.restart();
-    }
+        #[test]
+        fn each_message_arrives_once_wherever_the_connection_breaks(steps in prop::collection::vec((0..4, 0..90usize), 0..200)) {
+            let (mut near, mut far) = (Link::default(), Link::default());
+            let (mut sent, mut arrived) = (Vec::new(), Vec::new());
+            for (step, size) in steps {
+                match step {
+                    0 => {
+                        sent.push(vec![sent.len() as u8; size]);
+                        near.send(&Message::Data(Stream::Input, sent[sent.len() - 1].clone()));
                     }
+                    1 => carry(&mut near, &mut far, size, &mut arrived),
+                    2 => carry(&mut far, &mut near, size, &mut Vec::new()),
+                    _ => [&mut near, &mut far].into_iter().for_each(Link::restart),
                 }
-                carry(&mut near, &mut far, usize::MAX, &mut arrived);
-                carry(&mut far, &mut near, usize::MAX, &mut Vec::new());
-                let data = |message| if let Message::Data(_, data) = message { data } else { unreachable!() };
-                prop_assert_eq!(arrived.into_iter().map(data).collect::<Vec<_>>(), sent);
-                prop_assert!(near.is_acknowledged());
             }
+            carry(&mut near, &mut far, usize::MAX, &mut arrived);
+            carry(&mut far, &mut near, usize::MAX, &mut Vec::new());
+            let data = |message| if let Message::Data(_, data) = message { data } else { unreachable!() };
+            prop_assert_eq!(arrived.into_iter().map(data).collect::<Vec<_>>(), sent);
+            prop_assert!(near.is_acknowledged());
         }
+    }
 
     #[test]
     fn a_gap_or_text_is_refused() {

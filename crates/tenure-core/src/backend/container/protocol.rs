@@ -39,7 +39,7 @@ pub(crate) struct InitConfig {
 pub(crate) enum InitRequest {
     SignalCommand(Signal),
     SignalAll(Signal),
-    /// The command has been asked to stop.
+    /// The command has been asked to stop, so the grace period begins.
     WindDown,
     /// The connection of a `tenure exec` comes with this, as a descriptor.
     Exec,

@@ -1,6 +1,7 @@
 //! The part of a container's init that runs the command and follows the steps of [`Teardown`].
 
 use std::io;
+use std::path::Path;
 use std::time::Duration;
 
 use tenure_sys::environment::Environment;
@@ -11,6 +12,7 @@ use tenure_sys::spawn::{Parent, Program};
 use tenure_sys::{clock, procfs};
 
 use super::protocol::{InitConfig, InitEvent, InitRequest};
+use crate::backend::cgroup::controllers;
 use crate::backend::walk::{self, Member};
 use crate::backend::{leftovers, subreaper};
 use crate::model::process::Pid;
@@ -22,7 +24,7 @@ use crate::model::verdict::Refusal;
 use crate::role::Role;
 
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Place {
+pub(crate) enum InitKind {
     /// The container is on the keeper's kernel. While the command runs, the time to kill is the keeper's to choose.
     Local,
     /// The keeper may be out of reach, so init keeps the grace period. A process that was started from outside may be
@@ -38,7 +40,7 @@ pub(crate) struct Supervisor {
     pub events: Vec<InitEvent>,
     /// How the command has ended.
     pub exit: Option<Exit>,
-    place: Place,
+    kind: InitKind,
     program: Program,
     /// The command, until it is reaped.
     leader: Option<Pid>,
@@ -53,7 +55,7 @@ pub(crate) struct Supervisor {
 
 impl Supervisor {
     /// The command gets this process's standard streams.
-    pub fn start(config: InitConfig, inheritance: Inheritance, place: Place) -> io::Result<Self> {
+    pub fn start(config: InitConfig, inheritance: Inheritance, kind: InitKind) -> io::Result<Self> {
         let mut environment = Environment::default();
         for (name, value) in &config.variables {
             environment.set(name, value);
@@ -61,7 +63,7 @@ impl Supervisor {
         let program = Program::new(&config.command, environment, inheritance)?;
         let earlier_kills = memory_kills();
         let gated = program.spawn(Parent::ThisProcess, None)?;
-        if place == Place::Exec {
+        if kind == InitKind::Exec {
             // A `kill 0` of the command must miss the service, and the only process that can find all of its tree.
             let command = rustix::process::Pid::from_raw(gated.pid);
             rustix::process::setpgid(command, command)?;
@@ -73,7 +75,7 @@ impl Supervisor {
             config,
             events,
             exit: None,
-            place,
+            kind,
             program,
             leader,
             teardown: None,
@@ -99,7 +101,7 @@ impl Supervisor {
     }
 
     fn waits_for_keeper(&self) -> bool {
-        self.place == Place::Local && self.leader.is_some()
+        self.kind == InitKind::Local && self.leader.is_some()
     }
 
     pub fn shorten_grace(&mut self, grace: Duration, now: Time) {
@@ -115,11 +117,11 @@ impl Supervisor {
 
     /// The processes that are this init's to end, with the command.
     fn members(&self) -> Vec<Pid> {
-        if self.place == Place::Exec {
+        if self.kind == InitKind::Exec {
             return subreaper::members(&mut |_| false).into_iter().map(Member::pid).collect();
         }
         let mut all = procfs::all_pids();
-        all.retain(|pid| *pid != 1 && !(self.place == Place::Remote && is_from_outside(*pid)));
+        all.retain(|pid| *pid != 1 && !(self.kind == InitKind::Remote && is_from_outside(*pid)));
         all
     }
 
@@ -133,7 +135,7 @@ impl Supervisor {
     }
 
     fn signal_all(&self, signal: Signal) {
-        if self.place == Place::Exec {
+        if self.kind == InitKind::Exec {
             return send(self.members(), &[signal]);
         }
         // An `exec` in the container is suspended with the service, and gets no other signal of it.
@@ -143,7 +145,7 @@ impl Supervisor {
         }
         process::signal_namespace(signal);
         // A bridge can block every other signal.
-        if self.place == Place::Remote && signal == Signal::STOP {
+        if self.kind == InitKind::Remote && signal == Signal::STOP {
             send(procfs::all_pids().into_iter().filter(|pid| is_from_outside(*pid)).collect(), &[Signal::CONT]);
         }
     }
@@ -211,13 +213,14 @@ impl Supervisor {
 
     fn on_exit(&mut self, exit: Exit) {
         self.exit = Some(exit);
-        let refusal = self
-            .program
-            .failure()
-            .map(|failure| Refusal::of_failed_start(failure, &self.config.command[0].to_string_lossy()));
-        let out_of_memory = memory_kills() > self.earlier_kills;
-        self.events.push(refusal.map_or(InitEvent::Exited { exit, out_of_memory }, InitEvent::Refused));
-        if matches!(self.teardown, Some(Teardown::Killing { .. })) && self.place != Place::Local {
+        let event = match self.program.failure() {
+            Some(failure) => {
+                InitEvent::Refused(Refusal::of_failed_start(failure, &self.config.command[0].to_string_lossy()))
+            }
+            None => InitEvent::Exited { exit, out_of_memory: memory_kills() > self.earlier_kills },
+        };
+        self.events.push(event);
+        if matches!(self.teardown, Some(Teardown::Killing { .. })) && self.kind != InitKind::Local {
             return;
         }
         if self.config.on_exit == OnExit::Kill || self.teardown.is_some() {
@@ -235,7 +238,7 @@ impl Supervisor {
         let mut rest = self.members();
         rest.retain(|pid| Some(*pid) != self.leader);
         // An `exec` is a task of its own, so its processes are no leftovers of the service. Its init stops them.
-        if self.place != Place::Exec {
+        if self.kind != InitKind::Exec {
             let of_execs = exec_trees();
             rest.retain(|pid| !of_execs.contains(pid));
             send(of_execs.into_iter().filter(|pid| is_exec_init(*pid)).collect(), &[Signal::TERM]);
@@ -279,13 +282,14 @@ fn cgroup_figure(file: &str, key: &str) -> Option<u64> {
     if procfs::own_cgroup()? != "/" {
         return None;
     }
-    let text = std::fs::read_to_string(format!("/sys/fs/cgroup/{file}")).ok()?;
-    text.lines().find_map(|line| line.strip_prefix(key)?.parse().ok())
+    controllers::keyed_number(Path::new("/sys/fs/cgroup"), file, key)
 }
 
 /// The container's own peak counts only for the init that has all of the container.
 pub(crate) fn usage(has_container: bool) -> Usage {
-    let (cpu, largest) = process::children_usage().unzip();
-    let peak_memory_bytes = cgroup_figure("memory.peak", "").filter(|_| has_container).or(largest);
-    Usage { wall_seconds: None, cpu_seconds: cpu.map(|cpu| cpu.as_secs_f64()), peak_memory_bytes }
+    let mut usage = subreaper::usage();
+    if has_container && let Some(peak) = cgroup_figure("memory.peak", "") {
+        usage.peak_memory_bytes = Some(peak);
+    }
+    usage
 }

@@ -11,7 +11,7 @@ use crate::model::time::parse_duration;
 const VARIABLE: &str = "TENURE_HEARTBEAT_TIMEOUT";
 const SHORTEST: Duration = Duration::from_secs(10);
 const LONGEST: Duration = Duration::from_secs(86_400);
-const LONGEST_PULSE: Duration = Duration::from_secs(5);
+const LONGEST_INTERVAL: Duration = Duration::from_secs(5);
 /// An abandoned command gets no more grace than this, so that by default it is gone within a minute.
 pub(crate) const ABANDONED_GRACE: Duration = Duration::from_secs(10);
 /// The keeper's grace period is this much longer than init's, so that the relay can hear how the command has ended.
@@ -39,22 +39,27 @@ impl Timing {
     }
 
     /// The time between two heartbeats, in each direction.
-    pub fn pulse(self) -> Duration {
-        (self.timeout / 9).min(LONGEST_PULSE)
+    pub fn heartbeat_interval(self) -> Duration {
+        (self.timeout / 9).min(LONGEST_INTERVAL)
     }
 
     /// A connection that has been silent for this long is given up for a new one.
-    pub fn stale(self) -> Duration {
-        (self.timeout / 3).clamp(Duration::from_secs(5), 3 * LONGEST_PULSE)
+    pub fn stale_after(self) -> Duration {
+        (self.timeout / 3).clamp(Duration::from_secs(5), 3 * LONGEST_INTERVAL)
     }
 
     /// By this time an init that has heard nothing has ended, so the relay need not wait any longer.
     pub fn lost_at(self, heard_at: Time, lease_end: Time) -> Time {
-        lease_end.max(heard_at + self.timeout) + ABANDONED_GRACE + 2 * self.pulse()
+        lease_end.max(heard_at + self.timeout) + ABANDONED_GRACE + 2 * self.heartbeat_interval()
     }
 
-    /// How long the objects last without a renewal. Until then a sweep can still see that the container has ended.
-    pub fn lease(self) -> Duration {
+    /// The silence after which the init of a task has ended.
+    pub fn lost_after(self) -> Duration {
+        self.lost_at(Time::ZERO, Time::ZERO)
+    }
+
+    /// How long a pod's Job lasts without a renewal. Until then a sweep can still see that the container has ended.
+    pub fn job_lease(self) -> Duration {
         3 * self.timeout
     }
 }

@@ -51,7 +51,9 @@ pub(super) fn take(keeper: Identity, tracking: &Tracking, older: &mut Older) -> 
             }
             listed.insert(pid);
             let mut stayed_alive = false;
-            if let Some((seen, is_alive)) = identity.and_then(|_| read(pid, tracking.adopter)) {
+            if identity.is_some()
+                && let Some((seen, is_alive)) = read(pid, tracking.adopter)
+            {
                 census.seen.push(seen);
                 stayed_alive = is_alive;
             }

@@ -8,7 +8,7 @@ use tenure_sys::procfs::{self, Stat};
 use tenure_sys::{lineage, sockets};
 
 use super::tracker::Tracker;
-use super::workload::{self, Tracked};
+use super::workload::{self, TrackedWorkload};
 use super::{claims, marker, options};
 use crate::backend::terminate::{self, Targets};
 use crate::backend::trial::{Check, Trial};
@@ -41,7 +41,7 @@ impl Driver for DarwinDriver {
         if let Some(containment) = options::containment_for(&plan.spec)? {
             state.live.record.containment = containment;
         }
-        Ok(Box::new(Tracked::new(tracker, state.store().cloned(), plan.spec.omit_arguments)))
+        Ok(Box::new(TrackedWorkload::new(tracker, state.store().cloned(), plan.spec.omit_arguments)))
     }
 
     fn try_out(&self, _: Option<&Store>) -> Trial {
@@ -134,14 +134,16 @@ pub(in crate::backend) fn may_be_inside() -> bool {
     lineage::NEEDS_TRACKING || (lineage::CAN_TRACK && !marker::inherited().is_empty())
 }
 
-/// Whether a tracked workload has one of `line` as an orphan. That is a process, its parent, and so on.
-pub(in crate::backend) fn has_adopted(live: &Live, line: &[Stat]) -> bool {
-    let tracking = live.tracking.as_ref().filter(|_| live.realm.same_pids(procfs::realm()));
-    let Some((keeper, tracking)) = live.keeper.zip(tracking) else { return false };
-    let Some(top) = line.iter().find(|stat| stat.parent == tracking.adopter).map(|stat| stat.identity) else {
+/// Whether a tracked workload has one of `lineage` as an orphan. That is a process and then its ancestors.
+pub(in crate::backend) fn has_adopted(live: &Live, lineage: &[Stat]) -> bool {
+    let (Some(keeper), Some(tracking)) = (live.keeper, &live.tracking) else { return false };
+    if !live.realm.same_pids(procfs::realm()) {
+        return false;
+    }
+    let Some(top) = lineage.iter().find(|stat| stat.parent == tracking.adopter).map(|stat| stat.identity) else {
         return false;
     };
-    // The census is for those that have some sign of it.
+    // A census is costly, so it is taken only if something suggests that the orphan is a member.
     let has_sign = live.leader == Some(top)
         || tracking.known.iter().any(|member| member.process == top)
         || marker::of(top.pid).contains(&keeper)

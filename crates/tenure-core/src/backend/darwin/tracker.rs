@@ -72,9 +72,17 @@ impl Tracker {
     }
 
     fn with(keeper: Option<Identity>, tracking: Tracking, older: Older) -> Self {
-        let (census, versions, suspects, is_out_of_date, next_census, has_had_orphans) = Default::default();
-        let state =
-            State { keeper, tracking, census, older, versions, suspects, is_out_of_date, next_census, has_had_orphans };
+        let state = State {
+            keeper,
+            tracking,
+            census: Census::default(),
+            older,
+            versions: Versions::default(),
+            suspects: Vec::new(),
+            is_out_of_date: false,
+            next_census: Duration::ZERO,
+            has_had_orphans: false,
+        };
         Self { state: RefCell::new(state), fork_events: OnceCell::new() }
     }
 
@@ -160,51 +168,6 @@ impl Tracker {
         }
     }
 
-    /// The living members, as of the latest census.
-    fn known(&self, skip: Skip<'_>) -> Vec<Identity> {
-        let state = self.state.borrow();
-        let living: HashSet<_> = state.census.seen.iter().filter(|it| !it.is_zombie).map(|it| it.identity).collect();
-        let members = claims::without(&state.tracking.known, |member| !living.contains(&member));
-        claims::unskipped(&members, |member| skip(member.pid))
-    }
-}
-
-impl State {
-    fn look(&mut self, fork_events: Option<&ForkEvents>) {
-        let Some(keeper) = self.keeper else { return };
-        let began = clock::awake();
-        self.census = census::take(keeper, &self.tracking, &mut self.older);
-        self.versions.restore_forkers(&mut self.census.seen);
-        let found = claims::classify(keeper, &self.tracking, &self.census.seen, &self.census.older_sessions);
-        let known: HashSet<_> = self.tracking.known.iter().map(|member| member.process).collect();
-        let members: HashSet<_> = found.members.iter().map(|member| member.process).collect();
-        let present: Vec<_> = self.census.seen.iter().filter(|seen| members.contains(&seen.identity)).collect();
-
-        self.is_out_of_date = !self.census.is_complete;
-        for seen in &present {
-            let (is_new, is_orphan) = (!known.contains(&seen.identity), seen.parent == Parentage::Orphan);
-            if is_new && let Some(fork_events) = fork_events {
-                fork_events.watch(seen.identity.pid);
-            }
-            // A new member may have forked before it was watched. The event for an exit comes before the
-            // process is a zombie, and nothing tells when that follows, or when init has reaped it.
-            self.is_out_of_date |= is_new || (is_orphan && self.census.ending.contains(&seen.identity.pid));
-            self.has_had_orphans |= is_orphan;
-        }
-        // A member that has gone is remembered until a complete census has shown all that it forked.
-        let present: HashSet<_> = present.iter().map(|seen| seen.identity).collect();
-        self.tracking.known =
-            claims::without(&found.members, |member| self.census.is_complete && !present.contains(&member));
-        self.versions.keep_only(&self.tracking.known);
-        self.suspects = found.suspects;
-
-        let now = clock::awake();
-        let shortest = if fork_events.is_some() { Duration::ZERO } else { POLL };
-        self.next_census = now + ((now - began) * PAUSE_PER_COST).clamp(shortest, MAX_PAUSE);
-    }
-}
-
-impl Tracker {
     pub fn spawn(&self, program: &Program, parent: Parent) -> io::Result<Gated> {
         let gated = program.spawn(parent, None)?;
         let state = &mut *self.state.borrow_mut();
@@ -264,5 +227,48 @@ impl Tracker {
 
     pub fn has_had_orphans(&self) -> bool {
         self.state.borrow().has_had_orphans
+    }
+
+    /// The living members, as of the latest census.
+    fn known(&self, skip: Skip<'_>) -> Vec<Identity> {
+        let state = self.state.borrow();
+        let living: HashSet<_> = state.census.seen.iter().filter(|it| !it.is_zombie).map(|it| it.identity).collect();
+        let members = claims::without(&state.tracking.known, |member| !living.contains(&member));
+        claims::unskipped(&members, |member| skip(member.pid))
+    }
+}
+
+impl State {
+    fn look(&mut self, fork_events: Option<&ForkEvents>) {
+        let Some(keeper) = self.keeper else { return };
+        let began = clock::awake();
+        self.census = census::take(keeper, &self.tracking, &mut self.older);
+        self.versions.restore_forkers(&mut self.census.seen);
+        let found = claims::classify(keeper, &self.tracking, &self.census.seen, &self.census.older_sessions);
+        let known: HashSet<_> = self.tracking.known.iter().map(|member| member.process).collect();
+        let members: HashSet<_> = found.members.iter().map(|member| member.process).collect();
+        let present: Vec<_> = self.census.seen.iter().filter(|seen| members.contains(&seen.identity)).collect();
+
+        self.is_out_of_date = !self.census.is_complete;
+        for seen in &present {
+            let (is_new, is_orphan) = (!known.contains(&seen.identity), seen.parent == Parentage::Orphan);
+            if is_new && let Some(fork_events) = fork_events {
+                fork_events.watch(seen.identity.pid);
+            }
+            // A new member may have forked before it was watched. The event for an exit comes before the
+            // process is a zombie, and nothing tells when that follows, or when init has reaped it.
+            self.is_out_of_date |= is_new || (is_orphan && self.census.ending.contains(&seen.identity.pid));
+            self.has_had_orphans |= is_orphan;
+        }
+        // A member that has gone is remembered until a complete census has shown all that it forked.
+        let present: HashSet<_> = present.iter().map(|seen| seen.identity).collect();
+        self.tracking.known =
+            claims::without(&found.members, |member| self.census.is_complete && !present.contains(&member));
+        self.versions.keep_only(&self.tracking.known);
+        self.suspects = found.suspects;
+
+        let now = clock::awake();
+        let shortest = if fork_events.is_some() { Duration::ZERO } else { POLL };
+        self.next_census = now + ((now - began) * PAUSE_PER_COST).clamp(shortest, MAX_PAUSE);
     }
 }

@@ -21,24 +21,24 @@ use crate::model::record::{BackendName, Cleanup, Usage};
 use crate::model::signal::Signal;
 use crate::plan::Plan;
 use crate::store::Store;
-use crate::store::live::{Live, Tracking};
+use crate::store::live::Live;
 use crate::store::state::WorkloadState;
 
 /// A task and the programs that are kept from it share one tracker.
 #[derive(Clone)]
-pub(super) struct Tracked {
+pub(super) struct TrackedWorkload {
     tracker: Rc<Tracker>,
     store: Option<Store>,
     omit_arguments: bool,
 }
 
-impl Tracked {
+impl TrackedWorkload {
     pub fn new(tracker: Rc<Tracker>, store: Option<Store>, omit_arguments: bool) -> Self {
         Self { tracker, store, omit_arguments }
     }
 }
 
-impl Backend for Tracked {
+impl Backend for TrackedWorkload {
     fn take_charge(&mut self, live: &mut Live) -> Result<()> {
         let keeper = live.keeper.ok_or("it can't be seen").cannot("identify the keeper")?;
         if keeper.pid == process::own_pid() {
@@ -123,8 +123,10 @@ impl Backend for Tracked {
 
     fn split_off(&self, _: &Plan, task: &WorkloadState, kept: &mut Live) -> Option<Box<dyn Backend>> {
         kept.tracking = task.live.tracking.clone();
-        if kept.is_one_program() {
-            kept.tracking = kept.tracking.take().map(|tracking| Tracking { known: Vec::new(), ..tracking });
+        if kept.is_one_program()
+            && let Some(tracking) = &mut kept.tracking
+        {
+            tracking.known.clear();
         }
         kept.record.containment.backend = BackendName::Darwin;
         kept.record.containment.limits = Limits::default();

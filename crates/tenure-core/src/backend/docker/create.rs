@@ -120,13 +120,14 @@ impl Relay<'_> {
             Resolution::Here(found) | Resolution::Elsewhere(found) => found.first().copied(),
             Resolution::Ambiguous(..) | Resolution::Missing(_) => None,
         };
-        found.and_then(|index| Some(entries.swap_remove(index).live.record.containment.container?.id)).ok_or_else(
-            || {
-                Error::usage(format!(
-                    "--network: session {session} has no container named {service} here; serve it with --image"
-                ))
-            },
-        )
+        if let Some(index) = found
+            && let Some(container) = &entries[index].live.record.containment.container
+        {
+            return Ok(container.id.clone());
+        }
+        Err(Error::usage(format!(
+            "--network: session {session} has no container named {service} here; serve it with --image"
+        )))
     }
 
     pub(super) fn make_from_compose(&mut self, service: &str, additions: &Additions) -> Result<Made> {

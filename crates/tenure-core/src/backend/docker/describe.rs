@@ -48,7 +48,9 @@ pub(crate) fn container(image: &Image, additions: &Additions, network: &str, use
     });
     let volume = additions.is_remote.then(|| json!({ "Type": "volume", "Target": OWN_FOLDER }));
     let mut bindings = BTreeMap::<String, Vec<Value>>::new();
-    for port in image.ports.iter().filter(|_| !additions.is_remote) {
+    // The relay itself carries the ports of a container on another machine.
+    let ports = if additions.is_remote { &[] } else { &image.ports[..] };
+    for port in ports {
         let [host, inside] = [port.host, port.inside].map(|port| port.or(additions.offered).unwrap_or(0));
         let binding = if additions.engine_picks_ports {
             json!({ "HostIp": "127.0.0.1", "HostPort": "" })

@@ -13,10 +13,10 @@ use super::channel::{self, Channel};
 use crate::backend::container::copy::duplicate;
 use crate::backend::container::inside;
 use crate::backend::container::inside::exec::Launcher;
-use crate::backend::container::inside::init::Way;
+use crate::backend::container::inside::init::Transport;
 use crate::backend::container::link::Greeting;
 use crate::backend::container::protocol::{InitConfig, InitEvent, InitRequest};
-use crate::backend::container::supervisor::{self, Place, Supervisor};
+use crate::backend::container::supervisor::{self, InitKind, Supervisor};
 use crate::backend::container::timing::Timing;
 use crate::model::signal::Signal;
 use crate::role::Role;
@@ -40,7 +40,7 @@ pub(in crate::backend) fn run(argument: &str) -> ! {
 /// It never exits with the command's status, so that 137 can only mean that it was killed itself.
 fn run_attached(inheritance: Inheritance, launcher: Launcher) -> io::Result<u8> {
     duplicate(io::stdout())?.write_all(&Greeting::line(String::new())?)?;
-    inside::init::run(inheritance, Timing::DEFAULT, Way::Attached(launcher)).map(|_| 0)
+    inside::init::run(inheritance, Timing::DEFAULT, Transport::Attached(launcher)).map(|_| 0)
 }
 
 /// Returns the status to exit with. That exit is the step of teardown that kills.
@@ -51,7 +51,7 @@ fn run_command(inheritance: Inheritance, launcher: &Launcher) -> io::Result<u8> 
     let config = channel.receive::<InitConfig>().filter(|config| !config.command.is_empty());
     // Without a command the relay has given up, and it reports the reason itself.
     let Some(config) = config else { return Ok(125) };
-    let mut supervisor = Supervisor::start(config, inheritance, Place::Local)?;
+    let mut supervisor = Supervisor::start(config, inheritance, InitKind::Local)?;
     while process::has_children() {
         let now = clock::awake();
         supervisor.advance(now);
@@ -64,7 +64,9 @@ fn run_command(inheritance: Inheritance, launcher: &Launcher) -> io::Result<u8> 
         if has_request {
             match channel.receive() {
                 Some(InitRequest::Exec) => {
-                    if let Some(connection) = channel.take_descriptor().filter(|_| !supervisor.is_stopping()) {
+                    if let Some(connection) = channel.take_descriptor()
+                        && !supervisor.is_stopping()
+                    {
                         launcher.start(connection, &supervisor.config).log_failure();
                     }
                 }

@@ -43,7 +43,9 @@ pub(super) fn run(mut relay: Relay<'_>, command: Vec<OsString>) -> Result<()> {
     // Init waits to be sent its command, so nothing runs unless all of these checks pass.
     let inspected = relay.engine.inspect(&made.id).cannot("inspect the container")?;
     let mut limits = describe::limits(&inspected, controllers::has_swap());
-    if let Some(init) = init.filter(|_| relay.is_rootless) {
+    if relay.is_rootless
+        && let Some(init) = init
+    {
         limits = rootless::in_force(limits, &made.id, init.pid);
     }
     relay.check_limits(limits)?;
@@ -74,7 +76,7 @@ pub(super) fn run(mut relay: Relay<'_>, command: Vec<OsString>) -> Result<()> {
         // Init has died first, and the kernel has then killed the command. The kernel may have picked init for its memory,
         // as when files in /tmp are what fills that.
         let folder = cgroup.as_deref().and_then(cgroupfs::folder_of);
-        attempt.out_of_memory = folder.is_some_and(|folder| controllers::refusals(&folder).killed > 0);
+        attempt.out_of_memory = folder.is_some_and(|folder| controllers::cap_counts(&folder).killed > 0);
         attempt.exit = Some(Exit::by_signal(Signal::KILL));
         relay.save().log_failure();
     }

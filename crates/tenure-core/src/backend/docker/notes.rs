@@ -31,7 +31,7 @@ pub(crate) struct ContainerStatus {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct CreateRequest {
     pub engine: Engine,
-    /// That of an engine on another machine. Its socket is only a way there, and can be led elsewhere.
+    /// It is set for an engine on another machine, whose socket may later be forwarded to another engine.
     pub engine_identity: Option<String>,
     pub name: String,
     pub project: Option<String>,

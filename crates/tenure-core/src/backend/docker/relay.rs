@@ -188,9 +188,12 @@ fn take_grace_period(lifecycle: &mut Lifecycle, inspected: &Value) {
     }
 }
 
-/// So does the image's own signal.
+/// The image's own stop signal replaces only the default.
 fn take_stop_signal(lifecycle: &mut Lifecycle, inspected: &Value) {
-    let Some(name) = describe::stop_signal(inspected).filter(|_| lifecycle.stop_signal == Signal::TERM) else { return };
+    if lifecycle.stop_signal != Signal::TERM {
+        return;
+    }
+    let Some(name) = describe::stop_signal(inspected) else { return };
     match name.parse() {
         Ok(signal) => lifecycle.stop_signal = signal,
         Err(_) => say(format_args!("`stop_signal` is ignored: Tenure sends TERM, since it does not know {name:?}")),

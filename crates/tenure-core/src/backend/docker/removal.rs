@@ -19,7 +19,7 @@ pub(super) const REMOVAL_TIMEOUT: Duration = Duration::from_secs(60);
 /// How long a container that was asked for, with no answer, is waited for.
 const ARRIVAL_TIMEOUT: Duration = Duration::from_secs(5);
 /// After this long, it is assumed that the engine will never make such a container.
-const ARRIVAL_LAPSES: Duration = Duration::from_secs(600);
+const ARRIVAL_EXPIRY: Duration = Duration::from_secs(600);
 
 /// Removes all that the workload has in the engine. The notes stay unless that is proven.
 pub(crate) fn release(notes: &Notes) -> io::Result<()> {
@@ -36,7 +36,7 @@ pub(crate) fn release(notes: &Notes) -> io::Result<()> {
 /// Returns `Ok` only after a listing that succeeded and does not show the container.
 pub(crate) fn remove(workload: &Id, request: &CreateRequest) -> io::Result<()> {
     let engine = request.engine.with_timeout(REMOVAL_TIMEOUT);
-    let mut awaited = request.unanswered_since.is_some_and(|since| Timestamp::now() < since.plus(ARRIVAL_LAPSES));
+    let mut awaited = request.unanswered_since.is_some_and(|since| Timestamp::now() < since.plus(ARRIVAL_EXPIRY));
     let (began, mut pause, mut refusal) = (clock::awake(), Duration::from_millis(5), None);
     loop {
         let listed = engine.labelled(&format!("{WORKLOAD_LABEL}={workload}"))?;

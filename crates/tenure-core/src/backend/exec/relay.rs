@@ -66,7 +66,7 @@ impl Remote for Container<'_> {
     }
 
     fn longest_silence(&self, timing: Timing) -> Duration {
-        timing.lost_at(Time::ZERO, Time::ZERO)
+        timing.lost_after()
     }
 
     fn reason_for_stop(&mut self) -> Disruption {

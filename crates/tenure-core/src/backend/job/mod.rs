@@ -18,7 +18,7 @@ use tenure_sys::{clock, process, procfs};
 
 use self::members::survey;
 pub(super) use self::members::{holds_this_process, under};
-use super::cap_counts::Refusals;
+use super::cap_counts::CapCounts;
 use super::trial::Trial;
 use super::walk::{Member, Skip};
 use super::{Backend, Command, Driver, News, Recovery, Remaining, Wake, terminate};
@@ -65,7 +65,7 @@ impl Driver for JobDriver {
             has_caps: held.is_some(),
             ends_at_memory_cap: held.is_some_and(|held| held.has(Cap::Memory)) && !plan.owns_session,
             holds_leases: plan.owns_session,
-            before_attempt: Refusals::default(),
+            before_attempt: CapCounts::default(),
         }))
     }
 
@@ -102,17 +102,17 @@ struct InJob {
     ends_at_memory_cap: bool,
     /// Only a session's job has members that are spared. Other leases are born outside, and helpers are threads.
     holds_leases: bool,
-    before_attempt: Refusals,
+    before_attempt: CapCounts,
 }
 
 impl InJob {
     /// A job fails an allocation where Linux would kill.
-    fn refusals(&self) -> Refusals {
+    fn cap_counts(&self) -> CapCounts {
         if !self.has_caps {
-            return Refusals::default();
+            return CapCounts::default();
         }
         let failed = self.refused.allocations.load(SeqCst);
-        Refusals { at_cap: failed, killed: failed, own_killed: failed, forks: self.refused.processes.load(SeqCst) }
+        CapCounts { at_cap: failed, killed: failed, own_killed: failed, forks: self.refused.processes.load(SeqCst) }
     }
 
     /// Waits until the job is empty, and kills what should not be there.
@@ -166,7 +166,7 @@ impl Backend for InJob {
     }
 
     fn begin_attempt(&mut self, _: u32) -> News {
-        self.before_attempt = self.refusals();
+        self.before_attempt = self.cap_counts();
         News::STARTED
     }
 
@@ -179,7 +179,7 @@ impl Backend for InJob {
             return News::NONE;
         }
         self.refused.reset().log_failure();
-        News { is_out_of_memory: self.refusals().killed_at_own_cap(self.before_attempt), ..News::NONE }
+        News { is_out_of_memory: self.cap_counts().killed_at_own_cap(self.before_attempt), ..News::NONE }
     }
 
     fn members(&self, skip: Skip<'_>) -> Vec<Member> {
@@ -216,7 +216,7 @@ impl Backend for InJob {
     }
 
     fn shortage(&self) -> Shortage {
-        self.refusals().shortage_since(self.before_attempt)
+        self.cap_counts().shortage_since(self.before_attempt)
     }
 
     fn release(&mut self, remaining: Remaining, _: &mut Cleanup) -> Result<()> {

@@ -57,7 +57,7 @@ impl Failure {
     }
 
     /// Whether the same request may succeed later.
-    pub fn is_passing(&self) -> bool {
+    pub fn is_transient(&self) -> bool {
         self.status.is_none_or(|status| status == 429 || status >= 500)
     }
 
@@ -120,13 +120,13 @@ impl Api {
         Err(Failure { retry_after, ..Failure::of_answer(head.status.as_u16(), &read_body(body)?) })
     }
 
-    /// Repeats the request after a passing failure, but not past `until`. So it must do no harm twice.
+    /// Repeats the request after a transient failure, but not past `until`. So it must do no harm twice.
     pub fn call(&self, method: &Method, path: &str, body: Option<&Value>, until: Time) -> Result<Value, Failure> {
         let mut backoff = FIRST_PAUSE;
         loop {
             let answer = self.send(method, path, body, self.timeout_until(until)).and_then(read_body);
             let failure = match answer.and_then(|json| serde_json::from_slice(&json).map_err(Failure::unanswered)) {
-                Err(failure) if failure.is_passing() => failure,
+                Err(failure) if failure.is_transient() => failure,
                 result => return result,
             };
             let pause = failure.pause(backoff);
@@ -191,7 +191,7 @@ impl Api {
                     }
                 }
             }
-            Err(failure) if failure.is_passing() => pause = failure.retry_after.unwrap_or(pause),
+            Err(failure) if failure.is_transient() => pause = failure.retry_after.unwrap_or(pause),
             Err(failure) => return Err(failure),
         }
         // The caller watches again, and must not do that in a tight loop.

@@ -193,7 +193,7 @@ pub(super) fn job(request: &Request<'_>, pod: &Value, service_lease: Duration) -
         "metadata": metadata(request),
         "spec": {
             "parallelism": 0,
-            "activeDeadlineSeconds": (service_lease + request.timing.lease()).as_secs(),
+            "activeDeadlineSeconds": (service_lease + request.timing.job_lease()).as_secs(),
             "ttlSecondsAfterFinished": 0,
             "template": { "metadata": { "labels": pod["metadata"]["labels"], "annotations": pod["metadata"]["annotations"] }, "spec": pod["spec"] },
         },

@@ -42,7 +42,9 @@ impl Driver for KubernetesDriver {
         containment.backend = BackendName::Kubernetes;
         // A Docker container has both by default. In a cluster, only its administrator can set them.
         containment.unenforced.extend(["pids".into(), "network".into()]);
-        containment.unenforced.extend(plan.spec.slice.iter().map(|_| "slice".into()));
+        if plan.spec.slice.is_some() {
+            containment.unenforced.push("slice".into());
+        }
         Ok(backend)
     }
 

@@ -30,10 +30,11 @@ pub(super) struct Cluster {
 }
 
 pub(super) fn kubectl() -> Command {
-    tied(Command::new("kubectl"))
+    as_child(Command::new("kubectl"))
 }
 
-pub(super) fn tied(mut command: Command) -> Command {
+/// Its output is captured, and it is killed when this process ends.
+pub(super) fn as_child(mut command: Command) -> Command {
     command.env_remove(role::VARIABLE).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
     spawn::tie_to_parent(&mut command);
     command

@@ -23,11 +23,11 @@ const SHORT_TIMEOUT: Duration = Duration::from_secs(10);
 /// for as long as one of its objects may.
 pub(super) fn release(notes: &Notes) -> Result<bool> {
     let mut status = notes.read().cannot("read what was noted of the pods")?;
-    if let Some(cluster) = status.cluster.as_ref().filter(|_| !status.pods.is_empty()) {
-        let proxy = Proxy::start(cluster, &notes.folder).log_failure();
-        if let Some(proxy) = proxy {
-            remove_all(&proxy.api, &notes.workload, &mut status);
-        }
+    if !status.pods.is_empty()
+        && let Some(cluster) = &status.cluster
+        && let Some(proxy) = Proxy::start(cluster, &notes.folder).log_failure()
+    {
+        remove_all(&proxy.api, &notes.workload, &mut status);
     }
     if status.pods.is_empty() {
         notes.discard();
@@ -66,20 +66,20 @@ fn remove(api: &Api, workload: &Id, note: &mut PodNote, until: Time) -> Result<b
     Ok(is_gone)
 }
 
-/// The pod is deleted only once it is being watched, so that its last state can't be missed.
+/// Returns whether the pod is gone. It is deleted only once it is being watched, so that its last state can't be missed.
 fn remove_pod(api: &Api, workload: &Id, note: &mut PodNote, until: Time) -> Result<bool, Failure> {
     let mut is_deleted = false;
     loop {
         let result = api.watch_pod(&note.name, until, |pod| {
-            let Some((pod, uid)) =
-                pod.and_then(|pod| Some((pod, status::own_uid(pod, note.uid.as_deref(), workload)?)))
-            else {
-                return Some(Ok(true));
-            };
-            note.may_run &= !status::has_ended(pod);
-            if std::mem::replace(&mut is_deleted, true) {
+            let Some(pod) = pod else { return Some(Ok(true)) };
+            let Some(uid) = status::own_uid(pod, note.uid.as_deref(), workload) else { return Some(Ok(true)) };
+            if status::has_ended(pod) {
+                note.may_run = false;
+            }
+            if is_deleted {
                 return None;
             }
+            is_deleted = true;
             api.delete(&api.pods(), &note.name, uid, until).err().map(Err)
         })?;
         match result {

@@ -61,7 +61,7 @@ fn missing_rights(api: &Api, until: Time) -> Result<Vec<String>, Failure> {
     let ask = |until| api.call(&Method::POST, RULES_REVIEWS, Some(&question), until);
     let review = match ask(until.min(clock::awake() + FIRST_CONTACT)) {
         Err(failure) if failure.status == Some(429) => ask(until)?,
-        Err(failure) if !failure.is_passing() && failure.status != Some(401) => Value::Null,
+        Err(failure) if !failure.is_transient() && failure.status != Some(401) => Value::Null,
         review => review?,
     };
     let mut missing = Vec::new();

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::describe::CONTAINER;
 use crate::backend::container::WORKLOAD_LABEL;
 use crate::backend::container::attempt::Attempt;
-use crate::backend::container::inside::LastWord;
+use crate::backend::container::inside::FinalReport;
 use crate::model::names::Id;
 use crate::model::record::Exit;
 use crate::model::signal::Signal;
@@ -88,7 +88,9 @@ pub(super) fn progress(pod: &Value) -> Progress {
             Some(_) => return Progress::Waiting(why),
         }
     }
-    if let Some(id) = own["containerID"].as_str().filter(|_| own["state"]["running"].is_object()) {
+    if own["state"]["running"].is_object()
+        && let Some(id) = own["containerID"].as_str()
+    {
         return Progress::Running(id.split_once("://").map_or(id, |(_, id)| id).into());
     }
     // A node that rejects a pod makes no container for it.
@@ -120,10 +122,10 @@ pub(super) fn disruption(pod: &Value) -> Option<Disruption> {
 pub(super) fn settle(attempt: &mut Attempt, pod: &Value) {
     let ended = termination(pod);
     attempt.is_empty = ended.is_object();
-    let last_word = ended["message"].as_str().and_then(|message| serde_json::from_str::<LastWord>(message).ok());
+    let report = ended["message"].as_str().and_then(|message| serde_json::from_str::<FinalReport>(message).ok());
     let killed = Some(Exit::by_signal(Signal::KILL));
     let mut cause = attempt.disruption;
-    if let Some(LastWord { exit, disruption }) = last_word {
+    if let Some(FinalReport { exit, disruption }) = report {
         attempt.exit = attempt.exit.or(exit);
         cause = disruption;
     } else if ended["reason"] == "OOMKilled" && attempt.exit.is_none() && cause.is_none() {
@@ -180,8 +182,8 @@ mod tests {
 
     #[test]
     fn the_termination_message_comes_before_the_containers_status() {
-        let word = LastWord { exit: Some(Exit::with_code(0)), disruption: Some(Disruption::Stopped) };
-        let state = json!({ "terminated": { "exitCode": 9, "message": serde_json::to_string(&word).unwrap() } });
+        let report = FinalReport { exit: Some(Exit::with_code(0)), disruption: Some(Disruption::Stopped) };
+        let state = json!({ "terminated": { "exitCode": 9, "message": serde_json::to_string(&report).unwrap() } });
         assert_eq!(settled(None, &pod(state, Some("PreemptionByScheduler"))), (Some(0), Some(Disruption::Preempted)));
         let killed = pod(json!({ "terminated": { "exitCode": 137 } }), Some("TerminationByKubelet"));
         assert_eq!(settled(None, &killed), (None, Some(Disruption::Evicted)));

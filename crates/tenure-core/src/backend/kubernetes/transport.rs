@@ -19,7 +19,7 @@ const BUFFER_SIZE: usize = 32 * 1024;
 #[derive(Clone)]
 pub(super) struct ProxySocket {
     pub path: PathBuf,
-    /// Has that path lead to a running proxy again.
+    /// Makes that path lead to a running proxy again.
     pub revive: Arc<dyn Fn() + Send + Sync>,
 }
 

@@ -205,6 +205,7 @@ impl Manager {
             })
             .await
         });
+        // Dropping the stream starts a task that removes its match rule, and that needs a runtime.
         let _within = self.runtime.enter();
         drop(ends);
         match result?.as_str() {

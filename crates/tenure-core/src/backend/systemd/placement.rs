@@ -38,7 +38,7 @@ fn needs_scope(backend: Option<BackendName>, from: StartingPoint) -> bool {
     }
 }
 
-pub(crate) struct Placement {
+pub(super) struct Placement {
     spec: Spec,
     id: Id,
     start: Option<PathBuf>,
@@ -49,11 +49,11 @@ pub(crate) struct Placement {
     scoped: bool,
 }
 
-pub(crate) struct Built {
+pub(super) struct Built {
     /// `None` if no cgroup can be made. The workload is then held by ancestry alone.
     pub cgroup: Option<Cgroup>,
     /// `None` if the cgroup is not in a scope of its own.
-    pub(super) holder: Option<ScopeHolder>,
+    pub holder: Option<ScopeHolder>,
     /// Why the placement that would have met every request failed.
     error: Option<String>,
 }
@@ -75,7 +75,7 @@ fn find_parent(start: Option<&Path>) -> Result<(PathBuf, bool), String> {
 }
 
 /// How to get a cgroup with controllers, in the setting that this process is in.
-pub(crate) fn way_to_caps() -> &'static str {
+pub(super) fn way_to_caps() -> &'static str {
     let is_container = || ["/.dockerenv", "/run/.containerenv"].iter().any(|mark| Path::new(mark).exists());
     if !manager::is_booted() && is_container() {
         "cap the container itself, or give it a writable cgroup v2 of its own with Tenure as its command"

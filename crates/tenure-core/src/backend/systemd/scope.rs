@@ -1,4 +1,4 @@
-//! The scope of one workload: a cgroup, and the holder that keeps it in being.
+//! The scope of one workload: a cgroup, and the holder that keeps it alive.
 
 use std::io;
 use std::os::fd::BorrowedFd;

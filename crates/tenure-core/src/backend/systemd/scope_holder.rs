@@ -1,4 +1,4 @@
-//! The scope holder: a helper that asks systemd for a scope, and keeps it in being by staying inside.
+//! The scope holder: a helper that asks systemd for a scope, and keeps it alive by staying inside.
 //!
 //! systemd removes a scope as soon as it is empty. The holder keeps it between attempts, and until the keeper has read
 //! what the kernel counted. Front and keeper stay where the caller is.
@@ -120,7 +120,7 @@ pub(super) fn failure(cause: io::Error) -> Error {
     Error::system(cause.to_string()).caused_by(cause)
 }
 
-/// The holder's life. It ends when its parent does.
+/// All that the holder does. It ends when its parent does.
 fn serve(forked: &Forked, scope: ScopeSpec<'_>, gate: Option<Gate>, asked: &File, answers: &File) {
     // Only a command needs the guard's descriptors, and its place in the caller's group, where a stop could hit it.
     let detach = || {
@@ -179,10 +179,10 @@ fn enter(spec: ScopeSpec<'_>, unit: &str) -> Result<PathBuf> {
     }
     let description = format!("Tenure workload {}", spec.id);
     manager.enter_scope(unit, spec.slice, &description, spec.limits.pids.is_some()).map_err(failure)?;
-    let scope =
-        cgroupfs::own().filter(|own| own.ends_with(unit) && SliceName::around(own).as_ref() == Some(spec.slice));
-    let scope =
-        scope.ok_or_else(|| Error::system(format!("the cgroup v2 folder of {unit} can't be seen from here")))?;
+    let is_the_scope = |own: &PathBuf| own.ends_with(unit) && SliceName::around(own).as_ref() == Some(spec.slice);
+    let Some(scope) = cgroupfs::own().filter(is_the_scope) else {
+        return Err(Error::system(format!("the cgroup v2 folder of {unit} can't be seen from here")));
+    };
     let leaf = scope.join("anchor");
     fs::create_dir(&leaf)
         .and_then(|()| cgroupfs::move_into(&leaf, 0))

@@ -10,7 +10,7 @@ use std::time::Duration;
 use tenure_sys::signals::Inheritance;
 use tenure_sys::{process, startup};
 
-use super::init::{self, Way};
+use super::init::{self, Transport};
 use crate::backend::container::protocol::InitConfig;
 use crate::backend::container::timing::Timing;
 use crate::role::{self, Role};
@@ -50,6 +50,6 @@ pub(in crate::backend) fn run(argument: &str) -> ! {
     // The service may have only half of its grace left when it tells this init to stop, and then kills it.
     let last_grace = Duration::from_millis(argument.parse().unwrap_or(0)) / 4;
     let ran = connection
-        .and_then(|connection| init::run(inheritance, Timing::DEFAULT, Way::Once(connection.into(), last_grace)));
+        .and_then(|connection| init::run(inheritance, Timing::DEFAULT, Transport::Once(connection.into(), last_grace)));
     process::exit_now(if ran.is_ok() { 0 } else { 125 })
 }

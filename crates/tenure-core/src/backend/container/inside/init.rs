@@ -13,14 +13,14 @@ use tenure_sys::log::LogFailure;
 use tenure_sys::signals::{Inheritance, Received, Signals};
 use tenure_sys::{clock, fd, process, sockets};
 
-use super::LastWord;
+use super::FinalReport;
 use super::exec::Launcher;
 use super::ports::Ports;
 use crate::backend::container::copy::duplicate;
 use crate::backend::container::link::{Destination, Link, Message};
 use crate::backend::container::protocol::{InitConfig, InitEvent, InitRequest};
 use crate::backend::container::streams::{Stream, Streams};
-use crate::backend::container::supervisor::{self, Place, Supervisor};
+use crate::backend::container::supervisor::{self, InitKind, Supervisor};
 use crate::backend::container::timing::{ABANDONED_GRACE, LINGER, Timing};
 use crate::model::error::Error;
 use crate::model::signal::Signal;
@@ -34,13 +34,13 @@ const LAST_KILL_TIMEOUT: Duration = Duration::from_secs(3);
 const KILL_INTERVAL: Duration = Duration::from_millis(100);
 
 /// How the relay reaches an init.
-pub(crate) enum Way {
+pub(crate) enum Transport {
     /// A pod's init takes a new connection at any time.
     Bridges(UnixListener, Launcher),
-    /// That of a Docker container on another machine has the container's own input and output.
+    /// The init of a Docker container on another machine uses the container's own input and output.
     Attached(Launcher),
-    /// That of an `exec` has one. When that ends, its caller is gone. The time is the most grace that the command gets
-    /// when its service ends.
+    /// The init of an `exec` has one connection. When that ends, its caller is gone. The time is the most grace that the
+    /// command gets when its service ends.
     Once(UnixStream, Duration),
 }
 
@@ -61,7 +61,7 @@ impl Bridge {
 }
 
 struct Init {
-    place: Place,
+    kind: InitKind,
     /// The most grace that the command gets when init is told to stop.
     grace_if_stopped: Duration,
     timing: Timing,
@@ -81,7 +81,7 @@ struct Init {
     lease_end: Time,
     /// When the last process was seen to have ended.
     empty_since: Option<Time>,
-    next_pulse: Time,
+    next_heartbeat: Time,
     next_kill: Time,
     /// Set once the heartbeat has timed out. Init exits then, whatever is left.
     give_up_at: Option<Time>,
@@ -89,20 +89,22 @@ struct Init {
     is_finished: bool,
 }
 
-pub(crate) fn run(inheritance: Inheritance, timing: Timing, way: Way) -> io::Result<LastWord> {
-    let (place, listener, launcher, bridge, grace_if_stopped) = match way {
-        Way::Bridges(listener, launcher) => {
+pub(crate) fn run(inheritance: Inheritance, timing: Timing, transport: Transport) -> io::Result<FinalReport> {
+    let (kind, listener, launcher, bridge, grace_if_stopped) = match transport {
+        Transport::Bridges(listener, launcher) => {
             listener.set_nonblocking(true)?;
-            (Place::Remote, Some(listener), Some(launcher), None, MAX_DURATION)
+            (InitKind::Remote, Some(listener), Some(launcher), None, MAX_DURATION)
         }
-        Way::Attached(launcher) => {
-            (Place::Remote, None, Some(launcher), Some(Bridge::new(io::stdin(), io::stdout())?), MAX_DURATION)
+        Transport::Attached(launcher) => {
+            (InitKind::Remote, None, Some(launcher), Some(Bridge::new(io::stdin(), io::stdout())?), MAX_DURATION)
         }
-        Way::Once(connection, grace) => (Place::Exec, None, None, Some(Bridge::new(&connection, &connection)?), grace),
+        Transport::Once(connection, grace) => {
+            (InitKind::Exec, None, None, Some(Bridge::new(&connection, &connection)?), grace)
+        }
     };
     let now = clock::awake();
     let mut init = Init {
-        place,
+        kind,
         grace_if_stopped,
         timing,
         inheritance,
@@ -118,7 +120,7 @@ pub(crate) fn run(inheritance: Inheritance, timing: Timing, way: Way) -> io::Res
         heard_at: now,
         lease_end: now,
         empty_since: None,
-        next_pulse: now,
+        next_heartbeat: now,
         next_kill: now,
         give_up_at: None,
         is_finished: false,
@@ -126,17 +128,17 @@ pub(crate) fn run(inheritance: Inheritance, timing: Timing, way: Way) -> io::Res
     while init.take_turn()? {
         init.wait()?;
     }
-    Ok(LastWord { exit: init.supervisor.and_then(|supervisor| supervisor.exit), disruption: init.disruption })
+    Ok(FinalReport { exit: init.supervisor.and_then(|supervisor| supervisor.exit), disruption: init.disruption })
 }
 
 impl Init {
-    /// Returns whether there is to be another.
+    /// Returns whether the loop goes on.
     fn take_turn(&mut self) -> io::Result<bool> {
         self.accept();
         for message in self.receive() {
             self.handle(message)?;
         }
-        let is_told_to_stop = self.signals.take().iter().any(|received| self.is_order_to_stop(received));
+        let is_told_to_stop = self.signals.take().iter().any(|received| self.is_stop_request(received));
         if is_told_to_stop {
             self.disrupt(Disruption::Stopped, self.grace_if_stopped);
         }
@@ -149,30 +151,34 @@ impl Init {
         self.ports.look_if_due(&mut self.link);
         self.streams.pump(&mut self.link);
         let is_empty = !process::has_children();
-        if self.supervisor.is_some() && is_empty && now >= *self.empty_since.get_or_insert(now) + LINGER {
-            self.streams.drop_connections();
+        if self.supervisor.is_some() && is_empty {
+            let empty_since = *self.empty_since.get_or_insert(now);
+            if now >= empty_since + LINGER {
+                self.streams.drop_connections();
+            }
         }
         if self.empty_since.is_some() && !self.streams.has_sources() && !self.is_finished {
-            self.link.send(&Message::Event(InitEvent::Used(supervisor::usage(self.place == Place::Remote))));
+            self.link.send(&Message::Event(InitEvent::Used(supervisor::usage(self.kind == InitKind::Remote))));
             self.link.send(&Message::Finished);
             self.streams = Streams::default();
             self.is_finished = true;
         }
-        if now >= self.next_pulse {
-            self.next_pulse = now + self.timing.pulse();
+        if now >= self.next_heartbeat {
+            self.next_heartbeat = now + self.timing.heartbeat_interval();
             self.link.acknowledge();
         }
         self.send();
 
         let is_unwanted = self.supervisor.is_none() && self.disruption.is_some();
         let has_given_up = self.give_up_at.is_some_and(|at| is_empty || now >= at);
-        Ok(!(is_unwanted || has_given_up || self.is_finished && self.link.is_acknowledged()))
+        let is_done = self.is_finished && self.link.is_acknowledged();
+        Ok(!(is_unwanted || has_given_up || is_done))
     }
 
     /// Sender 0 is outside the container, and 1 is the service's init. The node sends the image's own stop signal, which
     /// need not be TERM.
-    fn is_order_to_stop(&self, received: &Received) -> bool {
-        if self.place == Place::Exec {
+    fn is_stop_request(&self, received: &Received) -> bool {
+        if self.kind == InitKind::Exec {
             return received.sender == 1 && received.signal == Signal::TERM;
         }
         received.sender == 0 && !matches!(received.signal, Signal::CHLD | Signal::CONT)
@@ -237,7 +243,7 @@ impl Init {
         };
         let silence = self.give_up_at.unwrap_or(self.abandoned_at());
         let wake_at =
-            [step, self.ports.next_look()].into_iter().flatten().fold(silence.min(self.next_pulse), Time::min);
+            [step, self.ports.next_look()].into_iter().flatten().fold(silence.min(self.next_heartbeat), Time::min);
         self.streams.wait(&others, wake_at.saturating_sub(now))
     }
 
@@ -299,7 +305,7 @@ impl Init {
         }
         self.streams.add_sink(Stream::Input, to_input)?;
         self.streams.add_source(Stream::Output, from_output)?;
-        let started = Supervisor::start(config, self.inheritance, self.place);
+        let started = Supervisor::start(config, self.inheritance, self.kind);
         dup2_stdin(File::open("/dev/null")?)?;
         dup2_stdout(&own_errors)?;
         dup2_stderr(&own_errors)?;

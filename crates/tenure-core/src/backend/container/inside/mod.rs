@@ -12,7 +12,7 @@ use crate::model::verdict::Disruption;
 
 /// How the command has ended. A pod's init leaves this as the container's termination message.
 #[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct LastWord {
+pub(crate) struct FinalReport {
     pub exit: Option<Exit>,
     pub disruption: Option<Disruption>,
 }

@@ -58,7 +58,8 @@ impl Ports {
     fn look(&mut self, link: &mut Link) {
         self.looked_at = clock::awake();
         let Some(mut found) = sockets::listeners(None).log_failure() else { return };
-        found.retain(|it| self.wanted.contains(&it.address.port()) && (self.own.contains(it) || is_the_commands(it)));
+        found
+            .retain(|it| self.wanted.contains(&it.address.port()) && (self.own.contains(it) || is_held_by_command(it)));
         let before = self.listening();
         self.own = found;
         if self.listening() != before {
@@ -90,7 +91,7 @@ impl Ports {
 
 /// The pod's network may also have the listeners of an `exec`, of a sidecar, or all of the node's. A process that hides
 /// its descriptors is taken to hold a listener that was made in this container's cgroup, unless an `exec` could.
-fn is_the_commands(listener: &Listener) -> bool {
+fn is_held_by_command(listener: &Listener) -> bool {
     let of_execs = supervisor::exec_trees();
     let (mut command_hides, mut exec_hides) = (false, false);
     for pid in procfs::all_pids().into_iter().filter(|pid| *pid != 1) {

@@ -32,7 +32,7 @@ use crate::store::live::Published;
 /// A connection that breaks at once is not made again any sooner than this.
 const SHORTEST_CONNECTION: Duration = Duration::from_secs(1);
 
-/// The place where the command runs.
+/// What differs between a pod, a Docker container on another machine, and an `exec`.
 pub(crate) trait Remote {
     type Connection: Connection;
 
@@ -161,7 +161,7 @@ impl<S: Status, R: Remote> Exchange<'_, S, R> {
     fn converse(&mut self, mut connection: R::Connection, mut received: Vec<u8>) -> io::Result<()> {
         let timing = self.config.timing;
         let longest_silence = self.remote.longest_silence(timing);
-        let (mut next_pulse, mut stale_at) = (Time::ZERO, clock::awake() + longest_silence);
+        let (mut next_heartbeat, mut stale_at) = (Time::ZERO, clock::awake() + longest_silence);
         self.link.restart();
         loop {
             let is_open = connection.read(&mut received);
@@ -179,9 +179,9 @@ impl<S: Status, R: Remote> Exchange<'_, S, R> {
             }
             self.ports.accept(&mut self.streams, &mut self.link);
             self.streams.pump(&mut self.link);
-            if now >= next_pulse {
-                next_pulse = now + timing.pulse();
-                self.pulse();
+            if now >= next_heartbeat {
+                next_heartbeat = now + timing.heartbeat_interval();
+                self.send_heartbeat();
             }
             self.flush(&mut connection)?;
             if self.is_finished {
@@ -191,7 +191,7 @@ impl<S: Status, R: Remote> Exchange<'_, S, R> {
             }
             let (own_source, own_time) = self.remote.next_advance();
             let timeout =
-                next_pulse.min(stale_at).saturating_sub(clock::awake()).min(own_time.unwrap_or(Duration::MAX));
+                next_heartbeat.min(stale_at).saturating_sub(clock::awake()).min(own_time.unwrap_or(Duration::MAX));
             let mut others = vec![connection.interest(), (self.signals.as_fd(), false)];
             others.extend(own_source.map(|source| (source, false)));
             others.extend(self.ports.event_sources(&self.streams).into_iter().map(|listener| (listener, false)));
@@ -199,7 +199,7 @@ impl<S: Status, R: Remote> Exchange<'_, S, R> {
         }
     }
 
-    fn pulse(&mut self) {
+    fn send_heartbeat(&mut self) {
         self.link.acknowledge();
         self.ports.bind();
         if let Some(left) = self.service.time_left() {

@@ -27,7 +27,7 @@ impl Connection for Socket {
         }
     }
 
-    /// A broken connection is left for the next read to find, since init's last words may still be in it.
+    /// A broken connection is left for the next read to find, since init's last messages may still be in it.
     fn write(&mut self, input: &[u8]) -> io::Result<usize> {
         let taken = match self.stream.write(input) {
             Ok(taken) => taken,

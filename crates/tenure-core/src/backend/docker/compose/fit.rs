@@ -65,7 +65,7 @@ pub(super) fn fit(model: &mut Value, name: &str, additions: &Additions) -> Overr
         // The container's output is the connection to the relay, with every byte that passes through a port.
         service["logging"] = json!({ "driver": "none" });
     }
-    let ports = ports(&service, additions.offered.filter(|_| !additions.engine_picks_ports));
+    let ports = ports(&service, if additions.engine_picks_ports { None } else { additions.offered });
     let settings = [
         ("container_name", json!(additions.name)),
         ("entrypoint", json!(additions.entrypoint)),

@@ -95,7 +95,7 @@ impl Engine {
         Ok(body)
     }
 
-    /// An answer that was cut short is no JSON, so it is never taken for an empty list.
+    /// An answer that was cut short is not valid JSON, so it is never taken for an empty list.
     pub(super) fn call<T: DeserializeOwned>(&self, method: &str, path: &str, body: Body<'_>) -> io::Result<T> {
         Ok(serde_json::from_slice(&self.read_rest(&mut self.open(method, path, body)?)?)?)
     }

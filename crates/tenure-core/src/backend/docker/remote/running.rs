@@ -45,7 +45,7 @@ impl Remote for RunningContainer<'_> {
 
     /// To give the connection up would end a service, whose VM may only be paused.
     fn longest_silence(&self, timing: Timing) -> Duration {
-        if self.relay.config.spec.service.is_some() { MAX_DURATION } else { timing.lost_at(Time::ZERO, Time::ZERO) }
+        if self.relay.config.spec.service.is_some() { MAX_DURATION } else { timing.lost_after() }
     }
 
     fn reason_for_stop(&mut self) -> Disruption {

@@ -11,7 +11,7 @@ use tenure_sys::signals::Inheritance;
 use tenure_sys::{process, startup};
 
 use crate::backend::container::inside::exec::Launcher;
-use crate::backend::container::inside::init::{self, Way};
+use crate::backend::container::inside::init::{self, Transport};
 use crate::backend::container::own_program::INIT;
 use crate::backend::container::timing::Timing;
 use crate::role::Role;
@@ -53,7 +53,7 @@ fn run_init(inheritance: Inheritance, argument: &str) -> io::Result<u8> {
     let timeout = Duration::from_secs(argument.parse().map_err(io::Error::other)?);
     // In a container that has been restarted the socket exists, so this fails and the command is not run again.
     let listener = UnixListener::bind(SOCKET)?;
-    let last_word = init::run(inheritance, Timing { timeout }, Way::Bridges(listener, launcher))?;
-    std::fs::write(TERMINATION_LOG, serde_json::to_vec(&last_word)?).log_failure();
-    Ok(last_word.exit.map_or(137, |exit| exit.status() as u8))
+    let report = init::run(inheritance, Timing { timeout }, Transport::Bridges(listener, launcher))?;
+    std::fs::write(TERMINATION_LOG, serde_json::to_vec(&report)?).log_failure();
+    Ok(report.exit.map_or(137, |exit| exit.status() as u8))
 }

@@ -43,10 +43,11 @@ impl Proxy {
     pub fn start(cluster: &Cluster, folder: &Path) -> Result<Self> {
         let handle = OwnedFd::from(File::open(folder).cannot("open the pod's folder")?);
         let own = ProxyProcess::new(cluster, folder);
-        let mut path = PathBuf::from(format!("/proc/self/fd/{}", handle.as_raw_fd()));
-        if !sockets::IS_REACHED_BY_DESCRIPTOR {
-            path.clone_from(&own.socket);
-        }
+        let path = if sockets::IS_REACHED_BY_DESCRIPTOR {
+            PathBuf::from(format!("/proc/self/fd/{}", handle.as_raw_fd()))
+        } else {
+            own.socket.clone()
+        };
         let mut source = Source { cluster: cluster.clone(), share: None, own, handle };
         source.revive()?;
         let source = Arc::new(Mutex::new(source));

@@ -28,7 +28,7 @@ pub(super) struct ProxyProcess {
 }
 
 fn ending_with_input(program: &str) -> Command {
-    let mut command = kubectl::tied(Command::new("/bin/sh"));
+    let mut command = kubectl::as_child(Command::new("/bin/sh"));
     command.args(["-c", END_WITH_INPUT, "sh", program]).stdin(Stdio::piped());
     command
 }

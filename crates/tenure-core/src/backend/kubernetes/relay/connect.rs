@@ -34,8 +34,8 @@ pub(super) fn open(api: &Api, path: &str, until: Time) -> io::Result<PodStream> 
 }
 
 /// Whether the server has refused a connection for now. It does so for some time after a node has joined.
-pub(super) fn is_passing(error: &io::Error) -> bool {
-    error.get_ref().and_then(|cause| cause.downcast_ref::<Failure>()).is_some_and(Failure::is_passing)
+pub(super) fn is_transient(error: &io::Error) -> bool {
+    error.get_ref().and_then(|cause| cause.downcast_ref::<Failure>()).is_some_and(Failure::is_transient)
 }
 
 /// What the other end has said tells more than how the connection has ended.

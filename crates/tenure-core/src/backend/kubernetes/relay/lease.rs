@@ -25,13 +25,14 @@ pub(super) fn keep_renewed(api: &Api, name: &str, uid: &str, config: &RelayConfi
         loop {
             thread::sleep(pause);
             let deadline =
-                (clock::uptime().total - began + service.time_left().unwrap_or_default() + timing.lease()).as_secs();
+                (clock::uptime().total - began + service.time_left().unwrap_or_default() + timing.job_lease())
+                    .as_secs();
             let patch = json!([
                 { "op": "test", "path": "/metadata/uid", "value": uid },
                 { "op": "replace", "path": "/spec/activeDeadlineSeconds", "value": deadline },
             ]);
             let renewed = api.call(&Method::PATCH, &path, Some(&patch), clock::awake() + timing.timeout / 2);
-            pause = if renewed.log_failure().is_some() { timing.timeout / 2 } else { timing.pulse() };
+            pause = if renewed.log_failure().is_some() { timing.timeout / 2 } else { timing.heartbeat_interval() };
         }
     })?;
     Ok(())

@@ -44,7 +44,7 @@ impl Remote for RunningPod<'_> {
     }
 
     fn longest_silence(&self, timing: Timing) -> Duration {
-        timing.stale()
+        timing.stale_after()
     }
 
     /// The pod shows why, and stays in the API until init has exited.
@@ -61,13 +61,13 @@ impl Remote for RunningPod<'_> {
             let api = &self.proxy.api;
             // A bridge also greets for an init that hangs, so a connection alone does not count as contact.
             if clock::awake() < lost_at {
-                match connect::to_init(api, &self.target, clock::awake() + timing.stale()) {
+                match connect::to_init(api, &self.target, clock::awake() + timing.stale_after()) {
                     Ok(connected) => return Some(connected),
                     Err(cause) => debug!("cannot connect to the pod again: {cause}"),
                 }
             }
             let until = clock::awake() + pause;
-            pause = (pause * 2).min(timing.pulse());
+            pause = (pause * 2).min(timing.heartbeat_interval());
             let is_over = api.watch_pod(&self.target.name, until, |pod| {
                 let Some(pod) = self.target.own(pod) else { return Some(()) };
                 last_seen = pod.clone();

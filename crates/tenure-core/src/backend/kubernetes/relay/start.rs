@@ -45,7 +45,7 @@ pub(super) struct Started {
 
 /// Tells the user what a slow start is waiting for.
 struct Wait {
-    speaks_from: Time,
+    quiet_until: Time,
     deadline: Time,
     timeout: Duration,
     why: String,
@@ -55,7 +55,7 @@ struct Wait {
 impl Wait {
     fn note(&mut self, why: &str) {
         why.clone_into(&mut self.why);
-        if clock::awake() >= self.speaks_from && self.said != why {
+        if clock::awake() >= self.quiet_until && self.said != why {
             say(format_args!("waiting for the pod: {why}"));
             why.clone_into(&mut self.said);
         }
@@ -80,9 +80,9 @@ impl Relay<'_> {
             Some(_) => None,
             None => Some(Upload::gather().cannot("read Tenure's own program")?),
         };
-        let speaks_from = if self.config.spec.quiet { Time::MAX } else { clock::awake() + QUIET_PERIOD };
+        let quiet_until = if self.config.spec.quiet { Time::MAX } else { clock::awake() + QUIET_PERIOD };
         let timeout = self.start_timeout();
-        let mut wait = Wait { speaks_from, deadline, timeout, why: String::new(), said: String::new() };
+        let mut wait = Wait { quiet_until, deadline, timeout, why: String::new(), said: String::new() };
         let name = format!("tenure-{}-{}", self.config.notes.workload, self.status.latest.number);
         let entrypoint = upload.as_ref().map_or_else(describe::installed_entrypoint, Upload::entrypoint);
         let (uid, limits) = self.create_objects(api, &name, entrypoint, &mut wait)?;
@@ -173,8 +173,11 @@ impl Relay<'_> {
             if now >= wait.deadline {
                 return Err(wait.timed_out());
             }
-            let speaks_from = if now < wait.speaks_from { wait.speaks_from } else { Time::MAX };
-            let until = (now + LONGEST_WATCH).min(speaks_from).min(wait.deadline);
+            let mut until = (now + LONGEST_WATCH).min(wait.deadline);
+            // The watch ends with the quiet period, so that the reason for the wait is told then.
+            if now < wait.quiet_until {
+                until = until.min(wait.quiet_until);
+            }
             let seen = api.watch_pod(&target.name, until, |pod| {
                 let progress = target.own(pod).map_or(Progress::Failed("it was deleted".into()), status::progress);
                 let Progress::Waiting(why) = &progress else { return Some(progress) };
@@ -185,7 +188,7 @@ impl Relay<'_> {
                 Ok(Some(Progress::Running(id))) => return Ok(id),
                 Ok(Some(Progress::Failed(why))) => return Err(self.failed_start(&why)),
                 Ok(_) => {}
-                Err(failure) if failure.is_passing() => {
+                Err(failure) if failure.is_transient() => {
                     wait.note(&format!("the cluster does not answer: {failure}"));
                     std::thread::sleep(until.saturating_sub(clock::awake()).min(QUIET_PERIOD));
                 }
@@ -212,7 +215,7 @@ impl Relay<'_> {
                 return Err(wait.timed_out());
             }
             // If the container has ended, that is the better explanation.
-            let until = clock::awake() + if connect::is_passing(&cause) { RETRY_PAUSE } else { REPORT_TIMEOUT };
+            let until = clock::awake() + if connect::is_transient(&cause) { RETRY_PAUSE } else { REPORT_TIMEOUT };
             let ended = api.watch_pod(&target.name, until, |pod| match target.own(pod).map(status::progress) {
                 Some(Progress::Failed(why)) => Some(why),
                 Some(_) => None,
@@ -221,7 +224,7 @@ impl Relay<'_> {
             if let Ok(Some(why)) = ended {
                 return Err(self.failed_start(&why));
             }
-            if !connect::is_passing(&cause) {
+            if !connect::is_transient(&cause) {
                 return Err(Error::system(format!("cannot start Tenure's init in the pod: {cause}")));
             }
             std::thread::sleep(until.saturating_sub(clock::awake()));
@@ -246,15 +249,15 @@ fn post(api: &Api, collection: &str, query: &str, object: &Value, wait: &mut Wai
         };
         // An earlier try may have made the object, which then has its name and its place in the quota.
         if may_exist
-            && !failure.is_passing()
+            && !failure.is_transient()
             && let Some(created) = api.get(collection, name, wait.deadline).cannot("make the pod")?
         {
             return Ok(Ok(created));
         }
-        if !failure.is_passing() && !failure.is_over_quota() {
+        if !failure.is_transient() && !failure.is_over_quota() {
             return Ok(Err(failure));
         }
-        may_exist |= failure.is_passing() && failure.status != Some(429);
+        may_exist |= failure.is_transient() && failure.status != Some(429);
         wait.note(&failure.message);
         let pause = failure.pause(backoff);
         std::thread::sleep(pause.min(wait.deadline.saturating_sub(clock::awake())));
