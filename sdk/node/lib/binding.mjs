@@ -1,7 +1,7 @@
 // A `tenure with` around code that runs in this process.
 
-import { EVENTS, Workload } from "./client.mjs";
 import { FailedError, requireAccepted } from "./errors.mjs";
+import { EVENTS, Workload } from "./workload.mjs";
 
 /** @import { Client } from "./client.mjs" */
 

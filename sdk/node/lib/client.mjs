@@ -1,4 +1,4 @@
-// Starts the executable, and reads its JSON and its events.
+// Starts the executable, and reads its JSON.
 
 import { spawn, spawnSync } from "node:child_process";
 import { existsSync } from "node:fs";
@@ -6,20 +6,19 @@ import { homedir } from "node:os";
 import { resolve } from "node:path";
 import { errorFrom, ExecutableNotFoundError, InternalError, UnknownError, UsageError } from "./errors.mjs";
 
-/** @import { ChildProcess } from "node:child_process" */
 /** @import { Readable } from "node:stream" */
 /** @import * as Api from "./types.mjs" */
-
-/** The flag of a `Workload`. Its events go to the descriptor after stderr. */
-export const EVENTS = "--events=/dev/fd/3";
 
 /** These verbs need no folder of the session's, so they work after a command has removed that. */
 const ANYWHERE = ["ps", "stop", "logs", "report", "session end"];
 
 /** @typedef {{ env?: Api.Options["env"], folder?: string }} Setting A call's variables, and where Tenure is started. */
 
-/** @param {string} text */
-function parsed(text) {
+/**
+ * Gives undefined if the text is no JSON.
+ * @param {string} text
+ */
+export function parsed(text) {
   try {
     return JSON.parse(text);
   } catch {
@@ -42,13 +41,13 @@ export function collect(stream) {
  * @param {number | null} status
  * @param {string} stdout
  * @param {string} stderr
- * @returns {{ status: number | null, value: any, words: string }}
+ * @returns {{ status: number | null, value: any, messages: string }}
  */
 function answerOf(status, stdout, stderr) {
   const lines = stderr.trimEnd().split("\n");
   const error = status === 0 ? undefined : parsed(lines[lines.length - 1])?.error;
   const value = parsed(stdout);
-  if (value !== undefined) return { status, value, words: error?.message ?? stderr.trim() };
+  if (value !== undefined) return { status, value, messages: error?.message ?? stderr.trim() };
   if (error) throw errorFrom(error);
   throw new UnknownError(`tenure ended with no answer (status ${status}). ${stderr}`.trim());
 }
@@ -59,7 +58,9 @@ export class Client {
   sessionFlags = /** @type {string[]} */ ([]);
   #executable;
   #folder;
+  /** The session's option `env`. */
   #added;
+  /** All the variables of the first call. */
   #first;
 
   /**
@@ -149,96 +150,5 @@ export class Client {
     const { status, stdout, stderr, error } = spawnSync(this.#executable, words, options);
     if (error) throw this.spawnError(error);
     return answerOf(status, String(stdout), String(stderr)).value[0];
-  }
-}
-
-/** A call of Tenure that runs a command and has the flag `EVENTS`. */
-export class Workload {
-  /** @type {ChildProcess} */
-  child;
-  /** @type {Promise<string | null>} Its id, or null if the command never ran. */
-  started;
-  /** @type {Promise<Api.TenureRecord>} It settles when Tenure has exited, and rejects if there is no record. */
-  ended;
-  /** Whether the executable has sent any event. */
-  hasSpoken = false;
-
-  /**
-   * @param {Client} client
-   * @param {string[]} words
-   * @param {(number | "pipe" | "ignore")[]} stdio
-   * @param {Setting} setting
-   */
-  constructor(client, words, stdio, setting = {}) {
-    const child = client.spawn(words, [...stdio, "pipe"], setting);
-    this.child = child;
-    /** @type {(id: string | null) => void} */
-    let onStarted = () => {};
-    this.started = new Promise((resolve) => (onStarted = resolve));
-    const exited = new Promise((resolve, reject) => {
-      child.on("exit", resolve);
-      child.on("error", (error) => reject(client.spawnError(error)));
-    });
-    // If only the process that was spawned is killed, its keeper cleans up and sends the last event afterwards.
-    this.ended = Promise.all([this.#lastEvent(onStarted), exited]).then(([last]) => {
-      if (last?.event === "ended") return last.record;
-      if (last) throw errorFrom(last.error);
-      throw new UnknownError(`tenure ended with no record (${child.signalCode ?? `status ${child.exitCode}`})`);
-    });
-    const neverStarted = () => onStarted(null);
-    this.ended.then(neverStarted, neverStarted);
-    // A reader that has gone is seen in the record.
-    child.stdin?.on("error", () => {});
-  }
-
-  /**
-   * @param {(id: string) => void} onStarted
-   * @returns {Promise<any>}
-   */
-  #lastEvent(onStarted) {
-    // Node leaves `stdio` out if it has run out of descriptors.
-    const events = /** @type {Readable | undefined} */ (this.child.stdio?.[3]);
-    let pending = "";
-    return new Promise((resolve) => {
-      events?.on("error", () => resolve(undefined));
-      events?.on("close", () => resolve(undefined));
-      events?.setEncoding("utf8").on("data", (text) => {
-        const lines = (pending + text).split("\n");
-        pending = lines.pop() ?? "";
-        for (const line of lines) {
-          const event = parsed(line);
-          this.hasSpoken = true;
-          if (event?.event === "started") onStarted(event.id);
-          if (event?.event === "ended" || event?.event === "error") {
-            resolve(event);
-            events.destroy();
-          }
-        }
-      });
-    });
-  }
-
-  /** @param {boolean} isWanted Whether Node is to stay alive for this call. */
-  keepAlive(isWanted) {
-    for (const handle of [this.child, ...this.child.stdio]) {
-      const counted = /** @type {import("node:net").Socket | null} */ (handle);
-      if (isWanted) counted?.ref();
-      else counted?.unref();
-    }
-  }
-
-  /** Resolves with the first line of stdout, or with null if that ends without one. */
-  firstLine() {
-    const { stdout } = this.child;
-    const text = collect(stdout);
-    return /** @type {Promise<string | null>} */ (
-      new Promise((resolve) => {
-        if (!stdout) resolve(null);
-        stdout?.on("close", () => resolve(null));
-        stdout?.on("data", () => {
-          if (text().includes("\n")) resolve(text().split("\n")[0]);
-        });
-      })
-    );
   }
 }

@@ -1,8 +1,9 @@
 // The `tenure session hold` that a session lasts as long as.
 
-import { Client, collect, EVENTS, Workload } from "./client.mjs";
+import { Client, collect } from "./client.mjs";
 import { ExecutableTooOldError, FailedError, requireClean, UnsupportedError, UsageError } from "./errors.mjs";
 import { findExecutable } from "./executable.mjs";
+import { EVENTS, Workload } from "./workload.mjs";
 
 /** @import * as Api from "./types.mjs" */
 
@@ -34,7 +35,7 @@ export async function hold(title, options) {
   const [name, id] = await Promise.all([workload.firstLine(), workload.started]);
   if (name === null || id === null) {
     // Every release that has the verb reports its own refusals as events.
-    if (!workload.hasSpoken && workload.child.pid !== undefined && (await closed) !== null) {
+    if (!workload.hasSentEvent && workload.child.pid !== undefined && (await closed) !== null) {
       const problem = `${executable} is older than this library, and has no \`session hold\`: upgrade it`;
       throw new ExecutableTooOldError(`${problem}\n${stderr()}`.trim());
     }

@@ -118,8 +118,8 @@ const COMMON = {
 
 /** The defaults that say where a command runs. For `exec`, the service decides that. */
 export const PLACEMENT = [
-  ...["cwd", "privatePorts", "image", "pull", "mounts", "publish", "network", "user", "workdir"],
-  ...["backend", "context", "namespace", "podTemplate", "startTimeout", "initImage"],
+  "cwd", "privatePorts", "image", "pull", "mounts", "publish", "network", "user", "workdir",
+  "backend", "context", "namespace", "podTemplate", "startTimeout", "initImage",
 ];
 
 /** @type {Rules<Api.TaskDefaults>} */

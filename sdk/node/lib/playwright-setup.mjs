@@ -85,8 +85,8 @@ async function requireUnchanged(client, services) {
   }
 }
 
-/** @param {() => void} step A step of the exit. If it throws, the run fails. */
-function attempt(step) {
+/** @param {() => void} step A step of the exit. */
+function failRunOnError(step) {
   try {
     step();
   } catch (error) {
@@ -111,8 +111,8 @@ export default async function setUp(config) {
   let isSetUp = false;
   /** @param {number} status */
   const onExit = (status) => {
-    attempt(() => binding?.endSync(isSetUp ? status : 1));
-    attempt(endSync);
+    failRunOnError(() => binding?.endSync(isSetUp ? status : 1));
+    failRunOnError(endSync);
   };
   process.on("exit", onExit);
 

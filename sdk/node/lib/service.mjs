@@ -18,12 +18,12 @@ let blocks = 0;
  * Gives what `serve`, `restart` or `up` has printed, and throws if it has failed.
  * @param {Awaited<ReturnType<Client["ask"]>>} answer
  */
-export function requireStarted({ status, value, words }) {
+export function requireStarted({ status, value, messages }) {
   if (status === 0) return value;
   /** @type {Api.TenureRecord[]} */
   const records = [value].flat();
   const record = records.find(({ outcome }) => !["running", "succeeded", "stopped"].includes(outcome)) ?? records[0];
-  throw new FailedError(words || `${record?.name} did not start: ${record?.reason ?? record?.outcome}`, { record });
+  throw new FailedError(messages || `${record?.name} did not start: ${record?.reason ?? record?.outcome}`, { record });
 }
 
 /**

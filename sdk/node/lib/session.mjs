@@ -4,9 +4,10 @@ import { randomUUID } from "node:crypto";
 import { resolve } from "node:path";
 import { DeniedError, requireClean } from "./errors.mjs";
 import { endAtExit, hold } from "./holder.mjs";
+import { Job } from "./job.mjs";
 import { checked, checkedName, flagsOf, PLACEMENT, RUN, SERVE, SESSION, wordsOf } from "./options.mjs";
 import { requireStarted, Service, urlOf } from "./service.mjs";
-import { Job, Task } from "./task.mjs";
+import { Task } from "./task.mjs";
 
 /** @import * as Api from "./types.mjs" */
 
@@ -25,7 +26,7 @@ class Session {
   #ending;
 
   /**
-   * @param {Awaited<ReturnType<typeof hold>>} holder
+   * @param {import("./holder.mjs").Holder} holder
    * @param {Api.SessionOptions} defaults
    */
   constructor(holder, defaults) {
@@ -45,9 +46,9 @@ class Session {
    * @param {Api.RunOptions} options As `checked` gave them.
    * @param {import("./task.mjs").Files} files
    */
-  #spawn(verb, command, options, isRead = false, files = {}) {
+  #spawn(verb, command, options, isJob = false, files = {}) {
     this.#requireOpen();
-    const task = new Task(this.#client, verb, command, options, isRead, files);
+    const task = new Task(this.#client, verb, command, options, isJob, files);
     this.#tasks.add(task);
     const forget = () => task.pipe.onClose(() => this.#tasks.delete(task));
     task.result.then(forget, forget);

@@ -2,11 +2,12 @@
 
 import { existsSync } from "node:fs";
 import { dirname, join } from "node:path";
-import { Client, EVENTS, Workload } from "./client.mjs";
+import { Client } from "./client.mjs";
 import { FailedError, UnknownError } from "./errors.mjs";
 import { findExecutable } from "./executable.mjs";
 import { hold } from "./holder.mjs";
 import { requireStarted } from "./service.mjs";
+import { EVENTS, Workload } from "./workload.mjs";
 
 /** @import * as Api from "./types.mjs" */
 
@@ -96,7 +97,7 @@ export async function openStack(folder, title, names) {
     const answer = await owner.client.ask(["up", ...names]);
     /** @type {Api.TenureRecord[]} */
     const records = requireStarted(answer);
-    return { ...owner, warnings: answer.words, services: records.filter((record) => record.kind === "service") };
+    return { ...owner, warnings: answer.messages, services: records.filter((record) => record.kind === "service") };
   } catch (error) {
     try {
       owner.endSync();

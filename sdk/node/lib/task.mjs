@@ -1,19 +1,17 @@
 // One `tenure run` or `tenure exec`: its output, its result and its cancellation.
 
 import { closeSync } from "node:fs";
-import { EVENTS, Workload } from "./client.mjs";
 import { requireClean } from "./errors.mjs";
-import { flagsOf, millisecondsOf, RUN, wordsOf } from "./options.mjs";
+import { flagsOf, RUN, wordsOf } from "./options.mjs";
 import { openInput, OutputPipe } from "./pipes.mjs";
 import { decode, Excerpt, Splitter } from "./text.mjs";
+import { EVENTS, Workload } from "./workload.mjs";
 
 /** @import { Client } from "./client.mjs" */
 /** @import * as Api from "./types.mjs" */
 /** @typedef {{ stdin?: number, stdout?: number }} Files Open files, in place of `input` or of the pipe. */
 
 const DEFAULT_MAX_OUTPUT = 1024 * 1024;
-/** A timer for any longer would fire at once. */
-const LONGEST_TIMER = 2 ** 31 - 1;
 /** Tenure's exit status for missing evidence. */
 const UNKNOWN = 2;
 
@@ -45,10 +43,10 @@ export class Task {
    * @param {string[]} verb
    * @param {Api.Command} command
    * @param {Api.RunOptions} options As `checked` gave them.
-   * @param {boolean} isRead Whether output is also kept for `read`.
+   * @param {boolean} isJob A job's output is also kept for `read`.
    * @param {Files} files
    */
-  constructor(client, verb, command, options, isRead, files) {
+  constructor(client, verb, command, options, isJob, files) {
     const given = flagsOf(RUN, options, verb[0] === "exec");
     const flags = ["--quiet", "--die-with-parent", EVENTS, ...client.sessionFlags, ...given];
     const words = [...verb, ...flags, "--", ...wordsOf(command)];
@@ -57,7 +55,7 @@ export class Task {
     this.#options = options;
     this.#limit = options.maxOutput ?? DEFAULT_MAX_OUTPUT;
     this.#output = new Excerpt(this.#limit);
-    if (isRead) this.#unread = new Excerpt(this.#limit);
+    if (isJob) this.#unread = new Excerpt(this.#limit);
     this.pipe = new OutputPipe((bytes) => this.#deliver(this.#splitter.take(bytes)));
     const { writer } = this.pipe;
     let input;
@@ -174,68 +172,5 @@ export class Task {
     const text = this.#unread?.text() ?? "";
     this.#unread = new Excerpt(this.#limit);
     return text;
-  }
-}
-
-/** @implements {Api.Job} */
-export class Job {
-  #task;
-  /** @type {Set<() => void>} */
-  #waiters = new Set();
-  #hasEnded = false;
-
-  /**
-   * @param {Task} task
-   * @param {string} id
-   */
-  constructor(task, id) {
-    this.id = id;
-    this.#task = task;
-    // A race of promises would keep each wait that timed out in memory until the job ends.
-    const wakeAll = () => {
-      this.#hasEnded = true;
-      for (const wake of this.#waiters) wake();
-    };
-    task.result.then(wakeAll, wakeAll);
-  }
-
-  read() {
-    return this.#task.read();
-  }
-
-  /**
-   * @overload
-   * @returns {Promise<Api.Result>}
-   */
-  /**
-   * @overload
-   * @param {Api.Duration | undefined} timeout
-   * @returns {Promise<Api.Result | null>}
-   */
-  /** @param {Api.Duration} [timeout] */
-  async wait(timeout) {
-    if (timeout === undefined) return this.#task.result;
-    for (let left = millisecondsOf(timeout); left >= 0 && !this.#hasEnded; left -= LONGEST_TIMER) {
-      await new Promise((resolve) => {
-        const wake = () => {
-          clearTimeout(timer);
-          this.#waiters.delete(wake);
-          resolve(null);
-        };
-        const timer = setTimeout(wake, Math.min(left, LONGEST_TIMER));
-        this.#waiters.add(wake);
-      });
-    }
-    return this.#hasEnded ? this.#task.result : null;
-  }
-
-  stop() {
-    this.#task.stop();
-    return this.#task.result;
-  }
-
-  async [Symbol.asyncDispose]() {
-    const { record } = await this.stop();
-    requireClean(record, "a job");
   }
 }

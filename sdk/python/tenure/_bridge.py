@@ -10,7 +10,7 @@ from concurrent import futures
 from contextlib import suppress
 from typing import TypeVar
 
-from ._client import Cancelled, cancellation
+from ._interrupts import Cancelled, cancellation, is_cancelled
 from ._options import check_listener
 from ._process import LOOK_EVERY_MS
 from ._task import Listener
@@ -73,12 +73,11 @@ def on_this_loop(listener: Listener | None, is_stopping: threading.Event | None 
         nonlocal turn
         if stopping.is_set():
             return
-        cancelled = cancellation.get()
         turn = asyncio.run_coroutine_threadsafe(tell(text), loop)
         while not futures.wait([turn], LOOK_EVERY_MS / 1000).done:
             if stopping.is_set():
                 return
-            if loop.is_closed() or (cancelled is not None and cancelled.is_set()):
+            if loop.is_closed() or is_cancelled():
                 turn.cancel()
                 raise Cancelled
         turn.result()

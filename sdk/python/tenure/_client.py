@@ -8,27 +8,20 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Mapping
-from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 from ._errors import DeniedError, TenureError, UsageError, error_from
+from ._interrupts import Cancelled, cancellation
 from ._options import Variables
 from ._output import Capture
 from ._process import Process, drop_output
-
-# The async form makes each call in a thread, and sets this event to cancel it.
-cancellation: ContextVar[threading.Event | None] = ContextVar("cancellation", default=None)
-
-
-class Cancelled(BaseException):
-    """Unwinds the thread of a call that asyncio has cancelled, as KeyboardInterrupt would."""
 
 
 class Answer(NamedTuple):
     """What a verb has printed as JSON, what it has said on stderr, and its exit status."""
 
     value: Any
-    words: str
+    messages: str
     status: int
 
 
@@ -116,21 +109,21 @@ class Client:
 
     def ask(self, verb: str, *arguments: str, env: Variables | None = None, cwd: str | None = None) -> Answer:
         """Runs a verb with `--json`. It raises for an error, but not for a bad result."""
-        value, words = bytearray(), Capture()
-        process = Process(value.extend, words.add)
+        stdout, stderr = bytearray(), Capture()
+        process = Process(stdout.extend, stderr.add)
         try:
             process.start(self.verb(verb), ["--json", *arguments], self.environment(env), cwd=cwd, has_events=False)
             wait_for(process)
         finally:
             self.stop_and_close(process)
-        lines = words.text().rstrip().split("\n")
+        lines = stderr.text().rstrip().split("\n")
         try:
-            printed = json.loads(value)
+            printed = json.loads(stdout)
         except ValueError:
             error = reported_error(lines[-1])
-            raise (error_from(error) if error else process.silence(words.text())) from None
-        said = "\n".join(line.removeprefix("tenure: ") for line in lines)
-        return Answer(printed, said, process.popen.returncode)
+            raise (error_from(error) if error else process.no_result_error(stderr.text())) from None
+        messages = "\n".join(line.removeprefix("tenure: ") for line in lines)
+        return Answer(printed, messages, process.popen.returncode)
 
     def stop_and_close(self, process: Process) -> None:
         """Returns once the process and its whole tree are gone. A second Ctrl-C cuts the grace period short."""

@@ -46,15 +46,15 @@ class Holder:
         return self._process.has_exited
 
     def _read_name(self, executable: str) -> str:
-        process, words = self._process, self._output.text()
+        process, messages = self._process, self._output.text()
         if not process.has_exited and process.started is not None:
             return str(process.started["session"])
         if process.started is None and process.last_event is None and process.popen.returncode >= 0:
-            first_line = words.partition("\n")[0]
+            first_line = messages.partition("\n")[0]
             raise ExecutableTooOldError(
                 f"{executable} has no `session hold`, so it is older than this library; upgrade it ({first_line})"
             )
-        record = process.record(words)
+        record = process.record(messages)
         raise UnknownError(f"the session did not start: {record['reason'] or record['outcome']}", record)
 
     def _release(self) -> None:
@@ -66,5 +66,5 @@ class Holder:
         """It can be called again, as after a Ctrl-C, and then gives the same answer."""
         with self._ending:
             self._release()
-        words = self._output.text().replace(f"{self.name}\n", "", 1)
-        require_clean(self._process.record(words), f"session {self.name}", words.strip())
+        messages = self._output.text().replace(f"{self.name}\n", "", 1)
+        require_clean(self._process.record(messages), f"session {self.name}", messages.strip())

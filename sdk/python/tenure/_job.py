@@ -8,11 +8,12 @@ import threading
 import time
 from typing import TYPE_CHECKING, overload
 
-from ._client import Cancelled, Client, cancellation, wait_for
+from ._client import Client, wait_for
 from ._errors import UsageError
+from ._interrupts import Cancelled, ctrl_c_put_off, is_cancelled
 from ._options import Command, Duration, Options, check_listener, seconds
 from ._output import DEFAULT_MAX_OUTPUT, Capture
-from ._process import LOOK_EVERY_MS, ctrl_c_put_off
+from ._process import LOOK_EVERY_MS
 from ._result import Result, require_clean
 from ._task import Listener, Task
 
@@ -34,7 +35,7 @@ class Job:
         self._has_ended = threading.Event()
         self._reader: threading.Thread | None = None
         self._failure: BaseException | None = None
-        self._task = Task(client, command, options, self._hear)
+        self._task = Task(client, command, options, self._on_output)
         # The caller's listener is first called in the job's thread, so it may wait for the caller.
         self._early: list[str] | None = []
 
@@ -71,7 +72,7 @@ class Job:
         assert event is not None
         return str(event["id"])
 
-    def _hear(self, text: str) -> None:
+    def _on_output(self, text: str) -> None:
         with self._unread_lock:
             self._unread.add(text.encode())
         if self._listener is None:
@@ -121,9 +122,8 @@ class Job:
         if threading.current_thread() is self._reader:
             raise UsageError("`on_output` can't wait for its own job; raise an exception there to stop it")
         deadline = math.inf if timeout is None else time.monotonic() + seconds(timeout)
-        cancelled = cancellation.get()
         while not self._has_ended.wait(min(deadline - time.monotonic(), LOOK_EVERY_MS / 1000)):
-            if cancelled is not None and cancelled.is_set():
+            if is_cancelled():
                 raise Cancelled
             if time.monotonic() >= deadline:
                 return None

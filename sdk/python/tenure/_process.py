@@ -6,17 +6,17 @@ import errno
 import json
 import os
 import select
-import signal
 import struct
 import subprocess
 import sys
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from ._descriptors import Descriptor, no_fork, pipe
 from ._errors import ExecutableNotFoundError, InternalError, Record, TenureError, UnknownError, UsageError, error_from
+from ._interrupts import ctrl_c_put_off
 
 # Windows has neither, and must get as far as the error which says that it is not supported.
 if sys.platform != "win32":
@@ -39,23 +39,6 @@ SIGNALS_EVERY_MS = 250
 def waiting_bytes(reader: Descriptor) -> int:
     answer = fcntl.ioctl(reader.number, termios.FIONREAD, struct.pack("i", 0))
     return int(struct.unpack("i", answer)[0])
-
-
-@contextmanager
-def ctrl_c_put_off() -> Iterator[None]:
-    """A KeyboardInterrupt inside `Popen` can lose a process that has just started, or leave a lock held."""
-    is_main = threading.current_thread() is threading.main_thread()
-    if not is_main or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
-        yield
-        return
-    caught = []
-    signal.signal(signal.SIGINT, lambda number, _: caught.append(number))
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-        if caught:
-            raise KeyboardInterrupt
 
 
 class Process:
@@ -186,7 +169,7 @@ class Process:
             while not self.has_exited:
                 if until is not None and until():
                     return
-                self._move(exit_notice, is_watched=until is not None)
+                self._move(exit_notice, has_condition=until is not None)
         finally:
             if exit_notice is not None:
                 exit_notice.close()
@@ -203,7 +186,7 @@ class Process:
         """If only the process that was started here is killed, its keeper cleans up and sends the last event later."""
         return self.popen.returncode < 0 and self.last_event is None and self._events in self._sinks
 
-    def _move(self, exit_notice: Descriptor | None, is_watched: bool) -> None:
+    def _move(self, exit_notice: Descriptor | None, has_condition: bool) -> None:
         poller = select.poll()
         for reader in self._sinks:
             poller.register(reader.number, select.POLLIN)
@@ -212,11 +195,11 @@ class Process:
         # The notice of an exit that is known already would end every wait at once.
         if exit_notice is not None and self.popen.returncode is None:
             poller.register(exit_notice.number, select.POLLIN)
-            patience = LOOK_EVERY_MS if is_watched else SIGNALS_EVERY_MS
+            timeout_ms = LOOK_EVERY_MS if has_condition else SIGNALS_EVERY_MS
         else:
             is_about_to_exit = self.last_event is not None or not self._sinks
-            patience = 1 if is_about_to_exit else LOOK_EVERY_MS
-        ready = dict(poller.poll(patience))
+            timeout_ms = 1 if is_about_to_exit else LOOK_EVERY_MS
+        ready = dict(poller.poll(timeout_ms))
         if self.has_exited:
             # A signal's handler has finished the job meanwhile.
             return
@@ -231,13 +214,13 @@ class Process:
                 chunk = os.read(reader.number, self._chunk_size)
                 if chunk:
                     sink(chunk)
-                    self._count(len(chunk))
+                    self._widen_pipe_if_heavy(len(chunk))
                 else:
                     del self._sinks[reader]
         if self.popen.returncode is not None and not self._expects_event():
             self._read_the_rest()
 
-    def _count(self, size: int) -> None:
+    def _widen_pipe_if_heavy(self, size: int) -> None:
         self._bytes_read += size
         if self._bytes_read > HEAVY_OUTPUT and self._chunk_size == PIPE_SIZE and sys.platform == "linux":
             self._chunk_size = WIDE_PIPE_SIZE
@@ -276,13 +259,13 @@ class Process:
     def record(self, output: str) -> Record:
         """The record of the workload that has ended. Tenure's exit status alone is never taken for one."""
         if self.last_event is None:
-            raise self.silence(output)
+            raise self.no_result_error(output)
         if self.last_event["event"] == "error":
             raise error_from(self.last_event["error"])
         record: Record = self.last_event["record"]
         return record
 
-    def silence(self, output: str) -> UnknownError:
+    def no_result_error(self, output: str) -> UnknownError:
         code = self.popen.returncode
         ending = f"was killed by signal {-code}" if code < 0 else f"exited {code}"
         return UnknownError(f"tenure {ending} and gave no result, so that is unknown\n{output[-2000:]}".strip())

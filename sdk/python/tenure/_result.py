@@ -12,13 +12,13 @@ def is_clean(record: Record) -> bool:
     return cleanup.get("state") == "clean"
 
 
-def require_clean(record: Record, what: str, words: str = "") -> None:
+def require_clean(record: Record, what: str, messages: str = "") -> None:
     if is_clean(record):
         return
     cleanup = record.get("cleanup") or {}
     lines = [f"it is not proven that all of {what} is gone"]
-    if words or record["reason"]:
-        lines.append(words or record["reason"])
+    if messages or record["reason"]:
+        lines.append(messages or record["reason"])
     for survivor in cleanup.get("survivors", []):
         lines.append(f"still running: {survivor['command']} (pid {survivor['pid']})")
     error_class = FailedError if cleanup.get("state") == "survivors" else UnknownError

@@ -1,4 +1,4 @@
-"""A service of a session, and a result that is bound to it."""
+"""A service that `serve` or `up` has started."""
 
 from __future__ import annotations
 
@@ -8,50 +8,29 @@ from contextlib import contextmanager, suppress
 from datetime import datetime
 from typing import TYPE_CHECKING
 
-from ._client import Client, cancellation, wait_for
-from ._errors import FailedError, Record, TenureError, UnknownError, UsageError
+from . import _copy
+from ._binding import bind
+from ._client import Client
+from ._errors import FailedError, Record, TenureError, UnknownError
+from ._interrupts import cancellation
 from ._options import BoundOptions, Command, Options, Path, TaskOptions, flags_of, merge
-from ._output import Capture
-from ._process import Process
 from ._result import Result, require_clean
 from ._task import Listener, Task
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
 
-# It stands in for the block under `tenure with`: it says that it runs, and exits as it is told.
-BOUND = "tenure-is-bound"
-STAND_IN = f'echo {BOUND}; read -r status || exit 1; exit "$status"'
-# The target may be the source itself, so it is replaced only by a whole copy.
-RECEIVE = """draft=$0.$$.part; trap 'rm -f -- "$draft"' EXIT; trap 'exit 143' TERM
-if [ -d "$0" ]; then echo "$0 is a folder" >&2; exit 1; fi
-cat >"$draft" && [ $(wc -c <"$draft") -eq "$1" ] && mv -f -- "$draft" "$0"
-"""
 # `exec` takes its folder, its network and its container from the service.
 OF_A_CONTAINER = ("image", "pull", "mounts", "publish", "network", "user", "workdir")
 OF_A_POD = ("backend", "context", "namespace", "pod_template", "start_timeout", "init_image")
 FROM_THE_SERVICE = ("cwd", "private_ports", "share_ports", *OF_A_CONTAINER, *OF_A_POD)
 
 
-def require_running(record: Record, words: str, status: int) -> None:
+def require_running(record: Record, messages: str, status: int) -> None:
     if record["outcome"] == "running" and status == 0:
         return
     error_class = UnknownError if record["outcome"] == "unknown" else FailedError
-    raise error_class(words or f"{record['name']} did not start: {record['reason'] or record['outcome']}", record)
-
-
-def require_accepted(record: Record) -> None:
-    bindings = record.get("attribution") or []
-    for verdict, error_class in (("rejected", FailedError), ("unknown", UnknownError)):
-        for binding in bindings:
-            if binding["verdict"] == verdict:
-                raise error_class(f"the result against {binding['name']} is {verdict}: {binding['reason']}", record)
-    if record["outcome"] == "not_started":
-        raise FailedError(record["reason"], record)
-    # A watch that was cut short has seen only a part of the block, whatever it says of that part.
-    is_accepted = bindings and all(binding["verdict"] == "accepted" for binding in bindings)
-    if not is_accepted or record["outcome"] != "succeeded":
-        raise UnknownError(f"the service was not watched to the end: {record['reason'] or record['outcome']}", record)
+    raise error_class(messages or f"{record['name']} did not start: {record['reason'] or record['outcome']}", record)
 
 
 def stop_if_new(client: Client, name: str, cwd: str | None, since: datetime) -> None:
@@ -62,13 +41,6 @@ def stop_if_new(client: Client, name: str, cwd: str | None, since: datetime) -> 
         # Such times sort as text.
         if record["kind"] == "service" and record["started"] >= f"{since:%Y-%m-%dT%H:%M:%S.%f}"[:-3]:
             client.ask("stop", record["id"])
-
-
-def require_copied(result: Result, what: str) -> None:
-    if not result.ok:
-        why = result.output.strip() or result.record["reason"] or result.outcome
-        error_class = UnknownError if result.outcome == "unknown" else FailedError
-        raise error_class(f"cannot {what}: {why}", result.record)
 
 
 class Service:
@@ -98,6 +70,10 @@ class Service:
         return str(self._client.ask("url", self.id).value["url"])
 
     @property
+    def _is_of_a_file(self) -> bool:
+        return "tenure.config" in self.record["labels"]
+
+    @property
     def id(self) -> str:
         return str(self.record["id"])
 
@@ -121,40 +97,19 @@ class Service:
         """
         self._client.require_open()
         flags = flags_of(merge({}, options, BoundOptions))
-        owner, output = os.getpid(), Capture()
-        process = Process(output.add)
-        # In a report, a later pass of the same command makes up for a failure. So each block has a command of its own.
-        command = ["/bin/sh", "-c", STAND_IN, f"bound-{os.urandom(8).hex()}"]
         # An entry of tenure.toml gets a new id if its definition has changed, so it goes by its name.
-        service = self.name if "tenure.config" in self.record["labels"] else self.id
-        # A configured timeout must not cut the block short.
-        arguments = [service, "--quiet", "--die-with-parent", "--timeout=0", *flags, "--", *command]
-        try:
-            env = self._client.environment(self._env)
-            process.start(self._client.verb("with"), arguments, env, cwd=self._cwd, has_input=True)
-            wait_for(process, lambda: BOUND in output.text())
-            if process.has_exited:
-                require_accepted(process.record(output.text()))
+        service = self.name if self._is_of_a_file else self.id
+
+        def refresh() -> None:
             self._update(self._client.ask("show", service, cwd=self._cwd).value)
-            status = b"1\n"
-            try:
-                yield
-                status = b"0\n"
-            finally:
-                if os.getpid() == owner:
-                    process.send(status)
-                    process.pump()
-        finally:
-            if os.getpid() == owner:
-                self._client.stop_and_close(process)
-        if os.getpid() == owner:
-            require_accepted(process.record(output.text()))
+
+        with bind(self._client, [service, *flags], self._env, self._cwd, refresh):
+            yield
 
     def exec(self, command: Command, *, on_output: Listener | None = None, **options: Unpack[TaskOptions]) -> Result:
         """`Session.run`, where the service runs and with its `PORT`."""
-        return Task(
-            self._client, command, merge(self._defaults_of_exec(), options, TaskOptions), on_output, self.id
-        ).run()
+        merged = merge(self._defaults_of_exec(), options, TaskOptions)
+        return Task(self._client, command, merged, on_output, self.id).run()
 
     def _defaults_of_exec(self) -> Options:
         return {name: value for name, value in self._defaults.items() if name not in FROM_THE_SERVICE}
@@ -165,31 +120,16 @@ class Service:
 
     def upload(self, source: Path, target: str) -> None:
         """Copies a file of this machine to where the service runs."""
-        if not os.path.isfile(source) or not os.access(source, os.R_OK):
-            raise UsageError(f"cannot upload {source}: it is no file that can be read")
-        task = self._copy_task(["sh", "-c", RECEIVE, target, str(os.path.getsize(source))])
-        task.redirect("<", os.path.abspath(source))
-        require_copied(task.run(), f"upload {source}")
+        _copy.upload(self._copy_task, source, target)
 
     def download(self, source: str, target: Path) -> None:
         """Copies a file from where the service runs. `target` is replaced whole, or not at all."""
-        draft = f"{os.path.abspath(target)}.{os.urandom(4).hex()}.part"
-        try:
-            open(draft, "xb").close()
-            task = self._copy_task(["cat", "--", source])
-            task.redirect(">", draft)
-            require_copied(task.run(), f"download {source}")
-            os.replace(draft, target)
-        except OSError as error:
-            raise UsageError(f"cannot write {target}: {error.strerror}") from error
-        finally:
-            with suppress(OSError):
-                os.unlink(draft)
+        _copy.download(self._copy_task, source, target)
 
     def restart(self) -> None:
         """Starts the next generation, and returns once that is ready."""
-        record, words, status = self._client.ask("restart", self.id, env=self._env, cwd=self._cwd)
-        require_running(record, words, status)
+        record, messages, status = self._client.ask("restart", self.id, env=self._env, cwd=self._cwd)
+        require_running(record, messages, status)
         self._update(record)
 
     def stop(self) -> Record:
@@ -197,7 +137,7 @@ class Service:
         answer = self._client.ask("stop", self.id)
         record: Record = answer.value
         self.record = record
-        require_clean(record, self.name, answer.words)
+        require_clean(record, self.name, answer.messages)
         return record
 
     def logs(self, tail: int | None = None) -> str:

@@ -94,8 +94,8 @@ class Session:
         arguments = [name, "--quiet", *flags, "--", *arguments_of(command)]
         began = datetime.now(timezone.utc)
         try:
-            record, words, status = self._client.ask("serve", *arguments, env=merged.get("env"))
-            require_running(record, words, status)
+            record, messages, status = self._client.ask("serve", *arguments, env=merged.get("env"))
+            require_running(record, messages, status)
             return Service(self._client, record, self._defaults, merged)
         except TenureError:
             raise
@@ -110,17 +110,17 @@ class Session:
         merged["cwd"] = absolute(merged.get("cwd", ""))
         flags = flags_of({name: merged[name] for name in ("private_ports", "share_ports") if name in merged})
         arguments = ["--quiet", *flags, "--", *names]
-        records, words, status = self._client.ask("up", *arguments, env=merged.get("env"), cwd=merged["cwd"])
+        records, messages, status = self._client.ask("up", *arguments, env=merged.get("env"), cwd=merged["cwd"])
         if status != 0:
-            raise UnknownError(words) if status == UNKNOWN_EXIT else FailedError(words)
+            raise UnknownError(messages) if status == UNKNOWN_EXIT else FailedError(messages)
         # A program that ignores SIGCHLD sees every exit status as 0, so the records are judged too.
         services = {}
         for record in records:
             if record["kind"] == "service":
-                require_running(record, words, status)
+                require_running(record, messages, status)
                 services[record["name"]] = Service(self._client, record, self._defaults, merged)
             elif record["outcome"] != "succeeded":
-                raise FailedError(words, record)
+                raise FailedError(messages, record)
         return services
 
     def report(self) -> dict[str, Any]:

@@ -6,8 +6,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Literal
 
-from ._client import Client, cancellation, wait_for
+from ._client import Client, wait_for
 from ._errors import Record, TenureError, UsageError
+from ._interrupts import cancellation
 from ._options import Command, Options, arguments_of, check_listener, flags_of
 from ._output import DEFAULT_MAX_OUTPUT, Output
 from ._process import Process
