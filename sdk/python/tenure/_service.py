@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 OF_A_CONTAINER = ("image", "pull", "mounts", "publish", "network", "user", "workdir")
 OF_A_POD = ("backend", "context", "namespace", "pod_template", "start_timeout", "init_image")
 FROM_THE_SERVICE = ("cwd", "private_ports", "share_ports", *OF_A_CONTAINER, *OF_A_POD)
+# The fields of a record that stay the same when a service is started anew.
+IDENTITY = ("kind", "session", "name", "place")
 
 
 def require_running(record: Record, messages: str, status: int) -> None:
@@ -73,6 +75,14 @@ class Service:
     def _is_of_a_file(self) -> bool:
         return "tenure.config" in self.record["labels"]
 
+    def _current_id(self) -> str:
+        """An entry whose definition has changed is started anew with another id, also by a call for another service."""
+        if self._is_of_a_file and self.record["outcome"] == "running":
+            for live in self._client.ask("ps", "--all").value:
+                if live["outcome"] == "running" and all(live.get(key) == self.record.get(key) for key in IDENTITY):
+                    return str(live["id"])
+        return self.id
+
     @property
     def id(self) -> str:
         return str(self.record["id"])
@@ -83,7 +93,7 @@ class Service:
 
     @property
     def url(self) -> str:
-        """Raises `FailedError` if it does not listen."""
+        """Raises `FailedError` if it does not listen, as after `stop`."""
         if self._url is None:
             self._url = self._ask_url()
         return self._url
@@ -109,14 +119,14 @@ class Service:
     def exec(self, command: Command, *, on_output: Listener | None = None, **options: Unpack[TaskOptions]) -> Result:
         """`Session.run`, where the service runs and with its `PORT`."""
         merged = merge(self._defaults_of_exec(), options, TaskOptions)
-        return Task(self._client, command, merged, on_output, self.id).run()
+        return Task(self._client, command, merged, on_output, self._current_id()).run()
 
     def _defaults_of_exec(self) -> Options:
         return {name: value for name, value in self._defaults.items() if name not in FROM_THE_SERVICE}
 
     def _copy_task(self, command: Command) -> Task:
         # A flag such as --attempts would have a copy go on from the middle of its file.
-        return Task(self._client, command, {**self._defaults_of_exec(), "flags": []}, None, self.id)
+        return Task(self._client, command, {**self._defaults_of_exec(), "flags": []}, None, self._current_id())
 
     def upload(self, source: Path, target: str) -> None:
         """Copies a file of this machine to where the service runs."""
@@ -128,21 +138,23 @@ class Service:
 
     def restart(self) -> None:
         """Starts the next generation, and returns once that is ready."""
-        record, messages, status = self._client.ask("restart", self.id, env=self._env, cwd=self._cwd)
+        record, messages, status = self._client.ask("restart", self._current_id(), env=self._env, cwd=self._cwd)
         require_running(record, messages, status)
         self._update(record)
 
     def stop(self) -> Record:
         """Returns its record once it is gone, and raises if that is not proven."""
-        answer = self._client.ask("stop", self.id)
+        answer = self._client.ask("stop", self._current_id())
         record: Record = answer.value
         self.record = record
+        # The port is free for a stranger now.
+        self._url = None
         require_clean(record, self.name, answer.messages)
         return record
 
     def logs(self, tail: int | None = None) -> str:
         """Its output, or the last `tail` lines of that."""
-        answer = self._client.ask("logs", self.id, *([] if tail is None else [f"--tail={tail}"]))
+        answer = self._client.ask("logs", self._current_id(), *([] if tail is None else [f"--tail={tail}"]))
         return "".join(f"{line}\n" for line in answer.value["lines"])
 
     def __enter__(self) -> Self:

@@ -30,7 +30,7 @@ def test_a_service_from_start_to_stop(session, world):
 
     web.stop()
     assert not is_alive(second)
-    for refused in (web.restart, web.bound().__enter__):
+    for refused in (web.restart, web.bound().__enter__, lambda: web.url):
         with pytest.raises(tenure.FailedError, match="not running"):
             refused()
 
@@ -136,6 +136,23 @@ def test_up_starts_a_stack_that_ends_with_the_session(session, world):
         server = server_at(web.url)
     assert web.exec("echo $GREETING").output == "two\n" and "starting two" in web.logs()
     session.end()
+    assert not is_alive(server)
+
+
+def test_a_service_is_followed_when_the_block_of_another_has_it_started_anew(session, world):
+    entry = f"command = {json.dumps(SERVER)}\nsources = []\n"
+    tables = f"[services.api]\n{entry}[services.web]\n{entry}needs = ['api']\n"
+    (world / "tenure.toml").write_text(tables)
+    services = session.up()
+    api = services["api"]
+    (world / "tenure.toml").write_text(f"{tables}[env]\nGREETING = 'two'\n")
+    with services["web"].bound():
+        pass
+    [record] = [record for record in session.report()["retained"] if record["name"] == "api"]
+    assert record["id"] != api.id
+    server = server_at(record["lease"]["url"])
+    assert api.exec("echo $GREETING").output == "two\n"
+    api.stop()
     assert not is_alive(server)
 
 
