@@ -62,6 +62,8 @@ export class Client {
   #added;
   /** All the variables of the first call. */
   #first;
+  /** @type {string | undefined} The state folder in the temp folder, if the session is there. */
+  #spareFolder;
 
   /**
    * @param {string} executable
@@ -75,16 +77,26 @@ export class Client {
     if (this.#first.TENURE_HOME) this.#first.TENURE_HOME = resolve(this.#first.TENURE_HOME);
   }
 
+  /** @param {string} name A session that exists. Later calls are made in it. */
+  enter(name) {
+    this.sessionFlags = [`--session=${name}`];
+    // Tenure goes on to the temp folder if it can't use the usual one.
+    const spare = resolve(this.#first.TMPDIR || "/tmp", `tenure-${process.geteuid?.()}`);
+    if (existsSync(resolve(spare, "sessions", name))) this.#spareFolder = spare;
+  }
+
   /**
-   * The state folder and the caller's session stay those of the first call. A command that gets another `HOME` would
-   * otherwise be started where the session's end does not look.
+   * The state folder and the caller's session stay those of the first call. A command that gets another `HOME` or
+   * `TMPDIR` would otherwise be started where the session's end does not look.
    * @param {Api.Options["env"]} added
    */
   #environment(added) {
-    const { TENURE_HOME, TENURE_SESSION, HOME } = this.#first;
+    const { TENURE_HOME, TENURE_SESSION, HOME, TMPDIR } = this.#first;
     /** @type {NodeJS.ProcessEnv} */
     const env = { ...process.env, ...this.#added, ...added, TENURE_HOME, TENURE_SESSION };
-    if (!TENURE_HOME && env.HOME !== HOME) env.TENURE_HOME = resolve(HOME || homedir(), ".local/state/tenure");
+    if (!TENURE_HOME && (env.HOME !== HOME || (this.#spareFolder && env.TMPDIR !== TMPDIR))) {
+      env.TENURE_HOME = this.#spareFolder ?? resolve(HOME || homedir(), ".local/state/tenure");
+    }
     if (added?.TENURE_HOME && resolve(added.TENURE_HOME) !== env.TENURE_HOME) {
       throw new UsageError("a session has one state folder: give TENURE_HOME to the session, and not to a call");
     }

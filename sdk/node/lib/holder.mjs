@@ -42,7 +42,7 @@ export async function hold(title, options) {
     const record = await workload.ended;
     throw new FailedError(`the session did not start: ${record.reason ?? record.outcome}`, { record });
   }
-  client.sessionFlags = [`--session=${name}`];
+  client.enter(name);
   workload.keepAlive(false);
   return {
     client,

@@ -2,6 +2,7 @@
 
 import assert from "node:assert/strict";
 import { existsSync, readdirSync } from "node:fs";
+import { dirname } from "node:path";
 import { setImmediate as turn } from "node:timers/promises";
 import { DAEMON, eventually, test } from "./support.mjs";
 
@@ -53,6 +54,19 @@ test("a command with another HOME stays in the session's state folder", async (w
   const s = await world.session();
   const { output } = await s.run("echo $TENURE_HOME", { env: { HOME: `${world.folder}/other` } });
   assert.equal(output, `${world.folder}/.local/state/tenure\n`);
+});
+
+test("a command with another HOME or TMPDIR stays in a state folder that is in the temp folder", async (world) => {
+  delete process.env.TENURE_HOME;
+  process.env.HOME = "/dev/null";
+  const other = dirname(world.write("other/file", ""));
+  const s = await world.session();
+  for (const env of [{ TMPDIR: other }, { HOME: other }]) {
+    assert.ok((await s.run(DAEMON, { env, background: "keep" })).ok);
+  }
+  await eventually("both run", () => world.sleepers() === 2);
+  await s.end();
+  assert.equal(world.sleepers(), 0);
 });
 
 test("stdout and stderr keep their order, and can be opened by name", async (world) => {
