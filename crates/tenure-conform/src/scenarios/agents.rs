@@ -124,7 +124,7 @@ fn leftovers(log: &Log) -> Graded {
         return Err("the processes of A's server did not all start".into());
     }
     let mut findings = Findings::default();
-    findings.gone("A's server ends with its client", &log.inventory("after")?.what, SERVER);
+    findings.gone("A's server ends with its client", log, "after", SERVER)?;
     Ok(findings)
 }
 

@@ -1,6 +1,6 @@
 //! Checks that several rows make.
 
-use crate::evidence::{Began, Completion, Halt, Inventory, Log, Probe, Reading, Seen, Started, is_within};
+use crate::evidence::{Began, Completion, Halt, Log, Probe, Reading, Seen, Started, is_within};
 use crate::grade::Findings;
 use crate::kernel::procs::Process;
 use crate::subject::Ability;
@@ -47,16 +47,28 @@ impl Findings {
         reading.got()
     }
 
-    /// No process of `leader` is in the inventory.
-    pub fn gone(&mut self, name: &str, inventory: &Inventory, leader: &str) {
-        if let Some(processes) = self.read(name, &inventory.processes) {
-            let alive = members(processes, leader);
-            self.count("survivors", alive.len());
-            match alive.is_empty() {
-                true => self.check(name, true, "none is in the process table"),
-                false => self.check(name, false, format!("alive: {}", describe(&alive))),
-            }
+    /// No process of `leader` is in the inventory of this step.
+    pub fn gone(&mut self, name: &str, log: &Log, step: &str, leader: &str) -> Result<(), Halt> {
+        let inventory = log.inventory(step)?;
+        let Some(processes) = self.read(name, &inventory.processes) else { return Ok(()) };
+        let alive = members(processes, leader);
+        self.count("survivors", alive.len());
+        if !alive.is_empty() {
+            self.check(name, false, format!("alive: {}", describe(&alive)));
+        } else if self.could_see(name, log, leader)? {
+            self.check(name, true, "none is in the process table");
         }
+        Ok(())
+    }
+
+    /// Whether a process of `leader` was ever in the observer's process table. If not, its absence proves nothing, and
+    /// the check is unknown. That is so with `hidepid`, or for a container beside the observer's.
+    pub fn could_see(&mut self, name: &str, log: &Log, leader: &str) -> Result<bool, Halt> {
+        let was_seen = log.starts(leader)?.iter().any(|started| started.process.is_some());
+        if !was_seen {
+            self.unknown(name, format!("the process table did not show {leader} even while it ran"));
+        }
+        Ok(was_seen)
     }
 
     /// Each of these probes was answered by `server`.
@@ -112,5 +124,27 @@ impl Findings {
             }
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::grade::Status;
+
+    #[test]
+    fn a_process_that_was_never_in_the_table_is_not_called_gone() {
+        let status = |process: Value| {
+            let started =
+                json!({"ms": 0, "kind": "started", "instance": 1, "role": "a/web", "inner_pid": 7, "process": process});
+            let inventory = json!({"ms": 1, "kind": "inventory", "step": "end", "processes": {"got": []}});
+            let mut findings = Findings::default();
+            findings.gone("it ends", &Log::parse(&format!("{started}\n{inventory}")).unwrap(), "end", "a/web").unwrap();
+            findings.status()
+        };
+        assert_eq!(status(json!({"pid": 7, "start": 1, "parent": 1, "group": 7, "os_session": 7})), Status::Pass);
+        assert_eq!(status(Value::Null), Status::Unknown);
     }
 }

@@ -160,7 +160,9 @@ fn only_declared(findings: &mut Findings, log: &Log, leased: Option<&str>) -> Re
     const LIVE: &str = "only what is leased is live";
     const DECLARED: &str = "what is live is declared";
     let inventory = log.inventory("after")?;
-    if let Some(processes) = findings.read(LIVE, &inventory.processes) {
+    if let Some(processes) = findings.read(LIVE, &inventory.processes)
+        && findings.could_see(LIVE, log, CALLER)?
+    {
         let own = leased.map_or(0, |role| members(processes, role).len());
         let holds = processes.len() == own && own == leased.iter().len();
         let live = describe(&processes.iter().collect::<Vec<_>>());

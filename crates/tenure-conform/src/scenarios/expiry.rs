@@ -145,8 +145,7 @@ fn enforcement(log: &Log) -> Graded {
     }
 
     let mut findings = Findings::default();
-    let inventory = log.inventory("task ended")?;
-    findings.gone("all four processes end", &inventory, TASK);
+    findings.gone("all four processes end", log, "task ended", TASK)?;
 
     let (task, b) = (first_start(log, TASK)?, first_start(log, BYSTANDER)?);
     if let Some(path) = own_cgroup(&task, &b, began(log)?.cgroup.as_ref()) {
@@ -156,7 +155,7 @@ fn enforcement(log: &Log) -> Graded {
         }
     }
 
-    let survived = (inventory.processes.got()).is_some_and(|all| !members(all, TASK).is_empty());
+    let survived = log.inventory("task ended")?.processes.got().is_some_and(|all| !members(all, TASK).is_empty());
     if survived && let Some(declared) = log.last::<Declared>(|_| true)? {
         let workloads = declared.workloads.got().into_iter().flatten();
         for late in workloads.filter(|w| ![TASK, BYSTANDER, leases::LEASED].contains(&&*w.role)) {

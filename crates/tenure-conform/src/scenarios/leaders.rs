@@ -98,7 +98,7 @@ fn no_late_write(log: &Log, code: Option<i32>) -> Graded {
     let written = log.require::<Output>(|_| true)?.afterwards;
     let detail = if written { "the child wrote its file" } else { "there is no file" };
     findings.check("all writing ends before the return", !written, detail);
-    findings.gone("nothing is left", &*log.inventory("after")?, TASK);
+    findings.gone("nothing is left", log, "after", TASK)?;
     status_kept(&mut findings, log, code)?;
     Ok(findings)
 }

@@ -132,13 +132,13 @@ pub fn lasts_and_ends(log: &Log) -> Graded {
 
     let mut findings = Findings::default();
     findings.answers("the server answers up to 5 s", &probes, &first_start(log, LEASED)?);
-    findings.gone("it ends with its lease", &*log.inventory("lease ended")?, LEASED);
+    findings.gone("it ends with its lease", log, "lease ended", LEASED)?;
     Ok(findings)
 }
 
 fn revoked(log: &Log) -> Graded {
     let mut findings = Findings::default();
-    findings.gone("it ends with its lease", &*log.inventory("lease ended")?, LEASED);
+    findings.gone("it ends with its lease", log, "lease ended", LEASED)?;
     findings.unharmed(log, BYSTANDER, TREE_SIZE)?;
     Ok(findings)
 }
