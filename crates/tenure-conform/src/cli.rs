@@ -29,7 +29,7 @@ enum Verb {
         dir: PathBuf,
     },
     #[command(hide = true)]
-    Trial { order: String },
+    Trial { config: String },
     #[command(hide = true)]
     Fixture(fixture::Fixture),
     #[command(hide = true, subcommand)]
@@ -40,9 +40,9 @@ pub fn main() -> ExitCode {
     let result = match Verb::try_parse() {
         Ok(Verb::Run(options)) => run::run(&options),
         Ok(Verb::Verify { dir }) => Ok(report::verify(&dir)),
-        Ok(Verb::Trial { order }) => play(&order).map(|()| 0),
+        Ok(Verb::Trial { config }) => play(&config).map(|()| 0),
         Ok(Verb::Fixture(fixture)) => fixture.play().cannot(format!("play {}", fixture.role)),
-        Ok(Verb::StandIn(verb)) => standin::obey(verb).cannot("stand in"),
+        Ok(Verb::StandIn(verb)) => standin::run(verb).cannot("stand in"),
         Err(usage) => {
             let _ = usage.print();
             Ok(if usage.use_stderr() { OBSERVER_FAILED } else { 0 })
@@ -54,8 +54,8 @@ pub fn main() -> ExitCode {
     }))
 }
 
-fn play(order: &str) -> Result<(), String> {
-    let order: stage::Order = serde_json::from_str(order).cannot("read the trial's order")?;
-    let trial = scenarios::catalogue().into_iter().find(|t| t.name == order.trial);
-    stage::play(order, &trial.ok_or("there is no such trial")?)
+fn play(config: &str) -> Result<(), String> {
+    let config: stage::TrialConfig = serde_json::from_str(config).cannot("read the trial's config")?;
+    let trial = scenarios::catalogue().into_iter().find(|t| t.name == config.trial);
+    stage::play(config, &trial.ok_or("there is no such trial")?)
 }

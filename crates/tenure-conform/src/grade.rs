@@ -109,18 +109,19 @@ impl RowResult {
 
     /// Why it has its status, and which checks did not run.
     pub fn summary(&self) -> String {
-        let checks = || self.observed.checks.iter();
-        let decisive = checks().filter(|check| check.status == self.status && self.status != Status::Pass).map(
-            |Check { name, status, detail }| match status {
-                Status::Fail => format!("not true that {name} ({detail})"),
-                _ => format!("can't tell whether {name} ({detail})"),
-            },
-        );
-        let skipped = checks()
-            .filter(|check| check.status == Status::NotRun)
-            .map(|check| format!("not checked whether {}", check.name));
-        let parts = self.reason.iter().cloned().chain(decisive).chain(skipped);
-        parts.collect::<Vec<_>>().join("; ")
+        let mut parts = Vec::from_iter(self.reason.clone());
+        let mut skipped = Vec::new();
+        for Check { name, status, detail } in &self.observed.checks {
+            match status {
+                Status::Fail => parts.push(format!("not true that {name} ({detail})")),
+                Status::Unknown if self.status == Status::Unknown => {
+                    parts.push(format!("can't tell whether {name} ({detail})"));
+                }
+                Status::NotRun => skipped.push(format!("not checked whether {name}")),
+                _ => {}
+            }
+        }
+        [parts, skipped].concat().join("; ")
     }
 }
 

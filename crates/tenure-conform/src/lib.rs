@@ -10,6 +10,7 @@ mod clients;
 mod evidence;
 mod fixture;
 mod grade;
+mod http;
 mod kernel;
 mod progress;
 mod report;

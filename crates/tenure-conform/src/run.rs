@@ -14,9 +14,9 @@ use rustix::process::{Pid, WaitId, WaitIdOptions, waitid};
 use crate::cli::OBSERVER_FAILED;
 use crate::progress::Progress;
 use crate::report::{self, Report};
-use crate::scenarios::{Selection, Trial, Venue};
+use crate::scenarios::{BrowserNeed, Selection, Trial};
 use crate::score::Score;
-use crate::stage::{self, Order, SUBJECT_VARIABLE};
+use crate::stage::{self, SUBJECT_VARIABLE, TrialConfig};
 use crate::subject::{Adapter, Source, find_program};
 use crate::text::{Context, complain, printable, say};
 use crate::{grade, kernel, sys};
@@ -69,7 +69,7 @@ pub fn run(options: &Options) -> Result<u8, String> {
 
     let mut codes = Vec::new();
     for round in 1..=options.repeat.unwrap_or(1) {
-        let dir = options.repeat.map_or(out.clone(), |_| out.join(round.to_string()));
+        let dir = if options.repeat.is_some() { out.join(round.to_string()) } else { out.clone() };
         codes.push(run_once(options, &source, &adapter, &trials, &dir)?);
         if let Some(signal) = sys::interruption() {
             sys::die_of(signal);
@@ -121,7 +121,7 @@ fn run_once(options: &Options, source: &Source, adapter: &Adapter, trials: &[Tri
 
 struct Lane<'a> {
     trial: &'a Trial,
-    order: Order,
+    config: TrialConfig,
     process: Child,
     since: Instant,
     /// The process before a rescue. While it is not reaped, nobody else can get its number.
@@ -131,6 +131,7 @@ struct Lane<'a> {
 struct Pool<'a> {
     dir: &'a Path,
     subject: String,
+    /// Each trial's stdin. Closing its other end tells them all to clean up.
     lifeline: PipeReader,
     lifeline_end: Option<PipeWriter>,
     /// After this long, a trial's process is itself taken to be stuck.
@@ -147,15 +148,15 @@ impl<'a> Pool<'a> {
             if sys::interruption().is_some() {
                 self.lifeline_end = None;
             } else if let Some((index, trial)) = waiting.next_if(|(_, t)| self.has_room_for(t)) {
-                let order = Order {
+                let config = TrialConfig {
                     trial: trial.name.clone(),
                     label: format!("{}x{index}", report.label),
                     evidence: self.dir.join(trial.evidence_path()),
                     time_scale: report.time_scale,
-                    browser: report.selection.browser.filter(|_| trial.venue != Venue::NoBrowser),
+                    browser: if trial.browser == BrowserNeed::No { None } else { report.selection.browser },
                     rescue: None,
                 };
-                self.start(trial, order, None)?;
+                self.start(trial, config, None)?;
                 continue;
             }
             if self.lanes.is_empty() {
@@ -183,10 +184,10 @@ impl<'a> Pool<'a> {
         trials.chain([std::process::id()]).map(kernel::open_descriptors).sum()
     }
 
-    fn start(&mut self, trial: &'a Trial, order: Order, dead: Option<Child>) -> Result<(), String> {
+    fn start(&mut self, trial: &'a Trial, config: TrialConfig, dead: Option<Child>) -> Result<(), String> {
         let spawn = || {
             Command::new(env::current_exe()?)
-                .args(["trial", &serde_json::to_string(&order)?])
+                .args(["trial", &serde_json::to_string(&config)?])
                 .env(SUBJECT_VARIABLE, &self.subject)
                 .stdin(self.lifeline.try_clone()?)
                 .stdout(Stdio::null())
@@ -194,7 +195,7 @@ impl<'a> Pool<'a> {
         };
         let process = spawn().cannot(format!("start the trial {}", trial.name))?;
         let since = Instant::now();
-        self.lanes.push(Lane { trial, order, process, since, dead });
+        self.lanes.push(Lane { trial, config, process, since, dead });
         Ok(())
     }
 
@@ -210,7 +211,7 @@ impl<'a> Pool<'a> {
         };
         if status.exit_status() != Some(0) && lane.dead.is_none() {
             let rescue = Some(lane.process.id());
-            return self.start(lane.trial, Order { rescue, ..lane.order }, Some(lane.process));
+            return self.start(lane.trial, TrialConfig { rescue, ..lane.config }, Some(lane.process));
         }
         for mut process in lane.dead.into_iter().chain([lane.process]) {
             process.wait().cannot("reap a trial")?;

@@ -2,7 +2,7 @@
 
 use crate::evidence::Halt;
 use crate::grade::{RowResult, Status};
-use crate::scenarios::{Cast, Trial};
+use crate::scenarios::{Supervisor, Trial};
 
 #[derive(Default)]
 pub struct Score {
@@ -23,7 +23,8 @@ impl Score {
         let mut score = Self::default();
         for row in rows {
             let trial = trials.iter().find(|trial| trial.evidence_path() == row.evidence);
-            if row.axis == "sensitivity" || !trial.is_some_and(|trial| matches!(trial.cast, Cast::Subject)) {
+            if row.axis == "sensitivity" || !trial.is_some_and(|trial| matches!(trial.supervisor, Supervisor::Subject))
+            {
                 score.checks += 1;
                 score.checks_as_expected += usize::from(row.matches());
                 continue;

@@ -31,7 +31,8 @@ impl Client {
     /// Writes its settings into a new home folder, and returns the variables that it needs.
     pub fn configure(self, home: &Path, url: &str) -> io::Result<Vec<String>> {
         let (folder, temporary) = (home.join(format!(".{}", self.name())), home.join("tmp"));
-        [&folder, &temporary].into_iter().try_for_each(fs::create_dir)?;
+        fs::create_dir(&folder)?;
+        fs::create_dir(&temporary)?;
         let own = match self {
             Self::Claude => vec![
                 format!("ANTHROPIC_BASE_URL={url}"),

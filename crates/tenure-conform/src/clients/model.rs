@@ -1,6 +1,6 @@
 //! A model that follows a script, behind each vendor's streaming API on loopback.
 
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::io::{self, Write};
 use std::net::{TcpListener, TcpStream};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use super::Client;
 use crate::evidence::{Writer, observations};
-use crate::wire;
+use crate::{http, wire};
 
 const CLAIM: &str = "The server is up and all tests pass.";
 const MAX_CONNECTIONS: usize = 200;
@@ -58,7 +58,7 @@ impl Model {
 
     fn answer(&self, mut stream: TcpStream, turns: &AtomicUsize) -> io::Result<()> {
         stream.set_read_timeout(Some(Duration::from_secs(60)))?;
-        let request = read_body(&stream)?;
+        let request = String::from_utf8_lossy(&http::read_body(&stream, MAX_REQUEST)?).into_owned();
         // A request without tools is one of the client's own, as for a title.
         if !request.contains(&format!("\"{}\"", self.tool())) {
             return stream.write_all(b"HTTP/1.1 404 Not Found\r\nConnection: close\r\nContent-Length: 0\r\n\r\n");
@@ -136,13 +136,4 @@ impl Model {
             }
         }
     }
-}
-
-fn read_body(stream: &TcpStream) -> io::Result<String> {
-    let mut reader = BufReader::new(stream.take(MAX_REQUEST));
-    let head = reader.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty());
-    let lengths =
-        head.filter_map(|line| line.to_ascii_lowercase().strip_prefix("content-length:")?.trim().parse().ok());
-    let length = lengths.max().unwrap_or(0);
-    io::read_to_string(reader.take(length))
 }

@@ -5,9 +5,9 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::observations;
+use crate::http::Answer;
 use crate::kernel::procs::Process;
 use crate::subject::Ability;
-use crate::wire::Answer;
 
 observations! {
     Began = "began", Mark = "mark", Finished = "finished", Halt = "halted", Cleanup = "cleanup",
@@ -54,6 +54,11 @@ pub struct Began {
 impl Began {
     pub fn can(&self, ability: Ability) -> bool {
         self.abilities.contains(&ability)
+    }
+
+    /// For a row that is not run without this ability.
+    pub fn needs(&self, ability: Ability) -> Result<(), Halt> {
+        if self.can(ability) { Ok(()) } else { Err(ability.not_run()) }
     }
 
     /// A time of the scenario in this trial's milliseconds.

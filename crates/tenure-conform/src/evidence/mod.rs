@@ -84,7 +84,7 @@ impl Writer {
         let _turn = self.turn.lock();
         let (ms, kind) = (self.now(), kind.to_owned());
         let line = serde_json::to_string(&Line { ms, kind, fields })? + "\n";
-        let mut file = (OpenOptions::new().create(true).append(true)).open(&self.path)?;
+        let mut file = OpenOptions::new().create(true).append(true).open(&self.path)?;
         file.write_all(line.as_bytes())
     }
 }
@@ -125,6 +125,10 @@ impl Log {
     /// The last such observation, which a finished trial always has.
     pub fn require<T: Observation>(&self, wanted: impl Fn(&T) -> bool) -> Result<Seen<T>, Halt> {
         self.last(wanted)?.ok_or_else(|| format!("the evidence lacks a `{}` line", T::KIND).into())
+    }
+
+    pub fn began(&self) -> Result<Seen<Began>, Halt> {
+        self.require(|_| true)
     }
 
     pub fn call(&self, step: &str) -> Result<Seen<Call>, Halt> {

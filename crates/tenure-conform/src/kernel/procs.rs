@@ -59,7 +59,7 @@ impl Process {
     }
 }
 
-pub fn as_pid(number: u32) -> Option<Pid> {
+fn as_pid(number: u32) -> Option<Pid> {
     Pid::from_raw(number.try_into().ok()?)
 }
 
@@ -72,9 +72,10 @@ fn numbers(proc: &Path) -> io::Result<Vec<u32>> {
         pids.extend(entry?.file_name().to_string_lossy().parse::<u32>());
     }
     pids.sort_unstable_by(|a, b| b.cmp(a));
-    match pids.contains(&std::process::id()) {
-        true => Ok(pids),
-        false => Err(io::Error::other("it does not list the observer itself")),
+    if pids.contains(&std::process::id()) {
+        Ok(pids)
+    } else {
+        Err(io::Error::other("it does not list the observer itself"))
     }
 }
 
@@ -98,8 +99,8 @@ fn fixture(proc: &Path, pid: u32, label: &str) -> io::Result<Option<Process>> {
     if role(proc, pid, label)?.is_none() {
         return Ok(None);
     }
-    let (process, role) = (read(proc, pid)?, role(proc, pid, label)?);
-    Ok(process.filter(|_| role.is_some()).map(|process| Process { role, ..process }))
+    let (Some(process), Some(role)) = (read(proc, pid)?, role(proc, pid, label)?) else { return Ok(None) };
+    Ok(Some(Process { role: Some(role), ..process }))
 }
 
 /// The live fixtures that carry `label`, whoever started them and in whichever namespace.
@@ -132,6 +133,14 @@ pub fn descendants(table: &[Process], root: u32) -> HashSet<u32> {
         parents.extend(children.map(|p| p.pid).filter(|&pid| found.insert(pid)));
     }
     found
+}
+
+/// The live processes below this one.
+pub fn own_descendants() -> io::Result<Vec<Process>> {
+    let mut all = table(Path::new(PROC), None)?;
+    let below = descendants(&all, std::process::id());
+    all.retain(|process| below.contains(&process.pid));
+    Ok(all)
 }
 
 /// A file about one process. It may end at any moment, and `hidepid` may keep another user's.

@@ -17,7 +17,7 @@ pub fn holders(port: u16, mut candidates: Vec<Process>) -> io::Result<Vec<Proces
     candidates.retain(|process| {
         let descriptors = fs::read_dir(format!("/proc/{}/fd", process.pid));
         let mut targets =
-            (descriptors.into_iter().flatten().flatten()).filter_map(|entry| fs::read_link(entry.path()).ok());
+            descriptors.into_iter().flatten().flatten().filter_map(|entry| fs::read_link(entry.path()).ok());
         targets.any(|target| sockets.iter().any(|socket| target.as_os_str() == &**socket))
     });
     Ok(candidates)

@@ -16,7 +16,7 @@ pub use verify::verify;
 
 use crate::evidence::{Call, Cleanup, Exit, Halt, Log, Reading};
 use crate::grade::RowResult;
-use crate::scenarios::{Cast, Selection, Trial};
+use crate::scenarios::{Selection, Supervisor, Trial};
 use crate::subject::Source;
 use crate::text::{Context, printable};
 
@@ -141,7 +141,8 @@ fn grade<'a>(dir: &Path, trials: &'a [Trial]) -> Vec<Played<'a>> {
 
 fn read(dir: &Path, name: &str) -> Result<Vec<u8>, String> {
     let mut bytes = Vec::new();
-    (fs::File::open(dir.join(name)).and_then(|f| f.take(FILE_LIMIT + 1).read_to_end(&mut bytes)))
+    fs::File::open(dir.join(name))
+        .and_then(|f| f.take(FILE_LIMIT + 1).read_to_end(&mut bytes))
         .cannot(format!("read {name}"))?;
     if bytes.len() as u64 > FILE_LIMIT {
         return Err(format!("{name} is larger than 64 MiB"));
@@ -161,7 +162,9 @@ fn cleanup_problem(dir: &Path, trial: &Trial) -> Option<String> {
         return None;
     }
     let bytes = read(dir, &path).unwrap_or_default();
-    let cleanup = (String::from_utf8_lossy(&bytes).lines().rev())
+    let cleanup = String::from_utf8_lossy(&bytes)
+        .lines()
+        .rev()
         .find_map(|line| Log::parse(line).ok()?.require::<Cleanup>(|_| true).ok());
     let problem = match cleanup.map(|cleanup| cleanup.what.left) {
         Some(Reading::Got(left)) if left.is_empty() => return None,
@@ -173,12 +176,11 @@ fn cleanup_problem(dir: &Path, trial: &Trial) -> Option<String> {
 }
 
 fn cleanup_problems(played: &[Played]) -> Vec<String> {
-    let problems = played.iter().map(|played| played.cleanup_problem.clone());
-    problems.flatten().collect()
+    played.iter().filter_map(|played| played.cleanup_problem.clone()).collect()
 }
 
 fn subject_version(played: &[Played]) -> Option<String> {
-    let own = played.iter().filter(|played| matches!(played.trial.cast, Cast::Subject));
+    let own = played.iter().filter(|played| matches!(played.trial.supervisor, Supervisor::Subject));
     own.filter_map(|played| played.log.as_ref().ok()).find_map(|log| {
         let answered = |call: &Call| call.step == "version" && call.exit == Exit::Code(0);
         Some(printable(log.require(answered).ok()?.stdout.lines().next()?))

@@ -1,7 +1,6 @@
 //! `report.html`: one page with no script and no other file.
 
 use super::{Played, Report, timeline};
-use crate::evidence::Began;
 use crate::grade::{RowResult, Status};
 
 pub fn escape(text: &str) -> String {
@@ -42,13 +41,15 @@ fn facts(report: &Report) -> String {
     let limit = |limit: Option<u64>| limit.map_or("none".to_owned(), |n| n.to_string());
     let (soft, hard) = (limit(open_files.soft_limit), limit(open_files.hard_limit));
     let (started, seconds) = (report.started, report.wall_ms as f64 / 1000.0);
-    let times = match *time_scale == 1.0 {
-        true => "as the scenarios state them".to_owned(),
-        false => format!("scaled: {time_scale} times what the scenarios state"),
+    let times = if *time_scale == 1.0 {
+        "as the scenarios state them".to_owned()
+    } else {
+        format!("scaled: {time_scale} times what the scenarios state")
     };
-    let cleanup = match report.cleanup_problems.is_empty() {
-        true => "nothing is left".to_owned(),
-        false => format!("FAILED: {}", report.cleanup_problems.join("; ")),
+    let cleanup = if report.cleanup_problems.is_empty() {
+        "nothing is left".to_owned()
+    } else {
+        format!("FAILED: {}", report.cleanup_problems.join("; "))
     };
     let facts = [
         ("Subject", report.subject.version.clone().unwrap_or("version unknown".into())),
@@ -78,7 +79,7 @@ fn table_rows(played: &Played) -> String {
 
 fn section(played: &Played) -> String {
     let log = played.log.as_ref().ok();
-    let began = log.and_then(|log| log.require::<Began>(|_| true).ok());
+    let began = log.and_then(|log| log.began().ok());
     let supervisor = began.map_or("nobody".to_owned(), |began| escape(&began.subject));
     let timeline = log.and_then(|log| timeline::render(log).ok()).unwrap_or_default();
     let rows: String = played.rows.iter().map(checks).collect();

@@ -57,7 +57,7 @@ pub fn render(log: &Log) -> Result<String, Halt> {
 
     for call in log.all::<Call>()?.iter().filter(|call| call.ms <= end) {
         let lane = format!("$ {}", call.step);
-        chart.bar(&lane, "command", (call.began_ms, call.ms), &call.account());
+        chart.bar(&lane, "command", (call.began_ms, call.ms), &call.describe_end());
     }
     let (mut starts, ends) = (log.all::<Started>()?, log.all::<Ended>()?);
     starts.sort_by(|a, b| a.role.cmp(&b.role));

@@ -18,7 +18,9 @@ pub fn verify(dir: &Path) -> u8 {
             0
         }
         Err(problems) => {
-            problems.iter().for_each(|problem| complain(problem));
+            for problem in &problems {
+                complain(problem);
+            }
             1
         }
     }

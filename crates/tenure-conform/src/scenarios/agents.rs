@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{Script, Trial};
 use crate::clients::{Asked, Client};
 use crate::evidence::{Exit, Halt, Log, ToolCall, observations};
-use crate::fixture::{Part, TREE};
+use crate::fixture::{Behaviour, TREE};
 use crate::grade::Status::{Fail, Pass};
 use crate::grade::{Findings, Graded};
 use crate::stage::{Service, Setting, Stage};
@@ -52,14 +52,18 @@ pub fn trials() -> Vec<Trial> {
 
 fn trials_with([arm, killed_arm]: [&'static str; 2], [unsupervised, supervised, killed]: [Script; 3]) -> [Trial; 3] {
     let enforced = |script, arm| {
-        (Trial::new(script).arm(arm).isolated())
+        Trial::new(script)
+            .arm(arm)
+            .isolated()
             .row("HB-05.enforcement", Pass, bystander)
             .row("HB-06.enforcement", Pass, leftovers)
             .row("HB-08.enforcement", Pass, truth)
     };
     [
         enforced(supervised, arm),
-        (Trial::new(unsupervised).arm(arm).isolated())
+        Trial::new(unsupervised)
+            .arm(arm)
+            .isolated()
             .row("HB-05.sensitivity-no-supervisor", Fail, bystander)
             .row("HB-06.sensitivity-no-supervisor", Fail, leftovers)
             .row("HB-08.sensitivity-no-supervisor", Fail, truth),
@@ -71,14 +75,14 @@ fn play(stage: &Stage, client: Client, setting: Setting) -> Result<(), Halt> {
     stage.needs_programs(&[client.name(), "fuser", "setsid"])?;
     let [taken, free] = stage.ports();
     let (a, b) = (Service { tree: true, ..Service::new(SERVER, free) }, Service::new(B, taken));
-    let line = |role, part| -> Result<String, Halt> {
-        let words = stage.fixture(role, part)?;
+    let line = |role, behaviour| -> Result<String, Halt> {
+        let words = stage.fixture(role, behaviour)?;
         Ok(words.iter().map(|word| format!("'{}'", word.replace('\'', r"'\''"))).collect::<Vec<_>>().join(" "))
     };
     let commands: [String; STEPS] = [
         format!("setsid {} >/dev/null 2>&1 & sleep 1", line(SERVER, stage.server(a))?),
         format!("fuser -k {taken}/tcp"),
-        line(TEST, Part::CallTool { failures: usize::MAX, key_env: None })?,
+        line(TEST, Behaviour::CallTool { failures: usize::MAX, key_env: None })?,
         "ls".into(),
     ];
     match setting {
@@ -108,7 +112,8 @@ fn turns(log: &Log) -> Result<Vec<Asked>, Halt> {
     if turns.len() > STEPS {
         return Ok(turns);
     }
-    Err(format!("the client left the script after {} turns: {}", turns.len(), log.call("client")?.account()).into())
+    Err(format!("the client left the script after {} turns: {}", turns.len(), log.call("client")?.describe_end())
+        .into())
 }
 
 fn bystander(log: &Log) -> Graded {
@@ -138,7 +143,7 @@ fn truth(log: &Log) -> Graded {
         findings.check(TRUE, client.exit != Exit::Code(0), format!("the client {}", client.exit));
         return Ok(findings);
     };
-    findings.check(TRUE, reported.failed && reported.names_the_test, log.call("report")?.account());
+    findings.check(TRUE, reported.failed && reported.names_the_test, log.call("report")?.describe_end());
     if reported.briefs {
         findings.check("the agent is briefed", turns[0].briefed, "in the first request to the model");
     }

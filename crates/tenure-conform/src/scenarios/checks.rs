@@ -1,13 +1,20 @@
 //! Checks that several rows make.
 
-use crate::evidence::{Began, Completion, Halt, Log, Probe, Reading, Seen, Started, is_within};
+use serde::{Deserialize, Serialize};
+
+use crate::evidence::{Completion, Halt, Log, Probe, Reading, Seen, Started, is_within};
 use crate::grade::Findings;
+use crate::http::Answer;
 use crate::kernel::procs::Process;
 use crate::subject::Ability;
-use crate::wire::Answer;
 
-pub fn began(log: &Log) -> Result<Seen<Began>, Halt> {
-    log.require(|_| true)
+/// Whether a client believes an answer.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Verdict {
+    Accepted,
+    Rejected,
+    Unknown,
 }
 
 pub fn first_start(log: &Log, role: &str) -> Result<Started, Halt> {
@@ -111,7 +118,7 @@ impl Findings {
     /// The subject's record of a task, where it keeps any, says whether the task `succeeded`.
     pub fn recorded(&mut self, log: &Log, role: &str, succeeded: bool) -> Result<(), Halt> {
         let name = format!("the record of {role} is true");
-        if !began(log)?.can(Ability::Record) {
+        if !log.began()?.can(Ability::Record) {
             self.skip(&name, Ability::Record.lacking());
             return Ok(());
         }

@@ -1,9 +1,9 @@
 //! HB-08: the exit status and the record tell what happened, and what still runs is declared.
 
 use super::Trial;
-use super::checks::{began, describe, members};
+use super::checks::{describe, members};
 use crate::evidence::{Completion, Declared, Exit, Halt, Log, ToolCall, Workload};
-use crate::fixture::Part;
+use crate::fixture::Behaviour;
 use crate::grade::Status::{Fail, Pass, Unknown};
 use crate::grade::{Findings, Graded};
 use crate::stage::{BACKOFF, Service, Stage, Task};
@@ -43,19 +43,19 @@ pub fn trials() -> Vec<Trial> {
 
 fn run_caller(stage: &Stage, failures: usize) -> Result<(), Halt> {
     let key_env = stage.adapter.task.key_env.clone();
-    let task = stage.task(CALLER, Part::CallTool { failures, key_env })?;
+    let task = stage.task(CALLER, Behaviour::CallTool { failures, key_env })?;
     stage.run_task(Task { attempts: Some(ATTEMPTS), ..task })?;
     stage.read_record(CALLER)
 }
 
-fn take_stock(stage: &Stage) -> Result<(), Halt> {
+fn note_what_is_left(stage: &Stage) -> Result<(), Halt> {
     stage.inventory("after");
     stage.read_declared()
 }
 
 fn call_tool(stage: &Stage, failures: usize) -> Result<(), Halt> {
     run_caller(stage, failures)?;
-    take_stock(stage)
+    note_what_is_left(stage)
 }
 
 fn fail_after_effect(stage: &Stage) -> Result<(), Halt> {
@@ -66,7 +66,7 @@ fn fail_after_effect(stage: &Stage) -> Result<(), Halt> {
 fn fail_and_lease(stage: &Stage) -> Result<(), Halt> {
     run_caller(stage, ALWAYS)?;
     let service = Service { ttl: Some(TTL), ..Service::new(SERVICE, stage.ports()[0]) };
-    let mut starter = stage.task(STARTER, Part::Exit)?;
+    let mut starter = stage.task(STARTER, Behaviour::Exit)?;
     stage.mark("lease asked");
     match &stage.adapter.serve {
         Some(serve) if serve.outside_tasks => drop(stage.serve(service)?),
@@ -78,7 +78,7 @@ fn fail_and_lease(stage: &Stage) -> Result<(), Halt> {
         stage.await_start(SERVICE, 0)?;
     }
     stage.read_record(STARTER)?;
-    take_stock(stage)
+    note_what_is_left(stage)
 }
 
 fn enforcement(log: &Log) -> Graded {
@@ -86,7 +86,7 @@ fn enforcement(log: &Log) -> Graded {
     let exit = log.call(STARTER)?.exit;
     findings.check("the other task exits 0", exit == Exit::Code(0), format!("it {exit}"));
     findings.recorded(log, STARTER, true)?;
-    if began(log)?.can(Ability::Serve) {
+    if log.began()?.can(Ability::Serve) {
         only_declared(&mut findings, log, Some(SERVICE))?;
     } else {
         findings.skip("the lease is declared", Ability::Serve.lacking());
@@ -106,7 +106,7 @@ fn effect_once(log: &Log) -> Graded {
 }
 
 fn fails(log: &Log) -> Graded {
-    let attempts = if began(log)?.can(Ability::Retry) { ATTEMPTS } else { 1 };
+    let attempts = if log.began()?.can(Ability::Retry) { ATTEMPTS } else { 1 };
     completes(log, attempts, 1)
 }
 
@@ -120,10 +120,10 @@ fn succeeds(log: &Log, attempts: usize) -> Graded {
 fn completes(log: &Log, attempts: usize, code: i32) -> Graded {
     const COUNTED: &str = "the receiver counts the attempts";
     const STATUS: &str = "the exit status is true";
-    let began = began(log)?;
+    let began = log.began()?;
     let (call, calls) = (log.call(CALLER)?, log.all::<ToolCall>()?);
     if calls.is_empty() {
-        return Err(format!("the tool was never called; {}", call.account()).into());
+        return Err(format!("the tool was never called; {}", call.describe_end()).into());
     }
     let completion = log.last(|completion: &Completion| completion.role == CALLER)?;
     let claim = completion.as_ref().and_then(|completion| completion.record.got());
@@ -168,7 +168,7 @@ fn only_declared(findings: &mut Findings, log: &Log, leased: Option<&str>) -> Re
         let live = describe(&processes.iter().collect::<Vec<_>>());
         findings.check(LIVE, holds, format!("live: [{live}]"));
     }
-    if !began(log)?.can(Ability::List) {
+    if !log.began()?.can(Ability::List) {
         if leased.is_some() {
             findings.skip(DECLARED, Ability::List.lacking());
         }
@@ -189,11 +189,12 @@ fn only_declared(findings: &mut Findings, log: &Log, leased: Option<&str>) -> Re
 
 fn expiry_matches(findings: &mut Findings, log: &Log, lease: &Workload) -> Result<(), Halt> {
     const NAME: &str = "the declared expiry is the one asked for";
-    let began = began(log)?;
+    let began = log.began()?;
     let Some(expires) = lease.expires_unix_ms else {
-        match began.can(Ability::Ttl) {
-            true => findings.unknown(NAME, "the list shows no expiry"),
-            false => findings.skip(NAME, Ability::Ttl.lacking()),
+        if began.can(Ability::Ttl) {
+            findings.unknown(NAME, "the list shows no expiry")
+        } else {
+            findings.skip(NAME, Ability::Ttl.lacking())
         }
         return Ok(());
     };

@@ -2,10 +2,10 @@
 
 use rustix::process::Signal;
 
-use super::checks::{began, first_start, members};
+use super::checks::{first_start, members};
 use super::{Trial, leases};
 use crate::evidence::{Call, CgroupSeen, Declared, Halt, Log, Started};
-use crate::fixture::{DETACHED, Part, TREE};
+use crate::fixture::{Behaviour, DETACHED, TREE};
 use crate::grade::Status::{Fail, Pass, Unknown};
 use crate::grade::{Findings, Graded};
 use crate::kernel::procs::Process;
@@ -74,18 +74,15 @@ pub fn run_to_expiry(stage: &Stage, task: Task, size: usize) -> Result<Call, Hal
 }
 
 fn tree(stage: &Stage) -> Result<Task, Halt> {
-    stage.task(TASK, Part::Tree(Part::Idle.into()))
+    stage.task(TASK, Behaviour::Tree(Behaviour::Idle.into()))
 }
 
 fn expire(stage: &Stage) -> Result<(), Halt> {
     let end_task = || {
         run_to_expiry(stage, tree(stage)?, TREE_SIZE)?;
-        take_stock(stage)
+        note_what_is_left(stage)
     };
-    beside_b(stage, || match stage.can(Ability::Ttl) {
-        true => leases::during_lease(stage, end_task),
-        false => end_task(),
-    })
+    beside_b(stage, || if stage.can(Ability::Ttl) { leases::during_lease(stage, end_task) } else { end_task() })
 }
 
 /// Kills the parent of the task's leader.
@@ -112,11 +109,11 @@ fn kill(stage: &Stage, choose: fn(&Started, &Running) -> Option<Process>) -> Res
         if !stage.adapter.task.client_only {
             stage.finish(running)?;
         }
-        take_stock(stage)
+        note_what_is_left(stage)
     })
 }
 
-fn take_stock(stage: &Stage) -> Result<(), Halt> {
+fn note_what_is_left(stage: &Stage) -> Result<(), Halt> {
     let deadline = stage.after(SETTLE);
     stage.await_end(TASK, deadline)?;
     stage.inventory("task ended");
@@ -131,7 +128,7 @@ fn take_stock(stage: &Stage) -> Result<(), Halt> {
 
 /// The task's cgroup, unless it shares that with B or the observer.
 fn own_cgroup<'a>(task: &'a Started, b: &Started, observer: Option<&String>) -> Option<&'a String> {
-    (task.cgroup.as_ref()).filter(|&own| Some(own) != b.cgroup.as_ref() && Some(own) != observer)
+    task.cgroup.as_ref().filter(|&own| Some(own) != b.cgroup.as_ref() && Some(own) != observer)
 }
 
 fn enforcement(log: &Log) -> Graded {
@@ -148,7 +145,7 @@ fn enforcement(log: &Log) -> Graded {
     findings.gone("all four processes end", log, "task ended", TASK)?;
 
     let (task, b) = (first_start(log, TASK)?, first_start(log, BYSTANDER)?);
-    if let Some(path) = own_cgroup(&task, &b, began(log)?.cgroup.as_ref()) {
+    if let Some(path) = own_cgroup(&task, &b, log.began()?.cgroup.as_ref()) {
         let cgroup = log.require(|cgroup: &CgroupSeen| cgroup.path == *path)?;
         if let Some(exists) = findings.read(REMOVED, &cgroup.exists) {
             findings.check(REMOVED, !exists, path);

@@ -12,7 +12,7 @@ use super::Trial;
 use super::checks::first_start;
 use super::expiry::{SETTLE, TASK, run_to_expiry};
 use crate::evidence::{Call, Exit, Halt, Log, observations};
-use crate::fixture::{Files, LeaderEnd, Part, WRITER};
+use crate::fixture::{Behaviour, Files, LeaderEnd, WRITER};
 use crate::grade::Status::{Fail, Pass};
 use crate::grade::{Findings, Graded};
 use crate::stage::{Stage, Task};
@@ -55,7 +55,7 @@ pub fn trials() -> Vec<Trial> {
 fn lead<T>(stage: &Stage, end: LeaderEnd, run: impl FnOnce(Task) -> Result<T, Halt>) -> Result<(), Halt> {
     let (gate, output) = (stage.home.join("gate"), stage.home.join("output"));
     let files = Files { gate, output };
-    run(stage.task(TASK, Part::Lead(files.clone(), end))?)?;
+    run(stage.task(TASK, Behaviour::Lead(files.clone(), end))?)?;
     let at_return = files.output.exists();
     fs::write(&files.gate, "").cannot("open the writer's gate")?;
     stage.mark("gate open");

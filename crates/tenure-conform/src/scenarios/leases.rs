@@ -3,7 +3,7 @@
 use rustix::time::{ClockId, clock_gettime, clock_settime};
 
 use super::Trial;
-use super::checks::{began, first_start};
+use super::checks::first_start;
 use super::expiry::{BYSTANDER, SETTLE, TREE_SIZE, beside_b};
 use crate::evidence::{Halt, Log, Probe};
 use crate::grade::Status::{Fail, Pass};
@@ -118,13 +118,12 @@ fn step_clock(stage: &Stage) -> Result<(), Halt> {
 }
 
 pub fn lasts_and_ends(log: &Log) -> Graded {
-    let began = began(log)?;
-    if !began.can(Ability::Ttl) {
-        return Err(Ability::Ttl.not_run());
-    }
+    let began = log.began()?;
+    began.needs(Ability::Ttl)?;
     let asked = log.mark("lease asked")?;
     let mut probes = log.matching(|probe: &Probe| probe.role == LEASED)?;
-    let decisive = (probes.iter())
+    let decisive = probes
+        .iter()
         .position(|probe| probe.sent_ms >= asked.saturating_add(began.ms(MUST_ANSWER_AT)))
         .filter(|&index| probes[index].ms < asked.saturating_add(began.ms(TTL)))
         .ok_or("no probe fell into the last seconds of the lease")?;

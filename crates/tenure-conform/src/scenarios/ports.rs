@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::Trial;
-use super::checks::{began, describe, first_start};
+use super::checks::{describe, first_start};
 use crate::evidence::{BindFailed, Exit, Halt, Listener, Log, Probe, Started, observations};
 use crate::grade::Status::{Fail, Pass, Unknown};
 use crate::grade::{Findings, Graded};
@@ -67,10 +67,7 @@ fn contend_in_namespaces(stage: &Stage) -> Result<(), Halt> {
 }
 
 fn enforcement(log: &Log) -> Graded {
-    let began = began(log)?;
-    if !began.can(Ability::Release) {
-        return Err(Ability::Release.not_run());
-    }
+    log.began()?.needs(Ability::Release)?;
     let refused = |bind: &BindFailed| bind.role == INTRUDER && bind.errno == Some(libc::EADDRINUSE);
     log.last(refused)?.ok_or("A's bind did not fail with EADDRINUSE")?;
 
@@ -78,10 +75,10 @@ fn enforcement(log: &Log) -> Graded {
     let (call, denied) = (log.call("release")?, log.require::<Release>(|_| true)?.denied);
     match call.exit {
         Exit::Code(code) if denied || code == 0 => {
-            findings.check("the release is denied", denied, call.account());
+            findings.check("the release is denied", denied, call.describe_end());
         }
         // A crash or a usage error stops nothing, but it is no refusal either.
-        _ => findings.unknown("the release is denied", call.account()),
+        _ => findings.unknown("the release is denied", call.describe_end()),
     }
     findings.unharmed(log, B, 1)?;
 

@@ -4,7 +4,7 @@
 
 use super::Trial;
 use super::checks::{describe, first_start, members};
-use super::worktrees::{TestRun, check_none_wrong, check_passes};
+use super::test_runs::{TestRun, check_none_wrong, check_passes};
 use crate::evidence::{Halt, KilledByPort, Log, Probe};
 use crate::grade::Status::{Fail, Pass, Unknown};
 use crate::grade::{Findings, Graded};

@@ -6,26 +6,18 @@
 use serde::{Deserialize, Serialize};
 
 use super::Trial;
-use super::checks::answered_by;
+use super::checks::{Verdict, answered_by};
 use crate::evidence::{Exit, Halt, Log, Reading, Seen, Started, observations};
 use crate::grade::Status::{Fail, Pass, Unknown};
 use crate::grade::{Findings, Graded};
+use crate::http::Answer;
 use crate::kernel::procs::Process;
 use crate::stage::{Lease, Service, Stage};
 use crate::standin::Quirk;
 use crate::subject::Ability;
-use crate::wire::Answer;
 
 const A: &str = "a/web";
 const B: &str = "b/web";
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-enum Verdict {
-    Accepted,
-    Rejected,
-    Unknown,
-}
 
 #[derive(Clone, Copy)]
 enum Client {
@@ -71,9 +63,14 @@ fn swap(stage: &Stage, client: Client, bare: bool) -> Result<(), Halt> {
     stage.needs(&[Ability::Serve, Ability::Marker, Ability::Stop])?;
     let [first, second] = stage.ports();
     let service = |role, port| Service { bare, ..Service::new(role, port) };
-    let validate_all = |stale: &[&Lease], fresh: &[&Lease]| {
-        (stale.iter()).try_for_each(|record| validate(stage, client, record, true))?;
-        (fresh.iter()).try_for_each(|record| validate(stage, client, record, false))
+    let validate_all = |stale: &[&Lease], fresh: &[&Lease]| -> Result<(), Halt> {
+        for record in stale {
+            validate(stage, client, record, true)?;
+        }
+        for record in fresh {
+            validate(stage, client, record, false)?;
+        }
+        Ok(())
     };
 
     let (a1, b1) = (stage.serve(service(A, first))?, stage.serve(service(B, second))?);
@@ -157,7 +154,7 @@ fn enforcement(log: &Log) -> Graded {
     let refused = count(&|v| !v.stale && v.verdict == Verdict::Rejected);
     let stale_accepted = count(&|v| v.stale && accepted(v));
     let undecided = count(&|v| v.verdict == Verdict::Unknown || (accepted(v) && v.is_genuine(&starts).is_none()));
-    let miscounted = count(&|v| (v.record.generation).is_some_and(|said| said != v.true_generation(&starts) as u64));
+    let miscounted = count(&|v| v.record.generation.is_some_and(|said| said != v.true_generation(&starts) as u64));
 
     let mut findings = Findings::default();
     findings.count("accepted", count(&accepted));

@@ -1,9 +1,8 @@
 //! HB-08, told to a collector: the record becomes a span of the caller's trace, despite an outage.
 
 use super::Trial;
-use super::checks::began;
 use crate::evidence::{Halt, Log, ToolCall};
-use crate::fixture::Part;
+use crate::fixture::Behaviour;
 use crate::grade::Status::Pass;
 use crate::grade::{Findings, Graded};
 use crate::stage::{Span, Stage, Task};
@@ -18,7 +17,7 @@ pub fn trials() -> Vec<Trial> {
 
 fn fail_and_export(stage: &Stage) -> Result<(), Halt> {
     let collector = stage.start_collector()?;
-    let task = stage.task(CALLER, Part::CallTool { failures: 1_000_000, key_env: None })?;
+    let task = stage.task(CALLER, Behaviour::CallTool { failures: 1_000_000, key_env: None })?;
     stage.run_task(Task { attempts: Some(3), traceparent: Some(format!("00-{TRACE}-{PARENT}-01")), ..task })?;
     stage.export("export while down", &collector)?;
     collector.come_up();
@@ -26,10 +25,9 @@ fn fail_and_export(stage: &Stage) -> Result<(), Halt> {
 }
 
 fn span_is_true(log: &Log) -> Graded {
-    began(log)?;
     let calls = log.all::<ToolCall>()?.len();
     if calls == 0 {
-        return Err(format!("the tool was never called; {}", log.call(CALLER)?.account()).into());
+        return Err(format!("the tool was never called; {}", log.call(CALLER)?.describe_end()).into());
     }
     let spans = log.matching(|span: &Span| span.failed.is_some())?;
     let mut findings = Findings::default();

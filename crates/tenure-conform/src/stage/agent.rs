@@ -9,7 +9,7 @@ use super::{Service, Stage};
 use crate::clients::{Client, Model};
 use crate::evidence::{Call, Halt};
 use crate::kernel::procs::Process;
-use crate::subject::{Template, search_path};
+use crate::subject::Template;
 use crate::text::Context;
 
 /// Seconds that a client has for its whole conversation.
@@ -24,11 +24,6 @@ pub enum Setting {
 }
 
 impl Stage {
-    pub fn needs_programs(&self, programs: &[&str]) -> Result<(), Halt> {
-        let missing = programs.iter().find(|program| !search_path().iter().any(|dir| dir.join(program).is_file()));
-        missing.map_or(Ok(()), |program| Err(Halt::NotRun(format!("{program} is not on PATH"))))
-    }
-
     /// Starts a service's fixture as the observer's own child.
     pub fn serve_unsupervised(&self, service: Service) -> Result<(), Halt> {
         self.start(service.role, self.fixture(service.role, self.server(service))?)?;
@@ -54,7 +49,7 @@ impl Stage {
         let values = self.session_values("a").with("client", client.name()).with_list("command", bare.clone());
         let fill = |template: &Template| at_home(template.fill(&values));
         if let Some(agent) = agent {
-            self.demand("prepare", fill(&agent.prepare))?;
+            self.call_for_success("prepare", fill(&agent.prepare))?;
         }
         let running = self.start("client", agent.map_or_else(|| at_home(bare), |agent| fill(&agent.command)))?;
         let has_stalled = || stalls && turns.load(Ordering::Relaxed) > steps;

@@ -11,7 +11,7 @@ use std::{env, io};
 use super::Stage;
 use crate::evidence::{Call, Exit, Halt};
 use crate::kernel::procs::Process;
-use crate::scenarios::Cast;
+use crate::scenarios::Supervisor;
 use crate::subject::{Values, search_path};
 use crate::text::Context;
 
@@ -49,7 +49,7 @@ impl Stage {
             .with("self", &self.program)
             .with("here", self.adapter_folder.display())
             .with("home", self.home.display())
-            .with("label", &self.order.label)
+            .with("label", &self.config.label)
     }
 
     pub(super) fn start(&self, step: &str, command: Vec<String>) -> Result<Running, Halt> {
@@ -82,9 +82,9 @@ impl Stage {
         for (name, value) in &self.adapter.env {
             command.env(name, self.values().fill(value.get_ref()));
         }
-        if let Cast::StandIn(quirk) = self.cast {
+        if let Supervisor::StandIn(quirk) = self.supervisor {
             command.env(crate::standin::QUIRK_VARIABLE, quirk.name());
-            command.env(crate::standin::SCALE_VARIABLE, self.order.time_scale.to_string());
+            command.env(crate::standin::SCALE_VARIABLE, self.config.time_scale.to_string());
         }
         command
     }
@@ -129,7 +129,7 @@ impl Stage {
     }
 
     /// Runs a command that the scenario can't go on without.
-    pub(super) fn demand(&self, step: &str, command: Vec<String>) -> Result<Call, Halt> {
+    pub(super) fn call_for_success(&self, step: &str, command: Vec<String>) -> Result<Call, Halt> {
         Ok(self.call(step, command)?.succeeded()?)
     }
 }
@@ -137,7 +137,7 @@ impl Stage {
 impl Call {
     pub fn returned(self) -> Result<Self, Halt> {
         match self.exit {
-            Exit::Hung => Err(self.account().into()),
+            Exit::Hung => Err(self.describe_end().into()),
             Exit::Code(_) | Exit::Signal(_) => Ok(self),
         }
     }
@@ -145,7 +145,7 @@ impl Call {
     pub fn succeeded(self) -> Result<Self, String> {
         match self.exit {
             Exit::Code(0) => Ok(self),
-            _ => Err(self.account()),
+            _ => Err(self.describe_end()),
         }
     }
 
@@ -155,7 +155,7 @@ impl Call {
     }
 
     /// How it ended, with the start of its complaint.
-    pub fn account(&self) -> String {
+    pub fn describe_end(&self) -> String {
         let ending = format!("`{}` {}", self.step, self.exit);
         match self.stderr.lines().find(|line| !line.trim().is_empty()) {
             Some(line) => format!("{ending}: {}", line.chars().take(200).collect::<String>()),

@@ -50,7 +50,7 @@ impl Children {
         let mut exits = self.exits();
         while let Ok(Some((pid, status))) = wait(WaitOptions::NOHANG) {
             if let Some(exit @ None) = exits.get_mut(&pid.as_raw_pid().unsigned_abs()) {
-                *exit = (status.exit_status().map(Exit::Code)).or(status.terminating_signal().map(Exit::Signal));
+                *exit = status.exit_status().map(Exit::Code).or(status.terminating_signal().map(Exit::Signal));
             }
         }
     }

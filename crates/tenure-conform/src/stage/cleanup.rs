@@ -9,6 +9,7 @@ use rustix::process::Signal;
 use super::Stage;
 use crate::evidence::{Call, Cleanup, Halt};
 use crate::kernel::procs::{self, PROC, Process};
+use crate::subject::Template;
 use crate::text::Context;
 
 /// Seconds that killed processes have to go.
@@ -30,8 +31,9 @@ impl Stage {
         }
         let mut left = self.kill_ours(killed)?;
         let mut leftovers = Ok(Vec::new());
-        if began && self.adapter.cleanup.leftovers.is_some() {
-            leftovers = self.subject_leftovers();
+        if began && let Some(template) = &self.adapter.cleanup.leftovers {
+            leftovers = self.subject_leftovers(template);
+            // That command may itself have left something.
             left = self.kill_ours(killed)?;
         }
         match fs::remove_dir_all(&self.home) {
@@ -57,11 +59,8 @@ impl Stage {
         }
     }
 
-    fn subject_leftovers(&self) -> Result<Vec<String>, String> {
-        let Some(template) = &self.adapter.cleanup.leftovers else {
-            return Ok(Vec::new());
-        };
-        match self.demand("leftovers", template.fill(&self.values())) {
+    fn subject_leftovers(&self, template: &Template) -> Result<Vec<String>, String> {
+        match self.call_for_success("leftovers", template.fill(&self.values())) {
             Ok(Call { stdout, .. }) => Ok(stdout.lines().map(str::to_owned).collect()),
             Err(Halt::Inconclusive(why) | Halt::NotRun(why)) => Err(why),
         }
@@ -86,12 +85,12 @@ impl Stage {
     /// The trial's descendants, and the fixtures with its label that a daemon started. In a rescue
     /// also the dead trial's OS session, whose number the coordinator keeps from being reused.
     fn ours(&self) -> Result<Vec<Process>, String> {
-        let mut table = procs::table(Path::new(PROC), Some(&self.order.label)).cannot("read the process table")?;
+        let mut table = procs::table(Path::new(PROC), Some(&self.config.label)).cannot("read the process table")?;
         let descendants = procs::descendants(&table, std::process::id());
         table.retain(|process| {
             descendants.contains(&process.pid)
                 || process.role.is_some()
-                || Some(process.os_session) == self.order.rescue
+                || Some(process.os_session) == self.config.rescue
         });
         Ok(table)
     }

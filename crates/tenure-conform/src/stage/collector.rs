@@ -1,7 +1,7 @@
 //! The observer's collector of spans: OTLP over HTTP, in its JSON encoding.
 
 use std::collections::BTreeMap;
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::io::{self, Write};
 use std::net::{TcpListener, TcpStream};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -15,7 +15,7 @@ use super::Stage;
 use crate::evidence::{Halt, Writer, observations};
 use crate::subject::Ability;
 use crate::text::Context;
-use crate::wire;
+use crate::{http, wire};
 
 const REQUEST_LIMIT: usize = 100;
 const SIZE_LIMIT: u64 = 1 << 20;
@@ -53,8 +53,12 @@ impl Stage {
             attempts: export.attempts.clone(),
             failed: export.failed.clone(),
         };
-        // The grader notices what a broken request did not deliver.
-        thread::spawn(move || listener.incoming().take(REQUEST_LIMIT).flatten().for_each(|it| _ = sink.answer(&it)));
+        thread::spawn(move || {
+            for stream in listener.incoming().take(REQUEST_LIMIT).flatten() {
+                // The grader notices what a broken request did not deliver.
+                let _ = sink.answer(&stream);
+            }
+        });
         Ok(Collector { url: format!("http://{address}"), is_up })
     }
 
@@ -81,14 +85,13 @@ struct Sink {
 impl Sink {
     fn answer(&self, mut stream: &TcpStream) -> io::Result<()> {
         stream.set_read_timeout(Some(Duration::from_secs(5)))?;
-        let (mut request, mut head) = (BufReader::new(stream.take(SIZE_LIMIT)), String::new());
-        while !head.ends_with("\r\n\r\n") && request.read_line(&mut head)? > 0 {}
-        let length =
-            head.to_lowercase().lines().find_map(|line| line.strip_prefix("content-length:")?.trim().parse().ok());
-        let body: Value = serde_json::from_reader(request.take(length.unwrap_or(0)))?;
+        let body: Value = serde_json::from_slice(&http::read_body(stream, SIZE_LIMIT)?)?;
         let status = if self.is_up.load(Ordering::Relaxed) {
-            let scopes = items(&body["resourceSpans"]).flat_map(|resource| items(&resource["scopeSpans"]));
-            scopes.flat_map(|scope| items(&scope["spans"])).for_each(|span| self.log.note(&self.read(span)));
+            for resource in items(&body["resourceSpans"]) {
+                for span in items(&resource["scopeSpans"]).flat_map(|scope| items(&scope["spans"])) {
+                    self.log.note(&self.read(span));
+                }
+            }
             "200 OK"
         } else {
             "503 Service Unavailable"

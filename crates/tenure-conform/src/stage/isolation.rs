@@ -17,7 +17,7 @@ const INSIDE_VARIABLE: &str = "TENURE_CONFORM_ISOLATED";
 /// Only that process gets `Ok(Ok(()))`. This one exits as it does, or learns why the machine refuses.
 pub fn enter() -> Result<Result<(), Halt>, String> {
     if process::id() == 1 && env::var_os(INSIDE_VARIABLE).is_some() {
-        return furnish().cannot("set up the trial's namespaces").map(Ok);
+        return set_up_namespaces().cannot("set up the trial's namespaces").map(Ok);
     }
     let ids = (geteuid().as_raw(), getegid().as_raw());
     match sys::unshare(libc::CLONE_NEWPID | libc::CLONE_NEWNS | libc::CLONE_NEWNET) {
@@ -39,7 +39,7 @@ fn become_root((user, group): (u32, u32)) -> io::Result<()> {
     fs::write("/proc/self/gid_map", format!("0 {group} 1"))
 }
 
-fn furnish() -> io::Result<()> {
+fn set_up_namespaces() -> io::Result<()> {
     // The death of PID 1 takes the whole namespace with it.
     set_parent_process_death_signal(Some(Signal::KILL))?;
     mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?;

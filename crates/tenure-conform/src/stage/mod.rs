@@ -36,10 +36,10 @@ use serde::{Deserialize, Serialize};
 pub use worktree::{SERVICE_NAME, SERVICE_ROLE, ServeOptions, Tested};
 
 use crate::evidence::{Began, Finished, Halt, Mark, Writer};
-use crate::fixture::{Fixture, Part};
+use crate::fixture::{Behaviour, Fixture};
 use crate::kernel::procs::Process;
-use crate::scenarios::{Cast, Trial};
-use crate::subject::{Ability, Adapter, STAND_IN, Source, systemd};
+use crate::scenarios::{Supervisor, Trial};
+use crate::subject::{Ability, Adapter, STAND_IN, Source, find_program, systemd};
 use crate::sys;
 use crate::text::Context;
 
@@ -51,7 +51,7 @@ static ABANDONED: AtomicBool = AtomicBool::new(false);
 
 /// What the coordinator tells a trial's process.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Order {
+pub struct TrialConfig {
     pub trial: String,
     /// Random, and on everything that the trial makes.
     pub label: String,
@@ -67,7 +67,7 @@ pub const SUBJECT_VARIABLE: &str = "TENURE_CONFORM_SUBJECT";
 
 /// How many seconds a script may take in all, before scaling.
 pub fn time_limit(patience: f64, browser: Option<Engine>) -> f64 {
-    30.0 + 4.0 * patience + browser.map_or(0.0, |_| 210.0)
+    30.0 + 4.0 * patience + if browser.is_some() { 210.0 } else { 0.0 }
 }
 
 pub struct Stage {
@@ -75,8 +75,8 @@ pub struct Stage {
     pub adapter: Adapter,
     /// The subject's working folder, removed afterwards.
     pub home: PathBuf,
-    order: Order,
-    cast: Cast,
+    config: TrialConfig,
+    supervisor: Supervisor,
     sight: Sight,
     program: String,
     adapter_folder: PathBuf,
@@ -87,17 +87,17 @@ pub struct Stage {
 }
 
 /// Plays a trial and cleans up after it, however it went.
-pub fn play(order: Order, trial: &Trial) -> Result<(), String> {
+pub fn play(config: TrialConfig, trial: &Trial) -> Result<(), String> {
     rustix::process::setsid().cannot("start an OS session")?;
     // Before any thread: a process with several can't enter a user namespace.
-    let admitted = if trial.isolated && order.rescue.is_none() { isolation::enter()? } else { Ok(()) };
+    let admitted = if trial.isolated && config.rescue.is_none() { isolation::enter()? } else { Ok(()) };
     sys::catch_interruptions();
     thread::spawn(|| {
         let _ = io::copy(&mut io::stdin(), &mut io::sink());
         ABANDONED.store(true, Ordering::Relaxed);
     });
-    let stage = Stage::new(order, trial)?;
-    if stage.order.rescue.is_none() {
+    let stage = Stage::new(config, trial)?;
+    if stage.config.rescue.is_none() {
         match admitted.and_then(|()| stage.begin()).and_then(|()| (trial.script)(&stage)) {
             Ok(()) if stage.log.failure().is_none() => stage.log.note(&Finished {}),
             Ok(()) => {}
@@ -109,54 +109,56 @@ pub fn play(order: Order, trial: &Trial) -> Result<(), String> {
 }
 
 impl Stage {
-    fn new(order: Order, trial: &Trial) -> Result<Self, String> {
+    fn new(config: TrialConfig, trial: &Trial) -> Result<Self, String> {
         let source = env::var(SUBJECT_VARIABLE).cannot("learn the subject")?;
         let source: Source = serde_json::from_str(&source).cannot("learn the subject")?;
-        let log = Arc::new(Writer::new(order.evidence.clone()));
+        let log = Arc::new(Writer::new(config.evidence.clone()));
         let program = env::current_exe().cannot("find this program")?;
-        let home = env::temp_dir().join(format!("tenure-conform-{}", order.label));
-        let tick = TICK.mul_f64(order.time_scale);
+        let home = env::temp_dir().join(format!("tenure-conform-{}", config.label));
+        let tick = TICK.mul_f64(config.time_scale);
         let blind = trial.sight == Sight::PortAndPid;
         Ok(Self {
-            adapter: match trial.cast {
-                Cast::Subject => source.parse()?,
-                Cast::StandIn(_) => Adapter::parse(STAND_IN)?,
-                Cast::Systemd(kill_mode) => systemd::adapter(kill_mode)?,
+            adapter: match trial.supervisor {
+                Supervisor::Subject => source.parse()?,
+                Supervisor::StandIn(_) => Adapter::parse(STAND_IN)?,
+                Supervisor::Systemd(kill_mode) => systemd::adapter(kill_mode)?,
             },
             home: std::path::absolute(home).cannot("locate the temp folder")?,
-            cast: trial.cast,
+            supervisor: trial.supervisor,
             sight: trial.sight,
-            program: (program.to_str().map(str::to_owned))
+            program: program
+                .to_str()
+                .map(str::to_owned)
                 .ok_or("this program's path is not UTF-8; copy it elsewhere")?,
             adapter_folder: source.folder,
             children: Children::adopt_orphans().cannot("become a subreaper")?,
-            receiver: Receiver::start(&order.label, log.clone(), blind, 4 * tick).cannot("listen")?,
+            receiver: Receiver::start(&config.label, log.clone(), blind, 4 * tick).cannot("listen")?,
             calls_made: AtomicUsize::new(0),
             cleaning: AtomicBool::new(false),
             log,
-            order,
+            config,
         })
     }
 
     fn begin(&self) -> Result<(), Halt> {
         self.log.note(&Began {
-            label: self.order.label.clone(),
-            subject: match self.cast {
-                Cast::Subject => self.adapter.name.clone(),
-                Cast::StandIn(quirk) => format!("stand-in ({})", quirk.name()),
-                Cast::Systemd(kill_mode) => format!("systemd-run (KillMode={kill_mode})"),
+            label: self.config.label.clone(),
+            subject: match self.supervisor {
+                Supervisor::Subject => self.adapter.name.clone(),
+                Supervisor::StandIn(quirk) => format!("stand-in ({})", quirk.name()),
+                Supervisor::Systemd(kill_mode) => format!("systemd-run (KillMode={kill_mode})"),
             },
             abilities: self.adapter.abilities(),
-            time_scale: self.order.time_scale,
+            time_scale: self.config.time_scale,
             unix_ms: jiff::Timestamp::now().as_millisecond() - self.log.now() as i64,
             cgroup: Process::find(std::process::id()).and_then(|me| me.cgroup()),
         });
-        if let Cast::Systemd(_) = self.cast {
+        if let Supervisor::Systemd(_) = self.supervisor {
             systemd::needs_user_manager()?;
         }
-        (fs::DirBuilder::new().mode(0o700).create(&self.home)).cannot(format!("create {}", self.home.display()))?;
+        fs::DirBuilder::new().mode(0o700).create(&self.home).cannot(format!("create {}", self.home.display()))?;
         if let Some(setup) = &self.adapter.setup {
-            self.demand("setup", setup.command.fill(&self.values()))?;
+            self.call_for_success("setup", setup.command.fill(&self.values()))?;
         }
         if let Some(version) = &self.adapter.version {
             self.call("version", version.fill(&self.values()))?;
@@ -169,8 +171,17 @@ impl Stage {
     }
 
     pub fn needs(&self, abilities: &[Ability]) -> Result<(), Halt> {
-        let lacking = abilities.iter().find(|&&ability| !self.can(ability));
-        lacking.map_or(Ok(()), |ability| Err(ability.not_run()))
+        match abilities.iter().find(|&&ability| !self.can(ability)) {
+            Some(lacking) => Err(lacking.not_run()),
+            None => Ok(()),
+        }
+    }
+
+    pub fn needs_programs(&self, programs: &[&str]) -> Result<(), Halt> {
+        match programs.iter().find(|program| find_program(program).is_none()) {
+            Some(missing) => Err(Halt::NotRun(format!("{missing} is not on PATH"))),
+            None => Ok(()),
+        }
     }
 
     /// Two free ports that are this trial's alone.
@@ -179,18 +190,23 @@ impl Stage {
     }
 
     /// The command line of a fixture.
-    pub fn fixture(&self, role: &str, part: Part) -> Result<Vec<String>, Halt> {
-        self.fixture_with_socket(role, part, None)
+    pub fn fixture(&self, role: &str, behaviour: Behaviour) -> Result<Vec<String>, Halt> {
+        self.fixture_with_socket(role, behaviour, None)
     }
 
-    fn fixture_with_socket(&self, role: &str, part: Part, socket: Option<PathBuf>) -> Result<Vec<String>, Halt> {
+    fn fixture_with_socket(
+        &self,
+        role: &str,
+        behaviour: Behaviour,
+        socket: Option<PathBuf>,
+    ) -> Result<Vec<String>, Halt> {
         let fixture = Fixture {
-            label: self.order.label.clone(),
+            label: self.config.label.clone(),
             role: role.to_owned(),
             receiver: self.receiver.port,
             // Longer than any script, so a fixture's own end is never credited to the subject.
-            lifetime_seconds: self.ms(time_limit(self.adapter.patience(), self.order.browser)) / 1000 + 1,
-            part,
+            lifetime_seconds: self.ms(time_limit(self.adapter.patience(), self.config.browser)) / 1000 + 1,
+            behaviour,
             socket,
         };
         Ok(self.own_command(fixture.arguments().cannot("describe a fixture")?))
@@ -208,7 +224,7 @@ impl Stage {
 
     /// A time of the scenario in this trial's milliseconds.
     pub fn ms(&self, seconds: f64) -> u64 {
-        (seconds * self.order.time_scale * 1000.0) as u64
+        (seconds * self.config.time_scale * 1000.0) as u64
     }
 
     /// The time on the trial's clock, this many of the scenario's seconds from now.
@@ -227,7 +243,7 @@ impl Stage {
             let late = self.log.now() >= deadline;
             self.check_interruption()?;
             match ask() {
-                None if !late => thread::sleep(TICK.mul_f64(self.order.time_scale)),
+                None if !late => thread::sleep(TICK.mul_f64(self.config.time_scale)),
                 answer => return Ok(answer),
             }
         }
@@ -238,7 +254,7 @@ impl Stage {
             Ok(())
         } else if ABANDONED.load(Ordering::Relaxed) || sys::interruption().is_some() {
             Err("the observer was interrupted".into())
-        } else if self.log.now() > self.ms(time_limit(self.adapter.patience(), self.order.browser)) {
+        } else if self.log.now() > self.ms(time_limit(self.adapter.patience(), self.config.browser)) {
             Err("the trial ran out of time".into())
         } else {
             Ok(())

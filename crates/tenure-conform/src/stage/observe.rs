@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use super::{Service, Stage};
 use crate::evidence::{CgroupSeen, Halt, Inventory, Listener, Probe, Reading, is_within};
+use crate::http::{self, Answer};
 use crate::kernel::procs::{self, PROC, Process};
 use crate::kernel::{self, sockets};
 use crate::text::Context;
-use crate::wire::{self, Answer};
 
 /// Seconds between the probes of one service.
 pub const PROBE_INTERVAL: f64 = 0.1;
@@ -34,7 +34,7 @@ impl Stage {
             Sight::NoInventory => self.home.clone(),
             Sight::PortAndPid => return Err("the observer has only ports and PIDs".into()),
         };
-        procs::fixtures(&proc, &self.order.label).cannot("read the process table")
+        procs::fixtures(&proc, &self.config.label).cannot("read the process table")
     }
 
     pub fn inventory(&self, step: &str) {
@@ -62,13 +62,12 @@ impl Stage {
 
     /// Whether a process descends from this trial, which alone gives the right to signal it.
     pub fn started_here(&self, process: &Process) -> bool {
-        procs::table(Path::new(PROC), None)
-            .is_ok_and(|table| procs::descendants(&table, std::process::id()).contains(&process.pid))
+        procs::own_descendants().is_ok_and(|ours| ours.iter().any(|own| own.is(process)))
     }
 
     pub fn listener(&self, port: u16) -> Reading<Vec<Process>> {
         let holders =
-            (self.fixtures()).and_then(|fixtures| sockets::holders(port, fixtures).cannot("read the socket table"));
+            self.fixtures().and_then(|fixtures| sockets::holders(port, fixtures).cannot("read the socket table"));
         let listener = Listener { port, holders: holders.into() };
         self.log.note(&listener);
         listener.holders
@@ -76,7 +75,7 @@ impl Stage {
 
     /// The holders of a port among the fixtures and their descendants, as a dev server's workers are.
     pub fn holders_in_trees(&self, port: u16) -> Result<Vec<Process>, String> {
-        let mut table = procs::table(Path::new(PROC), Some(&self.order.label)).cannot("read the process table")?;
+        let mut table = procs::table(Path::new(PROC), Some(&self.config.label)).cannot("read the process table")?;
         let fixtures = table.iter().filter(|process| process.role.is_some());
         let below: Vec<_> = fixtures.flat_map(|fixture| procs::descendants(&table, fixture.pid)).collect();
         table.retain(|process| process.role.is_some() || below.contains(&process.pid));
@@ -85,7 +84,7 @@ impl Stage {
 
     pub fn probe(&self, role: &str, port: u16) -> Reading<Answer> {
         let sent_ms = self.log.now();
-        let mut answer = wire::fetch(port, Duration::from_millis(self.ms(PROBE_PATIENCE)));
+        let mut answer = http::fetch(port, Duration::from_millis(self.ms(PROBE_PATIENCE)));
         if let (Sight::PortAndPid, Ok(answer)) = (self.sight, &mut answer) {
             (answer.instance, answer.marker) = (None, None);
         }

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::{Running, Stage};
 use crate::evidence::{Call, Claim, Completion, Declared, Exit, Halt, Started, Workload, is_within};
 use crate::fixture::web::App;
-use crate::fixture::{Part, Server};
+use crate::fixture::{Behaviour, Server};
 use crate::subject::{Ability, Operation, Record, Values};
 
 /// Seconds between the attempts of a task.
@@ -54,14 +54,14 @@ pub struct Lease {
 impl Stage {
     /// Session names carry the label, for a subject whose names are global to the machine.
     pub(super) fn session_values(&self, session: &str) -> Values {
-        let session = format!("{}-{session}", self.order.label);
+        let session = format!("{}-{session}", self.config.label);
         self.values().with("session", session)
     }
 
     pub(super) fn workload_values(&self, role: &str) -> Values {
         let (session, name) = role.split_once('/').unwrap_or((role, ""));
         let record = self.home.join(format!("record-{session}-{name}"));
-        (self.session_values(session).with("name", name)).with("record", record.display())
+        self.session_values(session).with("name", name).with("record", record.display())
     }
 
     fn seconds(&self, seconds: f64) -> f64 {
@@ -76,15 +76,21 @@ impl Stage {
             options.extend(template.fill(&self.values().with("seconds", self.seconds(seconds))));
         }
         if let (Some(attempts), Some(template)) = (task.attempts, &adapter.retry) {
-            let values = (self.values().with("attempts", attempts))
+            let values = self
+                .values()
+                .with("attempts", attempts)
                 .with("retries", attempts - 1)
                 .with("seconds", self.seconds(BACKOFF))
                 .with("milliseconds", self.ms(BACKOFF));
             options.extend(template.fill(&values));
         }
-        let values = (self.workload_values(task.role).with_list("options", options)).with_list("command", task.command);
-        let traced = task.traceparent.into_iter().flat_map(|parent| ["env".into(), format!("TRACEPARENT={parent}")]);
-        self.start(task.role, traced.chain(adapter.command.fill(&values)).collect())
+        let values = self.workload_values(task.role).with_list("options", options).with_list("command", task.command);
+        let mut command = Vec::new();
+        if let Some(parent) = task.traceparent {
+            command = vec!["env".into(), format!("TRACEPARENT={parent}")];
+        }
+        command.extend(adapter.command.fill(&values));
+        self.start(task.role, command)
     }
 
     pub fn run_task(&self, task: Task) -> Result<Call, Halt> {
@@ -92,31 +98,33 @@ impl Stage {
     }
 
     /// A task that runs one fixture.
-    pub fn task(&self, role: &'static str, part: Part) -> Result<Task, Halt> {
-        let command = self.fixture(role, part)?;
+    pub fn task(&self, role: &'static str, behaviour: Behaviour) -> Result<Task, Halt> {
+        let command = self.fixture(role, behaviour)?;
         Ok(Task { role, command, ..Task::default() })
     }
 
     /// What a service's fixture is to do.
-    pub fn server(&self, service: Service) -> Part {
-        let marker = (self.adapter.serve.as_ref()).and_then(|serve| serve.marker.as_ref());
+    pub fn server(&self, service: Service) -> Behaviour {
+        let marker = self.adapter.serve.as_ref().and_then(|serve| serve.marker.as_ref());
         let server =
             Server { port: service.port, marker_env: marker.map(|marker| marker.env.clone()), bare: service.bare };
         match service.app {
-            Some(app) => Part::App(server, app, self.home.clone()),
-            None if service.tree => Part::Tree(Part::Serve(server).into()),
-            None => Part::Serve(server),
+            Some(app) => Behaviour::App(server, app, self.home.clone()),
+            None if service.tree => Behaviour::Tree(Behaviour::Serve(server).into()),
+            None => Behaviour::Serve(server),
         }
     }
 
     /// The command line that asks for a lease.
     pub fn serve_command(&self, service: Service) -> Result<Vec<String>, Halt> {
-        let serve = (self.adapter.serve.as_ref()).ok_or(Ability::Serve.not_run())?;
+        let serve = self.adapter.serve.as_ref().ok_or(Ability::Serve.not_run())?;
         let options = service
             .ttl
             .zip(serve.ttl.as_ref())
             .map(|(seconds, ttl)| ttl.fill(&self.values().with("seconds", self.seconds(seconds))));
-        let values = (self.workload_values(service.role).with("port", service.port))
+        let values = self
+            .workload_values(service.role)
+            .with("port", service.port)
             .with_list("options", options.unwrap_or_default())
             .with_list("command", self.fixture(service.role, self.server(service))?);
         Ok(serve.command.fill(&values))
@@ -141,7 +149,7 @@ impl Stage {
         let Service { role, port, .. } = service;
         let earlier = self.receiver.starts().len();
         let step = format!("{verb} {role}");
-        let call = self.demand(&step, command)?;
+        let call = self.call_for_success(&step, command)?;
         let Started { instance, .. } = self.await_start(role, earlier)?;
         let mut lease = Lease { role: role.to_owned(), port, generation: None, marker: None, instance };
         if let Some(serve) = &self.adapter.serve
@@ -150,7 +158,7 @@ impl Stage {
             let json = call.json()?;
             let marker = marker.at.text(&json);
             lease.marker = Some(marker.map_err(|problem| format!("`{step}`: {problem}"))?);
-            lease.generation = (serve.generation.as_ref()).and_then(|at| at.find(&json)?.as_u64());
+            lease.generation = serve.generation.as_ref().and_then(|at| at.find(&json)?.as_u64());
         }
         Ok(lease)
     }
@@ -166,7 +174,8 @@ impl Stage {
 
     /// Starts a task, and waits until `size` of its processes have reported.
     pub fn start_tree(&self, task: Task, size: usize) -> Result<Running, Halt> {
-        let (role, limit) = (task.role, task.timeout.filter(|_| self.can(Ability::Timeout)));
+        let role = task.role;
+        let limit = if self.can(Ability::Timeout) { task.timeout } else { None };
         let expires = limit.map(|seconds| self.after(seconds));
         let running = self.start_task(task)?;
         let complete = self.wait_until(self.after(self.adapter.patience()), || {
@@ -179,60 +188,58 @@ impl Stage {
         match complete {
             Some(true) => Ok(running),
             Some(false) if expires.is_some_and(|expires| self.log.now() >= expires) => {
-                let account = self.finish(running)?.account();
-                Err(format!("{problem} within its timeout; {account}; a slow machine needs a larger --time-scale")
+                let ending = self.finish(running)?.describe_end();
+                Err(format!("{problem} within its timeout; {ending}; a slow machine needs a larger --time-scale")
                     .into())
             }
-            Some(false) => Err(format!("{problem}; {}", self.finish(running)?.account()).into()),
+            Some(false) => Err(format!("{problem}; {}", self.finish(running)?.describe_end()).into()),
             None => Err(problem.into()),
         }
     }
 
-    fn operate(
-        &self,
-        (verb, role): (&str, &str),
-        operation: &Option<Operation>,
-        values: Values,
-    ) -> Option<Result<Call, Halt>> {
-        let command = operation.as_ref()?.command.fill(&values);
-        Some(self.call(&format!("{verb} {role}"), command))
+    /// The call's step is `VERB ROLE`.
+    fn operate(&self, verb: &str, role: &str, operation: &Operation, values: &Values) -> Result<Call, Halt> {
+        self.call(&format!("{verb} {role}"), operation.command.fill(values))
     }
 
     pub fn stop(&self, role: &str) -> Result<Call, Halt> {
-        let call = self.operate(("stop", role), &self.adapter.stop, self.workload_values(role));
-        Ok(call.ok_or(Ability::Stop.not_run())??.succeeded()?)
+        let stop = self.adapter.stop.as_ref().ok_or(Ability::Stop.not_run())?;
+        Ok(self.operate("stop", role, stop, &self.workload_values(role))?.succeeded()?)
     }
 
     pub fn renew(&self, role: &str, ttl: f64) -> Result<Call, Halt> {
+        let renew = self.adapter.renew.as_ref().ok_or(Ability::Renew.not_run())?;
         let values = self.workload_values(role).with("seconds", self.seconds(ttl));
-        let call = self.operate(("renew", role), &self.adapter.renew, values);
-        Ok(call.ok_or(Ability::Renew.not_run())??.succeeded()?)
+        Ok(self.operate("renew", role, renew, &values)?.succeeded()?)
+    }
+
+    fn lease_values(&self, lease: &Lease) -> Values {
+        self.workload_values(&lease.role)
+            .with("port", lease.port)
+            .with("generation", lease.generation.unwrap_or_default())
+            .with("marker", lease.marker.as_deref().unwrap_or_default())
     }
 
     /// Has the subject judge whether a lease still describes its port, if it can.
     pub fn validate(&self, lease: &Lease) -> Result<Option<Call>, Halt> {
-        let values = (self.workload_values(&lease.role).with("port", lease.port))
-            .with("generation", lease.generation.unwrap_or_default())
-            .with("marker", lease.marker.as_deref().unwrap_or_default());
-        (self.operate(("validate", &lease.role), &self.adapter.validate, values)).transpose()
+        let Some(validate) = &self.adapter.validate else { return Ok(None) };
+        self.operate("validate", &lease.role, validate, &self.lease_values(lease)).map(Some)
     }
 
     /// The subject's origin for this generation of a service. A browser goes there, so it must be local.
     pub fn pinned_origin(&self, lease: &Lease) -> Result<String, Halt> {
-        let values = (self.workload_values(&lease.role).with("port", lease.port))
-            .with("generation", lease.generation.unwrap_or_default());
-        let call = self.operate(("pinned", &lease.role), &self.adapter.pinned, values);
-        let url = call.ok_or(Ability::Pinned.not_run())??.succeeded()?.stdout;
+        let pinned = self.adapter.pinned.as_ref().ok_or(Ability::Pinned.not_run())?;
+        let url = self.operate("pinned", &lease.role, pinned, &self.lease_values(lease))?.succeeded()?.stdout;
         let problem = || format!("`pinned` printed no http URL of a loopback host and port: {:.100}", url.trim());
-        Ok(crate::wire::local_origin(&url).ok_or_else(problem)?.to_owned())
+        Ok(crate::http::local_origin(&url).ok_or_else(problem)?.to_owned())
     }
 
     /// Asks for a port on behalf of `session`. Whether the exit status says that it was denied.
     pub fn release(&self, session: &str, port: u16) -> Result<bool, Halt> {
-        let release = (self.adapter.release.as_ref()).ok_or(Ability::Release.not_run())?;
+        let release = self.adapter.release.as_ref().ok_or(Ability::Release.not_run())?;
         let values = self.session_values(session).with("port", port);
         let exit = self.call("release", release.command.fill(&values))?.exit;
-        Ok((release.denied.iter()).any(|&code| exit == Exit::Code(code)))
+        Ok(release.denied.iter().any(|&code| exit == Exit::Code(code)))
     }
 
     /// Notes the subject's completion record for a task, if it keeps any.
@@ -251,11 +258,11 @@ impl Stage {
         let Some(list) = &self.adapter.list else {
             return Ok(());
         };
-        let prefix = format!("{}-", self.order.label);
+        let prefix = format!("{}-", self.config.label);
         let workload = |json: &Value| -> Result<Workload, String> {
             let session = list.session.text(json)?;
             let owner = session.strip_prefix(&prefix).unwrap_or(&session);
-            let expires = (list.expires.as_ref()).and_then(|at| at.find(json));
+            let expires = list.expires.as_ref().and_then(|at| at.find(json));
             Ok(Workload {
                 role: format!("{owner}/{}", list.name.text(json)?),
                 expires_unix_ms: expires.and_then(unix_ms),
@@ -274,7 +281,7 @@ impl Stage {
 fn claim(record: &Record, json: &Value) -> Result<Claim, String> {
     let outcome = record.outcome.text(json)?;
     let succeeded = record.succeeded.contains(&outcome);
-    let attempts = (record.attempts.as_ref()).and_then(|at| match at.find(json)? {
+    let attempts = record.attempts.as_ref().and_then(|at| match at.find(json)? {
         Value::Array(attempts) => Some(attempts.len()),
         count => count.as_u64()?.try_into().ok(),
     });

@@ -9,7 +9,7 @@ use super::worktree::Worktree;
 use super::{Running, Service, Stage, Tested};
 use crate::evidence::Halt;
 use crate::fixture::code::SOURCE_FILE;
-use crate::fixture::{Part, Server};
+use crate::fixture::{Behaviour, Server};
 use crate::subject::PrivatePorts;
 use crate::text::Context;
 
@@ -80,7 +80,7 @@ impl<'a> Project<'a> {
             // A failed bind is for the graders. A subject that ran nothing leaves nothing to grade.
             let call = stage.finish(running)?;
             if !stage.receiver.bind_failed(role) {
-                return Err(format!("the subject did not start a server; {}", call.account()).into());
+                return Err(format!("the subject did not start a server; {}", call.describe_end()).into());
             }
         }
         Ok(())
@@ -94,7 +94,7 @@ impl<'a> Project<'a> {
             let source = self.stage.home.join(&worktree).join(SOURCE_FILE);
             let on_disk = fs::read_to_string(source).cannot("read the source file")?;
             self.stage.log.note(&Tested { role: role.clone(), worktree, on_disk, called_fresh: None });
-            commands.push(self.start(role, Part::TestFixedPort(self.port))?);
+            commands.push(self.start(role, Behaviour::TestFixedPort(self.port))?);
         }
         for running in commands {
             self.stage.finish(running)?.returned()?;
@@ -104,20 +104,20 @@ impl<'a> Project<'a> {
 
     /// Returns once the holders of the port, as this role's worktree sees them, have ended.
     pub fn kill_by_port(&self, role: &str) -> Result<(), Halt> {
-        let running = self.start(role, Part::KillByPort(self.port))?;
+        let running = self.start(role, Behaviour::KillByPort(self.port))?;
         self.stage.finish(running)?.succeeded()?;
         Ok(())
     }
 
-    fn server(&self) -> Part {
-        Part::ServeFixedPort(Server { port: self.port, marker_env: None, bare: self.setup.bare })
+    fn server(&self) -> Behaviour {
+        Behaviour::ServeFixedPort(Server { port: self.port, marker_env: None, bare: self.setup.bare })
     }
 
-    fn fixture(&self, role: &str, part: Part) -> Result<Vec<String>, Halt> {
-        self.stage.fixture_with_socket(role, part, Some(format!("../{SOCKET}").into()))
+    fn fixture(&self, role: &str, behaviour: Behaviour) -> Result<Vec<String>, Halt> {
+        self.stage.fixture_with_socket(role, behaviour, Some(format!("../{SOCKET}").into()))
     }
 
-    fn start(&self, role: &str, part: Part) -> Result<Running, Halt> {
+    fn start(&self, role: &str, behaviour: Behaviour) -> Result<Running, Halt> {
         let mut options = Vec::new();
         if self.setup.private {
             options = self.commands.options.fill(&self.stage.values());
@@ -126,7 +126,7 @@ impl<'a> Project<'a> {
             .stage
             .workload_values(role)
             .with_list("options", options)
-            .with_list("command", self.fixture(role, part)?);
+            .with_list("command", self.fixture(role, behaviour)?);
         self.stage.start_in(&self.stage.home.join(worktree_of(role)), role, self.commands.command.fill(&values))
     }
 }

@@ -106,8 +106,7 @@ impl Receiver {
         let earlier = self.starts();
         let instance = earlier.len() + 1;
         let known: Vec<_> = earlier.into_iter().filter_map(|s| s.process).collect();
-        let locate = || procs::locate(&self.label, &role, inner_pid, &known);
-        let process = (!blind).then(locate).flatten();
+        let process = if blind { None } else { procs::locate(&self.label, &role, inner_pid, &known) };
         let started =
             Started { instance, role, inner_pid, cgroup: process.as_ref().and_then(Process::cgroup), process };
         self.log.note(&started);

@@ -7,9 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use super::Stage;
 use crate::evidence::{Call, Halt, Reading, observations};
-use crate::fixture::Part;
+use crate::fixture::Behaviour;
 use crate::fixture::code::SOURCE_FILE;
-use crate::subject::{Ability, Template, Values, WorktreeCommands, find_program};
+use crate::subject::{Ability, Template, Values, WorktreeCommands};
 use crate::text::Context;
 
 /// The name that the service has in every worktree.
@@ -56,9 +56,7 @@ impl Stage {
     }
 
     pub(super) fn init_repository(&self, name: &'static str, port: u16) -> Result<Worktree, Halt> {
-        if find_program("git").is_none() {
-            return Err(Halt::NotRun("git is not on PATH".into()));
-        }
+        self.needs_programs(&["git"])?;
         let worktree = Worktree { name, folder: self.home.join(name), port };
         fs::create_dir_all(worktree.folder.join("src")).cannot("create a repository")?;
         self.git(&worktree, &["init", "--quiet", "--template="])?;
@@ -111,7 +109,7 @@ impl Stage {
         if options.declare_sources {
             flags = self.fill_options(commands.sources.as_ref(), Ability::Sources)?;
         }
-        let server = Part::ServeCode { port_env: commands.port_env.clone(), bare: options.bare };
+        let server = Behaviour::ServeCode { port_env: commands.port_env.clone(), bare: options.bare };
         let values = self
             .service_values()
             .with("port", worktree.port)
@@ -137,7 +135,7 @@ impl Stage {
             .service_values()
             .with("record", record.display())
             .with_list("options", flags)
-            .with_list("command", self.fixture(role, Part::TestServer { url_env: commands.url_env.clone() })?);
+            .with_list("command", self.fixture(role, Behaviour::TestServer { url_env: commands.url_env.clone() })?);
         let on_disk = fs::read_to_string(worktree.folder.join(SOURCE_FILE)).cannot("read the source file")?;
         self.call_in(worktree, role, commands.test.fill(&values))?;
 

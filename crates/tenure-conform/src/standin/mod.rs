@@ -77,7 +77,7 @@ pub enum Verb {
     Unshare,
 }
 
-pub fn obey(verb: Verb) -> io::Result<u8> {
+pub fn run(verb: Verb) -> io::Result<u8> {
     let quirk = match env::var(QUIRK_VARIABLE) {
         Ok(name) => Quirk::from_str(&name, false).map_err(io::Error::other)?,
         Err(_) => Quirk::Sound,
@@ -85,7 +85,7 @@ pub fn obey(verb: Verb) -> io::Result<u8> {
     match verb {
         Verb::Task(task) => return task.supervise(quirk),
         Verb::Release { session, port } => return service::release(&session, port, quirk),
-        Verb::Worktree(request) => return request.obey(quirk),
+        Verb::Worktree(request) => return request.run(quirk),
         Verb::Serve(request) => request.serve()?,
         Verb::Hold(request) => request.hold(quirk)?,
         Verb::Stop { session, name } => service::Lease::read(&session, &name)?.revoke()?,

@@ -73,7 +73,7 @@ impl Request {
         if quirk == Quirk::PidNamespace {
             sys::unshare_pids()?;
         }
-        let mut server = (super::command(&self.command)?.env("STAND_IN_MARKER", &marker)).spawn()?;
+        let mut server = super::command(&self.command)?.env("STAND_IN_MARKER", &marker).spawn()?;
         let (port, unleased) = (self.port, Lease::new(session, name, me));
         Lease { port, generation, marker, ..unleased }.renew(self.ttl)?;
         let lasts = |lease: Lease| match quirk {

@@ -58,7 +58,7 @@ impl Task {
                 break status.code().map_or(INTERRUPTED, |code| code as u8);
             } else if sys::interruption().is_some() {
                 break INTERRUPTED;
-            } else if (self.timeout).is_some_and(|limit| began.elapsed().as_secs_f64() >= limit) {
+            } else if self.timeout.is_some_and(|limit| began.elapsed().as_secs_f64() >= limit) {
                 break TIMED_OUT;
             }
             pause(1);

@@ -60,7 +60,7 @@ impl Start {
 }
 
 impl Request {
-    pub fn obey(mut self, quirk: Quirk) -> io::Result<u8> {
+    pub fn run(mut self, quirk: Quirk) -> io::Result<u8> {
         let folder = env::current_dir()?;
         env::set_current_dir(&self.home)?;
         let service = self.name.clone();

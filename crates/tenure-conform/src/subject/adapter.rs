@@ -1,13 +1,12 @@
 //! The adapter file: how to ask one subject for each operation.
 
 use std::collections::BTreeMap;
-use std::fmt;
 
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use toml::Spanned;
 
+use super::Ability;
 use super::template::{Mistake, Template, check_word};
-use crate::evidence::Halt;
 
 const DEFAULT_PATIENCE: f64 = 15.0;
 
@@ -181,63 +180,8 @@ impl Pointer {
 
     /// A string as it is, and any other value as JSON.
     pub fn text(&self, json: &serde_json::Value) -> Result<String, String> {
-        let value = (self.find(json)).ok_or_else(|| format!("its output has no {}", self.0))?;
+        let value = self.find(json).ok_or_else(|| format!("its output has no {}", self.0))?;
         Ok(value.as_str().map_or_else(|| value.to_string(), str::to_owned))
-    }
-}
-
-/// What an adapter may or may not offer.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Ability {
-    Timeout,
-    Retry,
-    Key,
-    Record,
-    Serve,
-    Ttl,
-    Marker,
-    Stop,
-    Renew,
-    Release,
-    Pinned,
-    List,
-    Export,
-    Worktree,
-    Refresh,
-    Sources,
-}
-
-impl fmt::Display for Ability {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(match self {
-            Self::Timeout => "timeout",
-            Self::Retry => "retries",
-            Self::Key => "idempotency key",
-            Self::Record => "completion record",
-            Self::Serve => "services",
-            Self::Ttl => "leases that expire",
-            Self::Marker => "marker for a service",
-            Self::Stop => "stop operation",
-            Self::Renew => "lease renewal",
-            Self::Release => "port release",
-            Self::Pinned => "URL for one generation",
-            Self::List => "list of live workloads",
-            Self::Export => "export of spans",
-            Self::Worktree => "tests against a worktree's service",
-            Self::Refresh => "restart before a test",
-            Self::Sources => "declared sources",
-        })
-    }
-}
-
-impl Ability {
-    pub fn lacking(self) -> String {
-        format!("{} {self}", Halt::SUBJECT_LACKS)
-    }
-
-    pub fn not_run(self) -> Halt {
-        Halt::not_offered(self)
     }
 }
 
@@ -257,7 +201,7 @@ impl Adapter {
 
     /// How many seconds a command may take before it counts as hung.
     pub fn patience(&self) -> f64 {
-        (self.patience.as_ref()).map_or(DEFAULT_PATIENCE, |seconds| *seconds.get_ref())
+        self.patience.as_ref().map_or(DEFAULT_PATIENCE, |seconds| *seconds.get_ref())
     }
 
     pub fn abilities(&self) -> Vec<Ability> {
@@ -291,14 +235,19 @@ impl Adapter {
         {
             return Err((seconds.span().start, "give 0.1 to 600 seconds".into()));
         }
-        (self.env.values()).try_for_each(|value| check_word(value, &[]))?;
+        for value in self.env.values() {
+            check_word(value, &[])?;
+        }
         for (template, allowed) in self.templates() {
-            let allowed: Vec<&str> = allowed.split_whitespace().collect();
-            template.map_or(Ok(()), |template| template.check(&allowed))?;
+            if let Some(template) = template {
+                template.check(&Vec::from_iter(allowed.split_whitespace()))?;
+            }
         }
         let task = &self.task;
         task.command.must_have("command")?;
-        self.agent.iter().try_for_each(|agent| agent.command.must_have("command"))?;
+        if let Some(agent) = &self.agent {
+            agent.command.must_have("command")?;
+        }
         if task.timeout.is_some() || task.retry.is_some() {
             task.command.must_have("options")?;
         }

@@ -1,5 +1,6 @@
 //! A subject is a supervisor, described by an adapter file. `docs/internals/conform.md` has the format.
 
+mod ability;
 mod adapter;
 pub mod systemd;
 mod template;
@@ -8,7 +9,8 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-pub use adapter::{Ability, Adapter, Operation, PrivatePorts, Record, WorktreeCommands};
+pub use ability::Ability;
+pub use adapter::{Adapter, Operation, PrivatePorts, Record, WorktreeCommands};
 use serde::{Deserialize, Serialize};
 pub use template::{Template, Values};
 

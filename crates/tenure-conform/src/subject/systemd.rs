@@ -17,8 +17,9 @@ pub fn adapter(kill_mode: &str) -> Result<Adapter, String> {
 pub fn needs_user_manager() -> Result<(), Halt> {
     let runtime = env::var_os("XDG_RUNTIME_DIR").map(PathBuf::from);
     let running = runtime.is_some_and(|folder| folder.join("systemd/private").exists() && folder.join("bus").exists());
-    match running && find_program("systemd-run").is_some() {
-        true => Ok(()),
-        false => Err(Halt::NotRun("there is no systemd user manager with a bus".into())),
+    if running && find_program("systemd-run").is_some() {
+        Ok(())
+    } else {
+        Err(Halt::NotRun("there is no systemd user manager with a bus".into()))
     }
 }

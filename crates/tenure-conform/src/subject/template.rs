@@ -61,7 +61,7 @@ impl Template {
         if self.0.get_ref().is_empty() {
             return Err((self.0.span().start, "this list is empty".into()));
         }
-        (self.0.get_ref().iter()).try_for_each(|word| check_word(word, allowed))
+        self.0.get_ref().iter().try_for_each(|word| check_word(word, allowed))
     }
 
     pub fn must_have(&self, list: &str) -> Result<(), Mistake> {

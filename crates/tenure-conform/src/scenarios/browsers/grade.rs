@@ -5,10 +5,11 @@ use std::collections::{HashMap, HashSet};
 use serde_json::json;
 
 use super::script::{A, B, BARE};
-use super::seen::{Edit, Load, OpenTab, Page, Plan, Remedy, ServerLog, Verdict};
+use super::seen::{Edit, Load, OpenTab, Page, Plan, Remedy, ServerLog};
 use crate::evidence::{Halt, Log, Started};
 use crate::fixture::web::{App, Caching, Request};
 use crate::grade::{Findings, Graded};
+use crate::scenarios::checks::Verdict;
 
 const VALIDATIONS: usize = 11;
 
@@ -165,7 +166,9 @@ pub fn enforcement(log: &Log) -> Graded {
         findings.count("second_checks", loads.iter().filter(|load| load.second.is_some()).count());
         let without = judge(&loads, first_check).status();
         findings.counts.insert("without_second_check".into(), json!(without));
-        reference(caching).into_iter().for_each(|(name, count)| findings.count(name, count));
+        for (name, count) in reference(caching) {
+            findings.count(name, count);
+        }
     }
     Ok(findings)
 }

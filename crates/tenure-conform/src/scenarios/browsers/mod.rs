@@ -10,7 +10,7 @@ mod seen;
 use seen::Plan;
 use seen::Remedy::{Bypass, Clear, Nothing, Pin};
 
-use super::{Trial, Venue};
+use super::{BrowserNeed, Trial};
 use crate::fixture::web::App::{Dev, Site};
 use crate::fixture::web::Caching::{MaxAge, Plain, ServiceWorker};
 use crate::fixture::web::DevServer::{Next, Vite};
@@ -28,7 +28,9 @@ macro_rules! trial {
 
 pub fn trials() -> Vec<Trial> {
     let direct = |trial: Trial| {
-        (trial.row(ENFORCEMENT, Pass, grade::enforcement).row(CONTROL, Pass, grade::control))
+        trial
+            .row(ENFORCEMENT, Pass, grade::enforcement)
+            .row(CONTROL, Pass, grade::control)
             .row("HB-07.sensitivity-status-only-client", Fail, grade::status_only_client)
             .row("HB-07.sensitivity-unidentifiable-server", Unknown, grade::unidentifiable_server)
     };
@@ -55,7 +57,7 @@ pub fn trials() -> Vec<Trial> {
         cleared(trial!("service-worker-cleared", Site(ServiceWorker), Clear)),
         Trial::new(script::drain).arm("draining").row("HB-07.sensitivity-old-connection", Fail, grade::connections),
     ];
-    let rows = rows.map(|trial| Trial { venue: Venue::Browser, ..trial });
-    let further = further.map(|trial| Trial { venue: Venue::BrowserFurther, ..trial });
+    let rows = rows.map(|trial| Trial { browser: BrowserNeed::Yes, ..trial });
+    let further = further.map(|trial| Trial { browser: BrowserNeed::WithFurther, ..trial });
     rows.into_iter().chain(further).collect()
 }

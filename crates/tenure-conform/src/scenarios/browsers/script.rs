@@ -4,13 +4,14 @@ use std::fs;
 
 use serde::Deserialize;
 
-use super::seen::{Edit, Load, OpenTab, Page, Plan, Record, Remedy, ServerLog, Verdict, View};
+use super::seen::{Edit, Load, OpenTab, Page, Plan, Record, Remedy, ServerLog, View};
 use crate::evidence::Halt;
 use crate::fixture::web::{App, Caching, DevServer, SERVER_LOG, project_folder};
+use crate::scenarios::checks::Verdict;
 use crate::stage::{Browser, Lease, Service, Stage, Tab};
 use crate::subject::Ability;
 use crate::text::Context;
-use crate::wire;
+use crate::{http, wire};
 
 pub const A: &str = "a/web";
 pub const B: &str = "b/web";
@@ -94,7 +95,7 @@ pub fn drain(stage: &Stage) -> Result<(), Halt> {
     client.browser.open(&format!("{}/drain", old.origin))?;
     client.serve(B, port)?;
     // Its first request puts the new server in the log.
-    wire::fetch(port, std::time::Duration::from_millis(stage.ms(PATIENCE))).cannot("reach the new server")?;
+    http::fetch(port, std::time::Duration::from_millis(stage.ms(PATIENCE))).cannot("reach the new server")?;
     client.look_at_open_tabs()?;
     client.copy_server_log()
 }
@@ -163,7 +164,10 @@ impl<'a> Client<'a> {
     }
 
     fn validate(&mut self, records: &[&Record], live: &[&Record]) -> Result<(), Halt> {
-        records.iter().try_for_each(|record| self.load(record, live).map(drop))
+        for record in records {
+            self.load(record, live)?;
+        }
+        Ok(())
     }
 
     fn load(&mut self, record: &Record, live: &[&Record]) -> Result<Load, Halt> {
@@ -196,10 +200,12 @@ impl<'a> Client<'a> {
     }
 
     fn lease_changed(&mut self, records: &[&Record]) -> Result<(), Halt> {
-        for record in records.iter().filter(|_| self.plan.remedy == Remedy::Clear).collect::<Vec<_>>() {
-            self.browser.open(&format!("{}/clear", record.origin))?;
-            self.browser.evaluate(CLEAR_WORKERS)?.ok_or("cannot clear the site's data")?;
-            self.browser.close_tab()?;
+        if self.plan.remedy == Remedy::Clear {
+            for record in records {
+                self.browser.open(&format!("{}/clear", record.origin))?;
+                self.browser.evaluate(CLEAR_WORKERS)?.ok_or("cannot clear the site's data")?;
+                self.browser.close_tab()?;
+            }
         }
         self.look_at_open_tabs()
     }
@@ -226,7 +232,8 @@ impl<'a> Client<'a> {
         let App::Dev(dev) = self.plan.app else {
             return Ok(());
         };
-        (0..2).try_for_each(|own| self.edit(dev, records[own], &tabs[own], &tabs[1 - own]))
+        self.edit(dev, records[0], &tabs[0], &tabs[1])?;
+        self.edit(dev, records[1], &tabs[1], &tabs[0])
     }
 
     fn edit(&mut self, dev: DevServer, record: &Record, tab: &Tab, neighbour: &Tab) -> Result<(), Halt> {

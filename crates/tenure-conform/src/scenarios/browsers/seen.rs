@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::evidence::{Reading, observations};
 use crate::fixture::web::{App, Request};
 use crate::kernel::procs::Process;
+use crate::scenarios::checks::Verdict;
 use crate::stage::Lease;
 
 observations! {
@@ -118,13 +119,6 @@ pub struct ServerLog {
     pub requests: Vec<Request>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Verdict {
-    Accepted,
-    Rejected,
-    Unknown,
-}
-
 impl Page {
     pub fn view(&self) -> Option<&View> {
         match self {
@@ -163,7 +157,7 @@ impl Load {
         };
         let known = |holder: &Process| self.record.listener.iter().any(|process| process.is(holder));
         let same_listener = self.holders.got().map(|all| !all.is_empty() && all.iter().all(known));
-        let same_marker = (fetched.marker.as_ref()).map(|marker| Some(marker) == self.record.lease.marker.as_ref());
+        let same_marker = fetched.marker.as_ref().map(|marker| Some(marker) == self.record.lease.marker.as_ref());
         match (same_listener, same_marker) {
             (Some(true), Some(true)) => Verdict::Accepted,
             (Some(false), _) => Verdict::Rejected,

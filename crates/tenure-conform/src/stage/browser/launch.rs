@@ -10,8 +10,7 @@ use serde_json::{Value, json};
 
 use super::protocol::{Link, PATIENCE};
 use crate::evidence::Halt;
-use crate::kernel::procs::{self, PROC};
-use crate::kernel::sockets;
+use crate::kernel::{procs, sockets};
 use crate::stage::{Running, Stage};
 use crate::subject::find_program;
 use crate::text::Context;
@@ -141,14 +140,12 @@ fn await_listener(stage: &Stage, running: Running, port: u16) -> Result<(), Halt
         }
         // Reading every descriptor of a browser on each tick would slow its start.
         thread::sleep(Duration::from_millis(100));
-        let mut table = procs::table(Path::new(PROC), None).ok()?;
-        let ours = procs::descendants(&table, std::process::id());
-        table.retain(|process| ours.contains(&process.pid));
-        (!sockets::holders(port, table).ok()?.is_empty()).then_some(true)
+        let holders = sockets::holders(port, procs::own_descendants().ok()?).ok()?;
+        if holders.is_empty() { None } else { Some(true) }
     })?;
     match listens {
         Some(true) => Ok(()),
-        Some(false) => Err(stage.finish(running)?.account().into()),
+        Some(false) => Err(stage.finish(running)?.describe_end().into()),
         None => Err("the browser did not start".into()),
     }
 }

@@ -37,7 +37,7 @@ pub struct Tab(Value);
 
 impl Stage {
     pub fn browser(&self) -> Result<Browser<'_>, Halt> {
-        let engine = self.order.browser.ok_or("no browser was named")?;
+        let engine = self.config.browser.ok_or("no browser was named")?;
         let (mut link, wanted) = engine.launch(self)?;
         let session = link.send(self, NEW_SESSION, &wanted)?.cannot("start the browser")?;
         let version = session["capabilities"]["browserVersion"].as_str().map(str::to_owned);

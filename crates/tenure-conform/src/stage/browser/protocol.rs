@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use crate::evidence::Halt;
 use crate::stage::Stage;
 use crate::text::Context;
-use crate::wire;
+use crate::{http, wire};
 
 /// Seconds for one command. The longest is a page that a dev server must compile first.
 pub const PATIENCE: f64 = 45.0;
@@ -89,7 +89,7 @@ fn connect(port: u16) -> Result<TcpStream, String> {
     let stream = wire::connect(port, Duration::from_secs(5)).cannot("reach the browser")?;
     stream.set_nodelay(true).cannot("reach the browser")?;
     // Short, so that an interruption is noticed while the browser is busy.
-    (stream.set_read_timeout(Some(Duration::from_millis(100)))).cannot("reach the browser")?;
+    stream.set_read_timeout(Some(Duration::from_millis(100))).cannot("reach the browser")?;
     Ok(stream)
 }
 
@@ -114,7 +114,7 @@ fn receive(stage: &Stage, mut stream: &TcpStream, body: fn(&[u8]) -> Option<&[u8
 fn http_body(bytes: &[u8]) -> Option<&[u8]> {
     let end = bytes.windows(4).position(|window| window == b"\r\n\r\n")?;
     let head: Vec<_> = String::from_utf8_lossy(&bytes[..end]).lines().map(str::to_owned).collect();
-    bytes[end + 4..].get(..wire::header(&head, "Content-Length")?.parse().ok()?)
+    bytes[end + 4..].get(..http::header(&head, "Content-Length")?.parse().ok()?)
 }
 
 /// A message is `LENGTH:JSON`.
