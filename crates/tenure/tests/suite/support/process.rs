@@ -4,13 +4,14 @@
 #[cfg_attr(target_os = "macos", path = "process/darwin.rs")]
 mod os;
 
+use std::fs;
 use std::os::fd::OwnedFd;
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::Signal;
 
-use super::time::{deadline, eventually};
+use super::time::{deadline, eventually, millis};
 
 #[derive(Debug)]
 pub struct Process {
@@ -113,6 +114,25 @@ impl Process {
     #[track_caller]
     pub fn wait_until_stopped(&self) {
         eventually("the process has stopped", || self.is_stopped());
+    }
+
+    /// Waits for a stretch of time in which none of its threads is woken. Only Linux counts that.
+    #[track_caller]
+    pub fn wait_until_asleep(&self) {
+        let switches = || {
+            let mut counts = String::new();
+            for thread in fs::read_dir(format!("/proc/{}/task", self.pid)).unwrap() {
+                let status = fs::read_to_string(thread.unwrap().path().join("status")).unwrap();
+                counts.extend(status.lines().filter(|line| line.contains("ctxt_switches")));
+            }
+            assert!(!counts.is_empty(), "this kernel does not count context switches");
+            counts
+        };
+        eventually("the process stays asleep", || {
+            let before = switches();
+            assert!(!self.ends_within(millis(600)), "process {} has ended", self.pid);
+            before == switches()
+        });
     }
 
     #[track_caller]

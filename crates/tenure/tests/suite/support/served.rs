@@ -6,7 +6,7 @@ use std::net::{SocketAddr, TcpStream};
 use std::path::PathBuf;
 
 use super::time::deadline;
-use super::{Process, Value, World, text};
+use super::{Process, Running, Value, World, eventually, text};
 
 /// A free port whose successor is free too. Tenure allocates none this low, and an abstract socket
 /// keeps every other test and suite off the pair until this suite exits.
@@ -60,6 +60,13 @@ pub fn ask(place: &str) -> Option<Answer> {
     })
 }
 
+/// A server that Tenure did not start.
+pub fn stranger(world: &World, settings: &str) -> (Running, u16) {
+    let mut running = world.command(format!("fixture listener {settings}")).start();
+    let port = running.expect("listening").parse().unwrap();
+    (running, port)
+}
+
 /// One generation of a service that runs `fixture listener`.
 pub struct Served {
     pub record: Value,
@@ -107,6 +114,19 @@ impl World {
         self.run(format!("tenure show --json {}", words.as_ref())).exits(0).json()
     }
 
+    /// Waits until the log of a service has these words.
+    #[track_caller]
+    pub fn await_log(&self, name: &str, words: &str) {
+        let log = || self.run(format!("tenure logs {name}")).stdout;
+        eventually(&format!("the log has {words:?}"), || log().contains(words));
+    }
+
+    /// The proxy is in the shared session, so it outlives the services that it was started for.
+    #[track_caller]
+    pub fn stop_proxy(&self) {
+        self.run("tenure stop proxy --session @shared").exits(0);
+    }
+
     /// No process, no live workload and no cgroup.
     #[track_caller]
     pub fn assert_all_settled(&self) {
@@ -118,7 +138,7 @@ impl World {
     /// For an ending that no command waits for. Its guards may exit just after its record is written.
     #[track_caller]
     pub fn wait_until_all_settled(&self) {
-        super::eventually("all is settled", || self.live().is_empty() && self.cgroups().is_empty());
+        eventually("all is settled", || self.live().is_empty() && self.cgroups().is_empty());
         self.wait_until_nothing_left();
     }
 }

@@ -13,10 +13,13 @@ use super::cgroup::Cgroup;
 use super::sys::{self, Isolation};
 use super::tether::{self, Tether};
 use super::time::{PATIENCE, PATIENCE_VARIABLE};
-use super::{Backend, Finished, Launch, Need, Process, User, Value, eventually, forever, millis, seconds};
+use super::{Backend, Finished, Launch, Need, Process, User, Value, eventually, forever, millis, seconds, text};
 
 /// Names what a debug build pretends that the system refuses. `simulated.rs` in `tenure-sys` has the list.
 pub const SIMULATE: &str = "TENURE_TEST_SIMULATE";
+
+/// A shell line that commits all that is in the current repository. No test has git settings of its own.
+pub const COMMIT: &str = "git add -A && git -c user.name=t -c user.email=t@t commit -qm c";
 
 /// A working folder, a state folder, a user, a tether and, where one can be made, a cgroup.
 ///
@@ -131,6 +134,20 @@ impl World {
     #[track_caller]
     pub fn live(&self) -> Vec<Value> {
         self.run("tenure ps --all --json").exits(0).list()
+    }
+
+    /// Their names, sorted.
+    #[track_caller]
+    pub fn live_names(&self) -> Vec<String> {
+        let mut names: Vec<_> = self.live().iter().map(|record| text(&record["name"]).to_owned()).collect();
+        names.sort();
+        names
+    }
+
+    /// No file of the state folder has this text. It also fails if there is no such folder.
+    #[track_caller]
+    pub fn assert_state_lacks(&self, secret: &str) {
+        self.command("grep -r -l -D skip").arg(secret).arg(self.state()).run().prints("").exits(1);
     }
 
     /// Whether any process holds the tether at this instant.

@@ -47,7 +47,7 @@ fn the_users_config_keeps_arguments_out_of_records(world: &World) {
     write_user_config(world, "record_arguments = false");
     world.run("tenure run -- true hunter2").exits(0);
     assert_includes(&world.last_record(), json!({"command": ["true"], "arguments_omitted": true}));
-    world.command("grep -r hunter2").arg(world.state()).run().exits(1);
+    world.assert_state_lacks("hunter2");
 }
 
 fn a_wrong_default_runs_nothing(world: &World) {

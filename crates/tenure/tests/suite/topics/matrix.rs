@@ -105,11 +105,10 @@ fn exit(world: &World, tenure: &str, command: &str, code: i32, outcome: &str) {
     let children = may_escape(world, command, &leader);
     run.say(&code.to_string());
     let finished = run.finish();
+    finished.exits(code);
     if has_escaped(world, children) {
-        finished.exits(code);
         return;
     }
-    finished.exits(code);
     world.assert_nothing_left();
     let exit = json!({"code": code, "signal": null});
     assert_settled(world, json!({"outcome": outcome, "exit": exit, "tenure_exit": code}));

@@ -2,7 +2,6 @@
 
 use std::net::TcpStream;
 
-use super::readiness::stranger;
 use crate::support::*;
 
 pub fn register(suite: &mut Suite) {

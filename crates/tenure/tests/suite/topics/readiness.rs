@@ -29,17 +29,6 @@ pub fn register(suite: &mut Suite) {
     ]);
 }
 
-/// A server that Tenure did not start.
-pub fn stranger(world: &World, settings: &str) -> (Running, u16) {
-    let mut running = world.command(format!("fixture listener {settings}")).start();
-    let port = running.expect("listening").parse().unwrap();
-    (running, port)
-}
-
-fn await_log(world: &World, words: &str) {
-    eventually("the service has logged it", || world.run("tenure logs web").stdout.contains(words));
-}
-
 fn a_failed_start_shows_its_log_and_leaves_nothing(world: &World) {
     let script = "fixture tree double_fork </dev/null; seq 100; printf 'no \\033]0;x\\007database\\n' >&2; exit 7";
     let failed = world.command("tenure serve web --restart always --").sh(script).run();
@@ -75,7 +64,7 @@ fn a_timeout_says_what_was_missing(world: &World) {
 
 fn a_caller_that_gives_up_ends_the_start(world: &World) {
     let caller = world.command("tenure serve web -- fixture idle").start();
-    await_log(world, "ready");
+    world.await_log("web", "ready");
     caller.signal_group(Signal::INT);
     caller.finish().dies_of(Signal::INT);
     world.wait_until_all_settled();
@@ -96,7 +85,7 @@ fn exit_0_with_nothing_left_is_a_failed_start(world: &World) {
 
 fn http_waits_for_a_good_status(world: &World) {
     let caller = world.command("tenure serve web --json --ready http:/health -- fixture listener healthy=up").start();
-    await_log(world, "answered 503\nanswered 503");
+    world.await_log("web", "answered 503\nanswered 503");
     assert!(caller.process.is_alive());
     world.write("up", "");
     Served::from(caller.finish().exits(0).json());
@@ -143,10 +132,10 @@ fn a_log_line_does_not_lease_a_strangers_port(world: &World) {
     let script = "echo waiting; until [ -e taken ]; do sleep 0.01; done; exec fixture listener next after=go";
     let caller =
         world.command(format!("tenure serve web --json --port {port} --ready log:^ready --")).sh(script).start();
-    await_log(world, "waiting");
+    world.await_log("web", "waiting");
     let _person = stranger(world, &format!("port={port}"));
     world.write("taken", "");
-    await_log(world, "ready");
+    world.await_log("web", "ready");
     assert!(!caller.process.ends_within(millis(100)));
     world.write("go", "");
     assert_eq!(Served::from(caller.finish().exits(0).json()).port, port + 1);
@@ -157,7 +146,7 @@ fn serve_through<T>(world: &World, options: &str, take_port: impl FnOnce(u16) ->
     let port = spare_port();
     let script = format!("echo asks {port}; until [ -e {port} ]; do sleep 0.01; done; exec fixture idle");
     let caller = world.command(format!("tenure serve web --json --port {port} {options} --")).sh(script).start();
-    await_log(world, &format!("asks {port}"));
+    world.await_log("web", &format!("asks {port}"));
     let holder = take_port(port);
     world.write(&port.to_string(), "");
     (caller.finish(), holder)
@@ -187,7 +176,7 @@ fn an_unproven_address_counts_also_for_what_needs_it(world: &World) {
     let api = "command = 'exec fixture listener'\nneeds = 'web'";
     world.write("tenure.toml", format!("[services.web]\n{db}\n[services.api]\n{api}"));
     let up = world.command("tenure up").start();
-    await_log(world, "asks");
+    world.await_log("web", "asks");
     let _daemon = stranger(world, &format!("port={port}"));
     world.write("taken", "");
     up.finish().exits(0).mentions("unproven");
@@ -200,7 +189,7 @@ fn a_daemon_may_let_go_of_the_port_after_a_restart_has_begun(world: &World) {
     let (served, old) = serve_through(world, "--ready log:^ready", |port| stranger(world, &format!("port={port}")));
     served.exits(0);
     let restart = world.command("tenure restart web").start();
-    await_log(world, "generation 2 started");
+    world.await_log("web", "generation 2 started");
     old.0.signal(Signal::KILL);
     old.0.finish().dies_of(Signal::KILL);
     let _new = stranger(world, &format!("port={}", old.1));
@@ -227,7 +216,7 @@ fn a_service_needs_no_listener(world: &World) {
     assert_includes(&record, json!({"outcome": "running", "lease": {"url": null}}));
     world.run("tenure url web").exits(1).mentions("not listening");
     world.write("go", "");
-    await_log(world, "listening");
+    world.await_log("web", "listening");
     assert_eq!(ask(&world.run("tenure url web").exits(0).stdout).unwrap().marker, record["lease"]["marker"]);
 }
 
@@ -257,7 +246,7 @@ fn a_long_wait_shows_progress_on_a_terminal(world: &World) {
     world.write("server", "echo compiling; exec fixture listener after=go$TENURE_GENERATION >/dev/null");
     let line = "tenure serve web -- sh server";
     let (first, mut screen) = world.command(line).start_in_terminal();
-    await_log(world, "compiling");
+    world.await_log("web", "compiling");
     let ((second, mut second_screen), piped) = (world.command(line).start_in_terminal(), world.command(line).start());
     screen.expect("waiting for web");
     screen.expect("compiling");

@@ -123,12 +123,7 @@ fn a_waiter_is_never_woken(world: &World) {
     let (first, _) = holder(world, "s");
     let run = waiter(world, "w", "--slot s");
     let keeper = run.process.children().find(|child| child.read("comm").trim() == "tenure-keeper").unwrap();
-    let switches = || keeper.read("status").lines().find(|line| line.starts_with("voluntary_ctxt")).map(String::from);
-    eventually("it sleeps through a third of a second", || {
-        let before = switches();
-        world.run("sleep 0.3").exits(0);
-        before.is_some() && before == switches()
-    });
+    keeper.wait_until_asleep();
     release(first);
     run.finish().exits(0);
 }

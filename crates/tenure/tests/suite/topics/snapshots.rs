@@ -99,7 +99,7 @@ impl Shapes {
 
 fn json_is_unchanged(world: &World) {
     let mut shapes = Shapes::default();
-    world.sh("git init -q && git -c user.name=a -c user.email=a@a commit -q --allow-empty -m a").run().exits(0);
+    world.sh(format!("git init -q && {COMMIT} --allow-empty")).run().exits(0);
     for part in [of_the_machine, of_services, of_events_and_errors, of_tasks] {
         part(world, &mut shapes);
     }

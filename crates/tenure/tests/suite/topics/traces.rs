@@ -3,6 +3,7 @@
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpListener;
 use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
 
 use crate::support::*;
 
@@ -146,9 +147,9 @@ fn a_collector_that_asks_for_a_wait_gets_it(world: &World) {
     let (export, _) = collector(&[&busy(600), &busy(2), TAKEN]);
     world.run("tenure run -- true").exits(0);
     world.run(&export).exits(1).mentions("a wait of 600 s").mentions("kept for the next export");
-    let began = std::time::Instant::now();
+    let began = Instant::now();
     world.run(&export).exits(0).prints("Sent 1 record.\n");
-    assert!(began.elapsed() >= millis(2000));
+    assert!(began.elapsed() >= Duration::from_secs(2));
 }
 
 /// With no records, so that nothing could be sent.

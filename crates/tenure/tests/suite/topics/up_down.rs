@@ -58,12 +58,6 @@ fn up(world: &World, names: &str) -> Vec<Value> {
     world.run(format!("tenure up --json {names}")).exits(0).list()
 }
 
-fn live_names(world: &World) -> Vec<String> {
-    let mut names: Vec<_> = world.live().iter().map(|record| text(&record["name"]).to_owned()).collect();
-    names.sort();
-    names
-}
-
 fn down(world: &World) {
     world.run("tenure down").exits(0);
     world.assert_nothing_left();
@@ -120,14 +114,14 @@ fn a_second_up_starts_nothing(world: &World) {
     assert_eq!(runs(), 3);
     world.write("tenure.toml", STACK.replace("$HOME", "changed"));
     world.run("tenure up").exits(1).mentions("tenure stop api");
-    assert_eq!(live_names(world), ["api", "db", "web"]);
+    assert_eq!(world.live_names(), ["api", "db", "web"]);
     down(world);
 }
 
 fn a_name_brings_only_its_needs(world: &World) {
     world.write("tenure.toml", STACK);
     let api = up(world, "api").pop().unwrap();
-    assert_eq!(live_names(world), ["api", "db"]);
+    assert_eq!(world.live_names(), ["api", "db"]);
     assert_eq!(ask(&api)["env"]["ORIGIN"], up(world, "web")[3]["lease"]["url"]);
     world.run("tenure up wbe").exits(125).mentions("did you mean 'web'?");
     down(world);
@@ -166,7 +160,7 @@ fn an_interrupted_up_takes_back_what_it_started(world: &World) {
         }
         run.finish().dies_of(signal);
         world.assert_nothing_left();
-        assert_eq!(live_names(world), [""; 0]);
+        assert_eq!(world.live_names(), [""; 0]);
     }
 }
 
@@ -228,7 +222,7 @@ fn down_finds_what_has_left_the_file_and_spares_the_rest(world: &World) {
     world.write("tenure.toml", "services.new.command = 'fixture reveal'");
     assert_includes(&world.run("tenure down --json").exits(0).json(), json!([{"name": "old", "outcome": "stopped"}]));
     world.run("tenure run -- tenure down --session other").exits(3);
-    assert_eq!(live_names(world), ["by-hand", "old"]);
+    assert_eq!(world.live_names(), ["by-hand", "old"]);
     world.run("tenure stop by-hand").exits(0);
     world.run("tenure down --session other").exits(0);
     world.assert_nothing_left();

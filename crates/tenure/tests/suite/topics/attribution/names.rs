@@ -8,7 +8,8 @@ use std::time::{Duration, SystemTime};
 use super::{Proxy, forger, listener_of, log_of};
 use crate::support::http::{get, port_of};
 use crate::support::{
-    Finished, Launch, Need, Signal, Suite, User, World, eventually, forever, json, millis, seconds, spare_port, tests,
+    COMMIT, Finished, Launch, Need, Signal, Suite, User, World, eventually, forever, json, millis, seconds, spare_port,
+    tests,
 };
 
 pub fn register(suite: &mut Suite) {
@@ -110,17 +111,11 @@ fn front_page(url: &str) -> String {
     get(&format!("http://localhost:{}", port_of(url)), "/").has(200, "Services").body.clone()
 }
 
-#[track_caller]
-fn stop_proxy(world: &World) {
-    world.run("tenure stop proxy --session @shared").exits(0);
-}
-
 /// A repository in the folder `shop`, with a linked worktree at `shop/.claude/worktrees/fix-ui`.
 #[track_caller]
 fn make_repository(world: &World) {
-    let commit = "git -c user.name=t -c user.email=t@t commit -q --allow-empty -m c";
     let add = "git worktree add -q -b 'fix/<ui>' .claude/worktrees/fix-ui";
-    world.sh(format!("git init -q -b trunk shop && cd shop && {commit} && {add}")).run().exits(0);
+    world.sh(format!("git init -q -b trunk shop && cd shop && {COMMIT} --allow-empty && {add}")).run().exits(0);
 }
 
 const LINKED: &str = "shop/.claude/worktrees/fix-ui";
@@ -163,7 +158,7 @@ fn each_worktree_is_one_site(world: &World) {
     // The other worktree's service of that name does not stand in.
     main.run("tenure down").exits(0);
     get(web, "/").has(503, "tenure up");
-    stop_proxy(world);
+    world.stop_proxy();
     assert_eq!(main.up(), *web);
     for (url, answer) in &urls {
         get(url, "/").has(200, answer);
@@ -221,7 +216,7 @@ fn rivals_at_once_get_a_name_each_and_keep_it(world: &World) {
     let urls = ups.map(|up| printed(up.finish().exits(0), "web"));
     assert_eq!(urls.iter().collect::<HashSet<_>>().len(), folders.len(), "{urls:?}");
     assert_eq!(urls.iter().filter(|url| host(url) == "web.my-shop").count(), 1, "{urls:?}");
-    stop_proxy(world);
+    world.stop_proxy();
     for (stack, url) in stacks.iter().zip(&urls).rev() {
         assert_eq!(stack.up(), *url);
         assert_eq!(get(url, "/").body, stack.folder[..1]);
@@ -234,7 +229,7 @@ fn a_name_is_freed_only_when_its_folder_is_long_gone(world: &World) {
         let stack = Stack::of_web(world, folder, "x");
         let url = stack.up();
         // A proxy frees names when it starts.
-        stop_proxy(world);
+        world.stop_proxy();
         host(&url).to_owned()
     };
     let let_weeks_pass = || {
@@ -319,7 +314,7 @@ fn with_starts_the_proxy_for_a_new_stack(world: &World) {
     let stack = Stack::of_web(world, "shop", "shop");
     let bookmark = stack.up();
     stack.run("tenure down").exits(0);
-    stop_proxy(world);
+    world.stop_proxy();
     stack.run("CLAUDE_CODE_SESSION_ID=agent tenure with web -- true").exits(0);
     get(&bookmark, "/").has(200, "shop");
 }
@@ -350,7 +345,7 @@ fn the_user_can_set_the_port(world: &World) {
     for bad in ["0", "65536", "http"] {
         ask_for(bad).exits(125).mentions("TENURE_PROXY_PORT: use a number");
     }
-    stop_proxy(world);
+    world.stop_proxy();
     ask_for(&other.to_string()).exits(0).prints(&format!("http://web.shop.localhost:{other}\n"));
     get(&format!("http://web.shop.localhost:{other}"), "/").has(200, "shop");
 

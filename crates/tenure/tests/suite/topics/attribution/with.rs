@@ -3,7 +3,8 @@
 use super::{Proxy, forger, lease, listener_of, log_of, serve};
 use crate::support::http::{get, port_of};
 use crate::support::{
-    Finished, Need, Process, Running, Signal, Suite, Value, World, assert_includes, eventually, json, tests, text,
+    COMMIT, Finished, Need, Process, Running, Signal, Suite, Value, World, assert_includes, eventually, json, tests,
+    text,
 };
 
 pub fn register(suite: &mut Suite) {
@@ -244,8 +245,7 @@ fn bad_input_is_refused(world: &World) {
 
 fn the_build_is_that_of_the_generations_start(world: &World) {
     let commit = || {
-        let script =
-            "git init -q && git add -A && git -c user.name=t -c user.email=t@t commit -qm c && git rev-parse HEAD";
+        let script = format!("git init -q && {COMMIT} && git rev-parse HEAD");
         world.sh(script).run().exits(0).stdout.trim().to_owned()
     };
     let build = || {

@@ -39,8 +39,7 @@ fn main_is_the_main_worktree(world: &World) {
     let print = |folder: &str| world.sh(format!("cd {folder} && tenure env")).run();
     world.run("mkdir one").exits(0);
     world.write("one/tenure.toml", "env_file = '{main}/.env'");
-    let commit = "git init -q && git add -A && git -c user.name=t -c user.email=t@t commit -qm c";
-    world.sh(format!("cd one && {commit} && git worktree add -q ../two")).run().exits(0);
+    world.sh(format!("cd one && git init -q && {COMMIT} && git worktree add -q ../two")).run().exits(0);
     world.write("one/.env", "A=main");
     world.write("two/.env", "A=linked");
     for folder in ["one", "two"] {

@@ -35,7 +35,7 @@ fn the_url_is_given_out_everywhere(world: &World) {
         http::get(stable.trim(), "/").head.header("tenure-marker"),
         world.show("web")["lease"]["marker"].as_str()
     );
-    world.run("tenure stop proxy --session @shared").exits(0);
+    world.stop_proxy();
     down(world);
 }
 
@@ -73,7 +73,7 @@ fn a_url_in_a_command_is_recorded_without_its_password(world: &World) {
     }
     assert!(!world.run("tenure up odd").exits(127).mentions("cannot run 'pg://me:***@").stderr.contains("hunter2"));
     down(world);
-    world.command("grep -r hunter2").arg(world.state()).run().exits(1);
+    world.assert_state_lacks("hunter2");
 }
 
 fn a_url_that_could_lead_elsewhere_is_refused(world: &World) {

@@ -185,7 +185,7 @@ fn a_stable_url_is_known_before_its_service_runs(world: &World) {
     world.run("tenure url web --stable").exits(0).prints(&early);
     assert_eq!(variables_of(world, "api")["WEB"], early.trim());
     assert_eq!(http::get(early.trim(), "/").head.header("tenure-marker"), web.record["lease"]["marker"].as_str());
-    world.run("tenure stop proxy --session @shared").exits(0);
+    world.stop_proxy();
     down(world);
 }
 

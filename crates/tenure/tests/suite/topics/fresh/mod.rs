@@ -11,7 +11,7 @@ mod together;
 
 use std::fs;
 
-use crate::support::{Finished, Launch, Running, Suite, Value, World, http, millis, seconds};
+use crate::support::{COMMIT, Finished, Launch, Running, Suite, Value, World, http, millis, seconds};
 
 pub fn register(suite: &mut Suite) {
     bad_sources::register(suite);
@@ -23,8 +23,6 @@ pub fn register(suite: &mut Suite) {
     steps::register(suite);
     together::register(suite);
 }
-
-const COMMIT: &str = "git add -A && git -c user.name=t -c user.email=t@t commit -qm c";
 
 /// A coding agent's shell in one folder. All of a test's shells are in one conversation.
 #[derive(Clone, Copy)]

@@ -1,6 +1,6 @@
 //! `health` and `--health`.
 
-use super::{PACE, await_log, await_state, await_stillness, begin_run, helper, lease, paced, processes, remove, row};
+use super::{PACE, await_state, begin_run, helper, lease, paced, processes, remove, row};
 use crate::support::{Need, Served, Signal, Suite, World, assert_includes, eventually, json, tests, text};
 
 pub fn register(suite: &mut Suite) {
@@ -172,7 +172,7 @@ fn a_listener_that_another_process_shares_does_not_count(world: &World) {
     await_health(world, "web", "healthy");
     let mut stranger = world.command(format!("fixture listener reuse port={}", web.port)).start();
     stranger.expect("listening");
-    await_log(world, "web", "it is unhealthy: another process listens on its port");
+    world.await_log("web", "it is unhealthy: another process listens on its port");
     world.run("tenure stop web").exits(0);
 }
 
@@ -183,7 +183,7 @@ fn a_probe_does_not_pass_while_another_process_has_the_port(world: &World) {
     await_health(world, "web", "not_listening");
     let mut stranger = world.command(format!("fixture listener port={port}")).start();
     stranger.expect("listening");
-    await_log(world, "web", "it is unhealthy: another process listens on its port");
+    world.await_log("web", "it is unhealthy: another process listens on its port");
     world.run("tenure stop web").exits(0);
 }
 
@@ -191,7 +191,7 @@ fn a_closed_listener_fails_the_tcp_test(world: &World) {
     paced(world, "tenure serve web --health tcp -- fixture app closed=shut also=0").run().exits(0);
     await_health(world, "web", "healthy");
     world.write("shut", "");
-    await_log(world, "web", "it is unhealthy: it is not listening");
+    world.await_log("web", "it is unhealthy: it is not listening");
     remove(world, "shut");
     await_health(world, "web", "healthy");
     world.run("tenure stop web").exits(0);
@@ -200,7 +200,7 @@ fn a_closed_listener_fails_the_tcp_test(world: &World) {
 fn a_probe_is_timed(world: &World) {
     let serve = world.command("tenure serve web --health").arg("cmd:fixture idle & fixture idle");
     serve.arg("fixture").arg("listener").env(PACE, "0.02,0.1").run().exits(0);
-    await_log(world, "web", "it is unhealthy: its health command did not succeed within 100ms");
+    world.await_log("web", "it is unhealthy: its health command did not succeed within 100ms");
     world.run("tenure stop web").exits(0);
     world.assert_all_settled();
 }
@@ -244,12 +244,12 @@ fn a_killed_helper_is_replaced(world: &World) {
 fn a_keeper_sleeps_while_nothing_changes(world: &World) {
     let plain = serve(world, "-- fixture listener");
     let keeper = plain.server.parent();
-    await_stillness(&keeper);
+    keeper.wait_until_asleep();
     assert_eq!(keeper.children().count(), 1, "a service with neither key has no helper");
     world.run("tenure stop web").exits(0);
 
     let tested = serve(world, "--health tcp -- fixture listener");
     await_health(world, "web", "healthy");
-    await_stillness(&tested.server.parent());
+    tested.server.parent().wait_until_asleep();
     world.run("tenure stop web").exits(0);
 }

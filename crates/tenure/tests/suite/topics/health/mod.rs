@@ -7,7 +7,7 @@ mod watch;
 
 use std::fs;
 
-use crate::support::{Launch, Process, Running, Suite, Value, World, eventually, forever, millis, seconds};
+use crate::support::{Launch, Process, Running, Suite, Value, World, eventually, forever, seconds};
 
 pub fn register(suite: &mut Suite) {
     checks::register(suite);
@@ -27,11 +27,6 @@ fn paced(world: &World, line: impl AsRef<str>) -> Launch<'_> {
 #[track_caller]
 fn lease(world: &World, name: &str) -> Value {
     world.show(name)["lease"].take()
-}
-
-#[track_caller]
-fn await_log(world: &World, name: &str, words: &str) {
-    eventually(&format!("the log has {words:?}"), || world.run(format!("tenure logs {name}")).stdout.contains(words));
 }
 
 /// The line of `ps` for this name, or nothing.
@@ -76,19 +71,4 @@ fn begin_run(world: &World, words: &str) -> Running {
 
 fn remove(world: &World, name: &str) {
     fs::remove_file(world.path(name)).unwrap();
-}
-
-/// Waits for a stretch of time in which no thread of the process is woken.
-#[track_caller]
-fn await_stillness(process: &Process) {
-    let switches = || {
-        let threads = fs::read_dir(format!("/proc/{}/task", process.pid)).unwrap();
-        let status: String = threads.map(|it| fs::read_to_string(it.unwrap().path().join("status")).unwrap()).collect();
-        status.lines().filter(|line| line.contains("ctxt_switches")).collect::<String>()
-    };
-    eventually("it stays asleep", || {
-        let before = switches();
-        assert!(!process.ends_within(millis(600)));
-        before == switches()
-    });
 }

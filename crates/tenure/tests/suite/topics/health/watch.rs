@@ -4,7 +4,7 @@ use std::fs;
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
-use super::{await_log, await_state, await_stillness, begin_run, helper, lease, processes, remove, row};
+use super::{await_state, begin_run, helper, lease, processes, remove, row};
 use crate::support::{
     Need, Signal, Suite, World, assert_includes, eventually, json, kill_pair, millis, seconds, tests, text,
 };
@@ -131,7 +131,7 @@ fn what_is_no_change_of_its_sources_leaves_it_alone(world: &World) {
     let script = "touch code; echo > tests/deep/a; echo > .code.swp; mkdir src/__pycache__; echo > src/__pycache__/a; \
                   cp code tests/copy; mv tests/copy code";
     world.sh(script).run().exits(0);
-    await_stillness(&watcher);
+    watcher.wait_until_asleep();
     assert!(server.is_alive());
     restarts_after(world, "echo > src/new");
     stop(world);
@@ -141,9 +141,9 @@ fn its_own_log_does_not_restart_it(world: &World) {
     world.write("code", "one");
     let line = "exec fixture app > server.log";
     world.command("tenure serve web --watch --sources ** --").sh(line).run().exits(0);
-    await_log(world, "web", "it writes server.log itself");
+    world.await_log("web", "it writes server.log itself");
     let server = processes(world).remove(0);
-    await_stillness(&helper(&server.parent(), "tenure-files"));
+    helper(&server.parent(), "tenure-files").wait_until_asleep();
     assert!(server.is_alive());
     world.write("code", "two");
     await_code(world, "two");
@@ -155,8 +155,8 @@ fn a_restart_waits_for_a_run_and_is_not_lost(world: &World) {
     world.run(format!("{SERVE} --ready-timeout {} -- fixture app", seconds(millis(3000)))).exits(0);
     let mut run = begin_run(world, "web --name suite");
     world.write("code", "two");
-    await_log(world, "web", "the restart waits for suite");
-    await_log(world, "web", "it stays stale until that ends");
+    world.await_log("web", "the restart waits for suite");
+    world.await_log("web", "it stays stale until that ends");
     assert!(row(world, "web").contains("stale"));
     await_code(world, "one");
     run.say("0");
@@ -171,9 +171,9 @@ fn an_edit_during_the_start_is_not_lost(world: &World) {
     // Each generation reads its code at once, and listens only when the file `shut` has gone.
     world.write("shut", "");
     let starting = world.command(format!("{SERVE} -- fixture app closed=shut")).start();
-    await_log(world, "web", "ready ");
+    world.await_log("web", "ready ");
     world.write("code", "two");
-    await_log(world, "web", "restarting: its sources have changed (code)");
+    world.await_log("web", "restarting: its sources have changed (code)");
     remove(world, "shut");
     starting.finish().exits(0);
     await_code(world, "two");
@@ -202,7 +202,7 @@ fn a_crashed_service_comes_back_at_the_next_edit(world: &World) {
 fn a_service_that_changes_its_sources_at_each_start_is_slowed_down(world: &World) {
     let line = "echo $TENURE_GENERATION > pid; exec fixture app";
     world.command("tenure serve web --watch --sources ** --").sh(line).run().exits(0);
-    await_log(world, "web", "(pid) at each start, so restarts are slowed down");
+    world.await_log("web", "(pid) at each start, so restarts are slowed down");
     world.run("tenure stop web").exits(0);
     world.assert_all_settled();
 }

@@ -93,7 +93,7 @@ fn an_open_call_keeps_no_arguments_that_must_not_be_stored(world: &World) {
     agent.run("npm test", 0);
     begin(&agent, "cd hunter2; npm test hunter2");
     agent.report("unknown");
-    world.command("grep -r hunter2").arg(world.state()).run().exits(1);
+    world.assert_state_lacks("hunter2");
 }
 
 fn a_variable_before_a_call_of_tenure_makes_another_test(world: &World) {

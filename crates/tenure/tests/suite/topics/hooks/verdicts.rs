@@ -277,7 +277,7 @@ fn lines_count_without_their_arguments(world: &World) {
     agent.run("rm broken && npm test other", 0);
     agent.report("fail");
     assert!(agent.stop().contains("Failed"));
-    world.command("grep -r hunter2").arg(world.state()).run().exits(1);
+    world.assert_state_lacks("hunter2");
 }
 
 /// Its shell keeps the folder of a line that succeeds, and the event after the line has that one.

@@ -214,12 +214,7 @@ fn a_follower_sleeps_until_there_is_output(world: &World) {
     speaker(world, "a");
     let mut follower = world.command("tenure logs --follow").start();
     follower.expect("a | tenure: generation 1 started");
-    let switches =
-        || follower.process.read("status").lines().filter(|line| line.contains("ctxt_sw")).collect::<String>();
-    eventually("it does not wake", || {
-        let before = switches();
-        !follower.process.ends_within(millis(500)) && switches() == before
-    });
+    follower.process.wait_until_asleep();
     speak(world, "a", "hello\n");
     follower.expect("a | hello");
 }

@@ -30,10 +30,6 @@ command = "trap 'echo bye; exit' TERM; fixture listener & wait"
 needs = ["migrate"]
 "#;
 
-fn live_names(world: &World) -> Vec<String> {
-    world.live().iter().map(|record| text(&record["name"]).to_owned()).collect()
-}
-
 /// Returns once all is up.
 fn follow(world: &World) -> Running {
     world.write("tenure.toml", STACK);
@@ -109,7 +105,7 @@ fn it_goes_on_after_a_death_and_ends_with_the_last_service(world: &World) {
     Served::from(world.show("db")).server.signal(Signal::KILL);
     up.expect("db      | tenure: generation 1 ended");
     world.run("tenure wait db").exits(1);
-    assert_eq!(live_names(world), ["api"]);
+    assert_eq!(world.live_names(), ["api"]);
     world.run("tenure restart api").exits(0);
     up.expect("api     | tenure: generation 2 started");
     world.run("tenure stop api").exits(0);

@@ -269,7 +269,7 @@ fn a_service_from_outside_is_used_and_never_restarted(world: &World) {
     assert_includes(&world.show("web"), json!({"id": before["id"], "lease": {"generation": 1}}));
     assert_confined(world, &[]);
     world.run("tenure down").exits(0);
-    world.run("tenure stop proxy --session @shared").exits(0);
+    world.stop_proxy();
 
     // The same holds of a service that was started outside with `serve`, and of one under another policy.
     let outside = "tenure serve own --sources code --session codex@one -- sh -c";
@@ -287,8 +287,7 @@ fn a_service_from_outside_is_used_and_never_restarted(world: &World) {
 
 fn a_pass_that_is_not_compared_says_so(world: &World) {
     let mut client = start(world);
-    let commit = "git -c user.name=a -c user.email=a@b commit -qm a";
-    world.sh(format!("git init -q; echo one >code; git add code; {commit}; git worktree add -q .wt/b")).run().exits(0);
+    world.sh(format!("git init -q; echo one >code; {COMMIT}; git worktree add -q .wt/b")).run().exits(0);
     client.call("serve", json!({"name": "web", "command": "exec fixture app", "cwd": ".wt/b"}), false);
     client.call("with", json!({"services": ["web"], "command": "true", "cwd": ".wt/b"}), false);
     let stale = |folder: &str| {
@@ -313,7 +312,7 @@ fn no_step_runs_before_a_restart_that_is_refused(world: &World) {
     }
     assert_eq!(world.read("built"), "one");
     world.run("tenure down").exits(0);
-    world.run("tenure stop proxy --session @shared").exits(0);
+    world.stop_proxy();
 }
 
 fn a_tenure_that_the_sandbox_could_replace_is_refused(world: &World) {

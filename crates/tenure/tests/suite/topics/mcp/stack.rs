@@ -168,11 +168,7 @@ fn a_result_has_a_cap_and_keeps_its_verdict(world: &World) {
 /// The repository is made after the service has started, and is compared all the same.
 fn a_read_only_server_runs_no_git(world: &World) {
     world.serve("web -- fixture listener");
-    let commit = "git -c user.name=a -c user.email=a@b commit -qm a";
-    world
-        .sh(format!("git init -q; echo 'code filter=f' >.gitattributes; touch code; git add -A; {commit}"))
-        .run()
-        .exits(0);
+    world.sh(format!("git init -q; echo 'code filter=f' >.gitattributes; touch code; {COMMIT}")).run().exits(0);
     world.run("tenure with web -- true").exits(0);
     world.sh("git config filter.f.clean 'touch ../filtered; cat'; touch -d tomorrow code").run().exits(0);
     let mut client = Client::greet(world.command("tenure mcp").env("TENURE_MCP_READ_ONLY", "1").start());

@@ -7,7 +7,6 @@ mod services;
 
 use std::fs;
 
-use super::readiness::stranger;
 use crate::support::*;
 
 pub fn register(suite: &mut Suite) {
@@ -87,10 +86,6 @@ fn holder_process(world: &World) -> Process {
 fn wait_until_all_has_ended(world: &World) {
     world.wait_until_nothing_left();
     eventually("no workload is live", || world.live().is_empty());
-}
-
-fn stop_proxy(world: &World) {
-    world.run("tenure stop proxy --session @shared").exits(0);
 }
 
 fn each_worktree_has_the_port_and_reaches_only_its_own(world: &World) {
@@ -221,7 +216,7 @@ fn a_person_gets_in_through_the_proxy(world: &World) {
     [one, two].into_iter().for_each(end);
     eventually("the networks have ended", || holders(world).is_empty());
     http::get(urls[0].trim(), "/").has(503, "");
-    stop_proxy(world);
+    world.stop_proxy();
     wait_until_all_has_ended(world);
 }
 

@@ -61,7 +61,7 @@ fn a_network_that_starts_from_another_has_its_own_name_and_the_hosts_ports(world
     assert!(http::get(url.trim(), "/").body.starts_with(&format!("{} ", third.pid)));
     run(world, "one", "tenure run -- env -C ../three tenure stop web").exits(0);
     end(three);
-    stop_proxy(world);
+    world.stop_proxy();
     drop(person);
     wait_until_all_has_ended(world);
 }

@@ -72,7 +72,7 @@ fn verbs_follow_a_service_into_its_network(world: &World) {
     let listed = run(world, "one", "tenure run --private-ports -- tenure ps").stdout;
     assert!(listed.contains("host port") && !listed.contains("127.0.0.1"), "{listed}");
     run(world, "one", "tenure stop outer").exits(0);
-    stop_proxy(world);
+    world.stop_proxy();
     drop(person);
     wait_until_all_has_ended(world);
 }
@@ -107,7 +107,7 @@ fn a_stack_is_inside_as_a_whole(world: &World) {
     run(world, "one", "tenure up db").exits(0);
     run(world, "one", "tenure up --private-ports").exits(1).mentions("db is running outside");
     run(world, "one", "tenure down").exits(0);
-    stop_proxy(world);
+    world.stop_proxy();
     wait_until_all_has_ended(world);
 }
 

@@ -4,7 +4,6 @@ use std::fs;
 
 use super::Harness;
 use crate::support::*;
-use crate::topics::readiness::stranger;
 
 pub fn register(suite: &mut Suite) {
     suite.add(
@@ -231,7 +230,7 @@ fn an_installed_executable_gives_pinned_urls(world: &World) {
     world.write("asked", "");
     let run = harness.ask("wait max");
     assert_includes(&run["attribution"][0], json!({"verdict": "accepted", "evidence": ["listener", "proxy"]}));
-    world.run("tenure stop proxy --session @shared").exits(0);
+    world.stop_proxy();
     harness.end();
 }
 

@@ -37,7 +37,7 @@ impl<'a> User<'a> {
         world.run("git init -q shop").exits(0);
         world.write("shop/tenure.toml", file.as_ref());
         let person = Self { world, folder: "shop", variable: None };
-        person.run("git add -A && git -c user.name=t -c user.email=t@t commit -qm c").exits(0);
+        person.run(COMMIT).exits(0);
         person
     }
 
