@@ -1,8 +1,6 @@
 //! How long a client waits for a hook, in a session with a long history.
 
-use std::fs::{self, File};
 use std::path::PathBuf;
-use std::process::Command;
 use std::time::Duration;
 
 use serde_json::{Value, json};
@@ -69,17 +67,9 @@ pub fn run(rig: &Rig, report: &mut Report) -> Result {
 }
 
 impl Client<'_> {
-    fn hook(&self, event: &Value) -> Result<Command> {
-        let (path, mut event) = (self.rig.folder.path().join("event"), event.clone());
-        (event["session_id"], event["cwd"]) = ("bench".into(), json!(self.rig.folder.path()));
-        fs::write(&path, event.to_string())?;
-        let mut hook = self.rig.tenure("hook claude");
-        hook.env("CLAUDE_PID", std::process::id().to_string()).stdin(File::open(&path)?);
-        Ok(hook)
-    }
-
     fn send(&self, event: &Value) -> Result<Duration> {
-        time(&mut self.hook(event)?)
+        let mut hook = self.rig.hook("bench", event.clone())?;
+        time(hook.env("CLAUDE_PID", std::process::id().to_string()))
     }
 
     fn peer(&self) -> Result<Duration> {

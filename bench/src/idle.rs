@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::Result;
 use crate::measure::{Report, Target};
-use crate::rig::{Rig, start_until_ready};
+use crate::rig::{Rig, number_in_proc, start_until_ready};
 
 const REST: Duration = Duration::from_secs(3);
 
@@ -17,7 +17,7 @@ pub fn run(rig: &Rig, report: &mut Report) -> Result {
     let owners = guards
         .iter()
         .filter(|pid| fs::read_to_string(format!("/proc/{pid}/comm")).is_ok_and(|name| !name.contains("witness")));
-    let memory: u64 = owners.map(|pid| field(&format!("/proc/{pid}/smaps_rollup"), "Pss_Anon:")).sum::<Result<_>>()?;
+    let memory: u64 = owners.map(|pid| number_in_proc(pid, "smaps_rollup", "Pss_Anon:")).sum::<Result<_>>()?;
     report.figure("Pss_Anon of front and keeper", memory as f64, "kB", Target::AtMost(600.0), "");
     run.wait()?;
     Ok(())
@@ -37,8 +37,7 @@ pub fn guards(rig: &Rig) -> Result<Vec<u32>> {
 pub fn report_wake_ups(report: &mut Report, pids: &[u32]) -> Result {
     let switches = || {
         let counts = pids.iter().flat_map(|pid| {
-            ["voluntary_ctxt_switches:", "nonvoluntary_ctxt_switches:"]
-                .map(|key| field(&format!("/proc/{pid}/status"), key))
+            ["voluntary_ctxt_switches:", "nonvoluntary_ctxt_switches:"].map(|key| number_in_proc(pid, "status", key))
         });
         counts.sum::<Result<u64>>()
     };
@@ -53,10 +52,4 @@ pub fn report_wake_ups(report: &mut Report, pids: &[u32]) -> Result {
         "",
     );
     Ok(())
-}
-
-fn field(path: &str, key: &str) -> Result<u64> {
-    let text = fs::read_to_string(path)?;
-    let value = text.lines().find_map(|line| line.strip_prefix(key)?.split_whitespace().next());
-    Ok(value.ok_or_else(|| format!("{path} has no {key}"))?.parse()?)
 }

@@ -57,7 +57,14 @@ pub fn main() -> ExitCode {
         Some((tenure, chosen)) => run(tenure, chosen),
         None => Err("usage: tenure-bench TENURE [BENCHMARK]...".into()),
     };
-    passed.inspect_err(|error| eprintln!("tenure-bench: {error}")).map_or(2, |passed| u8::from(!passed)).into()
+    match passed {
+        Ok(true) => ExitCode::SUCCESS,
+        Ok(false) => ExitCode::FAILURE,
+        Err(error) => {
+            eprintln!("tenure-bench: {error}");
+            ExitCode::from(2)
+        }
+    }
 }
 
 fn run(tenure: &str, chosen: &[String]) -> Result<bool> {
@@ -65,12 +72,12 @@ fn run(tenure: &str, chosen: &[String]) -> Result<bool> {
         return Err(format!("there is no benchmark '{unknown}'").into());
     }
     let mut report = Report::default();
-    for (name, benchmark) in BENCHMARKS
-        .iter()
-        .filter(|(name, _)| (chosen.is_empty() && *name != "soak") || chosen.iter().any(|it| it == name))
-    {
-        println!("\n{name}");
-        benchmark(&Rig::new(tenure)?, &mut report)?;
+    for (name, benchmark) in BENCHMARKS {
+        let is_chosen = if chosen.is_empty() { name != "soak" } else { chosen.iter().any(|it| it == name) };
+        if is_chosen {
+            println!("\n{name}");
+            benchmark(&Rig::new(tenure)?, &mut report)?;
+        }
     }
     Ok(report.all_met())
 }

@@ -21,13 +21,16 @@ pub fn race(rounds: usize, commands: &mut [Command]) -> Result<Vec<Duration>> {
     let warm_up = rounds / 10;
     let mut samples = vec![Vec::new(); commands.len()];
     for round in 0..warm_up + rounds {
-        // The order rotates: what runs after a command pays for the kernel's deferred clean-up of it.
-        for index in (0..commands.len())
-            .map(|place| if round % 2 == 0 { place } else { commands.len() - 1 - place })
-            .collect::<Vec<_>>()
-        {
+        // Every other round is reversed, since a command pays for the kernel's deferred clean-up of the one before it.
+        let mut order: Vec<_> = (0..commands.len()).collect();
+        if round % 2 == 1 {
+            order.reverse();
+        }
+        for index in order {
             let took = time(&mut commands[index])?;
-            samples[index].extend((round >= warm_up).then_some(took));
+            if round >= warm_up {
+                samples[index].push(took);
+            }
         }
     }
     Ok(samples.into_iter().map(median).collect())

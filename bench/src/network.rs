@@ -8,7 +8,7 @@ use std::{env, fs, thread};
 
 use crate::Result;
 use crate::measure::{Report, Target, median, race, time};
-use crate::rig::{Rig, installed, start_until_ready};
+use crate::rig::{Rig, installed, number_in_proc, start_until_ready};
 
 /// The options that Tenure gives it.
 const PASTA: &str = "--quiet --config-net --no-map-gw -t none -u none -T none -U none --";
@@ -76,15 +76,15 @@ fn memory(rig: &Rig, report: &mut Report) -> Result {
     // The holder is what listens on a shared port.
     let listing = rig.json(&format!("run --private-ports --share-port 9 -- {} port 9 --json", rig.tenure.display()))?;
     let holder = listing["listeners"][0]["pid"].as_u64().ok_or("no holder")?;
-    let keeper = number_in_status(holder, "PPid:")?;
+    let keeper = number_in_proc(holder, "status", "PPid:")?;
     let (mut all, mut of_pasta) = (0, 0);
-    let mut processes = vec![number_in_status(keeper, "PPid:")?, keeper, holder];
+    let mut processes = vec![number_in_proc(keeper, "status", "PPid:")?, keeper, holder];
     for thread in fs::read_dir(format!("/proc/{holder}/task"))? {
         let children = fs::read_to_string(thread?.path().join("children")).unwrap_or_default();
         processes.extend(children.split_whitespace().filter_map(|pid| pid.parse::<u64>().ok()));
     }
     for pid in processes {
-        let kibibytes = number_in_status(pid, "RssAnon:")?;
+        let kibibytes = number_in_proc(pid, "status", "RssAnon:")?;
         all += kibibytes;
         if fs::read_to_string(format!("/proc/{pid}/comm"))?.starts_with("pas") {
             of_pasta = kibibytes;
@@ -93,10 +93,6 @@ fn memory(rig: &Rig, report: &mut Report) -> Result {
     let detail = format!("{all} kB / {of_pasta} kB");
     report.figure("a network's memory / its pasta's", all as f64 / of_pasta as f64, "x", Target::None, &detail);
     Ok(())
-}
-
-fn number_in_status(pid: u64, label: &str) -> Result<u64> {
-    Ok(crate::proxy::word_after(&fs::read_to_string(format!("/proc/{pid}/status"))?, label)?.parse()?)
 }
 
 /// Sends without end to each client that asks for that with its first byte, and reads the others to their end.

@@ -1,7 +1,7 @@
 //! Whether years of conversations slow a new one down, and how much memory the readers of a long journal take.
 
-use std::fs::{self, File};
-use std::process::{Command, Stdio};
+use std::fs;
+use std::process::Stdio;
 
 use serde_json::{Value, json};
 
@@ -24,22 +24,13 @@ pub fn run(rig: &Rig, report: &mut Report) -> Result {
     measure_memory(rig, report)
 }
 
-fn hook(rig: &Rig, conversation: &str, mut event: Value) -> Result<Command> {
-    let path = rig.folder.path().join("event");
-    (event["session_id"], event["cwd"]) = (conversation.into(), json!(rig.folder.path()));
-    fs::write(&path, event.to_string())?;
-    let mut hook = rig.tenure("hook claude");
-    hook.stdin(File::open(&path)?);
-    Ok(hook)
-}
-
 fn passed_test() -> Value {
     json!({"hook_event_name": "PostToolUse", "tool_name": "Bash", "tool_input": {"command": "npm test"}, "tool_response": {}})
 }
 
 /// Copies of a real conversation's file and of its record.
 fn fill(rig: &Rig, conversations: usize, records: usize, is_ended: bool) -> Result {
-    time(&mut hook(rig, "first", passed_test())?)?;
+    time(&mut rig.hook("first", passed_test())?)?;
     if is_ended {
         time(&mut rig.tenure("session end claude@first"))?;
     }
@@ -59,8 +50,8 @@ fn compare(rigs: &[Rig; 2], how: &str, report: &mut Report) -> Result {
     for round in 0..ROUNDS {
         let conversation = format!("new-{round}");
         for (index, rig) in rigs.iter().enumerate() {
-            time(&mut hook(rig, &conversation, passed_test())?)?;
-            stops[index].push(time(&mut hook(rig, &conversation, json!({"hook_event_name": "Stop"}))?)?);
+            time(&mut rig.hook(&conversation, passed_test())?)?;
+            stops[index].push(time(&mut rig.hook(&conversation, json!({"hook_event_name": "Stop"}))?)?);
             reports[index].push(time(&mut rig.tenure(&format!("report --session claude@{conversation}")))?);
         }
     }

@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use crate::Result;
 use crate::measure::{Report, Target};
-use crate::rig::{Rig, installed};
+use crate::rig::{Rig, installed, number_in_proc};
 
 const ROUNDS: usize = 5;
 const LOAD: &str = "--threads 1 --connections 64 --duration 3s --latency";
@@ -55,13 +55,11 @@ pub fn run(rig: &Rig, report: &mut Report) -> Result {
          proxy_set_header X-Forwarded-Proto http; add_header Tenure-Marker bench@0000000:origin:1:0000000000000000; }",
     )?;
     let peer = server(rig, &peer)?;
-    let url = rig.json("url origin --pinned --json")?;
-    let host = url["url"].as_str().and_then(|url| url.strip_prefix("http://")).ok_or("no URL")?;
-    let own = Server { host: host.into(), ..server(rig, &rig.json("show proxy --session @shared --json")?)? };
+    let host = rig.host("origin --pinned")?;
+    let own = Server { host, ..server(rig, &rig.json("show proxy --session @shared --json")?)? };
     let inside = start_nginx(rig, &nginx, PRIVATE_ORIGIN, "", &files)?;
-    let url = rig.json(&format!("url --port {} --json", inside["lease"]["port"]))?;
-    let host = url["url"].as_str().and_then(|url| url.strip_prefix("http://")).ok_or("no URL")?;
-    let into_network = Server { host: host.into(), ..own };
+    let host = rig.host(&format!("--port {}", inside["lease"]["port"]))?;
+    let into_network = Server { host, ..own };
     let portless = start_portless(rig, origin.port)?;
 
     let servers: Vec<_> = [&own, &into_network, &peer].into_iter().chain(&portless).collect();
@@ -96,8 +94,7 @@ pub fn run(rig: &Rig, report: &mut Report) -> Result {
 
 fn memory(proxy: &Server, report: &mut Report) -> Result {
     let mut show = |what: &str| -> Result {
-        let status = fs::read_to_string(format!("/proc/{}/status", proxy.pid))?;
-        let kibibytes: f64 = word_after(&status, "VmHWM:")?.parse()?;
+        let kibibytes = number_in_proc(proxy.pid, "status", "VmHWM:")? as f64;
         report.figure(what, kibibytes / 1024.0, "MiB", Target::None, "");
         Ok(())
     };
@@ -181,7 +178,7 @@ fn load(rig: &Rig, wrk: &Path, server: &Server) -> Result<Load> {
     })
 }
 
-pub fn word_after<'a>(text: &'a str, label: &str) -> Result<&'a str> {
+fn word_after<'a>(text: &'a str, label: &str) -> Result<&'a str> {
     let word = text.split_once(label).and_then(|(_, rest)| rest.split_whitespace().next());
     word.ok_or_else(|| format!("no '{label}' in:\n{text}").into())
 }

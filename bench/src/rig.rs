@@ -1,12 +1,14 @@
 //! A state folder of the benchmark's own, and commands with a fixed environment.
 
 use std::ffi::OsStr;
+use std::fmt::Display;
+use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::Result;
@@ -22,12 +24,20 @@ pub fn installed(program: &str) -> Option<PathBuf> {
     std::env::split_paths(&std::env::var_os("PATH")?).map(|folder| folder.join(program)).find(|path| path.is_file())
 }
 
+/// The number after `label` on a line of a file in a process's `/proc` folder.
+pub fn number_in_proc(pid: impl Display, file: &str, label: &str) -> Result<u64> {
+    let path = format!("/proc/{pid}/{file}");
+    let text = fs::read_to_string(&path)?;
+    let value = text.lines().find_map(|line| line.strip_prefix(label)?.split_whitespace().next());
+    Ok(value.ok_or_else(|| format!("{path} has no {label}"))?.parse()?)
+}
+
 impl Rig {
     pub fn new(tenure: impl AsRef<Path>) -> Result<Self> {
         let folder = tempfile::tempdir()?;
         // A worktree, as most callers have.
-        std::fs::create_dir(folder.path().join(".git"))?;
-        Ok(Self { tenure: std::fs::canonicalize(tenure)?, folder })
+        fs::create_dir(folder.path().join(".git"))?;
+        Ok(Self { tenure: fs::canonicalize(tenure)?, folder })
     }
 
     pub fn home(&self) -> PathBuf {
@@ -67,6 +77,22 @@ impl Rig {
             return Err(format!("`tenure {words}` ended with {}", output.status).into());
         }
         Ok(serde_json::from_slice(&output.stdout)?)
+    }
+
+    /// The host and port that `tenure url` gives for these words.
+    pub fn host(&self, words: &str) -> Result<String> {
+        let answer = self.json(&format!("url {words} --json"))?;
+        Ok(answer["url"].as_str().and_then(|url| url.strip_prefix("http://")).ok_or("no URL")?.into())
+    }
+
+    /// Claude Code's hook, with this event on its input.
+    pub fn hook(&self, conversation: &str, mut event: Value) -> Result<Command> {
+        let path = self.folder.path().join("event");
+        (event["session_id"], event["cwd"]) = (conversation.into(), json!(self.folder.path()));
+        fs::write(&path, event.to_string())?;
+        let mut hook = self.tenure("hook claude");
+        hook.stdin(File::open(&path)?);
+        Ok(hook)
     }
 
     /// The back ends that work here.

@@ -120,9 +120,8 @@ fn by_up<'a>(name: &'static str, rig: &'a Rig, top: &str, services: &[Service]) 
     if top == SCOPE {
         rig.json("up --json")?;
         for (service, address) in services.iter().zip(&mut addresses) {
-            let url = rig.json(&format!("url {} --stable --json", service.name))?;
-            let host = url["url"].as_str().and_then(|url| url.strip_prefix("http://")).ok_or("no URL")?;
-            *address = (host.rsplit(':').next().unwrap_or_default().parse()?, host.into());
+            let host = rig.host(&format!("{} --stable", service.name))?;
+            *address = (host.rsplit(':').next().unwrap_or_default().parse()?, host);
         }
         rig.json("down --json")?;
     }
