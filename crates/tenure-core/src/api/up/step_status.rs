@@ -77,8 +77,8 @@ pub(in crate::api) struct StepStatus {
     pub is_due: bool,
     /// The record of the step's last run, if that succeeded.
     pub record: Option<Record>,
-    /// What has changed since that run, in words.
-    pub(super) change: Option<String>,
+    /// What has changed since the start of that run.
+    pub change: Option<Change>,
     pub(super) inputs: Inputs,
     /// Its sources as they are now.
     pub sources: Option<Baseline>,
@@ -163,7 +163,7 @@ pub(in crate::api) fn of(
     if facts.must_be_fresh {
         change = change.or(edited.map(Change::Worktree));
     }
-    Ok(StepStatus { is_due, record, change: change.map(|change| change.to_string()), inputs, sources })
+    Ok(StepStatus { is_due, record, change, inputs, sources })
 }
 
 /// When something that a step needs was last started. The step has to run again if that is after its own last run,

@@ -112,12 +112,9 @@ pub fn prepare(
     for task in &first.tasks {
         carry_out(task)?;
     }
-    let mut latest = if first.tasks.is_empty() { None } else { Some(Survey::take(caller, wanted)?) };
+    let mut latest = if first.tasks.is_empty() { None } else { Some(first.take_again(caller, wanted)?) };
     if latest.as_ref().unwrap_or(&first).await_listeners(caller)? {
-        latest = Some(Survey::take(caller, wanted)?);
-    }
-    if let Some(latest) = &mut latest {
-        latest.excuse_new_services(&first);
+        latest = Some(first.take_again(caller, wanted)?);
     }
     let survey = latest.as_ref().unwrap_or(&first);
     survey.check_all_up()?;

@@ -17,12 +17,13 @@ use crate::api::up::step_status::{self, Context};
 use crate::api::{listening, places, sharing, up};
 use crate::model::error::{Cannot, Error, ErrorKind, Result};
 use crate::model::fresh::{Change, Demand, Findings, Remedy};
-use crate::model::names::{Name, SessionName};
+use crate::model::names::{Id, Name, SessionName};
 use crate::model::place::Purpose;
 use crate::model::record::{Kind, Record};
 use crate::net::presence::Presence;
 use crate::store::live::Live;
 use crate::store::mailbox::Request;
+use crate::workspace::place;
 use crate::workspace::sources::Baseline;
 
 /// The reloaders of Flask and Django look at their files once a second, and nodemon waits a second after a change.
@@ -59,6 +60,8 @@ pub struct Survey {
     pub(super) referred: Vec<(Name, Findings)>,
     /// The latest edit that a member has to reload, and that member.
     last_edit: Option<(SystemTime, Name)>,
+    /// It follows another survey, so its tasks are not carried out.
+    is_repeat: bool,
 }
 
 /// The named services of one file and session.
@@ -77,7 +80,38 @@ impl Wanted {
 
 impl Survey {
     pub fn take(caller: &Caller, wanted: &Wanted) -> Result<Self> {
-        let mut survey = Self::default();
+        Self::take_as(caller, wanted, false)
+    }
+
+    /// The survey that follows this one, once its tasks have been done or time has passed.
+    pub fn take_again(&self, caller: &Caller, wanted: &Wanted) -> Result<Self> {
+        let mut services = Vec::new();
+        for target in &wanted.services {
+            services.push(self.replacement_of(caller, target)?.map_or_else(|| target.clone(), Target::Id));
+        }
+        let mut survey = Self::take_as(caller, &Wanted { services, ..*wanted }, true)?;
+        survey.excuse_new_services(self);
+        Ok(survey)
+    }
+
+    /// A service whose definition has changed is started anew, with another id. Returns that id, if `target` is the id
+    /// of a member that has been replaced.
+    fn replacement_of(&self, caller: &Caller, target: &Target) -> Result<Option<Id>> {
+        let Target::Id(id) = target else { return Ok(None) };
+        let Some(Member { name, service: old, .. }) = self.member(id) else { return Ok(None) };
+        let (Some(place), None) = (place::of_live(old), caller.store()?.entry(id)?) else { return Ok(None) };
+        for live in caller.store()?.entries()?.into_iter().map(|entry| entry.live) {
+            let record = &live.record;
+            let has_name = record.kind == Kind::Service && record.name.as_ref() == Some(name);
+            if has_name && record.session == old.record.session && places::is_in(&live, &place) {
+                return Ok(Some(live.record.id));
+            }
+        }
+        Ok(None)
+    }
+
+    fn take_as(caller: &Caller, wanted: &Wanted, is_repeat: bool) -> Result<Self> {
+        let mut survey = Self { is_repeat, ..Self::default() };
         let mut assessor = Assessor::new(caller)?;
         let (mut groups, mut without_file) = (Vec::<Group>::new(), Vec::new());
         for target in &wanted.services {
@@ -142,7 +176,7 @@ impl Survey {
         service: Live,
         is_named: bool,
     ) -> Result<Option<&Member>> {
-        if self.member(&service).is_some() {
+        if self.member(&service.record.id).is_some() {
             return Ok(None);
         }
         let name = service.record.name.clone().ok_or_else(|| Error::failed("the service has no name"))?;
@@ -158,8 +192,8 @@ impl Survey {
         Ok(self.members.last())
     }
 
-    fn member(&self, service: &Live) -> Option<&Member> {
-        self.members.iter().find(|member| member.service.record.id == service.record.id)
+    fn member(&self, id: &Id) -> Option<&Member> {
+        self.members.iter().find(|member| member.service.record.id == *id)
     }
 
     /// Adds what the group's services need. Returns whether anything has to be started, restarted or run.
@@ -182,12 +216,12 @@ impl Survey {
                 continue;
             };
             self.add(caller, assessor, service.clone(), false)?;
-            has_work |= self.member(service).is_some_and(|member| is_due(member, wanted));
+            has_work |= self.member(&service.record.id).is_some_and(|member| is_due(member, wanted));
             records.insert(definition.name.clone(), service.record.clone());
         }
         for other in &live {
             if let Some(name) = &other.record.name
-                && self.member(other).is_none()
+                && self.member(&other.record.id).is_none()
                 && selected.iter().any(|definition| definition.references().any(|referred| referred == name))
             {
                 let findings = assessor.assess(other).findings;
@@ -199,7 +233,8 @@ impl Survey {
         let mut steps: Vec<_> = selected.iter().filter(|definition| definition.is_step()).collect();
         steps.sort_by_key(|step| project.depth(&step.name));
         for step in steps {
-            if has_work {
+            // `up` is going to look at the rest, after the earlier steps have made their sources.
+            if has_work && !self.is_repeat {
                 break;
             }
             let none = &BTreeSet::new();
@@ -215,19 +250,23 @@ impl Survey {
             let status = step_status::of(&owner, assessor, &context, step, group.names.contains(&step.name))?;
             has_work |= status.is_due;
             if let Some(sources) = status.sources {
-                self.add_step_sources(project, &step.name, &sources);
+                self.add_step_sources(project, &step.name, &sources, status.change.as_ref());
             }
             records.extend(status.record.map(|record| (step.name.clone(), record)));
         }
         Ok(has_work)
     }
 
-    /// What a step reads is part of the code of each service that needs it.
-    fn add_step_sources(&mut self, project: &Project, step: &Name, sources: &Baseline) {
+    /// What a step reads is part of the code of each service that needs it. `change` is what has changed since the
+    /// start of the step's last run.
+    fn add_step_sources(&mut self, project: &Project, step: &Name, sources: &Baseline, change: Option<&Change>) {
         for member in &mut self.members {
             let is_of_file = places::is_in(&member.service, &project.place());
             if is_of_file && project.own_steps(&member.name).iter().any(|own| own.name == *step) {
                 member.step_sources.push(sources.clone());
+                if let Some(edit @ Change::Sources(_)) = change {
+                    member.assessment.findings.changes.push(edit.clone());
+                }
             }
         }
         self.tested.sources.push(sources.clone());
@@ -276,7 +315,7 @@ impl Survey {
 
     /// Drops the warning about new files in the worktree of a service that has started since `earlier`, because it has
     /// probably written them itself. A file that was edited during its start still gets a warning.
-    pub fn excuse_new_services(&mut self, earlier: &Self) {
+    fn excuse_new_services(&mut self, earlier: &Self) {
         for member in &mut self.members {
             let marker = |member: &Member| member.service.record.lease.as_ref().map(|lease| lease.marker.clone());
             let is_new = earlier.members.iter().all(|old| marker(old) != marker(member));

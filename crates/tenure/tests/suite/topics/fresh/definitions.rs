@@ -9,6 +9,7 @@ pub fn register(suite: &mut Suite) {
     suite.add(tests![
         an_undeclared_service_is_named_and_restart_applies_the_change,
         a_declared_service_follows_its_definition,
+        a_run_by_id_follows_the_service_that_it_has_replaced,
         the_callers_variables_are_no_part_of_it,
         a_mistake_in_the_new_definition_leaves_it_running,
         a_restart_enters_the_folder_that_is_there_now,
@@ -55,6 +56,17 @@ fn a_declared_service_follows_its_definition(world: &World) {
     shell.run(REPLACE_COMMAND).exits(0);
     shell.test("").exits(0).prints("one typed\n").mentions("(command)");
     assert_eq!((shell.generation("web"), world.live().len()), (json!(3), 1));
+}
+
+fn a_run_by_id_follows_the_service_that_it_has_replaced(world: &World) {
+    let shell = project(world, "sources = 'code'");
+    let old = shell.show("web")["id"].take();
+    let by_old_id = format!("tenure with {} -- fixture fetch web", old.as_str().unwrap());
+    shell.write(".env", "SETTING=new");
+    shell.run(&by_old_id).exits(0).prints("one new\n");
+    assert_ne!(shell.show("web")["id"], old);
+    assert_eq!(shell.fresh(), Some(true));
+    shell.run(&by_old_id).exits(1).prints("").mentions("is not running");
 }
 
 fn the_callers_variables_are_no_part_of_it(world: &World) {

@@ -13,6 +13,8 @@ pub fn register(suite: &mut Suite) {
         a_server_that_started_before_its_build_is_restarted,
         a_server_whose_sources_miss_its_build_is_restarted,
         a_steps_sources_are_part_of_the_code_that_was_tested,
+        an_edit_during_a_build_is_not_fresh,
+        a_steps_sources_count_beside_a_service_that_is_in_doubt,
         a_reloader_gets_time_to_see_what_a_step_has_made,
         without_either_key_a_restart_runs_no_step_again,
         a_build_follows_the_address_that_it_was_given,
@@ -188,6 +190,25 @@ fn a_steps_sources_are_part_of_the_code_that_was_tested(world: &World) {
     shell.write("source", "third");
     let stale = shell.run("tenure report --name e2e --json").exits(0).json()["stale"].take();
     assert_includes(&stale, json!([{"reason": "the sources of build have changed since (source)"}]));
+}
+
+fn an_edit_during_a_build_is_not_fresh(world: &World) {
+    let shell = Shell::in_folder(world, "one");
+    write_project(shell, "sources = 'source'", "sources = 'code'");
+    shell.run("sed 's/cp source code/&; printf second > source/' tenure.toml > new && mv new tenure.toml").exits(0);
+    shell.test("--fresh").exits(1).prints("").mentions("its sources have changed (source)");
+    assert_eq!(shell.fresh(), Some(false));
+    shell.test("--fresh").exits(0).prints("second\n");
+    assert_eq!(shell.fresh(), Some(true));
+}
+
+/// Outside git, `db` is never known to be fresh.
+fn a_steps_sources_count_beside_a_service_that_is_in_doubt(world: &World) {
+    let shell = Shell::in_folder(world, "one");
+    write_project(shell, "sources = 'source'", "sources = 'code'\n[services.db]\ncommand = 'exec fixture app'");
+    shell.write("code", "first");
+    shell.run("tenure with web db --fresh -- true").exits(0);
+    shell.run("tenure with web db --fresh -- sh -c 'printf second > source'").exits(1).mentions("during the run");
 }
 
 fn a_reloader_gets_time_to_see_what_a_step_has_made(world: &World) {
