@@ -12,7 +12,7 @@ use crate::api::caller::{self, Caller};
 use crate::api::config::{Definition, Project, stack_file};
 use crate::api::{listening, places, proxy, sharing};
 use crate::model::error::Result;
-use crate::model::fresh::{self, Change, Demand, Doubt, Findings};
+use crate::model::fresh::{self, Change, Demand, Doubt, Files, Findings};
 use crate::model::names::{Name, SessionName};
 use crate::model::origin::{Origin, Snapshot};
 use crate::model::place::Place;
@@ -231,7 +231,15 @@ impl<'a> Assessor<'a> {
         worktree.last_edit(&[now, earlier.as_ref().unwrap_or(now)])
     }
 
-    pub fn worktree(&mut self, root: &Path) -> &Result<(Worktree, State), String> {
+    /// The files that differ from `before`, or why git can't tell.
+    pub(super) fn changes_in_worktree(&mut self, root: &Path, before: &State) -> Result<Files, String> {
+        match self.worktree(root) {
+            Ok((worktree, now)) => worktree.changes(before, now),
+            Err(why) => Err(why.clone()),
+        }
+    }
+
+    pub(super) fn worktree(&mut self, root: &Path) -> &Result<(Worktree, State), String> {
         let state_folder = self.store.home();
         self.worktrees.entry(root.into()).or_insert_with(|| {
             let worktree = Worktree::look(root, state_folder)?;

@@ -101,14 +101,11 @@ impl Assessor<'_> {
         if then.root.as_deref() != Some(root.as_os_str()) && !under_policy::may_run_git_in(root) {
             return Some(Files::default());
         }
-        let changes = match self.worktree(root) {
-            Ok((worktree, now)) => worktree.changes(before, now).ok(),
-            Err(_) => None,
-        };
-        match changes {
-            Some(files) if files.is_empty() => None,
+        match self.changes_in_worktree(root, before) {
+            Ok(files) if files.is_empty() => None,
+            Ok(files) => Some(files),
             // If git can't compare the files, they count as changed.
-            changes => Some(changes.unwrap_or_default()),
+            Err(_) => Some(Files::default()),
         }
     }
 }

@@ -43,48 +43,73 @@ impl Tested {
     }
 }
 
-/// Those of `passes` that were against stale code, or code that has changed since or may not be compared from
-/// here. Each has that as its reason.
+/// Those of `passes` that were against stale code, or code that has changed since or can't be compared from here. Each
+/// has that as its reason.
 pub(in crate::api) fn stale_passes(caller: &Caller, passes: &[Record]) -> Vec<Record> {
-    let (Ok(store), Ok(mut assessor)) = (caller.store(), Assessor::new(caller)) else { return Vec::new() };
-    // Many passes are of the same code, and a scan can take a tenth of a second.
-    let mut scanned: Vec<(Baseline, Option<String>)> = Vec::new();
+    let Ok(assessor) = Assessor::new(caller) else { return Vec::new() };
+    let mut comparer = Comparer { assessor, scanned: Vec::new() };
     let mut stale = Vec::new();
     for pass in passes.iter().filter(|pass| !pass.attribution.is_empty()) {
-        let was_stale = pass.attribution.iter().find(|service| service.fresh == Some(false));
-        let mut reason = was_stale.map(|service| format!("{} was stale during the run", service.name));
-        let tested: Tested = store.tested(&pass.session, &pass.id).unwrap_or_default();
-        for baseline in tested.sources {
-            if !scanned.iter().any(|(known, _)| *known == baseline) {
-                let changed = baseline.changes(store).ok().flatten();
-                let why =
-                    changed.map(|files| format!("the sources of {} have changed since{files}", baseline.service.1));
-                scanned.push((baseline.clone(), why));
-            }
-            reason = reason.or(scanned.iter().find(|(known, _)| *known == baseline).and_then(|(_, why)| why.clone()));
-        }
-        for (root, before) in tested.worktrees {
-            let root = Path::new(&root);
-            if reason.is_some() || !marker::is_worktree_root(root) {
-                continue;
-            }
-            if git::is_forbidden() {
-                reason = Some("not compared: this server runs no git; `tenure report` in a shell does".into());
-            } else if tested.is_under_policy && !under_policy::may_run_git_in(root) {
-                reason = Some(format!(
-                    "not compared: a sandboxed call chose {}, and git would obey that repository's settings",
-                    root.display()
-                ));
-            } else if let Ok((worktree, now)) = assessor.worktree(root)
-                && let Ok(files) = worktree.changes(&before, now)
-                && !files.is_empty()
-            {
-                reason = Some(format!("the worktree has changed since{files}"));
-            }
-        }
-        if reason.is_some() {
-            stale.push(Record { reason, ..pass.clone() });
+        if let Some(reason) = comparer.why_stale(pass) {
+            stale.push(Record { reason: Some(reason), ..pass.clone() });
         }
     }
     stale
+}
+
+struct Comparer<'a> {
+    assessor: Assessor<'a>,
+    /// Many passes are of the same code, and a scan can take a tenth of a second.
+    scanned: Vec<(Baseline, Option<String>)>,
+}
+
+impl Comparer<'_> {
+    fn why_stale(&mut self, pass: &Record) -> Option<String> {
+        if let Some(service) = pass.attribution.iter().find(|service| service.fresh == Some(false)) {
+            return Some(format!("{} was stale during the run", service.name));
+        }
+        let tested: Tested = self.assessor.store.tested(&pass.session, &pass.id)?;
+        for baseline in tested.sources {
+            if let Some(why) = self.compare_sources(baseline) {
+                return Some(why);
+            }
+        }
+        for (root, before) in tested.worktrees {
+            if let Some(why) = self.compare_worktree(Path::new(&root), &before, tested.is_under_policy) {
+                return Some(why);
+            }
+        }
+        None
+    }
+
+    fn compare_sources(&mut self, baseline: Baseline) -> Option<String> {
+        if let Some((_, why)) = self.scanned.iter().find(|(known, _)| *known == baseline) {
+            return why.clone();
+        }
+        let (_, service, _) = &baseline.service;
+        let changed = baseline.changes(self.assessor.store).ok().flatten();
+        let why = changed.map(|files| format!("the sources of {service} have changed since{files}"));
+        self.scanned.push((baseline, why.clone()));
+        why
+    }
+
+    fn compare_worktree(&mut self, root: &Path, before: &State, is_under_policy: bool) -> Option<String> {
+        if !marker::is_worktree_root(root) {
+            return None;
+        }
+        if git::is_forbidden() {
+            return Some("not compared: this server runs no git; `tenure report` in a shell does".into());
+        }
+        if is_under_policy && !under_policy::may_run_git_in(root) {
+            return Some(format!(
+                "not compared: a sandboxed call chose {}, and git would obey that repository's settings",
+                root.display()
+            ));
+        }
+        match self.assessor.changes_in_worktree(root, before) {
+            Ok(files) if files.is_empty() => None,
+            Ok(files) => Some(format!("the worktree has changed since{files}")),
+            Err(why) => Some(format!("not compared: {why}")),
+        }
+    }
 }

@@ -30,7 +30,8 @@ pub fn register(suite: &mut Suite) {
             an_ignored_env_file_is_part_of_the_worktree,
             an_edit_during_the_start_is_named,
             a_reloader_gets_time_to_see_an_edit,
-            the_report_follows_the_worktree_of_a_reloader
+            the_report_follows_the_worktree_of_a_reloader,
+            the_report_lists_a_pass_that_git_cannot_compare,
         ]
         .needs(Need::Program("git"))
         .by(User::Ordinary),
@@ -321,4 +322,14 @@ fn a_reloader_gets_time_to_see_an_edit(world: &World) {
         assert!(began.elapsed() > Duration::from_millis(1900), "{edit}");
     }
     shell.test("").exits(0).is_quiet();
+}
+
+fn the_report_lists_a_pass_that_git_cannot_compare(world: &World) {
+    let shell = Shell::in_repository(world);
+    shell.serve("");
+    shell.test("").exits(0);
+    assert_eq!(stale_passes(shell), json!([]));
+    shell.run("printf two > code && printf damaged > .git/index").exits(0);
+    let stale = stale_passes(shell);
+    assert!(stale[0]["reason"].as_str().is_some_and(|reason| reason.starts_with("not compared: ")), "{stale}");
 }
