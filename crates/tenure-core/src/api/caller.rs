@@ -118,7 +118,7 @@ impl Caller {
     }
 
     /// Whether what it starts from a `tenure.toml` belongs to a worktree's one stack.
-    pub fn in_worktree_stack(&self) -> bool {
+    pub(super) fn in_worktree_stack(&self) -> bool {
         self.in_worktree_stack
     }
 
@@ -180,6 +180,11 @@ impl Caller {
     pub(crate) fn authorise(&self, action: impl std::fmt::Display, owner: &SessionName) -> Result<()> {
         authority::authorise(&self.actor, &self.store()?.lineage(owner))
             .map_err(|why| Error::denied(format!("cannot {action}: {why}")))
+    }
+
+    /// Whether [`Self::authorise`] would succeed.
+    pub(super) fn has_authority_over(&self, owner: &SessionName) -> bool {
+        self.store().is_ok_and(|store| authority::authorise(&self.actor, &store.lineage(owner)).is_ok())
     }
 
     /// Returns a test of whether a session is the caller's or a descendant of it. The test reads each session's parents

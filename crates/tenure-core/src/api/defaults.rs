@@ -107,10 +107,10 @@ impl Settings {
             fence: self.fence.or(weaker.fence),
             private_ports: self.private_ports.or(weaker.private_ports),
             // These add up, since each source names what it needs.
-            share_ports: [self.share_ports, weaker.share_ports]
-                .into_iter()
-                .flatten()
-                .reduce(|one, other| [one, other].concat()),
+            share_ports: match (self.share_ports, weaker.share_ports) {
+                (Some(own), Some(more)) => Some([own, more].concat()),
+                (own, more) => own.or(more),
+            },
             keep: self.keep.or(weaker.keep),
             best_effort: self.best_effort.or(weaker.best_effort),
             memory: self.memory.or(weaker.memory),
@@ -188,13 +188,13 @@ impl Settings {
             pids: project_settings.pids.flatten(),
             cpus: project_settings.cpus.flatten(),
         };
-        let is_asked_by_caller =
+        let requires_private_ports =
             (given == GivenBy::Caller && self.private_ports.is_some()) || variables.private_ports.is_some();
         let names_backend = self.backend.is_some();
-        let settings = self.or(variables).or(project_settings).or(user);
-        spec.timeout = settings.timeout.filter(|timeout| !timeout.is_zero());
-        spec.grace = settings.grace.unwrap_or(spec.grace);
-        spec.backend = settings.backend.unwrap_or(spec.backend);
+        let mut spec = self.or(variables).or(project_settings).or(user).apply_to(spec);
+        if requires_private_ports && spec.private_ports == PrivatePorts::Preferred {
+            spec.private_ports = PrivatePorts::Required;
+        }
         if spec.backend.is_some_and(backend::leaves_the_machine) {
             match &mut spec.container {
                 Some(ContainerSpec::Image(image)) => image.pod.is_chosen = true,
@@ -203,25 +203,6 @@ impl Settings {
                 _ => {}
             }
         }
-        spec.fence = settings.fence.unwrap_or(spec.fence);
-        spec.private_ports = match settings.private_ports {
-            Some(true) if is_asked_by_caller => PrivatePorts::Required,
-            Some(true) => PrivatePorts::Preferred,
-            Some(false) | None => PrivatePorts::No,
-        };
-        spec.share_ports = settings.share_ports.unwrap_or_default();
-        spec.keep = settings.keep.unwrap_or(spec.keep);
-        spec.best_effort = settings.best_effort.unwrap_or(spec.best_effort);
-        spec.limits = Limits {
-            memory_bytes: settings.memory.unwrap_or(spec.limits.memory_bytes),
-            pids: settings.pids.unwrap_or(spec.limits.pids),
-            cpus: settings.cpus.unwrap_or(spec.limits.cpus),
-        };
-        spec.slice = settings.slice.unwrap_or(spec.slice);
-        if let Some(service) = &mut spec.service {
-            service.ttl = settings.ttl.unwrap_or(service.ttl);
-        }
-        spec.omit_arguments = settings.record_arguments == Some(false);
         spec.check()?;
         backend::check_choice(&spec)?;
         // A shim (`fail_open`) stands in for another program, and must not add warnings to that program's output.
@@ -229,6 +210,28 @@ impl Settings {
             warnings.clear();
         }
         Ok((spec, warnings))
+    }
+
+    fn apply_to(self, mut spec: Spec) -> Spec {
+        spec.timeout = self.timeout.filter(|timeout| !timeout.is_zero());
+        spec.grace = self.grace.unwrap_or(spec.grace);
+        spec.backend = self.backend.unwrap_or(spec.backend);
+        spec.fence = self.fence.unwrap_or(spec.fence);
+        spec.private_ports = if self.private_ports == Some(true) { PrivatePorts::Preferred } else { PrivatePorts::No };
+        spec.share_ports = self.share_ports.unwrap_or_default();
+        spec.keep = self.keep.unwrap_or(spec.keep);
+        spec.best_effort = self.best_effort.unwrap_or(spec.best_effort);
+        spec.limits = Limits {
+            memory_bytes: self.memory.unwrap_or(spec.limits.memory_bytes),
+            pids: self.pids.unwrap_or(spec.limits.pids),
+            cpus: self.cpus.unwrap_or(spec.limits.cpus),
+        };
+        spec.slice = self.slice.unwrap_or(spec.slice);
+        if let Some(service) = &mut spec.service {
+            service.ttl = self.ttl.unwrap_or(service.ttl);
+        }
+        spec.omit_arguments = self.record_arguments == Some(false);
+        spec
     }
 }
 

@@ -9,11 +9,11 @@ use tenure_sys::procfs;
 
 use super::caller::Caller;
 use super::config::{Definition, Project};
-use super::find::Target;
+use super::find::{self, Target};
 use super::fresh::{self, Assessor};
 use super::references::Addresses;
 use super::variables::Unfilled;
-use super::{lease, network, run, sandbox, with};
+use super::{lease, network, run, sandbox, threads, with};
 use crate::backend;
 use crate::model::container::{ContainerSpec, Exec};
 use crate::model::error::{Cannot, Error, ErrorKind, Result};
@@ -27,10 +27,16 @@ use crate::store::live::Live;
 use crate::workspace::place;
 
 /// A variable that the caller has named. Without a value it has the caller's own.
-type Named = (String, Option<String>);
+type Variable = (String, Option<String>);
 
 /// Plans a task with the service's variables, and moves this process to the service's folder, or from there to `cwd`.
-pub fn enter(caller: &Caller, target: &Target, mut spec: Spec, cwd: Option<&Path>, named: Vec<Named>) -> Result<Plan> {
+pub fn enter(
+    caller: &Caller,
+    target: &Target,
+    mut spec: Spec,
+    cwd: Option<&Path>,
+    named: Vec<Variable>,
+) -> Result<Plan> {
     if spec.container.is_some() {
         return Err(Error::usage("exec runs where the service does: leave out --image, or use `tenure with`"));
     }
@@ -82,7 +88,7 @@ pub fn enter(caller: &Caller, target: &Target, mut spec: Spec, cwd: Option<&Path
         }
         entered => entered.cannot(format_args!("enter {}", folder.display()))?,
     }
-    with::await_single_thread()?;
+    threads::await_single_for_front()?;
     Ok(plan)
 }
 
@@ -92,7 +98,7 @@ fn enter_container(
     service: &Live,
     mut spec: Spec,
     cwd: Option<&Path>,
-    named: Vec<Named>,
+    named: Vec<Variable>,
 ) -> Result<Plan> {
     sandbox::check_restart(service).map_err(|_| {
         Error::denied(format!("cannot exec in {}: its container is outside this sandbox", service.record.title()))
@@ -107,7 +113,7 @@ fn enter_container(
     spec.check()?;
     let mut plan = run::plan(caller, spec)?;
     with::hide_passwords(caller, &mut plan);
-    with::await_single_thread()?;
+    threads::await_single_for_front()?;
     Ok(plan)
 }
 
@@ -117,7 +123,7 @@ fn explain_absence(target: &Target, error: Error) -> Error {
     let project = Project::require().log_failure();
     match project.as_ref().and_then(|project| project.get(name)) {
         Some(_) if error.kind() != ErrorKind::Failed => error,
-        Some(entry) if entry.is_step() => Error::failed(format!("{name} is a one-shot step, not a service")),
+        Some(entry) if entry.is_step() => find::not_a_service(name),
         Some(_) => Error::failed(format!("{name} is not running; `tenure up {name}` starts it")),
         None => error,
     }

@@ -119,11 +119,9 @@ pub(super) fn by_name(
 ) -> Result<Result<Found, Unresolved>> {
     let store = caller.store()?;
     let has_name = |record: &Record| record.name.as_ref() == Some(name) && kind.is_none_or(|kind| kind == record.kind);
-    let (mut visible, mut is_shared) = (caller.visible(store), sharing::is_shared_with(caller));
-    let (live, out_of_sight): (Vec<&Entry>, Vec<&Entry>) = entries
-        .iter()
-        .filter(|entry| has_name(&entry.live.record))
-        .partition(|entry| visible(&entry.live.record.session) || is_shared(&entry.live.record));
+    let mut is_in_sight = sharing::is_in_sight_of(caller, store);
+    let (live, out_of_sight): (Vec<&Entry>, Vec<&Entry>) =
+        entries.iter().filter(|entry| has_name(&entry.live.record)).partition(|entry| is_in_sight(&entry.live.record));
     let lookup = places::lookup(caller, name, purpose);
     let mut candidates: Vec<Candidate> = live.iter().map(|entry| candidate(entry)).collect();
 
@@ -164,6 +162,7 @@ pub(super) fn by_name(
             return Ok(Err(Unresolved::Missing(error)));
         }
     };
+    // Among the candidates, the ended ones follow the live ones.
     Ok(Ok(match chosen[0].checked_sub(live.len()) {
         Some(index) => Found::Ended(Box::new(ended.swap_remove(index))),
         None => Found::Live(chosen.into_iter().map(|index| live[index].clone()).collect()),
@@ -207,6 +206,10 @@ fn why_barred(live: &Live, barrier: Barrier) -> String {
             format!("the one that was started in {folder} has lost that folder. `tenure stop {id}` ends it")
         }
     }
+}
+
+pub(super) fn not_a_service(step: &Name) -> Error {
+    Error::failed(format!("{step} is a one-shot step, not a service; `tenure up {step}` runs it"))
 }
 
 pub(super) fn live_service(caller: &Caller, target: &Target, purpose: Purpose) -> Result<Entry> {

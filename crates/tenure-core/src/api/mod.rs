@@ -43,6 +43,7 @@ pub mod shim;
 pub mod slices;
 pub mod stop;
 pub mod sweep;
+mod threads;
 pub mod up;
 pub mod variables;
 mod weakening;

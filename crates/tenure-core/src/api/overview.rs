@@ -121,8 +121,8 @@ fn ended_services(caller: &Caller, all: bool, since: Timestamp) -> Result<Vec<Re
     if !store.has_had_services() {
         return Ok(Vec::new());
     }
-    let (mut visible, mut services, mut searched) = (caller.visible(store), Vec::new(), 0);
-    let mut is_shared = sharing::is_shared_with(caller);
+    let mut is_in_sight = sharing::is_in_sight_of(caller, store);
+    let (mut services, mut searched) = (Vec::new(), 0);
     store.scan(0, |row| {
         searched += 1;
         if searched > MAX_SEARCHED || row.ended().is_some_and(|ended| ended < since) {
@@ -132,7 +132,7 @@ fn ended_services(caller: &Caller, all: bool, since: Timestamp) -> Result<Vec<Re
         if row.kind() == Some(Kind::Service)
             && let Some(record) = row.record()
             && is_placed(&record)
-            && (all || visible(&record.session) || is_shared(&record))
+            && (all || is_in_sight(&record))
         {
             services.push(record);
         }

@@ -6,10 +6,9 @@ use std::net::{Ipv4Addr, SocketAddr};
 use tenure_sys::log::LogFailure;
 
 use super::caller::Caller;
-use super::config::{Address, Project, Template, Variables};
-use super::network;
+use super::config::{Address, Definition, Project, Template, Variables};
 use super::proxy::stable;
-use super::{listening, up};
+use super::{listening, network, places};
 use crate::model::error::Result;
 use crate::model::names::Name;
 use crate::model::record::{Kind, Record};
@@ -24,9 +23,9 @@ const DISCARD_PORT: u16 = 9;
 
 pub(super) type Addresses = BTreeMap<Name, Address>;
 
-/// How a service stands that is referred to.
+/// Whether the address that a reference gets leads to its service.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Standing {
+pub(super) enum Availability {
     Live,
     /// It has the address that it will be offered.
     NotRunning,
@@ -62,30 +61,30 @@ pub(super) fn of_record(store: &Store, project: &Project, record: &Record) -> Op
 }
 
 /// The address of a service that the caller is not starting.
-pub(super) fn look_up(caller: &Caller, project: &Project, name: &Name) -> Result<(Address, Standing)> {
+pub(super) fn look_up(caller: &Caller, project: &Project, name: &Name) -> Result<(Address, Availability)> {
     let store = caller.store()?;
     let folder = store.service_folder(caller.scope(), name, Some(&project.place()));
-    let unused = |taken: u16| {
+    let instead_of = |taken: u16| {
         let port = allocate::reserve(store, &folder, network::current(caller).as_ref(), None)?.port;
-        Ok((expected(project, name, port), Standing::PortTaken(taken)))
+        Ok((expected(project, name, port), Availability::PortTaken(taken)))
     };
     // This is read first. A start that ends in between has made its service live.
     let offered = if folder.is_locked() { folder.last_port() } else { None };
-    let is_it = |live: &Live| live.record.kind == Kind::Service && live.record.name.as_ref() == Some(name);
-    if let Some(service) = up::live_in_place(caller, project)?.into_iter().find(is_it) {
+    let is_it = |live: &Live| places::is_service_named(live, name);
+    if let Some(service) = places::live_in_place(caller, project)?.into_iter().find(is_it) {
         if !network::can_command_reach(caller, &service) {
-            return Ok((expected(project, name, DISCARD_PORT), Standing::Elsewhere));
+            return Ok((expected(project, name, DISCARD_PORT), Availability::Elsewhere));
         }
         let presence = presence::of(store, &service);
         if let Some(found) = presence.address() {
-            return Ok((seen(store, project, name, &service, found), Standing::Live));
+            return Ok((seen(store, project, name, &service, found), Availability::Live));
         }
         if let Some(port) = presence.last_address().map(|last| last.port()).or(service.record.port()) {
             // A service that is starting may have opened its port since the look above.
             let is_taken = !matches!(presence, Presence::Unseen(_))
                 && listening::is_taken(port)
                 && presence::of(store, &service).address().is_none();
-            return if is_taken { unused(port) } else { Ok((expected(project, name, port), Standing::Live)) };
+            return if is_taken { instead_of(port) } else { Ok((expected(project, name, port), Availability::Live)) };
         }
     }
     let service = project.get(name).and_then(|definition| definition.spec.service.as_ref());
@@ -93,7 +92,7 @@ pub(super) fn look_up(caller: &Caller, project: &Project, name: &Name) -> Result
     let port = match (wanted, offered) {
         (Some(port), _) if service.is_some_and(|service| service.strict_port) => {
             if listening::is_taken(port) {
-                return unused(port);
+                return instead_of(port);
             }
             port
         }
@@ -102,7 +101,7 @@ pub(super) fn look_up(caller: &Caller, project: &Project, name: &Name) -> Result
         _ => allocate::reserve(store, &folder, network::current(caller).as_ref(), wanted)?.port,
     };
     folder.remember_port(port);
-    Ok((expected(project, name, port), Standing::NotRunning))
+    Ok((expected(project, name, port), Availability::NotRunning))
 }
 
 /// Warns of a variable that an env file makes from `${PORT}`, unless that is the port of the service that it is about.
@@ -115,28 +114,28 @@ pub(super) fn warn_of_other_port(
     variables: &Variables,
     port_of: impl Fn(&Name) -> Option<u16>,
 ) {
-    for is_top_level in [true, false] {
-        let made = variables.made_from_port.iter().rfind(|made| made.is_top_level == is_top_level);
-        let Some(made) = made else { continue };
-        let mut services = project.services.iter().filter_map(|it| Some((&it.name, it.spec.service.as_ref()?.port)));
-        let is_on_that_port = |name: &Name, wanted: Option<u16>| {
-            wanted.is_some() && wanted == made.port && port_of(name).is_none_or(|port| Some(port) == wanted)
-        };
+    let last_made = |is_top_level| variables.made_from_port.iter().rfind(|made| made.is_top_level == is_top_level);
+    let has_that_port = |service: &Definition, port: Option<u16>| {
+        let wanted = service.spec.service.as_ref().and_then(|service| service.port);
+        wanted.is_some() && wanted == port && port_of(&service.name).is_none_or(|actual| Some(actual) == wanted)
+    };
+    if let Some(made) = last_made(true)
+        && !project.services.iter().any(|service| has_that_port(service, made.port))
+    {
         let (key, file) = (&made.variable, made.file.display());
-        if is_top_level {
-            if !services.any(|(name, wanted)| is_on_that_port(name, wanted)) {
-                caller.warn(format!(
-                    "{file} makes {key} from ${{PORT}}, but each service gets another port; set {key} in [env], with \
-                     {{NAME.port}}"
-                ));
-            }
-        } else if let Some((name, wanted)) = services.find(|(name, _)| Some(*name) == entry)
-            && !is_on_that_port(name, wanted)
-        {
-            caller.warn(format!(
-                "{file} makes {key} from ${{PORT}}, but {name} gets another port; set {key} in its `env`, with {{port}}"
-            ));
-        }
+        caller.warn(format!(
+            "{file} makes {key} from ${{PORT}}, but each service gets another port; set {key} in [env], with \
+             {{NAME.port}}"
+        ));
+    }
+    if let Some(made) = last_made(false)
+        && let Some(service) = entry.and_then(|name| project.service(name))
+        && !has_that_port(service, made.port)
+    {
+        let (key, file, name) = (&made.variable, made.file.display(), &service.name);
+        caller.warn(format!(
+            "{file} makes {key} from ${{PORT}}, but {name} gets another port; set {key} in its `env`, with {{port}}"
+        ));
     }
 }
 

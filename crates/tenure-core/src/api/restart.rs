@@ -79,22 +79,15 @@ fn is_of_own_stack(caller: &Caller, service: &Record) -> bool {
 /// The service's name, if it is in the file's place and the file defines it.
 fn name_in(project: &Project, service: &Record) -> Option<Name> {
     let is_there = place::of_record(service).is_some_and(|own| own.is_same(&project.place()));
-    service.name.clone().filter(|name| is_there && defines_service(project, name))
-}
-
-fn defines_service(project: &Project, name: &Name) -> bool {
-    project.get(name).is_some_and(|definition| !definition.is_step())
+    service.name.clone().filter(|name| is_there && project.service(name).is_some())
 }
 
 /// The entry of the file that a target means, given that it means no live service.
 fn startable(caller: &Caller, project: Option<&Project>, target: &Target, not_live: Error) -> Result<Name> {
     if let (Target::Name(name), Some(project)) = (target, project)
-        && project.get(name).is_some()
+        && let Some(definition) = project.get(name)
     {
-        if defines_service(project, name) {
-            return Ok(name.clone());
-        }
-        return Err(Error::failed(format!("{name} is a one-shot step, not a service; `tenure up {name}` runs it")));
+        return if definition.is_step() { Err(find::not_a_service(name)) } else { Ok(name.clone()) };
     }
     let Ok(Found::Ended(record)) = find::find(caller, target, Some(Kind::Service)) else { return Err(not_live) };
     if let Some(name) = project.and_then(|project| name_in(project, &record))

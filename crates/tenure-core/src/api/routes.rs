@@ -39,7 +39,8 @@ pub struct Service {
 }
 
 impl Service {
-    fn new(listed: Listed, speaks_http: bool, is_in_stack: bool) -> Self {
+    fn new(listed: Listed, speaks_http: bool) -> Self {
+        let is_in_stack = stack::is_of_worktree_stack(&listed.record);
         let place = place::of_record(&listed.record);
         let git = place.as_ref().and_then(|place| place.git.as_ref());
         let branch = git.and_then(|git| branch::of(git.worktree.path.as_ref()));
@@ -85,11 +86,8 @@ impl Routes {
     /// given stable URLs already, however long it takes.
     pub fn is_needed(&self) -> Result<bool> {
         let is_step = |entry: &Entry| entry.guarded && entry.live.record.labels.contains_key(CONFIG_LABEL);
-        Ok(self
-            .store
-            .entries()?
-            .iter()
-            .any(|entry| can_be_reached(entry) || is_step(entry) || entry.live.network.is_some()))
+        let entries = self.store.entries()?;
+        Ok(entries.iter().any(|entry| can_be_reached(entry) || is_step(entry) || entry.live.network.is_some()))
     }
 
     /// The live services that a route could lead to, and those that have just died. This blocks.
@@ -102,11 +100,10 @@ impl Routes {
         let mut services = Vec::new();
         for entry @ Entry { live, .. } in &entries {
             let speaks_http = protocol::speaks_http(&live.record, live, &all);
-            services.push(Service::new(staleness.listed(entry), speaks_http, stable::is_in_stack(live)));
+            services.push(Service::new(staleness.listed(entry), speaks_http));
         }
         for dead in overview::just_died(&self.caller, true, &all) {
-            let is_in_stack = stack::is_of_worktree_stack(&dead.record);
-            services.push(Service::new(dead, false, is_in_stack));
+            services.push(Service::new(dead, false));
         }
         Ok(services)
     }

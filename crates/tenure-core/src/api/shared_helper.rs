@@ -9,7 +9,6 @@ use super::caller::Caller;
 use super::run;
 use super::serve::{self, Prepared};
 use crate::backend::{self, SharedHelper};
-use crate::guard::launch;
 use crate::model::error::{Cannot, Result};
 use crate::model::names::SessionName;
 use crate::model::spec::{Ready, Restart, ServiceSpec, Spec};
@@ -37,10 +36,7 @@ fn start(caller: &Caller, helper: &SharedHelper) -> Result<()> {
     let spec = Spec { name: Some(helper.name.clone()), service: Some(service), ..Spec::new(command) };
     let plan = Plan { environment: helper.environment.clone(), ..run::plan_in(session, caller, spec) };
     if let Prepared::New(start) = serve::prepare_without_port(caller, plan)? {
-        let mut front = launch::own_command();
-        // It may outlive the caller's folder, so it does not run there.
-        front.current_dir("/");
-        start.begin(front)?.finish()?;
+        start.launch_helper()?;
     }
     Ok(())
 }

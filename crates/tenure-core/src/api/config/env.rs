@@ -148,16 +148,13 @@ impl Env {
         for (files, is_top_level) in [(&self.top.files, true), (&self.own.files, false)] {
             for file in files {
                 let Some(source) = file.read(caller, wait)? else { continue };
-                let before: Vec<_> =
-                    made_from_port.iter().map(|made| from_files.get(&made.variable).cloned()).collect();
+                let before = from_files.clone();
                 let surprises = dotenv::read(&source, &mut from_files, |name| std::env::var_os(name))?;
                 if let Some(line) = surprises.unset {
                     let what = "a ${NAME} in it is not set, and counts as empty; write ${NAME:-} if that is meant";
                     caller.warn(line.describe(what));
                 }
-                let mut before = before.iter();
-                made_from_port
-                    .retain(|made| before.next().is_some_and(|old| old.as_ref() == from_files.get(&made.variable)));
+                made_from_port.retain(|made| before.get(&made.variable) == from_files.get(&made.variable));
                 let port = from_files.get("PORT").and_then(|port| port.parse().ok());
                 for variable in surprises.port {
                     made_from_port.push(MadeFromPort { variable, file: source.path.clone(), is_top_level, port });
@@ -177,7 +174,8 @@ impl Env {
             let is_top_level = !self.own.values.contains_key(name);
             let value = if is_top_level { template.with_variables(&from_top_level) } else { template.clone() };
             values.insert(name.clone(), value);
-            if !(is_top_level && text.contains(&format!("${{{name}}}"))) {
+            let builds_on_files_value = is_top_level && text.contains(&format!("${{{name}}}"));
+            if !builds_on_files_value {
                 made_from_port.retain(|made| made.variable != *name);
             }
             if name == "PORT" {

@@ -126,6 +126,10 @@ impl<'a> Item<'a> {
         number.ok_or_else(|| self.error(format_args!("use a number from {} to {}", range.start(), range.end())))
     }
 
+    pub fn port(&self) -> Result<u16> {
+        self.integer(1..=u16::MAX.into()).map(|port| port as u16)
+    }
+
     /// A string or a number, as it would be typed on a command line.
     pub fn word(&self) -> Result<String> {
         match self.value {

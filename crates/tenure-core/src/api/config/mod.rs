@@ -127,7 +127,7 @@ impl UserConfig {
                 table.check_keys(&["killable"])?;
                 table.optional("killable", |names| names.list(|name| name.parse(str::parse)))
             })?;
-            let proxy_port = root.optional("proxy_port", |item| Ok(item.integer(1..=65_535)? as u16))?;
+            let proxy_port = root.optional("proxy_port", Item::port)?;
             let defaults = Settings { record_arguments, ..defaults_in(root)? };
             Ok(Self { defaults, killable: killable.flatten(), proxy_port })
         })

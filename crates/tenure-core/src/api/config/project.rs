@@ -130,6 +130,7 @@ impl Project {
     pub(super) fn parse(source: &Source) -> Result<Self> {
         source.with_root(|root| {
             root.check_keys(PROJECT_KEYS)?;
+            // This only checks them. `Self::defaults` reads them together with the user's own.
             defaults_in(root)?;
             let is_worktree_stack = root.optional("scope", |item| item.parse(is_worktree_scope))?.unwrap_or(false);
             let tables = root.optional("services", Item::entries)?.unwrap_or_default();
@@ -179,6 +180,11 @@ impl Project {
         self.index(name).map(|index| &self.services[index])
     }
 
+    /// [`Self::get`], but `None` for a step.
+    pub(crate) fn service(&self, name: &Name) -> Option<&Definition> {
+        self.get(name).filter(|definition| !definition.is_step())
+    }
+
     pub(crate) fn url_of(&self, name: &Name) -> Option<&UrlTemplate> {
         self.get(name)?.spec.service.as_ref()?.url.as_ref()
     }
@@ -213,6 +219,11 @@ impl Project {
         let needs: Vec<Vec<usize>> = self.needs.iter().map(only_steps).collect();
         let reached = graph::closure(&needs, self.index(service)).into_iter().map(|index| &self.services[index]);
         reached.filter(|definition| definition.is_step()).collect()
+    }
+
+    /// Whether `step` is among the service's [`Self::own_steps`].
+    pub(crate) fn is_own_step(&self, service: &Name, step: &Name) -> bool {
+        self.own_steps(service).iter().any(|own| own.name == *step)
     }
 
     /// An entry's depth is higher than that of every entry that it needs. `None` for a name that is not in the file.

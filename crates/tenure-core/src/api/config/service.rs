@@ -20,6 +20,7 @@ use crate::model::glob;
 use crate::model::names::Name;
 use crate::model::origin::{Config, Tracked};
 use crate::model::spec::{MAX_ATTEMPTS, OnExit, Ready, ServiceSpec, Spec, parse_health};
+use crate::model::text::has_port;
 use crate::model::time::parse_duration;
 
 const KEYS: &[&str] = &[
@@ -71,7 +72,7 @@ impl Definition {
             return Err(item.error("this key is for a service that runs on, not for a one-shot step"));
         }
         let template = |item: &Item<'_>, text: &str| {
-            if is_step && text.replace("${port}", "").contains("{port}") {
+            if is_step && has_port(text) {
                 return Err(item.error("a one-shot step has no {port}: name a service, as in {db.port}"));
             }
             Template::parse(text, names).map_err(|why| item.error(why))
@@ -127,10 +128,14 @@ impl Definition {
             written: written(table, defaults, is_step)?,
         };
         // The `url` of another service is as much a part of this one's definition as the reference to it.
-        let referred = definition.templates().flat_map(Template::url_references).filter(|it| **it != definition.name);
-        let urls =
-            referred.filter_map(|name| Some((format!("the url of {name}"), names.urls.get(name.as_str())?.to_text())));
-        let urls: Vec<_> = urls.collect();
+        let mut urls = Vec::new();
+        for other in definition.templates().flat_map(Template::url_references) {
+            if *other != definition.name
+                && let Some(url) = names.urls.get(other.as_str())
+            {
+                urls.push((format!("the url of {other}"), url.to_text()));
+            }
+        }
         definition.written.extend(urls);
         Ok(definition)
     }
@@ -223,9 +228,10 @@ fn sources(item: &Item<'_>) -> Result<Vec<String>> {
 
 fn written(table: &Item<'_>, defaults: Option<Item<'_>>, is_step: bool) -> Result<BTreeMap<String, String>> {
     let mut written = BTreeMap::new();
+    // A default timeout does not apply to a service, and a step has no lease.
+    let unused_default = if is_step { "ttl" } else { "timeout" };
     for item in defaults.as_ref().map(Item::entries).transpose()?.unwrap_or_default() {
-        // A default timeout does not apply to a service, and a step has no lease.
-        if item.key != if is_step { "ttl" } else { "timeout" } {
+        if item.key != unused_default {
             written.insert(item.key.to_owned(), item.canonical()?);
         }
     }
@@ -237,7 +243,7 @@ fn written(table: &Item<'_>, defaults: Option<Item<'_>>, is_step: bool) -> Resul
 
 fn service_spec(table: &Item<'_>, tracked: Tracked) -> Result<ServiceSpec> {
     let default = ServiceSpec::default();
-    let port = table.optional("port", |item| item.integer(1..=u16::MAX.into()))?.map(|port| port as u16);
+    let port = table.optional("port", Item::port)?;
     let strict_port = table.optional("strict_port", |item| {
         let is_strict = item.boolean()?;
         if is_strict && port.is_none() { Err(item.error("it needs a `port`")) } else { Ok(is_strict) }

@@ -40,7 +40,7 @@ pub(super) fn read(table: &Item<'_>) -> Result<Settings> {
         backend: table.optional("backend", |item| item.parse(parse_backend))?,
         fence: table.optional("fence", Item::boolean)?,
         private_ports: table.optional("private_ports", Item::boolean)?,
-        share_ports: table.optional("share_ports", |item| item.list(|port| Ok(port.integer(1..=65_535)? as u16)))?,
+        share_ports: table.optional("share_ports", |item| item.list(Item::port))?,
         keep: table.optional("keep", |item| Ok(item.list(|rule| rule.parse(keep::parse_rules))?.concat()))?,
         slice: table.optional("slice", |item| item.parse(parse_slice))?,
         memory: table

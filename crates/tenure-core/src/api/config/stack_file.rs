@@ -39,10 +39,8 @@ pub(in crate::api) fn in_use(caller: &Caller) -> Option<PathBuf> {
     let here = caller.folder();
     find_project_from(&here).or_else(|| {
         let store = caller.store().ok()?;
-        let (mut is_visible, mut is_shared) = (caller.visible(store), sharing::is_shared_with(caller));
-        running(store, &here, |record| {
-            detected_file(record).is_some() && (is_visible(&record.session) || is_shared(record))
-        })
+        let mut is_in_sight = sharing::is_in_sight_of(caller, store);
+        running(store, &here, |record| detected_file(record).is_some() && is_in_sight(record))
     })
 }
 
@@ -101,7 +99,7 @@ impl Project {
 
     /// A sentence that says what stands in for `tenure.toml`, if anything does.
     pub fn describe_if_detected(&self, here: &Path) -> Option<String> {
-        if self.path.ends_with(FILE_NAME) {
+        if !self.is_detected() {
             return None;
         }
         let file = if self.folder() == here { self.path.strip_prefix(here).ok()? } else { &self.path }.display();

@@ -3,28 +3,20 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
-use std::time::SystemTime;
 
-use tenure_sys::log::LogFailure;
-
-use super::under_policy;
-use crate::api::caller::{self, Caller};
+use crate::api::caller::Caller;
 use crate::api::config::{Definition, Project, stack_file};
-use crate::api::{listening, places, proxy, sharing};
+use crate::api::{places, sharing};
 use crate::model::error::Result;
-use crate::model::fresh::{self, Change, Demand, Doubt, Files, Findings};
-use crate::model::names::{Name, SessionName};
+use crate::model::fresh::{self, Change, Demand, Doubt, Findings};
 use crate::model::origin::{Origin, Snapshot};
-use crate::model::place::Place;
-use crate::model::record::{Kind, Record};
+use crate::model::record::Record;
 use crate::model::stack;
-use crate::net::presence;
 use crate::store::Store;
-use crate::store::live::{Entry, Live};
-use crate::store::services::Note;
+use crate::store::live::Live;
+use crate::workspace::place;
 use crate::workspace::sources::{self, Baseline};
 use crate::workspace::worktree::{State, Worktree};
-use crate::workspace::{marker, place};
 
 pub(in crate::api) struct Assessment {
     pub findings: Findings,
@@ -37,7 +29,7 @@ pub(in crate::api) struct Assessor<'a> {
     caller: &'a Caller,
     pub(super) store: &'a Store,
     projects: HashMap<PathBuf, Option<Rc<Project>>>,
-    worktrees: HashMap<PathBuf, Result<(Worktree, State), String>>,
+    pub(super) worktrees: HashMap<PathBuf, Result<(Worktree, State), String>>,
 }
 
 impl<'a> Assessor<'a> {
@@ -53,7 +45,7 @@ impl<'a> Assessor<'a> {
         if !self.projects.contains_key(&folder) {
             self.projects.insert(folder.clone(), Project::of_record(&folder, &service.record)?.map(Rc::new));
         }
-        Ok(self.projects[&folder].clone().filter(|project| project.get(name).is_some_and(|it| !it.is_step())))
+        Ok(self.projects[&folder].clone().filter(|project| project.service(name).is_some()))
     }
 
     /// Whether a run against the service may go on although its file has a mistake.
@@ -84,7 +76,6 @@ impl<'a> Assessor<'a> {
 
     /// Compares everything but the worktree. A change there restarts a service only when the caller demands fresh code.
     pub fn assess_declared(&mut self, service: &Live) -> Assessment {
-        let mut findings = Findings::default();
         let project = self.project_of(service);
         let definition = match (&project, &service.record.name) {
             (Ok(Some(project)), Some(name)) => project.get(name),
@@ -95,15 +86,15 @@ impl<'a> Assessor<'a> {
             compare_scope(&service.record, &project, &mut findings);
             return Assessment { findings, sources: None };
         };
+        let mut findings = Findings::default();
         compare_scope(&service.record, &project, &mut findings);
         findings.tracked = definition.map_or(&origin.tracked, |definition| &definition.tracked).clone();
         match (definition, &project) {
             (Some(definition), _) => findings.changes.extend(compare_definition(origin, definition)),
             (None, Err(error)) => findings.doubts.push(Doubt::Other(error.to_string())),
             (None, Ok(_)) if origin.config.is_some() => {
-                findings
-                    .doubts
-                    .push(Doubt::Other(format!("its {} no longer defines it", stack_file::name_of(&service.record))));
+                let file = stack_file::name_of(&service.record);
+                findings.doubts.push(Doubt::Other(format!("its {file} no longer defines it")));
             }
             (None, Ok(_)) => findings.doubts.extend(self.doubt_if_defined(service)),
         }
@@ -127,47 +118,6 @@ impl<'a> Assessor<'a> {
         Some(Doubt::Other(format!("it was started by `tenure serve`, and not as its tenure.toml has it; {fix}")))
     }
 
-    /// The services that no longer have the port which this one was given for them. One that is not
-    /// live counts if somebody else has that port now.
-    pub fn moved_addresses(&self, service: &Live) -> Vec<Name> {
-        let (Some(origin), Some(own_place)) = (&service.origin, &service.record.place) else { return Vec::new() };
-        let mut moved = Vec::new();
-        if origin.addresses.is_empty() && origin.proxy_port.is_none() {
-            return moved;
-        }
-        let entries = self.store.entries().log_failure().unwrap_or_default();
-        if let Some(given) = origin.proxy_port {
-            let running = entries.iter().map(|entry| &entry.live.record).find(|record| proxy::is_proxy(record));
-            if running.map_or_else(|| listening::is_taken(given), |proxy| proxy.port() != Some(given)) {
-                moved.extend("proxy".parse().ok());
-            }
-        }
-        for (name, given) in &origin.addresses {
-            let has_moved = self.has_moved(&entries, (&service.record.session, own_place, name), *given);
-            if has_moved.unwrap_or_else(|| listening::is_taken(*given)) {
-                moved.push(name.clone());
-            }
-        }
-        moved
-    }
-
-    /// Whether a service listens on another port than `given`. `None` if it is not live.
-    pub(super) fn has_moved(
-        &self,
-        entries: &[Entry],
-        (session, place, name): (&SessionName, &Place, &Name),
-        given: u16,
-    ) -> Option<bool> {
-        let is_meant = |other: &&Live| {
-            other.record.name.as_ref() == Some(name)
-                && other.record.kind == Kind::Service
-                && other.record.session == *session
-                && places::is_in(other, place)
-        };
-        let service = entries.iter().map(|entry| &entry.live).find(is_meant)?;
-        Some(presence::address_of(self.store, service).is_some_and(|now| now.port() != given))
-    }
-
     fn compare_sources(&self, service: &Live, findings: &mut Findings) -> Option<Baseline> {
         let (origin, snapshot, record) = (service.origin.as_ref()?, service.snapshot.as_ref()?, &service.record);
         let globs = origin.tracked.sources.clone()?;
@@ -187,98 +137,22 @@ impl<'a> Assessor<'a> {
         Some(Baseline { service: key, root, globs, digest: scan.digest })
     }
 
-    fn compare_worktree(&mut self, service: &Live, findings: &mut Findings) {
-        let Some(origin) = &service.origin else { return };
-        let (Some(root), Some(snapshot)) = (worktree_of(service), &service.snapshot) else {
-            return findings.doubts.push(Doubt::Ordinary);
-        };
-        // The outer repository may no longer list the new files in there.
-        if place::worktree_around(&folder_of(origin, snapshot)) != Some(&root) {
-            findings.doubts.push(Doubt::Other("its folder has become part of another git repository".into()));
-        }
-        let noted = self.store.folder_of(&service.record).and_then(|it| it.read::<(String, State)>(Note::Worktree));
-        let marker = service.record.lease.as_ref().map(|lease| &lease.marker);
-        let changes = match (self.worktree(&root), noted) {
-            (Err(why), _) => Err(why.clone()),
-            (Ok((worktree, now)), Some((of, before))) if Some(&of) == marker => worktree.changes(&before, now),
-            (Ok(_), _) => Err("its worktree could not be noted at its start; `tenure restart` tries again".into()),
-        };
-        match changes {
-            Ok(files) if files.is_empty() => {}
-            Ok(files) => findings.changes.push(Change::Worktree(files)),
-            Err(why) => findings.doubts.push(Doubt::Other(why)),
-        }
-    }
-
-    /// For a service that `reloads`: the time of the latest edit or step, if that is after its start.
-    pub fn edit_to_reload(&mut self, service: &Live) -> Option<SystemTime> {
-        let project = self.project_of(service).ok().flatten();
-        let built = project.and_then(|project| self.end_of_steps(&project, &service.record));
-        let edited = self.last_edit(service).max(built)?;
-        if edited > service.record.attempts.last()?.started.into() { Some(edited) } else { None }
-    }
-
-    fn last_edit(&mut self, service: &Live) -> Option<SystemTime> {
-        let folder = self.store.folder_of(&service.record)?;
-        let (worktree, now) = self.worktree(&worktree_of(service)?).as_ref().ok()?;
-        // A file whose edit has been undone is no longer uncommitted, so it is known only from the state that was last
-        // saved.
-        let earlier = folder.read::<State>(Note::LastSeen);
-        if earlier.as_ref() != Some(now) {
-            // If this write fails, `with` does not wait for the reload of such a file.
-            folder.write(Note::LastSeen, now).log_failure();
-        }
-        worktree.last_edit(&[now, earlier.as_ref().unwrap_or(now)])
-    }
-
-    /// The files that differ from `before`, or why git can't tell.
-    pub(super) fn changes_in_worktree(&mut self, root: &Path, before: &State) -> Result<Files, String> {
-        match self.worktree(root) {
-            Ok((worktree, now)) => worktree.changes(before, now),
-            Err(why) => Err(why.clone()),
-        }
-    }
-
-    pub(super) fn worktree(&mut self, root: &Path) -> &Result<(Worktree, State), String> {
-        let state_folder = self.store.home();
-        self.worktrees.entry(root.into()).or_insert_with(|| {
-            let worktree = Worktree::look(root, state_folder)?;
-            let state = worktree.state()?;
-            Ok((worktree, state))
-        })
-    }
-
     /// Warns of the services that are stale or in doubt. Each comes with whether it has just been started. If so its
     /// worktree is not compared, because it has written any new files there itself.
     pub fn warn(&mut self, services: &[(Live, bool)]) {
         let mut all = Vec::new();
         for (service, is_new) in services {
-            let mut assessment = if *is_new { self.assess_declared(service) } else { self.assess(service) };
+            let mut findings = if *is_new { self.assess_declared(service) } else { self.assess(service) }.findings;
             if *is_new {
-                assessment.findings.excuse_new_files_since_steps();
+                findings.excuse_new_files_since_steps();
             }
             if let Some(name) = &service.record.name {
-                all.push((name.clone(), assessment.findings));
+                all.push((name.clone(), findings));
             }
         }
         for line in fresh::warnings(&all) {
             self.caller.warn(line);
         }
-    }
-}
-
-/// The root of the worktree that a service was started in, if git may be asked about it.
-pub(super) fn worktree_of(service: &Live) -> Option<PathBuf> {
-    let Some(root) = service.snapshot.as_ref()?.worktree.as_ref().map(Path::new) else {
-        // The repository was made after the start, so it is asked only if the caller is in it.
-        let root = caller::worktree();
-        let is_inside = Path::new(&service.origin.as_ref()?.folder).starts_with(&root);
-        return (is_inside && marker::is_worktree_root(&root) && under_policy::may_run_git_in(&root)).then_some(root);
-    };
-    if marker::is_worktree_root(root) && under_policy::may_run_git_for(service, root) {
-        Some(root.into())
-    } else {
-        None
     }
 }
 

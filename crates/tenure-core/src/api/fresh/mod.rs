@@ -2,18 +2,23 @@
 //!
 //! The decisions are in `model::fresh`, and `docs/reference/fresh.md` has them in words.
 
+mod addresses;
 mod assess;
 mod refresh;
+mod rule;
+mod step_inputs;
 mod steps;
 mod tested;
 mod under_policy;
+mod worktree;
 
 use std::time::Duration;
 
 pub(super) use assess::{Assessment, Assessor, folder_of};
-pub(super) use refresh::{Refresh, Refreshed};
+pub(super) use refresh::{Refresh, Refreshed, check_restart};
+pub(super) use rule::{needs_restart, would_restart};
+pub(super) use step_inputs::{Inputs, LastSuccess};
 pub(super) use tested::{Tested, stale_passes};
-pub(super) use under_policy::check_restart;
 
 use crate::model::spec::ServiceSpec;
 use crate::store::live::Live;

@@ -5,9 +5,10 @@ use std::time::Duration;
 use tenure_sys::{clock, procfs};
 
 use super::assess::{self, Assessor};
+use super::{rule, under_policy};
 use crate::api::caller::Caller;
-use crate::api::serve::Served;
-use crate::api::{lease, sandbox, sharing};
+use crate::api::serve::{self, Served};
+use crate::api::{sandbox, sharing};
 use crate::guard;
 use crate::model::error::{Cannot, Error, Result};
 use crate::model::fresh::{Change, Demand, Remedy};
@@ -71,35 +72,35 @@ impl<'a> Refresh<'a> {
             }
             // A command inside one of those runs may need the lock before it can end.
             drop(lock);
-            let (problem, fix) =
-                (format!("{title} is stale, and was not restarted"), format!("tenure restart {title}"));
-            self.wait_for_other_runs(&live, began)
-                .map_err(|why| Error::failed(format!("{problem}: {why}, or use `{fix}`")))?;
+            self.wait_for_other_runs(&live, began).map_err(|why| {
+                Error::failed(format!(
+                    "{title} is stale, and was not restarted: {why}, or use `tenure restart {title}`"
+                ))
+            })?;
         }
     }
 
     /// Decides what the service needs, and prints the reason for a restart. Fails if this caller can't do that restart.
     fn decide(&self, service: &Live) -> Result<Remedy> {
-        let (title, is_explicit) = (service.record.title(), self.demand == Demand::Restart);
+        let title = service.record.title();
         let mut findings = Assessor::new(self.caller)?.assess_for(self.demand, service);
         if !self.changed_flags.is_empty() {
             findings.changes.insert(0, Change::Definition(self.changed_flags.to_vec()));
         }
-        let remedy = findings.remedy(self.demand);
-        // A command that the service itself has started would end with it.
-        if remedy == Remedy::Keep || (!is_explicit && (service.kept || self.caller.runs_in(&service.record))) {
-            return Ok(Remedy::Keep);
+        let remedy = rule::remedy(self.caller, service, &findings, self.demand);
+        if remedy == Remedy::Keep {
+            return Ok(remedy);
         }
         sharing::authorise_restart(self.caller, format_args!("restart {title}"), service)?;
-        super::under_policy::check_restart(service)?;
-        let checked = match remedy {
-            Remedy::Replace => check_confinement(service).and_then(|()| (self.can_replace)()),
-            _ => sandbox::check_restart(service).and_then(|()| check_folder(service)),
+        let checked = if remedy == Remedy::Replace {
+            check_replacement(service).and_then(|()| (self.can_replace)())
+        } else {
+            check_restart(service).and_then(|()| check_folder(service))
         };
         checked.map_err(|why| why.prefixed(format_args!("cannot restart {title}")))?;
         if let Some(changes) = findings.describe_changes() {
             self.caller.inform(format!("restarting {title}: {changes}"));
-        } else if !is_explicit {
+        } else if self.demand != Demand::Restart {
             self.caller.inform(format!("restarting {title}: it is not known to be fresh"));
         }
         Ok(remedy)
@@ -109,7 +110,7 @@ impl<'a> Refresh<'a> {
         let (store, title) = (self.caller.store()?, service.record.title());
         if remedy == Remedy::Restart {
             sharing::note_restart(self.caller, &service.record);
-            let served = lease::next_generation(store, service, self.is_cancelled)?;
+            let served = serve::next_generation(store, service, self.is_cancelled)?;
             return Ok(Refreshed::Restarted(Box::new(served)));
         }
         // The right to restart it has been checked, and covers this stop.
@@ -151,9 +152,16 @@ fn describe(run: &Record) -> String {
     format!("{} (`{}`)", run.title(), clip(&shell_line(&run.command), 60))
 }
 
+/// Refuses a restart by the keeper if that would take what this caller has edited out of its sandbox.
+pub(in crate::api) fn check_restart(service: &Live) -> Result<()> {
+    under_policy::check_same_policy(service)?;
+    sandbox::check_restart(service)
+}
+
 /// Refuses a caller in a tighter sandbox than the service's. The service would start again inside that sandbox, where
 /// it could not do what it does now.
-fn check_confinement(service: &Live) -> Result<()> {
+fn check_replacement(service: &Live) -> Result<()> {
+    under_policy::check_same_policy(service)?;
     let own = tenure_sys::confinement::own();
     let is_tighter = match &service.origin {
         Some(origin) => own.is_tighter_than(&origin.confinement),

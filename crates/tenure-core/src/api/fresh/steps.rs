@@ -2,13 +2,9 @@
 
 use std::time::SystemTime;
 
-use tenure_sys::log::LogFailure;
-
-use super::{Assessor, under_policy};
+use super::{Assessor, Inputs, LastSuccess, under_policy};
 use crate::api::config::{Definition, Project};
-use crate::api::up::step_status::{Inputs, LastSuccess};
 use crate::model::fresh::{Change, Doubt, Files, Findings};
-use crate::model::names::Name;
 use crate::model::record::Record;
 use crate::model::step;
 use crate::store::live::Live;
@@ -33,7 +29,9 @@ impl Assessor<'_> {
             match self.last_success(project, service, step) {
                 None => findings.doubts.push(doubt("has no success on record")),
                 Some(None) => findings.doubts.push(doubt("did not succeed the last time")),
-                Some(Some((then, _))) if !then.has_definition(step) => findings.doubts.push(doubt("has changed")),
+                Some(Some((then, _))) if then.change(step, None).is_some() => {
+                    findings.doubts.push(doubt("has changed"))
+                }
                 Some(Some((then, run))) => {
                     if let Some(other) = self.moved_since_step(project, &run, &then) {
                         findings.doubts.push(doubt(&format!("was given an address that {other} no longer has")));
@@ -49,21 +47,6 @@ impl Assessor<'_> {
                 }
             }
         }
-    }
-
-    /// A live service that listens on another port than the step's last `run` was given for it.
-    pub fn moved_since_step(&self, project: &Project, run: &Record, then: &Inputs) -> Option<Name> {
-        if then.addresses.is_empty() {
-            return None;
-        }
-        let entries = self.store.entries().log_failure().unwrap_or_default();
-        let place = project.place();
-        for (name, given) in &then.addresses {
-            if self.has_moved(&entries, (&run.session, &place, name), *given) == Some(true) {
-                return Some(name.clone());
-            }
-        }
-        None
     }
 
     /// When the latest of a service's own steps ended.

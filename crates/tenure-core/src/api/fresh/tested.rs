@@ -5,8 +5,8 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::assess::{self, Assessment, Assessor};
-use super::under_policy;
+use super::worktree::worktree_of;
+use super::{Assessment, Assessor, under_policy};
 use crate::api::caller::Caller;
 use crate::model::record::Record;
 use crate::store::live::Live;
@@ -30,7 +30,7 @@ impl Tested {
         // Without `sources`, or with a reloader that follows other files too, its code is the worktree.
         let tracked = &assessment.findings.tracked;
         if (tracked.sources.is_none() || tracked.reloads)
-            && let Some(root) = assess::worktree_of(service)
+            && let Some(root) = worktree_of(service)
             && self.worktrees.iter().all(|(known, _)| *known != root)
             && let Ok((_, state)) = assessor.worktree(&root)
         {

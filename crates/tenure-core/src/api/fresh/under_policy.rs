@@ -10,14 +10,14 @@ use crate::{policy, sandbox};
 
 /// A keeper starts each generation as it started the first, with files that the agent may have edited since. So the
 /// service must be under the very policy that this call has.
-pub(in crate::api) fn check_restart(service: &Live) -> Result<()> {
+pub(super) fn check_same_policy(service: &Live) -> Result<()> {
     let Some(own) = policy::current() else { return Ok(()) };
     let why = match service.origin.as_ref().and_then(|origin| origin.policy) {
         Some(digest) if digest == own.digest() => return Ok(()),
         Some(_) => "it was started under another sandbox policy than this call has. Stop it, and start it again",
         None => "it runs outside the sandbox that this call is in. Ask the user to restart it",
     };
-    Err(Error::denied(format!("cannot restart {}: {why}", service.record.title())))
+    Err(Error::denied(why))
 }
 
 /// Whether what this process starts is confined, by a policy or by the sandbox of an agent's shell.

@@ -2,12 +2,12 @@
 
 use std::time::SystemTime;
 
+use super::GENERATION_NOTE;
 use crate::model::time::Timestamp;
 use crate::store::log::TimedOutput;
 
 /// A longer line is given out in parts.
 const MAX_LINE: usize = 1 << 20;
-const GENERATION_START: &[u8] = b"tenure: generation ";
 
 /// Whole lines that were written at one time.
 #[derive(Debug, PartialEq)]
@@ -86,7 +86,7 @@ impl Splitter {
             let mut end = lines.len();
             if time.is_none() {
                 self.order = self.order.max(generation_start(lines).unwrap_or(self.order));
-                end = memchr::memmem::find_iter(lines, GENERATION_START)
+                end = memchr::memmem::find_iter(lines, GENERATION_NOTE)
                     .find(|at| lines[..*at].ends_with(b"\n"))
                     .unwrap_or(end);
             }
@@ -109,7 +109,7 @@ impl Splitter {
 
 /// The time in the first of these lines, if that opens a generation.
 fn generation_start(lines: &[u8]) -> Option<SystemTime> {
-    let line = lines.strip_prefix(GENERATION_START)?.split(|byte| *byte == b'\n').next()?;
+    let line = lines.strip_prefix(GENERATION_NOTE.as_bytes())?.split(|byte| *byte == b'\n').next()?;
     let (_, time) = str::from_utf8(line).ok()?.split_once(" started at ")?;
     Timestamp::try_from(time.to_owned()).ok().map(SystemTime::from)
 }

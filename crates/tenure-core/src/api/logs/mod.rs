@@ -21,6 +21,8 @@ use crate::store::mailbox::{Address, Connection};
 
 /// Used only where the system has no inotify, or no more of it to give.
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
+/// How the lines begin with which a keeper opens and closes each generation in the log.
+pub(super) const GENERATION_NOTE: &str = "tenure: generation ";
 
 pub struct Log {
     reader: LogReader,
@@ -75,7 +77,7 @@ fn discard_events(watch: Option<&Pipe>) {
 }
 
 fn is_closing_line(line: &[u8]) -> bool {
-    let Some(rest) = line.strip_prefix(b"tenure: generation ") else { return false };
+    let Some(rest) = line.strip_prefix(GENERATION_NOTE.as_bytes()) else { return false };
     let digits = rest.iter().take_while(|byte| byte.is_ascii_digit()).count();
     rest[digits..].starts_with(b" ended at ")
 }

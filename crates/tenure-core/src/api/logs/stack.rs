@@ -86,7 +86,7 @@ impl Stack {
         if self.includes_own {
             found.extend(self.in_session(self.caller.scope())?);
         }
-        // Such a log that was passed over at first is an old one, of a name that has a newer log.
+        // A log with no place is the first release's. If the first look left it out, its name has a newer log.
         found.retain(|log| log.has_place);
         if self.includes_own {
             found.extend(self.newly_live()?);
@@ -107,12 +107,12 @@ impl Stack {
 
     fn newly_live(&mut self) -> Result<Vec<LogFolder>> {
         let (store, mut found) = (self.caller.store()?, Vec::new());
-        let (mut is_visible, mut is_shared) = (self.caller.visible(store), sharing::is_shared_with(&self.caller));
+        let mut is_in_sight = sharing::is_in_sight_of(&self.caller, store);
         for id in store.ids_other_than(&mut self.seen).cannot("list the live workloads")? {
             let Some(live) = store.entry(&id)?.map(|entry| entry.live) else { continue };
             self.seen.push(id);
             let record = &live.record;
-            if !super::has_log(record) || !(is_visible(&record.session) || is_shared(record)) {
+            if !super::has_log(record) || !is_in_sight(record) {
                 continue;
             }
             let is_here = |own: &Place| place::of_live(&live).is_some_and(|theirs| theirs.is_same(own));

@@ -17,8 +17,8 @@ pub fn enter_for_good(caller: &Caller) -> Result<()> {
 
 /// Refuses such a server a workload that asks for private ports in the caller's folder, if that has another network.
 pub fn check_folder(caller: &Caller, spec: &Spec) -> Result<()> {
-    let Some(network) = current(caller).filter(|_| spec.private_ports != PrivatePorts::No) else { return Ok(()) };
-    if will_do_for(caller, &network, &owner_of(caller)?.0) {
+    let Some(network) = current(caller) else { return Ok(()) };
+    if spec.private_ports == PrivatePorts::No || will_do_for(caller, &network, &owner_of(caller)?.0) {
         return Ok(());
     }
     Err(Error::system(format!(

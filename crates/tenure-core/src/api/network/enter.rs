@@ -6,11 +6,12 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use tenure_sys::log::LogFailure;
-use tenure_sys::{clock, network, process, procfs};
+use tenure_sys::{clock, network, procfs};
 
 use super::owner::{has_network_further_out, owner_of, will_do_for};
 use super::{NO_HOLDER, ask_own_holder, current, entrants, inherited, start, tmux};
 use crate::api::caller::Caller;
+use crate::api::threads;
 use crate::model::error::{Cannot, Error, Result};
 use crate::model::names::Name;
 use crate::model::network::{self as rules, Membership, PrivatePorts};
@@ -22,20 +23,19 @@ use crate::net::private::{self, Connection};
 use crate::store::live::Live;
 
 /// For how long a network that is ending, or whose holder is starting again, is waited for.
-const PATIENCE: Duration = Duration::from_secs(20);
+const HOLDER_TIMEOUT: Duration = Duration::from_secs(20);
 const RETRY_INTERVAL: Duration = Duration::from_millis(5);
-/// The kernel counts a thread for a moment after it has been joined.
 const THREAD_EXIT_TIMEOUT: Duration = Duration::from_millis(200);
 
 /// The network that this process has entered. The connection keeps it in being until the workload is published.
 static ENTERED: Mutex<Option<(Membership, Connection)>> = Mutex::new(None);
 
-fn state() -> MutexGuard<'static, Option<(Membership, Connection)>> {
+fn lock_entered() -> MutexGuard<'static, Option<(Membership, Connection)>> {
     ENTERED.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 pub(super) fn entered() -> Option<Membership> {
-    state().as_ref().map(|(membership, _)| membership.clone())
+    lock_entered().as_ref().map(|(membership, _)| membership.clone())
 }
 
 enum Failure {
@@ -97,13 +97,15 @@ fn enter_as_asked(caller: &Caller, spec: &Spec) -> Result<()> {
     }
     let error = match enter_own(caller) {
         Ok(cut_off) => {
-            if let Some(why) = cut_off.filter(|_| !spec.quiet && !spec.fail_open) {
+            if !spec.quiet
+                && !spec.fail_open
+                && let Some(why) = cut_off
+            {
                 caller.warn(format!("the private network has only loopback: {why}"));
             }
             return Ok(());
         }
-        Err(Failure::Unavailable(error)) if spec.private_ports == PrivatePorts::Preferred => error,
-        Err(Failure::Unavailable(error)) if spec.best_effort => error,
+        Err(Failure::Unavailable(error)) if spec.private_ports == PrivatePorts::Preferred || spec.best_effort => error,
         Err(Failure::Unavailable(error)) => {
             return Err(Error::system(format!("--private-ports can't work here: {error}, or pass --best-effort")));
         }
@@ -124,7 +126,7 @@ fn enter_as_asked(caller: &Caller, spec: &Spec) -> Result<()> {
     Ok(())
 }
 
-/// Enters the network of the caller's worktree, or outside git of its session.
+/// Enters the network of the caller's worktree, or outside git of its session. Returns what [`enter`] does.
 fn enter_own(caller: &Caller) -> Result<Option<String>, Failure> {
     if !network::IS_SUPPORTED {
         return Err(Failure::Unavailable(Error::system("only Linux has network namespaces; use {port} or $PORT")));
@@ -156,7 +158,7 @@ fn enter(caller: &Caller, name: &Name, place: Option<&Place>) -> Result<Option<S
     }
     let store = caller.store().map_err(Failure::Unavailable)?;
     await_single_thread().map_err(Failure::Unavailable)?;
-    let (deadline, mut has_started) = (clock::awake() + PATIENCE, false);
+    let (deadline, mut has_started) = (clock::awake() + HOLDER_TIMEOUT, false);
     let (holder, reply, namespaces) = loop {
         let asked = Connection::open(store, name)
             .and_then(|holder| holder.ask(Request::Enter).map(|(reply, namespaces)| (holder, reply, namespaces)));
@@ -187,7 +189,7 @@ fn enter(caller: &Caller, name: &Name, place: Option<&Place>) -> Result<Option<S
     entrants::add_self(&store.network_folder(name)).log_failure();
     // If the holder still answers, its next generation will see that note. Otherwise it may have made a new network.
     holder.ask(Request::Share(Vec::new())).cannot("enter the private network").map_err(Failure::Other)?;
-    *state() = Some((Membership { network: name.clone(), shared_ports: welcome.shared_ports }, holder));
+    *lock_entered() = Some((Membership { network: name.clone(), shared_ports: welcome.shared_ports }, holder));
     tmux::keep_apart(&store.network_folder(name));
     for port in rules::ports_in_environment(|variable| std::env::var(variable).ok()) {
         if let Err(error) = share(caller, name, &[port]) {
@@ -199,16 +201,11 @@ fn enter(caller: &Caller, name: &Name, place: Option<&Place>) -> Result<Option<S
 
 /// The kernel lets only a process with one thread enter a user namespace.
 fn await_single_thread() -> Result<()> {
-    let deadline = clock::awake() + THREAD_EXIT_TIMEOUT;
-    while process::check_single_threaded().is_err() {
-        if clock::awake() >= deadline {
-            return Err(Error::system(
-                "a program with several threads can't enter a network; start it under `tenure session run --private-ports`",
-            ));
-        }
-        std::thread::sleep(Duration::from_micros(100));
-    }
-    Ok(())
+    threads::await_single(THREAD_EXIT_TIMEOUT).map_err(|_| {
+        Error::system(
+            "a program with several threads can't enter a network; start it under `tenure session run --private-ports`",
+        )
+    })
 }
 
 /// Lets these ports through, and returns all that are known to be shared.
@@ -225,7 +222,7 @@ fn share(caller: &Caller, network: &Name, ports: &[u16]) -> Result<Vec<u16>> {
     let Reply::Shared(all) = ask_own_holder(caller.store()?, network, request).cannot("share a port")? else {
         return Err(Error::system("the private network's holder did not say what it shares"));
     };
-    if let Some((membership, _)) = state().as_mut() {
+    if let Some((membership, _)) = lock_entered().as_mut() {
         membership.shared_ports.clone_from(&all);
     }
     Ok(all)

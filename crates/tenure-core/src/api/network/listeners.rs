@@ -8,13 +8,14 @@ use tenure_sys::procfs;
 use super::owner::owner_of;
 use super::{NO_HOLDER, can_reach, current, start};
 use crate::api::caller::Caller;
-use crate::api::proxy::{self, stable};
+use crate::api::proxy;
 use crate::model::error::{Error, Result};
 use crate::model::names::Name;
 use crate::model::network as rules;
 use crate::model::process::Pid;
 use crate::model::record::Record;
 use crate::model::route::Route;
+use crate::model::stack;
 use crate::net::owner::{self, Holder};
 use crate::net::private::Network;
 use crate::net::protocol;
@@ -84,7 +85,7 @@ pub fn of_workloads(caller: &Caller, workloads: &[&Record]) -> Result<Vec<(Priva
     let store = caller.store()?;
     let mut found = Vec::new();
     for listener in among(store, &store.entries()?, |record| workloads.iter().any(|it| it.id == record.id)) {
-        let url = listener.route.as_ref().map(|route| proxy::url_of(caller, route, true)).transpose();
+        let url = listener.route.as_ref().map(|route| proxy::url(caller, route, true)).transpose();
         found.push((listener, url.inspect_err(|error| caller.warn(error.to_string())).unwrap_or(None)));
     }
     Ok(found)
@@ -116,15 +117,15 @@ pub fn url_of_port(caller: &Caller, port: u16) -> Result<String> {
         |it: &Entry| it.guarded && rules::held_by(&it.live.record).or(it.live.network.as_ref()) == Some(&network);
     match route_to(store, &network, port) {
         Some(route) if store.entries()?.iter().any(is_there) => {
-            revive(caller, &network)?;
-            proxy::url_of(caller, &route, true)
+            ensure_holder_runs(caller, &network)?;
+            proxy::url(caller, &route, true)
         }
         _ => Err(Error::failed("there is no private network here; a command with --private-ports starts one")),
     }
 }
 
 /// The proxy gets in through the holder, so one that has been stopped is started again.
-fn revive(caller: &Caller, network: &Name) -> Result<()> {
+fn ensure_holder_runs(caller: &Caller, network: &Name) -> Result<()> {
     let is_holder = |entry: &Entry| entry.guarded && rules::held_by(&entry.live.record) == Some(network);
     if caller.store()?.entries()?.iter().any(is_holder) {
         Ok(())
@@ -136,7 +137,7 @@ fn revive(caller: &Caller, network: &Name) -> Result<()> {
 }
 
 /// The URL for a caller that is not in the service's network. `None` if the caller can use the service's own.
-pub(in crate::api) fn url_from_afar(caller: &Caller, service: &Live) -> Result<Option<String>> {
+pub(in crate::api) fn url_across_networks(caller: &Caller, service: &Live) -> Result<Option<String>> {
     if can_reach(caller, service) {
         return Ok(None);
     }
@@ -144,9 +145,9 @@ pub(in crate::api) fn url_from_afar(caller: &Caller, service: &Live) -> Result<O
     match Route::stable(&service.record) {
         Some(route) if protocol::speaks_http(&service.record, service, &entries) => {
             if let Some(network) = &service.network {
-                revive(caller, network)?;
+                ensure_holder_runs(caller, network)?;
             }
-            proxy::url_of(caller, &route, stable::is_in_stack(service)).map(Some)
+            proxy::url(caller, &route, stack::is_of_worktree_stack(&service.record)).map(Some)
         }
         _ if service.network.is_some() => Err(Error::failed(format!(
             "{title} has no address outside its private network: reach it with `tenure with {title} -- COMMAND`"
@@ -157,14 +158,15 @@ pub(in crate::api) fn url_from_afar(caller: &Caller, service: &Live) -> Result<O
     }
 }
 
-/// [`url_from_afar`] for a service that is up, whatever becomes of its URL. The inner `None` means that it has none here.
+/// The URL to show for a service that is up in another network. `None` if its own URL will do. The inner `None` means
+/// that it has none here, and a line on stderr says why.
 pub fn url_for_reader(caller: &Caller, service: &Record) -> Option<Option<String>> {
-    if service.lease.as_ref()?.url.is_none() || !(service.containment.private_ports || super::is_caller_inside(caller))
-    {
+    let may_be_apart = service.containment.private_ports || super::is_caller_inside(caller);
+    if service.lease.as_ref()?.url.is_none() || !may_be_apart {
         return None;
     }
     let live = caller.store().ok()?.entry(&service.id).log_failure()??.live;
-    match url_from_afar(caller, &live) {
+    match url_across_networks(caller, &live) {
         Ok(url) => url.map(Some),
         Err(error) => {
             caller.inform(error.to_string());

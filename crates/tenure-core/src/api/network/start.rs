@@ -12,7 +12,6 @@ use crate::api::caller::Caller;
 use crate::api::run;
 use crate::api::serve::{self, Prepared};
 use crate::backend::trial::Check;
-use crate::guard::launch;
 use crate::host;
 use crate::model::error::{Cannot, Error, Result};
 use crate::model::names::{Name, SessionName};
@@ -59,17 +58,10 @@ fn start(caller: &Caller, network: &Name, place: Option<&Place>) -> Result<()> {
             if let Some(place) = place {
                 store.network_notes(network).write(Note::NetworkPlace, place).cannot("start a private network")?;
             }
-            let mut command = launch::own_command();
-            // It may outlive the caller's folder, so it does not run there.
-            command.current_dir("/");
-            start.begin(command)?.finish()?.0
+            start.launch_helper()?.0
         }
     };
-    if served.is_up() {
-        return Ok(());
-    }
-    let last_line = served.log_tail.lines().next_back().map(|line| line.trim_start_matches("tenure: ").to_owned());
-    Err(Error::system(last_line.or(served.retry_reason).or(served.record.reason).unwrap_or_default()))
+    if served.is_up() { Ok(()) } else { Err(Error::system(served.why_helper_is_down())) }
 }
 
 /// Makes a network and ends it again, for `tenure doctor`.

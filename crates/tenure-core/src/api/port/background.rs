@@ -12,7 +12,7 @@ use crate::model::process::{Identity, Pid};
 use crate::model::spec::DEFAULT_GRACE;
 
 /// Marks the unmanaged listeners that the caller's conversation has started as the caller's.
-pub(super) fn claim(caller: &Caller, listeners: &mut [Attributed]) {
+pub(super) fn mark_own(caller: &Caller, listeners: &mut [Attributed]) {
     let Some(conversation) = processes::own_conversation(caller) else { return };
     for held in listeners.iter_mut().filter(|held| held.owner == Owner::Unmanaged) {
         let (Some(listener), Some(found)) = (&held.listener, held.stranger()) else { continue };

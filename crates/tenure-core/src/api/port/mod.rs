@@ -1,6 +1,7 @@
 //! Who listens on a port.
 
 mod background;
+mod owners;
 mod release;
 
 use std::io;
@@ -13,17 +14,13 @@ use tenure_sys::sockets::{self, Listener};
 
 pub use self::release::release;
 use super::caller::Caller;
-use super::{network, sweep};
-use crate::backend::{Forwarded, os};
 use crate::model::names::{Id, Name, SessionName};
 use crate::model::network::held_by;
 use crate::model::process::{Identity, Pid};
 use crate::model::text::clip;
-use crate::net::owner::{self, Holder};
+use crate::net::owner;
 use crate::store::Store;
-use crate::store::live::{ContainerRef, Live};
-
-const MAX_LOOKS: usize = 4;
+use crate::store::live::Live;
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -154,7 +151,7 @@ fn command_of(pid: Pid) -> String {
 /// Evidence that is missing shows as a listener whose owner is unknown, never as a free port.
 pub fn inspect(caller: &Caller, port: u16) -> PortState {
     let mut listeners = match sockets::listeners(Some(port)) {
-        Ok(listeners) => attribute(caller, port, &listeners),
+        Ok(listeners) => owners::attribute(caller, port, &listeners),
         Err(cause) => vec![Attributed::in_doubt(format!("cannot list the listening sockets: {cause}"))],
     };
     if listeners.is_empty() {
@@ -164,7 +161,7 @@ pub fn inspect(caller: &Caller, port: u16) -> PortState {
             Err(cause) => listeners.push(Attributed::in_doubt(format!("cannot try to bind the port: {cause}"))),
         }
     }
-    background::claim(caller, &mut listeners);
+    background::mark_own(caller, &mut listeners);
     PortState { port, listeners }
 }
 
@@ -177,82 +174,4 @@ fn has_unlisted_listener(caller: &Caller, port: u16) -> io::Result<bool> {
         owner::wait_for_dying(&entries, &[]);
     }
     sockets::has_unlisted_listener(port)
-}
-
-/// Finds the owners of the listeners on a port, and adds those that are known to be out of sight.
-fn attribute(caller: &Caller, port: u16, listeners: &[Listener]) -> Vec<Attributed> {
-    for _ in 1..MAX_LOOKS {
-        let (attributed, has_lost_keeper) = attribute_once(caller, port, listeners);
-        if !has_lost_keeper || attributed.iter().all(|listener| listener.owner != Owner::Unknown) {
-            return attributed;
-        }
-    }
-    attribute_once(caller, port, listeners).0
-}
-
-/// Also returns whether a keeper has died meanwhile. Its tree could not be read then, and the next look finds it ended.
-fn attribute_once(caller: &Caller, port: u16, listeners: &[Listener]) -> (Vec<Attributed>, bool) {
-    let inventory = caller.store().and_then(|store| Ok((store, sweep::inventory(store)?)));
-    let Some((store, entries)) = inventory.log_failure() else {
-        return (listeners.iter().map(|listener| Attributed::new(Some(listener), Owner::Unknown)).collect(), false);
-    };
-    let holders = owner::attribute(store, &entries, listeners);
-    let is_lost = |live: &Live| {
-        live.realm.same_pids(procfs::realm()) && live.keeper.is_some_and(|keeper| !procfs::is_running(keeper))
-    };
-    let has_lost_keeper = holders.iter().any(|holder| matches!(holder, Holder::Unknown))
-        && entries.iter().any(|entry| entry.guarded && is_lost(&entry.live));
-    let (mut still, mut may_be_dying) = (None, false);
-    if !holders.iter().all(|holder| matches!(holder, Holder::Workload { .. })) {
-        may_be_dying = !owner::wait_for_dying(&entries, listeners);
-        // The sweep, or the server itself, may have closed a socket since it was listed.
-        still = sockets::listeners(Some(port)).log_failure();
-    }
-    let attributed = listeners.iter().zip(holders).filter_map(|(listener, holder)| match holder {
-        Holder::Workload { live, pid } => {
-            let owner = if caller.authorise("", &live.record.session).is_ok() { Owner::Mine } else { Owner::Other };
-            Some(Attributed::new(Some(listener), owner).of(live, pid))
-        }
-        _ if still.as_ref().is_some_and(|still| !still.contains(listener)) => None,
-        Holder::Nobody if may_be_dying || os::is_container_engines(listener) => {
-            Some(Attributed::new(Some(listener), Owner::Unknown))
-        }
-        Holder::Nobody => Some(Attributed::new(Some(listener), Owner::Unmanaged)),
-        Holder::Unknown => Some(Attributed::new(Some(listener), Owner::Unknown)),
-    });
-    // A private network has ports of its own, which say nothing of anybody else's.
-    let is_private = network::current(caller).is_some();
-    let out_of_sight = entries.iter().map(|entry| &entry.live).filter(|live| !is_private && live.network.is_none());
-    let out_of_sight = out_of_sight.filter(|live| {
-        let here = procfs::realm().net_namespace;
-        let is_visible = |it: &ContainerRef| {
-            it.net_namespace == here || (!it.published.is_empty() && live.realm.net_namespace == here)
-        };
-        !live.container.as_ref().map_or(live.realm.net_namespace == here, is_visible)
-            && live.record.port() == Some(port)
-    });
-    let mut listeners: Vec<_> = attributed.collect();
-    if !is_private && (listeners.is_empty() || listeners.iter().any(|listener| listener.live.is_none())) {
-        match os::forwarded(port) {
-            Ok(all) => {
-                for forwarded in all {
-                    add_forwarded(&mut listeners, forwarded);
-                }
-            }
-            Err(cause) if listeners.is_empty() => listeners.push(Attributed::in_doubt(cause.to_string())),
-            Err(_) => {}
-        }
-    }
-    listeners.extend(out_of_sight.map(|live| Attributed::new(None, Owner::Unknown).of(live, None)));
-    (listeners, has_lost_keeper)
-}
-
-/// Adds a port that the container engine forwards. Its owner is unknown, unless the container is a workload's.
-fn add_forwarded(listeners: &mut Vec<Attributed>, Forwarded { address, container }: Forwarded) {
-    let unknown = Attributed { address, container: Some(container), ..Attributed::new(None, Owner::Unknown) };
-    match listeners.iter_mut().find(|listener| listener.address == unknown.address) {
-        Some(known) if known.live.is_some() => {}
-        Some(proxy) => *proxy = unknown,
-        None => listeners.push(unknown),
-    }
 }

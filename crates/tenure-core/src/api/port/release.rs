@@ -31,22 +31,16 @@ pub fn release(caller: &Caller, port: u16) -> (PortState, Result<()>) {
             return (state, Err(error));
         }
     }
-    (
-        inspect(caller, port),
-        Err(Error::failed(format!(
-            "port {port} is still in use: something in this session keeps listening on it again"
-        ))),
-    )
+    let why = format!("port {port} is still in use: something in this session keeps listening on it again");
+    (inspect(caller, port), Err(Error::failed(why)))
 }
 
 fn check_all_mine(caller: &Caller, state: &PortState) -> Result<()> {
     let port = state.port;
     let first = |owner| state.listeners.iter().find(|listener| listener.owner == owner);
-    if let Some((other, session)) = first(Owner::Other).and_then(|other| Some((other, other.session.as_ref()?))) {
-        caller.authorise(
-            format_args!("release port {port} from {}", other.live.as_ref().map_or("", |live| live.record.title())),
-            session,
-        )?;
+    if let Some(Live { record, .. }) = first(Owner::Other).and_then(|other| other.live.as_ref()) {
+        // This fails, and says why the caller has no authority there.
+        caller.authorise(format_args!("release port {port} from {}", record.title()), &record.session)?;
     }
     for live in state.listeners.iter().filter_map(|listener| listener.live.as_ref()) {
         if !caller.runs_in(&live.record) && places::is_another_worktrees(caller, live) {

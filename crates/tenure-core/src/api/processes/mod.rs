@@ -36,7 +36,7 @@ pub fn owners(caller: &Caller, client: Option<Identity>) -> Result<Owners> {
     for entry in &entries {
         owners.guards.extend(entry.live.guards().map(|guard| guard.pid));
         let session = &entry.live.record.session;
-        let is_own = caller.authorise("", session).is_ok();
+        let is_own = caller.has_authority_over(session);
         if is_own {
             owners.own_fronts.extend(entry.live.front.map(|front| front.pid));
         }

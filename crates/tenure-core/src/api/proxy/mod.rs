@@ -13,7 +13,6 @@ use super::config::UserConfig;
 use super::serve::{self, Prepared};
 use super::{listening, network, run};
 use crate::guard;
-use crate::guard::launch;
 use crate::host;
 use crate::model::error::{Cannot, Error, Result};
 use crate::model::names::SessionName;
@@ -30,7 +29,7 @@ use crate::store::live::Entry;
 /// The argument that makes the `tenure` executable run as the proxy. It is internal, and may change in any release.
 pub const ROLE: &str = "__proxy";
 /// The proxy's name as a service of the shared session.
-const NAME: &str = "proxy";
+pub(super) const NAME: &str = "proxy";
 const STOP_COMMAND: &str = "`tenure stop proxy --session @shared`";
 const PORT_VARIABLE: &str = "TENURE_PROXY_PORT";
 const IDLE_VARIABLE: &str = "TENURE_PROXY_IDLE";
@@ -41,13 +40,9 @@ pub(crate) fn is_proxy(record: &Record) -> bool {
     record.lease.is_some() && record.title() == NAME && record.session == SessionName::shared()
 }
 
-/// The URL of a route that has a single label. It works once this returns.
-pub(super) fn url(caller: &Caller, route: &Route) -> Result<String> {
-    url_of(caller, route, false)
-}
-
-/// Like [`url`], but a stable route of a worktree's stack gets its name there.
-pub(super) fn url_of(caller: &Caller, route: &Route, is_in_stack: bool) -> Result<String> {
+/// The URL of a route, which works once this returns. With `is_in_stack`, a stable route gets its name in the
+/// worktree's stack.
+pub(super) fn url(caller: &Caller, route: &Route, is_in_stack: bool) -> Result<String> {
     if route.session == SessionName::shared() && route.name.as_str() == NAME {
         return Err(Error::usage("the proxy has no route to itself: leave out --pinned and --stable"));
     }
@@ -58,10 +53,7 @@ pub(super) fn url_of(caller: &Caller, route: &Route, is_in_stack: bool) -> Resul
 /// [`port`] for a caller that may have threads.
 pub(super) fn port_for_thread(caller: &Caller) -> Result<u16> {
     let (port, front) = find_or_start(caller, &caller.store()?.entries()?)?;
-    if let Some(mut front) = front {
-        // A caller that lives on, as the MCP server does, must not collect a zombie for each proxy.
-        std::thread::Builder::new().stack_size(64 * 1024).spawn(move || front.wait()).log_failure();
-    }
+    serve::reap_in_background(front);
     Ok(port)
 }
 
@@ -80,6 +72,7 @@ fn find_or_start(caller: &Caller, entries: &[Entry]) -> Result<(u16, Option<Chil
     if crate::sandbox::current().is_some_and(|sandbox| sandbox.has_own_network && sandbox.maker != Maker::Other) {
         return Err(Error::usage("the proxy can't be used in a sandbox that has a localhost of its own"));
     }
+    // A mistake in this setting would otherwise show only in the proxy's log.
     idle_time()?;
     let (store, chosen) = (caller.store()?, ChosenPort::read()?);
     // One of the first release has no origin.
@@ -171,15 +164,11 @@ fn start(caller: &Caller, chosen: Option<&ChosenPort>) -> Result<(Record, Option
             if let Some(chosen) = chosen {
                 chosen.check_free()?;
             }
-            let mut command = launch::own_command();
-            // The proxy may outlive the caller's folder, so it does not run there.
-            command.current_dir("/");
-            start.begin(command)?.finish()?
+            start.launch_helper()?
         }
     };
     if !served.is_up() {
-        let last_line = served.log_tail.lines().next_back().map(|line| line.trim_start_matches("tenure: ").to_owned());
-        let why = last_line.or(served.retry_reason).or(served.record.reason).unwrap_or_default();
+        let why = served.why_helper_is_down();
         return Err(Error::system(format!("the proxy did not start: {why}; the direct URL needs no proxy")));
     }
     if !holds_its_port(store, &served.record, &store.entries()?) {

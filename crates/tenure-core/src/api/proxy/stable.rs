@@ -12,11 +12,10 @@ use crate::model::route::{self, Route};
 use crate::model::stack;
 use crate::net::protocol;
 use crate::store::Store;
-use crate::store::live::Live;
 
 /// The stable URL of one of a project's services, which need not be running. `caller` works in the session that the
 /// service runs in. This starts the proxy if need be, and leaves no thread behind.
-pub fn url_in_project(caller: &Caller, project: &Project, name: &Name) -> Result<String> {
+pub(in crate::api) fn url_in_project(caller: &Caller, project: &Project, name: &Name) -> Result<String> {
     let place = project.place();
     let is_worktrees_session = *caller.scope() == sharing::session_of(project.folder());
     let route = Route {
@@ -39,7 +38,7 @@ pub fn urls_in_stack(caller: &Caller, services: &[Record]) -> Result<BTreeMap<Na
     for live in entries.iter().map(|entry| &entry.live) {
         if let Some(record) = services.iter().find(|record| record.id == live.record.id)
             && let Some(route) = Route::stable(record)
-            && is_in_stack(live)
+            && stack::is_of_worktree_stack(&live.record)
             && protocol::speaks_http(record, live, &entries)
         {
             hosts.push((route.name.clone(), publish(store, &route, true)?));
@@ -50,10 +49,6 @@ pub fn urls_in_stack(caller: &Caller, services: &[Record]) -> Result<BTreeMap<Na
     }
     let port = super::port(caller, &entries)?;
     Ok(hosts.into_iter().map(|(name, host)| (name, route::url(&host, port))).collect())
-}
-
-pub(in crate::api) fn is_in_stack(service: &Live) -> bool {
-    stack::is_of_worktree_stack(&service.record)
 }
 
 /// Writes a route down for the proxy, and returns its host name without `.localhost`.

@@ -5,8 +5,7 @@ use tenure_sys::log::LogFailure;
 use super::{Prepared, Served, prepare};
 use crate::api::caller::Caller;
 use crate::api::fresh::{Assessor, Refresh, Refreshed};
-use crate::api::port;
-use crate::api::{lease, listening, places};
+use crate::api::{lease, listening, places, port};
 use crate::model::error::{Error, Result};
 use crate::model::fresh::Demand;
 use crate::model::network::PrivatePorts;
@@ -56,18 +55,8 @@ fn compare(plan: &Plan, live: &Live) -> Result<Vec<String>> {
         }
         changed.push("command".to_owned());
     }
-    // The first release recorded the folder only as text, and the terms only as they were enforced.
-    let folder = live.snapshot.as_ref().map(|snapshot| &snapshot.folder);
-    let path = folder.map(|folder| &folder.path).or(live.record.cwd.as_ref()).map_or("", String::as_str);
-    let here = place::folder_at(asked.folder.as_ref());
-    if !here.is_same(&place::folder_at(path.as_ref()))
-        && !folder.is_some_and(|folder| folder.is_same(&here))
-        && here.path != path
-    {
-        return Err(Error::failed(format!(
-            "{title} is already running in another folder ({path}): `tenure stop {title}` first, or choose another name"
-        )));
-    }
+    check_same_folder(asked, live)?;
+    // The first release recorded the terms only as they were enforced.
     let running = live.origin.as_deref();
     let terms = running.map_or_else(|| asked.terms.as_enforced(&live.record), |origin| origin.terms.clone());
     changed.extend(asked.terms.missing_from(&terms));
@@ -92,6 +81,23 @@ fn compare(plan: &Plan, live: &Live) -> Result<Vec<String>> {
     Err(Error::failed(format!(
         "{title} is already running without {}: `tenure stop {title}` first, or choose another name",
         changed.join(" and ")
+    )))
+}
+
+fn check_same_folder(asked: &Origin, live: &Live) -> Result<()> {
+    // The first release recorded the folder only as text.
+    let folder = live.snapshot.as_ref().map(|snapshot| &snapshot.folder);
+    let path = folder.map(|folder| &folder.path).or(live.record.cwd.as_ref()).map_or("", String::as_str);
+    let here = place::folder_at(asked.folder.as_ref());
+    if here.is_same(&place::folder_at(path.as_ref()))
+        || folder.is_some_and(|folder| folder.is_same(&here))
+        || here.path == path
+    {
+        return Ok(());
+    }
+    let title = live.record.title();
+    Err(Error::failed(format!(
+        "{title} is already running in another folder ({path}): `tenure stop {title}` first, or choose another name"
     )))
 }
 
@@ -140,24 +146,33 @@ pub(in crate::api) fn check_address(caller: &Caller, served: &mut Served, is_new
         lease::warn_of_rival(caller, &live, address);
     }
     let title = live.record.title();
-    if let Some(how) = live.monitoring.unhealthy.as_ref().filter(|_| !is_new) {
+    if !is_new && let Some(how) = &live.monitoring.unhealthy {
         return Err(Error::failed(format!("{title} is unhealthy: {how}; `tenure restart {title}` starts it again")));
     }
-    if let Some(offered) = served.record.port().filter(|_| live.has_unproven_address && live.listening.is_none()) {
-        let found = port::inspect(caller, offered).listeners;
+    warn_of_surprises(caller, &live, served.record.port(), is_new);
+    Ok(Some(live))
+}
+
+/// `port` is the one in the record that the caller gets.
+fn warn_of_surprises(caller: &Caller, live: &Live, port: Option<u16>, is_new: bool) {
+    let title = live.record.title();
+    if live.has_unproven_address
+        && live.listening.is_none()
+        && let Some(port) = port
+    {
+        let found = port::inspect(caller, port).listeners;
         let holder = found.first().map_or("a process outside its tree".into(), |listener| listener.holder(true));
-        caller.warn(format!("{title} has no URL, since its address is unproven: port {offered} was taken by {holder}"));
+        caller.warn(format!("{title} has no URL, since its address is unproven: port {port} was taken by {holder}"));
     }
     if let Some(why) = &live.monitoring.unwatched {
         caller.warn(format!("the sources of {title} are not watched: {why}"));
     }
-    if let (Some(offered), Some(taken)) = (presence::offered_port(&live), served.record.port())
-        && is_new
-        && offered != taken
+    if is_new
+        && let (Some(offered), Some(port)) = (presence::offered_port(live), port)
+        && offered != port
     {
         caller.inform(format!(
-            "{title} ignored port {offered}, which it was offered as $PORT and {{port}}, and listens on {taken}"
+            "{title} ignored port {offered}, which it was offered as $PORT and {{port}}, and listens on {port}"
         ));
     }
-    Ok(Some(live))
 }

@@ -10,7 +10,7 @@ use crate::api::caller::Caller;
 use crate::api::config::Project;
 use crate::api::references::{self, Addresses};
 use crate::api::variables::Unfilled;
-use crate::api::{network, with};
+use crate::api::{network, threads};
 use crate::guard::attachments::Attachments;
 use crate::guard::front;
 use crate::model::error::{Error, Result};
@@ -34,8 +34,12 @@ pub fn claim_foreground(caller: &Caller, plan: Plan) -> Result<Box<Start<'_>>> {
         Prepared::Existing(served) => {
             let title = served.record.title();
             let url = served.record.lease.as_ref().and_then(|lease| lease.url.as_ref());
-            let url = url.filter(|_| served.record.containment.private_ports == network::is_caller_inside(caller));
-            let at = url.map(|url| format!(" at {url}")).unwrap_or_default();
+            let at = match url {
+                Some(url) if served.record.containment.private_ports == network::is_caller_inside(caller) => {
+                    format!(" at {url}")
+                }
+                _ => String::new(),
+            };
             Err(Error::failed(format!(
                 "{title} is already running{at}, so it can't start in the foreground: `tenure stop {title}` first, or \
                  choose another name"
@@ -49,8 +53,8 @@ fn variables_of_entry(caller: &Caller, plan: &Plan) -> Result<Option<Unfilled>> 
     let Some((project, name)) = Project::in_use(caller)?.map(Rc::new).zip(plan.spec.name.as_ref()) else {
         return Ok(None);
     };
-    match project.get(name) {
-        Some(entry) if !entry.is_step() && !entry.env.is_empty() => {
+    match project.service(name) {
+        Some(entry) if !entry.env.is_empty() => {
             Unfilled::of_entry(caller.working_in(&plan.session), &project, entry).map(Some)
         }
         _ => Ok(None),
@@ -87,7 +91,7 @@ impl Start<'_> {
             self.plan.environment.set(variable, fill_port(&value, &port.to_string()));
         }
         // A stable URL starts the proxy, which leaves a thread behind for a moment.
-        with::await_single_thread()
+        threads::await_single_for_front()
     }
 
     /// Turns this process into the service's front, and exits as the command did. It must have one thread.

@@ -2,6 +2,8 @@
 
 mod existing;
 mod foreground;
+mod output;
+mod ready;
 
 use std::fs::File;
 use std::process::{Command, Stdio};
@@ -15,25 +17,22 @@ use tenure_sys::{clock, process};
 pub(super) use self::existing::{another_command, check_address};
 pub use self::existing::{check, claim};
 pub use self::foreground::claim_foreground;
+pub(super) use self::output::Output;
+pub(super) use self::ready::{join, next_generation};
 use super::caller::Caller;
-use super::{lease, places, sweep};
+use super::{places, sweep};
 use crate::backend::{self, OUTSIDE_THE_SANDBOX};
-use crate::guard;
 use crate::guard::launch::{self, Launched};
 use crate::model::error::{Cannot, Error, Result};
 use crate::model::names::Id;
-use crate::model::record::{Kind, Outcome, Record};
+use crate::model::record::{Outcome, Record};
 use crate::net::allocate::{self, Reservation};
 use crate::plan::Plan;
 use crate::store::Store;
-use crate::store::live::Live;
-use crate::store::log::{self, LogReader};
-use crate::store::mailbox::{Reply, Request};
+use crate::store::log::{LogReader, LogWriter};
 use crate::store::services::{PortHold, ServiceFolder};
 
 pub(super) const PROGRESS_INTERVAL: Duration = Duration::from_millis(250);
-const TAIL_LINES: usize = 20;
-const TAIL_BYTES: usize = 8 * 1024;
 
 /// How a start, or a restart, went.
 #[derive(Clone)]
@@ -49,6 +48,10 @@ pub struct Served {
 }
 
 impl Served {
+    pub(super) fn new(record: Record) -> Self {
+        Self { record, log_tail: String::new(), existed: false, retry_reason: None }
+    }
+
     pub fn is_up(&self) -> bool {
         self.record.outcome == Outcome::Running && self.retry_reason.is_none()
     }
@@ -58,6 +61,14 @@ impl Served {
         let exit = self.record.exit.map(|exit| format!(" ({exit})")).unwrap_or_default();
         let reason = self.retry_reason.as_ref().or(self.record.reason.as_ref());
         reason.cloned().unwrap_or_else(|| format!("{}{exit}", self.record.outcome))
+    }
+
+    /// [`Self::why_down`] for a service of Tenure's own, which says that in the last line of its log.
+    pub(super) fn why_helper_is_down(&self) -> String {
+        match self.log_tail.lines().next_back() {
+            Some(line) => line.trim_start_matches("tenure: ").into(),
+            None => self.why_down(),
+        }
     }
 }
 
@@ -103,14 +114,13 @@ pub(super) fn prepare(caller: &Caller, plan: Plan) -> Result<Prepared<'_>> {
 /// [`prepare`] for a service of Tenure's own that listens on no port.
 pub(super) fn prepare_without_port(caller: &Caller, plan: Plan) -> Result<Prepared<'_>> {
     let store = caller.store()?;
-    let Some(name) = plan.spec.name.clone().filter(|_| plan.spec.service.is_some()) else {
+    let (Some(name), Some(_)) = (plan.spec.name.clone(), &plan.spec.service) else {
         return Err(Error::usage("a service needs a name"));
     };
     let folder = store.service_folder(&plan.session, &name, plan.place.as_ref());
     let lock = folder.lock().cannot(format_args!("start {name}"))?;
     for live in sweep::inventory_before_start(store, &plan.session)?.into_iter().map(|entry| entry.live) {
-        let record = &live.record;
-        if record.kind != Kind::Service || record.session != plan.session || record.name.as_ref() != Some(&name) {
+        if live.record.session != plan.session || !places::is_service_named(&live, &name) {
             continue;
         }
         match &plan.place {
@@ -139,25 +149,12 @@ fn set_offered_port(plan: &mut Plan, port: Option<u16>) {
     }
 }
 
-/// Waits until a live service is ready. It asks the keeper, which may know of an end that is not in the state file yet.
-/// `None` if the service is now gone.
-pub(super) fn join(store: &Store, existing: &Live) -> Result<Option<Served>> {
-    let (title, log) = (existing.record.title(), lease::new_output(store, &existing.record));
-    match store.ask_until_ready(existing, Request::AwaitReady, &|| false).cannot(format_args!("reach {title}"))? {
-        Some(Reply::Ending) | None => {
-            guard::stop::await_record(store, existing, None)?;
-            Ok(None)
-        }
-        reply => Ok(Some(Served { existed: true, ..lease::after_reply(store, existing, reply, log)? })),
-    }
-}
-
 impl<'a> Start<'a> {
     fn reserve_port(&mut self) -> Result<()> {
         let network = self.plan.network.as_ref().map(|membership| &membership.network);
         let is_strict = self.plan.spec.service.as_ref().is_some_and(|service| service.strict_port);
         // A strict port is offered even if it looks taken: the server may bind another address, or share it.
-        if let Some(port) = self.port().filter(|_| is_strict) {
+        if is_strict && let Some(port) = self.port() {
             self.hold = self.store.hold_port(network, port).cannot("reserve a port")?;
             set_offered_port(&mut self.plan, Some(port));
         } else {
@@ -194,17 +191,22 @@ impl<'a> Start<'a> {
             progress(clock::awake() - began, &starting.output.latest_line());
         }
         let (served, front) = starting.finish()?;
-        if let Some(mut front) = front {
-            // A caller that lives on must not collect a zombie for each service.
-            std::thread::Builder::new().stack_size(64 * 1024).spawn(move || front.wait()).log_failure();
-        }
+        reap_in_background(front);
         Ok(served)
+    }
+
+    /// Starts a service of Tenure's own, and returns what [`Starting::finish`] does. It may outlive the caller's
+    /// folder, so it does not run there.
+    pub(super) fn launch_helper(self) -> Result<(Served, Option<Child>)> {
+        let mut command = launch::own_command();
+        command.current_dir("/");
+        self.begin(command)?.finish()
     }
 
     /// [`Self::launch`] for a caller that waits for several.
     pub(super) fn begin(self, mut command: Command) -> Result<Starting<'a>> {
         let Self { store, plan, folder, hold, claim, _lock } = self;
-        log::LogWriter::open(&folder).cannot("open the service's log")?;
+        LogWriter::open(&folder).cannot("open the service's log")?;
         let (output, id) = (Output::new(LogReader::from_end(&folder).log_failure()), plan.id.clone());
         command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
         Ok(Starting {
@@ -215,6 +217,13 @@ impl<'a> Start<'a> {
             _claim: claim,
             _lock,
         })
+    }
+}
+
+/// A caller that lives on, as the MCP server does, must not collect a zombie for each service. This starts a thread.
+pub(super) fn reap_in_background(front: Option<Child>) {
+    if let Some(mut front) = front {
+        std::thread::Builder::new().stack_size(64 * 1024).spawn(move || front.wait()).log_failure();
     }
 }
 
@@ -234,47 +243,11 @@ impl Starting<'_> {
         let record = self.launched.next_record();
         let mut front = self.launched.front;
         if record.as_ref().is_ok_and(|record| record.outcome == Outcome::Running) {
-            return Ok((
-                Served { record: record?, log_tail: String::new(), existed: false, retry_reason: None },
-                Some(front),
-            ));
+            return Ok((Served::new(record?), Some(front)));
         }
         front.wait().log_failure();
         backend::tidy_after(self.store, &[self.id]);
-        Ok((Served { record: record?, log_tail: self.output.tail(), existed: false, retry_reason: None }, None))
-    }
-}
-
-/// The latest output of a service that is starting.
-pub(super) struct Output {
-    reader: Option<LogReader>,
-    latest: Vec<u8>,
-}
-
-impl Output {
-    pub fn new(reader: Option<LogReader>) -> Self {
-        Self { reader, latest: Vec::new() }
-    }
-
-    /// Reads the log from its start, for a service that has ended already.
-    pub fn of_ended(store: &Store, record: &Record) -> Self {
-        Self::new(store.folder_of(record).and_then(|folder| LogReader::from_start(&folder).ok()))
-    }
-
-    pub fn latest_line(&mut self) -> String {
-        self.tail().lines().next_back().unwrap_or_default().into()
-    }
-
-    pub fn tail(&mut self) -> String {
-        if let Some(reader) = &mut self.reader
-            && let Some(output) = reader.read_new().log_failure()
-        {
-            self.latest.extend(output);
-        }
-        self.latest.drain(..self.latest.len().saturating_sub(TAIL_BYTES));
-        let text = String::from_utf8_lossy(&self.latest);
-        let own: String = text.split_inclusive('\n').filter(|line| !line.starts_with("tenure: generation ")).collect();
-        String::from_utf8_lossy(log::tail(own.as_bytes(), TAIL_LINES)).into_owned()
+        Ok((Served { log_tail: self.output.tail(), ..Served::new(record?) }, None))
     }
 }
 

@@ -28,6 +28,7 @@ use crate::model::names::{Name, SessionName};
 use crate::model::place::{CONFIG_LABEL, Place};
 use crate::model::record::Record;
 use crate::model::stack::{self, Asker};
+use crate::store::Store;
 use crate::store::live::Live;
 use crate::workspace::place;
 
@@ -44,7 +45,7 @@ pub fn enter(caller: &Caller, project: &Project) -> Result<Caller> {
     }
     let (store, stack) = (caller.store()?, session_of(project.folder()));
     if *caller.scope() == stack {
-        let has_right = caller.authorise("", &stack).is_ok() || stacks(caller).contains(&stack);
+        let has_right = caller.has_authority_over(&stack) || stacks(caller).contains(&stack);
         return Ok(if has_right { caller.working_in_stack(&stack) } else { caller.clone() });
     }
     // `with` or `restart` has found the service in some other session, whose stack is a separate one.
@@ -82,7 +83,7 @@ pub(super) fn for_serve(caller: &Caller, name: &Name, place: &Place) -> Result<C
         return Ok(caller.clone());
     }
     let stack = session_of(folder);
-    if *caller.scope() == stack && caller.authorise("", &stack).is_ok() {
+    if *caller.scope() == stack && caller.has_authority_over(&stack) {
         Ok(caller.working_in_stack(&stack))
     } else if stacks(caller).contains(&stack) {
         Err(Error::failed(format!(
@@ -101,7 +102,7 @@ pub(super) fn project_of_hand_served(service: &Live) -> Result<Option<Project>> 
         return Ok(None);
     }
     let project = stack_file::around(Path::new(place.path())).map(|file| Project::read(&file)).transpose()?;
-    Ok(project.filter(|project| project.place().is_same(place) && project.get(name).is_some_and(|it| !it.is_step())))
+    Ok(project.filter(|project| project.place().is_same(place) && project.service(name).is_some()))
 }
 
 /// The sessions whose stacks the caller shares.
@@ -138,4 +139,10 @@ pub(super) fn is_shared_with(caller: &Caller) -> impl FnMut(&Record) -> bool + u
     move |record| {
         stack::is_of_worktree_stack(record) && known.get_or_insert_with(|| stacks(caller)).contains(&record.session)
     }
+}
+
+/// Returns a test of whether a record is of the caller's session, of a descendant, or of a stack that it shares.
+pub(super) fn is_in_sight_of<'a>(caller: &'a Caller, store: &'a Store) -> impl FnMut(&Record) -> bool + use<'a> {
+    let (mut is_visible, mut is_shared) = (caller.visible(store), is_shared_with(caller));
+    move |record| is_visible(&record.session) || is_shared(record)
 }

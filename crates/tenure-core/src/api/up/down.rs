@@ -2,7 +2,6 @@
 
 use std::cmp::Reverse;
 
-use super::live_in_scope;
 use crate::api::caller::Caller;
 use crate::api::config::Project;
 use crate::api::{places, sharing, stop, sweep};
@@ -33,7 +32,7 @@ pub fn down(caller: &Caller, project: &Project, names: &[Name]) -> Result<Vec<Re
         let is_here = place::of_record(record).is_some_and(|theirs| theirs.is_same(&place));
         (record.session == *caller.scope() || is_shared(record)) && is_wanted(record) && is_here
     });
-    let mut live = live_in_scope(caller)?;
+    let mut live = places::live_in_scope(caller)?;
     live.retain(|live| is_of_file(&live.record));
     for service in &live {
         places::warn_if_left_behind(caller, service, &place);

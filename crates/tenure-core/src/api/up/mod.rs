@@ -23,14 +23,14 @@ use self::update::Updater;
 use super::caller::Caller;
 use super::config::{Definition, Project};
 use super::fresh::Assessor;
+use super::places::live_in_place;
 use super::serve::Served;
-use super::{places, sharing, sweep};
+use super::sharing;
 use crate::model::error::{Error, Result};
 use crate::model::fresh::Demand;
 use crate::model::names::Name;
 use crate::model::record::Record;
 use crate::model::signal::Signal;
-use crate::store::live::Live;
 
 pub struct Request<'a> {
     /// The entries to bring up, with all that they need. An empty list means the whole file.
@@ -75,7 +75,7 @@ pub enum Failure {
     Start(Box<Served>),
     /// A service that was ready, and has ended since.
     Died(Box<Served>),
-    Error(crate::model::error::Error),
+    Error(Error),
     /// A signal interrupted the call. The caller should now exit by that signal.
     Interrupted(Signal),
 }
@@ -102,23 +102,28 @@ pub fn up(
     let selected = project.select(request.names)?;
     enter_network(caller, project)?;
     let caller = &sharing::enter(caller, project)?;
-    // A mistake in an entry starts nothing, so the entries are read first. One that may not have to start is left out
-    // if the caller is `with`, or if reading it would use up a FIFO.
-    let is_always_read = |definition: &Definition| request.verb == Verb::Up && !definition.env.has_fifo();
-    let live = if selected.iter().all(|it| is_always_read(it)) { Vec::new() } else { live_in_place(caller, project)? };
-    for definition in &selected {
-        if is_always_read(definition)
-            || !(definition.is_step() || live.iter().any(|it| it.record.name.as_ref() == Some(&definition.name)))
-        {
-            Draft::new(caller, project, definition)?;
-        }
-    }
+    check_entries(caller, project, &selected, request.verb)?;
     let _lock = turn::take(caller, project, &selected)?;
     sharing::tell_of_other_stacks(caller, project, caller.scope())?;
     if caller.in_worktree_stack() {
         note_use(caller, project, &selected)?;
     }
     running::run(caller, project, request, &selected, on_event)
+}
+
+/// A mistake in an entry starts nothing, so the entries are read first. One that may not have to start is left out if
+/// the verb is not `up`, or if reading it would use up a FIFO.
+fn check_entries(caller: &Caller, project: &Project, selected: &[&Definition], verb: Verb) -> Result<()> {
+    let is_always_read = |definition: &Definition| verb == Verb::Up && !definition.env.has_fifo();
+    let live = if selected.iter().all(|it| is_always_read(it)) { Vec::new() } else { live_in_place(caller, project)? };
+    for definition in selected {
+        let is_live = live.iter().any(|live| live.record.name.as_ref() == Some(&definition.name));
+        let has_to_start = !definition.is_step() && !is_live;
+        if is_always_read(definition) || has_to_start {
+            Draft::new(caller, project, definition)?;
+        }
+    }
+    Ok(())
 }
 
 /// This comes before anything starts, so that a failed start is in the caller's report, and no lease runs out meanwhile.
@@ -146,9 +151,14 @@ pub(super) fn restart(caller: &Caller, project: &Project, service: &Record) -> R
     let caller = &sharing::enter(caller, project)?;
     let updater = Updater { caller, project, is_cancelled: &|| false };
     let served = updater.update(definition, service, Demand::Restart, &Addresses::new())?;
-    let mut behind = updater.with_old_addresses()?;
-    behind.retain(|(_, _, moved)| moved.contains(&definition.name));
-    Assessor::new(caller)?.warn(&behind.into_iter().map(|(_, live, _)| (live, true)).collect::<Vec<_>>());
+    let mut referring = Vec::new();
+    for outdated in update::with_old_addresses(caller, project)? {
+        if outdated.moved.contains(&definition.name) {
+            // Only the address is news, so their worktrees are left out, as for a service that has just started.
+            referring.push((outdated.service, true));
+        }
+    }
+    Assessor::new(caller)?.warn(&referring);
     Ok(served)
 }
 
@@ -171,15 +181,4 @@ fn restart_after_steps(caller: &Caller, project: &Project, service: &Name) -> Re
         Some(Failure::Error(error)) => Err(error),
         Some(Failure::Interrupted(_)) => Err(Error::failed(format!("the restart of {service} was interrupted"))),
     }
-}
-
-fn live_in_scope(caller: &Caller) -> Result<Vec<Live>> {
-    let all = sweep::inventory_before_start(caller.store()?, caller.scope())?.into_iter().map(|entry| entry.live);
-    Ok(all.filter(|live| live.record.session == *caller.scope()).collect())
-}
-
-pub(super) fn live_in_place(caller: &Caller, project: &Project) -> Result<Vec<Live>> {
-    let (place, mut live) = (project.place(), live_in_scope(caller)?);
-    live.retain(|live| places::is_in(live, &place));
-    Ok(live)
 }

@@ -1,9 +1,9 @@
 //! A stack is in one network as a whole, or its services could not reach each other.
 
-use super::{live_in_place, unit};
+use super::unit;
 use crate::api::caller::Caller;
 use crate::api::config::{Definition, Project};
-use crate::api::{network, sharing};
+use crate::api::{network, places, sharing};
 use crate::model::error::{Error, Result};
 use crate::model::names::Name;
 use crate::model::network::{PrivatePorts, shared_and_wanted};
@@ -16,8 +16,13 @@ use crate::store::live::Live;
 /// must have one thread, unless it is there already.
 pub fn enter_network(caller: &Caller, project: &Project) -> Result<()> {
     // An entry with a mistake is refused later, if it is to start.
-    let specs: Vec<Spec> =
-        project.services.iter().filter_map(|it| unit::spec_of(project, it).ok()).map(|it| it.0).collect();
+    let mut specs = Vec::new();
+    for definition in &project.services {
+        if let Ok((spec, _warnings)) = unit::spec_of(project, definition) {
+            specs.push(spec);
+        }
+    }
+    // An entry that requires private ports counts before one that only prefers them.
     let asking = specs.iter().filter(|spec| spec.private_ports != PrivatePorts::No);
     let asking = asking.max_by_key(|spec| spec.private_ports == PrivatePorts::Required);
     let is_private = asking.is_some() || network::current(caller).is_some();
@@ -62,7 +67,7 @@ pub(in crate::api) fn follow_stack(caller: &Caller, name: &Name) -> Result<()> {
 }
 
 fn live_services(caller: &Caller, project: &Project) -> Result<Vec<Live>> {
-    let mut live = live_in_place(caller, project)?;
+    let mut live = places::live_in_place(caller, project)?;
     let is_in_file = |name: &Name| project.get(name).is_some();
     live.retain(|live| live.record.kind == Kind::Service && live.record.name.as_ref().is_some_and(is_in_file));
     Ok(live)

@@ -6,9 +6,10 @@ use std::time::Duration;
 use tenure_sys::fd::{self, AsFd, BorrowedFd};
 use tenure_sys::interrupts::Interrupts;
 
-use super::{live_in_place, undo};
+use super::undo;
 use crate::api::caller::Caller;
 use crate::api::config::Project;
+use crate::api::places::live_in_place;
 use crate::guard;
 use crate::model::error::{Cannot, Result};
 use crate::model::names::{Id, Name};

@@ -55,6 +55,6 @@ impl Step {
             None => self.log.end_line(),
         }
         self.launched.front.wait().log_failure();
-        Ok(Served { record: record?, log_tail: self.output.tail(), existed: false, retry_reason: None })
+        Ok(Served { log_tail: self.output.tail(), ..Served::new(record?) })
     }
 }

@@ -1,23 +1,18 @@
 //! A step's last success, and whether the step has to run again.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ffi::OsString;
 use std::ops::ControlFlow;
-use std::time::SystemTime;
 
-use serde::{Deserialize, Serialize};
 use tenure_sys::log::LogFailure;
 
 use super::Verb;
 use crate::api::caller::Caller;
 use crate::api::config::{Definition, Project};
-use crate::api::fresh::Assessor;
+use crate::api::fresh::{Assessor, Inputs, LastSuccess};
 use crate::api::list;
-use crate::model::digest::Digest;
 use crate::model::error::{Cannot, Result};
 use crate::model::fresh::{Change, Demand};
 use crate::model::names::Name;
-use crate::model::origin::Config;
 use crate::model::place::CONFIG_LABEL;
 use crate::model::record::{Kind, Outcome, Record};
 use crate::model::step::{self, Facts};
@@ -25,51 +20,26 @@ use crate::model::time::Timestamp;
 use crate::store::services::{Note, ServiceFolder};
 use crate::workspace::place;
 use crate::workspace::sources::{self, Baseline, Scan};
-use crate::workspace::worktree::State;
 
-/// What a step is run with. All but the untracked files is noted before the run, so that an edit during the run
-/// counts as a change.
-#[derive(Serialize, Deserialize)]
-pub(in crate::api) struct Inputs {
-    config: Config,
-    sources: Option<Digest>,
-    /// Its worktree, if it has no `sources`. The untracked files are as the run has left them.
-    pub worktree: Option<State>,
-    /// The root of the worktree that the project was in.
-    #[serde(default)]
-    pub root: Option<OsString>,
-    /// The birth time of the project's folder. A worktree that is made again at the same path may get the same inode,
-    /// but not the same birth time.
-    born: Option<SystemTime>,
-    /// The ports that it was given for the services that it refers to. A build may have written them into its output.
-    #[serde(default)]
-    pub addresses: BTreeMap<Name, u16>,
-    /// When it was first run with these inputs.
-    pub since: Timestamp,
+/// How far one call of `up` has come.
+#[derive(Default)]
+pub(in crate::api) struct Progress {
+    /// The latest record of each entry that it has reached.
+    pub records: BTreeMap<Name, Record>,
+    /// The services that were not live when it began.
+    pub missing: BTreeSet<Name>,
+    /// The services that it has restarted, and the steps that it has run.
+    pub restarted: BTreeSet<Name>,
+    /// The live services that it is going to restart, of those for which that decides whether a step runs.
+    pub stale: BTreeSet<Name>,
 }
-
-impl Inputs {
-    pub fn has_definition(&self, step: &Definition) -> bool {
-        self.config.changed_keys(&step.config(self.config.salt)).is_empty()
-    }
-}
-
-/// The note in a step's folder. It is `None` from the start of a run until that has succeeded.
-pub(in crate::api) type LastSuccess = Option<(Inputs, Record)>;
 
 /// What one call of `up` knows about the entries around a step.
 pub(in crate::api) struct Context<'a> {
     pub project: &'a Project,
     /// The entries that the call is about.
     pub selected: &'a [&'a Definition],
-    /// The latest record of each of them that is up or done.
-    pub records: &'a BTreeMap<Name, Record>,
-    /// The services that were not live when the call began.
-    pub missing: &'a BTreeSet<Name>,
-    /// The services that this call has restarted, and the steps that it has run.
-    pub restarted: &'a BTreeSet<Name>,
-    /// The services that this call is going to restart.
-    pub stale: &'a BTreeSet<Name>,
+    pub progress: &'a Progress,
     pub verb: Verb,
 }
 
@@ -96,62 +66,41 @@ pub(in crate::api) fn of(
     is_named: bool,
 ) -> Result<StepStatus> {
     let (project, name) = (context.project, &step.name);
+    let (has_sources, must_be_fresh) = (step.tracked.sources.is_some(), context.verb == Verb::With(Demand::Fresh));
     let folder = folder(caller, project, name)?;
     let scan = scan_sources(caller, project, step, &folder)?;
-    let mut inputs = Inputs {
-        config: step.config(tenure_sys::random()),
-        sources: scan.as_ref().map(|scan| scan.digest.clone()),
-        born: project.folder().metadata().and_then(|found| found.created()).ok(),
-        worktree: None,
-        root: place::worktree_around(project.folder()).map(Into::into),
-        addresses: BTreeMap::new(),
-        since: Timestamp::now(),
-    };
-    let (mut change, mut edited, mut is_in_doubt) = (None, None, step.tracked.sources.is_some());
+    let mut inputs = Inputs::now(project, step, scan.as_ref());
+    let (mut change, mut edited, mut is_in_doubt) = (None, None, has_sources);
     let record = match folder.read::<LastSuccess>(Note::Step) {
-        Some(Some((then, record))) if then.born == inputs.born => {
-            change = compare(&then, step, scan.as_ref());
+        Some(Some((then, record))) if then.is_of_same_folder(&inputs) => {
+            change = then.change(step, scan.as_ref());
             // A step with no sources may not be safe to run twice.
-            if step.tracked.sources.is_some() || context.verb == Verb::With(Demand::Fresh) {
-                change = change.or_else(|| assessor.moved_since_step(project, &record, &then).map(Change::Address));
+            if change.is_none() && (has_sources || must_be_fresh) {
+                change = assessor.moved_since_step(project, &record, &then).map(Change::Address);
             }
             edited = assessor.changes_since_step(project, &then);
             if change.is_none() && edited.is_none() {
                 inputs.since = then.since;
             }
-            is_in_doubt &= scan.as_ref().is_none_or(|scan| scan.doubt.is_some());
+            is_in_doubt = has_sources && scan.as_ref().is_none_or(|scan| scan.doubt.is_some());
             Some(record)
         }
-        Some(_) => None,
-        None if context.verb != Verb::Up => None,
-        None => success_of_first_release(caller, project, name)?,
+        None if context.verb == Verb::Up => success_of_first_release(caller, project, name)?,
+        Some(_) | None => None,
     };
 
     let mut facts = Facts {
         is_named,
         is_for_with: context.verb != Verb::Up,
-        must_be_fresh: context.verb == Verb::With(Demand::Fresh),
+        must_be_fresh,
         is_behind: edited.is_some(),
-        has_sources: step.tracked.sources.is_some(),
+        has_sources,
         success_stands: record.is_some() && change.is_none() && !is_in_doubt,
         ..Facts::default()
     };
-    for other in context.selected {
-        let is_missing = context.missing.contains(&other.name);
-        if project.depends(name, &other.name) {
-            facts.has_services |= !other.is_step();
-            facts.follows_a_start |= is_missing || context.restarted.contains(&other.name);
-            let started = context.records.get(&other.name).and_then(|it| start_that_counts(project, it));
-            facts.success_stands &= started <= record.as_ref().map(|last| last.started);
-        } else if project.depends(&other.name, name) && !other.is_step() {
-            facts.has_services = true;
-            facts.precedes_a_start |= is_missing;
-            facts.precedes_a_restart |=
-                context.stale.contains(&other.name) && project.own_steps(&other.name).iter().any(|it| it.name == *name);
-        }
-    }
+    add_related_entries(&mut facts, context, name, record.as_ref());
     let is_due = step::is_due(facts);
-    if is_due && step.tracked.sources.is_none() {
+    if is_due && !has_sources {
         inputs.worktree = assessor.tracked_files(project);
     }
     let sources = scan.zip(step.tracked.sources.clone()).map(|(scan, globs)| Baseline {
@@ -160,10 +109,28 @@ pub(in crate::api) fn of(
         globs,
         digest: scan.digest,
     });
-    if facts.must_be_fresh {
+    if must_be_fresh {
         change = change.or(edited.map(Change::Worktree));
     }
     Ok(StepStatus { is_due, record, change, inputs, sources })
+}
+
+/// Adds what follows from the entries that the step needs, and from the services that need it.
+fn add_related_entries(facts: &mut Facts, context: &Context<'_>, step: &Name, last_success: Option<&Record>) {
+    let Context { project, selected, progress, .. } = *context;
+    for other in selected {
+        let is_missing = progress.missing.contains(&other.name);
+        if project.depends(step, &other.name) {
+            facts.has_services |= !other.is_step();
+            facts.follows_a_start |= is_missing || progress.restarted.contains(&other.name);
+            let started = progress.records.get(&other.name).and_then(|it| start_that_counts(project, it));
+            facts.success_stands &= started <= last_success.map(|last| last.started);
+        } else if project.depends(&other.name, step) && !other.is_step() {
+            facts.has_services = true;
+            facts.precedes_a_start |= is_missing;
+            facts.precedes_a_restart |= progress.stale.contains(&other.name) && project.is_own_step(&other.name, step);
+        }
+    }
 }
 
 /// When something that a step needs was last started. The step has to run again if that is after its own last run,
@@ -188,17 +155,6 @@ fn scan_sources(caller: &Caller, project: &Project, step: &Definition, folder: &
         caller.warn(format!("{} runs each time, because its sources can't be compared: {why}", step.name));
     }
     Ok(scan.ok())
-}
-
-fn compare(then: &Inputs, step: &Definition, scan: Option<&Scan>) -> Option<Change> {
-    let keys = then.config.changed_keys(&step.config(then.config.salt));
-    if !keys.is_empty() {
-        return Some(Change::Definition(keys));
-    }
-    match (&then.sources, scan?) {
-        (Some(earlier), scan) => scan.changes_since(earlier).map(Change::Sources),
-        (None, _) => Some(Change::Sources(Default::default())),
-    }
 }
 
 /// The first release kept no note for a step, so the step's last run is looked for in the journal.

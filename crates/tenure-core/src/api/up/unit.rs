@@ -8,11 +8,12 @@ use crate::api::caller::Caller;
 use crate::api::config::{Definition, Project, Template, Variables};
 use crate::api::defaults::GivenBy;
 pub(super) use crate::api::references::Addresses;
-use crate::api::references::{self, Standing};
+use crate::api::references::{self, Availability};
 use crate::api::serve::{self, Prepared, Served, Start};
-use crate::api::{places, proxy, run};
+use crate::api::{fresh, places, proxy, run};
 use crate::guard::launch;
 use crate::model::error::Result;
+use crate::model::fresh::{Change, Demand};
 use crate::model::names::Name;
 use crate::model::place::CONFIG_LABEL;
 use crate::model::record::Record;
@@ -42,10 +43,6 @@ pub(super) enum Work<'a> {
     Step,
 }
 
-pub(super) fn label(project: &Project) -> String {
-    clip(&project.path.to_string_lossy(), 256).into_owned()
-}
-
 impl<'a> Draft<'a> {
     pub fn new(caller: &Caller, project: &Project, definition: &'a Definition) -> Result<Self> {
         // The digest is taken before the variables are read, so that an edit in between counts as a change.
@@ -72,8 +69,9 @@ impl<'a> Draft<'a> {
         let fill = |template: &Template| template.with_stable_urls(&stable_urls).fill(|name| addresses.get(name));
         let spec = &mut self.plan.spec;
         spec.command = self.definition.command.iter().map(|word| fill(word).into()).collect();
-        let hide = |word: &Template| word.with_stable_urls(&stable_urls).fill_for_record(|name| addresses.get(name));
-        let recorded: Vec<_> = self.definition.command.iter().map(|word| hide(word).into()).collect();
+        let fill_for_record =
+            |word: &Template| word.with_stable_urls(&stable_urls).fill_for_record(|name| addresses.get(name));
+        let recorded: Vec<_> = self.definition.command.iter().map(|word| fill_for_record(word).into()).collect();
         if recorded != spec.command {
             self.plan.recorded_command = Some(recorded);
         }
@@ -112,7 +110,7 @@ fn plan(caller: &Caller, project: &Project, definition: &Definition) -> Result<P
     for warning in warnings {
         caller.warn(warning);
     }
-    spec.labels.insert(CONFIG_LABEL.into(), label(project));
+    spec.labels.insert(CONFIG_LABEL.into(), clip(&project.path.to_string_lossy(), 256).into_owned());
     spec.written_digest = Some(spec.command_digest());
     run::plan_at(caller, spec, project.place())
 }
@@ -158,7 +156,8 @@ pub(super) fn prepare<'a>(
 fn check_command(store: &Store, project: &Project, definition: &Definition, service: &Record) -> Result<()> {
     let Some(live) = store.entry(&service.id)?.map(|entry| entry.live) else { return Ok(()) };
     let is_from_file = places::config_folder(&live).is_some();
-    let is_replaced = is_from_file && (definition.tracked.is_declared() || project.is_worktree_stack());
+    let change = Change::Definition(vec!["command".into()]);
+    let is_replaced = is_from_file && fresh::would_restart(project, definition, change, Demand::IfDeclared);
     if live.command_digest == definition.spec.command_digest() || is_replaced {
         return Ok(());
     }
@@ -180,8 +179,8 @@ pub(super) fn add_references(
 ) -> Result<()> {
     for name in definition.references() {
         if !addresses.contains_key(name) {
-            let (address, standing) = references::look_up(caller, project, name)?;
-            if let Standing::PortTaken(port) = standing {
+            let (address, availability) = references::look_up(caller, project, name)?;
+            if let Availability::PortTaken(port) = availability {
                 references::warn_of_taken_port(caller, name, port, "what refers to it");
             }
             addresses.insert(name.clone(), address);

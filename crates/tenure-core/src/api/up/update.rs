@@ -1,21 +1,26 @@
 //! Bringing live services of a `tenure.toml` up to date, one at a time.
 
-use std::collections::BTreeSet;
-
 use super::unit::{self, Addresses, Draft};
 use crate::api::caller::Caller;
 use crate::api::config::{Definition, Project};
 use crate::api::fresh::{Assessor, Refresh, Refreshed};
-use crate::api::references;
 use crate::api::serve::{self, PROGRESS_INTERVAL, Prepared, Served};
-use crate::api::sharing;
+use crate::api::{places, references, sharing};
 use crate::model::error::Result;
 use crate::model::fresh::Demand;
 use crate::model::names::Name;
 use crate::model::record::{Kind, Record};
 use crate::store::live::Live;
 
-pub(in crate::api) struct Updater<'a> {
+/// A live service that was given an address which is out of date.
+pub(super) struct Outdated<'a> {
+    pub definition: &'a Definition,
+    pub service: Live,
+    /// The services that have moved.
+    pub moved: Vec<Name>,
+}
+
+pub(super) struct Updater<'a> {
     pub caller: &'a Caller,
     pub project: &'a Project,
     pub is_cancelled: &'a dyn Fn() -> bool,
@@ -70,22 +75,21 @@ impl Updater<'_> {
         }
         starting.finish().map(|(served, _front)| served)
     }
+}
 
-    /// The file's live services that were given an address which is out of date, each with the services that have moved.
-    pub fn with_old_addresses(&self) -> Result<Vec<(&Definition, Live, BTreeSet<Name>)>> {
-        let assessor = Assessor::new(self.caller)?;
-        let mut found = Vec::new();
-        for live in super::live_in_place(self.caller, self.project)? {
-            let moved = BTreeSet::from_iter(assessor.moved_addresses(&live));
-            if let Some(definition) = live.record.name.as_ref().and_then(|name| self.project.get(name))
-                && live.record.kind == Kind::Service
-                && !definition.is_step()
-                && !moved.is_empty()
-            {
-                found.push((definition, live, moved));
-            }
+/// Each comes after those that it needs.
+pub(super) fn with_old_addresses<'a>(caller: &Caller, project: &'a Project) -> Result<Vec<Outdated<'a>>> {
+    let assessor = Assessor::new(caller)?;
+    let mut found = Vec::new();
+    for service in places::live_in_place(caller, project)? {
+        let moved = assessor.moved_addresses(&service);
+        if let Some(definition) = service.record.name.as_ref().and_then(|name| project.service(name))
+            && service.record.kind == Kind::Service
+            && !moved.is_empty()
+        {
+            found.push(Outdated { definition, service, moved });
         }
-        found.sort_by_key(|(definition, ..)| self.project.depth(&definition.name));
-        Ok(found)
     }
+    found.sort_by_key(|outdated| project.depth(&outdated.definition.name));
+    Ok(found)
 }

@@ -5,8 +5,7 @@ use std::net::SocketAddr;
 
 use tenure_sys::environment::Environment;
 
-use super::Survey;
-use super::survey::Member;
+use super::survey::{Member, Survey};
 use crate::api::caller::Caller;
 use crate::api::config::{Address, stack_file};
 use crate::api::places;

@@ -66,6 +66,7 @@ pub(super) fn project(file: &Path) -> Result<Project> {
     let folder = file.parent().unwrap_or(file);
     let mut outline = Outline::default();
     if file.ends_with(PACKAGE) {
+        // This reports a mistake in the file, which `dev_entry` passes over.
         Package::read(folder)?;
         outline.entries.push(dev_entry(&outline, folder, "dev", Kind::Server).0);
     } else {

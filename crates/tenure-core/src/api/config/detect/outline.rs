@@ -66,8 +66,20 @@ pub enum Kind {
 
 impl Entry {
     pub fn new(name: Name, runs: Runs, kind: Kind) -> Self {
-        let (comments, cwd, needs, port, url, reloads, sources, has_fixed_port, is_python) = Default::default();
-        Self { name, runs, kind, comments, cwd, needs, port, url, reloads, sources, has_fixed_port, is_python }
+        Self {
+            name,
+            runs,
+            kind,
+            comments: Vec::new(),
+            cwd: None,
+            needs: Vec::new(),
+            port: None,
+            url: None,
+            reloads: false,
+            sources: Vec::new(),
+            has_fixed_port: false,
+            is_python: false,
+        }
     }
 
     fn to_toml(&self) -> String {

@@ -50,7 +50,9 @@ impl Pasta {
                 return;
             }
             let (running, problem) = split(start(network, &folder.join("pasta.pid")));
-            if let Some(why) = problem.as_ref().filter(|_| problem != state.problem) {
+            if problem != state.problem
+                && let Some(why) = &problem
+            {
                 say(why);
             }
             state.process = running.as_ref().and_then(|child| procfs::identity(child.id() as Pid));
@@ -67,7 +69,9 @@ impl Pasta {
                 locked(&self.state).process = None;
                 self.changed.notify_all();
             }
-            pause = if clock::awake() - began > LONGEST_PAUSE { SHORTEST_PAUSE } else { pause };
+            if clock::awake() - began > LONGEST_PAUSE {
+                pause = SHORTEST_PAUSE;
+            }
             thread::sleep(pause);
             pause = (pause * 2).min(LONGEST_PAUSE);
         }

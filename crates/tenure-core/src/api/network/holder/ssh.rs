@@ -10,7 +10,9 @@ const MAX_FILES: usize = 256;
 pub(super) fn included_files() -> Vec<PathBuf> {
     let mut files = vec![Path::new(FOLDER).join("ssh_config")];
     let mut next = 0;
-    while let Some(file) = files.get(next).filter(|_| next < MAX_FILES) {
+    while next < MAX_FILES
+        && let Some(file) = files.get(next)
+    {
         next += 1;
         let text = fs::read(file).unwrap_or_default();
         for pattern in include_patterns(&String::from_utf8_lossy(&text)) {

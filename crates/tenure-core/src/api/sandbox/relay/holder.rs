@@ -134,7 +134,7 @@ fn stop_services_here(caller: &Caller) -> Result<()> {
     let mut services = Vec::new();
     for entry in store.entries()? {
         let record = &entry.live.record;
-        let is_own = caller.authorise("", &record.session).is_ok() && !caller.runs_in(record);
+        let is_own = caller.has_authority_over(&record.session) && !caller.runs_in(record);
         if entry.guarded && is_own && record.kind == Kind::Service && entry.live.realm.same_pids(procfs::realm()) {
             caller.warn(format!("stopping {}, which ends with this sandbox", record.title()));
             services.push(entry.live);

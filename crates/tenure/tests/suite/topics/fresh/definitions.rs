@@ -14,6 +14,7 @@ pub fn register(suite: &mut Suite) {
         a_mistake_in_the_new_definition_leaves_it_running,
         a_restart_enters_the_folder_that_is_there_now,
         what_refers_to_a_moved_address_is_restarted,
+        a_worktrees_stack_follows_an_address_that_moves_late,
         a_served_service_is_not_taken_for_the_files,
         up_fails_if_a_service_dies_while_another_starts,
     ]);
@@ -119,6 +120,22 @@ fn what_refers_to_a_moved_address_is_restarted(world: &World) {
     shell.run("tenure up").exits(0).mentions("web is stale: the address of db has changed");
     shell.run("tenure restart web").exits(0);
     assert_eq!(shell.ask("web"), format!("one {}", shell.show("db")["lease"]["port"]));
+}
+
+/// `web` does not need `db`, so its turn is over before `db` has picked its port.
+fn a_worktrees_stack_follows_an_address_that_moves_late(world: &World) {
+    let shell = Shell::in_folder(world, "one");
+    let file = r#"
+        scope = "worktree"
+        services.web = { command = "exec fixture app", env.SETTING = "{db.port}" }
+        services.db.command = "PORT=$(cat port) exec fixture app""#;
+    shell.write("tenure.toml", file);
+    let first_port = spare_port();
+    shell.write("port", first_port.to_string());
+    shell.run("tenure up db && tenure up && tenure stop db").exits(0);
+    shell.write("port", (first_port + 1).to_string());
+    shell.run("tenure up").exits(0).mentions("restarting web: the address of db has changed");
+    assert_eq!(shell.ask("web"), format!("one {}", first_port + 1));
 }
 
 fn up_fails_if_a_service_dies_while_another_starts(world: &World) {

@@ -1,13 +1,16 @@
 //! The variables that a `tenure.toml` gives to the commands of `with` and `exec`, and that `env` prints.
 
+mod addresses;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
+pub(super) use self::addresses::{check_distinct, port_variable, url_variable};
 use super::caller::Caller;
 use super::config::{Definition, Project, Template, Variables, Wait, detect};
 use super::find::{self, Found};
-use super::references::{self, Addresses, Standing};
-use super::{lease, places, sharing, sweep};
+use super::references::{self, Addresses, Availability};
+use super::{places, sharing, sweep};
 use crate::model::error::Result;
 use crate::model::names::Name;
 use crate::model::place::Purpose;
@@ -54,9 +57,11 @@ impl Unfilled {
         if entry.is_none() {
             let service = replace_port_of_file(&owner, &project, &mut variables);
             // Only `with` has settled on addresses here.
-            if let Some(service) = service.filter(|it| !addresses.is_empty() && !addresses.contains_key(*it)) {
-                owner
-                    .inform(format!("PORT is that of {service}, and this run's result says nothing of requests to it"));
+            if let Some(name) = service
+                && !addresses.is_empty()
+                && !addresses.contains_key(name)
+            {
+                owner.inform(format!("PORT is that of {name}, and this run's result says nothing of requests to it"));
             }
         }
         let referred: BTreeSet<&Name> = variables.values.values().flat_map(|value| value.references()).collect();
@@ -64,20 +69,20 @@ impl Unfilled {
             if addresses.contains_key(service) {
                 continue;
             }
-            let (address, standing) = references::look_up(&owner, &project, service)?;
+            let (address, availability) = references::look_up(&owner, &project, service)?;
             addresses.insert(service.clone(), address);
             let users = variables.values.iter().filter(|(_, value)| value.references().any(|name| name == service));
             let users = users.map(|(name, _)| name.as_str()).collect::<Vec<_>>().join(", ");
-            match standing {
-                Standing::Live => {}
-                Standing::NotRunning => owner.inform(format!(
+            match availability {
+                Availability::Live => {}
+                Availability::NotRunning => owner.inform(format!(
                     "{service} is not running, so nothing answers at its address in {users} until `tenure up {service}`"
                 )),
-                Standing::Elsewhere => owner.warn(format!(
+                Availability::Elsewhere => owner.warn(format!(
                     "{service} is in another network, so an address where nothing listens is given to {users}: use \
                      `tenure with {service}`"
                 )),
-                Standing::PortTaken(port) => references::warn_of_taken_port(&owner, service, port, &users),
+                Availability::PortTaken(port) => references::warn_of_taken_port(&owner, service, port, &users),
             }
         }
         references::warn_of_other_port(&owner, &project, entry.as_ref(), &variables, |service| {
@@ -162,7 +167,7 @@ fn owner_of(caller: &Caller, project: &Project) -> Result<Caller> {
 pub fn all(caller: &Caller) -> Result<(BTreeMap<String, String>, Vec<String>)> {
     // The file comes first, since a FIFO can take long, and the addresses must be those of afterwards.
     let of_file = Unfilled::of_callers_file(caller)?;
-    let (mut variables, ambiguous) = lease::environment(caller)?;
+    let (mut variables, ambiguous) = addresses::of_all_services(caller)?;
     if let Some(of_file) = of_file {
         of_file.fill(Addresses::new(), &mut variables)?;
     }
