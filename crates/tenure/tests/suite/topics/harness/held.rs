@@ -38,19 +38,20 @@ fn it_ends_when_its_caller_is_killed(world: &World) {
     world.wait_until_all_settled();
 }
 
-/// The harness has the only other end of the holder's input, so its death and the end of that input race.
+/// The harness has the only other end of the holder's input. A large deleted file on each side of that descriptor takes
+/// the kernel long to close, so the input ends well before the harness's death is announced.
 fn a_harness_that_is_killed_between_steps_has_not_passed(world: &World) {
-    world.run("mkfifo input").exits(0);
-    for _ in 0..10 {
-        let mut harness = world.sh("tenure session hold job <input & exec 3>input; exec sleep $FOREVER").start();
-        let name = format!("job{}", harness.expect("job"));
-        world.run(format!("tenure run --session {name} -- true")).exits(0);
-        world.run(format!("tenure report --session {name}")).exits(0);
-        harness.signal(Signal::KILL);
-        world.wait_until_all_settled();
-        let report = world.run(format!("tenure report --session {name}"));
-        assert!(report.exits(2).stdout.contains("its caller went away"), "{}", report.stdout);
-    }
+    let script = "mkfifo input; head -c 100000000 /dev/zero | tee one >two
+        tenure session hold job <input &
+        exec 3<one 5<two; rm one two; exec 4>input; exec sleep $FOREVER";
+    let mut harness = world.sh(script).start();
+    let name = format!("job{}", harness.expect("job"));
+    world.run(format!("tenure run --session {name} -- true")).exits(0);
+    world.run(format!("tenure report --session {name}")).exits(0);
+    harness.signal(Signal::KILL);
+    world.wait_until_all_settled();
+    let report = world.run(format!("tenure report --session {name}"));
+    assert!(report.exits(2).stdout.contains("its caller went away"), "{}", report.stdout);
 }
 
 fn any_text_is_a_title(world: &World) {
