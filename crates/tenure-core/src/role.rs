@@ -101,9 +101,14 @@ impl Role {
         }
     }
 
+    /// The role of a process that has this name.
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|role| role.process_name().to_bytes() == name.as_bytes())
+    }
+
     /// Whether a process of this name has a role.
     pub fn is_name(name: &str) -> bool {
-        Self::ALL.iter().any(|role| role.process_name().to_bytes() == name.as_bytes())
+        Self::named(name).is_some()
     }
 
     /// How the value of [`VARIABLE`] starts for this role.
@@ -113,7 +118,8 @@ impl Role {
 
     /// Splits a value of [`VARIABLE`] into the role and the rest.
     pub fn parse(value: &str) -> Option<(Self, &str)> {
-        Self::ALL.into_iter().find_map(|role| Some((role, value.strip_prefix(&role.prefix())?)))
+        let (name, rest) = value.split_once(':')?;
+        Some((Self::named(name)?, rest))
     }
 
     /// Names this process, and replaces its command line with `tenure` and `title`, so that a pattern aimed at the

@@ -8,6 +8,7 @@ use tenure_sys::{clock, confinement, machine, procfs};
 
 use crate::model::sandbox::{CallSandbox, Sandbox, Signs};
 use crate::model::text::base_name;
+use crate::role::Role;
 
 const EXIT_TIMEOUT: Duration = Duration::from_millis(500);
 
@@ -55,9 +56,11 @@ fn signs() -> Option<Signs> {
     // A tool such as tox clears the variables of what it runs, but the call's shell still has them.
     let ancestors = procfs::ancestors();
     let mut variables: Vec<String> = std::env::vars_os().map(|(name, _)| name.to_string_lossy().into_owned()).collect();
-    for shell in ancestors.iter().rev().take(2).filter(|_| is_in_namespace) {
-        for entry in procfs::environment(shell.identity.pid) {
-            variables.extend(entry.split_once('=').map(|(name, _)| name.to_owned()));
+    if is_in_namespace {
+        for shell in ancestors.iter().rev().take(2) {
+            for entry in procfs::environment(shell.identity.pid) {
+                variables.extend(entry.split_once('=').map(|(name, _)| name.to_owned()));
+            }
         }
     }
     let is_set = |variable: &str| variables.iter().any(|name| name == variable);
@@ -76,7 +79,7 @@ fn signs() -> Option<Signs> {
             || base_name(&first) == "codex-linux-sandbox"
             || (is_under_bubblewrap && is_set("CODEX_THREAD_ID")),
         sees_client: ancestors.iter().any(is_client),
-        sees_keeper: ancestors.iter().any(|stat| stat.name == "tenure-keeper"),
+        sees_keeper: ancestors.iter().any(|stat| Role::named(&stat.name) == Some(Role::Keeper)),
         // The file has a heading, and then a line for each route that does not lead to loopback.
         has_no_route: std::fs::read_to_string("/proc/net/route").is_ok_and(|routes| routes.lines().count() <= 1),
         is_network_denied,

@@ -58,9 +58,7 @@ fn find_variable() -> Option<(&'static str, OsString)> {
 
 /// Returns `Ok` only if `role` is none that a process is launched into.
 fn enter(before_main: BeforeMain, variable: &str, role: Role, argument: &str, run_api_role: RunApiRole) -> Result<()> {
-    if startup::is_privileged_exec() {
-        return Err(Error::system(launch::PRIVILEGED));
-    }
+    launch::check_unprivileged()?;
     if matches!(role, Role::Front | Role::LibraryWorker) {
         handover::check_launcher(argument).cannot("reach the program that launched this workload")?;
     }

@@ -25,6 +25,7 @@ use crate::model::record::{Kind, Record};
 use crate::plan::Plan;
 use crate::role::{self, Role};
 use crate::store::Store;
+use crate::store::live::Live;
 use crate::store::services::PortHold;
 use crate::wire::{self, Version};
 
@@ -60,14 +61,14 @@ fn start_place(plan: &Plan) -> StartPlace {
     if plan.spec.kind() == Kind::Task {
         return StartPlace::Attached;
     }
-    let stays = !plan.outlives_callers_session() || plan.enclosing.iter().all(|live| !live.owns_session);
+    let is_in_session_run = plan.enclosing.iter().any(|live| live.owns_session);
+    let leaves_session = is_in_session_run && plan.outlives_callers_session();
     // A service's keeper has left the tasks around it already.
-    let host = plan.enclosing.iter().find(|live| stays && (live.owns_session || live.record.kind == Kind::Service));
-    match host.or(plan.enclosing.last()).and_then(|live| Some((live.keeper?, stays && live.owns_session))) {
-        Some((keeper, true)) => StartPlace::Inside(keeper),
-        Some((keeper, false)) => StartPlace::Beside(keeper),
-        None => StartPlace::Detached,
-    }
+    let nearest = plan.enclosing.iter().find(|live| live.owns_session || live.record.kind == Kind::Service);
+    let outermost = plan.enclosing.last();
+    let host = if leaves_session { outermost } else { nearest.or(outermost) };
+    let Some(Live { keeper: Some(keeper), owns_session, .. }) = host else { return StartPlace::Detached };
+    if *owns_session && !leaves_session { StartPlace::Inside(*keeper) } else { StartPlace::Beside(*keeper) }
 }
 
 pub(crate) fn launch(
@@ -76,9 +77,7 @@ pub(crate) fn launch(
     store: Result<&Store, &Error>,
     port: Option<PortHold>,
 ) -> Result<Launched> {
-    if startup::is_privileged_exec() {
-        return Err(Error::system(PRIVILEGED));
-    }
+    check_unprivileged()?;
     if plan.policy.is_some() {
         plan.check_policy()?;
         keep_variables_from_guards(&mut command, &mut plan);
@@ -108,9 +107,16 @@ fn keep_variables_from_guards(front: &mut Command, plan: &mut Plan) {
     front.env_clear().envs(std::env::vars_os());
 }
 
-/// Such a program must not obey its environment, and so could not be made a front.
-pub(super) const PRIVILEGED: &str = "cannot start Tenure's own processes from a program that is set-user-ID or has a \
-                                     file capability: run the `tenure` executable from it instead";
+/// A program with raised privileges must not obey its environment, and so could not be given a role.
+pub(super) fn check_unprivileged() -> Result<()> {
+    if startup::is_privileged_exec() {
+        return Err(Error::system(
+            "cannot start Tenure's own processes from a program that is set-user-ID or has a file capability: \
+             run the `tenure` executable from it instead",
+        ));
+    }
+    Ok(())
+}
 
 impl Launched {
     /// Waits for the next record. There is one when the workload has started, and one when it has ended.

@@ -8,6 +8,8 @@
 
 pub(crate) mod attachments;
 
+mod guard_process;
+
 mod link;
 
 mod panic;

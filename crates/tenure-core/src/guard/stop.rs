@@ -18,8 +18,10 @@ use crate::store::Store;
 use crate::store::live::{Entry, Live};
 use crate::store::mailbox::{ANSWER_TIMEOUT, Connection, Request};
 
-/// A session in which new workloads keep appearing is given up on after this many sweeps of it.
+/// A session in which new workloads keep appearing is given up on after this many rounds of stopping them.
 const MAX_ROUNDS: usize = 16;
+/// How many milliseconds a guard's lock may outlast its FIFO.
+const MAX_LOCK_WAITS: usize = 1000;
 
 /// Ends what a workload has left after both of its guards died, and records it. With a `deadline`, it waits no longer
 /// than that for another settler or for the grace periods of a session, and then leaves the rest to a later caller.
@@ -109,7 +111,7 @@ pub(crate) fn await_record(store: &Store, live: &Live, timeout: Option<Duration>
         return Err(Error::unknown(format!("{title} has not ended: its keeper does not answer")));
     }
     // An exiting guard closes its files one by one, so its lock can outlast the FIFO for a moment.
-    for _ in 0..1000 {
+    for _ in 0..MAX_LOCK_WAITS {
         match store.entry(id)? {
             Some(entry) if entry.guarded => std::thread::sleep(Duration::from_millis(1)),
             Some(entry) => {
@@ -131,9 +133,10 @@ pub(crate) fn await_record(store: &Store, live: &Live, timeout: Option<Duration>
 pub(super) fn end_owned_session(store: &Store, owner: &Live, within: Option<Duration>) -> Result<bool> {
     let session = &owner.record.session;
     let lead = store.lead_owners(session);
+    let is_first = matches!(lead, Ok(Some(_)));
     let is_own = |live: &Live| live.record.id == owner.record.id || owner.enclosing.contains(&live.record.id);
     let is_rival = |live: &Live| live.owns_session && live.record.session == *session && !is_own(live);
-    let spared = |live: &Live| is_own(live) || (is_rival(live) && !matches!(lead, Ok(Some(_))));
+    let spared = |live: &Live| is_own(live) || (is_rival(live) && !is_first);
     let records = end_session(store, session, &spared, within)?;
     // Without the lock there is no first, so nobody ends the other owners.
     if let Err(cause) = &lead
@@ -175,13 +178,12 @@ fn has_lost_processes(store: &Store, owner: &Live) -> Result<bool> {
 /// Fails if `live` may belong to a descendant of `session` whose link to its parent is lost.
 /// A lost link gives no right to end the workload, but neither is the session known to have ended.
 fn check_is_outside(store: &Store, live: &Live, session: &SessionName) -> Result<()> {
-    let lineage = store.lineage(&live.record.session);
-    let top = lineage.ancestors.last().unwrap_or(&lineage.session);
+    let top = lineage_top(store, &live.record.session);
     // Nothing registers the shared session, and an ancestor of `session` can't also be its descendant.
-    if *top == SessionName::shared() || *top == lineage_top(store, session) {
+    if top == SessionName::shared() || top == lineage_top(store, session) {
         return Ok(());
     }
-    let Some(made_by) = store.parent_lost(top, live.record.started) else { return Ok(()) };
+    let Some(made_by) = store.parent_lost(&top, live.record.started) else { return Ok(()) };
     // A child is never older than its parent, so old damage does not cloud the end of every later session.
     if store.created(session).is_some_and(|created| made_by < created) {
         return Ok(());
@@ -193,6 +195,7 @@ fn check_is_outside(store: &Store, live: &Live, session: &SessionName) -> Result
     )))
 }
 
+/// The session's furthest ancestor that is on record, or the session itself.
 fn lineage_top(store: &Store, session: &SessionName) -> SessionName {
     store.lineage(session).ancestors.pop().unwrap_or_else(|| session.clone())
 }

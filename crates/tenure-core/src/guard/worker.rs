@@ -13,10 +13,10 @@ use serde::de::DeserializeOwned;
 use tenure_sys::fd::{self, Pipe};
 use tenure_sys::handover::{self, Handed, Number};
 use tenure_sys::log::LogFailure;
-use tenure_sys::{process, startup};
+use tenure_sys::process;
 
 use super::attachments::Attachments;
-use super::launch::{Launched, PRIVILEGED};
+use super::launch::{self, Launched};
 use crate::model::error::{Cannot, Error, Result};
 use crate::model::process::StartPlace;
 use crate::role::{self, Role};
@@ -37,9 +37,7 @@ pub fn start(mut command: Command, request: &impl Serialize) -> Result<Launched>
 
 /// [`start`] for the library's host, whose `main` knows no hidden verb.
 pub(crate) fn start_before_main(mut command: Command, request: &impl Serialize) -> Result<Launched> {
-    if startup::is_privileged_exec() {
-        return Err(Error::system(PRIVILEGED));
-    }
+    launch::check_unprivileged()?;
     // The arguments are only room for the titles of front and keeper.
     command.args(["worker", "for-the-library"]);
     spawn(command, (role::VARIABLE, &Role::LibraryWorker.prefix()), request)

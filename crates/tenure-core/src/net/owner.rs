@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use tenure_sys::sockets::Listener;
+use tenure_sys::sockets::{self, Listener};
 use tenure_sys::{clock, procfs};
 
 use crate::backend;
@@ -201,4 +201,14 @@ pub(crate) fn wait_for_dying(entries: &[Entry], listeners: &[Listener]) -> bool 
 /// Searches every process, newest first, for the holder of a socket.
 pub(crate) fn find_stranger(inode: u64) -> Option<Pid> {
     procfs::all_pids().into_iter().rev().find(|pid| procfs::socket_inodes(*pid).is_ok_and(|open| open.contains(&inode)))
+}
+
+/// The lowest port that the process listens on.
+pub(crate) fn listening_port(pid: Pid) -> Option<u16> {
+    let inodes = procfs::socket_inodes(pid).ok()?;
+    if inodes.is_empty() {
+        return None;
+    }
+    let own = sockets::listeners(None).ok()?.into_iter().filter(|listener| inodes.contains(&listener.inode));
+    own.map(|listener| listener.address.port()).min()
 }

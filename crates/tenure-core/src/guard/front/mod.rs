@@ -8,8 +8,8 @@ use tenure_sys::signals::{self, Inheritance, Signals};
 use tenure_sys::{fd, process, procfs};
 
 use super::attachments::Attachments;
+use super::guard_process::{GuardProcess, Parent};
 use super::keeper::record::Recorder;
-use super::keeper::start::{GuardProcess, Parent};
 use super::panic;
 use crate::model::error::{Cannot, Error, Result};
 use crate::model::process::Pid;

@@ -2,9 +2,9 @@
 //! closes its job, and that kills the members.
 
 use crate::backend;
+use crate::guard::guard_process::GuardProcess;
 use crate::guard::keeper::record::Recorder;
 use crate::guard::keeper::run::run_keeper;
-use crate::guard::keeper::start::GuardProcess;
 use crate::model::error::Result;
 use crate::model::record::Exit;
 use crate::plan::Plan;

@@ -47,12 +47,12 @@ pub(super) enum Source {
 
 /// The sources that one wait listens to.
 #[derive(Default)]
-pub(super) struct Sources<'a> {
+pub(super) struct EventSources<'a> {
     names: Vec<Source>,
     descriptors: Vec<BorrowedFd<'a>>,
 }
 
-impl<'a> Sources<'a> {
+impl<'a> EventSources<'a> {
     pub fn add(&mut self, name: Source, descriptor: Option<BorrowedFd<'a>>) {
         if let Some(descriptor) = descriptor {
             self.names.push(name);

@@ -25,6 +25,7 @@ pub(super) struct FrontLink {
     /// `None` once front has died, or if it is this process.
     link: Option<Link<ToKeeper>>,
     witness: Option<Pid>,
+    /// Front has sent a message, which it does only once its witness is in place.
     has_heard: bool,
 }
 
@@ -86,12 +87,12 @@ impl FrontLink {
 
     /// Has front pass on every signal that it has had, and waits a moment for that. With `is_last`, no command follows.
     pub fn flush(&mut self, is_last: bool) -> Vec<FromFront> {
-        // If nothing is pending at the witness, the group has had no signal, and the wait can be spared. The look comes
+        // If nothing is pending at the witness, the group has had no signal, and no answer is needed. The look comes
         // first, because the last flush ends the witness.
-        let is_calm = self.witness.and_then(procfs::pending_signals).is_some_and(|pending| pending.is_empty());
-        self.tell(ToFront::Flush { is_last, wants_answer: !is_calm });
+        let had_no_signal = self.witness.and_then(procfs::pending_signals).is_some_and(|pending| pending.is_empty());
+        self.tell(ToFront::Flush { is_last, wants_answer: !had_no_signal });
         let mut events = Vec::new();
-        if is_calm {
+        if had_no_signal {
             return events;
         }
         for timeout in ANSWER_TIMEOUTS {

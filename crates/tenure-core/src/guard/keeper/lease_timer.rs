@@ -10,6 +10,7 @@ use crate::model::lease::Term;
 use crate::model::time::Timestamp;
 use crate::store::live::Live;
 use crate::store::mailbox::Reply;
+use crate::store::state::WorkloadState;
 
 pub(super) struct LeaseTimer {
     alarm: Alarm,
@@ -44,14 +45,18 @@ impl LeaseTimer {
         expires.is_none()
     }
 
-    pub fn renew(&mut self, ttl: Option<Duration>, live: &mut Live) -> Reply {
-        match (self.start(ttl), &mut live.record.lease) {
+    /// Starts the term afresh, and saves its new end.
+    pub fn renew(&mut self, ttl: Option<Duration>, state: &mut WorkloadState) -> Reply {
+        let reply = match (self.start(ttl), &mut state.live.record.lease) {
             (Ok(expires), Some(lease)) => {
                 lease.expires = expires;
                 Reply::Done
             }
-            (failed, _) => Reply::Refused(failed.err().map(|error| error.to_string()).unwrap_or_default()),
-        }
+            (Ok(_), None) => Reply::Refused("it has no lease".into()),
+            (Err(error), _) => Reply::Refused(error.to_string()),
+        };
+        state.save();
+        reply
     }
 }
 

@@ -4,7 +4,6 @@
 //! that the machine returns. The other files are the parts that the loop works with, and none of them knows the loop.
 
 mod attempts;
-mod dependents;
 mod event_loop;
 mod event_sources;
 mod front_link;
@@ -12,22 +11,17 @@ mod helper;
 mod kept;
 mod lease_request;
 mod lease_timer;
+mod leftovers;
 mod limits;
 mod machine;
 mod notice;
-mod pipe_readers;
 mod port_watcher;
-mod readiness;
 pub(super) mod record;
 mod requests;
 pub(super) mod run;
 mod service;
-mod shared_panes;
-mod shells;
 mod slot;
-mod snapshot;
-mod spawner;
-pub(super) mod start;
+mod start;
 pub(super) mod teardown;
 pub(super) mod tree;
 mod worktree_watch;

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use super::leftovers::Listening;
 use crate::model::attribution::Attribution;
 use crate::model::names::{Name, SessionName};
 use crate::model::record::{Kind, Outcome, Process, Record, Retained};
@@ -10,22 +11,14 @@ use crate::model::time::{Timestamp, format_duration};
 
 const NAMED: usize = 3;
 
-/// A leftover that was a server.
-#[derive(Debug, Clone)]
-pub(in crate::guard) struct Listening {
-    pub arguments: Vec<String>,
-    pub port: u16,
-}
-
 /// With `reported`, the caller gets the record itself, and words its own errors.
 pub(super) fn lines(record: &Record, listening: Option<&Listening>, quiet: bool, reported: bool) -> Vec<String> {
     let mut lines = Vec::new();
     let is_error = record.outcome == Outcome::NotStarted && !reported;
     let may_be_at_cap = record.outcome == Outcome::Failed && record.containment.limits.pids.is_some();
-    if is_error
-        || (!quiet
-            && (may_be_at_cap || matches!(record.outcome, Outcome::TimedOut | Outcome::Unknown | Outcome::OutOfMemory)))
-    {
+    let needs_reason =
+        may_be_at_cap || matches!(record.outcome, Outcome::TimedOut | Outcome::Unknown | Outcome::OutOfMemory);
+    if is_error || (needs_reason && !quiet) {
         lines.extend(record.reason.clone());
     }
     if !matches!(record.outcome, Outcome::NotStarted | Outcome::Unknown) {
@@ -66,9 +59,13 @@ pub(super) fn kept_daemon(lease: &Retained, under: &[Process], now: Timestamp) -
 
 fn serve_line(Listening { arguments, port }: &Listening, arguments_omitted: bool) -> String {
     // Redis, nginx and Next.js write a title such as `redis-server *:6379` over their arguments.
-    let title = arguments[0].split_once(' ').filter(|_| !Path::new(&arguments[0]).exists());
-    let name = Name::for_program(title.map_or(&arguments[0], |(first, _)| first.trim_end_matches(':')));
-    let command = if title.is_some() || arguments_omitted { "COMMAND".into() } else { shell_line(arguments) };
+    let first = arguments[0].as_str();
+    let (program, is_title) = match first.split_once(' ') {
+        Some((program, _)) if !Path::new(first).exists() => (program.trim_end_matches(':'), true),
+        _ => (first, false),
+    };
+    let name = Name::for_program(program);
+    let command = if is_title || arguments_omitted { "COMMAND".into() } else { shell_line(arguments) };
     format!("to keep a server running: tenure serve {name} --port {port} -- {command}")
 }
 

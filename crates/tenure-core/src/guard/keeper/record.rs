@@ -6,7 +6,8 @@ use std::time::Duration;
 use tenure_sys::log::LogFailure;
 use tenure_sys::{clock, debug, fd};
 
-use super::notice::{self, Listening};
+use super::leftovers::Listening;
+use super::notice;
 use super::tree::Tree;
 use crate::backend::leftovers::recordable;
 use crate::guard::attachments::Attachments;

@@ -8,13 +8,13 @@ use tenure_sys::{clock, fd};
 
 use super::event_loop::Keeper;
 use super::front_link::FrontLink;
-use super::kept::Kept;
+use super::kept::{self, Kept, shared_panes};
 use super::record::Recorder;
-use super::start::{self, GuardProcess};
 use super::tree::Tree;
-use super::{kept, port_watcher, shared_panes, teardown};
+use super::{port_watcher, start, teardown};
 use crate::backend::Backend;
 use crate::guard::attachments::Attachments;
+use crate::guard::guard_process::GuardProcess;
 use crate::guard::link::{Link, ToKeeper};
 use crate::model::attribution;
 use crate::model::monitoring::{IN_CRASH_LOOP, NOT_RECOVERED};
@@ -62,15 +62,17 @@ pub(in crate::guard) fn run_keeper(
         recorder.state.live.record.attribution =
             port_watcher::attribute(keeper.port_watcher.take(), bindings, store, tree);
     }
-    let was_cut_short = ended.as_ref().map_or(true, |ending| ending.between_attempts);
+    let was_cut_short = match &ended {
+        Ok(ending) => ending.between_attempts,
+        Err(_) => true,
+    };
     end_helpers(tree, &process.signals, was_cut_short);
     kept::publish(&mut keeper.kept, tree, &process.signals);
     let exit = conclude(recorder, tree, ended, keeper.stop_by);
     // A shim (`fail_open`) stands in for a program that leaves its daemon without a word.
     if !tree.plan.spec.quiet && !tree.plan.spec.fail_open {
-        for line in
-            keeper.kept.iter().filter_map(Kept::notice).chain(shared_panes::notices(tree, &recorder.state.live.record))
-        {
+        let of_panes = shared_panes::notices(tree, &recorder.state.live.record);
+        for line in keeper.kept.iter().filter_map(Kept::notice).chain(of_panes) {
             say(line);
         }
     }
@@ -126,7 +128,8 @@ fn conclude(
     let verdict = match ended {
         Ok(ending) => {
             let ending = Ending { has_only_suspects: tree.has_only_suspects && session_is_clean, ..ending };
-            verdict::judge(&tree.plan.spec, ending, cleanup.state, tree.has_leaked(&cleanup))
+            let has_leaked = tree.leftovers.are_of_latest_attempt(&cleanup);
+            verdict::judge(&tree.plan.spec, ending, cleanup.state, has_leaked)
         }
         Err(refusal) => refusal.into(),
     };
@@ -139,5 +142,5 @@ fn conclude(
             verdict.reason.get_or_insert_default().push_str(NOT_RECOVERED);
         }
     }
-    recorder.conclude(verdict, cleanup, tree.listening.as_ref())
+    recorder.conclude(verdict, cleanup, tree.leftovers.listening.as_ref())
 }

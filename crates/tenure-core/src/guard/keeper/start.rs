@@ -1,40 +1,21 @@
 //! What a keeper does before its loop: it takes charge, prepares the command, and spawns the first attempt.
 
 use tenure_sys::environment::Environment;
-use tenure_sys::signals::{Inheritance, Signals};
 use tenure_sys::spawn::Program;
 use tenure_sys::{debug, fd, process};
 
 use super::attempts::Attempts;
-pub(in crate::guard) use super::attempts::identity_of_younger;
 use super::lease_request;
 use super::service::Service;
 use super::tree::Tree;
 use crate::backend::Command;
+use crate::guard::guard_process::{GuardProcess, identity_of_younger};
 use crate::model::error::{Cannot, Error, Result};
-use crate::model::process::{Identity, Pid};
 use crate::model::text::with_port;
 use crate::model::trace;
 use crate::model::verdict::Refusal;
 use crate::plan::Plan;
 use crate::store::state::WorkloadState;
-
-/// What front sets up in its own process, and the keeper inherits.
-pub(in crate::guard) struct GuardProcess {
-    /// The process that the caller waits for.
-    pub front: Identity,
-    /// The signal state that the command is to start with.
-    pub inheritance: Inheritance,
-    pub signals: Signals,
-    /// Front's parent, with `--die-with-parent`.
-    pub parent: Option<Parent>,
-}
-
-pub(in crate::guard) struct Parent {
-    pub pid: Pid,
-    /// It becomes readable once the parent has died.
-    pub handle: process::Handle,
-}
 
 /// A workload whose first attempt waits at its gate.
 pub(super) struct Started {

@@ -1,30 +1,26 @@
-//! A guard's descendants: which are spared, which have ended, and what became of them all.
+//! A guard's descendants: which are members and which are spared, and whether any is left.
 
 use std::collections::HashSet;
 use std::time::Duration;
 
 use tenure_sys::log::LogFailure;
 use tenure_sys::process::{self, Change};
-use tenure_sys::{clock, procfs, sockets};
+use tenure_sys::{clock, procfs};
 
-use super::notice::Listening;
-use crate::backend::leftovers::{MAX_LISTED, describe};
+use super::leftovers::Leftovers;
 use crate::backend::walk::{self, Member};
 use crate::backend::{Backend, Remaining};
 use crate::guard::sandboxed::{self, Part};
 use crate::model::names::Id;
 use crate::model::process::{Identity, Pid};
-use crate::model::record::{Cleanup, CleanupState, Exit, Kind, Process, Retained};
+use crate::model::record::{Cleanup, CleanupState, Exit, Retained};
 use crate::model::signal::Signal;
 use crate::plan::Plan;
-use crate::role::Role;
 use crate::store::Store;
 use crate::store::live::Live;
 
 /// A tree that forks and exits without end must not hold off the timeout, so one turn reaps no more than this.
 const MAX_REAPED: usize = 4096;
-/// Only the first few leftovers are checked for listeners.
-const MAX_CHECKED: usize = 12;
 /// How often the processes under a helper are searched for, when it is ended.
 const MAX_SEARCHES: usize = 8;
 /// How long a guard may take to exit after it has written its record.
@@ -46,17 +42,13 @@ pub(in crate::guard) struct Tree<'a> {
     pub killed: HashSet<Pid>,
     /// Whether a helper was ended while it ran something. Those processes are killed, but still have to be reaped.
     pub has_helper_orphans: bool,
-    /// A leftover that was a server.
-    pub listening: Option<Listening>,
+    pub leftovers: Leftovers,
     /// [`Self::close`] has found no member, but an orphan that may be one.
     pub has_only_suspects: bool,
     /// Every member outlives the task, also one that is yet to be born.
     pub is_all_leased: bool,
     /// Processes that outlive the workload, with all that is under them.
     leases: Vec<(Id, Vec<Identity>)>,
-    cleanup: Cleanup,
-    /// How many leftovers had been ended before the latest attempt.
-    ended_earlier: usize,
 }
 
 /// A match spares the process, so one that can't be read, for want of a descriptor, counts as a match.
@@ -76,12 +68,10 @@ impl<'a> Tree<'a> {
             asked: HashSet::new(),
             killed: HashSet::new(),
             has_helper_orphans: false,
-            listening: None,
+            leftovers: Leftovers::new(plan),
             has_only_suspects: false,
             is_all_leased: false,
             leases: Vec::new(),
-            cleanup: Cleanup::default(),
-            ended_earlier: 0,
         }
     }
 
@@ -97,13 +87,12 @@ impl<'a> Tree<'a> {
         self.leases.retain(|(id, _)| id != lease);
     }
 
-    /// The live workloads of one kind that were started inside this one.
-    pub fn started_inside(&self, kind: Option<Kind>) -> Vec<Live> {
+    /// The live workloads that were started inside this one.
+    pub fn started_inside(&self) -> Vec<Live> {
         let Some(store) = &self.store else { return Vec::new() };
         let mut inside = Vec::new();
         for entry in store.entries().log_failure().unwrap_or_default() {
-            let is_of_kind = kind.is_none_or(|kind| kind == entry.live.record.kind);
-            if entry.guarded && is_of_kind && entry.live.enclosing.contains(&self.plan.id) {
+            if entry.guarded && entry.live.enclosing.contains(&self.plan.id) {
                 inside.push(entry.live);
             }
         }
@@ -150,9 +139,13 @@ impl<'a> Tree<'a> {
         self.backend.members(&mut |pid| self.is_spared(pid))
     }
 
+    pub fn member_pids(&self) -> Vec<Pid> {
+        self.members().into_iter().map(Member::pid).collect()
+    }
+
     /// The members that no nested workload has a claim on.
     pub fn own_members(&self) -> Vec<Member> {
-        let nested = self.started_inside(None);
+        let nested = self.started_inside();
         self.backend.members(&mut |pid| self.is_spared(pid) || is_one_of(pid, nested.iter().flat_map(Live::guards)))
     }
 
@@ -214,7 +207,7 @@ impl<'a> Tree<'a> {
     pub fn begin_attempt(&mut self, leader: Pid) {
         self.helpers.retain(|helper| *helper != leader);
         self.leader = Some(leader);
-        self.ended_earlier = self.cleanup.ended_count;
+        self.leftovers.begin_attempt();
         self.asked.clear();
         self.killed.clear();
     }
@@ -226,35 +219,7 @@ impl<'a> Tree<'a> {
         if part == Part::Sandbox || !self.asked.insert(pid) || part == Part::Command {
             return;
         }
-        if self.cleanup.ended.len() < MAX_LISTED {
-            // A nested workload is counted by its front. A keeper with no front is already ending its tree.
-            if procfs::stat(pid).is_some_and(|stat| stat.name.as_bytes() == Role::Keeper.process_name().to_bytes()) {
-                return;
-            }
-            let Some((process, arguments)) = describe(pid, self.omits_arguments()) else { return };
-            if self.cleanup.ended.len() < MAX_CHECKED && self.listening.is_none() {
-                self.listening = listening_port(pid).map(|port| Listening { arguments, port });
-            }
-            self.cleanup.ended.push(process);
-        }
-        self.cleanup.ended_count += 1;
-    }
-
-    /// A command that is recorded without a password may have passed that on to its children.
-    fn omits_arguments(&self) -> bool {
-        self.plan.spec.omit_arguments || self.plan.recorded_command.is_some()
-    }
-
-    /// Takes in the leftovers that the back end has ended by itself.
-    pub fn add_leftovers(&mut self, ended: Cleanup) {
-        self.cleanup.ended.extend(ended.ended);
-        self.cleanup.ended.truncate(MAX_LISTED);
-        self.cleanup.ended_count += ended.ended_count;
-    }
-
-    /// Whether the latest attempt has left processes, given the result of [`Self::close`].
-    pub fn has_leaked(&self, cleanup: &Cleanup) -> bool {
-        cleanup.ended_count > self.ended_earlier
+        self.leftovers.note(pid);
     }
 
     /// The leases that were granted here and are still live.
@@ -282,10 +247,10 @@ impl<'a> Tree<'a> {
 
     /// Releases the back end, and says what became of the tree. This is the only place where a guard calls one clean.
     pub fn close(&mut self) -> Cleanup {
-        let mut cleanup = std::mem::take(&mut self.cleanup);
+        let mut cleanup = self.leftovers.take();
         self.asked.clear();
         let remaining = if !self.is_empty() {
-            cleanup = self.with_survivors(cleanup);
+            cleanup = self.leftovers.with_survivors(cleanup, self.member_pids());
             Remaining::Survivors
         } else if self.has_leases() {
             Remaining::Leases
@@ -299,31 +264,4 @@ impl<'a> Tree<'a> {
         }
         cleanup
     }
-
-    /// Lists the members that are still there, and takes them off the list of those that were ended.
-    fn with_survivors(&self, mut cleanup: Cleanup) -> Cleanup {
-        let mut survivors = Vec::new();
-        for member in self.members().into_iter().take(MAX_LISTED) {
-            survivors.push(match describe(member.pid(), self.omits_arguments()) {
-                Some((process, _)) => process,
-                None => {
-                    Process { pid: member.pid(), start: String::new(), command: "(killed, and not yet gone)".into() }
-                }
-            });
-        }
-        let listed = cleanup.ended.len();
-        cleanup.ended.retain(|ended| survivors.iter().all(|survivor| survivor.pid != ended.pid));
-        cleanup.ended_count -= listed - cleanup.ended.len();
-        cleanup.with_survivors(survivors)
-    }
-}
-
-/// The lowest port that the process listens on.
-pub(super) fn listening_port(pid: Pid) -> Option<u16> {
-    let inodes = procfs::socket_inodes(pid).ok()?;
-    if inodes.is_empty() {
-        return None;
-    }
-    let own = sockets::listeners(None).ok()?.into_iter().filter(|listener| inodes.contains(&listener.inode));
-    own.map(|listener| listener.address.port()).min()
 }

@@ -12,7 +12,7 @@ use tenure_sys::fd::AsFd;
 use tenure_sys::log::LogFailure;
 use tenure_sys::removal::RemovalWatch;
 
-use super::event_sources::{Source, Sources};
+use super::event_sources::{EventSources, Source};
 use crate::model::error::{Cannot, Result};
 use crate::model::place::Folder;
 use crate::model::stack;
@@ -52,7 +52,7 @@ impl WorktreeWatch {
         self.next_look.set(pause.map(|pause| clock::uptime().total + pause)).log_failure();
     }
 
-    pub fn add_sources<'a>(&'a self, sources: &mut Sources<'a>) {
+    pub fn add_event_sources<'a>(&'a self, sources: &mut EventSources<'a>) {
         sources.add(Source::Worktree, self.events.as_ref().map(AsFd::as_fd));
         sources.add(Source::Worktree, Some(self.next_look.as_fd()));
     }

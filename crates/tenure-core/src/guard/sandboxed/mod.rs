@@ -30,10 +30,10 @@ pub(super) enum Part {
 
 /// For a guard, of one of its own descendants.
 pub(super) fn part_of(pid: Pid, is_command_running: bool) -> Part {
-    let (guard, init) = (process::own_pid(), Role::SandboxInit.process_name().to_string_lossy());
+    let guard = process::own_pid();
     let mut next = procfs::stat(pid).map(|stat| stat.parent);
     while let Some(ancestor) = next.filter(|pid| *pid != guard).and_then(procfs::stat) {
-        if ancestor.name == init {
+        if Role::named(&ancestor.name) == Some(Role::SandboxInit) {
             // The kernel lists the orphans that a process has adopted after its own child.
             let first_child = procfs::children(ancestor.identity.pid).unwrap_or_default().first().copied();
             return if is_command_running && first_child == Some(pid) { Part::Command } else { Part::Descendant };

@@ -10,7 +10,7 @@ use crate::backend::Backend;
 use crate::guard::keeper::record::Recorder;
 use crate::guard::keeper::teardown;
 use crate::guard::keeper::tree::Tree;
-use crate::model::record::{Exit, Kind, Record};
+use crate::model::record::{Exit, Record};
 use crate::model::verdict::Verdict;
 use crate::plan::Plan;
 
@@ -28,7 +28,7 @@ pub(super) fn rescue(plan: &Plan, recorder: &mut Recorder, backend: Box<dyn Back
     let mut tree = Tree::new(backend, plan, store.clone());
     tree.backend.take_charge(&mut recorder.state.live).log_failure();
     // The keeper granted the leases, so front knows them only from the state folder.
-    for service in tree.started_inside(Some(Kind::Service)) {
+    for service in tree.started_inside() {
         if service.is_detached() {
             tree.spare(service.record.id.clone(), service.guards().collect());
         }
@@ -43,7 +43,7 @@ pub(super) fn rescue(plan: &Plan, recorder: &mut Recorder, backend: Box<dyn Back
     teardown::end_tree(&mut tree, signals, Duration::ZERO);
 
     if let Some(Ok(Some(record))) = store.map(|store| store.find_record(&plan.id)) {
-        let exit = pass_on(record, recorder);
+        let exit = finish_for_keeper(record, recorder);
         tree.close();
         return exit;
     }
@@ -54,7 +54,7 @@ pub(super) fn rescue(plan: &Plan, recorder: &mut Recorder, backend: Box<dyn Back
 }
 
 /// Does what the keeper had left to do after it had written `record`.
-fn pass_on(record: Record, recorder: &mut Recorder) -> Exit {
+fn finish_for_keeper(record: Record, recorder: &mut Recorder) -> Exit {
     if let Some(file) = &recorder.state.file {
         file.remove();
     }

@@ -17,7 +17,9 @@ impl Keeper<'_> {
         let mut at = lease.url.as_ref().map(|url| format!(" at {url}")).unwrap_or_default();
         // Outside the network, that URL would lead to somebody else.
         let of_reader = self.tree.plan.enclosing.first().and_then(|live| live.network.as_ref());
-        if let Some(port) = lease.port.filter(|_| self.recorder.state.live.network.as_ref() != of_reader) {
+        if let Some(port) = lease.port
+            && self.recorder.state.live.network.as_ref() != of_reader
+        {
             at = format!(" on private port {port}; `tenure url --port {port}` gives its URL");
         }
         self.say_in_foreground(&format!("is ready{at} (generation {})", lease.generation));

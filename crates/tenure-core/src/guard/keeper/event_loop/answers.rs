@@ -53,7 +53,7 @@ impl Keeper<'_> {
                 Some(requests::signal_members(&members(self), &targets, &signals))
             }
         };
-        if let Some((reply, store)) = reply.zip(self.tree.store.as_ref()) {
+        if let (Some(reply), Some(store)) = (reply, &self.tree.store) {
             store.reply(reply_to.as_ref(), &reply);
         }
     }

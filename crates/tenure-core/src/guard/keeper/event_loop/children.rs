@@ -49,13 +49,14 @@ impl Keeper<'_> {
 
     fn on_leader_exit(&mut self, child: Exit) {
         let end = self.tree.backend.end_attempt(child, &mut self.recorder.state.live);
-        self.tree.add_leftovers(end.ended);
-        let exit = match self.attempts.refusal().map_or(end.exit, Err) {
+        self.tree.leftovers.add(end.ended);
+        let ended = match self.attempts.refusal() {
+            Some(refusal) => Err(refusal),
+            None => end.exit,
+        };
+        let exit = match ended {
             Ok(exit) => exit,
-            // A program is often missing for a moment while it is being built again.
-            Err(refusal) if matches!(refusal.code, 126 | 127) && self.machine.restarts_after_failure() => {
-                self.fail_generation(&refusal)
-            }
+            Err(refusal) if self.fails_only_generation(&refusal) => self.fail_generation(&refusal),
             Err(refusal) => {
                 self.recorder.state.live.record.attempts.pop();
                 return self.refuse(refusal);
@@ -76,7 +77,7 @@ impl Keeper<'_> {
             self.feed(Event::Disrupted(disruption));
         }
         self.feed(Event::LeaderExited(exit));
-        self.note_heir();
+        self.note_remaining_member();
     }
 
     /// Lets keep rules spare their programs, once, just before the first member is signalled.

@@ -25,7 +25,7 @@ impl Keeper<'_> {
         }
         if self.machine.phase() == Phase::Queued {
             // The lease starts only after the wait for a slot.
-            service.renew(self.tree.plan.spec.service.as_ref().and_then(|spec| spec.ttl), &mut self.recorder.state);
+            service.restart_term(&mut self.recorder.state);
         } else if service.has_expired(&mut self.recorder.state) {
             self.feed(Event::End { cause: Cause::Expired, within: None });
         }
@@ -48,14 +48,12 @@ impl Keeper<'_> {
 
     fn on_ready(&mut self, address: Option<std::net::SocketAddr>) {
         self.feed(Event::Ready);
-        if let Some((hold, address)) = self.recorder.attachments.port.as_ref().zip(address) {
+        if let (Some(hold), Some(address)) = (&self.recorder.attachments.port, address) {
             hold.extend_to(address.port());
         }
-        self.note_heir();
+        self.note_remaining_member();
         let Some(service) = &mut self.service else { return };
         service.mark_ready(address, &mut self.recorder.state.live);
-        let spec = self.tree.plan.spec.service.as_ref();
-        self.recorder.state.live.monitoring.awaits_health = spec.is_some_and(|spec| spec.health.is_some());
         self.recorder.state.save();
         self.recorder.report_and_detach();
         service.tell_waiters(&Reply::Done);
@@ -78,6 +76,12 @@ impl Keeper<'_> {
         }
     }
 
+    /// Whether the refusal fails only this generation, and not the service. A program is often missing for a moment
+    /// while it is being built again.
+    pub(super) fn fails_only_generation(&self, refusal: &Refusal) -> bool {
+        matches!(refusal.code, 126 | 127) && self.machine.restarts_after_failure()
+    }
+
     /// Says in the log why a generation could not be run, and returns the exit that stands for that.
     pub(super) fn fail_generation(&mut self, refusal: &Refusal) -> Exit {
         if let Some(service) = &mut self.service {
@@ -87,7 +91,7 @@ impl Keeper<'_> {
     }
 
     /// Once a service's launcher has gone, a sweep without a cgroup needs another process to start its search from.
-    pub(super) fn note_heir(&mut self) {
+    pub(super) fn note_remaining_member(&mut self) {
         if self.service.is_some() && self.tree.leader.is_none() && self.machine.is_running() {
             let mut members = self.tree.own_members().into_iter().filter_map(|member| procfs::stat(member.pid()));
             self.recorder.state.live.leader = members.find(|stat| !stat.dying).map(|stat| stat.identity);

@@ -3,7 +3,6 @@
 use tenure_sys::log::LogFailure;
 
 use super::Keeper;
-use crate::backend::os::ProbeRunner;
 use crate::guard::keeper::helper::Helper;
 use crate::guard::keeper::machine::Event;
 use crate::model::monitoring::WAS_UNHEALTHY;
@@ -11,7 +10,7 @@ use crate::model::record::Health;
 use crate::model::spec::{Ready, Restart};
 use crate::model::verdict::Cause;
 use crate::net::health::{self, Finding};
-use crate::role::{self, Role};
+use crate::role::Role;
 use crate::wire;
 
 /// How many helpers one generation gets, if they keep being killed.
@@ -26,12 +25,9 @@ pub(super) struct HealthTest {
 impl Keeper<'_> {
     /// For a generation that is ready. `earlier` counts the helpers that it has had.
     pub(super) fn start_health_test(&mut self, earlier: u32) {
-        let spec = self.tree.plan.spec.service.as_ref().filter(|spec| spec.health.is_some());
+        let spec = self.service_spec().filter(|spec| spec.health.is_some());
         let (Some(spec), Some(store)) = (spec.cloned(), self.tree.store.clone()) else { return };
-        let mut environment = self.attempts.environment().clone();
-        // A back end may run another program in the command's place, and that one's role is not the probe's.
-        environment.remove(role::VARIABLE);
-        let probes = ProbeRunner::new(&self.recorder.state.live, environment);
+        let probes = self.attempts.probe_runner(&self.recorder.state.live);
         if matches!(spec.health, Some(Ready::Command(_))) && probes.is_loose() {
             self.recorder.state.live.has_loose_probe = true;
             self.recorder.state.save();
@@ -104,7 +100,7 @@ impl Keeper<'_> {
                 monitoring.unhealthy = Some(how.clone());
                 self.note(&format!("it is unhealthy: {how}"));
                 self.set_health(Some(Health::Unhealthy));
-                if self.tree.plan.spec.service.as_ref().is_some_and(|spec| spec.restart != Restart::Never) {
+                if self.service_spec().is_some_and(|spec| spec.restart != Restart::Never) {
                     self.record_why_ended(format!("{WAS_UNHEALTHY}: {how}"));
                     self.feed(Event::Abort(Cause::Unhealthy));
                 }

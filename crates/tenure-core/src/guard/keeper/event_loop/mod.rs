@@ -23,7 +23,7 @@ use tenure_sys::{clock, debug};
 use self::health::HealthTest;
 use self::watching::Watch;
 use super::attempts::Attempts;
-use super::event_sources::{Source, Sources};
+use super::event_sources::{EventSources, Source};
 use super::front_link::FrontLink;
 use super::kept::{self, Kept};
 use super::limits::LimitMonitor;
@@ -32,12 +32,14 @@ use super::port_watcher::PortWatcher;
 use super::record::Recorder;
 use super::service::Service;
 use super::slot::SlotWait;
-use super::start::{GuardProcess, Started};
+use super::start::Started;
 use super::teardown::{Asking, Stopper, TEARDOWN_TICK};
 use super::tree::Tree;
 use super::worktree_watch::WorktreeWatch;
 use crate::backend::{News, Wake};
+use crate::guard::guard_process::GuardProcess;
 use crate::model::labels::IDLE_SHELL;
+use crate::model::spec::ServiceSpec;
 use crate::model::verdict::{Cause, Ending, Refusal};
 
 pub(super) struct Keeper<'a> {
@@ -60,6 +62,7 @@ pub(super) struct Keeper<'a> {
     worktree: Option<WorktreeWatch>,
     slot: Option<SlotWait>,
     limits: Option<LimitMonitor>,
+    /// The inodes of the pipes that the command has from outside the workload.
     foreign_pipes: Vec<u64>,
     /// What the back end has said of the attempt that is starting. It takes effect when that passes its gate.
     news_at_release: News,
@@ -134,6 +137,10 @@ impl<'a> Keeper<'a> {
         }
     }
 
+    fn service_spec(&self) -> Option<&'a ServiceSpec> {
+        self.tree.plan.spec.service.as_ref()
+    }
+
     fn turn_until_over(&mut self) {
         while self.machine.phase() != Phase::Over {
             let woken = self.wait();
@@ -142,7 +149,7 @@ impl<'a> Keeper<'a> {
     }
 
     fn wait(&self) -> Vec<Source> {
-        let mut sources = Sources::default();
+        let mut sources = EventSources::default();
         sources.add(Source::Front, self.front.source());
         sources.add(Source::Signals, Some(self.process.signals.as_fd()));
         sources.add(Source::Parent, self.process.parent.as_ref().map(|parent| parent.handle.as_fd()));
@@ -152,14 +159,14 @@ impl<'a> Keeper<'a> {
         for ahead in self.slot.iter().flat_map(SlotWait::sources) {
             sources.add(Source::Slot, Some(ahead));
         }
-        let output_is_paused_until = self.service.as_ref().and_then(|service| service.add_sources(&mut sources));
+        let output_is_paused_until = self.service.as_ref().and_then(|service| service.add_event_sources(&mut sources));
         if let Some(worktree) = &self.worktree {
-            worktree.add_sources(&mut sources);
+            worktree.add_event_sources(&mut sources);
         }
         sources.add(Source::Health, self.health.as_ref().map(|test| test.helper.as_fd()));
         sources.add(Source::Watcher, self.watch.as_ref().and_then(Watch::source));
         for (index, program) in self.kept.iter().enumerate() {
-            program.add_sources(index, &mut sources);
+            program.add_event_sources(index, &mut sources);
         }
         let now = clock::awake();
         let deadlines = [
@@ -228,7 +235,8 @@ impl<'a> Keeper<'a> {
             self.take_watcher_reports();
         }
         if is_ready(Source::Snapshot)
-            && self.service.as_mut().is_some_and(|it| it.take_snapshot(&mut self.recorder.state.live))
+            && let Some(service) = &mut self.service
+            && service.take_snapshot(&mut self.recorder.state.live)
         {
             self.release();
         }

@@ -7,6 +7,7 @@ use crate::backend::News;
 use crate::guard::keeper::machine::{Event, Phase};
 use crate::guard::keeper::port_watcher;
 use crate::guard::keeper::teardown::Stopper;
+use crate::model::error::Cannot;
 use crate::model::verdict::Cause;
 
 impl Keeper<'_> {
@@ -18,9 +19,9 @@ impl Keeper<'_> {
         match slot.check(&mut self.recorder.state) {
             Ok(true) => {
                 self.slot = None;
-                if let Some((service, spec)) = self.service.as_mut().zip(self.tree.plan.spec.service.as_ref()) {
+                if let Some(service) = &mut self.service {
                     // The lease, like the timeout, starts after the wait.
-                    service.renew(spec.ttl, &mut self.recorder.state);
+                    service.restart_term(&mut self.recorder.state);
                 }
                 self.feed(Event::Admitted);
             }
@@ -45,7 +46,7 @@ impl Keeper<'_> {
         match self.attempts.spawn_next(self.machine.attempt(), !self.machine.may_continue(), &mut self.tree) {
             Ok(()) => self.prepare(),
             // Where no fork comes first, the spawn itself finds the program to be missing.
-            Err(refusal) if matches!(refusal.code, 126 | 127) && self.machine.restarts_after_failure() => {
+            Err(refusal) if self.fails_only_generation(&refusal) => {
                 self.feed(Event::Released);
                 let exit = self.fail_generation(&refusal);
                 self.feed(Event::LeaderExited(exit));
@@ -59,7 +60,8 @@ impl Keeper<'_> {
             return;
         }
         let live = &self.recorder.state.live;
-        if !self.service.as_mut().is_some_and(|service| service.start_snapshot(live, &mut self.tree)) {
+        let awaits_snapshot = self.service.as_mut().is_some_and(|service| service.start_snapshot(live, &mut self.tree));
+        if !awaits_snapshot {
             self.release();
         }
     }
@@ -108,8 +110,9 @@ impl Keeper<'_> {
             && self.machine.is_running()
             && let Some(service) = &mut self.service
         {
-            let environment = self.attempts.environment().clone();
-            if let Err(error) = service.start_readiness_test(&self.recorder.state.live, environment, &mut self.tree) {
+            let live = &self.recorder.state.live;
+            let started = service.start_readiness_test(live, self.attempts.probe_runner(live), &mut self.tree);
+            if let Err(error) = started.cannot("start the readiness test") {
                 self.refuse(error.into());
             }
         }

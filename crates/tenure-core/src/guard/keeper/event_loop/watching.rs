@@ -128,7 +128,10 @@ impl Keeper<'_> {
         }
         watch.next_look = None;
         let (live, is_running) = (&self.recorder.state.live, self.machine.is_running());
-        let Some(scan) = watch.latest.as_ref().filter(|_| is_running || self.machine.is_pausing()) else { return };
+        if !is_running && !self.machine.is_pausing() {
+            return;
+        }
+        let Some(scan) = &watch.latest else { return };
         // Sources that could not be listed at the start count as changed.
         let started_from = live.snapshot.as_ref().and_then(|snapshot| snapshot.sources.as_ref());
         let Some(files) = started_from.map_or(Some(Files::default()), |digest| scan.changes_since(digest)) else {
@@ -180,7 +183,7 @@ impl Keeper<'_> {
     fn wait_for_run(&mut self, run: &Record, change: &str, waited: Duration) {
         let whom = format!("{} (`{}`)", run.title(), printable(&clip(&shell_line(&run.command), 60)));
         let name = self.recorder.state.live.record.title();
-        let (pause, line) = match self.tree.plan.spec.service.as_ref().and_then(|spec| spec.ready_timeout) {
+        let (pause, line) = match self.service_spec().and_then(|spec| spec.ready_timeout) {
             Some(limit) if waited >= limit => (
                 LOOK_EVERY_WHEN_LATE,
                 format!(

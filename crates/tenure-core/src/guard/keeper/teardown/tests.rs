@@ -1,6 +1,7 @@
 //! Teardown against a back end that has no processes. Its PIDs are above any that a system gives out.
 
 use std::cell::RefCell;
+use std::io;
 use std::rc::Rc;
 
 use tenure_sys::process::Change;
@@ -13,6 +14,7 @@ use crate::model::error::{Error, Result};
 use crate::model::names::{Id, SessionName};
 use crate::model::record::{Cleanup, CleanupState, Usage};
 use crate::model::spec::Spec;
+use crate::store::live::Live;
 
 const POLITE: Pid = Pid::MAX - 1;
 const STUBBORN: Pid = Pid::MAX - 2;

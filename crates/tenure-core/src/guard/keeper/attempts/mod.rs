@@ -2,17 +2,22 @@
 //!
 //! An attempt is first spawned, and waits at a gate. It is released only once it is on record.
 
+mod spawner;
+
 use tenure_sys::environment::Environment;
 use tenure_sys::spawn::{Gated, Parent, Program};
-use tenure_sys::{clock, debug, process, procfs};
+use tenure_sys::{debug, process};
 
-use super::spawner::{ATTEMPT_VARIABLE, Spawner};
+use self::spawner::{ATTEMPT_VARIABLE, Spawner};
 use super::tree::Tree;
+use crate::backend::os::ProbeRunner;
+use crate::guard::guard_process::identity_of_younger;
 use crate::model::error::{Cannot, Error, Result};
 use crate::model::process::{Identity, Pid};
 use crate::model::record::{Attempt, Exit, Kind};
 use crate::model::time::Timestamp;
 use crate::model::verdict::Refusal;
+use crate::role;
 use crate::store::live::Live;
 use crate::store::state::WorkloadState;
 
@@ -48,13 +53,6 @@ enum Waiting {
     Released(Pid),
 }
 
-/// The identity of a process that front or the keeper has forked. Start times are whole clock ticks on Linux, so for as
-/// long as front's own tick lasts they are all the same, and `/proc` need not be asked.
-pub(in crate::guard) fn identity_of_younger(front: Identity, pid: Pid) -> Option<Identity> {
-    let is_same_tick = clock::STARTS_ARE_TICKS && clock::ticks() == front.start;
-    if is_same_tick { Some(Identity { pid, ..front }) } else { procfs::identity(pid) }
-}
-
 impl Attempts {
     pub fn new(program: Program, name: String, front: Identity) -> Self {
         Self { program, name, front, later: LaterAttempts::ByKeeper, waiting: None, group: process::group_of(0) }
@@ -63,6 +61,14 @@ impl Attempts {
     /// The variables of the next attempt.
     pub fn environment(&mut self) -> &mut Environment {
         &mut self.program.environment
+    }
+
+    /// A `cmd:` test has the variables of the generation that it tests.
+    pub fn probe_runner(&self, service: &Live) -> ProbeRunner {
+        let mut environment = self.program.environment.clone();
+        // A back end may run another program in the command's place, and that one's role is not the probe's.
+        environment.remove(role::VARIABLE);
+        ProbeRunner::new(service, environment)
     }
 
     /// Spawns the first attempt, and prepares for the later ones.

@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use tenure_sys::procfs;
 
-use super::tree::listening_port;
 use crate::backend::walk;
 use crate::model::process::{Identity, Pid};
 use crate::model::teardown::Time;
+use crate::net::owner::listening_port;
 
 /// A reader that has nothing to read and does nothing for this long is not going to finish.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(1);

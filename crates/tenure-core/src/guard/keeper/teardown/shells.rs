@@ -4,15 +4,15 @@
 use tenure_sys::log::LogFailure;
 use tenure_sys::{process, procfs};
 
-use super::tree::Tree;
 use crate::backend::walk::Member;
+use crate::guard::keeper::tree::Tree;
 use crate::model::process::{Identity, Pid};
 use crate::model::shell::interactive::is_interactive;
 use crate::model::signal::Signal;
 
 /// The shells that have been asked to stop, and have not had their HUP.
 #[derive(Default)]
-pub(super) struct Shells(Vec<Identity>);
+pub(in crate::guard) struct Shells(Vec<Identity>);
 
 impl Shells {
     /// Returns whether the process is an interactive shell.

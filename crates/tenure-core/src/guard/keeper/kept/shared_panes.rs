@@ -3,9 +3,9 @@
 use tenure_sys::log::LogFailure;
 use tenure_sys::procfs;
 
-use super::notice;
-use super::tree::Tree;
 use crate::backend::leftovers;
+use crate::guard::keeper::notice;
+use crate::guard::keeper::tree::Tree;
 use crate::model::names::SessionName;
 use crate::model::record::Record;
 use crate::model::time::Timestamp;
@@ -13,7 +13,7 @@ use crate::net::owner;
 use crate::store::live::Live;
 
 /// A line for each such server. `record` is that of the run, which has ended.
-pub(super) fn notices(tree: &Tree<'_>, record: &Record) -> Vec<String> {
+pub(in crate::guard) fn notices(tree: &Tree<'_>, record: &Record) -> Vec<String> {
     let mut lines = Vec::new();
     if !tree.plan.owns_session {
         return lines;

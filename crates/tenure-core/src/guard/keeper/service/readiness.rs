@@ -3,17 +3,19 @@
 use std::io;
 
 use regex_lite::Regex;
-use tenure_sys::fd::{self, AsFd, BorrowedFd, Pipe};
+use tenure_sys::environment::Environment;
+use tenure_sys::fd::{self, Pipe};
 use tenure_sys::log::LogFailure;
 
-use super::helper::Helper;
-use super::tree::Tree;
+use super::Service;
 use crate::backend::os::ProbeRunner;
-use crate::model::spec::{Ready, ServiceSpec};
+use crate::guard::keeper::helper::Helper;
+use crate::guard::keeper::tree::Tree;
+use crate::model::error::{Error, Result};
+use crate::model::spec::Ready;
 use crate::model::text::without_colours;
 use crate::net::ready::{self, Finding};
 use crate::role::Role;
-use crate::store::Store;
 use crate::store::live::Live;
 use crate::wire;
 
@@ -27,17 +29,17 @@ pub(super) struct Readiness {
     line_has_come: Pipe,
 }
 
-impl Readiness {
-    pub fn start(
-        spec: &ServiceSpec,
-        store: Store,
-        live: Live,
-        probes: ProbeRunner,
-        earlier_listeners: Option<Vec<u64>>,
-        tree: &mut Tree<'_>,
-    ) -> io::Result<Self> {
+impl Service {
+    /// Whether a generation's probe will run where a sweep would not find it. That is known only after the spawn, which
+    /// may be what gives the service its cgroup.
+    pub fn has_loose_probe(&self, live: &Live) -> bool {
+        matches!(self.spec.ready, Ready::Command(_)) && ProbeRunner::new(live, Environment::default()).is_loose()
+    }
+
+    pub fn start_readiness_test(&mut self, live: &Live, probes: ProbeRunner, tree: &mut Tree<'_>) -> io::Result<()> {
+        let (store, spec, live) = (self.store.clone(), self.spec.clone(), live.clone());
+        let earlier_listeners = self.earlier_listeners.take();
         let (logged, line_has_come) = fd::pipe()?;
-        let spec = spec.clone();
         let helper = Helper::start(Role::Readiness, tree, move |findings| {
             let send = |finding: Finding| {
                 wire::send(findings, &finding).log_failure();
@@ -46,15 +48,33 @@ impl Readiness {
                 send(finding);
             }
         })?;
-        Ok(Self { helper, line_has_come })
+        self.readiness = Some(Readiness { helper, line_has_come });
+        self.report_log_match();
+        Ok(())
     }
 
-    pub fn report_log_match(&self) {
-        fd::write_to_pipe(&self.line_has_come, b"\n").log_failure();
+    pub(super) fn report_log_match(&mut self) {
+        if let Some(readiness) = &self.readiness
+            && self.log_matcher.take_if(|matcher| matcher.has_matched).is_some()
+        {
+            fd::write_to_pipe(&readiness.line_has_come, b"\n").log_failure();
+        }
     }
 
-    pub fn source(&self) -> BorrowedFd<'_> {
-        self.helper.as_fd()
+    /// For when the test's helper has written or gone. It is an error if that was killed, since the generation would
+    /// then never become ready.
+    pub fn take_finding(&mut self) -> Result<Option<Finding>> {
+        let Some(readiness) = &mut self.readiness else { return Ok(None) };
+        match readiness.helper.receive() {
+            Some(mut findings) => Ok(findings.pop()),
+            None => Err(Error::system("the readiness test was killed before it had a result")),
+        }
+    }
+
+    pub fn end_readiness_test(&mut self, tree: &mut Tree<'_>) {
+        if let Some(readiness) = self.readiness.take() {
+            tree.end_helper(readiness.helper.pid);
+        }
     }
 }
 
@@ -64,7 +84,7 @@ pub(super) struct LogMatcher {
     pattern: Regex,
     /// The last line so far, which may not have its end yet.
     unfinished: Vec<u8>,
-    pub has_matched: bool,
+    has_matched: bool,
 }
 
 impl LogMatcher {

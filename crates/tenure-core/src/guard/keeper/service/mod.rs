@@ -1,4 +1,8 @@
-//! What a keeper does for a service: its lease, its generations, its log, and those who wait for it.
+//! What a keeper does for a service: it begins each generation, keeps the log, and answers those who wait.
+
+mod lease;
+mod readiness;
+mod snapshot;
 
 use std::fs::File;
 use std::net::SocketAddr;
@@ -11,37 +15,27 @@ use tenure_sys::log::LogFailure;
 use tenure_sys::spawn::Program;
 use tenure_sys::{clock, sockets};
 
-use super::dependents;
-use super::event_sources::{Source, Sources};
+use self::readiness::{LogMatcher, Readiness};
+use self::snapshot::Noted;
+use super::event_sources::{EventSources, Source};
 use super::helper::Helper;
 use super::lease_timer::LeaseTimer;
-use super::readiness::{LogMatcher, Readiness};
-use super::snapshot::{self, Noted};
-use super::tree::Tree;
-use crate::backend::os::ProbeRunner;
 use crate::model::error::{Cannot, Error, Result};
 use crate::model::lease::marker;
 use crate::model::names::Id;
 use crate::model::record::Lease;
-use crate::model::spec::{Ready, ServiceSpec};
+use crate::model::spec::ServiceSpec;
 use crate::model::time::Timestamp;
-use crate::net::ready::Finding;
-use crate::net::{binding, url};
-use crate::role::{self, Role};
+use crate::net::url;
 use crate::store::Store;
 use crate::store::live::Live;
 use crate::store::log::LogWriter;
 use crate::store::mailbox::{Connection, Reply};
 use crate::store::services::ServiceFolder;
 use crate::store::state::WorkloadState;
-use crate::wire;
 use crate::workspace::place;
 
 const MAX_WAITERS: usize = 4096;
-/// How often a lease that has run out is looked at again, while a `with` holds it.
-const HELD_LEASE_PAUSE: Duration = Duration::from_millis(250);
-/// How long it lasts after a service that held it has ended. That one may be about to start with a new definition.
-const AFTER_DEPENDENT: Duration = Duration::from_secs(2);
 
 pub(super) struct Service {
     spec: ServiceSpec,
@@ -113,7 +107,7 @@ impl Service {
     }
 
     /// Returns when they must be added again, if one of them is left out for now.
-    pub fn add_sources<'a>(&'a self, sources: &mut Sources<'a>) -> Option<Duration> {
+    pub fn add_event_sources<'a>(&'a self, sources: &mut EventSources<'a>) -> Option<Duration> {
         let paused_until = self.log.paused_until(clock::awake());
         if !self.spec.foreground && paused_until.is_none() {
             sources.add(Source::Output, Some(self.output.as_fd()));
@@ -121,7 +115,7 @@ impl Service {
         sources.add(Source::Lease, Some(self.timer.as_fd()));
         sources.add(Source::Dependent, self.dependent.as_ref().map(AsFd::as_fd));
         sources.add(Source::Snapshot, self.snapshot.as_ref().map(AsFd::as_fd));
-        sources.add(Source::Readiness, self.readiness.as_ref().map(Readiness::source));
+        sources.add(Source::Readiness, self.readiness.as_ref().map(|test| test.helper.as_fd()));
         paused_until
     }
 
@@ -165,12 +159,6 @@ impl Service {
         Some(sockets::listeners(self.spec.port).log_failure()?.iter().map(|listener| listener.inode).collect())
     }
 
-    /// Whether a generation's probe will run where a sweep would not find it. That is known only after the spawn, which
-    /// may be what gives the service its cgroup.
-    pub fn has_loose_probe(&self, live: &Live) -> bool {
-        matches!(self.spec.ready, Ready::Command(_)) && ProbeRunner::new(live, Environment::default()).is_loose()
-    }
-
     /// A build may have replaced the folder since the last generation. But if the whole place has been moved or
     /// removed, what is now at that path belongs to somebody else.
     fn enter_folder(&mut self, live: &Live) {
@@ -179,74 +167,6 @@ impl Service {
             std::env::set_current_dir(&self.cwd).log_failure();
         } else if let Ok(moved_to) = std::env::current_dir() {
             self.cwd = moved_to;
-        }
-    }
-
-    /// Has a helper note the sources that this generation starts from. Returns whether there is one to wait for.
-    pub fn start_snapshot(&mut self, live: &Live, tree: &mut Tree<'_>) -> bool {
-        let (Some(origin), Some(lease)) = (live.origin.clone(), &live.record.lease) else { return false };
-        if !snapshot::has_work(&origin, &self.cwd) {
-            return false;
-        }
-        let (store, folder, cwd, marker) =
-            (self.store.clone(), self.folder.clone(), self.cwd.clone(), lease.marker.clone());
-        // A later generation may follow an edit, which the group's look came before.
-        let group = if self.has_started_snapshot { None } else { tree.plan.start_group.clone() };
-        self.has_started_snapshot = true;
-        let started = Helper::start(Role::Sources, tree, move |result| {
-            let noted = snapshot::take(&store, &folder, &origin, &cwd, &marker, group.as_ref());
-            wire::send(result, &noted).log_failure();
-        });
-        self.snapshot = started.log_failure();
-        self.snapshot.is_some()
-    }
-
-    /// For when that helper has written or gone. Returns whether it is done.
-    pub fn take_snapshot(&mut self, live: &mut Live) -> bool {
-        let Some(helper) = &mut self.snapshot else { return false };
-        match helper.receive().map(|mut messages| messages.pop()) {
-            Some(None) => return false,
-            Some(Some((sources, build))) => {
-                live.build = build;
-                if let Some(snapshot) = &mut live.snapshot {
-                    snapshot.sources = sources;
-                }
-            }
-            None => {}
-        }
-        self.snapshot = None;
-        true
-    }
-
-    pub fn start_readiness_test(
-        &mut self,
-        live: &Live,
-        mut environment: Environment,
-        tree: &mut Tree<'_>,
-    ) -> Result<()> {
-        // A back end may run another program in the command's place, and that one's role is not the probe's.
-        environment.remove(role::VARIABLE);
-        let probes = ProbeRunner::new(live, environment);
-        let started =
-            Readiness::start(&self.spec, self.store.clone(), live.clone(), probes, self.earlier_listeners.take(), tree);
-        self.readiness = Some(started.cannot("start the readiness test")?);
-        self.report_log_match();
-        Ok(())
-    }
-
-    /// For when the test's helper has written or gone. It is an error if that was killed, since the generation would
-    /// then never become ready.
-    pub fn take_finding(&mut self) -> Result<Option<Finding>> {
-        let Some(readiness) = &mut self.readiness else { return Ok(None) };
-        match readiness.helper.receive() {
-            Some(mut findings) => Ok(findings.pop()),
-            None => Err(Error::system("the readiness test was killed before it had a result")),
-        }
-    }
-
-    pub fn end_readiness_test(&mut self, tree: &mut Tree<'_>) {
-        if let Some(readiness) = self.readiness.take() {
-            tree.end_helper(readiness.helper.pid);
         }
     }
 
@@ -262,6 +182,7 @@ impl Service {
             }
         }
         (live.ready, live.was_ready, live.has_loose_probe) = (true, true, false);
+        live.monitoring.awaits_health = self.spec.health.is_some();
     }
 
     pub fn copy_output(&mut self) {
@@ -273,14 +194,6 @@ impl Service {
         self.report_log_match();
     }
 
-    fn report_log_match(&mut self) {
-        if let Some(readiness) = &self.readiness
-            && self.log_matcher.take_if(|matcher| matcher.has_matched).is_some()
-        {
-            readiness.report_log_match();
-        }
-    }
-
     /// Takes in what an ended generation has left in the pipe.
     pub fn copy_last_output(&mut self) {
         self.log.copy_rest(&self.output);
@@ -290,32 +203,6 @@ impl Service {
     pub fn note(&mut self, text: &str) {
         self.copy_last_output();
         self.log.note(text);
-    }
-
-    /// For when the lease's timer has fired.
-    pub fn has_expired(&mut self, state: &mut WorkloadState) -> bool {
-        if !self.timer.has_expired(&mut state.live) {
-            state.save();
-            return false;
-        }
-        self.dependent = dependents::find(&self.store, &state.live);
-        if self.dependent.is_some() {
-            return false;
-        }
-        let is_held = binding::runs_bound_to(&self.store, &state.live).is_ok_and(|runs| !runs.is_empty());
-        !(is_held && self.timer.start(Some(HELD_LEASE_PAUSE)).is_ok())
-    }
-
-    pub fn on_dependent_ended(&mut self) {
-        self.dependent = None;
-        self.timer.start(Some(AFTER_DEPENDENT)).log_failure();
-    }
-
-    pub fn renew(&mut self, ttl: Option<Duration>, state: &mut WorkloadState) -> Reply {
-        self.dependent = None;
-        let reply = self.timer.renew(ttl, &mut state.live);
-        state.save();
-        reply
     }
 
     /// Returns a refusal if there is no room.

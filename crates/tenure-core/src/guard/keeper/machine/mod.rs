@@ -2,106 +2,22 @@
 //!
 //! A timeout becomes a KILL in [`Machine::on_deadline`], which walks through the steps of a [`Teardown`].
 
+mod retries;
+mod terms;
+#[cfg(test)]
+mod tests;
+
 use std::time::Duration;
 
-use crate::model::lease::{STEADY, restart_pause};
+pub(super) use self::terms::{Effect, Event, Phase};
 use crate::model::record::Exit;
 use crate::model::signal::Signal;
-use crate::model::spec::{OnExit, Restart, Spec};
+use crate::model::spec::{OnExit, Spec};
 use crate::model::teardown::{Teardown, Time};
-use crate::model::verdict::{Cause, Disruption, Ending, Obstacle, UNKNOWN};
+use crate::model::verdict::{Cause, Disruption, Ending, UNKNOWN};
 
 /// A command that exits this soon after Ctrl-C is taken to have exited because of it.
 const INTERRUPT_WINDOW: Duration = Duration::from_secs(5);
-
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub(super) enum Phase {
-    /// The first attempt's process waits at its gate, for a place in its slot.
-    Queued,
-    /// The attempt's process waits at its gate, while a helper notes which sources it will start from.
-    Starting,
-    /// The command runs, or with `--on-exit wait` its descendants do.
-    Running,
-    Stopping(Teardown),
-    /// The tree is empty, and another attempt follows.
-    Pausing {
-        until: Time,
-    },
-    /// The tree is empty, and another generation follows only if the service's sources change or a caller asks for it.
-    AwaitingEdit,
-    /// The task has its record, and the keeper stays on for the programs that were kept from it.
-    Tending,
-    Over,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub(super) enum Event {
-    /// Time has passed.
-    Tick,
-    /// The workload has a place in its slot, or needs none.
-    Admitted,
-    /// The attempt's process has passed its gate.
-    Released,
-    /// The time limits count from now.
-    ClockStarts,
-    /// The command has exited, and the back end is ending what it has left.
-    WindingUp,
-    /// The back end says what has cut the command short. This comes before [`Self::LeaderExited`].
-    Disrupted(Disruption),
-    /// The back end has learnt how long the command needs to stop.
-    Grace(Duration),
-    /// A service's generation has passed its readiness test.
-    Ready,
-    /// What keeps it from passing that test has changed.
-    NotReady(Option<Obstacle>),
-    /// Whether a change of the service's sources will be noticed from now on.
-    Watched(bool),
-    LeaderExited(Exit),
-    /// The last process of a service has ended, some time after its command.
-    LastExited(Exit),
-    /// The same, where that process was an orphan whose status went to init.
-    LastVanished,
-    /// The tree has no member left.
-    Empty,
-    /// Killed processes are still ending, and are worth waiting for until then.
-    StillEnding(Time),
-    /// The caller has sent a signal. With `to_group` its whole process group got it, and with `to_leader` so did the
-    /// command.
-    Signal {
-        signal: Signal,
-        to_group: bool,
-        to_leader: bool,
-    },
-    /// End for good, with no more grace than `within`.
-    End {
-        cause: Cause,
-        within: Option<Duration>,
-    },
-    /// End this attempt, and let the rules for attempts and restarts decide on another.
-    Abort(Cause),
-    /// A kept program is to end, with this much grace.
-    EndKept(Duration),
-    /// The command could not be started, and trying again would not help.
-    Refused,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub(super) enum Effect {
-    /// Spawn the next attempt, and then do as for [`Self::Prepare`].
-    Start,
-    /// Do what must come before the attempt's process may pass its gate, and then release it.
-    Prepare,
-    SignalLeader(Signal),
-    /// Ask all but the command to stop. With `not_group`, the caller's group has had the signal already.
-    AskRest {
-        within: Duration,
-        not_group: bool,
-    },
-    Kill,
-    /// Put all that is left under a lease of the session. What can't have one is ended as usual.
-    LeaveToSession,
-    Finish,
-}
 
 pub(super) struct Machine<'a> {
     spec: &'a Spec,
@@ -116,6 +32,7 @@ pub(super) struct Machine<'a> {
     ending: Ending,
     /// The signals that the caller has sent in this attempt, each with its latest time.
     sent: Vec<(Signal, Time)>,
+    /// The caller's process group has had the stop signal.
     group_asked: bool,
     /// A restart was asked for while this attempt was starting, perhaps after its sources had been noted.
     restart_is_due: bool,
@@ -127,6 +44,7 @@ pub(super) struct Machine<'a> {
     short_lives: u32,
     /// How many generations in a row have not lasted since a caller or an edit last restarted the service.
     crashes: u32,
+    /// A change of the service's sources will be noticed.
     is_watched: bool,
 }
 
@@ -186,22 +104,6 @@ impl<'a> Machine<'a> {
     /// Whether the attempt may have processes, so that [`Event::Empty`] would mean something.
     pub fn has_processes(&self) -> bool {
         matches!(self.phase, Phase::Running | Phase::Stopping(_))
-    }
-
-    /// Whether the command may yet be started again.
-    pub fn may_continue(&self) -> bool {
-        let has_reason =
-            self.restarts() || self.attempt < self.spec.attempts || self.ending.cause == Some(Cause::Restart);
-        has_reason && !self.is_last
-    }
-
-    /// Whether a generation that fails is followed by another. A first start that fails is reported instead.
-    pub fn restarts_after_failure(&self) -> bool {
-        self.restarts() && self.has_served
-    }
-
-    fn restarts(&self) -> bool {
-        self.is_watched || self.spec.service.as_ref().is_some_and(|service| service.restart != Restart::Never)
     }
 
     /// What must be done again to processes that have turned up since it was first done.
@@ -454,75 +356,8 @@ impl<'a> Machine<'a> {
         effects
     }
 
-    fn on_empty(&mut self, now: Time) -> Vec<Effect> {
-        match self.pause_before_next(now) {
-            None if self.is_watched && self.has_served && !self.is_last => {
-                self.phase = Phase::AwaitingEdit;
-                Vec::new()
-            }
-            None => self.finish(),
-            Some(Duration::ZERO) => self.start_attempt(),
-            Some(pause) => {
-                self.phase = Phase::Pausing { until: now + pause };
-                Vec::new()
-            }
-        }
-    }
-
-    /// `None` if no attempt follows by itself.
-    fn pause_before_next(&mut self, now: Time) -> Option<Duration> {
-        let Ending { exit, cause, was_ready, unseen, .. } = self.ending;
-        let exit = exit?;
-        if !self.may_continue() {
-            return None;
-        }
-        if cause == Some(Cause::Restart) {
-            return Some(Duration::ZERO);
-        }
-        let has_failed =
-            cause.is_some() || unseen || !self.spec.accepts(exit) || (self.spec.service.is_some() && !was_ready);
-        // A service's first start is tried as often as a task, whatever its restart rule is.
-        if let Some(service) = &self.spec.service
-            && self.has_served
-        {
-            if was_ready && now >= self.released_at + STEADY {
-                (self.short_lives, self.crashes) = (0, 0);
-            }
-            self.crashes = self.crashes.saturating_add(1);
-            let pause = restart_pause(self.spec.backoff, self.short_lives);
-            self.short_lives = self.short_lives.saturating_add(1);
-            let restarts = service.restart == Restart::Always || (service.restart == Restart::OnFailure && has_failed);
-            return restarts.then_some(pause);
-        }
-        let status = match cause {
-            Some(Cause::Timeout | Cause::ReadyTimeout) => 124,
-            Some(Cause::Disrupted(Disruption::Lost)) => UNKNOWN.status(),
-            Some(Cause::Disrupted(Disruption::OutputFailed)) => 125,
-            Some(Cause::Disrupted(_)) if exit.status() == 0 => 143,
-            _ => exit.status(),
-        };
-        let is_listed = self.spec.retry_on.is_empty() || self.spec.retry_on.contains(&status);
-        (has_failed && is_listed && self.attempt < self.spec.attempts).then_some(self.spec.backoff)
-    }
-
-    fn start_attempt(&mut self) -> Vec<Effect> {
-        *self = Self {
-            phase: Phase::Starting,
-            attempt: self.attempt.saturating_add(1),
-            has_served: self.has_served,
-            short_lives: self.short_lives,
-            crashes: self.crashes,
-            is_watched: self.is_watched,
-            ..Self::new(self.spec)
-        };
-        vec![Effect::Start]
-    }
-
     fn finish(&mut self) -> Vec<Effect> {
         self.phase = Phase::Over;
         vec![Effect::Finish]
     }
 }
-
-#[cfg(test)]
-mod tests;

@@ -4,12 +4,12 @@
 //! the caller's descriptors, and forks each attempt as a child of the keeper.
 
 use std::io::{self, BufReader};
+use std::time::Duration;
 
 use tenure_sys::fd::{self, Pipe};
 use tenure_sys::process;
 use tenure_sys::spawn::{Parent, Program};
 
-use super::teardown::TEARDOWN_TICK;
 use crate::backend::Backend;
 use crate::model::process::Pid;
 use crate::model::signal::Signal;
@@ -17,6 +17,7 @@ use crate::role::Role;
 use crate::wire;
 
 pub(super) const ATTEMPT_VARIABLE: &str = "TENURE_ATTEMPT";
+const CONTINUE_EVERY: Duration = Duration::from_millis(25);
 
 pub(super) struct Spawner {
     pub pid: Pid,
@@ -53,7 +54,7 @@ impl Spawner {
         wire::send(&self.attempts, &(attempt, is_last))?;
         // A SIGSTOP of the caller's group stops the spawner too.
         while process::signal_child(self.pid, Signal::CONT).is_ok()
-            && !fd::is_ready(self.results.get_ref(), TEARDOWN_TICK)
+            && !fd::is_ready(self.results.get_ref(), CONTINUE_EVERY)
         {}
         wire::read::<Result<Pid, String>>(&mut self.results)?.map_err(io::Error::other)
     }

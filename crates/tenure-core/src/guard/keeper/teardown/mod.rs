@@ -1,26 +1,30 @@
 //! Carrying out the steps of a teardown on a guard's own tree: asking each member once, and then killing in rounds.
 
+mod nested;
+mod pipe_readers;
+mod shells;
+#[cfg(test)]
+mod tests;
+mod whole_tree;
+
 use std::collections::HashSet;
-use std::io;
 use std::time::Duration;
 
-use tenure_sys::fd::{self, AsFd};
 use tenure_sys::log::LogFailure;
-use tenure_sys::signals::Signals;
 use tenure_sys::{clock, debug, process, procfs, shell};
 
-use super::pipe_readers::PipeReader;
-use super::shells::{self, Shells};
+use self::nested::NestedTasks;
+use self::pipe_readers::PipeReader;
+use self::shells::Shells;
+pub(in crate::guard) use self::whole_tree::end_tree;
 use super::tree::{Tree, is_one_of};
-use crate::backend::terminate::{self, Targets};
+use crate::backend::terminate;
 use crate::backend::walk::Member;
 use crate::guard::sandboxed::Part;
 use crate::model::process::{Identity, Pid};
 use crate::model::signal::Signal;
 use crate::model::teardown::{KillDeadline, Time};
 use crate::plan::Plan;
-use crate::store::live::Live;
-use crate::store::mailbox::Request;
 
 /// An orphan of a deeper process arrives without a SIGCHLD, so a teardown also looks on a timer.
 pub(super) const TEARDOWN_TICK: Duration = Duration::from_millis(25);
@@ -42,7 +46,7 @@ pub(super) struct Stopper {
     /// The command was an interactive shell, waiting for a line, when it was first asked to stop.
     pub was_idle_shell: bool,
     pub shells: Shells,
-    nested: Vec<NestedTask>,
+    nested: NestedTasks,
     /// When to look under very many children, and the clock ticks at which they were signalled.
     look_deeper: Option<(Time, u64)>,
     /// Leftovers that may finish by themselves.
@@ -51,12 +55,6 @@ pub(super) struct Stopper {
     under_shell: Vec<(Identity, Time)>,
     /// `None` before the first KILL.
     kill_deadline: Option<KillDeadline>,
-}
-
-struct NestedTask {
-    live: Live,
-    /// It has been told of the current step of the teardown.
-    was_told: bool,
 }
 
 /// How the members are to be asked to stop.
@@ -83,7 +81,8 @@ impl Stopper {
     pub fn signal_leader(&mut self, tree: &mut Tree<'_>, signal: Signal, is_stopping: bool) {
         let Some(leader) = tree.leader else { return };
         debug!("sends {signal} to the command, pid {leader}");
-        if is_stopping && !std::mem::replace(&mut self.has_asked_leader, true) {
+        if is_stopping && !self.has_asked_leader {
+            self.has_asked_leader = true;
             self.was_idle_shell = self.shells.note(leader) && shells::is_idle(leader);
         }
         let runs_others = || self.was_idle_shell || is_plain_shell(tree.plan, leader);
@@ -106,7 +105,7 @@ impl Stopper {
         let now = clock::awake();
         if !self.has_asked {
             self.has_asked = true;
-            self.find_nested(tree);
+            self.nested = NestedTasks::find(tree);
             self.begin_asking(tree, asking, now);
         } else if self.look_deeper.is_some_and(|(due, _)| now < due) && tree.asked.len() > MANY_CHILDREN {
             return;
@@ -125,10 +124,10 @@ impl Stopper {
         let left_alone = waited_for.chain(self.readers.iter().map(|reader| reader.process));
         done.extend(left_alone.filter(|process| procfs::exists(*process)).map(|process| process.pid));
 
-        let mut members = self.collect(tree, &done, asking.within * 9 / 10);
+        let mut members = self.nested.members_outside(tree, &done, asking.within * 9 / 10);
         members.retain(|member| {
             let is_born_since = member.identity().zip(signalled_at).is_some_and(|(it, ticks)| it.start > ticks);
-            let has_had_it = is_one_of(member.pid(), self.under_shell.iter().map(|(child, _)| *child));
+            let has_had_it = self.was_under_shell(member.pid());
             !tree.asked.contains(&member.pid()) && !is_born_since && !has_had_it
         });
         // Reading the arguments of very many would slow their teardown down.
@@ -144,7 +143,7 @@ impl Stopper {
         let children = tree.backend.children();
         let are_many = children.len() > MANY_CHILDREN;
         let is_leftover =
-            |child: &Pid| !tree.is_spared(*child) && !self.is_nested(*child) && tree.leader != Some(*child);
+            |child: &Pid| !tree.is_spared(*child) && !self.nested.has_guard(*child) && tree.leader != Some(*child);
         let orphans: Vec<Pid> = children.into_iter().filter(is_leftover).collect();
         if are_many {
             self.ask_many_children(tree, orphans, asking, now);
@@ -157,7 +156,7 @@ impl Stopper {
     /// and only those that are left after a pause are looked under.
     fn ask_many_children(&mut self, tree: &mut Tree<'_>, mut children: Vec<Pid>, asking: Asking<'_>, now: Time) {
         self.look_deeper = Some((now + MANY_CHILDREN_PAUSE.min(asking.within / 4), clock::ticks()));
-        children.retain(|child| !is_one_of(*child, self.under_shell.iter().map(|(it, _)| *it)));
+        children.retain(|child| !self.was_under_shell(*child));
         ask(tree, children.into_iter().map(Member::Child).collect(), asking.asked_group);
     }
 
@@ -167,14 +166,14 @@ impl Stopper {
         match &self.kill_deadline {
             None => {
                 debug!("kills what is left");
-                self.find_nested(tree);
+                self.nested = NestedTasks::find(tree);
                 self.kill_deadline = Some(KillDeadline::new(now));
             }
-            Some(deadline) if now >= deadline.first_kill + NESTED_RECORD_TIME => self.nested.clear(),
-            Some(_) => self.nested.retain(|task| task.live.guards().any(procfs::exists)),
+            Some(deadline) if now >= deadline.first_kill + NESTED_RECORD_TIME => self.nested = NestedTasks::default(),
+            Some(_) => self.nested.forget_ended(),
         }
         let done = std::mem::take(&mut tree.killed);
-        let members = self.collect(tree, &done, Duration::ZERO);
+        let members = self.nested.members_outside(tree, &done, Duration::ZERO);
         tree.killed = done;
         for member in &members {
             tree.note_leftover(member.pid());
@@ -200,7 +199,7 @@ impl Stopper {
         // A process that forks and exits in a loop has moved on by the end of a walk. The newest child, signalled
         // straight from the list, often has not.
         for child in tree.backend.children().into_iter().rev().take(NEWEST_CHILDREN) {
-            if !tree.killed.contains(&child) && !tree.is_spared(child) && !self.is_nested(child) {
+            if !tree.killed.contains(&child) && !tree.is_spared(child) && !self.nested.has_guard(child) {
                 tree.backend.signal(Member::Child(child), &[Signal::KILL]).log_failure();
             }
         }
@@ -209,46 +208,13 @@ impl Stopper {
     /// When to give up on what has been killed. `None` before the first KILL.
     pub fn kill_deadline(&mut self, tree: &Tree<'_>) -> Option<Time> {
         let deadline = self.kill_deadline.as_mut()?;
-        terminate::count_remaining(deadline, clock::awake(), || tree.members().into_iter().map(Member::pid).collect());
+        terminate::count_remaining(deadline, clock::awake(), || tree.member_pids());
         Some(deadline.until)
     }
 
-    fn find_nested(&mut self, tree: &Tree<'_>) {
-        let mut tasks = tree.started_inside(None);
-        tasks.retain(|live| !live.is_detached());
-        self.nested = tasks.into_iter().map(|live| NestedTask { live, was_told: false }).collect();
-    }
-
-    fn is_nested(&self, pid: Pid) -> bool {
-        is_one_of(pid, self.nested.iter().flat_map(|task| task.live.guards()))
-    }
-
-    /// The members that are not `done`, nor under one that is. A nested task is not entered. Its keeper is asked to end
-    /// it `within` that time instead, so that it still writes its record.
-    fn collect(&mut self, tree: &mut Tree<'_>, done: &HashSet<Pid>, within: Duration) -> Vec<Member> {
-        let mut met = Vec::new();
-        let members = tree.backend.members(&mut |pid| {
-            if let Some(index) = self.nested.iter().position(|task| is_one_of(pid, task.live.guards())) {
-                met.push(index);
-                return true;
-            }
-            done.contains(&pid) || tree.is_spared(pid)
-        });
-        for index in met {
-            let task = &mut self.nested[index];
-            if task.was_told {
-                continue;
-            }
-            task.was_told = true;
-            if let Some(front) = task.live.front.filter(|front| procfs::exists(*front)) {
-                tree.note_leftover(front.pid);
-            }
-            let keeper = tree.store.as_ref().and_then(|store| store.connect(&task.live.address()).log_failure()?);
-            if let Some(keeper) = keeper {
-                keeper.tell(Request::Stop { within: Some(within) }).log_failure();
-            }
-        }
-        members
+    /// Whether this process had its signal together with the command's shell.
+    fn was_under_shell(&self, pid: Pid) -> bool {
+        is_one_of(pid, self.under_shell.iter().map(|(child, _)| *child))
     }
 }
 
@@ -283,43 +249,3 @@ fn kill_inside_sandbox(tree: &mut Tree<'_>, mut members: Vec<Member>) {
         tree.backend.signal(member, &[Signal::KILL]).log_failure();
     }
 }
-
-/// A whole teardown, for a guard that is outside the keeper's loop. With no `grace` it starts with KILL.
-pub(in crate::guard) fn end_tree(tree: &mut Tree<'_>, signals: &Signals, grace: Duration) {
-    terminate::end_all(&mut WholeTree { tree, signals, stopper: Stopper::default() }, grace).log_failure();
-}
-
-struct WholeTree<'a, 'b> {
-    tree: &'b mut Tree<'a>,
-    signals: &'b Signals,
-    stopper: Stopper,
-}
-
-impl Targets for WholeTree<'_, '_> {
-    fn are_gone(&mut self) -> bool {
-        self.signals.take();
-        self.tree.reap(&[]);
-        self.tree.is_empty()
-    }
-
-    fn remaining(&mut self) -> Vec<Pid> {
-        self.tree.members().into_iter().map(Member::pid).collect()
-    }
-
-    fn ask(&mut self, within: Duration) -> io::Result<()> {
-        self.stopper.ask_rest(self.tree, Asking { within, asked_group: None, foreign_pipes: None });
-        Ok(())
-    }
-
-    fn kill(&mut self) -> io::Result<()> {
-        self.stopper.kill(self.tree, true);
-        Ok(())
-    }
-
-    fn pause(&mut self) {
-        fd::is_ready(self.signals.as_fd(), TEARDOWN_TICK);
-    }
-}
-
-#[cfg(test)]
-mod tests;
