@@ -25,13 +25,6 @@ pub enum StartPlace {
     Inside(Identity),
 }
 
-/// A pipe that a process has as its standard input.
-pub struct InputPipe {
-    pub inode: u64,
-    /// The process has not read all that was written, or is itself waiting for room in another pipe.
-    pub has_work: bool,
-}
-
 /// The boot and the namespaces within which PIDs and port numbers are valid.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Realm {

@@ -19,6 +19,9 @@ pub mod log;
 #[cfg_attr(not(target_os = "linux"), path = "no_network.rs")]
 pub mod network;
 pub mod network_terms;
+#[cfg(not(target_os = "linux"))]
+mod no_procfs;
+pub mod process_terms;
 pub mod signal;
 #[cfg(not(target_os = "macos"))]
 mod simulated;

@@ -1,8 +1,22 @@
-//! The values that the module `network` takes and returns.
+//! The values that the modules `network` and `sockets` take and return.
 
 use std::net::SocketAddr;
 
 use serde::{Deserialize, Serialize};
+
+/// A TCP socket that listens.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Listener {
+    pub address: SocketAddr,
+    /// Tells the socket from any other. Where sockets have no inodes, the module `sockets` says what stands in.
+    pub inode: u64,
+    /// It is always 0 on Windows.
+    pub user: u32,
+    /// The cgroup of the process that made the socket.
+    pub cgroup: Option<u64>,
+    /// Whether an IPv6 wildcard also takes IPv4 connections. Windows lists such a socket once for each family instead.
+    pub dual_stack: bool,
+}
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum SocketKind {

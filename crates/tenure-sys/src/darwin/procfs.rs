@@ -11,7 +11,9 @@ use std::time::Duration;
 use super::libproc::{self, Unique, info};
 use crate::identity::{Identity, Pid, Realm};
 use crate::log::LogFailure;
+pub use crate::no_procfs::*;
 use crate::process;
+use crate::process_terms::Footprint;
 
 /// macOS has no PID namespaces, so every process counts as being in the host's.
 pub const HOST_PID_NAMESPACE: u64 = 0;
@@ -184,7 +186,7 @@ fn descriptors(pid: Pid) -> io::Result<Vec<libc::proc_fdinfo>> {
     })
 }
 
-pub fn own_descriptors() -> Vec<RawFd> {
+pub(crate) fn own_descriptors() -> Vec<RawFd> {
     descriptors(process::own_pid()).unwrap_or_default().iter().map(|open| open.proc_fd).collect()
 }
 
@@ -200,11 +202,6 @@ pub(super) fn socket_descriptors(pid: Pid) -> io::Result<Vec<RawFd>> {
     };
     let sockets = open.iter().filter(|open| open.proc_fdtype == libc::PROX_FDTYPE_SOCKET as u32);
     Ok(sockets.map(|socket| socket.proc_fd).collect())
-}
-
-pub struct Footprint {
-    pub threads: u64,
-    pub memory: u64,
 }
 
 /// The memory is what Activity Monitor shows: the process's own pages, compressed or not.
@@ -260,44 +257,4 @@ pub fn cgroup_of(_: Pid) -> Option<String> {
 
 pub fn read_short(path: impl AsRef<Path>) -> io::Result<Vec<u8>> {
     std::fs::read(path)
-}
-
-/// This system does not show the pending signals of another process.
-pub fn pending_signals(_pid: Pid) -> Option<Vec<crate::signal::Signal>> {
-    None
-}
-
-/// They are not looked for on this system.
-pub fn files_open_for_writing(_pid: Pid) -> Vec<PathBuf> {
-    Vec::new()
-}
-
-/// Only [`input_pipe`] would make these useful.
-pub fn pipe_inodes(_pid: Pid) -> Vec<u64> {
-    Vec::new()
-}
-
-/// This system does not show how much of another process's input is unread.
-pub fn input_pipe(_pid: Pid) -> Option<crate::identity::InputPipe> {
-    None
-}
-
-/// This is not looked up here, so a shell is known to be interactive only by its arguments.
-pub fn reads_terminal(_: Pid) -> bool {
-    false
-}
-
-/// The system does not say.
-pub fn waits_for_input(_: Pid) -> Option<bool> {
-    None
-}
-
-/// This is not looked up here, so a shell with jobs never counts as idle.
-pub fn is_in_foreground(_: Pid) -> bool {
-    false
-}
-
-/// It is of use only together with [`input_pipe`].
-pub fn has_closed_input(_: Pid) -> bool {
-    false
 }

@@ -14,6 +14,7 @@ use rustix::net::SendFlags;
 use super::libproc::{self, bytes};
 use super::procfs;
 use crate::identity::Pid;
+pub use crate::network_terms::Listener;
 use crate::socket_search::{self, Table};
 
 /// Offsets in `xtcpcb64` (tcp_var.h, in_pcb.h and socketvar.h, all packed to 4 bytes).
@@ -43,16 +44,6 @@ const TCPS_LISTEN: i32 = 1;
 const TCPS_ESTABLISHED: i32 = 4;
 const INP_IPV4: u8 = 1;
 const INP_IPV6: u8 = 2;
-
-#[derive(Debug, Clone, PartialEq)]
-pub struct Listener {
-    pub address: SocketAddr,
-    pub inode: u64,
-    pub user: u32,
-    pub cgroup: Option<u64>,
-    /// Whether an IPv6 wildcard also takes IPv4 connections.
-    pub dual_stack: bool,
-}
 
 impl Listener {
     /// The table and libproc both give these fields of the control block as they are.

@@ -11,6 +11,7 @@ use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, 
 
 use super::macos_sockets;
 use crate::identity::Pid;
+pub use crate::network_terms::Listener;
 
 /// A send to a closed socket fails without a SIGPIPE.
 pub const NO_SIGNAL: SendFlags = SendFlags::NOSIGNAL;
@@ -23,17 +24,6 @@ const INET_DIAG_CGROUP_ID: u16 = 21;
 const HEADER: usize = 16;
 const REQUEST: usize = 56;
 const MESSAGE: usize = 72;
-
-#[derive(Debug, Clone, PartialEq)]
-pub struct Listener {
-    pub address: SocketAddr,
-    pub inode: u64,
-    pub user: u32,
-    /// The cgroup of the process that made the socket.
-    pub cgroup: Option<u64>,
-    /// Whether an IPv6 wildcard also takes IPv4 connections.
-    pub dual_stack: bool,
-}
 
 /// The listeners on one port, or on all.
 pub fn listeners(port: Option<u16>) -> io::Result<Vec<Listener>> {

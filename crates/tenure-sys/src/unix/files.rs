@@ -152,8 +152,7 @@ pub fn append(mut file: &File, bytes: &[u8]) -> io::Result<usize> {
 }
 
 /// Opens a file of this user's alone for appending. It does not wait for the reader of a FIFO.
-pub fn open_log(path: &std::path::Path) -> io::Result<File> {
-    use std::os::unix::fs::OpenOptionsExt;
+pub(crate) fn open_log(path: &Path) -> io::Result<File> {
     File::options().append(true).create(true).mode(0o600).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path)
 }
 

@@ -12,6 +12,7 @@ pub use super::native::process::*;
 use super::{checked, procfs};
 use crate::exit::Exit;
 use crate::identity::Pid;
+pub use crate::process_terms::Change;
 use crate::signal::Signal;
 
 /// Whether a guard can be two processes, and a helper a process of its own.
@@ -95,13 +96,6 @@ pub fn leave_process_group() -> io::Result<()> {
 /// Leaves the caller's process group but not its OS session, so that a later child can join that group again.
 pub fn start_process_group() -> io::Result<()> {
     Ok(rustix::process::setpgid(None, None)?)
-}
-
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Change {
-    Ended(Exit),
-    Stopped(Signal),
-    Continued,
 }
 
 fn wait_for(pid: Pid, flags: libc::c_int) -> Option<(Pid, Change)> {

@@ -16,6 +16,7 @@ use super::{checked, fd, process};
 use crate::environment::Environment;
 use crate::identity::Pid;
 use crate::log::LogFailure;
+pub use crate::process_terms::{Failure, Parent};
 
 /// Sent through the gate, this byte tells the process to discard its pending signals before the exec.
 const DISCARD_SIGNALS: u8 = 2;
@@ -37,19 +38,6 @@ pub struct Program {
     /// Whether the child may share the keeper's memory until its exec. The OOM killer kills every process that shares
     /// the memory of its victim, so a capped command must not.
     pub may_share_memory: bool,
-}
-
-/// Why a spawned process did not become the command.
-pub enum Failure {
-    SetUp(io::Error),
-    Exec(io::Error),
-}
-
-/// Whose child the new process is.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Parent {
-    ThisProcess,
-    OurParent,
 }
 
 /// A process that becomes the command when it is released, and exits if this is dropped.

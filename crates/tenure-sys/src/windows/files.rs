@@ -203,7 +203,7 @@ pub fn append(mut file: &File, bytes: &[u8]) -> io::Result<usize> {
 }
 
 /// Opens a file for appending.
-pub fn open_log(path: &Path) -> io::Result<File> {
+pub(crate) fn open_log(path: &Path) -> io::Result<File> {
     File::options().append(true).create(true).open(path)
 }
 

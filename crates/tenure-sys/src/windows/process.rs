@@ -22,6 +22,7 @@ use super::fd::{self, OwnedFd};
 use super::{checked, helper, locked, procfs, signals};
 use crate::exit::Exit;
 use crate::identity::{Identity, Pid};
+pub use crate::process_terms::Change;
 use crate::signal::Signal;
 use crate::simulated::windows::PACKAGED;
 
@@ -105,14 +106,6 @@ pub fn die_with(_parent: Pid) -> bool {
 }
 
 pub fn kill_group_of_child(_child: Pid) {}
-
-/// Only `Ended` ever happens on Windows.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Change {
-    Ended(Exit),
-    Stopped(Signal),
-    Continued,
-}
 
 struct Child {
     pid: Pid,

@@ -24,6 +24,8 @@ use windows_sys::Win32::System::WindowsProgramming::GetComputerNameW;
 pub use super::sockets::bound_by as socket_inodes;
 use super::{checked, clock, command_line, fd, is_error, owned, process};
 use crate::identity::{Identity, Pid, Realm};
+pub use crate::no_procfs::*;
+use crate::process_terms::Footprint;
 
 /// There are no namespaces, so every process is in this one.
 pub const HOST_PID_NAMESPACE: u64 = 0;
@@ -219,14 +221,7 @@ pub fn consumption(pid: Pid) -> Option<(Duration, u64)> {
     Some((times(&process)?.1, memory(&process)?.WorkingSetSize as u64))
 }
 
-/// What counts towards a job's caps.
-pub struct Footprint {
-    /// Always one: a job counts processes.
-    pub threads: u64,
-    /// Committed bytes, of which none is shared.
-    pub memory: u64,
-}
-
+/// A job counts processes and not threads, and committed bytes, of which none is shared.
 pub fn footprint(pid: Pid) -> Option<Footprint> {
     Some(Footprint { threads: 1, memory: memory_share(pid)? })
 }
@@ -245,44 +240,4 @@ pub fn realm() -> &'static Realm {
         let name = named.map(|()| String::from_utf16_lossy(&name[..length as usize])).unwrap_or_default();
         Realm { boot: format!("windows:{name}"), ..Realm::default() }
     })
-}
-
-/// This system does not show the pending signals of another process.
-pub fn pending_signals(_pid: Pid) -> Option<Vec<crate::signal::Signal>> {
-    None
-}
-
-/// They are not looked for on this system.
-pub fn files_open_for_writing(_pid: Pid) -> Vec<std::path::PathBuf> {
-    Vec::new()
-}
-
-/// Only [`input_pipe`] would make these useful.
-pub fn pipe_inodes(_pid: Pid) -> Vec<u64> {
-    Vec::new()
-}
-
-/// This system does not show how much of another process's input is unread.
-pub fn input_pipe(_pid: Pid) -> Option<crate::identity::InputPipe> {
-    None
-}
-
-/// This is not looked up here, so a shell is known to be interactive only by its arguments.
-pub fn reads_terminal(_: Pid) -> bool {
-    false
-}
-
-/// The system does not say.
-pub fn waits_for_input(_: Pid) -> Option<bool> {
-    None
-}
-
-/// This is not looked up here, so a shell with jobs never counts as idle.
-pub fn is_in_foreground(_: Pid) -> bool {
-    false
-}
-
-/// It is of use only together with [`input_pipe`].
-pub fn has_closed_input(_: Pid) -> bool {
-    false
 }

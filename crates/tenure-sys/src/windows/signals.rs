@@ -137,9 +137,6 @@ impl Signals {
         Ok(signals)
     }
 
-    /// Nothing forks here.
-    pub fn reopen_after_fork(&mut self) {}
-
     pub fn take(&self) -> Vec<Received> {
         self.0.reset();
         std::mem::take(&mut locked(&PENDING))

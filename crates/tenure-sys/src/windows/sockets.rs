@@ -13,20 +13,10 @@ use windows_sys::Win32::Networking::WinSock::{AF_INET, AF_INET6};
 use super::procfs;
 use crate::hash::stable_hash;
 use crate::identity::Pid;
-
-#[derive(Debug, Clone, PartialEq)]
-pub struct Listener {
-    pub address: SocketAddr,
-    /// The PID of the process that bound it, and above that a hash of its address and of when that was.
-    pub inode: u64,
-    /// This is always 0, since Windows does not report the user.
-    pub user: u32,
-    pub cgroup: Option<u64>,
-    /// This is always false, since such a socket is listed once for each family.
-    pub dual_stack: bool,
-}
+pub use crate::network_terms::Listener;
 
 impl Listener {
+    /// The `inode` is the PID of the process that bound it, and above that a hash of its address and of when that was.
     fn new(ip: IpAddr, port: u32, pid: u32, bound_at: i64) -> Self {
         let address = SocketAddr::new(ip.to_canonical(), u16::from_be(port as u16));
         let inode = stable_hash(format!("{address} {bound_at}").bytes()) << 32 | u64::from(pid);

@@ -19,6 +19,7 @@ use super::signals::{self, Inheritance};
 use super::{is_error, process};
 use crate::environment::Environment;
 use crate::identity::Pid;
+pub use crate::process_terms::{Failure, Parent};
 
 pub struct Program {
     words: Vec<OsString>,
@@ -26,20 +27,6 @@ pub struct Program {
     pub environment: Environment,
     /// A service's output. The file is not used, since here each generation has an input of its own.
     pub detached: Option<(File, Pipe)>,
-}
-
-/// Why no process became the command.
-pub enum Failure {
-    SetUp(io::Error),
-    Exec(io::Error),
-}
-
-/// Whose child the new process is.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Parent {
-    ThisProcess,
-    /// Only a forked helper asks for this, so nothing does here.
-    OurParent,
 }
 
 /// A process that becomes the command when it is released, and is terminated if this is dropped.

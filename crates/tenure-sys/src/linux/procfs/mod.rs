@@ -1,25 +1,30 @@
-//! What `/proc` says about processes.
+//! What `/proc` says about processes. This file has their states, their ancestry and their command lines.
+
+mod descriptors;
+mod paths;
+mod realm;
+mod usage;
 
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::ops::Range;
-use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use rustix::fs::{Mode, OFlags};
-
+pub use self::descriptors::*;
+pub(super) use self::paths::local_pid;
+pub use self::paths::read_short;
+use self::paths::{folder, line_of, numbered_entries};
+pub use self::realm::*;
+pub use self::usage::*;
 pub use super::mounts::mounts;
-use crate::identity::{Identity, InputPipe, Pid, Realm};
+use crate::identity::{Identity, Pid};
+use crate::process;
 use crate::signal::Signal;
-use crate::simulated::macos::{NO_BOOT_ID, NO_ENVIRONMENTS, NO_OTHERS, NO_OUTSIDERS};
-use crate::{files, process, simulated};
+use crate::simulated::macos::{NO_ENVIRONMENTS, NO_OTHERS, NO_OUTSIDERS};
 
-/// The kernel gives the first PID namespace this fixed inode.
-pub const HOST_PID_NAMESPACE: u64 = 0xEFFF_FFFC;
-const SHORT: usize = 4096;
 const MAX_COMMAND_LINE: u64 = 64 * 1024;
 
 const PF_EXITING: u64 = 0x4;
@@ -71,46 +76,6 @@ pub(super) fn parse_stat(text: &[u8]) -> Option<Stat> {
         zombie: state == "Z" && threads <= 1,
         arguments: field(48).unwrap_or(0) as usize..field(49).unwrap_or(0) as usize,
     })
-}
-
-/// One read, for a file that the kernel hands over whole. `fs::read` would take five calls.
-pub fn read_short(path: impl AsRef<Path>) -> io::Result<Vec<u8>> {
-    let mut buffer = [0; SHORT];
-    let length = File::open(path)?.read(&mut buffer)?;
-    Ok(buffer[..length].to_vec())
-}
-
-/// Whether `/proc` belongs to an outer PID namespace, as after `unshare --pid` with no new mount.
-/// Its numbers are then not the ones that `kill` takes, and are translated both ways.
-fn is_foreign() -> bool {
-    static FOREIGN: OnceLock<bool> = OnceLock::new();
-    *FOREIGN.get_or_init(|| {
-        fs::read_link("/proc/self").is_ok_and(|link| link.as_os_str() != process::own_pid().to_string().as_str())
-    })
-}
-
-fn line_of(path: &str, key: &str) -> Option<String> {
-    // A user in hundreds of groups has a longer status file.
-    let text = read_short(path).ok().filter(|text| text.len() < SHORT).or_else(|| fs::read(path).ok())?;
-    String::from_utf8_lossy(&text).lines().find_map(|line| Some(line.strip_prefix(key)?.trim().to_owned()))
-}
-
-fn folder(pid: Pid) -> Option<String> {
-    if !is_foreign() {
-        return Some(format!("/proc/{pid}"));
-    }
-    let handle = process::open_handle(pid).ok()?;
-    Some(format!("/proc/{}", line_of(&format!("/proc/self/fdinfo/{}", handle.as_raw_fd()), "Pid:")?))
-}
-
-/// The number here of a process that `/proc` shows as `shown`. Holds only for a process that is
-/// in this namespace or under it, such as a descendant.
-pub(super) fn local_pid(shown: Pid) -> Option<Pid> {
-    if !is_foreign() {
-        return Some(shown);
-    }
-    let depth = line_of("/proc/self/status", "NSpid:")?.split_whitespace().count();
-    line_of(&format!("/proc/{shown}/status"), "NSpid:")?.split_whitespace().nth(depth.checked_sub(1)?)?.parse().ok()
 }
 
 /// Whether a simulated sandbox of macOS hides the process.
@@ -180,10 +145,6 @@ fn has_thread(pid: Pid, is_wanted: impl Fn(Stat) -> bool) -> bool {
 /// The parent, its parent, and so on, as far as they can be seen.
 pub fn ancestors() -> Vec<Stat> {
     std::iter::successors(stat(process::parent_pid()), |child| stat(child.parent)).take(4096).collect()
-}
-
-fn numbered_entries(folder: &str) -> io::Result<impl Iterator<Item = i32> + use<>> {
-    Ok(files::list(Path::new(folder))?.into_iter().filter_map(|name| name.parse().ok()))
 }
 
 pub fn all_pids() -> Vec<Pid> {
@@ -257,73 +218,15 @@ pub fn real_user(pid: Pid) -> Option<u32> {
     line_of(&format!("{}/status", folder(pid)?), "Uid:")?.split_whitespace().next()?.parse().ok()
 }
 
-/// The CPU time that a process has used itself, and its resident size in bytes.
-pub fn consumption(pid: Pid) -> Option<(Duration, u64)> {
-    let text = read_short(format!("{}/stat", folder(pid)?)).ok()?;
-    let fields = std::str::from_utf8(text.rsplit(|byte| *byte == b')').next()?).ok()?;
-    let field = |number: usize| fields.split_ascii_whitespace().nth(number - 3)?.parse::<u64>().ok();
-    let milliseconds = (field(14)? + field(15)?) * 1000 / rustix::param::clock_ticks_per_second();
-    Some((Duration::from_millis(milliseconds), field(24)? * rustix::param::page_size() as u64))
-}
-
 pub fn executable(pid: Pid) -> Option<String> {
     let path = fs::read_link(format!("{}/exe", folder(pid)?)).ok()?;
     Some(path.to_string_lossy().trim_end_matches(" (deleted)").to_owned())
-}
-
-/// The inodes of the sockets that `pid` has open. An error means that they are hidden.
-pub fn socket_inodes(pid: Pid) -> io::Result<Vec<u64>> {
-    open_inodes(pid, "socket:[")
-}
-
-/// The inodes of the pipes that `pid` has open, as far as they can be seen.
-pub fn pipe_inodes(pid: Pid) -> Vec<u64> {
-    open_inodes(pid, "pipe:[").unwrap_or_default()
-}
-
-/// The files that `pid` has open for writing, as far as they can be seen.
-pub fn files_open_for_writing(pid: Pid) -> Vec<PathBuf> {
-    let mut files = Vec::new();
-    let Some(folder) = folder(pid) else { return files };
-    for descriptor in numbered_entries(&format!("{folder}/fd")).into_iter().flatten() {
-        let link = format!("{folder}/fd/{descriptor}");
-        // The mode of the link itself shows how the file was opened.
-        if fs::symlink_metadata(&link).is_ok_and(|found| found.mode() & libc::S_IWUSR != 0) {
-            files.extend(fs::read_link(&link));
-        }
-    }
-    files
-}
-
-/// The link of a descriptor that has no path reads `KIND:[INODE]`.
-fn open_inodes(pid: Pid, prefix: &str) -> io::Result<Vec<u64>> {
-    let mut inodes = Vec::new();
-    let Some(folder) = folder(pid) else { return Ok(inodes) };
-    let vanished = |error: &io::Error| error.kind() == io::ErrorKind::NotFound;
-    let descriptors = match numbered_entries(&format!("{folder}/fd")) {
-        Err(error) if vanished(&error) => return Ok(inodes),
-        descriptors => descriptors?,
-    };
-    for descriptor in descriptors {
-        match fs::read_link(format!("{folder}/fd/{descriptor}")) {
-            Ok(link) => inodes.extend(
-                link.to_str().and_then(|link| link.strip_prefix(prefix)?.strip_suffix(']')?.parse::<u64>().ok()),
-            ),
-            Err(error) if vanished(&error) => {}
-            Err(error) => return Err(error),
-        }
-    }
-    Ok(inodes)
 }
 
 /// The signals that were sent to the process and are still blocked there.
 pub fn pending_signals(pid: Pid) -> Option<Vec<Signal>> {
     let bits = u64::from_str_radix(&line_of(&format!("{}/status", folder(pid)?), "ShdPnd:")?, 16).ok()?;
     Some(crate::signals::from_bits(bits))
-}
-
-pub fn own_descriptors() -> Vec<RawFd> {
-    numbered_entries("/proc/self/fd").map(Iterator::collect).unwrap_or_default()
 }
 
 /// This process's place in the cgroup v2 hierarchy.
@@ -337,102 +240,9 @@ pub fn cgroup_of(pid: Pid) -> Option<String> {
     line_of(&format!("{}/cgroup", folder(pid)?), "0::")
 }
 
-pub struct Footprint {
-    pub threads: u64,
-    /// Resident and swapped bytes, with shared pages counted in full.
-    pub memory: u64,
-}
-
-/// The sum of the figures on these lines of one of a process's files.
-fn sum_of<const N: usize>(pid: Pid, file: &str, groups: [&[&str]; N]) -> Option<[u64; N]> {
-    let bytes = fs::read(format!("{}/{file}", folder(pid)?)).ok()?;
-    let text = String::from_utf8_lossy(&bytes);
-    let figure = |key: &&str| {
-        text.lines().find_map(|line| line.strip_prefix(key)?.split_whitespace().next()?.parse::<u64>().ok())
-    };
-    Some(groups.map(|keys| keys.iter().filter_map(figure).sum()))
-}
-
-pub fn footprint(pid: Pid) -> Option<Footprint> {
-    let [threads, kibibytes] = sum_of(pid, "status", [&["Threads:"], &["VmRSS:", "VmSwap:"]])?;
-    Some(Footprint { threads, memory: kibibytes * 1024 })
-}
-
-/// Resident and swapped bytes, with each shared page divided among the processes that have it.
-pub fn memory_share(pid: Pid) -> Option<u64> {
-    sum_of(pid, "smaps_rollup", [&["Pss:", "SwapPss:"]]).map(|[kibibytes]| kibibytes * 1024)
-}
-
-/// The realm of a process that has entered a private network, which it does at most once.
-static LATER_REALM: OnceLock<Realm> = OnceLock::new();
-
-pub fn realm() -> &'static Realm {
-    static FIRST_REALM: OnceLock<Realm> = OnceLock::new();
-    LATER_REALM.get().unwrap_or_else(|| FIRST_REALM.get_or_init(read_realm))
-}
-
-pub(crate) fn note_new_network() {
-    LATER_REALM.get_or_init(read_realm);
-}
-
-fn read_realm() -> Realm {
-    // The link's text has the inode, and reading it is cheaper than following it.
-    let namespace = |path| fs::read_link(path).ok()?.to_str()?.split(['[', ']']).nth(1)?.parse().ok();
-    let boot = if NO_BOOT_ID.holds() { None } else { read_short("/proc/sys/kernel/random/boot_id").ok() };
-    let init_start = || Some(parse_stat(&read_short("/proc/1/stat").ok()?)?.identity.start);
-    Realm {
-        boot: String::from_utf8_lossy(&boot.unwrap_or_default()).trim().to_owned(),
-        init_start: if simulated::names().is_some() { init_start() } else { None },
-        pid_namespace: namespace("/proc/self/ns/pid").unwrap_or(0),
-        net_namespace: namespace("/proc/self/ns/net").unwrap_or(0),
-    }
-}
-
-/// `None` if the process's standard input is no pipe, or can't be seen.
-pub fn input_pipe(pid: Pid) -> Option<InputPipe> {
-    let folder = folder(pid)?;
-    let path = format!("{folder}/fd/0");
-    let link = fs::read_link(&path).ok()?;
-    let inode = link.to_str()?.strip_prefix("pipe:[")?.strip_suffix(']')?.parse().ok()?;
-    // Opening the link gives another read end of the same pipe. Nothing is read from it.
-    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC | OFlags::NOCTTY;
-    let unread = rustix::fs::open(&path, flags, Mode::empty()).and_then(rustix::io::ioctl_fionread).unwrap_or(0);
-    let is_writing = read_short(format!("{folder}/wchan")).is_ok_and(|function| function.ends_with(b"pipe_write"));
-    Some(InputPipe { inode, has_work: unread > 0 || is_writing })
-}
-
-/// Whether the process's standard input is a terminal.
-pub fn reads_terminal(pid: Pid) -> bool {
-    let input = folder(pid).and_then(|folder| fs::read_link(format!("{folder}/fd/0")).ok());
-    input.is_some_and(|path| ["/dev/pts/", "/dev/tty"].iter().any(|start| path.to_string_lossy().starts_with(start)))
-}
-
-/// Whether the process is blocked in a system call that waits for something to read. `None` if the kernel does not
-/// say: that takes the right to trace the process.
-pub fn waits_for_input(pid: Pid) -> Option<bool> {
-    const READING: &[libc::c_long] = &[
-        libc::SYS_read,
-        libc::SYS_pselect6,
-        libc::SYS_ppoll,
-        #[cfg(target_arch = "x86_64")]
-        libc::SYS_select,
-        #[cfg(target_arch = "x86_64")]
-        libc::SYS_poll,
-    ];
-    let line = fs::read_to_string(format!("{}/syscall", folder(pid)?)).ok()?;
-    let call = line.split(' ').next()?.parse();
-    Some(call.is_ok_and(|call| READING.contains(&call)))
-}
-
 /// Whether the process is in the foreground process group of its terminal.
 pub fn is_in_foreground(pid: Pid) -> bool {
     stat(pid).is_some_and(|stat| stat.is_in_foreground)
-}
-
-/// Whether the process is seen to have no standard input at all.
-pub fn has_closed_input(pid: Pid) -> bool {
-    let Some(folder) = folder(pid) else { return false };
-    fs::read_link(format!("{folder}/fd/0")).is_err_and(|error| error.kind() == io::ErrorKind::NotFound)
 }
 
 #[cfg(test)]
