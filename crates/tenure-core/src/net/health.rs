@@ -6,8 +6,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use tenure_sys::{clock, helper};
 
-use super::ready::{self, Generation};
-use super::{address, presence};
+use super::view::Viewer;
+use super::{address, http_probe, presence};
 use crate::backend::os::ProbeRunner;
 use crate::model::spec::{Ready, ServiceSpec};
 use crate::model::text::fill_port;
@@ -38,13 +38,13 @@ enum Try {
     Undecided,
 }
 
-/// Tests the generation in `live` until the helper is dismissed.
+/// Tests the generation in `live` until the helper is cancelled.
 pub(crate) fn monitor(store: &Store, spec: &ServiceSpec, live: &Live, probes: &ProbeRunner, report: &dyn Fn(Finding)) {
     let Some(test) = &spec.health else { return };
     let (interval, timeout) = pace().unwrap_or((INTERVAL, INTERVAL));
-    let (generation, offered) = (Generation::new(store, spec, live), spec.port.unwrap_or(0));
+    let (viewer, offered) = (Viewer::new(store, live), spec.port.unwrap_or(0));
     let known = presence::address_in_lease(live).map(|address| address.port());
-    let mut check = Check { generation, live, test, probes, timeout, offered, known };
+    let mut check = Check { viewer, live, test, probes, timeout, offered, known };
     let mut tally = Tally::default();
     loop {
         let began = clock::awake();
@@ -98,7 +98,7 @@ impl Tally {
 }
 
 struct Check<'a> {
-    generation: Generation<'a>,
+    viewer: Viewer<'a>,
     live: &'a Live,
     test: &'a Ready,
     probes: &'a ProbeRunner,
@@ -131,7 +131,7 @@ impl Check<'_> {
         if container.is_some_and(|container| container.is_out_of_reach()) {
             return Ok(None);
         }
-        let view = self.generation.look().ok_or(Try::Undecided)?;
+        let view = self.viewer.look().ok_or(Try::Undecided)?;
         let lowest = view.own.iter().map(|listener| listener.address.port()).min();
         let ports = [Some(self.offered), self.known.or(lowest)];
         let own = ports.into_iter().flatten().find_map(|port| address::best(&view.own, &view.foreign, port));
@@ -162,8 +162,8 @@ impl Check<'_> {
                 let succeeds = self.probes.succeeds(&fill_port(line, &port.to_string()), self.timeout);
                 if succeeds { Ok(()) } else { Err(format!("its health command did not succeed within {limit}")) }
             }
-            (Ready::Http(path), Some(address)) => match ready::http_status(address, path, self.timeout) {
-                Some(status) if ready::is_passing(status) => Ok(()),
+            (Ready::Http(path), Some(address)) => match http_probe::status_of(address, path, self.timeout) {
+                Some(status) if http_probe::is_passing(status) => Ok(()),
                 Some(status) => Err(format!("it answers with HTTP status {}", status.as_u16())),
                 None => Err(format!("it gives no HTTP answer within {limit}")),
             },

@@ -3,12 +3,12 @@
 pub(crate) mod address;
 pub(crate) mod allocate;
 pub(crate) mod binding;
-pub(crate) mod container;
+mod container;
 pub(crate) mod health;
 pub(crate) mod http;
+mod http_probe;
 pub(crate) mod marker;
 pub(crate) mod owner;
-mod port_holder;
 pub(crate) mod presence;
 pub(crate) mod private;
 pub(crate) mod protocol;
@@ -17,3 +17,4 @@ pub(crate) mod sighting;
 #[cfg(feature = "tls")]
 pub(crate) mod tls;
 pub(crate) mod url;
+mod view;

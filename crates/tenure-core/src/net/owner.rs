@@ -100,6 +100,11 @@ fn made_in(live: &Live, listener: &Listener) -> bool {
         && live.cgroup.as_ref().is_some_and(|cgroup| cgroup.of_sockets() == listener.cgroup)
 }
 
+/// Whether the cgroups show that the socket is not the workload's.
+fn made_elsewhere(live: &Live, listener: &Listener) -> bool {
+    listener.cgroup.is_some() && live.cgroup.is_some() && !made_in(live, listener)
+}
+
 /// The private network that this process is in.
 fn own_network(entries: &[Entry]) -> Option<&Name> {
     let here = procfs::realm().net_namespace;
@@ -156,19 +161,25 @@ pub(crate) fn attribute_in<'a>(
             hidden.push(&entry.live);
         }
     }
-    for (listener, holder) in listeners.iter().zip(&mut holders).filter(|(_, holder)| matches!(holder, Holder::Nobody))
-    {
-        let ruled_out = |live: &&Live| listener.cgroup.is_some() && live.cgroup.is_some();
-        if let Some(live) = hidden.iter().find(|live| made_in(live, listener)) {
-            *holder = Holder::Workload { live, pid: None };
-        } else if !hidden.iter().all(ruled_out) {
-            *holder = Holder::Unknown;
-        }
-        if !tenure_sys::sockets::is_traceable(listener) {
-            *holder = Holder::Unknown;
+    for (listener, holder) in listeners.iter().zip(&mut holders) {
+        if matches!(holder, Holder::Nobody) {
+            *holder = holder_among_hidden(&hidden, listener);
         }
     }
     holders
+}
+
+/// For a listener that no process was seen to hold. `hidden` are the workloads whose descriptors could not all be read.
+fn holder_among_hidden<'a>(hidden: &[&'a Live], listener: &Listener) -> Holder<'a> {
+    if !sockets::is_traceable(listener) {
+        Holder::Unknown
+    } else if let Some(live) = hidden.iter().find(|live| made_in(live, listener)) {
+        Holder::Workload { live, pid: None }
+    } else if hidden.iter().all(|live| made_elsewhere(live, listener)) {
+        Holder::Nobody
+    } else {
+        Holder::Unknown
+    }
 }
 
 /// Waits for the workloads' processes that are dying, and for a front that is ending the tree of a dead keeper. Their
@@ -177,8 +188,7 @@ pub(crate) fn attribute_in<'a>(
 pub(crate) fn wait_for_dying(entries: &[Entry], listeners: &[Listener]) -> bool {
     let mut dying = Vec::new();
     for live in entries.iter().map(|entry| &entry.live).filter(|live| live.realm.same_pids(procfs::realm())) {
-        let is_ruled_out = |it: &Listener| it.cgroup.is_some() && live.cgroup.is_some() && !made_in(live, it);
-        if !listeners.is_empty() && listeners.iter().all(is_ruled_out) {
+        if !listeners.is_empty() && listeners.iter().all(|listener| made_elsewhere(live, listener)) {
             continue;
         }
         for member in members_of(live, entries).unwrap_or_default() {

@@ -51,14 +51,19 @@ impl Presence {
 
     /// Brings the lease in a service's record up to date.
     pub fn apply_to(self, store: &Store, service: &mut Live) {
-        let mut new_url = None;
-        if let Self::Listening(found) = self {
-            (new_url, service.listening) = (Some(url::for_record(store, service, found)), Some(found));
-        }
-        let Some(lease) = &mut service.record.lease else { return };
         match self {
-            Self::Listening(found) => (lease.port, lease.url) = (Some(found.port()), new_url),
-            Self::Closed(_) => (lease.url, lease.health) = (None, Some(Health::NotListening)),
+            Self::Listening(found) => {
+                let url = url::for_record(store, service, found);
+                service.listening = Some(found);
+                if let Some(lease) = &mut service.record.lease {
+                    (lease.port, lease.url) = (Some(found.port()), Some(url));
+                }
+            }
+            Self::Closed(_) => {
+                if let Some(lease) = &mut service.record.lease {
+                    (lease.url, lease.health) = (None, Some(Health::NotListening));
+                }
+            }
             Self::Unseen(_) | Self::Silent => {}
         }
     }

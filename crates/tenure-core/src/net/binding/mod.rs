@@ -1,15 +1,16 @@
 //! A service as it was when a run began, and what has changed since.
 
-use std::io;
+mod generation;
+mod port;
+
 use std::net::SocketAddr;
-use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use tenure_sys::sockets;
 
+use self::generation::check_command;
+pub(crate) use self::generation::check_lease;
 use super::marker;
 use super::presence::{self, Presence};
-use super::sighting::{self, Side, Sighting};
 use crate::model::attribution::{self, Acceptance, Attribution, Evidence, Objection};
 use crate::model::error::Result;
 use crate::model::fresh::{Change, Files, Findings};
@@ -17,10 +18,7 @@ use crate::model::names::{Id, Name};
 use crate::model::record::Record;
 use crate::store::Store;
 use crate::store::live::Live;
-use crate::store::mailbox::{Address, Reply, Request};
 use crate::workspace::sources::Baseline;
-
-const KEEPER_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Binding {
@@ -178,45 +176,6 @@ impl Binding {
         self.pinned = Some((label, count));
     }
 
-    /// Checks the service's port once. Any listener that the service has added must last from now on too.
-    pub fn check_port(&mut self, store: &Store) -> Option<Objection> {
-        let port = match self.subject {
-            Subject::Server(Some(address)) => address.port(),
-            Subject::Server(None) => return Some(Objection::unknown("it listens on no port")),
-            Subject::Worker(Some(port)) => port,
-            Subject::Worker(None) | Subject::Needed => return None,
-        };
-        let sightings = match sighting::look(store, &self.id, Some(port), &self.inodes) {
-            Ok(sightings) => sightings,
-            Err(error) => return Some(Objection::unknown(error)),
-        };
-        let Some(address) = self.address() else { return Objection::gravest(strangers(&sightings)) };
-        let objection = compare(address, &self.inodes, &sightings);
-        let added = sighting::own_inodes(&sightings).into_iter().filter(|inode| !self.inodes.contains(inode));
-        self.inodes.extend(added.collect::<Vec<_>>());
-        objection
-    }
-
-    /// macOS may hide another user's listener on the service's port. A trial bind finds it, but must not be polled.
-    fn check_unlisted(&self) -> Option<Objection> {
-        let listed = |port| sockets::listeners(Some(port)).unwrap_or_default();
-        let (port, may_be_taken) = match self.subject {
-            Subject::Worker(Some(port)) => {
-                (port, !matches!(sockets::has_unlisted_listener(port), Ok(false)) && listed(port).is_empty())
-            }
-            Subject::Server(Some(address)) => {
-                // A listener at the very address gets its connections, whatever else there is.
-                let is_on_wildcard = listed(address.port()).iter().all(|listener| listener.address != address);
-                (address.port(), is_on_wildcard && sockets::is_intercepted(address))
-            }
-            Subject::Worker(None) | Subject::Server(None) | Subject::Needed => return None,
-        };
-        if !may_be_taken {
-            return None;
-        }
-        Some(Objection::unknown(format_args!("a process that can't be seen may have its port {port}")))
-    }
-
     /// The verdict at the end of a run, or on one that is refused.
     pub fn conclude(mut self, store: &Store) -> Attribution {
         let at_port = self.check_port(store).or_else(|| self.check_unlisted());
@@ -237,35 +196,11 @@ impl Binding {
             Some(_) => objections.push(Some(Objection::unknown("no request reached it through its pinned URL"))),
             None => {}
         }
-        let (verdict, reason) = Objection::gravest(objections.into_iter().flatten())
-            .map_or((Acceptance::Accepted, None), |objection| (objection.verdict, Some(objection.reason)));
+        let (verdict, reason) = match Objection::gravest(objections.into_iter().flatten()) {
+            Some(objection) => (objection.verdict, Some(objection.reason)),
+            None => (Acceptance::Accepted, None),
+        };
         Attribution { verdict, reason, ..self.attribution }
-    }
-
-    /// Objects if the service has become unhealthy, even if it has recovered since, or has never passed its test.
-    /// [`check_lease`] deals with a state that can't be read.
-    fn check_health(&self, store: &Store) -> Option<Objection> {
-        let now = store.entry(&self.id).ok()??.live.monitoring;
-        if now.times_unhealthy > self.times_unhealthy {
-            Some(Objection::rejected("it was unhealthy during the run"))
-        } else if now.awaits_health {
-            Some(Objection::unknown("it has not passed its health test yet"))
-        } else {
-            None
-        }
-    }
-
-    /// With no socket to show that the generation lives, its state file is not enough: on a full
-    /// disk the keeper can't write down that it has ended.
-    fn ask_keeper(&self, store: &Store) -> Option<Objection> {
-        let keeper = Address { id: self.id.clone(), session: self.attribution.session.clone() };
-        match store.ask(&keeper, Request::AwaitReady, Some(KEEPER_TIMEOUT)) {
-            Ok(Some(Reply::Done)) => None,
-            Ok(_) => Some(Objection::rejected("it has ended, or is being stopped")),
-            Err(error) if error.kind() == io::ErrorKind::TimedOut => Some(Objection::unknown(error)),
-            // A sandbox that can't write to the state folder can't ask, and has only the file to go by.
-            Err(_) => None,
-        }
     }
 }
 
@@ -289,86 +224,4 @@ pub(crate) fn runs_bound_to(store: &Store, service: &Live) -> Result<Vec<Record>
         }
     }
     Ok(runs)
-}
-
-/// Objects unless the generation with this marker is still up.
-pub(crate) fn check_lease(store: &Store, service: &Id, marker: &str) -> Option<Objection> {
-    let live = match store.entry(service) {
-        Ok(Some(entry)) if entry.guarded && !entry.damaged => entry.live,
-        Ok(Some(_)) => return Some(Objection::unknown("its state is damaged, or its guards are gone")),
-        Ok(None) => return Some(Objection::rejected("it has ended")),
-        Err(error) => return Some(Objection::unknown(error)),
-    };
-    match live.record.lease.unwrap_or_default() {
-        lease if lease.marker != marker => {
-            Some(Objection::rejected(format_args!("it was restarted, and is now at generation {}", lease.generation)))
-        }
-        _ if !live.ready => Some(Objection::rejected("it has ended, or is being stopped")),
-        _ => None,
-    }
-}
-
-/// A service lives while any of its processes does. If its command has failed, only a listener shows that what is left
-/// still does the work.
-fn check_command(store: &Store, service: &Id) -> Option<Objection> {
-    let live = match store.entry(service) {
-        Ok(entry) => entry?.live,
-        Err(error) => return Some(Objection::unknown(error)),
-    };
-    let exit = live.failed_command?;
-    if presence::of(store, &live).address().is_some() {
-        return None;
-    }
-    Some(Objection::rejected(format_args!("its command has failed ({exit}), and only what it started is left")))
-}
-
-/// A stranger at any address of the port counts, since a client that says `localhost` may reach it.
-fn strangers(sightings: &[Sighting]) -> impl Iterator<Item = Objection> {
-    sightings.iter().filter_map(|Sighting { listener, side }| match side {
-        Side::Own => None,
-        Side::Foreign(holder) => Some(Objection::rejected(format_args!("{holder} listened on {}", listener.address))),
-        Side::Unknown => Some(Objection::unknown(format_args!("the holder of {} can't be seen", listener.address))),
-    })
-}
-
-fn compare(address: SocketAddr, before: &[u64], now: &[Sighting]) -> Option<Objection> {
-    let is_open = |inode: &u64| now.iter().any(|seen| seen.listener.inode == *inode);
-    let absence = if !before.iter().all(is_open) {
-        Some(Objection::rejected(format_args!("it lost its listener on port {}", address.port())))
-    } else if sighting::side_at(now, address).is_none() {
-        // It may be in another network namespace, or published by NAT.
-        Some(Objection::unknown(format_args!("no listener on {address} can be seen")))
-    } else {
-        None
-    };
-    Objection::gravest(strangers(now).chain(absence))
-}
-
-#[cfg(test)]
-mod tests {
-    use tenure_sys::sockets::Listener;
-
-    use super::Acceptance::{Accepted, Rejected, Unknown};
-    use super::*;
-    use crate::net::address::listener;
-
-    fn verdict(before: &[u64], now: &[(&str, u64, Side)]) -> Acceptance {
-        let sighting = |(address, inode, side): &(&str, u64, Side)| Sighting {
-            listener: Listener { inode: *inode, ..listener(address, false) },
-            side: side.clone(),
-        };
-        let now: Vec<_> = now.iter().map(sighting).collect();
-        compare("127.0.0.1:80".parse().unwrap(), before, &now).map_or(Accepted, |objection| objection.verdict)
-    }
-
-    #[test]
-    fn a_service_may_add_listeners_but_not_replace_or_share_them() {
-        let own = || ("127.0.0.1:80", 1, Side::Own);
-        assert_eq!(verdict(&[1], &[own(), ("[::1]:80", 2, Side::Own)]), Accepted);
-        assert_eq!(verdict(&[1], &[("127.0.0.1:80", 2, Side::Own)]), Rejected);
-        assert_eq!(verdict(&[1], &[own(), ("[::1]:80", 2, Side::Foreign("b".into()))]), Rejected);
-        assert_eq!(verdict(&[1], &[own(), ("[::1]:80", 2, Side::Unknown)]), Unknown);
-        assert_eq!(verdict(&[1], &[("127.0.0.1:80", 2, Side::Unknown)]), Rejected);
-        assert_eq!(verdict(&[], &[]), Unknown);
-    }
 }

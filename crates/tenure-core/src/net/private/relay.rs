@@ -43,9 +43,11 @@ pub(crate) fn start(listener: TcpListener, host: &Host, targets: Vec<SocketAddr>
     let (host, targets) = (host.clone(), Arc::new(targets));
     spawn(move || {
         loop {
+            // Each connection's thread holds a copy of `targets`, so the copies count the connections.
             // Further clients wait in the kernel's queue.
             let has_room = Arc::strong_count(&targets) <= MAX_CONNECTIONS;
-            let Some((client, _)) = (if has_room { listener.accept().log_failure() } else { None }) else {
+            let accepted = if has_room { listener.accept().log_failure() } else { None };
+            let Some((client, _)) = accepted else {
                 thread::sleep(BUSY_PAUSE);
                 continue;
             };

@@ -7,9 +7,9 @@ use std::time::Duration;
 use tenure_sys::log::LogFailure;
 use tenure_sys::sockets::Listener;
 
-use super::owner::{self, Holder};
 use crate::model::spec::{Ready, ServiceSpec};
 use crate::model::verdict::Obstacle;
+use crate::net::owner::{self, Holder};
 use crate::store::Store;
 
 /// A server that finds its port taken gets this long to listen on another, or a third of the ready timeout.
