@@ -127,8 +127,9 @@ impl Binding {
             Ok(Some(files)) => {
                 (Some(false), Objection::rejected(format_args!("during the run, {}", Change::Sources(files))))
             }
-            // A doubt that was there at the start has been told already.
-            Err(_) if self.attribution.fresh != Some(true) => return,
+            // A known change stands. A service that was not called fresh at the start needs no further warning.
+            Err(_) if self.attribution.fresh == Some(false) => return,
+            Err(_) if self.attribution.fresh.is_none() && !self.must_be_fresh => return,
             Err(why) => (None, Objection::unknown(format_args!("it is not known to be fresh: {why}"))),
         };
         self.attribution.fresh = fresh;
@@ -224,4 +225,28 @@ pub(crate) fn runs_bound_to(store: &Store, service: &Live) -> Result<Vec<Record>
         }
     }
     Ok(runs)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::record::Outcome;
+
+    /// The verdict so far, and `fresh`, after sources that could be read at the start can't be at the end.
+    fn after_failed_scan(reloads: bool, must_be_fresh: bool) -> (Option<Acceptance>, Option<bool>) {
+        let mut findings = Findings::default();
+        findings.tracked.reloads = reloads;
+        let mut binding = Binding::needed("web".parse().unwrap(), &Live::new(Record::sample("web", Outcome::Running)));
+        binding.set_freshness(&findings, must_be_fresh);
+        binding.record_source_changes(Err("its folder has gone".into()));
+        (binding.objection.map(|objection| objection.verdict), binding.attribution.fresh)
+    }
+
+    #[test]
+    fn a_run_that_must_be_fresh_is_unknown_if_the_sources_cannot_be_read_at_its_end() {
+        for reloads in [false, true] {
+            assert_eq!(after_failed_scan(reloads, true), (Some(Acceptance::Unknown), None), "reloads: {reloads}");
+            assert_eq!(after_failed_scan(reloads, false), (None, None), "reloads: {reloads}");
+        }
+    }
 }
