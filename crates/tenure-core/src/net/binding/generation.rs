@@ -30,13 +30,20 @@ impl Binding {
     /// disk the keeper can't write down that it has ended.
     pub(super) fn ask_keeper(&self, store: &Store) -> Option<Objection> {
         let keeper = Address { id: self.id.clone(), session: self.attribution.session.clone() };
-        match store.ask(&keeper, Request::AwaitReady, Some(KEEPER_TIMEOUT)) {
-            Ok(Some(Reply::Done)) => None,
-            Ok(_) => Some(Objection::rejected("it has ended, or is being stopped")),
-            Err(error) if error.kind() == io::ErrorKind::TimedOut => Some(Objection::unknown(error)),
+        judge_answer(store.ask(&keeper, Request::AwaitReady, Some(KEEPER_TIMEOUT)))
+    }
+}
+
+fn judge_answer(answer: io::Result<Option<Reply>>) -> Option<Objection> {
+    match answer {
+        Ok(Some(Reply::Done)) => None,
+        Ok(_) => Some(Objection::rejected("it has ended, or is being stopped")),
+        Err(error) => match error.kind() {
             // A sandbox that can't write to the state folder can't ask, and has only the file to go by.
-            Err(_) => None,
-        }
+            io::ErrorKind::PermissionDenied | io::ErrorKind::ReadOnlyFilesystem => None,
+            io::ErrorKind::TimedOut => Some(Objection::unknown(error)),
+            _ => Some(Objection::unknown(format_args!("its keeper can't be asked whether it still runs: {error}"))),
+        },
     }
 }
 
@@ -70,4 +77,21 @@ pub(super) fn check_command(store: &Store, service: &Id) -> Option<Objection> {
         return None;
     }
     Some(Objection::rejected(format_args!("its command has failed ({exit}), and only what it started is left")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::attribution::Acceptance;
+
+    #[test]
+    fn only_a_sandbox_excuses_a_keeper_that_cannot_be_asked() {
+        let verdict = |kind: io::ErrorKind| judge_answer(Err(kind.into())).map(|objection| objection.verdict);
+        for kind in [io::ErrorKind::PermissionDenied, io::ErrorKind::ReadOnlyFilesystem] {
+            assert_eq!(verdict(kind), None, "{kind}");
+        }
+        for kind in [io::ErrorKind::TimedOut, io::ErrorKind::StorageFull, io::ErrorKind::Other] {
+            assert_eq!(verdict(kind), Some(Acceptance::Unknown), "{kind}");
+        }
+    }
 }
