@@ -1,23 +1,43 @@
-//! Runs the target that `FUZZ_TARGET` names. Its seeds and its files go under `FUZZ_FOLDER`.
+//! Runs the targets that `FUZZ_TARGET` names, for `FUZZ_SECONDS` of CPU time. Their seeds and files go under
+//! `FUZZ_FOLDER`. Without `FUZZ_TARGET`, it lists the names.
 #![no_main]
 
+mod watchdog;
+mod windows;
+
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::LazyLock;
-use std::{env, fs};
+use std::time::Duration;
+use std::{env, fs, process};
 
-use tenure::fuzz::{Target, targets};
+use tenure::fuzz::Target;
 
-static CHOSEN: LazyLock<(Target, PathBuf)> = LazyLock::new(|| {
-    let name = env::var("FUZZ_TARGET").expect("FUZZ_TARGET is set");
-    let target = targets().into_iter().find(|target| target.name == name).expect("FUZZ_TARGET names a target");
+static CHOSEN: LazyLock<(Vec<Target>, PathBuf)> = LazyLock::new(|| {
+    let mut targets = tenure::fuzz::targets();
+    targets.push(windows::COMMAND_LINE);
+    let Ok(name) = env::var("FUZZ_TARGET") else {
+        for name in BTreeSet::from_iter(targets.iter().map(|target| target.name)) {
+            println!("{name}");
+        }
+        process::exit(0);
+    };
+    targets.retain(|target| target.name == name);
+    assert!(!targets.is_empty(), "there is no target {name}");
+
     let folder = PathBuf::from(env::var_os("FUZZ_FOLDER").expect("FUZZ_FOLDER is set"));
-    for (number, seed) in target.seeds.iter().enumerate() {
+    for (number, seed) in targets.iter().flat_map(|target| target.seeds).enumerate() {
         fs::write(folder.join(format!("seeds/{number}")), seed).expect("the seeds' folder is writable");
     }
-    (target, folder.join("state"))
+    let seconds = env::var("FUZZ_SECONDS").ok().and_then(|text| text.parse().ok()).expect("FUZZ_SECONDS is a number");
+    watchdog::start(Duration::from_secs(seconds));
+    (targets, folder.join("state"))
 });
 
 libfuzzer_sys::fuzz_target!(init: LazyLock::force(&CHOSEN), |input: &[u8]| {
-    let (target, folder) = &*CHOSEN;
-    (target.check)(input, folder);
+    let (targets, folder) = &*CHOSEN;
+    watchdog::note_next_input();
+    for target in targets {
+        (target.check)(input, folder);
+    }
 });

@@ -36,16 +36,8 @@ pub mod api;
 #[cfg(test)]
 mod schema_file;
 
-/// The fuzz targets that live in this crate, each beside its parsers.
 #[cfg(fuzzing)]
-pub const FUZZ_TARGETS: [tenure_sys::testing::Target; 6] = [
-    model::fuzz::VALUES,
-    tenure_sys::fuzz::PROC,
-    store::fuzz::LIVE,
-    store::fuzz::JOURNAL,
-    store::fuzz::REQUESTS,
-    api::config::fuzz::CONFIG,
-];
+pub mod fuzz;
 
 tenure_sys::before_main!(enter_role_if_launched);
 

@@ -14,6 +14,8 @@ pub mod export;
 mod family;
 pub mod find;
 mod fresh;
+#[cfg(all(unix, any(test, fuzzing)))]
+pub(crate) mod fuzz;
 pub mod lease;
 pub mod library;
 pub mod list;

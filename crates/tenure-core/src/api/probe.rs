@@ -45,7 +45,7 @@ pub struct Probed {
 #[derive(Debug, Clone, PartialEq)]
 pub struct LocalUrl {
     /// Every address that a client may resolve the host to. It is never empty.
-    addresses: Vec<SocketAddr>,
+    pub(super) addresses: Vec<SocketAddr>,
     host: String,
     path: String,
 }

@@ -5,6 +5,8 @@
 
 mod cap_counts;
 mod enforcement;
+#[cfg(all(unix, any(test, fuzzing)))]
+pub(crate) mod fuzz;
 mod interface;
 pub(crate) mod leftovers;
 pub(crate) mod terminate;

@@ -23,6 +23,8 @@ pub(crate) mod sandboxed;
 pub(crate) mod source_watcher;
 
 mod keeper;
+#[cfg(fuzzing)]
+pub(crate) use keeper::service::fuzz;
 
 pub(crate) mod front;
 

@@ -88,7 +88,7 @@ fn as_a_journal(input: &[u8], folder: &Path) {
 }
 
 pub(crate) const REQUESTS: Target = Target {
-    name: "requests",
+    name: "messages",
     seeds: &[
         r#"{"request":{"Stop":{"within":{"secs":5,"nanos":0}}},"reply_to":null}"#,
         r#"{"request":{"Renew":{"ttl":{"secs":3600,"nanos":0}}},"reply_to":"7jt2sagg1y7w"}"#,

@@ -55,7 +55,7 @@ pub(super) fn status(worktree: &Path) -> Result<Status, String> {
     Ok(parse_status(&output))
 }
 
-fn parse_status(output: &[u8]) -> Status {
+pub(super) fn parse_status(output: &[u8]) -> Status {
     let mut status = Status::default();
     for line in output.split(|byte| *byte == 0) {
         // The path is the last field, and may hold spaces.

@@ -4,6 +4,8 @@ mod batch;
 pub(crate) mod branch;
 mod content;
 pub(crate) mod folders;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 pub(crate) mod git;
 pub(crate) mod marker;
 pub(crate) mod place;

@@ -6,7 +6,7 @@ use super::sockets::{parse_row, read_batch};
 use crate::testing::Target;
 
 pub const PROC: Target = Target {
-    name: "proc",
+    name: "system",
     seeds: &[
         "7 (a) b) Z 5 7 7 0 -1 4194308 0 0 0 0 0 0 0 0 20 0 1 0 991 0 0 0 0 0 0 0 0 256 0 0 0 0 0 0 17 0 0 0 0 0 0 0 0 8 9",
         r"46 36 0:42 /sub /mnt/a\040b rw shared:9 - cgroup2 none rw",

@@ -89,7 +89,7 @@ pub(super) fn command_in(payload: &Value) -> Option<(Finished, Timestamp)> {
 }
 
 /// A command that failed within a moment, by the result that the model was given.
-struct QuickFailure {
+pub(super) struct QuickFailure {
     call: String,
     exit: Exit,
     output: String,
@@ -98,7 +98,7 @@ struct QuickFailure {
 
 /// If a command fails at once, with words such as "permission denied" in its output, Codex takes that for its sandbox's
 /// doing and writes no `CommandExecution`. The item of a slower command may come after its result.
-fn quick_failure_in(line: &[u8]) -> Option<QuickFailure> {
+pub(super) fn quick_failure_in(line: &[u8]) -> Option<QuickFailure> {
     memchr::memmem::find(line, b"Wall time: 0.0")?;
     let entry: Value = serde_json::from_slice(line).ok()?;
     let result = &entry["payload"];

@@ -1,6 +1,8 @@
 //! `tenure audit`: finds the work that escapes the slices, on the running machine and in launchers.
 
 mod files;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod launcher;
 mod live;
 mod machine;

@@ -61,7 +61,7 @@ pub(super) fn report_misuse(mut usage: clap::Error, words: &[OsString]) -> u8 {
 }
 
 /// The words that are Tenure's. What follows them is the command's, with or without a `--` between.
-fn before_command(mut parser: clap::Command, words: &[OsString]) -> &[OsString] {
+pub(super) fn before_command(mut parser: clap::Command, words: &[OsString]) -> &[OsString] {
     parser.build();
     let (mut verb, mut operands, mut is_value) = (&parser, 0, false);
     for (index, word) in words.iter().enumerate().skip(1) {
@@ -90,7 +90,7 @@ fn before_command(mut parser: clap::Command, words: &[OsString]) -> &[OsString] 
     words
 }
 
-fn events_among(flags: &[OsString]) -> Option<&Path> {
+pub(super) fn events_among(flags: &[OsString]) -> Option<&Path> {
     for (index, word) in flags.iter().enumerate() {
         if word == "--events" {
             return flags.get(index + 1).filter(|path| !path.as_encoded_bytes().starts_with(b"-")).map(Path::new);

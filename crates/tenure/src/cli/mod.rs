@@ -9,6 +9,8 @@ mod examples;
 mod exec;
 mod failure;
 mod format;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod help;
 mod history;
 mod hook;

@@ -26,7 +26,7 @@ macro_rules! verbs {
         pub(super) const JOBS: &[(&str, &[&str])] = &[$(($job, &[$($name),*])),*];
 
         /// The parser of one verb. clap builds its flags only when it needs them.
-        fn verb(name: &str) -> Option<clap::Command> {
+        pub(super) fn verb(name: &str) -> Option<clap::Command> {
             match name {
                 $($($name => Some(clap::Command::new($name).about($about).defer(add_flags)),)*)*
                 _ => None,
@@ -101,7 +101,7 @@ verbs! {
     }
 }
 
-fn root() -> clap::Command {
+pub(super) fn root() -> clap::Command {
     Common::augment_args(clap::Command::new("tenure"))
         .about("Tenure owns what a command starts: nothing is left, nobody else is touched, and the record is true.")
         .long_about(None)

@@ -85,7 +85,7 @@ impl Collector {
     }
 }
 
-fn parse_url(text: &str) -> Result<Uri> {
+pub(super) fn parse_url(text: &str) -> Result<Uri> {
     if text.contains('@') {
         return Err(Error::usage("the endpoint holds a credential: give it in OTEL_EXPORTER_OTLP_HEADERS"));
     }

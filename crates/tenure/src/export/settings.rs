@@ -16,9 +16,9 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
 const MAX_PEM_FILE: u64 = 4 << 20;
 
-struct Variable {
-    name: String,
-    value: String,
+pub(super) struct Variable {
+    pub name: String,
+    pub value: String,
 }
 
 /// An empty variable counts as unset.
@@ -39,7 +39,7 @@ impl Variable {
     }
 
     /// The error does not quote the value, which may be a credential.
-    fn pairs(self) -> Result<Vec<(String, String)>> {
+    pub fn pairs(self) -> Result<Vec<(String, String)>> {
         let decode = |text: &str| percent_encoding::percent_decode_str(text.trim()).decode_utf8_lossy().into_owned();
         let mut pairs = Vec::new();
         for pair in self.value.split(',').filter(|text| !text.trim().is_empty()) {

@@ -6,6 +6,8 @@
 mod client;
 mod forward;
 mod front_page;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod headers;
 mod interim;
 mod pages;

@@ -1,5 +1,7 @@
 //! Reading and following a service's output.
 
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod interleaved;
 mod lines;
 mod stack;

@@ -23,6 +23,8 @@ mod driver;
 mod engine;
 mod forward;
 mod frames;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod hooks;
 pub(super) mod host_ports;
 pub(super) mod init;
@@ -38,6 +40,8 @@ mod streams;
 
 use std::path::PathBuf;
 
+#[cfg(fuzzing)]
+pub(crate) use self::compose::fuzz as compose_fuzz;
 pub(super) use self::driver::DockerDriver;
 use crate::model::names::Id;
 use crate::store::Store;

@@ -12,6 +12,8 @@
 mod api;
 mod describe;
 mod driver;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod kubectl;
 mod notes;
 pub(super) mod pod;

@@ -19,7 +19,7 @@ mod port_watcher;
 pub(super) mod record;
 mod requests;
 pub(super) mod run;
-mod service;
+pub(super) mod service;
 mod slot;
 mod start;
 pub(super) mod teardown;

@@ -2,6 +2,8 @@
 
 mod edit;
 mod file;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod hooks;
 mod json;
 mod opencode;

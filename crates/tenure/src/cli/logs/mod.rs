@@ -1,5 +1,7 @@
 //! `tenure logs`: prints or follows the output of services.
 
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod line;
 mod printer;
 

@@ -1,6 +1,8 @@
 //! `tenure init` with no client: writes a `tenure.toml` from the files that a project already has.
 
 mod compose;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod yaml;
 
 use std::fs::{self, File};

@@ -4,6 +4,8 @@
 
 mod entry;
 mod framework;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod outline;
 mod package;
 mod procfile;

@@ -71,7 +71,7 @@ impl Package {
         listed.into_iter().flatten().filter_map(Value::as_str).map(Into::into).collect()
     }
 
-    fn declared_manager(&self) -> Option<&'static str> {
+    pub(super) fn declared_manager(&self) -> Option<&'static str> {
         let declared = self.0["packageManager"].as_str().or(self.0["devEngines"]["packageManager"]["name"].as_str())?;
         PACKAGE_MANAGERS.into_iter().find(|name| declared.split('@').next() == Some(name))
     }

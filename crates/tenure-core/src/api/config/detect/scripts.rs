@@ -46,7 +46,7 @@ pub(super) fn text_of(called: &[Called]) -> String {
 
 /// A script counts as called if one of the others has its name as a word, or a pattern such as `dev:*` for it. That
 /// covers `run-p` and `concurrently`, and at worst costs a restart.
-fn reachable<'a>(package: &'a Package, first: &str) -> BTreeMap<&'a str, &'a str> {
+pub(super) fn reachable<'a>(package: &'a Package, first: &str) -> BTreeMap<&'a str, &'a str> {
     let (mut others, mut found): (BTreeMap<_, _>, _) = (package.scripts().collect(), BTreeMap::new());
     let mut wanted = vec![first.to_owned()];
     while let Some(word) = wanted.pop() {

@@ -8,7 +8,7 @@ mod clients;
 mod dns;
 mod members;
 mod pasta;
-mod ssh;
+pub(in crate::api) mod ssh;
 
 use std::collections::BTreeSet;
 use std::io::Write;

@@ -26,7 +26,7 @@ pub(super) fn included_files() -> Vec<PathBuf> {
     files.split_off(1)
 }
 
-fn include_patterns(config: &str) -> Vec<&str> {
+pub(in crate::api) fn include_patterns(config: &str) -> Vec<&str> {
     let mut patterns = Vec::new();
     for line in config.lines() {
         let mut words = line.split([' ', '\t', '=']).filter(|word| !word.is_empty());

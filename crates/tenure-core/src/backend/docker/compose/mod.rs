@@ -4,6 +4,8 @@
 //! it is a container like any other.
 
 mod fit;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod keys;
 
 use std::fs::File;

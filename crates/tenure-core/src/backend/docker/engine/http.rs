@@ -30,7 +30,7 @@ pub(super) enum Body<'a> {
 
 /// What matters in the head of an answer.
 #[derive(Debug, PartialEq)]
-struct Head {
+pub(in crate::backend::docker) struct Head {
     status: u16,
     api_version: Option<(u32, u32)>,
 }
@@ -125,7 +125,7 @@ fn request(method: &str, path: &str, body: Body<'_>) -> Vec<u8> {
     [head.as_bytes(), content].concat()
 }
 
-fn read_head(answer: &mut impl BufRead) -> io::Result<Head> {
+pub(in crate::backend::docker) fn read_head(answer: &mut impl BufRead) -> io::Result<Head> {
     let mut lines = answer.take(MAX_HEAD).lines();
     let first = lines.next().transpose()?.unwrap_or_default();
     let status = first.strip_prefix("HTTP/1.").and_then(|rest| rest.split(' ').nth(1)?.parse().ok());

@@ -1,6 +1,6 @@
 //! The calls that Tenure makes to Docker or Podman, on the engine's Unix socket.
 
-mod http;
+pub(super) mod http;
 
 use std::collections::BTreeMap;
 use std::io::{self, BufReader, Read};

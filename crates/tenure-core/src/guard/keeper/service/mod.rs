@@ -1,5 +1,7 @@
 //! What a keeper does for a service: it begins each generation, keeps the log, and answers those who wait.
 
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod lease;
 mod readiness;
 mod snapshot;

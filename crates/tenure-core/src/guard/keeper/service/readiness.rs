@@ -84,7 +84,7 @@ pub(super) struct LogMatcher {
     pattern: Regex,
     /// The last line so far, which may not have its end yet.
     unfinished: Vec<u8>,
-    has_matched: bool,
+    pub(super) has_matched: bool,
 }
 
 impl LogMatcher {
