@@ -79,7 +79,8 @@ impl Glob {
             return Ok(glob);
         }
         let whole = format!("{root}{}", parts.join("/"));
-        glob.whole = Some(compile(&[&whole, &format!("{whole}/**")]).map_err(|error| malformed(error.kind()))?);
+        let compiled = compile(&[&whole, &format!("{whole}/**")]);
+        glob.whole = Some(compiled.map_err(|error| malformed(&printable(&error.kind().to_string())))?);
         for part in rest.iter().take_while(|part| **part != "**") {
             // A part is no glob by itself if braces span a slash. From there on every folder is entered.
             let Ok(level) = compile(&[part]) else { break };
@@ -151,6 +152,12 @@ mod tests {
             let error = check(bad).unwrap_err().to_string();
             assert!(error.starts_with(&format!("'{bad}' is not a valid glob")), "{error}");
         }
+    }
+
+    #[test]
+    fn the_error_for_a_backward_range_is_safe_to_print() {
+        let error = check("[z-\x1b]").unwrap_err().to_string();
+        assert!(error.contains("range") && !error.contains('\x1b'), "{error:?}");
     }
 
     proptest! {
