@@ -64,7 +64,7 @@ fn first_state(plan: &Plan, attachments: &Attachments) -> Live {
         place: place_of(plan, cwd.as_deref()),
         cwd: cwd.map(|cwd| cwd.to_string_lossy().into_owned()),
         outcome: Outcome::Running,
-        attribution: attachments.bindings.iter().map(|binding| binding.attribution.clone()).collect(),
+        attribution: attachments.bindings.iter().map(|binding| binding.unconcluded()).collect(),
         containment: Containment {
             slice: plan.enclosing.first().and_then(|outer| outer.record.containment.slice.clone()),
             ..Containment::default()

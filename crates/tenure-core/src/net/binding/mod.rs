@@ -177,6 +177,12 @@ impl Binding {
         self.pinned = Some((label, count));
     }
 
+    /// What the record says until the run has ended, and for good if the keeper is killed. The sources may yet change.
+    pub fn unconcluded(&self) -> Attribution {
+        let fresh = if self.attribution.fresh == Some(false) { Some(false) } else { None };
+        Attribution { fresh, ..self.attribution.clone() }
+    }
+
     /// The verdict at the end of a run, or on one that is refused.
     pub fn conclude(mut self, store: &Store) -> Attribution {
         let at_port = self.check_port(store).or_else(|| self.check_unlisted());
