@@ -123,6 +123,7 @@ pub(super) fn by_name(
     let (live, out_of_sight): (Vec<&Entry>, Vec<&Entry>) =
         entries.iter().filter(|entry| has_name(&entry.live.record)).partition(|entry| is_in_sight(&entry.live.record));
     let lookup = places::lookup(caller, name, purpose);
+    lookup.places.iter().try_for_each(place::check_identified)?;
     let mut candidates: Vec<Candidate> = live.iter().map(|entry| candidate(entry)).collect();
 
     // The journal is read only if nothing is live here, and only as far as the first that ended here.
@@ -144,7 +145,16 @@ pub(super) fn by_name(
     let chosen = match resolve(&lookup, &candidates) {
         Resolution::Here(chosen) => chosen,
         Resolution::Elsewhere(chosen) => {
-            let folder = candidates[chosen[0]].place.as_ref().map_or("", Place::path);
+            let Candidate { session, place: other_place, .. } = &candidates[chosen[0]];
+            let folder = other_place.as_ref().map_or("", Place::path);
+            // A full disk can cost a service its record. Its folder in the state was made before it started.
+            let has_folder = |own| store.service_folder(session, name, Some(own)).path().try_exists().unwrap_or(true);
+            if lookup.places.iter().any(has_folder) {
+                return Ok(Err(Unresolved::Missing(Error::failed(format!(
+                    "{name} is not running here, and has no record of its end. If you mean the one in {folder}, \
+                     go there or give its id"
+                )))));
+            }
             caller.warn(format!("{name} is the one that was started in {folder}"));
             chosen
         }

@@ -18,6 +18,7 @@ use crate::model::spec::{OnExit, Spec};
 use crate::model::stack::{self, Starter};
 use crate::model::text::{clip, has_port};
 use crate::plan::Plan;
+use crate::workspace::place;
 
 /// A keeper passes nine tenths of its remaining grace period on to a nested one. With many more levels than this, the
 /// innermost would have no time to write its record. The limit also ends a script that runs itself without end.
@@ -51,6 +52,7 @@ pub fn plan_service(caller: &Caller, spec: Spec) -> Result<Plan> {
 
 /// A service or a step that belongs to `place`.
 pub(super) fn plan_at(caller: &Caller, mut spec: Spec, place: Place) -> Result<Plan> {
+    place::check_identified(&place)?;
     if caller.in_worktree_stack() {
         spec.labels.insert(stack::SCOPE_LABEL.into(), stack::WORKTREE.into());
     }

@@ -221,6 +221,20 @@ impl Store {
         }
     }
 
+    /// The topmost of a session's ancestors, if it has any. Unlike [`Self::lineage`], it fails if a file can't be read.
+    pub fn root_above(&self, name: &SessionName) -> io::Result<Option<SessionName>> {
+        let mut root = None;
+        for _ in 0..MAX_DEPTH {
+            let text = match fs::read(self.session_file(root.as_ref().unwrap_or(name))) {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => break,
+                text => text?,
+            };
+            let Ok(Session { parent: Some(parent), .. }) = serde_json::from_slice(&text) else { break };
+            root = Some(parent);
+        }
+        Ok(root)
+    }
+
     /// This takes a lock and writes nothing, so that the session stays usable if the caller is killed.
     pub fn begin_ending(&self, name: &SessionName) -> io::Result<Ending> {
         let file = open_or_create(&self.session_lock_file(name))?;

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use tenure_sys::files;
 
 use super::marker;
+use crate::model::error::{Error, Result};
 use crate::model::names::SessionName;
 use crate::model::place::{CONFIG_LABEL, Candidate, Checkout, Folder, Place};
 use crate::model::record::{Kind, Record};
@@ -24,6 +25,14 @@ pub(crate) fn folder_at(path: &Path) -> Folder {
         Err(_) => (None, String::new()),
     };
     Folder { path: path.to_string_lossy().into_owned(), inode, device }
+}
+
+/// Fails for a place whose folder is there, and yet could not be looked at. It would pass for another place.
+pub(crate) fn check_identified(place: &Place) -> Result<()> {
+    if place.folder.inode.is_empty() && !is_in_place(&place.folder) {
+        return Err(Error::system(format!("cannot tell which folder is at {}; try again", place.path())));
+    }
+    Ok(())
 }
 
 /// Whether a folder is still at the path where it was seen.

@@ -1,5 +1,6 @@
 //! A whole `tenure.toml`, checked: each need and reference exists, and there is no cycle.
 
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::OnceLock;
@@ -71,7 +72,11 @@ impl Project {
     /// The file in exactly this folder, if there is one.
     pub(crate) fn in_folder(folder: &Path) -> Result<Option<Self>> {
         let path = folder.join(FILE_NAME);
-        if path.exists() { Self::parse(&Source::read(&path)?).map(Some) } else { Ok(None) }
+        match std::fs::metadata(&path) {
+            Err(why) if matches!(why.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(None),
+            // A file that can't be looked at may well be there.
+            _ => Self::parse(&Source::read(&path)?).map(Some),
+        }
     }
 
     /// Has the caller's flags count for every entry, as if they were `TENURE_DEFAULT_*` variables.

@@ -58,9 +58,11 @@ pub fn enter(caller: &Caller, project: &Project) -> Result<Caller> {
     let is_in_stack = |record: &Record| {
         record.session == stack && (stack::is_of_worktree_stack(record) || record.labels.contains_key(CONFIG_LABEL))
     };
+    // A member that was taken for an outsider would start the services a second time.
+    let root = store.root_above(user).cannot("find out who shares the worktree's stack")?;
     let asker = Asker {
-        is_member: stacks(caller).contains(&stack),
-        is_visiting_agent: store.lineage(user).ancestors.last().is_some_and(SessionName::is_reserved),
+        is_member: root.as_ref() == Some(&stack) || stacks(caller).contains(&stack),
+        is_visiting_agent: root.as_ref().is_some_and(SessionName::is_reserved),
         has_own_stack: running.iter().any(|live| live.record.session == *user),
         // The right is to the whole worktree, so what runs from its other files counts too, and so does a step.
         stack_is_live: store.entries()?.iter().any(|entry| is_in_stack(&entry.live.record)),

@@ -17,6 +17,7 @@ use crate::workspace::place;
 pub fn down(caller: &Caller, project: &Project, names: &[Name]) -> Result<Vec<Record>> {
     stop::authorise_scope(caller, "stop the services")?;
     let (store, place, mut is_shared) = (caller.store()?, project.place(), sharing::is_shared_with(caller));
+    place::check_identified(&place)?;
     // The label finds a service that has since been taken out of the file.
     let is_of_file = |record: &Record| {
         let is_named = record.name.as_ref().is_some_and(|name| project.get(name).is_some());
