@@ -2,7 +2,7 @@
 
 use tenure_sys::log::LogFailure;
 
-use super::{Prepared, Served, prepare};
+use super::{Prepared, Served, join, prepare};
 use crate::api::caller::Caller;
 use crate::api::fresh::{Assessor, Refresh, Refreshed};
 use crate::api::{lease, listening, places, port};
@@ -131,7 +131,15 @@ pub(in crate::api) fn check_address(caller: &Caller, served: &mut Served, is_new
     // The record of a start that has only just returned has the address that the keeper saw.
     if served.existed {
         match listening::wait(caller, &live, listening::SHORT_TIMEOUT, false)?.presence {
-            Presence::Closed(_) => return Err(listening::closed(&live)),
+            Presence::Closed(_) => {
+                // Another caller may be restarting it. The keeper answers once the next generation is ready.
+                let generation = |record: &Record| record.lease.as_ref().map(|lease| lease.generation);
+                match join(caller.store()?, &live)? {
+                    Some(next) if generation(&next.record) > generation(&served.record) => *served = next,
+                    _ => return Err(listening::closed(&live)),
+                }
+                return check_address(caller, served, is_new);
+            }
             presence => presence.apply_to(caller.store()?, &mut live),
         }
         served.record.lease = live.record.lease.clone();
