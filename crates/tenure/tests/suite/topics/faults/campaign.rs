@@ -1,12 +1,13 @@
 //! Runs each scenario once to list its cases, and then once for each case that is chosen.
 
 use std::env;
+use std::sync::Mutex;
 
 use super::case::{Case, Fault, Part, Point, Report};
 use super::dice::Dice;
 use super::judge::CGROUP_VARIABLE;
-use super::network;
-use super::scenarios::{BROKEN, SCENARIOS, Scenario, WITHOUT_PIDFDS};
+use super::scenarios::{BROKEN, Control, SCENARIOS, WITHOUT_PIDFDS};
+use super::{guest, network, projects};
 use crate::support::*;
 
 /// `all`, a number of cases for each test, or words that the name of a case must have.
@@ -42,6 +43,17 @@ const KINDS: [Kind; 3] = [
 const NETWORK: Kind =
     Kind { name: "network", includes: |case| case.fault != Fault::Reuse, sample: 2, user: || User::Root };
 
+/// These are long too, and have every kind of fault in one sample.
+const PROJECT: Kind = Kind {
+    name: "project",
+    includes: |case| case.fault != Fault::Reuse || User::current() == User::Root,
+    sample: 1,
+    user: User::current,
+};
+
+/// PIDs can't be chosen there, since a stage has no namespace.
+const GUEST: Kind = Kind { name: "guest", includes: |case| case.fault != Fault::Reuse, sample: 2, user: User::current };
+
 pub fn register(suite: &mut Suite) {
     let staged = |tests: Tests| tests.needs(Need::Namespaces).needs(Need::Seccomp);
     for kind in &KINDS {
@@ -60,6 +72,15 @@ pub fn register(suite: &mut Suite) {
         let test = Tests::default().with(name, move |world| campaign(world, scenario, &NETWORK));
         suite.add(networked(test).on(BACKENDS));
     }
+    for (scenario, _) in projects::SCENARIOS {
+        let name = format!("faults::campaign::{}", scenario.replacen('_', "::", 1));
+        let test = Tests::default().with(name, move |world| campaign(world, scenario, &PROJECT));
+        suite.add(staged(test).needs(Need::Program("git")).on(BACKENDS));
+    }
+    if guest::is_here() {
+        register_for_guest(suite);
+    }
+    suite.add(staged(tests![the_judge_catches_each_wrong_of_a_project]).needs(Need::Program("git")).on(&BACKENDS[..1]));
     suite.add(networked(tests![the_judge_catches_each_wrong_of_a_network]).on(&[Backend::CGROUP]));
     suite.add(networked(tests![a_network_survives_its_narrowest_cases]).on(&[Backend::SUBREAPER]));
     suite.add(staged(tests![the_judge_catches_each_wrong]).on(&[Backend::CGROUP]));
@@ -68,8 +89,29 @@ pub fn register(suite: &mut Suite) {
     suite.add(staged(signals).by(User::Root).on(&[Backend::SUBREAPER]));
 }
 
+fn register_for_guest(suite: &mut Suite) {
+    let of_workloads: Vec<&str> = SCENARIOS.iter().map(|(name, _)| *name).collect();
+    let in_containers =
+        guest::IN_CONTAINERS.into_iter().chain(guest::SCENARIOS.iter().map(|(name, _)| *name)).collect();
+    for (backend, scenarios, controls) in
+        [(Backend::SYSTEMD, of_workloads, guest::BROKEN_SYSTEMD), (guest::DOCKER, in_containers, guest::BROKEN_DOCKER)]
+    {
+        let prefix = format!("faults::campaign::on_{}", backend.name);
+        let mut tests = Tests::default();
+        for scenario in scenarios {
+            tests = tests.with(format!("{prefix}::{scenario}"), move |world| campaign(world, scenario, &GUEST));
+        }
+        tests = tests.with(format!("{prefix}::controls"), move |world| expect_caught(world, controls));
+        suite.add(tests.on(&[backend]));
+    }
+}
+
 fn play(world: &World, scenario: &str, case: Option<&Case>) -> Report {
-    let mut stage = world.command(format!("fixture with pid-namespace -- fixture faults stage {scenario}"));
+    static WHOLE_MACHINE: Mutex<()> = Mutex::new(());
+    let has_namespace = BACKENDS.contains(&world.backend());
+    let _turn = (!has_namespace).then(|| WHOLE_MACHINE.lock());
+    let launcher = if has_namespace { "fixture with pid-namespace --" } else { "" };
+    let mut stage = world.command(format!("{launcher} fixture faults stage {scenario}"));
     if let Some(case) = case {
         stage = stage.arg(serde_json::to_string(case).unwrap());
     }
@@ -83,6 +125,9 @@ fn play(world: &World, scenario: &str, case: Option<&Case>) -> Report {
 
 fn census(world: &World, scenario: &str, wanted: impl Fn(&Case) -> bool) -> Vec<Case> {
     let Report { mut census, complaints, transcript, .. } = play(world, scenario, None);
+    if env::var_os(CHOICE_VARIABLE).is_some() && !complaints.is_empty() {
+        eprintln!("{scenario} with no fault: {complaints:?}");
+    }
     assert!(complaints.is_empty(), "with no fault: {complaints:?}\n{transcript}");
     assert!(!census.is_empty(), "the scenario offers no case");
     census.retain(wanted);
@@ -114,11 +159,14 @@ fn play_all(world: &World, scenario: &str, cases: &[Case]) -> Vec<Report> {
 
 fn campaign(world: &World, scenario: &str, kind: &Kind) {
     let mut cases = census(world, scenario, kind.includes);
+    if env::var_os(CHOICE_VARIABLE).is_some() {
+        eprintln!("{scenario} on {}: it offers {} cases", world.backend().name, cases.len());
+    }
     let mut dice = Dice::for_test((scenario, kind.name, world.backend().name));
     let choice = env::var(CHOICE_VARIABLE).unwrap_or(kind.sample.to_string());
     match choice.parse() {
         Ok(count) => cases = dice.sample(cases, count),
-        Err(_) => cases.retain(|case| choice == "all" || case.to_string().contains(&choice)),
+        Err(_) => cases.retain(|case| choice == "all" || choice.split(' ').all(|word| case.to_string().contains(word))),
     }
     play_all(world, scenario, &cases);
 }
@@ -131,10 +179,16 @@ fn the_judge_catches_each_wrong_of_a_network(world: &World) {
     expect_caught(world, network::BROKEN);
 }
 
-fn expect_caught(world: &World, wrongs: &[(&str, Scenario, &str)]) {
-    for (scenario, _, words) in wrongs {
+fn the_judge_catches_each_wrong_of_a_project(world: &World) {
+    expect_caught(world, projects::BROKEN);
+}
+
+fn expect_caught(world: &World, controls: &[Control]) {
+    for (scenario, _, wrongs) in controls {
         let complaints = play(world, scenario, None).complaints;
-        assert!(complaints.iter().any(|complaint| complaint.contains(words)), "{scenario}: {complaints:?}");
+        for words in *wrongs {
+            assert!(complaints.iter().any(|complaint| complaint.contains(words)), "{scenario}: {complaints:?}");
+        }
     }
 }
 

@@ -25,7 +25,7 @@ pub enum Fault {
     /// The other guard does.
     KillPartner,
     KillBoth,
-    /// A part of the private network does. The call then waits for the holder's next generation, if one is due.
+    /// A part of the private network does, or a container's init. The call then waits for the holder's next generation, if one is due.
     KillPart(Part),
     Fail(i32),
     /// So does every later call of that process which could fail in this way.
@@ -43,6 +43,8 @@ pub enum Part {
     Holder,
     Helper,
     Pasta,
+    /// The first process of a container.
+    Init,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

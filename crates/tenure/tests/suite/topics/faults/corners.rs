@@ -1,4 +1,4 @@
-//! Rare states of a keeper, each of which it once got wrong.
+//! Rare states, each of which Tenure once got wrong.
 
 use std::{io, process};
 
@@ -14,7 +14,8 @@ pub fn register(suite: &mut Suite) {
     suite.add(tests.on(&[Backend::SUBREAPER, Backend::CGROUP]));
     suite.add(tests![a_workload_under_a_kept_program_keeps_its_cgroup].on(&[Backend::CGROUP]));
     suite.add(tests![a_command_that_sweeps_its_own_workload_does_not_stop_itself].on(&[Backend::SUBREAPER]));
-    suite.add(tests![a_backlog_of_zombies_is_reaped]);
+    suite.add(tests![a_run_that_has_lost_its_keeper_is_not_called_fresh]);
+    suite.add(tests![a_backlog_of_zombies_is_reaped, a_lost_record_does_not_lead_to_another_place]);
 }
 
 /// The process that has written `ready PID` to this file.
@@ -32,6 +33,33 @@ fn a_command_that_sweeps_its_own_workload_does_not_stop_itself(world: &World) {
     command.wait_until_gone();
     let _ = world.run("tenure sweep");
     assert_eq!(world.live(), [] as [Value; 0]);
+}
+
+fn a_run_that_has_lost_its_keeper_is_not_called_fresh(world: &World) {
+    world.write("code", "old");
+    world.serve("web --sources code -- fixture listener");
+    let mut run = world.command("tenure with web --record record -- fixture idle").start();
+    let keeper = run.ready().parent();
+    world.write("code", "new");
+    keeper.signal(Signal::KILL);
+    run.finish().exits(2);
+    assert_includes(&world.read_json("record"), json!({"attribution": [{"verdict": "unknown", "fresh": null}]}));
+    world.run("tenure stop web").exits(0);
+}
+
+fn a_lost_record_does_not_lead_to_another_place(world: &World) {
+    world.run("mkdir one two new").exits(0);
+    let run_in = |folder: &str, line: &str| world.run(format!("env -C {folder} TENURE_SESSION=job tenure {line}"));
+    let other = Served::from(run_in("two", "serve web --json -- fixture listener").exits(0).json());
+    run_in("one", "serve web -- fixture listener").exits(0);
+    run_in("one", "stop web").exits(0);
+    std::fs::write(world.state().join("journal/current.jsonl"), "").unwrap();
+    for line in ["stop web", "restart web", "with web -- true"] {
+        run_in("one", line).exits(1).mentions("has no record of its end");
+    }
+    other.assert_untouched();
+    run_in("new", "stop web").exits(0);
+    other.assert_gone();
 }
 
 fn an_orphan_of_a_kept_program_is_ended_or_admitted(world: &World) {

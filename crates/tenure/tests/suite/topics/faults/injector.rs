@@ -35,6 +35,8 @@ pub struct State {
     pub armed: bool,
     /// For a control: this call always fails in this way. With 0 it seems to succeed, and does nothing.
     pub sabotage: Option<(&'static str, i32)>,
+    /// No fault is aimed at these processes.
+    pub spared: Vec<i32>,
     pub census: Vec<Case>,
     /// The process that made the call.
     pub struck: Option<i32>,
@@ -50,6 +52,8 @@ pub struct State {
     actors: HashMap<String, Vec<i32>>,
     names: HashMap<i32, String>,
     processes: HashMap<i32, i32>,
+    /// A container's relay has heard from its init.
+    has_init: bool,
     /// The call that was just struck is to wait until another holder listens.
     must_wait: bool,
     awaits_holder: Option<Sender<()>>,
@@ -126,7 +130,8 @@ impl State {
         if name == "accept" && actor.starts_with("network.") {
             self.awaits_holder = None;
         }
-        if !self.armed {
+        self.has_init |= name == "accept" && actor.starts_with("relay.");
+        if !self.armed || self.spared.contains(&call.pid) {
             return None;
         }
         if let Some((_, errno)) = self.sabotage.filter(|(sabotaged, _)| *sabotaged == name) {
@@ -217,11 +222,14 @@ impl State {
         self.census.extend(faults.into_iter().map(|fault| Case { point: point.clone(), fault }));
     }
 
-    /// The parts of a network that have started by now, other than this process.
+    /// The parts of a network or a container that have started by now, other than this process.
     fn parts_beside(&self, process: i32) -> BTreeSet<Part> {
         let mut parts: BTreeSet<Part> = self.names.values().filter_map(|name| table::part_named(name)).collect();
         if parts.contains(&Part::Holder) {
             parts.extend([Part::Keeper, Part::Guards]);
+        }
+        if self.has_init {
+            parts.insert(Part::Init);
         }
         if let Some(own) = self.names.get(&process).and_then(|name| table::part_named(name)) {
             parts.remove(&own);
@@ -237,7 +245,7 @@ impl State {
         let is_task = [Some(&caller), partner.as_ref()]
             .into_iter()
             .flatten()
-            .any(|it| it.arguments.get(1).is_some_and(|verb| verb == "run"));
+            .any(|it| it.arguments.get(1).is_some_and(|verb| verb == "run" || verb == "exec"));
         let is_part = table::part_named(&caller.name).is_some();
         let killed = match fault {
             Fault::Kill => vec![caller],
@@ -251,7 +259,7 @@ impl State {
             Fault::Fail(_) | Fault::KeepFailing(_) | Fault::Reuse => Vec::new(),
         };
         self.struck = Some(pid);
-        self.hit_a_task = is_task && !killed.is_empty();
+        self.hit_a_task = is_task && matches!(fault, Fault::Kill | Fault::KillPartner | Fault::KillBoth);
         self.hit_a_part = match fault {
             Fault::KillPart(part) => !matches!(part, Part::Keeper | Part::Guards),
             _ => is_part,
@@ -266,7 +274,7 @@ impl State {
             Fault::KillPartner | Fault::KillPart(_) => await_death(killed[0].pid),
             Fault::Reuse => {
                 // Children first, so that their parents are still there to let them go.
-                for member in table::tagged("").into_iter().rev() {
+                for member in table::tagged("").into_iter().rev().filter(|row| !self.spared.contains(&row.pid)) {
                     self.first_seen.entry(member.pid).or_insert_with(Instant::now);
                     table::kill(member.pid);
                     await_death(member.pid);

@@ -2,15 +2,19 @@
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
+use std::time::Instant;
 use std::{env, fs};
 
 use super::case::Fault;
 use super::stage::Stage;
-use super::{host, network, table, work};
-use crate::support::Value;
+use super::{guest, host, network, table, work};
+use crate::support::{Value, millis};
 
 /// The test's own cgroup, if it has one.
 pub const CGROUP_VARIABLE: &str = "STAGE_CGROUP";
+
+/// The tag of a test that runs under `with --fresh` starts like this.
+pub const DEMANDS_FRESH: &str = "strict";
 
 fn tag_of(record: &Value) -> Option<&str> {
     table::tag_in(record["command"].as_array()?.iter().filter_map(Value::as_str))
@@ -25,10 +29,19 @@ pub fn false_claims(record: &Value) -> Vec<String> {
     let Some(tag) = tag_of(record) else { return Vec::new() };
     let ran_on_host = network::namespace_of(tag) == Some(host::own_namespace());
     let noted = |verb: &str| !work::noted(&format!("{verb} {tag}")).is_empty();
+    // A start that has failed may be followed by another workload with the same tag.
+    let has_run =
+        work::noted(&format!("ran {tag}")).iter().any(|start| start.split('/').next() == record["id"].as_str());
+    let is_left = || !table::tagged(tag).is_empty() || guest::has_container_of(&record["id"]);
+    let (attribution, answer) = (&record["attribution"][0], work::noted(&format!("asked {tag}")));
+    // Without `--fresh`, a verdict says which server has answered, and nothing of its code.
+    let is_unacceptable = answer == [work::SILENT] || (answer == [work::STALE] && tag.starts_with(DEMANDS_FRESH));
     let claims = [
-        ("clean", record["cleanup"]["state"] == "clean" && !table::tagged(tag).is_empty()),
+        ("clean", record["cleanup"]["state"] == "clean" && is_left()),
+        ("fresh", attribution["fresh"] == true && answer == [work::STALE]),
+        ("accepted", attribution["verdict"] == "accepted" && is_unacceptable),
         ("succeeded", record["outcome"] == "succeeded" && !noted("finished")),
-        ("not_started", record["outcome"] == "not_started" && noted("ran")),
+        ("not_started", record["outcome"] == "not_started" && has_run),
         ("private", record["containment"]["private_ports"] == true && ran_on_host),
     ];
     let untrue = claims.into_iter().filter(|(_, is_false)| *is_false);
@@ -96,6 +109,9 @@ pub fn aftermath(stage: &Stage) {
             stage.complain(format!("the command ran twice as one {kind}"));
         }
     }
+    for tag in work::noted("twice") {
+        stage.complain(format!("{tag} runs twice at once"));
+    }
     if stage.has_said("panicked") {
         stage.complain("a process panicked");
     }
@@ -106,6 +122,11 @@ fn check_records(stage: &Stage) -> bool {
     let history = stage.json("tenure history --all --json");
     let records = history.as_array().map_or(&[][..], Vec::as_slice);
     records.iter().flat_map(false_claims).for_each(|claim| stage.complain(claim));
+    let backend = env::var("TENURE_DEFAULT_BACKEND").unwrap();
+    if guest::is_here() && stage.fault().is_none() && !records.iter().any(|it| it["containment"]["backend"] == *backend)
+    {
+        stage.complain(format!("nothing has run on {backend}"));
+    }
     let ids: HashSet<&str> = records.iter().filter_map(|record| record["id"].as_str()).collect();
     if ids.len() < records.len() {
         stage.complain("a workload has two records");
@@ -137,6 +158,15 @@ fn check_leftovers(stage: &Stage) {
     };
     if !cgroups().iter().all(holds_another) {
         stage.complain("a cgroup is left after a sweep");
+    }
+    // systemd removes a scope a moment after it has become empty.
+    let (began, mut left) = (Instant::now(), Vec::new());
+    stage.until("the scopes have had their time", || {
+        left = guest::inventory().difference(&stage.inventory).cloned().collect();
+        left.is_empty() || guest::has_containers() || began.elapsed() > millis(1_000)
+    });
+    for thing in left {
+        stage.complain(format!("the {thing} is left after a sweep"));
     }
 }
 

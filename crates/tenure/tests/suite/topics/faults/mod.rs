@@ -1,19 +1,21 @@
 //! Tenure under faults: `docs/internals/faults.md` says what is injected and what is judged.
 //!
 //! A test in [`campaign`] starts one [`stage`] for each [`case`], as PID 1 of a new namespace. The
-//! stage plays one of the [`scenarios`], or of those in [`network`], under the [`injector`], and
-//! prints what the [`judge`] found.
+//! stage plays one of the [`scenarios`], or of those in [`network`], [`projects`] and [`guest`], under the
+//! [`injector`], and prints what the [`judge`] found.
 
 mod calls;
 mod campaign;
 mod case;
 mod corners;
 mod dice;
+mod guest;
 mod host;
 mod injector;
 mod judge;
 mod network;
 mod ownership;
+mod projects;
 mod scenarios;
 mod stage;
 mod sys;

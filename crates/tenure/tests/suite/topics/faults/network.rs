@@ -6,7 +6,7 @@ use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::case::Part;
-use super::scenarios::{Scenario, expect_success, is_noted, judge_task};
+use super::scenarios::{Control, Scenario, expect_success, is_noted, judge_task};
 use super::stage::Stage;
 use super::{host, table, work};
 
@@ -18,16 +18,11 @@ pub const SCENARIOS: &[(&str, Scenario)] = &[
     ("network_end", end),
 ];
 
-/// Each does one wrong, and has the words that the judge must then say.
-pub const BROKEN: &[(&str, Scenario, &str)] = &[
-    ("network_pretended", pretended, "says private falsely"),
-    ("network_divided", divided, "are in two networks"),
-    ("network_littered", littered, "pasta is left"),
+pub const BROKEN: &[Control] = &[
+    ("network_pretended", pretended, &["says private falsely"]),
+    ("network_divided", divided, &["are in two networks"]),
+    ("network_littered", littered, &["pasta is left"]),
 ];
-
-pub fn all() -> impl Iterator<Item = (&'static str, Scenario)> {
-    SCENARIOS.iter().copied().chain(BROKEN.iter().map(|(name, scenario, _)| (*name, *scenario)))
-}
 
 /// The command that keeps the network in being.
 struct First {

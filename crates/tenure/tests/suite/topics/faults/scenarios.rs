@@ -4,10 +4,12 @@ use std::{env, fs};
 
 use super::case::Fault;
 use super::stage::Stage;
-use super::{judge, network, table, work};
+use super::{guest, judge, network, projects, table, work};
 use crate::support::{millis, seconds};
 
 pub type Scenario = fn(&Stage);
+/// A scenario that does wrong on purpose, with the words that the judge must then say.
+pub type Control = (&'static str, Scenario, &'static [&'static str]);
 
 pub const SCENARIOS: &[(&str, Scenario)] = &[
     ("task", plain),
@@ -27,26 +29,28 @@ pub const SCENARIOS: &[(&str, Scenario)] = &[
     ("sweep", sweep),
 ];
 
-/// Each does one wrong, and has the words that the judge must then say.
-pub const BROKEN: &[(&str, Scenario, &str)] = &[
-    ("blind", blind, "says clean falsely"),
-    ("blind", blind, "a process is left after a sweep"),
-    ("lying", |stage| script(stage, "\"$@\"; true", "fail-first"), "says succeeded falsely"),
-    ("repeating", |stage| script(stage, "\"$@\"; \"$@\"", ""), "ran twice"),
-    ("careless", |stage| script(stage, "kill -WINCH 0", ""), "a bystander was signalled"),
-    ("forgetful", |stage| _ = stage.run("tenure run -- env TENURE_WORKLOAD= WORK task"), "has no record"),
-    ("damaging", |_| fs::write("state/format", "2").unwrap(), "fails afterwards"),
-    ("untidy", untidy, "a cgroup is left"),
+pub const BROKEN: &[Control] = &[
+    ("blind", blind, &["says clean falsely", "a process is left after a sweep"]),
+    ("lying", |stage| script(stage, "\"$@\"; true", "fail-first"), &["says succeeded falsely"]),
+    ("repeating", |stage| script(stage, "\"$@\"; \"$@\"", ""), &["ran twice"]),
+    ("careless", |stage| script(stage, "kill -WINCH 0", ""), &["a bystander was signalled"]),
+    ("forgetful", |stage| _ = stage.run("tenure run -- env TENURE_WORKLOAD= WORK task"), &["has no record"]),
+    ("damaging", |_| fs::write("state/format", "2").unwrap(), &["fails afterwards"]),
+    ("untidy", untidy, &["a cgroup is left"]),
 ];
 
 /// Tenure as it is before Linux 5.3: it checks a PID, and then signals the number.
 pub const WITHOUT_PIDFDS: &str = "without_pidfds";
 
 pub fn named(name: &str) -> Scenario {
-    let broken = BROKEN.iter().map(|(name, scenario, _)| (*name, *scenario));
-    let others = network::all().chain([(WITHOUT_PIDFDS, without_pidfds as Scenario)]);
-    let mut all = SCENARIOS.iter().copied().chain(broken).chain(others);
-    all.find(|(known, _)| *known == name).expect("a scenario").1
+    let mut all = [SCENARIOS, network::SCENARIOS, projects::SCENARIOS, guest::SCENARIOS].concat();
+    all.push((WITHOUT_PIDFDS, without_pidfds));
+    for (name, scenario, _) in
+        [BROKEN, network::BROKEN, projects::BROKEN, guest::BROKEN_SYSTEMD, guest::BROKEN_DOCKER].concat()
+    {
+        all.push((name, scenario));
+    }
+    all.into_iter().find(|(known, _)| *known == name).expect("a scenario").1
 }
 
 pub fn is_noted(words: &str) -> bool {
@@ -72,19 +76,23 @@ fn task(stage: &Stage, line: &str) {
 }
 
 pub fn judge_task(stage: &Stage, code: Option<i32>) {
-    if code == Some(0) && !is_noted("finished task") {
+    judge_run(stage, "task", code);
+}
+
+pub fn judge_run(stage: &Stage, tag: &str, code: Option<i32>) {
+    if code == Some(0) && !is_noted(&format!("finished {tag}")) {
         stage.complain("run exits 0 for a command that did not finish");
     }
     let abandoned = stage.injector.state().abandoned;
     match code {
-        Some(code) if code == 0 || !stage.is_blinded() => stage.expect_gone("task", "when run returns"),
-        None if !abandoned => stage.until("the keeper has ended the task", || table::tagged("task").is_empty()),
+        Some(code) if code == 0 || !stage.is_blinded() => stage.expect_gone(tag, "when run returns"),
+        None if !abandoned => stage.until("the keeper has ended the task", || table::tagged(tag).is_empty()),
         _ => {}
     }
 }
 
 /// A verb that ends something returns 0 only once it is gone.
-fn end(stage: &Stage, line: &str, tag: &str) {
+pub fn end(stage: &Stage, line: &str, tag: &str) {
     let code = stage.run(line);
     expect_success(stage, code);
     if code == Some(0) && !stage.may_leave_orphans() {
@@ -103,23 +111,26 @@ fn stop(stage: &Stage) {
     judge_task(stage, stage.finish(front));
 }
 
-fn serve_line(stage: &Stage, work: &str) -> String {
+pub fn ready_timeout(stage: &Stage) -> String {
     // A readiness test that can open nothing never passes.
     let may_stall = stage.injector.state().case.as_ref().is_some_and(|it| it.fault == Fault::KeepFailing(libc::EMFILE));
-    let timeout = if may_stall { seconds(millis(5_000)) } else { "0".into() };
-    format!("tenure serve web --ready-timeout {timeout} -- WORK {work} listen stay")
+    if may_stall { seconds(millis(5_000)) } else { "0".into() }
 }
 
-fn start_service(stage: &Stage, work: &str) {
+fn serve_line(stage: &Stage, work: &str) -> String {
+    format!("tenure serve web --ready-timeout {} -- WORK {work} listen stay", ready_timeout(stage))
+}
+
+pub fn start_service(stage: &Stage, work: &str) {
     expect_success(stage, stage.run(&serve_line(stage, work)));
 }
 
 /// Only the death of its own guards or processes may cost a service its lease.
-fn expect_leased(stage: &Stage, tag: &str) {
+pub fn expect_leased(stage: &Stage, tag: &str) {
     let hit_a_task = stage.injector.state().hit_a_task;
     let is_harmless = matches!(stage.fault(), None | Some(Fault::Fail(_) | Fault::KeepFailing(_))) || hit_a_task;
     let server = work::noted(&format!("ran {tag}")).pop().and_then(|start| start.rsplit(' ').next()?.parse().ok());
-    if is_harmless && !table::tagged(tag).iter().any(|row| Some(row.pid) == server) {
+    if is_harmless && !table::tagged(tag).iter().any(|row| server.is_some() && table::own_pid(row.pid) == server) {
         stage.complain("a service under a lease was ended");
     }
 }

@@ -1,7 +1,7 @@
-//! Plays one scenario with one fault, as PID 1 of a namespace and in a folder of its own.
+//! Plays one scenario with one fault, in a folder of its own. It is PID 1 of a namespace, except in the [`guest`].
 
 use std::cell::RefCell;
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::fs::{self, File};
 use std::io::Write;
 use std::os::unix::process::CommandExt;
@@ -14,8 +14,8 @@ use rustix::process::{self as os, WaitOptions};
 
 use super::case::{Case, Fault, Report};
 use super::injector::Injector;
-use super::{host, judge, network, scenarios, sys, table, work};
-use crate::support::{Value, millis};
+use super::{guest, host, judge, network, scenarios, sys, table, work};
+use crate::support::{Value, eventually, millis};
 
 const TRANSCRIPT: &str = "transcript";
 
@@ -25,13 +25,19 @@ pub struct Stage {
     pub bystanders: Vec<i32>,
     /// Tenure's processes for that task.
     pub neighbours: Vec<i32>,
+    /// The units and containers that were there before the scenario.
+    pub inventory: BTreeSet<String>,
     /// The exit code of each child that was reaped, or `None` after a signal.
     reaped: RefCell<HashMap<i32, Option<i32>>>,
 }
 
 pub fn main(scenario: &str, case: Option<Case>) -> ! {
-    assert_eq!(process::id(), 1, "a stage needs a PID namespace of its own");
-    os::setsid().unwrap();
+    if process::id() == 1 {
+        os::setsid().unwrap();
+    } else {
+        assert!(guest::is_here(), "a stage needs a PID namespace of its own");
+        os::set_child_subreaper(Some(os::getpid())).unwrap();
+    }
     // A panic in any thread ends the stage, and all that runs on it.
     panic::set_hook(Box::new(|panic| {
         eprintln!("{panic}");
@@ -40,7 +46,7 @@ pub fn main(scenario: &str, case: Option<Case>) -> ! {
     let _ = fs::remove_dir_all("stage");
     fs::create_dir("stage").and_then(|()| env::set_current_dir("stage")).unwrap();
     judge::remove_cgroups();
-    if network::all().any(|(name, _)| name == scenario) {
+    if scenario.starts_with("network_") {
         host::set_up();
     }
 
@@ -48,6 +54,7 @@ pub fn main(scenario: &str, case: Option<Case>) -> ! {
         injector: Arc::new(Injector::start(case)),
         bystanders: Vec::from_iter(sys::start_bystander(None)),
         neighbours: Vec::new(),
+        inventory: BTreeSet::new(),
         reaped: RefCell::default(),
     };
     let injector = stage.injector.clone();
@@ -58,6 +65,7 @@ pub fn main(scenario: &str, case: Option<Case>) -> ! {
         report(&injector)
     });
     stage.start_neighbour();
+    stage.inventory = guest::inventory();
     scenarios::named(scenario)(&stage);
     stage.disarm();
     judge::aftermath(&stage);
@@ -82,7 +90,21 @@ fn report(injector: &Injector) -> ! {
         report.transcript = files.into_iter().chain(network::logs()).chain(rows).collect();
     }
     println!("{}", serde_json::to_string(&report).unwrap());
+    if process::id() != 1 {
+        end_descendants();
+    }
     process::exit(0)
+}
+
+/// In a namespace the kernel does this.
+fn end_descendants() {
+    eventually("the stage has no children", || {
+        for child in table::rows().iter().filter(|row| row.parent == process::id() as i32) {
+            table::kill(child.pid);
+        }
+        while let Ok(Some(_)) = os::wait(WaitOptions::NOHANG) {}
+        os::wait(WaitOptions::NOHANG).is_err()
+    });
 }
 
 fn transcript() -> File {
@@ -92,13 +114,19 @@ fn transcript() -> File {
 /// `WORK` in the line stands for `fixture faults work`.
 fn command(line: &str) -> Command {
     writeln!(transcript(), "$ {line}").unwrap();
+    let line = if guest::has_containers() { guest::in_container(line) } else { line.into() };
     let line = line.replace(" WORK ", " fixture faults work ");
     let mut words = line.split_whitespace();
     let mut command = Command::new(words.next().unwrap());
     command.args(words).stdin(Stdio::null()).stdout(Stdio::null()).stderr(transcript());
     command.env("TENURE_HOME", env::current_dir().unwrap().join("state")).env("TENURE_SESSION", "own");
+    command.env(work::FOLDER_VARIABLE, env::current_dir().unwrap());
     if let Ok(programs) = fs::canonicalize(host::PROGRAMS) {
         command.env("PATH", format!("{}:{}", programs.display(), env::var("PATH").unwrap()));
+    }
+    if guest::has_containers() {
+        // `--image` selects that back end, and as a default it would refuse every other command.
+        command.env_remove("TENURE_DEFAULT_BACKEND");
     }
     // Long enough for a step of TERM before the one of KILL.
     command.env("TENURE_DEFAULT_GRACE", "20ms");
@@ -109,7 +137,7 @@ impl Stage {
     fn start_neighbour(&mut self) {
         let mut neighbour = command("tenure run --name neighbour -- fixture faults bystander");
         let front = neighbour.env("TENURE_SESSION", "other").process_group(0).spawn().unwrap().id() as i32;
-        let is_up = |row: &table::Row| row.name == "bystander" && row.parent != 1;
+        let is_up = |row: &table::Row| row.name == "bystander" && row.parent != process::id() as i32;
         self.until("the neighbour is up", || self.has_ended(front) || table::rows().iter().any(is_up));
         let rows = table::rows();
         self.bystanders.push(rows.iter().find(|row| is_up(row)).expect("a neighbour").pid);

@@ -1,10 +1,11 @@
-//! The processes of the stage's PID namespace, which are all the test's own.
+//! The processes that have started since the stage, which are all the test's own or are started for it.
 
-use std::fs;
+use std::{fs, process};
 
 use rustix::process::{self as os, Pid, Signal};
 
 use super::case::Part;
+use super::guest;
 
 #[derive(Debug, Clone)]
 pub struct Row {
@@ -29,10 +30,19 @@ pub fn row(pid: i32) -> Option<Row> {
     Some(Row { pid, parent, name: name.into(), state, arguments })
 }
 
-/// Oldest first.
-pub fn rows() -> Vec<Row> {
+pub fn pids() -> impl Iterator<Item = i32> {
     let names = fs::read_dir("/proc").expect("/proc").flatten().map(|entry| entry.file_name());
-    names.filter_map(|name| row(name.to_str()?.parse().ok()?)).collect()
+    names.filter_map(|name| name.to_str()?.parse().ok())
+}
+
+/// Oldest first. A guest never uses up its PIDs, so there too the lower ones are older than the stage.
+pub fn rows() -> Vec<Row> {
+    pids().filter(|pid| *pid >= process::id() as i32).filter_map(row).collect()
+}
+
+/// The number that a process has for itself, which differs in a container.
+pub fn own_pid(pid: i32) -> Option<i32> {
+    read(pid, "status")?.lines().find_map(|line| line.strip_prefix("NSpid:")?.split_whitespace().last()?.parse().ok())
 }
 
 /// The tag in a command line of [`super::work`].
@@ -90,6 +100,9 @@ pub fn part(part: Part) -> Option<Row> {
     if matches!(part, Part::Keeper | Part::Guards) {
         return row(self::part(Part::Holder)?.parent).filter(|parent| parent.name == "tenure-keeper");
     }
+    if part == Part::Init {
+        return rows().into_iter().find(|row| row.name == "tenure-init" && own_pid(row.pid) == Some(1));
+    }
     network_parts().into_iter().find(|row| part_named(&row.name) == Some(part))
 }
 
@@ -99,6 +112,6 @@ pub fn process_of(thread: i32) -> Option<i32> {
 }
 
 pub fn kill(pid: i32) {
-    assert_eq!(std::process::id(), 1, "numbers are signalled only in a namespace of the test's own");
+    assert!(process::id() == 1 || guest::is_here(), "numbers are signalled only in the test's own namespace or guest");
     let _ = os::kill_process(Pid::from_raw(pid).unwrap(), Signal::KILL);
 }
