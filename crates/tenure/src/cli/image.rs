@@ -10,7 +10,7 @@ use tenure_core::model::pod::{PodOptions, parse_namespace};
 use tenure_core::model::spec::Spec;
 use tenure_core::model::time::parse_duration;
 
-#[derive(Args, Default)]
+#[derive(Args, Debug, Default, PartialEq)]
 #[command(next_help_heading = "In a container")]
 pub(super) struct ImageOptions {
     /// Run in a locked-down container of this image; without a command, run the image's own

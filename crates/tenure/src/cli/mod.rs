@@ -68,10 +68,16 @@ use self::verbs::{JOBS, VERBS, command, dispatch, parse};
 use crate::stack::watch;
 use crate::{agents, proxy};
 
-fn take(shortcut: Shortcut<'_>) -> Result<u8> {
-    let common = Common::NONE;
+fn take(shortcut: Shortcut) -> Result<u8> {
+    let mut common = Common::NONE;
     match shortcut {
-        Shortcut::Run(line) => run::main(run::Arguments::from(line), &common),
+        Shortcut::Run(line) => {
+            if let Some(path) = &line.arguments.options.events.events {
+                failure::open_events(path)?;
+            }
+            common.session = line.session;
+            run::main(line.arguments, &common)
+        }
         Shortcut::Port { port, json } => {
             relayed::forward("port")?;
             port::main(port::Arguments { port, release: false, format: Format { json } }, &common)

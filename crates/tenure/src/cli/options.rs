@@ -24,16 +24,17 @@ type BackendOrAuto = Option<Backend>;
 type OrNone<T> = Option<T>;
 type KeepRules = Vec<KeepRule>;
 
-#[derive(Args, Default)]
+// `shortcut/run.rs` fills this in without clap, so no flag may have a default that only clap knows.
+#[derive(Args, Debug, Default, PartialEq)]
 pub(super) struct RunOptions {
     /// Add a label to the record
     #[arg(long = "label", value_name = "KEY=VALUE", value_parser = parse_label)]
-    labels: Vec<(String, String)>,
+    pub labels: Vec<(String, String)>,
     /// Write the record to this file, whole or not at all
     #[arg(long, value_name = "FILE")]
-    record: Option<PathBuf>,
+    pub record: Option<PathBuf>,
     #[command(flatten)]
-    events: EventOptions,
+    pub events: EventOptions,
     /// Start the command in this folder; your session stays the same
     #[arg(long, value_name = "DIR", conflicts_with = "image")]
     pub cwd: Option<PathBuf>,
@@ -42,72 +43,72 @@ pub(super) struct RunOptions {
     pub quiet: bool,
     /// End each attempt after this long, such as 30s or 1h30m; 0 is never
     #[arg(long, value_name = "DURATION", value_parser = parse_duration, allow_hyphen_values = true)]
-    timeout: Option<Duration>,
+    pub timeout: Option<Duration>,
     /// The time between asking processes to stop and killing them [default: 5s]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration, allow_hyphen_values = true)]
-    grace: Option<Duration>,
+    pub grace: Option<Duration>,
     /// The signal that asks them to stop [default: TERM]
     #[arg(long, allow_hyphen_values = true)]
-    signal: Option<Signal>,
+    pub signal: Option<Signal>,
     /// Start the grace period when Tenure gets one of these signals; others are only passed on [default: TERM,HUP]
     #[arg(long, value_name = "SIGNAL,…", value_delimiter = ',')]
-    stop_on: Vec<Signal>,
+    pub stop_on: Vec<Signal>,
     /// When the command exits, end its descendants, wait for them, or lease them to the session [default: kill; for a service, wait]
     #[arg(long, value_name = "kill|wait|session")]
-    on_exit: Option<OnExit>,
+    pub on_exit: Option<OnExit>,
     /// Exit 1 if the command succeeds and leaves processes running
     #[arg(long)]
-    fail_on_leak: bool,
+    pub fail_on_leak: bool,
     /// End the workload when the process that started Tenure dies
     #[arg(long)]
-    die_with_parent: bool,
+    pub die_with_parent: bool,
     /// Record these exit codes as success, besides 0
     #[arg(long, value_name = "N,…", value_delimiter = ',')]
-    ok_codes: Vec<u32>,
+    pub ok_codes: Vec<u32>,
     /// Run a failing command up to this many times in all
     #[arg(long, value_name = "N")]
-    attempts: Option<u32>,
+    pub attempts: Option<u32>,
     /// The pause between attempts
     #[arg(long, value_name = "DURATION", value_parser = parse_duration, allow_hyphen_values = true)]
-    backoff: Option<Duration>,
+    pub backoff: Option<Duration>,
     /// Try again only after these statuses; a timeout is 124
     #[arg(long, value_name = "N,…", value_delimiter = ',')]
-    retry_on: Vec<u32>,
+    pub retry_on: Vec<u32>,
     /// Lease this program instead of ending it; @daemons is tmux, sccache and the like
     #[arg(long, value_name = "PROGRAM[=TTL]", value_parser = keep::parse_rules)]
-    keep: Vec<KeepRules>,
+    pub keep: Vec<KeepRules>,
     /// Have the kernel refuse signals from the command's tree to anything outside it
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", value_parser = parse_switch)]
-    fence: Option<bool>,
+    pub fence: Option<bool>,
     #[command(flatten)]
-    network: NetworkOptions,
+    pub network: NetworkOptions,
     /// On Windows, let a process that asks for it be born outside the job, where nothing ends it
     #[arg(long)]
-    allow_breakaway: bool,
+    pub allow_breakaway: bool,
     /// Cap the whole tree's memory, swap included, such as 512M or 2G
     #[arg(long, value_name = "SIZE|none", value_parser = parse_memory, allow_hyphen_values = true)]
-    memory: Option<OrNone<u64>>,
+    pub memory: Option<OrNone<u64>>,
     /// Cap the number of its processes and threads
     #[arg(long, value_name = "N|none", value_parser = parse_pids, allow_hyphen_values = true)]
-    pids: Option<OrNone<u64>>,
+    pub pids: Option<OrNone<u64>>,
     /// Cap its CPU time to that of this many CPUs, such as 2 or 0.5
     #[arg(long, value_name = "N|none", value_parser = parse_cpus, allow_hyphen_values = true)]
-    cpus: Option<OrNone<f64>>,
+    pub cpus: Option<OrNone<f64>>,
     /// Run in this systemd slice, such as agent or build
     #[arg(long, value_name = "NAME|none", value_parser = parse_slice)]
-    slice: Option<OrNone<SliceName>>,
+    pub slice: Option<OrNone<SliceName>>,
     /// Where the kernel can't enforce what was asked, sample or go without, and record that
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", value_parser = parse_switch)]
-    best_effort: Option<bool>,
+    pub best_effort: Option<bool>,
     /// Wait in line until fewer than N of your workloads hold this slot [default N: 1]
     #[arg(long, value_name = "NAME[=N]")]
-    slot: Option<Slot>,
+    pub slot: Option<Slot>,
     /// What holds the processes: subreaper, cgroup, systemd, docker, kubernetes, darwin, job or auto [default: auto]
     #[arg(long, value_name = "NAME", value_parser = parse_backend)]
-    backend: Option<BackendOrAuto>,
+    pub backend: Option<BackendOrAuto>,
     /// The program and its arguments
     #[arg(value_name = "COMMAND", required_unless_present = "image", trailing_var_arg = true)]
-    command: Vec<OsString>,
+    pub command: Vec<OsString>,
     #[command(flatten)]
     pub image: super::image::ImageOptions,
     /// The `--ttl` of `serve`, which has defaults as the options here do.
@@ -115,22 +116,22 @@ pub(super) struct RunOptions {
     ttl: Option<OrNone<Duration>>,
 }
 
-#[derive(Args, Default)]
+#[derive(Args, Debug, Default, PartialEq)]
 pub(super) struct EventOptions {
     /// Append a line of JSON to this file, or to /dev/fd/N, at the start and at the end
     // The file is opened before the verb runs, so that every error reaches it.
     #[arg(long, value_name = "FILE")]
-    events: Option<PathBuf>,
+    pub events: Option<PathBuf>,
 }
 
-#[derive(Args, Default)]
+#[derive(Args, Debug, Default, PartialEq)]
 pub(crate) struct NetworkOptions {
     /// On Linux, run in this worktree's own network, where every port is free
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", value_parser = parse_switch)]
-    private_ports: Option<bool>,
+    pub private_ports: Option<bool>,
     /// Let these ports of the host through to that network
     #[arg(long = "share-port", value_name = "N,…", value_delimiter = ',', value_parser = parse_port, allow_negative_numbers = true)]
-    share_ports: Vec<u16>,
+    pub share_ports: Vec<u16>,
 }
 
 impl NetworkOptions {
@@ -155,12 +156,6 @@ fn enter_folder(folder: &Path) -> Result<()> {
 }
 
 impl RunOptions {
-    /// Builds the options without clap, as if no other flag were given. So no flag may have a default that only clap
-    /// knows.
-    pub fn plain(timeout: Option<Duration>, quiet: bool, command: Vec<OsString>) -> Self {
-        Self { timeout, quiet, command, ..Self::default() }
-    }
-
     pub fn with_ttl(self, ttl: Option<OrNone<Duration>>) -> Self {
         Self { ttl, ..self }
     }

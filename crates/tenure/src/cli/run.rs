@@ -8,22 +8,15 @@ use tenure_core::model::names::Name;
 use tenure_core::model::spec::Spec;
 
 use super::options::RunOptions;
-use super::shortcut::RunLine;
 use super::{Common, failure};
 
-#[derive(Args)]
+#[derive(Args, Debug, Default, PartialEq)]
 pub(super) struct Arguments {
     /// Name the task, for stop, wait, show and report
     #[arg(long)]
-    name: Option<Name>,
+    pub name: Option<Name>,
     #[command(flatten)]
-    options: RunOptions,
-}
-
-impl From<RunLine<'_>> for Arguments {
-    fn from(line: RunLine<'_>) -> Self {
-        Self { name: line.name, options: RunOptions::plain(line.timeout, line.quiet, line.command.to_vec()) }
-    }
+    pub options: RunOptions,
 }
 
 pub(super) fn main(arguments: Arguments, common: &Common) -> Result<u8> {
