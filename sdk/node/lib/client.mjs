@@ -10,7 +10,7 @@ import { errorFrom, ExecutableNotFoundError, InternalError, UnknownError, UsageE
 /** @import * as Api from "./types.mjs" */
 
 /** These verbs need no folder of the session's, so they work after a command has removed that. */
-const ANYWHERE = ["ps", "stop", "logs", "report", "session end"];
+const ANYWHERE = ["ps", "stop", "logs", "report", "session end", "wait"];
 
 /** @typedef {{ env?: Api.Options["env"], folder?: string }} Setting A call's variables, and where Tenure is started. */
 
@@ -129,6 +129,12 @@ export class Client {
     }
   }
 
+  /** @param {string} verb */
+  #folderFor(verb) {
+    const isLost = ANYWHERE.includes(verb) && this.#folder !== undefined && !existsSync(this.#folder);
+    return isLost ? "/" : this.#folder;
+  }
+
   /**
    * Runs a verb with `--json`. An abort interrupts it, and waits for its exit.
    * @param {string[]} words
@@ -137,8 +143,7 @@ export class Client {
   async ask([verb, ...rest], { env, signal } = {}) {
     signal?.throwIfAborted();
     const words = [...verb.split(" "), "--json", ...this.sessionFlags, ...rest];
-    const isLost = ANYWHERE.includes(verb) && this.#folder !== undefined && !existsSync(this.#folder);
-    const child = this.spawn(words, ["ignore", "pipe", "pipe"], { env, folder: isLost ? "/" : this.#folder });
+    const child = this.spawn(words, ["ignore", "pipe", "pipe"], { env, folder: this.#folderFor(verb) });
     const stdout = collect(child.stdout);
     const stderr = collect(child.stderr);
     const interrupt = () => child.kill();
@@ -158,7 +163,7 @@ export class Client {
    */
   waitSync(id) {
     const words = ["wait", "--json", ...this.sessionFlags, id];
-    const options = { cwd: this.#folder, env: this.#environment({}) };
+    const options = { cwd: this.#folderFor("wait"), env: this.#environment({}) };
     const { status, stdout, stderr, error } = spawnSync(this.#executable, words, options);
     if (error) throw this.spawnError(error);
     return answerOf(status, String(stdout), String(stderr)).value[0];

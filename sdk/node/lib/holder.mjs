@@ -58,8 +58,11 @@ export async function hold(title, options) {
         throw error;
       }
     },
-    endSync() {
-      workload.child.stdin?.destroy();
+    /** @param {boolean} hasCrashed */
+    endSync(hasCrashed) {
+      // A signal marks the session as unfinished. The end of its input would not.
+      if (hasCrashed) workload.child.kill();
+      else workload.child.stdin?.destroy();
       requireClean(client.waitSync(id), `the session ${name}`);
     },
   };
@@ -70,16 +73,13 @@ export async function hold(title, options) {
 /** @type {Set<Holder>} */
 const open = new Set();
 
-/**
- * A session that ends only through its program's death is reported as unfinished. That is right after a crash, and not
- * for a program that has done all its work.
- * @param {number} status
- */
+/** @param {number} status */
 function endOpenSessions(status) {
-  if (status !== 0) return;
+  // For a top-level `await` that never settles, Node 20 passes 0 and sets `exitCode` instead.
+  const hasCrashed = status !== 0 || Number(process.exitCode ?? 0) !== 0;
   for (const holder of open) {
     try {
-      holder.endSync();
+      holder.endSync(hasCrashed);
     } catch (error) {
       console.error(`tenure: ${error instanceof Error ? error.message : error}`);
     }
@@ -87,7 +87,7 @@ function endOpenSessions(status) {
 }
 
 /**
- * Has the session end in order if this program exits with 0 and has not ended it.
+ * Has the session end at this program's exit, if it is still open. That end is orderly only if the status is 0.
  * @param {Holder} holder
  * @returns {Holder}
  */

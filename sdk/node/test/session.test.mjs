@@ -72,8 +72,9 @@ test("an open session does not keep Node alive, and ends with it", async (world)
 });
 
 test("a session that its program has left by a crash has not passed", async (world) => {
-  const endings = [["", "pass"], ["throw new Error('crash')", "unknown"], ["process.kill(process.pid, 9)", "unknown"]];
-  for (const [ending, verdict] of endings) {
+  const crashes = ["throw new Error()", "process.kill(process.pid, 9)", "process.exitCode = 1", "await new Promise(Date)"];
+  for (const ending of ["", ...crashes]) {
+    const verdict = ending ? "unknown" : "pass";
     const harness = world.harness(`
       const s = await session("episode");
       await s.run("true");

@@ -62,6 +62,12 @@ class Holder:
         self._process.pump()
         self._process.close()
 
+    def abandon(self) -> None:
+        """A signal ends the session as unfinished. The end of the input would not."""
+        with self._ending:
+            self._process.popen.terminate()
+            self._process.pump()
+
     def end(self) -> None:
         """It can be called again, as after a Ctrl-C, and then gives the same answer."""
         with self._ending:

@@ -161,8 +161,12 @@ class Session:
 @atexit.register
 def end_open_sessions() -> None:
     """They would end anyway, but only after this process. This way nothing is left by the time that it exits."""
+    # Python sets the first for an exception that nothing has caught, and the second at an interactive prompt.
+    has_crashed = hasattr(sys, "last_value") and not hasattr(sys, "ps1")
     for each in list(open_sessions):
         try:
+            if has_crashed and each._owner == os.getpid():
+                each._holder.abandon()
             each.end()
         except TenureError as error:
             print(f"tenure: {error}", file=sys.stderr)

@@ -110,6 +110,15 @@ def test_nothing_is_left_by_the_time_that_a_program_exits():
         assert program.wait() == 0 and not is_alive(daemon)
 
 
+@pytest.mark.parametrize(("ending", "verdict"), [("", "pass"), ("1 / 0", "unknown")])
+def test_a_session_that_its_program_has_left_by_a_crash_has_not_passed(ending, verdict):
+    with Program(f"session = tenure.session(); session.run('true'); print(session.name); {ending}") as program:
+        name = program.line()
+        program.wait()
+    report = subprocess.run([TENURE, "report", "--json", "--session", name], stdout=subprocess.PIPE, check=False)
+    assert json.loads(report.stdout)["verdict"] == verdict
+
+
 FORKS = """
     session = tenure.session()
     print(session.run(DAEMON, background="keep").output.strip())

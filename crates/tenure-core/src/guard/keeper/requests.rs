@@ -8,6 +8,7 @@ use crate::backend::walk::Member;
 use crate::model::names::Id;
 use crate::model::process::Identity;
 use crate::model::signal::Signal;
+use crate::model::verdict::Cause;
 use crate::net::owner;
 use crate::store::mailbox::{Reply, Request};
 use crate::wire::Version;
@@ -38,6 +39,7 @@ pub(super) enum Action {
     Reply(Reply),
     /// The sender takes the workload's end for the answer.
     Stop {
+        cause: Cause,
         within: Option<Duration>,
     },
     Spare {
@@ -71,7 +73,8 @@ pub(super) fn decide(request: Option<Request>, addressee: Addressee) -> Action {
         ));
     };
     match (request, addressee) {
-        (Request::Stop { within }, _) => Action::Stop { within },
+        (Request::Stop { within }, _) => Action::Stop { cause: Cause::Stopped, within },
+        (Request::Abandon { within }, _) => Action::Stop { cause: Cause::CallerLost, within: Some(within) },
         (Request::Holders { inodes }, _) => Action::FindHolders { inodes },
         (_, Queued) => refuse("it is still waiting for its slot"),
         (Request::Signal { targets, signals }, _) => Action::Signal { targets, signals },
@@ -120,7 +123,8 @@ mod tests {
     #[test]
     fn a_stop_is_always_taken_and_an_unknown_request_is_always_answered() {
         for addressee in ALL {
-            assert_eq!(decide(Some(Request::Stop { within: None }), addressee), Action::Stop { within: None });
+            let stop = Action::Stop { cause: Cause::Stopped, within: None };
+            assert_eq!(decide(Some(Request::Stop { within: None }), addressee), stop);
             assert!(matches!(decide(None, addressee), Action::Reply(Reply::Refused(_))));
         }
     }

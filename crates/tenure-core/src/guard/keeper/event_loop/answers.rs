@@ -24,14 +24,14 @@ impl Keeper<'_> {
         };
         let reply = match (requests::decide(request, self.addressee(kept)), kept) {
             (Action::Reply(reply), _) => Some(reply),
-            (Action::Stop { within }, Some(index)) => {
+            (Action::Stop { within, .. }, Some(index)) => {
                 self.kept[index].end(Outcome::Stopped, within);
                 None
             }
-            (Action::Stop { within }, None) => {
+            (Action::Stop { cause, within }, None) => {
                 let by = within.map(|within| clock::awake().saturating_add(within));
                 self.stop_by = [self.stop_by, by].into_iter().flatten().min();
-                self.feed(Event::End { cause: Cause::Stopped, within });
+                self.feed(Event::End { cause, within });
                 None
             }
             (Action::Spare { lease, guards }, _) => {

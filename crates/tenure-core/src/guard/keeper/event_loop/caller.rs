@@ -38,7 +38,8 @@ impl Keeper<'_> {
             return;
         }
         let is_dying = procfs::stat(parent.pid).is_some_and(|stat| procfs::is_dying(&stat));
-        if is_dying || fd::is_ready(&parent.handle, Duration::ZERO) {
+        // Windows shows it only in the exit status.
+        if is_dying || procfs::is_ending(parent.pid) || fd::is_ready(&parent.handle, Duration::ZERO) {
             self.feed(Event::End { cause: Cause::CallerLost, within: None });
         }
     }

@@ -8,6 +8,7 @@ use tenure_sys::procfs;
 
 use crate::backend::walk::Member;
 use crate::guard::keeper::tree::{Tree, is_one_of};
+use crate::model::labels::HOLDS;
 use crate::model::process::Pid;
 use crate::store::live::Live;
 use crate::store::mailbox::Request;
@@ -61,7 +62,10 @@ impl NestedTasks {
             }
             let keeper = tree.store.as_ref().and_then(|store| store.connect(&task.live.address()).log_failure()?);
             if let Some(keeper) = keeper {
-                keeper.tell(Request::Stop { within: Some(within) }).log_failure();
+                let is_holder = task.live.record.labels.contains_key(HOLDS);
+                let request =
+                    if is_holder { Request::Abandon { within } } else { Request::Stop { within: Some(within) } };
+                keeper.tell(request).log_failure();
             }
         }
         members

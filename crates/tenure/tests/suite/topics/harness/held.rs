@@ -4,7 +4,7 @@ use crate::support::*;
 
 pub fn register(suite: &mut Suite) {
     suite.add(tests![it_ends_with_its_input, it_ends_when_its_caller_is_killed].on_each_backend());
-    suite.add(tests![a_harness_that_is_killed_between_steps_has_not_passed]);
+    suite.add(tests![a_harness_that_is_killed_between_steps_has_not_passed, nor_has_one_that_an_outer_run_ends]);
     suite.add(tests![any_text_is_a_title, the_holder_is_no_part_of_the_verdict, nothing_starts_once_it_is_ending]);
 }
 
@@ -52,6 +52,15 @@ fn a_harness_that_is_killed_between_steps_has_not_passed(world: &World) {
     world.wait_until_all_settled();
     let report = world.run(format!("tenure report --session {name}"));
     assert!(report.exits(2).stdout.contains("its caller went away"), "{}", report.stdout);
+}
+
+fn nor_has_one_that_an_outer_run_ends(world: &World) {
+    let mut outer = world.command("tenure run --").sh("(sleep $FOREVER | tenure session hold job; exit); exit").start();
+    let name = format!("job{}", outer.expect("job"));
+    world.run(format!("tenure run --session {name} -- true")).exits(0);
+    outer.signal(Signal::TERM);
+    outer.finish().dies_of(Signal::TERM);
+    world.run(format!("tenure report --session {name}")).exits(2);
 }
 
 fn any_text_is_a_title(world: &World) {
