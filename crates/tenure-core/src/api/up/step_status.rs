@@ -52,6 +52,8 @@ pub(in crate::api) struct StepStatus {
     pub(super) inputs: Inputs,
     /// Its sources as they are now.
     pub sources: Option<Baseline>,
+    /// Why those can't all be compared.
+    pub doubt: Option<String>,
 }
 
 fn folder(caller: &Caller, project: &Project, step: &Name) -> Result<ServiceFolder> {
@@ -68,9 +70,10 @@ pub(in crate::api) fn of(
     let (project, name) = (context.project, &step.name);
     let (has_sources, must_be_fresh) = (step.tracked.sources.is_some(), context.verb == Verb::With(Demand::Fresh));
     let folder = folder(caller, project, name)?;
-    let scan = scan_sources(caller, project, step, &folder)?;
+    let (scan, doubt) = scan_sources(caller, project, step, &folder)?;
     let mut inputs = Inputs::now(project, step, scan.as_ref());
-    let (mut change, mut edited, mut is_in_doubt) = (None, None, has_sources);
+    let (mut change, mut edited) = (None, None);
+    let mut is_in_doubt = has_sources;
     let record = match folder.read::<LastSuccess>(Note::Step) {
         Some(Some((then, record))) if then.is_of_same_folder(&inputs) => {
             change = then.change(step, scan.as_ref());
@@ -79,10 +82,11 @@ pub(in crate::api) fn of(
                 change = assessor.moved_since_step(project, &record, &then).map(Change::Address);
             }
             edited = assessor.changes_since_step(project, &then);
-            if change.is_none() && edited.is_none() {
+            // Sources that can't be listed at all may have changed, so a run with them outdates what needs the step.
+            if change.is_none() && edited.is_none() && scan.is_some() == has_sources {
                 inputs.since = then.since;
             }
-            is_in_doubt = has_sources && scan.as_ref().is_none_or(|scan| scan.doubt.is_some());
+            is_in_doubt = doubt.is_some();
             Some(record)
         }
         None if context.verb == Verb::Up => success_of_first_release(caller, project, name)?,
@@ -112,7 +116,7 @@ pub(in crate::api) fn of(
     if must_be_fresh {
         change = change.or(edited.map(Change::Worktree));
     }
-    Ok(StepStatus { is_due, record, change, inputs, sources })
+    Ok(StepStatus { is_due, record, change, inputs, sources, doubt })
 }
 
 /// Adds what follows from the entries that the step needs, and from the services that need it.
@@ -144,17 +148,23 @@ fn start_that_counts(project: &Project, needed: &Record) -> Option<Timestamp> {
     }
 }
 
-fn scan_sources(caller: &Caller, project: &Project, step: &Definition, folder: &ServiceFolder) -> Result<Option<Scan>> {
-    let Some(globs) = &step.tracked.sources else { return Ok(None) };
+/// Returns the scan, if there is one, and why it is missing or incomplete.
+fn scan_sources(
+    caller: &Caller,
+    project: &Project,
+    step: &Definition,
+    folder: &ServiceFolder,
+) -> Result<(Option<Scan>, Option<String>)> {
+    let Some(globs) = &step.tracked.sources else { return Ok((None, None)) };
     let scan = sources::scan(caller.store()?, folder, project.folder(), globs);
     let doubt = match &scan {
-        Ok(scan) => scan.doubt.as_ref(),
-        Err(why) => Some(why),
+        Ok(scan) => scan.doubt.clone(),
+        Err(why) => Some(why.clone()),
     };
-    if let Some(why) = doubt {
+    if let Some(why) = &doubt {
         caller.warn(format!("{} runs each time, because its sources can't be compared: {why}", step.name));
     }
-    Ok(scan.ok())
+    Ok((scan.ok(), doubt))
 }
 
 /// The first release kept no note for a step, so the step's last run is looked for in the journal.

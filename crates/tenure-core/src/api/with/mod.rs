@@ -114,6 +114,11 @@ pub fn prepare(
         carry_out(task)?;
     }
     let mut latest = if first.tasks.is_empty() { None } else { Some(first.take_again(caller, wanted)?) };
+    // A step may rewrite one of its own sources, as `npm install` does its lock file. A second run leaves that as it is.
+    if let Some(second) = latest.as_ref().filter(|second| second.has_edited_step) {
+        second.tasks.iter().try_for_each(carry_out)?;
+        latest = Some(first.take_again(caller, wanted)?);
+    }
     if wait::for_all(caller, latest.as_ref().unwrap_or(&first))? {
         latest = Some(first.take_again(caller, wanted)?);
     }

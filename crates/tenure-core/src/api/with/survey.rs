@@ -11,10 +11,10 @@ use crate::api::config::{Definition, Project};
 use crate::api::find::{self, Target};
 use crate::api::fresh::{self, Assessment, Assessor, Tested};
 use crate::api::up::Verb;
-use crate::api::up::step_status::{self, Context, Progress};
+use crate::api::up::step_status::{self, Context, Progress, StepStatus};
 use crate::api::{places, sharing};
 use crate::model::error::{Cannot, Error, ErrorKind, Result};
-use crate::model::fresh::{Change, Demand, Findings};
+use crate::model::fresh::{Change, Demand, Doubt, Findings};
 use crate::model::names::{Id, Name, SessionName};
 use crate::model::place::Purpose;
 use crate::model::record::Kind;
@@ -48,6 +48,8 @@ pub(super) struct Survey {
     pub groups: Vec<Group>,
     pub tested: Tested,
     pub tasks: Vec<Task>,
+    /// A step's sources have changed since the start of its last run.
+    pub has_edited_step: bool,
     /// Services that should be live and are not.
     missing: Vec<Name>,
     /// The stale services that a member only refers to. They are not bound, but may well answer for it.
@@ -61,7 +63,7 @@ struct Surveyor<'a> {
     caller: &'a Caller,
     assessor: Assessor<'a>,
     demand: Demand,
-    /// The survey follows another one, so its tasks are not carried out.
+    /// The survey follows another one, so it may be the one that the run is judged by.
     is_repeat: bool,
     survey: Survey,
 }
@@ -244,9 +246,7 @@ impl<'a> Surveyor<'a> {
             let context = Context { project, selected: &selected, progress: &progress, verb: Verb::With(self.demand) };
             let status = step_status::of(&owner, &mut self.assessor, &context, step, group.names.contains(&step.name))?;
             has_work |= status.is_due;
-            if let Some(sources) = status.sources {
-                self.add_step_sources(project, &step.name, sources, status.change.as_ref());
-            }
+            self.add_step_sources(project, &step.name, &status);
             if let Some(record) = status.record {
                 progress.records.insert(step.name.clone(), record);
             }
@@ -269,18 +269,18 @@ impl<'a> Surveyor<'a> {
         }
     }
 
-    /// What a step reads is part of the code of each service that needs it. `change` is what has changed since the
-    /// start of the step's last run.
-    fn add_step_sources(&mut self, project: &Project, step: &Name, sources: Baseline, change: Option<&Change>) {
+    /// What a step reads is part of the code of each service that needs it.
+    fn add_step_sources(&mut self, project: &Project, step: &Name, status: &StepStatus) {
+        let edit = status.change.clone().filter(|change| matches!(change, Change::Sources(_)));
+        self.survey.has_edited_step |= edit.is_some();
         for member in &mut self.survey.members {
             if places::is_in(&member.service, &project.place()) && project.is_own_step(&member.name, step) {
-                member.step_sources.push(sources.clone());
-                if let Some(edit @ Change::Sources(_)) = change {
-                    member.assessment.findings.changes.push(edit.clone());
-                }
+                member.step_sources.extend(status.sources.clone());
+                member.assessment.findings.changes.extend(edit.clone());
+                member.assessment.findings.doubts.extend(status.doubt.clone().map(Doubt::Sources));
             }
         }
-        self.survey.tested.sources.push(sources);
+        self.survey.tested.sources.extend(status.sources.clone());
     }
 }
 

@@ -14,6 +14,8 @@ pub fn register(suite: &mut Suite) {
         a_server_whose_sources_miss_its_build_is_restarted,
         a_steps_sources_are_part_of_the_code_that_was_tested,
         an_edit_during_a_build_is_not_fresh,
+        a_step_may_rewrite_its_own_lock_file,
+        a_step_whose_sources_cannot_be_compared_leaves_a_doubt,
         a_steps_sources_count_beside_a_service_that_is_in_doubt,
         a_reloader_gets_time_to_see_what_a_step_has_made,
         without_either_key_a_restart_runs_no_step_again,
@@ -195,11 +197,27 @@ fn a_steps_sources_are_part_of_the_code_that_was_tested(world: &World) {
 fn an_edit_during_a_build_is_not_fresh(world: &World) {
     let shell = Shell::in_folder(world, "one");
     write_project(shell, "sources = 'source'", "sources = 'code'");
-    shell.run("sed 's/cp source code/&; printf second > source/' tenure.toml > new && mv new tenure.toml").exits(0);
+    shell.run("sed 's/cp source code/&; printf + >> source/' tenure.toml > new && mv new tenure.toml").exits(0);
     shell.test("--fresh").exits(1).prints("").mentions("its sources have changed (source)");
     assert_eq!(shell.fresh(), Some(false));
-    shell.test("--fresh").exits(0).prints("second\n");
+}
+
+fn a_step_may_rewrite_its_own_lock_file(world: &World) {
+    let shell = Shell::in_folder(world, "one");
+    write_project(shell, "sources = ['source', 'lock']", "sources = 'code'");
+    shell.run("sed 's/cp source code/cp lock code; cp source lock/' tenure.toml > new && mv new tenure.toml").exits(0);
+    shell.write("lock", "old");
+    shell.test("--fresh").exits(0).prints("first\n");
     assert_eq!(shell.fresh(), Some(true));
+}
+
+fn a_step_whose_sources_cannot_be_compared_leaves_a_doubt(world: &World) {
+    let shell = Shell::in_folder(world, "one");
+    write_project(shell, "sources = ['source', 'missing']", "sources = 'code'");
+    for (flags, code) in [("", 0), ("--fresh", 2)] {
+        shell.test(flags).exits(code).prints("first\n").mentions("cannot tell whether web is fresh");
+        assert_eq!(shell.fresh(), None);
+    }
 }
 
 /// Outside git, `db` is never known to be fresh.
