@@ -148,7 +148,10 @@ pub(super) fn by_name(
             let Candidate { session, place: other_place, .. } = &candidates[chosen[0]];
             let folder = other_place.as_ref().map_or("", Place::path);
             // A full disk can cost a service its record. Its folder in the state was made before it started.
-            let has_folder = |own| store.service_folder(session, name, Some(own)).path().try_exists().unwrap_or(true);
+            let has_folder = |own| {
+                let folders = [session, caller.scope()].map(|session| store.service_folder(session, name, Some(own)));
+                folders.iter().any(|folder| folder.path().try_exists().unwrap_or(true))
+            };
             if lookup.places.iter().any(has_folder) {
                 return Ok(Err(Unresolved::Missing(Error::failed(format!(
                     "{name} is not running here, and has no record of its end. If you mean the one in {folder}, \

@@ -29,7 +29,7 @@ pub(crate) fn folder_at(path: &Path) -> Folder {
 
 /// Fails for a place whose folder is there, and yet could not be looked at. It would pass for another place.
 pub(crate) fn check_identified(place: &Place) -> Result<()> {
-    if place.folder.inode.is_empty() && !is_in_place(&place.folder) {
+    if place.folder.inode.is_empty() && Path::new(place.path()).exists() {
         return Err(Error::system(format!("cannot tell which folder is at {}; try again", place.path())));
     }
     Ok(())

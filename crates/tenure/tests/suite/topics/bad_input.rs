@@ -11,6 +11,7 @@ pub fn register(suite: &mut Suite) {
         help_and_version_are_no_mistakes,
         control_characters_do_not_reach_the_terminal,
         control_characters_in_a_mistake_do_not_either,
+        a_service_is_stopped_by_name_from_its_folder_that_is_gone,
         a_working_folder_that_is_gone_is_no_obstacle,
     ]);
     suite.add(tests![a_record_path_that_cannot_be_written_is_named].by(User::Ordinary));
@@ -153,4 +154,10 @@ fn control_characters_in_a_mistake_do_not_either(world: &World) {
 fn a_working_folder_that_is_gone_is_no_obstacle(world: &World) {
     world.sh("mkdir gone; cd gone; rmdir ../gone; exec tenure run -- true").run().exits(0);
     assert_includes(&world.last_record(), json!({"outcome": "succeeded"}));
+}
+
+fn a_service_is_stopped_by_name_from_its_folder_that_is_gone(world: &World) {
+    let script = "mkdir gone; cd gone; tenure serve web -- fixture listener; rmdir ../gone; tenure stop web";
+    world.sh(script).env("TENURE_SESSION", "job").run().exits(0);
+    world.assert_nothing_left();
 }
