@@ -135,7 +135,9 @@ pub(in crate::api) fn check_address(caller: &Caller, served: &mut Served, is_new
                 // Another caller may be restarting it. The keeper answers once the next generation is ready.
                 let generation = |record: &Record| record.lease.as_ref().map(|lease| lease.generation);
                 match join(caller.store()?, &live)? {
-                    Some(next) if generation(&next.record) > generation(&served.record) => *served = next,
+                    Some(next) if next.is_up() && generation(&next.record) > generation(&served.record) => {
+                        *served = next;
+                    }
                     _ => return Err(listening::closed(&live)),
                 }
                 return check_address(caller, served, is_new);
