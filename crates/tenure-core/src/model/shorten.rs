@@ -1,5 +1,6 @@
 //! Fits a record into a number of bytes without changing what it says happened.
 
+use super::labels;
 use super::record::Record;
 use super::text::clip;
 
@@ -40,7 +41,10 @@ fn cut(record: &mut Record, items: usize, chars: usize) {
         record.attribution.truncate(items.max(1));
     }
     record.attempts.drain(..record.attempts.len().saturating_sub(items.max(1)));
-    record.labels = std::mem::take(&mut record.labels).into_iter().take(items).collect();
+    // Tenure's own labels decide how the record is judged.
+    if let Some(first_dropped) = record.labels.keys().nth(items).cloned() {
+        record.labels.retain(|key, _| *key < first_dropped || labels::is_reserved(key));
+    }
     let mut texts: Vec<&mut String> = record.command.iter_mut().chain(record.labels.values_mut()).collect();
     texts.extend(record.cwd.iter_mut().chain(&mut record.reason));
     if let Some(cleanup) = &mut record.cleanup {
@@ -73,6 +77,7 @@ mod tests {
             let mut record = Record::sample("big", Outcome::Failed);
             record.command = vec![text.clone(); count];
             record.labels = (0..count).map(|n| (format!("{n:064}"), text.clone())).collect();
+            record.labels.insert(labels::HOLDS.into(), "job".into());
             let cleanup = record.cleanup.as_mut().unwrap();
             cleanup.ended = vec![Process { pid: 1, start: "1".into(), command: text }; count];
             cleanup.ended_count = count;
@@ -81,6 +86,7 @@ mod tests {
             prop_assert!(json.len() <= ONE_WRITE);
             let read: Record = serde_json::from_slice(&json).unwrap();
             prop_assert_eq!(read.shortened, read != record);
+            prop_assert!(read.labels.contains_key(labels::HOLDS));
             prop_assert_eq!((read.outcome, read.cleanup.unwrap().ended_count), (Outcome::Failed, count));
         }
     }
