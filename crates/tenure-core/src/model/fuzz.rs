@@ -259,8 +259,15 @@ pub(crate) const REPORT: Target = Target {
         let records: Vec<Record> =
             serde_json::Deserializer::from_slice(input).into_iter().map_while(|record| record.ok()).collect();
         let find_place = |folder: &str, _: Option<&Name>| Place::unseen(folder);
-        let report =
-            report::judge(SessionName::shared(), Vec::new(), &records, Vec::new(), &Filter::default(), &find_place);
+        let report = report::judge(
+            SessionName::shared(),
+            Vec::new(),
+            &records,
+            Vec::new(),
+            &Filter::default(),
+            &find_place,
+            &mut |_| None,
+        );
         if let [only] = &records[..]
             && report.verdict == Grade::Pass
         {

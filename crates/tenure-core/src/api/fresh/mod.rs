@@ -18,7 +18,7 @@ pub(super) use assess::{Assessment, Assessor, folder_of};
 pub(super) use refresh::{Refresh, Refreshed, check_restart};
 pub(super) use rule::{needs_restart, would_restart};
 pub(super) use step_inputs::{Inputs, LastSuccess};
-pub(super) use tested::{Tested, stale_passes};
+pub(super) use tested::{Comparer, Tested};
 
 use crate::model::spec::ServiceSpec;
 use crate::store::live::Live;

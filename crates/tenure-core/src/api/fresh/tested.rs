@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::worktree::worktree_of;
 use super::{Assessment, Assessor, under_policy};
 use crate::api::caller::Caller;
+use crate::model::error::Result;
 use crate::model::record::Record;
 use crate::store::live::Live;
 use crate::workspace::sources::Baseline;
@@ -43,28 +44,20 @@ impl Tested {
     }
 }
 
-/// Those of `passes` that were against stale code, or code that has changed since or can't be compared from here. Each
-/// has that as its reason.
-pub(in crate::api) fn stale_passes(caller: &Caller, passes: &[Record]) -> Vec<Record> {
-    let Ok(assessor) = Assessor::new(caller) else { return Vec::new() };
-    let mut comparer = Comparer { assessor, scanned: Vec::new() };
-    let mut stale = Vec::new();
-    for pass in passes.iter().filter(|pass| !pass.attribution.is_empty()) {
-        if let Some(reason) = comparer.why_stale(pass) {
-            stale.push(Record { reason: Some(reason), ..pass.clone() });
-        }
-    }
-    stale
-}
-
-struct Comparer<'a> {
+/// Compares passes with the code that they ran against.
+pub(in crate::api) struct Comparer<'a> {
     assessor: Assessor<'a>,
     /// Many passes are of the same code, and a scan can take a tenth of a second.
     scanned: Vec<(Baseline, Option<String>)>,
 }
 
-impl Comparer<'_> {
-    fn why_stale(&mut self, pass: &Record) -> Option<String> {
+impl<'a> Comparer<'a> {
+    pub fn new(caller: &'a Caller) -> Result<Self> {
+        Ok(Self { assessor: Assessor::new(caller)?, scanned: Vec::new() })
+    }
+
+    /// `None` unless its code was stale, has changed since or can't be compared from here.
+    pub fn why_stale(&mut self, pass: &Record) -> Option<String> {
         if let Some(service) = pass.attribution.iter().find(|service| service.fresh == Some(false)) {
             return Some(format!("{} was stale during the run", service.name));
         }
@@ -87,8 +80,10 @@ impl Comparer<'_> {
             return why.clone();
         }
         let (_, service, _) = &baseline.service;
-        let changed = baseline.changes(self.assessor.store).ok().flatten();
-        let why = changed.map(|files| format!("the sources of {service} have changed since{files}"));
+        let why = match baseline.changes(self.assessor.store) {
+            Ok(changed) => changed.map(|files| format!("the sources of {service} have changed since{files}")),
+            Err(why) => Some(format!("not compared: {why}")),
+        };
         self.scanned.push((baseline, why.clone()));
         why
     }

@@ -20,7 +20,7 @@ use super::{fresh, list, places, processes, sandbox};
 use crate::model::error::Result;
 use crate::model::names::{Name, SessionName};
 use crate::model::record::{Health, Kind, Record};
-use crate::model::report::{self, Filter, Report};
+use crate::model::report::{self, Filter, Report, StaleFinder};
 use crate::model::status;
 use crate::model::text::counted;
 use crate::model::time::Timestamp;
@@ -36,8 +36,9 @@ const MAX_OUT_OF_ORDER: usize = 16;
 /// The report, with what is left running and the passes whose code has changed since. That reads sources and runs git.
 pub fn full(caller: &Caller, since: Option<Duration>, filter: &Filter) -> Report {
     let from = since.map(|since| Timestamp::now().minus(since));
-    let mut report = gather(caller, from, filter, |used, gaps| ended(caller, used, from, gaps));
-    report.stale = fresh::stale_passes(caller, &report.passed);
+    let mut comparer = fresh::Comparer::new(caller).ok();
+    let mut why_stale = |pass: &Record| comparer.as_mut()?.why_stale(pass);
+    let mut report = gather(caller, from, filter, &mut why_stale, |used, gaps| ended(caller, used, from, gaps));
     report.left_running = processes::left_running(caller).log_failure().unwrap_or_default();
     report
 }
@@ -47,6 +48,7 @@ fn gather<'a>(
     caller: &Caller,
     from: Option<Timestamp>,
     filter: &Filter,
+    why_stale: StaleFinder<'_>,
     read_ended: impl FnOnce(&Used, &mut Vec<String>) -> Result<Ended<'a>>,
 ) -> Report {
     let mut gaps = Vec::new();
@@ -90,7 +92,7 @@ fn gather<'a>(
         place.or_insert_with(|| places::of_start_in(folder.as_ref(), name)).clone()
     };
     let filter = Filter { from, ..filter.clone() };
-    report::judge(caller.scope().clone(), live, &ended, gaps, &filter, &find_place)
+    report::judge(caller.scope().clone(), live, &ended, gaps, &filter, &find_place, why_stale)
 }
 
 /// Describes the gap in the evidence if this is a live service that can't serve now.

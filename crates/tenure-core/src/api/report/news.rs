@@ -40,21 +40,22 @@ struct Tail {
 /// `seen` is the `newest` of the earlier look, if there was one.
 pub fn news(caller: &Caller, seen: Option<&Id>) -> News {
     let (mut newest, mut old) = (None, Vec::new());
-    let mut report = gather(caller, None, &Filter { omits_passes: true, ..Filter::default() }, |used, gaps| {
-        let mut family = Family::of(caller.store()?, caller.scope());
-        let mut tail = read_tail(caller, &mut family, used, seen)?;
-        if tail.needs_all {
-            let records = ended(caller, used, None, gaps)?;
-            newest = tail.newest;
-            return Ok(records);
-        }
-        losses(&mut family, None, gaps);
-        (newest, old) = (tail.newest, tail.seen);
-        if tail.from.is_none() {
-            tail.records.clear();
-        }
-        Ok(Ended::of(tail.records))
-    });
+    let mut report =
+        gather(caller, None, &Filter { omits_passes: true, ..Filter::default() }, &mut |_| None, |used, gaps| {
+            let mut family = Family::of(caller.store()?, caller.scope());
+            let mut tail = read_tail(caller, &mut family, used, seen)?;
+            if tail.needs_all {
+                let records = ended(caller, used, None, gaps)?;
+                newest = tail.newest;
+                return Ok(records);
+            }
+            losses(&mut family, None, gaps);
+            (newest, old) = (tail.newest, tail.seen);
+            if tail.from.is_none() {
+                tail.records.clear();
+            }
+            Ok(Ended::of(tail.records))
+        });
     report.minor.extend(old);
     News { report, newest }
 }

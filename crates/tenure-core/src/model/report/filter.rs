@@ -18,7 +18,7 @@ pub struct Filter {
     pub labels: Vec<(String, String)>,
     /// A run must not have ended before this.
     pub from: Option<Timestamp>,
-    /// Passes are only counted, unless they were bound to a service and so may have become stale.
+    /// Passes are only counted, and not kept.
     pub omits_passes: bool,
 }
 

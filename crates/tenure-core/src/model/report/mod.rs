@@ -20,6 +20,7 @@ mod table;
 #[cfg(test)]
 mod tests;
 
+use std::borrow::Cow;
 use std::collections::HashSet;
 
 use serde::Serialize;
@@ -63,6 +64,9 @@ pub struct Report {
     pub minor: HashSet<Id>,
 }
 
+/// Says why a pass that was bound to a service no longer stands for the code on disk.
+pub(crate) type StaleFinder<'a> = &'a mut dyn FnMut(&Record) -> Option<String>;
+
 /// Why a record may have to be read again, whatever its runs come to.
 #[derive(Clone, Copy, Default)]
 struct Flags {
@@ -78,6 +82,7 @@ pub fn judge(
     gaps: Vec<String>,
     filter: &Filter,
     find_place: PlaceFinder<'_>,
+    why_stale: StaleFinder<'_>,
 ) -> Report {
     live.retain(|record| !labels::is_left_out_of_reports(record));
     let is_admitted = |record: &Record| filter.admits(record.name.as_ref(), &record.labels);
@@ -131,10 +136,17 @@ pub fn judge(
         if !is_listed {
             continue;
         }
-        match (runs.record(index), standing) {
-            (Some(record), Some(standing)) => report.add(record.into_owned(), standing),
-            (Some(record), None) => report.add_unclean(record.into_owned()),
-            (None, _) => {}
+        let Some(record) = runs.record(index).map(Cow::into_owned) else { continue };
+        if has_passed
+            && flags.is_bound
+            && let Some(reason) = why_stale(&record)
+        {
+            report.stale.push(Record { reason: Some(reason), ..record.clone() });
+        }
+        match standing {
+            Some(_) if has_passed && filter.omits_passes => {}
+            Some(standing) => report.add(record, standing),
+            None => report.add_unclean(record),
         }
     }
     if runs.has_lost_records() {
@@ -150,21 +162,19 @@ pub fn judge(
 
 impl Report {
     fn new(session: SessionName, gaps: Vec<String>) -> Self {
-        let (failed, unknown, running, retained, stale, left_running, passed, minor) = Default::default();
-        let (verdict, passed_count) = (Grade::Pass, 0);
         Self {
             session,
-            verdict,
-            failed,
-            unknown,
-            running,
-            retained,
-            stale,
-            left_running,
+            verdict: Grade::Pass,
+            failed: Vec::new(),
+            unknown: Vec::new(),
+            running: Vec::new(),
+            retained: Vec::new(),
+            stale: Vec::new(),
+            left_running: Vec::new(),
             gaps,
-            passed,
-            passed_count,
-            minor,
+            passed: Vec::new(),
+            passed_count: 0,
+            minor: HashSet::new(),
         }
     }
 

@@ -13,7 +13,15 @@ use crate::model::place::{Checkout, Place};
 use crate::model::record::{Cleanup, CleanupState, Exit};
 
 fn report(live: &[Record], ended: &[Record]) -> Report {
-    judge("a".parse().unwrap(), live.to_vec(), &ended.to_vec(), Vec::new(), &Filter::default(), &find_place)
+    judge(
+        "a".parse().unwrap(),
+        live.to_vec(),
+        &ended.to_vec(),
+        Vec::new(),
+        &Filter::default(),
+        &find_place,
+        &mut |_| None,
+    )
 }
 
 /// Each top folder is a worktree, apart from `/tmp`.
@@ -76,7 +84,16 @@ fn missing_evidence_is_never_a_pass() {
     assert_eq!(verdict(&[Record::sample("e2e", Running)], std::slice::from_ref(&pass)), Grade::Unknown);
     assert_eq!(verdict(&[], &[Record { cleanup: None, ..pass.clone() }]), Grade::Unknown);
     assert_eq!(
-        judge(pass.session.clone(), vec![], &vec![pass], vec!["lost".into()], &Filter::default(), &find_place).verdict,
+        judge(
+            pass.session.clone(),
+            vec![],
+            &vec![pass],
+            vec!["lost".into()],
+            &Filter::default(),
+            &find_place,
+            &mut |_| None
+        )
+        .verdict,
         Grade::Unknown
     );
 }
@@ -345,6 +362,7 @@ fn a_record_that_cannot_be_read_again_is_no_pass() {
         }
     }
     let records = HalfGone(Record::sample("a", Outcome::Succeeded));
-    let report = judge(records.0.session.clone(), vec![], &records, vec![], &Filter::default(), &find_place);
+    let report =
+        judge(records.0.session.clone(), vec![], &records, vec![], &Filter::default(), &find_place, &mut |_| None);
     assert_eq!((report.verdict, report.passed_count, report.gaps), (Grade::Unknown, 1, vec![LOST_RECORDS.to_owned()]));
 }

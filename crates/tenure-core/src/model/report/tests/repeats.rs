@@ -93,7 +93,7 @@ fn a_repeat_needs_at_least_the_same_services() {
 #[test]
 fn a_filter_brings_back_no_outdated_pass() {
     let judged = |filter: &Filter, ended: &[Record]| {
-        judge("a".parse().unwrap(), Vec::new(), &ended.to_vec(), Vec::new(), filter, &find_place).verdict
+        judge("a".parse().unwrap(), Vec::new(), &ended.to_vec(), Vec::new(), filter, &find_place, &mut |_| None).verdict
     };
     let start = Record::sample("unit", Succeeded).started;
     let at = |seconds| start.plus(Duration::from_secs(seconds));
