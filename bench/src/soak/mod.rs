@@ -2,6 +2,7 @@
 //!
 //! It all happens in a PID namespace and a cgroup of its own, so whatever is in them at the end is a leak.
 
+mod bystander;
 mod session;
 
 use std::collections::BTreeMap;
@@ -10,6 +11,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
+use self::bystander::Bystander;
 use crate::Result;
 use crate::measure::{Report, Target};
 use crate::rig::{Rig, installed};
@@ -23,13 +25,16 @@ const CGROUP_VARIABLE: &str = "SOAK_CGROUP";
 /// For a shorter soak, which misses the counts.
 const ROUNDS_VARIABLE: &str = "TENURE_SOAK_ROUNDS";
 
+const SIGNALS: &str = "signals that reached a bystander";
+
 type Counts = BTreeMap<String, f64>;
 
-const FIGURES: [(&str, Target); 12] = [
-    ("runs", Target::AtLeast(50_000.0)),
-    ("leases", Target::AtLeast(2_000.0)),
+const FIGURES: [(&str, Target); 13] = [
+    ("runs", Target::AtLeast(250_000.0)),
+    ("leases", Target::AtLeast(10_000.0)),
     ("kills", Target::None),
     ("commands that failed without a kill", Target::AtMost(0.0)),
+    (SIGNALS, Target::AtMost(0.0)),
     ("processes left", Target::AtMost(0.0)),
     ("cgroups left", Target::AtMost(0.0)),
     ("descriptors gained by long-lived guards", Target::AtMost(0.0)),
@@ -107,8 +112,12 @@ fn all_sessions(tenure: &str) -> Result<Counts> {
         Ok(command.stdout(Stdio::piped()).spawn()?)
     };
     let mut counts = Counts::new();
+    let bystanders = [Bystander::beside_caller()?, Bystander::in_own_session()?];
     for session in (0..SESSIONS).map(start).collect::<Result<Vec<_>>>()? {
         counts_of(session)?.iter().for_each(|(what, amount)| add(&mut counts, what, *amount));
+    }
+    for bystander in bystanders {
+        add(&mut counts, SIGNALS, bystander.signals()?.into());
     }
     let processes = fs::read_dir("/proc")?.flatten().filter_map(|entry| entry.file_name().to_str()?.parse().ok());
     add(&mut counts, "processes left", processes.filter(|pid| ![1, std::process::id()].contains(pid)).count() as f64);

@@ -10,12 +10,12 @@ use std::time::Duration;
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 use serde_json::Value;
 
-use super::{CGROUP_VARIABLE, Counts, ROUNDS_VARIABLE, add, folders_below};
+use super::{Bystander, CGROUP_VARIABLE, Counts, ROUNDS_VARIABLE, SIGNALS, add, folders_below};
 use crate::Result;
 
 /// Each round has one lease and this many runs.
 const RUNS_IN_A_ROUND: usize = 25;
-const ROUNDS: usize = 128;
+const ROUNDS: usize = 625;
 const FAILED: &str = "commands that failed without a kill";
 
 struct Session<'a> {
@@ -34,6 +34,7 @@ pub fn work(tenure: &str, seed: u64) -> Result<Counts> {
         .map(|soak| Path::new(&soak).join(format!("tenure-{}", std::env::var("TENURE_WORKLOAD").unwrap_or_default())));
     let cgroups = || own_cgroup.as_deref().map_or(0, |cgroup| folders_below(cgroup).len()) as f64;
     let (descriptors_before, memory_before, cgroups_before) = (descriptors(&guards)?, memory(&guards)?, cgroups());
+    let bystander = Bystander::beside_caller()?;
 
     for _ in 0..std::env::var(ROUNDS_VARIABLE).map_or(Ok(ROUNDS), |rounds| rounds.parse())? {
         (0..RUNS_IN_A_ROUND).try_for_each(|_| session.run())?;
@@ -53,6 +54,7 @@ pub fn work(tenure: &str, seed: u64) -> Result<Counts> {
         sleep(Duration::from_millis(100));
     }
     let mut counts = session.counts;
+    add(&mut counts, SIGNALS, bystander.signals()?.into());
     add(&mut counts, "processes left", left());
     add(&mut counts, "cgroups left", cgroups() - cgroups_before);
     add(&mut counts, "descriptors gained by long-lived guards", descriptors(&guards)? - descriptors_before);
