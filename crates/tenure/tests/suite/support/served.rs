@@ -19,7 +19,7 @@ pub fn spare_port() -> u16 {
     let is_free = |port: u16| !tables.iter().any(|table| table.contains(&format!(":{port:04X} 0000")));
     let claim = |port: &u16| {
         let name = net::SocketAddr::from_abstract_name(format!("tenure suite port {port}")).unwrap();
-        (*port..port + 2).all(is_free) && UnixListener::bind_addr(&name).map(std::mem::forget).is_ok()
+        UnixListener::bind_addr(&name).map(std::mem::forget).is_ok() && (*port..port + 2).all(is_free)
     };
     (14_000..19_000).step_by(2).find(claim).expect("a spare port")
 }
