@@ -16,7 +16,7 @@ skip_unless_root() {
 install_from_debian() {
     local package missing=()
     for package; do
-        dpkg -s "$package" >/dev/null 2>&1 || missing+=("$package")
+        [[ $(dpkg -s "$package" 2>/dev/null) == *'ok installed'* ]] || missing+=("$package")
     done
     if ((${#missing[@]})); then
         apt-get update -qq
