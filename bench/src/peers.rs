@@ -23,6 +23,9 @@ pub fn run(rig: &Rig, report: &mut Report) -> Result {
     let packaged = crate::start::install(rig, &rig.tenure, "packaged")?;
     compare("tenure run", Some(rig.command(packaged, "run -- /bin/true")), rounds)?;
     compare("tini -s", installed("tini").map(|tini| rig.command(tini, "-s -- /bin/true")), rounds)?;
+    // Like Tenure, it ends the whole tree and writes a record.
+    let words = "run --inherit-stdio --jsonl events -- /bin/true";
+    compare("processkit-cli run", installed("processkit-cli").map(|program| rig.command(program, words)), rounds)?;
     compare("systemd-run --scope", systemd_run(rig), 100)?;
     // Its daemon starts during the warm-up. It does not wait for the command, and so is flattered.
     let compared = compare("pm2 start", pm2(rig, "start /bin/true --interpreter none --no-autorestart --force"), 20);

@@ -35,8 +35,8 @@ pub fn number_in_proc(pid: impl Display, file: &str, label: &str) -> Result<u64>
 impl Rig {
     pub fn new(tenure: impl AsRef<Path>) -> Result<Self> {
         let folder = tempfile::tempdir()?;
-        // A worktree, as most callers have.
-        fs::create_dir(folder.path().join(".git"))?;
+        // A worktree, as most callers have. An empty `.git` would be examined, as it may be a sandbox's placeholder.
+        fs::create_dir_all(folder.path().join(".git/objects"))?;
         Ok(Self { tenure: fs::canonicalize(tenure)?, folder })
     }
 
