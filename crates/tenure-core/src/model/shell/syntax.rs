@@ -7,6 +7,7 @@ use super::heredocs;
 /// A line beyond these limits is not looked into.
 pub(super) const MAX_LINE: usize = 256 * 1024;
 const MAX_BRACKETS: usize = 12;
+const MAX_BACKTICKS_IN_OPEN_BRACKETS: usize = 12;
 const MAX_KEYWORDS: usize = 128;
 /// The limit on `;`, `&` and `|`, and on the operators of any arithmetic. Each may add a level to the tree.
 const MAX_OPERATORS: usize = 1024;
@@ -36,6 +37,7 @@ fn is_within_limits(line: &str) -> bool {
         && operators <= MAX_OPERATORS
         && line.matches('\n').count() <= MAX_LINE_BREAKS
         && !brackets_nest_deeper_than(line, MAX_BRACKETS)
+        && !may_backtrack_for_long(line)
         && keywords.nth(MAX_KEYWORDS).is_none()
 }
 
@@ -53,6 +55,25 @@ pub(super) fn brackets_nest_deeper_than(text: &str, limit: usize) -> bool {
         }
     }
     false
+}
+
+/// After a backtick, a bracket that is still open at the next one makes the parser try the whole rest of the text, and
+/// then go back. Its time is exponential in the number of such places.
+pub(super) fn may_backtrack_for_long(text: &str) -> bool {
+    let leaves_open = |piece: &str, open: &str, close: char| {
+        let mut depth = 0usize;
+        for (index, c) in piece.char_indices() {
+            if piece[index..].starts_with(open) {
+                depth += 1;
+            } else if c == close {
+                depth = depth.saturating_sub(1);
+            }
+        }
+        depth > 0
+    };
+    let pieces = text.split('`').skip(1);
+    pieces.filter(|piece| leaves_open(piece, "(", ')') || leaves_open(piece, "${", '}')).count()
+        > MAX_BACKTICKS_IN_OPEN_BRACKETS
 }
 
 /// `quote` is the quotation mark that is open, which carries over to the word's next part.
@@ -85,5 +106,17 @@ pub(super) fn redirects_of_group(node: &Node) -> &[Node] {
         | ConditionalExpr { redirects, .. }
         | ArithmeticCommand { redirects, .. } => redirects,
         _ => &[],
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_line_that_would_make_the_parser_backtrack_is_not_parsed() {
+        // Each `}` hides a `(` from the limit on depth.
+        assert!(!is_within_limits(&format!("echo {}", "`$(}".repeat(60))));
+        assert!(parse(&format!("echo {}", r#""`dirname "$(pwd)"`" ${a} "#.repeat(60))).is_some());
     }
 }

@@ -13,7 +13,7 @@ use std::thread;
 
 use self::lines::Lines;
 use self::variables::Variables;
-use super::syntax::brackets_nest_deeper_than;
+use super::syntax::{brackets_nest_deeper_than, may_backtrack_for_long};
 
 /// Stands in a word for text that only running the script would give. It is not [`super::UNKNOWN`], which a file
 /// has wherever it is not UTF-8.
@@ -85,6 +85,7 @@ impl Reader {
         if self.nesting < MAX_NESTING
             && text.len() <= MAX_SCRIPT
             && !brackets_nest_deeper_than(text, MAX_BRACKETS)
+            && !may_backtrack_for_long(text)
             && let Ok(nodes) = rable::parse(text, true)
         {
             self.nesting += 1;
