@@ -14,7 +14,7 @@ const MAX_HELD: usize = 1000;
 pub(super) struct Ended<'a> {
     held: Vec<Record>,
     in_journal: Vec<Location>,
-    /// Those of the stacks that the session has used, and its commands that have no end yet.
+    /// Those of its commands that have no end yet.
     pub others: Vec<Record>,
     pub journal: Option<Reader<'a>>,
 }

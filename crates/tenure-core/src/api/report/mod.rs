@@ -178,9 +178,11 @@ fn ended<'a>(caller: &'a Caller, used: &Used, from: Option<Timestamp>, gaps: &mu
         }
         ControlFlow::<()>::Continue(())
     })?;
-    let (of_stacks, damaged_in_stacks) = used.ended(caller)?;
-    (records.journal, records.others) = (Some(journal), of_stacks);
-    damaged += damaged_in_stacks;
+    used.each_ended(caller, &journal, |record, location| match record {
+        Some(record) => records.add(record, location),
+        None => damaged += 1,
+    })?;
+    records.journal = Some(journal);
     if damaged > 0 {
         gaps.push(format!(
             "the journal has {} that may be this session's",

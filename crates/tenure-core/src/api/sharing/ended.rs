@@ -10,6 +10,7 @@ use crate::model::place::Place;
 use crate::model::record::Record;
 use crate::model::stack;
 use crate::store::Store;
+use crate::store::journal::{Location, Reader};
 
 /// The latest record of this entry of a stack that the caller shares, and that is not in its own session.
 pub(in crate::api) fn last_ended(caller: &Caller, name: &Name, places: &[Place]) -> Result<Option<Record>> {
@@ -21,7 +22,7 @@ pub(in crate::api) fn last_ended(caller: &Caller, name: &Name, places: &[Place])
         let is_it = |record: &Record| {
             record.name.as_ref() == Some(name) && record.place.as_ref().is_some_and(|place| place.key() == key)
         };
-        let found = each_ended(store, stack, stack, |record| match record {
+        let found = each_ended(store, &store.read_journal()?, stack, stack, |record, _| match record {
             Some(record) if is_it(&record) => ControlFlow::Break(record),
             _ => ControlFlow::Continue(()),
         })?;
@@ -36,17 +37,18 @@ pub(in crate::api) fn last_ended(caller: &Caller, name: &Name, places: &[Place])
 /// A damaged one that may be among them is `None`.
 pub(super) fn each_ended<T>(
     store: &Store,
+    journal: &Reader<'_>,
     stack: &SessionName,
     since: &SessionName,
-    mut visit: impl FnMut(Option<Record>) -> ControlFlow<T>,
+    mut visit: impl FnMut(Option<Record>, Location) -> ControlFlow<T>,
 ) -> Result<Option<T>> {
-    store.scan(store.session(since).map_or(0, |session| session.first_segment), |row| {
+    journal.scan(store.session(since).map_or(0, |session| session.first_segment), |row| {
         if row.session().as_ref() != Some(stack) {
             return ControlFlow::Continue(());
         }
         match row.record() {
             Some(record) if !stack::is_of_worktree_stack(&record) => ControlFlow::Continue(()),
-            record => visit(record),
+            record => visit(record, row.location),
         }
     })
 }

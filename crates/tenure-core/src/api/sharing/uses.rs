@@ -16,6 +16,7 @@ use crate::model::place::Place;
 use crate::model::record::Record;
 use crate::model::stack::{self, Use};
 use crate::model::time::Timestamp;
+use crate::store::journal::{Location, Reader};
 use crate::store::live::Live;
 use crate::store::mailbox::{ANSWER_TIMEOUT, Request};
 
@@ -77,21 +78,23 @@ impl Used {
         self.uses.iter().any(|used| used.covers(record, self.until))
     }
 
-    /// The records that it covers, of workloads that have ended, and how many damaged ones it may cover.
-    pub fn ended(&self, caller: &Caller) -> Result<(Vec<Record>, usize)> {
+    /// Visits the records that it covers, of workloads that have ended. A damaged one that it may cover is `None`.
+    pub fn each_ended(
+        &self,
+        caller: &Caller,
+        journal: &Reader<'_>,
+        mut visit: impl FnMut(Option<Record>, Location),
+    ) -> Result<()> {
         let stacks: BTreeSet<_> = self.uses.iter().map(|used| &used.stack).collect();
-        let (mut records, mut damaged) = (Vec::new(), 0);
         for stack in stacks {
-            each_ended(caller.store()?, stack, caller.scope(), |record| {
-                match record {
-                    Some(record) if self.covers(&record) => records.push(record),
-                    Some(_) => {}
-                    None => damaged += 1,
+            each_ended(caller.store()?, journal, stack, caller.scope(), |record, location| {
+                if record.as_ref().is_none_or(|record| self.covers(record)) {
+                    visit(record, location);
                 }
                 ControlFlow::<()>::Continue(())
             })?;
         }
-        Ok((records, damaged))
+        Ok(())
     }
 
     /// A sentence for each of those stacks that has lost a record since it was used.
