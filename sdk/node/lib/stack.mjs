@@ -75,7 +75,7 @@ async function ownerFor(folder, title) {
     endSync() {
       takeDown.child.stdin?.destroy();
       const record = client.waitSync(id);
-      holder.endSync();
+      holder.endSync(false);
       // The session's cleanup does not cover a worktree's stack, so only `down` can tell that it is gone.
       if (record.outcome !== "succeeded") {
         const problem = `\`tenure down\` has ended with status ${record.tenure_exit}`;

@@ -55,7 +55,7 @@ fn a_harness_that_is_killed_between_steps_has_not_passed(world: &World) {
 }
 
 fn nor_has_one_that_an_outer_run_ends(world: &World) {
-    let mut outer = world.command("tenure run --").sh("(sleep $FOREVER | tenure session hold job; exit); exit").start();
+    let mut outer = world.command("tenure run --").sh("(trap '' TERM; tenure session hold job; exit); exit").start();
     let name = format!("job{}", outer.expect("job"));
     world.run(format!("tenure run --session {name} -- true")).exits(0);
     outer.signal(Signal::TERM);
