@@ -13,7 +13,7 @@ setting() {
 # campaign USER GROUP. Each user draws another sample.
 campaign() {
     local variables scenarios scenario output status=0
-    # A case takes 5 to 15 s of an emulated processor, and on a busy host the guest gets only a part of one.
+    # A case takes 1 to 3 s of an emulated processor, and on a busy host the guest gets only a part of one.
     variables="TENURE_TEST_BINARY=/usr/local/bin/tenure TENURE_TEST_SYSTEMD=1 TENURE_TEST_PATIENCE=25"
     variables+=" TENURE_TEST_FAULTS=$(setting cases 5) TENURE_TEST_SEED=$1-$(setting seed 0)"
     IFS=, read -ra scenarios <<<"$(setting only ,)"

@@ -90,7 +90,12 @@ pub fn aftermath(stage: &Stage) {
         }
         stage.until("the guards have gone", || !stage.has_guards());
     }
-    stage.json("tenure sweep --json");
+    match stage.run_unharmed("tenure sweep --json") {
+        Some(0) => {}
+        // Nobody can know whether a relay that is gone had sent its request. Leftovers are still looked for below.
+        Some(2) if stage.fault().is_some() && stage.has_said("the engine may still be making it") => {}
+        _ => stage.complain("`tenure sweep --json` fails afterwards"),
+    }
     if stage.own_workloads() > 0 {
         stage.complain("a workload is still listed after a sweep");
     }
