@@ -11,8 +11,10 @@ use crate::Result;
 use crate::measure::{Report, Target, median, race, time};
 use crate::rig::{Rig, installed};
 
-const TARGET: Target = Target::AtMost(1.25);
-const ALL_THREE: &str = "--name job --timeout 10 --quiet";
+const TARGET: Target = Target::AtMost(1.15);
+const FLAGS: &str = "--name job --timeout 10 --grace 5s --label a=b --session s --quiet";
+/// These two add work of their own: a fifth process, and a sync to disk.
+const COSTLY_FLAGS: [&str; 2] = ["--attempts 2", "--record record"];
 const ROUNDS: usize = 2000;
 const CALLERS: usize = 16;
 const RUNS_EACH: usize = 50;
@@ -21,46 +23,36 @@ const TURNS: usize = 9;
 pub fn run(rig: &Rig, report: &mut Report) -> Result {
     let timeout = installed("timeout").ok_or("GNU timeout is not installed")?;
     let peer = || rig.command(&timeout, "10 /bin/true");
-    let packaged = install(rig, &rig.tenure, "packaged")?;
-    let plain = || rig.command(&packaged, "run -- /bin/true");
-    let mut compare = |what: &str, command, target| -> Result {
-        let times = race(ROUNDS, &mut [command, peer()])?;
-        report.ratio(&format!("{what} / timeout"), times[0], times[1], target);
-        Ok(())
-    };
-
-    println!("  The packaged executable, on the {} back end:", rig.backends()?[0]);
-    for (flags, target) in [
-        ("", TARGET),
-        ("--name job", TARGET),
-        ("--timeout 10", TARGET),
-        ("--quiet", TARGET),
-        (ALL_THREE, TARGET),
-        // Any other flag is parsed by clap.
-        ("--grace 5s", Target::None),
-        ("--backend subreaper", Target::None),
-    ] {
-        let command = rig.command(&packaged, &format!("run {flags} -- /bin/true"));
-        compare(format!("run {flags}").trim_end(), command, target)?;
-    }
+    let mut executables = vec![("", install(rig, &rig.tenure, "packaged")?, TARGET)];
     let from_disk = install(rig, &rig.tenure, "from-disk")?;
     drop_from_page_cache(&from_disk)?;
-    for flags in ["", ALL_THREE] {
-        let command = rig.command(&from_disk, &format!("run {flags} -- /bin/true"));
-        compare(format!("as after a reboot: run {flags}").trim_end(), command, TARGET)?;
-    }
+    executables.push(("as after a reboot: ", from_disk, TARGET));
     if let Some(built) = std::env::var_os("TENURE_BENCH_INSTALLED") {
-        let from_cargo = install(rig, Path::new(&built), "from-cargo")?;
-        for flags in ["", ALL_THREE] {
-            let command = rig.command(&from_cargo, &format!("run {flags} -- /bin/true"));
-            compare(format!("cargo install: run {flags}").trim_end(), command, Target::None)?;
-        }
+        executables.push(("cargo install: ", install(rig, Path::new(&built), "from-cargo")?, Target::None));
     }
 
-    let turns = (0..TURNS).map(|_| Ok((crowd(&plain)?, crowd(&peer)?)));
-    let (ours, peers) = turns.collect::<Result<(Vec<_>, Vec<_>)>>()?;
-    let what = format!("runs a second from {CALLERS} callers / timeout's");
-    report.ratio(&what, median(peers), median(ours), Target::AtLeast(0.9));
+    for (index, backend) in rig.backends()?.into_iter().enumerate() {
+        println!("  On the {backend} back end:");
+        // The first is the one that Tenure chooses by itself.
+        let choice = if index == 0 { String::new() } else { format!("--backend {backend}") };
+        let ours =
+            |executable: &Path, flags: &str| rig.command(executable, &format!("run {choice} {flags} -- /bin/true"));
+        for (prefix, executable, target) in &executables {
+            for (what, flags) in [("run", ""), ("run with six flags", FLAGS)] {
+                let times = race(ROUNDS, &mut [ours(executable, flags), peer()])?;
+                report.ratio(&format!("{prefix}{what} / timeout"), times[0], times[1], *target);
+            }
+        }
+        for flags in COSTLY_FLAGS {
+            let times = race(ROUNDS, &mut [ours(&executables[0].1, flags), peer()])?;
+            report.ratio(&format!("run {flags} / timeout"), times[0], times[1], TARGET);
+        }
+        let with_flags = || ours(&executables[0].1, FLAGS);
+        let turns = (0..TURNS).map(|_| Ok((crowd(&with_flags)?, crowd(&peer)?)));
+        let (own_times, peers) = turns.collect::<Result<(Vec<_>, Vec<_>)>>()?;
+        let what = format!("runs a second from {CALLERS} callers, with six flags / timeout's");
+        report.ratio(&what, median(peers), median(own_times), Target::AtLeast(0.8));
+    }
     Ok(())
 }
 
