@@ -7,7 +7,7 @@ use super::heredocs;
 /// A line beyond these limits is not looked into.
 pub(super) const MAX_LINE: usize = 256 * 1024;
 const MAX_BRACKETS: usize = 12;
-const MAX_BACKTICKS_IN_OPEN_BRACKETS: usize = 12;
+const MAX_BACKTICKS_IN_EXPANSIONS: usize = 12;
 const MAX_KEYWORDS: usize = 128;
 /// The limit on `;`, `&` and `|`, and on the operators of any arithmetic. Each may add a level to the tree.
 const MAX_OPERATORS: usize = 1024;
@@ -57,23 +57,31 @@ pub(super) fn brackets_nest_deeper_than(text: &str, limit: usize) -> bool {
     false
 }
 
-/// After a backtick, a bracket that is still open at the next one makes the parser try the whole rest of the text, and
-/// then go back. Its time is exponential in the number of such places.
+/// After a backtick, an expansion that is still open at the next one makes the parser try the whole rest of the text,
+/// and then go back. Its time is exponential in the number of such places.
 pub(super) fn may_backtrack_for_long(text: &str) -> bool {
-    let leaves_open = |piece: &str, open: &str, close: char| {
-        let mut depth = 0usize;
-        for (index, c) in piece.char_indices() {
-            if piece[index..].starts_with(open) {
-                depth += 1;
-            } else if c == close {
-                depth = depth.saturating_sub(1);
-            }
+    text.split('`').skip(1).filter(|piece| leaves_expansion_open(piece)).count() > MAX_BACKTICKS_IN_EXPANSIONS
+}
+
+/// An expansion is `${…}`, or a `(…)` after one of `$<>@?*+!`.
+fn leaves_expansion_open(text: &str) -> bool {
+    let (mut closers, mut quote, mut previous) = (Vec::new(), None, ' ');
+    let mut chars = text.chars();
+    while let Some(c) = chars.next() {
+        let is_inside = !closers.is_empty();
+        match c {
+            '\\' if is_inside && quote != Some('\'') => _ = chars.next(),
+            _ if quote == Some(c) => quote = None,
+            _ if quote.is_some() => {}
+            '\'' | '"' if is_inside => quote = Some(c),
+            '(' if is_inside || "$<>@?*+!".contains(previous) => closers.push(')'),
+            '{' if previous == '$' => closers.push('}'),
+            _ if closers.last() == Some(&c) => _ = closers.pop(),
+            _ => {}
         }
-        depth > 0
-    };
-    let pieces = text.split('`').skip(1);
-    pieces.filter(|piece| leaves_open(piece, "(", ')') || leaves_open(piece, "${", '}')).count()
-        > MAX_BACKTICKS_IN_OPEN_BRACKETS
+        previous = c;
+    }
+    !closers.is_empty()
 }
 
 /// `quote` is the quotation mark that is open, which carries over to the word's next part.
@@ -115,8 +123,12 @@ mod tests {
 
     #[test]
     fn a_line_that_would_make_the_parser_backtrack_is_not_parsed() {
-        // Each `}` hides a `(` from the limit on depth.
-        assert!(!is_within_limits(&format!("echo {}", "`$(}".repeat(60))));
-        assert!(parse(&format!("echo {}", r#""`dirname "$(pwd)"`" ${a} "#.repeat(60))).is_some());
+        // The closing brackets hide these from the limit on depth.
+        for part in ["`$(}", r"`$(\)", "`@(')'", "`${a)"] {
+            assert!(!is_within_limits(&format!("echo {}", part.repeat(60))), "{part}");
+        }
+        for part in [r#""`dirname "$(pwd)"`" ${a} "#, "'(see `this`)' "] {
+            assert!(parse(&format!("echo {}", part.repeat(60))).is_some(), "{part}");
+        }
     }
 }
