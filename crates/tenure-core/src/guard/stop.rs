@@ -10,6 +10,7 @@ use tenure_sys::{clock, process};
 use super::recover::{self, Remains};
 use crate::backend;
 use crate::model::error::{Cannot, Error, Result};
+use crate::model::labels::HOLDS;
 use crate::model::names::{Id, SessionName};
 use crate::model::record::{Cleanup, Record};
 use crate::model::signal::Signal;
@@ -64,9 +65,18 @@ fn stop_session_by(store: &Store, owner: &Live, deadline: Duration) -> Result<bo
     Ok(stopping.iter().all(|keeper| has_ended(keeper).unwrap_or(false)))
 }
 
+/// The harness of a session's holder may have had more steps to run. So only [`end_session`] stops a holder in order.
+pub(super) fn request_for(live: &Live, within: Option<Duration>) -> Request {
+    if live.record.labels.contains_key(HOLDS) { Request::Abandon { within } } else { Request::Stop { within } }
+}
+
 pub(crate) fn ask_to_stop(store: &Store, live: &Live, within: Option<Duration>) -> Result<()> {
+    tell_keeper(store, live, request_for(live, within))
+}
+
+fn tell_keeper(store: &Store, live: &Live, request: Request) -> Result<()> {
     let told = match store.connect(&live.address()) {
-        Ok(Some(keeper)) => keeper.tell(Request::Stop { within }),
+        Ok(Some(keeper)) => keeper.tell(request),
         Ok(None) => Ok(()),
         Err(error) => Err(error),
     };
@@ -230,6 +240,12 @@ pub(crate) fn end_session(
             }
             store.prune_some_sessions();
             return Ok(records);
+        }
+        // The first request decides a workload's outcome.
+        for live in &workloads {
+            if live.record.session == *session && live.record.labels.contains_key(HOLDS) {
+                tell_keeper(store, live, Request::Stop { within }).log_failure();
+            }
         }
         records.extend(stop_all(store, &workloads, within)?);
     }

@@ -41,9 +41,9 @@ pub(crate) enum Request {
     Stop {
         within: Option<Duration>,
     },
-    /// The same, for a session's holder whose harness is being ended too. That is no orderly end of the session.
+    /// The same, for a session's holder that is stopped along with other work. That is no orderly end of the session.
     Abandon {
-        within: Duration,
+        within: Option<Duration>,
     },
     /// Let these guards, and all under them, outlive the workload. Once teardown has begun, a
     /// `binding` request is refused.

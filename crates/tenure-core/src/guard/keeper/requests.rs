@@ -74,7 +74,7 @@ pub(super) fn decide(request: Option<Request>, addressee: Addressee) -> Action {
     };
     match (request, addressee) {
         (Request::Stop { within }, _) => Action::Stop { cause: Cause::Stopped, within },
-        (Request::Abandon { within }, _) => Action::Stop { cause: Cause::CallerLost, within: Some(within) },
+        (Request::Abandon { within }, _) => Action::Stop { cause: Cause::CallerLost, within },
         (Request::Holders { inodes }, _) => Action::FindHolders { inodes },
         (_, Queued) => refuse("it is still waiting for its slot"),
         (Request::Signal { targets, signals }, _) => Action::Signal { targets, signals },

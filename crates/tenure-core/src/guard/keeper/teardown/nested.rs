@@ -8,10 +8,9 @@ use tenure_sys::procfs;
 
 use crate::backend::walk::Member;
 use crate::guard::keeper::tree::{Tree, is_one_of};
-use crate::model::labels::HOLDS;
+use crate::guard::stop;
 use crate::model::process::Pid;
 use crate::store::live::Live;
-use crate::store::mailbox::Request;
 
 #[derive(Default)]
 pub(super) struct NestedTasks(Vec<NestedTask>);
@@ -62,10 +61,7 @@ impl NestedTasks {
             }
             let keeper = tree.store.as_ref().and_then(|store| store.connect(&task.live.address()).log_failure()?);
             if let Some(keeper) = keeper {
-                let is_holder = task.live.record.labels.contains_key(HOLDS);
-                let request =
-                    if is_holder { Request::Abandon { within } } else { Request::Stop { within: Some(within) } };
-                keeper.tell(request).log_failure();
+                keeper.tell(stop::request_for(&task.live, Some(within))).log_failure();
             }
         }
         members
