@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import signal
 import threading
 from collections.abc import Mapping
 
@@ -27,6 +28,8 @@ class Holder:
         self._output = Capture()
         self._process = Process(self._output.add)
         self._ending = threading.RLock()
+        # The holder inherits an ignored TERM.
+        self._last_signal = signal.SIGKILL if signal.getsignal(signal.SIGTERM) == signal.SIG_IGN else signal.SIGTERM
         try:
             self._process.start([executable, "session", "hold"], ["--", clean_title(title)], variables, has_input=True)
             wait_for(self._process, lambda: self._process.started)
@@ -65,7 +68,7 @@ class Holder:
     def abandon(self) -> None:
         """A signal ends the session as unfinished. The end of the input would not."""
         with self._ending:
-            self._process.popen.terminate()
+            self._process.popen.send_signal(self._last_signal)
             self._process.pump()
 
     def end(self) -> None:

@@ -158,14 +158,20 @@ class Session:
         return f"<tenure.Session {self.name}>"
 
 
+def has_crashed() -> bool:
+    """Python keeps an exception that has reached the top. So do pytest, for one that has not, and the prompt."""
+    traceback = getattr(sys, "last_traceback", None)
+    if traceback is None or hasattr(sys, "ps1"):
+        return False
+    return traceback.tb_frame.f_code.co_name in ("<module>", "_run_module_as_main")
+
+
 @atexit.register
 def end_open_sessions() -> None:
     """They would end anyway, but only after this process. This way nothing is left by the time that it exits."""
-    # Python sets the first for an exception that nothing has caught, and the second at an interactive prompt.
-    has_crashed = hasattr(sys, "last_value") and not hasattr(sys, "ps1")
     for each in list(open_sessions):
         try:
-            if has_crashed and each._owner == os.getpid():
+            if has_crashed() and each._owner == os.getpid():
                 each._holder.abandon()
             each.end()
         except TenureError as error:

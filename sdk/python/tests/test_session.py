@@ -110,9 +110,11 @@ def test_nothing_is_left_by_the_time_that_a_program_exits():
         assert program.wait() == 0 and not is_alive(daemon)
 
 
+@pytest.mark.parametrize("on_term", ["SIG_DFL", "SIG_IGN"])
 @pytest.mark.parametrize(("ending", "verdict"), [("", "pass"), ("1 / 0", "unknown")])
-def test_a_session_that_its_program_has_left_by_a_crash_has_not_passed(ending, verdict):
-    with Program(f"session = tenure.session(); session.run('true'); print(session.name); {ending}") as program:
+def test_a_session_that_its_program_has_left_by_a_crash_has_not_passed(on_term, ending, verdict):
+    start = f"signal.signal(signal.SIGTERM, signal.{on_term}); session = tenure.session()"
+    with Program(f"{start}; session.run('true'); print(session.name); {ending}") as program:
         name = program.line()
         program.wait()
     report = subprocess.run([TENURE, "report", "--json", "--session", name], stdout=subprocess.PIPE, check=False)
