@@ -62,17 +62,15 @@ impl<'a> Comparer<'a> {
             return Some(format!("{} was stale during the run", service.name));
         }
         let tested: Tested = self.assessor.store.tested(&pass.session, &pass.id)?;
+        let mut reasons: Vec<String> = Vec::new();
         for baseline in tested.sources {
-            if let Some(why) = self.compare_sources(baseline) {
-                return Some(why);
-            }
+            reasons.extend(self.compare_sources(baseline));
         }
         for (root, before) in tested.worktrees {
-            if let Some(why) = self.compare_worktree(Path::new(&root), &before, tested.is_under_policy) {
-                return Some(why);
-            }
+            reasons.extend(self.compare_worktree(Path::new(&root), &before, tested.is_under_policy));
         }
-        None
+        // A known change says more than a doubt.
+        reasons.into_iter().min_by_key(|reason| reason.starts_with("not compared"))
     }
 
     fn compare_sources(&mut self, baseline: Baseline) -> Option<String> {
