@@ -211,11 +211,12 @@ fn a_step_may_rewrite_its_own_lock_file(world: &World) {
     assert_eq!(shell.fresh(), Some(true));
 }
 
-/// The sparse file is over the limit on the size of all sources.
+/// The sparse files are over the limit on the size of all sources.
 fn a_step_whose_sources_cannot_be_compared_leaves_a_doubt(world: &World) {
     let shell = Shell::in_folder(world, "one");
     write_project(shell, "sources = ['source', 'data']", "sources = 'tenure.toml'");
-    shell.run("touch data && tenure up && dd if=/dev/null of=data bs=1048576 seek=5000").exits(0);
+    shell.run("mkdir data && touch data/0 && tenure up").exits(0);
+    shell.run("for n in $(seq 17); do dd if=/dev/null of=data/$n bs=1048576 seek=250; done").exits(0);
     shell.write("source", "second");
     for (flags, code) in [("", 0), ("--fresh", 2)] {
         shell.test(flags).exits(code).prints("second\n").mentions("cannot tell whether web is fresh");
