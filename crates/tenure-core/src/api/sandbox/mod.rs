@@ -3,7 +3,6 @@
 #[cfg_attr(not(target_os = "linux"), path = "no_relay.rs")]
 pub mod relay;
 
-use std::io;
 use std::time::Duration;
 
 use tenure_sys::log::LogFailure;
@@ -19,8 +18,9 @@ use crate::store::Store;
 use crate::store::live::Live;
 
 const SETTLE_TIMEOUT: Duration = Duration::from_millis(250);
-/// `EROFS`, `EPERM` and `EACCES`, by which a sandbox denies a write. Linux and macOS have the same numbers.
-const DENIALS: [i32; 3] = [30, 1, 13];
+/// How a system says that a sandbox has denied a write.
+const DENIALS: [&str; 3] =
+    ["Read-only file system (os error 30)", "Operation not permitted (os error 1)", "Permission denied (os error 13)"];
 
 fn may_write_state(store: Option<&Store>) -> bool {
     store.is_some_and(|store| fd::may_write(store.home()))
@@ -36,22 +36,14 @@ pub fn advice_on_state() -> Option<&'static str> {
     if may_write_state(Store::open().ok().as_ref()) { None } else { Some(sandbox.advice(false)) }
 }
 
-/// Names the sandbox in an error that it may have caused, and says what to do. Other errors stay as they are.
-///
-/// The denial is looked for in the message, because an error that has come from another process has no source. Any
-/// advice that follows it there, such as to set `TENURE_HOME`, would be wrong in a sandbox.
+/// Names the sandbox in an error that it has caused, and says what to do. Other errors stay as they are.
 pub fn explain(error: Error) -> Error {
-    if error.kind() != ErrorKind::System {
-        return error;
-    }
     let message = error.to_string();
-    for denial in DENIALS.map(|code| io::Error::from_raw_os_error(code).to_string()) {
-        if let Some((action, _)) = message.split_once(&denial)
-            && let Some(advice) = advice_on_state()
-        {
-            let explained = format!("{action}{denial}; this sandbox keeps Tenure's state folder read-only. {advice}");
-            return Error::system(explained).caused_by(error);
-        }
+    if error.kind() == ErrorKind::System
+        && let Some((action, _)) = DENIALS.iter().find_map(|denial| message.split_once(denial))
+        && let Some(advice) = advice_on_state()
+    {
+        return Error::system(format!("{action}this sandbox keeps Tenure's state folder read-only. {advice}"));
     }
     error
 }
