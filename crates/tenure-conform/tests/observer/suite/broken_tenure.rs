@@ -24,14 +24,16 @@ pub fn no_ownership_check_is_caught() {
 
 /// Front and keeper are put out of action when the task expires, and the process group, which
 /// the observer made for this one command, is signalled in their place.
+///
+/// Front must die first: the keeper's death would continue it, and it would then end the whole tree.
 pub fn group_only_cleanup_is_caught() {
     let group_only = r#"["sh", "-c", '''
         tenure "$@" & front=$!
         sleep 1
         kill -STOP $front
-        for stat in $(grep -l "^[0-9]* (.*) . $front " /proc/[0-9]*/stat 2>/dev/null); do
-            child=${stat%/stat}; kill -KILL "${child#/proc/}"
-        done
+        children=$(grep -l "^[0-9]* (.*) . $front " /proc/[0-9]*/stat 2>/dev/null | cut -d / -f 3)
+        kill -STOP $children
+        kill -KILL $front $children
         kill -KILL 0
     ''', "sh", "run""#;
     // Tenure's own timeout must not win the race on a busy machine.
