@@ -4,7 +4,7 @@
 //! given only the shortened line, and the caller checks that each marker comes back as a here-document.
 
 use super::UNKNOWN;
-use super::syntax::MAX_LINE;
+use super::parser::MAX_TEXT;
 use crate::model::names::stable_hash;
 
 #[derive(Debug)]
@@ -34,7 +34,7 @@ pub(super) fn take_out(line: &str) -> Option<(String, Vec<Body>)> {
             shortened += &marker;
             shortened += last_row;
             bodies.push(Body { marker, text });
-            if shortened.len() > MAX_LINE {
+            if shortened.len() > MAX_TEXT {
                 return None;
             }
         }

@@ -9,6 +9,7 @@ mod embedded;
 pub mod folder;
 mod heredocs;
 pub(crate) mod interactive;
+mod parser;
 pub mod script;
 pub(crate) mod steps;
 mod syntax;

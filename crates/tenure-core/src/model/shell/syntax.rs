@@ -3,11 +3,10 @@
 use rable::{Node, NodeKind};
 
 use super::heredocs;
+use super::parser::{self, Refusal};
 
 /// A line beyond these limits is not looked into.
-pub(super) const MAX_LINE: usize = 256 * 1024;
 const MAX_BRACKETS: usize = 12;
-const MAX_BACKTICKS_IN_EXPANSIONS: usize = 12;
 const MAX_KEYWORDS: usize = 128;
 /// The limit on `;`, `&` and `|`, and on the operators of any arithmetic. Each may add a level to the tree.
 const MAX_OPERATORS: usize = 1024;
@@ -17,71 +16,27 @@ const MAX_LINE_BREAKS: usize = 2048;
 /// `None` for a line that is no valid Bash or is beyond the limits. If it is within them only without the
 /// bodies of its here-documents, those come apart from the tree.
 pub(super) fn parse(line: &str) -> Option<(Vec<Node>, Vec<heredocs::Body>)> {
-    if is_within_limits(line) {
-        return Some((rable::parse(line, true).ok()?, Vec::new()));
+    if fits_the_stack(line) {
+        match parser::parse(line, MAX_BRACKETS) {
+            Ok(nodes) => return Some((nodes, Vec::new())),
+            Err(Refusal::Invalid) => return None,
+            Err(Refusal::BeyondLimits) => {}
+        }
     }
     let (shortened, bodies) = heredocs::take_out(line)?;
-    if !is_within_limits(&shortened) {
+    if !fits_the_stack(&shortened) {
         return None;
     }
-    Some((rable::parse(&shortened, true).ok()?, bodies))
+    Some((parser::parse(&shortened, MAX_BRACKETS).ok()?, bodies))
 }
 
-/// The parser's time grows steeply with the depth of substitutions, and its stack with any nesting.
-fn is_within_limits(line: &str) -> bool {
+/// The parser's stack grows with any nesting.
+fn fits_the_stack(line: &str) -> bool {
     let may_nest = ["if", "elif", "while", "until", "for", "select", "case", "function", "coproc", "time", "!"];
     let mut keywords = line.split(|c: char| !c.is_alphanumeric() && c != '!').filter(|word| may_nest.contains(word));
     let chaining: &[u8] = if line.contains("((") { b";&|-+!~=?*" } else { b";&|" };
     let operators = line.bytes().filter(|byte| chaining.contains(byte)).count();
-    line.len() <= MAX_LINE
-        && operators <= MAX_OPERATORS
-        && line.matches('\n').count() <= MAX_LINE_BREAKS
-        && !brackets_nest_deeper_than(line, MAX_BRACKETS)
-        && !may_backtrack_for_long(line)
-        && keywords.nth(MAX_KEYWORDS).is_none()
-}
-
-/// Brackets in quotes and comments count too, since the text has not been parsed yet.
-pub(super) fn brackets_nest_deeper_than(text: &str, limit: usize) -> bool {
-    let mut depth = 0usize;
-    for byte in text.bytes() {
-        match byte {
-            b'(' | b'{' => depth += 1,
-            b')' | b'}' => depth = depth.saturating_sub(1),
-            _ => {}
-        }
-        if depth > limit {
-            return true;
-        }
-    }
-    false
-}
-
-/// After a backtick, an expansion that is still open at the next one makes the parser try the whole rest of the text,
-/// and then go back. Its time is exponential in the number of such places.
-pub(super) fn may_backtrack_for_long(text: &str) -> bool {
-    text.split('`').skip(1).filter(|piece| leaves_expansion_open(piece)).count() > MAX_BACKTICKS_IN_EXPANSIONS
-}
-
-/// An expansion is `${…}`, or a `(…)` after one of `$<>@?*+!`.
-fn leaves_expansion_open(text: &str) -> bool {
-    let (mut closers, mut quote, mut previous) = (Vec::new(), None, ' ');
-    let mut chars = text.chars();
-    while let Some(c) = chars.next() {
-        let is_inside = !closers.is_empty();
-        match c {
-            '\\' if is_inside && quote != Some('\'') => _ = chars.next(),
-            _ if quote == Some(c) => quote = None,
-            _ if quote.is_some() => {}
-            '\'' | '"' if is_inside => quote = Some(c),
-            '(' if is_inside || "$<>@?*+!".contains(previous) => closers.push(')'),
-            '{' if previous == '$' => closers.push('}'),
-            _ if closers.last() == Some(&c) => _ = closers.pop(),
-            _ => {}
-        }
-        previous = c;
-    }
-    !closers.is_empty()
+    operators <= MAX_OPERATORS && line.matches('\n').count() <= MAX_LINE_BREAKS && keywords.nth(MAX_KEYWORDS).is_none()
 }
 
 /// `quote` is the quotation mark that is open, which carries over to the word's next part.
@@ -114,21 +69,5 @@ pub(super) fn redirects_of_group(node: &Node) -> &[Node] {
         | ConditionalExpr { redirects, .. }
         | ArithmeticCommand { redirects, .. } => redirects,
         _ => &[],
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_line_that_would_make_the_parser_backtrack_is_not_parsed() {
-        // The closing brackets hide these from the limit on depth.
-        for part in ["`$(}", r"`$(\)", "`@(')'", "`${a)"] {
-            assert!(!is_within_limits(&format!("echo {}", part.repeat(60))), "{part}");
-        }
-        for part in [r#""`dirname "$(pwd)"`" ${a} "#, "'(see `this`)' "] {
-            assert!(parse(&format!("echo {}", part.repeat(60))).is_some(), "{part}");
-        }
     }
 }

@@ -13,14 +13,13 @@ use std::thread;
 
 use self::lines::Lines;
 use self::variables::Variables;
-use super::syntax::{brackets_nest_deeper_than, may_backtrack_for_long};
+use super::parser::{self, MAX_TEXT};
 
 /// Stands in a word for text that only running the script would give. It is not [`super::UNKNOWN`], which a file
 /// has wherever it is not UTF-8.
 pub const UNKNOWN: char = '\0';
 
-/// A script beyond these limits is not read. The parser's time grows steeply with the depth of brackets.
-const MAX_SCRIPT: usize = 256 * 1024;
+/// A script with more brackets open at once is not read.
 const MAX_BRACKETS: usize = 24;
 /// The limit for texts inside texts that each need a parse of their own.
 const MAX_NESTING: usize = 16;
@@ -61,7 +60,7 @@ pub fn read(text: &str, first_line: usize) -> Script {
         reader.script(text, first_line);
         reader.found
     };
-    let builder = thread::Builder::new().stack_size(MIN_STACK + text.len().min(MAX_SCRIPT) * STACK_PER_BYTE);
+    let builder = thread::Builder::new().stack_size(MIN_STACK + text.len().min(MAX_TEXT) * STACK_PER_BYTE);
     match thread::scope(|scope| builder.spawn_scoped(scope, work).map(|thread| thread.join())) {
         Ok(Ok(script)) => script,
         _ => Script { commands: Vec::new(), unread: vec![Unread { first_line, text: text.into() }] },
@@ -83,10 +82,7 @@ impl Reader {
     /// Gives the tree of `text` to `visit`, or notes the text as unread.
     fn parse(&mut self, text: &str, first_line: usize, visit: impl FnOnce(&mut Self, &[rable::Node])) {
         if self.nesting < MAX_NESTING
-            && text.len() <= MAX_SCRIPT
-            && !brackets_nest_deeper_than(text, MAX_BRACKETS)
-            && !may_backtrack_for_long(text)
-            && let Ok(nodes) = rable::parse(text, true)
+            && let Ok(nodes) = parser::parse(text, MAX_BRACKETS)
         {
             self.nesting += 1;
             visit(self, &nodes);

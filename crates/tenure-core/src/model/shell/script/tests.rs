@@ -55,7 +55,7 @@ fn a_variable_is_known_only_if_it_is_surely_set() {
 
 #[test]
 fn what_is_no_valid_bash_or_is_too_large_is_unread() {
-    for text in ["a\nif b".to_owned(), "a\n".repeat(MAX_SCRIPT), "$(".repeat(99) + &")".repeat(99)] {
+    for text in ["a\nif b".to_owned(), "a\n".repeat(MAX_TEXT), "$(".repeat(99) + &")".repeat(99)] {
         let script = read(&text, 7);
         assert!(script.commands.is_empty());
         assert_eq!((script.unread[0].first_line, &script.unread[0].text), (7, &text));
