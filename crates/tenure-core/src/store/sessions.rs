@@ -11,7 +11,7 @@ use tenure_sys::files;
 use tenure_sys::lock;
 use tenure_sys::log::LogFailure;
 
-use super::{Store, create_folder, names_in, open_locked, open_or_create, publish, read_json, replace};
+use super::{Store, create_folder, names_in, open_locked, open_or_create, publish, read_json, replace, unless_missing};
 use crate::model::authority::{Lineage, MAX_DEPTH};
 use crate::model::error::{Error, Result};
 use crate::model::names::SessionName;
@@ -213,26 +213,26 @@ impl Store {
         replace(&self.session_file(name), &serde_json::to_vec(&change(session))?)
     }
 
+    /// It ends before a session whose file can't be read.
     pub fn lineage(&self, name: &SessionName) -> Lineage {
-        let parent = |child: &SessionName| self.session(child)?.parent;
-        Lineage {
-            session: name.clone(),
-            ancestors: std::iter::successors(parent(name), parent).take(MAX_DEPTH).collect(),
-        }
+        Lineage { session: name.clone(), ancestors: self.ancestors(name).map_while(Result::ok).collect() }
     }
 
-    /// The topmost of a session's ancestors, if it has any. Unlike [`Self::lineage`], it fails if a file can't be read.
+    /// The topmost of a session's ancestors, if it has any.
     pub fn root_above(&self, name: &SessionName) -> io::Result<Option<SessionName>> {
-        let mut root = None;
-        for _ in 0..MAX_DEPTH {
-            let text = match fs::read(self.session_file(root.as_ref().unwrap_or(name))) {
-                Err(error) if error.kind() == io::ErrorKind::NotFound => break,
-                text => text?,
-            };
-            let Ok(Session { parent: Some(parent), .. }) = serde_json::from_slice(&text) else { break };
-            root = Some(parent);
-        }
-        Ok(root)
+        self.ancestors(name).last().transpose()
+    }
+
+    /// The nearest comes first. An error is the last item.
+    fn ancestors(&self, name: &SessionName) -> impl Iterator<Item = io::Result<SessionName>> {
+        let parent = |child: &SessionName| self.parent_of(child).transpose();
+        std::iter::successors(parent(name), move |child| parent(child.as_ref().ok()?)).take(MAX_DEPTH)
+    }
+
+    /// A file that is missing or damaged names no parent.
+    fn parent_of(&self, name: &SessionName) -> io::Result<Option<SessionName>> {
+        let Some(text) = unless_missing(fs::read(self.session_file(name)))? else { return Ok(None) };
+        Ok(serde_json::from_slice(&text).ok().and_then(|session: Session| session.parent))
     }
 
     /// This takes a lock and writes nothing, so that the session stays usable if the caller is killed.
@@ -292,8 +292,10 @@ impl Store {
         }
     }
 
+    /// A note that can't be looked at may be of any time until now.
     pub fn lost_until(&self, name: &SessionName) -> Option<Timestamp> {
-        fs::metadata(self.session_folder(name).join("lost")).and_then(|note| note.modified()).ok().map(Timestamp::at)
+        let noted = fs::metadata(self.session_folder(name).join("lost")).and_then(|note| note.modified());
+        unless_missing(noted.map(Timestamp::at)).unwrap_or_else(|_| Some(Timestamp::now()))
     }
 }
 
@@ -311,6 +313,17 @@ mod tests {
         assert_eq!(store.possible_descendants(&top).unwrap(), [top.clone(), child.clone(), grandchild]);
         store.change_session(&child, |session| Session { lists_children: false, ..session }).unwrap();
         assert_eq!(store.possible_descendants(&top).unwrap().len(), 4);
+    }
+
+    #[test]
+    #[cfg(unix)]
+    fn a_note_of_loss_that_cannot_be_looked_at_counts() {
+        let (_folder, store) = crate::store::scratch();
+        let name = "job".parse().unwrap();
+        store.register_session(&name, None).unwrap();
+        assert!(store.lost_until(&name).is_none());
+        std::os::unix::fs::symlink("lost", store.session_folder(&name).join("lost")).unwrap();
+        assert!(store.lost_until(&name).is_some());
     }
 
     #[test]
