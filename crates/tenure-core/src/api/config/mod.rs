@@ -44,7 +44,7 @@ use crate::model::names::Name;
 use crate::model::slice::SliceName;
 use crate::workspace::marker;
 
-const FILE_NAME: &str = "tenure.toml";
+pub(super) const FILE_NAME: &str = "tenure.toml";
 const PROJECT_KEYS: &[&str] = &["scope", "env", "env_file", "defaults", "services", "audit"];
 const USER_KEYS: &[&str] = &["defaults", "record_arguments", "proxy_port", "slices", "audit"];
 

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use crate::api::caller::Caller;
-use crate::api::config::{Definition, Project, stack_file};
+use crate::api::config::{self, Definition, Project, stack_file};
 use crate::api::{places, sharing};
 use crate::model::error::Result;
 use crate::model::fresh::{self, Change, Demand, Doubt, Findings};
@@ -113,7 +113,15 @@ impl<'a> Assessor<'a> {
     /// Returns a doubt if `tenure serve` started the service and the `tenure.toml` of its place defines the same name.
     fn doubt_if_defined(&self, service: &Live) -> Option<Doubt> {
         let (name, own_place) = (service.record.name.as_ref()?, service.record.place.as_ref()?);
-        Project::in_folder(Path::new(own_place.path())).ok()??.get(name)?;
+        let folder = Path::new(own_place.path());
+        let is_defined = match Project::in_folder(folder) {
+            Ok(project) => project.is_some_and(|project| project.get(name).is_some()),
+            // The mistake may be in another entry.
+            Err(_) => config::may_define(&folder.join(config::FILE_NAME), name),
+        };
+        if !is_defined {
+            return None;
+        }
         let fix = format!("`tenure stop {name}` and `tenure up` apply that");
         Some(Doubt::Other(format!("it was started by `tenure serve`, and not as its tenure.toml has it; {fix}")))
     }

@@ -16,6 +16,7 @@ pub fn register(suite: &mut Suite) {
         what_refers_to_a_moved_address_is_restarted,
         a_worktrees_stack_follows_an_address_that_moves_late,
         a_served_service_is_not_taken_for_the_files,
+        a_mistake_in_another_entry_does_not_make_a_served_service_fresh,
         up_fails_if_a_service_dies_while_another_starts,
     ]);
     suite.add(tests![a_sandboxed_caller_may_use_but_not_restart_or_redefine].needs(Need::Seccomp));
@@ -164,6 +165,14 @@ fn a_served_service_is_not_taken_for_the_files(world: &World) {
     shell.serve("--sources code");
     shell.write("tenure.toml", "services.web = { command = ['fixture', 'app'], env.SETTING = 'new' }");
     shell.run("tenure up").exits(0).mentions("not as its tenure.toml has it");
+    shell.test("").exits(0).mentions("not as its tenure.toml has it");
+    assert_eq!(shell.fresh(), None);
+}
+
+fn a_mistake_in_another_entry_does_not_make_a_served_service_fresh(world: &World) {
+    let shell = Shell::in_folder(world, "one");
+    shell.serve("--sources code");
+    shell.write("tenure.toml", "services.web.command = ['fixture', 'app']\nservices.other.comand = 'x'");
     shell.test("").exits(0).mentions("not as its tenure.toml has it");
     assert_eq!(shell.fresh(), None);
 }
