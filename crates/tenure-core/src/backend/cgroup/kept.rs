@@ -36,6 +36,9 @@ pub(in crate::backend) fn split_off(plan: &Plan, task: &WorkloadState, kept: &mu
 /// Gives the program a cgroup that the task's end does not touch.
 fn move_out(store: &Store, task: &Id, kept: &Live, parent: &Path, limits: Limits) -> Option<Cgroup> {
     let root = kept.leader?;
+    // A workload under the program keeps its own cgroup, and with that its caps.
+    let guarded = store.entries().ok()?.into_iter().filter(|entry| entry.guarded);
+    let guards: Vec<Pid> = guarded.flat_map(|entry| entry.live.guards()).map(|guard| guard.pid).collect();
     let vacant = if limits.is_empty() { None } else { controllers::vacant_parent(parent) };
     let path = vacant.as_deref().unwrap_or(parent).join(cgroupfs::name_for(&kept.record.id));
     // Until the lease is published, only this note leads a sweep of the task to the program.
@@ -43,9 +46,6 @@ fn move_out(store: &Store, task: &Id, kept: &Live, parent: &Path, limits: Limits
     let cgroup =
         if vacant.is_some() { Cgroup::create_capped(path.clone(), limits) } else { Cgroup::create(path.clone()) };
     let cgroup = cgroup.ok()?;
-    // A workload under the program keeps its own cgroup, and with that its caps.
-    let guarded = store.entries().unwrap_or_default().into_iter().filter(|entry| entry.guarded);
-    let guards: Vec<Pid> = guarded.flat_map(|entry| entry.live.guards()).map(|guard| guard.pid).collect();
     // The keeper's own child keeps its number until it is reaped.
     let is_there = |member: Member| member.identity().is_none_or(procfs::exists);
     for _ in 0..MAX_SEARCHES {
