@@ -89,8 +89,12 @@ fn tell_keeper(store: &Store, live: &Live, request: Request) -> Result<()> {
 
 /// Stops the workloads side by side, and returns their records once all are gone.
 pub(crate) fn stop_all(store: &Store, workloads: &[Live], within: Option<Duration>) -> Result<Vec<Record>> {
+    stop_all_with(store, workloads, |live| request_for(live, within))
+}
+
+fn stop_all_with(store: &Store, workloads: &[Live], request: impl Fn(&Live) -> Request) -> Result<Vec<Record>> {
     // One keeper that can't be reached must not leave the others running.
-    let asked: Vec<Result<()>> = workloads.iter().map(|live| ask_to_stop(store, live, within)).collect();
+    let asked: Vec<Result<()>> = workloads.iter().map(|live| tell_keeper(store, live, request(live))).collect();
     // The owner of a session goes on to end the rest of it, with graces of their own.
     let timeout = |live: &Live| {
         if live.owns_session {
@@ -241,13 +245,11 @@ pub(crate) fn end_session(
             store.prune_some_sessions();
             return Ok(records);
         }
-        // The first request decides a workload's outcome.
-        for live in &workloads {
-            if live.record.session == *session && live.record.labels.contains_key(HOLDS) {
-                tell_keeper(store, live, Request::Stop { within }).log_failure();
-            }
-        }
-        records.extend(stop_all(store, &workloads, within)?);
+        // The session's own holder ends in order, but not the holder of a child.
+        let request = |live: &Live| {
+            if live.record.session == *session { Request::Stop { within } } else { request_for(live, within) }
+        };
+        records.extend(stop_all_with(store, &workloads, request)?);
     }
     Err(Error::unknown(format!("session {session} has not ended: something outside it keeps starting workloads in it")))
 }
