@@ -44,11 +44,21 @@ impl Tested {
     }
 }
 
+#[derive(Clone)]
+enum Comparison {
+    /// Nothing has changed, or the worktree has been removed.
+    NoChange,
+    /// The sentence that says what has changed.
+    Changed(String),
+    /// Why the code can't be compared.
+    Unknown(String),
+}
+
 /// Compares passes with the code that they ran against.
 pub(in crate::api) struct Comparer<'a> {
     assessor: Assessor<'a>,
     /// Many passes are of the same code, and a scan can take a tenth of a second.
-    scanned: Vec<(Baseline, Option<String>)>,
+    scanned: Vec<(Baseline, Comparison)>,
 }
 
 impl<'a> Comparer<'a> {
@@ -62,47 +72,56 @@ impl<'a> Comparer<'a> {
             return Some(format!("{} was stale during the run", service.name));
         }
         let tested: Tested = self.assessor.store.tested(&pass.session, &pass.id)?;
-        let mut reasons: Vec<String> = Vec::new();
+        let mut comparisons = Vec::new();
         for baseline in tested.sources {
-            reasons.extend(self.compare_sources(baseline));
+            comparisons.push(self.compare_sources(baseline));
         }
         for (root, before) in tested.worktrees {
-            reasons.extend(self.compare_worktree(Path::new(&root), &before, tested.is_under_policy));
+            comparisons.push(self.compare_worktree(Path::new(&root), &before, tested.is_under_policy));
         }
         // A known change says more than a doubt.
-        reasons.into_iter().min_by_key(|reason| reason.starts_with("not compared"))
+        let mut doubt = None;
+        for comparison in comparisons {
+            match comparison {
+                Comparison::NoChange => {}
+                Comparison::Changed(what) => return Some(what),
+                Comparison::Unknown(why) => doubt = doubt.or(Some(why)),
+            }
+        }
+        doubt.map(|why| format!("not compared: {why}"))
     }
 
-    fn compare_sources(&mut self, baseline: Baseline) -> Option<String> {
-        if let Some((_, why)) = self.scanned.iter().find(|(known, _)| *known == baseline) {
-            return why.clone();
+    fn compare_sources(&mut self, baseline: Baseline) -> Comparison {
+        if let Some((_, comparison)) = self.scanned.iter().find(|(known, _)| *known == baseline) {
+            return comparison.clone();
         }
         let (_, service, _) = &baseline.service;
-        let why = match baseline.changes(self.assessor.store) {
-            Ok(changed) => changed.map(|files| format!("the sources of {service} have changed since{files}")),
-            Err(why) => Some(format!("not compared: {why}")),
+        let comparison = match baseline.changes(self.assessor.store) {
+            Ok(None) => Comparison::NoChange,
+            Ok(Some(files)) => Comparison::Changed(format!("the sources of {service} have changed since{files}")),
+            Err(why) => Comparison::Unknown(why),
         };
-        self.scanned.push((baseline, why.clone()));
-        why
+        self.scanned.push((baseline, comparison.clone()));
+        comparison
     }
 
-    fn compare_worktree(&mut self, root: &Path, before: &State, is_under_policy: bool) -> Option<String> {
+    fn compare_worktree(&mut self, root: &Path, before: &State, is_under_policy: bool) -> Comparison {
         if !marker::is_worktree_root(root) {
-            return None;
+            return Comparison::NoChange;
         }
         if git::is_forbidden() {
-            return Some("not compared: this server runs no git; `tenure report` in a shell does".into());
+            return Comparison::Unknown("this server runs no git; `tenure report` in a shell does".into());
         }
         if is_under_policy && !under_policy::may_run_git_in(root) {
-            return Some(format!(
-                "not compared: a sandboxed call chose {}, and git would obey that repository's settings",
+            return Comparison::Unknown(format!(
+                "a sandboxed call chose {}, and git would obey that repository's settings",
                 root.display()
             ));
         }
         match self.assessor.changes_in_worktree(root, before) {
-            Ok(files) if files.is_empty() => None,
-            Ok(files) => Some(format!("the worktree has changed since{files}")),
-            Err(why) => Some(format!("not compared: {why}")),
+            Ok(files) if files.is_empty() => Comparison::NoChange,
+            Ok(files) => Comparison::Changed(format!("the worktree has changed since{files}")),
+            Err(why) => Comparison::Unknown(why.to_string()),
         }
     }
 }
