@@ -131,9 +131,31 @@ pub(super) fn parse(words: &[OsString]) -> Result<clap::ArgMatches, clap::Error>
 
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeSet;
+
+    use tenure_core::model::report::SWITCHES;
+
     #[test]
     fn the_flags_are_consistent() {
         super::command().debug_assert();
+    }
+
+    /// A report would take the word after an unlisted switch for its value, and so misread the line.
+    #[test]
+    fn a_report_knows_every_switch_of_the_verbs_that_it_reads() {
+        let mut parser = super::command();
+        parser.build();
+        let mut switches = BTreeSet::new();
+        for path in ["run", "exec", "session run", "with", "serve", "restart"] {
+            let verb = path.split(' ').fold(&parser, |verb, name| verb.find_subcommand(name).unwrap());
+            for flag in verb.get_arguments().filter(|flag| flag.get_id() != "help") {
+                if !flag.get_action().takes_values() || flag.is_require_equals_set() {
+                    switches.extend(flag.get_long().map(|name| format!("--{name}")));
+                    switches.extend(flag.get_short().map(|letter| format!("-{letter}")));
+                }
+            }
+        }
+        assert_eq!(switches, SWITCHES.map(String::from).into());
     }
 
     /// The verb with its arguments, which include the global ones. The whole would also list the declared verbs.

@@ -7,7 +7,7 @@ use crate::model::record::{Kind, Record};
 use crate::model::text::base_name;
 
 /// The flags that take no value, among those of the verbs that start workloads.
-const SWITCHES: [&str; 18] = [
+pub const SWITCHES: [&str; 17] = [
     "-q",
     "--quiet",
     "--fail-on-leak",
@@ -24,7 +24,6 @@ const SWITCHES: [&str; 18] = [
     "--strict-port",
     "--reloads",
     "--watch",
-    "--stable",
     "--json",
 ];
 

@@ -25,6 +25,7 @@ use std::collections::HashSet;
 
 use serde::Serialize;
 
+pub use self::call::SWITCHES;
 pub use self::filter::Filter;
 pub use self::grade::Grade;
 pub use self::runs::Records;
