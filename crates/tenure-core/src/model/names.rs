@@ -67,11 +67,12 @@ checked_string!(
     check_session
 );
 
+fn is_id(text: &str) -> bool {
+    text.len() == ID_LENGTH && text.as_bytes()[0].is_ascii_digit() && text.bytes().all(|byte| ID_DIGITS.contains(&byte))
+}
+
 fn check_id(text: &str) -> Result<()> {
-    let shaped = text.len() == ID_LENGTH
-        && text.as_bytes()[0].is_ascii_digit()
-        && text.bytes().all(|byte| ID_DIGITS.contains(&byte));
-    if shaped { Ok(()) } else { Err(Error::usage(format!("'{}' is not a workload id", printable(text)))) }
+    if is_id(text) { Ok(()) } else { Err(Error::usage(format!("'{}' is not a workload id", printable(text)))) }
 }
 
 fn is_name_char(c: char) -> bool {
@@ -91,7 +92,7 @@ fn check_word(text: &str, also: Option<char>) -> Result<()> {
 }
 
 fn check_name(text: &str) -> Result<()> {
-    if check_id(text).is_ok() {
+    if is_id(text) {
         return Err(Error::usage(format!("'{text}' has the shape of a workload id: start the name with a letter")));
     }
     check_word(text, None)
