@@ -24,12 +24,16 @@ pub fn installed(program: &str) -> Option<PathBuf> {
     std::env::split_paths(&std::env::var_os("PATH")?).map(|folder| folder.join(program)).find(|path| path.is_file())
 }
 
-/// The number after `label` on a line of a file in a process's `/proc` folder.
-pub fn number_in_proc(pid: impl Display, file: &str, label: &str) -> Result<u64> {
+/// The word after `label` on a line of a file in a process's `/proc` folder.
+pub fn word_in_proc(pid: impl Display, file: &str, label: &str) -> Result<String> {
     let path = format!("/proc/{pid}/{file}");
     let text = fs::read_to_string(&path)?;
-    let value = text.lines().find_map(|line| line.strip_prefix(label)?.split_whitespace().next());
-    Ok(value.ok_or_else(|| format!("{path} has no {label}"))?.parse()?)
+    let word = text.lines().find_map(|line| line.strip_prefix(label)?.split_whitespace().next());
+    Ok(word.ok_or_else(|| format!("{path} has no {label}"))?.into())
+}
+
+pub fn number_in_proc(pid: impl Display, file: &str, label: &str) -> Result<u64> {
+    Ok(word_in_proc(pid, file, label)?.parse()?)
 }
 
 impl Rig {

@@ -1,10 +1,11 @@
 //! A process that nobody has a reason to signal. It blocks every signal, so the kernel keeps each one that is sent.
 
 use std::process::{Child, Command, Stdio};
+use std::thread;
 use std::time::Duration;
-use std::{fs, thread};
 
 use crate::Result;
+use crate::rig::word_in_proc;
 
 /// Longer than any soak.
 const LIFETIME: &str = "6h";
@@ -46,10 +47,7 @@ impl Bystander {
     }
 
     fn status(&self, name: &str) -> Result<String> {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.0.id()))?;
-        let value =
-            status.lines().find_map(|line| line.strip_prefix(name)).ok_or(format!("a process has no {name}"))?;
-        Ok(value.trim().into())
+        word_in_proc(self.0.id(), "status", name)
     }
 }
 

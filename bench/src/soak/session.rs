@@ -12,6 +12,7 @@ use serde_json::Value;
 
 use super::{Bystander, CGROUP_VARIABLE, Counts, ROUNDS_VARIABLE, SIGNALS, add, folders_below};
 use crate::Result;
+use crate::rig::{number_in_proc, word_in_proc};
 
 /// Each round has one lease and this many runs.
 const RUNS_IN_A_ROUND: usize = 25;
@@ -151,14 +152,8 @@ fn handle(pid: i32) -> Result<OwnedFd> {
     Ok(pidfd_open(Pid::from_raw(pid).ok_or("no such process")?, PidfdFlags::empty())?)
 }
 
-fn status_figure(pid: i32, name: &str) -> Result<i32> {
-    let status = fs::read_to_string(format!("/proc/{pid}/status"))?;
-    let figure = status.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next());
-    Ok(figure.ok_or(format!("process {pid} has no {name}"))?.parse()?)
-}
-
 fn parent(pid: i32) -> Result<i32> {
-    status_figure(pid, "PPid:")
+    Ok(word_in_proc(pid, "status", "PPid:")?.parse()?)
 }
 
 fn children(pid: i32) -> Vec<i32> {
@@ -167,7 +162,7 @@ fn children(pid: i32) -> Vec<i32> {
 }
 
 fn memory(guards: &[i32]) -> Result<f64> {
-    guards.iter().map(|guard| status_figure(*guard, "RssAnon:").map(f64::from)).sum()
+    guards.iter().map(|guard| Ok(number_in_proc(guard, "status", "RssAnon:")? as f64)).sum()
 }
 
 /// Counted while each sleeps, since a guard that has just answered may still have the line open.
