@@ -36,7 +36,7 @@ impl EventFile {
         let opened = match named_descriptor(path) {
             Some(number) => fd::take_for_writing(number),
             #[cfg(unix)]
-            None if is_fifo(path) => open_fifo(path),
+            None if is_fifo(path) => open_fifo(path, ANSWER_TIMEOUT),
             None => files::open_to_append(path),
         };
         opened.map(Self).map_err(|cause| Error::usage(format!("cannot write events to {}: {cause}", path.display())))
@@ -88,12 +88,12 @@ fn is_fifo(path: &Path) -> bool {
 
 /// A plain open would wait for a reader for ever. One that is started beside this process may come a moment later.
 #[cfg(unix)]
-fn open_fifo(path: &Path) -> io::Result<File> {
+fn open_fifo(path: &Path, patience: std::time::Duration) -> io::Result<File> {
     use rustix::fs::{Mode, OFlags};
     use rustix::io::Errno;
     use tenure_sys::clock;
 
-    let deadline = clock::awake() + ANSWER_TIMEOUT;
+    let deadline = clock::awake() + patience;
     loop {
         match rustix::fs::open(path, OFlags::WRONLY | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty()) {
             Ok(fifo) => {
@@ -117,7 +117,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("events");
         drop(fd::create_fifo(&path).unwrap());
-        let refusal = EventFile::open(&path).err().unwrap().to_string();
+        let refusal = open_fifo(&path, std::time::Duration::from_millis(20)).unwrap_err().to_string();
         assert!(refusal.contains("nobody reads"), "{refusal}");
 
         let reader = fd::open_fifo_to_read(&path).unwrap();

@@ -31,7 +31,12 @@ pub fn main() {
     let timeout = rig::succeeds("sh", &["-c", "timeout --version | grep -q 'GNU coreutils'"]);
     let git = rig::succeeds("git", &["--version"]);
     let networks = private_ports::can_make_networks();
+    // The longest come first.
     let tests = [
+        tests![None;
+            subjects::a_lease_that_ends_early_or_never_fails,
+            subjects::each_check_fails_for_a_subject_that_breaks_it,
+        ],
         tests![unless(namespaces, "needs PID namespaces");
             subjects::the_stand_in_passes_all_16_rows_with_256_open_files,
         ],
@@ -75,8 +80,6 @@ pub fn main() {
             browsers::rows_without_their_browser_are_not_run,
             private_ports::a_subject_without_them_is_not_run,
             worktrees::without_git_the_rows_are_not_run,
-            subjects::a_lease_that_ends_early_or_never_fails,
-            subjects::each_check_fails_for_a_subject_that_breaks_it,
             subjects::a_subjects_own_validation_is_held_to_the_truth,
             conduct::an_interrupted_run_leaves_nothing_and_says_so,
             conduct::a_killed_run_leaves_nothing,
@@ -94,6 +97,6 @@ pub fn main() {
     ];
     let mut arguments = Arguments::from_args();
     // The tests spend their time waiting for leases and probes.
-    arguments.test_threads.get_or_insert(8);
+    arguments.test_threads.get_or_insert(10);
     libtest_mimic::run(&arguments, tests.into_iter().flatten().collect()).exit();
 }

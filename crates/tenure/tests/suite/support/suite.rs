@@ -1,6 +1,7 @@
 //! Naming tests, multiplying them over back ends and users, and running them.
 
 use std::cell::Cell;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::panic::{self, AssertUnwindSafe, catch_unwind};
 use std::process::ExitCode;
 use std::sync::{Arc, Mutex};
@@ -106,7 +107,9 @@ impl Suite {
         arguments.test_threads.get_or_insert(if cfg!(target_os = "linux") { (cores * 3).min(16) } else { 1 });
         let mut machine = Machine::prepare().expect("prepare `tenure` and `fixture`");
         // No census completes beside a fork loop, so the tests that need one run before any loop but their own.
-        self.0.sort_by_key(|test| (!test.takes_census(), test.has_fork_loop()));
+        // Otherwise the topics are mixed, so that the tests which wait run beside those which need a core.
+        let mixed = |test: &Test| BuildHasherDefault::<DefaultHasher>::new().hash_one(&test.name);
+        self.0.sort_by_cached_key(|test| (!test.takes_census(), test.has_fork_loop(), mixed(test)));
         let trials = self.0.into_iter().map(|test| test.trial(&arguments, &mut machine)).collect();
         panic::set_hook(Box::new(|panic| LAST_PANIC.set(panic.to_string())));
         libtest_mimic::run(&arguments, trials).exit_code()
@@ -119,7 +122,8 @@ impl Test {
     }
 
     fn has_fork_loop(&self) -> bool {
-        ["fork_loop", "all_with_64_files", "keeps_forking", "sandbox::"].iter().any(|part| self.name.contains(part))
+        self.name.starts_with("sandbox::")
+            || ["fork_loop", "all_with_64_files", "keeps_forking"].iter().any(|part| self.name.contains(part))
     }
 
     fn trial(self, arguments: &Arguments, machine: &mut Machine) -> Trial {
