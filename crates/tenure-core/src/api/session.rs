@@ -198,7 +198,7 @@ pub fn end_with_state(caller: &Caller) -> Result<(Vec<Record>, EndState)> {
     // The caller's own workloads come last and are not waited for: they are waiting for it.
     let own: Vec<_> =
         caller.enclosing.iter().filter(|live| store.lineage(&live.record.session).is_within(name)).collect();
-    let records = guard::stop::end_session(store, name, &|live| caller.runs_in(&live.record), None)?;
+    let records = guard::stop::end_session_in_order(store, name, &|live| caller.runs_in(&live.record))?;
     for live in own.iter().rev() {
         guard::stop::ask_to_stop(store, live, None)?;
     }

@@ -65,7 +65,7 @@ fn stop_session_by(store: &Store, owner: &Live, deadline: Duration) -> Result<bo
     Ok(stopping.iter().all(|keeper| has_ended(keeper).unwrap_or(false)))
 }
 
-/// The harness of a session's holder may have had more steps to run. So only [`end_session`] stops a holder in order.
+/// The harness of a session's holder may have had more steps to run. So only [`end_session_in_order`] counts as its end.
 pub(super) fn request_for(live: &Live, within: Option<Duration>) -> Request {
     if live.record.labels.contains_key(HOLDS) { Request::Abandon { within } } else { Request::Stop { within } }
 }
@@ -221,6 +221,27 @@ pub(crate) fn end_session(
     spared: &dyn Fn(&Live) -> bool,
     within: Option<Duration>,
 ) -> Result<Vec<Record>> {
+    end_session_with(store, session, spared, &|live| request_for(live, within))
+}
+
+/// For a caller that has asked for the end of this very session. Its holder then ends in order, but not that of a child.
+pub(crate) fn end_session_in_order(
+    store: &Store,
+    session: &SessionName,
+    spared: &dyn Fn(&Live) -> bool,
+) -> Result<Vec<Record>> {
+    let request = |live: &Live| {
+        if live.record.session == *session { Request::Stop { within: None } } else { request_for(live, None) }
+    };
+    end_session_with(store, session, spared, &request)
+}
+
+fn end_session_with(
+    store: &Store,
+    session: &SessionName,
+    spared: &dyn Fn(&Live) -> bool,
+    request: &dyn Fn(&Live) -> Request,
+) -> Result<Vec<Record>> {
     // Taken before the first listing. A lease is published before it looks at this, so one of the two sees the other.
     // Where the lock can't be made, as on a full disk, the session must still end, and the rounds catch latecomers.
     let _ending = store.begin_ending(session);
@@ -245,10 +266,6 @@ pub(crate) fn end_session(
             store.prune_some_sessions();
             return Ok(records);
         }
-        // The session's own holder ends in order, but not the holder of a child.
-        let request = |live: &Live| {
-            if live.record.session == *session { Request::Stop { within } } else { request_for(live, within) }
-        };
         records.extend(stop_all_with(store, &workloads, request)?);
     }
     Err(Error::unknown(format!("session {session} has not ended: something outside it keeps starting workloads in it")))

@@ -41,7 +41,7 @@ pub(crate) enum Request {
     Stop {
         within: Option<Duration>,
     },
-    /// The same, for a session's holder that is stopped along with other work. That is no orderly end of the session.
+    /// The same, for a session's holder, if nobody has asked for that session's end. That is no orderly end of it.
     Abandon {
         within: Option<Duration>,
     },

@@ -5,7 +5,7 @@ use crate::support::*;
 pub fn register(suite: &mut Suite) {
     suite.add(tests![it_ends_with_its_input, it_ends_when_its_caller_is_killed].on_each_backend());
     suite.add(tests![a_harness_that_is_killed_between_steps_has_not_passed, nor_has_one_that_an_outer_run_ends]);
-    suite.add(tests![nor_has_one_whose_parent_session_is_ended]);
+    suite.add(tests![nor_has_one_whose_parent_session_is_ended, nor_has_one_whose_session_another_command_ends]);
     suite.add(tests![any_text_is_a_title, the_holder_is_no_part_of_the_verdict, nothing_starts_once_it_is_ending]);
 }
 
@@ -69,6 +69,14 @@ fn nor_has_one_whose_parent_session_is_ended(world: &World) {
     let name = format!("job{}", holder.expect("job"));
     world.run(format!("tenure run --session {name} -- true")).exits(0);
     world.run("tenure session end outer").exits(0);
+    world.run(format!("tenure report --session {name}")).exits(2);
+}
+
+fn nor_has_one_whose_session_another_command_ends(world: &World) {
+    let (_holder, name) = hold(world);
+    world.run(format!("tenure run --session {name} -- true")).exits(0);
+    world.run(format!("tenure session run --session {name} -- true")).exits(0);
+    world.wait_until_all_settled();
     world.run(format!("tenure report --session {name}")).exits(2);
 }
 
