@@ -4,6 +4,7 @@
 //! - `steps`: what a line's exit status says about each command in it.
 //! - [`script`]: which commands a whole script has, and on which lines.
 
+mod backticks;
 mod commands;
 mod embedded;
 pub mod folder;
