@@ -176,8 +176,12 @@ fn a_port_is_attributed_without_netlink(world: &World) {
 
 /// Returns the advice that `run` gives after it has ended this server.
 fn advice(world: &World, server: &str, port: u16) -> String {
-    let mut task = world.command("tenure run --").sh(format!("{server} & read go")).start();
+    let task = world.command("tenure run --").sh(format!("{server} & read go")).start();
     eventually("it listens", || TcpStream::connect(("127.0.0.1", port)).is_ok());
+    advice_at_end(task)
+}
+
+fn advice_at_end(mut task: Running) -> String {
     task.say("go");
     task.finish().exits(0).stderr.split_once("running: ").expect("advice").1.trim().to_owned()
 }
@@ -192,7 +196,11 @@ fn a_server_that_run_ends_gets_its_serve_line(world: &World) {
 fn a_server_with_a_title_gets_no_line_that_would_fail(world: &World) {
     let port = spare_port();
     let server = format!("timeout --foreground $FOREVER redis-server --bind 127.0.0.1 --port {port} --save ''");
-    assert_eq!(advice(world, &server, port), format!("tenure serve redis-server --port {port} -- COMMAND"));
+    let task = world.command("tenure run --").sh(format!("{server} & read go")).start();
+    // It listens before it sets its title, and answers only after that.
+    eventually("it listens", || TcpStream::connect(("127.0.0.1", port)).is_ok());
+    world.run(format!("redis-cli -p {port} ping")).prints("PONG\n");
+    assert_eq!(advice_at_end(task), format!("tenure serve redis-server --port {port} -- COMMAND"));
 }
 
 fn a_port_is_reserved_against_other_state_folders(world: &World) {
