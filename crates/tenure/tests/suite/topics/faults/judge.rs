@@ -90,10 +90,12 @@ pub fn aftermath(stage: &Stage) {
         }
         stage.until("the guards have gone", || !stage.has_guards());
     }
+    let before_sweep = stage.transcript().len();
+    let has_said = |words| stage.transcript()[before_sweep..].contains(words);
     match stage.run_unharmed("tenure sweep --json") {
         Some(0) => {}
         // Nobody can know whether a relay that is gone had sent its request. Leftovers are still looked for below.
-        Some(2) if stage.fault().is_some() && stage.has_said("the engine may still be making it") => {}
+        Some(2) if stage.fault().is_some() && has_said("the engine may still be making it") => {}
         _ => stage.complain("`tenure sweep --json` fails afterwards"),
     }
     if stage.own_workloads() > 0 {
@@ -117,7 +119,7 @@ pub fn aftermath(stage: &Stage) {
     for tag in work::noted("twice") {
         stage.complain(format!("{tag} runs twice at once"));
     }
-    if stage.has_said("panicked") {
+    if stage.transcript().contains("panicked") {
         stage.complain("a process panicked");
     }
 }

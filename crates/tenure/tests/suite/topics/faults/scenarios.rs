@@ -153,7 +153,7 @@ fn lease(stage: &Stage) {
     task(stage, &format!("tenure run -- WORK task litter call -- {}", serve_line(stage, "web")));
     stage.disarm();
     // A task with no state can grant nothing, and `serve` must then have said so.
-    let was_warned = stage.fault().is_some() && stage.has_said("can't last beyond the task");
+    let was_warned = stage.fault().is_some() && stage.transcript().contains("can't last beyond the task");
     if work::noted("called task") == ["0"] && !was_warned {
         // As the next caller would, to see that the sweep of the task spares it too.
         stage.json("tenure sweep --json");

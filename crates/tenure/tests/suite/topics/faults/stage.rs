@@ -230,7 +230,7 @@ impl Stage {
         report(&self.injector)
     }
 
-    pub fn has_said(&self, words: &str) -> bool {
-        fs::read_to_string(TRANSCRIPT).unwrap().contains(words)
+    pub fn transcript(&self) -> String {
+        fs::read_to_string(TRANSCRIPT).unwrap()
     }
 }
