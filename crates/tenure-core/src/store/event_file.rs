@@ -88,12 +88,12 @@ fn is_fifo(path: &Path) -> bool {
 
 /// A plain open would wait for a reader for ever. One that is started beside this process may come a moment later.
 #[cfg(unix)]
-fn open_fifo(path: &Path, patience: std::time::Duration) -> io::Result<File> {
+fn open_fifo(path: &Path, timeout: std::time::Duration) -> io::Result<File> {
     use rustix::fs::{Mode, OFlags};
     use rustix::io::Errno;
     use tenure_sys::clock;
 
-    let deadline = clock::awake() + patience;
+    let deadline = clock::awake() + timeout;
     loop {
         match rustix::fs::open(path, OFlags::WRONLY | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty()) {
             Ok(fifo) => {

@@ -36,14 +36,18 @@ pub fn advice_on_state() -> Option<&'static str> {
     if may_write_state(Store::open().ok().as_ref()) { None } else { Some(sandbox.advice(false)) }
 }
 
-/// Names the sandbox in an error that it has caused, and says what to do. Other errors stay as they are.
+/// Names the sandbox in an error that it may have caused, and says what to do. Other errors stay as they are.
+///
+/// The denial is looked for in the message, because an error that has come from another process has no source. Any
+/// advice that follows it there, such as to set `TENURE_HOME`, would be wrong in a sandbox.
 pub fn explain(error: Error) -> Error {
     let message = error.to_string();
     if error.kind() == ErrorKind::System
         && let Some((action, _)) = DENIALS.iter().find_map(|denial| message.split_once(denial))
         && let Some(advice) = advice_on_state()
     {
-        return Error::system(format!("{action}this sandbox keeps Tenure's state folder read-only. {advice}"));
+        let explained = format!("{action}this sandbox keeps Tenure's state folder read-only. {advice}");
+        return Error::system(explained).caused_by(error);
     }
     error
 }
