@@ -71,6 +71,12 @@ impl Tests {
         })
     }
 
+    /// Leaves out the tests whose names have both this start and this end.
+    pub fn without(mut self, start: &str, end: &str) -> Self {
+        self.0.retain(|test| !(test.name.starts_with(start) && test.name.ends_with(end)));
+        self
+    }
+
     fn for_each<T: Copy>(self, variants: &[T], apply: impl Fn(&mut Test, T)) -> Self {
         let mut tests = Vec::new();
         for test in self.0 {
