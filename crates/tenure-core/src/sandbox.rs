@@ -29,12 +29,21 @@ pub(crate) fn has_ended(sandbox: CallSandbox, namespace: u64) -> bool {
     if here != procfs::HOST_PID_NAMESPACE && Some(here) != sandbox.clients_namespace {
         return false;
     }
-    // Another sandbox may have begun in the same clock tick, or may have the number of this one by now, but not both.
-    let is_first = |stat: &procfs::Stat| {
-        stat.identity.start == sandbox.began && confinement::may_be_first_of(stat.identity.pid, namespace)
-    };
     let all = procfs::all_pids();
-    let Some(first) = all.iter().copied().filter_map(procfs::stat).find(is_first) else { return !all.is_empty() };
+    let mut candidates =
+        all.iter().copied().filter_map(procfs::stat).filter(|stat| may_be_first(stat, sandbox, namespace));
+    !all.is_empty() && candidates.all(|first| ends_soon(&first))
+}
+
+/// Another sandbox may have begun in the same clock tick, or may have the number of this one by now, but not both.
+fn may_be_first(process: &procfs::Stat, sandbox: CallSandbox, namespace: u64) -> bool {
+    let pid = process.identity.pid;
+    // The number of another user's namespace can't be read.
+    let is_of_other_user = || sandbox.is_of_own_user && confinement::is_of_own_user(pid) == Some(false);
+    process.identity.start == sandbox.began && confinement::may_be_first_of(pid, namespace) && !is_of_other_user()
+}
+
+fn ends_soon(first: &procfs::Stat) -> bool {
     let deadline = clock::awake() + EXIT_TIMEOUT;
     while procfs::is_running(first.identity) {
         if !first.dying || clock::awake() >= deadline {

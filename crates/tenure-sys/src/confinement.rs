@@ -53,6 +53,15 @@ pub fn may_be_first_of(pid: Pid, namespace: u64) -> bool {
     numbers.is_none_or(|numbers| numbers.split_whitespace().next_back() == Some("1"))
 }
 
+/// Whether a process has the same real user as this one. `None` if that can't be read.
+pub fn is_of_own_user(pid: Pid) -> Option<bool> {
+    let user_of = |process: &str| {
+        let status = fs::read_to_string(format!("/proc/{process}/status")).ok()?;
+        status.lines().find_map(|line| line.strip_prefix("Uid:")?.split_whitespace().next()?.parse::<u32>().ok())
+    };
+    Some(user_of(&pid.to_string())? == user_of("self")?)
+}
+
 pub fn own() -> Confinement {
     let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
     let number = |field: &str| -> u32 {

@@ -48,6 +48,9 @@ pub struct Sandbox {
 pub struct CallSandbox {
     /// When the first process of its PID namespace started, in clock ticks. The namespace's number is soon used again.
     pub began: u64,
+    /// That process is known to be of the service's own user.
+    #[serde(default)]
+    pub is_of_own_user: bool,
     /// The PID namespace of the agent's client, from which its processes can be seen.
     pub clients_namespace: Option<u64>,
     pub has_own_network: bool,

@@ -62,6 +62,7 @@ pub(super) fn of_call(caller: &Caller) -> Option<CallSandbox> {
     let of_hooks = || caller.store().ok()?.clients_namespace(&caller.actor.session);
     Some(CallSandbox {
         began: procfs::identity(1)?.start,
+        is_of_own_user: confinement::is_of_own_user(1) == Some(true),
         clients_namespace: outside.map(|realm| realm.pid_namespace).or_else(of_hooks),
         has_own_network: sandbox.has_own_network,
     })
