@@ -188,7 +188,8 @@ assert.equal(await open.locator("a[href*='//db.'], a[href*='//cache.']").count()
 assert.equal(await open.locator("a[href*='//web.shop']").count(), FOLDERS.length);
 
 console.log("-- a removed worktree");
-run("shop", "git worktree remove --force ../fix-ui");
+// git gives up if a server writes a file into a folder that it has just emptied.
+run("shop", "git worktree remove --force ../fix-ui || until rm -rf ../fix-ui; do :; done");
 await eventually("its stack has ended", () => processesIn("fix-ui").length === 0);
 assert.equal(await greeting(urls.search.web), "Hello, search user");
 
