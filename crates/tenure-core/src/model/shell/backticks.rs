@@ -9,7 +9,7 @@ use std::ops::Range;
 /// The limit on the bytes that those pieces may make the parser read, and also on those that are read to find that out.
 const MAX_REREADING: usize = 2 << 20;
 
-/// Returns a text with the same commands at the same places, which is quick to parse. `None` if there is none.
+/// Returns a text that has all of its commands at the same places, and is quick to parse. `None` if there is none.
 pub(super) fn limit_backtracking(text: &str) -> Option<String> {
     let mut unclosed = pieces(text);
     unclosed.retain(|piece| !is_closed(&text[piece.clone()]));
@@ -22,7 +22,7 @@ pub(super) fn limit_backtracking(text: &str) -> Option<String> {
 /// Goes through the unclosed pieces until one may be harmful, and returns how many came before that one.
 ///
 /// Most are harmless as they are, because their backtick closes a substitution or is quoted. Parsing the text up to there
-/// shows that, and is quick since all earlier ones are harmless. A substitution that runs nothing is overwritten with spaces.
+/// shows that, and is quick since all earlier ones are harmless. A substitution that is only a comment is made harmless.
 fn make_harmless(text: &mut String, unclosed: &[Range<usize>]) -> usize {
     let (mut bytes_read, mut quoted_until) = (0, 0);
     for (index, piece) in unclosed.iter().enumerate() {
@@ -35,11 +35,13 @@ fn make_harmless(text: &mut String, unclosed: &[Range<usize>]) -> usize {
         }
         let Err(error) = rable::parse(&text[..piece.start], true) else { continue };
         match error.message() {
-            "unterminated single quote" => {
+            // The parser reads what follows a `((` in another way once it finds a `))`.
+            "unterminated single quote" if !text[..piece.start].contains("((") => {
                 quoted_until = text[piece.start..].find('\'').map_or(text.len(), |length| piece.start + length);
             }
-            "unterminated backtick" if runs_nothing(&text[piece.clone()]) => {
-                // The parser counts characters and this function bytes, so both numbers must stay.
+            "unterminated backtick" if is_comment(&text[piece.clone()]) => {
+                // The parser counts characters and this function bytes, so both numbers must stay. Only ASCII can
+                // leave anything open.
                 let blank = text[piece.clone()].replace(|c: char| c.is_ascii(), " ");
                 text.replace_range(piece.clone(), &blank);
             }
@@ -74,11 +76,8 @@ fn is_closed(piece: &str) -> bool {
     !may_open || can_end_with("") || can_end_with("word")
 }
 
-/// Whether the body of a substitution is only a comment, or no valid Bash. That is not known if it has escapes, which
-/// Bash removes first, or several lines, which it runs one by one.
-fn runs_nothing(body: &str) -> bool {
-    let has_commands = || rable::parse(body, true).is_ok_and(|commands| !commands.is_empty());
-    !body.contains(['\\', '\n']) && !has_commands()
+fn is_comment(body: &str) -> bool {
+    body.trim_start().starts_with('#') && !body.contains('\n')
 }
 
 #[cfg(test)]
@@ -91,7 +90,7 @@ mod tests {
         // The closing brackets hide these from the limit on depth.
         for part in ["`$(}", r"`$(\)", "`@(')'", "`${a)", "`\"", "`a #\n\"", "`a=(}", "`<(a)", "`a >(b)c"] {
             // A quoted backtick changes which of the later ones open a substitution.
-            for start in ["echo ", "echo '`' ", "echo `date` # `\n"] {
+            for start in ["echo ", "echo '`' ", "echo `date` # `\n", "(('`\"`))\necho "] {
                 let line = format!("{start}{}", part.repeat(100));
                 let Some(limited) = super::limit_backtracking(&line) else { continue };
                 assert_eq!(limited.len(), line.len());
@@ -109,8 +108,8 @@ mod tests {
             "'a `\"` or `$[`' ",
             "`sed 's/\"//' a` # don't\n: ",
             r#""use \`<a href="x">\` or `run()`" "#,
-            "\"Use `<div>` or `é(x=1)`. It's `a` now.\" ",
-            "--flag `# why` \\\n",
+            "\"Use `<div>`. It's `a` now.\" ",
+            "--flag `# déjà vu` \\\n",
         ];
         let mut lines = parts.map(|part| format!("echo {}", part.repeat(100))).to_vec();
         lines.push(format!("gh pr create --body '{}'", "- `f\"x` is <b>new</b>, as is all the rest\n".repeat(1000)));
@@ -119,6 +118,12 @@ mod tests {
             let found = commands(&format!("{line}\nkill 1"));
             assert_eq!(found.last().map(|command| command.program()), Some("kill"), "{line}");
         }
+    }
+
+    #[test]
+    fn a_substitution_in_another_shells_syntax_is_kept() {
+        let line = "out=`systemd-run --user job logs/*.log(N)`";
+        assert_eq!(super::limit_backtracking(line).as_deref(), Some(line));
     }
 
     #[test]
