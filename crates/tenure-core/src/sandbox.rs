@@ -37,10 +37,8 @@ pub(crate) fn has_ended(sandbox: CallSandbox, namespace: u64) -> bool {
 
 /// Another sandbox may have begun in the same clock tick, or may have the number of this one by now, but not both.
 fn may_be_first(process: &procfs::Stat, sandbox: CallSandbox, namespace: u64) -> bool {
-    let pid = process.identity.pid;
-    // The number of another user's namespace can't be read.
-    let is_of_other_user = || sandbox.is_of_own_user && confinement::is_of_own_user(pid) == Some(false);
-    process.identity.start == sandbox.began && confinement::may_be_first_of(pid, namespace) && !is_of_other_user()
+    process.identity.start == sandbox.began
+        && confinement::may_be_first_of(process.identity.pid, namespace, sandbox.is_of_own_user)
 }
 
 fn ends_soon(first: &procfs::Stat) -> bool {

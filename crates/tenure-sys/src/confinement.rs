@@ -42,10 +42,15 @@ impl Confinement {
     }
 }
 
-/// Whether a process is PID 1 in the PID namespace with this number, as far as that can be read.
-pub fn may_be_first_of(pid: Pid, namespace: u64) -> bool {
-    let own = fs::read_link(format!("/proc/{pid}/ns/pid"));
-    if own.is_ok_and(|own| own.to_string_lossy() != format!("pid:[{namespace}]")) {
+/// Whether a process is PID 1 in the PID namespace with this number, as far as that can be read. With `is_own`, that
+/// namespace's PID 1 is known to be of this user.
+pub fn may_be_first_of(pid: Pid, namespace: u64, is_own: bool) -> bool {
+    let is_elsewhere = match fs::read_link(format!("/proc/{pid}/ns/pid")) {
+        Ok(link) => link.to_string_lossy() != format!("pid:[{namespace}]"),
+        // The namespace of another user's process can't be read.
+        Err(_) => is_own && is_of_own_user(pid) == Some(false),
+    };
+    if is_elsewhere {
         return false;
     }
     let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
@@ -53,11 +58,11 @@ pub fn may_be_first_of(pid: Pid, namespace: u64) -> bool {
     numbers.is_none_or(|numbers| numbers.split_whitespace().next_back() == Some("1"))
 }
 
-/// Whether a process has the same real user as this one. `None` if that can't be read.
+/// Whether a process has the same effective user as this one. `None` if that can't be read.
 pub fn is_of_own_user(pid: Pid) -> Option<bool> {
     let user_of = |process: &str| {
         let status = fs::read_to_string(format!("/proc/{process}/status")).ok()?;
-        status.lines().find_map(|line| line.strip_prefix("Uid:")?.split_whitespace().next()?.parse::<u32>().ok())
+        status.lines().find_map(|line| line.strip_prefix("Uid:")?.split_whitespace().nth(1)?.parse::<u32>().ok())
     };
     Some(user_of(&pid.to_string())? == user_of("self")?)
 }
