@@ -34,9 +34,12 @@ pub fn register(suite: &mut Suite) {
             judge(world, "fixture with files=64 -- tenure run", &command)
         });
     }
-    // On `darwin` a test with a fork loop must run alone. Both of these have one, so each user takes one of them.
-    let cells = cells.on_each_backend().by_each_user();
-    suite.add(cells.without("matrix::fork_loop", "darwin::as_user").without("matrix::all_with", "darwin::as_root"));
+    cells = cells.on_each_backend().by_each_user();
+    if User::current() == User::Root {
+        // On `darwin` a test with a fork loop must run alone. Both of these have one, so each user takes one of them.
+        cells = cells.without("matrix::fork_loop", "darwin::as_user").without("matrix::all_with", "darwin::as_root");
+    }
+    suite.add(cells);
 
     let mut controls = Tests::default();
     for shape in SHAPES {
