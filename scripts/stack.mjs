@@ -189,7 +189,8 @@ assert.equal(await open.locator("a[href*='//web.shop']").count(), FOLDERS.length
 
 console.log("-- a removed worktree");
 // git gives up if a server writes a file into a folder that it has just emptied.
-run("shop", "git worktree remove --force ../fix-ui || until rm -rf ../fix-ui; do :; done");
+run("shop", "git worktree remove --force ../fix-ui 2>../refusal || grep -q 'Directory not empty' ../refusal");
+await eventually("the rest is deleted", () => spawnSync("rm", ["-rf", "fix-ui"]).status === 0);
 await eventually("its stack has ended", () => processesIn("fix-ui").length === 0);
 assert.equal(await greeting(urls.search.web), "Hello, search user");
 
