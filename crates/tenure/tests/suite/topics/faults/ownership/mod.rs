@@ -6,6 +6,7 @@
 mod model;
 
 use std::os::fd::AsFd;
+use std::os::unix::process::ExitStatusExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::{env, fs, thread};
 
@@ -202,11 +203,16 @@ impl<'a> Game<'a> {
         let Action { verb, target, .. } = deed.action;
         let ended: Vec<usize> = (0..SERVICES.len()).filter(|index| deed.ends(*index, prospects[*index].kind)).collect();
         let mut allowed = prospects[target].exits(deed).to_vec();
-        if ended.iter().any(|index| self.services[*index].is_lost) {
+        // Whoever may be told that it has already ended is also told that its cleanup is unknown.
+        let finds_it_lost = verb == Verb::Stop && allowed.contains(&0) && self.services[target].is_lost;
+        if finds_it_lost || ended.iter().any(|index| self.services[*index].is_lost) {
             allowed.push(2);
         }
+        // Like `run`, `exec` dies of the signal that has ended its command.
+        let is_stopped_task = verb == Verb::Exec && finished.status.signal() == Some(Signal::TERM.as_raw());
+        let status = if is_stopped_task { Some(143) } else { deed.exit };
         assert!(
-            deed.exit.is_some_and(|code| allowed.contains(&code)),
+            status.is_some_and(|code| allowed.contains(&code)),
             "{deed:?} gave {}, and the model allows {allowed:?}: {}\nfor {:?}, in {:?}",
             finished.status,
             finished.stderr,
