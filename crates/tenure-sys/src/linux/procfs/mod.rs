@@ -29,6 +29,7 @@ const MAX_COMMAND_LINE: u64 = 64 * 1024;
 
 const PF_EXITING: u64 = 0x4;
 const PF_SIGNALED: u64 = 0x400;
+const ENDING_SIGNALS: [u64; 2] = [libc::SIGKILL as u64, libc::SIGTERM as u64];
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Stat {
@@ -58,7 +59,11 @@ pub(super) fn parse_stat(text: &[u8]) -> Option<Stat> {
     // The fields are numbered as in proc_pid_stat(5).
     let field = |number: usize| fields.get(number - 3)?.parse::<u64>().ok();
     let (state, threads) = (*fields.first()?, field(20)?);
-    let killed = field(31)? & 1 << (libc::SIGKILL - 1) != 0 || field(9)? & PF_SIGNALED != 0;
+    let has_kill_pending = field(31)? & 1 << (libc::SIGKILL - 1) != 0;
+    // A process takes its pending KILL a moment before it sets its flag, and one read can fall in between. Since Linux
+    // 5.17 the exit code has the fatal signal from the sending on. In a debugger's stop it has a signal that may be caught.
+    let has_fatal_code = state != "t" && field(52).is_some_and(|code| ENDING_SIGNALS.contains(&code));
+    let killed = has_kill_pending || has_fatal_code || field(9)? & PF_SIGNALED != 0;
     // The first thread can exit alone, and then shows as a zombie while the others run.
     let is_leader_exiting = state == "Z" || field(9)? & PF_EXITING != 0;
     Some(Stat {
@@ -265,6 +270,18 @@ mod tests {
     fn a_zombie_with_running_threads_is_alive() {
         assert!(parse_stat(&line("a", 'Z', 1)).unwrap().dying);
         assert!(!parse_stat(&line("a", 'Z', 3)).unwrap().dying);
+    }
+
+    #[test]
+    fn a_signal_that_stops_a_process_or_that_a_debugger_holds_is_no_death() {
+        let is_dying = |state, code: i32| {
+            let mut text = line("a", state, 1);
+            text.pop();
+            text.extend(code.to_string().bytes());
+            parse_stat(&text).unwrap().dying
+        };
+        assert!(is_dying('R', libc::SIGKILL) && is_dying('R', libc::SIGTERM));
+        assert!(!is_dying('T', libc::SIGSTOP) && !is_dying('t', libc::SIGTERM));
     }
 
     proptest! {
