@@ -44,15 +44,8 @@ impl Tested {
     }
 }
 
-#[derive(Clone)]
-enum Comparison {
-    /// Nothing has changed, or the worktree has been removed.
-    NoChange,
-    /// The sentence that says what has changed.
-    Changed(String),
-    /// Why the code can't be compared.
-    Unknown(String),
-}
+/// The sentence that says what has changed, if anything has. An error says why the code can't be compared.
+type Comparison = Result<Option<String>, String>;
 
 /// Compares passes with the code that they ran against.
 pub(in crate::api) struct Comparer<'a> {
@@ -72,20 +65,20 @@ impl<'a> Comparer<'a> {
             return Some(format!("{} was stale during the run", service.name));
         }
         let tested: Tested = self.assessor.store.tested(&pass.session, &pass.id)?;
-        let mut comparisons = Vec::new();
-        for baseline in tested.sources {
-            comparisons.push(self.compare_sources(baseline));
-        }
-        for (root, before) in tested.worktrees {
-            comparisons.push(self.compare_worktree(Path::new(&root), &before, tested.is_under_policy));
-        }
         // A known change says more than a doubt.
         let mut doubt = None;
-        for comparison in comparisons {
-            match comparison {
-                Comparison::NoChange => {}
-                Comparison::Changed(what) => return Some(what),
-                Comparison::Unknown(why) => doubt = doubt.or(Some(why)),
+        for baseline in tested.sources {
+            match self.compare_sources(baseline) {
+                Ok(None) => {}
+                Ok(Some(change)) => return Some(change),
+                Err(why) => doubt = doubt.or(Some(why)),
+            }
+        }
+        for (root, before) in tested.worktrees {
+            match self.compare_worktree(Path::new(&root), &before, tested.is_under_policy) {
+                Ok(None) => {}
+                Ok(Some(change)) => return Some(change),
+                Err(why) => doubt = doubt.or(Some(why)),
             }
         }
         doubt.map(|why| format!("not compared: {why}"))
@@ -97,31 +90,30 @@ impl<'a> Comparer<'a> {
         }
         let (_, service, _) = &baseline.service;
         let comparison = match baseline.changes(self.assessor.store) {
-            Ok(None) => Comparison::NoChange,
-            Ok(Some(files)) => Comparison::Changed(format!("the sources of {service} have changed since{files}")),
-            Err(why) => Comparison::Unknown(why),
+            Ok(Some(files)) => Ok(Some(format!("the sources of {service} have changed since{files}"))),
+            Ok(None) => Ok(None),
+            Err(why) => Err(why),
         };
         self.scanned.push((baseline, comparison.clone()));
         comparison
     }
 
     fn compare_worktree(&mut self, root: &Path, before: &State, is_under_policy: bool) -> Comparison {
+        // Only a worktree that is known to be removed has no code left to compare.
+        if let Err(cause) = root.join(".git").try_exists() {
+            return Err(format!("cannot look at {}: {cause}", root.join(".git").display()));
+        }
         if !marker::is_worktree_root(root) {
-            return Comparison::NoChange;
+            return Ok(None);
         }
         if git::is_forbidden() {
-            return Comparison::Unknown("this server runs no git; `tenure report` in a shell does".into());
+            return Err("this server runs no git; `tenure report` in a shell does".into());
         }
         if is_under_policy && !under_policy::may_run_git_in(root) {
-            return Comparison::Unknown(format!(
-                "a sandboxed call chose {}, and git would obey that repository's settings",
-                root.display()
-            ));
+            let root = root.display();
+            return Err(format!("a sandboxed call chose {root}, and git would obey that repository's settings"));
         }
-        match self.assessor.changes_in_worktree(root, before) {
-            Ok(files) if files.is_empty() => Comparison::NoChange,
-            Ok(files) => Comparison::Changed(format!("the worktree has changed since{files}")),
-            Err(why) => Comparison::Unknown(why.to_string()),
-        }
+        let files = self.assessor.changes_in_worktree(root, before)?;
+        Ok(if files.is_empty() { None } else { Some(format!("the worktree has changed since{files}")) })
     }
 }

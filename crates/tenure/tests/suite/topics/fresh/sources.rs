@@ -241,6 +241,11 @@ fn the_report_follows_the_worktree_of_a_reloader(world: &World) {
     assert_eq!(stale_passes(shell), json!([]));
     shell.write("code", "six");
     assert_includes(&stale_passes(shell), json!([{"reason": "the worktree has changed since (code)"}]));
+
+    // A link to itself can't be looked at, even by root. That is no proof that the worktree has been removed.
+    shell.run("mv .git git && ln -s .git .git").exits(0);
+    let stale = stale_passes(shell);
+    assert!(text(&stale[0]["reason"]).starts_with("not compared: cannot look at"), "{stale}");
 }
 
 fn a_waiting_restart_holds_up_nothing_inside_the_run(world: &World) {
