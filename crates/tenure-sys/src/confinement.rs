@@ -1,5 +1,6 @@
 //! The sandbox around this process, as far as `/proc` or macOS tells of it.
 
+use std::fmt::Display;
 use std::fs;
 
 use serde::{Deserialize, Serialize};
@@ -53,26 +54,23 @@ pub fn may_be_first_of(pid: Pid, namespace: u64, is_own: bool) -> bool {
     if is_elsewhere {
         return false;
     }
-    let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
-    let numbers = status.lines().find_map(|line| line.strip_prefix("NSpid:"));
-    numbers.is_none_or(|numbers| numbers.split_whitespace().next_back() == Some("1"))
+    status_numbers(pid, "NSpid:").last().is_none_or(|innermost| *innermost == 1)
 }
 
 /// Whether a process has the same effective user as this one. `None` if that can't be read.
 pub fn is_of_own_user(pid: Pid) -> Option<bool> {
-    let user_of = |process: &str| {
-        let status = fs::read_to_string(format!("/proc/{process}/status")).ok()?;
-        status.lines().find_map(|line| line.strip_prefix("Uid:")?.split_whitespace().nth(1)?.parse::<u32>().ok())
-    };
-    Some(user_of(&pid.to_string())? == user_of("self")?)
+    Some(status_numbers(pid, "Uid:").get(1)? == status_numbers("self", "Uid:").get(1)?)
+}
+
+/// The numbers on one line of a process's status file. There are none if that can't be read.
+fn status_numbers(process: impl Display, key: &str) -> Vec<u32> {
+    let status = fs::read_to_string(format!("/proc/{process}/status")).unwrap_or_default();
+    let line = status.lines().find_map(|line| line.strip_prefix(key)).unwrap_or_default();
+    line.split_whitespace().filter_map(|number| number.parse().ok()).collect()
 }
 
 pub fn own() -> Confinement {
-    let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let number = |field: &str| -> u32 {
-        let value = status.lines().find_map(|line| line.strip_prefix(field));
-        value.and_then(|value| value.trim().parse().ok()).unwrap_or(0)
-    };
+    let number = |key: &str| status_numbers("self", key).first().copied().unwrap_or(0);
     let mut namespaces = Vec::new();
     for kind in ["pid", "net", "mnt", "user"] {
         if let Ok(name) = fs::read_link(format!("/proc/self/ns/{kind}")) {

@@ -38,10 +38,6 @@ pub fn enter(caller: &Caller) -> Result<()> {
         open(store, name, None).log_failure();
         return Ok(());
     }
-    // An operator may work in any session that it names, so it need not read an open one's parents.
-    if caller.actor.standing == Standing::Operator && store.is_open(name) {
-        return Ok(());
-    }
     if is_free(store, name) && !store.lineage(own).is_within(name) {
         match authority::parent_of_new(&caller.actor, name)? {
             Some(_) => start_child(caller, name)?,

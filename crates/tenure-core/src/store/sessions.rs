@@ -98,11 +98,13 @@ impl Store {
 
     /// A damaged file reads as a session with no parent, so that damage gives nobody authority.
     pub fn session(&self, name: &SessionName) -> Option<Session> {
-        let orphan = || Session::new(None, 0);
-        match fs::read(self.session_file(name)) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => None,
-            text => Some(text.ok().and_then(|text| serde_json::from_slice(&text).ok()).unwrap_or_else(orphan)),
-        }
+        self.read_session(name).unwrap_or_else(|_| Some(Session::new(None, 0)))
+    }
+
+    /// As [`Self::session`], but a file that can't be read is an error.
+    fn read_session(&self, name: &SessionName) -> io::Result<Option<Session>> {
+        let Some(text) = unless_missing(fs::read(self.session_file(name)))? else { return Ok(None) };
+        Ok(Some(serde_json::from_slice(&text).unwrap_or_else(|_| Session::new(None, 0))))
     }
 
     fn intact_session(&self, name: &SessionName) -> Option<Session> {
@@ -225,14 +227,8 @@ impl Store {
 
     /// The nearest comes first. An error is the last item.
     fn ancestors(&self, name: &SessionName) -> impl Iterator<Item = io::Result<SessionName>> {
-        let parent = |child: &SessionName| self.parent_of(child).transpose();
+        let parent = |child: &SessionName| self.read_session(child).map(|session| session?.parent).transpose();
         std::iter::successors(parent(name), move |child| parent(child.as_ref().ok()?)).take(MAX_DEPTH)
-    }
-
-    /// A file that is missing or damaged names no parent.
-    fn parent_of(&self, name: &SessionName) -> io::Result<Option<SessionName>> {
-        let Some(text) = unless_missing(fs::read(self.session_file(name)))? else { return Ok(None) };
-        Ok(serde_json::from_slice(&text).ok().and_then(|session: Session| session.parent))
     }
 
     /// This takes a lock and writes nothing, so that the session stays usable if the caller is killed.

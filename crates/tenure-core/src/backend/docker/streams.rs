@@ -46,6 +46,7 @@ fn split_frames(mut frames: impl Read, sinks: [Option<File>; 2], on_closed: impl
             Ok(0) => return written,
             Ok(length) => unread.extend_from_slice(&buffer[..length]),
             Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            // The engine resets the socket if it closes that with input unread. All of its output has been read by then.
             Err(error) => {
                 debug!("cannot read the container's output: {error}");
                 return written;
