@@ -86,15 +86,13 @@ mod tests {
 
     /// Without the bound, these would take years or overflow the stack.
     #[test]
-    fn a_line_that_would_make_the_parser_backtrack_is_over_soon() {
+    fn a_line_that_would_make_the_parser_backtrack_is_refused() {
         // The closing brackets hide these from the limit on depth.
         for part in ["`$(}", r"`$(\)", "`@(')'", "`${a)", "`\"", "`a #\n\"", "`a=(}", "`<(a)", "`a >(b)c"] {
             // A quoted backtick changes which of the later ones open a substitution.
             for start in ["echo ", "echo '`' ", "echo `date` # `\n", "(('`\"`))\necho "] {
                 let line = format!("{start}{}", part.repeat(100));
-                let Some(limited) = super::limit_backtracking(&line) else { continue };
-                assert_eq!(limited.len(), line.len());
-                let _ = rable::parse(&limited, true);
+                assert_eq!(super::limit_backtracking(&line), None, "{line}");
             }
         }
     }

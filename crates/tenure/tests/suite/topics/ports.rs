@@ -175,20 +175,18 @@ fn a_port_is_attributed_without_netlink(world: &World) {
 }
 
 /// Returns the advice that `run` gives after it has ended this server.
-fn advice(world: &World, server: &str, port: u16) -> String {
-    let task = world.command("tenure run --").sh(format!("{server} & read go")).start();
+/// The line that `run` advises when it ends `server`, which listens on `port` by the time that `meanwhile` runs.
+fn advice(world: &World, server: &str, port: u16, meanwhile: impl FnOnce()) -> String {
+    let mut task = world.command("tenure run --").sh(format!("{server} & read go")).start();
     eventually("it listens", || TcpStream::connect(("127.0.0.1", port)).is_ok());
-    advice_at_end(task)
-}
-
-fn advice_at_end(mut task: Running) -> String {
+    meanwhile();
     task.say("go");
     task.finish().exits(0).stderr.split_once("running: ").expect("advice").1.trim().to_owned()
 }
 
 fn a_server_that_run_ends_gets_its_serve_line(world: &World) {
     let port = spare_port();
-    let line = advice(world, &format!("fixture listener port={port} 'it is $odd'"), port);
+    let line = advice(world, &format!("fixture listener port={port} 'it is $odd'"), port, || ());
     world.sh(line).run().exits(0).prints(&format!("http://127.0.0.1:{port}\n"));
     assert_eq!(world.show("fixture")["command"][3], "it is $odd");
 }
@@ -196,11 +194,11 @@ fn a_server_that_run_ends_gets_its_serve_line(world: &World) {
 fn a_server_with_a_title_gets_no_line_that_would_fail(world: &World) {
     let port = spare_port();
     let server = format!("timeout --foreground $FOREVER redis-server --bind 127.0.0.1 --port {port} --save ''");
-    let task = world.command("tenure run --").sh(format!("{server} & read go")).start();
     // It listens before it sets its title, and answers only after that.
-    eventually("it listens", || TcpStream::connect(("127.0.0.1", port)).is_ok());
-    world.run(format!("redis-cli -p {port} ping")).prints("PONG\n");
-    assert_eq!(advice_at_end(task), format!("tenure serve redis-server --port {port} -- COMMAND"));
+    let ping = || {
+        world.run(format!("redis-cli -p {port} ping")).prints("PONG\n");
+    };
+    assert_eq!(advice(world, &server, port, ping), format!("tenure serve redis-server --port {port} -- COMMAND"));
 }
 
 fn a_port_is_reserved_against_other_state_folders(world: &World) {

@@ -12,6 +12,7 @@ pub fn register(suite: &mut Suite) {
         a_refusal_is_an_event,
         the_commands_own_flags_are_not_obeyed,
         a_reader_that_has_gone_changes_nothing,
+        a_fifo_that_nobody_reads_is_refused,
         each_verb_that_runs_a_command_has_events,
         an_error_is_json_where_the_result_would_be,
     ]);
@@ -81,6 +82,12 @@ fn a_reader_that_has_gone_changes_nothing(world: &World) {
     let run = "tenure run --events /dev/fd/5 -- sh -c 'read _ <go; exit 7' 5>&1 >/dev/null; echo $? >status";
     world.sh(format!("mkfifo go; {{ {run}; }} | {{ exec <&-; echo >go; }}")).run().exits(0);
     assert_eq!(world.read("status"), "7\n");
+}
+
+fn a_fifo_that_nobody_reads_is_refused(world: &World) {
+    world.run("mkfifo events").exits(0);
+    world.run("tenure run --events events -- touch ran").exits(125).mentions("nobody reads");
+    assert!(!world.path("ran").exists());
 }
 
 fn each_verb_that_runs_a_command_has_events(world: &World) {
