@@ -9,6 +9,9 @@ use tenure_sys::lineage::Birth;
 use crate::model::process::{Identity, Pid};
 use crate::store::live::{Tracked, Tracking};
 
+/// This is far more than a machine gives out in one clock tick, and half of Linux's smallest default range.
+const MAX_PIDS_IN_A_TICK: u32 = 16_384;
+
 /// A process that is younger than the keeper, as a census found it.
 #[derive(Debug, Clone, PartialEq)]
 pub(super) struct Seen {
@@ -48,9 +51,14 @@ enum Membership {
     Suspect,
 }
 
-/// Two starts can be equal where they are clock ticks, and numbers are then given out in order.
+/// Two starts can be equal where they are clock ticks. PIDs are given out in order, but start again from the bottom when
+/// they run out.
 pub(super) fn is_younger(process: Identity, than: Identity) -> bool {
-    (process.start, process.pid) > (than.start, than.pid)
+    if process.start != than.start {
+        return process.start > than.start;
+    }
+    let has_wrapped = process.pid.abs_diff(than.pid) > MAX_PIDS_IN_A_TICK;
+    if has_wrapped { process.pid < than.pid } else { process.pid > than.pid }
 }
 
 struct Classifier<'a> {

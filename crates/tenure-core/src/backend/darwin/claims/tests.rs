@@ -58,6 +58,13 @@ fn root(pid: Pid) -> Tracked {
 }
 
 #[test]
+fn within_one_tick_the_order_of_pids_counts_even_if_they_wrap() {
+    let [before, last, wrapped] = [32_760, 32_767, 301].map(|pid| Identity { pid, start: 5 });
+    assert!(is_younger(last, before) && is_younger(wrapped, last));
+    assert!(!is_younger(before, last) && !is_younger(last, wrapped) && !is_younger(last, last));
+}
+
+#[test]
 fn descendants_are_members_and_the_callers_other_children_are_not() {
     assert_eq!(pids(&[child(102, 101), child(101, KEEPER), child(103, CALLERS_SESSION)]), (vec![101, 102], vec![]));
 }
