@@ -151,8 +151,11 @@ impl Process {
 /// both are gone. Front goes first: freezing it would not hold, as the keeper's death continues it.
 #[track_caller]
 pub fn kill_pair(keeper: &Process, front: &Process) {
-    // The witness shares front's descriptors, and so holds its lock until it has died too.
-    let witness = front.children().find(|child| cfg!(target_os = "linux") && child.read("comm") == "tenure-witness\n");
+    // The witness shares front's descriptors, and so holds its lock until it has died too. It has front's name until
+    // it first gets a CPU, and for good in a sandbox that lets no process rename itself.
+    let is_witness = |child: &Process| ["tenure\n", "tenure-witness\n"].contains(&child.read("comm").as_str());
+    let witness =
+        front.children().find(|child| cfg!(target_os = "linux") && child.pid != keeper.pid && is_witness(child));
     keeper.freeze();
     for guard in [front, keeper] {
         guard.signal(Signal::KILL);
