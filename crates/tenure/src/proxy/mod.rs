@@ -82,11 +82,11 @@ fn serve(routes: Routes, port: u16, idle: Duration) -> Result<()> {
 
 /// Listens on both IPv4 and IPv6. Clients try both for a name under `localhost`, so no other program may hold either.
 fn listen(port: u16) -> io::Result<Vec<TcpListener>> {
-    let bind = |socket: io::Result<TcpSocket>, address: SocketAddr| {
+    let bind = |socket: io::Result<TcpSocket>, address: SocketAddr| -> io::Result<TcpSocket> {
         let socket = socket?;
         socket.set_reuseaddr(tenure_sys::LISTENERS_REUSE_ADDRESSES)?;
         socket.bind(address)?;
-        socket.listen(MAX_CLIENTS as u32)
+        Ok(socket)
     };
     let v6 = match bind(TcpSocket::new_v6(), (Ipv6Addr::LOCALHOST, port).into()) {
         Err(error) if error.kind() == io::ErrorKind::AddrInUse => return Err(error),
@@ -94,10 +94,12 @@ fn listen(port: u16) -> io::Result<Vec<TcpListener>> {
         other => other.log_failure(),
     };
     let v4 = bind(TcpSocket::new_v4(), (Ipv4Addr::LOCALHOST, port).into())?;
-    Ok(match v6 {
-        Some(v6) => vec![v6, v4],
-        None => vec![v4],
-    })
+    // The proxy counts as ready once either listens. IPv4 goes first, because some clients try nothing else.
+    let mut listeners = vec![v4.listen(MAX_CLIENTS as u32)?];
+    if let Some(v6) = v6 {
+        listeners.push(v6.listen(MAX_CLIENTS as u32)?);
+    }
+    Ok(listeners)
 }
 
 impl Proxy {
