@@ -9,6 +9,7 @@ use super::caller::Caller;
 use crate::model::error::{Error, Result};
 use crate::model::time::Timestamp;
 use crate::net::presence::{self, Presence};
+use crate::store::Store;
 use crate::store::live::Live;
 
 /// The limit for a verb that only prints an address. A reloader listens again sooner than this, and a server that has
@@ -43,9 +44,7 @@ pub(super) fn wait(caller: &Caller, service: &Live, limit: Duration, for_first: 
             Presence::Silent => for_first && may_be_about_to_listen(service),
         };
         // The wait ends if the generation is over, because the keeper reports that with a better message.
-        let is_current = |now: &Live| now.ready && now.record.attempts.last() == service.record.attempts.last();
-        if !keeps_waiting || waited >= limit || !store.entry(&service.record.id)?.is_some_and(|it| is_current(&it.live))
-        {
+        if !keeps_waiting || waited >= limit || !is_current(store, service)? {
             return Ok(Waited { presence, took_time: took_time || keeps_waiting });
         }
         if waited >= ANNOUNCE_AFTER {
@@ -54,6 +53,12 @@ pub(super) fn wait(caller: &Caller, service: &Live, limit: Duration, for_first: 
         took_time = true;
         std::thread::sleep(POLL_INTERVAL);
     }
+}
+
+/// Whether the generation that `service` shows is still the one that is ready.
+pub(super) fn is_current(store: &Store, service: &Live) -> Result<bool> {
+    let Some(now) = store.entry(&service.record.id)? else { return Ok(false) };
+    Ok(now.live.ready && now.live.record.attempts.last() == service.record.attempts.last())
 }
 
 /// Whether something is known to have the port. What the list of listeners can't show, a trial bind does.

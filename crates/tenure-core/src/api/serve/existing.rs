@@ -21,6 +21,7 @@ use crate::workspace::place;
 /// The right to start the service, or the live one if that is what was asked for. A stale one that has
 /// `--sources` or `--reloads` is restarted.
 pub fn claim<'a>(caller: &'a Caller, plan: Plan) -> Result<Prepared<'a>> {
+    let mut has_seen_an_end = false;
     loop {
         let served = match prepare(caller, plan.clone())? {
             Prepared::Existing(served) => served,
@@ -33,7 +34,12 @@ pub fn claim<'a>(caller: &'a Caller, plan: Plan) -> Result<Prepared<'a>> {
             refresh = Refresh { demand: Demand::IfChanged, changed_flags, can_replace: &|| Ok(()), ..refresh };
         }
         match refresh.apply(&live.record)? {
-            Refreshed::Kept if changed_flags.is_empty() => return Ok(Prepared::Existing(served)),
+            Refreshed::Kept if changed_flags.is_empty() => {
+                if has_seen_an_end || !served.is_up() || !ends_with_closed_port(caller, &live)? {
+                    return Ok(Prepared::Existing(served));
+                }
+                has_seen_an_end = true;
+            }
             Refreshed::Kept => {
                 return Err(Error::failed(format!("{} can't be replaced from inside it", live.record.title())));
             }
@@ -41,6 +47,15 @@ pub fn claim<'a>(caller: &'a Caller, plan: Plan) -> Result<Prepared<'a>> {
             Refreshed::Gone => {}
         }
     }
+}
+
+/// A server closes its port before its keeper can know of its end, and long before if it shuts down in order. So this
+/// waits for such a generation to end. It fails if the server runs on without listening.
+fn ends_with_closed_port(caller: &Caller, live: &Live) -> Result<bool> {
+    if !matches!(listening::wait(caller, live, listening::SHORT_TIMEOUT, false)?.presence, Presence::Closed(_)) {
+        return Ok(false);
+    }
+    if listening::is_current(caller.store()?, live)? { Err(listening::closed(live)) } else { Ok(true) }
 }
 
 /// What differs between the request and the live service, if that allows replacing it. Any other difference is an error.

@@ -20,6 +20,7 @@ pub fn register(suite: &mut Suite) {
         it_gets_its_variables_and_none_of_the_callers_descriptors,
         its_stdin_stays_open,
         the_same_name_with_another_command_is_refused,
+        one_that_is_shutting_down_is_started_afresh,
         twenty_callers_get_one_server,
         twenty_sessions_get_twenty_ports,
         workers_do_not_hold_off_a_restart,
@@ -163,6 +164,22 @@ fn the_same_name_with_another_command_is_refused(world: &World) {
 fn at_once(world: &World, line: impl Fn(usize) -> String) -> Vec<Served> {
     let callers: Vec<_> = (0..20).map(|number| world.command(line(number)).start()).collect();
     callers.into_iter().map(|caller| Served::from(caller.finish().exits(0).json())).collect()
+}
+
+fn one_that_is_shutting_down_is_started_afresh(world: &World) {
+    // The shell stands for a server that finishes its work after it has closed its port.
+    world.write("server", "fixture listener; until [ -e finished ]; do sleep 0.01; done");
+    let old = world.serve("web -- timeout --foreground $FOREVER sh server");
+    old.server.signal(Signal::TERM);
+    old.server.wait_until_gone();
+    let mut again = world.sh("tenure serve web -- timeout --foreground $FOREVER sh server 2>&1").start();
+    again.expect("tenure: waiting for web to listen");
+    world.write("finished", "");
+    again.finish().exits(0);
+    let new = Served::from(world.show("web"));
+    assert_ne!(new.id(), old.id());
+    new.assert_untouched();
+    world.run("tenure stop web").exits(0);
 }
 
 fn twenty_callers_get_one_server(world: &World) {
