@@ -19,7 +19,8 @@ export function account(name) {
   execFileSync("install", ["-d", "-o", name, "-g", name, home, `${home}/tmp`]);
   // A cgroup of root's would outlast the PID namespace if a run failed.
   const backend = name === "root" ? { TENURE_DEFAULT_BACKEND: "subreaper" } : {};
-  const own = { PATH: process.env.PATH, LANG: "C.UTF-8", HOME: home, TMPDIR: `${home}/tmp`, ...backend };
+  const folders = { HOME: home, TMPDIR: `${home}/tmp`, TMUX_TMPDIR: `${home}/tmp` };
+  const own = { PATH: process.env.PATH, LANG: "C.UTF-8", ...folders, ...backend };
 
   /**
    * @param {string} line

@@ -25,7 +25,8 @@ last() {
 
 person() {
     ip link set lo up
-    export TOP="$PWD" PATH="$PWD/bin:$PATH" USER=root
+    # Without TMUX_TMPDIR, the scene would use the tmux server of whoever runs the tests.
+    export TOP="$PWD" PATH="$PWD/bin:$PATH" USER=root TMUX_TMPDIR="$PWD"
     mkdir -p bin shop/tmp/pids shop/node_modules/.bin project/node_modules/.bin project/.git
     for program in node python3 chrome; do ln -s "$(command -v sh)" "bin/$program"; done
     # shellcheck disable=SC2016
