@@ -35,7 +35,7 @@ test("a TypeScript program compiles, and `await using` ends its session", async 
   const consumer = world.start([process.execPath, "consumer.mjs", ...SERVER]);
   await consumer.prints("disposed\n");
   assert.equal(consumer.output, "hello null 12 tests\nrejected\nusage\ndisposed\n");
-  assert.deepEqual(world.processes().map(({ pid }) => pid), [consumer.child.pid]);
+  assert.deepEqual(world.programs().map(({ pid }) => pid), [consumer.child.pid]);
   consumer.child.stdin.end();
 });
 

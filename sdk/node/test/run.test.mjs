@@ -157,7 +157,7 @@ test("a kept job does not hold up the call, writes on, and ends with the session
   assert.ok(second.output.includes("done\n"));
   await eventually("it writes on", () => world.processes().some(({ command }) => command === "yes"));
   await s.end();
-  assert.deepEqual(world.processes(), []);
+  assert.deepEqual(world.programs(), []);
 });
 
 test("calls at once get their own results, and leave no descriptor or file", async (world) => {

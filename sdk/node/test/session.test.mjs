@@ -38,7 +38,7 @@ test("a session keeps no daemon", async (world) => {
   const daemon = world.write("ssh-agent", "#!/bin/sh\necho >ran; sleep 100\n", 0o755);
   await s.run(`setsid ${daemon} & until [ -e ran ]; do sleep 0.01; done`, { background: "keep" });
   await s.end();
-  assert.deepEqual(world.processes(), []);
+  assert.deepEqual(world.programs(), []);
 });
 
 test("an end that is not proven throws, and still takes the services", async (world) => {

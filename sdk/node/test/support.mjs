@@ -73,6 +73,11 @@ class World {
     return found;
   }
 
+  /** Likewise, without the guards of services and kept jobs. Those exit a moment after they have written the record. */
+  programs() {
+    return this.processes().filter(({ command }) => !/^tenure (keeper|serve) \w+$/.test(command));
+  }
+
   sleepers() {
     return this.processes().filter(({ command }) => command.startsWith("sleep ")).length;
   }
