@@ -73,6 +73,6 @@ pub mod source_watcher {
 pub use crate::guard::attachments::Attachments;
 pub use crate::guard::launch::{Launched, Stopper, own_command};
 pub use crate::plan::Plan;
-pub use crate::stderr::say;
+pub use crate::stderr::{erase_progress, say, show_progress};
 pub use crate::store::event_file::{ErrorJson, EventFile};
 pub use crate::store::record_file::RecordFile;

@@ -1,18 +1,17 @@
 //! One line on a terminal, which is rewritten while a start takes long and erased afterwards.
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, IsTerminal};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use tenure_core::api::{erase_progress, show_progress};
 use tenure_core::model::text::{printable, without_colours};
 use tenure_core::model::time::format_duration;
 use tenure_sys::fd;
 use tenure_sys::log::LogFailure;
 
 use super::table;
-
-const ERASE_LINE: &str = "\r\x1b[K";
 
 pub(crate) struct Progress {
     is_enabled: bool,
@@ -53,13 +52,13 @@ impl Progress {
         let waited = format_duration(Duration::from_secs(waited.as_secs()));
         let line = format!("waiting for {what} ({waited})  {}", printable(without_colours(latest).trim()));
         let columns = fd::terminal_columns(io::stderr()).unwrap_or(80);
-        write!(io::stderr(), "{ERASE_LINE}{}", table::fit(&line, columns - 1)).log_failure();
+        show_progress(&table::fit(&line, columns - 1));
         self.is_shown = true;
     }
 
     pub fn erase(&mut self) {
         if std::mem::take(&mut self.is_shown) {
-            io::stderr().write_all(ERASE_LINE.as_bytes()).log_failure();
+            erase_progress();
         }
     }
 }
