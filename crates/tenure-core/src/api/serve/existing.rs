@@ -8,9 +8,10 @@ use crate::api::fresh::{Assessor, Refresh, Refreshed};
 use crate::api::{lease, listening, places, port};
 use crate::model::error::{Error, Result};
 use crate::model::fresh::Demand;
+use crate::model::names::Id;
 use crate::model::network::PrivatePorts;
 use crate::model::origin::Origin;
-use crate::model::record::Record;
+use crate::model::record::{Outcome, Record};
 use crate::model::text::{clip, shell_line};
 use crate::net::presence::{self, Presence};
 use crate::net::url;
@@ -21,11 +22,16 @@ use crate::workspace::place;
 /// The right to start the service, or the live one if that is what was asked for. A stale one that has
 /// `--sources` or `--reloads` is restarted.
 pub fn claim<'a>(caller: &'a Caller, plan: Plan) -> Result<Prepared<'a>> {
-    let mut has_seen_an_end = false;
+    let mut awaited = None;
     loop {
         let served = match prepare(caller, plan.clone())? {
             Prepared::Existing(served) => served,
-            new @ Prepared::New(_) => return Ok(new),
+            new @ Prepared::New(_) => {
+                if let Some(id) = &awaited {
+                    check_not_stopped(caller, id)?;
+                }
+                return Ok(new);
+            }
         };
         let Some(live) = caller.store()?.entry(&served.record.id)?.map(|entry| entry.live) else { continue };
         let changed_flags = &compare(&plan, &live)?;
@@ -35,10 +41,10 @@ pub fn claim<'a>(caller: &'a Caller, plan: Plan) -> Result<Prepared<'a>> {
         }
         match refresh.apply(&live.record)? {
             Refreshed::Kept if changed_flags.is_empty() => {
-                if has_seen_an_end || !served.is_up() || !ends_with_closed_port(caller, &live)? {
+                if awaited.is_some() || !served.is_up() || !ends_with_closed_port(caller, &live)? {
                     return Ok(Prepared::Existing(served));
                 }
-                has_seen_an_end = true;
+                awaited = Some(live.record.id);
             }
             Refreshed::Kept => {
                 return Err(Error::failed(format!("{} can't be replaced from inside it", live.record.title())));
@@ -49,13 +55,23 @@ pub fn claim<'a>(caller: &'a Caller, plan: Plan) -> Result<Prepared<'a>> {
     }
 }
 
-/// A server closes its port before its keeper can know of its end, and long before if it shuts down in order. So this
-/// waits for such a generation to end. It fails if the server runs on without listening.
+/// Whether the service's port is closed and its generation ends within a short wait. A server that shuts down closes its
+/// port first. It is an error if the server runs on without listening.
 fn ends_with_closed_port(caller: &Caller, live: &Live) -> Result<bool> {
     if !matches!(listening::wait(caller, live, listening::SHORT_TIMEOUT, false)?.presence, Presence::Closed(_)) {
         return Ok(false);
     }
     if listening::is_current(caller.store()?, live)? { Err(listening::closed(live)) } else { Ok(true) }
+}
+
+/// A stop that came after this call is not to be undone by it. It may have been the end of the whole session.
+fn check_not_stopped(caller: &Caller, service: &Id) -> Result<()> {
+    match caller.store()?.find_record(service)? {
+        Some(record) if record.outcome == Outcome::Stopped => {
+            Err(Error::failed(format!("{} was stopped while this call waited for it to listen", record.title())))
+        }
+        _ => Ok(()),
+    }
 }
 
 /// What differs between the request and the live service, if that allows replacing it. Any other difference is an error.

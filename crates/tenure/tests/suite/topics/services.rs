@@ -16,11 +16,12 @@ pub fn register(suite: &mut Suite) {
     suite.add(everywhere.on_each_backend().by_each_user());
     suite.add(tests![a_daemon_that_crashes_is_no_success].on_each_backend());
     suite.add(tests![a_crash_is_restarted_and_a_stop_is_not, a_failed_restart_leaves_nothing].on_each_backend());
+    let closing = tests![one_that_is_shutting_down_is_started_afresh, a_stop_during_that_wait_is_not_undone];
+    suite.add(closing.needs(Need::Program("timeout")));
     suite.add(tests![
         it_gets_its_variables_and_none_of_the_callers_descriptors,
         its_stdin_stays_open,
         the_same_name_with_another_command_is_refused,
-        one_that_is_shutting_down_is_started_afresh,
         twenty_callers_get_one_server,
         twenty_sessions_get_twenty_ports,
         workers_do_not_hold_off_a_restart,
@@ -166,20 +167,32 @@ fn at_once(world: &World, line: impl Fn(usize) -> String) -> Vec<Served> {
     callers.into_iter().map(|caller| Served::from(caller.finish().exits(0).json())).collect()
 }
 
-fn one_that_is_shutting_down_is_started_afresh(world: &World) {
-    // The shell stands for a server that finishes its work after it has closed its port.
+/// Returns a service that has closed its port and runs on until `finished` exists, and a `serve` that waits for it.
+fn serve_while_closed(world: &World) -> (Served, Running) {
     world.write("server", "fixture listener; until [ -e finished ]; do sleep 0.01; done");
     let old = world.serve("web -- timeout --foreground $FOREVER sh server");
     old.server.signal(Signal::TERM);
     old.server.wait_until_gone();
     let mut again = world.sh("tenure serve web -- timeout --foreground $FOREVER sh server 2>&1").start();
     again.expect("tenure: waiting for web to listen");
+    (old, again)
+}
+
+fn one_that_is_shutting_down_is_started_afresh(world: &World) {
+    let (old, again) = serve_while_closed(world);
     world.write("finished", "");
     again.finish().exits(0);
     let new = Served::from(world.show("web"));
     assert_ne!(new.id(), old.id());
     new.assert_untouched();
     world.run("tenure stop web").exits(0);
+}
+
+fn a_stop_during_that_wait_is_not_undone(world: &World) {
+    let (_, again) = serve_while_closed(world);
+    world.run("tenure stop web").exits(0);
+    assert_eq!(again.finish().exits(1).count("tenure: web was stopped while this call waited for it to listen"), 1);
+    world.assert_all_settled();
 }
 
 fn twenty_callers_get_one_server(world: &World) {
