@@ -61,7 +61,8 @@ pub(super) fn parse_stat(text: &[u8]) -> Option<Stat> {
     let (state, threads) = (*fields.first()?, field(20)?);
     let has_kill_pending = field(31)? & 1 << (libc::SIGKILL - 1) != 0;
     // A process takes its pending KILL a moment before it sets its flag, and one read can fall in between. Since Linux
-    // 5.17 the exit code has the fatal signal from the sending on. In a debugger's stop it has a signal that may be caught.
+    // 5.17 the exit code has the fatal signal from the sending on. A traced process shows there a signal that it may
+    // yet catch. It is told apart while it is stopped, but not between its tracer's release and its next turn on a CPU.
     let has_fatal_code = state != "t" && field(52).is_some_and(|code| ENDING_SIGNALS.contains(&code));
     let killed = has_kill_pending || has_fatal_code || field(9)? & PF_SIGNALED != 0;
     // The first thread can exit alone, and then shows as a zombie while the others run.

@@ -174,7 +174,6 @@ fn a_port_is_attributed_without_netlink(world: &World) {
     assert_includes(&found["listeners"], json!([{"owner": "mine", "pid": web.server.pid}]));
 }
 
-/// Returns the advice that `run` gives after it has ended this server.
 /// The line that `run` advises when it ends `server`, which listens on `port` by the time that `meanwhile` runs.
 fn advice(world: &World, server: &str, port: u16, meanwhile: impl FnOnce()) -> String {
     let mut task = world.command("tenure run --").sh(format!("{server} & read go")).start();

@@ -51,7 +51,7 @@ fn a_signal_stops_only_what_the_call_started(world: &World) {
         api.assert_gone();
         db.assert_untouched();
         assert_eq!(["migrate | migrated", "api     | bye"].map(|line| output.count(line)), [1, 1], "{}", output.stdout);
-        // The line for an answer from before the call can reach the log later, but those of the start are older.
+        // An `answered` line from before the call can reach the log late. The lines of db's start can't.
         let of_db = output.stdout.lines().filter(|line| line.starts_with("db      |") && !line.contains("answered"));
         assert_eq!(of_db.count(), 0, "{}", output.stdout);
     }
